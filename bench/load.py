@@ -13,7 +13,8 @@ from typing import Any
 
 from local_worker import ROOT, LocalWorker, download_model
 from polylora import pb
-from workbench import MEGABYTE, conclude, describe_machine, write_adapter
+from shapes import Lora, Shape
+from workbench import MEGABYTE, conclude, describe_machine
 
 FEW = 8
 MANY = 2000
@@ -78,7 +79,7 @@ def zipf_throughput(worker: LocalWorker, count: int) -> float:
 def many_adapters(model: Path, flags: list[str], rounds: int, folder: Path) -> tuple[str, bool]:
     config = json.loads((model / "config.json").read_text())
     for seed in range(FEW):
-        write_adapter(folder / f"source-{seed}", config, seed)
+        Shape(config).write_adapter(folder / f"source-{seed}", Lora(seed))
         write_variants(folder / f"source-{seed}", folder, range(seed, MANY, FEW))
 
     flags = [*flags, f"--adapter-dir={folder}", "--kv-tokens=2048"]

@@ -4,45 +4,43 @@ import json
 import re
 import sys
 from pathlib import Path
-from typing import Any, NoReturn
-
-import ml_dtypes
-import numpy as np
-from safetensors.numpy import save_file
+from typing import NoReturn
 
 from local_worker import LocalWorker
+from shapes import Lora, Shape
 
-RANK = 16
 MEGABYTE = 1e6
+ROWS = 8
+PROMPT_TOKENS = 64
+ANSWER_TOKENS = 64
+
+DISTINCT: list[Lora | None] = [Lora(seed) for seed in range(ROWS)]
 
 
-def write_adapter(folder: Path, config: dict[str, Any], seed: int) -> None:
-    """A random bf16 adapter on all seven projections."""
-    hidden, inner = config["hidden_size"], config["intermediate_size"]
-    kv = hidden // config["num_attention_heads"] * config["num_key_value_heads"]
-    shapes = {
-        "self_attn.q_proj": (hidden, hidden),
-        "self_attn.k_proj": (kv, hidden),
-        "self_attn.v_proj": (kv, hidden),
-        "self_attn.o_proj": (hidden, hidden),
-        "mlp.gate_proj": (inner, hidden),
-        "mlp.up_proj": (inner, hidden),
-        "mlp.down_proj": (hidden, inner),
-    }
-    generator = np.random.default_rng(seed)
-    tensors = {}
+class Workbench:
+    """A model, and a folder for the files that a benchmark makes."""
 
-    for layer in range(config["num_hidden_layers"]):
-        for module, (outputs, inputs) in shapes.items():
-            for factor, shape in ("A", (RANK, inputs)), ("B", (outputs, RANK)):
-                name = f"base_model.model.model.layers.{layer}.{module}.lora_{factor}.weight"
-                tensors[name] = generator.normal(0, 0.03, shape).astype(ml_dtypes.bfloat16)
+    def __init__(self, model: Path, folder: Path, threads: int, device: str = "cpu") -> None:
+        self.model = model
+        self.folder = folder
+        self.threads = threads
+        self.device = device
+        self.shape = Shape(json.loads((model / "config.json").read_text()))
 
-    folder.mkdir()
-    save_file(tensors, folder / "adapter_model.safetensors")
-    fields = {"peft_type": "LORA", "r": RANK, "lora_alpha": 2 * RANK}
-    fields["target_modules"] = [module.split(".")[1] for module in shapes]
-    (folder / "adapter_config.json").write_text(json.dumps(fields))
+    def adapter(self, lora: Lora) -> Path:
+        folder = self.folder / lora.name
+        if not folder.exists():
+            self.shape.write_adapter(folder, lora)
+        return folder
+
+    def start_worker(self, rows: list[Lora | None], *flags: str) -> LocalWorker:
+        adapters = [f"--adapter={lora.name}={self.adapter(lora)}" for lora in set(rows) if lora]
+        usual = [f"--device={self.device}", f"--threads={self.threads}", "--prefix-cache=off"]
+        return LocalWorker(self.model, *usual, *adapters, *flags)
+
+
+def name_of(lora: Lora | None) -> str:
+    return lora.name if lora else ""
 
 
 def describe_machine(worker: LocalWorker) -> str:

@@ -37,6 +37,7 @@ struct Backend {
 
     bool has_own_memory;      /* No other part of the process needs what `free_memory` reports. */
     bool narrows_activations; /* They are rounded to a 16-bit weight's type to be multiplied. */
+    bool can_quantize; /* It takes MATRIX_QUANTIZED. */
 
     void (*destroy)(Backend *backend);
 
@@ -53,7 +54,7 @@ struct Backend {
     size_t (*page_size)(const KvPool *pool);
     Status (*write_matrix)(Backend *backend, const Matrix *matrix, TensorRows rows); /* In order. */
     Status (*read_matrix)(Backend *backend, const Matrix *matrix, size_t first_row, size_t count,
-                          float *host); /* MATRIX_PRODUCT only. */
+                          float *host); /* Not for LoRA's factors. */
     Status (*upload)(Backend *backend, void *device, const void *host, size_t size);
     Status (*download)(Backend *backend, void *host, const void *device, size_t size);
 

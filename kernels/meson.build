@@ -1,6 +1,11 @@
 instruction_sets = {'portable': []}
 if host_machine.cpu_family() == 'x86_64'
-  instruction_sets += {'avx2': ['-mavx2', '-mfma', '-mf16c']}
+  instruction_sets += {
+    'avx2': ['-mavx2', '-mfma', '-mf16c'],
+    'avx512': ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-mfma', '-mf16c'],
+  }
+elif host_machine.cpu_family() == 'aarch64'
+  instruction_sets += {'neon': []}
 endif
 
 simd_libraries = []
@@ -12,6 +17,8 @@ foreach name, flags : instruction_sets
       'cpu/simd/choose.c',
       'cpu/simd/elementwise.c',
       'cpu/simd/product.c',
+      'cpu/simd/shrink.c',
+      'cpu/simd/store_kv.c',
       'cpu/simd/table.c',
     ],
     c_args: flags + [
@@ -34,6 +41,7 @@ kernels_library = static_library(
     'cpu/layout.c',
     'cpu/linear.c',
     'cpu/pool.c',
+    'cpu/quantize.c',
     'cpu/rowwise.c',
   ],
   link_with: simd_libraries + [cuda_host],

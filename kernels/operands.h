@@ -35,6 +35,7 @@ typedef enum {
     MATRIX_PRODUCT, /* Many long rows: a projection, an embedding. */
     MATRIX_SHRINK,  /* Few long rows: LoRA's A. */
     MATRIX_EXPAND,  /* Many short rows: LoRA's B. */
+    MATRIX_QUANTIZED, /* As MATRIX_PRODUCT, but rounded to int8 as it is written. */
 } MatrixUse;
 
 /* [rows, columns] as PyTorch has it: a row for each output. */

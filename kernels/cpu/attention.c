@@ -1,9 +1,23 @@
-/* Attention over the paged pool: first every token stores its keys and values, then all attend. */
+/*
+ * Attention over the paged pool: first every token stores its keys and values, then all attend.
+ *
+ * A task is a run of one sequence's tokens and one KV head. Where that gives too few, each span of
+ * keys is a task. Spans are merged in the same order either way, so the bits are the same.
+ */
 #include "kernels/cpu/cpu.h"
+
+enum {
+    TASKS_PER_THREAD = 4
+};
 
 typedef struct {
     const Cpu *cpu;
     const Attention *attention;
+    size_t group; /* The query heads of one KV head. */
+    size_t partial_size;
+    size_t run_count;
+    size_t span_count; /* Of the longest context. */
+    bool shares_spans;
 } Job;
 
 static float *projected_row(const Attention *attention, size_t token)
@@ -58,14 +72,12 @@ static void rotate_and_store(const Job *job, size_t token)
     }
 }
 
-/* A page's worth of tokens to a task, so that two threads seldom write one cache line. */
-static void store_task(void *context, size_t task, size_t thread)
+static void store_task(void *context, size_t run, size_t thread)
 {
     (void)thread;
     const Job *job = context;
-    size_t end = smaller((task + 1) * PAGE_TOKENS, job->cpu->plan->tokens.count);
 
-    for (size_t token = task * PAGE_TOKENS; token < end; token++) {
+    for (size_t token = job->cpu->runs[run].first; token < job->cpu->runs[run].end; token++) {
         if (job->attention->query_norm.base != NULL) {
             normalize_heads(job, token);
         }
@@ -73,37 +85,190 @@ static void store_task(void *context, size_t task, size_t thread)
     }
 }
 
-/* Tasks go head by head, so that a prompt's tokens find that head's pages in cache. */
+/* Some queries of one KV head. Those are numbered token by token. */
+typedef struct {
+    Span span;
+    Query queries[MOST_QUERIES];
+    size_t task;
+    size_t first_query; /* Among those of all KV heads. */
+    Range spans;        /* That any of them sees. */
+} Bundle;
+
+static Range keys_of(const Job *job, size_t token)
+{
+    size_t window = job->attention->window;
+    size_t end = (size_t)job->cpu->plan->positions[token] + 1;
+
+    return (Range){window > 0 ? end - smaller(end, window) : 0, end};
+}
+
+static Query query_at(const Job *job, size_t kv_head, size_t number)
+{
+    const Attention *attention = job->attention;
+    size_t size = attention->pool->head_size;
+    size_t token = number / job->group;
+    size_t head = kv_head * job->group + number % job->group;
+
+    return (Query){
+        .values = projected_row(attention, token) + head * size,
+        .keys = keys_of(job, token),
+        .output = attention->output + (token * attention->query_heads + head) * size,
+    };
+}
+
+/*
+ * Steps `done`, from zero, through a task's queries. Tasks go head by head, so that a prompt's runs
+ * find that head's pages in cache.
+ */
+static bool next_bundle(const Job *job, size_t task, size_t *done, Bundle *bundle)
+{
+    const Plan *plan = job->cpu->plan;
+    size_t head = task / job->run_count;
+    Range run = job->cpu->runs[task % job->run_count];
+    size_t first = run.first * job->group + *done;
+    size_t count = smaller(MOST_QUERIES, run.end * job->group - first);
+
+    if (count == 0) {
+        return false;
+    }
+    for (size_t index = 0; index < count; index++) {
+        bundle->queries[index] = query_at(job, head, first + index);
+    }
+
+    bundle->span = (Span){
+        .head = kv_head(job->attention->pool, job->attention->layer, head),
+        .pages = plan->pages + plan->page_tables[run.first],
+        .queries = bundle->queries,
+        .query_count = count,
+    };
+    bundle->task = task;
+    bundle->first_query = head * plan->tokens.count * job->group + first;
+    bundle->spans = (Range){bundle->queries[0].keys.first / SPAN_KEYS,
+                            divide_up(bundle->queries[count - 1].keys.end, SPAN_KEYS)};
+    *done += count;
+    return true;
+}
+
+/* The next span's keys, or after the last span, those that the next task starts with. */
+static KeyPages keys_after(const Job *job, const Bundle *bundle, size_t span)
+{
+    const Plan *plan = job->cpu->plan;
+    const KvPool *pool = job->attention->pool;
+    bool is_last = span + 1 == bundle->spans.end;
+    size_t task = bundle->task + is_last;
+
+    if (task == job->run_count * pool->head_count) {
+        return (KeyPages){0};
+    }
+
+    Range run = job->cpu->runs[task % job->run_count];
+    size_t first = is_last ? keys_of(job, run.first).first : (span + 1) * SPAN_KEYS;
+    size_t end = smaller(keys_of(job, run.end - 1).end, round_up(first + 1, SPAN_KEYS));
+
+    return (KeyPages){kv_head(pool, job->attention->layer, task / job->run_count).keys,
+                      plan->pages + plan->page_tables[run.first] + first / PAGE_TOKENS,
+                      divide_up(end, PAGE_TOKENS) - first / PAGE_TOKENS};
+}
+
+static void attend_span(const Job *job, Bundle *bundle, size_t span, float *partials)
+{
+    bundle->span.index = span;
+    bundle->span.next = keys_after(job, bundle, span);
+    job->cpu->routines->attend(&bundle->span, partials);
+}
+
+static float *shared_partials(const Job *job, const Bundle *bundle, size_t span)
+{
+    size_t queries = job->cpu->plan->tokens.count * job->attention->query_heads;
+
+    return job->cpu->partials + (span * queries + bundle->first_query) * job->partial_size;
+}
+
+static void span_task(void *context, size_t task, size_t thread)
+{
+    (void)thread;
+    const Job *job = context;
+    size_t span = task % job->span_count;
+    Bundle bundle;
+
+    for (size_t done = 0; next_bundle(job, task / job->span_count, &done, &bundle);) {
+        if (span >= bundle.spans.first && span < bundle.spans.end) {
+            attend_span(job, &bundle, span, shared_partials(job, &bundle, span));
+        }
+    }
+}
+
+/* What span_task made of a span, or else what it gives now, in `room`. */
+static float *partials_of(const Job *job, Bundle *bundle, size_t span, float *room)
+{
+    if (job->shares_spans) {
+        return shared_partials(job, bundle, span);
+    }
+    attend_span(job, bundle, span, room);
+    return room;
+}
+
 static void attend_task(void *context, size_t task, size_t thread)
 {
     const Job *job = context;
-    const Attention *attention = job->attention;
-    const Plan *plan = job->cpu->plan;
-    size_t head = task / plan->tokens.count;
-    size_t token = task % plan->tokens.count;
-    size_t size = attention->pool->head_size;
-    size_t group = attention->query_heads / attention->pool->head_count;
-    size_t end = (size_t)plan->positions[token] + 1;
+    const Routines *routines = job->cpu->routines;
+    size_t head_size = job->attention->pool->head_size;
+    size_t size = job->partial_size;
+    float *scratch = cpu_scratch(job->cpu, thread);
+    Bundle bundle;
 
-    Query query = {
-        .head = kv_head(attention->pool, attention->layer, head),
-        .pages = plan->pages + plan->page_tables[token],
-        .first = attention->window > 0 ? end - smaller(end, attention->window) : 0,
-        .end = end,
-        .queries = projected_row(attention, token) + head * group * size,
-        .query_count = group,
-        .output = attention->output + (token * attention->query_heads + head * group) * size,
-        .scratch = cpu_scratch(job->cpu, thread),
-    };
-    job->cpu->routines->attend(&query);
+    for (size_t done = 0; next_bundle(job, task, &done, &bundle);) {
+        float *merged = partials_of(job, &bundle, bundle.spans.first, scratch);
+
+        for (size_t span = bundle.spans.first + 1; span < bundle.spans.end; span++) {
+            float *later = partials_of(job, &bundle, span, scratch + MOST_QUERIES * size);
+
+            for (size_t index = 0; index < bundle.span.query_count; index++) {
+                routines->merge(partial_at(merged, size, index), partial_at(later, size, index),
+                                head_size);
+            }
+        }
+        for (size_t index = 0; index < bundle.span.query_count; index++) {
+            routines->conclude(partial_at(merged, size, index), head_size,
+                               bundle.queries[index].output);
+        }
+    }
+}
+
+static void find_runs(Job *job)
+{
+    const Plan *plan = job->cpu->plan;
+    size_t longest = larger(MOST_QUERIES / job->group, 1);
+
+    for (Range run = {0, 0}; run.first < plan->tokens.count; run.first = run.end) {
+        do {
+            run.end++;
+        } while (run.end < smaller(run.first + longest, plan->tokens.count) &&
+                 plan->page_tables[run.end] == plan->page_tables[run.first] &&
+                 plan->positions[run.end] == plan->positions[run.end - 1] + 1);
+
+        job->cpu->runs[job->run_count++] = run;
+        job->span_count = larger(job->span_count, plan->positions[run.end - 1] / SPAN_KEYS + 1);
+    }
 }
 
 void cpu_attention(Backend *backend, const Attention *attention)
 {
     const Cpu *cpu = cpu_of(backend);
-    size_t tokens = cpu->plan->tokens.count;
-    Job job = {cpu, attention};
+    const KvPool *pool = attention->pool;
+    Job job = {cpu, attention, attention->query_heads / pool->head_count,
+               partial_size(pool->head_size)};
 
-    pool_run(cpu->pool, divide_up(tokens, PAGE_TOKENS), store_task, &job);
-    pool_run(cpu->pool, tokens * attention->pool->head_count, attend_task, &job);
+    find_runs(&job);
+    size_t tasks = job.run_count * pool->head_count;
+    size_t partials = cpu->plan->tokens.count * attention->query_heads * job.span_count;
+    job.shares_spans = cpu->thread_count > 1 && job.span_count > 1 &&
+                       tasks < cpu->thread_count * TASKS_PER_THREAD &&
+                       partials * job.partial_size <= cpu->partials_count;
+
+    pool_run(cpu->pool, job.run_count, store_task, &job);
+    if (job.shares_spans) {
+        pool_run(cpu->pool, tasks * job.span_count, span_task, &job);
+    }
+    pool_run(cpu->pool, tasks, attend_task, &job);
 }

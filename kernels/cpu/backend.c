@@ -16,7 +16,12 @@
 
 /* Raise it whenever a kernel's arithmetic changes: it is part of `numerics_id`. */
 enum {
-    NUMERICS_VERSION = 1
+    NUMERICS_VERSION = 2
+};
+
+/* So many tokens, at the longest context, can have their spans shared among threads. */
+enum {
+    SHARING_TOKENS = 8
 };
 
 #define HUGE_PAGE_SIZE (2 * MEBIBYTE)
@@ -90,17 +95,31 @@ static Status cpu_copy(Backend *backend, void *destination, const void *source, 
     return success();
 }
 
+static float *allocate_lines(size_t count)
+{
+    void *floats = NULL;
+
+    return posix_memalign(&floats, CACHE_LINE, count * sizeof(float)) == 0 ? floats : NULL;
+}
+
 static Status cpu_prepare(Backend *backend, const PassLimits *limits)
 {
     Cpu *cpu = cpu_of(backend);
+    size_t for_attention = (size_t)2 * MOST_QUERIES * partial_size(MAX_HEAD_SIZE);
+    size_t for_sampling = 2 * round_up(limits->vocab_size, LANES);
 
-    cpu->scratch_count = larger(TILE_ROWS * round_up(limits->context, LANES),
-                                2 * round_up(limits->vocab_size, LANES));
-    cpu->scratch = calloc(cpu->thread_count * cpu->scratch_count, sizeof(float));
-    cpu->shrunk = calloc(MAX_LINEAR_PARTS * limits->tokens * MAX_LORA_RANK, sizeof(float));
+    cpu->scratch_count = larger(PRODUCT_SCRATCH, larger(for_attention, for_sampling));
+    cpu->partials_count = SHARING_TOKENS * limits->query_heads *
+                          divide_up(limits->context, SPAN_KEYS) * partial_size(limits->head_size);
+
+    cpu->scratch = allocate_lines(cpu->thread_count * cpu->scratch_count);
+    cpu->shrunk = allocate_lines(MAX_LINEAR_PARTS * limits->tokens * SHRUNK_STRIDE);
+    cpu->partials = allocate_lines(cpu->partials_count);
+    cpu->runs = calloc(limits->tokens, sizeof *cpu->runs);
     cpu->chosen = calloc(limits->rows, sizeof *cpu->chosen);
 
-    if (cpu->scratch == NULL || cpu->shrunk == NULL || cpu->chosen == NULL) {
+    if (cpu->scratch == NULL || cpu->shrunk == NULL || cpu->partials == NULL || cpu->runs == NULL ||
+        cpu->chosen == NULL) {
         return out_of_memory("the kernels' scratch space");
     }
     return success();
@@ -151,11 +170,14 @@ static void cpu_destroy(Backend *backend)
     pool_destroy(cpu->pool);
     free(cpu->scratch);
     free(cpu->shrunk);
+    free(cpu->partials);
+    free(cpu->runs);
     free(cpu->chosen);
     free(cpu);
 }
 
 static const Backend cpu_table = {
+    .can_quantize = true,
     .destroy = cpu_destroy,
     .health = cpu_health,
     .allocate = cpu_allocate,
@@ -190,6 +212,12 @@ static bool has_avx2(void)
     return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
            (registers[2] & bit_F16C) != 0;
 }
+
+static bool has_avx512(void)
+{
+    return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+}
 #endif
 
 static const Routines *find_routines(const char *name)
@@ -199,7 +227,10 @@ static const Routines *find_routines(const char *name)
         bool usable;
     } best_first[] = {
 #if defined(__x86_64__)
+        {&routines_avx512, has_avx512()},
         {&routines_avx2, has_avx2()},
+#elif defined(__aarch64__)
+        {&routines_neon, true},
 #endif
         {&routines_portable, true},
     };

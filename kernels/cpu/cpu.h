@@ -5,15 +5,23 @@
 #include "kernels/cpu/pool.h"
 #include "kernels/cpu/routines.h"
 
+enum {
+    SHRUNK_STRIDE = MAX_LORA_RANK + LANES, /* The spare line keeps rows in different cache sets. */
+    MOST_QUERIES = 48,                     /* That go over a span of keys while it is in cache. */
+};
+
 typedef struct {
     Backend table; /* First, so that a Backend pointer is also a Cpu pointer. */
     const Routines *routines;
     Pool *pool;
     size_t thread_count;
 
-    float *shrunk;  /* LoRA's intermediate: [part, token, MAX_LORA_RANK] */
+    float *shrunk;  /* LoRA's intermediate: [part, token, SHRUNK_STRIDE] */
     float *scratch; /* [thread, scratch_count] */
     size_t scratch_count;
+    float *partials; /* Of queries whose spans are shared among threads. */
+    size_t partials_count;
+    Range *runs; /* Attention's; at most one for each token. */
     Chosen *chosen;
 
     const Plan *plan;
@@ -27,6 +35,15 @@ static inline Cpu *cpu_of(Backend *backend)
 static inline float *cpu_scratch(const Cpu *cpu, size_t thread)
 {
     return cpu->scratch + thread * cpu->scratch_count;
+}
+
+/* With nothing to fetch meanwhile. */
+static inline void cpu_multiply(const Cpu *cpu, const Product *product)
+{
+    Prefetcher prefetcher;
+
+    prefetcher_clear(&prefetcher);
+    cpu->routines->product(product, &prefetcher);
 }
 
 /* What a row's adapter does at `site`; NULL for a base row. */

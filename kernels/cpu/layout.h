@@ -9,6 +9,7 @@
  * is why a row's bits never depend on its batch.
  *
  *   MATRIX_PRODUCT   a panel for each LANES rows; MATRIX_EXPAND too
+ *   MATRIX_QUANTIZED the same panels in groups of inputs: a line of bf16 scales, then lines of int8
  *   MATRIX_SHRINK    each row as lines along its length, so that rank 1 costs one row
  *   a page's keys    one panel: lanes are tokens, inputs are the head's dimensions
  *   a page's values  a panel for each LANES dimensions: inputs are tokens
@@ -22,7 +23,10 @@
 #include "kernels/operands.h"
 
 enum {
-    LANES = 16
+    LANES = 16,
+    GROUP_INPUTS = 32,
+    SCALES_SIZE = LANES * sizeof(uint16_t),
+    GROUP_SIZE = SCALES_SIZE + GROUP_INPUTS * LANES,
 };
 
 _Static_assert((int)PAGE_TOKENS == (int)LANES, "a page's keys are one panel");
@@ -38,9 +42,39 @@ static inline size_t lane_slot(DType dtype, size_t lane)
     return dtype == DTYPE_BF16 ? lane % 8 * 2 + lane / 8 : lane;
 }
 
+static inline bool is_quantized(const Matrix *matrix)
+{
+    return matrix->use == MATRIX_QUANTIZED;
+}
+
+/* Where a quantised panel has the scales for `input`. */
+static inline size_t scales_offset(size_t input)
+{
+    return input / GROUP_INPUTS * GROUP_SIZE;
+}
+
+/* Where a panel has the line for `input`. */
+static inline size_t line_offset(DType dtype, bool is_quantized, size_t input)
+{
+    return is_quantized ? scales_offset(input) + SCALES_SIZE + input % GROUP_INPUTS * LANES
+                        : input * line_size(dtype);
+}
+
+/*
+ * Panels that are read together must not be whole memory pages apart. They would meet in the same
+ * cache sets and cross into new pages at once, which costs a tenth of the bandwidth.
+ */
 static inline size_t panel_size(const Matrix *matrix)
 {
-    return matrix->columns * line_size(matrix->dtype);
+    size_t size = is_quantized(matrix) ? divide_up(matrix->columns, GROUP_INPUTS) * GROUP_SIZE
+                                       : matrix->columns * line_size(matrix->dtype);
+
+    return matrix->use != MATRIX_EXPAND && size % 4096 == 0 ? size + 704 : size;
+}
+
+static inline size_t shrink_row_size(const Matrix *matrix)
+{
+    return divide_up(matrix->columns, LANES) * line_size(matrix->dtype);
 }
 
 /* The bytes of one head's keys in one page; its values take as many. */

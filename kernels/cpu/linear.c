@@ -1,23 +1,19 @@
 /*
- * Base projections and every row's LoRA in one parallel region.
+ * Base projections and every row's LoRA.
  *
- * The first tasks shrink: they multiply rows by their adapter's A. Each of the others computes one
- * block of the base product and then expands, adding B times the shrunk rows while the block is
- * still in cache. The shrinks are long done by then, so LoRA adds no barrier.
+ * First the rows are shrunk: multiplied by their adapter's A. Each task then computes one block of
+ * the base product, while the block's part of every B is fetched. It expands, adding B times the
+ * shrunk rows, while the block is still in cache.
  */
 #include "kernels/cpu/cpu.h"
 
 enum {
-    BLOCK_PANELS = 6,
-    BLOCK_INPUT_BYTES = 192 * 1024, /* A block's activations stay in L2 beside its weights. */
-    MIN_BLOCK_ROWS = 4 * TILE_ROWS,
-    SHRINK_TASKS_PER_THREAD = 4,
+    MOST_BLOCK_ROWS = 512,
+    FEWEST_BLOCK_ROWS = 64,
+    ROW_MULTIPLE = 8,
+    TASKS_PER_THREAD = 2, /* At least, where the work can be cut that fine. */
+    SHRINK_BLOCK_ROWS = 16,
 };
-
-typedef struct {
-    size_t first;
-    size_t end;
-} Range;
 
 typedef struct {
     const Cpu *cpu;
@@ -31,8 +27,8 @@ typedef struct {
     bool has_gain_or_bias;
     bool has_token_rows;
 
-    size_t shrink_tasks; /* For each part. */
-    atomic_size_t shrinks_left;
+    size_t shrink_rows;
+    size_t block_panels;
 
     size_t block_rows;
     size_t column_blocks; /* Of all parts together. */
@@ -43,14 +39,14 @@ static size_t panels_of(const Matrix *matrix)
     return divide_up(matrix->rows, LANES);
 }
 
-static size_t column_blocks_of(const Matrix *matrix)
+static size_t column_blocks_of(const Job *job, size_t part)
 {
-    return divide_up(panels_of(matrix), BLOCK_PANELS);
+    return divide_up(panels_of(&job->linear->parts[part]), job->block_panels);
 }
 
 static float *shrunk_row(const Job *job, size_t part, size_t row)
 {
-    return job->cpu->shrunk + (part * job->linear->batch->count + row) * MAX_LORA_RANK;
+    return job->cpu->shrunk + (part * job->linear->batch->count + row) * SHRUNK_STRIDE;
 }
 
 /* What one segment does to some rows of a part. */
@@ -68,8 +64,7 @@ static bool next_segment(const Job *job, size_t part, Range rows, size_t *cursor
         const Segment *segment = &batch->segments[(*cursor)++];
 
         update->site = &segment->sites[job->linear->first_site + part];
-        update->rows.first = larger(rows.first, segment->first);
-        update->rows.end = smaller(rows.end, segment->first + segment->count);
+        update->rows = overlap(rows, (Range){segment->first, segment->first + segment->count});
 
         if (update->rows.first < update->rows.end) {
             return true;
@@ -89,22 +84,35 @@ static bool next_update(const Job *job, size_t part, Range rows, size_t *cursor,
     return false;
 }
 
-static void shrink(Job *job, size_t task)
+/* Each shrink waits until the next is known, so that it can fetch that one's weights. */
+static void shrink_task(void *context, size_t task, size_t thread)
 {
-    size_t part = task / job->shrink_tasks;
-    size_t share = task % job->shrink_tasks;
-    size_t count = job->linear->batch->count;
-    Range rows = {count * share / job->shrink_tasks, count * (share + 1) / job->shrink_tasks};
+    (void)thread;
+    const Job *job = context;
+    const Linear *linear = job->linear;
+    Range rows = {task * job->shrink_rows, (task + 1) * job->shrink_rows};
+    Shrink waiting = {0};
     Update update;
 
-    for (size_t cursor = 0; next_update(job, part, rows, &cursor, &update);) {
-        for (size_t row = update.rows.first; row < update.rows.end; row++) {
-            job->cpu->routines->shrink(&update.site->down, update.site->scale,
-                                       job->linear->input + row * job->input_width,
-                                       shrunk_row(job, part, row));
+    for (size_t part = 0; part < linear->part_count; part++) {
+        for (size_t cursor = 0; next_update(job, part, rows, &cursor, &update);) {
+            if (waiting.down != NULL) {
+                waiting.next = update.site->down.data;
+                job->cpu->routines->shrink(&waiting);
+            }
+            waiting = (Shrink){
+                .down = &update.site->down,
+                .scale = update.site->scale,
+                .row_count = update.rows.end - update.rows.first,
+                .input = linear->input + update.rows.first * job->input_width,
+                .output = shrunk_row(job, part, update.rows.first),
+                .output_stride = SHRUNK_STRIDE,
+            };
         }
     }
-    atomic_fetch_sub(&job->shrinks_left, 1);
+    if (waiting.down != NULL) {
+        job->cpu->routines->shrink(&waiting);
+    }
 }
 
 /* The share of a block's product that falls to `inner`, with another matrix. */
@@ -120,7 +128,9 @@ static Product narrowed(Product block, Range rows, Range inner, const Matrix *ma
 static void multiply(const Job *job, size_t part, Range rows, const Product *block)
 {
     Range base_rows = rows;
+    Prefetcher prefetcher;
     Update update;
+
 
     for (size_t cursor = 0;
          job->has_own_weights && next_segment(job, part, rows, &cursor, &update);) {
@@ -131,13 +141,22 @@ static void multiply(const Job *job, size_t part, Range rows, const Product *blo
         Range before = {base_rows.first, update.rows.first};
         Product base = narrowed(*block, rows, before, block->matrix);
         Product own = narrowed(*block, rows, update.rows, &update.site->weight);
-        job->cpu->routines->product(&base);
-        job->cpu->routines->product(&own);
+        cpu_multiply(job->cpu, &base);
+        cpu_multiply(job->cpu, &own);
         base_rows.first = update.rows.end;
     }
 
-    Product rest = narrowed(*block, rows, base_rows, block->matrix);
-    job->cpu->routines->product(&rest);
+    prefetcher_clear(&prefetcher);
+    for (size_t cursor = 0; next_update(job, part, rows, &cursor, &update);) {
+        size_t size = panel_size(&update.site->up);
+        prefetcher_add(&prefetcher, (const char *)update.site->up.data + block->first_panel * size,
+                       block->panel_count * size);
+    }
+
+    if (base_rows.first < base_rows.end) {
+        Product rest = narrowed(*block, rows, base_rows, block->matrix);
+        job->cpu->routines->product(&rest, &prefetcher);
+    }
 }
 
 static void expand(const Job *job, size_t part, Range rows, const Product *block)
@@ -145,13 +164,11 @@ static void expand(const Job *job, size_t part, Range rows, const Product *block
     Update update;
 
     for (size_t cursor = 0; next_update(job, part, rows, &cursor, &update);) {
-        pool_wait_for_zero(&job->shrinks_left);
-
         Product product = narrowed(*block, rows, update.rows, &update.site->up);
         product.input = shrunk_row(job, part, update.rows.first);
-        product.input_stride = MAX_LORA_RANK;
+        product.input_stride = SHRUNK_STRIDE;
         product.accumulate = true;
-        job->cpu->routines->product(&product);
+        cpu_multiply(job->cpu, &product);
     }
 }
 
@@ -177,8 +194,9 @@ static void apply_gain_and_bias(const Job *job, size_t part, Range rows, const P
     }
 }
 
-static void compute_block(const Job *job, size_t task)
+static void block_task(void *context, size_t task, size_t thread)
 {
+    const Job *job = context;
     const Linear *linear = job->linear;
     size_t first_row = task / job->column_blocks * job->block_rows;
     Range rows = {first_row, smaller(first_row + job->block_rows, linear->batch->count)};
@@ -186,21 +204,22 @@ static void compute_block(const Job *job, size_t task)
     size_t block = task % job->column_blocks;
     size_t part = 0;
     size_t part_offset = 0;
-    while (block >= column_blocks_of(&linear->parts[part])) {
-        block -= column_blocks_of(&linear->parts[part]);
+    while (block >= column_blocks_of(job, part)) {
+        block -= column_blocks_of(job, part);
         part_offset += linear->parts[part++].rows;
     }
 
     const Matrix *matrix = &linear->parts[part];
     Product product = {
         .matrix = matrix,
-        .first_panel = block * BLOCK_PANELS,
-        .panel_count = smaller(BLOCK_PANELS, panels_of(matrix) - block * BLOCK_PANELS),
+        .first_panel = block * job->block_panels,
+        .panel_count = smaller(job->block_panels, panels_of(matrix) - block * job->block_panels),
         .row_count = rows.end - rows.first,
         .input = linear->input + rows.first * job->input_width,
         .input_stride = job->input_width,
         .output = linear->output + rows.first * job->output_width + part_offset,
         .output_stride = job->output_width,
+        .scratch = cpu_scratch(job->cpu, thread),
     };
 
     multiply(job, part, rows, &product);
@@ -210,18 +229,7 @@ static void compute_block(const Job *job, size_t task)
     }
 }
 
-static void linear_task(void *context, size_t task, size_t thread)
-{
-    (void)thread;
-    Job *job = context;
-    size_t shrinks = job->shrink_tasks * job->linear->part_count;
 
-    if (task < shrinks) {
-        shrink(job, task);
-    } else {
-        compute_block(job, task - shrinks);
-    }
-}
 
 /* Only a head has token rows, and it is one part. */
 static void token_rows_task(void *context, size_t row, size_t thread)
@@ -234,8 +242,8 @@ static void token_rows_task(void *context, size_t row, size_t thread)
     if (site == NULL || site->token_rows.data == NULL) {
         return;
     }
-    job->cpu->routines->shrink(&site->token_rows, 1, linear->input + row * job->input_width,
-                               logits);
+    job->cpu->routines->shrink(
+        &(Shrink){&site->token_rows, 1, 1, linear->input + row * job->input_width, logits});
     for (size_t index = 0; index < site->token_rows.rows; index++) {
         linear->output[row * job->output_width + site->token_ids[index]] = logits[index];
     }
@@ -246,7 +254,6 @@ static void survey_part(Job *job, size_t part)
     const Linear *linear = job->linear;
 
     job->output_width += linear->parts[part].rows;
-    job->column_blocks += column_blocks_of(&linear->parts[part]);
     job->has_gain_or_bias |= linear->biases[part] != NULL;
 
     for (size_t index = 0; index < linear->batch->segment_count; index++) {
@@ -259,6 +266,26 @@ static void survey_part(Job *job, size_t part)
     }
 }
 
+/* Blocks are as large as still gives every thread its tasks. Rows are cut first, while many. */
+static void cut_into_blocks(Job *job)
+{
+    size_t rows = job->linear->batch->count;
+    size_t threads = job->cpu->thread_count;
+    size_t panels = divide_up(job->output_width, LANES);
+    size_t wanted_cuts = divide_up(threads * TASKS_PER_THREAD * BLOCK_PANELS, panels);
+    size_t cuts = larger(divide_up(rows, MOST_BLOCK_ROWS), smaller(wanted_cuts, rows / FEWEST_BLOCK_ROWS));
+
+    job->block_rows = round_up(divide_up(rows, cuts), ROW_MULTIPLE);
+    job->block_panels = BLOCK_PANELS;
+    while (job->block_panels > 1 && cuts * panels < threads * job->block_panels) {
+        job->block_panels /= 2;
+    }
+    for (size_t part = 0; part < job->linear->part_count; part++) {
+        job->column_blocks += column_blocks_of(job, part);
+    }
+    job->shrink_rows = smaller(divide_up(rows, threads), SHRINK_BLOCK_ROWS);
+}
+
 void cpu_linear(Backend *backend, const Linear *linear)
 {
     const Cpu *cpu = cpu_of(backend);
@@ -269,17 +296,12 @@ void cpu_linear(Backend *backend, const Linear *linear)
         survey_part(&job, part);
     }
 
+    cut_into_blocks(&job);
+
     if (job.has_lora) {
-        job.shrink_tasks = smaller(row_count, cpu->thread_count * SHRINK_TASKS_PER_THREAD);
+        pool_run(cpu->pool, divide_up(row_count, job.shrink_rows), shrink_task, &job);
     }
-    size_t shrinks = job.shrink_tasks * linear->part_count;
-    atomic_init(&job.shrinks_left, shrinks);
-
-    size_t most_rows = larger(BLOCK_INPUT_BYTES / sizeof(float) / job.input_width, MIN_BLOCK_ROWS);
-    job.block_rows = round_up(divide_up(row_count, divide_up(row_count, most_rows)), TILE_ROWS);
-    size_t blocks = divide_up(row_count, job.block_rows) * job.column_blocks;
-
-    pool_run(cpu->pool, shrinks + blocks, linear_task, &job);
+    pool_run(cpu->pool, divide_up(row_count, job.block_rows) * job.column_blocks, block_task, &job);
     if (job.has_token_rows) {
         pool_run(cpu->pool, row_count, token_rows_task, &job);
     }

@@ -3,32 +3,39 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdalign.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/arithmetic.h"
+#include "common/sizes.h"
 #include "common/system.h"
+#include "kernels/cpu/prefetch.h"
 
 enum {
-    CACHE_LINE = 64,
-    SPINS_PER_YIELD = 256,
+    SPINS_PER_YIELD = 256
 };
 
 /* Long enough to bridge the serial parts of a pass and the gap between two decode steps. */
 #define SPIN_SECONDS 300e-6
 
+/* Number 0 is the caller, and has no thread of its own. */
 typedef struct {
+    /* Its share of the current run: the last `unclaimed` tasks before `end`. */
+    alignas(CACHE_LINE) atomic_size_t unclaimed;
+    size_t end;
+
     Pool *pool;
     size_t number;
     pthread_t thread;
-} Helper;
+} Member;
 
 struct Pool {
     /* The current run. Whoever has claimed a task may read it, as it cannot end before they do. */
-    alignas(CACHE_LINE) atomic_size_t unclaimed;
-    size_t task_count;
-    PoolTask task;
+    alignas(CACHE_LINE) PoolTask task;
     void *context;
+    Member *members;
+    size_t member_count;
 
     alignas(CACHE_LINE) atomic_size_t unfinished;
 
@@ -36,8 +43,7 @@ struct Pool {
     atomic_bool stopping;
     pthread_mutex_t mutex;
     pthread_cond_t wake;
-    Helper *helpers;
-    size_t helper_count;
+    size_t started_count;
 };
 
 /* Yields now and then, because the thread that we wait for may need this processor. */
@@ -54,40 +60,44 @@ static void spin(size_t round)
 #endif
 }
 
-void pool_wait_for_zero(const atomic_size_t *counter)
+static size_t run_share(const Pool *pool, Member *owner, size_t thread)
 {
-    for (size_t round = 1; atomic_load(counter) > 0; round++) {
-        spin(round);
+    size_t unclaimed = atomic_load(&owner->unclaimed);
+    size_t finished = 0;
+
+    while (unclaimed > 0) {
+        if (atomic_compare_exchange_weak(&owner->unclaimed, &unclaimed, unclaimed - 1)) {
+            pool->task(pool->context, owner->end - unclaimed, thread);
+            finished++;
+            unclaimed--;
+        }
     }
+    return finished;
 }
 
 static void run_tasks(Pool *pool, size_t thread)
 {
-    size_t unclaimed = atomic_load(&pool->unclaimed);
     size_t finished = 0;
 
-    while (unclaimed > 0) {
-        if (atomic_compare_exchange_weak(&pool->unclaimed, &unclaimed, unclaimed - 1)) {
-            pool->task(pool->context, pool->task_count - unclaimed, thread);
-            finished++;
-            unclaimed--;
-        }
+    for (size_t offset = 0; offset < pool->member_count; offset++) {
+        finished += run_share(pool, &pool->members[(thread + offset) % pool->member_count], thread);
     }
     if (finished > 0) {
         atomic_fetch_sub(&pool->unfinished, finished);
     }
 }
 
-static bool needs_attention(const Pool *pool)
+static bool needs_attention(const Member *member)
 {
-    return atomic_load(&pool->unclaimed) > 0 || atomic_load(&pool->stopping);
+    return atomic_load(&member->unclaimed) > 0 || atomic_load(&member->pool->stopping);
 }
 
-static void wait_for_tasks(Pool *pool)
+static void wait_for_tasks(const Member *member)
 {
+    Pool *pool = member->pool;
     double deadline = system_seconds() + SPIN_SECONDS;
 
-    for (size_t round = 1; !needs_attention(pool); round++) {
+    for (size_t round = 1; !needs_attention(member); round++) {
         if (round % SPINS_PER_YIELD != 0 || system_seconds() < deadline) {
             spin(round);
             continue;
@@ -95,7 +105,7 @@ static void wait_for_tasks(Pool *pool)
 
         pthread_mutex_lock(&pool->mutex);
         atomic_fetch_add(&pool->sleepers, 1);
-        if (!needs_attention(pool)) {
+        if (!needs_attention(member)) {
             pthread_cond_wait(&pool->wake, &pool->mutex);
         }
         atomic_fetch_sub(&pool->sleepers, 1);
@@ -106,13 +116,13 @@ static void wait_for_tasks(Pool *pool)
 
 static void *helper_main(void *argument)
 {
-    const Helper *helper = argument;
+    const Member *member = argument;
 
     use_default_arithmetic();
 
-    while (!atomic_load(&helper->pool->stopping)) {
-        wait_for_tasks(helper->pool);
-        run_tasks(helper->pool, helper->number);
+    while (!atomic_load(&member->pool->stopping)) {
+        wait_for_tasks(member);
+        run_tasks(member->pool, member->number);
     }
     return NULL;
 }
@@ -133,42 +143,53 @@ void pool_run(Pool *pool, size_t task_count, PoolTask task, void *context)
         return;
     }
 
-    pool->task_count = task_count;
     pool->task = task;
     pool->context = context;
     atomic_store(&pool->unfinished, task_count);
-    atomic_store(&pool->unclaimed, task_count);
+    
+    for (size_t number = 0, first = 0; number < pool->member_count; number++) {
+        Member *member = &pool->members[number];
+        size_t end = divide_up(task_count * (number + 1), pool->member_count);
+
+        member->end = end;
+        atomic_store(&member->unclaimed, end - first);
+        first = end;
+    }
+    
     wake_sleepers(pool);
 
     run_tasks(pool, 0);
-    pool_wait_for_zero(&pool->unfinished);
+    for (size_t round = 1; atomic_load(&pool->unfinished) > 0; round++) {
+        spin(round);
+    }
 }
 
 Status pool_create(size_t thread_count, Pool **created)
 {
     Pool *pool = aligned_alloc(CACHE_LINE, sizeof *pool);
-    Helper *helpers = calloc(thread_count, sizeof *helpers);
-    if (pool == NULL || helpers == NULL) {
+    Member *members = aligned_alloc(CACHE_LINE, thread_count * sizeof *members);
+    if (pool == NULL || members == NULL) {
         free(pool);
-        free(helpers);
+        free(members);
         return out_of_memory("the thread pool");
     }
 
     memset(pool, 0, sizeof *pool);
-    pool->helpers = helpers;
+    pool->members = members;
+    pool->member_count = thread_count;
     pthread_mutex_init(&pool->mutex, NULL);
     pthread_cond_init(&pool->wake, NULL);
 
+    for (size_t number = 0; number < thread_count; number++) {
+        members[number] = (Member){.pool = pool, .number = number};
+    }
     for (size_t number = 1; number < thread_count; number++) {
-        Helper *helper = &helpers[pool->helper_count];
-        *helper = (Helper){.pool = pool, .number = number};
-
-        int error = pthread_create(&helper->thread, NULL, helper_main, helper);
+        int error = pthread_create(&members[number].thread, NULL, helper_main, &members[number]);
         if (error != 0) {
             pool_destroy(pool);
             return status_from_errno(error, "starting a compute thread");
         }
-        pool->helper_count++;
+        pool->started_count++;
     }
 
     *created = pool;
@@ -183,12 +204,12 @@ void pool_destroy(Pool *pool)
 
     atomic_store(&pool->stopping, true);
     wake_sleepers(pool);
-    for (size_t index = 0; index < pool->helper_count; index++) {
-        pthread_join(pool->helpers[index].thread, NULL);
+    for (size_t number = 1; number <= pool->started_count; number++) {
+        pthread_join(pool->members[number].thread, NULL);
     }
 
     pthread_cond_destroy(&pool->wake);
     pthread_mutex_destroy(&pool->mutex);
-    free(pool->helpers);
+    free(pool->members);
     free(pool);
 }

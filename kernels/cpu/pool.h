@@ -1,13 +1,14 @@
 /*
  * Persistent threads that share out numbered tasks.
  *
- * Tasks are claimed in order, and the caller works too. A run ends when its tasks are done, not
- * when every thread has turned up, so a thread that is asleep or has lost its processor delays
- * nobody. Idle threads spin briefly and then sleep.
+ * Each thread, the caller too, starts on its own share of neighbouring tasks, so what it reads is one
+ * stream. It then helps with the others' shares. A run ends when its tasks are done, not when every
+ * thread has turned up, so a thread that is asleep or has lost its processor delays nobody. Idle
+ * threads spin briefly and then sleep.
  */
 #pragma once
 
-#include <stdatomic.h>
+
 #include <stddef.h>
 
 #include "common/status.h"
@@ -22,5 +23,4 @@ void pool_destroy(Pool *pool);
 
 void pool_run(Pool *pool, size_t task_count, PoolTask task, void *context);
 
-/* Waits for running tasks to count `counter` down. A task may wait only for earlier ones. */
-void pool_wait_for_zero(const atomic_size_t *counter);
+

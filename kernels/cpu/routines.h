@@ -4,12 +4,33 @@
  */
 #pragma once
 
-#include "kernels/cpu/layout.h"
+#include <stdalign.h>
 
-/* The most rows of activations, or query heads, that a routine works on at once. */
+#include "kernels/cpu/layout.h"
+#include "kernels/cpu/prefetch.h"
+
 enum {
-    TILE_ROWS = 6
+    BLOCK_PANELS = 6,    /* The most in a Product. */
+    SLICE_INPUTS = 1024, /* The most inputs of a block that are kept in cache at once. */
+    
+    PRODUCT_SCRATCH = BLOCK_PANELS * (SLICE_INPUTS + 1) * LANES,
+
+    /* Attention takes keys in spans, at fixed positions, so threads can share one row's context. */
+    SPAN_KEYS = 256,
 };
+
+typedef struct {
+    size_t first;
+    size_t end;
+} Range;
+
+/* If there is none, an empty range at the later start. */
+static inline Range overlap(Range one, Range other)
+{
+    size_t first = larger(one.first, other.first);
+
+    return (Range){first, larger(first, smaller(one.end, other.end))};
+}
 
 /* Some panels of `matrix` times some rows of activations. */
 typedef struct {
@@ -21,26 +42,69 @@ typedef struct {
     size_t input_stride;
     float *output; /* Where the matrix's first output goes, whatever `first_panel` is. */
     size_t output_stride;
-    bool accumulate;
+    bool accumulate; /* Continue each output's chain instead of starting it at zero. */
+    float *scratch;  /* PRODUCT_SCRATCH floats */
 } Product;
 
-/* The query heads of one token that share a KV head, over positions [first, end). */
+/* output = scale * down(input), for rows of input that lie back to back */
+typedef struct {
+    const Matrix *down;
+    float scale;
+    size_t row_count;
+    const float *input;
+    float *output;
+    size_t output_stride;
+    const void *next; /* The weights that this thread reads next, or NULL. */
+} Shrink;
+
+/* One head of one token. */
+typedef struct {
+    const float *values;
+    Range keys; /* The positions that it sees. */
+    float *output;
+} Query;
+
+/* Some pages' keys. */
+typedef struct {
+    const char *blocks;
+    const uint32_t *pages;
+    size_t page_count;
+} KeyPages;
+
+/* Queries of one sequence that share a KV head, in position order, and one span of their keys. */
 typedef struct {
     KvHead head;
     const uint32_t *pages;
-    size_t first;
-    size_t end;
-    const float *queries;
+    size_t index;
+    const Query *queries;
     size_t query_count;
-    float *output;
-    float *scratch; /* TILE_ROWS * round_up(end, LANES) floats */
-} Query;
+    KeyPages next; /* What this thread reads next. */
+} Span;
+
+/* A query's softmax over some of its keys, not yet divided. All zero for no keys. */
+typedef struct {
+    float largest;
+    float total;
+    alignas(CACHE_LINE) float sums[];
+} Partial;
+
+/* In floats, with room for a whole tile's sums. */
+static inline size_t partial_size(size_t head_size)
+{
+    return sizeof(Partial) / sizeof(float) + round_up(head_size, (size_t)2 * LANES);
+}
+
+static inline Partial *partial_at(float *partials, size_t size, size_t index)
+{
+    return (Partial *)(partials + index * size);
+}
 
 typedef struct {
     const char *name;
 
-    void (*product)(const Product *product);
-    void (*shrink)(const Matrix *down, float scale, const float *input, float *output);
+    /* Also fetches what is in `prefetcher`. */
+    void (*product)(const Product *product, Prefetcher *prefetcher);
+    void (*shrink)(const Shrink *shrink);
 
     void (*norm)(const Norm *norm, size_t row, const float *weight);
     void (*gate)(const Gate *gate, size_t row);
@@ -48,11 +112,17 @@ typedef struct {
 
     /* `slot` is page * PAGE_TOKENS + the token's place in it. */
     void (*store_kv)(const KvHead *head, size_t slot, const float *key, const float *value);
-    void (*attend)(const Query *query);
+
+    /* A Partial for each query. Merging a query's in span order, and concluding, gives its output. */
+    void (*attend)(const Span *span, float *partials);
+    void (*merge)(Partial *earlier, const Partial *later, size_t head_size);
+    void (*conclude)(const Partial *partial, size_t head_size, float *output);
 
     /* `scratch` has 2 * round_up(vocab_size, LANES) floats. */
     Chosen (*choose)(const float *logits, size_t vocab_size, const Choice *choice, float *scratch);
 } Routines;
 
 extern const Routines routines_portable;
-extern const Routines routines_avx2; /* In x86-64 builds. */
+extern const Routines routines_avx2; /* These two in x86-64 builds. */
+extern const Routines routines_avx512;
+extern const Routines routines_neon; /* In Arm builds. */

@@ -66,9 +66,10 @@ static void embed_row(const Cpu *cpu, const void *operands, size_t row, size_t t
         for (size_t rank = 0; rank < site->down.rows; rank++) {
             shrunk[rank] = site->scale * layout_read(&site->down, rank, token);
         }
-        cpu->routines->product(&(Product){&site->up, .panel_count = divide_up(width, LANES),
-                                          .row_count = 1, .input = shrunk, .output = output,
-                                          .accumulate = true});
+        for (size_t panel = 0; panel < divide_up(width, LANES); panel++) {
+            cpu_multiply(cpu, &(Product){&site->up, panel, .panel_count = 1, .row_count = 1,
+                                         .input = shrunk, .output = output, .accumulate = true});
+        }
     }
     for (size_t column = 0; site->gain != NULL && column < width; column++) {
         output[column] *= site->gain[column];

@@ -29,6 +29,22 @@ static Status choose_kv_dtype(const char *name, const Backend *backend, DType we
                    name);
 }
 
+static Status choose_quantization(const char *name, const Backend *backend, bool *quantize)
+{
+    *quantize = name != NULL && strcmp(name, "none") != 0;
+
+    if (*quantize && strcmp(name, "int8") != 0) {
+        return failure(STATUS_INVALID_ARGUMENT, "unknown quantisation '%s'; use none or int8", name);
+    }
+    if (*quantize && !backend->can_quantize) {
+        return failure(STATUS_UNIMPLEMENTED,
+                       "int8 quantisation is not supported on %s; use --device cpu, or leave out "
+                       "--quantize",
+                       backend->name);
+    }
+    return success();
+}
+
 static Status check_option(const char *name, size_t value, size_t most)
 {
     if (value > most) {
@@ -123,9 +139,11 @@ static Status set_up(Engine *engine, Backend *backend, const ModelData *data,
                      const EngineOptions *options)
 {
     const PassLimits *limits = &engine->limits;
+    bool quantize = false;
 
     TRY(apply_options(engine, backend, data, options));
-    TRY(model_weights_create(backend, data, &engine->model));
+    TRY(choose_quantization(options->quantize, backend, &quantize));
+    TRY(model_weights_create(backend, data, quantize, &engine->model));
     TRY(workspace_create(&engine->model, limits, &engine->workspace));
     TRY(create_kv_pool(engine, options->page_hash));
     TRY(backend->prepare(backend, limits));

@@ -13,6 +13,7 @@ static Status describe(Placer *placer, void *context)
 {
     const ModelData *data = ((Upload *)context)->data;
     ModelWeights *weights = ((Upload *)context)->weights;
+    MatrixUse use = weights->is_quantized ? MATRIX_QUANTIZED : MATRIX_PRODUCT;
 
     for (size_t site = 0; site < site_count(&data->config); site++) {
         const Tensor *weight = &data->modules[site].weight;
@@ -20,7 +21,7 @@ static Status describe(Placer *placer, void *context)
         if (is_norm(site_kind(site))) {
             TRY(place_vector(placer, weight, &weights->vectors[site]));
         } else {
-            TRY(place_matrix(placer, weight, MATRIX_PRODUCT, &weights->matrices[site]));
+            TRY(place_matrix(placer, weight, use, &weights->matrices[site]));
         }
     }
 
@@ -36,13 +37,14 @@ static Status describe(Placer *placer, void *context)
     return place_vector(placer, &frequencies, &weights->rope_frequencies);
 }
 
-Status model_weights_create(Backend *backend, const ModelData *data, ModelWeights *weights)
+Status model_weights_create(Backend *backend, const ModelData *data, bool quantize, ModelWeights *weights)
 {
     size_t sites = site_count(&data->config);
 
     *weights = (ModelWeights){
         .backend = backend,
         .config = data->config,
+        .is_quantized = quantize,
         .matrices = calloc(sites, sizeof *weights->matrices),
         .vectors = calloc(sites, sizeof *weights->vectors),
     };

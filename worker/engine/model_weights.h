@@ -8,6 +8,7 @@ typedef struct {
     Backend *backend;
     ModelConfig config;
     DeviceMemory memory;
+    bool is_quantized;
 
     /* By site. */
     Matrix *matrices;
@@ -17,5 +18,5 @@ typedef struct {
 } ModelWeights;
 
 /* Destroy the weights whether or not this succeeds. The back end must outlast them. */
-Status model_weights_create(Backend *backend, const ModelData *data, ModelWeights *weights);
+Status model_weights_create(Backend *backend, const ModelData *data, bool quantize, ModelWeights *weights);
 void model_weights_destroy(ModelWeights *weights);

@@ -58,12 +58,13 @@ PL_API const char *pl_version(void);
 typedef struct {
     size_t size;
     const char *device;   /* "auto", "cpu", "cuda", "cuda:1", ... */
-    size_t threads;       /* Default: what the affinity mask and the cgroup allow. */
+    size_t threads;       /* Default and most: what the affinity mask and the cgroup allow. */
     const char *kv_dtype; /* "auto", "f32", "f16" or "bf16" */
     size_t kv_tokens;     /* The size of the KV pool. */
     size_t max_rows;      /* In one forward call; default 128. */
     size_t max_tokens;    /* In one forward call; default 2048. */
     bool no_prefix_cache; /* Compute every token, even where an equal prefix was computed before. */
+    const char *quantize; /* "none" or "int8": the base model's weights, on the CPU only. */
 } pl_model_options;
 
 typedef struct {

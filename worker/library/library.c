@@ -93,7 +93,7 @@ static Status load(const char *name, const pl_model_options *given, pl_model **l
         .threads = options.threads,
         .lacks_prefix_cache = options.no_prefix_cache,
         .engine = {options.kv_dtype, options.kv_tokens, options.max_rows, options.max_tokens,
-                   .prompts = SIZE_MAX},
+                   .prompts = SIZE_MAX, .quantize = options.quantize},
     };
     Status status = model_open(&model_options, &model->model);
     if (failed(status)) {

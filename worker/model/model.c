@@ -2,17 +2,33 @@
 
 #include "common/arithmetic.h"
 #include "common/log.h"
+#include "common/system.h"
 #include "loader/hash.h"
 #include "loader/hub.h"
 #include "worker/engine/adapter_weights.h"
 #include "worker/engine/text_decoder.h"
+
+/* Threads beyond a cgroup's quota would spend it on spinning, and get all of them throttled. */
+static size_t usable_threads(size_t wanted)
+{
+    size_t allowed = system_processors();
+
+    /* Counts over the limit are the back end's to refuse. */
+    if (wanted <= allowed || wanted > MAX_THREADS) {
+        return wanted;
+    }
+    log_warning("using %zu of the %zu threads asked for: the affinity mask and the cgroup quota "
+                "allow no more",
+                allowed, wanted);
+    return allowed;
+}
 
 static Status load(const ModelOptions *options, Model *model, ModelFiles **files)
 {
     EngineOptions engine = options->engine;
     Path folder;
 
-    TRY(backend_create(options->device != NULL ? options->device : "auto", options->threads,
+    TRY(backend_create(options->device != NULL ? options->device : "auto", usable_threads(options->threads),
                        &model->backend));
     TRY(hub_resolve(options->name, &folder));
     TRY(model_files_open(folder.text, options->progress, files));

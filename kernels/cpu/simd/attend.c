@@ -1,171 +1,286 @@
 /*
- * Attention for one token, reading pages in place.
+ * Attention over one span of keys, reading pages in place.
  *
- * All scores are computed first, and the values are then summed in position order. So the result
- * depends on the keys' positions alone, not on their pages or on how the prompt was chunked.
+ * A row's scores are all computed first, and its values are then summed in position order. So its
+ * partial result depends on the keys' positions alone: not on their pages, nor on the other rows.
  */
 #include <math.h>
 
 #include "kernels/cpu/simd/simd.h"
 #include "kernels/cpu/simd/tile.h"
 
-INLINE void store(DType dtype, const KvHead *head, size_t slot, const float *key,
-                  const float *value)
-{
-    size_t size = dtype_size(dtype);
-    size_t block = slot / PAGE_TOKENS * head->block_size;
-    size_t token = slot % PAGE_TOKENS;
-    char *key_lane = head->keys + block + lane_slot(dtype, token) * size;
-    char *value_line = head->values + block + token * line_size(dtype);
+/* Strides that are constants cost no register. The spare line keeps rows in different sets. */
+enum {
+    QUERY_STRIDE = MAX_HEAD_SIZE + LANES,
+    SCORE_STRIDE = SPAN_KEYS + LANES,
+};
 
-    for (size_t first = 0; first < head->head_size; first += LANES) {
-        size_t count = smaller(LANES, head->head_size - first);
-        float narrowed[LANES];
-
-        vector_store_line(dtype, narrowed, vector_load_up_to(key + first, count));
-        for (size_t lane = 0; lane < count; lane++) {
-            memcpy(key_lane + (first + lane) * line_size(dtype),
-                   (const char *)narrowed + lane_slot(dtype, lane) * size, size);
-        }
-
-        vector_store_line(dtype, value_line + first * line_size(dtype),
-                          vector_load_up_to(value + first, count));
-    }
-}
-
-void SIMD(store_kv)(const KvHead *head, size_t slot, const float *key, const float *value)
-{
-    SPECIALISE(store, head->dtype, head, slot, key, value);
-}
-
-/* Some query heads of a Query. Their scores start at the first key's page. */
+/* A tile's rows of a Span. Keys and pages are counted from the span's start. */
 typedef struct {
-    const Query *query;
-    size_t first_head;
-    size_t head_count;
+    const KvHead *head;
     const uint32_t *pages;
-    size_t page_count;
-    size_t first; /* The keys in view, counted from the start of pages[0]. */
-    size_t end;
-    float *scores; /* [head_count, page_count * PAGE_TOKENS] */
-} Heads;
+    size_t count;
+    Range keys[ATTENTION_ROWS];
+    Range any_keys;
+    Range common_keys;
 
-INLINE const char *block_of(const Heads *heads, const char *blocks, size_t page)
+    KeyPages next; /* To fetch while the values are summed. */
+
+    float *partials;
+    size_t partial_size;
+    alignas(CACHE_LINE) float queries[ATTENTION_ROWS * QUERY_STRIDE];
+    alignas(CACHE_LINE) float scores[ATTENTION_ROWS * SCORE_STRIDE];
+} Rows;
+
+INLINE Range pages_of(Range keys)
 {
-    return blocks + heads->pages[page] * heads->query->head.block_size;
+    return (Range){keys.first / PAGE_TOKENS, divide_up(keys.end, PAGE_TOKENS)};
 }
 
-INLINE void score_keys(DType dtype, const Heads *heads)
+/* Each step fetches as much as it reads. */
+INLINE void prefetch_step(TileShape shape, const char *ahead, size_t step)
 {
-    const KvHead *head = &heads->query->head;
-    Tile tile = {
-        .input = heads->query->queries + heads->first_head * head->head_size,
-        .input_stride = head->head_size,
-        .depth = head->head_size,
-        .output_stride = heads->page_count * PAGE_TOKENS,
-        .prefetch_step = line_size(dtype),
-    };
+    size_t size = shape.panels * line_size(shape.dtype);
 
-    for (size_t page = 0; page < heads->page_count; page++) {
-        tile.lines = block_of(heads, head->keys, page);
-        tile.output = heads->scores + page * PAGE_TOKENS;
-        tile.prefetch = page + 1 < heads->page_count ? block_of(heads, head->keys, page + 1)
-                                                     : block_of(heads, head->values, 0);
-        multiply_panel(dtype, heads->head_count, &tile);
+    UNROLL
+    for (size_t offset = 0; offset < size; offset += CACHE_LINE) {
+        prefetch_later(ahead + step * size + offset);
     }
 }
 
-/* Turns one head's scores into softmax's numerators, and returns their sum. */
-static float exponentiate(const Heads *heads, float *scores)
+/* A tile that reaches past the last page repeats it, into scores that nobody reads. */
+INLINE void score_keys(size_t count, DType dtype, Rows *rows)
 {
-    size_t count = heads->page_count * PAGE_TOKENS;
+    TileShape shape = {dtype, false, count, ATTENTION_PANELS};
+    const KvHead *head = rows->head;
+    Range pages = pages_of(rows->any_keys);
+    size_t share = divide_up(head->head_size, shape.panels);
 
-    /* Slots outside the view hold whatever the page held before. */
-    for (size_t slot = 0; slot < heads->first; slot++) {
-        scores[slot] = -INFINITY;
-    }
-    for (size_t slot = heads->end; slot < count; slot++) {
-        scores[slot] = -INFINITY;
-    }
+    for (size_t page = pages.first; page < pages.end; page += shape.panels) {
+        Tile tile;
 
-    Vector largest = vector_broadcast(largest_of(scores, count));
-    Vector scale = vector_broadcast(1.0F / sqrtf((float)heads->query->head.head_size));
+        UNROLL
+        for (size_t panel = 0; panel < shape.panels; panel++) {
+            size_t index = smaller(page + panel, pages.end - 1);
+            tile.lines[panel] = head->keys + rows->pages[index] * head->block_size;
+        }
+        tile_clear(shape, &tile);
+
+        /* Meanwhile these pages' values are fetched, one after the other. */
+        NO_UNROLL
+        for (size_t panel = 0; panel < shape.panels; panel++) {
+            size_t index = smaller(page + panel, pages.end - 1);
+            const char *values = head->values + rows->pages[index] * head->block_size;
+            size_t first = panel * share;
+
+            NO_UNROLL
+            for (size_t step = first; step < smaller(first + share, head->head_size); step++) {
+                prefetch_step(shape, values, step - first);
+                tile_step(shape, &tile, rows->queries, QUERY_STRIDE, step);
+            }
+        }
+        tile_store(shape, &tile, rows->scores + page * PAGE_TOKENS, SCORE_STRIDE);
+    }
+}
+
+/* Turns a row's scores into softmax's numerators. */
+static void exponentiate(Range keys, size_t head_size, float *scores, Partial *partial)
+{
+    Range slots = {keys.first / LANES * LANES, round_up(keys.end, LANES)};
+    Vector scale = vector_broadcast(1.0F / sqrtf((float)head_size));
+
+    /* Slots outside the view hold other keys, or whatever the page held before. */
+    vector_store(scores + slots.first,
+                 vector_within(vector_load(scores + slots.first), keys.first % LANES, LANES));
+    float *last = scores + slots.end - LANES;
+    vector_store(last, vector_within(vector_load(last), 0, keys.end - (slots.end - LANES)));
+
+    partial->largest = largest_of(scores + slots.first, slots.end - slots.first);
+    Vector largest = vector_broadcast(partial->largest);
     Vector total = vector_broadcast(0);
 
-    for (size_t slot = 0; slot < count; slot += LANES) {
+    for (size_t slot = slots.first; slot < slots.end; slot += LANES) {
         Vector score = vector_multiply(vector_subtract(vector_load(scores + slot), largest), scale);
         Vector weight = vector_exponential(score);
         vector_store(scores + slot, weight);
         total = vector_add(total, weight);
     }
-    return vector_sum(total);
+    partial->total = vector_sum(total);
 }
 
-INLINE void sum_values(DType dtype, const Heads *heads, float sums[TILE_ROWS][MAX_HEAD_SIZE])
+/* A tile that reaches past the last panel repeats it, into sums that nobody reads. */
+INLINE void sum_values(size_t count, DType dtype, const Rows *rows, size_t first_row, Range keys)
 {
-    const KvHead *head = &heads->query->head;
-    Tile tile = {
-        .input_stride = heads->page_count * PAGE_TOKENS,
-        .output_stride = MAX_HEAD_SIZE,
-        .prefetch_step = line_size(dtype),
-    };
+    TileShape shape = {dtype, false, count, ATTENTION_PANELS};
+    const KvHead *head = rows->head;
+    size_t panels = divide_up(head->head_size, LANES);
+    size_t panel_size = PAGE_TOKENS * line_size(dtype);
+    Range pages = pages_of(keys);
+    float *sums = partial_at(rows->partials, rows->partial_size, first_row)->sums;
+    KeyPages next = rows->next;
+    size_t fetched = 0; /* Panels of its first page. */
 
-    for (size_t page = 0; page < heads->page_count; page++) {
-        size_t skipped = page == 0 ? heads->first : 0;
-        const char *values = block_of(heads, head->values, page) + skipped * line_size(dtype);
-        const char *next = block_of(heads, head->values, smaller(page + 1, heads->page_count - 1));
+    for (size_t first_panel = 0; first_panel < panels; first_panel += shape.panels) {
+        Tile tile;
+        tile_load(shape, &tile, sums + first_panel * LANES, rows->partial_size);
 
-        tile.input = heads->scores + page * PAGE_TOKENS + skipped;
-        tile.depth = smaller(PAGE_TOKENS, heads->end - page * PAGE_TOKENS) - skipped;
-        tile.accumulate = page > 0;
+        for (size_t page = pages.first; page < pages.end; page++) {
+            const char *block = head->values + rows->pages[page] * head->block_size;
+            const float *weights = rows->scores + first_row * SCORE_STRIDE + page * PAGE_TOKENS;
+            size_t first = page == pages.first ? keys.first % PAGE_TOKENS : 0;
+            size_t end = smaller(PAGE_TOKENS, keys.end - page * PAGE_TOKENS);
+            const char *ahead = block;
 
-        for (size_t column = 0; column < head->head_size; column += LANES) {
-            tile.lines = values + column * line_size(dtype);
-            tile.prefetch = next + column * line_size(dtype);
-            tile.output = &sums[0][column];
-            multiply_panel(dtype, heads->head_count, &tile);
+            if (next.page_count > 0) {
+                ahead = next.blocks + *next.pages * head->block_size + fetched * panel_size;
+                fetched += shape.panels;
+            }
+            if (fetched >= panels) {
+                next = (KeyPages){next.blocks, next.pages + 1, next.page_count - 1};
+                fetched = 0;
+            }
+
+            UNROLL
+            for (size_t panel = 0; panel < shape.panels; panel++) {
+                tile.lines[panel] = block + smaller(first_panel + panel, panels - 1) * panel_size;
+            }
+            NO_UNROLL
+            for (size_t step = first; step < end; step++) {
+                prefetch_step(shape, ahead, step);
+                tile_step(shape, &tile, weights, SCORE_STRIDE, step);
+            }
+        }
+        tile_store(shape, &tile, sums + first_panel * LANES, rows->partial_size);
+    }
+}
+
+INLINE void score_keys_of_type(DType dtype, Rows *rows)
+{
+    SPECIALISE_ROWS(score_keys, rows->count, ATTENTION_ROWS, dtype, rows);
+}
+
+INLINE void sum_values_of_type(DType dtype, const Rows *rows, Range some, Range keys)
+{
+    SPECIALISE_ROWS(sum_values, some.end - some.first, ATTENTION_ROWS, dtype, rows, some.first,
+                    keys);
+}
+
+static void sum_values_of_rows(const Rows *rows, Range some, Range keys)
+{
+    if (keys.first < keys.end) {
+        SPECIALISE(sum_values_of_type, rows->head->dtype, rows, some, keys);
+    }
+}
+
+/*
+ * The keys within `limits` that each row sees. A weight of zero would not do for the others: a later
+ * token's value may be infinite, and must not reach a page that the prefix cache shares.
+ */
+static void sum_own_values(const Rows *rows, Range limits)
+{
+    for (Range alike = {0, 0}; alike.first < rows->count; alike.first = alike.end) {
+        Range keys = rows->keys[alike.first];
+
+        while (alike.end < rows->count && rows->keys[alike.end].first == keys.first &&
+               rows->keys[alike.end].end == keys.end) {
+            alike.end++;
+        }
+        sum_values_of_rows(rows, alike, overlap(keys, limits));
+    }
+}
+
+static void attend_rows(Rows *rows)
+{
+    Range common = rows->common_keys;
+
+    SPECIALISE(score_keys_of_type, rows->head->dtype, rows);
+    for (size_t row = 0; row < rows->count; row++) {
+        if (rows->keys[row].first < rows->keys[row].end) {
+            exponentiate(rows->keys[row], rows->head->head_size, rows->scores + row * SCORE_STRIDE,
+                         partial_at(rows->partials, rows->partial_size, row));
         }
     }
+
+    sum_own_values(rows, (Range){0, common.first});
+    sum_values_of_rows(rows, (Range){0, rows->count}, common);
+    sum_own_values(rows, (Range){common.end, SPAN_KEYS});
 }
 
-INLINE void attend_heads(DType dtype, const Heads *heads)
+static void take_rows(const Span *span, const Query *queries, Rows *rows)
 {
-    size_t size = heads->query->head.head_size;
-    float totals[TILE_ROWS];
-    float sums[TILE_ROWS][MAX_HEAD_SIZE];
+    size_t start = span->index * SPAN_KEYS;
+    size_t head_size = span->head.head_size;
 
-    score_keys(dtype, heads);
-    for (size_t head = 0; head < heads->head_count; head++) {
-        totals[head] = exponentiate(heads, heads->scores + head * heads->page_count * PAGE_TOKENS);
-    }
-    sum_values(dtype, heads, sums);
+    rows->any_keys = (Range){SPAN_KEYS, 0};
+    rows->common_keys = (Range){0, SPAN_KEYS};
 
-    for (size_t head = 0; head < heads->head_count; head++) {
-        float *output = heads->query->output + (heads->first_head + head) * size;
-        Vector scale = vector_broadcast(1.0F / totals[head]);
+    for (size_t row = 0; row < rows->count; row++) {
+        Range keys = overlap(queries[row].keys, (Range){start, start + SPAN_KEYS});
 
-        for (size_t column = 0; column < size; column += LANES) {
-            vector_store_up_to(output + column, size - column,
-                               vector_multiply(vector_load(&sums[head][column]), scale));
+        keys = rows->keys[row] = (Range){keys.first - start, keys.end - start};
+        rows->common_keys = overlap(rows->common_keys, keys);
+        if (keys.first < keys.end) {
+            rows->any_keys.first = smaller(rows->any_keys.first, keys.first);
+            rows->any_keys.end = larger(rows->any_keys.end, keys.end);
         }
+        memcpy(rows->queries + row * QUERY_STRIDE, queries[row].values, head_size * sizeof(float));
     }
 }
 
-void SIMD(attend)(const Query *query)
+void SIMD(attend)(const Span *span, float *partials)
 {
-    size_t first_page = query->first / PAGE_TOKENS;
-    Heads heads = {
-        .query = query,
-        .pages = query->pages + first_page,
-        .page_count = divide_up(query->end, PAGE_TOKENS) - first_page,
-        .first = query->first % PAGE_TOKENS,
-        .end = query->end - first_page * PAGE_TOKENS,
-        .scores = query->scratch,
-    };
+    Rows rows; /* Not cleared: it is large. */
 
-    while (heads.first_head < query->query_count) {
-        heads.head_count = next_tile_rows(query->query_count - heads.first_head);
-        SPECIALISE(attend_heads, query->head.dtype, &heads);
-        heads.first_head += heads.head_count;
+    rows.head = &span->head;
+    rows.pages = span->pages + span->index * (SPAN_KEYS / PAGE_TOKENS);
+    rows.next = span->next;
+    rows.partial_size = partial_size(span->head.head_size);
+    memset(partials, 0, span->query_count * rows.partial_size * sizeof(float));
+
+    for (size_t first = 0; first < span->query_count; first += rows.count) {
+        rows.count = next_tile_rows(span->query_count - first, ATTENTION_ROWS);
+        rows.partials = partials + first * rows.partial_size;
+
+        take_rows(span, span->queries + first, &rows);
+        if (rows.any_keys.first < rows.any_keys.end) {
+            attend_rows(&rows);
+        }
+        rows.next.page_count = 0;
+    }
+}
+
+void SIMD(merge)(Partial *earlier, const Partial *later, size_t head_size)
+{
+    if (later->total == 0) {
+        return;
+    }
+    if (earlier->total == 0) {
+        memcpy(earlier, later, partial_size(head_size) * sizeof(float));
+        return;
+    }
+
+    /* The one with the lower scores is scaled down to the other's. */
+    bool has_risen = later->largest > earlier->largest;
+    const Partial *lower = has_risen ? earlier : later;
+    const Partial *higher = has_risen ? later : earlier;
+    float gap = (lower->largest - higher->largest) * (1.0F / sqrtf((float)head_size));
+    Vector factor = vector_exponential(vector_broadcast(gap));
+
+    for (size_t column = 0; column < head_size; column += LANES) {
+        vector_store(earlier->sums + column,
+                     vector_multiply_add(vector_load(lower->sums + column), factor,
+                                         vector_load(higher->sums + column)));
+    }
+    earlier->total = lower->total * factor.at[0][0] + higher->total;
+    earlier->largest = higher->largest;
+}
+
+void SIMD(conclude)(const Partial *partial, size_t head_size, float *output)
+{
+    Vector scale = vector_broadcast(1.0F / partial->total);
+
+    for (size_t column = 0; column < head_size; column += LANES) {
+        vector_store_up_to(output + column, head_size - column,
+                           vector_multiply(vector_load(partial->sums + column), scale));
     }
 }

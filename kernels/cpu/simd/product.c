@@ -1,145 +1,294 @@
 /*
- * Matrix products. With one or two rows they are bound by memory, so several panels stream at
- * once. With more they are bound by arithmetic, so one panel serves every row while the next is
- * fetched.
+ * A block of panels times any number of rows.
+ *
+ * The rows of one tile are bound by memory: each panel is a stream, fetched a little ahead. More
+ * rows are bound by arithmetic: a slice of the block stays in cache for all of them, while the next
+ * slice is fetched.
  */
 #include "kernels/cpu/simd/simd.h"
 #include "kernels/cpu/simd/tile.h"
 
 enum {
-    SHRINK_RANKS = 4
+    STREAM_AHEAD = 2048, /* In bytes. */
+    CHUNK_STEPS = 48, /* A turn of the prefetcher: a block of a rank-16 B, at a line a step. */
 };
 
-INLINE Tile tile_at(const Product *product, size_t panel)
+/* Some inputs of some panels, and the rows that they multiply. */
+typedef struct {
+    DType dtype;
+    bool is_quantized;
+    bool is_widened;
+    const char *lines;
+    size_t panel_stride; /* In bytes. */
+    size_t panel_count;
+    size_t depth;
+
+    const float *input;
+    size_t input_stride;
+    float *output;
+    size_t output_stride;
+    bool accumulate;
+    
+    Prefetcher *prefetcher;
+    
+} Slice;
+
+INLINE void tile_seek(TileShape shape, Tile *tile, const Slice *slice, size_t input)
 {
-    const Matrix *matrix = product->matrix;
-    const char *lines = (const char *)matrix->data + panel * panel_size(matrix);
+    UNROLL
+    for (size_t panel = 0; panel < shape.panels; panel++) {
+        const char *lines = slice->lines + panel * slice->panel_stride;
 
-    return (Tile){
-        .input = product->input,
-        .input_stride = product->input_stride,
-        .lines = lines,
-        .panel_stride = panel_size(matrix),
-        .depth = matrix->columns,
-        .output = product->output + panel * LANES,
-        .output_stride = product->output_stride,
-        .accumulate = product->accumulate,
-        .prefetch = lines,
-    };
-}
-
-/* A matrix's last panel may be narrower than a vector, so its outputs go through a full one. */
-INLINE void multiply_narrow_panel(DType dtype, size_t rows, size_t width, Tile tile)
-{
-    for (size_t row = 0; row < rows; row++) {
-        float *output = tile.output + row * tile.output_stride;
-        float padded[LANES] = {0};
-        Tile single = tile;
-
-        single.input += row * tile.input_stride;
-        single.output = padded;
-        if (tile.accumulate) {
-            memcpy(padded, output, width * sizeof(float));
+        tile->lines[panel] = lines + line_offset(shape.dtype, shape.is_quantized, input);
+        if (shape.is_quantized) {
+            tile->scales[panel] = vector_load_line(DTYPE_BF16, lines + scales_offset(input));
         }
-        multiply_tile(dtype, 1, 1, &single);
-        memcpy(output, padded, width * sizeof(float));
     }
 }
 
-INLINE void multiply_all_rows(DType dtype, size_t rows, Tile tile, bool has_next)
+/* Near its end, a panel's stream goes on with the panel that takes its place in the next tile. */
+INLINE size_t stream_ahead(TileShape shape, const Slice *slice, size_t input)
 {
-    if (has_next) {
-        tile.prefetch = tile.lines + tile.panel_stride;
-        tile.prefetch_step = line_size(dtype) / larger(divide_up(rows, TILE_ROWS), 1);
+    bool wraps = (slice->depth - input) * tile_line_size(shape) <= STREAM_AHEAD;
+
+    return STREAM_AHEAD + (wraps ? (shape.panels - 1) * slice->panel_stride : 0);
+}
+
+/* Each step also fetches a cache line for the prefetcher. Pairs halve the streams' prefetches. */
+INLINE void multiply_chunk(TileShape shape, Tile *tile, const Slice *slice, size_t first, size_t steps)
+{
+    const float *input = slice->input + first;
+    const char *wanted = prefetcher_take(slice->prefetcher, steps * CACHE_LINE);
+    size_t advance = wanted != NULL ? 2 * CACHE_LINE : 0;
+    size_t ahead = stream_ahead(shape, slice, first);
+    size_t step = 0;
+
+    wanted = wanted != NULL ? wanted : (const char *)input;
+    tile_seek(shape, tile, slice, first);
+
+    NO_UNROLL
+    for (; step + 2 <= steps; step += 2, wanted += advance) {
+        UNROLL
+        for (size_t panel = 0; panel < shape.panels; panel++) {
+            const char *line = tile->lines[panel] + step * tile_line_size(shape) + ahead;
+
+            prefetch_soon(line);
+            if (tile_line_size(shape) == CACHE_LINE) {
+                prefetch_soon(line + CACHE_LINE);
+            }
+        }
+        prefetch_later(wanted);
+        tile_step(shape, tile, input, slice->input_stride, step);
+        prefetch_later(wanted + CACHE_LINE);
+        tile_step(shape, tile, input, slice->input_stride, step + 1);
+    }
+    if (step < steps) {
+        tile_step(shape, tile, input, slice->input_stride, step);
+    }
+}
+
+/* A widened slice is in cache already, and any instruction but a multiply-add would slow it. */
+INLINE void multiply_tile(TileShape shape, bool is_widened, const Slice *slice)
+{
+    size_t chunk = shape.is_quantized ? GROUP_INPUTS : CHUNK_STEPS;
+    Tile tile;
+
+    if (slice->accumulate) {
+        tile_load(shape, &tile, slice->output, slice->output_stride);
+    } else {
+        tile_clear(shape, &tile);
     }
 
+    if (is_widened) {
+        tile_seek(shape, &tile, slice, 0);
+        NO_UNROLL
+        for (size_t step = 0; step < slice->depth; step++) {
+            tile_step(shape, &tile, slice->input, slice->input_stride, step);
+        }
+    } else {
+        for (size_t first = 0; first < slice->depth; first += chunk) {
+            multiply_chunk(shape, &tile, slice, first, smaller(chunk, slice->depth - first));
+        }
+    }
+    tile_store(shape, &tile, slice->output, slice->output_stride);
+}
+
+INLINE void multiply_panels(size_t rows, DType dtype, bool is_quantized, bool is_widened, Slice slice)
+{
+    size_t widest = product_panels[rows];
+
+    while (slice.panel_count > 0) {
+        size_t panels = slice.panel_count >= widest ? widest : 1;
+
+        if (panels == widest) {
+            multiply_tile((TileShape){dtype, is_quantized, rows, widest}, is_widened, &slice);
+        } else {
+            multiply_tile((TileShape){dtype, is_quantized, rows, 1}, is_widened, &slice);
+        }
+        slice.panel_count -= panels;
+        slice.lines += panels * slice.panel_stride;
+        slice.output += panels * LANES;
+    }
+}
+
+INLINE void multiply_stored(DType dtype, bool is_quantized, size_t rows, const Slice *slice)
+{
+    SPECIALISE_ROWS(multiply_panels, rows, PRODUCT_ROWS, dtype, is_quantized, false, *slice);
+}
+
+static void multiply_rows(size_t rows, Slice slice)
+{
     while (rows > 0) {
-        size_t count = next_tile_rows(rows);
-        multiply_panel(dtype, count, &tile);
+        size_t count = next_tile_rows(rows, PRODUCT_ROWS);
 
         rows -= count;
-        tile.input += count * tile.input_stride;
-        tile.output += count * tile.output_stride;
-        tile.prefetch += tile.depth * tile.prefetch_step;
-    }
-}
-
-INLINE void multiply(DType dtype, const Product *product)
-{
-    size_t rows = product->row_count;
-    size_t whole_panels = product->matrix->rows / LANES;
-    size_t panel = product->first_panel;
-    size_t end = smaller(panel + product->panel_count, whole_panels);
-
-    for (; rows == 1 && panel + 6 <= end; panel += 6) {
-        Tile tile = tile_at(product, panel);
-        multiply_tile(dtype, 1, 6, &tile);
-    }
-    for (; rows == 2 && panel + 2 <= end; panel += 2) {
-        Tile tile = tile_at(product, panel);
-        multiply_tile(dtype, 2, 2, &tile);
-    }
-    for (; panel < end; panel++) {
-        multiply_all_rows(dtype, rows, tile_at(product, panel), panel + 1 < whole_panels);
-    }
-    if (panel < product->first_panel + product->panel_count) {
-        multiply_narrow_panel(dtype, rows, product->matrix->rows % LANES, tile_at(product, panel));
-    }
-}
-
-void SIMD(product)(const Product *product)
-{
-    SPECIALISE(multiply, product->matrix->dtype, product);
-}
-
-/* `count` dot products of `input` with the rows of `down` from `first` on. */
-INLINE void dot_rows(DType dtype, size_t count, const Matrix *down, size_t first,
-                     const float *input, float *output)
-{
-    size_t row_size = divide_up(down->columns, LANES) * line_size(dtype);
-    const char *line = (const char *)down->data + first * row_size;
-    Vector sums[SHRINK_RANKS];
-
-    UNROLL
-    for (size_t row = 0; row < count; row++) {
-        sums[row] = vector_broadcast(0);
-    }
-
-    for (size_t column = 0; column < down->columns; column += LANES) {
-        Vector values = vector_load_up_to(input + column, down->columns - column);
-
-        UNROLL
-        for (size_t row = 0; row < count; row++) {
-            const char *weights = line + row * row_size;
-            __builtin_prefetch(weights + count * row_size, 0, 2);
-            sums[row] = vector_multiply_add(values, vector_load_line(dtype, weights), sums[row]);
+        
+        if (slice.is_widened && count == PRODUCT_ROWS) {
+            multiply_panels(PRODUCT_ROWS, DTYPE_F32, false, true, slice);
+        } else if (slice.is_quantized) {
+            multiply_stored(DTYPE_BF16, true, count, &slice);
+        } else {
+            SPECIALISE(multiply_stored, slice.dtype, false, count, &slice);
         }
-        line += line_size(dtype);
-    }
-
-    UNROLL
-    for (size_t row = 0; row < count; row++) {
-        output[first + row] = vector_sum(sums[row]);
+        slice.input += count * slice.input_stride;
+        slice.output += count * slice.output_stride;
     }
 }
 
-INLINE void dot_all_rows(DType dtype, const Matrix *down, const float *input, float *output)
+/* A matrix's last panel may be narrower than a vector, so its outputs go through full ones. */
+static void multiply_narrow_panel(size_t rows, size_t width, Slice slice)
 {
-    size_t row = 0;
+    float padded[PRODUCT_ROWS][LANES] = {0};
+    Slice through = slice;
 
-    for (; row + SHRINK_RANKS <= down->rows; row += SHRINK_RANKS) {
-        dot_rows(dtype, SHRINK_RANKS, down, row, input, output);
-    }
-    for (; row < down->rows; row++) {
-        dot_rows(dtype, 1, down, row, input, output);
+    through.output = padded[0];
+    through.output_stride = LANES;
+    
+
+    for (size_t first = 0; first < rows; first += PRODUCT_ROWS) {
+        size_t count = smaller(PRODUCT_ROWS, rows - first);
+        float *output = slice.output + first * slice.output_stride;
+
+        for (size_t row = 0; slice.accumulate && row < count; row++) {
+            memcpy(padded[row], output + row * slice.output_stride, width * sizeof(float));
+        }
+        through.input = slice.input + first * slice.input_stride;
+        multiply_rows(count, through);
+        for (size_t row = 0; row < count; row++) {
+            memcpy(output + row * slice.output_stride, padded[row], width * sizeof(float));
+        }
     }
 }
 
-void SIMD(shrink)(const Matrix *down, float scale, const float *input, float *output)
+INLINE void widen_panel(DType dtype, bool is_quantized, const Slice *slice, float *floats)
 {
-    SPECIALISE(dot_all_rows, down->dtype, down, input, output);
+    TileShape shape = {dtype, is_quantized, 1, 1};
+    Tile tile;
 
-    for (size_t row = 0; row < down->rows; row++) {
-        output[row] *= scale;
+    for (size_t first = 0; first < slice->depth; first += GROUP_INPUTS) {
+        tile_seek(shape, &tile, slice, first);
+        for (size_t step = 0; step < smaller(GROUP_INPUTS, slice->depth - first); step++) {
+            prefetch_soon(tile.lines[0] + step * tile_line_size(shape) + STREAM_AHEAD);
+            vector_store(floats + (first + step) * LANES, tile_weights(shape, &tile, 0, step));
+        }
+    }
+}
+
+static Slice widened(Slice slice, float *scratch)
+{
+    size_t stride = (slice.depth + 1) * LANES; /* The spare line keeps panels in different sets. */
+    Slice source = slice;
+
+    for (size_t panel = 0; panel < slice.panel_count; panel++) {
+        if (slice.is_quantized) {
+            widen_panel(DTYPE_BF16, true, &source, scratch + panel * stride);
+        } else {
+            SPECIALISE(widen_panel, slice.dtype, false, &source, scratch + panel * stride);
+        }
+        source.lines += slice.panel_stride;
+    }
+
+    slice.dtype = DTYPE_F32;
+    slice.is_quantized = false;
+    slice.is_widened = true;
+    slice.lines = (const char *)scratch;
+    slice.panel_stride = stride * sizeof(float);
+    return slice;
+}
+
+/* Where the inputs from `first`, a multiple of GROUP_INPUTS, start in a panel. */
+static const char *lines_at(const Matrix *matrix, size_t panel, size_t first)
+{
+    size_t offset = is_quantized(matrix) ? scales_offset(first) : first * line_size(matrix->dtype);
+
+    return (const char *)matrix->data + panel * panel_size(matrix) + offset;
+}
+
+/* This block's next slice, or the first of the block that follows it in memory. */
+static void add_next_slice(const Product *product, size_t first, size_t depth,
+                           Prefetcher *prefetcher)
+{
+    const Matrix *matrix = product->matrix;
+    bool is_last = first + depth >= matrix->columns;
+    size_t first_panel = product->first_panel + (is_last ? product->panel_count : 0);
+    size_t size = (size_t)(lines_at(matrix, 0, depth) - lines_at(matrix, 0, 0));
+
+    for (size_t panel = first_panel; panel < first_panel + product->panel_count; panel++) {
+        prefetcher_add(prefetcher, lines_at(matrix, panel, is_last ? 0 : first + depth), size);
+    }
+}
+
+static void multiply_slice(const Product *product, size_t first, size_t depth,
+                           Prefetcher *prefetcher)
+{
+    const Matrix *matrix = product->matrix;
+    size_t rows = product->row_count;
+    size_t whole_panels = smaller(product->panel_count, matrix->rows / LANES - product->first_panel);
+    Slice slice = {
+        .dtype = matrix->dtype,
+        .is_quantized = is_quantized(matrix),
+        .lines = lines_at(matrix, product->first_panel, first),
+        .panel_stride = panel_size(matrix),
+        .panel_count = product->panel_count,
+        .depth = smaller(depth, matrix->columns - first),
+        .input = product->input + first,
+        .input_stride = product->input_stride,
+        .output = product->output + product->first_panel * LANES,
+        .output_stride = product->output_stride,
+        .accumulate = product->accumulate || first > 0,
+        
+        .prefetcher = prefetcher,
+    };
+
+    
+
+    if (rows >= ROWS_WORTH_WIDENING || (slice.is_quantized && rows >= 3 * PRODUCT_ROWS)) {
+        slice = widened(slice, product->scratch);
+    }
+    slice.panel_count = whole_panels;
+    multiply_rows(rows, slice);
+
+    if (whole_panels < product->panel_count) {
+        slice.lines += whole_panels * slice.panel_stride;
+        slice.output += whole_panels * LANES;
+        slice.panel_count = 1;
+        multiply_narrow_panel(rows, matrix->rows % LANES, slice);
+    }
+}
+
+void SIMD(product)(const Product *product, Prefetcher *prefetcher)
+{
+    size_t inputs = product->matrix->columns;
+
+    if (product->row_count <= PRODUCT_ROWS) {
+        multiply_slice(product, 0, inputs, prefetcher);
+        return;
+    }
+
+    size_t depth = round_up(divide_up(inputs, divide_up(inputs, SLICE_INPUTS)), GROUP_INPUTS);
+    for (size_t first = 0; first < inputs; first += depth) {
+        add_next_slice(product, first, depth, prefetcher);
+        multiply_slice(product, first, depth, prefetcher);
+        prefetcher_clear(prefetcher);
     }
 }

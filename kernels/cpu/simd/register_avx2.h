@@ -1,12 +1,22 @@
-/* What vector.h needs of an instruction set, for AVX2 with FMA and F16C. */
+/* What vector.h and tile.h need of an instruction set, for AVX2 with FMA and F16C. */
 #pragma once
 
 #include <immintrin.h>
 #include <stdint.h>
 
 enum {
-    REGISTER_LANES = 8
+    REGISTER_LANES = 8,
+
+    TILE_SUMS = 6,
+    PRODUCT_ROWS = 6,
+    ATTENTION_ROWS = 6,
+    ATTENTION_PANELS = 1,
+    SHRINK_ROWS = 1,
+    ROWS_WORTH_WIDENING = INT32_MAX, /* Widening has execution units of its own. */
 };
+
+/* The panels of a product's tile, by its rows. */
+static const uint8_t product_panels[1 + PRODUCT_ROWS] = {0, 6, 2, 1, 1, 1, 1};
 
 typedef float Register __attribute__((vector_size(32)));
 typedef uint32_t RegisterBits __attribute__((vector_size(32)));
@@ -19,6 +29,11 @@ static inline Register register_broadcast(float value)
 static inline Register register_multiply_add(Register first, Register second, Register addend)
 {
     return _mm256_fmadd_ps(first, second, addend);
+}
+
+static inline Register register_load_bytes(const void *source)
+{
+    return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64(source)));
 }
 
 static inline Register register_load_halves(const void *source)

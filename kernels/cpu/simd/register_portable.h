@@ -1,4 +1,4 @@
-/* What vector.h needs of an instruction set, for any processor. It has no fused multiply-add. */
+/* What vector.h and tile.h need of an instruction set, for any processor. It fuses nothing. */
 #pragma once
 
 #include <stdint.h>
@@ -7,8 +7,18 @@
 #include "common/dtype.h"
 
 enum {
-    REGISTER_LANES = 4
+    REGISTER_LANES = 4,
+
+    TILE_SUMS = 3,
+    PRODUCT_ROWS = 3,
+    ATTENTION_ROWS = 3,
+    ATTENTION_PANELS = 1,
+    SHRINK_ROWS = 1,
+    ROWS_WORTH_WIDENING = 16,
 };
+
+/* The panels of a product's tile, by its rows. */
+static const uint8_t product_panels[1 + PRODUCT_ROWS] = {0, 3, 1, 1};
 
 typedef float Register __attribute__((vector_size(16)));
 typedef uint32_t RegisterBits __attribute__((vector_size(16)));
@@ -21,6 +31,13 @@ static inline Register register_broadcast(float value)
 static inline Register register_multiply_add(Register first, Register second, Register addend)
 {
     return first * second + addend;
+}
+
+static inline Register register_load_bytes(const void *source)
+{
+    const int8_t *bytes = source;
+
+    return (Register){bytes[0], bytes[1], bytes[2], bytes[3]};
 }
 
 static inline Register register_load_halves(const void *source)

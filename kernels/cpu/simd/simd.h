@@ -7,13 +7,15 @@
 #define EXPAND_AND_JOIN(name, suffix) JOIN(name, suffix)
 #define SIMD(name) EXPAND_AND_JOIN(name, INSTRUCTION_SET)
 
-void SIMD(product)(const Product *product);
-void SIMD(shrink)(const Matrix *down, float scale, const float *input, float *output);
+void SIMD(product)(const Product *product, Prefetcher *prefetcher);
+void SIMD(shrink)(const Shrink *shrink);
 void SIMD(norm)(const Norm *norm, size_t row, const float *weight);
 void SIMD(gate)(const Gate *gate, size_t row);
 void SIMD(rotate)(float *head, const float *rotation, size_t head_size);
 void SIMD(store_kv)(const KvHead *head, size_t slot, const float *key, const float *value);
-void SIMD(attend)(const Query *query);
+void SIMD(attend)(const Span *span, float *partials);
+void SIMD(merge)(Partial *earlier, const Partial *later, size_t head_size);
+void SIMD(conclude)(const Partial *partial, size_t head_size, float *output);
 Chosen SIMD(choose)(const float *logits, size_t vocab_size, const Choice *choice, float *scratch);
 
 /* Calls function(dtype, ...) with `dtype` as a constant, so that each type gets its own code. */

@@ -12,5 +12,7 @@ const Routines SIMD(routines) = {
     .rotate = SIMD(rotate),
     .store_kv = SIMD(store_kv),
     .attend = SIMD(attend),
+    .merge = SIMD(merge),
+    .conclude = SIMD(conclude),
     .choose = SIMD(choose),
 };

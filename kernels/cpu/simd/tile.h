@@ -1,96 +1,115 @@
-/* The one multiplication kernel. Projections, LoRA's expand and both halves of attention use it. */
+/*
+ * A tile is some rows of floats times some panels, summed in registers. Projections, LoRA's expand
+ * and both halves of attention are loops around `tile_step`. Each sum is one chain of multiply-adds
+ * in input order, so its bits do not depend on the tile's shape.
+ */
 #pragma once
 
 #include "kernels/cpu/routines.h"
 #include "kernels/cpu/simd/vector.h"
 
+/* Constants, with rows * panels <= TILE_SUMS. */
 typedef struct {
-    const float *input;
-    size_t input_stride;
-    const char *lines;
-    size_t panel_stride; /* In bytes. */
-    size_t depth;
-    float *output;
-    size_t output_stride;
-    bool accumulate; /* Continue each output's chain instead of starting it at zero. */
+    DType dtype;
+    bool is_quantized;
+    size_t rows;
+    size_t panels;
+} TileShape;
 
-    const char *prefetch; /* Fetched on the way, `prefetch_step` bytes for each line. */
-    size_t prefetch_step;
+typedef struct {
+    Vector sums[TILE_SUMS];      /* [row, panel] */
+    Vector scales[BLOCK_PANELS]; /* Of the current group, if quantised. */
+    const char *lines[BLOCK_PANELS];
 } Tile;
 
-/* `dtype`, `rows` and `panels` must be constants, with rows * panels <= TILE_ROWS. */
-INLINE void multiply_tile(DType dtype, size_t rows, size_t panels, const Tile *tile)
+INLINE void tile_clear(TileShape shape, Tile *tile)
 {
-    Vector sums[TILE_ROWS];
-
     UNROLL
-    for (size_t sum = 0; sum < rows * panels; sum++) {
-        const float *output = tile->output + sum / panels * tile->output_stride;
-        sums[sum] =
-            tile->accumulate ? vector_load(output + sum % panels * LANES) : vector_broadcast(0);
-    }
-
-    const char *line = tile->lines;
-    const char *prefetch = tile->prefetch;
-
-    for (size_t step = 0; step < tile->depth; step++) {
-        /* Several panels are several streams, which the hardware follows best on its own. */
-        if (panels == 1) {
-            __builtin_prefetch(prefetch, 0, 2);
-            prefetch += tile->prefetch_step;
-        }
-
-        UNROLL
-        for (size_t panel = 0; panel < panels; panel++) {
-            Vector weights = vector_load_line(dtype, line + panel * tile->panel_stride);
-
-            UNROLL
-            for (size_t row = 0; row < rows; row++) {
-                Vector input = vector_broadcast(tile->input[row * tile->input_stride + step]);
-                Vector *sum = &sums[row * panels + panel];
-                *sum = vector_multiply_add(input, weights, *sum);
-            }
-        }
-        line += line_size(dtype);
-    }
-
-    UNROLL
-    for (size_t sum = 0; sum < rows * panels; sum++) {
-        float *output = tile->output + sum / panels * tile->output_stride;
-        vector_store(output + sum % panels * LANES, sums[sum]);
+    for (size_t sum = 0; sum < shape.rows * shape.panels; sum++) {
+        tile->sums[sum] = vector_broadcast(0);
     }
 }
 
-/* One panel times 1 to TILE_ROWS rows. */
-INLINE void multiply_panel(DType dtype, size_t rows, const Tile *tile)
+INLINE void tile_load(TileShape shape, Tile *tile, const float *sums, size_t stride)
 {
-    switch (rows) {
-    case 1:
-        multiply_tile(dtype, 1, 1, tile);
-        break;
-    case 2:
-        multiply_tile(dtype, 2, 1, tile);
-        break;
-    case 3:
-        multiply_tile(dtype, 3, 1, tile);
-        break;
-    case 4:
-        multiply_tile(dtype, 4, 1, tile);
-        break;
-    case 5:
-        multiply_tile(dtype, 5, 1, tile);
-        break;
-    default:
-        multiply_tile(dtype, TILE_ROWS, 1, tile);
-        break;
+    UNROLL
+    for (size_t sum = 0; sum < shape.rows * shape.panels; sum++) {
+        tile->sums[sum] =
+            vector_load(sums + sum / shape.panels * stride + sum % shape.panels * LANES);
+    }
+}
+
+INLINE void tile_store(TileShape shape, const Tile *tile, float *sums, size_t stride)
+{
+    UNROLL
+    for (size_t sum = 0; sum < shape.rows * shape.panels; sum++) {
+        vector_store(sums + sum / shape.panels * stride + sum % shape.panels * LANES,
+                     tile->sums[sum]);
+    }
+}
+
+INLINE size_t tile_line_size(TileShape shape)
+{
+    return shape.is_quantized ? LANES : line_size(shape.dtype);
+}
+
+/* A byte times a bf16 is exact in a float, so a quantised weight is one number on every path. */
+INLINE Vector tile_weights(TileShape shape, const Tile *tile, size_t panel, size_t step)
+{
+    const char *line = tile->lines[panel] + step * tile_line_size(shape);
+
+    return shape.is_quantized ? vector_multiply(vector_load_bytes(line), tile->scales[panel])
+                              : vector_load_line(shape.dtype, line);
+}
+
+/* Adds input[row * stride + step] times line `step` of each panel. */
+INLINE void tile_step(TileShape shape, Tile *tile, const float *input, size_t stride, size_t step)
+{
+    /* Whichever there are fewer of stay in registers, while the others pass through. */
+    bool holds_panels = shape.panels <= shape.rows;
+
+    UNROLL
+    for (size_t index = 0; index < shape.rows * shape.panels; index++) {
+        size_t row = holds_panels ? index / shape.panels : index % shape.rows;
+        size_t panel = holds_panels ? index % shape.panels : index / shape.rows;
+        Vector *sum = &tile->sums[row * shape.panels + panel];
+
+        *sum = vector_multiply_add(vector_broadcast(input[row * stride + step]),
+                                   tile_weights(shape, tile, panel, step), *sum);
     }
 }
 
 /* The next tile's share of `rows`. Even shares keep every tile wide enough to hide latency. */
-INLINE size_t next_tile_rows(size_t rows)
+INLINE size_t next_tile_rows(size_t rows, size_t most)
 {
-    if (rows <= TILE_ROWS) {
+    if (rows <= most) {
         return rows;
     }
-    return rows < (size_t)2 * TILE_ROWS - 2 ? divide_up(rows, 2) : TILE_ROWS;
+    return rows < 2 * most - 2 ? divide_up(rows, 2) : most;
 }
+
+#define ROWS_CASE(count, most, function, ...)   \
+    case count:                                 \
+        if ((count) <= (most)) {                \
+            function(count, __VA_ARGS__);       \
+        }                                       \
+        break;
+
+/* Calls function(rows, ...) with `rows`, from 1 to `most`, as a constant. */
+#define SPECIALISE_ROWS(function, rows, most, ...) \
+    switch (rows) {                                \
+        ROWS_CASE(1, most, function, __VA_ARGS__)  \
+        ROWS_CASE(2, most, function, __VA_ARGS__)  \
+        ROWS_CASE(3, most, function, __VA_ARGS__)  \
+        ROWS_CASE(4, most, function, __VA_ARGS__)  \
+        ROWS_CASE(5, most, function, __VA_ARGS__)  \
+        ROWS_CASE(6, most, function, __VA_ARGS__)  \
+        ROWS_CASE(7, most, function, __VA_ARGS__)  \
+        ROWS_CASE(8, most, function, __VA_ARGS__)  \
+        ROWS_CASE(9, most, function, __VA_ARGS__)  \
+        ROWS_CASE(10, most, function, __VA_ARGS__) \
+        ROWS_CASE(11, most, function, __VA_ARGS__) \
+        ROWS_CASE(12, most, function, __VA_ARGS__) \
+    default:                                       \
+        break;                                     \
+    }

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include <math.h>
 #include <string.h>
 
 #include "kernels/cpu/layout.h"
@@ -11,7 +12,8 @@
 #include REGISTER_HEADER /* Set by the build. */
 
 #define INLINE static inline __attribute__((always_inline))
-#define UNROLL _Pragma("GCC unroll 16")
+#define UNROLL _Pragma("GCC unroll 24")
+#define NO_UNROLL _Pragma("GCC unroll 1")
 
 enum {
     REGISTERS = LANES / REGISTER_LANES
@@ -41,6 +43,23 @@ INLINE Register register_load(const void *source)
 INLINE Register register_select(RegisterBits mask, Register chosen, Register otherwise)
 {
     return (Register)(((RegisterBits)chosen & mask) | ((RegisterBits)otherwise & ~mask));
+}
+
+INLINE Register register_maximum(Register first, Register second)
+{
+    return register_select((RegisterBits)(first > second), first, second);
+}
+
+/* Lane j gets lane j + `count`, a constant. The compiler makes one shuffle of it. */
+INLINE Register register_rotate(Register value, size_t count)
+{
+    Register rotated = value;
+
+    UNROLL
+    for (size_t lane = 0; lane < REGISTER_LANES; lane++) {
+        rotated[lane] = value[(lane + count) % REGISTER_LANES];
+    }
+    return rotated;
 }
 
 INLINE Vector vector_broadcast(float value)
@@ -95,15 +114,24 @@ INLINE Register register_of_line(DType dtype, const char *line, size_t index)
         return register_load_halves(line + index * sizeof(Register) / 2);
     }
 
+    #ifdef HAS_BFLOAT_LINES
+    return register_load_bfloats(line);
+#else
     size_t half = REGISTERS / 2;
     RegisterBits words = (RegisterBits)register_load(line + index % half * sizeof(Register));
     return (Register)(index < half ? words << 16 : words & 0xFFFF0000);
+#endif
 }
 
 /* Widens a line (see layout.h). */
 INLINE Vector vector_load_line(DType dtype, const char *line)
 {
     RETURN_EACH(register_of_line(dtype, line, index));
+}
+
+INLINE Vector vector_load_bytes(const char *bytes)
+{
+    RETURN_EACH(register_load_bytes(bytes + index * REGISTER_LANES));
 }
 
 /* The bf16 nearest to each lane, in its high 16 bits. */
@@ -125,11 +153,15 @@ INLINE void vector_store_line(DType dtype, void *line, Vector value)
             register_store_halves((char *)line + index * sizeof(Register) / 2, value.at[index]);
         }
     } else {
+#ifdef HAS_BFLOAT_LINES
+        register_store_bfloats(line, register_round_to_bfloat(value.at[0]));
+#else
         for (size_t index = 0; index < REGISTERS / 2; index++) {
             RegisterBits words = register_round_to_bfloat(value.at[index]) >> 16 |
                                  register_round_to_bfloat(value.at[index + REGISTERS / 2]);
             memcpy((char *)line + index * sizeof words, &words, sizeof words);
         }
+#endif
     }
 }
 
@@ -160,8 +192,7 @@ INLINE Vector vector_multiply_add(Vector first, Vector second, Vector addend)
 
 INLINE Vector vector_maximum(Vector first, Vector second)
 {
-    RETURN_EACH(register_select((RegisterBits)(first.at[index] > second.at[index]), first.at[index],
-                                second.at[index]));
+    RETURN_EACH(register_maximum(first.at[index], second.at[index]));
 }
 
 /* `value` in the lanes where key >= threshold, and zero in the others. */
@@ -169,6 +200,17 @@ INLINE Vector vector_where_at_least(Vector key, float threshold, Vector value)
 {
     RETURN_EACH(
         (Register)((RegisterBits)value.at[index] & (RegisterBits)(key.at[index] >= threshold)));
+}
+
+/* `value` in lanes [first, end), and minus infinity in the others. */
+INLINE Vector vector_within(Vector value, size_t first, size_t end)
+{
+    static const float numbers[LANES] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    Vector lane = vector_load(numbers);
+
+    RETURN_EACH(register_select((RegisterBits)(lane.at[index] >= (float)first) &
+                                    (RegisterBits)(lane.at[index] < (float)end),
+                                value.at[index], register_broadcast(-INFINITY)));
 }
 
 /* Adds lane j + 8 to lane j, then j + 4, j + 2 and j + 1. */
@@ -182,17 +224,13 @@ INLINE float vector_sum(Vector value)
         }
     }
 
-    float lanes[REGISTER_LANES];
-    memcpy(lanes, &value.at[0], sizeof lanes);
+    Register sums = value.at[0];
 
     UNROLL
     for (size_t half = REGISTER_LANES / 2; half > 0; half /= 2) {
-        UNROLL
-        for (size_t lane = 0; lane < half; lane++) {
-            lanes[lane] += lanes[lane + half];
-        }
+        sums += register_rotate(sums, half);
     }
-    return lanes[0];
+    return sums[0];
 }
 
 /* The largest of `count` floats, where `count` is a positive multiple of LANES. */
@@ -203,10 +241,15 @@ INLINE float largest_of(const float *values, size_t count)
         largest = vector_maximum(vector_load(values + index), largest);
     }
 
-    float lanes[LANES];
-    vector_store(lanes, largest);
-    for (size_t lane = 1; lane < LANES; lane++) {
-        lanes[0] = lanes[lane] > lanes[0] ? lanes[lane] : lanes[0];
+    Register lanes = largest.at[0];
+
+    UNROLL
+    for (size_t index = 1; index < REGISTERS; index++) {
+        lanes = register_maximum(largest.at[index], lanes);
+    }
+    UNROLL
+    for (size_t half = REGISTER_LANES / 2; half > 0; half /= 2) {
+        lanes = register_maximum(register_rotate(lanes, half), lanes);
     }
     return lanes[0];
 }

@@ -1,0 +1,83 @@
+"""Writes the benchmark's model and adapters in llama.cpp's format."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+from numpy.typing import NDArray
+from safetensors.numpy import load_file
+
+from shapes import Shape
+
+
+def gguf_tensor(shape: Shape, name: str, tensor: NDArray[Any]) -> tuple[str, NDArray[Any]]:
+    """llama.cpp's RoPE pairs neighbours, so the rows of each query and key head are interleaved."""
+    module, _, suffix = name.removeprefix("base_model.model.").partition(".lora_")
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, shape.layers)
+    module = module.removesuffix(".weight")
+
+    if module.endswith(("q_proj", "k_proj")) and not suffix.startswith("A"):
+        half = shape.hidden // shape.config["num_attention_heads"] // 2
+        tensor = tensor.reshape(-1, 2, half, tensor.shape[1]).swapaxes(1, 2).reshape(tensor.shape)
+    factor = f".lora_{suffix[0].lower()}" if suffix else ""
+    return f"{names.get_name(module)}.weight{factor}", tensor.astype(np.float32)
+
+
+def finish(writer: gguf.GGUFWriter) -> None:
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def add_tokenizer(writer: gguf.GGUFWriter, model: Path, shape: Shape) -> None:
+    tokenizer = json.loads((model / "tokenizer.json").read_text())["model"]
+    merges = [pair if isinstance(pair, str) else " ".join(pair) for pair in tokenizer["merges"]]
+
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(sorted(tokenizer["vocab"], key=tokenizer["vocab"].get))
+    writer.add_token_merges(merges)
+    writer.add_bos_token_id(shape.config["bos_token_id"])
+    writer.add_eos_token_id(shape.config["eos_token_id"])
+
+
+def write_model(model: Path, shape: Shape, kind: str, path: Path) -> None:
+    """`kind` is "F16" or "Q8_0"."""
+    config = shape.config
+    encoding = gguf.GGMLQuantizationType[kind]
+    writer = gguf.GGUFWriter(path, "llama")
+
+    writer.add_block_count(shape.layers)
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(shape.hidden)
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_head_count(config["num_attention_heads"])
+    writer.add_head_count_kv(config["num_key_value_heads"])
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    writer.add_rope_freq_base(config["rope_theta"])
+    add_tokenizer(writer, model, shape)
+
+    for name, tensor in load_file(model / "model.safetensors").items():
+        name, values = gguf_tensor(shape, name, tensor)
+        if values.ndim == 1:
+            writer.add_tensor(name, values)
+        else:
+            writer.add_tensor(name, gguf.quantize(values, encoding), raw_dtype=encoding)
+    finish(writer)
+
+
+def write_adapter(adapter: Path, shape: Shape, path: Path) -> None:
+    config = json.loads((adapter / "adapter_config.json").read_text())
+    writer = gguf.GGUFWriter(path, "llama")
+
+    writer.add_type(gguf.GGUFType.ADAPTER)
+    writer.add_string(gguf.Keys.Adapter.TYPE, "lora")
+    writer.add_float32(gguf.Keys.Adapter.LORA_ALPHA, config["lora_alpha"])
+
+    for name, tensor in load_file(adapter / "adapter_model.safetensors").items():
+        name, values = gguf_tensor(shape, name, tensor)
+        writer.add_tensor(name, values.astype(np.float16))
+    finish(writer)

@@ -1,0 +1,130 @@
+"""A model's sizes, the least that a step of it can cost, and files of random weights."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from safetensors.numpy import save_file
+
+RANK = 16
+
+LLAMA_1B = {
+    "architectures": ["LlamaForCausalLM"],
+    "model_type": "llama",
+    "hidden_size": 2048,
+    "intermediate_size": 8192,
+    "num_hidden_layers": 16,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "vocab_size": 128256,
+    "max_position_embeddings": 8192,
+    "tie_word_embeddings": True,
+}
+
+
+@dataclass(frozen=True)
+class Lora:
+    """An adapter on all seven projections."""
+
+    seed: int
+    rank: int = RANK
+    dtype: Any = ml_dtypes.bfloat16
+
+    @property
+    def name(self) -> str:
+        return f"{np.dtype(self.dtype).name}-r{self.rank}-{self.seed}"
+
+
+@dataclass(frozen=True)
+class Cost:
+    bytes_read: float
+    operations: float
+
+    def __sub__(self, other: "Cost") -> "Cost":
+        return Cost(self.bytes_read - other.bytes_read, self.operations - other.operations)
+
+    def floor(self, bandwidth: float, peak: float) -> float:
+        return max(self.bytes_read / bandwidth, self.operations / peak)
+
+
+class Shape:
+    """Of a Llama whose head is its embedding, with a 16-bit KV cache."""
+
+    def __init__(self, config: dict[str, Any]) -> None:
+        self.config = config
+        self.layers: int = config["num_hidden_layers"]
+        self.hidden: int = config["hidden_size"]
+        self.vocabulary: int = config["vocab_size"]
+        self.kv: int = self.hidden // config["num_attention_heads"] * config["num_key_value_heads"]
+
+        hidden, inner = self.hidden, config["intermediate_size"]
+        self.projections: dict[str, tuple[int, int]] = {
+            "self_attn.q_proj": (hidden, hidden),
+            "self_attn.k_proj": (self.kv, hidden),
+            "self_attn.v_proj": (self.kv, hidden),
+            "self_attn.o_proj": (hidden, hidden),
+            "mlp.gate_proj": (inner, hidden),
+            "mlp.up_proj": (inner, hidden),
+            "mlp.down_proj": (hidden, inner),
+        }
+        self.body = self.layers * sum(rows * columns for rows, columns in self.projections.values())
+        self.weights = self.body + self.vocabulary * hidden
+        self.kv_token_bytes = self.layers * self.kv * 2 * 2
+
+    def lora_weights(self, lora: Lora) -> int:
+        return self.layers * lora.rank * sum(map(sum, self.projections.values()))
+
+    def lora_bytes(self, lora: Lora) -> int:
+        return self.lora_weights(lora) * int(np.dtype(lora.dtype).itemsize)
+
+    def cost(self, rows: list[Lora | None], cached: int, new: int, weight_bytes: float = 2) -> Cost:
+        """Of a step in which each row adds `new` tokens to `cached`, and gets one row of logits."""
+        loras = [lora for lora in rows if lora is not None]
+        keys_seen = new * cached + new * (new + 1) // 2
+        multiplies = new * self.body + self.vocabulary * self.hidden
+        multiplies += self.layers * keys_seen * self.hidden * 2
+
+        return Cost(
+            self.weights * weight_bytes
+            + sum(map(self.lora_bytes, set(loras)))
+            + len(rows) * cached * self.kv_token_bytes,
+            2 * (len(rows) * multiplies + new * sum(map(self.lora_weights, loras))),
+        )
+
+    def write_adapter(self, folder: Path, lora: Lora) -> None:
+        generator = np.random.default_rng(lora.seed)
+        tensors = {}
+
+        for layer in range(self.layers):
+            for module, (outputs, inputs) in self.projections.items():
+                for factor, shape in ("A", (lora.rank, inputs)), ("B", (outputs, lora.rank)):
+                    name = f"base_model.model.model.layers.{layer}.{module}.lora_{factor}.weight"
+                    tensors[name] = generator.normal(0, 0.03, shape).astype(lora.dtype)
+
+        folder.mkdir(parents=True)
+        save_file(tensors, folder / "adapter_model.safetensors")
+        fields = {"peft_type": "LORA", "r": lora.rank, "lora_alpha": 2 * lora.rank}
+        fields["target_modules"] = [module.split(".")[1] for module in self.projections]
+        (folder / "adapter_config.json").write_text(json.dumps(fields))
+
+    def write_model(self, folder: Path) -> None:
+        noise = np.random.default_rng(0).normal(0, 0.02, 1_000_003).astype(ml_dtypes.bfloat16)
+        ones = np.ones(self.hidden, ml_dtypes.bfloat16)
+        tensors = {
+            "model.embed_tokens.weight": np.resize(noise, (self.vocabulary, self.hidden)),
+            "model.norm.weight": ones,
+        }
+
+        for layer in range(self.layers):
+            for norm in "input_layernorm", "post_attention_layernorm":
+                tensors[f"model.layers.{layer}.{norm}.weight"] = ones
+            for module, shape in self.projections.items():
+                shifted = noise[len(tensors) :]
+                tensors[f"model.layers.{layer}.{module}.weight"] = np.resize(shifted, shape)
+
+        folder.mkdir(parents=True)
+        save_file(tensors, folder / "model.safetensors")
+        (folder / "config.json").write_text(json.dumps(self.config))

@@ -1,0 +1,67 @@
+/* Fetches memory that is wanted soon, a little at a time, under arithmetic that does not need it. */
+#pragma once
+
+#include "common/sizes.h"
+
+enum {
+    CACHE_LINE = 64,
+    MOST_EXTENTS = 48,
+};
+
+typedef struct {
+    const char *start;
+    size_t size;
+} Extent;
+
+/* Starts with prefetcher_clear. */
+typedef struct {
+    Extent current;
+    
+    size_t taken;
+    size_t count;
+    Extent extents[MOST_EXTENTS];
+} Prefetcher;
+
+/* A prefetch never faults, so its address need not be valid. */
+static inline void prefetch_soon(const void *address)
+{
+    __builtin_prefetch(address, 0, 3);
+}
+
+/* Into the second level of cache. */
+static inline void prefetch_later(const void *address)
+{
+    __builtin_prefetch(address, 0, 2);
+}
+
+static inline void prefetcher_clear(Prefetcher *prefetcher)
+{
+    prefetcher->current = (Extent){0};
+    prefetcher->taken = prefetcher->count = 0;
+}
+
+/* When it is full, the rest is simply not fetched. */
+static inline void prefetcher_add(Prefetcher *prefetcher, const void *start, size_t size)
+{
+    if (prefetcher->count < MOST_EXTENTS) {
+        prefetcher->extents[prefetcher->count++] = (Extent){start, size};
+        
+    }
+}
+
+/* The start of the next `size` bytes to fetch. NULL when nothing is left. */
+static inline const char *prefetcher_take(Prefetcher *prefetcher, size_t size)
+{
+    Extent *current = &prefetcher->current;
+
+    if (current->size == 0) {
+        if (prefetcher->taken == prefetcher->count) {
+            return NULL;
+        }
+        *current = prefetcher->extents[prefetcher->taken++];
+    }
+
+    const char *start = current->start;
+    *current = (Extent){start + size, current->size - smaller(size, current->size)};
+    return start;
+}

@@ -1,0 +1,53 @@
+/* What vector.h and tile.h need of an instruction set, for the NEON of every 64-bit Arm. */
+#pragma once
+
+#include <arm_neon.h>
+#include <stdint.h>
+#include <string.h>
+
+enum {
+    REGISTER_LANES = 4,
+
+    TILE_SUMS = 6,
+    PRODUCT_ROWS = 6,
+    ATTENTION_ROWS = 6,
+    ATTENTION_PANELS = 1,
+    SHRINK_ROWS = 1,
+    ROWS_WORTH_WIDENING = 64, /* Widening takes a multiplier's turn. */
+};
+
+/* The panels of a product's tile, by its rows. */
+static const uint8_t product_panels[1 + PRODUCT_ROWS] = {0, 3, 2, 1, 1, 1, 1};
+
+typedef float32x4_t Register;
+typedef uint32x4_t RegisterBits;
+
+static inline Register register_broadcast(float value)
+{
+    return vdupq_n_f32(value);
+}
+
+static inline Register register_multiply_add(Register first, Register second, Register addend)
+{
+    return vfmaq_f32(addend, first, second);
+}
+
+static inline Register register_load_bytes(const void *source)
+{
+    uint32_t word;
+    memcpy(&word, source, sizeof word);
+
+    /* Each lane shifts its own byte to the top, and back down with its sign. */
+    int32x4_t topped = vshlq_s32((int32x4_t)vdupq_n_u32(word), (int32x4_t){24, 16, 8, 0});
+    return vcvtq_f32_s32(vshrq_n_s32(topped, 24));
+}
+
+static inline Register register_load_halves(const void *source)
+{
+    return vcvt_f32_f16(vreinterpret_f16_u8(vld1_u8(source)));
+}
+
+static inline void register_store_halves(void *destination, Register value)
+{
+    vst1_u8(destination, vreinterpret_u8_f16(vcvt_f16_f32(value)));
+}
