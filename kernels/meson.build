@@ -8,6 +8,12 @@ elif host_machine.cpu_family() == 'aarch64'
   instruction_sets += {'neon': []}
 endif
 
+# On Skylake and its kin, a loop whose jump crosses a 32-byte boundary runs at as little as half speed.
+aligned_jumps = compiler.first_supported_argument(
+  '-mbranches-within-32B-boundaries',
+  '-Wa,-mbranches-within-32B-boundaries',
+)
+
 simd_libraries = []
 foreach name, flags : instruction_sets
   simd_libraries += static_library(
@@ -21,7 +27,7 @@ foreach name, flags : instruction_sets
       'cpu/simd/store_kv.c',
       'cpu/simd/table.c',
     ],
-    c_args: flags + [
+    c_args: flags + aligned_jumps + [
       '-DINSTRUCTION_SET=' + name,
       '-DREGISTER_HEADER="kernels/cpu/simd/register_@0@.h"'.format(name),
     ],

@@ -13,7 +13,8 @@ enum {
     BLOCK_PANELS = 6,    /* The most in a Product. */
     SLICE_INPUTS = 1024, /* The most inputs of a block that are kept in cache at once. */
     
-    PRODUCT_SCRATCH = BLOCK_PANELS * (SLICE_INPUTS + 1) * LANES,
+    WIDENED_PANEL = (SLICE_INPUTS + 11) * LANES, /* The spare lines keep panels in different sets. */
+    PRODUCT_SCRATCH = BLOCK_PANELS * WIDENED_PANEL,
 
     /* Attention takes keys in spans, at fixed positions, so threads can share one row's context. */
     SPAN_KEYS = 256,

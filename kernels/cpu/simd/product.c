@@ -100,8 +100,11 @@ INLINE void multiply_tile(TileShape shape, bool is_widened, const Slice *slice)
     }
 
     if (is_widened) {
-        tile_seek(shape, &tile, slice, 0);
-        NO_UNROLL
+        UNROLL
+        for (size_t panel = 0; panel < shape.panels; panel++) {
+            tile.lines[panel] = slice->lines + panel * WIDENED_PANEL * sizeof(float);
+        }
+        UNROLL_4
         for (size_t step = 0; step < slice->depth; step++) {
             tile_step(shape, &tile, slice->input, slice->input_stride, step);
         }
@@ -196,14 +199,14 @@ INLINE void widen_panel(DType dtype, bool is_quantized, const Slice *slice, floa
 
 static Slice widened(Slice slice, float *scratch)
 {
-    size_t stride = (slice.depth + 1) * LANES; /* The spare line keeps panels in different sets. */
+    
     Slice source = slice;
 
     for (size_t panel = 0; panel < slice.panel_count; panel++) {
         if (slice.is_quantized) {
-            widen_panel(DTYPE_BF16, true, &source, scratch + panel * stride);
+            widen_panel(DTYPE_BF16, true, &source, scratch + panel * WIDENED_PANEL);
         } else {
-            SPECIALISE(widen_panel, slice.dtype, false, &source, scratch + panel * stride);
+            SPECIALISE(widen_panel, slice.dtype, false, &source, scratch + panel * WIDENED_PANEL);
         }
         source.lines += slice.panel_stride;
     }
@@ -212,7 +215,7 @@ static Slice widened(Slice slice, float *scratch)
     slice.is_quantized = false;
     slice.is_widened = true;
     slice.lines = (const char *)scratch;
-    slice.panel_stride = stride * sizeof(float);
+    slice.panel_stride = WIDENED_PANEL * sizeof(float);
     return slice;
 }
 
