@@ -97,10 +97,10 @@ MULTIPLY_TASK(multiply_4, FourFloats, MULTIPLY_ADD)
 
 #if defined(__x86_64__)
 __attribute__((target("fma"))) MULTIPLY_TASK(multiply_8, __m256, _mm256_fmadd_ps)
-__attribute__((target("avx512f"))) MULTIPLY_TASK(multiply_16, __m512, _mm512_fmadd_ps)
+    __attribute__((target("avx512f"))) MULTIPLY_TASK(multiply_16, __m512, _mm512_fmadd_ps)
 #endif
 
-static int compare_times(const void *first, const void *second)
+        static int compare_times(const void *first, const void *second)
 {
     double difference = *(const double *)first - *(const double *)second;
 

@@ -37,7 +37,7 @@ struct Backend {
 
     bool has_own_memory;      /* No other part of the process needs what `free_memory` reports. */
     bool narrows_activations; /* They are rounded to a 16-bit weight's type to be multiplied. */
-    bool can_quantize; /* It takes MATRIX_QUANTIZED. */
+    bool can_quantize;        /* It takes MATRIX_QUANTIZED. */
 
     void (*destroy)(Backend *backend);
 

@@ -32,9 +32,9 @@ typedef struct {
 
 /* How a matrix will be read. The back end picks a layout to suit. */
 typedef enum {
-    MATRIX_PRODUCT, /* Many long rows: a projection, an embedding. */
-    MATRIX_SHRINK,  /* Few long rows: LoRA's A. */
-    MATRIX_EXPAND,  /* Many short rows: LoRA's B. */
+    MATRIX_PRODUCT,   /* Many long rows: a projection, an embedding. */
+    MATRIX_SHRINK,    /* Few long rows: LoRA's A. */
+    MATRIX_EXPAND,    /* Many short rows: LoRA's B. */
     MATRIX_QUANTIZED, /* As MATRIX_PRODUCT, but rounded to int8 as it is written. */
 } MatrixUse;
 

@@ -2,17 +2,15 @@ gpu_check = declare_dependency(
   sources: files('gpu/check.c', 'gpu/probe.c', 'gpu/script.c'),
   dependencies: rig,
 )
-test('gpu-check', executable('gpu-check', dependencies: [gpu_check, gpu]), timeout: 900)
+test('gpu-check', executable('gpu-check', dependencies: [gpu_check, gpu]), suite: 'gpu', timeout: 900)
 
-if get_option('engine_only')
-  subdir_done()
-endif
+if not get_option('engine_only')
+  subdir('emulation')
+  subdir('fuzz')
 
-subdir('emulation')
-subdir('fuzz')
-
-if has_emulation
-  executable('polylora-cuda-emulated', dependencies: [cli, emulated_gpu])
+  if has_emulation
+    executable('polylora-cuda-emulated', dependencies: [cli, emulated_gpu])
+  endif
 endif
 
 check = dependency('check', required: false)
@@ -28,43 +26,56 @@ support_library = static_library(
 )
 support = declare_dependency(link_with: [support_library, rig_library], dependencies: check)
 
-books = declare_dependency(sources: files('scheduler/books.c'), dependencies: [scheduler, loader])
-
-failing = declare_dependency(sources: files('support/failing.c'))
-foreach name : ['calloc', 'malloc', 'open64', 'posix_memalign', 'pread64', 'realloc', 'reallocarray', 'strdup', 'tsearch']
-  failing = declare_dependency(dependencies: failing, link_args: '-Wl,--wrap=' + name)
-endforeach
+hash = declare_dependency(
+  sources: files('../loader/hash.c'),
+  dependencies: dependency('libcrypto', required: false, disabler: true),
+)
 
 kernel_suites = ['test_attention', 'test_linear', 'test_rowwise', 'test_sample']
 
 # Each suite names only the layer that it tests.
-suites = {
-  'common/test_common': [common],
-  'loader/test_reader': [loader],
-  'scheduler/test_batcher': [books],
-  'scheduler/test_registry': [books],
-  'scheduler/test_sequences': [books],
-  'worker/test_failures': [serving, gpu, failing],
-  'worker/test_library': [libpolylora, loader],
-  'worker/test_same_bits': [engine, loader, gpu],
-  'worker/test_text_stream': [engine, gpu],
-}
+suites = {'worker/test_same_bits': [engine, hash, gpu]}
 foreach name : kernel_suites
   suites += {'kernels' / name: [kernels, gpu]}
 endforeach
+
+if not get_option('engine_only')
+  books = declare_dependency(sources: files('scheduler/books.c'), dependencies: [scheduler, loader])
+
+  failing = declare_dependency(sources: files('support/failing.c'))
+  foreach name : ['calloc', 'malloc', 'open64', 'posix_memalign', 'pread64', 'realloc', 'reallocarray', 'strdup', 'tsearch']
+    failing = declare_dependency(dependencies: failing, link_args: '-Wl,--wrap=' + name)
+  endforeach
+
+  suites += {
+    'common/test_common': [common],
+    'loader/test_reader': [loader],
+    'scheduler/test_batcher': [books],
+    'scheduler/test_registry': [books],
+    'scheduler/test_sequences': [books],
+    'worker/test_failures': [serving, gpu, failing],
+    'worker/test_library': [libpolylora, loader],
+    'worker/test_text_stream': [engine, gpu],
+  }
+endif
+
+arguments = ['-DFIXTURES="@0@"'.format(meson.current_source_dir() / 'fixtures')]
+if meson.is_cross_build()
+  arguments += '-DCROSS_BUILD'
+endif
 
 foreach path, layers : suites
   name = path.split('/')[1]
   program = executable(
     name,
     path + '.c',
-    c_args: '-DFIXTURES="@0@"'.format(meson.current_source_dir() / 'fixtures'),
+    c_args: arguments,
     dependencies: layers + [support],
   )
   test(name, program, env: {'CUDA_VISIBLE_DEVICES': ''}, timeout: 900)
 endforeach
 
-if not has_emulation
+if get_option('engine_only') or not has_emulation
   subdir_done()
 endif
 

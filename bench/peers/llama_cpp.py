@@ -71,7 +71,9 @@ class LlamaServer:
 
     def complete(self, prompt: list[int], lora: Lora | None, **fields: Any) -> Any:
         # A request that names no adapter gets all of them.
-        scales = [{"id": index, "scale": int(each == lora)} for index, each in enumerate(self.loras)]
+        scales = [
+            {"id": index, "scale": int(each == lora)} for index, each in enumerate(self.loras)
+        ]
         greedy = {"temperature": 0, "top_k": 1, "ignore_eos": True, "cache_prompt": False}
         return self.call("/completion", {"prompt": prompt, "lora": scales, **greedy, **fields})
 

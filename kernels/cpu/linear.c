@@ -131,7 +131,6 @@ static void multiply(const Job *job, size_t part, Range rows, const Product *blo
     Prefetcher prefetcher;
     Update update;
 
-
     for (size_t cursor = 0;
          job->has_own_weights && next_segment(job, part, rows, &cursor, &update);) {
         if (update.site->weight.data == NULL) {
@@ -229,8 +228,6 @@ static void block_task(void *context, size_t task, size_t thread)
     }
 }
 
-
-
 /* Only a head has token rows, and it is one part. */
 static void token_rows_task(void *context, size_t row, size_t thread)
 {
@@ -273,7 +270,8 @@ static void cut_into_blocks(Job *job)
     size_t threads = job->cpu->thread_count;
     size_t panels = divide_up(job->output_width, LANES);
     size_t wanted_cuts = divide_up(threads * TASKS_PER_THREAD * BLOCK_PANELS, panels);
-    size_t cuts = larger(divide_up(rows, MOST_BLOCK_ROWS), smaller(wanted_cuts, rows / FEWEST_BLOCK_ROWS));
+    size_t cuts =
+        larger(divide_up(rows, MOST_BLOCK_ROWS), smaller(wanted_cuts, rows / FEWEST_BLOCK_ROWS));
 
     job->block_rows = round_up(divide_up(rows, cuts), ROW_MULTIPLE);
     job->block_panels = BLOCK_PANELS;

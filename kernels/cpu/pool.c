@@ -146,7 +146,7 @@ void pool_run(Pool *pool, size_t task_count, PoolTask task, void *context)
     pool->task = task;
     pool->context = context;
     atomic_store(&pool->unfinished, task_count);
-    
+
     for (size_t number = 0, first = 0; number < pool->member_count; number++) {
         Member *member = &pool->members[number];
         size_t end = divide_up(task_count * (number + 1), pool->member_count);
@@ -155,7 +155,7 @@ void pool_run(Pool *pool, size_t task_count, PoolTask task, void *context)
         atomic_store(&member->unclaimed, end - first);
         first = end;
     }
-    
+
     wake_sleepers(pool);
 
     run_tasks(pool, 0);

@@ -1,13 +1,12 @@
 /*
  * Persistent threads that share out numbered tasks.
  *
- * Each thread, the caller too, starts on its own share of neighbouring tasks, so what it reads is one
- * stream. It then helps with the others' shares. A run ends when its tasks are done, not when every
- * thread has turned up, so a thread that is asleep or has lost its processor delays nobody. Idle
- * threads spin briefly and then sleep.
+ * Each thread, the caller too, starts on its own share of neighbouring tasks, so what it reads is
+ * one stream. It then helps with the others' shares. A run ends when its tasks are done, not when
+ * every thread has turned up, so a thread that is asleep or has lost its processor delays nobody.
+ * Idle threads spin briefly and then sleep.
  */
 #pragma once
-
 
 #include <stddef.h>
 
@@ -22,5 +21,3 @@ Status pool_create(size_t thread_count, Pool **pool);
 void pool_destroy(Pool *pool);
 
 void pool_run(Pool *pool, size_t task_count, PoolTask task, void *context);
-
-

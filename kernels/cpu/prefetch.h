@@ -1,4 +1,5 @@
-/* Fetches memory that is wanted soon, a little at a time, under arithmetic that does not need it. */
+/* Fetches memory that is wanted soon, a little at a time, under arithmetic that does not need it.
+ */
 #pragma once
 
 #include "common/sizes.h"
@@ -16,20 +17,23 @@ typedef struct {
 /* Starts with prefetcher_clear. */
 typedef struct {
     Extent current;
-    
+
     size_t taken;
     size_t count;
     Extent extents[MOST_EXTENTS];
 } Prefetcher;
 
-/* A prefetch never faults, so its address need not be valid. */
-static inline void prefetch_soon(const void *address)
+/*
+ * A prefetch never faults, so its address need not be valid. GCC takes a function that only
+ * prefetches for one without effect, and drops the calls that it has not yet inlined.
+ */
+static inline __attribute__((always_inline)) void prefetch_soon(const void *address)
 {
     __builtin_prefetch(address, 0, 3);
 }
 
 /* Into the second level of cache. */
-static inline void prefetch_later(const void *address)
+static inline __attribute__((always_inline)) void prefetch_later(const void *address)
 {
     __builtin_prefetch(address, 0, 2);
 }
@@ -45,7 +49,6 @@ static inline void prefetcher_add(Prefetcher *prefetcher, const void *start, siz
 {
     if (prefetcher->count < MOST_EXTENTS) {
         prefetcher->extents[prefetcher->count++] = (Extent){start, size};
-        
     }
 }
 

@@ -12,12 +12,14 @@
 enum {
     BLOCK_PANELS = 6,    /* The most in a Product. */
     SLICE_INPUTS = 1024, /* The most inputs of a block that are kept in cache at once. */
-    
-    WIDENED_PANEL = (SLICE_INPUTS + 11) * LANES, /* The spare lines keep panels in different sets. */
+
+    WIDENED_PANEL =
+        (SLICE_INPUTS + 11) * LANES, /* The spare lines keep panels in different sets. */
     PRODUCT_SCRATCH = BLOCK_PANELS * WIDENED_PANEL,
 
     /* Attention takes keys in spans, at fixed positions, so threads can share one row's context. */
     SPAN_KEYS = 256,
+    MOST_ATTENTION_PANELS = 4, /* In a tile. */
 };
 
 typedef struct {
@@ -92,7 +94,8 @@ typedef struct {
 /* In floats, with room for a whole tile's sums. */
 static inline size_t partial_size(size_t head_size)
 {
-    return sizeof(Partial) / sizeof(float) + round_up(head_size, (size_t)2 * LANES);
+    return sizeof(Partial) / sizeof(float) +
+           round_up(head_size, (size_t)MOST_ATTENTION_PANELS * LANES);
 }
 
 static inline Partial *partial_at(float *partials, size_t size, size_t index)
@@ -114,7 +117,8 @@ typedef struct {
     /* `slot` is page * PAGE_TOKENS + the token's place in it. */
     void (*store_kv)(const KvHead *head, size_t slot, const float *key, const float *value);
 
-    /* A Partial for each query. Merging a query's in span order, and concluding, gives its output. */
+    /* A Partial for each query. Merging a query's in span order, and concluding, gives its output.
+     */
     void (*attend)(const Span *span, float *partials);
     void (*merge)(Partial *earlier, const Partial *later, size_t head_size);
     void (*conclude)(const Partial *partial, size_t head_size, float *output);

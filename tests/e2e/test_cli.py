@@ -1,7 +1,11 @@
 """The command line."""
 
+import os
+from pathlib import Path
+
 import pytest
 
+from local_worker import PROGRAM
 from polylora import pb
 from support.calls import generate, run_program
 from support.golden import FIXTURES, start_fixture
@@ -57,6 +61,8 @@ def test_help(command, word):
         ([*SERVE, "--kv-tokens=4k"], "not a whole number"),
         ([*SERVE, "--kv-tokens=1000000000"], "lower --kv-tokens"),
         ([*SERVE, "--kv-dtype=f8"], "f8"),
+        ([*SERVE, "--quantize=int4"], "'int4'; use none or int8"),
+        ([*SERVE, "--device=cpu:sse"], "'cpu:sse' is not available"),
         ([*SERVE, "--device=tpu"], "unknown device"),
         ([*SERVE, "--device=cuda"], "CUDA"),
         ([*SERVE, "--grpc=50051"], "HOST:PORT"),
@@ -80,6 +86,14 @@ def test_mistakes_are_named(arguments, words):
     assert result.returncode == 1
     assert words in result.stderr
     assert result.stdout == ""
+
+
+def test_threads_beyond_the_affinity_mask_are_not_started():
+    pinned = ["taskset", "--cpu-list", min(os.sched_getaffinity(0)), PROGRAM]
+
+    with start_fixture("llama", "--threads=64", adapters=[], program=pinned) as worker:
+        assert "warning using 1 of the 64 threads asked for" in worker.log
+        assert len(list(Path(f"/proc/{worker.process.pid}/task").iterdir())) < 64
 
 
 def test_flags_come_from_the_environment_unless_they_are_given():

@@ -5,6 +5,7 @@ import pytest
 
 from polylora import logits_of, pb
 from support.calls import last_logits
+from support.processors import CPU_DEVICES
 from support.golden import MODELS, check_batch, golden_rows, run_batch, start_fixture
 
 
@@ -14,13 +15,24 @@ def test_two_adapters_and_none_in_one_pass(worker, golden):
     print("largest error:", check_batch(worker, rows, 1e-4))
 
 
-@pytest.mark.parametrize("device", ["cpu", "cpu:portable"])
+@pytest.mark.parametrize("device", CPU_DEVICES)
 @pytest.mark.parametrize("model", MODELS)
 def test_every_adapter_alone_and_all_in_one_batch(model, device):
     rows = list(golden_rows(model).values())
 
     with start_fixture(model, "--kv-dtype=f32", f"--device={device}") as worker:
         print("largest error:", check_batch(worker, rows, 1e-4))
+        for row, together in zip(rows, run_batch(worker, rows), strict=True):
+            assert run_batch(worker, [row])[0].tobytes() == together.tobytes(), row.adapter
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_int8_stays_close_with_every_adapter_and_keeps_the_same_bits(model):
+    rows = list(golden_rows(model).values())
+
+    with start_fixture(model, "--quantize=int8") as worker:
+        assert worker.info().numerics_id.endswith("-int8")
+        print("largest error:", check_batch(worker, rows, 5e-2, margin=1))
         for row, together in zip(rows, run_batch(worker, rows), strict=True):
             assert run_batch(worker, [row])[0].tobytes() == together.tobytes(), row.adapter
 

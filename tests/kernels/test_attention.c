@@ -4,8 +4,9 @@
 #include "tests/support/device.h"
 
 enum {
-    LENGTH = 150,
-    PAGES = 10,
+    LENGTH = 790,
+    PAGES = 50,
+
     LAYERS = 2,
 };
 
@@ -22,12 +23,17 @@ static const Heads shapes[] = {
     {4, 2, 20, 40}, {17, 1, 64}, {2, 2, 64, 1}, {1, 1, 128, 70}, {1, 1, 258},   {1, 1, 512},
 };
 
-static const uint32_t page_table[PAGES] = {4, 0, 6, 2, 5, 11, 8, 1, 10, 7};
+/* With contexts and windows that cross the CPU's spans of 256 keys. */
+static const Heads long_shapes[] = {{3, 1, 64}, {2, 2, 20, 300}, {7, 1, 8, 256}, {1, 1, 80, 9}};
+
+/* How many tokens each pass adds, up to a zero. */
+static const size_t short_chunks[] = {1, 14, 1, 1, 33, 1, 16, 2, 79, 1, 1, 0};
+static const size_t long_chunks[] = {250, 5, 1, 1, 2, 240, 30, 1, 25, 1, 1, 210, 3, 20, 0};
 
 typedef struct {
     Heads heads;
     size_t width;
-    const float *projected; /* [LENGTH, width] */
+    float *projected; /* [length, width] */
     const float *frequencies;
     double *rotated; /* The same, after RoPE. */
 } Problem;
@@ -92,7 +98,11 @@ static float *attend(Backend *backend, const Problem *problem, const KvPool *poo
     size_t output_count = count * heads.query_heads * heads.head_size;
     uint32_t positions[LENGTH];
     uint32_t page_tables[LENGTH] = {0};
+    uint32_t page_table[PAGES];
 
+    for (size_t page = 0; page < PAGES; page++) {
+        page_table[page] = (uint32_t)((page * 7 + 4) % pool->page_count);
+    }
     for (size_t token = 0; token < count; token++) {
         positions[token] = (uint32_t)(first + token);
     }
@@ -123,31 +133,54 @@ static float *attend(Backend *backend, const Problem *problem, const KvPool *poo
     return device_download(backend, attention.output, output_count);
 }
 
-static void check_sequence(Backend *backend, Heads heads, DType dtype)
+static Problem make_problem(Heads heads, size_t length)
 {
-    static const size_t chunks[] = {1, 14, 1, 1, 33, 1, 16, 2, 79, 1, 1};
+    Problem problem = {heads, (heads.query_heads + 2 * heads.kv_heads) * heads.head_size};
+
+    problem.projected = random_floats(length * problem.width, 2);
+    problem.frequencies = random_floats(heads.head_size / 2, 150.0F / (float)larger(length, 150));
+    problem.rotated = test_allocate(length * problem.width, sizeof(double));
+    for (size_t index = 0; index < length * (heads.query_heads + heads.kv_heads); index++) {
+        rotate(&problem, index % length, index / length);
+    }
+    return problem;
+}
+
+/* Its unwritten slots hold NaN, which must never reach an output. */
+static KvPool make_pool(Backend *backend, Heads heads, DType dtype)
+{
+    KvPool pool = {{0}, dtype, LAYERS, heads.kv_heads, heads.head_size, PAGES + 2};
+
+    pool.memory = device_allocate(backend, pool.page_count * backend->page_size(&pool));
+    return pool;
+}
+
+static void check_tokens(const Problem *problem, DType dtype, size_t first, size_t count,
+                         const float *actual)
+{
     static const double tolerances[] = {
         [DTYPE_F32] = 3e-5, [DTYPE_F16] = 3e-3, [DTYPE_BF16] = 3e-2};
+    Heads heads = problem->heads;
 
-    Problem problem = {heads, (heads.query_heads + 2 * heads.kv_heads) * heads.head_size};
-    problem.projected = random_floats(LENGTH * problem.width, 2);
-    problem.frequencies = random_floats(heads.head_size / 2, 1);
-    problem.rotated = test_allocate(LENGTH * problem.width, sizeof(double));
-    for (size_t index = 0; index < LENGTH * (heads.query_heads + heads.kv_heads); index++) {
-        rotate(&problem, index % LENGTH, index / LENGTH);
+    for (size_t index = 0; index < count * heads.query_heads; index++) {
+        check_head(problem, first + index / heads.query_heads, index % heads.query_heads,
+                   actual + index * heads.head_size, tolerances[dtype]);
+    }
+}
+
+static void check_sequence(Backend *backend, Heads heads, DType dtype, const size_t *chunks)
+{
+    size_t length = 0;
+    for (const size_t *chunk = chunks; *chunk > 0; chunk++) {
+        length += *chunk;
     }
 
-    /* Its unwritten slots hold NaN, which must never reach an output. */
-    KvPool pool = {{0}, dtype, LAYERS, heads.kv_heads, heads.head_size, PAGES + 2};
-    pool.memory = device_allocate(backend, pool.page_count * backend->page_size(&pool));
+    Problem problem = make_problem(heads, length);
+    KvPool pool = make_pool(backend, heads, dtype);
 
-    for (size_t chunk = 0, first = 0; chunk < COUNT_OF(chunks); first += chunks[chunk++]) {
-        const float *actual = attend(backend, &problem, &pool, first, chunks[chunk]);
-
-        for (size_t index = 0; index < chunks[chunk] * heads.query_heads; index++) {
-            check_head(&problem, first + index / heads.query_heads, index % heads.query_heads,
-                       actual + index * heads.head_size, tolerances[dtype]);
-        }
+    for (size_t first = 0; first < length; first += *chunks++) {
+        check_tokens(&problem, dtype, first, *chunks,
+                     attend(backend, &problem, &pool, first, *chunks));
     }
 }
 
@@ -157,8 +190,36 @@ START_TEST(prefill_and_decode_over_scattered_pages)
 
     for (size_t shape = 0; shape < COUNT_OF(shapes); shape++) {
         for (DType dtype = DTYPE_F32; dtype <= DTYPE_BF16; dtype++) {
-            check_sequence(backend, shapes[shape], dtype);
+            check_sequence(backend, shapes[shape], dtype, short_chunks);
         }
+    }
+    device_close(backend);
+}
+END_TEST
+
+START_TEST(long_contexts)
+{
+    Backend *backend = device_open(_i);
+
+    for (size_t shape = 0; shape < COUNT_OF(long_shapes); shape++) {
+        check_sequence(backend, long_shapes[shape], (DType)(shape % 3), long_chunks);
+    }
+    device_close(backend);
+}
+END_TEST
+
+/* Earlier tokens' pages may be shared with other sequences. */
+START_TEST(an_infinite_value_does_not_reach_earlier_tokens)
+{
+    Backend *backend = device_open(_i);
+
+    for (size_t length = 2; length < 40; length += 5) {
+        Problem problem = make_problem((Heads){2, 1, 64}, length);
+        KvPool pool = make_pool(backend, problem.heads, DTYPE_F16);
+
+        problem.projected[length * problem.width - 1] = INFINITY;
+        check_tokens(&problem, DTYPE_F16, 0, length - 1,
+                     attend(backend, &problem, &pool, 0, length));
     }
     device_close(backend);
 }
@@ -166,5 +227,7 @@ END_TEST
 
 void add_tests(TCase *tests)
 {
+    tcase_add_loop_test(tests, long_contexts, 0, device_count());
+    tcase_add_loop_test(tests, an_infinite_value_does_not_reach_earlier_tokens, 0, device_count());
     tcase_add_loop_test(tests, prefill_and_decode_over_scattered_pages, 0, device_count());
 }

@@ -1,4 +1,6 @@
 /* Projections with LoRA, against plain loops in double precision. */
+#include <math.h>
+
 #include "tests/support/device.h"
 
 enum {
@@ -24,6 +26,7 @@ typedef struct {
 typedef struct {
     bool has_extras;
     bool narrows;
+    bool is_quantized;
     size_t part_count;
     size_t input_width;
     size_t output_width;
@@ -80,11 +83,39 @@ static void add_update(Backend *backend, Problem *problem, size_t adapter, size_
     }
 }
 
+/* What int8 made of `source`: within half a step, in groups of 32 inputs with a bf16 scale. */
+static Tensor read_back(Backend *backend, const Matrix *matrix, const Tensor *source)
+{
+    size_t columns = source->columns;
+    float *rounded = test_allocate(source->rows * columns, sizeof(float));
+
+    EXPECT_OK(backend->read_matrix(backend, matrix, 0, source->rows, rounded));
+    for (size_t row = 0; row < source->rows; row++) {
+        for (size_t first = 0; first < columns; first += 32) {
+            size_t end = smaller(first + 32, columns);
+            double largest = 0;
+
+            for (size_t column = first; column < end; column++) {
+                largest = fmax(largest, fabs(tensor_at(source, row, column)));
+            }
+            for (size_t column = first; column < end; column++) {
+                expect_close(rounded[row * columns + column], tensor_at(source, row, column),
+                             largest / 127 / 2 * 1.008 + 1e-40);
+            }
+        }
+    }
+    return (Tensor){.data = rounded, .dtype = DTYPE_F32, .rows = source->rows, .columns = columns};
+}
+
 static void add_part(Backend *backend, Problem *problem, size_t part, size_t outputs)
 {
     problem->output_width += outputs;
     problem->weights[part] = random_tensor(random_dtype(), outputs, problem->input_width, 0.2F);
-    problem->parts[part] = device_matrix(backend, &problem->weights[part], MATRIX_PRODUCT);
+    problem->parts[part] = device_matrix(backend, &problem->weights[part],
+                                         problem->is_quantized ? MATRIX_QUANTIZED : MATRIX_PRODUCT);
+    if (problem->is_quantized) {
+        problem->weights[part] = read_back(backend, &problem->parts[part], &problem->weights[part]);
+    }
     maybe_add_vector(backend, outputs, &problem->biases[part], &problem->device_biases[part]);
 
     for (size_t adapter = 0; adapter < ADAPTERS; adapter++) {
@@ -97,6 +128,7 @@ static void make_problem(Backend *backend, size_t rows, size_t input_width, size
 {
     problem->has_extras = random_below(3) == 0;
     problem->narrows = backend->narrows_activations;
+    problem->is_quantized = backend->can_quantize && random_below(3) == 0;
     problem->part_count = 1 + random_below(MAX_LINEAR_PARTS);
     problem->input_width = input_width;
     for (size_t part = 0; part < problem->part_count; part++) {
@@ -220,12 +252,30 @@ START_TEST(sizes_that_cross_blocks_and_slices)
 {
     Backend *backend = device_open(_i);
 
-    for (size_t round = 0; round < 3; round++) {
+    for (size_t round = 0; round < (backend->can_quantize ? 8 : 3); round++) {
         test_seed(round);
         check_linear(backend, 101, 1201, PICK(widths));
         check_linear(backend, 6, 1201, PICK(widths));
         check_linear(backend, 6, 40, 2053);
         check_linear(backend, 50, 40, 2053);
+        check_linear(backend, 531, 33, PICK(widths));
+        check_linear(backend, 20, 256, PICK(widths)); /* Panels of whole memory pages. */
+    }
+    device_close(backend);
+}
+END_TEST
+
+START_TEST(int8_takes_zeros_and_extreme_weights)
+{
+    static const float magnitudes[] = {0, 1e-44F, 1e-38F, 1e-20F, 1, 1e20F, 1e38F};
+    Backend *backend = NULL;
+
+    EXPECT_OK(backend_create("cpu", 1, &backend));
+    for (size_t index = 0; index < COUNT_OF(magnitudes); index++) {
+        Tensor source = random_tensor(DTYPE_F32, 17, 70, magnitudes[index]);
+        Matrix matrix = device_matrix(backend, &source, MATRIX_QUANTIZED);
+
+        read_back(backend, &matrix, &source);
     }
     device_close(backend);
 }
@@ -235,4 +285,5 @@ void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, sizes_below_at_and_above_each_tile, 0, device_count());
     tcase_add_loop_test(tests, sizes_that_cross_blocks_and_slices, 0, device_count());
+    tcase_add_test(tests, int8_takes_zeros_and_extreme_weights);
 }

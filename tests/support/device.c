@@ -5,24 +5,44 @@
 #include "common/buffer.h"
 
 enum {
-    MOST_ROWS = 512
+    MOST_ROWS = 600,
+    MOST_DEVICES = 4,
 };
 
 static Buffer allocations;
 
+static size_t list_devices(const char **names)
+{
+    static const char *const builds[] = {"cpu:avx512", "cpu:avx2", "cpu:neon", "cpu:portable"};
+    size_t count = 0;
+
+    if (getenv("TEST_DEVICE") != NULL) {
+        names[0] = getenv("TEST_DEVICE");
+        return 1;
+    }
+    for (size_t index = 0; index < COUNT_OF(builds); index++) {
+        Backend *backend = NULL;
+
+        if (!failed(backend_create(builds[index], 1, &backend))) {
+            backend->destroy(backend);
+            names[count++] = builds[index];
+        }
+    }
+    return count;
+}
+
 int device_count(void)
 {
-    return getenv("TEST_DEVICE") != NULL ? 1 : 2;
+    const char *names[MOST_DEVICES];
+
+    return (int)list_devices(names);
 }
 
 const char *device_name(int index)
 {
-    const char *named = getenv("TEST_DEVICE");
+    const char *names[MOST_DEVICES] = {0};
 
-    if (named != NULL) {
-        return named;
-    }
-    return index % 2 == 0 ? "cpu" : "cpu:portable";
+    return names[(size_t)index % larger(list_devices(names), 1)];
 }
 
 Backend *device_open(int index)
@@ -30,8 +50,8 @@ Backend *device_open(int index)
     PassLimits limits = {
         .rows = MOST_ROWS,
         .tokens = MOST_ROWS,
-        .context = 512,
-        .pages = 32,
+        .context = 1024,
+        .pages = 64,
         .nudges = 100000,
         .vocab_size = 50000,
         .query_heads = 20,

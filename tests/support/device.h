@@ -4,8 +4,7 @@
 #include "tests/support/operation.h"
 #include "tests/support/suite.h"
 
-/* The devices to test: the one that TEST_DEVICE names, or else the CPU's best and portable builds.
- */
+/* The one that TEST_DEVICE names, or else each build of the CPU's kernels that can run here. */
 int device_count(void);
 const char *device_name(int index);
 

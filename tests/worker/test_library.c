@@ -257,6 +257,23 @@ START_TEST(structs_may_be_older_or_newer_than_the_library)
 }
 END_TEST
 
+START_TEST(int8_is_near_the_stored_weights_and_not_the_same)
+{
+    pl_model_options options = {.size = sizeof options, .kv_tokens = 64, .quantize = "int4"};
+    pl_model *rounded = NULL;
+
+    EXPECT_CODE(pl_model_load(FIXTURE "model", &options, &rounded), PL_INVALID_ARGUMENT, "int4");
+    options.quantize = "int8";
+    EXPECT_FINE(pl_model_load(FIXTURE "model", &options, &rounded));
+
+    Logits actual = plain_forward(rounded);
+    Logits expected = plain_forward(model);
+    ck_assert(relative_error(&actual, &expected) > 0);
+    ck_assert(relative_error(&actual, &expected) < 0.05);
+    pl_model_free(rounded);
+}
+END_TEST
+
 START_TEST(null_arguments_and_missing_files_are_errors)
 {
     pl_model *none = NULL;
@@ -381,6 +398,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, the_hosts_rounding_mode_changes_no_bit);
     tcase_add_test(tests, a_bad_row_has_its_own_status);
     tcase_add_test(tests, structs_may_be_older_or_newer_than_the_library);
+    tcase_add_test(tests, int8_is_near_the_stored_weights_and_not_the_same);
     tcase_add_test(tests, null_arguments_and_missing_files_are_errors);
     tcase_add_test(tests, generation_matches_the_reference_and_can_be_declined);
     tcase_add_test(tests, text_goes_there_and_back);

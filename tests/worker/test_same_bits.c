@@ -12,8 +12,8 @@
 #include "worker/engine/generation.h"
 #include "worker/engine/step.h"
 
-/* Sanitizers slow the kernels down fifty times. */
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+/* Sanitizers and emulators slow the kernels down fifty times. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || defined(CROSS_BUILD)
 #define SEEDS 2
 #else
 #define SEEDS 12
@@ -29,6 +29,7 @@ enum {
 typedef struct {
     const char *device;
     const char *kv_dtype;
+    const char *quantize;
     ModelData model;
     AdapterData adapters[ADAPTERS];
 
@@ -47,6 +48,7 @@ static Engine *open_engine(const World *world, size_t threads, EngineOptions opt
     Engine *engine = NULL;
 
     options.kv_dtype = world->kv_dtype;
+    options.quantize = world->quantize;
     options.kv_tokens = options.kv_tokens > 0 ? options.kv_tokens : (size_t)SEQUENCES * 64;
     EXPECT_OK(rig_open(world->device, threads, &world->model, &options, &engine));
     return engine;
@@ -110,7 +112,8 @@ static World *make_world(int seed)
 
     test_seed((uint64_t)seed);
     world->device = device_name(seed);
-    world->kv_dtype = dtype_name((DType)(seed % 3));
+    world->kv_dtype = dtype_name((DType)(seed / 2 % 3));
+    world->quantize = seed % 5 == 1 || seed % 5 == 3 ? "int8" : "none";
     ModelConfig config = random_config();
     world->model = random_model(&config, (DType)random_below(3));
     for (size_t index = 0; index < ADAPTERS; index++) {
@@ -227,6 +230,46 @@ START_TEST(any_schedule_on_any_number_of_threads)
 }
 END_TEST
 
+/* A few tokens' keys are shared out among the threads, and many tokens' are not. */
+START_TEST(long_contexts_in_any_chunks)
+{
+    enum {
+        LONG = 600
+    };
+    World *world = make_world(_i);
+    size_t row_size = world->model.config.vocab_size * sizeof(float);
+    float *actual = test_allocate(1, row_size);
+    float *expected = test_allocate(1, row_size);
+    uint64_t handle = world->handles[SEQUENCES - 1];
+    uint32_t tokens[LONG];
+
+    world->model.config.max_context = LONG;
+    world->model.config.window = 200 + random_below(200);
+    for (size_t index = 0; index < LONG; index++) {
+        tokens[index] = (uint32_t)random_below(world->model.config.vocab_size);
+    }
+
+    Engine *alone = open_engine(world, 1, (EngineOptions){.kv_tokens = 1024});
+    Engine *engine = open_engine(world, 3, (EngineOptions){.kv_tokens = 1024});
+    load_adapters(world, alone);
+    load_adapters(world, engine);
+
+    for (size_t position = 0, round = 0; position < LONG; round++) {
+        size_t count = smaller(round % 2 == 0 ? 150 + random_below(150) : 1 + random_below(3),
+                               LONG - position);
+        StepRow row = {0, handle, position, tokens + position, count};
+
+        EXPECT_OK(step_run(engine, &(Step){"", .rows = &row, .row_count = 1, .logits = actual}));
+        EXPECT_OK(row.status);
+        position += count;
+        run_alone(alone, handle, tokens, position, expected);
+        ck_assert_mem_eq(actual, expected, row_size);
+    }
+    close_engine(alone);
+    close_engine(engine);
+}
+END_TEST
+
 typedef struct {
     Chosen chosen[SEQUENCES][LENGTH];
     size_t counts[SEQUENCES];
@@ -296,5 +339,6 @@ END_TEST
 void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, any_schedule_on_any_number_of_threads, 0, SEEDS);
+    tcase_add_loop_test(tests, long_contexts_in_any_chunks, 0, SEEDS / 2);
     tcase_add_loop_test(tests, generation_in_chunks_and_under_preemption, 0, SEEDS / 2);
 }

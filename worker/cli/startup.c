@@ -50,12 +50,16 @@ FlagGroup startup_flags(Startup *startup)
         {"adapter-alpha", "NAME=ALPHA", "The alpha of a bare file. Default: its rank.", parse_pair,
          &startup->alphas, .is_list = true},
         {"device", "DEVICE",
-         "auto (default) takes a GPU if one is usable. Or\ncuda, cuda:N, cpu, cpu:avx512, cpu:avx2,\n"
- "cpu:neon or cpu:portable.",
+         "auto (default) takes a GPU if one is usable. Or\ncuda, cuda:N, cpu, cpu:avx512, "
+         "cpu:avx2,\n"
+         "cpu:neon or cpu:portable.",
          parse_string, &options->device},
-        {"threads", "N", "The default, and the most, is what the affinity\nmask and the cgroup quota allow.",
+        {"threads", "N",
+         "The default, and the most, is what the affinity\nmask and the cgroup quota allow.",
          parse_count, &options->threads},
-        {"quantize", "none|int8", "Round the base model's weights as they load. On\nthe CPU only. Default: none.", parse_string, &options->engine.quantize},
+        {"quantize", "none|int8",
+         "Round the base model's weights as they load. On\nthe CPU only. Default: none.",
+         parse_string, &options->engine.quantize},
         {"kv-dtype", "TYPE",
          "auto, f32, f16 or bf16. auto (default) is the\nmodel's type, but f16 for bf16 on the "
          "CPU.",

@@ -34,7 +34,8 @@ static Status choose_quantization(const char *name, const Backend *backend, bool
     *quantize = name != NULL && strcmp(name, "none") != 0;
 
     if (*quantize && strcmp(name, "int8") != 0) {
-        return failure(STATUS_INVALID_ARGUMENT, "unknown quantisation '%s'; use none or int8", name);
+        return failure(STATUS_INVALID_ARGUMENT, "unknown quantisation '%s'; use none or int8",
+                       name);
     }
     if (*quantize && !backend->can_quantize) {
         return failure(STATUS_UNIMPLEMENTED,

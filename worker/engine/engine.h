@@ -37,7 +37,7 @@ typedef struct {
     size_t prompts;         /* Running and queued together. */
     size_t prefill_tokens;  /* Of prompts, in one batch of generation. */
     HashFunction page_hash; /* For the prefix cache, which is off without it. */
-    const char *quantize; /* "none" or "int8" */
+    const char *quantize;   /* "none" or "int8" */
 } EngineOptions;
 
 typedef struct {

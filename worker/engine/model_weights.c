@@ -37,7 +37,8 @@ static Status describe(Placer *placer, void *context)
     return place_vector(placer, &frequencies, &weights->rope_frequencies);
 }
 
-Status model_weights_create(Backend *backend, const ModelData *data, bool quantize, ModelWeights *weights)
+Status model_weights_create(Backend *backend, const ModelData *data, bool quantize,
+                            ModelWeights *weights)
 {
     size_t sites = site_count(&data->config);
 

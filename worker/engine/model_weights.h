@@ -18,5 +18,6 @@ typedef struct {
 } ModelWeights;
 
 /* Destroy the weights whether or not this succeeds. The back end must outlast them. */
-Status model_weights_create(Backend *backend, const ModelData *data, bool quantize, ModelWeights *weights);
+Status model_weights_create(Backend *backend, const ModelData *data, bool quantize,
+                            ModelWeights *weights);
 void model_weights_destroy(ModelWeights *weights);

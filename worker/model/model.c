@@ -28,8 +28,8 @@ static Status load(const ModelOptions *options, Model *model, ModelFiles **files
     EngineOptions engine = options->engine;
     Path folder;
 
-    TRY(backend_create(options->device != NULL ? options->device : "auto", usable_threads(options->threads),
-                       &model->backend));
+    TRY(backend_create(options->device != NULL ? options->device : "auto",
+                       usable_threads(options->threads), &model->backend));
     TRY(hub_resolve(options->name, &folder));
     TRY(model_files_open(folder.text, options->progress, files));
 

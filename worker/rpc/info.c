@@ -45,7 +45,8 @@ static Status describe_engine(const Engine *engine, void *argument)
     char numerics[64] = "";
 
     if (backend->numerics[0] != '\0') {
-        snprintf(numerics, sizeof numerics, "%s-kv-%s%s", backend->numerics, dtype_name(engine->kv.dtype), engine->model.is_quantized ? "-int8" : "");
+        snprintf(numerics, sizeof numerics, "%s-kv-%s%s", backend->numerics,
+                 dtype_name(engine->kv.dtype), engine->model.is_quantized ? "-int8" : "");
     }
 
     Wire__WorkerInfo info = WIRE__WORKER_INFO__INIT;

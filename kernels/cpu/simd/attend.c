@@ -9,10 +9,11 @@
 #include "kernels/cpu/simd/simd.h"
 #include "kernels/cpu/simd/tile.h"
 
-/* Strides that are constants cost no register. The spare line keeps rows in different sets. */
+/* Strides that are constants cost no register. Spare lines keep rows in different cache sets. */
 enum {
     QUERY_STRIDE = MAX_HEAD_SIZE + LANES,
-    SCORE_STRIDE = SPAN_KEYS + LANES,
+    SCORE_STRIDE = SPAN_KEYS + (MOST_ATTENTION_PANELS - 1) * PAGE_TOKENS,
+    PAGES_AHEAD = MOST_ATTENTION_PANELS,
 };
 
 /* A tile's rows of a Span. Keys and pages are counted from the span's start. */
@@ -37,6 +38,27 @@ INLINE Range pages_of(Range keys)
     return (Range){keys.first / PAGE_TOKENS, divide_up(keys.end, PAGE_TOKENS)};
 }
 
+/* Memory is read in this order: the keys, the values, and the keys that come next. */
+INLINE const char *next_keys(const Rows *rows, size_t index)
+{
+    if (index >= rows->next.page_count) {
+        return (const char *)rows->scores; /* Already in cache. */
+    }
+    return rows->next.blocks + rows->next.pages[index] * rows->head->block_size;
+}
+
+INLINE const char *values_or_later(const Rows *rows, Range pages, size_t page)
+{
+    return page < pages.end ? rows->head->values + rows->pages[page] * rows->head->block_size
+                            : next_keys(rows, page - pages.end);
+}
+
+INLINE const char *keys_or_later(const Rows *rows, Range pages, size_t page)
+{
+    return page < pages.end ? rows->head->keys + rows->pages[page] * rows->head->block_size
+                            : values_or_later(rows, pages, page - pages.end + pages.first);
+}
+
 /* Each step fetches as much as it reads. */
 INLINE void prefetch_step(TileShape shape, const char *ahead, size_t step)
 {
@@ -44,14 +66,14 @@ INLINE void prefetch_step(TileShape shape, const char *ahead, size_t step)
 
     UNROLL
     for (size_t offset = 0; offset < size; offset += CACHE_LINE) {
-        prefetch_later(ahead + step * size + offset);
+        prefetch_soon(ahead + step * size + offset);
     }
 }
 
 /* A tile that reaches past the last page repeats it, into scores that nobody reads. */
 INLINE void score_keys(size_t count, DType dtype, Rows *rows)
 {
-    TileShape shape = {dtype, false, count, ATTENTION_PANELS};
+    TileShape shape = {dtype, false, count, attention_panels[count]};
     const KvHead *head = rows->head;
     Range pages = pages_of(rows->any_keys);
     size_t share = divide_up(head->head_size, shape.panels);
@@ -66,16 +88,15 @@ INLINE void score_keys(size_t count, DType dtype, Rows *rows)
         }
         tile_clear(shape, &tile);
 
-        /* Meanwhile these pages' values are fetched, one after the other. */
         NO_UNROLL
         for (size_t panel = 0; panel < shape.panels; panel++) {
-            size_t index = smaller(page + panel, pages.end - 1);
-            const char *values = head->values + rows->pages[index] * head->block_size;
+            const char *ahead = keys_or_later(rows, pages, page + panel + PAGES_AHEAD);
             size_t first = panel * share;
+            size_t end = smaller(first + share, head->head_size);
 
             NO_UNROLL
-            for (size_t step = first; step < smaller(first + share, head->head_size); step++) {
-                prefetch_step(shape, values, step - first);
+            for (size_t step = first; step < end; step++) {
+                prefetch_step(shape, ahead, step - first);
                 tile_step(shape, &tile, rows->queries, QUERY_STRIDE, step);
             }
         }
@@ -111,14 +132,12 @@ static void exponentiate(Range keys, size_t head_size, float *scores, Partial *p
 /* A tile that reaches past the last panel repeats it, into sums that nobody reads. */
 INLINE void sum_values(size_t count, DType dtype, const Rows *rows, size_t first_row, Range keys)
 {
-    TileShape shape = {dtype, false, count, ATTENTION_PANELS};
+    TileShape shape = {dtype, false, count, attention_panels[count]};
     const KvHead *head = rows->head;
     size_t panels = divide_up(head->head_size, LANES);
     size_t panel_size = PAGE_TOKENS * line_size(dtype);
     Range pages = pages_of(keys);
     float *sums = partial_at(rows->partials, rows->partial_size, first_row)->sums;
-    KeyPages next = rows->next;
-    size_t fetched = 0; /* Panels of its first page. */
 
     for (size_t first_panel = 0; first_panel < panels; first_panel += shape.panels) {
         Tile tile;
@@ -129,16 +148,8 @@ INLINE void sum_values(size_t count, DType dtype, const Rows *rows, size_t first
             const float *weights = rows->scores + first_row * SCORE_STRIDE + page * PAGE_TOKENS;
             size_t first = page == pages.first ? keys.first % PAGE_TOKENS : 0;
             size_t end = smaller(PAGE_TOKENS, keys.end - page * PAGE_TOKENS);
-            const char *ahead = block;
-
-            if (next.page_count > 0) {
-                ahead = next.blocks + *next.pages * head->block_size + fetched * panel_size;
-                fetched += shape.panels;
-            }
-            if (fetched >= panels) {
-                next = (KeyPages){next.blocks, next.pages + 1, next.page_count - 1};
-                fetched = 0;
-            }
+            const char *ahead =
+                values_or_later(rows, pages, page + PAGES_AHEAD) + first_panel * panel_size;
 
             UNROLL
             for (size_t panel = 0; panel < shape.panels; panel++) {
@@ -173,8 +184,8 @@ static void sum_values_of_rows(const Rows *rows, Range some, Range keys)
 }
 
 /*
- * The keys within `limits` that each row sees. A weight of zero would not do for the others: a later
- * token's value may be infinite, and must not reach a page that the prefix cache shares.
+ * The keys within `limits` that each row sees. A weight of zero would not do for the others: a
+ * later token's value may be infinite, and must not reach a page that the prefix cache shares.
  */
 static void sum_own_values(const Rows *rows, Range limits)
 {

@@ -10,7 +10,7 @@
 
 enum {
     STREAM_AHEAD = 2048, /* In bytes. */
-    CHUNK_STEPS = 48, /* A turn of the prefetcher: a block of a rank-16 B, at a line a step. */
+    CHUNK_STEPS = 48,    /* A turn of the prefetcher: a block of a rank-16 B, at a line a step. */
 };
 
 /* Some inputs of some panels, and the rows that they multiply. */
@@ -28,9 +28,9 @@ typedef struct {
     float *output;
     size_t output_stride;
     bool accumulate;
-    
+
     Prefetcher *prefetcher;
-    
+
 } Slice;
 
 INLINE void tile_seek(TileShape shape, Tile *tile, const Slice *slice, size_t input)
@@ -55,7 +55,8 @@ INLINE size_t stream_ahead(TileShape shape, const Slice *slice, size_t input)
 }
 
 /* Each step also fetches a cache line for the prefetcher. Pairs halve the streams' prefetches. */
-INLINE void multiply_chunk(TileShape shape, Tile *tile, const Slice *slice, size_t first, size_t steps)
+INLINE void multiply_chunk(TileShape shape, Tile *tile, const Slice *slice, size_t first,
+                           size_t steps)
 {
     const float *input = slice->input + first;
     const char *wanted = prefetcher_take(slice->prefetcher, steps * CACHE_LINE);
@@ -116,7 +117,8 @@ INLINE void multiply_tile(TileShape shape, bool is_widened, const Slice *slice)
     tile_store(shape, &tile, slice->output, slice->output_stride);
 }
 
-INLINE void multiply_panels(size_t rows, DType dtype, bool is_quantized, bool is_widened, Slice slice)
+INLINE void multiply_panels(size_t rows, DType dtype, bool is_quantized, bool is_widened,
+                            Slice slice)
 {
     size_t widest = product_panels[rows];
 
@@ -145,7 +147,7 @@ static void multiply_rows(size_t rows, Slice slice)
         size_t count = next_tile_rows(rows, PRODUCT_ROWS);
 
         rows -= count;
-        
+
         if (slice.is_widened && count == PRODUCT_ROWS) {
             multiply_panels(PRODUCT_ROWS, DTYPE_F32, false, true, slice);
         } else if (slice.is_quantized) {
@@ -166,7 +168,6 @@ static void multiply_narrow_panel(size_t rows, size_t width, Slice slice)
 
     through.output = padded[0];
     through.output_stride = LANES;
-    
 
     for (size_t first = 0; first < rows; first += PRODUCT_ROWS) {
         size_t count = smaller(PRODUCT_ROWS, rows - first);
@@ -199,7 +200,7 @@ INLINE void widen_panel(DType dtype, bool is_quantized, const Slice *slice, floa
 
 static Slice widened(Slice slice, float *scratch)
 {
-    
+
     Slice source = slice;
 
     for (size_t panel = 0; panel < slice.panel_count; panel++) {
@@ -246,7 +247,8 @@ static void multiply_slice(const Product *product, size_t first, size_t depth,
 {
     const Matrix *matrix = product->matrix;
     size_t rows = product->row_count;
-    size_t whole_panels = smaller(product->panel_count, matrix->rows / LANES - product->first_panel);
+    size_t whole_panels =
+        smaller(product->panel_count, matrix->rows / LANES - product->first_panel);
     Slice slice = {
         .dtype = matrix->dtype,
         .is_quantized = is_quantized(matrix),
@@ -259,11 +261,9 @@ static void multiply_slice(const Product *product, size_t first, size_t depth,
         .output = product->output + product->first_panel * LANES,
         .output_stride = product->output_stride,
         .accumulate = product->accumulate || first > 0,
-        
+
         .prefetcher = prefetcher,
     };
-
-    
 
     if (rows >= ROWS_WORTH_WIDENING || (slice.is_quantized && rows >= 3 * PRODUCT_ROWS)) {
         slice = widened(slice, product->scratch);

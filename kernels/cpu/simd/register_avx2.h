@@ -10,13 +10,13 @@ enum {
     TILE_SUMS = 6,
     PRODUCT_ROWS = 6,
     ATTENTION_ROWS = 6,
-    ATTENTION_PANELS = 1,
     SHRINK_ROWS = 1,
     ROWS_WORTH_WIDENING = INT32_MAX, /* Widening has execution units of its own. */
 };
 
-/* The panels of a product's tile, by its rows. */
+/* The panels of a tile, by its rows. */
 static const uint8_t product_panels[1 + PRODUCT_ROWS] = {0, 6, 2, 1, 1, 1, 1};
+static const uint8_t attention_panels[1 + ATTENTION_ROWS] = {0, 4, 2, 1, 1, 1, 1};
 
 typedef float Register __attribute__((vector_size(32)));
 typedef uint32_t RegisterBits __attribute__((vector_size(32)));

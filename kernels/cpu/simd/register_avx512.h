@@ -10,15 +10,16 @@ enum {
     TILE_SUMS = 24,
     PRODUCT_ROWS = 8,
     ATTENTION_ROWS = 12,
-    ATTENTION_PANELS = 2,
+
     SHRINK_ROWS = 4,
 
     /* Widening takes a multiplier's turn, so from this many rows on it is done beforehand. */
     ROWS_WORTH_WIDENING = 64,
 };
 
-/* The panels of a product's tile, by its rows. */
+/* The panels of a tile, by its rows. */
 static const uint8_t product_panels[1 + PRODUCT_ROWS] = {0, 6, 6, 6, 3, 3, 3, 3, 3};
+static const uint8_t attention_panels[1 + ATTENTION_ROWS] = {0, 4, 4, 4, 4, 4, 4, 2, 2, 2, 2, 2, 2};
 
 typedef float Register __attribute__((vector_size(64)));
 typedef uint32_t RegisterBits __attribute__((vector_size(64)));

@@ -11,13 +11,13 @@ enum {
     TILE_SUMS = 6,
     PRODUCT_ROWS = 6,
     ATTENTION_ROWS = 6,
-    ATTENTION_PANELS = 1,
     SHRINK_ROWS = 1,
     ROWS_WORTH_WIDENING = 64, /* Widening takes a multiplier's turn. */
 };
 
-/* The panels of a product's tile, by its rows. */
+/* The panels of a tile, by its rows. */
 static const uint8_t product_panels[1 + PRODUCT_ROWS] = {0, 3, 2, 1, 1, 1, 1};
+static const uint8_t attention_panels[1 + ATTENTION_ROWS] = {0, 4, 2, 1, 1, 1, 1};
 
 typedef float32x4_t Register;
 typedef uint32x4_t RegisterBits;

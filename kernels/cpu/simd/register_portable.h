@@ -12,13 +12,13 @@ enum {
     TILE_SUMS = 3,
     PRODUCT_ROWS = 3,
     ATTENTION_ROWS = 3,
-    ATTENTION_PANELS = 1,
     SHRINK_ROWS = 1,
     ROWS_WORTH_WIDENING = 16,
 };
 
-/* The panels of a product's tile, by its rows. */
+/* The panels of a tile, by its rows. */
 static const uint8_t product_panels[1 + PRODUCT_ROWS] = {0, 3, 1, 1};
+static const uint8_t attention_panels[1 + ATTENTION_ROWS] = {0, 2, 1, 1};
 
 typedef float Register __attribute__((vector_size(16)));
 typedef uint32_t RegisterBits __attribute__((vector_size(16)));

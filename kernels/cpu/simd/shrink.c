@@ -62,7 +62,8 @@ INLINE void dot_all_ranks(DType dtype, size_t rows, const Shrink *shrink, size_t
         dot_tile(dtype, rows, SHRINK_RANKS, shrink, first_row, rank, ahead != NULL ? ahead : data);
     }
     for (; rank < down->rows; rank++) {
-        dot_tile(dtype, rows, 1, shrink, first_row, rank, data + (rank + 1) * shrink_row_size(down));
+        dot_tile(dtype, rows, 1, shrink, first_row, rank,
+                 data + (rank + 1) * shrink_row_size(down));
     }
 }
 

@@ -88,11 +88,11 @@ INLINE size_t next_tile_rows(size_t rows, size_t most)
     return rows < 2 * most - 2 ? divide_up(rows, 2) : most;
 }
 
-#define ROWS_CASE(count, most, function, ...)   \
-    case count:                                 \
-        if ((count) <= (most)) {                \
-            function(count, __VA_ARGS__);       \
-        }                                       \
+#define ROWS_CASE(count, most, function, ...) \
+    case count:                               \
+        if ((count) <= (most)) {              \
+            function(count, __VA_ARGS__);     \
+        }                                     \
         break;
 
 /* Calls function(rows, ...) with `rows`, from 1 to `most`, as a constant. */

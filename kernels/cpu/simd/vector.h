@@ -115,7 +115,7 @@ INLINE Register register_of_line(DType dtype, const char *line, size_t index)
         return register_load_halves(line + index * sizeof(Register) / 2);
     }
 
-    #ifdef HAS_BFLOAT_LINES
+#ifdef HAS_BFLOAT_LINES
     return register_load_bfloats(line);
 #else
     size_t half = REGISTERS / 2;
