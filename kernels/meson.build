@@ -44,6 +44,7 @@ kernels_library = static_library(
     'backend.c',
     'cpu/attention.c',
     'cpu/backend.c',
+    'cpu/blocks.c',
     'cpu/layout.c',
     'cpu/linear.c',
     'cpu/pool.c',

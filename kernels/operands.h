@@ -195,6 +195,11 @@ typedef struct {
     size_t first_site;  /* The parts' sites are consecutive. */
     const float *input; /* device */
     float *output;      /* device */
+
+    /* A hint, for fetching ahead: the batch's next Linear. */
+    const Matrix *next_parts;
+    size_t next_site;
+    size_t next_count;
 } Linear;
 
 /*

@@ -2,47 +2,30 @@
  * Base projections and every row's LoRA.
  *
  * First the rows are shrunk: multiplied by their adapter's A. Each task then computes one block of
- * the base product, while the block's part of every B is fetched. It expands, adding B times the
- * shrunk rows, while the block is still in cache.
+ * the base product, and expands, adding B times the shrunk rows, while the block is still in cache.
+ * LoRA is bound by memory, so its B, and the next projection's A, are fetched under the base.
  */
+#include "kernels/cpu/blocks.h"
 #include "kernels/cpu/cpu.h"
 
 enum {
-    MOST_BLOCK_ROWS = 512,
-    FEWEST_BLOCK_ROWS = 64,
-    ROW_MULTIPLE = 8,
-    TASKS_PER_THREAD = 2, /* At least, where the work can be cut that fine. */
-    SHRINK_BLOCK_ROWS = 16,
+    SHRINK_BLOCK_ROWS = 16
 };
 
 typedef struct {
     const Cpu *cpu;
     const Linear *linear;
     size_t input_width;
-    size_t output_width;
+    size_t shrink_rows;
+    Blocks blocks;
+    Blocks next_blocks;
 
     /* What any row needs beyond the base product. The others cost nothing. */
     bool has_lora;
     bool has_own_weights;
     bool has_gain_or_bias;
     bool has_token_rows;
-
-    size_t shrink_rows;
-    size_t block_panels;
-
-    size_t block_rows;
-    size_t column_blocks; /* Of all parts together. */
 } Job;
-
-static size_t panels_of(const Matrix *matrix)
-{
-    return divide_up(matrix->rows, LANES);
-}
-
-static size_t column_blocks_of(const Job *job, size_t part)
-{
-    return divide_up(panels_of(&job->linear->parts[part]), job->block_panels);
-}
 
 static float *shrunk_row(const Job *job, size_t part, size_t row)
 {
@@ -125,7 +108,30 @@ static Product narrowed(Product block, Range rows, Range inner, const Matrix *ma
     return block;
 }
 
-static void multiply(const Job *job, size_t part, Range rows, const Product *block)
+/* Every block fetches a share of the A's that the next Linear starts with, in the order of rows. */
+static void add_next_shrinks(const Job *job, size_t task, Prefetcher *prefetcher)
+{
+    const Linear *linear = job->linear;
+    size_t count = linear->batch->segment_count * linear->next_count;
+    size_t tasks = job->blocks.count;
+
+    /* In units of which each matrix has `tasks`, and each task `count`. */
+    Range share = {task * count, (task + 1) * count};
+
+    for (size_t index = share.first / tasks; index * tasks < share.end; index++) {
+        const Segment *segment = &linear->batch->segments[index / linear->next_count];
+        const Matrix *down = &segment->sites[linear->next_site + index % linear->next_count].down;
+        Range units = overlap(share, (Range){index * tasks, (index + 1) * tasks});
+        size_t unit = divide_up(down->rows * shrink_row_size(down), tasks);
+
+        if (down->data != NULL) {
+            prefetcher_add(prefetcher, (const char *)down->data + units.first % tasks * unit,
+                           (units.end - units.first) * unit);
+        }
+    }
+}
+
+static void multiply(const Job *job, size_t task, size_t part, Range rows, const Product *block)
 {
     Range base_rows = rows;
     Prefetcher prefetcher;
@@ -152,6 +158,8 @@ static void multiply(const Job *job, size_t part, Range rows, const Product *blo
                        block->panel_count * size);
     }
 
+    add_next_shrinks(job, task, &prefetcher);
+
     if (base_rows.first < base_rows.end) {
         Product rest = narrowed(*block, rows, base_rows, block->matrix);
         job->cpu->routines->product(&rest, &prefetcher);
@@ -167,6 +175,7 @@ static void expand(const Job *job, size_t part, Range rows, const Product *block
         product.input = shrunk_row(job, part, update.rows.first);
         product.input_stride = SHRUNK_STRIDE;
         product.accumulate = true;
+        product.next = (Panels){0};
         cpu_multiply(job->cpu, &product);
     }
 }
@@ -193,35 +202,40 @@ static void apply_gain_and_bias(const Job *job, size_t part, Range rows, const P
     }
 }
 
+/* At the end of its share, a thread goes on with the next Linear. */
+static Panels panels_after(const Job *job, size_t task, size_t thread)
+{
+    const Blocks *blocks = &job->blocks;
+    size_t next = task + 1;
+
+    if (next == pool_share_start(job->cpu->pool, blocks->count, thread + 1)) {
+        blocks = &job->next_blocks;
+        next = pool_share_start(job->cpu->pool, blocks->count, thread);
+    }
+    return next < blocks->count ? block_at(blocks, next).panels : (Panels){0};
+}
+
 static void block_task(void *context, size_t task, size_t thread)
 {
     const Job *job = context;
     const Linear *linear = job->linear;
-    size_t first_row = task / job->column_blocks * job->block_rows;
-    Range rows = {first_row, smaller(first_row + job->block_rows, linear->batch->count)};
-
-    size_t block = task % job->column_blocks;
-    size_t part = 0;
-    size_t part_offset = 0;
-    while (block >= column_blocks_of(job, part)) {
-        block -= column_blocks_of(job, part);
-        part_offset += linear->parts[part++].rows;
-    }
-
-    const Matrix *matrix = &linear->parts[part];
+    Block block = block_at(&job->blocks, task);
+    Range rows = block.rows;
+    size_t part = block.part;
     Product product = {
-        .matrix = matrix,
-        .first_panel = block * job->block_panels,
-        .panel_count = smaller(job->block_panels, panels_of(matrix) - block * job->block_panels),
+        .matrix = block.panels.matrix,
+        .first_panel = block.panels.first,
+        .panel_count = block.panels.count,
         .row_count = rows.end - rows.first,
         .input = linear->input + rows.first * job->input_width,
         .input_stride = job->input_width,
-        .output = linear->output + rows.first * job->output_width + part_offset,
-        .output_stride = job->output_width,
+        .output = linear->output + rows.first * job->blocks.output_width + block.part_offset,
+        .output_stride = job->blocks.output_width,
         .scratch = cpu_scratch(job->cpu, thread),
+        .next = panels_after(job, task, thread),
     };
 
-    multiply(job, part, rows, &product);
+    multiply(job, task, part, rows, &product);
     expand(job, part, rows, &product);
     if (job->has_gain_or_bias) {
         apply_gain_and_bias(job, part, rows, &product);
@@ -242,7 +256,7 @@ static void token_rows_task(void *context, size_t row, size_t thread)
     job->cpu->routines->shrink(
         &(Shrink){&site->token_rows, 1, 1, linear->input + row * job->input_width, logits});
     for (size_t index = 0; index < site->token_rows.rows; index++) {
-        linear->output[row * job->output_width + site->token_ids[index]] = logits[index];
+        linear->output[row * job->blocks.output_width + site->token_ids[index]] = logits[index];
     }
 }
 
@@ -250,7 +264,6 @@ static void survey_part(Job *job, size_t part)
 {
     const Linear *linear = job->linear;
 
-    job->output_width += linear->parts[part].rows;
     job->has_gain_or_bias |= linear->biases[part] != NULL;
 
     for (size_t index = 0; index < linear->batch->segment_count; index++) {
@@ -263,43 +276,28 @@ static void survey_part(Job *job, size_t part)
     }
 }
 
-/* Blocks are as large as still gives every thread its tasks. Rows are cut first, while many. */
-static void cut_into_blocks(Job *job)
-{
-    size_t rows = job->linear->batch->count;
-    size_t threads = job->cpu->thread_count;
-    size_t panels = divide_up(job->output_width, LANES);
-    size_t wanted_cuts = divide_up(threads * TASKS_PER_THREAD * BLOCK_PANELS, panels);
-    size_t cuts =
-        larger(divide_up(rows, MOST_BLOCK_ROWS), smaller(wanted_cuts, rows / FEWEST_BLOCK_ROWS));
-
-    job->block_rows = round_up(divide_up(rows, cuts), ROW_MULTIPLE);
-    job->block_panels = BLOCK_PANELS;
-    while (job->block_panels > 1 && cuts * panels < threads * job->block_panels) {
-        job->block_panels /= 2;
-    }
-    for (size_t part = 0; part < job->linear->part_count; part++) {
-        job->column_blocks += column_blocks_of(job, part);
-    }
-    job->shrink_rows = smaller(divide_up(rows, threads), SHRINK_BLOCK_ROWS);
-}
-
 void cpu_linear(Backend *backend, const Linear *linear)
 {
     const Cpu *cpu = cpu_of(backend);
     size_t row_count = linear->batch->count;
-    Job job = {.cpu = cpu, .linear = linear, .input_width = linear->parts[0].columns};
+    size_t threads = cpu->thread_count;
+    Job job = {
+        .cpu = cpu,
+        .linear = linear,
+        .input_width = linear->parts[0].columns,
+        .shrink_rows = smaller(divide_up(row_count, threads), SHRINK_BLOCK_ROWS),
+        .blocks = blocks_cut(linear->parts, linear->part_count, row_count, threads),
+        .next_blocks = blocks_cut(linear->next_parts, linear->next_count, row_count, threads),
+    };
 
     for (size_t part = 0; part < linear->part_count; part++) {
         survey_part(&job, part);
     }
 
-    cut_into_blocks(&job);
-
     if (job.has_lora) {
         pool_run(cpu->pool, divide_up(row_count, job.shrink_rows), shrink_task, &job);
     }
-    pool_run(cpu->pool, divide_up(row_count, job.block_rows) * job.column_blocks, block_task, &job);
+    pool_run(cpu->pool, job.blocks.count, block_task, &job);
     if (job.has_token_rows) {
         pool_run(cpu->pool, row_count, token_rows_task, &job);
     }

@@ -136,6 +136,11 @@ static void wake_sleepers(Pool *pool)
     }
 }
 
+size_t pool_share_start(const Pool *pool, size_t task_count, size_t thread)
+{
+    return divide_up(task_count * thread, pool->member_count);
+}
+
 void pool_run(Pool *pool, size_t task_count, PoolTask task, void *context)
 {
     if (task_count == 1) {
@@ -149,7 +154,7 @@ void pool_run(Pool *pool, size_t task_count, PoolTask task, void *context)
 
     for (size_t number = 0, first = 0; number < pool->member_count; number++) {
         Member *member = &pool->members[number];
-        size_t end = divide_up(task_count * (number + 1), pool->member_count);
+        size_t end = pool_share_start(pool, task_count, number + 1);
 
         member->end = end;
         atomic_store(&member->unclaimed, end - first);

@@ -21,3 +21,6 @@ Status pool_create(size_t thread_count, Pool **pool);
 void pool_destroy(Pool *pool);
 
 void pool_run(Pool *pool, size_t task_count, PoolTask task, void *context);
+
+/* The task that `thread` starts with, and that ends the share of the thread before it. */
+size_t pool_share_start(const Pool *pool, size_t task_count, size_t thread);

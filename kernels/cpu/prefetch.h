@@ -17,6 +17,8 @@ typedef struct {
 /* Starts with prefetcher_clear. */
 typedef struct {
     Extent current;
+    size_t size; /* Of all extents. */
+    size_t pace; /* Bytes for each step. */
 
     size_t taken;
     size_t count;
@@ -41,7 +43,7 @@ static inline __attribute__((always_inline)) void prefetch_later(const void *add
 static inline void prefetcher_clear(Prefetcher *prefetcher)
 {
     prefetcher->current = (Extent){0};
-    prefetcher->taken = prefetcher->count = 0;
+    prefetcher->size = prefetcher->pace = prefetcher->taken = prefetcher->count = 0;
 }
 
 /* When it is full, the rest is simply not fetched. */
@@ -49,7 +51,14 @@ static inline void prefetcher_add(Prefetcher *prefetcher, const void *start, siz
 {
     if (prefetcher->count < MOST_EXTENTS) {
         prefetcher->extents[prefetcher->count++] = (Extent){start, size};
+ prefetcher->size += size;
     }
+}
+
+/* Spreads the fetching evenly. Any faster, and arithmetic would first wait and then run alone. */
+static inline void prefetcher_spread(Prefetcher *prefetcher, size_t steps)
+{
+    prefetcher->pace = smaller(divide_up(prefetcher->size, steps), CACHE_LINE);
 }
 
 /* The start of the next `size` bytes to fetch. NULL when nothing is left. */

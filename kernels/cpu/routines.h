@@ -35,6 +35,12 @@ static inline Range overlap(Range one, Range other)
     return (Range){first, larger(first, smaller(one.end, other.end))};
 }
 
+typedef struct {
+    const Matrix *matrix;
+    size_t first;
+    size_t count;
+} Panels;
+
 /* Some panels of `matrix` times some rows of activations. */
 typedef struct {
     const Matrix *matrix;
@@ -47,6 +53,7 @@ typedef struct {
     size_t output_stride;
     bool accumulate; /* Continue each output's chain instead of starting it at zero. */
     float *scratch;  /* PRODUCT_SCRATCH floats */
+    Panels next; /* What this thread multiplies next, if anything. */
 } Product;
 
 /* output = scale * down(input), for rows of input that lie back to back */

@@ -61,16 +61,29 @@ static void normalize(const Forward *pass, size_t site)
     pass->backend->norm(pass->backend, &norm);
 }
 
-static void project(const Forward *pass, size_t first_site, size_t count, const float *input,
-                    float *output)
+/* The consecutive sites that one Linear covers. */
+typedef struct {
+    size_t first;
+    size_t count;
+} Sites;
+
+static Sites sites_from(size_t layer, ModuleKind kind)
+{
+    return (Sites){layer_site(layer, kind), kind == MODULE_QUERY ? 3 : kind == MODULE_GATE ? 2 : 1};
+}
+
+static void project(const Forward *pass, Sites sites, Sites next, const float *input, float *output)
 {
     Linear linear = {
-        .batch = first_site == MODULE_HEAD ? &pass->plan->outputs : &pass->plan->tokens,
-        .parts = &pass->model->matrices[first_site],
-        .biases = &pass->model->vectors[first_site],
-        .part_count = count,
-        .first_site = first_site,
+        .batch = sites.first == MODULE_HEAD ? &pass->plan->outputs : &pass->plan->tokens,
+        .parts = &pass->model->matrices[sites.first],
+        .biases = &pass->model->vectors[sites.first],
+        .part_count = sites.count,
+        .first_site = sites.first,
         .input = input,
+        .next_parts = &pass->model->matrices[next.first],
+.next_site = next.first,
+        .next_count = next.count,
     };
     linear.output = output;
     pass->backend->linear(pass->backend, &linear);
@@ -92,21 +105,25 @@ static void attention_block(const Forward *pass, size_t layer)
         .output = work->mixed,
     };
 
+    Sites output = sites_from(layer, MODULE_OUTPUT);
+
     normalize(pass, layer_site(layer, MODULE_ATTENTION_NORM));
-    project(pass, layer_site(layer, MODULE_QUERY), 3, work->hidden, work->projected);
+    project(pass, sites_from(layer, MODULE_QUERY), output, work->hidden, work->projected);
     pass->backend->attention(pass->backend, &attention);
-    project(pass, layer_site(layer, MODULE_OUTPUT), 1, work->mixed, work->hidden);
+    project(pass, output, sites_from(layer, MODULE_GATE), work->mixed, work->hidden);
 }
 
 static void mlp_block(const Forward *pass, size_t layer)
 {
     const Workspace *work = pass->work;
     Gate gate = {work->projected, work->mixed, pass->model->config.intermediate_size};
+    Sites down = sites_from(layer, MODULE_DOWN);
+    bool is_last = layer + 1 == pass->model->config.layer_count;
 
     normalize(pass, layer_site(layer, MODULE_MLP_NORM));
-    project(pass, layer_site(layer, MODULE_GATE), 2, work->hidden, work->projected);
+    project(pass, sites_from(layer, MODULE_GATE), down, work->hidden, work->projected);
     pass->backend->gate(pass->backend, &gate);
-    project(pass, layer_site(layer, MODULE_DOWN), 1, work->mixed, work->hidden);
+    project(pass, down, is_last ? (Sites){0} : sites_from(layer + 1, MODULE_QUERY), work->mixed, work->hidden);
 }
 
 static void head_block(const Forward *pass)
@@ -117,7 +134,7 @@ static void head_block(const Forward *pass)
 
     normalize(pass, MODULE_FINAL_NORM);
     pass->backend->gather(pass->backend, &(Gather){work->hidden, last_rows, config->hidden_size});
-    project(pass, MODULE_HEAD, 1, last_rows, work->logits);
+    project(pass, (Sites){MODULE_HEAD, 1}, (Sites){0}, last_rows, work->logits);
     pass->backend->sample(pass->backend, &(Sample){work->logits, config->vocab_size});
 }
 

@@ -59,8 +59,8 @@ INLINE void multiply_chunk(TileShape shape, Tile *tile, const Slice *slice, size
                            size_t steps)
 {
     const float *input = slice->input + first;
-    const char *wanted = prefetcher_take(slice->prefetcher, steps * CACHE_LINE);
-    size_t advance = wanted != NULL ? 2 * CACHE_LINE : 0;
+    const char *wanted = prefetcher_take(slice->prefetcher, steps * slice->prefetcher->pace);
+    size_t pace = wanted != NULL ? slice->prefetcher->pace : 0;
     size_t ahead = stream_ahead(shape, slice, first);
     size_t step = 0;
 
@@ -68,7 +68,7 @@ INLINE void multiply_chunk(TileShape shape, Tile *tile, const Slice *slice, size
     tile_seek(shape, tile, slice, first);
 
     NO_UNROLL
-    for (; step + 2 <= steps; step += 2, wanted += advance) {
+    for (; step + 2 <= steps; step += 2, wanted += 2 * pace) {
         UNROLL
         for (size_t panel = 0; panel < shape.panels; panel++) {
             const char *line = tile->lines[panel] + step * tile_line_size(shape) + ahead;
@@ -80,7 +80,7 @@ INLINE void multiply_chunk(TileShape shape, Tile *tile, const Slice *slice, size
         }
         prefetch_later(wanted);
         tile_step(shape, tile, input, slice->input_stride, step);
-        prefetch_later(wanted + CACHE_LINE);
+        prefetch_later(wanted + pace);
         tile_step(shape, tile, input, slice->input_stride, step + 1);
     }
     if (step < steps) {
@@ -228,17 +228,21 @@ static const char *lines_at(const Matrix *matrix, size_t panel, size_t first)
     return (const char *)matrix->data + panel * panel_size(matrix) + offset;
 }
 
-/* This block's next slice, or the first of the block that follows it in memory. */
-static void add_next_slice(const Product *product, size_t first, size_t depth,
-                           Prefetcher *prefetcher)
+/* Slices are even, and whole groups. */
+static size_t slice_depth(const Matrix *matrix)
 {
-    const Matrix *matrix = product->matrix;
-    bool is_last = first + depth >= matrix->columns;
-    size_t first_panel = product->first_panel + (is_last ? product->panel_count : 0);
-    size_t size = (size_t)(lines_at(matrix, 0, depth) - lines_at(matrix, 0, 0));
+    size_t inputs = matrix->columns;
 
-    for (size_t panel = first_panel; panel < first_panel + product->panel_count; panel++) {
-        prefetcher_add(prefetcher, lines_at(matrix, panel, is_last ? 0 : first + depth), size);
+    return round_up(divide_up(inputs, divide_up(inputs, SLICE_INPUTS)), GROUP_INPUTS);
+}
+
+static void add_slice(Panels panels, size_t first, Prefetcher *prefetcher)
+{
+    for (size_t panel = panels.first; panel < panels.first + panels.count; panel++) {
+        const char *start = lines_at(panels.matrix, panel, first);
+        const char *end = lines_at(panels.matrix, panel, first + slice_depth(panels.matrix));
+
+        prefetcher_add(prefetcher, start, (size_t)(end - start));
     }
 }
 
@@ -265,6 +269,10 @@ static void multiply_slice(const Product *product, size_t first, size_t depth,
         .prefetcher = prefetcher,
     };
 
+    size_t tiles = divide_up(rows, PRODUCT_ROWS) * divide_up(slice.panel_count, product_panels[smaller(rows, PRODUCT_ROWS)]);
+    prefetcher_spread(prefetcher, tiles * slice.depth);
+ 
+
     if (rows >= ROWS_WORTH_WIDENING || (slice.is_quantized && rows >= 3 * PRODUCT_ROWS)) {
         slice = widened(slice, product->scratch);
     }
@@ -279,18 +287,52 @@ static void multiply_slice(const Product *product, size_t first, size_t depth,
     }
 }
 
+/* One row of a decode step times a block of its B, which is in cache and too small for any set-up. */
+INLINE void expand_row(DType dtype, const Product *product)
+{
+    TileShape shape = {dtype, false, 1, BLOCK_PANELS / 2};
+    size_t stride = product->matrix->columns * line_size(dtype);
+    size_t end = product->first_panel + BLOCK_PANELS;
+
+    for (size_t first = product->first_panel; first < end; first += shape.panels) {
+        Tile tile;
+
+        UNROLL
+        for (size_t panel = 0; panel < shape.panels; panel++) {
+            tile.lines[panel] = (const char *)product->matrix->data + (first + panel) * stride;
+        }
+        
+        tile_load(shape, &tile, product->output + first * LANES, 0);
+        UNROLL_4
+        for (size_t step = 0; step < product->matrix->columns; step++) {
+            tile_step(shape, &tile, product->input, 0, step);
+        }
+        tile_store(shape, &tile, product->output + first * LANES, 0);
+    }
+}
+
 void SIMD(product)(const Product *product, Prefetcher *prefetcher)
 {
     size_t inputs = product->matrix->columns;
 
+    if (product->matrix->use == MATRIX_EXPAND && product->row_count == 1 && product->panel_count == BLOCK_PANELS && (product->first_panel + BLOCK_PANELS) * LANES <= product->matrix->rows) {
+        SPECIALISE(expand_row, product->matrix->dtype, product);
+        return;
+    }
     if (product->row_count <= PRODUCT_ROWS) {
         multiply_slice(product, 0, inputs, prefetcher);
         return;
     }
 
-    size_t depth = round_up(divide_up(inputs, divide_up(inputs, SLICE_INPUTS)), GROUP_INPUTS);
+    Panels panels = {product->matrix, product->first_panel, product->panel_count};
+    size_t depth = slice_depth(product->matrix);
+
     for (size_t first = 0; first < inputs; first += depth) {
-        add_next_slice(product, first, depth, prefetcher);
+        if (first + depth < inputs) {
+ add_slice(panels, first + depth, prefetcher);
+ } else {
+ add_slice(product->next, 0, prefetcher);
+ }
         multiply_slice(product, first, depth, prefetcher);
         prefetcher_clear(prefetcher);
     }

@@ -1,0 +1,27 @@
+/* How a projection's output is cut into blocks, each of which is one task. */
+#pragma once
+
+#include "kernels/cpu/routines.h"
+
+typedef struct {
+    const Matrix *parts;
+    size_t row_count;
+    size_t output_width; /* Of all parts together. */
+
+    size_t block_rows;
+    size_t block_panels;
+    size_t column_count; /* Blocks side by side. */
+    size_t count;
+} Blocks;
+
+typedef struct {
+    Range rows;
+    size_t part;
+    size_t part_offset; /* In a row of the output. */
+    Panels panels;
+} Block;
+
+Blocks blocks_cut(const Matrix *parts, size_t part_count, size_t row_count, size_t threads);
+
+/* Neighbouring numbers have neighbouring weights. */
+Block block_at(const Blocks *blocks, size_t number);
