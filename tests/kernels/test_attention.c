@@ -209,7 +209,7 @@ START_TEST(long_contexts)
 END_TEST
 
 /* Earlier tokens' pages may be shared with other sequences. */
-START_TEST(an_infinite_value_does_not_reach_earlier_tokens)
+START_TEST(an_overflowed_value_reaches_no_earlier_token)
 {
     Backend *backend = device_open(_i);
 
@@ -217,9 +217,11 @@ START_TEST(an_infinite_value_does_not_reach_earlier_tokens)
         Problem problem = make_problem((Heads){2, 1, 64}, length);
         KvPool pool = make_pool(backend, problem.heads, DTYPE_F16);
 
-        problem.projected[length * problem.width - 1] = INFINITY;
-        check_tokens(&problem, DTYPE_F16, 0, length - 1,
-                     attend(backend, &problem, &pool, 0, length));
+        problem.projected[length * problem.width - 1] = length % 2 == 0 ? INFINITY : 1e5F;
+        const float *actual = attend(backend, &problem, &pool, 0, length);
+
+        check_tokens(&problem, DTYPE_F16, 0, length - 1, actual);
+        ck_assert(!isfinite(actual[length * 2 * 64 - 1]));
     }
     device_close(backend);
 }
@@ -228,6 +230,6 @@ END_TEST
 void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, long_contexts, 0, device_count());
-    tcase_add_loop_test(tests, an_infinite_value_does_not_reach_earlier_tokens, 0, device_count());
+    tcase_add_loop_test(tests, an_overflowed_value_reaches_no_earlier_token, 0, device_count());
     tcase_add_loop_test(tests, prefill_and_decode_over_scattered_pages, 0, device_count());
 }

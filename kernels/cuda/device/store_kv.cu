@@ -38,6 +38,21 @@ DEVICE void rotate(const StoreLaunch &store, const float *head, SiteVector norm,
     }
 }
 
+DEVICE bool overflows(DType dtype, const float *values, uint32_t size)
+{
+    float largest = dtype == DTYPE_F16 ? 65504.0F : 3.38e38F;
+    float count = 0;
+
+    for (uint32_t index = this_lane(); index < size; index += WARP) {
+        count += fabsf(values[index]) <= largest ? 0.0F : 1.0F;
+    }
+    return across_lanes(count, Add{}) > 0;
+}
+
+/*
+ * A tile multiplies later tokens' values by zero, so an infinite one would reach pages that the
+ * prefix cache shares. Its key is spoilt instead, which only the tokens that see it will notice.
+ */
 DEVICE void store_key_and_value(const StoreLaunch &store, const Token &token, uint32_t head,
                                 const float *key)
 {
@@ -47,15 +62,16 @@ DEVICE void store_key_and_value(const StoreLaunch &store, const Token &token, ui
     size_t line = padded(kv.head_size);
     size_t key_start = (key_line(&kv, page, head) + token.position % PAGE_TOKENS) * line;
     size_t value_start = key_start + PAGE_TOKENS * line;
+    bool is_spoilt = overflows(kv.dtype, value, kv.head_size);
 
     rotate(store, key, store.key_norm, [&](uint32_t index, float rotated) {
-        store_element(kv.dtype, kv.data, key_start + index, rotated);
+        store_element(kv.dtype, kv.data, key_start + index, is_spoilt ? NAN : rotated);
     });
     if (kv.head_size + this_lane() < line) {
         store_element(kv.dtype, kv.data, key_start + kv.head_size + this_lane(), 0);
     }
     for (uint32_t index = this_lane(); index < kv.head_size; index += WARP) {
-        store_element(kv.dtype, kv.data, value_start + index, value[index]);
+        store_element(kv.dtype, kv.data, value_start + index, is_spoilt ? 0 : value[index]);
     }
 }
 
