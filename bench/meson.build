@@ -1,4 +1,4 @@
-executable('machine', 'machine.c', c_args: aligned_jumps, dependencies: [kernels, gpu])
+executable('machine', 'machine.c', c_args: aligned_loops, dependencies: [kernels, gpu])
 
 if has_cuda
   gpu_decode = declare_dependency(

@@ -8,8 +8,9 @@ elif host_machine.cpu_family() == 'aarch64'
   instruction_sets += {'neon': []}
 endif
 
-# On Skylake and its kin, a loop whose jump crosses a 32-byte boundary runs at as little as half speed.
-aligned_jumps = compiler.first_supported_argument(
+# A loop's speed must not depend on where it lands. On Skylake and its kin, one whose jump crosses a
+# 32-byte boundary runs at as little as half speed.
+aligned_loops = compiler.get_supported_arguments('-falign-loops=64') + compiler.first_supported_argument(
   '-mbranches-within-32B-boundaries',
   '-Wa,-mbranches-within-32B-boundaries',
 )
@@ -27,7 +28,7 @@ foreach name, flags : instruction_sets
       'cpu/simd/store_kv.c',
       'cpu/simd/table.c',
     ],
-    c_args: flags + aligned_jumps + [
+    c_args: flags + aligned_loops + [
       '-DINSTRUCTION_SET=' + name,
       '-DREGISTER_HEADER="kernels/cpu/simd/register_@0@.h"'.format(name),
     ],

@@ -100,7 +100,7 @@ def start_server(
 
     command = [program, "--model", model, "--host", "127.0.0.1", "--port", server.port]
     command += ["--threads", threads, "--parallel", ROWS, "--ctx-size", ROWS * SLOT_TOKENS]
-    command += ["--cache-ram", 0, "--n-gpu-layers", 0, *flags]
+    command += ["--kv-unified", "--cache-ram", 0, "--n-gpu-layers", 0, *flags]
     if adapters:
         command += ["--lora", ",".join(map(str, adapters.values()))]
 

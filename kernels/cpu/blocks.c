@@ -59,6 +59,7 @@ Block block_at(const Blocks *blocks, size_t number)
     const Matrix *matrix = &blocks->parts[block.part];
     size_t first = column * blocks->block_panels;
 
-    block.panels = (Panels){matrix, first, smaller(blocks->block_panels, panels_of(matrix) - first)};
+    block.panels =
+        (Panels){matrix, first, smaller(blocks->block_panels, panels_of(matrix) - first)};
     return block;
 }

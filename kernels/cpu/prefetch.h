@@ -18,7 +18,7 @@ typedef struct {
 typedef struct {
     Extent current;
     size_t size; /* Of all extents. */
-    size_t pace; /* Bytes for each step. */
+    size_t pace; /* Bytes for each step of a tile. */
 
     size_t taken;
     size_t count;
@@ -51,7 +51,7 @@ static inline void prefetcher_add(Prefetcher *prefetcher, const void *start, siz
 {
     if (prefetcher->count < MOST_EXTENTS) {
         prefetcher->extents[prefetcher->count++] = (Extent){start, size};
- prefetcher->size += size;
+        prefetcher->size += size;
     }
 }
 

@@ -53,7 +53,7 @@ typedef struct {
     size_t output_stride;
     bool accumulate; /* Continue each output's chain instead of starting it at zero. */
     float *scratch;  /* PRODUCT_SCRATCH floats */
-    Panels next; /* What this thread multiplies next, if anything. */
+    Panels next;     /* What this thread multiplies next, if anything. */
 } Product;
 
 /* output = scale * down(input), for rows of input that lie back to back */

@@ -82,7 +82,7 @@ static void project(const Forward *pass, Sites sites, Sites next, const float *i
         .first_site = sites.first,
         .input = input,
         .next_parts = &pass->model->matrices[next.first],
-.next_site = next.first,
+        .next_site = next.first,
         .next_count = next.count,
     };
     linear.output = output;
@@ -123,7 +123,8 @@ static void mlp_block(const Forward *pass, size_t layer)
     normalize(pass, layer_site(layer, MODULE_MLP_NORM));
     project(pass, sites_from(layer, MODULE_GATE), down, work->hidden, work->projected);
     pass->backend->gate(pass->backend, &gate);
-    project(pass, down, is_last ? (Sites){0} : sites_from(layer + 1, MODULE_QUERY), work->mixed, work->hidden);
+    project(pass, down, is_last ? (Sites){0} : sites_from(layer + 1, MODULE_QUERY), work->mixed,
+            work->hidden);
 }
 
 static void head_block(const Forward *pass)

@@ -13,7 +13,7 @@
 enum {
     QUERY_STRIDE = MAX_HEAD_SIZE + LANES,
     SCORE_STRIDE = SPAN_KEYS + (MOST_ATTENTION_PANELS - 1) * PAGE_TOKENS,
-    PAGES_AHEAD = MOST_ATTENTION_PANELS,
+    PAGES_AHEAD = 2,
 };
 
 /* A tile's rows of a Span. Keys and pages are counted from the span's start. */
@@ -59,14 +59,21 @@ INLINE const char *keys_or_later(const Rows *rows, Range pages, size_t page)
                             : values_or_later(rows, pages, page - pages.end + pages.first);
 }
 
+/* Values come from memory during the scores, and the next keys during the sums. */
+typedef struct {
+    const char *later;
+    const char *soon; /* What follows in this phase, from the second level of cache. */
+} Ahead;
+
 /* Each step fetches as much as it reads. */
-INLINE void prefetch_step(TileShape shape, const char *ahead, size_t step)
+INLINE void prefetch_step(TileShape shape, Ahead ahead, size_t step)
 {
     size_t size = shape.panels * line_size(shape.dtype);
 
     UNROLL
     for (size_t offset = 0; offset < size; offset += CACHE_LINE) {
-        prefetch_soon(ahead + step * size + offset);
+        prefetch_later(ahead.later + step * size + offset);
+        prefetch_soon(ahead.soon + step * size + offset);
     }
 }
 
@@ -90,7 +97,9 @@ INLINE void score_keys(size_t count, DType dtype, Rows *rows)
 
         NO_UNROLL
         for (size_t panel = 0; panel < shape.panels; panel++) {
-            const char *ahead = keys_or_later(rows, pages, page + panel + PAGES_AHEAD);
+            Ahead ahead = {
+                values_or_later(rows, pages, page + panel),
+                keys_or_later(rows, pages, page + panel + larger(shape.panels, PAGES_AHEAD))};
             size_t first = panel * share;
             size_t end = smaller(first + share, head->head_size);
 
@@ -148,8 +157,11 @@ INLINE void sum_values(size_t count, DType dtype, const Rows *rows, size_t first
             const float *weights = rows->scores + first_row * SCORE_STRIDE + page * PAGE_TOKENS;
             size_t first = page == pages.first ? keys.first % PAGE_TOKENS : 0;
             size_t end = smaller(PAGE_TOKENS, keys.end - page * PAGE_TOKENS);
-            const char *ahead =
-                values_or_later(rows, pages, page + PAGES_AHEAD) + first_panel * panel_size;
+            size_t done =
+                first_panel * (pages.end - pages.first) + (page - pages.first) * shape.panels;
+            Ahead ahead = {next_keys(rows, done / panels) + done % panels * panel_size,
+                           values_or_later(rows, pages, page + PAGES_AHEAD) +
+                               first_panel * panel_size};
 
             UNROLL
             for (size_t panel = 0; panel < shape.panels; panel++) {

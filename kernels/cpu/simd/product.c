@@ -10,7 +10,7 @@
 
 enum {
     STREAM_AHEAD = 2048, /* In bytes. */
-    CHUNK_STEPS = 48,    /* A turn of the prefetcher: a block of a rank-16 B, at a line a step. */
+    CHUNK_STEPS = 48,    /* A turn of the prefetcher, which stays within one extent. */
 };
 
 /* Some inputs of some panels, and the rows that they multiply. */
@@ -54,7 +54,7 @@ INLINE size_t stream_ahead(TileShape shape, const Slice *slice, size_t input)
     return STREAM_AHEAD + (wraps ? (shape.panels - 1) * slice->panel_stride : 0);
 }
 
-/* Each step also fetches a cache line for the prefetcher. Pairs halve the streams' prefetches. */
+/* Each step also fetches for the prefetcher, at its pace. Pairs halve the streams' prefetches. */
 INLINE void multiply_chunk(TileShape shape, Tile *tile, const Slice *slice, size_t first,
                            size_t steps)
 {
@@ -269,9 +269,9 @@ static void multiply_slice(const Product *product, size_t first, size_t depth,
         .prefetcher = prefetcher,
     };
 
-    size_t tiles = divide_up(rows, PRODUCT_ROWS) * divide_up(slice.panel_count, product_panels[smaller(rows, PRODUCT_ROWS)]);
+    size_t tiles = divide_up(rows, PRODUCT_ROWS) *
+                   divide_up(slice.panel_count, product_panels[smaller(rows, PRODUCT_ROWS)]);
     prefetcher_spread(prefetcher, tiles * slice.depth);
- 
 
     if (rows >= ROWS_WORTH_WIDENING || (slice.is_quantized && rows >= 3 * PRODUCT_ROWS)) {
         slice = widened(slice, product->scratch);
@@ -287,7 +287,7 @@ static void multiply_slice(const Product *product, size_t first, size_t depth,
     }
 }
 
-/* One row of a decode step times a block of its B, which is in cache and too small for any set-up. */
+/* One row times a whole block of its B, which is in cache and too small to repay any set-up. */
 INLINE void expand_row(DType dtype, const Product *product)
 {
     TileShape shape = {dtype, false, 1, BLOCK_PANELS / 2};
@@ -301,7 +301,7 @@ INLINE void expand_row(DType dtype, const Product *product)
         for (size_t panel = 0; panel < shape.panels; panel++) {
             tile.lines[panel] = (const char *)product->matrix->data + (first + panel) * stride;
         }
-        
+
         tile_load(shape, &tile, product->output + first * LANES, 0);
         UNROLL_4
         for (size_t step = 0; step < product->matrix->columns; step++) {
@@ -311,11 +311,21 @@ INLINE void expand_row(DType dtype, const Product *product)
     }
 }
 
+static bool is_one_row_of_expand(const Product *product)
+{
+    return product->matrix->use == MATRIX_EXPAND && product->row_count == 1 &&
+           product->panel_count == BLOCK_PANELS &&
+           (product->first_panel + BLOCK_PANELS) * LANES <= product->matrix->rows;
+}
+
 void SIMD(product)(const Product *product, Prefetcher *prefetcher)
 {
     size_t inputs = product->matrix->columns;
 
-    if (product->matrix->use == MATRIX_EXPAND && product->row_count == 1 && product->panel_count == BLOCK_PANELS && (product->first_panel + BLOCK_PANELS) * LANES <= product->matrix->rows) {
+    if (product->row_count == 0) {
+        return;
+    }
+    if (is_one_row_of_expand(product)) {
         SPECIALISE(expand_row, product->matrix->dtype, product);
         return;
     }
@@ -329,10 +339,10 @@ void SIMD(product)(const Product *product, Prefetcher *prefetcher)
 
     for (size_t first = 0; first < inputs; first += depth) {
         if (first + depth < inputs) {
- add_slice(panels, first + depth, prefetcher);
- } else {
- add_slice(product->next, 0, prefetcher);
- }
+            add_slice(panels, first + depth, prefetcher);
+        } else {
+            add_slice(product->next, 0, prefetcher);
+        }
         multiply_slice(product, first, depth, prefetcher);
         prefetcher_clear(prefetcher);
     }

@@ -16,7 +16,7 @@ enum {
 
 /* The panels of a tile, by its rows. */
 static const uint8_t product_panels[1 + PRODUCT_ROWS] = {0, 6, 2, 1, 1, 1, 1};
-static const uint8_t attention_panels[1 + ATTENTION_ROWS] = {0, 4, 2, 1, 1, 1, 1};
+static const uint8_t attention_panels[1 + ATTENTION_ROWS] = {0, 4, 2, 2, 1, 1, 1};
 
 typedef float Register __attribute__((vector_size(32)));
 typedef uint32_t RegisterBits __attribute__((vector_size(32)));

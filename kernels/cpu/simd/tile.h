@@ -54,28 +54,38 @@ INLINE size_t tile_line_size(TileShape shape)
 }
 
 /* A byte times a bf16 is exact in a float, so a quantised weight is one number on every path. */
-INLINE Vector tile_weights(TileShape shape, const Tile *tile, size_t panel, size_t step)
+INLINE Register tile_register(TileShape shape, const Tile *tile, size_t panel, size_t step,
+                              size_t index)
 {
     const char *line = tile->lines[panel] + step * tile_line_size(shape);
 
-    return shape.is_quantized ? vector_multiply(vector_load_bytes(line), tile->scales[panel])
-                              : vector_load_line(shape.dtype, line);
+    return shape.is_quantized
+               ? register_load_bytes(line + index * REGISTER_LANES) * tile->scales[panel].at[index]
+               : register_of_line(shape.dtype, line, index);
+}
+
+INLINE Vector tile_weights(TileShape shape, const Tile *tile, size_t panel, size_t step)
+{
+    RETURN_EACH(tile_register(shape, tile, panel, step, index));
 }
 
 /* Adds input[row * stride + step] times line `step` of each panel. */
 INLINE void tile_step(TileShape shape, Tile *tile, const float *input, size_t stride, size_t step)
 {
     /* Whichever there are fewer of stay in registers, while the others pass through. */
-    bool holds_panels = shape.panels <= shape.rows;
+    size_t columns = shape.panels * REGISTERS;
+    bool holds_weights = columns <= shape.rows;
 
     UNROLL
-    for (size_t index = 0; index < shape.rows * shape.panels; index++) {
-        size_t row = holds_panels ? index / shape.panels : index % shape.rows;
-        size_t panel = holds_panels ? index % shape.panels : index / shape.rows;
-        Vector *sum = &tile->sums[row * shape.panels + panel];
+    for (size_t index = 0; index < shape.rows * columns; index++) {
+        size_t row = holds_weights ? index / columns : index % shape.rows;
+        size_t column = holds_weights ? index % columns : index / shape.rows;
+        size_t panel = column / REGISTERS;
+        Register *sum = &tile->sums[row * shape.panels + panel].at[column % REGISTERS];
 
-        *sum = vector_multiply_add(vector_broadcast(input[row * stride + step]),
-                                   tile_weights(shape, tile, panel, step), *sum);
+        *sum = register_multiply_add(register_broadcast(input[row * stride + step]),
+                                     tile_register(shape, tile, panel, step, column % REGISTERS),
+                                     *sum);
     }
 }
 
