@@ -11,7 +11,7 @@ enum {
     PRODUCT_ROWS = 6,
     ATTENTION_ROWS = 6,
     SHRINK_ROWS = 1,
-    ROWS_WORTH_WIDENING = INT32_MAX, /* Widening has execution units of its own. */
+    ROWS_WORTH_WIDENING = 128, /* Widening has execution units of its own, so it costs little. */
 };
 
 /* The panels of a tile, by its rows. */
