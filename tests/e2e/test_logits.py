@@ -5,8 +5,8 @@ import pytest
 
 from polylora import logits_of, pb
 from support.calls import last_logits
-from support.processors import CPU_DEVICES
 from support.golden import MODELS, check_batch, golden_rows, run_batch, start_fixture
+from support.processors import CPU_DEVICES
 
 
 def test_two_adapters_and_none_in_one_pass(worker, golden):
