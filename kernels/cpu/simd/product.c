@@ -10,7 +10,8 @@
 
 enum {
     STREAM_AHEAD = 2048, /* In bytes. */
-    CHUNK_STEPS = 48,    /* A turn of the prefetcher, which stays within one extent. */
+    QUANTIZED_ROWS_WORTH_WIDENING = 3 * PRODUCT_ROWS,
+    CHUNK_STEPS = 48, /* A turn of the prefetcher, which stays within one extent. */
 };
 
 /* Some inputs of some panels, and the rows that they multiply. */
@@ -273,7 +274,8 @@ static void multiply_slice(const Product *product, size_t first, size_t depth,
                    divide_up(slice.panel_count, product_panels[smaller(rows, PRODUCT_ROWS)]);
     prefetcher_spread(prefetcher, tiles * slice.depth);
 
-    if (rows >= ROWS_WORTH_WIDENING || (slice.is_quantized && rows >= 3 * PRODUCT_ROWS)) {
+    if (rows >= ROWS_WORTH_WIDENING ||
+        (slice.is_quantized && rows >= QUANTIZED_ROWS_WORTH_WIDENING)) {
         slice = widened(slice, product->scratch);
     }
     slice.panel_count = whole_panels;
