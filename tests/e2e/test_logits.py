@@ -26,17 +26,6 @@ def test_every_adapter_alone_and_all_in_one_batch(model, device):
             assert run_batch(worker, [row])[0].tobytes() == together.tobytes(), row.adapter
 
 
-@pytest.mark.parametrize("model", MODELS)
-def test_int8_stays_close_with_every_adapter_and_keeps_the_same_bits(model):
-    rows = list(golden_rows(model).values())
-
-    with start_fixture(model, "--quantize=int8") as worker:
-        assert worker.info().numerics_id.endswith("-int8")
-        print("largest error:", check_batch(worker, rows, 5e-2, margin=1))
-        for row, together in zip(rows, run_batch(worker, rows), strict=True):
-            assert run_batch(worker, [row])[0].tobytes() == together.tobytes(), row.adapter
-
-
 @pytest.mark.parametrize(("kv_dtype", "tolerance"), [("f16", 5e-3), ("bf16", 4e-2)])
 def test_narrow_kv_stays_close(golden, kv_dtype, tolerance):
     with start_fixture("llama", f"--kv-dtype={kv_dtype}", adapters=["a"]) as worker:

@@ -12,6 +12,7 @@ from local_worker import DEMO_ADAPTERS, LocalWorker, chat_prompt, download_model
 from polylora import logits_of, pb
 from reference import oracle
 from support.golden import Expected, check_batch
+from support.int8 import rounded
 
 PASSAGES = 16
 PASSAGE_TOKENS = 256
@@ -27,20 +28,11 @@ def tokenizer(folder):
     return Tokenizer.from_file(str(folder / "tokenizer.json"))
 
 
-def rounded(weight):
-    """The rule that docs/serving.md gives."""
-    groups = weight.reshape(-1, 32)
-    exact = groups.abs().amax(1, keepdim=True) / 127
-    nearest = exact.bfloat16()
-    scale = torch.where(nearest < exact, nearest.nextafter(nearest * 2), nearest).float()
-    return ((groups / scale).round() * scale).nan_to_num().reshape(weight.shape)
-
-
 def test_it_is_exact_for_the_rounded_base_and_an_unrounded_adapter(folder, tokenizer):
     model = oracle.load(folder, DEMO_ADAPTERS / "pirate")
     for name, weight in model.named_parameters():
         if weight.ndim == 2 and "lora_" not in name:
-            weight.data = rounded(weight.data)
+            weight.data = torch.from_numpy(rounded(weight.data.numpy()))
 
     tokens = tokenizer.encode(chat_prompt("Why is the sea salty?")).ids
     row = Expected("pirate", tokens, oracle.logits(model, tokens)[-4:])

@@ -1,0 +1,33 @@
+"""`--quantize int8` rounds the base's matrices by its rule, and changes nothing else."""
+
+import numpy as np
+import pytest
+
+from local_worker import LocalWorker
+from support.files import copy_fixture, edit_tensors
+from support.golden import FIXTURES, MODELS, golden_rows, run_batch, start_fixture
+from support.int8 import rounded
+
+
+def round_matrices(tensors):
+    for name, tensor in tensors.items():
+        tensors[name] = rounded(tensor) if tensor.ndim == 2 else tensor.astype(np.float32)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_every_adapter_has_the_bits_of_a_model_that_was_saved_rounded(model, tmp_path):
+    rows = list(golden_rows(model).values())
+    adapters = [f"--adapter={path.name}={path}" for path in (FIXTURES / model).glob("adapters/*")]
+    for path in copy_fixture(f"{model}/model", tmp_path / "model").glob("*.safetensors"):
+        edit_tensors(path, round_matrices)
+
+    with LocalWorker(tmp_path / "model", "--kv-dtype=f32", "--kv-tokens=4096", *adapters) as worker:
+        expected = run_batch(worker, rows)
+        plain_numerics = worker.info().numerics_id
+
+    with start_fixture(model, "--quantize=int8", "--kv-dtype=f32") as worker:
+        assert worker.info().numerics_id == f"{plain_numerics}-int8"
+        assert np.isfinite(expected).all()
+        assert np.array_equal(run_batch(worker, rows), expected)
+        for row, together in zip(rows, expected, strict=True):
+            assert np.array_equal(run_batch(worker, [row])[0], together), row.adapter
