@@ -50,9 +50,11 @@ INLINE void tile_seek(TileShape shape, Tile *tile, const Slice *slice, size_t in
 /* Near its end, a panel's stream goes on with the panel that takes its place in the next tile. */
 INLINE size_t stream_ahead(TileShape shape, const Slice *slice, size_t input)
 {
-    bool wraps = (slice->depth - input) * tile_line_size(shape) <= STREAM_AHEAD;
+    size_t ahead =
+        shape.panels == BLOCK_PANELS && !shape.is_quantized ? BLOCK_STREAM_AHEAD : STREAM_AHEAD;
+    bool wraps = (slice->depth - input) * tile_line_size(shape) <= ahead;
 
-    return STREAM_AHEAD + (wraps ? (shape.panels - 1) * slice->panel_stride : 0);
+    return ahead + (wraps ? (shape.panels - 1) * slice->panel_stride : 0);
 }
 
 /* Each step also fetches for the prefetcher, at its pace. Pairs halve the streams' prefetches. */

@@ -11,6 +11,7 @@ enum {
     PRODUCT_ROWS = 6,
     ATTENTION_ROWS = 6,
     SHRINK_ROWS = 1,
+    BLOCK_STREAM_AHEAD = 320,  /* Bytes, with six panels at once. More slows Zen 3 by a tenth. */
     ROWS_WORTH_WIDENING = 128, /* Widening has execution units of its own, so it costs little. */
 };
 

@@ -12,6 +12,7 @@ enum {
     ATTENTION_ROWS = 12,
 
     SHRINK_ROWS = 4,
+    BLOCK_STREAM_AHEAD = 2048, /* Bytes, with six panels at once. */
 
     /* Widening takes a multiplier's turn, so from this many rows on it is done beforehand. */
     ROWS_WORTH_WIDENING = 64,

@@ -12,7 +12,8 @@ enum {
     PRODUCT_ROWS = 6,
     ATTENTION_ROWS = 6,
     SHRINK_ROWS = 1,
-    ROWS_WORTH_WIDENING = 64, /* Widening takes a multiplier's turn. */
+    BLOCK_STREAM_AHEAD = 2048, /* Bytes, with six panels at once. */
+    ROWS_WORTH_WIDENING = 64,  /* Widening takes a multiplier's turn. */
 };
 
 /* The panels of a tile, by its rows. */

@@ -13,6 +13,7 @@ enum {
     PRODUCT_ROWS = 3,
     ATTENTION_ROWS = 3,
     SHRINK_ROWS = 1,
+    BLOCK_STREAM_AHEAD = 2048, /* Bytes, with six panels at once. */
     ROWS_WORTH_WIDENING = 16,
 };
 
