@@ -50,14 +50,21 @@ INLINE void tile_seek(TileShape shape, Tile *tile, const Slice *slice, size_t in
 /* Near its end, a panel's stream goes on with the panel that takes its place in the next tile. */
 INLINE size_t stream_ahead(TileShape shape, const Slice *slice, size_t input)
 {
-    size_t ahead =
-        shape.panels == BLOCK_PANELS && !shape.is_quantized ? BLOCK_STREAM_AHEAD : STREAM_AHEAD;
-    bool wraps = (slice->depth - input) * tile_line_size(shape) <= ahead;
+    bool wraps = (slice->depth - input) * tile_line_size(shape) <= STREAM_AHEAD;
 
-    return ahead + (wraps ? (shape.panels - 1) * slice->panel_stride : 0);
+    if (shape.panels == BLOCK_PANELS && !shape.is_quantized &&
+        (int)BLOCK_STREAM_AHEAD < STREAM_AHEAD) {
+        return BLOCK_STREAM_AHEAD;
+    }
+    return STREAM_AHEAD + (wraps ? (shape.panels - 1) * slice->panel_stride : 0);
 }
 
-/* Each step also fetches for the prefetcher, at its pace. Pairs halve the streams' prefetches. */
+/*
+ * Each step also fetches for the prefetcher, at its pace. Pairs halve the streams' prefetches.
+ *
+ * Six rows of bf16 take every AVX2 register, and a spilt sum costs a third: after a change here,
+ * compare the benchmark's 16 rows with its 8.
+ */
 INLINE void multiply_chunk(TileShape shape, Tile *tile, const Slice *slice, size_t first,
                            size_t steps)
 {
