@@ -62,8 +62,8 @@ static void read_task(void *context, size_t task, size_t thread)
     work->checksum += sum;
 }
 
-#define MULTIPLY_TASK(name, Floats, multiply_add)                                    \
-    static void name(void *context, size_t task, size_t thread)                      \
+#define MULTIPLY_TASK(name, attributes, Floats, multiply_add)                        \
+    attributes static void name(void *context, size_t task, size_t thread)           \
     {                                                                                \
         Floats factor = (Floats){0} + 1 / (float)(thread + 2);                       \
         Floats sums[CHAINS];                                                         \
@@ -93,14 +93,14 @@ typedef float FourFloats __attribute__((vector_size(16)));
 #define MULTIPLY_ADD(first, second, addend) ((first) * (second) + (addend))
 #endif
 
-MULTIPLY_TASK(multiply_4, FourFloats, MULTIPLY_ADD)
+MULTIPLY_TASK(multiply_4, /* For any processor. */, FourFloats, MULTIPLY_ADD)
 
 #if defined(__x86_64__)
-__attribute__((target("fma"))) MULTIPLY_TASK(multiply_8, __m256, _mm256_fmadd_ps)
-    __attribute__((target("avx512f"))) MULTIPLY_TASK(multiply_16, __m512, _mm512_fmadd_ps)
+MULTIPLY_TASK(multiply_8, __attribute__((target("fma"))), __m256, _mm256_fmadd_ps)
+MULTIPLY_TASK(multiply_16, __attribute__((target("avx512f"))), __m512, _mm512_fmadd_ps)
 #endif
 
-        static int compare_times(const void *first, const void *second)
+static int compare_times(const void *first, const void *second)
 {
     double difference = *(const double *)first - *(const double *)second;
 

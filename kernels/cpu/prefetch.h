@@ -1,5 +1,4 @@
-/* Fetches memory that is wanted soon, a little at a time, under arithmetic that does not need it.
- */
+/* Fetches memory that is wanted soon, a little at a time, under other arithmetic. */
 #pragma once
 
 #include "common/sizes.h"

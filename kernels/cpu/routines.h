@@ -13,8 +13,8 @@ enum {
     BLOCK_PANELS = 6,    /* The most in a Product. */
     SLICE_INPUTS = 1024, /* The most inputs of a block that are kept in cache at once. */
 
-    WIDENED_PANEL =
-        (SLICE_INPUTS + 11) * LANES, /* The spare lines keep panels in different sets. */
+    /* The spare lines keep panels in different cache sets. */
+    WIDENED_PANEL = (SLICE_INPUTS + 11) * LANES,
     PRODUCT_SCRATCH = BLOCK_PANELS * WIDENED_PANEL,
 
     /* Attention takes keys in spans, at fixed positions, so threads can share one row's context. */
@@ -124,8 +124,7 @@ typedef struct {
     /* `slot` is page * PAGE_TOKENS + the token's place in it. */
     void (*store_kv)(const KvHead *head, size_t slot, const float *key, const float *value);
 
-    /* A Partial for each query. Merging a query's in span order, and concluding, gives its output.
-     */
+    /* A Partial for each query. Its output is its Partials, merged in span order and concluded. */
     void (*attend)(const Span *span, float *partials);
     void (*merge)(Partial *earlier, const Partial *later, size_t head_size);
     void (*conclude)(const Partial *partial, size_t head_size, float *output);

@@ -31,7 +31,6 @@ typedef struct {
     bool accumulate;
 
     Prefetcher *prefetcher;
-
 } Slice;
 
 INLINE void tile_seek(TileShape shape, Tile *tile, const Slice *slice, size_t input)
@@ -210,7 +209,6 @@ INLINE void widen_panel(DType dtype, bool is_quantized, const Slice *slice, floa
 
 static Slice widened(Slice slice, float *scratch)
 {
-
     Slice source = slice;
 
     for (size_t panel = 0; panel < slice.panel_count; panel++) {
@@ -275,7 +273,6 @@ static void multiply_slice(const Product *product, size_t first, size_t depth,
         .output = product->output + product->first_panel * LANES,
         .output_stride = product->output_stride,
         .accumulate = product->accumulate || first > 0,
-
         .prefetcher = prefetcher,
     };
 
