@@ -3,7 +3,13 @@ project(
   'c',
   version: '0.1.0',
   meson_version: '>=0.61',
-  default_options: ['c_std=c11', 'buildtype=release', 'debug=true', 'warning_level=2'],
+  default_options: [
+    'c_std=c11',
+    'buildtype=release',
+    'debug=true',
+    'b_ndebug=true',
+    'warning_level=2',
+  ],
 )
 
 compiler = meson.get_compiler('c')
@@ -27,6 +33,10 @@ add_project_arguments(
   ),
   language: 'c',
 )
+
+if get_option('b_sanitize') != 'none'
+  add_project_arguments('-DSANITIZED', language: 'c')
+endif
 
 internal_library = {
   'gnu_symbol_visibility': 'hidden',

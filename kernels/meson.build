@@ -15,6 +15,9 @@ aligned_loops = compiler.get_supported_arguments('-falign-loops=64') + compiler.
   '-Wa,-mbranches-within-32B-boundaries',
 )
 
+# Lines alone: tracking variables through the unrolled tiles would take most of the compile time.
+line_tables = get_option('debug') ? ['-g1'] : []
+
 simd_libraries = []
 foreach name, flags : instruction_sets
   simd_libraries += static_library(
@@ -28,7 +31,7 @@ foreach name, flags : instruction_sets
       'cpu/simd/store_kv.c',
       'cpu/simd/table.c',
     ],
-    c_args: flags + aligned_loops + [
+    c_args: flags + aligned_loops + line_tables + [
       '-DINSTRUCTION_SET=' + name,
       '-DREGISTER_HEADER="kernels/cpu/simd/register_@0@.h"'.format(name),
     ],

@@ -49,7 +49,7 @@ if not get_option('engine_only')
 
   suites += {
     'common/test_common': [common],
-    'loader/test_reader': [loader],
+    'loader/test_reader': [loader, declare_dependency(link_args: '-Wl,--wrap=pread64')],
     'scheduler/test_batcher': [books],
     'scheduler/test_registry': [books],
     'scheduler/test_sequences': [books],
@@ -72,7 +72,19 @@ foreach path, layers : suites
     c_args: arguments,
     dependencies: layers + [support],
   )
-  test(name, program, env: {'CUDA_VISIBLE_DEVICES': ''}, timeout: 900)
+
+  # Each variant is a test of its own, so that one which this machine cannot run shows as a skip.
+  if name in kernel_suites + ['test_same_bits']
+    foreach set : ['avx512', 'avx2', 'neon', 'portable']
+      test(name + '-' + set, program, env: {'TEST_DEVICE': 'cpu:' + set}, suite: set, timeout: 900)
+    endforeach
+  elif name == 'test_reader'
+    foreach method : ['io_uring', 'pread']
+      test(name + '-' + method, program, env: {'TEST_READER': method}, timeout: 900)
+    endforeach
+  else
+    test(name, program, env: {'CUDA_VISIBLE_DEVICES': ''}, timeout: 900)
+  endif
 endforeach
 
 if get_option('engine_only') or not has_emulation

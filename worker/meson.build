@@ -91,8 +91,10 @@ rpc_library = static_library(
   kwargs: internal_library,
 )
 
-cli = declare_dependency(
-  sources: files(
+cli_dependencies = http_dependencies + rpc_dependencies
+cli_library = static_library(
+  'cli',
+  [
     'cli/address.c',
     'cli/flags.c',
     'cli/generate.c',
@@ -101,7 +103,9 @@ cli = declare_dependency(
     'cli/serve.c',
     'cli/serve_settings.c',
     'cli/startup.c',
-  ),
+  ],
   link_with: [http_library, rpc_library],
-  dependencies: http_dependencies + rpc_dependencies,
+  dependencies: cli_dependencies,
+  kwargs: internal_library,
 )
+cli = declare_dependency(link_whole: cli_library, dependencies: cli_dependencies)

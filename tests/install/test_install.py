@@ -34,6 +34,7 @@ def installed(tmp_path_factory):
         f"--prefix={folder / 'prefix'}",
         "-Dtests=false",
         "-Dcuda=disabled",
+        *(["--werror"] if os.environ.get("POLYLORA_STRICT") else []),  # As `./dev` builds.
         cwd=clone,
     )
     run("meson", "install", "-C", "build", cwd=clone)

@@ -186,7 +186,7 @@ static void check_sequence(Backend *backend, Heads heads, DType dtype, const siz
 
 START_TEST(prefill_and_decode_over_scattered_pages)
 {
-    Backend *backend = device_open(_i);
+    Backend *backend = device_open();
 
     for (size_t shape = 0; shape < COUNT_OF(shapes); shape++) {
         for (DType dtype = DTYPE_F32; dtype <= DTYPE_BF16; dtype++) {
@@ -199,7 +199,7 @@ END_TEST
 
 START_TEST(long_contexts)
 {
-    Backend *backend = device_open(_i);
+    Backend *backend = device_open();
 
     for (size_t shape = 0; shape < COUNT_OF(long_shapes); shape++) {
         check_sequence(backend, long_shapes[shape], (DType)(shape % 3), long_chunks);
@@ -211,7 +211,7 @@ END_TEST
 /* Earlier tokens' pages may be shared with other sequences. */
 START_TEST(an_overflowed_value_reaches_no_earlier_token)
 {
-    Backend *backend = device_open(_i);
+    Backend *backend = device_open();
 
     for (size_t length = 2; length < 40; length += 5) {
         Problem problem = make_problem((Heads){2, 1, 64}, length);
@@ -229,7 +229,8 @@ END_TEST
 
 void add_tests(TCase *tests)
 {
-    tcase_add_loop_test(tests, long_contexts, 0, device_count());
-    tcase_add_loop_test(tests, an_overflowed_value_reaches_no_earlier_token, 0, device_count());
-    tcase_add_loop_test(tests, prefill_and_decode_over_scattered_pages, 0, device_count());
+    skip_without_device();
+    tcase_add_test(tests, long_contexts);
+    tcase_add_test(tests, an_overflowed_value_reaches_no_earlier_token);
+    tcase_add_test(tests, prefill_and_decode_over_scattered_pages);
 }

@@ -237,7 +237,7 @@ static void check_linear(Backend *backend, size_t rows, size_t width, size_t fir
 
 START_TEST(sizes_below_at_and_above_each_tile)
 {
-    Backend *backend = device_open(_i);
+    Backend *backend = device_open();
 
     for (size_t round = 0; round < 8 * COUNT_OF(row_counts); round++) {
         test_seed(round);
@@ -250,7 +250,7 @@ END_TEST
 
 START_TEST(sizes_that_cross_blocks_and_slices)
 {
-    Backend *backend = device_open(_i);
+    Backend *backend = device_open();
 
     for (size_t round = 0; round < (backend->can_quantize ? 8 : 3); round++) {
         test_seed(round);
@@ -283,7 +283,8 @@ END_TEST
 
 void add_tests(TCase *tests)
 {
-    tcase_add_loop_test(tests, sizes_below_at_and_above_each_tile, 0, device_count());
-    tcase_add_loop_test(tests, sizes_that_cross_blocks_and_slices, 0, device_count());
+    skip_without_device();
+    tcase_add_test(tests, sizes_below_at_and_above_each_tile);
+    tcase_add_test(tests, sizes_that_cross_blocks_and_slices);
     tcase_add_test(tests, int8_takes_zeros_and_extreme_weights);
 }

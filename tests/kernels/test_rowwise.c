@@ -45,7 +45,7 @@ static void check_norm(Backend *backend, size_t width, bool add)
 
 START_TEST(norm)
 {
-    Backend *backend = device_open(_i);
+    Backend *backend = device_open();
 
     for (size_t index = 0; index < 2 * COUNT_OF(widths); index++) {
         check_norm(backend, widths[index / 2], index % 2);
@@ -72,7 +72,7 @@ static void check_gate(Backend *backend, size_t width, float scale)
 
 START_TEST(gate_over_the_whole_range_of_the_exponential)
 {
-    Backend *backend = device_open(_i);
+    Backend *backend = device_open();
 
     for (size_t index = 0; index < COUNT_OF(widths); index++) {
         check_gate(backend, widths[index], 4);
@@ -86,7 +86,7 @@ START_TEST(embed_and_gather_copy_exactly)
 {
     static const uint32_t ids[] = {0, 36, 15, 16, 8, 7};
     static const uint32_t kept[] = {5, 1, 2};
-    Backend *backend = device_open(_i);
+    Backend *backend = device_open();
     Chosen chosen[COUNT_OF(kept)];
     size_t width = 21;
 
@@ -115,7 +115,8 @@ END_TEST
 
 void add_tests(TCase *tests)
 {
-    tcase_add_loop_test(tests, norm, 0, device_count());
-    tcase_add_loop_test(tests, gate_over_the_whole_range_of_the_exponential, 0, device_count());
-    tcase_add_loop_test(tests, embed_and_gather_copy_exactly, 0, device_count());
+    skip_without_device();
+    tcase_add_test(tests, norm);
+    tcase_add_test(tests, gate_over_the_whole_range_of_the_exponential);
+    tcase_add_test(tests, embed_and_gather_copy_exactly);
 }

@@ -117,7 +117,7 @@ START_TEST(draws_follow_the_filtered_distribution)
         {.temperature = 3, .top_k = 12, .top_p = 0.8F, .min_p = 0.3F},
         {.temperature = 4, .top_k = 5, .allowed = mask, .allowed_size = sizeof mask},
     };
-    Backend *backend = device_open(_i);
+    Backend *backend = device_open();
 
     for (size_t size = 0; size < COUNT_OF(vocab_sizes); size++) {
         for (size_t choice = 0; choice < COUNT_OF(choices); choice++) {
@@ -134,7 +134,7 @@ START_TEST(a_vocabulary_of_real_size)
                                      {.temperature = 0.7F, .top_k = 50, .top_p = 0.9F}};
     size_t vocab_size = 40001;
     const float *logits = random_floats(vocab_size, 9);
-    Backend *backend = device_open(_i);
+    Backend *backend = device_open();
 
     for (size_t index = 0; index < COUNT_OF(choices); index++) {
         const double *expected = probabilities(logits, vocab_size, &choices[index]);
@@ -158,7 +158,7 @@ END_TEST
 
 START_TEST(greedy_takes_the_first_of_a_tie_and_extremes_are_sound)
 {
-    Backend *backend = device_open(_i);
+    Backend *backend = device_open();
     float *logits = random_floats(40, 1);
 
     logits[19] = logits[37] = 2;
@@ -178,7 +178,7 @@ START_TEST(nudges_move_the_choice_and_leave_logprobs_alone)
     float *moved = memcpy(random_floats(vocab_size, 1), logits, vocab_size * sizeof *logits);
     Nudge *nudges = test_allocate(vocab_size, sizeof *nudges);
     uint32_t count = 0;
-    Backend *backend = device_open(_i);
+    Backend *backend = device_open();
 
     for (uint32_t token = 0; token < vocab_size; token += 1 + (uint32_t)random_below(3)) {
         Nudge nudge = {token, (float)random_below(9) - 4, 1.25F, (float)random_below(3)};
@@ -212,7 +212,7 @@ END_TEST
 START_TEST(alternatives_are_the_likeliest_in_order)
 {
     static const size_t vocab_sizes[] = {MAX_ALTERNATIVES, 4999};
-    Backend *backend = device_open(_i);
+    Backend *backend = device_open();
 
     for (size_t size = 0; size < COUNT_OF(vocab_sizes); size++) {
         size_t vocab_size = vocab_sizes[size];
@@ -240,7 +240,7 @@ END_TEST
 START_TEST(logits_that_are_not_finite_are_reported)
 {
     const float faults[] = {NAN, INFINITY, -INFINITY};
-    Backend *backend = device_open(_i);
+    Backend *backend = device_open();
 
     for (size_t index = 0; index < COUNT_OF(faults); index++) {
         float *logits = random_floats(35, 1);
@@ -253,11 +253,11 @@ END_TEST
 
 void add_tests(TCase *tests)
 {
-    tcase_add_loop_test(tests, nudges_move_the_choice_and_leave_logprobs_alone, 0, device_count());
-    tcase_add_loop_test(tests, alternatives_are_the_likeliest_in_order, 0, device_count());
-    tcase_add_loop_test(tests, a_vocabulary_of_real_size, 0, device_count());
-    tcase_add_loop_test(tests, draws_follow_the_filtered_distribution, 0, device_count());
-    tcase_add_loop_test(tests, greedy_takes_the_first_of_a_tie_and_extremes_are_sound, 0,
-                        device_count());
-    tcase_add_loop_test(tests, logits_that_are_not_finite_are_reported, 0, device_count());
+    skip_without_device();
+    tcase_add_test(tests, nudges_move_the_choice_and_leave_logprobs_alone);
+    tcase_add_test(tests, alternatives_are_the_likeliest_in_order);
+    tcase_add_test(tests, a_vocabulary_of_real_size);
+    tcase_add_test(tests, draws_follow_the_filtered_distribution);
+    tcase_add_test(tests, greedy_takes_the_first_of_a_tie_and_extremes_are_sound);
+    tcase_add_test(tests, logits_that_are_not_finite_are_reported);
 }

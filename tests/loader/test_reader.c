@@ -1,4 +1,5 @@
-/* Streaming a file. Each test runs with pread, and then with io_uring where that is allowed. */
+/* Streaming a file: with io_uring if TEST_READER says so, and otherwise with pread. */
+#include <liburing.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -17,7 +18,20 @@ typedef struct {
     size_t accepted_size; /* The handler fails beyond it. */
 } Fixture;
 
-static Fixture open_fixture(bool try_io_uring)
+static bool wants_io_uring;
+static size_t pread_calls;
+
+/* The linker sends the reader's calls here: it would hide a broken ring by falling back on them. */
+ssize_t __real_pread64(int descriptor, void *data, size_t size, off_t offset);
+ssize_t __wrap_pread64(int descriptor, void *data, size_t size, off_t offset);
+
+ssize_t __wrap_pread64(int descriptor, void *data, size_t size, off_t offset)
+{
+    pread_calls++;
+    return __real_pread64(descriptor, data, size, offset);
+}
+
+static Fixture open_fixture(void)
 {
     char path[] = "/tmp/polylora-reader-XXXXXX";
     Fixture fixture = {test_allocate(FILE_SIZE, 1), mkstemp(path), .accepted_size = SIZE_MAX};
@@ -29,8 +43,8 @@ static Fixture open_fixture(bool try_io_uring)
 
     EXPECT_OK(file_open(path, &fixture.file));
     unlink(path);
-    EXPECT_OK(reader_create(try_io_uring, &fixture.reader));
-    ck_assert(try_io_uring || !reader_uses_io_uring(fixture.reader));
+    EXPECT_OK(reader_create(wants_io_uring, &fixture.reader));
+    ck_assert(reader_uses_io_uring(fixture.reader) == wants_io_uring);
     return fixture;
 }
 
@@ -57,7 +71,9 @@ static Status stream(Fixture *fixture, size_t offset, size_t size, size_t piece_
     FileRange range = {&fixture->file, offset, size, piece_size};
 
     fixture->received.size = 0;
+    pread_calls = 0;
     TRY(reader_stream(fixture->reader, &range, receive, fixture));
+    ck_assert((pread_calls == 0) == wants_io_uring);
     ck_assert(
         text_equals(text_of_buffer(&fixture->received), (Text){fixture->contents + offset, size}));
     return success();
@@ -65,7 +81,7 @@ static Status stream(Fixture *fixture, size_t offset, size_t size, size_t piece_
 
 START_TEST(pieces_arrive_whole_and_in_order)
 {
-    Fixture fixture = open_fixture(_i);
+    Fixture fixture = open_fixture();
 
     EXPECT_OK(stream(&fixture, 0, FILE_SIZE, READER_PIECE_LIMIT));
     EXPECT_OK(stream(&fixture, 77, FILE_SIZE - 77, 100003));
@@ -77,7 +93,7 @@ END_TEST
 
 START_TEST(a_failed_stream_leaves_the_reader_usable)
 {
-    Fixture fixture = open_fixture(_i);
+    Fixture fixture = open_fixture();
 
     fixture.accepted_size = 10000;
     EXPECT_FAILURE(stream(&fixture, 0, FILE_SIZE, 4096), STATUS_CANCELLED, "enough");
@@ -92,8 +108,25 @@ START_TEST(a_failed_stream_leaves_the_reader_usable)
 }
 END_TEST
 
+/* It asks the kernel, not the reader, so that a reader which wrongly gives up is no skip. */
+static void skip_without_io_uring(void)
+{
+    struct io_uring ring;
+
+    if (io_uring_queue_init(1, &ring, 0) != 0) {
+        skip_all("this kernel or container denies io_uring");
+    }
+    io_uring_queue_exit(&ring);
+}
+
 void add_tests(TCase *tests)
 {
-    tcase_add_loop_test(tests, pieces_arrive_whole_and_in_order, 0, 2);
-    tcase_add_loop_test(tests, a_failed_stream_leaves_the_reader_usable, 0, 2);
+    const char *method = getenv("TEST_READER");
+
+    wants_io_uring = method != NULL && strcmp(method, "io_uring") == 0;
+    if (wants_io_uring) {
+        skip_without_io_uring();
+    }
+    tcase_add_test(tests, pieces_arrive_whole_and_in_order);
+    tcase_add_test(tests, a_failed_stream_leaves_the_reader_usable);
 }

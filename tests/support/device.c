@@ -5,47 +5,30 @@
 #include "common/buffer.h"
 
 enum {
-    MOST_ROWS = 600,
-    MOST_DEVICES = 4,
+    MOST_ROWS = 600
 };
 
 static Buffer allocations;
 
-static size_t list_devices(const char **names)
+const char *device_name(void)
 {
-    static const char *const builds[] = {"cpu:avx512", "cpu:avx2", "cpu:neon", "cpu:portable"};
-    size_t count = 0;
+    return getenv("TEST_DEVICE") != NULL ? getenv("TEST_DEVICE") : "cpu";
+}
 
-    if (getenv("TEST_DEVICE") != NULL) {
-        names[0] = getenv("TEST_DEVICE");
-        return 1;
+void skip_without_device(void)
+{
+    Backend *backend = NULL;
+    Status status = backend_create(device_name(), 1, &backend);
+
+    if (status.code == STATUS_UNIMPLEMENTED) {
+        skip_all(status.message);
     }
-    for (size_t index = 0; index < COUNT_OF(builds); index++) {
-        Backend *backend = NULL;
-
-        if (!failed(backend_create(builds[index], 1, &backend))) {
-            backend->destroy(backend);
-            names[count++] = builds[index];
-        }
+    if (!failed(status)) {
+        backend->destroy(backend);
     }
-    return count;
 }
 
-int device_count(void)
-{
-    const char *names[MOST_DEVICES];
-
-    return (int)list_devices(names);
-}
-
-const char *device_name(int index)
-{
-    const char *names[MOST_DEVICES] = {0};
-
-    return names[(size_t)index % larger(list_devices(names), 1)];
-}
-
-Backend *device_open(int index)
+Backend *device_open(void)
 {
     PassLimits limits = {
         .rows = MOST_ROWS,
@@ -61,7 +44,7 @@ Backend *device_open(int index)
     };
     Backend *backend = NULL;
 
-    EXPECT_OK(backend_create(device_name(index), 3, &backend));
+    EXPECT_OK(backend_create(device_name(), 3, &backend));
     EXPECT_OK(backend->prepare(backend, &limits));
     return backend;
 }

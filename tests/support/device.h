@@ -4,11 +4,13 @@
 #include "tests/support/operation.h"
 #include "tests/support/suite.h"
 
-/* The one that TEST_DEVICE names, or else each build of the CPU's kernels that can run here. */
-int device_count(void);
-const char *device_name(int index);
+/* The one that TEST_DEVICE names, or else the best build of the CPU's kernels. */
+const char *device_name(void);
 
-Backend *device_open(int index);
+/* For add_tests: reports a skip if this processor lacks the device's instructions. */
+void skip_without_device(void);
+
+Backend *device_open(void);
 
 /* Also releases what the functions below allocated. */
 void device_close(Backend *backend);

@@ -1,13 +1,24 @@
 #include "tests/support/suite.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
+
+enum {
+    SKIPPED = 77
+};
 
 void expect_close(double actual, double expected, double tolerance)
 {
     if (!(fabs(actual - expected) <= tolerance)) {
         ck_abort_msg("%.9g is not within %g of %.9g", actual, tolerance, expected);
     }
+}
+
+void skip_all(const char *reason)
+{
+    printf("skipped: %s\n", reason);
+    exit(SKIPPED);
 }
 
 int main(int count, char **arguments)

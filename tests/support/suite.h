@@ -8,6 +8,9 @@
 
 void add_tests(TCase *tests);
 
+/* For add_tests: ends the program so that meson reports a skip. */
+_Noreturn void skip_all(const char *reason);
+
 #define EXPECT_OK(expression) expect_status(expression, STATUS_OK, "", __FILE__, __LINE__)
 
 /* `words` must be part of the message. */

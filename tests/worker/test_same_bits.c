@@ -13,7 +13,7 @@
 #include "worker/engine/step.h"
 
 /* Sanitizers and emulators slow the kernels down fifty times. */
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || defined(CROSS_BUILD)
+#if defined(SANITIZED) || defined(CROSS_BUILD)
 #define SEEDS 2
 #else
 #define SEEDS 12
@@ -111,7 +111,7 @@ static World *make_world(int seed)
     World *world = test_allocate(1, sizeof *world);
 
     test_seed((uint64_t)seed);
-    world->device = device_name(seed);
+    world->device = device_name();
     world->kv_dtype = dtype_name((DType)(seed / 2 % 3));
     world->quantize = seed % 5 == 1 || seed % 5 == 3 ? "int8" : "none";
     ModelConfig config = random_config();
@@ -338,6 +338,7 @@ END_TEST
 
 void add_tests(TCase *tests)
 {
+    skip_without_device();
     tcase_add_loop_test(tests, any_schedule_on_any_number_of_threads, 0, SEEDS);
     tcase_add_loop_test(tests, long_contexts_in_any_chunks, 0, SEEDS / 2);
     tcase_add_loop_test(tests, generation_in_chunks_and_under_preemption, 0, SEEDS / 2);

@@ -12,9 +12,16 @@
 #include REGISTER_HEADER /* Set by the build. */
 
 #define INLINE static inline __attribute__((always_inline))
+#define NO_UNROLL _Pragma("GCC unroll 1")
+
+/* A sanitizer's checks on every copy of a loop's body would take minutes to compile. */
+#ifdef SANITIZED
+#define UNROLL
+#define UNROLL_4
+#else
 #define UNROLL _Pragma("GCC unroll 24")
 #define UNROLL_4 _Pragma("GCC unroll 4")
-#define NO_UNROLL _Pragma("GCC unroll 1")
+#endif
 
 enum {
     REGISTERS = LANES / REGISTER_LANES
