@@ -47,6 +47,9 @@ internal_library = {
 subdir('common')
 subdir('kernels')
 subdir('scheduler')
+subdir('worker/weights')
+subdir('worker/forward')
+subdir('worker/text')
 subdir('worker/engine')
 
 if not get_option('engine_only')

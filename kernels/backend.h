@@ -58,9 +58,9 @@ struct Backend {
     Status (*upload)(Backend *backend, void *device, const void *host, size_t size);
     Status (*download)(Backend *backend, void *host, const void *device, size_t size);
 
-    /* Passes. Call `prepare` once, first. `chosen` has room for each output. */
+    /* Passes. Call `prepare` once, first. `sampled` has room for each output. */
     Status (*prepare)(Backend *backend, const PassLimits *limits);
-    Status (*run)(Backend *backend, const Pass *pass, Chosen *chosen);
+    Status (*run)(Backend *backend, const Pass *pass, Sampled *sampled);
     Status (*copy_page)(Backend *backend, const KvPool *pool, size_t source, size_t target);
 
     /* Operations. */

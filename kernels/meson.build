@@ -24,9 +24,9 @@ foreach name, flags : instruction_sets
     'simd_' + name,
     [
       'cpu/simd/attend.c',
-      'cpu/simd/choose.c',
       'cpu/simd/elementwise.c',
       'cpu/simd/product.c',
+      'cpu/simd/sample.c',
       'cpu/simd/shrink.c',
       'cpu/simd/store_kv.c',
       'cpu/simd/table.c',

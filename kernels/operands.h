@@ -22,7 +22,7 @@
 enum {
     PAGE_TOKENS = 16,
     MAX_LINEAR_PARTS = 3,
-    MAX_ALTERNATIVES = 20,
+    MAX_TOP_LOGPROBS = 20,
 };
 
 typedef struct {
@@ -51,13 +51,13 @@ typedef struct {
  * What an adapter changes at one site. The engine numbers the sites, and an adapter is an array of
  * these with one entry for each. Whatever is zero changes nothing. With all of it, a projection is
  *
- *   y = gain * (weight x + scale * up(down(x))) + bias
+ *   y = gain * (weight x + scale * B A x) + bias
  *
  * and an embedding is the same for a one-hot x, with `weight` transposed.
  */
 typedef struct {
-    Matrix down; /* [rank, inputs] */
-    Matrix up;   /* [outputs, rank] */
+    Matrix lora_a; /* [rank, inputs] */
+    Matrix lora_b; /* [outputs, rank] */
     float scale;
 
     Matrix weight;       /* Stands in for the base's. */
@@ -80,7 +80,7 @@ typedef struct {
     const AdapterSite *sites; /* device */
     uint32_t first;
     uint32_t count;
-    bool has_extras; /* At some site, the adapter has more than `down` and `up`. */
+    bool has_extras; /* At some site, the adapter has more than `lora_a` and `lora_b`. */
 } Segment;
 
 /* Rows of activations, and their adapters in row order. A row in no segment is a base row. */
@@ -103,7 +103,7 @@ typedef struct {
     float bias;
     float factor;
     float penalty;
-} Nudge;
+} LogitAdjustment;
 
 /* How to choose one token. */
 typedef struct {
@@ -114,22 +114,22 @@ typedef struct {
     double draw;            /* In [0, 1): where the choice falls among the candidates. */
     const uint8_t *allowed; /* Host memory, a bit for each token; NULL allows all. */
     size_t allowed_size;    /* Tokens past these bytes are not allowed. */
-    const Nudge *nudges;    /* Host memory, with no token twice. */
-    uint32_t nudge_count;
-    uint32_t alternative_count; /* At most MAX_ALTERNATIVES, and at most the vocabulary. */
-} Choice;
+    const LogitAdjustment *adjustments; /* Host memory, with no token twice. */
+    uint32_t adjustment_count;
+    uint32_t top_count; /* At most MAX_TOP_LOGPROBS, and at most the vocabulary. */
+} SamplerSettings;
 
 typedef struct {
     uint32_t token;
     float logprob;
-} Alternative;
+} TokenLogprob;
 
-/* Every logprob is the model's own, before nudges, masks and temperature. */
+/* Every logprob is the model's own, before adjustments, masks and temperature. */
 typedef struct {
     uint32_t token;
     float logprob; /* NaN if the logits were not all finite; the rest then means nothing. */
-    Alternative alternatives[MAX_ALTERNATIVES]; /* The likeliest tokens, in order. */
-} Chosen;
+    TokenLogprob top_logprobs[MAX_TOP_LOGPROBS]; /* The likeliest tokens, in order. */
+} Sampled;
 
 /* One forward pass, in host memory. It is built once and serves every layer. */
 typedef struct {
@@ -142,7 +142,7 @@ typedef struct {
 
     Batch outputs;                 /* The tokens whose logits are wanted. */
     const uint32_t *output_tokens; /* Their indices among `tokens`. */
-    const Choice *choices;
+    const SamplerSettings *samplers;
 } Plan;
 
 /* The most that any plan or operation will ask for. A back end sizes its scratch memory by it. */
@@ -150,8 +150,8 @@ typedef struct {
     size_t rows;
     size_t tokens;
     size_t context;
-    size_t pages;  /* In all page tables together. */
-    size_t nudges; /* In all choices together. */
+    size_t pages;       /* In all page tables together. */
+    size_t adjustments; /* In all choices together. */
     size_t vocab_size;
     size_t query_heads;
     size_t head_size;

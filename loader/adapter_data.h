@@ -7,11 +7,11 @@
 
 /* What an adapter does to one module. Zeroed, it does nothing. */
 typedef struct {
-    Tensor down; /* LoRA's A */
-    Tensor up;   /* LoRA's B */
+    Tensor lora_a;
+    Tensor lora_b;
     float scale;
-    Tensor up_bias;   /* Added to up(down(x)), before the scale. */
-    Tensor magnitude; /* DoRA's */
+    Tensor lora_b_bias; /* Added to B A x, before the scale. */
+    Tensor magnitude;   /* DoRA's */
 
     Tensor weight; /* These stand in for the base's. */
     Tensor bias;

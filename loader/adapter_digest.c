@@ -14,7 +14,7 @@ static void hash_update(Hash *hash, size_t site, ModuleUpdate *update)
         hash_tensor_header(hash, adapter_key_name(site, role).text, tensor);
         hash_bytes(hash, tensor->data, tensor_size(tensor));
 
-        if (role == ROLE_UP) {
+        if (role == ROLE_LORA_B) {
             hash_bytes(hash, &update->scale, sizeof update->scale);
         } else if (role == ROLE_TOKEN_ROWS) {
             hash_bytes(hash, update->token_ids.items, update->token_ids.count * sizeof(uint32_t));

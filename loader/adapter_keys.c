@@ -27,11 +27,11 @@ typedef struct {
 
 /* The first for each role and wearer is PEFT's own. Digests hold it, so it must not change. */
 static const Spelling spellings[] = {
-    {".lora_A", ".weight", ROLE_DOWN, LINEAR},
-    {".lora_B", ".weight", ROLE_UP, LINEAR},
-    {".lora_B", ".bias", ROLE_UP_BIAS, LINEAR},
-    {".lora_embedding_A", "", ROLE_DOWN, EMBEDDING},
-    {".lora_embedding_B", "", ROLE_UP, EMBEDDING},
+    {".lora_A", ".weight", ROLE_LORA_A, LINEAR},
+    {".lora_B", ".weight", ROLE_LORA_B, LINEAR},
+    {".lora_B", ".bias", ROLE_LORA_B_BIAS, LINEAR},
+    {".lora_embedding_A", "", ROLE_LORA_A, EMBEDDING},
+    {".lora_embedding_B", "", ROLE_LORA_B, EMBEDDING},
     {".lora_magnitude_vector", "", ROLE_MAGNITUDE},
     {".lora_magnitude_vector", ".weight", ROLE_MAGNITUDE},
     {".weight", NULL, ROLE_WEIGHT},
@@ -166,12 +166,9 @@ ModuleName adapter_key_name(size_t site, Role role)
 Tensor *update_tensor(ModuleUpdate *update, Role role)
 {
     Tensor *const tensors[ROLE_COUNT] = {
-        [ROLE_DOWN] = &update->down,
-        [ROLE_UP] = &update->up,
-        [ROLE_UP_BIAS] = &update->up_bias,
-        [ROLE_MAGNITUDE] = &update->magnitude,
-        [ROLE_WEIGHT] = &update->weight,
-        [ROLE_BIAS] = &update->bias,
+        [ROLE_LORA_A] = &update->lora_a,           [ROLE_LORA_B] = &update->lora_b,
+        [ROLE_LORA_B_BIAS] = &update->lora_b_bias, [ROLE_MAGNITUDE] = &update->magnitude,
+        [ROLE_WEIGHT] = &update->weight,           [ROLE_BIAS] = &update->bias,
         [ROLE_TOKEN_ROWS] = &update->token_rows,
     };
     return tensors[role];

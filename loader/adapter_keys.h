@@ -9,9 +9,9 @@
 
 /* Digests follow this order, so it must not change. */
 typedef enum {
-    ROLE_DOWN,
-    ROLE_UP,
-    ROLE_UP_BIAS,
+    ROLE_LORA_A,
+    ROLE_LORA_B,
+    ROLE_LORA_B_BIAS,
     ROLE_MAGNITUDE,
     ROLE_WEIGHT,
     ROLE_BIAS,

@@ -83,7 +83,7 @@ static const char *unasked_by(const Attachment *attachment, const AdapterKey *ke
     if (key->role == ROLE_MAGNITUDE && !attachment->config->use_dora) {
         return "'use_dora'";
     }
-    return key->role == ROLE_UP_BIAS && !attachment->config->lora_bias ? "'lora_bias'" : NULL;
+    return key->role == ROLE_LORA_B_BIAS && !attachment->config->lora_bias ? "'lora_bias'" : NULL;
 }
 
 static Status attach(Attachment *attachment, const SafetensorsEntry *entry)
@@ -167,14 +167,14 @@ static Status require_all(const Attachment *attachment, size_t site)
         attachment->is_bare ? "its module has LoRA" : "'target_modules' selects its module";
 
     if (target->has_lora) {
-        TRY(require(attachment, site, ROLE_DOWN, reason));
-        TRY(require(attachment, site, ROLE_UP, reason));
+        TRY(require(attachment, site, ROLE_LORA_A, reason));
+        TRY(require(attachment, site, ROLE_LORA_B, reason));
     }
     if (target->has_lora && attachment->config->use_dora) {
         TRY(require(attachment, site, ROLE_MAGNITUDE, "'use_dora' is set"));
     }
     if (target->has_lora && attachment->config->lora_bias && site != MODULE_EMBEDDING) {
-        TRY(require(attachment, site, ROLE_UP_BIAS, "'lora_bias' is set"));
+        TRY(require(attachment, site, ROLE_LORA_B_BIAS, "'lora_bias' is set"));
     }
     if (target->is_saved) {
         TRY(require(attachment, site, ROLE_WEIGHT, "'modules_to_save' selects its module"));
@@ -189,8 +189,8 @@ static Status settle_scale(const Attachment *attachment, size_t site)
 {
     const Target *target = &attachment->targets[site];
     ModuleUpdate *update = &attachment->updates[site];
-    ModuleName name = adapter_key_name(site, ROLE_DOWN);
-    size_t rank = update->down.rows;
+    ModuleName name = adapter_key_name(site, ROLE_LORA_A);
+    size_t rank = update->lora_a.rows;
 
     if (rank > MAX_LORA_RANK) {
         return failure(STATUS_UNIMPLEMENTED,
@@ -209,9 +209,9 @@ static Status settle_scale(const Attachment *attachment, size_t site)
     double divisor = attachment->config->use_rslora ? sqrt((double)rank) : (double)rank;
     update->scale = attachment->is_bare && alpha == 0 ? 1 : (float)(alpha / divisor);
 
-    if (tensor_exists(&update->magnitude) && tensor_exists(&update->up_bias)) {
+    if (tensor_exists(&update->magnitude) && tensor_exists(&update->lora_b_bias)) {
         return failure(STATUS_INVALID_ARGUMENT, "tensor '%s' cannot go with DoRA",
-                       adapter_key_name(site, ROLE_UP_BIAS).text);
+                       adapter_key_name(site, ROLE_LORA_B_BIAS).text);
     }
     return success();
 }
@@ -262,10 +262,10 @@ static Shape expected_shape(const ModelConfig *model, size_t site, Role role,
     size_t outputs = site == MODULE_EMBEDDING ? base.columns : base.rows;
 
     switch (role) {
-    case ROLE_DOWN:
-        return (Shape){update->down.rows, inputs};
-    case ROLE_UP:
-        return (Shape){outputs, update->down.rows};
+    case ROLE_LORA_A:
+        return (Shape){update->lora_a.rows, inputs};
+    case ROLE_LORA_B:
+        return (Shape){outputs, update->lora_a.rows};
     case ROLE_WEIGHT:
         return base;
     case ROLE_TOKEN_ROWS:
@@ -284,7 +284,7 @@ static size_t vocabulary_of(size_t site, const ModuleUpdate *update)
     if (tensor_exists(&update->weight)) {
         return update->weight.rows;
     }
-    return site == MODULE_EMBEDDING ? update->down.columns : update->up.rows;
+    return site == MODULE_EMBEDDING ? update->lora_a.columns : update->lora_b.rows;
 }
 
 static Status check_shapes(const Attachment *attachment, size_t site)

@@ -6,10 +6,10 @@
 #include <stdint.h>
 
 typedef struct {
-    uint32_t offset;      /* Into `bytes`. */
-    uint32_t size;        /* Zero for special tokens and unused ids. */
-    bool is_fallback;     /* A <0xNN> token. A run of them is valid or invalid as a whole. */
-    uint32_t hidden_size; /* Of a special token's spelling. */
+    uint32_t offset;       /* Into `bytes`. */
+    uint32_t size;         /* Zero for special tokens and unused ids. */
+    bool is_fallback;      /* A <0xNN> token. A run of them is valid or invalid as a whole. */
+    uint32_t special_size; /* Of a special token's spelling, such as "<s>"; zero for others. */
 } TokenBytes;
 
 typedef struct {

@@ -55,7 +55,7 @@ if not get_option('engine_only')
     'scheduler/test_sequences': [books],
     'worker/test_failures': [serving, gpu, failing],
     'worker/test_library': [libpolylora, loader],
-    'worker/test_text_stream': [engine, gpu],
+    'worker/test_text_stream': [text],
   }
 endif
 

@@ -116,8 +116,8 @@ static Status set_up(Bench *bench)
         TRY(prefill(bench, MOST_ROWS + row, 0, &bench->base[row]));
 
         for (size_t site = 0; row == 0 && site < adapter.site_count; site++) {
-            bench->adapter_size +=
-                tensor_size(&adapter.updates[site].down) + tensor_size(&adapter.updates[site].up);
+            bench->adapter_size += tensor_size(&adapter.updates[site].lora_a) +
+                                   tensor_size(&adapter.updates[site].lora_b);
         }
     }
     return success();

@@ -54,8 +54,8 @@ AdapterData noise_adapter(const ModelData *model, size_t rank)
 
         if (is_projection(site_kind(site))) {
             adapter.updates[site] = (ModuleUpdate){
-                .down = {DTYPE_BF16, rank, shape.columns, somewhere(noise, rank * shape.columns)},
-                .up = {DTYPE_BF16, shape.rows, rank, somewhere(noise, shape.rows * rank)},
+                .lora_a = {DTYPE_BF16, rank, shape.columns, somewhere(noise, rank * shape.columns)},
+                .lora_b = {DTYPE_BF16, shape.rows, rank, somewhere(noise, shape.rows * rank)},
                 .scale = 2,
             };
         }

@@ -116,16 +116,16 @@ static Status cpu_prepare(Backend *backend, const PassLimits *limits)
     cpu->shrunk = allocate_lines(MAX_LINEAR_PARTS * limits->tokens * SHRUNK_STRIDE);
     cpu->partials = allocate_lines(cpu->partials_count);
     cpu->runs = calloc(limits->tokens, sizeof *cpu->runs);
-    cpu->chosen = calloc(limits->rows, sizeof *cpu->chosen);
+    cpu->sampled = calloc(limits->rows, sizeof *cpu->sampled);
 
     if (cpu->scratch == NULL || cpu->shrunk == NULL || cpu->partials == NULL || cpu->runs == NULL ||
-        cpu->chosen == NULL) {
+        cpu->sampled == NULL) {
         return out_of_memory("the kernels' scratch space");
     }
     return success();
 }
 
-static Status cpu_run(Backend *backend, const Pass *pass, Chosen *chosen)
+static Status cpu_run(Backend *backend, const Pass *pass, Sampled *sampled)
 {
     Cpu *cpu = cpu_of(backend);
     fenv_t callers = use_default_arithmetic();
@@ -136,7 +136,7 @@ static Status cpu_run(Backend *backend, const Pass *pass, Chosen *chosen)
     fesetenv(&callers);
 
     for (size_t index = 0; index < pass->plan->outputs.count; index++) {
-        chosen[index] = cpu->chosen[index];
+        sampled[index] = cpu->sampled[index];
     }
     return success();
 }
@@ -172,7 +172,7 @@ static void cpu_destroy(Backend *backend)
     free(cpu->shrunk);
     free(cpu->partials);
     free(cpu->runs);
-    free(cpu->chosen);
+    free(cpu->sampled);
     free(cpu);
 }
 

@@ -22,7 +22,7 @@ typedef struct {
     float *partials; /* Of queries whose spans are shared among threads. */
     size_t partials_count;
     Range *runs; /* Attention's; at most one for each token. */
-    Chosen *chosen;
+    Sampled *sampled;
 
     const Plan *plan;
 } Cpu;

@@ -62,14 +62,21 @@ static inline size_t line_offset(DType dtype, bool is_quantized, size_t input)
 
 /*
  * Panels that are read together must not be whole memory pages apart. They would meet in the same
- * cache sets and cross into new pages at once, which costs a tenth of the bandwidth.
+ * cache sets and cross into new pages at once, which costs a tenth of the bandwidth. A gap of 11
+ * cache lines, 704 bytes, is about a sixth of a page, so a block's six panels spread evenly over
+ * one.
  */
+enum {
+    MEMORY_PAGE = 4096,
+    PANEL_GAP = 11 * 64,
+};
+
 static inline size_t panel_size(const Matrix *matrix)
 {
     size_t size = is_quantized(matrix) ? divide_up(matrix->columns, GROUP_INPUTS) * GROUP_SIZE
                                        : matrix->columns * line_size(matrix->dtype);
 
-    return matrix->use != MATRIX_EXPAND && size % 4096 == 0 ? size + 704 : size;
+    return matrix->use != MATRIX_EXPAND && size % MEMORY_PAGE == 0 ? size + PANEL_GAP : size;
 }
 
 static inline size_t shrink_row_size(const Matrix *matrix)

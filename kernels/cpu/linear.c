@@ -60,7 +60,7 @@ static bool next_segment(const Job *job, size_t part, Range rows, size_t *cursor
 static bool next_update(const Job *job, size_t part, Range rows, size_t *cursor, Update *update)
 {
     while (job->has_lora && next_segment(job, part, rows, cursor, update)) {
-        if (update->site->down.data != NULL) {
+        if (update->site->lora_a.data != NULL) {
             return true;
         }
     }
@@ -79,12 +79,12 @@ static void shrink_task(void *context, size_t task, size_t thread)
 
     for (size_t part = 0; part < linear->part_count; part++) {
         for (size_t cursor = 0; next_update(job, part, rows, &cursor, &update);) {
-            if (waiting.down != NULL) {
-                waiting.next = update.site->down.data;
+            if (waiting.lora_a != NULL) {
+                waiting.next = update.site->lora_a.data;
                 job->cpu->routines->shrink(&waiting);
             }
             waiting = (Shrink){
-                .down = &update.site->down,
+                .lora_a = &update.site->lora_a,
                 .scale = update.site->scale,
                 .row_count = update.rows.end - update.rows.first,
                 .input = linear->input + update.rows.first * job->input_width,
@@ -93,7 +93,7 @@ static void shrink_task(void *context, size_t task, size_t thread)
             };
         }
     }
-    if (waiting.down != NULL) {
+    if (waiting.lora_a != NULL) {
         job->cpu->routines->shrink(&waiting);
     }
 }
@@ -120,12 +120,13 @@ static void add_next_shrinks(const Job *job, size_t task, Prefetcher *prefetcher
 
     for (size_t index = share.first / tasks; index * tasks < share.end; index++) {
         const Segment *segment = &linear->batch->segments[index / linear->next_count];
-        const Matrix *down = &segment->sites[linear->next_site + index % linear->next_count].down;
+        const Matrix *lora_a =
+            &segment->sites[linear->next_site + index % linear->next_count].lora_a;
         Range units = overlap(share, (Range){index * tasks, (index + 1) * tasks});
-        size_t unit = divide_up(down->rows * shrink_row_size(down), tasks);
+        size_t unit = divide_up(lora_a->rows * shrink_row_size(lora_a), tasks);
 
-        if (down->data != NULL) {
-            prefetcher_add(prefetcher, (const char *)down->data + units.first % tasks * unit,
+        if (lora_a->data != NULL) {
+            prefetcher_add(prefetcher, (const char *)lora_a->data + units.first % tasks * unit,
                            (units.end - units.first) * unit);
         }
     }
@@ -153,8 +154,9 @@ static void multiply(const Job *job, size_t task, size_t part, Range rows, const
 
     prefetcher_clear(&prefetcher);
     for (size_t cursor = 0; next_update(job, part, rows, &cursor, &update);) {
-        size_t size = panel_size(&update.site->up);
-        prefetcher_add(&prefetcher, (const char *)update.site->up.data + block->first_panel * size,
+        size_t size = panel_size(&update.site->lora_b);
+        prefetcher_add(&prefetcher,
+                       (const char *)update.site->lora_b.data + block->first_panel * size,
                        block->panel_count * size);
     }
 
@@ -171,7 +173,7 @@ static void expand(const Job *job, size_t part, Range rows, const Product *block
     Update update;
 
     for (size_t cursor = 0; next_update(job, part, rows, &cursor, &update);) {
-        Product product = narrowed(*block, rows, update.rows, &update.site->up);
+        Product product = narrowed(*block, rows, update.rows, &update.site->lora_b);
         product.input = shrunk_row(job, part, update.rows.first);
         product.input_stride = SHRUNK_STRIDE;
         product.accumulate = true;
@@ -269,7 +271,7 @@ static void survey_part(Job *job, size_t part)
     for (size_t index = 0; index < linear->batch->segment_count; index++) {
         const AdapterSite *site = &linear->batch->segments[index].sites[linear->first_site + part];
 
-        job->has_lora |= site->down.data != NULL;
+        job->has_lora |= site->lora_a.data != NULL;
         job->has_own_weights |= site->weight.data != NULL;
         job->has_gain_or_bias |= site->gain != NULL || site->vector != NULL;
         job->has_token_rows |= site->token_rows.data != NULL;

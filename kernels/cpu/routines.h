@@ -56,9 +56,9 @@ typedef struct {
     Panels next;     /* What this thread multiplies next, if anything. */
 } Product;
 
-/* output = scale * down(input), for rows of input that lie back to back */
+/* output = scale * A input, for rows of input that lie back to back */
 typedef struct {
-    const Matrix *down;
+    const Matrix *lora_a;
     float scale;
     size_t row_count;
     const float *input;
@@ -130,7 +130,8 @@ typedef struct {
     void (*conclude)(const Partial *partial, size_t head_size, float *output);
 
     /* `scratch` has 2 * round_up(vocab_size, LANES) floats. */
-    Chosen (*choose)(const float *logits, size_t vocab_size, const Choice *choice, float *scratch);
+    Sampled (*sample)(const float *logits, size_t vocab_size, const SamplerSettings *sampler,
+                      float *scratch);
 } Routines;
 
 extern const Routines routines_portable;

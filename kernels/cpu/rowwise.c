@@ -61,13 +61,13 @@ static void embed_row(const Cpu *cpu, const void *operands, size_t row, size_t t
     site = site != NULL ? site : &unchanged;
     look_up(embed->table, site, token, output);
 
-    if (site->down.data != NULL) {
+    if (site->lora_a.data != NULL) {
         float shrunk[MAX_LORA_RANK];
-        for (size_t rank = 0; rank < site->down.rows; rank++) {
-            shrunk[rank] = site->scale * layout_read(&site->down, rank, token);
+        for (size_t rank = 0; rank < site->lora_a.rows; rank++) {
+            shrunk[rank] = site->scale * layout_read(&site->lora_a, rank, token);
         }
         for (size_t panel = 0; panel < divide_up(width, LANES); panel++) {
-            cpu_multiply(cpu, &(Product){&site->up, panel, .panel_count = 1, .row_count = 1,
+            cpu_multiply(cpu, &(Product){&site->lora_b, panel, .panel_count = 1, .row_count = 1,
                                          .input = shrunk, .output = output, .accumulate = true});
         }
     }
@@ -148,9 +148,9 @@ static void sample_row(const Cpu *cpu, const void *operands, size_t row, size_t 
 {
     const Sample *sample = operands;
 
-    cpu->chosen[row] =
-        cpu->routines->choose(sample->logits + row * sample->vocab_size, sample->vocab_size,
-                              &cpu->plan->choices[row], cpu_scratch(cpu, thread));
+    cpu->sampled[row] =
+        cpu->routines->sample(sample->logits + row * sample->vocab_size, sample->vocab_size,
+                              &cpu->plan->samplers[row], cpu_scratch(cpu, thread));
 }
 
 void cpu_sample(Backend *backend, const Sample *sample)

@@ -85,8 +85,8 @@ void cuda_gather(Backend *backend, const Gather *gather)
 void cuda_sample(Backend *backend, const Sample *sample)
 {
     Cuda *cuda = cuda_of(backend);
-    SampleLaunch launch = {cuda->plan.outputs.count,     cuda->plan.choices, sample->logits,
-                           (uint32_t)sample->vocab_size, cuda->nudged,       cuda->chosen};
+    SampleLaunch launch = {cuda->plan.outputs.count,     cuda->plan.samplers, sample->logits,
+                           (uint32_t)sample->vocab_size, cuda->adjusted,      cuda->sampled};
 
     cuda_note_launch(cuda, launch_sample(&launch, cuda->pass_stream));
 }

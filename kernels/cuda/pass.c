@@ -46,7 +46,7 @@ static void capture(Cuda *cuda, const Pass *pass, Graph *graph)
 static Status enqueue(Cuda *cuda, const Pass *pass, const Graph *graph)
 {
     cudaStream_t stream = cuda->pass_stream;
-    size_t chosen_size = pass->plan->outputs.count * sizeof(Chosen);
+    size_t chosen_size = pass->plan->outputs.count * sizeof(Sampled);
 
     TRY(cuda_status(cudaMemcpyAsync(cuda->device_plan, cuda->host_plan, cuda->plan.size,
                                     cudaMemcpyHostToDevice, stream),
@@ -61,12 +61,12 @@ static Status enqueue(Cuda *cuda, const Pass *pass, const Graph *graph)
     if (chosen_size == 0) {
         return success();
     }
-    return cuda_status(cudaMemcpyAsync(cuda->host_chosen, cuda->chosen, chosen_size,
+    return cuda_status(cudaMemcpyAsync(cuda->host_sampled, cuda->sampled, chosen_size,
                                        cudaMemcpyDeviceToHost, stream),
                        "downloading the tokens");
 }
 
-Status cuda_run(Backend *backend, const Pass *pass, Chosen *chosen)
+Status cuda_run(Backend *backend, const Pass *pass, Sampled *sampled)
 {
     Cuda *cuda = cuda_of(backend);
     TRY(cuda_enter(cuda));
@@ -83,7 +83,7 @@ Status cuda_run(Backend *backend, const Pass *pass, Chosen *chosen)
     TRY(cuda_leave(cuda, failed(waited) ? waited : status));
 
     for (size_t index = 0; index < pass->plan->outputs.count; index++) {
-        chosen[index] = cuda->host_chosen[index];
+        sampled[index] = cuda->host_sampled[index];
     }
 
     /* After a plain run, so that every kernel is loaded and cuBLAS has set itself up. */

@@ -30,13 +30,13 @@ typedef struct {
     /* From `prepare`. */
     PassLimits limits;
     void *host_plan; /* pinned */
-    Chosen *host_chosen;
+    Sampled *host_sampled;
     DeviceMemory scratch; /* It holds the rest. */
     void *blas_workspace;
     void *device_plan;
-    Chosen *chosen;
-    float *nudged; /* Copies of logits. */
-    void *narrow;  /* Activations for cuBLAS. */
+    Sampled *sampled;
+    float *adjusted; /* Copies of logits. */
+    void *narrow;    /* Activations for cuBLAS. */
     float *shrunk;
     float *partial_sums;
     float *partial_softmax;
@@ -96,7 +96,7 @@ Status cuda_copy_page(Backend *backend, const KvPool *pool, size_t source, size_
 
 /* pass.c */
 
-Status cuda_run(Backend *backend, const Pass *pass, Chosen *chosen);
+Status cuda_run(Backend *backend, const Pass *pass, Sampled *sampled);
 
 /* operations.c and linear.c */
 

@@ -7,8 +7,8 @@
 #include "loader/adapter_files.h"
 #include "loader/model_config.h"
 #include "tests/fuzz/fuzz.h"
-#include "worker/engine/adapter_weights.h"
 #include "worker/engine/step.h"
+#include "worker/weights/adapter_weights.h"
 
 enum {
     LARGEST_SIZE = 32

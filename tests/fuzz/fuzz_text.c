@@ -4,7 +4,7 @@
 
 #include "loader/tokenizer/nfc.h"
 #include "tests/fuzz/fuzz.h"
-#include "worker/engine/text_stream.h"
+#include "worker/text/text_stream.h"
 
 static void check_nfc(Text text)
 {

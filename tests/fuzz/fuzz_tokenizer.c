@@ -1,7 +1,7 @@
 /* Input: a tokenizer.json, and a text to encode and decode with it. */
 #include "loader/tokenizer/tokenizer.h"
 #include "tests/fuzz/fuzz.h"
-#include "worker/engine/text_decoder.h"
+#include "worker/text/text_decoder.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

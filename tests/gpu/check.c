@@ -71,11 +71,11 @@ static Status status_of_step(size_t step, Status status)
     return status_within(place, status);
 }
 
-static Status compare_choices(const Answers *actual, const Answers *expected, size_t count)
+static Status compare_sampled(const Answers *actual, const Answers *expected, size_t count)
 {
     for (size_t row = 0; row < count; row++) {
-        Chosen own = actual->chosen[row];
-        Chosen wanted = expected->chosen[row];
+        Sampled own = actual->sampled[row];
+        Sampled wanted = expected->sampled[row];
 
         if (own.token != wanted.token || !(fabsf(own.logprob - wanted.logprob) < 1e-3F)) {
             return failure(STATUS_INTERNAL, "sampling: row %zu has token %u at %g, not %u at %g",
@@ -93,7 +93,7 @@ static Status probe_step(Trial *trial, size_t step, Engine *engine, bool is_reco
                         is_recording ? &trial->expected[step] : &actual));
     return is_recording
                ? success()
-               : compare_choices(&actual, &trial->expected[step], trial->script.row_counts[step]);
+               : compare_sampled(&actual, &trial->expected[step], trial->script.row_counts[step]);
 }
 
 static Status run_operations(Trial *trial, Engine *engine)
@@ -130,7 +130,7 @@ static Status run_batch(Trial *trial, size_t step, Engine *engine)
     if (memcmp(first.logits, again.logits, rows * width * sizeof(float)) != 0) {
         return failure(STATUS_INTERNAL, "the same batch gives other bits the second time");
     }
-    return compare_choices(&again, &first, rows);
+    return compare_sampled(&again, &first, rows);
 }
 
 static Status run_batches(Trial *trial, Engine *engine)

@@ -46,7 +46,7 @@ static Status check_result(Probe *probe, Operation operation, const Result *resu
     Backend *inner = probe->inner;
     size_t size = result->rows * result->width * sizeof(float);
 
-    TRY(run_operation(inner, probe->plan, operation, probe->chosen));
+    TRY(run_operation(inner, probe->plan, operation, probe->sampled));
     TRY(inner->download(inner, actual, result->values, size));
     if (probe->is_recording) {
         return buffer_append(probe->record, actual, size);
@@ -148,16 +148,16 @@ static void probe_sample(Backend *backend, const Sample *sample)
     if (!failed(probe->status)) {
         probe->status =
             status_within("sampling", run_operation(probe->inner, probe->plan,
-                                                    (Operation){.sample = sample}, probe->chosen));
+                                                    (Operation){.sample = sample}, probe->sampled));
     }
 }
 
-static Status probe_run(Backend *backend, const Pass *pass, Chosen *chosen)
+static Status probe_run(Backend *backend, const Pass *pass, Sampled *sampled)
 {
     Probe *probe = probe_of(backend);
 
     probe->plan = pass->plan;
-    probe->chosen = chosen;
+    probe->sampled = sampled;
     pass->issue(pass->context);
     return probe->status;
 }

@@ -27,7 +27,7 @@ typedef struct {
     Errors found;
 
     const Plan *plan;
-    Chosen *chosen;
+    Sampled *sampled;
     Status status;
 } Probe;
 

@@ -134,7 +134,7 @@ Status script_run_step(const Script *script, size_t step, Engine *engine, Answer
 
     for (size_t row = 0; row < request.row_count; row++) {
         TRY(request.rows[row].status);
-        answers->chosen[row] = request.rows[row].chosen;
+        answers->sampled[row] = request.rows[row].sampled;
     }
     return success();
 }

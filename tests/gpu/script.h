@@ -27,7 +27,7 @@ Status script_open(const Script *script, const char *device, const char *kv_dtyp
 /* What one step gave. */
 typedef struct {
     float *logits;
-    Chosen chosen[SCRIPT_SEQUENCES];
+    Sampled sampled[SCRIPT_SEQUENCES];
 } Answers;
 
 /* Fails if any row does. */

@@ -15,8 +15,8 @@ static const size_t ranks[] = {1, 3, 4, 5, 8, 14, 16, 17, 64, 256};
 
 /* An AdapterSite, on the host. */
 typedef struct {
-    Tensor down;
-    Tensor up;
+    Tensor lora_a;
+    Tensor lora_b;
     float scale;
     Tensor weight;
     const float *bias;
@@ -65,10 +65,10 @@ static void add_update(Backend *backend, Problem *problem, size_t adapter, size_
     size_t rank = PICK(ranks);
 
     if (random_below(4) > 0) {
-        update->down = random_tensor(random_dtype(), rank, inputs, 0.2F);
-        update->up = random_tensor(random_dtype(), outputs, rank, 0.2F);
-        site->down = device_matrix(backend, &update->down, MATRIX_SHRINK);
-        site->up = device_matrix(backend, &update->up, MATRIX_EXPAND);
+        update->lora_a = random_tensor(random_dtype(), rank, inputs, 0.2F);
+        update->lora_b = random_tensor(random_dtype(), outputs, rank, 0.2F);
+        site->lora_a = device_matrix(backend, &update->lora_a, MATRIX_SHRINK);
+        site->lora_b = device_matrix(backend, &update->lora_b, MATRIX_EXPAND);
         site->scale = update->scale = 1 + random_signed();
     }
     if (!problem->has_extras) {
@@ -192,15 +192,15 @@ static void check_part(const Problem *problem, size_t part, const Update *update
         problem->narrows ? rounded_to(base->dtype, input, base->columns) : exact;
     double shrunk[MAX_LORA_RANK] = {0};
 
-    for (size_t rank = 0; rank < update->down.rows; rank++) {
-        shrunk[rank] = dot(&update->down, rank, exact);
+    for (size_t rank = 0; rank < update->lora_a.rows; rank++) {
+        shrunk[rank] = dot(&update->lora_a, rank, exact);
     }
 
     for (size_t output = 0; output < base->rows; output++) {
         double expected = tensor_exists(&update->weight) ? dot(&update->weight, output, exact)
                                                          : dot(base, output, for_base);
 
-        expected += update->scale * dot(&update->up, output, shrunk);
+        expected += update->scale * dot(&update->lora_b, output, shrunk);
         expected *= update->gain != NULL ? update->gain[output] : 1;
         expect_close(actual[output], expected + (bias != NULL ? bias[output] : 0), 1e-4);
     }

@@ -87,7 +87,7 @@ START_TEST(embed_and_gather_copy_exactly)
     static const uint32_t ids[] = {0, 36, 15, 16, 8, 7};
     static const uint32_t kept[] = {5, 1, 2};
     Backend *backend = device_open();
-    Chosen chosen[COUNT_OF(kept)];
+    Sampled sampled[COUNT_OF(kept)];
     size_t width = 21;
 
     for (DType dtype = DTYPE_F32; dtype <= DTYPE_BF16; dtype++) {
@@ -100,8 +100,8 @@ START_TEST(embed_and_gather_copy_exactly)
                         .outputs.count = COUNT_OF(kept),
                         .output_tokens = kept};
 
-        device_run(backend, copying, (Operation){.embed = &embed}, chosen);
-        device_run(backend, copying, (Operation){.gather = &gather}, chosen);
+        device_run(backend, copying, (Operation){.embed = &embed}, sampled);
+        device_run(backend, copying, (Operation){.gather = &gather}, sampled);
 
         const float *actual = device_download(backend, gather.output, COUNT_OF(kept) * width);
         for (size_t index = 0; index < COUNT_OF(kept) * width; index++) {

@@ -30,27 +30,27 @@ static double total_of(const Candidate *candidates, size_t count)
     return total;
 }
 
-static double *probabilities(const float *logits, size_t vocab_size, const Choice *choice)
+static double *probabilities(const float *logits, size_t vocab_size, const SamplerSettings *sampler)
 {
     Candidate *candidates = test_allocate(vocab_size, sizeof *candidates);
     double *result = test_allocate(vocab_size, sizeof *result);
     size_t count = 0;
 
     for (size_t token = 0; token < vocab_size; token++) {
-        if (choice->allowed == NULL ||
-            (token / 8 < choice->allowed_size && choice->allowed[token / 8] >> token % 8 & 1)) {
+        if (sampler->allowed == NULL ||
+            (token / 8 < sampler->allowed_size && sampler->allowed[token / 8] >> token % 8 & 1)) {
             candidates[count++] =
-                (Candidate){token, exp((double)logits[token] / choice->temperature)};
+                (Candidate){token, exp((double)logits[token] / sampler->temperature)};
         }
     }
     qsort(candidates, count, sizeof *candidates, heaviest_first);
-    count = choice->top_k > 0 ? smaller(count, choice->top_k) : count;
+    count = sampler->top_k > 0 ? smaller(count, sampler->top_k) : count;
 
-    double wanted = total_of(candidates, count) * (choice->top_p > 0 ? choice->top_p : 1);
+    double wanted = total_of(candidates, count) * (sampler->top_p > 0 ? sampler->top_p : 1);
     size_t kept = 1;
     for (double sum = candidates[0].weight;
          kept < count && sum < wanted &&
-         candidates[kept].weight >= choice->min_p * candidates[0].weight;
+         candidates[kept].weight >= sampler->min_p * candidates[0].weight;
          kept++) {
         sum += candidates[kept].weight;
     }
@@ -63,37 +63,37 @@ static double *probabilities(const float *logits, size_t vocab_size, const Choic
 }
 
 /* Makes `count` choices whose draws are spread evenly over [0, 1), ends included. */
-static Chosen *choose(Backend *backend, const float *logits, size_t vocab_size, Choice choice,
-                      size_t count)
+static Sampled *choose(Backend *backend, const float *logits, size_t vocab_size,
+                       SamplerSettings sampler, size_t count)
 {
     float *rows = test_allocate(count * vocab_size, sizeof *rows);
-    Choice *choices = test_allocate(count, sizeof *choices);
-    Chosen *chosen = test_allocate(count, sizeof *chosen);
+    SamplerSettings *samplers = test_allocate(count, sizeof *samplers);
+    Sampled *sampled = test_allocate(count, sizeof *sampled);
 
     for (size_t row = 0; row < count; row++) {
         memcpy(rows + row * vocab_size, logits, vocab_size * sizeof *rows);
-        choices[row] = choice;
-        choices[row].draw = row + 1 < count ? (double)row / (double)count : 1 - 0x1p-53;
+        samplers[row] = sampler;
+        samplers[row].draw = row + 1 < count ? (double)row / (double)count : 1 - 0x1p-53;
     }
 
-    Plan plan = {.outputs.count = count, .choices = choices};
+    Plan plan = {.outputs.count = count, .samplers = samplers};
     Sample sample = {device_upload(backend, rows, count * vocab_size), vocab_size};
-    device_run(backend, plan, (Operation){.sample = &sample}, chosen);
-    return chosen;
+    device_run(backend, plan, (Operation){.sample = &sample}, sampled);
+    return sampled;
 }
 
-static void check_distribution(Backend *backend, size_t vocab_size, Choice choice)
+static void check_distribution(Backend *backend, size_t vocab_size, SamplerSettings sampler)
 {
     const float *logits = random_floats(vocab_size, 5);
-    const double *expected = probabilities(logits, vocab_size, &choice);
-    const double *plain = probabilities(logits, vocab_size, &(Choice){.temperature = 1});
-    const Chosen *chosen = choose(backend, logits, vocab_size, choice, DRAWS);
+    const double *expected = probabilities(logits, vocab_size, &sampler);
+    const double *plain = probabilities(logits, vocab_size, &(SamplerSettings){.temperature = 1});
+    const Sampled *sampled = choose(backend, logits, vocab_size, sampler, DRAWS);
     double *counts = test_allocate(vocab_size, sizeof *counts);
 
     for (size_t row = 0; row < DRAWS; row++) {
-        ck_assert(chosen[row].token < vocab_size && expected[chosen[row].token] > 0);
-        expect_close(chosen[row].logprob, log(plain[chosen[row].token]), 1e-5);
-        counts[chosen[row].token]++;
+        ck_assert(sampled[row].token < vocab_size && expected[sampled[row].token] > 0);
+        expect_close(sampled[row].logprob, log(plain[sampled[row].token]), 1e-5);
+        counts[sampled[row].token]++;
     }
     for (size_t token = 0; token < vocab_size; token++) {
         expect_close(counts[token], expected[token] * DRAWS, 2);
@@ -104,7 +104,7 @@ START_TEST(draws_follow_the_filtered_distribution)
 {
     static const uint8_t mask[] = {0x51, 0x00, 0xF3};
     static const size_t vocab_sizes[] = {1, 15, 16, 17, 203};
-    static const Choice choices[] = {
+    static const SamplerSettings samplers[] = {
         {.temperature = 1},
         {.temperature = 0.3F, .top_p = 1},
         {.temperature = 2, .top_k = 1},
@@ -120,8 +120,8 @@ START_TEST(draws_follow_the_filtered_distribution)
     Backend *backend = device_open();
 
     for (size_t size = 0; size < COUNT_OF(vocab_sizes); size++) {
-        for (size_t choice = 0; choice < COUNT_OF(choices); choice++) {
-            check_distribution(backend, vocab_sizes[size], choices[choice]);
+        for (size_t sampler = 0; sampler < COUNT_OF(samplers); sampler++) {
+            check_distribution(backend, vocab_sizes[size], samplers[sampler]);
         }
     }
     device_close(backend);
@@ -130,25 +130,25 @@ END_TEST
 
 START_TEST(a_vocabulary_of_real_size)
 {
-    static const Choice choices[] = {{.temperature = 1},
-                                     {.temperature = 0.7F, .top_k = 50, .top_p = 0.9F}};
+    static const SamplerSettings samplers[] = {{.temperature = 1},
+                                               {.temperature = 0.7F, .top_k = 50, .top_p = 0.9F}};
     size_t vocab_size = 40001;
     const float *logits = random_floats(vocab_size, 9);
     Backend *backend = device_open();
 
-    for (size_t index = 0; index < COUNT_OF(choices); index++) {
-        const double *expected = probabilities(logits, vocab_size, &choices[index]);
-        const Chosen *chosen = choose(backend, logits, vocab_size, choices[index], 6);
+    for (size_t index = 0; index < COUNT_OF(samplers); index++) {
+        const double *expected = probabilities(logits, vocab_size, &samplers[index]);
+        const Sampled *sampled = choose(backend, logits, vocab_size, samplers[index], 6);
 
         /* Each draw falls within its token's share of the running sum. */
         for (size_t row = 0; row < 6; row++) {
             double before = 0;
-            ck_assert(chosen[row].token < vocab_size && expected[chosen[row].token] > 0);
-            for (size_t token = 0; token < chosen[row].token; token++) {
+            ck_assert(sampled[row].token < vocab_size && expected[sampled[row].token] > 0);
+            for (size_t token = 0; token < sampled[row].token; token++) {
                 before += expected[token];
             }
 
-            double half = expected[chosen[row].token] / 2;
+            double half = expected[sampled[row].token] / 2;
             expect_close(row < 5 ? (double)row / 6 : 1, before + half, half + 1e-5);
         }
     }
@@ -162,56 +162,60 @@ START_TEST(greedy_takes_the_first_of_a_tie_and_extremes_are_sound)
     float *logits = random_floats(40, 1);
 
     logits[19] = logits[37] = 2;
-    ck_assert_uint_eq(choose(backend, logits, 40, (Choice){0}, 1)->token, 19);
+    ck_assert_uint_eq(choose(backend, logits, 40, (SamplerSettings){0}, 1)->token, 19);
 
     logits[37] = 3;
-    ck_assert_uint_eq(choose(backend, logits, 40, (Choice){.temperature = 1e-45F}, 2)->token, 37);
-    ck_assert_uint_eq(choose(backend, logits, 40, (Choice){3e38F, .top_k = 1}, 2)->token, 37);
+    ck_assert_uint_eq(
+        choose(backend, logits, 40, (SamplerSettings){.temperature = 1e-45F}, 2)->token, 37);
+    ck_assert_uint_eq(choose(backend, logits, 40, (SamplerSettings){3e38F, .top_k = 1}, 2)->token,
+                      37);
     device_close(backend);
 }
 END_TEST
 
-START_TEST(nudges_move_the_choice_and_leave_logprobs_alone)
+START_TEST(adjustments_move_the_choice_and_leave_logprobs_alone)
 {
     size_t vocab_size = 5003;
     const float *logits = random_floats(vocab_size, 4);
     float *moved = memcpy(random_floats(vocab_size, 1), logits, vocab_size * sizeof *logits);
-    Nudge *nudges = test_allocate(vocab_size, sizeof *nudges);
+    LogitAdjustment *adjustments = test_allocate(vocab_size, sizeof *adjustments);
     uint32_t count = 0;
     Backend *backend = device_open();
 
     for (uint32_t token = 0; token < vocab_size; token += 1 + (uint32_t)random_below(3)) {
-        Nudge nudge = {token, (float)random_below(9) - 4, 1.25F, (float)random_below(3)};
-        float biased = logits[token] + nudge.bias;
+        LogitAdjustment adjustment = {token, (float)random_below(9) - 4, 1.25F,
+                                      (float)random_below(3)};
+        float biased = logits[token] + adjustment.bias;
 
-        moved[token] = (biased > 0 ? biased / nudge.factor : biased * nudge.factor) - nudge.penalty;
-        nudges[count++] = nudge;
+        moved[token] = (biased > 0 ? biased / adjustment.factor : biased * adjustment.factor) -
+                       adjustment.penalty;
+        adjustments[count++] = adjustment;
     }
 
-    const double *plain = probabilities(logits, vocab_size, &(Choice){.temperature = 1});
+    const double *plain = probabilities(logits, vocab_size, &(SamplerSettings){.temperature = 1});
     for (int temperature = 0; temperature < 2; temperature++) {
-        Choice choice = {(float)temperature, .top_p = 0.9F};
-        const Chosen *expected = choose(backend, moved, vocab_size, choice, 5);
+        SamplerSettings sampler = {(float)temperature, .top_p = 0.9F};
+        const Sampled *expected = choose(backend, moved, vocab_size, sampler, 5);
 
-        choice.nudges = nudges;
-        choice.nudge_count = count;
-        const Chosen *chosen = choose(backend, logits, vocab_size, choice, 5);
+        sampler.adjustments = adjustments;
+        sampler.adjustment_count = count;
+        const Sampled *sampled = choose(backend, logits, vocab_size, sampler, 5);
         for (size_t row = 0; row < 5; row++) {
-            ck_assert_uint_eq(chosen[row].token, expected[row].token);
-            expect_close(chosen[row].logprob, log(plain[chosen[row].token]), 1e-5);
+            ck_assert_uint_eq(sampled[row].token, expected[row].token);
+            expect_close(sampled[row].logprob, log(plain[sampled[row].token]), 1e-5);
         }
     }
 
-    Nudge extreme = {7, 100, 1e-45F};
-    Choice choice = {1, .nudges = &extreme, .nudge_count = 1};
-    ck_assert_uint_eq(choose(backend, logits, vocab_size, choice, 1)->token, 7);
+    LogitAdjustment extreme = {7, 100, 1e-45F};
+    SamplerSettings sampler = {1, .adjustments = &extreme, .adjustment_count = 1};
+    ck_assert_uint_eq(choose(backend, logits, vocab_size, sampler, 1)->token, 7);
     device_close(backend);
 }
 END_TEST
 
 START_TEST(alternatives_are_the_likeliest_in_order)
 {
-    static const size_t vocab_sizes[] = {MAX_ALTERNATIVES, 4999};
+    static const size_t vocab_sizes[] = {MAX_TOP_LOGPROBS, 4999};
     Backend *backend = device_open();
 
     for (size_t size = 0; size < COUNT_OF(vocab_sizes); size++) {
@@ -219,17 +223,17 @@ START_TEST(alternatives_are_the_likeliest_in_order)
         float *logits = random_floats(vocab_size, 4);
 
         logits[3] = logits[11] = logits[vocab_size - 1] = 9;
-        double *left = probabilities(logits, vocab_size, &(Choice){.temperature = 1});
-        Choice choice = {2, .alternative_count = MAX_ALTERNATIVES};
-        const Chosen *chosen = choose(backend, logits, vocab_size, choice, 1);
+        double *left = probabilities(logits, vocab_size, &(SamplerSettings){.temperature = 1});
+        SamplerSettings sampler = {2, .top_count = MAX_TOP_LOGPROBS};
+        const Sampled *sampled = choose(backend, logits, vocab_size, sampler, 1);
 
-        for (size_t rank = 0; rank < MAX_ALTERNATIVES; rank++) {
+        for (size_t rank = 0; rank < MAX_TOP_LOGPROBS; rank++) {
             size_t best = 0;
             for (size_t token = 0; token < vocab_size; token++) {
                 best = left[token] > left[best] ? token : best;
             }
-            ck_assert_uint_eq(chosen->alternatives[rank].token, best);
-            expect_close(chosen->alternatives[rank].logprob, log(left[best]), 1e-5);
+            ck_assert_uint_eq(sampled->top_logprobs[rank].token, best);
+            expect_close(sampled->top_logprobs[rank].logprob, log(left[best]), 1e-5);
             left[best] = -1;
         }
     }
@@ -245,7 +249,8 @@ START_TEST(logits_that_are_not_finite_are_reported)
     for (size_t index = 0; index < COUNT_OF(faults); index++) {
         float *logits = random_floats(35, 1);
         logits[index * 17] = faults[index];
-        ck_assert(isnan(choose(backend, logits, 35, (Choice){.temperature = 1}, 1)->logprob));
+        ck_assert(
+            isnan(choose(backend, logits, 35, (SamplerSettings){.temperature = 1}, 1)->logprob));
     }
     device_close(backend);
 }
@@ -254,7 +259,7 @@ END_TEST
 void add_tests(TCase *tests)
 {
     skip_without_device();
-    tcase_add_test(tests, nudges_move_the_choice_and_leave_logprobs_alone);
+    tcase_add_test(tests, adjustments_move_the_choice_and_leave_logprobs_alone);
     tcase_add_test(tests, alternatives_are_the_likeliest_in_order);
     tcase_add_test(tests, a_vocabulary_of_real_size);
     tcase_add_test(tests, draws_follow_the_filtered_distribution);

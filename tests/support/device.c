@@ -35,7 +35,7 @@ Backend *device_open(void)
         .tokens = MOST_ROWS,
         .context = 1024,
         .pages = 64,
-        .nudges = 100000,
+        .adjustments = 100000,
         .vocab_size = 50000,
         .query_heads = 20,
         .head_size = 128,
@@ -111,16 +111,16 @@ Matrix device_matrix(Backend *backend, const Tensor *tensor, MatrixUse use)
     return matrix;
 }
 
-void device_run(Backend *backend, Plan plan, Operation operation, Chosen *chosen)
+void device_run(Backend *backend, Plan plan, Operation operation, Sampled *sampled)
 {
     static const uint32_t zeros[MOST_ROWS];
-    static const Choice greedy[MOST_ROWS];
+    static const SamplerSettings greedy[MOST_ROWS];
     const uint32_t **arrays[] = {&plan.token_ids, &plan.positions, &plan.page_tables,
                                  &plan.output_tokens};
 
     for (size_t index = 0; index < COUNT_OF(arrays); index++) {
         *arrays[index] = *arrays[index] != NULL ? *arrays[index] : zeros;
     }
-    plan.choices = plan.choices != NULL ? plan.choices : greedy;
-    EXPECT_OK(run_operation(backend, &plan, operation, chosen));
+    plan.samplers = plan.samplers != NULL ? plan.samplers : greedy;
+    EXPECT_OK(run_operation(backend, &plan, operation, sampled));
 }

@@ -24,5 +24,5 @@ float *device_upload(Backend *backend, const float *values, size_t count);
 float *device_download(Backend *backend, const float *device, size_t count);
 Matrix device_matrix(Backend *backend, const Tensor *tensor, MatrixUse use);
 
-/* Arrays that the plan leaves out are zeros. `chosen` has room for its outputs. */
-void device_run(Backend *backend, Plan plan, Operation operation, Chosen *chosen);
+/* Arrays that the plan leaves out are zeros. `sampled` has room for its outputs. */
+void device_run(Backend *backend, Plan plan, Operation operation, Sampled *sampled);

@@ -29,7 +29,7 @@ static void issue(void *context)
     }
 }
 
-Status run_operation(Backend *backend, const Plan *plan, Operation operation, Chosen *chosen)
+Status run_operation(Backend *backend, const Plan *plan, Operation operation, Sampled *sampled)
 {
-    return backend->run(backend, &(Pass){plan, issue, &(Job){backend, operation}}, chosen);
+    return backend->run(backend, &(Pass){plan, issue, &(Job){backend, operation}}, sampled);
 }

@@ -15,4 +15,4 @@ typedef struct {
     const Sample *sample;
 } Operation;
 
-Status run_operation(Backend *backend, const Plan *plan, Operation operation, Chosen *chosen);
+Status run_operation(Backend *backend, const Plan *plan, Operation operation, Sampled *sampled);

@@ -100,8 +100,8 @@ static ModuleUpdate random_token_rows(DType dtype, Shape shape)
 static void add_factors(ModuleUpdate *update, DType dtype, size_t outputs, size_t rank,
                         size_t inputs)
 {
-    update->down = random_tensor(dtype, rank, inputs, 1.5F / sqrtf((float)inputs));
-    update->up = random_tensor(dtype, outputs, rank, 0.6F / sqrtf((float)rank));
+    update->lora_a = random_tensor(dtype, rank, inputs, 1.5F / sqrtf((float)inputs));
+    update->lora_b = random_tensor(dtype, outputs, rank, 0.6F / sqrtf((float)rank));
     update->scale = 1.5F + random_signed();
 }
 
@@ -127,7 +127,7 @@ static ModuleUpdate random_update(DType dtype, ModuleKind kind, Shape shape)
     if (rarely()) {
         update.magnitude = random_tensor(dtype, 1, outputs, 2);
     } else if (!is_embedding && rarely()) {
-        update.up_bias = random_tensor(dtype, 1, outputs, 0.2F);
+        update.lora_b_bias = random_tensor(dtype, 1, outputs, 0.2F);
     }
     return update;
 }

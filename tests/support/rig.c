@@ -1,6 +1,6 @@
 #include "tests/support/rig.h"
 
-#include "worker/engine/adapter_weights.h"
+#include "worker/weights/adapter_weights.h"
 
 Status rig_open(const char *device, size_t threads, const ModelData *model,
                 const EngineOptions *options, Engine **engine)

@@ -75,7 +75,7 @@ static EmulationCounts count_step(const World *world, const char *mix, size_t po
     ck_assert_uint_eq(after.waits - before.waits, 1);
     ck_assert_uint_eq(after.allocations, before.allocations);
     ck_assert_uint_eq(after.downloaded_bytes - before.downloaded_bytes,
-                      strlen(mix) * sizeof(Chosen));
+                      strlen(mix) * sizeof(Sampled));
 
     return (EmulationCounts){
         .kernels = after.kernels - before.kernels,

@@ -271,7 +271,7 @@ START_TEST(long_contexts_in_any_chunks)
 END_TEST
 
 typedef struct {
-    Chosen chosen[SEQUENCES][LENGTH];
+    Sampled sampled[SEQUENCES][LENGTH];
     size_t counts[SEQUENCES];
     size_t first; /* The sequence that the request starts with. */
 } Transcript;
@@ -282,7 +282,7 @@ static bool write_down(void *context, const Output *output)
     size_t sequence = transcript->first + output->index;
 
     EXPECT_OK(*output->status);
-    transcript->chosen[sequence][transcript->counts[sequence]++] = *output->chosen;
+    transcript->sampled[sequence][transcript->counts[sequence]++] = *output->sampled;
     return true;
 }
 
@@ -329,8 +329,8 @@ START_TEST(generation_in_chunks_and_under_preemption)
         load_adapters(world, engine);
         generate(engine, prompts, SEQUENCES, together);
         ck_assert_uint_gt(engine->batcher.preemptions, 0);
-        ck_assert(memcmp((char *)together->chosen, (char *)alone->chosen, sizeof alone->chosen) ==
-                  0);
+        ck_assert(
+            memcmp((char *)together->sampled, (char *)alone->sampled, sizeof alone->sampled) == 0);
         close_engine(engine);
     }
 }

@@ -1,7 +1,7 @@
 /* Streamed text, for every way of cutting it into tokens. */
 #include "common/utf8.h"
 #include "tests/support/suite.h"
-#include "worker/engine/text_stream.h"
+#include "worker/text/text_stream.h"
 
 typedef struct {
     const char *text;

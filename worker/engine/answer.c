@@ -12,14 +12,15 @@ Status answer_start(Answer *answer, const Prompt *prompt, const Vocabulary *voca
     }
 
     TRY(id_list_extend(&answer->stream.sequence.tokens, prompt->tokens, prompt->token_count));
-    return nudges_start(&answer->nudges, &prompt->penalties, prompt->tokens, prompt->token_count);
+    return adjustments_start(&answer->adjustments, &prompt->penalties, prompt->tokens,
+                             prompt->token_count);
 }
 
 void answer_free(Answer *answer)
 {
     id_list_free(&answer->stream.sequence.tokens);
     text_stream_free(&answer->text);
-    nudges_free(&answer->nudges);
+    adjustments_free(&answer->adjustments);
 }
 
 PassRow answer_row(Answer *answer, size_t count)
@@ -29,10 +30,11 @@ PassRow answer_row(Answer *answer, size_t count)
                    .wants_output = sequence->length + count == sequence->tokens.count};
 
     if (row.wants_output) {
-        row.choice = sampling_choice(&answer->prompt->sampling, (Text){0}, sequence->tokens.count);
-        row.choice.nudges = (const Nudge *)answer->nudges.nudges.data;
-        row.choice.nudge_count = (uint32_t)answer->nudges.counts.count;
-        row.choice.alternative_count = (uint32_t)answer->prompt->alternative_count;
+        row.sampler =
+            sampler_settings(&answer->prompt->sampling, (Text){0}, sequence->tokens.count);
+        row.sampler.adjustments = (const LogitAdjustment *)answer->adjustments.adjustments.data;
+        row.sampler.adjustment_count = (uint32_t)answer->adjustments.counts.count;
+        row.sampler.top_count = (uint32_t)answer->prompt->top_count;
     }
     return row;
 }
@@ -54,19 +56,20 @@ static Finish finish_after(const Answer *answer, const Engine *engine, uint32_t 
     return FINISH_NONE;
 }
 
-Status answer_accept(Answer *answer, const Engine *engine, const Chosen *chosen, Output *output)
+Status answer_accept(Answer *answer, const Engine *engine, const Sampled *sampled, Output *output)
 {
-    TRY(id_list_push(&answer->stream.sequence.tokens, chosen->token));
-    TRY(nudges_add_generated(&answer->nudges, &answer->prompt->penalties, chosen->token));
-    Finish finish = finish_after(answer, engine, chosen->token);
+    TRY(id_list_push(&answer->stream.sequence.tokens, sampled->token));
+    TRY(adjustments_add_generated(&answer->adjustments, &answer->prompt->penalties,
+                                  sampled->token));
+    Finish finish = finish_after(answer, engine, sampled->token);
 
     if (answer->text.decoder.vocabulary != NULL) {
         /* An end token is no part of the text, even where it is an ordinary word. */
-        TRY(text_stream_push(&answer->text, finish == FINISH_STOP ? NULL : &chosen->token,
+        TRY(text_stream_push(&answer->text, finish == FINISH_STOP ? NULL : &sampled->token,
                              finish != FINISH_NONE));
     }
 
-    output->chosen = chosen;
+    output->sampled = sampled;
     output->text = text_stream_released(&answer->text);
     output->finish = answer->text.stopped ? FINISH_STOP : finish;
     return success();

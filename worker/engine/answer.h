@@ -2,13 +2,13 @@
 #pragma once
 
 #include "worker/engine/generation.h"
-#include "worker/engine/text_stream.h"
+#include "worker/text/text_stream.h"
 
 typedef struct {
     Stream stream; /* First, so that the batcher's pointer is also ours. */
     const Prompt *prompt;
     TextStream text; /* Without a vocabulary it stays empty. */
-    Nudges nudges;
+    Adjustments adjustments;
 
     Generation *generation;
     bool is_queued;
@@ -23,4 +23,4 @@ void answer_free(Answer *answer);
 PassRow answer_row(Answer *answer, size_t count);
 
 /* Adds the chosen token, and fills in the output's token, text and finish. */
-Status answer_accept(Answer *answer, const Engine *engine, const Chosen *chosen, Output *output);
+Status answer_accept(Answer *answer, const Engine *engine, const Sampled *sampled, Output *output);

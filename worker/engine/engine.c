@@ -9,7 +9,7 @@
 
 /* The distinct tokens that an average row may have penalties on, before some row must wait. */
 enum {
-    NUDGES_PER_ROW = 4096
+    ADJUSTMENTS_PER_ROW = 4096
 };
 
 static Status choose_kv_dtype(const char *name, const Backend *backend, DType weights, DType *dtype)
@@ -128,8 +128,8 @@ static Status create_kv_pool(Engine *engine, HashFunction hash)
     PassLimits *limits = &engine->limits;
     limits->context = smaller(limits->context, kv->page_count * PAGE_TOKENS);
     limits->pages = limits->rows * divide_up(limits->context, PAGE_TOKENS);
-    limits->nudges =
-        limits->vocab_size + limits->rows * smaller(limits->vocab_size, NUDGES_PER_ROW);
+    limits->adjustments =
+        limits->vocab_size + limits->rows * smaller(limits->vocab_size, ADJUSTMENTS_PER_ROW);
 
     TRY(status_within("the KV pool",
                       backend->allocate(backend, kv->page_count * page_size, &kv->memory)));
@@ -158,8 +158,8 @@ static Status set_up(Engine *engine, Backend *backend, const ModelData *data,
 
     engine->rows = calloc(limits->rows, sizeof *engine->rows);
     engine->work = calloc(limits->rows, sizeof *engine->work);
-    engine->chosen = calloc(limits->rows, sizeof *engine->chosen);
-    if (engine->rows == NULL || engine->work == NULL || engine->chosen == NULL) {
+    engine->sampled = calloc(limits->rows, sizeof *engine->sampled);
+    if (engine->rows == NULL || engine->work == NULL || engine->sampled == NULL) {
         return out_of_memory("the engine");
     }
     return success();
@@ -196,7 +196,7 @@ void engine_destroy(Engine *engine)
     plan_storage_destroy(&engine->plan_storage);
     free(engine->rows);
     free(engine->work);
-    free(engine->chosen);
+    free(engine->sampled);
 
     Backend *backend = engine->model.backend;
     if (backend != NULL) {
@@ -241,7 +241,7 @@ static Status compute_rows(Engine *engine, PassRow *rows, size_t count)
 
     plan_sort_rows(rows, count);
     Plan plan = plan_build(&engine->plan_storage, rows, count);
-    TRY(forward(&engine->model, &engine->kv, &engine->workspace, &plan, engine->chosen));
+    TRY(forward(&engine->model, &engine->kv, &engine->workspace, &plan, engine->sampled));
 
     size_t output = 0;
     for (PassRow *row = rows; row < rows + count; row++) {
@@ -253,7 +253,7 @@ static Status compute_rows(Engine *engine, PassRow *rows, size_t count)
                                   engine->workspace.logits + output * vocab_size,
                                   vocab_size * sizeof(float)));
         }
-        row->chosen = engine->chosen[output++];
+        row->sampled = engine->sampled[output++];
     }
     return success();
 }
@@ -279,7 +279,7 @@ Status engine_run_pass(Engine *engine, PassRow *rows, size_t count)
 
 Status engine_row_status(const Engine *engine, const PassRow *row, Status pass)
 {
-    if (!failed(pass) && row->wants_output && isnan(row->chosen.logprob)) {
+    if (!failed(pass) && row->wants_output && isnan(row->sampled.logprob)) {
         return failure(STATUS_INTERNAL,
                        "the logits are not finite: the activations overflowed; check the "
                        "adapter's scale%s",

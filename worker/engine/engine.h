@@ -12,9 +12,9 @@
 
 #include "scheduler/batcher.h"
 #include "scheduler/owners.h"
-#include "worker/engine/forward.h"
-#include "worker/engine/plan.h"
 #include "worker/engine/statistics.h"
+#include "worker/forward/forward.h"
+#include "worker/forward/plan.h"
 
 enum {
     DEFAULT_STEP_ROWS = 128,
@@ -50,7 +50,7 @@ typedef struct {
     PlanStorage plan_storage;
     PassRow *rows; /* Each of these three has room for `limits.rows`. */
     Work *work;
-    Chosen *chosen;
+    Sampled *sampled;
 
     Resources resources;
     Owners owners;

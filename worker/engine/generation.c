@@ -130,7 +130,7 @@ static void count_token(Answer *answer, bool is_last)
 }
 
 /* A listener that has heard the last finish may destroy the generation at once. */
-static void report(Answer *answer, const Chosen *chosen, Status status)
+static void report(Answer *answer, const Sampled *sampled, Status status)
 {
     Generation *generation = answer->generation;
     Output output = {
@@ -142,7 +142,7 @@ static void report(Answer *answer, const Chosen *chosen, Status status)
     };
 
     if (!failed(status)) {
-        status = answer_accept(answer, generation->engine, chosen, &output);
+        status = answer_accept(answer, generation->engine, sampled, &output);
     }
     if (!failed(status)) {
         count_token(answer, output.finish != FINISH_NONE);
@@ -164,10 +164,11 @@ void generation_fail_all(Engine *engine, Status status)
     }
 }
 
-/* Reports the streams that have failed. A row whose nudges do not fit waits for a later pass. */
+/* Reports the streams that have failed. A row whose adjustments do not fit waits for a later pass.
+ */
 static size_t gather_rows(Engine *engine, size_t work_count)
 {
-    size_t nudges_left = engine->limits.nudges;
+    size_t adjustments_left = engine->limits.adjustments;
     size_t count = 0;
 
     for (const Work *work = engine->work; work < engine->work + work_count; work++) {
@@ -184,8 +185,8 @@ static size_t gather_rows(Engine *engine, size_t work_count)
         }
 
         PassRow row = answer_row(answer, engine->work[index].count);
-        if (row.choice.nudge_count <= nudges_left) {
-            nudges_left -= row.choice.nudge_count;
+        if (row.sampler.adjustment_count <= adjustments_left) {
+            adjustments_left -= row.sampler.adjustment_count;
             row.tag = index;
             engine->rows[count++] = row;
         }
@@ -207,7 +208,7 @@ bool generation_advance(Engine *engine)
             sequence_advance(&engine->resources, row->sequence, row->token_count);
         }
         if (answer->is_queued && (row->wants_output || failed(status))) {
-            report(answer, &row->chosen, status);
+            report(answer, &row->sampled, status);
         }
     }
     return work_count > 0;

@@ -7,7 +7,7 @@
 /* One prompt's news. It lasts only while the listener runs. */
 typedef struct {
     size_t index;
-    const Chosen *chosen; /* NULL with FINISH_ERROR. An end token is reported too. */
+    const Sampled *sampled; /* NULL with FINISH_ERROR. An end token is reported too. */
     Text text;
     Finish finish;
     size_t cached_tokens;

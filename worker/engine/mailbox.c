@@ -6,34 +6,34 @@
 struct Mailbox {
     void (*notify)(void *context);
     void *context;
-    bool keeps_chosen;
-    Letter taken; /* The reader's. */
+    bool keeps_logprobs;
+    OutputEvent taken; /* The reader's. */
 
     pthread_mutex_t mutex;
-    bool has_lost_mail;
+    bool has_lost_output;
     size_t count;
-    Letter waiting[];
+    OutputEvent waiting[];
 };
 
-static void clear_letter(Letter *letter)
+static void clear_event(OutputEvent *event)
 {
-    id_list_free(&letter->tokens);
-    buffer_free(&letter->chosen);
-    buffer_free(&letter->text);
-    letter->finish = FINISH_NONE;
+    id_list_free(&event->tokens);
+    buffer_free(&event->sampled);
+    buffer_free(&event->text);
+    event->finish = FINISH_NONE;
 }
 
-Status mailbox_create(size_t prompt_count, bool keeps_chosen, void (*notify)(void *context),
+Status mailbox_create(size_t prompt_count, bool keeps_logprobs, void (*notify)(void *context),
                       void *context, Mailbox **created)
 {
-    Mailbox *mailbox = calloc(1, sizeof *mailbox + prompt_count * sizeof(Letter));
+    Mailbox *mailbox = calloc(1, sizeof *mailbox + prompt_count * sizeof(OutputEvent));
     if (mailbox == NULL) {
         return out_of_memory("the answers");
     }
 
     mailbox->notify = notify;
     mailbox->context = context;
-    mailbox->keeps_chosen = keeps_chosen;
+    mailbox->keeps_logprobs = keeps_logprobs;
     mailbox->count = prompt_count;
     pthread_mutex_init(&mailbox->mutex, NULL);
     *created = mailbox;
@@ -47,25 +47,25 @@ void mailbox_destroy(Mailbox *mailbox)
     }
 
     for (size_t index = 0; index < mailbox->count; index++) {
-        clear_letter(&mailbox->waiting[index]);
+        clear_event(&mailbox->waiting[index]);
     }
-    clear_letter(&mailbox->taken);
+    clear_event(&mailbox->taken);
     pthread_mutex_destroy(&mailbox->mutex);
     free(mailbox);
 }
 
-static Status add_to_letter(Letter *letter, const Output *output, bool keeps_chosen)
+static Status add_to_event(OutputEvent *event, const Output *output, bool keeps_logprobs)
 {
-    if (output->chosen != NULL) {
-        TRY(id_list_push(&letter->tokens, output->chosen->token));
+    if (output->sampled != NULL) {
+        TRY(id_list_push(&event->tokens, output->sampled->token));
     }
-    if (output->chosen != NULL && keeps_chosen) {
-        TRY(buffer_append(&letter->chosen, output->chosen, sizeof(Chosen)));
+    if (output->sampled != NULL && keeps_logprobs) {
+        TRY(buffer_append(&event->sampled, output->sampled, sizeof(Sampled)));
     }
-    TRY(buffer_append(&letter->text, output->text.data, output->text.size));
-    letter->finish = output->finish;
-    letter->cached_tokens = output->cached_tokens;
-    letter->status = *output->status;
+    TRY(buffer_append(&event->text, output->text.data, output->text.size));
+    event->finish = output->finish;
+    event->cached_tokens = output->cached_tokens;
+    event->status = *output->status;
     return success();
 }
 
@@ -75,29 +75,29 @@ bool mailbox_post(void *context, const Output *output)
 
     pthread_mutex_lock(&mailbox->mutex);
     bool posted =
-        !failed(add_to_letter(&mailbox->waiting[output->index], output, mailbox->keeps_chosen));
-    mailbox->has_lost_mail |= !posted;
+        !failed(add_to_event(&mailbox->waiting[output->index], output, mailbox->keeps_logprobs));
+    mailbox->has_lost_output |= !posted;
     mailbox->notify(mailbox->context);
     pthread_mutex_unlock(&mailbox->mutex);
 
     return posted;
 }
 
-Status mailbox_take(Mailbox *mailbox, size_t index, const Letter **letter)
+Status mailbox_take(Mailbox *mailbox, size_t index, const OutputEvent **event)
 {
-    Letter *waiting = &mailbox->waiting[index];
+    OutputEvent *waiting = &mailbox->waiting[index];
 
-    clear_letter(&mailbox->taken);
-    *letter = NULL;
+    clear_event(&mailbox->taken);
+    *event = NULL;
 
     pthread_mutex_lock(&mailbox->mutex);
-    bool has_lost_mail = mailbox->has_lost_mail;
+    bool has_lost_output = mailbox->has_lost_output;
     if (waiting->tokens.count > 0 || waiting->finish != FINISH_NONE) {
         mailbox->taken = *waiting;
-        *waiting = (Letter){0};
-        *letter = &mailbox->taken;
+        *waiting = (OutputEvent){0};
+        *event = &mailbox->taken;
     }
     pthread_mutex_unlock(&mailbox->mutex);
 
-    return has_lost_mail ? out_of_memory("an answer") : success();
+    return has_lost_output ? out_of_memory("an answer") : success();
 }

@@ -33,18 +33,18 @@ Status penalties_check(const Penalties *penalties, size_t vocab_size)
     return success();
 }
 
-static Nudge *nudge_at(const Nudges *nudges, size_t index)
+static LogitAdjustment *adjustment_at(const Adjustments *adjustments, size_t index)
 {
-    return (Nudge *)nudges->nudges.data + index;
+    return (LogitAdjustment *)adjustments->adjustments.data + index;
 }
 
-static size_t find_place(const Nudges *nudges, uint32_t token)
+static size_t find_place(const Adjustments *adjustments, uint32_t token)
 {
     size_t low = 0;
 
-    for (size_t high = nudges->counts.count; low < high;) {
+    for (size_t high = adjustments->counts.count; low < high;) {
         size_t middle = (low + high) / 2;
-        if (nudge_at(nudges, middle)->token < token) {
+        if (adjustment_at(adjustments, middle)->token < token) {
             low = middle + 1;
         } else {
             high = middle;
@@ -53,24 +53,25 @@ static size_t find_place(const Nudges *nudges, uint32_t token)
     return low;
 }
 
-/* Finds the token's nudge, or adds one that does nothing. */
-static Status find_nudge(Nudges *nudges, uint32_t token, size_t *found)
+/* Finds the token's adjustment, or adds one that does nothing. */
+static Status find_adjustment(Adjustments *adjustments, uint32_t token, size_t *found)
 {
-    size_t place = *found = find_place(nudges, token);
-    size_t later = nudges->counts.count - place;
+    size_t place = *found = find_place(adjustments, token);
+    size_t later = adjustments->counts.count - place;
 
-    if (later > 0 && nudge_at(nudges, place)->token == token) {
+    if (later > 0 && adjustment_at(adjustments, place)->token == token) {
         return success();
     }
-    TRY(buffer_reserve(&nudges->nudges, sizeof(Nudge)));
-    TRY(id_list_push(&nudges->counts, 0));
-    nudges->nudges.size += sizeof(Nudge);
+    TRY(buffer_reserve(&adjustments->adjustments, sizeof(LogitAdjustment)));
+    TRY(id_list_push(&adjustments->counts, 0));
+    adjustments->adjustments.size += sizeof(LogitAdjustment);
 
-    uint32_t *count = &nudges->counts.items[place];
+    uint32_t *count = &adjustments->counts.items[place];
     memmove(count + 1, count, later * sizeof *count);
-    memmove(nudge_at(nudges, place + 1), nudge_at(nudges, place), later * sizeof(Nudge));
+    memmove(adjustment_at(adjustments, place + 1), adjustment_at(adjustments, place),
+            later * sizeof(LogitAdjustment));
     *count = 0;
-    *nudge_at(nudges, place) = (Nudge){token, .factor = 1};
+    *adjustment_at(adjustments, place) = (LogitAdjustment){token, .factor = 1};
     return success();
 }
 
@@ -79,23 +80,24 @@ static float repetition_factor(const Penalties *penalties)
     return penalties->repetition != 0 ? penalties->repetition : 1;
 }
 
-Status nudges_start(Nudges *nudges, const Penalties *penalties, const uint32_t *prompt,
-                    size_t count)
+Status adjustments_start(Adjustments *adjustments, const Penalties *penalties,
+                         const uint32_t *prompt, size_t count)
 {
     size_t place = 0;
 
     for (size_t index = 0; index < penalties->bias_count; index++) {
-        TRY(find_nudge(nudges, penalties->biases[index].token, &place));
-        nudge_at(nudges, place)->bias = penalties->biases[index].bias;
+        TRY(find_adjustment(adjustments, penalties->biases[index].token, &place));
+        adjustment_at(adjustments, place)->bias = penalties->biases[index].bias;
     }
     for (size_t index = 0; index < count && repetition_factor(penalties) != 1; index++) {
-        TRY(find_nudge(nudges, prompt[index], &place));
-        nudge_at(nudges, place)->factor = penalties->repetition;
+        TRY(find_adjustment(adjustments, prompt[index], &place));
+        adjustment_at(adjustments, place)->factor = penalties->repetition;
     }
     return success();
 }
 
-Status nudges_add_generated(Nudges *nudges, const Penalties *penalties, uint32_t token)
+Status adjustments_add_generated(Adjustments *adjustments, const Penalties *penalties,
+                                 uint32_t token)
 {
     size_t place = 0;
 
@@ -103,16 +105,16 @@ Status nudges_add_generated(Nudges *nudges, const Penalties *penalties, uint32_t
         repetition_factor(penalties) == 1) {
         return success();
     }
-    TRY(find_nudge(nudges, token, &place));
+    TRY(find_adjustment(adjustments, token, &place));
 
-    float count = (float)++nudges->counts.items[place];
-    nudge_at(nudges, place)->factor = repetition_factor(penalties);
-    nudge_at(nudges, place)->penalty = penalties->presence + count * penalties->frequency;
+    float count = (float)++adjustments->counts.items[place];
+    adjustment_at(adjustments, place)->factor = repetition_factor(penalties);
+    adjustment_at(adjustments, place)->penalty = penalties->presence + count * penalties->frequency;
     return success();
 }
 
-void nudges_free(Nudges *nudges)
+void adjustments_free(Adjustments *adjustments)
 {
-    buffer_free(&nudges->nudges);
-    id_list_free(&nudges->counts);
+    buffer_free(&adjustments->adjustments);
+    id_list_free(&adjustments->counts);
 }

@@ -1,4 +1,4 @@
-/* Penalties on the tokens that an answer has seen, kept as the nudges for its next choice. */
+/* Penalties on the tokens that an answer has seen, kept as the adjustments for its next choice. */
 #pragma once
 
 #include "common/buffer.h"
@@ -22,11 +22,12 @@ Status penalties_check(const Penalties *penalties, size_t vocab_size);
 
 /* Zeroed, it is empty. */
 typedef struct {
-    Buffer nudges; /* Of Nudge, in the order of their tokens. */
-    IdList counts; /* How often each of those was generated. */
-} Nudges;
+    Buffer adjustments; /* Of LogitAdjustment, in the order of their tokens. */
+    IdList counts;      /* How often each of those was generated. */
+} Adjustments;
 
-Status nudges_start(Nudges *nudges, const Penalties *penalties, const uint32_t *prompt,
-                    size_t count);
-Status nudges_add_generated(Nudges *nudges, const Penalties *penalties, uint32_t token);
-void nudges_free(Nudges *nudges);
+Status adjustments_start(Adjustments *adjustments, const Penalties *penalties,
+                         const uint32_t *prompt, size_t count);
+Status adjustments_add_generated(Adjustments *adjustments, const Penalties *penalties,
+                                 uint32_t token);
+void adjustments_free(Adjustments *adjustments);

@@ -1,6 +1,6 @@
 #include "worker/engine/prompt.h"
 
-#include "worker/engine/text_stream.h"
+#include "worker/text/text_stream.h"
 
 Status prompt_check_count(const Engine *engine, size_t count)
 {

@@ -15,7 +15,7 @@ typedef struct {
 
     Sampling sampling;
     Penalties penalties;
-    size_t alternative_count;
+    size_t top_count;
 
     size_t max_tokens; /* 0: until an end token or the context's end. */
     const Text *stops;

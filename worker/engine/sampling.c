@@ -40,9 +40,9 @@ Status sampling_check_mask(Text mask, size_t vocab_size)
                    "the allowed_tokens mask allows no token of the vocabulary");
 }
 
-Choice sampling_choice(const Sampling *sampling, Text mask, size_t position)
+SamplerSettings sampler_settings(const Sampling *sampling, Text mask, size_t position)
 {
-    Choice choice = {
+    SamplerSettings sampler = {
         .temperature = sampling->temperature,
         .top_k = sampling->top_k,
         .top_p = sampling->top_p,
@@ -54,7 +54,7 @@ Choice sampling_choice(const Sampling *sampling, Text mask, size_t position)
     if (sampling->temperature > 0) {
         /* The seed is mixed first, so that no two seeds give shifted copies of one stream. */
         uint64_t stream = sampling->has_seed ? random_at(sampling->seed, 0) : system_random();
-        choice.draw = random_fraction(random_at(stream, position));
+        sampler.draw = random_fraction(random_at(stream, position));
     }
-    return choice;
+    return sampler;
 }

@@ -20,4 +20,4 @@ Status sampling_check(const Sampling *sampling);
 Status sampling_check_mask(Text mask, size_t vocab_size);
 
 /* For the token that will stand at `position`. The mask must outlast the choice. */
-Choice sampling_choice(const Sampling *sampling, Text mask, size_t position);
+SamplerSettings sampler_settings(const Sampling *sampling, Text mask, size_t position);

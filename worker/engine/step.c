@@ -209,8 +209,8 @@ static size_t admit_rows(const Run *run, PassRow *admitted)
             .sequence = sequence,
             .token_count = sequence->tokens.count - sequence->length,
             .wants_output = true,
-            .choice = sampling_choice(&row->sampling, row->allowed_tokens,
-                                      row->position + row->token_count),
+            .sampler = sampler_settings(&row->sampling, row->allowed_tokens,
+                                        row->position + row->token_count),
             .logits =
                 step->logits != NULL ? step->logits + index * run->engine->limits.vocab_size : NULL,
             .tag = index,
@@ -231,7 +231,7 @@ static void finish_row(const Run *run, const PassRow *computed, Status pass)
         return;
     }
 
-    row->chosen = computed->chosen;
+    row->sampled = computed->sampled;
     row->cached_tokens = row->token_count - computed->token_count;
     engine->statistics.cached_tokens += row->cached_tokens;
     engine->statistics.prompt_tokens += row->token_count > 1 ? row->token_count : 0;
@@ -305,7 +305,7 @@ Status step_begin(Engine *engine, Step *step)
     for (size_t index = 0; index < step->row_count; index++) {
         StepRow *row = &step->rows[index];
 
-        row->chosen = (Chosen){0};
+        row->sampled = (Sampled){0};
         row->cached_tokens = 0;
         row->claim = (Sequence){0};
         row->status = row->position == 0 ? claim_adapter(&run, row, &credit) : success();

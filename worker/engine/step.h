@@ -17,7 +17,7 @@ typedef struct {
     Status status;
     size_t length;
     size_t cached_tokens;
-    Chosen chosen;
+    Sampled sampled;
     Sequence claim; /* It holds the adapter of a row that starts a sequence. */
 } StepRow;
 

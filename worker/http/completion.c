@@ -20,7 +20,7 @@ static void destroy(void *argument)
     for (size_t index = 0;
          completion->choices != NULL && index < completion->exchange.prompts.count; index++) {
         buffer_free(&completion->choices[index].text);
-        buffer_free(&completion->choices[index].chosen);
+        buffer_free(&completion->choices[index].sampled);
     }
     exchange_close(&completion->exchange);
     parameters_free(&completion->parameters);
@@ -39,8 +39,7 @@ static Status read_request(Completion *completion)
     TRY(parameters_read(completion->body, parameters));
     TRY(model_require_tokenizer(serving->model));
     common->adapter = parameters->model != NULL ? adapter_of_model(serving, parameters->model) : "";
-    common->alternative_count =
-        smaller(common->alternative_count, serving->model->engine->limits.vocab_size);
+    common->top_count = smaller(common->top_count, serving->model->engine->limits.vocab_size);
     TRY(catalogue_find(serving->catalogue, common->adapter, &format));
 
     Status status = inputs_read(completion->body, parameters, serving->model, format,
@@ -75,18 +74,18 @@ static Status start(Completion *completion)
 }
 
 /* One choice that fails ends them all: OpenAI has no way to say it of one. */
-static Status accept_letter(Completion *completion, size_t index, const Letter *letter)
+static Status accept_event(Completion *completion, size_t index, const OutputEvent *event)
 {
     ChoiceState *choice = &completion->choices[index];
 
-    TRY(letter->status);
-    TRY(buffer_append(&choice->text, letter->text.data, letter->text.size));
-    TRY(buffer_append(&choice->chosen, letter->chosen.data, letter->chosen.size));
-    choice->finish = letter->finish;
+    TRY(event->status);
+    TRY(buffer_append(&choice->text, event->text.data, event->text.size));
+    TRY(buffer_append(&choice->sampled, event->sampled.data, event->sampled.size));
+    choice->finish = event->finish;
 
-    completion->generated_tokens += letter->tokens.count;
-    if (letter->finish != FINISH_NONE && index % completion->parameters.choices == 0) {
-        completion->cached_tokens += letter->cached_tokens;
+    completion->generated_tokens += event->tokens.count;
+    if (event->finish != FINISH_NONE && index % completion->parameters.choices == 0) {
+        completion->cached_tokens += event->cached_tokens;
     }
     return success();
 }
@@ -108,7 +107,7 @@ static Status append_chunk(Completion *completion, size_t index, Buffer *events)
 {
     const ChoiceState *choice = &completion->choices[index];
 
-    if (choice->text.size == 0 && choice->chosen.size == 0 && choice->finish == FINISH_NONE) {
+    if (choice->text.size == 0 && choice->sampled.size == 0 && choice->finish == FINISH_NONE) {
         return success();
     }
 
@@ -120,17 +119,17 @@ static Status append_chunk(Completion *completion, size_t index, Buffer *events)
 /* Waits for news. With `events`, it becomes chunks there. */
 static Status receive(Completion *completion, Buffer *events)
 {
-    const Letter *letter = NULL;
+    const OutputEvent *event = NULL;
     size_t index = 0;
 
     TRY(http_wait(completion->request));
     for (;;) {
-        TRY(exchange_take(&completion->exchange, &index, &letter));
-        if (letter == NULL) {
+        TRY(exchange_take(&completion->exchange, &index, &event));
+        if (event == NULL) {
             return success();
         }
 
-        TRY(accept_letter(completion, index, letter));
+        TRY(accept_event(completion, index, event));
         if (events != NULL) {
             TRY(append_chunk(completion, index, events));
         }
@@ -167,7 +166,7 @@ static Status produce_events(void *argument, Buffer *events)
 static Status respond_at_the_end(Completion *completion)
 {
     const Parameters *parameters = &completion->parameters;
-    size_t logprobs_per_token = parameters->wants_logprobs + parameters->common.alternative_count;
+    size_t logprobs_per_token = parameters->wants_logprobs + parameters->common.top_count;
 
     while (completion->exchange.unfinished > 0) {
         TRY(receive(completion, NULL));

@@ -8,7 +8,7 @@
 /* What one choice has come to, and has not yet sent. */
 typedef struct {
     Buffer text;
-    Buffer chosen;
+    Buffer sampled;
     Finish finish;
     bool has_begun;
     size_t text_offset;

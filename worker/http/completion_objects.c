@@ -7,9 +7,9 @@ static json_t *logprobs_of(const Completion *completion, ChoiceState *choice)
     const Parameters *parameters = &completion->parameters;
     Logprobs logprobs = {
         .vocabulary = model_vocabulary(completion->serving->model),
-        .tokens = (const Chosen *)choice->chosen.data,
-        .count = choice->chosen.size / sizeof(Chosen),
-        .alternative_count = parameters->common.alternative_count,
+        .tokens = (const Sampled *)choice->sampled.data,
+        .count = choice->sampled.size / sizeof(Sampled),
+        .top_count = parameters->common.top_count,
     };
 
     if (!parameters->wants_logprobs) {
@@ -39,7 +39,7 @@ json_t *completion_choice(Completion *completion, size_t index)
         json_pack("{sI so so ss?}", "index", (json_int_t)index, field, content, "logprobs",
                   logprobs_of(completion, choice), "finish_reason", reasons[choice->finish]);
     buffer_free(&choice->text);
-    buffer_free(&choice->chosen);
+    buffer_free(&choice->sampled);
     choice->has_begun = true;
     return object;
 }

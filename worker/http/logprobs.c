@@ -13,7 +13,7 @@ static Text bytes_of(const Vocabulary *vocabulary, uint32_t token)
     }
 
     const TokenBytes *entry = &vocabulary->tokens[token];
-    return (Text){vocabulary->bytes + entry->offset, entry->size + entry->hidden_size};
+    return (Text){vocabulary->bytes + entry->offset, entry->size + entry->special_size};
 }
 
 /* A piece of a character is written as OpenAI writes it: "bytes:\xe2\x80". */
@@ -49,7 +49,7 @@ static void set(json_t **object, Text key, json_t *value)
     }
 }
 
-static json_t *describe(const Vocabulary *vocabulary, Alternative token)
+static json_t *describe(const Vocabulary *vocabulary, TokenLogprob token)
 {
     Text bytes = bytes_of(vocabulary, token.token);
     json_t *numbers = json_array();
@@ -66,29 +66,29 @@ json_t *logprobs_for_chat(const Logprobs *logprobs)
     json_t *content = json_array();
 
     for (size_t index = 0; index < logprobs->count; index++) {
-        const Chosen *chosen = &logprobs->tokens[index];
+        const Sampled *sampled = &logprobs->tokens[index];
         json_t *entry =
-            describe(logprobs->vocabulary, (Alternative){chosen->token, chosen->logprob});
-        json_t *alternatives = json_array();
+            describe(logprobs->vocabulary, (TokenLogprob){sampled->token, sampled->logprob});
+        json_t *top_logprobs = json_array();
 
-        for (size_t rank = 0; rank < logprobs->alternative_count; rank++) {
-            append(&alternatives, describe(logprobs->vocabulary, chosen->alternatives[rank]));
+        for (size_t rank = 0; rank < logprobs->top_count; rank++) {
+            append(&top_logprobs, describe(logprobs->vocabulary, sampled->top_logprobs[rank]));
         }
-        set(&entry, text_of("top_logprobs"), alternatives);
+        set(&entry, text_of("top_logprobs"), top_logprobs);
         append(&content, entry);
     }
     return json_pack("{so}", "content", content);
 }
 
 /* The alternatives and the token itself. Of two with one spelling, the likelier stays. */
-static json_t *likeliest_by_spelling(const Logprobs *logprobs, const Chosen *chosen)
+static json_t *likeliest_by_spelling(const Logprobs *logprobs, const Sampled *sampled)
 {
     json_t *object = json_object();
 
-    for (size_t rank = 0; rank <= logprobs->alternative_count; rank++) {
-        Alternative token = rank < logprobs->alternative_count
-                                ? chosen->alternatives[rank]
-                                : (Alternative){chosen->token, chosen->logprob};
+    for (size_t rank = 0; rank <= logprobs->top_count; rank++) {
+        TokenLogprob token = rank < logprobs->top_count
+                                 ? sampled->top_logprobs[rank]
+                                 : (TokenLogprob){sampled->token, sampled->logprob};
         json_t *spelling = spell(logprobs->vocabulary, token.token);
         Text key = json_text(spelling);
 
@@ -105,20 +105,20 @@ json_t *logprobs_for_text(const Logprobs *logprobs, size_t *offset)
     const Vocabulary *vocabulary = logprobs->vocabulary;
     json_t *tokens = json_array();
     json_t *values = json_array();
-    json_t *alternatives = json_array();
+    json_t *top_logprobs = json_array();
     json_t *offsets = json_array();
 
     for (size_t index = 0; index < logprobs->count; index++) {
-        const Chosen *chosen = &logprobs->tokens[index];
+        const Sampled *sampled = &logprobs->tokens[index];
 
-        append(&tokens, spell(vocabulary, chosen->token));
-        append(&values, json_real(chosen->logprob));
-        append(&alternatives, likeliest_by_spelling(logprobs, chosen));
+        append(&tokens, spell(vocabulary, sampled->token));
+        append(&values, json_real(sampled->logprob));
+        append(&top_logprobs, likeliest_by_spelling(logprobs, sampled));
         append(&offsets, json_integer((json_int_t)*offset));
-        if (chosen->token < vocabulary->count && vocabulary->tokens[chosen->token].size > 0) {
-            *offset += count_characters(bytes_of(vocabulary, chosen->token));
+        if (sampled->token < vocabulary->count && vocabulary->tokens[sampled->token].size > 0) {
+            *offset += count_characters(bytes_of(vocabulary, sampled->token));
         }
     }
     return json_pack("{so so so so}", "tokens", tokens, "token_logprobs", values, "top_logprobs",
-                     alternatives, "text_offset", offsets);
+                     top_logprobs, "text_offset", offsets);
 }

@@ -7,9 +7,9 @@
 
 typedef struct {
     const Vocabulary *vocabulary;
-    const Chosen *tokens;
+    const Sampled *tokens;
     size_t count;
-    size_t alternative_count;
+    size_t top_count;
 } Logprobs;
 
 json_t *logprobs_for_chat(const Logprobs *logprobs);

@@ -185,16 +185,16 @@ static Status read_logprobs(const json_t *body, Parameters *parameters)
 
     if (parameters->is_chat) {
         TRY(json_get_bool(body, "logprobs", &parameters->wants_logprobs));
-        TRY(read_integer(body, "top_logprobs", 0, MAX_ALTERNATIVES, &count));
+        TRY(read_integer(body, "top_logprobs", 0, MAX_TOP_LOGPROBS, &count));
     } else if (!json_is_false(json_field(body, "logprobs"))) {
         parameters->wants_logprobs = json_field(body, "logprobs") != NULL;
-        TRY(read_integer(body, "logprobs", 0, MAX_ALTERNATIVES, &count));
+        TRY(read_integer(body, "logprobs", 0, MAX_TOP_LOGPROBS, &count));
     }
 
     if (count > 0 && !parameters->wants_logprobs) {
         return json_wrong_field(body, "logprobs", "true when 'top_logprobs' is set");
     }
-    parameters->common.alternative_count = (size_t)count;
+    parameters->common.top_count = (size_t)count;
     return success();
 }
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "worker/engine/prompt.h"
-#include "worker/engine/text_stream.h"
 #include "worker/http/json.h"
+#include "worker/text/text_stream.h"
 
 enum {
     MAX_CHOICES = 128

@@ -17,8 +17,8 @@ static bool relay_output(void *context, const Output *output)
     pl_status status = to_public(*output->status);
     pl_output public = {
         .index = output->index,
-        .tokens = output->chosen != NULL ? &output->chosen->token : NULL,
-        .token_count = output->chosen != NULL,
+        .tokens = output->sampled != NULL ? &output->sampled->token : NULL,
+        .token_count = output->sampled != NULL,
         .text = output->text.data,
         .text_size = output->text.size,
         .finish = (pl_finish)output->finish,

@@ -5,8 +5,8 @@
 #include "common/system.h"
 #include "loader/hash.h"
 #include "loader/hub.h"
-#include "worker/engine/adapter_weights.h"
-#include "worker/engine/text_decoder.h"
+#include "worker/text/text_decoder.h"
+#include "worker/weights/adapter_weights.h"
 
 /* Threads beyond a cgroup's quota would spend it on spinning, and get all of them throttled. */
 static size_t usable_threads(size_t wanted)

@@ -131,9 +131,9 @@ static Status report_on_model(const char *name, json_t *report)
 static void describe_update(size_t site, ModuleUpdate *update, json_t *report, size_t *size)
 {
     static const char *const features[ROLE_COUNT] = {
-        [ROLE_DOWN] = "lora",
-        [ROLE_UP] = "lora",
-        [ROLE_UP_BIAS] = "lora_bias",
+        [ROLE_LORA_A] = "lora",
+        [ROLE_LORA_B] = "lora",
+        [ROLE_LORA_B_BIAS] = "lora_bias",
         [ROLE_MAGNITUDE] = "dora",
         [ROLE_WEIGHT] = "own_weights",
         [ROLE_BIAS] = "own_biases",
@@ -158,8 +158,8 @@ static void describe_update(size_t site, ModuleUpdate *update, json_t *report, s
         }
     }
 
-    if (tensor_exists(&update->down)) {
-        add_once(json_object_get(report, "ranks"), json_integer((json_int_t)update->down.rows));
+    if (tensor_exists(&update->lora_a)) {
+        add_once(json_object_get(report, "ranks"), json_integer((json_int_t)update->lora_a.rows));
         add_once(json_object_get(report, "scales"), json_real(update->scale));
     }
 }

@@ -56,36 +56,37 @@ static Status add_prompt(const Serving *serving, const Wire__Prompt *wire, Promp
     return status;
 }
 
-static Status send_letter(Call *call, const Exchange *exchange, size_t index, const Letter *letter)
+static Status send_event(Call *call, const Exchange *exchange, size_t index,
+                         const OutputEvent *event)
 {
     Wire__GenerateResponse response = WIRE__GENERATE_RESPONSE__INIT;
 
     response.index = (uint32_t)index;
-    response.n_tokens = letter->tokens.count;
-    response.tokens = letter->tokens.items;
-    response.text = text_to_wire(text_of_buffer(&letter->text));
+    response.n_tokens = event->tokens.count;
+    response.tokens = event->tokens.items;
+    response.text = text_to_wire(text_of_buffer(&event->text));
 
-    if (letter->finish != FINISH_NONE) {
-        response.finish = (Wire__GenerateResponse__Finish)letter->finish;
+    if (event->finish != FINISH_NONE) {
+        response.finish = (Wire__GenerateResponse__Finish)event->finish;
         response.prompt_tokens = (uint32_t)exchange->prompts.items[index].token_count;
-        response.cached_tokens = (uint32_t)letter->cached_tokens;
-        response.code = (int32_t)letter->status.code;
-        response.message = string_to_wire(letter->status.message);
+        response.cached_tokens = (uint32_t)event->cached_tokens;
+        response.code = (int32_t)event->status.code;
+        response.message = string_to_wire(event->status.message);
     }
     return call_send(call, &response.base);
 }
 
 static Status send_news(Call *call, Exchange *exchange)
 {
-    const Letter *letter = NULL;
+    const OutputEvent *event = NULL;
     size_t index = 0;
 
     for (;;) {
-        TRY(exchange_take(exchange, &index, &letter));
-        if (letter == NULL) {
+        TRY(exchange_take(exchange, &index, &event));
+        if (event == NULL) {
             return success();
         }
-        TRY(send_letter(call, exchange, index, letter));
+        TRY(send_event(call, exchange, index, event));
     }
 }
 

@@ -101,8 +101,8 @@ static Status answer_step(const Serving *serving, Call *call, const StepCall *st
         result->message = string_to_wire(row->status.message);
         result->length = (uint32_t)row->length;
         result->cached_tokens = (uint32_t)row->cached_tokens;
-        result->token = row->chosen.token;
-        result->logprob = row->chosen.logprob;
+        result->token = row->sampled.token;
+        result->logprob = row->sampled.logprob;
         step_call->result_pointers[index] = result;
     }
 

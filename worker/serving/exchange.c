@@ -1,9 +1,9 @@
 #include "worker/serving/exchange.h"
 
-Status exchange_open(Exchange *exchange, const Model *model, bool keeps_chosen,
+Status exchange_open(Exchange *exchange, const Model *model, bool keeps_logprobs,
                      void (*wake)(void *context), void *context)
 {
-    TRY(mailbox_create(exchange->prompts.count, keeps_chosen, wake, context, &exchange->mailbox));
+    TRY(mailbox_create(exchange->prompts.count, keeps_logprobs, wake, context, &exchange->mailbox));
 
     GenerationRequest request =
         prompts_request(&exchange->prompts, model, mailbox_post, exchange->mailbox);
@@ -25,16 +25,16 @@ Status exchange_start(Exchange *exchange, Loop *loop)
     return success();
 }
 
-Status exchange_take(Exchange *exchange, size_t *index, const Letter **letter)
+Status exchange_take(Exchange *exchange, size_t *index, const OutputEvent **event)
 {
-    *letter = NULL;
+    *event = NULL;
 
     while (exchange->next < exchange->prompts.count) {
         *index = exchange->next++;
-        TRY(mailbox_take(exchange->mailbox, *index, letter));
+        TRY(mailbox_take(exchange->mailbox, *index, event));
 
-        if (*letter != NULL) {
-            exchange->unfinished -= (*letter)->finish != FINISH_NONE;
+        if (*event != NULL) {
+            exchange->unfinished -= (*event)->finish != FINISH_NONE;
             return success();
         }
     }

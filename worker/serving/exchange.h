@@ -18,13 +18,13 @@ typedef struct {
 } Exchange;
 
 /* `wake` is called from the engine's thread when there is news, until the exchange is closed. */
-Status exchange_open(Exchange *exchange, const Model *model, bool keeps_chosen,
+Status exchange_open(Exchange *exchange, const Model *model, bool keeps_logprobs,
                      void (*wake)(void *context), void *context);
 
 Status exchange_start(Exchange *exchange, Loop *loop);
 
-/* After each wake, call it until it gives NULL. A letter lasts until the next call. */
-Status exchange_take(Exchange *exchange, size_t *index, const Letter **letter);
+/* After each wake, call it until it gives NULL. An event lasts until the next call. */
+Status exchange_take(Exchange *exchange, size_t *index, const OutputEvent **event);
 
 /* Cancels what is unfinished. */
 void exchange_close(Exchange *exchange);

@@ -10,9 +10,9 @@ enum {
 INLINE void dot_tile(DType dtype, size_t rows, size_t ranks, const Shrink *shrink, size_t first_row,
                      size_t first_rank, const char *ahead)
 {
-    size_t width = shrink->down->columns;
-    size_t rank_size = shrink_row_size(shrink->down);
-    const char *line = (const char *)shrink->down->data + first_rank * rank_size;
+    size_t width = shrink->lora_a->columns;
+    size_t rank_size = shrink_row_size(shrink->lora_a);
+    const char *line = (const char *)shrink->lora_a->data + first_rank * rank_size;
     const float *input = shrink->input + first_row * width;
     Vector sums[SHRINK_ROWS * SHRINK_RANKS];
 
@@ -51,19 +51,20 @@ INLINE void dot_tile(DType dtype, size_t rows, size_t ranks, const Shrink *shrin
 
 INLINE void dot_all_ranks(DType dtype, size_t rows, const Shrink *shrink, size_t first_row)
 {
-    const Matrix *down = shrink->down;
-    const char *data = down->data;
+    const Matrix *lora_a = shrink->lora_a;
+    const char *data = lora_a->data;
     size_t rank = 0;
 
-    for (; rank + SHRINK_RANKS <= down->rows; rank += SHRINK_RANKS) {
+    for (; rank + SHRINK_RANKS <= lora_a->rows; rank += SHRINK_RANKS) {
         size_t next = rank + SHRINK_RANKS;
-        const char *ahead = next < down->rows ? data + next * shrink_row_size(down) : shrink->next;
+        const char *ahead =
+            next < lora_a->rows ? data + next * shrink_row_size(lora_a) : shrink->next;
 
         dot_tile(dtype, rows, SHRINK_RANKS, shrink, first_row, rank, ahead != NULL ? ahead : data);
     }
-    for (; rank < down->rows; rank++) {
+    for (; rank < lora_a->rows; rank++) {
         dot_tile(dtype, rows, 1, shrink, first_row, rank,
-                 data + (rank + 1) * shrink_row_size(down));
+                 data + (rank + 1) * shrink_row_size(lora_a));
     }
 }
 
@@ -81,5 +82,5 @@ INLINE void dot_all_rows(DType dtype, const Shrink *shrink)
 
 void SIMD(shrink)(const Shrink *shrink)
 {
-    SPECIALISE(dot_all_rows, shrink->down->dtype, shrink);
+    SPECIALISE(dot_all_rows, shrink->lora_a->dtype, shrink);
 }

@@ -16,7 +16,8 @@ void SIMD(store_kv)(const KvHead *head, size_t slot, const float *key, const flo
 void SIMD(attend)(const Span *span, float *partials);
 void SIMD(merge)(Partial *earlier, const Partial *later, size_t head_size);
 void SIMD(conclude)(const Partial *partial, size_t head_size, float *output);
-Chosen SIMD(choose)(const float *logits, size_t vocab_size, const Choice *choice, float *scratch);
+Sampled SIMD(sample)(const float *logits, size_t vocab_size, const SamplerSettings *sampler,
+                     float *scratch);
 
 /* Calls function(dtype, ...) with `dtype` as a constant, so that each type gets its own code. */
 #define SPECIALISE(function, dtype, ...)       \

@@ -14,5 +14,5 @@ const Routines SIMD(routines) = {
     .attend = SIMD(attend),
     .merge = SIMD(merge),
     .conclude = SIMD(conclude),
-    .choose = SIMD(choose),
+    .sample = SIMD(sample),
 };

@@ -20,9 +20,9 @@ constexpr uint32_t ROWS_THAT_FILL = 32;
 
 constexpr uint32_t EXPAND_THREADS = 128;
 
-/* One lane's share of the dot products of WARP_RANKS rows of `down` with inputs [first, end). */
+/* One lane's share of the dot products of WARP_RANKS rows of `lora_a` with inputs [first, end). */
 template <DType TYPE>
-DEVICE void dot_ranks(const Matrix &down, uint32_t first_rank, const float *input, uint32_t first,
+DEVICE void dot_ranks(const Matrix &lora_a, uint32_t first_rank, const float *input, uint32_t first,
                       uint32_t end, float (&sums)[WARP_RANKS])
 {
     for (first += this_lane() * PACK; first < end; first += WARP_STEPS * WARP * PACK) {
@@ -32,8 +32,9 @@ DEVICE void dot_ranks(const Matrix &down, uint32_t first_rank, const float *inpu
         for (uint32_t load = 0; load < WARP_STEPS * WARP_RANKS; load++) {
             uint32_t column = first + load / WARP_RANKS * WARP * PACK;
             uint32_t rank = first_rank + load % WARP_RANKS;
-            weights[load / WARP_RANKS][load % WARP_RANKS] = load_pack<TYPE>(
-                down.data, rank * padded(down.columns) + column, column < end && rank < down.rows);
+            weights[load / WARP_RANKS][load % WARP_RANKS] =
+                load_pack<TYPE>(lora_a.data, rank * padded(lora_a.columns) + column,
+                                column < end && rank < lora_a.rows);
         }
 
         UNROLL
@@ -59,17 +60,18 @@ __global__ void __launch_bounds__(SHRINK_WARPS *WARP) bgmv_shrink(ARGUMENTS(Lora
         return;
     }
 
-    Matrix down = site->down;
+    Matrix lora_a = site->lora_a;
     const float *input = input_row(lora.projection, segment.first);
     uint32_t first = slice * lora.slice_width;
     uint32_t end = min(first + lora.slice_width, lora.projection.input_width);
 
-    for (uint32_t rank = blockIdx.z * BLOCK_RANKS + this_warp() * WARP_RANKS; rank < down.rows;
+    for (uint32_t rank = blockIdx.z * BLOCK_RANKS + this_warp() * WARP_RANKS; rank < lora_a.rows;
          rank += gridDim.z * BLOCK_RANKS) {
         float sums[WARP_RANKS] = {};
 
-        with_dtype(down.dtype,
-                   [&](auto type) { dot_ranks<type.value>(down, rank, input, first, end, sums); });
+        with_dtype(lora_a.dtype, [&](auto type) {
+            dot_ranks<type.value>(lora_a, rank, input, first, end, sums);
+        });
 
         UNROLL
         for (uint32_t index = 0; index < WARP_RANKS; index++) {
@@ -82,17 +84,18 @@ __global__ void __launch_bounds__(SHRINK_WARPS *WARP) bgmv_shrink(ARGUMENTS(Lora
 }
 
 template <DType TYPE>
-DEVICE void add_ranks(const Matrix &up, const float *shrunk, uint32_t column, Floats &sums)
+DEVICE void add_ranks(const Matrix &lora_b, const float *shrunk, uint32_t column, Floats &sums)
 {
     constexpr uint32_t BATCH = 64 / Pack<TYPE>::WORDS;
 
-    for (uint32_t first = 0; first < up.columns; first += BATCH) {
+    for (uint32_t first = 0; first < lora_b.columns; first += BATCH) {
         Pack<TYPE> weights[BATCH];
 
         UNROLL
         for (uint32_t rank = 0; rank < BATCH; rank++) {
-            weights[rank] = load_pack<TYPE>(up.data, (first + rank) * padded(up.rows) + column,
-                                            first + rank < up.columns);
+            weights[rank] =
+                load_pack<TYPE>(lora_b.data, (first + rank) * padded(lora_b.rows) + column,
+                                first + rank < lora_b.columns);
         }
 
         UNROLL
@@ -119,19 +122,21 @@ __global__ void __launch_bounds__(EXPAND_THREADS, 4) bgmv_expand(ARGUMENTS(LoraL
         return;
     }
 
-    Matrix up = site->up;
+    Matrix lora_b = site->lora_b;
     float *output = output_row(lora.projection, segment.first, part);
     uint32_t column = first + threadIdx.x * PACK;
     Floats sums = load_floats(output, column, width);
 
     for (uint32_t rank = threadIdx.x; rank < MAX_LORA_RANK; rank += EXPAND_THREADS) {
-        shrunk[rank] =
-            rank < up.columns ? site->scale * sum_of_slices(lora, segment.first, part, rank) : 0;
+        shrunk[rank] = rank < lora_b.columns
+                           ? site->scale * sum_of_slices(lora, segment.first, part, rank)
+                           : 0;
     }
     __syncthreads();
 
     if (column < width) {
-        with_dtype(up.dtype, [&](auto type) { add_ranks<type.value>(up, shrunk, column, sums); });
+        with_dtype(lora_b.dtype,
+                   [&](auto type) { add_ranks<type.value>(lora_b, shrunk, column, sums); });
         store_floats(output, column, width, sums);
     }
 }

@@ -27,13 +27,14 @@ DEVICE Line embedding_of(const Matrix &table, const AdapterSite *site, uint32_t 
 
 DEVICE float adapt_embedding(const AdapterSite &site, uint32_t token, uint32_t column, float value)
 {
-    const Matrix &down = site.down;
-    const Matrix &up = site.up;
+    const Matrix &lora_a = site.lora_a;
+    const Matrix &lora_b = site.lora_b;
 
-    for (size_t rank = 0; rank < down.rows; rank++) {
-        float shrunk = load_element(down.dtype, down.data, rank * padded(down.columns) + token);
-        value +=
-            site.scale * shrunk * load_element(up.dtype, up.data, rank * padded(up.rows) + column);
+    for (size_t rank = 0; rank < lora_a.rows; rank++) {
+        float shrunk =
+            load_element(lora_a.dtype, lora_a.data, rank * padded(lora_a.columns) + token);
+        value += site.scale * shrunk *
+                 load_element(lora_b.dtype, lora_b.data, rank * padded(lora_b.rows) + column);
     }
     return site.gain != nullptr ? value * site.gain[column] : value;
 }

@@ -1,12 +1,12 @@
 /*
- * Sampling, with the CPU's rules: nudges, mask, temperature, top-k, top-p, min-p, and then the
+ * Sampling, with the CPU's rules: adjustments, mask, temperature, top-k, top-p, min-p, and then the
  * token at which the running sum of weights passes the draw. A block takes a row, and sorts
  * nothing.
  */
 #include <float.h>
 
 #include "kernels/cuda/device/threads.cuh"
-#include "kernels/nudge.h"
+#include "kernels/logit_adjustment.h"
 
 namespace
 {
@@ -164,7 +164,7 @@ DEVICE uint32_t token_at(const Candidates &candidates, double target)
 
     for (uint32_t end = candidates.vocab_size; end - first > 1;) {
         uint32_t size = end - first > WARP ? pieces(end - first, WARP * WARP) * WARP : 1;
-        uint32_t chosen = 0;
+        uint32_t sampled = 0;
         double left = target;
 
         weigh_pieces(candidates, first, end, size, weights);
@@ -173,37 +173,37 @@ DEVICE uint32_t token_at(const Candidates &candidates, double target)
         /* If rounding leaves the sum just short, the last piece with any weight gets it. */
         for (uint32_t piece = 0; piece < pieces(end - first, size) && left >= 0; piece++) {
             if (weights[piece] > 0) {
-                chosen = piece;
+                sampled = piece;
                 target = left;
                 left -= weights[piece];
             }
         }
         __syncthreads();
 
-        first += chosen * size;
+        first += sampled * size;
         end = min(first + size, end);
     }
     return first;
 }
 
-DEVICE uint32_t draw(Candidates &candidates, const Choice &choice)
+DEVICE uint32_t draw(Candidates &candidates, const SamplerSettings &sampler)
 {
-    if (choice.top_k > 0 && choice.top_k < candidates.vocab_size) {
+    if (sampler.top_k > 0 && sampler.top_k < candidates.vocab_size) {
         candidates.lowest =
-            find_cutoff(candidates, (float)choice.top_k, [](float) { return 1.0F; });
+            find_cutoff(candidates, (float)sampler.top_k, [](float) { return 1.0F; });
     }
-    if (choice.top_p > 0 && choice.top_p < 1) {
-        candidates.lowest = find_cutoff(candidates, choice.top_p * total_weight(candidates),
+    if (sampler.top_p > 0 && sampler.top_p < 1) {
+        candidates.lowest = find_cutoff(candidates, sampler.top_p * total_weight(candidates),
                                         [&](float logit) { return candidates.weight(logit); });
     }
 
-    candidates.lowest_weight = choice.min_p;
-    return token_at(candidates, choice.draw * total_weight(candidates));
+    candidates.lowest_weight = sampler.min_p;
+    return token_at(candidates, sampler.draw * total_weight(candidates));
 }
 
 /* Each round finds the likeliest token that comes after the last, by logit and then by number. */
 DEVICE void list_likeliest(const Candidates &everything, uint32_t count, float log_total,
-                           Alternative *list)
+                           TokenLogprob *list)
 {
     float ceiling = INFINITY;
     uint32_t last = 0;
@@ -227,14 +227,15 @@ DEVICE void list_likeliest(const Candidates &everything, uint32_t count, float l
     }
 }
 
-DEVICE void copy_and_nudge(const Candidates &everything, const Choice &choice, float *copy)
+DEVICE void copy_and_adjust(const Candidates &everything, const SamplerSettings &sampler,
+                            float *copy)
 {
     everything.visit_own([&](uint32_t token, float logit) { copy[token] = logit; });
     __syncthreads();
 
-    for (uint32_t index = threadIdx.x; index < choice.nudge_count; index += blockDim.x) {
-        const Nudge *nudge = &choice.nudges[index];
-        copy[nudge->token] = nudged(everything.logits[nudge->token], nudge);
+    for (uint32_t index = threadIdx.x; index < sampler.adjustment_count; index += blockDim.x) {
+        const LogitAdjustment *adjustment = &sampler.adjustments[index];
+        copy[adjustment->token] = adjusted(everything.logits[adjustment->token], adjustment);
     }
     __syncthreads();
 }
@@ -242,14 +243,14 @@ DEVICE void copy_and_nudge(const Candidates &everything, const Choice &choice, f
 __global__ void __launch_bounds__(MAX_BLOCK, 1) sample_rows(ARGUMENTS(SampleLaunch) sample)
 {
     size_t row_start = (size_t)blockIdx.x * sample.vocab_size;
-    const Choice &choice = sample.choices[blockIdx.x];
-    Chosen &chosen = sample.chosen[blockIdx.x];
+    const SamplerSettings &sampler = sample.samplers[blockIdx.x];
+    Sampled &sampled = sample.sampled[blockIdx.x];
     Candidates candidates = {sample.logits + row_start, sample.vocab_size};
 
     if (!all_are_finite(candidates)) {
         if (threadIdx.x == 0) {
-            chosen.token = 0;
-            chosen.logprob = NAN;
+            sampled.token = 0;
+            sampled.logprob = NAN;
         }
         return;
     }
@@ -258,25 +259,25 @@ __global__ void __launch_bounds__(MAX_BLOCK, 1) sample_rows(ARGUMENTS(SampleLaun
     float largest = candidates.largest;
     float log_total = logf(total_weight(candidates));
 
-    list_likeliest(candidates, choice.alternative_count, log_total, chosen.alternatives);
-    if (choice.nudge_count > 0) {
-        copy_and_nudge(candidates, choice, sample.nudged + row_start);
-        candidates.logits = sample.nudged + row_start;
+    list_likeliest(candidates, sampler.top_count, log_total, sampled.top_logprobs);
+    if (sampler.adjustment_count > 0) {
+        copy_and_adjust(candidates, sampler, sample.adjusted + row_start);
+        candidates.logits = sample.adjusted + row_start;
     }
 
-    candidates.temperature = choice.temperature;
-    candidates.allowed = choice.allowed;
-    candidates.allowed_size = (uint32_t)choice.allowed_size;
-    if (choice.allowed != nullptr || choice.nudge_count > 0) {
+    candidates.temperature = sampler.temperature;
+    candidates.allowed = sampler.allowed;
+    candidates.allowed_size = (uint32_t)sampler.allowed_size;
+    if (sampler.allowed != nullptr || sampler.adjustment_count > 0) {
         token = find_likeliest(candidates);
     }
-    if (choice.temperature > 0) {
-        token = draw(candidates, choice);
+    if (sampler.temperature > 0) {
+        token = draw(candidates, sampler);
     }
 
     if (threadIdx.x == 0) {
-        chosen.token = token;
-        chosen.logprob = sample.logits[row_start + token] - largest - log_total;
+        sampled.token = token;
+        sampled.logprob = sample.logits[row_start + token] - largest - log_total;
     }
 }
 

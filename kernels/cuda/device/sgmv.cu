@@ -25,7 +25,7 @@ using ShrunkTile = float[TILE_TOKENS][MAX_LORA_RANK + QUAD];
 
 /* One warp's share of a slice. A quad's lanes take four neighbouring packs as their k. */
 template <DType TYPE>
-DEVICE void shrink_slice(const LoraLaunch &lora, const Segment &tile, const Matrix &down,
+DEVICE void shrink_slice(const LoraLaunch &lora, const Segment &tile, const Matrix &lora_a,
                          uint32_t slice, uint32_t first_rank, float (&sums)[2][4])
 {
     uint32_t first = slice * lora.slice_width;
@@ -41,8 +41,8 @@ DEVICE void shrink_slice(const LoraLaunch &lora, const Segment &tile, const Matr
             uint32_t line = side * QUADS + this_quad();
             uint32_t rank = first_rank + line;
 
-            weights[side] = load_pack<TYPE>(down.data, rank * padded(down.columns) + column,
-                                            column < end && rank < down.rows);
+            weights[side] = load_pack<TYPE>(lora_a.data, rank * padded(lora_a.columns) + column,
+                                            column < end && rank < lora_a.rows);
             inputs[side] = load_floats(input_row(lora.projection, tile.first + line), column,
                                        line < tile.count ? end : 0);
         }
@@ -71,12 +71,12 @@ __global__ void __launch_bounds__(THREADS) sgmv_shrink(ARGUMENTS(LoraLaunch) lor
         return;
     }
 
-    Matrix down = site->down;
-    for (uint32_t first_rank = 0; first_rank < down.rows; first_rank += SHRINK_RANKS) {
+    Matrix lora_a = site->lora_a;
+    for (uint32_t first_rank = 0; first_rank < lora_a.rows; first_rank += SHRINK_RANKS) {
         float sums[2][4] = {};
 
-        with_dtype(down.dtype, [&](auto type) {
-            shrink_slice<type.value>(lora, tile, down, slice, first_rank, sums);
+        with_dtype(lora_a.dtype, [&](auto type) {
+            shrink_slice<type.value>(lora, tile, lora_a, slice, first_rank, sums);
         });
 
         UNROLL
@@ -106,20 +106,20 @@ __global__ void __launch_bounds__(THREADS) sgmv_shrink(ARGUMENTS(LoraLaunch) lor
  * of every pack. So column n of sums[j] is element j of pack n.
  */
 template <DType TYPE>
-DEVICE void expand_outputs(const Matrix &up, const ShrunkTile &shrunk, uint32_t first,
+DEVICE void expand_outputs(const Matrix &lora_b, const ShrunkTile &shrunk, uint32_t first,
                            float (&sums)[PACK][4])
 {
     uint32_t column = first + this_quad() * PACK;
 
-    for (uint32_t first_rank = 0; first_rank < up.columns; first_rank += 2 * QUAD) {
+    for (uint32_t first_rank = 0; first_rank < lora_b.columns; first_rank += 2 * QUAD) {
         uint32_t rank = first_rank + place_in_quad();
         Pack<TYPE> weights[2];
 
         UNROLL
         for (uint32_t side = 0; side < 2; side++) {
             uint32_t line = rank + side * QUAD;
-            weights[side] = load_pack<TYPE>(up.data, line * padded(up.rows) + column,
-                                            column < up.rows && line < up.columns);
+            weights[side] = load_pack<TYPE>(lora_b.data, line * padded(lora_b.rows) + column,
+                                            column < lora_b.rows && line < lora_b.columns);
         }
 
         const float *upper = shrunk[this_quad()] + rank;
@@ -166,12 +166,12 @@ __global__ void __launch_bounds__(THREADS) sgmv_expand(ARGUMENTS(LoraLaunch) lor
         return;
     }
 
-    Matrix up = site->up;
+    Matrix lora_b = site->lora_b;
     uint32_t row = threadIdx.x / SHRINK_RANKS;
 
-    for (uint32_t rank = threadIdx.x % SHRINK_RANKS; rank < padded(up.columns);
+    for (uint32_t rank = threadIdx.x % SHRINK_RANKS; rank < padded(lora_b.columns);
          rank += SHRINK_RANKS) {
-        bool exists = row < tile.count && rank < up.columns;
+        bool exists = row < tile.count && rank < lora_b.columns;
         shrunk[row][rank] =
             exists ? site->scale * sum_of_slices(lora, tile.first + row, part, rank) : 0;
     }
@@ -180,8 +180,8 @@ __global__ void __launch_bounds__(THREADS) sgmv_expand(ARGUMENTS(LoraLaunch) lor
     for (first += this_warp() * WARP_OUTPUTS; first < end; first += WARPS * WARP_OUTPUTS) {
         float sums[PACK][4] = {};
 
-        with_dtype(up.dtype,
-                   [&](auto type) { expand_outputs<type.value>(up, shrunk, first, sums); });
+        with_dtype(lora_b.dtype,
+                   [&](auto type) { expand_outputs<type.value>(lora_b, shrunk, first, sums); });
         add_to_outputs(lora.projection, tile, part, first, sums);
     }
 }

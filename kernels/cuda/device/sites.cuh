@@ -24,7 +24,7 @@ DEVICE const AdapterSite *lora_site(const LoraLaunch &lora, const Segment &segme
     }
 
     const AdapterSite *site = segment.sites + lora.projection.first_site + part;
-    return site->down.data != nullptr ? site : nullptr;
+    return site->lora_a.data != nullptr ? site : nullptr;
 }
 
 DEVICE float *shrunk_slot(const LoraLaunch &lora, size_t row, uint32_t part, uint32_t slice)

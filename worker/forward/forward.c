@@ -1,7 +1,7 @@
-#include "worker/engine/forward.h"
+#include "worker/forward/forward.h"
 
 #include "common/sizes.h"
-#include "worker/engine/placement.h"
+#include "worker/weights/placement.h"
 
 typedef struct {
     const ModelConfig *config;
@@ -160,10 +160,10 @@ static void issue_operations(void *context)
 }
 
 Status forward(const ModelWeights *model, const KvPool *kv, const Workspace *workspace,
-               const Plan *plan, Chosen *chosen)
+               const Plan *plan, Sampled *sampled)
 {
     Forward context = {model->backend, model, kv, workspace, plan};
     Pass pass = {plan, issue_operations, &context, .is_routine = true};
 
-    return model->backend->run(model->backend, &pass, chosen);
+    return model->backend->run(model->backend, &pass, sampled);
 }

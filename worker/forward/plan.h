@@ -10,11 +10,11 @@ typedef struct {
     size_t token_count;
 
     bool wants_output; /* Of its last token. */
-    Choice choice;
+    SamplerSettings sampler;
     float *logits; /* Host memory to copy that token's logits to, or NULL. */
 
     size_t tag; /* The caller's, to know the row by: rows get reordered. */
-    Chosen chosen;
+    Sampled sampled;
 } PassRow;
 
 /* A plan's arrays, sized once for the largest pass. */
@@ -26,7 +26,7 @@ typedef struct {
     uint32_t *output_tokens;
     Segment *token_segments;
     Segment *output_segments;
-    Choice *choices;
+    SamplerSettings *samplers;
 } PlanStorage;
 
 /* Destroy it whether or not this succeeds. */

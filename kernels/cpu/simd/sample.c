@@ -1,5 +1,5 @@
 /*
- * Sampling, in transformers' order: nudges, mask, temperature, top-k, top-p, min-p.
+ * Sampling, in transformers' order: adjustments, mask, temperature, top-k, top-p, min-p.
  *
  * Nothing is sorted. Top-k and top-p each come down to a lowest logit that stays in, and bisection
  * finds it exactly in 32 vector passes. Tokens that tie with it stay in too.
@@ -9,7 +9,7 @@
 
 #include "kernels/cpu/simd/simd.h"
 #include "kernels/cpu/simd/vector.h"
-#include "kernels/nudge.h"
+#include "kernels/logit_adjustment.h"
 
 typedef struct {
     float *logits; /* Minus infinity for masked tokens and padding. */
@@ -39,7 +39,7 @@ static bool load_candidates(Candidates *candidates, const float *logits, size_t 
 
 /* Of tokens that tie, the first comes first. */
 static void list_likeliest(const float *logits, size_t vocab_size, size_t count, double log_total,
-                           Alternative *list)
+                           TokenLogprob *list)
 {
     for (size_t token = 0; token < vocab_size; token++) {
         size_t place = smaller(token, count);
@@ -50,24 +50,25 @@ static void list_likeliest(const float *logits, size_t vocab_size, size_t count,
             }
         }
         if (place < count) {
-            list[place] = (Alternative){(uint32_t)token, (float)(logits[token] - log_total)};
+            list[place] = (TokenLogprob){(uint32_t)token, (float)(logits[token] - log_total)};
         }
     }
 }
 
-static void apply_nudges(Candidates *candidates, const Choice *choice)
+static void apply_adjustments(Candidates *candidates, const SamplerSettings *sampler)
 {
-    for (const Nudge *nudge = choice->nudges; nudge < choice->nudges + choice->nudge_count;
-         nudge++) {
-        candidates->logits[nudge->token] = nudged(candidates->logits[nudge->token], nudge);
+    for (const LogitAdjustment *adjustment = sampler->adjustments;
+         adjustment < sampler->adjustments + sampler->adjustment_count; adjustment++) {
+        candidates->logits[adjustment->token] =
+            adjusted(candidates->logits[adjustment->token], adjustment);
     }
     candidates->largest = largest_of(candidates->logits, candidates->count);
 }
 
-static void apply_mask(Candidates *candidates, const Choice *choice)
+static void apply_mask(Candidates *candidates, const SamplerSettings *sampler)
 {
     for (size_t token = 0; token < candidates->count; token++) {
-        unsigned byte = token / 8 < choice->allowed_size ? choice->allowed[token / 8] : 0;
+        unsigned byte = token / 8 < sampler->allowed_size ? sampler->allowed[token / 8] : 0;
         candidates->logits[token] = byte >> token % 8 & 1 ? candidates->logits[token] : -INFINITY;
     }
     candidates->largest = largest_of(candidates->logits, candidates->count);
@@ -179,61 +180,61 @@ static size_t token_at(const Candidates *candidates, double target)
     }
 
     /* If rounding leaves the sum just short, the last candidate of this vector gets it. */
-    size_t chosen = first;
+    size_t sampled = first;
     for (size_t token = first; token < first + LANES && sum <= target; token++) {
         if (candidates->weights[token] > 0) {
-            chosen = token;
+            sampled = token;
             sum += candidates->weights[token];
         }
     }
-    return chosen;
+    return sampled;
 }
 
-static size_t draw(const Candidates *candidates, const Choice *choice)
+static size_t draw(const Candidates *candidates, const SamplerSettings *sampler)
 {
     float lowest = -FLT_MAX;
 
-    if (choice->top_k > 0) {
+    if (sampler->top_k > 0) {
         for (size_t token = 0; token < candidates->count; token += LANES) {
             vector_store(candidates->weights + token, vector_broadcast(1));
         }
-        lowest = find_cutoff(candidates, (float)choice->top_k);
+        lowest = find_cutoff(candidates, (float)sampler->top_k);
     }
 
-    float total = weigh(candidates, choice->temperature, lowest);
-    if (choice->top_p > 0 && choice->top_p < 1) {
-        lowest = find_cutoff(candidates, choice->top_p * total);
+    float total = weigh(candidates, sampler->temperature, lowest);
+    if (sampler->top_p > 0 && sampler->top_p < 1) {
+        lowest = find_cutoff(candidates, sampler->top_p * total);
     }
 
     /* The likeliest token weighs 1, so min-p is itself a weight. */
-    return token_at(candidates, choice->draw * trim(candidates, lowest, choice->min_p));
+    return token_at(candidates, sampler->draw * trim(candidates, lowest, sampler->min_p));
 }
 
-Chosen SIMD(choose)(const float *logits, size_t vocab_size, const Choice *choice, float *scratch)
+Sampled SIMD(sample)(const float *logits, size_t vocab_size, const SamplerSettings *sampler,
+                     float *scratch)
 {
     size_t count = round_up(vocab_size, LANES);
     Candidates candidates = {.logits = scratch, .weights = scratch + count, .count = count};
 
     if (!load_candidates(&candidates, logits, vocab_size)) {
-        return (Chosen){.logprob = NAN};
+        return (Sampled){.logprob = NAN};
     }
     double total = weigh(&candidates, 1, -FLT_MAX);
     double log_total = candidates.largest + log(total);
-    Chosen chosen = {0};
+    Sampled sampled = {0};
 
-    if (choice->alternative_count > 0) {
-        list_likeliest(logits, vocab_size, choice->alternative_count, log_total,
-                       chosen.alternatives);
+    if (sampler->top_count > 0) {
+        list_likeliest(logits, vocab_size, sampler->top_count, log_total, sampled.top_logprobs);
     }
-    if (choice->nudge_count > 0) {
-        apply_nudges(&candidates, choice);
+    if (sampler->adjustment_count > 0) {
+        apply_adjustments(&candidates, sampler);
     }
-    if (choice->allowed != NULL) {
-        apply_mask(&candidates, choice);
+    if (sampler->allowed != NULL) {
+        apply_mask(&candidates, sampler);
     }
 
-    size_t token = choice->temperature > 0 ? draw(&candidates, choice) : likeliest(&candidates);
-    chosen.token = (uint32_t)token;
-    chosen.logprob = (float)(logits[token] - log_total);
-    return chosen;
+    size_t token = sampler->temperature > 0 ? draw(&candidates, sampler) : likeliest(&candidates);
+    sampled.token = (uint32_t)token;
+    sampled.logprob = (float)(logits[token] - log_total);
+    return sampled;
 }

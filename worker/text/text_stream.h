@@ -1,7 +1,7 @@
 /* An answer's text as it grows. What may be the start of a stop string is held back. */
 #pragma once
 
-#include "worker/engine/text_decoder.h"
+#include "worker/text/text_decoder.h"
 
 enum {
     MAX_STOP_STRINGS = 64,

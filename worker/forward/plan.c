@@ -1,11 +1,11 @@
-#include "worker/engine/plan.h"
+#include "worker/forward/plan.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/sizes.h"
 #include "scheduler/tree.h"
-#include "worker/engine/adapter_weights.h"
+#include "worker/weights/adapter_weights.h"
 
 Status plan_storage_create(const PassLimits *limits, PlanStorage *storage)
 {
@@ -17,13 +17,13 @@ Status plan_storage_create(const PassLimits *limits, PlanStorage *storage)
         .output_tokens = calloc(limits->rows, sizeof(uint32_t)),
         .token_segments = calloc(limits->rows, sizeof(Segment)),
         .output_segments = calloc(limits->rows, sizeof(Segment)),
-        .choices = calloc(limits->rows, sizeof(Choice)),
+        .samplers = calloc(limits->rows, sizeof(SamplerSettings)),
     };
 
     if (storage->token_ids == NULL || storage->positions == NULL || storage->page_tables == NULL ||
         storage->pages == NULL || storage->output_tokens == NULL ||
         storage->token_segments == NULL || storage->output_segments == NULL ||
-        storage->choices == NULL) {
+        storage->samplers == NULL) {
         return out_of_memory("the step plan");
     }
     return success();
@@ -38,7 +38,7 @@ void plan_storage_destroy(PlanStorage *storage)
     free(storage->output_tokens);
     free(storage->token_segments);
     free(storage->output_segments);
-    free(storage->choices);
+    free(storage->samplers);
     *storage = (PlanStorage){0};
 }
 
@@ -95,7 +95,7 @@ static void add_row(const PlanStorage *storage, const PassRow *row, Plan *plan)
 
     if (row->wants_output) {
         storage->output_tokens[plan->outputs.count] = (uint32_t)(plan->tokens.count - 1);
-        storage->choices[plan->outputs.count] = row->choice;
+        storage->samplers[plan->outputs.count] = row->sampler;
         extend_batch(&plan->outputs, storage->output_segments, sequence->adapter, 1);
     }
 }
@@ -110,7 +110,7 @@ Plan plan_build(const PlanStorage *storage, const PassRow *rows, size_t count)
         .pages = storage->pages,
         .outputs.segments = storage->output_segments,
         .output_tokens = storage->output_tokens,
-        .choices = storage->choices,
+        .samplers = storage->samplers,
     };
 
     for (size_t index = 0; index < count; index++) {

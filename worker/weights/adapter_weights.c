@@ -1,10 +1,10 @@
-#include "worker/engine/adapter_weights.h"
+#include "worker/weights/adapter_weights.h"
 
 #include <stdlib.h>
 
 #include "common/sizes.h"
-#include "worker/engine/derived.h"
-#include "worker/engine/placement.h"
+#include "worker/weights/derived.h"
+#include "worker/weights/placement.h"
 
 typedef struct {
     AdapterWeights base; /* First, so that its pointer is also ours. */
@@ -29,8 +29,8 @@ static Status describe_site(Placer *placer, const Upload *upload, size_t index)
     AdapterSite *site = &upload->sites[index];
 
     site->scale = update->scale;
-    TRY(place_matrix(placer, &update->down, MATRIX_SHRINK, &site->down));
-    TRY(place_matrix(placer, &update->up, MATRIX_EXPAND, &site->up));
+    TRY(place_matrix(placer, &update->lora_a, MATRIX_SHRINK, &site->lora_a));
+    TRY(place_matrix(placer, &update->lora_b, MATRIX_EXPAND, &site->lora_b));
 
     if (index == MODULE_HEAD && tensor_equals(&derived->weight, own_embedding)) {
         site->weight = upload->sites[MODULE_EMBEDDING].weight;
@@ -122,7 +122,7 @@ Status adapter_weights_create(const ModelWeights *model, const AdapterData *data
         .weights = &weights->base,
     };
     for (size_t site = 0; site < data->site_count; site++) {
-        content->max_rank = larger(content->max_rank, data->updates[site].down.rows);
+        content->max_rank = larger(content->max_rank, data->updates[site].lora_a.rows);
     }
     return success();
 }

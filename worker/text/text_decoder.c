@@ -1,4 +1,4 @@
-#include "worker/engine/text_decoder.h"
+#include "worker/text/text_decoder.h"
 
 #include <string.h>
 

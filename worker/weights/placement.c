@@ -1,4 +1,4 @@
-#include "worker/engine/placement.h"
+#include "worker/weights/placement.h"
 
 #include <stdlib.h>
 

@@ -1,8 +1,8 @@
-#include "worker/engine/model_weights.h"
+#include "worker/weights/model_weights.h"
 
 #include <stdlib.h>
 
-#include "worker/engine/placement.h"
+#include "worker/weights/placement.h"
 
 typedef struct {
     const ModelData *data;

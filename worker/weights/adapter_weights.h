@@ -3,7 +3,7 @@
 
 #include "loader/adapter_data.h"
 #include "scheduler/adapters.h"
-#include "worker/engine/model_weights.h"
+#include "worker/weights/model_weights.h"
 
 /*
  * Any thread may call this, also during a pass. The caller gives the content to the registry or

@@ -1,7 +1,7 @@
 /* The forward pass, written once for every back end. */
 #pragma once
 
-#include "worker/engine/model_weights.h"
+#include "worker/weights/model_weights.h"
 
 /* Activations, in device memory. Values that are never alive together share a buffer. */
 typedef struct {
@@ -18,4 +18,4 @@ Status workspace_create(const ModelWeights *model, const PassLimits *limits, Wor
 
 /* Stores every token's keys and values, leaves the logits in the workspace, and samples. */
 Status forward(const ModelWeights *model, const KvPool *kv, const Workspace *workspace,
-               const Plan *plan, Chosen *chosen);
+               const Plan *plan, Sampled *sampled);

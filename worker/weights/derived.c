@@ -1,4 +1,4 @@
-#include "worker/engine/derived.h"
+#include "worker/weights/derived.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -83,7 +83,7 @@ static Status derive_weight(const ModelWeights *model, size_t site, const Tensor
 static Status derive_bias(const ModelWeights *model, size_t site, const ModuleUpdate *update,
                           Derived *derived)
 {
-    size_t count = update->up_bias.columns;
+    size_t count = update->lora_b_bias.columns;
     float *sum = derived->owned_vector = calloc(count, sizeof *sum);
     if (sum == NULL) {
         return out_of_memory("a bias");
@@ -95,7 +95,7 @@ static Status derive_bias(const ModelWeights *model, size_t site, const ModuleUp
     }
     for (size_t index = 0; index < count; index++) {
         float bias = tensor_exists(&update->bias) ? element(&update->bias, 0, index) : sum[index];
-        sum[index] = bias + update->scale * element(&update->up_bias, 0, index);
+        sum[index] = bias + update->scale * element(&update->lora_b_bias, 0, index);
     }
     derived->vector = (Tensor){DTYPE_F32, 1, count, sum};
     return success();
@@ -115,10 +115,11 @@ static bool add_row(void *context, size_t row, float *values)
     const Lengths *lengths = context;
     const ModuleUpdate *update = lengths->update;
 
-    for (size_t rank = 0; rank < update->down.rows; rank++) {
+    for (size_t rank = 0; rank < update->lora_a.rows; rank++) {
         const float *direction = lengths->directions + rank * lengths->width;
-        float amount = update->scale * (lengths->is_embedding ? element(&update->down, rank, row)
-                                                              : element(&update->up, row, rank));
+        float amount =
+            update->scale * (lengths->is_embedding ? element(&update->lora_a, rank, row)
+                                                   : element(&update->lora_b, row, rank));
 
         for (size_t column = 0; column < lengths->width; column++) {
             values[column] += amount * direction[column];
@@ -138,11 +139,11 @@ static Status measure_gain(const ModelWeights *model, size_t site, Lengths *leng
     const ModuleUpdate *update = lengths->update;
     size_t count = update->magnitude.columns;
 
-    for (size_t rank = 0; rank < update->down.rows; rank++) {
+    for (size_t rank = 0; rank < update->lora_a.rows; rank++) {
         for (size_t column = 0; column < lengths->width; column++) {
             lengths->directions[rank * lengths->width + column] =
-                lengths->is_embedding ? element(&update->up, column, rank)
-                                      : element(&update->down, rank, column);
+                lengths->is_embedding ? element(&update->lora_b, column, rank)
+                                      : element(&update->lora_a, rank, column);
         }
     }
     TRY(visit_rows(model, site, &derived->weight, add_row, lengths));
@@ -164,7 +165,7 @@ static Status derive_gain(const ModelWeights *model, size_t site, const ModuleUp
     Lengths lengths = {update, site == MODULE_EMBEDDING, model->matrices[site].columns};
     Status status = out_of_memory("DoRA's norms");
 
-    lengths.directions = calloc(update->down.rows * lengths.width, sizeof(float));
+    lengths.directions = calloc(update->lora_a.rows * lengths.width, sizeof(float));
     lengths.squares = calloc(update->magnitude.columns, sizeof(double));
     derived->owned_gain = calloc(update->magnitude.columns, sizeof(float));
 
@@ -187,7 +188,7 @@ Status derive(const ModelWeights *model, size_t site, const ModuleUpdate *update
     if (tensor_exists(&update->weight)) {
         TRY(derive_weight(model, site, &update->weight, derived));
     }
-    if (tensor_exists(&update->up_bias)) {
+    if (tensor_exists(&update->lora_b_bias)) {
         TRY(derive_bias(model, site, update, derived));
     }
     return tensor_exists(&update->magnitude) ? derive_gain(model, site, update, derived)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "loader/adapter_data.h"
-#include "worker/engine/model_weights.h"
+#include "worker/weights/model_weights.h"
 
 /* For one site. Each tensor exists only if AdapterSite's field of that name is needed. */
 typedef struct {

@@ -1,0 +1,7 @@
+weights_library = static_library(
+  'weights',
+  ['adapter_weights.c', 'derived.c', 'model_weights.c', 'placement.c'],
+  dependencies: [kernels, scheduler],
+  kwargs: internal_library,
+)
+weights = declare_dependency(link_with: weights_library, dependencies: [kernels, scheduler])
