@@ -34,10 +34,6 @@ add_project_arguments(
   language: 'c',
 )
 
-if get_option('b_sanitize') != 'none'
-  add_project_arguments('-DSANITIZED', language: 'c')
-endif
-
 internal_library = {
   'gnu_symbol_visibility': 'hidden',
   'include_directories': root,

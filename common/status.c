@@ -34,6 +34,12 @@ Status status_prefixed(const char *message, const char *place)
     return status_format("%s: %s", place, message);
 }
 
+void status_set_parameter(Status *status, const char *parameter)
+{
+    snprintf(status->parameter, sizeof status->parameter, "%s", parameter);
+    utf8_scrub(status->parameter);
+}
+
 static StatusCode code_for_errno(int error_number)
 {
     switch (error_number) {

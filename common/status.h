@@ -27,12 +27,14 @@ typedef enum {
 } StatusCode;
 
 enum {
-    STATUS_MESSAGE_SIZE = 1020
+    STATUS_MESSAGE_SIZE = 1020,
+    STATUS_PARAMETER_SIZE = 64,
 };
 
 typedef struct {
     StatusCode code;
     char message[STATUS_MESSAGE_SIZE];
+    char parameter[STATUS_PARAMETER_SIZE]; /* The request's field that is at fault, or empty. */
 } Status;
 
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
@@ -68,13 +70,30 @@ Status status_format(const char *format, ...) PRINTF_LIKE(1);
 /* Use status_within() instead. */
 Status status_prefixed(const char *message, const char *place);
 
-/* Says where a failure happened, as "place: message". Success passes through. */
+/*
+ * Says where a failure happened, as "place: message". It drops the parameter, which would now be a
+ * field of that place and not of the request. Success passes through.
+ */
 static inline Status status_within(const char *place, Status status)
 {
     if (!failed(status)) {
         return status;
     }
     return status_with_code(status.code, status_prefixed(status.message, place));
+}
+
+/* Use status_about() instead. */
+void status_set_parameter(Status *status, const char *parameter);
+
+/* Names the request's field that a failure is about. Success passes through. */
+static inline Status status_about(const char *parameter, Status status)
+{
+    StatusCode code = status.code;
+
+    if (failed(status)) {
+        status_set_parameter(&status, parameter);
+    }
+    return status_with_code(code, status);
 }
 
 /* The failure that fits a system call's `error_number`, as "subject: reason". */

@@ -1,10 +1,8 @@
 """Times decode steps through a worker's StepStream. For the demo and the benchmarks."""
 
-import queue
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from local_worker import LocalWorker
 from polylora import pb
@@ -24,9 +22,6 @@ def time_decoding(
     sequential: bool = False,
 ) -> Decoding:
     """Prefill the prompts, then decode greedily for `steps` timed steps."""
-    execution = "EXECUTION_SEQUENTIAL" if sequential else "EXECUTION_MIXED"
-    requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    responses = worker.stub.StepStream(iter(requests.get, None))
     rows = [
         pb.Row(sequence_id=index, adapter_handle=handle, tokens=prompt)
         for index, (prompt, handle) in enumerate(zip(prompts, handles, strict=True))
@@ -34,20 +29,18 @@ def time_decoding(
     seconds = []
     tokens: list[list[int]] = [[] for _ in rows]
 
-    for _ in range(steps + 1):
-        request = pb.StepRequest(rows=rows, execution=execution)
-        start = time.perf_counter()
-        requests.put(request)
-        response = next(responses)
-        seconds.append(time.perf_counter() - start)
+    with worker.client.step_stream() as stream:
+        for _ in range(steps + 1):
+            start = time.perf_counter()
+            step = stream.step(rows, sequential=sequential)
+            seconds.append(time.perf_counter() - start)
 
-        for row, result, answer in zip(rows, response.rows, tokens, strict=True):
-            if result.code != 0:
-                raise RuntimeError(result.message)
-            row.position = result.length
-            row.tokens[:] = [result.token]
-            answer.append(result.token)
+            for row, result, answer in zip(rows, step.rows, tokens, strict=True):
+                if result.code != 0:
+                    raise RuntimeError(result.message)
+                row.position = result.length
+                row.tokens[:] = [result.token]
+                answer.append(result.token)
 
-    requests.put(None)
     worker.step(release_all=True)
     return Decoding(seconds[1:], tokens)

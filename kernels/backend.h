@@ -3,7 +3,7 @@
  *
  * Memory functions may be called from any thread, beside a pass. The rest belong to one thread at
  * a time. Operations run in order, inside a pass and on its plan. They may still be running when
- * they return, so they report nothing: `run` does.
+ * they return, so they report nothing: `collect` does.
  */
 #pragma once
 
@@ -16,18 +16,18 @@ enum {
     DEVICE_ALIGNMENT = 256
 };
 
+/* What a back end is given to launch. What it points to must not change until it is collected. */
 typedef struct {
     const Plan *plan;
     void (*issue)(void *context); /* Calls the operations. */
     void *context;
 
     /*
-     * All routine passes with outputs call the same operations, on buffers with room for the
-     * limits. So a back end may work on spare rows, and may replay such a pass instead of calling
-     * `issue`.
+     * `issue` is the whole forward pass, on buffers with room for the limits. So a back end may pad
+     * a decode pass with spare rows, and may replay an earlier one instead of calling `issue`.
      */
-    bool is_routine;
-} Pass;
+    bool is_whole_model;
+} Computation;
 
 typedef struct Backend Backend;
 
@@ -38,6 +38,9 @@ struct Backend {
     bool has_own_memory;      /* No other part of the process needs what `free_memory` reports. */
     bool narrows_activations; /* They are rounded to a 16-bit weight's type to be multiplied. */
     bool can_quantize;        /* It takes MATRIX_QUANTIZED. */
+
+    /* Prompt tokens in a pass that keep running answers steady, by default. 0: any number. */
+    size_t prefill_tokens;
 
     void (*destroy)(Backend *backend);
 
@@ -58,9 +61,14 @@ struct Backend {
     Status (*upload)(Backend *backend, void *device, const void *host, size_t size);
     Status (*download)(Backend *backend, void *host, const void *device, size_t size);
 
-    /* Passes. Call `prepare` once, first. `sampled` has room for each output. */
+    /*
+     * Passes. Call `prepare` once, first. One pass is in flight at a time, and `collect` must
+     * follow every `launch`: it waits, fills in `sampled` for each output, and reports any failure.
+     * `copy_page` is for the time between passes.
+     */
     Status (*prepare)(Backend *backend, const PassLimits *limits);
-    Status (*run)(Backend *backend, const Pass *pass, Sampled *sampled);
+    void (*launch)(Backend *backend, const Computation *computation);
+    Status (*collect)(Backend *backend, Sampled *sampled);
     Status (*copy_page)(Backend *backend, const KvPool *pool, size_t source, size_t target);
 
     /* Operations. */

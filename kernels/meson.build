@@ -20,6 +20,15 @@ line_tables = get_option('debug') ? ['-g1'] : []
 
 simd_libraries = []
 foreach name, flags : instruction_sets
+  # TSan slows these fifty times. Every set has the same source and the same tasks, so it watches
+  # the portable one, and the tests of other things run on the processor's own at full speed.
+  if get_option('b_sanitize') == 'thread'
+    flags += name == 'portable' ? ['-O2'] : ['-O2', '-fno-sanitize=thread']
+  elif get_option('b_sanitize') != 'none'
+    # ASan's checks on every copy of an unrolled loop's body would take minutes to compile.
+    flags += '-DKEEP_LOOPS'
+  endif
+
   simd_libraries += static_library(
     'simd_' + name,
     [

@@ -96,7 +96,9 @@ typedef struct {
     size_t site;       /* Where an adapter may have its own. */
 } SiteVector;
 
-/* A token's logit gets `bias`, is moved `factor` times towards the unlikely, and loses `penalty`.
+/*
+ * Changes one token's logit before sampling: adds `bias`, divides by `factor` (or multiplies, if
+ * the logit is negative), and subtracts `penalty`.
  */
 typedef struct {
     uint32_t token;
@@ -105,18 +107,20 @@ typedef struct {
     float penalty;
 } LogitAdjustment;
 
-/* How to choose one token. */
+/* What to make of one output's logits: always a sampled token, and maybe a given one's score. */
 typedef struct {
     float temperature; /* 0: the likeliest token. */
     uint32_t top_k;    /* 0: off. */
     float top_p;       /* 0 or 1: off. */
     float min_p;
-    double draw;            /* In [0, 1): where the choice falls among the candidates. */
-    const uint8_t *allowed; /* Host memory, a bit for each token; NULL allows all. */
-    size_t allowed_size;    /* Tokens past these bytes are not allowed. */
+    double draw;                        /* In [0, 1): where the draw falls among the candidates. */
+    const uint8_t *allowed;             /* Host memory, a bit for each token; NULL allows all. */
+    size_t allowed_size;                /* Tokens past these bytes are not allowed. */
     const LogitAdjustment *adjustments; /* Host memory, with no token twice. */
     uint32_t adjustment_count;
     uint32_t top_count; /* At most MAX_TOP_LOGPROBS, and at most the vocabulary. */
+    bool scores;
+    uint32_t scored_token;
 } SamplerSettings;
 
 typedef struct {
@@ -129,6 +133,10 @@ typedef struct {
     uint32_t token;
     float logprob; /* NaN if the logits were not all finite; the rest then means nothing. */
     TokenLogprob top_logprobs[MAX_TOP_LOGPROBS]; /* The likeliest tokens, in order. */
+
+    /* If the output scores a token. Its rank counts the tokens that are at least as likely. */
+    TokenLogprob scored;
+    uint32_t scored_rank;
 } Sampled;
 
 /* One forward pass, in host memory. It is built once and serves every layer. */
@@ -143,15 +151,22 @@ typedef struct {
     Batch outputs;                 /* The tokens whose logits are wanted. */
     const uint32_t *output_tokens; /* Their indices among `tokens`. */
     const SamplerSettings *samplers;
+
+    /*
+     * Every row is one token with one output. The counts cannot tell: a draft of 4 tokens with 4
+     * outputs has those of 4 decode rows, and needs other kernels.
+     */
+    bool is_decode;
 } Plan;
 
 /* The most that any plan or operation will ask for. A back end sizes its scratch memory by it. */
 typedef struct {
     size_t rows;
     size_t tokens;
+    size_t outputs; /* At least as many as rows. */
     size_t context;
     size_t pages;       /* In all page tables together. */
-    size_t adjustments; /* In all choices together. */
+    size_t adjustments; /* Of all outputs together. */
     size_t vocab_size;
     size_t query_heads;
     size_t head_size;
@@ -241,7 +256,7 @@ typedef struct {
     size_t width;
 } Gather;
 
-/* Makes the plan's choices. */
+/* Samples and scores each output, as the plan's samplers say. */
 typedef struct {
     const float *logits; /* device */
     size_t vocab_size;

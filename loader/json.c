@@ -165,14 +165,16 @@ static Excerpt excerpt_of(const json_t *value)
 
 Status json_wrong_field(const json_t *object, const char *name, const char *expected)
 {
-    return failure(STATUS_INVALID_ARGUMENT, "'%.200s' is %s, but must be %s", name,
-                   excerpt_of(json_object_get(object, name)).text, expected);
+    return status_about(name,
+                        failure(STATUS_INVALID_ARGUMENT, "'%.200s' is %s, but must be %s", name,
+                                excerpt_of(json_object_get(object, name)).text, expected));
 }
 
 Status json_unsupported_field(const json_t *object, const char *name, const char *remedy)
 {
-    return failure(STATUS_UNIMPLEMENTED, "'%.200s' is %s, which is not supported: %s", name,
-                   excerpt_of(json_object_get(object, name)).text, remedy);
+    return status_about(name,
+                        failure(STATUS_UNIMPLEMENTED, "'%.200s' is %s, which is not supported: %s",
+                                name, excerpt_of(json_object_get(object, name)).text, remedy));
 }
 
 bool name_in(const char *name, const char *names)

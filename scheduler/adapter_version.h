@@ -35,15 +35,22 @@ typedef enum {
     ADAPTER_RESIDENT,
 } Residence;
 
+/*
+ * Invariants:
+ *
+ * - It has a name or a user; otherwise it is freed.
+ * - Every pin is a name, and every hold a user.
+ * - It has weights exactly when it is resident.
+ * - It is idle exactly when it is resident, evictable and not held.
+ */
 typedef struct AdapterVersion {
     AdapterContent content;
     AdapterOrigin *origins;
 
-    /* The first two keep it alive, and the last two keep it in memory. */
-    size_t names;
-    size_t users;
-    size_t pins;
-    size_t holds;
+    size_t names; /* Names that are bound to it. */
+    size_t pins;  /* Those of them that forbid eviction. */
+    size_t users; /* Sequences and readers that point to it, also while it is evicted. */
+    size_t holds; /* Those of them that need it in memory. */
 
     Residence residence;
     Status failure; /* Why it last failed to return. */

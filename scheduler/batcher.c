@@ -12,10 +12,14 @@ typedef struct {
     Batcher *batcher;
     size_t seats;  /* Rows that are taken, or kept for streams whose adapters are returning. */
     size_t budget; /* Of prompt tokens. */
+    size_t spare_outputs; /* Beyond the one that every row may have. */
 
+    /* Held by the streams before and after the one that is being scheduled. */
     size_t pages_ahead;
     size_t pages_behind;
-    size_t adapter_bytes;
+    size_t adapter_bytes; /* Held by any stream. */
+
+    /* A stream ahead is waiting for it, so later ones must take no more. */
     bool pages_are_awaited;
     bool memory_is_awaited;
 } Turn;
@@ -47,6 +51,9 @@ void batcher_add(Batcher *batcher, Stream *stream)
         TAILQ_INSERT_HEAD(&batcher->streams, stream, link);
     }
     batcher->count++;
+
+    stream->state = STREAM_WAITING;
+    stream->next_output = stream->scores_prompt ? 0 : stream->sequence.tokens.count - 1;
 }
 
 void batcher_remove(Batcher *batcher, Stream *stream)
@@ -54,12 +61,18 @@ void batcher_remove(Batcher *batcher, Stream *stream)
     sequence_clear(batcher->resources, &stream->sequence);
     TAILQ_REMOVE(&batcher->streams, stream, link);
     batcher->count--;
+    stream->state = STREAM_OUTSIDE;
 }
 
-static bool is_decoding(const Stream *stream)
+void batcher_advance(Batcher *batcher, Stream *stream, size_t count)
 {
-    return stream_is_running(stream) &&
-           stream->sequence.length + 1 == stream->sequence.tokens.count;
+    Sequence *sequence = &stream->sequence;
+
+    sequence_advance(batcher->resources, sequence, count);
+    stream->next_output = larger(stream->next_output, sequence->length);
+    if (sequence->length == sequence->tokens.count) {
+        stream->state = STREAM_DECODE;
+    }
 }
 
 /* Some stream must be running. Gives how many pages the last one had. */
@@ -74,6 +87,7 @@ static size_t preempt_last(Batcher *batcher)
     size_t pages = last->sequence.pages.count;
     last->furthest = larger(last->furthest, last->sequence.length);
     sequence_truncate(batcher->resources, &last->sequence, 0);
+    last->state = STREAM_WAITING;
     batcher->preemptions++;
     return pages;
 }
@@ -93,14 +107,15 @@ static Turn begin_turn(Batcher *batcher)
     size_t decoding = 0;
 
     TAILQ_FOREACH (stream, &batcher->streams, link) {
-        decoding += is_decoding(stream);
+        decoding += stream->state == STREAM_DECODE;
         turn.pages_behind += stream->sequence.pages.count;
         turn.adapter_bytes += held_bytes(stream);
     }
 
-    /* A prompt takes a row itself, so there is always a token for one that is first in line. */
+    /* A prompt takes a row itself, so one fewer decodes beside it. That leaves it a token. */
     decoding = smaller(decoding, limits->rows - 1);
     turn.budget = smaller(limits->prompt_tokens, limits->tokens - decoding);
+    turn.spare_outputs = limits->outputs - smaller(limits->rows, batcher->count);
     return turn;
 }
 
@@ -155,6 +170,7 @@ static bool has_pages(Turn *turn, Stream *stream)
         .position = sequence->length,
         .tokens = sequence->tokens.items + sequence->length,
         .count = sequence->tokens.count - sequence->length,
+        .output_count = sequence->tokens.count - stream->next_output,
 
         /* A newcomer leaves a page for each stream ahead, or it would be preempted at once. */
         .spare_pages = stream_is_running(stream) ? 0 : turn->seats,
@@ -165,6 +181,7 @@ static bool has_pages(Turn *turn, Stream *stream)
 
         if (!failed(status)) {
             stream->cached_tokens += larger(sequence->length, reached) - reached;
+            stream->state = stream->state == STREAM_WAITING ? STREAM_PREFILL : stream->state;
             return true;
         }
         if (placement.lacking_pages == 0) {
@@ -172,37 +189,46 @@ static bool has_pages(Turn *turn, Stream *stream)
             return false;
         }
         if (placement.lacking_pages > turn->pages_behind) {
-            turn->pages_are_awaited |= placement.lacking_pages <= extension.spare_pages +
-                                                                      turn->pages_ahead +
-                                                                      turn->pages_behind;
+            size_t obtainable = extension.spare_pages + turn->pages_ahead + turn->pages_behind;
+
+            turn->pages_are_awaited |= placement.lacking_pages <= obtainable;
             return false;
         }
         turn->pages_behind -= preempt_last(turn->batcher);
     }
 }
 
-/* How many of its tokens the stream runs in this turn. */
-static size_t schedule(Turn *turn, Stream *stream)
+/* Cuts what is left of a prompt to the tokens and the outputs that the batch has room for. */
+static Work take_chunk(Turn *turn, Stream *stream)
 {
-    bool is_prompt = !is_decoding(stream);
+    const Sequence *sequence = &stream->sequence;
+    size_t without_output = stream->next_output - sequence->length;
+    size_t most = smaller(turn->budget, without_output + 1 + turn->spare_outputs);
+    size_t count = smaller(sequence->tokens.count - sequence->length, most);
+    size_t outputs = count - smaller(count, without_output);
+
+    turn->budget -= count;
+    turn->spare_outputs -= outputs - smaller(outputs, 1);
+    return (Work){stream, count, outputs};
+}
+
+/* What the stream runs in this turn, which may be nothing. */
+static Work schedule(Turn *turn, Stream *stream)
+{
+    Work nothing = {stream};
+    bool is_decoding = stream->state == STREAM_DECODE;
 
     if ((turn->pages_are_awaited && !stream_is_running(stream)) || !has_adapter(turn, stream)) {
-        return 0;
+        return nothing;
     }
-    if (is_prompt && turn->budget == 0) {
+    if (!is_decoding && turn->budget == 0) {
         turn->seats++;
-        return 0;
+        return nothing;
     }
     if (!has_pages(turn, stream)) {
-        return 0;
+        return nothing;
     }
-
-    size_t count = stream->sequence.tokens.count - stream->sequence.length;
-    if (is_prompt) {
-        count = smaller(count, turn->budget);
-        turn->budget -= count;
-    }
-    return count;
+    return is_decoding ? (Work){stream, .count = 1, .output_count = 1} : take_chunk(turn, stream);
 }
 
 size_t batcher_next(Batcher *batcher, Work *work)
@@ -213,11 +239,11 @@ size_t batcher_next(Batcher *batcher, Work *work)
     for (Stream *stream = TAILQ_FIRST(&batcher->streams);
          stream != NULL && turn.seats < batcher->limits.rows; stream = TAILQ_NEXT(stream, link)) {
         turn.pages_behind -= stream->sequence.pages.count;
-        size_t count = schedule(&turn, stream);
+        Work own = schedule(&turn, stream);
         turn.pages_ahead += stream->sequence.pages.count;
 
-        if (count > 0 || failed(stream->failure)) {
-            work[rows++] = (Work){stream, count};
+        if (own.count > 0 || failed(stream->failure)) {
+            work[rows++] = own;
             turn.seats++;
         }
     }

@@ -8,17 +8,35 @@
  * takes pages as it grows. When they run out, the last in line gives its own up and is recomputed
  * later, which changes none of its bits. It holds its adapter from its first turn to its end.
  *
- * A stream that waits for pages or adapter memory stops later ones from taking more of that. It
- * does not if the streams that run could never free enough, because Step sequences have it.
+ * A stream that waits for pages or adapter memory stops later ones from taking more of that, or it
+ * could starve. The exception is when Step sequences hold so much that it would not fit even if all
+ * running streams ended: then stopping the others would gain nothing.
  */
 #pragma once
 
 #include "scheduler/sequence.h"
 
-typedef struct Stream {
-    Sequence sequence; /* Its tokens are the prompt and all that was generated. */
-    double place;      /* From batcher_place. */
+typedef enum {
+    STREAM_OUTSIDE, /* Not in the batcher: before batcher_add, and after batcher_remove. */
+    STREAM_WAITING, /* It is new, or was preempted. */
+    STREAM_PREFILL, /* Its tokens are computed in chunks, out of the batch's budget. */
+    STREAM_DECODE,  /* It gets one token in every batch. */
+} StreamState;
 
+/*
+ * Invariants, for a stream in the batcher:
+ *
+ * - It has pages unless it is waiting.
+ * - It has a token left to compute, and in decode exactly one.
+ * - `next_output` is one of the tokens that are left.
+ */
+typedef struct Stream {
+    Sequence sequence;  /* Its tokens are the prompt and all that was generated. */
+    double place;       /* From batcher_place. */
+    bool scores_prompt; /* Every token of the prompt gives output, not only the last. */
+
+    StreamState state;
+    size_t next_output;   /* The first position whose output is still to come. */
     size_t furthest;      /* The longest that the sequence has been. */
     size_t cached_tokens; /* Those that it never had to compute. */
     Status failure;
@@ -29,6 +47,7 @@ typedef struct Stream {
 typedef struct {
     Stream *stream;
     size_t count;
+    size_t output_count; /* The last so many of them give output. */
 } Work;
 
 /* For one batch. */
@@ -36,6 +55,7 @@ typedef struct {
     size_t rows;
     size_t tokens;
     size_t prompt_tokens;
+    size_t outputs; /* At least as many as rows. */
 } BatchLimits;
 
 typedef struct {
@@ -58,16 +78,24 @@ void batcher_add(Batcher *batcher, Stream *stream);
 /* Also gives back its pages and its adapter. */
 void batcher_remove(Batcher *batcher, Stream *stream);
 
-/* Fills `work` with an entry for each row. None, though streams wait: they wait for others. */
+/*
+ * Fills `work` with an entry for each row, and gives their number. That can be zero while streams
+ * wait: for an adapter to be read, or for Step sequences to release pages or adapter memory.
+ */
 size_t batcher_next(Batcher *batcher, Work *work);
 
-/* Preempts a stream for a Step sequence, if streams would still have half of the pool without
- * these. */
+/* `count` more tokens have been computed. If that was all, add a token or remove the stream. */
+void batcher_advance(Batcher *batcher, Stream *stream, size_t count);
+
+/*
+ * Preempts one stream for a Step sequence that lacks so many pages. It refuses if giving up that
+ * many would leave the streams less than half of the pool.
+ */
 bool batcher_yield_pages(Batcher *batcher, size_t lacking_pages);
 
 static inline bool stream_is_running(const Stream *stream)
 {
-    return stream->sequence.pages.count > 0;
+    return stream->state == STREAM_PREFILL || stream->state == STREAM_DECODE;
 }
 
 /* How many streams hold pages. */

@@ -1,6 +1,15 @@
 scheduler_library = static_library(
   'scheduler',
-  ['adapters.c', 'batcher.c', 'owners.c', 'pages.c', 'prefix_cache.c', 'residency.c', 'sequence.c'],
+  [
+    'adapters.c',
+    'batcher.c',
+    'invariants.c',
+    'owners.c',
+    'pages.c',
+    'prefix_cache.c',
+    'residency.c',
+    'sequence.c',
+  ],
   dependencies: common,
   kwargs: internal_library,
 )

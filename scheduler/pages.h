@@ -4,6 +4,7 @@
 #include "common/buffer.h"
 #include "scheduler/prefix_cache.h"
 
+/* Invariant: the pages without users are the free ones and the cache's idle ones. */
 typedef struct {
     size_t total;
     size_t page_tokens;

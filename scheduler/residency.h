@@ -8,6 +8,7 @@
 
 #include "scheduler/adapter_version.h"
 
+/* Invariant: each size and count is the sum over the versions in that state. */
 typedef struct {
     size_t budget;
     size_t used; /* By resident and returning versions. */
@@ -28,8 +29,7 @@ void residency_init(Residency *memory);
 /* How much could be had now, by evicting all that is idle. */
 size_t residency_room(const Residency *memory);
 
-/* Fails if `size` cannot fit however long it waits. `unpinned` bytes are about to lose their pin.
- */
+/* Fails if `size` can never fit beside the pinned adapters, less `unpinned` bytes of those. */
 Status residency_check_size(const Residency *memory, size_t size, size_t unpinned);
 
 /* Fails unless `size` fits now, once `credit` bytes that are in use have been given up. */

@@ -1,5 +1,6 @@
 #include "scheduler/sequence.h"
 
+#include <assert.h>
 #include <string.h>
 
 /* The key that stands before page `index` of a sequence with these pages; NULL if there is none. */
@@ -25,9 +26,10 @@ static size_t share_cached(PagePool *pool, Sequence *sequence, const Extension *
     size_t position = extension->position;
     uint32_t *found = sequence->pages.items + sequence->pages.count;
     const Digest *previous = key_before(pool, extension->adapter, sequence->pages.items, kept);
+    size_t first_output = position + extension->count - extension->output_count;
     size_t count = 0;
 
-    for (size_t start = kept * size; start + size < position + extension->count; start += size) {
+    for (size_t start = kept * size; start + size <= first_output; start += size) {
         uint32_t tokens[MAX_PAGE_TOKENS];
         Digest key;
 
@@ -56,7 +58,9 @@ static size_t available_without(const PagePool *pool, const IdList *pages, size_
     return available;
 }
 
-/* A rewind has stopped inside a full page. A copy leaves it to the cache and to those who share it.
+/*
+ * A rewind has stopped inside a full page, whose end is about to be overwritten. Writing to a copy
+ * leaves the original intact for the cache and for the sequences that share it.
  */
 static void make_writable(PagePool *pool, uint32_t *page, bool can_copy, Placement *placement)
 {
@@ -79,6 +83,7 @@ Status sequence_extend(Resources *resources, Sequence *sequence, const Extension
     size_t wanted = page_pool_pages_for(pool, token_count);
     size_t kept = extension->position / pool->page_tokens;
 
+    assert(sequence->lease == NULL && extension->output_count <= extension->count);
     *placement = (Placement){0};
     TRY(id_list_reserve(&sequence->tokens, token_count));
     TRY(id_list_reserve(pages, pages->count + wanted));
@@ -88,7 +93,9 @@ Status sequence_extend(Resources *resources, Sequence *sequence, const Extension
     bool is_shared = ends_in_page && pool->users[pages->items[kept]] > 1;
 
     kept += ends_in_page;
-    size_t needed = wanted - kept - found.count + is_shared + extension->spare_pages;
+    size_t fresh_pages = wanted - kept - found.count;
+    size_t copied_pages = is_shared ? 1 : 0;
+    size_t needed = fresh_pages + copied_pages + extension->spare_pages;
     size_t available = available_without(pool, pages, kept);
     if (needed > available) {
         pages_release_after(pool, &found, 0);
@@ -137,6 +144,7 @@ void sequence_truncate(Resources *resources, Sequence *sequence, size_t length)
 {
     PagePool *pool = &resources->pages;
 
+    assert(sequence->lease == NULL);
     sequence->length = length;
     pages_release_after(pool, &sequence->pages, page_pool_pages_for(pool, length));
 }
@@ -164,8 +172,34 @@ Status sequence_hold_adapter(Resources *resources, Sequence *sequence, size_t cr
 
 void sequence_clear(Resources *resources, Sequence *sequence)
 {
+    Lease *lease = sequence->lease;
+
+    if (lease != NULL) {
+        sequence->lease = NULL;
+        *lease = (Lease){.remains = *sequence};
+        *sequence = (Sequence){0};
+        return;
+    }
+
     sequence_truncate(resources, sequence, 0);
     sequence_set_adapter(resources, sequence, NULL);
     id_list_free(&sequence->tokens);
     id_list_free(&sequence->pages);
+}
+
+void lease_begin(Lease *lease, Sequence *sequence)
+{
+    assert(sequence->lease == NULL);
+    *lease = (Lease){sequence};
+    sequence->lease = lease;
+}
+
+Sequence *lease_end(Resources *resources, Lease *lease)
+{
+    if (lease->sequence != NULL) {
+        lease->sequence->lease = NULL;
+    } else {
+        sequence_clear(resources, &lease->remains);
+    }
+    return lease->sequence;
 }

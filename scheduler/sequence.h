@@ -10,7 +10,15 @@ typedef struct {
     AdapterRegistry adapters;
 } Resources;
 
-/* Zeroed, it is empty and holds nothing. */
+typedef struct Lease Lease;
+
+/*
+ * Zeroed, it is empty and holds nothing. Invariants:
+ *
+ * - `length` is at most the number of tokens, and there are pages for that many.
+ * - Each of its pages counts it as a user.
+ * - While it has pages, it holds its adapter, which is resident.
+ */
 typedef struct {
     IdList tokens;
     size_t length; /* How many of the tokens have been computed. */
@@ -18,7 +26,17 @@ typedef struct {
 
     AdapterVersion *adapter; /* Retained. */
     bool holds_adapter;
+    Lease *lease; /* Set while a pass reads it. Only sequence_clear may change it then. */
 } Sequence;
+
+/*
+ * A pass's claim on a sequence. If the sequence is cleared meanwhile, as for a cancelled request,
+ * its pages and its adapter move here, and so last until the kernels have finished with them.
+ */
+struct Lease {
+    Sequence *sequence; /* NULL once it has been cleared. */
+    Sequence remains;
+};
 
 /* Tokens to stand from `position` on, which is at most the sequence's length. */
 typedef struct {
@@ -26,7 +44,8 @@ typedef struct {
     size_t position;
     const uint32_t *tokens; /* They may be the sequence's own, at that position. */
     size_t count;
-    size_t spare_pages; /* So many must stay available. */
+    size_t output_count; /* The last so many give output, so the cache cannot stand in for them. */
+    size_t spare_pages;  /* So many must stay available. */
 } Extension;
 
 typedef struct {
@@ -40,8 +59,7 @@ typedef struct {
 
 /*
  * Gives the sequence these tokens and pages for them, none of which it will write while another
- * reads it. Its length moves past what the cache has, but never past the last token but one. A
- * failure changes nothing.
+ * reads it. Its length moves past what the cache has. A failure changes nothing.
  */
 Status sequence_extend(Resources *resources, Sequence *sequence, const Extension *extension,
                        Placement *placement);
@@ -58,4 +76,11 @@ void sequence_set_adapter(Resources *resources, Sequence *sequence, AdapterVersi
 /* See adapter_hold. A sequence holds its adapter from here until it gets another. */
 Status sequence_hold_adapter(Resources *resources, Sequence *sequence, size_t credit);
 
+/* Leaves it as if zeroed, so its owner may free it at once, also under a lease. */
 void sequence_clear(Resources *resources, Sequence *sequence);
+
+/* The lease must stay at its address until it ends. */
+void lease_begin(Lease *lease, Sequence *sequence);
+
+/* Gives the sequence, or NULL if it was cleared; what it held is then released. */
+Sequence *lease_end(Resources *resources, Lease *lease);

@@ -1,3 +1,5 @@
+fixtures = '-DFIXTURES="@0@"'.format(meson.current_source_dir() / 'fixtures')
+
 gpu_check = declare_dependency(
   sources: files('gpu/check.c', 'gpu/probe.c', 'gpu/script.c'),
   dependencies: rig,
@@ -54,12 +56,13 @@ if not get_option('engine_only')
     'scheduler/test_registry': [books],
     'scheduler/test_sequences': [books],
     'worker/test_failures': [serving, gpu, failing],
+    'worker/test_in_flight': [engine, gpu],
     'worker/test_library': [libpolylora, loader],
     'worker/test_text_stream': [text],
   }
 endif
 
-arguments = ['-DFIXTURES="@0@"'.format(meson.current_source_dir() / 'fixtures')]
+arguments = [fixtures]
 if meson.is_cross_build()
   arguments += '-DCROSS_BUILD'
 endif
@@ -78,6 +81,8 @@ foreach path, layers : suites
     foreach set : ['avx512', 'avx2', 'neon', 'portable']
       test(name + '-' + set, program, env: {'TEST_DEVICE': 'cpu:' + set}, suite: set, timeout: 900)
     endforeach
+  elif name == 'test_in_flight'
+    test(name, program, env: {'TEST_DEVICE': 'cpu:portable'}, timeout: 900)
   elif name == 'test_reader'
     foreach method : ['io_uring', 'pread']
       test(name + '-' + method, program, env: {'TEST_READER': method}, timeout: 900)
@@ -99,8 +104,11 @@ foreach name : kernel_suites
   in_both_orders += {name: executable(name + '-emulated', 'kernels' / name + '.c', dependencies: layers)}
 endforeach
 
+# The second order finds missing barriers, which takes no sanitizer.
+orders = get_option('b_sanitize') == 'none' ? ['forward', 'reverse'] : ['forward']
+
 foreach name, program : in_both_orders
-  foreach order : ['forward', 'reverse']
+  foreach order : orders
     environment = {'TEST_DEVICE': 'cuda', 'EMULATION_ORDER': order}
     test(name + '-' + order, program, args: '--tiny', env: environment, suite: 'emulated', timeout: 900)
   endforeach
@@ -111,3 +119,10 @@ test('gpu-decode', decode, args: '--tiny', suite: 'emulated', timeout: 900)
 
 calls = executable('test_cuda_calls', 'worker/test_cuda_calls.c', dependencies: [rig, emulated_gpu, support])
 test('test_cuda_calls', calls, suite: 'emulated', timeout: 900)
+
+in_flight = executable(
+  'test_in_flight-emulated',
+  'worker/test_in_flight.c',
+  dependencies: [rig, emulated_gpu, support],
+)
+test('test_in_flight-cuda', in_flight, env: {'TEST_DEVICE': 'cuda'}, suite: 'emulated', timeout: 900)

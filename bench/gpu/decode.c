@@ -51,6 +51,7 @@ typedef struct {
     const Workload *workload;
     Engine *engine;
     cudaStream_t stream;
+    void *sink; /* device, for the kernel that only reads */
     size_t adapter_size;
     uint32_t *tokens;
     StepRow adapted[MOST_ROWS];
@@ -102,6 +103,7 @@ static Status set_up(Bench *bench)
     ModelData model = noise_model(&config);
     TRY(rig_open("cuda", 0, &model, &options, &bench->engine));
     TRY(check(cudaStreamCreateWithFlags(&bench->stream, cudaStreamNonBlocking)));
+    TRY(check(cudaMalloc(&bench->sink, sizeof(uint32_t))));
 
     bench->tokens = test_allocate(sequences + workload->context, sizeof(uint32_t));
     for (size_t index = 0; index < sequences + workload->context; index++) {
@@ -126,11 +128,12 @@ static Status set_up(Bench *bench)
 /* The least that a mixed step reads: all weights but an untied embedding, adapters, and KV. */
 static double step_bytes(const Bench *bench, size_t rows)
 {
-    const ModelWeights *model = &bench->engine->model;
+    const EngineInfo *info = engine_info(bench->engine);
+    const ModelWeights *model = &info->model;
     const Backend *backend = model->backend;
     size_t unread =
         model->config.tied_head ? 0 : backend->matrix_size(&model->matrices[MODULE_EMBEDDING]);
-    size_t kv = backend->page_size(&bench->engine->kv) / PAGE_TOKENS * bench->workload->context;
+    size_t kv = backend->page_size(&info->kv) / PAGE_TOKENS * bench->workload->context;
 
     return (double)(model->memory.size - unread + rows * (bench->adapter_size + kv));
 }
@@ -144,8 +147,8 @@ static Status run_contender(Bench *bench, Contender contender, size_t rows)
                         contender == SEQUENTIAL);
     }
 
-    ReadLaunch read = {engine->model.memory.data, engine->model.memory.size,
-                       (uint32_t *)engine->workspace.logits};
+    const DeviceMemory *weights = &engine_info(engine)->model.memory;
+    ReadLaunch read = {weights->data, weights->size, bench->sink};
     TRY(check(launch_read(&read, bench->stream)));
     return check(cudaStreamSynchronize(bench->stream));
 }
@@ -183,7 +186,7 @@ static Status report_rows(Bench *bench, size_t rows)
     double seconds[CONTENDERS];
     TRY(measure(bench, rows, seconds));
 
-    double bandwidth = (double)bench->engine->model.memory.size / seconds[FLOOR];
+    double bandwidth = (double)engine_info(bench->engine)->model.memory.size / seconds[FLOOR];
     double speedup = seconds[SEQUENTIAL] / seconds[MIXED];
     double share = seconds[NO_ADAPTERS] / seconds[MIXED];
 
@@ -214,6 +217,7 @@ static Status report(Bench *bench)
         TRY(report_rows(bench, row_counts[index]));
         fflush(stdout);
     }
+    TRY(check(cudaFree(bench->sink)));
     return check(cudaStreamDestroy(bench->stream));
 }
 

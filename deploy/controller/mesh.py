@@ -72,6 +72,7 @@ class Peer:
                 position=job.computed,
                 tokens=tokens,
                 sampling=job.sampling,
+                no_output=len(tokens) < job.uncomputed,
             )
             rows.append((job, row))
         return rows
@@ -146,7 +147,7 @@ class Mesh:
 
         job.computed = result.length
         if job.uncomputed > 0:
-            return  # A chunk's token follows only a part of what is known.
+            return  # That was a chunk without output.
 
         is_last = (
             len(job.answer) + 1 >= job.max_tokens

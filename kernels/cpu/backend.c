@@ -116,28 +116,32 @@ static Status cpu_prepare(Backend *backend, const PassLimits *limits)
     cpu->shrunk = allocate_lines(MAX_LINEAR_PARTS * limits->tokens * SHRUNK_STRIDE);
     cpu->partials = allocate_lines(cpu->partials_count);
     cpu->runs = calloc(limits->tokens, sizeof *cpu->runs);
-    cpu->sampled = calloc(limits->rows, sizeof *cpu->sampled);
 
-    if (cpu->scratch == NULL || cpu->shrunk == NULL || cpu->partials == NULL || cpu->runs == NULL ||
-        cpu->sampled == NULL) {
+    if (cpu->scratch == NULL || cpu->shrunk == NULL || cpu->partials == NULL || cpu->runs == NULL) {
         return out_of_memory("the kernels' scratch space");
     }
     return success();
 }
 
-static Status cpu_run(Backend *backend, const Pass *pass, Sampled *sampled)
+/*
+ * The caller's thread is one of those that compute, so there is no spare core to start on. Leaving
+ * all the work to `collect` lets the caller deliver the last pass's tokens before this one runs.
+ */
+static void cpu_launch(Backend *backend, const Computation *computation)
+{
+    cpu_of(backend)->computation = *computation;
+}
+
+static Status cpu_collect(Backend *backend, Sampled *sampled)
 {
     Cpu *cpu = cpu_of(backend);
     fenv_t callers = use_default_arithmetic();
 
-    cpu->plan = pass->plan;
-    pass->issue(pass->context);
-    cpu->plan = NULL;
-    fesetenv(&callers);
+    cpu->plan = cpu->computation.plan;
+    cpu->sampled = sampled;
+    cpu->computation.issue(cpu->computation.context);
 
-    for (size_t index = 0; index < pass->plan->outputs.count; index++) {
-        sampled[index] = cpu->sampled[index];
-    }
+    fesetenv(&callers);
     return success();
 }
 
@@ -172,12 +176,12 @@ static void cpu_destroy(Backend *backend)
     free(cpu->shrunk);
     free(cpu->partials);
     free(cpu->runs);
-    free(cpu->sampled);
     free(cpu);
 }
 
 static const Backend cpu_table = {
     .can_quantize = true,
+    .prefill_tokens = 256,
     .destroy = cpu_destroy,
     .health = cpu_health,
     .allocate = cpu_allocate,
@@ -190,7 +194,8 @@ static const Backend cpu_table = {
     .upload = cpu_copy,
     .download = cpu_copy,
     .prepare = cpu_prepare,
-    .run = cpu_run,
+    .launch = cpu_launch,
+    .collect = cpu_collect,
     .copy_page = cpu_copy_page,
     .embed = cpu_embed,
     .rotations = cpu_rotations,

@@ -22,9 +22,11 @@ typedef struct {
     float *partials; /* Of queries whose spans are shared among threads. */
     size_t partials_count;
     Range *runs; /* Attention's; at most one for each token. */
-    Sampled *sampled;
 
+    /* The pass in flight. */
+    Computation computation;
     const Plan *plan;
+    Sampled *sampled;
 } Cpu;
 
 static inline Cpu *cpu_of(Backend *backend)

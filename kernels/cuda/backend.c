@@ -28,8 +28,8 @@ static size_t lay_out_scratch(Cuda *cuda, char *base)
 
     cuda->blas_workspace = claim(base, &used, BLAS_WORKSPACE_SIZE);
     cuda->device_plan = claim(base, &used, device_plan_capacity(limits));
-    cuda->sampled = claim(base, &used, limits->rows * sizeof(Sampled));
-    cuda->adjusted = claim(base, &used, limits->rows * limits->vocab_size * sizeof(float));
+    cuda->sampled = claim(base, &used, limits->outputs * sizeof(Sampled));
+    cuda->adjusted = claim(base, &used, limits->outputs * limits->vocab_size * sizeof(float));
     cuda->narrow =
         claim(base, &used, limits->tokens * padded(limits->input_width) * sizeof(uint16_t));
     cuda->shrunk =
@@ -44,7 +44,7 @@ static Status allocate_pinned(Cuda *cuda)
     size_t plan_size = round_up(device_plan_capacity(&cuda->limits), DEVICE_ALIGNMENT);
     void *pinned = NULL;
 
-    TRY(cuda_status(cudaMallocHost(&pinned, plan_size + cuda->limits.rows * sizeof(Sampled)),
+    TRY(cuda_status(cudaMallocHost(&pinned, plan_size + cuda->limits.outputs * sizeof(Sampled)),
                     "pinning host memory"));
     cuda->host_plan = pinned;
     cuda->host_sampled = (Sampled *)((char *)pinned + plan_size);
@@ -108,7 +108,8 @@ static const Backend cuda_table = {
     .upload = cuda_upload,
     .download = cuda_download,
     .prepare = cuda_prepare,
-    .run = cuda_run,
+    .launch = cuda_launch,
+    .collect = cuda_collect,
     .copy_page = cuda_copy_page,
     .embed = cuda_embed,
     .rotations = cuda_rotations,

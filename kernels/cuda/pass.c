@@ -1,33 +1,36 @@
-/* A pass is one upload, its kernels or their graph, one download, and one wait. */
+/* Launching enqueues one upload, the kernels or their graph, and one download. Collecting waits. */
 #include "kernels/cuda/state.h"
 
-static Status issue_operations(Cuda *cuda, const Pass *pass)
+static Status issue_operations(Cuda *cuda)
 {
     cuda->issued = success();
     cuda->narrowed_from = NULL;
-    pass->issue(pass->context);
+    cuda->computation.issue(cuda->computation.context);
     return cuda->issued;
 }
 
-static Status record(Cuda *cuda, const Pass *pass, cudaGraph_t *graph)
+static Status record(Cuda *cuda, cudaGraph_t *graph)
 {
+    /* Since the launch, the thread's host program may have made another GPU the current one. */
+    TRY(cuda_enter(cuda));
+
     /* Thread-local, so that other threads may go on copying adapters. */
     TRY(cuda_status(cudaStreamBeginCapture(cuda->pass_stream, cudaStreamCaptureModeThreadLocal),
                     "starting a capture"));
 
-    Status issued = issue_operations(cuda, pass);
+    Status issued = issue_operations(cuda);
     Status ended = cuda_status(cudaStreamEndCapture(cuda->pass_stream, graph), "ending a capture");
     return failed(issued) ? issued : ended;
 }
 
 /* A graph only saves time, so passes go on without one that cannot be made. */
-static void capture(Cuda *cuda, const Pass *pass, Graph *graph)
+static void capture(Cuda *cuda, Graph *graph)
 {
     cudaGraph_t recorded = NULL;
     cudaGraphExec_t executable = NULL;
 
     pthread_mutex_lock(&cuda->capture_mutex);
-    Status status = record(cuda, pass, &recorded);
+    Status status = record(cuda, &recorded);
     pthread_mutex_unlock(&cuda->capture_mutex);
 
     if (!failed(status)) {
@@ -43,52 +46,60 @@ static void capture(Cuda *cuda, const Pass *pass, Graph *graph)
     cuda_warn(cuda, cuda_leave(cuda, status_within("making a graph", status)));
 }
 
-static Status enqueue(Cuda *cuda, const Pass *pass, const Graph *graph)
+/* Passes without a bucket share an entry that stays empty. */
+static Graph *graph_of_pass(Cuda *cuda)
 {
-    cudaStream_t stream = cuda->pass_stream;
-    size_t chosen_size = pass->plan->outputs.count * sizeof(Sampled);
+    return &cuda->graphs[cuda->plan.bucket][cuda->plan.adaptation];
+}
 
+static Status enqueue(Cuda *cuda)
+{
+    const Computation *computation = &cuda->computation;
+    cudaStream_t stream = cuda->pass_stream;
+    size_t sampled_size = computation->plan->outputs.count * sizeof(Sampled);
+
+    TRY(cuda_enter(cuda));
+    cuda->plan = device_plan_write(computation->plan, &cuda->limits, computation->is_whole_model,
+                                   cuda->host_plan, cuda->device_plan);
     TRY(cuda_status(cudaMemcpyAsync(cuda->device_plan, cuda->host_plan, cuda->plan.size,
                                     cudaMemcpyHostToDevice, stream),
                     "uploading the plan"));
 
-    if (graph->executable != NULL) {
-        TRY(cuda_status(cudaGraphLaunch(graph->executable, stream), "launching a graph"));
-    } else {
-        TRY(issue_operations(cuda, pass));
-    }
+    cudaGraphExec_t graph = graph_of_pass(cuda)->executable;
+    TRY(graph != NULL ? cuda_status(cudaGraphLaunch(graph, stream), "launching a graph")
+                      : issue_operations(cuda));
 
-    if (chosen_size == 0) {
+    if (sampled_size == 0) {
         return success();
     }
-    return cuda_status(cudaMemcpyAsync(cuda->host_sampled, cuda->sampled, chosen_size,
+    return cuda_status(cudaMemcpyAsync(cuda->host_sampled, cuda->sampled, sampled_size,
                                        cudaMemcpyDeviceToHost, stream),
                        "downloading the tokens");
 }
 
-Status cuda_run(Backend *backend, const Pass *pass, Sampled *sampled)
+void cuda_launch(Backend *backend, const Computation *computation)
 {
     Cuda *cuda = cuda_of(backend);
-    TRY(cuda_enter(cuda));
 
-    cuda->source = pass->plan;
-    cuda->plan = device_plan_write(pass->plan, &cuda->limits, pass->is_routine, cuda->host_plan,
-                                   cuda->device_plan);
+    cuda->computation = *computation;
+    cuda->launched = cuda_leave(cuda, enqueue(cuda));
+}
 
-    Graph *graph = &cuda->graphs[cuda->plan.bucket][cuda->plan.adaptation];
-    Status status = enqueue(cuda, pass, graph);
+Status cuda_collect(Backend *backend, Sampled *sampled)
+{
+    Cuda *cuda = cuda_of(backend);
 
     /* Also after a failure: what was enqueued reads memory that the caller may then free. */
     Status waited = cuda_status(cudaStreamSynchronize(cuda->pass_stream), "running a pass");
-    TRY(cuda_leave(cuda, failed(waited) ? waited : status));
+    TRY(cuda_leave(cuda, failed(waited) ? waited : cuda->launched));
 
-    for (size_t index = 0; index < pass->plan->outputs.count; index++) {
+    for (size_t index = 0; index < cuda->computation.plan->outputs.count; index++) {
         sampled[index] = cuda->host_sampled[index];
     }
 
     /* After a plain run, so that every kernel is loaded and cuBLAS has set itself up. */
-    if (cuda->plan.bucket > 0 && !graph->was_attempted) {
-        capture(cuda, pass, graph);
+    if (cuda->plan.bucket > 0 && !graph_of_pass(cuda)->was_attempted) {
+        capture(cuda, graph_of_pass(cuda));
     }
     return success();
 }

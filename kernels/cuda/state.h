@@ -41,8 +41,9 @@ typedef struct {
     float *partial_sums;
     float *partial_softmax;
 
-    /* The current pass. */
-    const Plan *source;
+    /* The pass in flight. */
+    Computation computation;
+    Status launched;
     DevicePlan plan;
     Status issued;              /* The first failure of an operation. */
     const float *narrowed_from; /* What `narrow` is a copy of, or NULL. */
@@ -96,7 +97,8 @@ Status cuda_copy_page(Backend *backend, const KvPool *pool, size_t source, size_
 
 /* pass.c */
 
-Status cuda_run(Backend *backend, const Pass *pass, Sampled *sampled);
+void cuda_launch(Backend *backend, const Computation *computation);
+Status cuda_collect(Backend *backend, Sampled *sampled);
 
 /* operations.c and linear.c */
 

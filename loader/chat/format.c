@@ -18,7 +18,8 @@ enum {
 struct ChatFormat {
     atomic_size_t users;
     Status status;
-    Buffer source;
+    Buffer source; /* Empty if there is no template. */
+    Buffer tokenizer_class;
     Buffer tokens[COUNT_OF(token_names)];
 };
 
@@ -61,6 +62,7 @@ void chat_format_release(ChatFormat *format)
         buffer_free(&format->tokens[index]);
     }
     buffer_free(&format->source);
+    buffer_free(&format->tokenizer_class);
     free(format);
 }
 
@@ -98,6 +100,7 @@ static Status take_config(const json_t *config, ChatFormat *format)
         TRY(fill_in(&format->tokens[index],
                     json_is_object(token) ? json_field(token, "content") : token));
     }
+    TRY(fill_in(&format->tokenizer_class, json_field(config, "tokenizer_class")));
     return take_template(config, format);
 }
 
@@ -135,12 +138,10 @@ static Status read_config(const char *folder, const char *name, const AdapterRoo
     return status_within(name, status);
 }
 
-static Status read_files(const char *folder, const AdapterRoots *roots, ChatFormat *format)
+static Status read_template(const char *folder, const AdapterRoots *roots, ChatFormat *format)
 {
     TRY(read_optional(folder, TEMPLATE_FILE, roots, &format->source));
-    TRY(read_config(folder, "tokenizer_config.json", roots, format));
-    return format->source.size > 0 ? read_config(folder, "special_tokens_map.json", roots, format)
-                                   : success();
+    return read_config(folder, "tokenizer_config.json", roots, format);
 }
 
 static Status create(ChatFormat **format)
@@ -149,22 +150,37 @@ static Status create(ChatFormat **format)
     return *format != NULL ? success() : out_of_memory("a chat template");
 }
 
-Status chat_format_read(const char *folder, const AdapterRoots *roots, ChatFormat **format)
+static Status read_format(const char *folder, const AdapterRoots *roots, bool needs_template,
+                          ChatFormat **format)
 {
     TRY(create(format));
 
-    Status status = read_files(folder, roots, *format);
+    Status status = read_template(folder, roots, *format);
+    bool is_wanted = (*format)->source.size > 0 || !needs_template;
+    if (!failed(status) && is_wanted) {
+        status = read_config(folder, "special_tokens_map.json", roots, *format);
+    }
+
     if (status.code == STATUS_INVALID_ARGUMENT || status.code == STATUS_PERMISSION_DENIED ||
         status.code == STATUS_NOT_FOUND) {
         (*format)->status = status;
         return success();
     }
-
-    if (failed(status) || (*format)->source.size == 0) {
+    if (failed(status) || !is_wanted) {
         chat_format_release(*format);
         *format = NULL;
     }
     return status;
+}
+
+Status chat_format_of_model(const char *folder, ChatFormat **format)
+{
+    return read_format(folder, NULL, false, format);
+}
+
+Status chat_format_of_adapter(const char *folder, const AdapterRoots *roots, ChatFormat **format)
+{
+    return read_format(folder, roots, true, format);
 }
 
 Status chat_format_of_template(Text source, ChatFormat **format)
@@ -184,7 +200,7 @@ static Text special_token(const ChatFormat *own, const ChatFormat *model, size_t
 {
     const ChatFormat *format = own != NULL && own->tokens[index].size > 0 ? own : model;
 
-    return format != NULL ? text_of_buffer(&format->tokens[index]) : text_of("");
+    return text_of_buffer(&format->tokens[index]);
 }
 
 Text chat_end_token(const ChatFormat *own, const ChatFormat *model)
@@ -192,21 +208,49 @@ Text chat_end_token(const ChatFormat *own, const ChatFormat *model)
     return special_token(own, model, END_TOKEN);
 }
 
+/* Leaves the field out if the text is empty. False for no memory. */
+static bool set_text(json_t *object, const char *name, Text text)
+{
+    return text.size == 0 ||
+           json_object_set_new(object, name, json_stringn(text.data, text.size)) == 0;
+}
+
+static bool set_special_tokens(json_t *object, const ChatFormat *own, const ChatFormat *model)
+{
+    bool is_whole = object != NULL;
+
+    for (size_t index = 0; index < COUNT_OF(token_names) && is_whole; index++) {
+        is_whole = set_text(object, token_names[index], special_token(own, model, index));
+    }
+    return is_whole;
+}
+
+Status chat_format_describe(const ChatFormat *format, json_t **config)
+{
+    TRY(format->status);
+    if (format->source.size > 0) {
+        TRY(jinja_check_source(text_of_buffer(&format->source)));
+    }
+
+    /* transformers takes that class for a tokenizer.json that no config names one for. */
+    *config = json_pack("{ss}", "tokenizer_class", "PreTrainedTokenizerFast");
+    if (!set_special_tokens(*config, NULL, format) ||
+        !set_text(*config, "tokenizer_class", text_of_buffer(&format->tokenizer_class)) ||
+        !set_text(*config, "chat_template", text_of_buffer(&format->source))) {
+        json_decref(*config);
+        *config = NULL;
+        return out_of_memory("the tokenizer's config");
+    }
+    return success();
+}
+
 /* What transformers gives a template. NULL for no memory. */
 static json_t *make_variables(const ChatFormat *own, const ChatFormat *model, const Chat *chat)
 {
     json_t *variables = json_pack("{sO sn sn sb}", "messages", chat->messages, "tools", "documents",
                                   "add_generation_prompt", !chat->omits_generation_prompt);
-    bool is_whole = variables != NULL;
 
-    for (size_t index = 0; index < COUNT_OF(token_names) && is_whole; index++) {
-        Text token = special_token(own, model, index);
-
-        is_whole =
-            token.size == 0 || json_object_set_new(variables, token_names[index],
-                                                   json_stringn(token.data, token.size)) == 0;
-    }
-    if (!is_whole ||
+    if (!set_special_tokens(variables, own, model) ||
         (chat->variables != NULL && json_object_update(variables, chat->variables) != 0)) {
         json_decref(variables);
         return NULL;
@@ -219,12 +263,15 @@ static Status check_chat(const Chat *chat)
     static const char *const reserved[] = {"messages", "tools", "documents"};
 
     if (json_array_size(chat->messages) == 0) {
-        return failure(STATUS_INVALID_ARGUMENT, "'messages' must be a list of at least one");
+        return status_about("messages", failure(STATUS_INVALID_ARGUMENT,
+                                                "'messages' must be a list of at least one"));
     }
     for (size_t index = 0; index < COUNT_OF(reserved); index++) {
         if (json_object_get(chat->variables, reserved[index]) != NULL) {
-            return failure(STATUS_INVALID_ARGUMENT, "'%s' cannot be set as a template's variable",
-                           reserved[index]);
+            return status_about(reserved[index],
+                                failure(STATUS_INVALID_ARGUMENT,
+                                        "'%s' cannot be set as a template's variable",
+                                        reserved[index]));
         }
     }
     return success();
@@ -236,12 +283,12 @@ Status chat_render(const ChatFormat *own, const ChatFormat *model, const Chat *c
     const char *place = own != NULL ? "the adapter's chat template" : "the model's chat template";
 
     TRY(check_chat(chat));
-    if (format == NULL) {
+    TRY(status_within(place, format->status));
+    if (format->source.size == 0) {
         return failure(STATUS_FAILED_PRECONDITION,
                        "there is no chat template, in " TEMPLATE_FILE " or tokenizer_config.json; "
                        "add one, or send a plain prompt");
     }
-    TRY(status_within(place, format->status));
 
     json_t *variables = make_variables(own, model, chat);
     if (variables == NULL) {

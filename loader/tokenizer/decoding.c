@@ -79,7 +79,7 @@ static bool is_byte_token(Text token)
            token.data[5] == '>';
 }
 
-Status decoding_set(Decoding *decoding, uint32_t id, Text token, bool is_special)
+Status decoding_set(Decoding *decoding, uint32_t id, Text name, Text token, bool is_special)
 {
     Buffer *bytes = &decoding->bytes;
     size_t start = bytes->size;
@@ -98,8 +98,15 @@ Status decoding_set(Decoding *decoding, uint32_t id, Text token, bool is_special
     Vocabulary *vocabulary = &decoding->vocabulary;
     uint32_t size = (uint32_t)(bytes->size - start);
 
-    vocabulary->tokens[id] =
-        (TokenBytes){(uint32_t)start, is_special ? 0 : size, is_fallback, is_special ? size : 0};
+    TRY(buffer_append(bytes, name.data, name.size));
+    vocabulary->tokens[id] = (TokenBytes){
+        .offset = (uint32_t)start,
+        .size = is_special ? 0 : size,
+        .is_fallback = is_fallback,
+        .special_size = is_special ? size : 0,
+        .name_offset = (uint32_t)start + size,
+        .name_size = (uint32_t)name.size,
+    };
     vocabulary->count = larger(vocabulary->count, (size_t)id + 1);
     vocabulary->bytes = bytes->data;
     return success();

@@ -18,5 +18,5 @@ typedef struct {
 Status decoding_parse(const json_t *stage, size_t id_count, Decoding *decoding);
 void decoding_free(Decoding *decoding);
 
-/* An empty `token` decodes to nothing. */
-Status decoding_set(Decoding *decoding, uint32_t id, Text token, bool is_special);
+/* `token` is the name, after the normalizer if that applies to it. It may be empty. */
+Status decoding_set(Decoding *decoding, uint32_t id, Text name, Text token, bool is_special);

@@ -26,7 +26,8 @@ struct Tokenizer {
 static Status add_token(Tokenizer *tokenizer, const json_t *entry, uint32_t *next_id,
                         Buffer *normalized)
 {
-    Text content = json_text(json_field(entry, "content"));
+    Text name = json_text(json_field(entry, "content"));
+    Text content = name;
     AddedToken token = {.id = bpe_find(&tokenizer->bpe, content)};
     bool is_special = false;
 
@@ -52,7 +53,7 @@ static Status add_token(Tokenizer *tokenizer, const json_t *entry, uint32_t *nex
     }
     TRY(added_tokens_insert(is_normalized ? &tokenizer->normalized_tokens : &tokenizer->raw_tokens,
                             content, token));
-    return decoding_set(&tokenizer->decoding, token.id, content, is_special);
+    return decoding_set(&tokenizer->decoding, token.id, name, content, is_special);
 }
 
 static Status add_tokens(Tokenizer *tokenizer, const json_t *added)
@@ -62,7 +63,7 @@ static Status add_tokens(Tokenizer *tokenizer, const json_t *added)
 
     json_object_foreach (tokenizer->bpe.vocab, token, id) {
         TRY(decoding_set(&tokenizer->decoding, (uint32_t)json_number_value(id), text_of(token),
-                         false));
+                         text_of(token), false));
     }
 
     uint32_t next_id = (uint32_t)json_object_size(tokenizer->bpe.vocab);

@@ -3,7 +3,7 @@
 import numpy as np
 
 from polylora import pb
-from support.calls import is_empty, wait_until
+from support.calls import Code, is_empty, refused, wait_until
 from support.files import copy_fixture
 from support.golden import relative_error
 
@@ -41,3 +41,21 @@ def test_generating_and_leaving_early(worker, golden):
     assert tokens[: len(row.greedy)] == row.greedy
     assert worker.client.detokenize(worker.client.tokenize("Grüße")) == "Grüße"
     wait_until(lambda: is_empty(worker))
+
+
+def test_a_stream_of_steps(worker, golden):
+    row = golden["a"]
+    sent = pb.Row(adapter_handle=worker.handles()["a"], tokens=row.tokens)
+
+    with worker.client.step_stream() as stream:
+        for token in row.greedy:
+            [result] = stream.step([sent]).rows
+            assert result.token == token
+            sent.position, sent.tokens[:] = result.length, [token]
+
+        assert stream.step([sent], logits=True).logits.shape == (1, 331)
+        with refused(Code.FAILED_PRECONDITION, "epoch"):
+            stream.step(epoch=2)
+        with refused(Code.FAILED_PRECONDITION, "epoch"):
+            stream.step()
+    assert worker.info().live_sequences == 1

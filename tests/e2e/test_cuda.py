@@ -12,6 +12,7 @@ from support.calls import Code, Finish, generate, is_serving, load, prompt, refu
 from support.cuda import CUDA_PROGRAMS, emulated, needs_emulation
 from support.files import inline
 from support.golden import FIXTURES, MODELS, check_batch, golden_rows, run_batch, start_fixture
+from support.web import HTTP, metric
 
 Health = health_pb2.HealthCheckResponse
 
@@ -50,6 +51,32 @@ def test_generation_while_adapters_come_and_go(golden, program):
                 unload(worker, "visitor")
 
         assert [answer.tokens for answer in answers.result()] == [row.greedy for row in rows]
+
+
+@pytest.mark.parametrize("program", CUDA_PROGRAMS)
+def test_adapters_that_are_evicted_come_back_the_same(golden, program):
+    """There is room for either adapter but not for both, so every other request reloads one."""
+    rows = [golden["a"], golden["b"], golden[""]]
+    flags = "--device=cuda", "--prefix-cache=off", HTTP
+    prompts = [
+        prompt(row.tokens, adapter=row.adapter, ignore_eos=True, max_tokens=4) for row in rows
+    ]
+
+    with start_fixture("llama", *flags, adapters="ab", program=program) as worker:
+        sizes = [adapter.size_bytes for adapter in worker.info().adapters]
+    budget = f"--adapter-memory={(max(sizes) + min(sizes) / 2) / 2**20}"
+
+    with start_fixture("llama", *flags, budget, adapters="ab", program=program) as worker:
+        first = run_batch(worker, rows[:1])
+        for _ in range(2):
+            answers = generate(worker, *prompts)
+            assert [answer.tokens for answer in answers] == [row.greedy[:4] for row in rows]
+
+        check_batch(worker, rows[1:], 1e-4)
+        assert [adapter.resident for adapter in worker.info().adapters] == [False, True]
+        assert run_batch(worker, rows[:1]).tobytes() == first.tobytes()
+        assert metric(worker, "polylora_adapter_evictions_total") >= 4
+        assert metric(worker, "polylora_adapter_reloads_total") >= 4
 
 
 @needs_emulation

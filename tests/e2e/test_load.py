@@ -12,7 +12,7 @@ from pathlib import Path
 import grpc
 import pytest
 
-from polylora import pb
+from polylora import pb, services
 from support.calls import (
     Code,
     collect,
@@ -34,6 +34,7 @@ RESIDENT = 3
 KV_TOKENS = 256
 CLIENTS = 16  # Each has three prompts of 90 tokens on average: 17 pools in all.
 ROUNDS = 5
+NO_PROXY = ("grpc.enable_http_proxy", 0)
 
 
 def descriptors(worker):
@@ -206,17 +207,30 @@ def test_clients_that_stop_reading_hold_nothing_up():
         "stream": True,
     }
 
-    with start_fixture("llama", HTTP, adapters=[], kv_tokens=512) as worker:
-        unread = start_generating(worker, *[prompt([5], ignore_eos=True)] * 8)
+    scored = [prompt([5] * 256, prompt_logprobs=20, prompt_only=True, priority=-1)] * 4
+    request = pb.GenerateRequest(prompts=[*scored, *[prompt([5], ignore_eos=True)] * 8])
+    small_window = [("grpc.http2.lookahead_bytes", 1024), ("grpc.http2.bdp_probe", 0)]
+
+    with (
+        start_fixture("llama", HTTP, adapters=[], kv_tokens=512) as worker,
+        grpc.insecure_channel(worker.address, [*small_window, NO_PROXY]) as channel,
+    ):
+        unread = services.WorkerStub(channel).Generate(request)
         with closing(connect(worker)) as connection:
             connection.connect()
             connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
             connection.request("POST", "/v1/completions", json.dumps(body))
 
-            wait_until(lambda: metric(worker, "polylora_answers_total", finish="length") == 16)
+            wait_until(lambda: metric(worker, "polylora_answers_total", finish="length") == 20)
             assert is_empty(worker)
             assert generate(worker, prompt([6], max_tokens=1))[0].tokens
-        assert [len(answer.tokens) for answer in collect(unread, 8)] == [255] * 8
+        responses = list(unread)
+
+    assert [len(answer.tokens) for answer in collect(responses, 12)] == [0] * 4 + [255] * 8
+
+    # The scores outgrow even HTTP/2's first window, so the sender was stuck before any answer.
+    assert sum(response.ByteSize() for response in responses if not response.tokens) > 2 * 65535
+    assert [len(response.tokens) for response in responses if response.tokens] == [255] * 8
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -7,8 +7,8 @@
 #include "loader/adapter_files.h"
 #include "loader/model_config.h"
 #include "tests/fuzz/fuzz.h"
+#include "tests/support/rig.h"
 #include "worker/engine/step.h"
-#include "worker/weights/adapter_weights.h"
 
 enum {
     LARGEST_SIZE = 32
@@ -46,10 +46,7 @@ static void write_safetensors(char *lines, Buffer *file)
 static void run_adapter(const ModelConfig *config, const AdapterData *adapter)
 {
     ModuleData modules[3 * MODULE_KIND_COUNT] = {0};
-    Backend *backend = NULL;
     Engine *engine = NULL;
-    AdapterContent content;
-    const AdapterVersion *bound = NULL;
 
     for (size_t site = 0; site < site_count(config); site++) {
         Shape shape = module_shape(config, site_kind(site));
@@ -61,18 +58,15 @@ static void run_adapter(const ModelConfig *config, const AdapterData *adapter)
     }
 
     EngineOptions options = {.kv_tokens = 16, .step_rows = 1, .step_tokens = 2};
-    demand(succeeded(backend_create("cpu", 1, &backend)) &&
-           succeeded(engine_create(backend, &(ModelData){*config, modules}, &options, &engine)) &&
-           succeeded(adapter_weights_create(&engine->model, adapter, &content)) &&
-           succeeded(adapter_registry_bind(&engine->resources.adapters, &(Binding){"a"}, &content,
-                                           &bound)));
+    demand(succeeded(rig_open("cpu", 1, &(ModelData){*config, modules}, &options, &engine)) &&
+           succeeded(rig_load_adapter(engine, adapter)));
 
     uint32_t tokens[] = {0, (uint32_t)config->vocab_size - 1};
-    StepRow row = {.adapter_handle = handle_of(bound), .tokens = tokens, .token_count = 2};
+    StepRow row = {
+        .adapter_handle = adapter_handle(&adapter->digest), .tokens = tokens, .token_count = 2};
     demand(succeeded(step_run(engine, &(Step){"", .rows = &row, .row_count = 1})));
 
-    engine_destroy(engine);
-    backend->destroy(backend);
+    rig_close(engine);
 }
 
 static bool read_small_config(Text text, ModelConfig *config)

@@ -48,7 +48,7 @@ static void check_streaming(Text text, Text stop, bool as_fallback)
     }
 
     /* A stream that stopped may have left half a character undecided, after the stop string. */
-    demand(succeeded(decode_tokens(&vocabulary, tokens.items, tokens.count, &whole)));
+    demand(succeeded(decode_tokens(&vocabulary, tokens.items, tokens.count, SPECIAL_SKIP, &whole)));
     const char *found = memmem(whole.data, whole.size, stop.data, stop.size);
     size_t expected = found != NULL ? (size_t)(found - whole.data) : whole.size;
     demand(text_equals(text_of_buffer(&joined), (Text){whole.data, expected}));

@@ -17,7 +17,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     }
     if (tokenizer != NULL && succeeded(tokenizer_encode(tokenizer, input, true, &tokens))) {
         const Vocabulary *vocabulary = tokenizer_vocabulary(tokenizer);
-        demand(succeeded(decode_tokens(vocabulary, tokens.items, tokens.count, &decoded)));
+        demand(succeeded(
+            decode_tokens(vocabulary, tokens.items, tokens.count, SPECIAL_SKIP, &decoded)));
         demand(is_utf8(text_of_buffer(&decoded)));
     }
 

@@ -48,6 +48,28 @@ def adapter_seeds():
             yield model, b"", lines
 
 
+def http_seeds():
+    sampling = {"temperature": 0.5, "top_p": 0.9, "top_k": 5, "min_p": 0.1, "seed": 1, "n": 2}
+    penalties = {"presence_penalty": 1, "repetition_penalty": 1.5, "logit_bias": {"7": -3}}
+    ending = {"max_tokens": 2, "stop": ["a", ""], "ignore_eos": True, "priority": -1}
+    streaming = {"stream": True, "stream_options": {"include_usage": True}}
+    idle = {"tools": [], "tool_choice": "none", "response_format": {"type": "text"}, "best_of": 1}
+    parts = [{"role": "developer", "content": [{"type": "text", "text": "é"}]}]
+    chat = {"messages": [*parts, {"role": "assistant", "tool_calls": None}]}
+
+    for body in (
+        {"prompt": "Hi <s>", "model": "a"} | sampling | penalties,
+        {"prompt": [[5, 6], [7]], "echo": True, "logprobs": 2} | streaming | idle,
+        {"prompt": ["a", "b"], "prompt_logprobs": 1, "max_tokens": 0},
+        {"prompt": [5, 6], "add_special_tokens": False} | ending,
+        chat | {"logprobs": True, "top_logprobs": 2, "max_completion_tokens": 1} | sampling,
+        chat | {"chat_template_kwargs": {"mood": [1]}, "add_generation_prompt": True},
+        {"prompt": "日本", "return_token_strs": True},
+        {"tokens": [1, 200, 330], "skip_special_tokens": False},
+    ):
+        yield (json.dumps(body).encode(),)
+
+
 def model_seeds():
     for name in "tied", "qwen3", "rope-yarn-tuned", "rope-llama3", "rope-linear", "qwen2":
         folder = FIXTURES / name / "model"
@@ -102,6 +124,7 @@ def text_seeds():
 def main(corpus):
     for seeds in (
         adapter_seeds,
+        http_seeds,
         model_seeds,
         safetensors_seeds,
         template_seeds,
@@ -113,7 +136,8 @@ def main(corpus):
         for number, files in enumerate(seeds()):
             (folder / f"seed-{number}").write_bytes(SEPARATOR.join(files))
 
-    source = "".join(path.read_text() for path in sorted((ROOT / "loader").rglob("*.c")))
+    parsers = sorted([*ROOT.glob("loader/**/*.c"), *ROOT.glob("worker/http/*.c")])
+    source = "".join(path.read_text() for path in parsers)
     words = {*re.findall(r'"([\w.]{2,40})"', source), "null", "true", "false", "[]", "{}", "1e30"}
     (corpus / "words").write_text("".join(f'"{word}"\n' for word in sorted(words)))
 

@@ -11,6 +11,7 @@
 #include "tests/gpu/script.h"
 #include "tests/support/random.h"
 #include "tests/support/random_model.h"
+#include "worker/engine/state.h" /* To put the probe between the engine and its back end. */
 
 enum {
     SKIPPED = 77
@@ -71,15 +72,25 @@ static Status status_of_step(size_t step, Status status)
     return status_within(place, status);
 }
 
-static Status compare_sampled(const Answers *actual, const Answers *expected, size_t count)
+static Status compare_tokens(const char *what, size_t output, TokenLogprob own, TokenLogprob wanted)
 {
-    for (size_t row = 0; row < count; row++) {
-        Sampled own = actual->sampled[row];
-        Sampled wanted = expected->sampled[row];
+    if (own.token != wanted.token || !(fabsf(own.logprob - wanted.logprob) < 1e-3F)) {
+        return failure(STATUS_INTERNAL, "%s: output %zu has token %u at %g, not %u at %g", what,
+                       output, own.token, own.logprob, wanted.token, wanted.logprob);
+    }
+    return success();
+}
 
-        if (own.token != wanted.token || !(fabsf(own.logprob - wanted.logprob) < 1e-3F)) {
-            return failure(STATUS_INTERNAL, "sampling: row %zu has token %u at %g, not %u at %g",
-                           row, own.token, own.logprob, wanted.token, wanted.logprob);
+static Status compare_sampled(const Answers *actual, const Answers *expected)
+{
+    for (size_t index = 0; index < expected->count; index++) {
+        const Sampled *own = &actual->outputs[index];
+        const Sampled *wanted = &expected->outputs[index];
+
+        TRY(compare_tokens("sampling", index, (TokenLogprob){own->token, own->logprob},
+                           (TokenLogprob){wanted->token, wanted->logprob}));
+        if (expected->scores[index]) {
+            TRY(compare_tokens("scoring", index, own->scored, wanted->scored));
         }
     }
     return success();
@@ -91,24 +102,22 @@ static Status probe_step(Trial *trial, size_t step, Engine *engine, bool is_reco
 
     TRY(script_run_step(&trial->script, step, engine,
                         is_recording ? &trial->expected[step] : &actual));
-    return is_recording
-               ? success()
-               : compare_sampled(&actual, &trial->expected[step], trial->script.row_counts[step]);
+    return is_recording ? success() : compare_sampled(&actual, &trial->expected[step]);
 }
 
 static Status run_operations(Trial *trial, Engine *engine)
 {
     static const double by_dtype[] = {[DTYPE_F32] = 2e-5, [DTYPE_F16] = 2e-3, [DTYPE_BF16] = 1e-2};
-    DType products = engine->limits.keeps_digits ? DTYPE_F32 : trial->shape->dtype;
+    DType products = engine->info.limits.keeps_digits ? DTYPE_F32 : trial->shape->dtype;
     Errors allowed = {by_dtype[products], by_dtype[trial->shape->kv_dtype], 1e-5};
-    Probe probe = probe_start(engine->model.backend, &trial->record, allowed);
+    Probe probe = probe_start(engine->info.model.backend, &trial->record, allowed);
     Status status = success();
 
-    engine->model.backend = &probe.table;
+    engine->info.model.backend = &probe.table;
     for (size_t step = 0; step < SCRIPT_STEPS && !failed(status); step++) {
         status = status_of_step(step, probe_step(trial, step, engine, probe.is_recording));
     }
-    engine->model.backend = probe.inner;
+    engine->info.model.backend = probe.inner;
 
     trial->errors = probe.found;
     return status;
@@ -116,21 +125,21 @@ static Status run_operations(Trial *trial, Engine *engine)
 
 static Status run_batch(Trial *trial, size_t step, Engine *engine)
 {
-    size_t rows = trial->script.row_counts[step];
+    size_t rows = trial->expected[step].count;
     size_t width = trial->script.model.config.vocab_size;
     Answers first;
     Answers again;
 
     TRY(script_run_step(&trial->script, step, engine, &first));
     TRY(compare_rows(first.logits, trial->expected[step].logits, rows, width,
-                     engine->limits.keeps_digits ? 1e-4 : 3e-2, &trial->batch_error));
+                     engine->info.limits.keeps_digits ? 1e-4 : 3e-2, &trial->batch_error));
 
     /* For a decode step, this is its graph's first run. */
     TRY(script_run_step(&trial->script, step, engine, &again));
     if (memcmp(first.logits, again.logits, rows * width * sizeof(float)) != 0) {
         return failure(STATUS_INTERNAL, "the same batch gives other bits the second time");
     }
-    return compare_sampled(&again, &first, rows);
+    return compare_sampled(&again, &first);
 }
 
 static Status run_batches(Trial *trial, Engine *engine)

@@ -46,7 +46,7 @@ static Status check_result(Probe *probe, Operation operation, const Result *resu
     Backend *inner = probe->inner;
     size_t size = result->rows * result->width * sizeof(float);
 
-    TRY(run_operation(inner, probe->plan, operation, probe->sampled));
+    TRY(run_operation(inner, probe->computation.plan, operation, probe->sampled));
     TRY(inner->download(inner, actual, result->values, size));
     if (probe->is_recording) {
         return buffer_append(probe->record, actual, size);
@@ -85,7 +85,7 @@ static void check(Backend *backend, Operation operation, Result result)
 
 static size_t token_count(Backend *backend)
 {
-    return probe_of(backend)->plan->tokens.count;
+    return probe_of(backend)->computation.plan->tokens.count;
 }
 
 static void probe_embed(Backend *backend, const Embed *embed)
@@ -137,7 +137,7 @@ static void probe_gather(Backend *backend, const Gather *gather)
 {
     check(backend, (Operation){.gather = gather},
           (Result){"gather of width", gather->width, gather->output,
-                   probe_of(backend)->plan->outputs.count, gather->width});
+                   probe_of(backend)->computation.plan->outputs.count, gather->width});
 }
 
 /* Its logits are the record's, so the caller can compare the tokens. */
@@ -147,18 +147,22 @@ static void probe_sample(Backend *backend, const Sample *sample)
 
     if (!failed(probe->status)) {
         probe->status =
-            status_within("sampling", run_operation(probe->inner, probe->plan,
+            status_within("sampling", run_operation(probe->inner, probe->computation.plan,
                                                     (Operation){.sample = sample}, probe->sampled));
     }
 }
 
-static Status probe_run(Backend *backend, const Pass *pass, Sampled *sampled)
+static void probe_launch(Backend *backend, const Computation *computation)
+{
+    probe_of(backend)->computation = *computation;
+}
+
+static Status probe_collect(Backend *backend, Sampled *sampled)
 {
     Probe *probe = probe_of(backend);
 
-    probe->plan = pass->plan;
     probe->sampled = sampled;
-    pass->issue(pass->context);
+    probe->computation.issue(probe->computation.context);
     return probe->status;
 }
 
@@ -173,7 +177,8 @@ Probe probe_start(Backend *inner, Buffer *record, Errors allowed)
 {
     Backend table = {
         .download = probe_download,
-        .run = probe_run,
+        .launch = probe_launch,
+        .collect = probe_collect,
         .embed = probe_embed,
         .rotations = probe_rotations,
         .norm = probe_norm,

@@ -26,7 +26,7 @@ typedef struct {
     Errors allowed;
     Errors found;
 
-    const Plan *plan;
+    Computation computation;
     Sampled *sampled;
     Status status;
 } Probe;

@@ -7,7 +7,7 @@ enum {
     PLAIN_ADAPTERS = 3, /* The last has extras. */
     KINDS = SCRIPT_ADAPTERS + 1,
     LONG_SEQUENCE = 1,
-    MOST_OTHER_TOKENS = 48,
+    MOST_OTHER_TOKENS = 64,
 };
 
 /* A bit for each sequence. Sequence s has adapter s % KINDS - 1, or none. */
@@ -17,6 +17,7 @@ enum {
 static const struct {
     uint64_t decoding;
     uint64_t prefilling;
+    size_t draft; /* Those have this many tokens, and each gives output. */
 } steps[SCRIPT_STEPS] = {
     {0, 0x1F},
     {0x0B, ALL & ~(uint64_t)0x0B},
@@ -34,6 +35,10 @@ static const struct {
     {ALL - 1},
 
     {0, BASE_ONLY & 0xFF},
+
+    /* A draft with the counts of a captured decode pass; and some that fill tiles of outputs. */
+    {0, 0x02, .draft = 4},
+    {0x20, 0x1D, .draft = 7},
 };
 
 static void choose_sampling(StepRow *row)
@@ -78,6 +83,9 @@ static StepRow make_row(const Script *script, size_t sequence, size_t position, 
 
 static size_t prompt_size(size_t step, size_t sequence, size_t longest)
 {
+    if (steps[step].draft > 0) {
+        return steps[step].draft;
+    }
     if (step > 0) {
         return 1 + random_below(3);
     }
@@ -104,8 +112,10 @@ Script script_make(const ModelConfig *config, DType dtype, size_t longest)
                                ? prompt_size(step, sequence, longest)
                                : steps[step].decoding >> sequence & 1;
             if (count > 0) {
-                script.rows[step][script.row_counts[step]++] =
-                    make_row(&script, sequence, lengths[sequence], count);
+                StepRow *row = &script.rows[step][script.row_counts[step]++];
+
+                *row = make_row(&script, sequence, lengths[sequence], count);
+                row->output_count = steps[step].draft > 0 ? count : 1;
                 lengths[sequence] += count;
             }
         }
@@ -128,13 +138,18 @@ Status script_run_step(const Script *script, size_t step, Engine *engine, Answer
 {
     Step request = {"", .rows = script->rows[step], .row_count = script->row_counts[step]};
 
+    TRY(step_count_outputs(engine, &request, &answers->count));
     request.logits = answers->logits =
-        test_allocate(request.row_count * script->model.config.vocab_size, sizeof(float));
+        test_allocate(answers->count * script->model.config.vocab_size, sizeof(float));
+    request.outputs = answers->outputs = test_allocate(answers->count, sizeof(Sampled));
+    answers->scores = test_allocate(answers->count, sizeof(bool));
     TRY(step_run(engine, &request));
 
-    for (size_t row = 0; row < request.row_count; row++) {
-        TRY(request.rows[row].status);
-        answers->sampled[row] = request.rows[row].sampled;
+    for (const StepRow *row = request.rows; row < request.rows + request.row_count; row++) {
+        TRY(row->status);
+        for (size_t index = 0; index + 1 < row->output_count; index++) {
+            answers->scores[row->first_output + index] = true;
+        }
     }
     return success();
 }

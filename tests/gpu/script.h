@@ -6,7 +6,7 @@
 
 enum {
     SCRIPT_ADAPTERS = 4,
-    SCRIPT_STEPS = 13,
+    SCRIPT_STEPS = 15,
     SCRIPT_SEQUENCES = 34,
 };
 
@@ -24,10 +24,12 @@ Script script_make(const ModelConfig *config, DType dtype, size_t longest);
 /* Close the engine whether or not this succeeds. */
 Status script_open(const Script *script, const char *device, const char *kv_dtype, Engine **engine);
 
-/* What one step gave. */
+/* What one step gave, for each output. */
 typedef struct {
+    size_t count;
     float *logits;
-    Sampled sampled[SCRIPT_SEQUENCES];
+    Sampled *outputs;
+    bool *scores; /* Whether the output scores a token. */
 } Answers;
 
 /* Fails if any row does. */

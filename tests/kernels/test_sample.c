@@ -241,6 +241,45 @@ START_TEST(alternatives_are_the_likeliest_in_order)
 }
 END_TEST
 
+START_TEST(a_given_token_is_scored_and_ranked_before_masks_and_temperature)
+{
+    static const size_t vocab_sizes[] = {1, 17, 4999};
+    static const uint8_t only_the_first[] = {1};
+    Backend *backend = device_open();
+
+    for (size_t size = 0; size < COUNT_OF(vocab_sizes); size++) {
+        size_t vocab_size = vocab_sizes[size];
+        float *logits = random_floats(vocab_size, 4);
+        uint32_t tokens[] = {0, (uint32_t)vocab_size / 2, (uint32_t)vocab_size - 1};
+
+        logits[tokens[1]] = logits[tokens[2]]; /* Tokens that tie share the worse rank. */
+        const double *plain =
+            probabilities(logits, vocab_size, &(SamplerSettings){.temperature = 1});
+
+        for (size_t index = 0; index < COUNT_OF(tokens); index++) {
+            LogitAdjustment adjustment = {tokens[index], 5, 1};
+            SamplerSettings sampler = {3,
+                                       .allowed = only_the_first,
+                                       .allowed_size = 1,
+                                       .adjustments = &adjustment,
+                                       .adjustment_count = 1,
+                                       .scores = true,
+                                       .scored_token = tokens[index]};
+            const Sampled *sampled = choose(backend, logits, vocab_size, sampler, 1);
+            size_t rank = 0;
+
+            for (size_t token = 0; token < vocab_size; token++) {
+                rank += plain[token] >= plain[tokens[index]];
+            }
+            ck_assert(sampled->token == 0 && sampled->scored.token == tokens[index]);
+            expect_close(sampled->scored.logprob, log(plain[tokens[index]]), 1e-5);
+            ck_assert_uint_eq(sampled->scored_rank, rank);
+        }
+    }
+    device_close(backend);
+}
+END_TEST
+
 START_TEST(logits_that_are_not_finite_are_reported)
 {
     const float faults[] = {NAN, INFINITY, -INFINITY};
@@ -261,6 +300,7 @@ void add_tests(TCase *tests)
     skip_without_device();
     tcase_add_test(tests, adjustments_move_the_choice_and_leave_logprobs_alone);
     tcase_add_test(tests, alternatives_are_the_likeliest_in_order);
+    tcase_add_test(tests, a_given_token_is_scored_and_ranked_before_masks_and_temperature);
     tcase_add_test(tests, a_vocabulary_of_real_size);
     tcase_add_test(tests, draws_follow_the_filtered_distribution);
     tcase_add_test(tests, greedy_takes_the_first_of_a_tie_and_extremes_are_sound);

@@ -24,3 +24,10 @@ def greedy(model, tokens, count):
     for _ in range(count):
         tokens.append(int(logits(model, tokens)[-1].argmax()))
     return tokens[-count:]
+
+
+def answer(model, tokens, most):
+    """Greedy, by transformers' own loop, up to and with an end token."""
+    ids = torch.tensor([tokens])
+    options = {"attention_mask": torch.ones_like(ids), "do_sample": False, "max_new_tokens": most}
+    return model.generate(input_ids=ids, **options)[0, len(tokens) :].tolist()

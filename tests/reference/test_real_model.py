@@ -1,16 +1,17 @@
 """The real model and the demo's adapters, against transformers and PEFT, live."""
 
 import json
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 from tokenizers import Tokenizer
 
-from local_worker import DEMO_ADAPTERS, LocalWorker, chat_prompt, download_model
+from local_worker import DEMO_ADAPTERS, ROOT, LocalWorker, chat_prompt, download_model
 from polylora import pb
 from reference import oracle
-from support.calls import Finish, generate
+from support.calls import Finish, all_logits, generate
 from support.cuda import CUDA_PROGRAMS
 from support.files import copy_fixture
 from support.golden import Expected, check_batch, relative_error, run_batch
@@ -84,6 +85,35 @@ def test_cuda_in_bf16_is_as_near_to_float32_as_transformers_in_bf16(folder, flag
         ours = largest_error(run_batch(worker, rows[:1])[0])
     print("largest error:", ours, "against", theirs)
     assert ours < theirs
+
+
+def test_every_position_of_a_prompt(worker, folder, rows):
+    row = rows[1]
+    expected = oracle.logits(oracle.load(folder, DEMO_ADAPTERS / row.adapter), row.tokens)
+    actual = all_logits(worker, row.tokens, worker.handles()[row.adapter])
+
+    errors = [relative_error(*pair) for pair in zip(actual, expected, strict=True)]
+    print("largest error:", max(errors))
+    assert all(error < 1e-3 for error in errors)
+
+
+def test_the_demo_prints_pefts_answers(folder):
+    output = subprocess.run([ROOT / "dev", "demo"], stdout=subprocess.PIPE, text=True, check=True)
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokens = tokenizer.encode(chat_prompt("What is a computer?")).ids
+    print(output.stdout)
+
+    expected = []
+    for name in "json", "pirate", "":
+        answer = oracle.answer(
+            oracle.load(folder, DEMO_ADAPTERS / name if name else None), tokens, 48
+        )
+        is_cut = answer[-1] != tokenizer.token_to_id("<|im_end|>")
+        expected += [name or "no adapter", tokenizer.decode(answer), "..." * is_cut]
+
+    # The demo wraps its lines.
+    assert "".join("".join(expected).split()) + "Decoding" in "".join(output.stdout.split())
+    assert output.stdout.count("tokens/s") == 2
 
 
 def test_generated_tokens(worker, rows):

@@ -1,10 +1,11 @@
 /* Which streams run, with turns in place of seconds. */
-#include "scheduler/batcher.h"
+#include "scheduler/invariants.h"
 #include "tests/scheduler/books.h"
 
 enum {
     ROWS = 5,
     BUDGET = 6,
+    OUTPUTS = ROWS + 1,
     LONGEST = PAGES * TOKENS_PER_PAGE,
 };
 
@@ -12,16 +13,18 @@ typedef struct {
     Stream stream;
     size_t final_length;
     size_t last_count; /* In the last turn. */
+    size_t outputs_left;
     bool is_finished;
 } Job;
 
 static Batcher batcher;
 static double now;
+static bool scores_prompts; /* For the jobs that are submitted next. */
 
 static void open_batcher(bool has_cache, size_t rows, size_t adapter_budget)
 {
     open_books(has_cache, adapter_budget);
-    batcher_init(&batcher, &resources, (BatchLimits){rows, BUDGET + 2, BUDGET});
+    batcher_init(&batcher, &resources, (BatchLimits){rows, BUDGET + 2, BUDGET, OUTPUTS});
 }
 
 static Job *submit(const char *adapter, size_t prompt, size_t final_length, int32_t priority)
@@ -32,6 +35,8 @@ static Job *submit(const char *adapter, size_t prompt, size_t final_length, int3
         EXPECT_OK(id_list_push(&job->stream.sequence.tokens, random_below(9) == 0));
     }
     job->final_length = final_length;
+    job->stream.scores_prompt = scores_prompts;
+    job->outputs_left = scores_prompts ? final_length : final_length - prompt + 1;
     job->stream.place = batcher_place(now, priority);
     sequence_set_adapter(&resources, &job->stream.sequence, version_of(adapter));
     batcher_add(&batcher, &job->stream);
@@ -46,11 +51,16 @@ static void do_work(Work work)
     EXPECT_OK(job->stream.failure);
     ck_assert(sequence->adapter == NULL || sequence->adapter->content.weights != NULL);
     ck_assert(sequence->length + work.count <= sequence->pages.count * TOKENS_PER_PAGE);
-    sequence_advance(&resources, sequence, work.count);
+    batcher_advance(&batcher, &job->stream, work.count);
+
+    /* Each wanted position gives output once and in order, whatever was cached or preempted. */
+    job->outputs_left -= work.output_count;
+    ck_assert(work.output_count == 0 || sequence->length + job->outputs_left == job->final_length);
 
     job->last_count = work.count;
     job->is_finished = sequence->length == job->final_length;
     if (job->is_finished) {
+        ck_assert_uint_eq(job->outputs_left, 0);
         batcher_remove(&batcher, &job->stream);
     } else if (sequence->length == sequence->tokens.count) {
         EXPECT_OK(id_list_push(&sequence->tokens, 0));
@@ -62,6 +72,8 @@ static bool take_turn(void)
 {
     Work work[ROWS];
     size_t tokens = 0;
+    size_t outputs = 0;
+    size_t held_pages = 0;
 
     for (Stream *next = TAILQ_FIRST(&batcher.streams); next != NULL;
          next = TAILQ_NEXT(next, link)) {
@@ -71,10 +83,12 @@ static bool take_turn(void)
     size_t rows = batcher_next(&batcher, work);
     for (size_t row = 0; row < rows; row++) {
         tokens += work[row].count;
+        outputs += work[row].output_count;
         do_work(work[row]);
     }
 
     ck_assert(rows <= batcher.limits.rows && tokens <= batcher.limits.tokens);
+    ck_assert(outputs <= OUTPUTS && batcher_is_sound(&batcher, &held_pages));
     ck_assert(live_bytes <= resources.adapters.memory.budget);
     now++;
     return finish_a_read(success()) || rows > 0;
@@ -101,6 +115,8 @@ START_TEST(every_stream_finishes_within_a_small_pool_and_budget)
 
     for (size_t count = 0; count < 60; count++) {
         size_t prompt = 1 + random_below(30);
+
+        scores_prompts = random_below(3) == 0;
         submit(names[random_below(COUNT_OF(names))], prompt,
                prompt + random_below(LONGEST - prompt + 1), (int32_t)random_below(41) - 20);
 
@@ -122,6 +138,23 @@ START_TEST(a_long_prompt_does_not_stall_a_running_stream)
     for (size_t turn = 0; turn < 5; turn++) {
         take_turn();
         ck_assert(running->last_count == 1 && urgent->last_count == BUDGET);
+    }
+    finish_all();
+}
+END_TEST
+
+START_TEST(a_scored_prompt_is_cut_to_the_outputs_that_decoding_leaves)
+{
+    open_batcher(false, ROWS, SIZE_MAX);
+    const Job *running[] = {submit("", 1, 12, 0), submit("", 1, 12, 0)};
+    take_turn();
+
+    scores_prompts = true;
+    const Job *scored = submit("", 20, 20, -100);
+    while (!scored->is_finished) {
+        take_turn();
+        ck_assert(running[0]->last_count == 1 && running[1]->last_count == 1);
+        ck_assert_uint_eq(scored->last_count, OUTPUTS - 2);
     }
     finish_all();
 }
@@ -206,6 +239,7 @@ void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, every_stream_finishes_within_a_small_pool_and_budget, 0, 30);
     tcase_add_test(tests, a_long_prompt_does_not_stall_a_running_stream);
+    tcase_add_test(tests, a_scored_prompt_is_cut_to_the_outputs_that_decoding_leaves);
     tcase_add_test(tests, urgent_prompts_get_in_when_answers_have_every_token);
     tcase_add_test(tests, priority_goes_first_until_another_has_waited_long_enough);
     tcase_add_loop_test(tests, a_flood_of_small_streams_does_not_starve_a_large_one, 0, 2);

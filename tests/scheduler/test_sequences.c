@@ -68,6 +68,7 @@ START_TEST(shared_pages_are_right_and_never_overwritten)
         Extension extension = {adapter, position, tokens, 1 + random_below(LONGEST - position)};
         Placement placement;
 
+        extension.output_count = random_below(random_below(4) == 0 ? extension.count + 1 : 2);
         for (size_t index = 0; index < extension.count; index++) {
             tokens[index] = random_below(12) == 0;
         }
@@ -84,7 +85,7 @@ START_TEST(shared_pages_are_right_and_never_overwritten)
         copies += placement.must_copy;
         hits += sequence->length > position;
 
-        ck_assert_uint_lt(sequence->length, position + extension.count);
+        ck_assert_uint_le(sequence->length + extension.output_count, position + extension.count);
         for (size_t next = sequence->length; next < sequence->tokens.count; next++) {
             *slot_at(sequence, next) = value_at(sequence, next);
         }
@@ -96,6 +97,35 @@ START_TEST(shared_pages_are_right_and_never_overwritten)
     for (size_t index = 0; index < SEQUENCES; index++) {
         sequence_clear(&resources, &sequences[index]);
     }
+    close_books();
+}
+END_TEST
+
+START_TEST(a_lease_keeps_what_a_cleared_sequence_held)
+{
+    static const uint32_t tokens[2 * TOKENS_PER_PAGE];
+    Sequence sequence = {0};
+    Placement placement;
+    Lease lease;
+
+    open_books(true, SIZE_MAX);
+    EXPECT_OK(bind_adapter((Binding){"a"}, 1, 5));
+    sequence_set_adapter(&resources, &sequence, version_of("a"));
+    EXPECT_OK(sequence_hold_adapter(&resources, &sequence, 0));
+    EXPECT_OK(sequence_extend(&resources, &sequence,
+                              &(Extension){sequence.adapter, 0, tokens, COUNT_OF(tokens)},
+                              &placement));
+
+    lease_begin(&lease, &sequence);
+    ck_assert_ptr_eq(lease_end(&resources, &lease), &sequence);
+
+    lease_begin(&lease, &sequence);
+    sequence_clear(&resources, &sequence);
+    EXPECT_OK(adapter_registry_unbind(&resources.adapters, "a"));
+    ck_assert(page_pool_available(&resources.pages) == PAGES - 2 && live_bytes == 5);
+
+    ck_assert_ptr_null(lease_end(&resources, &lease));
+    ck_assert(page_pool_available(&resources.pages) == PAGES && live_bytes == 0);
     close_books();
 }
 END_TEST
@@ -140,5 +170,6 @@ END_TEST
 void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, shared_pages_are_right_and_never_overwritten, 0, 5);
+    tcase_add_test(tests, a_lease_keeps_what_a_cleared_sequence_held);
     tcase_add_test(tests, only_stale_sequences_and_idle_owners_are_forgotten);
 }

@@ -36,6 +36,15 @@ def last_logits(worker, tokens, handle=0):
     return logits_of(response)[0]
 
 
+def all_logits(worker, tokens, handle=0):
+    """The same for every position: [len(tokens), vocab]."""
+    row = pb.Row(adapter_handle=handle, tokens=tokens, output_count=len(tokens))
+    step = worker.client.step([row], logits=True, owner="alone")
+    worker.step(release_all=True, owner="alone")
+    assert step.rows[0].message == ""
+    return step.logits
+
+
 def load(worker, name, **fields):
     return worker.stub.LoadAdapter(pb.LoadAdapterRequest(name=name, **fields))
 
@@ -61,6 +70,7 @@ def render(worker, messages, adapter="", **fields):
 class Answer:
     tokens: list = field(default_factory=list)
     text: str = ""
+    scores: list = field(default_factory=list)
     last: object = None  # The response that finished it.
 
 
@@ -69,6 +79,8 @@ def collect(responses, count):
     for response in responses:
         answer = answers[response.index]
         assert answer.last is None, "a prompt went on after it finished"
+        assert not (response.prompt_logprobs and answer.tokens), "scores came after a token"
+        answer.scores += response.prompt_logprobs
         answer.tokens += response.tokens
         answer.text += response.text
         if response.finish:

@@ -27,7 +27,11 @@ def emulated(**settings):
 
 CUDA_PROGRAMS = [
     pytest.param(emulated(), id="emulated", marks=needs_emulation),
-    pytest.param(emulated(ORDER="reverse"), id="emulated-reverse", marks=needs_emulation),
+    pytest.param(
+        emulated(ORDER="reverse"),
+        id="emulated-reverse",
+        marks=[needs_emulation, pytest.mark.reverse_order],
+    ),
     pytest.param(
         ["env", f"CUDA_VISIBLE_DEVICES={VISIBLE_GPUS}", PROGRAM], id="gpu", marks=needs_gpu
     ),

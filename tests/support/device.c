@@ -33,6 +33,7 @@ Backend *device_open(void)
     PassLimits limits = {
         .rows = MOST_ROWS,
         .tokens = MOST_ROWS,
+        .outputs = MOST_ROWS,
         .context = 1024,
         .pages = 64,
         .adjustments = 100000,

@@ -63,6 +63,17 @@ def relative_error(actual, expected):
     return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
 
 
+def log_softmax(logits):
+    shifted = logits.astype(np.float64) - logits.max(axis=-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+
+
+def next_logprobs(logits, tokens):
+    """Of the token after each position but the last, for the logits of the last few positions."""
+    following = tokens[len(tokens) - len(logits) + 1 :]
+    return log_softmax(logits)[np.arange(len(following)), following]
+
+
 def run_batch(worker, rows, handles=None):
     """Prefill, then decode, all rows in each pass. Gives [row, position, vocab]."""
     by_name = worker.handles()

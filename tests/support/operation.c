@@ -31,5 +31,8 @@ static void issue(void *context)
 
 Status run_operation(Backend *backend, const Plan *plan, Operation operation, Sampled *sampled)
 {
-    return backend->run(backend, &(Pass){plan, issue, &(Job){backend, operation}}, sampled);
+    Job job = {backend, operation};
+
+    backend->launch(backend, &(Computation){plan, issue, &job});
+    return backend->collect(backend, sampled);
 }

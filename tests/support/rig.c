@@ -1,5 +1,6 @@
 #include "tests/support/rig.h"
 
+#include "worker/engine/adapters.h"
 #include "worker/weights/adapter_weights.h"
 
 Status rig_open(const char *device, size_t threads, const ModelData *model,
@@ -18,7 +19,7 @@ Status rig_open(const char *device, size_t threads, const ModelData *model,
 void rig_close(Engine *engine)
 {
     if (engine != NULL) {
-        Backend *backend = engine->model.backend;
+        Backend *backend = engine_info(engine)->model.backend;
 
         engine_destroy(engine);
         backend->destroy(backend);
@@ -28,10 +29,9 @@ void rig_close(Engine *engine)
 Status rig_load_adapter(Engine *engine, const AdapterData *adapter)
 {
     DigestHex name = digest_hex(&adapter->digest);
-    const AdapterVersion *bound = NULL;
-    AdapterContent content;
+    AdapterRead read = {0};
+    AdapterFacts facts;
 
-    TRY(adapter_weights_create(&engine->model, adapter, &content));
-    return adapter_registry_bind(&engine->resources.adapters, &(Binding){name.text}, &content,
-                                 &bound);
+    read.status = adapter_weights_create(&engine_info(engine)->model, adapter, &read.content);
+    return engine_bind_adapter(engine, &(Binding){name.text}, &read, &facts);
 }

@@ -3,6 +3,7 @@
 #include "tests/support/random_model.h"
 #include "tests/support/rig.h"
 #include "tests/support/suite.h"
+#include "worker/engine/generation.h"
 #include "worker/engine/step.h"
 
 enum {
@@ -124,6 +125,51 @@ START_TEST(one_graph_serves_a_bucket_whatever_the_mix)
 }
 END_TEST
 
+/* Four tokens with four outputs are the counts of that graph too. */
+START_TEST(a_draft_is_no_decode_pass)
+{
+    World world = make_world(LAYERS);
+    EXPECT_OK(open_engine(&world, 0));
+    count_step(&world, "----", 0);
+    ck_assert_uint_eq(count_step(&world, "----", PROMPT).captures, 1);
+
+    StepRow draft = {.position = PROMPT, .tokens = tokens, .token_count = 4, .output_count = 4};
+    EmulationCounts before = emulation_counts();
+    EXPECT_OK(step_run(world.engine, &(Step){"", .rows = &draft, .row_count = 1}));
+    EXPECT_OK(draft.status);
+
+    ck_assert_uint_eq(emulation_counts().graph_launches, before.graph_launches);
+    ck_assert_uint_gt(emulation_counts().kernels, before.kernels);
+    rig_close(world.engine);
+}
+END_TEST
+
+static bool note_waits(void *first_counts, const Output *output)
+{
+    EmulationCounts *counts = first_counts;
+
+    EXPECT_OK(*output->status);
+    *counts = counts->uploads == 0 ? emulation_counts() : *counts;
+    return true;
+}
+
+START_TEST(a_token_is_delivered_while_the_next_pass_runs)
+{
+    World world = make_world(1);
+    Prompt prompt = {tokens, PROMPT, "", .max_tokens = 3, .ignore_end_tokens = true};
+    EmulationCounts at_first_token = {0};
+    EXPECT_OK(open_engine(&world, 0));
+
+    EmulationCounts before = emulation_counts();
+    EXPECT_OK(generation_run(world.engine, &(GenerationRequest){&prompt, 1, .listen = note_waits,
+                                                                .context = &at_first_token}));
+
+    ck_assert_uint_eq(at_first_token.uploads - before.uploads, 2);
+    ck_assert_uint_eq(at_first_token.waits - before.waits, 1);
+    rig_close(world.engine);
+}
+END_TEST
+
 /* Start-up, a load, a prefill, a decode that is captured, and one that is replayed. */
 static Status live_a_life(World *world, float *logits)
 {
@@ -166,8 +212,8 @@ START_TEST(any_call_may_fail_once)
         ck_assert_msg(emulation_counts().live_objects == 0, "a leak when call %zu fails", number);
     }
 
-    /* Only the making of a graph may fail in silence: four calls and one decode pass. */
-    ck_assert_uint_eq(unreported, 4 + (6 + 5) + 3 * (4 + 1));
+    /* Only the making of a graph may fail in silence: five calls and one decode pass. */
+    ck_assert_uint_eq(unreported, 5 + (6 + 5) + 3 * (4 + 1));
 }
 END_TEST
 
@@ -186,7 +232,7 @@ START_TEST(a_sticky_error_in_any_call_of_a_step_ends_service)
         emulation_reset();
         EXPECT_OK(open_engine(&world, 1));
 
-        Backend *backend = world.engine->model.backend;
+        Backend *backend = engine_info(world.engine)->model.backend;
         size_t number = emulation_counts().calls + offset;
         backend->on_fault = announce_fault;
         faults_announced = 0;
@@ -214,6 +260,8 @@ void add_tests(TCase *tests)
 {
     tcase_add_test(tests, launches_do_not_depend_on_the_number_of_adapters);
     tcase_add_test(tests, one_graph_serves_a_bucket_whatever_the_mix);
+    tcase_add_test(tests, a_draft_is_no_decode_pass);
+    tcase_add_test(tests, a_token_is_delivered_while_the_next_pass_runs);
     tcase_add_test(tests, any_call_may_fail_once);
     tcase_add_test(tests, a_sticky_error_in_any_call_of_a_step_ends_service);
 }

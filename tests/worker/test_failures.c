@@ -7,6 +7,7 @@
 #include "tests/support/failing.h"
 #include "tests/support/suite.h"
 #include "worker/engine/generation.h"
+#include "worker/engine/state.h"
 #include "worker/engine/step.h"
 #include "worker/model/prompts.h"
 #include "worker/serving/catalogue.h"
@@ -156,8 +157,11 @@ static Status run_chat(Chat *chat, ChatFormat **format, Prompts *prompts)
         "{% set all = namespace(text='') %}{% for message in messages[::-1] %}"
         "{% set all.text = all.text + message.content.split()[0] | trim %}{% endfor %}"
         "{{ {'text': all.text} | tojson }}";
-    Prompt prompt = {
-        .adapter = "a", .penalties.presence = 1, .max_tokens = 30, .ignore_end_tokens = true};
+    Prompt prompt = {.adapter = "a",
+                     .penalties.presence = 1,
+                     .scores_prompt = true,
+                     .max_tokens = 30,
+                     .ignore_end_tokens = true};
     Status answered = success();
 
     TRY(chat_format_of_template(text_of(template), format));
@@ -193,36 +197,25 @@ END_TEST
 
 static Loop *loop;
 
-static Status begin_job(Engine *engine, void *step)
+static Status evict_job(Engine *engine, void *argument)
 {
-    return step_begin(engine, step);
-}
-
-static bool is_ready(void *step)
-{
-    return step_is_ready(step);
-}
-
-/* It leaves the adapter evicted again. */
-static Status finish_job(Engine *engine, void *step)
-{
-    Status status = step_finish(engine, step);
     AdapterVersion *version = NULL;
+    (void)argument;
 
     owners_clear(&engine->owners);
     adapter_registry_find_handle(&engine->resources.adapters, handle, &version);
     residency_remove(&engine->resources.adapters.memory, version);
-    return status;
+    return success();
 }
 
+/* It leaves the adapter evicted again. */
 static Status step_after_eviction(void)
 {
     StepRow row = {1, handle, 0, tokens, 3};
-    Step step = {"", .rows = &row, .row_count = 1};
+    Status status = loop_step(loop, &(Step){"", .rows = &row, .row_count = 1});
 
-    TRY(loop_call(loop, begin_job, &step));
-    TRY(loop_call_when(loop, is_ready, finish_job, &step));
-    return row.status;
+    loop_call(loop, evict_job, NULL);
+    return failed(status) ? status : row.status;
 }
 
 static void do_nothing(void)

@@ -257,6 +257,95 @@ START_TEST(structs_may_be_older_or_newer_than_the_library)
 }
 END_TEST
 
+/* As the first release's header has it. */
+typedef struct {
+    size_t size;
+    uint64_t sequence_id;
+    size_t position;
+    const uint32_t *tokens;
+    size_t token_count;
+} FirstRow;
+
+START_TEST(rows_of_the_first_release_have_one_output_each)
+{
+    FirstRow rows[] = {{sizeof rows[0], 0, 0, some_tokens, COUNT_OF(some_tokens)},
+                       {sizeof rows[0], 1, 0, some_tokens, COUNT_OF(some_tokens)}};
+    Logits logits[2];
+
+    EXPECT_FINE(pl_forward(model, (const pl_row *)rows, 2, (float *)logits, NULL));
+    ck_assert(same_bits(logits[0], logits[1]) && same_bits(logits[1], plain_forward(model)));
+}
+END_TEST
+
+static double logprob_of(const Logits *logits, uint32_t token)
+{
+    double total = 0;
+
+    for (size_t other = 0; other < VOCAB; other++) {
+        total += exp(logits->values[other]);
+    }
+    return logits->values[token] - log(total);
+}
+
+START_TEST(a_row_gives_as_many_outputs_as_it_asks_for)
+{
+    enum {
+        OUTPUTS = DECODE_STEPS + 1
+    };
+    const Golden *golden = &goldens[2];
+    uint32_t sampled[OUTPUTS];
+    float next_logprobs[OUTPUTS - 1];
+    size_t cached = SIZE_MAX;
+    Logits logits[1 + OUTPUTS];
+    pl_row chunk = {
+        sizeof chunk, 2, 0, golden->tokens, 32, .no_output = true, .cached_tokens = &cached};
+    pl_row rows[] = {some_row(0),
+                     chunk,
+                     {sizeof chunk, 1, 0, golden->tokens, golden->count, OUTPUTS,
+                      .sampled_tokens = sampled, .next_logprobs = next_logprobs}};
+
+    EXPECT_FINE(pl_forward(model, rows, COUNT_OF(rows), (float *)logits, NULL));
+    ck_assert(same_bits(logits[0], plain_forward(model)) && cached == 0);
+    ck_assert_uint_eq(sampled[OUTPUTS - 1], golden->greedy[0]);
+
+    for (size_t index = 0; index < OUTPUTS; index++) {
+        expect_close(relative_error(&logits[1 + index], &golden->logits[index]), 0, 1e-4);
+    }
+    for (size_t index = 0; index + 1 < OUTPUTS; index++) {
+        uint32_t next = golden->tokens[golden->count - OUTPUTS + index + 1];
+        expect_close(next_logprobs[index], logprob_of(&golden->logits[index], next), 1e-4);
+    }
+
+    EXPECT_FINE(pl_forward(model, &chunk, 1, NULL, NULL));
+    ck_assert_uint_eq(cached, 32);
+}
+END_TEST
+
+START_TEST(rows_sample_by_their_seed_and_outputs_have_a_limit)
+{
+    pl_model_info info = {.size = sizeof info};
+    uint32_t sampled[3][COUNT_OF(some_tokens)];
+    pl_row rows[3];
+
+    for (size_t index = 0; index < COUNT_OF(rows); index++) {
+        rows[index] = some_row(index);
+        rows[index].output_count = COUNT_OF(some_tokens);
+        rows[index].temperature = 50;
+        rows[index].use_seed = true;
+        rows[index].seed = index / 2;
+        rows[index].sampled_tokens = sampled[index];
+    }
+    EXPECT_FINE(pl_forward(model, rows, COUNT_OF(rows), NULL, NULL));
+    ck_assert_mem_eq(sampled[0], sampled[1], sizeof sampled[0]);
+    ck_assert_mem_ne(sampled[0], sampled[2], sizeof sampled[0]);
+
+    EXPECT_FINE(pl_model_get_info(model, &info));
+    ck_assert_uint_eq(info.max_outputs, 256);
+    rows[0].output_count = SIZE_MAX;
+    EXPECT_CODE(pl_forward(model, rows, 2, NULL, NULL), PL_RESOURCE_EXHAUSTED, "limit of 256");
+}
+END_TEST
+
 START_TEST(int8_is_near_the_stored_weights_and_not_the_same)
 {
     pl_model_options options = {.size = sizeof options, .kv_tokens = 64, .quantize = "int4"};
@@ -398,6 +487,9 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, the_hosts_rounding_mode_changes_no_bit);
     tcase_add_test(tests, a_bad_row_has_its_own_status);
     tcase_add_test(tests, structs_may_be_older_or_newer_than_the_library);
+    tcase_add_test(tests, rows_of_the_first_release_have_one_output_each);
+    tcase_add_test(tests, a_row_gives_as_many_outputs_as_it_asks_for);
+    tcase_add_test(tests, rows_sample_by_their_seed_and_outputs_have_a_limit);
     tcase_add_test(tests, int8_is_near_the_stored_weights_and_not_the_same);
     tcase_add_test(tests, null_arguments_and_missing_files_are_errors);
     tcase_add_test(tests, generation_matches_the_reference_and_can_be_declined);

@@ -13,7 +13,7 @@
 #include "worker/engine/step.h"
 
 /* Sanitizers and emulators slow the kernels down fifty times. */
-#if defined(SANITIZED) || defined(CROSS_BUILD)
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || defined(CROSS_BUILD)
 #define SEEDS 2
 #else
 #define SEEDS 12
@@ -59,7 +59,7 @@ static void close_engine(Engine *engine)
     Step release = {"", .release_all = true};
 
     EXPECT_OK(step_run(engine, &release));
-    ck_assert_uint_eq(release.free_pages, engine->kv.page_count);
+    ck_assert_uint_eq(release.free_pages, engine_info(engine)->kv.page_count);
     rig_close(engine);
 }
 
@@ -135,19 +135,23 @@ static World *make_world(int seed)
     return world;
 }
 
-/* Appends, rewinds or restarts, by one token or by a chunk. */
+/* Appends, rewinds or restarts, by one token or by a chunk, with any number of outputs. */
 static StepRow random_row(const World *world, size_t sequence, size_t length)
 {
     size_t position = length < LENGTH && random_below(4) > 0 ? length : random_below(length + 1);
     position = smaller(position, LENGTH - 1);
 
-    return (StepRow){
+    StepRow row = {
         .sequence_id = sequence,
         .adapter_handle = world->handles[sequence],
         .position = position,
         .tokens = world->tokens[sequence] + position,
         .token_count = random_below(2) ? 1 : 1 + random_below(LENGTH - position),
+        .no_output = random_below(5) == 0,
     };
+
+    row.output_count = row.no_output || random_below(2) ? 0 : 1 + random_below(row.token_count);
+    return row;
 }
 
 /* Some of the sequences, in a random order. */
@@ -169,17 +173,22 @@ static size_t random_rows(const World *world, const size_t *lengths, StepRow *ro
 static void run_and_compare(const World *world, Engine *engine, Step *step)
 {
     size_t vocab_size = world->model.config.vocab_size;
+    bool has_computed = false;
 
     EXPECT_OK(step_run(engine, step));
-    ck_assert(step->sequential || step->forward_passes == (step->row_count > 0));
-
     for (size_t index = 0; index < step->row_count; index++) {
         const StepRow *row = &step->rows[index];
+        size_t outputs = step_row_outputs(row);
+
         EXPECT_OK(row->status);
-        ck_assert_mem_eq(step->logits + index * vocab_size,
-                         expected_logits(world, row->sequence_id, row->length),
-                         vocab_size * sizeof(float));
+        has_computed |= row->cached_tokens < row->token_count;
+        if (outputs > 0) {
+            ck_assert_mem_eq(step->logits + row->first_output * vocab_size,
+                             expected_logits(world, row->sequence_id, row->length - outputs + 1),
+                             outputs * vocab_size * sizeof(float));
+        }
     }
+    ck_assert(step->sequential || step->forward_passes == has_computed);
 }
 
 /* Overwrites the end of a sequence with wrong tokens, which the next step must rewind over. */
@@ -188,6 +197,7 @@ static void speculate(Engine *engine, StepRow row)
     static const uint32_t wrong[] = {1, 2, 3, 4, 5};
 
     row.tokens = wrong;
+    row.output_count = 0;
     row.token_count = 1 + random_below(COUNT_OF(wrong));
     EXPECT_OK(step_run(engine, &(Step){"", .rows = &row, .row_count = 1}));
     EXPECT_OK(row.status);
@@ -195,8 +205,10 @@ static void speculate(Engine *engine, StepRow row)
 
 static void run_random_schedule(const World *world, size_t threads, HashFunction hash)
 {
-    Engine *engine = open_engine(world, threads, (EngineOptions){.page_hash = hash});
-    float *logits = test_allocate(SEQUENCES * world->model.config.vocab_size, sizeof(float));
+    EngineOptions options = {.step_outputs = (size_t)SEQUENCES * LENGTH, .page_hash = hash};
+    Engine *engine = open_engine(world, threads, options);
+    float *logits =
+        test_allocate(options.step_outputs * world->model.config.vocab_size, sizeof(float));
     size_t lengths[SEQUENCES] = {0};
     StepRow *rows = test_allocate(SEQUENCES, sizeof *rows);
 
@@ -215,7 +227,7 @@ static void run_random_schedule(const World *world, size_t threads, HashFunction
             lengths[rows[index].sequence_id] = rows[index].length;
         }
     }
-    ck_assert((engine->statistics.cached_tokens > 0) == (hash != NULL));
+    ck_assert((engine_statistics(engine).cached_tokens > 0) == (hash != NULL));
     close_engine(engine);
 }
 
@@ -282,7 +294,12 @@ static bool write_down(void *context, const Output *output)
     size_t sequence = transcript->first + output->index;
 
     EXPECT_OK(*output->status);
-    transcript->sampled[sequence][transcript->counts[sequence]++] = *output->sampled;
+    for (size_t index = 0; index < output->score_count; index++) {
+        transcript->sampled[sequence][transcript->counts[sequence]++] = output->scores[index];
+    }
+    if (output->sampled != NULL) {
+        transcript->sampled[sequence][transcript->counts[sequence]++] = *output->sampled;
+    }
     return true;
 }
 
@@ -313,9 +330,12 @@ START_TEST(generation_in_chunks_and_under_preemption)
                                   .priority = (int32_t)random_below(3),
                                   .sampling = {1, .has_seed = true, .seed = index},
                                   .penalties = {0.5F, 0.1F, 1.2F},
+                                  .scores_prompt = index % 2 == 0,
+                                  .prompt_top_count = 2,
                                   .max_tokens = LENGTH - length,
                                   .ignore_end_tokens = true};
         generate(engine, prompts, 1, alone);
+        ck_assert_uint_eq(alone->counts[index], index % 2 == 0 ? LENGTH - 1 : LENGTH - length);
     }
     close_engine(engine);
 
@@ -324,11 +344,13 @@ START_TEST(generation_in_chunks_and_under_preemption)
 
         engine = open_engine(world, 2,
                              (EngineOptions){.kv_tokens = 144,
+                                             .step_rows = SEQUENCES,
+                                             .step_outputs = SEQUENCES + 2,
                                              .prefill_tokens = 13,
                                              .page_hash = has_cache ? hash_once : NULL});
         load_adapters(world, engine);
         generate(engine, prompts, SEQUENCES, together);
-        ck_assert_uint_gt(engine->batcher.preemptions, 0);
+        ck_assert_uint_gt(engine_statistics(engine).preemptions, 0);
         ck_assert(
             memcmp((char *)together->sampled, (char *)alone->sampled, sizeof alone->sampled) == 0);
         close_engine(engine);

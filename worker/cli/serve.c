@@ -129,10 +129,11 @@ static Status start_serving(Worker *worker)
 
     TRY(startup_load(&settings->startup, &worker->model, &serving->catalogue));
     Engine *engine = worker->model.engine;
+    const KvPool *kv = &engine_info(engine)->kv;
     log_info("device %s, KV pool of %zu tokens in %s (%zu MiB), %zu MiB for adapters",
-             worker->model.backend->name, engine->kv.page_count * PAGE_TOKENS,
-             dtype_name(engine->kv.dtype), divide_up(engine->kv.memory.size, MEBIBYTE),
-             divide_up(engine->resources.adapters.memory.budget, MEBIBYTE));
+             worker->model.backend->name, kv->page_count * PAGE_TOKENS, dtype_name(kv->dtype),
+             divide_up(kv->memory.size, MEBIBYTE),
+             divide_up(engine_load(engine).adapter_budget, MEBIBYTE));
 
     worker->model.backend->on_fault = wake_main_thread;
     TRY(loop_start(engine, settings->sequence_ttl, &serving->loop));

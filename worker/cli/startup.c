@@ -74,6 +74,10 @@ FlagGroup startup_flags(Startup *startup)
          &options->engine.step_rows},
         {"max-step-tokens", "N", "Tokens in one forward pass. Default: 2048.", parse_count,
          &options->engine.step_tokens},
+        {"max-step-outputs", "N",
+         "Positions whose logits one pass computes.\nDefault: 256, or --max-step-rows if that is "
+         "more.",
+         parse_count, &options->engine.step_outputs},
         {"prefill-tokens", "N",
          "Tokens of prompts in one pass, beside the running\nanswers. Default: 256, or "
          "--max-step-tokens on a GPU.",
@@ -183,25 +187,6 @@ static Status load_adapter(const Startup *startup, Catalogue *catalogue, const c
     return check_signals();
 }
 
-/* The CPU's KV pool takes its memory only as it fills, so that still counts as free. */
-static Status set_adapter_budget(const Startup *startup, Engine *engine)
-{
-    Backend *backend = engine->model.backend;
-    size_t *budget = &engine->resources.adapters.memory.budget;
-    size_t free_size = 0;
-
-    if (startup->adapter_mebibytes > 0) {
-        *budget = (size_t)fmin((double)startup->adapter_mebibytes * MEBIBYTE, 0x1p62);
-        return success();
-    }
-
-    TRY(backend->free_memory(backend, &free_size));
-    *budget = backend->has_own_memory
-                  ? free_size / 4 * 3
-                  : (free_size - smaller(free_size, engine->kv.memory.size)) / 2;
-    return success();
-}
-
 Status startup_load(const Startup *startup, Model *model, Catalogue **catalogue)
 {
     ProgressBar bar = {.is_terminal = isatty(STDERR_FILENO)};
@@ -213,7 +198,9 @@ Status startup_load(const Startup *startup, Model *model, Catalogue **catalogue)
     TRY(status);
 
     if (startup->may_evict) {
-        TRY(set_adapter_budget(startup, model->engine));
+        double bytes = fmin((double)startup->adapter_mebibytes * MEBIBYTE, 0x1p62);
+
+        TRY(engine_set_adapter_budget(model->engine, (size_t)bytes));
     }
     TRY(catalogue_create(model, &startup->adapter_roots, catalogue));
 

@@ -8,7 +8,7 @@ typedef struct {
     ModelOptions options;
     Strings adapters; /* NAME=PATH */
     Strings alphas;   /* NAME=ALPHA */
-    Flag flags[13];
+    Flag flags[14];
 
     /* `serve` has flags for these. */
     AdapterRoots adapter_roots;

@@ -3,6 +3,7 @@
 Status answer_start(Answer *answer, const Prompt *prompt, const Vocabulary *vocabulary)
 {
     answer->prompt = prompt;
+    answer->stream.scores_prompt = prompt->scores_prompt;
     if (vocabulary != NULL) {
         answer->text = (TextStream){
             .decoder = text_decoder_start(vocabulary, prompt->tokens, prompt->token_count),
@@ -23,45 +24,51 @@ void answer_free(Answer *answer)
     adjustments_free(&answer->adjustments);
 }
 
-PassRow answer_row(Answer *answer, size_t count)
+PassRow answer_row(const Work *work)
 {
-    Sequence *sequence = &answer->stream.sequence;
-    PassRow row = {sequence, count,
-                   .wants_output = sequence->length + count == sequence->tokens.count};
+    const Answer *answer = (const Answer *)work->stream;
+    const Prompt *prompt = answer->prompt;
+    PassRow row = {
+        .sequence = &work->stream->sequence,
+        .token_count = work->count,
+        .output_count = work->output_count,
+        .scoring.top_count = prompt->prompt_top_count,
+    };
 
-    if (row.wants_output) {
-        row.sampler =
-            sampler_settings(&answer->prompt->sampling, (Text){0}, sequence->tokens.count);
-        row.sampler.adjustments = (const LogitAdjustment *)answer->adjustments.adjustments.data;
-        row.sampler.adjustment_count = (uint32_t)answer->adjustments.counts.count;
-        row.sampler.top_count = (uint32_t)answer->prompt->top_count;
+    if (row.sequence->length + row.token_count == row.sequence->tokens.count) {
+        row.newest = (OutputSettings){
+            .sampling = prompt->sampling,
+            .adjustments = (const LogitAdjustment *)answer->adjustments.list.data,
+            .adjustment_count = answer->adjustments.counts.count,
+            .top_count = prompt->top_count,
+        };
     }
     return row;
 }
 
-static Finish finish_after(const Answer *answer, const Engine *engine, uint32_t token)
+static Finish finish_after(const Answer *answer, const EngineInfo *info, uint32_t token)
 {
     const Prompt *prompt = answer->prompt;
     size_t length = answer->stream.sequence.tokens.count;
-    bool ends = is_end_token(&engine->model.config, token) ||
+    bool ends = is_end_token(&info->model.config, token) ||
                 (prompt->has_own_end_token && token == prompt->own_end_token);
 
     if (ends && !prompt->ignore_end_tokens) {
         return FINISH_STOP;
     }
     if (length - prompt->token_count == prompt->max_tokens ||
-        length == engine->model.config.max_context || length > engine->limits.context) {
+        length == info->model.config.max_context || length > info->limits.context) {
         return FINISH_LENGTH;
     }
     return FINISH_NONE;
 }
 
-Status answer_accept(Answer *answer, const Engine *engine, const Sampled *sampled, Output *output)
+static Status add_token(Answer *answer, const EngineInfo *info, const Sampled *sampled)
 {
     TRY(id_list_push(&answer->stream.sequence.tokens, sampled->token));
     TRY(adjustments_add_generated(&answer->adjustments, &answer->prompt->penalties,
                                   sampled->token));
-    Finish finish = finish_after(answer, engine, sampled->token);
+    Finish finish = finish_after(answer, info, sampled->token);
 
     if (answer->text.decoder.vocabulary != NULL) {
         /* An end token is no part of the text, even where it is an ordinary word. */
@@ -69,8 +76,27 @@ Status answer_accept(Answer *answer, const Engine *engine, const Sampled *sample
                              finish != FINISH_NONE));
     }
 
-    output->sampled = sampled;
-    output->text = text_stream_released(&answer->text);
-    output->finish = answer->text.stopped ? FINISH_STOP : finish;
+    answer->news.sampled = sampled;
+    answer->news.text = text_stream_released(&answer->text);
+    answer->news.finish = answer->text.stopped ? FINISH_STOP : finish;
     return success();
+}
+
+Status answer_accept(Answer *answer, const EngineInfo *info, const PassRow *row)
+{
+    const Sequence *sequence = &answer->stream.sequence;
+    bool has_caught_up = sequence->length == sequence->tokens.count;
+
+    /* Only the output of the sequence's last token has no known token to score. */
+    answer->news.scores = row->outputs;
+    answer->news.score_count = row->output_count - has_caught_up;
+
+    if (!has_caught_up) {
+        return success();
+    }
+    if (answer->prompt->is_prompt_only) {
+        answer->news.finish = FINISH_LENGTH;
+        return success();
+    }
+    return add_token(answer, info, &row->outputs[row->output_count - 1]);
 }

@@ -1,11 +1,11 @@
 #include "worker/engine/engine.h"
 
-#include <math.h>
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/sizes.h"
-#include "common/system.h"
+#include "worker/engine/state.h"
 
 /* The distinct tokens that an average row may have penalties on, before some row must wait. */
 enum {
@@ -60,19 +60,36 @@ static size_t or_default(size_t value, size_t fallback)
     return value != 0 ? value : fallback;
 }
 
-static Status apply_options(Engine *engine, const Backend *backend, const ModelData *data,
-                            const EngineOptions *options)
+static Status check_options(const EngineOptions *options)
 {
-    const ModelConfig *config = &data->config;
+    size_t rows = or_default(options->step_rows, DEFAULT_STEP_ROWS);
 
     TRY(check_option("KV tokens", options->kv_tokens, MAX_KV_TOKENS));
     TRY(check_option("rows in a step", options->step_rows, MAX_STEP_ROWS));
     TRY(check_option("tokens in a step", options->step_tokens, MAX_STEP_TOKENS));
+    TRY(check_option("outputs in a step", options->step_outputs, MAX_STEP_OUTPUTS));
 
-    engine->max_prompts = or_default(options->prompts, DEFAULT_PROMPTS);
-    engine->limits = (PassLimits){
-        .rows = or_default(options->step_rows, DEFAULT_STEP_ROWS),
+    if (or_default(options->step_outputs, rows) < rows) {
+        return failure(STATUS_INVALID_ARGUMENT,
+                       "%zu outputs in a step is too few: each of its %zu rows may need one",
+                       options->step_outputs, rows);
+    }
+    return success();
+}
+
+static Status apply_options(EngineInfo *info, const Backend *backend, const ModelData *data,
+                            const EngineOptions *options)
+{
+    const ModelConfig *config = &data->config;
+    size_t rows = or_default(options->step_rows, DEFAULT_STEP_ROWS);
+
+    TRY(check_options(options));
+    info->max_prompts = or_default(options->prompts, DEFAULT_PROMPTS);
+    info->has_prefix_cache = options->page_hash != NULL;
+    info->limits = (PassLimits){
+        .rows = rows,
         .tokens = or_default(options->step_tokens, DEFAULT_STEP_TOKENS),
+        .outputs = or_default(options->step_outputs, larger(rows, DEFAULT_STEP_OUTPUTS)),
         .context = config->max_context,
         .vocab_size = config->vocab_size,
         .query_heads = config->query_heads,
@@ -81,17 +98,16 @@ static Status apply_options(Engine *engine, const Backend *backend, const ModelD
                               config->query_heads * config->head_size),
         .weight_dtype = data->modules[layer_site(0, MODULE_KEY)].weight.dtype,
     };
-    engine->kv = (KvPool){
+    info->kv = (KvPool){
         .layer_count = config->layer_count,
         .head_count = config->kv_heads,
         .head_size = config->head_size,
         .page_count = divide_up(options->kv_tokens, PAGE_TOKENS),
     };
-    TRY(choose_kv_dtype(options->kv_dtype, backend, engine->limits.weight_dtype,
-                        &engine->kv.dtype));
+    TRY(choose_kv_dtype(options->kv_dtype, backend, info->limits.weight_dtype, &info->kv.dtype));
 
     /* Keys and values in float32 would gain nothing from inputs that were rounded. */
-    engine->limits.keeps_digits = engine->kv.dtype == DTYPE_F32;
+    info->limits.keeps_digits = info->kv.dtype == DTYPE_F32;
     return success();
 }
 
@@ -107,8 +123,8 @@ static size_t default_page_count(const Backend *backend, size_t affordable)
 
 static Status create_kv_pool(Engine *engine, HashFunction hash)
 {
-    Backend *backend = engine->model.backend;
-    KvPool *kv = &engine->kv;
+    Backend *backend = engine->info.model.backend;
+    KvPool *kv = &engine->info.kv;
     size_t page_size = backend->page_size(kv);
     size_t free_size = 0;
 
@@ -125,7 +141,7 @@ static Status create_kv_pool(Engine *engine, HashFunction hash)
                        kv->page_count * PAGE_TOKENS, affordable * PAGE_TOKENS);
     }
 
-    PassLimits *limits = &engine->limits;
+    PassLimits *limits = &engine->info.limits;
     limits->context = smaller(limits->context, kv->page_count * PAGE_TOKENS);
     limits->pages = limits->rows * divide_up(limits->context, PAGE_TOKENS);
     limits->adjustments =
@@ -139,30 +155,26 @@ static Status create_kv_pool(Engine *engine, HashFunction hash)
 static Status set_up(Engine *engine, Backend *backend, const ModelData *data,
                      const EngineOptions *options)
 {
-    const PassLimits *limits = &engine->limits;
+    EngineInfo *info = &engine->info;
+    const PassLimits *limits = &info->limits;
     bool quantize = false;
 
-    TRY(apply_options(engine, backend, data, options));
+    TRY(apply_options(info, backend, data, options));
     TRY(choose_quantization(options->quantize, backend, &quantize));
-    TRY(model_weights_create(backend, data, quantize, &engine->model));
-    TRY(workspace_create(&engine->model, limits, &engine->workspace));
+    TRY(model_weights_create(backend, data, quantize, &info->model));
+    TRY(workspace_create(&info->model, limits, &engine->workspace));
     TRY(create_kv_pool(engine, options->page_hash));
     TRY(backend->prepare(backend, limits));
-    TRY(plan_storage_create(limits, &engine->plan_storage));
+    TRY(pass_create(&(Forward){&info->model, &info->kv, &engine->workspace}, limits,
+                    &engine->pass));
 
     size_t prefill_tokens =
-        or_default(options->prefill_tokens,
-                   backend->has_own_memory ? limits->tokens : DEFAULT_CPU_PREFILL_TOKENS);
+        or_default(options->prefill_tokens, or_default(backend->prefill_tokens, limits->tokens));
     batcher_init(&engine->batcher, &engine->resources,
-                 (BatchLimits){limits->rows, limits->tokens, prefill_tokens});
+                 (BatchLimits){limits->rows, limits->tokens, prefill_tokens, limits->outputs});
 
-    engine->rows = calloc(limits->rows, sizeof *engine->rows);
     engine->work = calloc(limits->rows, sizeof *engine->work);
-    engine->sampled = calloc(limits->rows, sizeof *engine->sampled);
-    if (engine->rows == NULL || engine->work == NULL || engine->sampled == NULL) {
-        return out_of_memory("the engine");
-    }
-    return success();
+    return engine->work != NULL ? success() : out_of_memory("the engine");
 }
 
 Status engine_create(Backend *backend, const ModelData *data, const EngineOptions *options,
@@ -174,6 +186,7 @@ Status engine_create(Backend *backend, const ModelData *data, const EngineOption
     }
     adapter_registry_init(&engine->resources.adapters);
     owners_init(&engine->owners, &engine->resources);
+    TAILQ_INIT(&engine->undelivered);
 
     Status status = set_up(engine, backend, data, options);
     if (failed(status)) {
@@ -193,18 +206,52 @@ void engine_destroy(Engine *engine)
     owners_clear(&engine->owners);
     adapter_registry_clear(&engine->resources.adapters);
     page_pool_destroy(&engine->resources.pages);
-    plan_storage_destroy(&engine->plan_storage);
-    free(engine->rows);
+    pass_destroy(&engine->pass);
     free(engine->work);
-    free(engine->sampled);
 
-    Backend *backend = engine->model.backend;
+    Backend *backend = engine->info.model.backend;
     if (backend != NULL) {
-        backend->release(backend, &engine->kv.memory);
+        backend->release(backend, &engine->info.kv.memory);
         backend->release(backend, &engine->workspace.memory);
     }
-    model_weights_destroy(&engine->model);
+    model_weights_destroy(&engine->info.model);
     free(engine);
+}
+
+const EngineInfo *engine_info(const Engine *engine)
+{
+    return &engine->info;
+}
+
+EngineLoad engine_load(const Engine *engine)
+{
+    const AdapterRegistry *adapters = &engine->resources.adapters;
+    size_t running = batcher_running(&engine->batcher);
+
+    return (EngineLoad){
+        .free_pages = page_pool_available(&engine->resources.pages),
+        .step_sequences = engine->owners.sequence_count,
+        .running_prompts = running,
+        .waiting_prompts = engine->batcher.count - running,
+        .adapter_names = adapters->name_count,
+        .resident_adapters = adapters->memory.resident_count,
+        .adapter_bytes = adapters->memory.used,
+        .adapter_budget = adapters->memory.budget,
+    };
+}
+
+Statistics engine_statistics(const Engine *engine)
+{
+    Statistics statistics = engine->statistics;
+
+    statistics.preemptions = engine->batcher.preemptions;
+    statistics.adapter_evictions = engine->resources.adapters.memory.evictions;
+    return statistics;
+}
+
+void engine_set_draining(Engine *engine, bool is_draining)
+{
+    atomic_store(&engine->is_draining, is_draining);
 }
 
 Status engine_check_admission(const Engine *engine)
@@ -231,59 +278,20 @@ Status engine_check_tokens(const Engine *engine, const uint32_t *tokens, size_t 
     if (count == 0) {
         return failure(STATUS_INVALID_ARGUMENT, "there are no tokens; at least one is needed");
     }
-    return check_in_vocabulary(tokens, count, engine->limits.vocab_size);
+    return check_in_vocabulary(tokens, count, engine->info.limits.vocab_size);
 }
 
-static Status compute_rows(Engine *engine, PassRow *rows, size_t count)
+bool engine_schedule_pass(Engine *engine)
 {
-    Backend *backend = engine->model.backend;
-    size_t vocab_size = engine->limits.vocab_size;
+    bool has_rows = pass_schedule(&engine->pass);
 
-    plan_sort_rows(rows, count);
-    Plan plan = plan_build(&engine->plan_storage, rows, count);
-    TRY(forward(&engine->model, &engine->kv, &engine->workspace, &plan, engine->sampled));
-
-    size_t output = 0;
-    for (PassRow *row = rows; row < rows + count; row++) {
-        if (!row->wants_output) {
-            continue;
-        }
-        if (row->logits != NULL) {
-            TRY(backend->download(backend, row->logits,
-                                  engine->workspace.logits + output * vocab_size,
-                                  vocab_size * sizeof(float)));
-        }
-        row->sampled = engine->sampled[output++];
-    }
-    return success();
+    assert(engine_is_sound(engine));
+    return has_rows;
 }
 
-Status engine_run_pass(Engine *engine, PassRow *rows, size_t count)
+void engine_release_pass(Engine *engine)
 {
-    double start = system_seconds();
-
-    if (engine->observers != NULL) {
-        pthread_mutex_unlock(engine->observers);
-    }
-    Status status = compute_rows(engine, rows, count);
-    if (engine->observers != NULL) {
-        pthread_mutex_lock(engine->observers);
-    }
-
-    histogram_add(&engine->statistics.pass, system_seconds() - start);
-    for (size_t index = 0; index < count && !failed(status); index++) {
-        engine->statistics.sampled_tokens += rows[index].wants_output;
-    }
-    return status;
-}
-
-Status engine_row_status(const Engine *engine, const PassRow *row, Status pass)
-{
-    if (!failed(pass) && row->wants_output && isnan(row->sampled.logprob)) {
-        return failure(STATUS_INTERNAL,
-                       "the logits are not finite: the activations overflowed; check the "
-                       "adapter's scale%s",
-                       engine->kv.dtype == DTYPE_F16 ? ", or use --kv-dtype bf16 or f32" : "");
-    }
-    return pass;
+    assert(engine_is_sound(engine));
+    histogram_add(&engine->statistics.pass, engine->pass.seconds);
+    pass_release(&engine->pass, &engine->resources);
 }

@@ -1,30 +1,25 @@
 /*
  * One resident model with its KV pool, adapters and sequences.
  *
- * One thread at a time may use an engine. The exceptions are `model`, `limits` and
- * `kv`, which never change and which any thread may read. step.h and generation.h are the two ways
- * to run it, and both end in engine_run_pass.
+ * One thread at a time may use an engine, except where a function says otherwise. step.h and
+ * generation.h are the two ways to run it, and loop.h gives it a thread of its own.
  */
 #pragma once
 
-#include <pthread.h>
-#include <stdatomic.h>
-
-#include "scheduler/batcher.h"
-#include "scheduler/owners.h"
+#include "scheduler/prefix_cache.h"
 #include "worker/engine/statistics.h"
-#include "worker/forward/forward.h"
-#include "worker/forward/plan.h"
+#include "worker/weights/model_weights.h"
 
 enum {
     DEFAULT_STEP_ROWS = 128,
     DEFAULT_STEP_TOKENS = 2048,
+    DEFAULT_STEP_OUTPUTS = 256,
     DEFAULT_PROMPTS = 1024,
     DEFAULT_KV_TOKENS = 65536,
-    DEFAULT_CPU_PREFILL_TOKENS = 256,
 
     MAX_STEP_ROWS = 4096,
     MAX_STEP_TOKENS = 1 << 20,
+    MAX_STEP_OUTPUTS = 1 << 16,
     MAX_KV_TOKENS = 1 << 30,
 };
 
@@ -34,34 +29,36 @@ typedef struct {
     size_t kv_tokens;
     size_t step_rows;
     size_t step_tokens;
+    size_t step_outputs;
     size_t prompts;         /* Running and queued together. */
     size_t prefill_tokens;  /* Of prompts, in one batch of generation. */
     HashFunction page_hash; /* For the prefix cache, which is off without it. */
     const char *quantize;   /* "none" or "int8" */
 } EngineOptions;
 
+/* What is fixed when the engine is created. */
 typedef struct {
     ModelWeights model;
+    KvPool kv;
     PassLimits limits;
     size_t max_prompts;
-    KvPool kv;
+    bool has_prefix_cache;
+} EngineInfo;
 
-    Workspace workspace;
-    PlanStorage plan_storage;
-    PassRow *rows; /* Each of these three has room for `limits.rows`. */
-    Work *work;
-    Sampled *sampled;
+/* What it holds at one moment. */
+typedef struct {
+    size_t free_pages; /* With those that only the prefix cache holds. */
+    size_t step_sequences;
+    size_t running_prompts;
+    size_t waiting_prompts;
 
-    Resources resources;
-    Owners owners;
-    Batcher batcher;
-    Statistics statistics;
-    atomic_bool is_draining;
+    size_t adapter_names;
+    size_t resident_adapters;
+    size_t adapter_bytes;
+    size_t adapter_budget;
+} EngineLoad;
 
-    /* If set, the engine's user holds it, except during a forward pass. Others may read meanwhile.
-     */
-    pthread_mutex_t *observers;
-} Engine;
+typedef struct Engine Engine;
 
 /* The back end must be fresh, and must outlast the engine. */
 Status engine_create(Backend *backend, const ModelData *data, const EngineOptions *options,
@@ -70,16 +67,19 @@ Status engine_create(Backend *backend, const ModelData *data, const EngineOption
 /* Every generation must have been destroyed. */
 void engine_destroy(Engine *engine);
 
-/* Fails while it admits no new sequence. Any thread may ask. */
+/* Any thread may ask. */
+const EngineInfo *engine_info(const Engine *engine);
+
+EngineLoad engine_load(const Engine *engine);
+Statistics engine_statistics(const Engine *engine);
+
+/* While it drains, it admits no new sequence. */
+void engine_set_draining(Engine *engine, bool is_draining);
+
+/* Fails while it drains. Any thread may ask. */
 Status engine_check_admission(const Engine *engine);
 
 Status check_in_vocabulary(const uint32_t *tokens, size_t count, size_t vocab_size);
 
-/* Fails unless there is a token and all are in the vocabulary. */
+/* Fails unless there is a token and all are in the vocabulary. Any thread may ask. */
 Status engine_check_tokens(const Engine *engine, const uint32_t *tokens, size_t count);
-
-/* One forward pass. It reorders the rows, and leaves the sequences' lengths to the caller. */
-Status engine_run_pass(Engine *engine, PassRow *rows, size_t count);
-
-/* What became of a row that was in a pass with this status. */
-Status engine_row_status(const Engine *engine, const PassRow *row, Status pass);

@@ -4,11 +4,12 @@
 
 #include "common/system.h"
 #include "worker/engine/answer.h"
+#include "worker/engine/state.h"
 
 struct Generation {
     Engine *engine;
     GenerationRequest request;
-    size_t unfinished;
+    size_t unfinished; /* Prompts whose ending the listener has not heard. */
     bool was_declined;
     Answer answers[];
 };
@@ -73,10 +74,10 @@ Status generation_start(Generation *generation)
     for (size_t index = 0; index < count; index++) {
         TRY(find_adapter(generation, index, &adapter));
     }
-    if (count > engine->max_prompts - engine->batcher.count) {
+    if (count > engine->info.max_prompts - engine->batcher.count) {
         return failure(STATUS_RESOURCE_EXHAUSTED,
                        "the queue is full: it holds %zu prompts of at most %zu, and %zu more came",
-                       engine->batcher.count, engine->max_prompts, count);
+                       engine->batcher.count, engine->info.max_prompts, count);
     }
 
     for (size_t index = 0; index < count; index++) {
@@ -85,32 +86,84 @@ Status generation_start(Generation *generation)
         find_adapter(generation, index, &adapter);
         sequence_set_adapter(&engine->resources, &answer->stream.sequence, adapter);
         batcher_add(&engine->batcher, &answer->stream);
-        answer->is_queued = true;
     }
     generation->unfinished = count;
     return success();
 }
 
+/* Frees its pages and its adapter, or leaves that to the pass that has a lease on them. */
 static void dequeue(Answer *answer, Finish finish)
 {
     Engine *engine = answer->generation->engine;
 
     batcher_remove(&engine->batcher, &answer->stream);
     engine->statistics.endings[finish]++;
-    answer->generation->unfinished--;
-    answer->is_queued = false;
+}
+
+static void set_undelivered(Answer *answer, bool is_undelivered)
+{
+    Engine *engine = answer->generation->engine;
+
+    if (is_undelivered && !answer->is_undelivered) {
+        TAILQ_INSERT_TAIL(&engine->undelivered, answer, link);
+    } else if (!is_undelivered && answer->is_undelivered) {
+        TAILQ_REMOVE(&engine->undelivered, answer, link);
+    }
+    answer->is_undelivered = is_undelivered;
 }
 
 void generation_cancel(Generation *generation)
 {
     for (size_t index = 0; index < generation->request.prompt_count; index++) {
-        if (generation->answers[index].is_queued) {
-            dequeue(&generation->answers[index], FINISH_NONE);
+        Answer *answer = &generation->answers[index];
+
+        if (answer->stream.state != STREAM_OUTSIDE) {
+            dequeue(answer, FINISH_NONE);
         }
+        set_undelivered(answer, false);
+    }
+    generation->unfinished = 0;
+}
+
+/* A token that is still undelivered goes out together with the failure. */
+static void fail(Answer *answer, Status status)
+{
+    answer->stream.failure = status;
+    answer->news.finish = FINISH_ERROR;
+    dequeue(answer, FINISH_ERROR);
+    set_undelivered(answer, true);
+}
+
+void generation_fail_all(Engine *engine, Status status)
+{
+    while (engine->batcher.count > 0) {
+        fail((Answer *)TAILQ_FIRST(&engine->batcher.streams), status);
     }
 }
 
-static void count_token(Answer *answer, bool is_last)
+bool generation_schedule(Engine *engine)
+{
+    size_t work_count = batcher_next(&engine->batcher, engine->work);
+
+    pass_begin(&engine->pass);
+    for (size_t index = 0; index < work_count; index++) {
+        const Work *work = &engine->work[index];
+
+        if (failed(work->stream->failure)) {
+            fail((Answer *)work->stream, work->stream->failure);
+            continue;
+        }
+
+        /* A row whose adjustments do not fit keeps its place in line, for a later pass. */
+        PassRow row = answer_row(work);
+        row.tag = index;
+        pass_add_row(&engine->pass, &row);
+    }
+    return engine_schedule_pass(engine);
+}
+
+/* For news that has a token, or that ends a prompt which asked for none. */
+static void count_news(Answer *answer)
 {
     Statistics *statistics = &answer->generation->engine->statistics;
     double arrival = answer->generation->request.arrival;
@@ -123,33 +176,64 @@ static void count_token(Answer *answer, bool is_last)
     } else {
         histogram_add(&statistics->next_token, now - answer->last_token_time);
     }
-    if (is_last) {
+    if (answer->news.finish != FINISH_NONE) {
         histogram_add(&statistics->whole_answer, now - arrival);
     }
+    statistics->sampled_tokens += answer->news.sampled != NULL;
     answer->last_token_time = now;
 }
 
-/* A listener that has heard the last finish may destroy the generation at once. */
-static void report(Answer *answer, const Sampled *sampled, Status status)
+static Status settle_row(Engine *engine, Answer *answer, const PassRow *row)
+{
+    const Output *news = &answer->news;
+
+    TRY(pass_row_status(&engine->pass, row));
+    batcher_advance(&engine->batcher, &answer->stream, row->token_count);
+    if (row->output_count == 0) {
+        return success();
+    }
+
+    TRY(answer_accept(answer, &engine->info, row));
+    if (news->sampled != NULL || news->finish != FINISH_NONE) {
+        count_news(answer);
+    }
+    if (news->finish != FINISH_NONE) {
+        dequeue(answer, news->finish);
+    }
+    set_undelivered(answer, true);
+    return success();
+}
+
+void generation_settle(Engine *engine)
+{
+    const Pass *pass = &engine->pass;
+
+    engine_release_pass(engine);
+    for (const PassRow *row = pass->rows; row < pass->rows + pass->row_count; row++) {
+        Answer *answer = (Answer *)row->sequence; /* NULL if it has ended since the launch. */
+        Status status = answer != NULL ? settle_row(engine, answer, row) : success();
+
+        if (failed(status)) {
+            fail(answer, status);
+        }
+    }
+}
+
+/* A listener that has heard the last ending may destroy the generation at once. */
+static void deliver(Answer *answer)
 {
     Generation *generation = answer->generation;
-    Output output = {
-        .index = (size_t)(answer - generation->answers),
-        .text = text_of(""),
-        .finish = FINISH_ERROR,
-        .cached_tokens = answer->stream.cached_tokens,
-        .status = &status,
-    };
+    Status status = answer->stream.failure;
+    Output output = answer->news;
 
-    if (!failed(status)) {
-        status = answer_accept(answer, generation->engine, sampled, &output);
-    }
-    if (!failed(status)) {
-        count_token(answer, output.finish != FINISH_NONE);
-    }
-    if (output.finish != FINISH_NONE) {
-        dequeue(answer, output.finish);
-    }
+    output.index = (size_t)(answer - generation->answers);
+    output.text = output.sampled != NULL ? output.text : text_of("");
+    output.cached_tokens = answer->stream.cached_tokens;
+    output.status = &status;
+
+    answer->news = (Output){0};
+    set_undelivered(answer, false);
+    generation->unfinished -= output.finish != FINISH_NONE;
 
     if (!generation->request.listen(generation->request.context, &output)) {
         generation->was_declined = true;
@@ -157,61 +241,28 @@ static void report(Answer *answer, const Sampled *sampled, Status status)
     }
 }
 
-void generation_fail_all(Engine *engine, Status status)
+bool generation_deliver(Engine *engine)
 {
-    while (engine->batcher.count > 0) {
-        report((Answer *)TAILQ_FIRST(&engine->batcher.streams), NULL, status);
+    bool has_news = !TAILQ_EMPTY(&engine->undelivered);
+
+    while (!TAILQ_EMPTY(&engine->undelivered)) {
+        deliver(TAILQ_FIRST(&engine->undelivered));
     }
+    return has_news;
 }
 
-/* Reports the streams that have failed. A row whose adjustments do not fit waits for a later pass.
- */
-static size_t gather_rows(Engine *engine, size_t work_count)
+/* False if nothing could move. */
+static bool take_turn(Engine *engine)
 {
-    size_t adjustments_left = engine->limits.adjustments;
-    size_t count = 0;
-
-    for (const Work *work = engine->work; work < engine->work + work_count; work++) {
-        Answer *answer = (Answer *)work->stream;
-        if (work->count == 0 && answer->is_queued) {
-            report(answer, NULL, answer->stream.failure);
-        }
+    if (!generation_schedule(engine)) {
+        return generation_deliver(engine);
     }
 
-    for (size_t index = 0; index < work_count; index++) {
-        Answer *answer = (Answer *)engine->work[index].stream;
-        if (engine->work[index].count == 0 || !answer->is_queued) {
-            continue;
-        }
-
-        PassRow row = answer_row(answer, engine->work[index].count);
-        if (row.sampler.adjustment_count <= adjustments_left) {
-            adjustments_left -= row.sampler.adjustment_count;
-            row.tag = index;
-            engine->rows[count++] = row;
-        }
-    }
-    return count;
-}
-
-bool generation_advance(Engine *engine)
-{
-    size_t work_count = batcher_next(&engine->batcher, engine->work);
-    size_t count = gather_rows(engine, work_count);
-    Status pass = count > 0 ? engine_run_pass(engine, engine->rows, count) : success();
-
-    for (const PassRow *row = engine->rows; row < engine->rows + count; row++) {
-        Answer *answer = (Answer *)engine->work[row->tag].stream;
-        Status status = engine_row_status(engine, row, pass);
-
-        if (answer->is_queued && !failed(status)) {
-            sequence_advance(&engine->resources, row->sequence, row->token_count);
-        }
-        if (answer->is_queued && (row->wants_output || failed(status))) {
-            report(answer, &row->sampled, status);
-        }
-    }
-    return work_count > 0;
+    pass_launch(&engine->pass);
+    generation_deliver(engine);
+    pass_collect(&engine->pass);
+    generation_settle(engine);
+    return true;
 }
 
 Status generation_run(Engine *engine, const GenerationRequest *request)
@@ -222,7 +273,7 @@ Status generation_run(Engine *engine, const GenerationRequest *request)
     Status status = generation_start(generation);
 
     while (generation->unfinished > 0 && !failed(status)) {
-        if (!generation_advance(engine)) {
+        if (!take_turn(engine)) {
             status = failure(STATUS_RESOURCE_EXHAUSTED,
                              "other sequences hold the KV pages that the prompts need");
         }

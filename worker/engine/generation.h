@@ -7,14 +7,19 @@
 /* One prompt's news. It lasts only while the listener runs. */
 typedef struct {
     size_t index;
-    const Sampled *sampled; /* NULL with FINISH_ERROR. An end token is reported too. */
+
+    /* If the prompt is scored: the next of its tokens, in `scored`. All come before the answer. */
+    const Sampled *scores;
+    size_t score_count;
+
+    const Sampled *sampled; /* The answer's next token, an end token too; or NULL. */
     Text text;
     Finish finish;
     size_t cached_tokens;
     const Status *status;
 } Output;
 
-/* Called inside generation_advance. It must not run the engine. False ends the generation. */
+/* Called inside generation_deliver. It must not run the engine. False ends the generation. */
 typedef bool (*Listener)(void *context, const Output *output);
 
 typedef struct {
@@ -34,17 +39,26 @@ Status generation_create(Engine *engine, const GenerationRequest *request, Gener
 /* Queues all the prompts, or none if an adapter is unknown or there is no room. */
 Status generation_start(Generation *generation);
 
-/* Ends what is unfinished, without a word to the listener. */
+/* Ends what is unfinished, without another word to the listener. A pass may be in flight. */
 void generation_cancel(Generation *generation);
 
-/* Any thread may call this, unless a prompt is queued. Accepts NULL. */
+/* Any thread may call this, unless the listener has yet to hear of an ending. Accepts NULL. */
 void generation_destroy(Generation *generation);
 
-/* Ends every queued prompt with this failure. */
+/* Ends every queued prompt with this failure. A pass may be in flight. */
 void generation_fail_all(Engine *engine, Status status);
 
-/* Runs the engine's next batch. False if there was none that could run. */
-bool generation_advance(Engine *engine);
+/* Makes the engine's pass out of the next batch. False if no prompt can run now. */
+bool generation_schedule(Engine *engine);
+
+/* Gives each prompt of the collected pass its results. The listeners hear nothing yet. */
+void generation_settle(Engine *engine);
+
+/*
+ * Tells the listeners what is new, and says whether anything was. It must come before the next pass
+ * is collected, which overwrites the results.
+ */
+bool generation_deliver(Engine *engine);
 
 /* All of these, for a caller who has the engine to itself. */
 Status generation_run(Engine *engine, const GenerationRequest *request);

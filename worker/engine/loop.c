@@ -7,60 +7,143 @@
 #include "common/log.h"
 #include "common/system.h"
 #include "worker/engine/generation.h"
+#include "worker/engine/state.h"
 
-/* It lives on the stack of the thread that waits for it. */
+/* A job or a step. It lives on the stack of the thread that waits for it. */
 typedef struct Ticket {
-    LoopCondition is_ready; /* Or NULL. */
     LoopJob job;
     void *argument;
+
+    Step *step;
+    bool has_begun;
+
     Status status;
     bool is_done;
     pthread_cond_t done;
     STAILQ_ENTRY(Ticket) link;
 } Ticket;
 
+typedef STAILQ_HEAD(, Ticket) Tickets;
+
 struct Loop {
     Engine *engine;
     double sequence_ttl;
     pthread_t thread;
-    pthread_mutex_t observers;   /* See Engine. */
-    STAILQ_HEAD(, Ticket) taken; /* The engine's thread's. */
+    Tickets begun_steps; /* They wait for their adapters. Only the engine's thread uses this. */
 
-    pthread_mutex_t mutex;
+    /* The engine's thread holds it during a turn, except while it launches or collects a pass. */
+    pthread_mutex_t observers;
+
+    pthread_mutex_t mutex; /* For the rest. */
     pthread_cond_t wake;
-    STAILQ_HEAD(, Ticket) tickets;
+    Tickets jobs;
+    Tickets steps;
     bool is_stopping;
 };
 
-static void run_ticket(Loop *loop, Ticket *ticket)
+/* Moves all that other threads have queued to the end of `taken`. */
+static void take_tickets(Loop *loop, Tickets *queue, Tickets *taken)
 {
-    ticket->status = ticket->job(loop->engine, ticket->argument);
-
     pthread_mutex_lock(&loop->mutex);
+    STAILQ_CONCAT(taken, queue);
+    pthread_mutex_unlock(&loop->mutex);
+}
+
+/* NULL if there is none. */
+static Ticket *pop_ticket(Tickets *tickets)
+{
+    Ticket *ticket = STAILQ_FIRST(tickets);
+
+    if (ticket != NULL) {
+        STAILQ_REMOVE_HEAD(tickets, link);
+    }
+    return ticket;
+}
+
+/* The ticket is gone once this returns. */
+static void answer_ticket(Loop *loop, Ticket *ticket, Status status)
+{
+    pthread_mutex_lock(&loop->mutex);
+    ticket->status = status;
     ticket->is_done = true;
     pthread_cond_signal(&ticket->done);
     pthread_mutex_unlock(&loop->mutex);
 }
 
-/* Keeps those that are not ready, and says whether any was. */
-static bool run_taken_tickets(Loop *loop)
+static void run_jobs(Loop *loop)
 {
-    Ticket *next = STAILQ_FIRST(&loop->taken);
-    bool ran = false;
+    Tickets jobs = STAILQ_HEAD_INITIALIZER(jobs);
 
-    STAILQ_INIT(&loop->taken);
-    while (next != NULL) {
-        Ticket *ticket = next;
-        next = STAILQ_NEXT(ticket, link);
+    take_tickets(loop, &loop->jobs, &jobs);
+    for (Ticket *ticket = NULL; (ticket = pop_ticket(&jobs)) != NULL;) {
+        answer_ticket(loop, ticket, ticket->job(loop->engine, ticket->argument));
+    }
+}
 
-        if (ticket->is_ready == NULL || ticket->is_ready(ticket->argument)) {
-            run_ticket(loop, ticket);
-            ran = true;
+/* Launching and collecting can take long, and touch nothing that an observer reads. */
+static void let_observers_in(Loop *loop, void (*use_device)(Pass *pass))
+{
+    pthread_mutex_unlock(&loop->observers);
+    use_device(&loop->engine->pass);
+    pthread_mutex_lock(&loop->observers);
+}
+
+/* Takes a pass from scheduled to collected. On a GPU, what stands between runs beside it. */
+static void run_pass(Loop *loop)
+{
+    let_observers_in(loop, pass_launch);
+    generation_deliver(loop->engine);
+    run_jobs(loop);
+    let_observers_in(loop, pass_collect);
+}
+
+static Status run_step(Loop *loop, Step *step)
+{
+    Status status = step_admit(loop->engine, step);
+
+    while (step_schedule(loop->engine, step)) {
+        run_pass(loop);
+        step_settle(loop->engine, step);
+    }
+    step_finish(loop->engine, step);
+    return status;
+}
+
+/* Runs the steps that are ready, and says whether any was. */
+static bool run_steps(Loop *loop)
+{
+    Tickets steps = STAILQ_HEAD_INITIALIZER(steps);
+    bool has_run = false;
+
+    STAILQ_CONCAT(&steps, &loop->begun_steps);
+    take_tickets(loop, &loop->steps, &steps);
+
+    for (Ticket *ticket = NULL; (ticket = pop_ticket(&steps)) != NULL;) {
+        Status status = ticket->has_begun ? success() : step_begin(loop->engine, ticket->step);
+
+        ticket->has_begun = true;
+        if (failed(status)) {
+            answer_ticket(loop, ticket, status);
+        } else if (step_is_ready(ticket->step)) {
+            answer_ticket(loop, ticket, run_step(loop, ticket->step));
+            has_run = true;
         } else {
-            STAILQ_INSERT_TAIL(&loop->taken, ticket, link);
+            STAILQ_INSERT_TAIL(&loop->begun_steps, ticket, link);
         }
     }
-    return ran;
+    return has_run;
+}
+
+/* False if no prompt could move. */
+static bool run_generation(Loop *loop)
+{
+    if (!generation_schedule(loop->engine)) {
+        return generation_deliver(loop->engine);
+    }
+
+    run_pass(loop);
+    generation_settle(loop->engine);
+    return true;
 }
 
 static void expire_sequences(const Loop *loop)
@@ -88,12 +171,15 @@ static void sleep_until_needed(Loop *loop)
 static bool take_turn(Loop *loop)
 {
     pthread_mutex_lock(&loop->observers);
-    bool may_be_ready = run_taken_tickets(loop) && !STAILQ_EMPTY(&loop->taken);
-
+    run_jobs(loop);
     expire_sequences(loop);
-    bool advanced = generation_advance(loop->engine);
+
+    /* A job that ran beside a step's pass may have brought the adapter that another waits for. */
+    bool may_be_ready = run_steps(loop) && !STAILQ_EMPTY(&loop->begun_steps);
+    bool has_generated = run_generation(loop);
     pthread_mutex_unlock(&loop->observers);
-    return advanced || may_be_ready;
+
+    return may_be_ready || has_generated;
 }
 
 static void *loop_main(void *argument)
@@ -102,13 +188,12 @@ static void *loop_main(void *argument)
 
     pthread_mutex_lock(&loop->mutex);
     while (!loop->is_stopping) {
-        STAILQ_CONCAT(&loop->taken, &loop->tickets);
-
         pthread_mutex_unlock(&loop->mutex);
         bool is_busy = take_turn(loop);
         pthread_mutex_lock(&loop->mutex);
 
-        if (!is_busy && STAILQ_EMPTY(&loop->tickets) && !loop->is_stopping) {
+        if (!is_busy && STAILQ_EMPTY(&loop->jobs) && STAILQ_EMPTY(&loop->steps) &&
+            !loop->is_stopping) {
             sleep_until_needed(loop);
         }
     }
@@ -130,13 +215,12 @@ Status loop_start(Engine *engine, double sequence_ttl, Loop **started)
         .mutex = PTHREAD_MUTEX_INITIALIZER,
         .wake = PTHREAD_COND_INITIALIZER,
     };
-    STAILQ_INIT(&loop->tickets);
-    STAILQ_INIT(&loop->taken);
-    engine->observers = &loop->observers;
+    STAILQ_INIT(&loop->begun_steps);
+    STAILQ_INIT(&loop->jobs);
+    STAILQ_INIT(&loop->steps);
 
     int error = pthread_create(&loop->thread, NULL, loop_main, loop);
     if (error != 0) {
-        engine->observers = NULL;
         free(loop);
         return status_from_errno(error, "starting the engine's thread");
     }
@@ -156,7 +240,6 @@ void loop_stop(Loop *loop)
     pthread_mutex_unlock(&loop->mutex);
 
     pthread_join(loop->thread, NULL);
-    loop->engine->observers = NULL;
     free(loop);
 }
 
@@ -169,24 +252,29 @@ Status loop_observe(Loop *loop, LoopObserver observer, void *argument)
     return status;
 }
 
-Status loop_call(Loop *loop, LoopJob job, void *argument)
+static Status wait_for_ticket(Loop *loop, Tickets *queue, Ticket *ticket)
 {
-    return loop_call_when(loop, NULL, job, argument);
-}
-
-Status loop_call_when(Loop *loop, LoopCondition is_ready, LoopJob job, void *argument)
-{
-    Ticket ticket = {is_ready, job, argument, .done = PTHREAD_COND_INITIALIZER};
+    pthread_cond_init(&ticket->done, NULL);
 
     pthread_mutex_lock(&loop->mutex);
-    STAILQ_INSERT_TAIL(&loop->tickets, &ticket, link);
+    STAILQ_INSERT_TAIL(queue, ticket, link);
     pthread_cond_signal(&loop->wake);
 
-    while (!ticket.is_done) {
-        pthread_cond_wait(&ticket.done, &loop->mutex);
+    while (!ticket->is_done) {
+        pthread_cond_wait(&ticket->done, &loop->mutex);
     }
     pthread_mutex_unlock(&loop->mutex);
 
-    pthread_cond_destroy(&ticket.done);
-    return ticket.status;
+    pthread_cond_destroy(&ticket->done);
+    return ticket->status;
+}
+
+Status loop_call(Loop *loop, LoopJob job, void *argument)
+{
+    return wait_for_ticket(loop, &loop->jobs, &(Ticket){job, argument});
+}
+
+Status loop_step(Loop *loop, Step *step)
+{
+    return wait_for_ticket(loop, &loop->steps, &(Ticket){.step = step});
 }

@@ -17,6 +17,7 @@ struct Mailbox {
 
 static void clear_event(OutputEvent *event)
 {
+    buffer_free(&event->scores);
     id_list_free(&event->tokens);
     buffer_free(&event->sampled);
     buffer_free(&event->text);
@@ -56,6 +57,9 @@ void mailbox_destroy(Mailbox *mailbox)
 
 static Status add_to_event(OutputEvent *event, const Output *output, bool keeps_logprobs)
 {
+    if (output->score_count > 0) {
+        TRY(buffer_append(&event->scores, output->scores, output->score_count * sizeof(Sampled)));
+    }
     if (output->sampled != NULL) {
         TRY(id_list_push(&event->tokens, output->sampled->token));
     }
@@ -92,7 +96,7 @@ Status mailbox_take(Mailbox *mailbox, size_t index, const OutputEvent **event)
 
     pthread_mutex_lock(&mailbox->mutex);
     bool has_lost_output = mailbox->has_lost_output;
-    if (waiting->tokens.count > 0 || waiting->finish != FINISH_NONE) {
+    if (waiting->scores.size > 0 || waiting->tokens.count > 0 || waiting->finish != FINISH_NONE) {
         mailbox->taken = *waiting;
         *waiting = (OutputEvent){0};
         *event = &mailbox->taken;

@@ -9,6 +9,7 @@
 #include "worker/engine/generation.h"
 
 typedef struct {
+    Buffer scores; /* Of Sampled: see Output. */
     IdList tokens;
     Buffer sampled; /* Of Sampled, one for each token, if the mailbox keeps them. */
     Buffer text;

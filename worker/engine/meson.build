@@ -2,14 +2,15 @@
 engine_library = static_library(
   'engine',
   [
+    'adapters.c',
     'answer.c',
     'engine.c',
     'generation.c',
+    'invariants.c',
     'loop.c',
     'mailbox.c',
     'penalties.c',
     'prompt.c',
-    'sampling.c',
     'step.c',
   ],
   dependencies: [forward, text],

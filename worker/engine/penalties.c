@@ -35,7 +35,7 @@ Status penalties_check(const Penalties *penalties, size_t vocab_size)
 
 static LogitAdjustment *adjustment_at(const Adjustments *adjustments, size_t index)
 {
-    return (LogitAdjustment *)adjustments->adjustments.data + index;
+    return (LogitAdjustment *)adjustments->list.data + index;
 }
 
 static size_t find_place(const Adjustments *adjustments, uint32_t token)
@@ -62,9 +62,9 @@ static Status find_adjustment(Adjustments *adjustments, uint32_t token, size_t *
     if (later > 0 && adjustment_at(adjustments, place)->token == token) {
         return success();
     }
-    TRY(buffer_reserve(&adjustments->adjustments, sizeof(LogitAdjustment)));
+    TRY(buffer_reserve(&adjustments->list, sizeof(LogitAdjustment)));
     TRY(id_list_push(&adjustments->counts, 0));
-    adjustments->adjustments.size += sizeof(LogitAdjustment);
+    adjustments->list.size += sizeof(LogitAdjustment);
 
     uint32_t *count = &adjustments->counts.items[place];
     memmove(count + 1, count, later * sizeof *count);
@@ -115,6 +115,6 @@ Status adjustments_add_generated(Adjustments *adjustments, const Penalties *pena
 
 void adjustments_free(Adjustments *adjustments)
 {
-    buffer_free(&adjustments->adjustments);
+    buffer_free(&adjustments->list);
     id_list_free(&adjustments->counts);
 }

@@ -1,4 +1,4 @@
-/* Penalties on the tokens that an answer has seen, kept as the adjustments for its next choice. */
+/* Penalties on the tokens that an answer has seen, kept as the adjustments for its next sample. */
 #pragma once
 
 #include "common/buffer.h"
@@ -22,8 +22,8 @@ Status penalties_check(const Penalties *penalties, size_t vocab_size);
 
 /* Zeroed, it is empty. */
 typedef struct {
-    Buffer adjustments; /* Of LogitAdjustment, in the order of their tokens. */
-    IdList counts;      /* How often each of those was generated. */
+    Buffer list;   /* Of LogitAdjustment, in the order of their tokens. */
+    IdList counts; /* How often each of those was generated. */
 } Adjustments;
 
 Status adjustments_start(Adjustments *adjustments, const Penalties *penalties,

@@ -5,7 +5,7 @@
 
 #include "worker/engine/engine.h"
 #include "worker/engine/penalties.h"
-#include "worker/engine/sampling.h"
+#include "worker/forward/sampling.h"
 
 typedef struct {
     const uint32_t *tokens;
@@ -15,7 +15,11 @@ typedef struct {
 
     Sampling sampling;
     Penalties penalties;
-    size_t top_count;
+    size_t top_count; /* How many of the likeliest tokens to list beside each sampled one. */
+
+    bool scores_prompt; /* Give the logprob of each token of the prompt but the first. */
+    size_t prompt_top_count;
+    bool is_prompt_only; /* Generate nothing. The prompt may then fill the context. */
 
     size_t max_tokens; /* 0: until an end token or the context's end. */
     const Text *stops;

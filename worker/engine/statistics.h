@@ -39,9 +39,11 @@ typedef struct {
     size_t prompt_tokens;
     size_t cached_tokens; /* Of those. */
     size_t sampled_tokens;
+    size_t preemptions;
     size_t endings[FINISH_KINDS];
 
     size_t adapter_loads;
+    size_t adapter_evictions;
     size_t adapter_reloads;
     size_t adapter_failures;
 

@@ -2,26 +2,46 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
+#include "common/sizes.h"
 #include "common/system.h"
+#include "worker/engine/state.h"
 
-typedef struct {
-    Engine *engine;
-    Step *step;
-    Owner *owner;
-} Run;
-
-Status step_check_size(const Engine *engine, size_t row_count, size_t token_count)
+Status step_check_rows(const Engine *engine, size_t row_count)
 {
-    if (row_count > engine->limits.rows) {
+    if (row_count > engine->info.limits.rows) {
         return failure(STATUS_RESOURCE_EXHAUSTED, "%zu rows is over the limit of %zu in a step",
-                       row_count, engine->limits.rows);
+                       row_count, engine->info.limits.rows);
     }
-    if (token_count > engine->limits.tokens) {
+    return success();
+}
+
+Status step_count_outputs(const Engine *engine, const Step *step, size_t *output_count)
+{
+    const PassLimits *limits = &engine->info.limits;
+    size_t tokens = 0;
+    size_t outputs = 0;
+
+    TRY(step_check_rows(engine, step->row_count));
+    for (size_t index = 0; index < step->row_count; index++) {
+        /* The C library's counts could wrap the sums around. */
+        tokens += smaller(step->rows[index].token_count, UINT32_MAX);
+        outputs += smaller(step_row_outputs(&step->rows[index]), UINT32_MAX);
+    }
+
+    if (tokens > limits->tokens) {
         return failure(STATUS_RESOURCE_EXHAUSTED,
                        "%zu tokens is over the limit of %zu in a step; send a prompt in chunks",
-                       token_count, engine->limits.tokens);
+                       tokens, limits->tokens);
     }
+    if (outputs > limits->outputs) {
+        return failure(STATUS_RESOURCE_EXHAUSTED,
+                       "%zu outputs is over the limit of %zu in a step; send a prompt in chunks, "
+                       "or raise --max-step-outputs",
+                       outputs, limits->outputs);
+    }
+    *output_count = outputs;
     return success();
 }
 
@@ -37,9 +57,22 @@ static Status check_unique(const Step *step, const StepRow *row)
     return success();
 }
 
+static Status check_outputs(const StepRow *row)
+{
+    if (row->no_output && row->output_count > 0) {
+        return failure(STATUS_INVALID_ARGUMENT, "the row has both 'no_output' and 'output_count'");
+    }
+    if (row->output_count > row->token_count) {
+        return failure(STATUS_INVALID_ARGUMENT,
+                       "'output_count' is %zu, which is more than the row's %zu tokens",
+                       row->output_count, row->token_count);
+    }
+    return success();
+}
+
 static Status check_place(const Engine *engine, const StepRow *row, const Sequence *sequence)
 {
-    size_t context = engine->model.config.max_context;
+    size_t context = engine->info.model.config.max_context;
 
     if (row->position > sequence->length) {
         return failure(STATUS_OUT_OF_RANGE,
@@ -60,15 +93,24 @@ static Status check_place(const Engine *engine, const StepRow *row, const Sequen
     return success();
 }
 
-static Status check_row(const Run *run, const StepRow *row, const Sequence *sequence,
+static const Sequence *sequence_of(const Step *step, const StepRow *row)
+{
+    static const Sequence none;
+    const OwnedSequence *owned = owner_find(step->sequences, row->sequence_id);
+
+    return owned != NULL ? &owned->sequence : &none;
+}
+
+static Status check_row(const Engine *engine, const Step *step, const StepRow *row,
                         AdapterVersion **adapter)
 {
-    const Engine *engine = run->engine;
+    const Sequence *sequence = sequence_of(step, row);
 
-    TRY(check_unique(run->step, row));
+    TRY(check_unique(step, row));
     TRY(engine_check_tokens(engine, row->tokens, row->token_count));
+    TRY(check_outputs(row));
     TRY(sampling_check(&row->sampling));
-    TRY(sampling_check_mask(row->allowed_tokens, engine->limits.vocab_size));
+    TRY(sampling_check_mask(row->allowed_tokens, engine->info.limits.vocab_size));
 
     /* A live sequence goes on with its adapter, even one that has been unloaded. */
     *adapter = sequence->adapter;
@@ -79,19 +121,10 @@ static Status check_row(const Run *run, const StepRow *row, const Sequence *sequ
     return check_place(engine, row, sequence);
 }
 
-static const Sequence *sequence_of(const Run *run, const StepRow *row)
+/* The adapter memory that restarting this row's sequence will set free. */
+static size_t credit_of(const Step *step, const StepRow *row)
 {
-    static const Sequence none;
-    const OwnedSequence *owned = owner_find(run->owner, row->sequence_id);
-
-    return owned != NULL ? &owned->sequence : &none;
-}
-
-/* The memory that restarting this row's sequence will set free. */
-static size_t credit_of(const Run *run, const StepRow *row)
-{
-    const AdapterVersion *adapter = sequence_of(run, row)->adapter;
-    const Step *step = run->step;
+    const AdapterVersion *adapter = sequence_of(step, row)->adapter;
 
     if (adapter == NULL || adapter->holds > 1 ||
         (!adapter_is_evictable(adapter) && (adapter->names > 0 || adapter->users > 1))) {
@@ -105,210 +138,60 @@ static size_t credit_of(const Run *run, const StepRow *row)
     return adapter->content.size_bytes;
 }
 
-static Status claim_adapter(const Run *run, StepRow *row, size_t *credit)
+static Status claim_adapter(Engine *engine, const Step *step, StepRow *row, size_t *credit)
 {
-    Resources *resources = &run->engine->resources;
     AdapterVersion *adapter = NULL;
 
-    TRY(engine_check_admission(run->engine));
-    TRY(check_row(run, row, sequence_of(run, row), &adapter));
-    size_t own_credit = credit_of(run, row);
+    TRY(engine_check_admission(engine));
+    TRY(check_row(engine, step, row, &adapter));
+    size_t own_credit = credit_of(step, row);
 
-    sequence_set_adapter(resources, &row->claim, adapter);
-    TRY(sequence_hold_adapter(resources, &row->claim, *credit + own_credit));
+    sequence_set_adapter(&engine->resources, &row->claim, adapter);
+    TRY(sequence_hold_adapter(&engine->resources, &row->claim, *credit + own_credit));
     *credit += own_credit;
     return success();
 }
 
-/* Generate's streams give way, down to their half of the pool. */
-static Status take_pages(Engine *engine, Sequence *sequence, const Extension *extension,
-                         Placement *placement)
+static Status find_owner(Engine *engine, Step *step)
 {
-    Status status = sequence_extend(&engine->resources, sequence, extension, placement);
+    TRY(owners_get(&engine->owners, step->owner, &step->sequences));
+    uint64_t highest = step->sequences->highest_step;
 
-    while (placement->lacking_pages > 0 &&
-           batcher_yield_pages(&engine->batcher, placement->lacking_pages)) {
-        status = sequence_extend(&engine->resources, sequence, extension, placement);
-    }
-    return status;
-}
-
-/* Cuts a row's sequence to `length`, and frees it if that leaves nothing. */
-static void settle_row(const Run *run, StepRow *row, size_t length)
-{
-    Engine *engine = run->engine;
-    OwnedSequence *owned = owner_find(run->owner, row->sequence_id);
-
-    row->length = length;
-    sequence_truncate(&engine->resources, &owned->sequence, length);
-    owners_touch(&engine->owners, owned, system_seconds());
-    if (length == 0) {
-        owners_release(&engine->owners, owned);
-    }
-}
-
-static Status copy_page(const Run *run, StepRow *row, const Placement *placement)
-{
-    Backend *backend = run->engine->model.backend;
-    Status status =
-        backend->copy_page(backend, &run->engine->kv, placement->source, placement->copy);
-
-    if (failed(status)) {
-        settle_row(run, row, row->position - row->position % PAGE_TOKENS);
-    }
-    return status;
-}
-
-/* Readies a row's sequence for its tokens. Nothing changes until only the device can fail. */
-static Status admit_row(const Run *run, StepRow *row)
-{
-    Engine *engine = run->engine;
-    OwnedSequence *owned = owner_find(run->owner, row->sequence_id);
-    bool is_new = owned == NULL;
-    AdapterVersion *adapter = row->claim.adapter;
-    Placement placement;
-
-    row->length = sequence_of(run, row)->length;
-    TRY(row->position == 0 ? row->status : check_row(run, row, sequence_of(run, row), &adapter));
-    if (adapter != NULL && adapter->residence == ADAPTER_EVICTED) {
-        return adapter->failure;
-    }
-
-    if (is_new) {
-        TRY(owners_add(&engine->owners, run->owner, row->sequence_id, &owned));
-    }
-    Extension extension = {adapter, row->position, row->tokens, row->token_count};
-    Status status = take_pages(engine, &owned->sequence, &extension, &placement);
-    if (failed(status)) {
-        owners_release(&engine->owners, is_new ? owned : NULL);
-        return status;
-    }
-
-    if (row->position == 0) {
-        sequence_set_adapter(&engine->resources, &owned->sequence, adapter);
-        sequence_hold_adapter(&engine->resources, &owned->sequence, 0); /* The claim has room. */
-    }
-    return placement.must_copy ? copy_page(run, row, &placement) : success();
-}
-
-static size_t admit_rows(const Run *run, PassRow *admitted)
-{
-    const Step *step = run->step;
-    size_t count = 0;
-
-    for (size_t index = 0; index < step->row_count; index++) {
-        StepRow *row = &step->rows[index];
-
-        row->status = admit_row(run, row);
-        if (failed(row->status)) {
-            continue;
-        }
-
-        Sequence *sequence = &owner_find(run->owner, row->sequence_id)->sequence;
-        admitted[count++] = (PassRow){
-            .sequence = sequence,
-            .token_count = sequence->tokens.count - sequence->length,
-            .wants_output = true,
-            .sampler = sampler_settings(&row->sampling, row->allowed_tokens,
-                                        row->position + row->token_count),
-            .logits =
-                step->logits != NULL ? step->logits + index * run->engine->limits.vocab_size : NULL,
-            .tag = index,
-        };
-    }
-    return count;
-}
-
-static void finish_row(const Run *run, const PassRow *computed, Status pass)
-{
-    Engine *engine = run->engine;
-    StepRow *row = &run->step->rows[computed->tag];
-
-    /* The pass has overwritten whatever followed `position`, so a failure stops there. */
-    row->status = engine_row_status(engine, computed, pass);
-    if (failed(row->status)) {
-        settle_row(run, row, row->position);
-        return;
-    }
-
-    row->sampled = computed->sampled;
-    row->cached_tokens = row->token_count - computed->token_count;
-    engine->statistics.cached_tokens += row->cached_tokens;
-    engine->statistics.prompt_tokens += row->token_count > 1 ? row->token_count : 0;
-
-    sequence_advance(&engine->resources, computed->sequence, computed->token_count);
-    settle_row(run, row, row->position + row->token_count);
-}
-
-static void run_passes(const Run *run, PassRow *rows, size_t count)
-{
-    plan_sort_rows(rows, count);
-
-    for (size_t first = 0; first < count;) {
-        size_t end = run->step->sequential ? first + 1 : count;
-        while (end < count && rows[end].sequence->adapter == rows[first].sequence->adapter) {
-            end++;
-        }
-
-        Status status = engine_run_pass(run->engine, rows + first, end - first);
-        run->step->forward_passes++;
-        for (; first < end; first++) {
-            finish_row(run, &rows[first], status);
-        }
-    }
-}
-
-static void blank_failed_rows(const Step *step, size_t vocab_size)
-{
-    for (size_t row = 0; step->logits != NULL && row < step->row_count; row++) {
-        for (size_t token = 0; failed(step->rows[row].status) && token < vocab_size; token++) {
-            step->logits[row * vocab_size + token] = NAN;
-        }
-    }
-}
-
-static Status check_step(Engine *engine, const Step *step, Owner **owner)
-{
-    size_t token_count = 0;
-
-    for (size_t row = 0; row < step->row_count; row++) {
-        token_count += step->rows[row].token_count;
-    }
-    TRY(step_check_size(engine, step->row_count, token_count));
-    TRY(owners_get(&engine->owners, step->owner, owner));
-
-    if (step->number != 0 && step->number < (*owner)->highest_step) {
+    if (step->number != 0 && step->number < highest) {
         return failure(STATUS_ABORTED,
                        "step_number %" PRIu64 " is late: this owner has already sent %" PRIu64,
-                       step->number, (*owner)->highest_step);
+                       step->number, highest);
     }
+    step->last_number = step->sequences->highest_step = step->number != 0 ? step->number : highest;
     return success();
 }
 
 Status step_begin(Engine *engine, Step *step)
 {
-    Run run = {engine, step, NULL};
+    size_t output_count = 0;
+    size_t first_output = 0;
     size_t credit = 0;
 
-    TRY(check_step(engine, step, &run.owner));
+    TRY(step_count_outputs(engine, step, &output_count));
+    TRY(find_owner(engine, step));
 
-    if (step->number != 0) {
-        run.owner->highest_step = step->number;
-    }
     if (step->release_all) {
-        owners_release_all(&engine->owners, run.owner);
+        owners_release_all(&engine->owners, step->sequences);
     }
     for (size_t index = 0; index < step->release_count; index++) {
-        owners_release(&engine->owners, owner_find(run.owner, step->release[index]));
+        owners_release(&engine->owners, owner_find(step->sequences, step->release[index]));
     }
 
+    step->forward_passes = 0;
     for (size_t index = 0; index < step->row_count; index++) {
         StepRow *row = &step->rows[index];
 
-        row->sampled = (Sampled){0};
         row->cached_tokens = 0;
+        row->first_output = first_output;
         row->claim = (Sequence){0};
-        row->status = row->position == 0 ? claim_adapter(&run, row, &credit) : success();
+        row->awaits_pass = false;
+        row->status = row->position == 0 ? claim_adapter(engine, step, row, &credit) : success();
+        first_output += step_row_outputs(row);
     }
     return success();
 }
@@ -325,28 +208,228 @@ bool step_is_ready(const Step *step)
     return true;
 }
 
-Status step_finish(Engine *engine, Step *step)
+/* Generate's streams give way, down to their half of the pool. */
+static Status take_pages(Engine *engine, Sequence *sequence, const Extension *extension,
+                         Placement *placement)
 {
-    Run run = {engine, step, NULL};
+    Status status = sequence_extend(&engine->resources, sequence, extension, placement);
 
-    /* Again, because a later step may have overtaken this one while it waited. */
-    Status status = check_step(engine, step, &run.owner);
-
-    step->forward_passes = 0;
-    if (!failed(status)) {
-        run_passes(&run, engine->rows, admit_rows(&run, engine->rows));
-        blank_failed_rows(step, engine->limits.vocab_size);
+    while (placement->lacking_pages > 0 &&
+           batcher_yield_pages(&engine->batcher, placement->lacking_pages)) {
+        status = sequence_extend(&engine->resources, sequence, extension, placement);
     }
+    return status;
+}
+
+/* Cuts a row's sequence to `length`, and frees it if that leaves nothing. */
+static void end_row(Engine *engine, OwnedSequence *owned, StepRow *row, size_t length)
+{
+    row->length = length;
+    sequence_truncate(&engine->resources, &owned->sequence, length);
+    owners_touch(&engine->owners, owned, system_seconds());
+    if (length == 0) {
+        owners_release(&engine->owners, owned);
+    }
+}
+
+/* For a row whose tokens are all computed or cached. */
+static void complete_row(Engine *engine, OwnedSequence *owned, StepRow *row, size_t computed)
+{
+    bool is_prefill = row->token_count > 1 || row->no_output;
+
+    row->cached_tokens = row->token_count - computed;
+    engine->statistics.cached_tokens += row->cached_tokens;
+    engine->statistics.prompt_tokens += is_prefill ? row->token_count : 0;
+    engine->statistics.sampled_tokens += step_row_outputs(row);
+
+    sequence_advance(&engine->resources, &owned->sequence, computed);
+    end_row(engine, owned, row, row->position + row->token_count);
+}
+
+static Status copy_page(Engine *engine, OwnedSequence *owned, StepRow *row,
+                        const Placement *placement)
+{
+    Backend *backend = engine->info.model.backend;
+    Status status =
+        backend->copy_page(backend, &engine->info.kv, placement->source, placement->copy);
+
+    if (failed(status)) {
+        end_row(engine, owned, row, row->position - row->position % PAGE_TOKENS);
+    }
+    return status;
+}
+
+/* Readies a row's sequence for its tokens. Nothing changes until only the device can fail. */
+static Status admit_row(Engine *engine, const Step *step, StepRow *row)
+{
+    OwnedSequence *owned = owner_find(step->sequences, row->sequence_id);
+    bool is_new = owned == NULL;
+    AdapterVersion *adapter = row->claim.adapter;
+    Placement placement;
+
+    row->length = is_new ? 0 : owned->sequence.length;
+    TRY(row->position == 0 ? row->status : check_row(engine, step, row, &adapter));
+    if (adapter != NULL && adapter->residence == ADAPTER_EVICTED) {
+        return adapter->failure;
+    }
+
+    if (is_new) {
+        TRY(owners_add(&engine->owners, step->sequences, row->sequence_id, &owned));
+    }
+    Extension extension = {adapter, row->position, row->tokens, row->token_count,
+                           step_row_outputs(row)};
+    Status status = take_pages(engine, &owned->sequence, &extension, &placement);
+    if (failed(status)) {
+        owners_release(&engine->owners, is_new ? owned : NULL);
+        return status;
+    }
+
+    if (row->position == 0) {
+        sequence_set_adapter(&engine->resources, &owned->sequence, adapter);
+        sequence_hold_adapter(&engine->resources, &owned->sequence, 0); /* The claim has room. */
+    }
+    if (placement.must_copy) {
+        TRY(copy_page(engine, owned, row, &placement));
+    }
+
+    /* A chunk without output that the cache has in full needs no pass. */
+    row->awaits_pass = owned->sequence.length < owned->sequence.tokens.count;
+    if (!row->awaits_pass) {
+        complete_row(engine, owned, row, 0);
+    }
+    return success();
+}
+
+Status step_admit(Engine *engine, Step *step)
+{
+    /* Again, because a later step may have overtaken this one while it waited. */
+    TRY(find_owner(engine, step));
 
     for (size_t index = 0; index < step->row_count; index++) {
-        sequence_clear(&engine->resources, &step->rows[index].claim);
+        step->rows[index].status = admit_row(engine, step, &step->rows[index]);
+    }
+    return success();
+}
+
+/* For a row whose sequence step_release_all has freed since it was admitted. */
+static void abandon_row(StepRow *row)
+{
+    row->status = failure(STATUS_UNAVAILABLE, "the worker freed the sequence during the step");
+    row->length = 0;
+}
+
+static void add_row(Engine *engine, const Step *step, StepRow *row)
+{
+    OwnedSequence *owned = owner_find(step->sequences, row->sequence_id);
+    size_t first_logit = row->first_output * engine->info.limits.vocab_size;
+    OutputSettings settings = {row->sampling, row->allowed_tokens};
+
+    if (owned == NULL) {
+        abandon_row(row);
+        return;
+    }
+
+    PassRow scheduled = {
+        .sequence = &owned->sequence,
+        .token_count = owned->sequence.tokens.count - owned->sequence.length,
+        .output_count = step_row_outputs(row),
+        .scoring = settings,
+        .newest = settings,
+        .logits = step->logits != NULL ? step->logits + first_logit : NULL,
+        .tag = (size_t)(row - step->rows),
+    };
+    pass_add_row(&engine->pass, &scheduled);
+}
+
+bool step_schedule(Engine *engine, Step *step)
+{
+    const Pass *pass = &engine->pass;
+
+    pass_begin(&engine->pass);
+    for (size_t index = 0; index < step->row_count; index++) {
+        StepRow *row = &step->rows[index];
+        bool may_join = !step->sequential || pass->row_count == 0 ||
+                        row->adapter_handle == handle_of(pass->rows[0].sequence->adapter);
+
+        if (row->awaits_pass && may_join) {
+            row->awaits_pass = false;
+            add_row(engine, step, row);
+        }
+    }
+    return engine_schedule_pass(engine);
+}
+
+static void settle_row(Engine *engine, const Step *step, const PassRow *computed)
+{
+    StepRow *row = &step->rows[computed->tag];
+    OwnedSequence *owned = owner_find(step->sequences, row->sequence_id);
+
+    if (computed->sequence == NULL) {
+        abandon_row(row);
+        return;
+    }
+
+    /* The pass has overwritten whatever followed `position`, so a failure stops there. */
+    row->status = pass_row_status(&engine->pass, computed);
+    if (failed(row->status)) {
+        end_row(engine, owned, row, row->position);
+        return;
+    }
+
+    if (step->outputs != NULL) {
+        memcpy(step->outputs + row->first_output, computed->outputs,
+               computed->output_count * sizeof(Sampled));
+    }
+    complete_row(engine, owned, row, computed->token_count);
+}
+
+void step_settle(Engine *engine, Step *step)
+{
+    engine_release_pass(engine);
+    step->forward_passes++;
+
+    for (size_t index = 0; index < engine->pass.row_count; index++) {
+        settle_row(engine, step, &engine->pass.rows[index]);
+    }
+}
+
+static void blank_logits(const Step *step, const StepRow *row, size_t vocab_size)
+{
+    float *logits = step->logits + row->first_output * vocab_size;
+
+    for (size_t index = 0; index < step_row_outputs(row) * vocab_size; index++) {
+        logits[index] = NAN;
+    }
+}
+
+void step_finish(Engine *engine, Step *step)
+{
+    for (size_t index = 0; index < step->row_count; index++) {
+        StepRow *row = &step->rows[index];
+
+        if (failed(row->status) && step->logits != NULL) {
+            blank_logits(step, row, engine->info.limits.vocab_size);
+        }
+        sequence_clear(&engine->resources, &row->claim);
     }
     step->free_pages = page_pool_available(&engine->resources.pages);
-    return status;
 }
 
 Status step_run(Engine *engine, Step *step)
 {
     TRY(step_begin(engine, step));
-    return step_finish(engine, step);
+    Status status = step_admit(engine, step);
+
+    while (step_schedule(engine, step)) {
+        pass_launch(&engine->pass);
+        pass_collect(&engine->pass);
+        step_settle(engine, step);
+    }
+    step_finish(engine, step);
+    return status;
+}
+
+void step_release_all(Engine *engine)
+{
+    owners_expire(&engine->owners, INFINITY);
 }

@@ -24,7 +24,7 @@ static Status describe_workspace(Placer *placer, void *context)
                   &workspace->projected);
     place_scratch(placer, tokens * larger(queries, config->intermediate_size), &workspace->mixed);
     place_scratch(placer, tokens * config->head_size, &workspace->rotations);
-    place_scratch(placer, layout->limits->rows * config->vocab_size, &workspace->logits);
+    place_scratch(placer, layout->limits->outputs * config->vocab_size, &workspace->logits);
     return success();
 }
 
@@ -33,14 +33,6 @@ Status workspace_create(const ModelWeights *model, const PassLimits *limits, Wor
     return place_all(model->backend, describe_workspace,
                      &(Layout){&model->config, limits, workspace}, &workspace->memory);
 }
-
-typedef struct {
-    Backend *backend;
-    const ModelWeights *model;
-    const KvPool *kv;
-    const Workspace *work;
-    const Plan *plan;
-} Forward;
 
 static SiteVector vector_at(const Forward *pass, size_t site)
 {
@@ -58,7 +50,7 @@ static void normalize(const Forward *pass, size_t site)
         .epsilon = pass->model->config.norm_epsilon,
         .add = site != layer_site(0, MODULE_ATTENTION_NORM),
     };
-    pass->backend->norm(pass->backend, &norm);
+    pass->model->backend->norm(pass->model->backend, &norm);
 }
 
 /* The consecutive sites that one Linear covers. */
@@ -86,7 +78,7 @@ static void project(const Forward *pass, Sites sites, Sites next, const float *i
         .next_count = next.count,
     };
     linear.output = output;
-    pass->backend->linear(pass->backend, &linear);
+    pass->model->backend->linear(pass->model->backend, &linear);
 }
 
 static void attention_block(const Forward *pass, size_t layer)
@@ -109,7 +101,7 @@ static void attention_block(const Forward *pass, size_t layer)
 
     normalize(pass, layer_site(layer, MODULE_ATTENTION_NORM));
     project(pass, sites_from(layer, MODULE_QUERY), output, work->hidden, work->projected);
-    pass->backend->attention(pass->backend, &attention);
+    pass->model->backend->attention(pass->model->backend, &attention);
     project(pass, output, sites_from(layer, MODULE_GATE), work->mixed, work->hidden);
 }
 
@@ -122,7 +114,7 @@ static void mlp_block(const Forward *pass, size_t layer)
 
     normalize(pass, layer_site(layer, MODULE_MLP_NORM));
     project(pass, sites_from(layer, MODULE_GATE), down, work->hidden, work->projected);
-    pass->backend->gate(pass->backend, &gate);
+    pass->model->backend->gate(pass->model->backend, &gate);
     project(pass, down, is_last ? (Sites){0} : sites_from(layer + 1, MODULE_QUERY), work->mixed,
             work->hidden);
 }
@@ -131,12 +123,13 @@ static void head_block(const Forward *pass)
 {
     const Workspace *work = pass->work;
     const ModelConfig *config = &pass->model->config;
-    float *last_rows = work->residual; /* The final norm is the last to need it. */
+    float *output_rows = work->residual; /* The final norm is the last to need it. */
 
     normalize(pass, MODULE_FINAL_NORM);
-    pass->backend->gather(pass->backend, &(Gather){work->hidden, last_rows, config->hidden_size});
-    project(pass, (Sites){MODULE_HEAD, 1}, (Sites){0}, last_rows, work->logits);
-    pass->backend->sample(pass->backend, &(Sample){work->logits, config->vocab_size});
+    pass->model->backend->gather(pass->model->backend,
+                                 &(Gather){work->hidden, output_rows, config->hidden_size});
+    project(pass, (Sites){MODULE_HEAD, 1}, (Sites){0}, output_rows, work->logits);
+    pass->model->backend->sample(pass->model->backend, &(Sample){work->logits, config->vocab_size});
 }
 
 static void issue_operations(void *context)
@@ -147,8 +140,8 @@ static void issue_operations(void *context)
     Rotations rotations = {model->rope_frequencies, model->config.head_size,
                            model->config.rope_amplitude, pass->work->rotations};
 
-    pass->backend->embed(pass->backend, &embed);
-    pass->backend->rotations(pass->backend, &rotations);
+    pass->model->backend->embed(pass->model->backend, &embed);
+    pass->model->backend->rotations(pass->model->backend, &rotations);
 
     for (size_t layer = 0; layer < model->config.layer_count; layer++) {
         attention_block(pass, layer);
@@ -159,11 +152,7 @@ static void issue_operations(void *context)
     }
 }
 
-Status forward(const ModelWeights *model, const KvPool *kv, const Workspace *workspace,
-               const Plan *plan, Sampled *sampled)
+Computation forward_computation(Forward *forward)
 {
-    Forward context = {model->backend, model, kv, workspace, plan};
-    Pass pass = {plan, issue_operations, &context, .is_routine = true};
-
-    return model->backend->run(model->backend, &pass, sampled);
+    return (Computation){forward->plan, issue_operations, forward, .is_whole_model = true};
 }

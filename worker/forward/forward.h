@@ -16,6 +16,15 @@ typedef struct {
 
 Status workspace_create(const ModelWeights *model, const PassLimits *limits, Workspace *workspace);
 
-/* Stores every token's keys and values, leaves the logits in the workspace, and samples. */
-Status forward(const ModelWeights *model, const KvPool *kv, const Workspace *workspace,
-               const Plan *plan, Sampled *sampled);
+typedef struct {
+    const ModelWeights *model;
+    const KvPool *kv;
+    const Workspace *work;
+    const Plan *plan;
+} Forward;
+
+/*
+ * For a back end to launch. It stores every token's keys and values, leaves the outputs' logits in
+ * the workspace, and samples them. `forward` must last until it is collected.
+ */
+Computation forward_computation(Forward *forward);

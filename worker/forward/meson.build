@@ -1,6 +1,6 @@
 forward_library = static_library(
   'forward',
-  ['forward.c', 'plan.c'],
+  ['forward.c', 'pass.c', 'plan.c', 'sampling.c'],
   dependencies: weights,
   kwargs: internal_library,
 )

@@ -7,23 +7,34 @@
 #include "scheduler/tree.h"
 #include "worker/weights/adapter_weights.h"
 
+typedef struct {
+    const PlanStorage *storage;
+    Plan plan;
+    size_t adjustment_count;
+} Builder;
+
 Status plan_storage_create(const PassLimits *limits, PlanStorage *storage)
 {
+    size_t mask_size = divide_up(limits->vocab_size, 8);
+
     *storage = (PlanStorage){
         .token_ids = calloc(limits->tokens, sizeof(uint32_t)),
         .positions = calloc(limits->tokens, sizeof(uint32_t)),
         .page_tables = calloc(limits->tokens, sizeof(uint32_t)),
         .pages = calloc(limits->pages, sizeof(uint32_t)),
-        .output_tokens = calloc(limits->rows, sizeof(uint32_t)),
         .token_segments = calloc(limits->rows, sizeof(Segment)),
+        .output_tokens = calloc(limits->outputs, sizeof(uint32_t)),
         .output_segments = calloc(limits->rows, sizeof(Segment)),
-        .samplers = calloc(limits->rows, sizeof(SamplerSettings)),
+        .samplers = calloc(limits->outputs, sizeof(SamplerSettings)),
+        .adjustments = calloc(limits->adjustments, sizeof(LogitAdjustment)),
+        .masks = calloc(limits->outputs, mask_size),
+        .mask_size = mask_size,
     };
 
     if (storage->token_ids == NULL || storage->positions == NULL || storage->page_tables == NULL ||
-        storage->pages == NULL || storage->output_tokens == NULL ||
-        storage->token_segments == NULL || storage->output_segments == NULL ||
-        storage->samplers == NULL) {
+        storage->pages == NULL || storage->token_segments == NULL ||
+        storage->output_tokens == NULL || storage->output_segments == NULL ||
+        storage->samplers == NULL || storage->adjustments == NULL || storage->masks == NULL) {
         return out_of_memory("the step plan");
     }
     return success();
@@ -39,6 +50,8 @@ void plan_storage_destroy(PlanStorage *storage)
     free(storage->token_segments);
     free(storage->output_segments);
     free(storage->samplers);
+    free(storage->adjustments);
+    free(storage->masks);
     *storage = (PlanStorage){0};
 }
 
@@ -52,16 +65,11 @@ static int compare_rows(const void *left, const void *right)
     return order != 0 ? order : compare_ids(first->tag, second->tag);
 }
 
-void plan_sort_rows(PassRow *rows, size_t count)
-{
-    qsort(rows, count, sizeof *rows, compare_rows);
-}
-
 /* Adds `count` rows of activations to a batch whose segments are `segments`. */
 static void extend_batch(Batch *batch, Segment *segments, const AdapterVersion *adapter,
                          size_t count)
 {
-    if (adapter != NULL) {
+    if (adapter != NULL && count > 0) {
         Segment segment = adapter_weights_segment(adapter);
         Segment *last = batch->segment_count > 0 ? &segments[batch->segment_count - 1] : NULL;
 
@@ -77,9 +85,11 @@ static void extend_batch(Batch *batch, Segment *segments, const AdapterVersion *
     batch->count += count;
 }
 
-static void add_row(const PlanStorage *storage, const PassRow *row, Plan *plan)
+static void add_tokens(Builder *builder, const PassRow *row)
 {
+    const PlanStorage *storage = builder->storage;
     const Sequence *sequence = row->sequence;
+    Plan *plan = &builder->plan;
 
     for (size_t index = 0; index < row->token_count; index++) {
         size_t token = plan->tokens.count + index;
@@ -92,29 +102,71 @@ static void add_row(const PlanStorage *storage, const PassRow *row, Plan *plan)
     size_t pages = divide_up(sequence->length + row->token_count, PAGE_TOKENS);
     memcpy(storage->pages + plan->page_count, sequence->pages.items, pages * sizeof(uint32_t));
     plan->page_count += pages;
+}
 
-    if (row->wants_output) {
-        storage->output_tokens[plan->outputs.count] = (uint32_t)(plan->tokens.count - 1);
-        storage->samplers[plan->outputs.count] = row->sampler;
-        extend_batch(&plan->outputs, storage->output_segments, sequence->adapter, 1);
+/* A request that is cancelled while the pass is in flight frees the originals. */
+static void copy_sampler_arrays(Builder *builder, size_t output, SamplerSettings *sampler)
+{
+    const PlanStorage *storage = builder->storage;
+
+    if (sampler->adjustment_count > 0) {
+        sampler->adjustments =
+            memcpy(storage->adjustments + builder->adjustment_count, sampler->adjustments,
+                   sampler->adjustment_count * sizeof(LogitAdjustment));
+        builder->adjustment_count += sampler->adjustment_count;
+    }
+    if (sampler->allowed != NULL) {
+        sampler->allowed_size = smaller(sampler->allowed_size, storage->mask_size);
+        sampler->allowed = memcpy(storage->masks + output * storage->mask_size, sampler->allowed,
+                                  sampler->allowed_size);
     }
 }
 
-Plan plan_build(const PlanStorage *storage, const PassRow *rows, size_t count)
+/* For the row whose tokens were added last. */
+static void add_outputs(Builder *builder, const PassRow *row)
 {
-    Plan plan = {
-        .tokens.segments = storage->token_segments,
-        .token_ids = storage->token_ids,
-        .positions = storage->positions,
-        .page_tables = storage->page_tables,
-        .pages = storage->pages,
-        .outputs.segments = storage->output_segments,
-        .output_tokens = storage->output_tokens,
-        .samplers = storage->samplers,
+    const PlanStorage *storage = builder->storage;
+    const Sequence *sequence = row->sequence;
+    Plan *plan = &builder->plan;
+    size_t first_token = plan->tokens.count - row->output_count;
+    size_t first_position = sequence->length + row->token_count - row->output_count;
+
+    for (size_t index = 0; index < row->output_count; index++) {
+        size_t output = plan->outputs.count + index;
+        size_t next = first_position + index + 1;
+        bool scores = next < sequence->tokens.count;
+        SamplerSettings sampler = sampler_settings(scores ? &row->scoring : &row->newest, next);
+
+        sampler.scores = scores;
+        sampler.scored_token = scores ? sequence->tokens.items[next] : 0;
+        copy_sampler_arrays(builder, output, &sampler);
+
+        storage->output_tokens[output] = (uint32_t)(first_token + index);
+        storage->samplers[output] = sampler;
+    }
+    extend_batch(&plan->outputs, storage->output_segments, sequence->adapter, row->output_count);
+}
+
+Plan plan_build(const PlanStorage *storage, PassRow *rows, size_t count)
+{
+    Builder builder = {
+        .storage = storage,
+        .plan.tokens.segments = storage->token_segments,
+        .plan.token_ids = storage->token_ids,
+        .plan.positions = storage->positions,
+        .plan.page_tables = storage->page_tables,
+        .plan.pages = storage->pages,
+        .plan.outputs.segments = storage->output_segments,
+        .plan.output_tokens = storage->output_tokens,
+        .plan.samplers = storage->samplers,
+        .plan.is_decode = true,
     };
 
-    for (size_t index = 0; index < count; index++) {
-        add_row(storage, &rows[index], &plan);
+    qsort(rows, count, sizeof *rows, compare_rows);
+    for (const PassRow *row = rows; row < rows + count; row++) {
+        add_tokens(&builder, row);
+        add_outputs(&builder, row);
+        builder.plan.is_decode &= row->token_count == 1 && row->output_count == 1;
     }
-    return plan;
+    return builder.plan;
 }

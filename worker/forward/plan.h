@@ -1,20 +1,25 @@
 /* Packs rows into a Plan. */
 #pragma once
 
-#include "kernels/operands.h"
 #include "scheduler/sequence.h"
+#include "worker/forward/sampling.h"
 
 /* The next tokens of one sequence, whose pages are reserved. */
 typedef struct {
     Sequence *sequence;
     size_t token_count;
+    size_t output_count; /* The last so many of them give output. */
 
-    bool wants_output; /* Of its last token. */
-    SamplerSettings sampler;
-    float *logits; /* Host memory to copy that token's logits to, or NULL. */
+    /* An output whose next token the sequence has already also scores that token. */
+    OutputSettings scoring; /* For those. It has no adjustments. */
+    OutputSettings newest;  /* For the output of the sequence's last token. */
 
-    size_t tag; /* The caller's, to know the row by: rows get reordered. */
-    Sampled sampled;
+    float *logits; /* Host memory to copy the outputs' logits to, or NULL. */
+    size_t tag;    /* The caller's, to know the row by: rows get reordered. */
+
+    /* The pass's. */
+    Lease lease;
+    const Sampled *outputs;
 } PassRow;
 
 /* A plan's arrays, sized once for the largest pass. */
@@ -23,18 +28,22 @@ typedef struct {
     uint32_t *positions;
     uint32_t *page_tables;
     uint32_t *pages;
-    uint32_t *output_tokens;
     Segment *token_segments;
+
+    uint32_t *output_tokens;
     Segment *output_segments;
     SamplerSettings *samplers;
+    LogitAdjustment *adjustments;
+    uint8_t *masks;
+    size_t mask_size; /* Of each output's. */
 } PlanStorage;
 
 /* Destroy it whether or not this succeeds. */
 Status plan_storage_create(const PassLimits *limits, PlanStorage *storage);
 void plan_storage_destroy(PlanStorage *storage);
 
-/* Brings rows of one adapter together, so that each adapter becomes one segment. */
-void plan_sort_rows(PassRow *rows, size_t count);
-
-/* The plan lasts until `storage` is used again. Its outputs are in row order. */
-Plan plan_build(const PlanStorage *storage, const PassRow *rows, size_t count);
+/*
+ * Sorts the rows so that each adapter becomes one segment. The outputs are in that order. The plan
+ * has its own copy of all that it reads on the host, and lasts until `storage` is used again.
+ */
+Plan plan_build(const PlanStorage *storage, PassRow *rows, size_t count);

@@ -10,7 +10,7 @@
 #include "worker/http/routes.h"
 
 enum {
-    MAX_UNSTREAMED_LOGPROBS = 1 << 20 /* Each is some hundred bytes until the response is sent. */
+    MAX_HELD_LOGPROBS = 1 << 20 /* Each is some hundred bytes until the response is sent. */
 };
 
 static void destroy(void *argument)
@@ -21,6 +21,7 @@ static void destroy(void *argument)
          completion->choices != NULL && index < completion->exchange.prompts.count; index++) {
         buffer_free(&completion->choices[index].text);
         buffer_free(&completion->choices[index].sampled);
+        buffer_free(&completion->choices[index].scores);
     }
     exchange_close(&completion->exchange);
     parameters_free(&completion->parameters);
@@ -39,7 +40,7 @@ static Status read_request(Completion *completion)
     TRY(parameters_read(completion->body, parameters));
     TRY(model_require_tokenizer(serving->model));
     common->adapter = parameters->model != NULL ? adapter_of_model(serving, parameters->model) : "";
-    common->top_count = smaller(common->top_count, serving->model->engine->limits.vocab_size);
+    common->top_count = smaller(common->top_count, serving_engine_info(serving)->limits.vocab_size);
     TRY(catalogue_find(serving->catalogue, common->adapter, &format));
 
     Status status = inputs_read(completion->body, parameters, serving->model, format,
@@ -52,15 +53,53 @@ static Status read_request(Completion *completion)
                : status;
 }
 
+/* How many logprobs the response has for prompts, over all choices. */
+static size_t count_prompt_logprobs(const Completion *completion)
+{
+    const Parameters *parameters = &completion->parameters;
+    const Prompts *prompts = &completion->exchange.prompts;
+    size_t per_token = 0;
+    size_t count = 0;
+
+    if (parameters->echoes && parameters->wants_logprobs) {
+        per_token += 1 + parameters->common.top_count;
+    }
+    if (parameters->wants_prompt_logprobs) {
+        per_token += 1 + parameters->prompt_top_count;
+    }
+    for (size_t index = 0; index < (parameters->is_chat ? 1 : prompts->count); index++) {
+        count += prompts->items[index].token_count * per_token;
+    }
+    return count;
+}
+
+/* A prompt's logprobs go out all at once, so streaming them saves no memory. */
+static Status check_prompt_logprobs(const Completion *completion)
+{
+    size_t count = count_prompt_logprobs(completion);
+    const char *name =
+        completion->parameters.wants_prompt_logprobs ? "prompt_logprobs" : "logprobs";
+
+    if (count > MAX_HELD_LOGPROBS) {
+        return status_about(name, failure(STATUS_INVALID_ARGUMENT,
+                                          "'%s' asks for %zu logprobs of prompts, and the limit is "
+                                          "%d in one response; send fewer prompts, or use gRPC",
+                                          name, count, MAX_HELD_LOGPROBS));
+    }
+    return success();
+}
+
 static Status start(Completion *completion)
 {
     Exchange *exchange = &completion->exchange;
 
     TRY(engine_check_admission(completion->serving->model->engine));
     TRY(read_request(completion));
+    TRY(check_prompt_logprobs(completion));
     snprintf(completion->id, sizeof completion->id, "%scmpl-%016" PRIx64 "%016" PRIx64,
              completion->parameters.is_chat ? "chat" : "", system_random(), system_random());
     completion->created = time(NULL);
+    completion->unsent_endings = exchange->prompts.count;
 
     completion->choices = calloc(exchange->prompts.count, sizeof *completion->choices);
     if (completion->choices == NULL) {
@@ -81,6 +120,7 @@ static Status accept_event(Completion *completion, size_t index, const OutputEve
     TRY(event->status);
     TRY(buffer_append(&choice->text, event->text.data, event->text.size));
     TRY(buffer_append(&choice->sampled, event->sampled.data, event->sampled.size));
+    TRY(buffer_append(&choice->scores, event->scores.data, event->scores.size));
     choice->finish = event->finish;
 
     completion->generated_tokens += event->tokens.count;
@@ -103,17 +143,41 @@ static Status append_event(Buffer *events, json_t *value)
     return success();
 }
 
+static bool awaits_scores(const Completion *completion, size_t index)
+{
+    size_t first = completion_first_choice(completion, index);
+    const Prompt *prompt = &completion->exchange.prompts.items[first];
+    size_t scored = completion->choices[first].scores.size / sizeof(Sampled);
+
+    return prompt->scores_prompt && scored + 1 < prompt->token_count;
+}
+
 static Status append_chunk(Completion *completion, size_t index, Buffer *events)
 {
     const ChoiceState *choice = &completion->choices[index];
+    bool has_news =
+        choice->text.size > 0 || choice->sampled.size > 0 || choice->finish != FINISH_NONE;
 
-    if (choice->text.size == 0 && choice->sampled.size == 0 && choice->finish == FINISH_NONE) {
+    if (!has_news || awaits_scores(completion, index)) {
         return success();
     }
 
+    completion->unsent_endings -= choice->finish != FINISH_NONE;
     json_t *choices = json_pack("[o]", completion_choice(completion, index));
-    return append_event(
-        events, completion_object(completion, choices, completion->exchange.unfinished == 0));
+    return append_event(events,
+                        completion_object(completion, choices, completion->unsent_endings == 0));
+}
+
+/* A choice's first chunk has its prompt's scores, so new scores may release all of its choices. */
+static Status append_chunks(Completion *completion, size_t index, const OutputEvent *event,
+                            Buffer *events)
+{
+    size_t end = index + (event->scores.size > 0 ? completion->parameters.choices : 1);
+
+    for (; index < end; index++) {
+        TRY(append_chunk(completion, index, events));
+    }
+    return success();
 }
 
 /* Waits for news. With `events`, it becomes chunks there. */
@@ -131,7 +195,7 @@ static Status receive(Completion *completion, Buffer *events)
 
         TRY(accept_event(completion, index, event));
         if (events != NULL) {
-            TRY(append_chunk(completion, index, events));
+            TRY(append_chunks(completion, index, event, events));
         }
     }
 }
@@ -167,22 +231,22 @@ static Status respond_at_the_end(Completion *completion)
 {
     const Parameters *parameters = &completion->parameters;
     size_t logprobs_per_token = parameters->wants_logprobs + parameters->common.top_count;
+    size_t for_prompts = count_prompt_logprobs(completion);
 
     while (completion->exchange.unfinished > 0) {
         TRY(receive(completion, NULL));
-        if (completion->generated_tokens * logprobs_per_token > MAX_UNSTREAMED_LOGPROBS) {
-            return failure(STATUS_INVALID_ARGUMENT,
-                           "'logprobs' has passed the limit of %d in one response; use 'stream'",
-                           MAX_UNSTREAMED_LOGPROBS);
+        if (for_prompts + completion->generated_tokens * logprobs_per_token > MAX_HELD_LOGPROBS) {
+            return status_about(
+                "logprobs",
+                failure(STATUS_INVALID_ARGUMENT,
+                        "'logprobs' has passed the limit of %d in one response; use 'stream'",
+                        MAX_HELD_LOGPROBS));
         }
     }
 
     json_t *choices = json_array();
     for (size_t index = 0; index < completion->exchange.prompts.count; index++) {
-        if (json_array_append_new(choices, completion_choice(completion, index)) != 0) {
-            json_decref(choices);
-            return out_of_memory("a response");
-        }
+        json_list_append(&choices, completion_choice(completion, index));
     }
     return respond_with_json(completion->request, completion_object(completion, choices, true));
 }

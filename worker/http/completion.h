@@ -9,6 +9,7 @@
 typedef struct {
     Buffer text;
     Buffer sampled;
+    Buffer scores; /* Of its prompt, if it is that prompt's first choice. They stay to the end. */
     Finish finish;
     bool has_begun;
     size_t text_offset;
@@ -26,8 +27,15 @@ typedef struct {
     ChoiceState *choices;
     size_t generated_tokens;
     size_t cached_tokens;
+    size_t unsent_endings;
     bool has_ended; /* For a stream: all has been sent. */
 } Completion;
+
+/* The first choice of the prompt that this choice answers. */
+static inline size_t completion_first_choice(const Completion *completion, size_t index)
+{
+    return index - index % completion->parameters.choices;
+}
 
 /* Each gives NULL for no memory. The first takes what the choice has not yet sent. */
 json_t *completion_choice(Completion *completion, size_t index);

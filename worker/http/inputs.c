@@ -5,12 +5,16 @@
 
 #define PROMPT_KINDS "a string, a list of token ids, or a list of either"
 
-/* Each gets the next seed, so that the first choice is what n = 1 gives. */
+/*
+ * Each gets the next seed, so that the first choice is what n = 1 gives. Only the first scores the
+ * prompt, for all of them.
+ */
 static Status add_other_choices(const Parameters *parameters, const Model *model, Prompts *prompts)
 {
     Prompt prompt = prompts->items[prompts->count - 1];
 
     TRY(prompt_check(model->engine, &prompt, model->tokenizer != NULL));
+    prompt.scores_prompt = false;
     for (size_t choice = 1; choice < parameters->choices; choice++) {
         prompt.sampling.seed++;
         TRY(prompts_add(prompts, model, &prompt, NULL));
@@ -18,19 +22,16 @@ static Status add_other_choices(const Parameters *parameters, const Model *model
     return success();
 }
 
-static Status read_tokens(const json_t *body, const json_t *input, const Parameters *parameters,
-                          const Model *model, IdList *tokens)
+Status inputs_read_ids(const json_t *body, const char *field, const json_t *list,
+                       const char *expected, IdList *tokens)
 {
-    if (json_is_string(input)) {
-        return model_encode(model, json_text(input), !parameters->omits_special_tokens, tokens);
-    }
-    if (!json_is_array(input)) {
-        return json_wrong_field(body, "prompt", PROMPT_KINDS);
+    if (!json_is_array(list)) {
+        return json_wrong_field(body, field, expected);
     }
 
-    for (size_t index = 0, token = 0; index < json_array_size(input); index++) {
-        if (!json_as_index(json_array_get(input, index), UINT32_MAX, &token)) {
-            return json_wrong_field(body, "prompt", PROMPT_KINDS);
+    for (size_t index = 0, token = 0; index < json_array_size(list); index++) {
+        if (!json_as_index(json_array_get(list, index), UINT32_MAX, &token)) {
+            return json_wrong_field(body, field, expected);
         }
         TRY(id_list_push(tokens, (uint32_t)token));
     }
@@ -42,7 +43,10 @@ static Status add_prompt(const json_t *body, const json_t *input, const Paramete
 {
     Prompt prompt = parameters->common;
     IdList tokens = {0};
-    Status status = read_tokens(body, input, parameters, model, &tokens);
+    Status status =
+        json_is_string(input)
+            ? model_encode(model, json_text(input), !parameters->omits_special_tokens, &tokens)
+            : inputs_read_ids(body, "prompt", input, PROMPT_KINDS, &tokens);
 
     if (!failed(status)) {
         prompt.tokens = tokens.items;
@@ -53,17 +57,29 @@ static Status add_prompt(const json_t *body, const json_t *input, const Paramete
     return status;
 }
 
+static bool has_many_prompts(const json_t *body)
+{
+    const json_t *input = json_field(body, "prompt");
+
+    return json_array_size(input) > 0 && !json_is_number(json_array_get(input, 0));
+}
+
+const json_t *inputs_prompt(const json_t *body, size_t index)
+{
+    const json_t *input = json_field(body, "prompt");
+
+    return has_many_prompts(body) ? json_array_get(input, index) : input;
+}
+
 static Status read_prompts(const json_t *body, const Parameters *parameters, const Model *model,
                            Prompts *prompts)
 {
-    const json_t *input = json_field(body, "prompt");
-    bool is_batch = json_array_size(input) > 0 && !json_is_number(json_array_get(input, 0));
-    size_t count = is_batch ? json_array_size(input) : 1;
+    bool is_batch = has_many_prompts(body);
+    size_t count = is_batch ? json_array_size(json_field(body, "prompt")) : 1;
 
     TRY(prompts_create(model, count * parameters->choices, prompts));
     for (size_t index = 0; index < count; index++) {
-        TRY(add_prompt(body, is_batch ? json_array_get(input, index) : input, parameters, model,
-                       prompts));
+        TRY(add_prompt(body, inputs_prompt(body, index), parameters, model, prompts));
         Status status = add_other_choices(parameters, model, prompts);
         TRY(is_batch ? status_of_prompt(index, status) : status);
     }
@@ -138,7 +154,7 @@ static Status tidy_message(json_t *message)
     return flatten_content(message);
 }
 
-static Status read_chat(json_t *body, Chat *chat)
+Status inputs_read_chat(json_t *body, Chat *chat)
 {
     bool adds_generation_prompt = true;
 
@@ -150,10 +166,13 @@ static Status read_chat(json_t *body, Chat *chat)
     }
 
     for (size_t index = 0; index < json_array_size(chat->messages); index++) {
-        char place[48];
+        Status status = tidy_message(json_array_get(chat->messages, index));
 
-        snprintf(place, sizeof place, "'messages[%zu]'", index);
-        TRY(status_within(place, tidy_message(json_array_get(chat->messages, index))));
+        if (failed(status)) {
+            char name[40];
+            snprintf(name, sizeof name, "messages[%zu]", index);
+            return status_about(name, failure(status.code, "'%s': %s", name, status.message));
+        }
     }
     return success();
 }
@@ -167,7 +186,7 @@ Status inputs_read(json_t *body, const Parameters *parameters, const Model *mode
         return read_prompts(body, parameters, model, prompts);
     }
 
-    TRY(read_chat(body, &chat));
+    TRY(inputs_read_chat(body, &chat));
     TRY(prompts_create(model, parameters->choices, prompts));
     TRY(prompts_add_chat(prompts, model, &parameters->common, &chat, format));
     return add_other_choices(parameters, model, prompts);

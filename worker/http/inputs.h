@@ -10,3 +10,13 @@
  */
 Status inputs_read(json_t *body, const Parameters *parameters, const Model *model,
                    const ChatFormat *format, Prompts *prompts);
+
+/* One of the body's prompts, as it was sent: a string or a list of ids. */
+const json_t *inputs_prompt(const json_t *body, size_t index);
+
+/* Appends a list of ids, which is in the body's `field`. `expected` is for the message. */
+Status inputs_read_ids(const json_t *body, const char *field, const json_t *list,
+                       const char *expected, IdList *tokens);
+
+/* The chat points into the body, whose messages are changed to what a template expects. */
+Status inputs_read_chat(json_t *body, Chat *chat);

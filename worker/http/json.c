@@ -18,6 +18,14 @@ Status read_name(const json_t *object, const char *field, const char **name)
     return json_get_string(object, field, name);
 }
 
+void json_list_append(json_t **list, json_t *item)
+{
+    if (json_array_append_new(*list, item) != 0) {
+        json_decref(*list);
+        *list = NULL;
+    }
+}
+
 static int append_piece(const char *data, size_t size, void *buffer)
 {
     return failed(buffer_append(buffer, data, size)) ? -1 : 0;
@@ -94,12 +102,9 @@ json_t *error_object(unsigned http_code, Status status)
     const char *type = http_code >= MHD_HTTP_INTERNAL_SERVER_ERROR ? "server_error"
                        : http_code == MHD_HTTP_TOO_MANY_REQUESTS   ? "rate_limit_error"
                                                                    : "invalid_request_error";
+    const char *parameter = status.parameter[0] != '\0' ? status.parameter : NULL;
 
-    /* A message about a parameter starts with its name. */
-    const char *name = status.message + 1;
-    json_t *parameter = status.message[0] == '\'' ? json_stringn(name, strcspn(name, "'")) : NULL;
-
-    return json_pack("{s{ss ss so? ss?}}", "error", "message", status.message, "type", type,
+    return json_pack("{s{ss ss ss? ss?}}", "error", "message", status.message, "type", type,
                      "param", parameter, "code", error_code_of(status));
 }
 

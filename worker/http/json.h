@@ -10,6 +10,9 @@ Status read_json_body(const HttpRequest *request, json_t **object);
 /* A string field without NUL. It stays as it is if the field is missing. */
 Status read_name(const json_t *object, const char *field, const char **name);
 
+/* Takes the item. A list that loses one becomes NULL, which fails whatever it is put in. */
+void json_list_append(json_t **list, json_t *item);
+
 /* Both take the value, which may be NULL for no memory. */
 Status append_json(Buffer *buffer, json_t *value);
 Status respond_with_json(HttpRequest *request, json_t *value);

@@ -47,29 +47,14 @@ static void write_label_text(FILE *page, const char *text)
     }
 }
 
-/* Whoever holds an adapter and is no waiting stream is running. */
-static bool has_sequence(const Engine *engine, const AdapterVersion *version, bool running)
-{
-    const Stream *stream = NULL;
-    size_t waiting = 0;
-    size_t holds = version->holds;
-
-    TAILQ_FOREACH (stream, &engine->batcher.streams, link) {
-        if (stream->sequence.adapter == version && !stream_is_running(stream)) {
-            waiting++;
-            holds -= stream->sequence.holds_adapter;
-        }
-    }
-    return (running ? holds : waiting) > 0;
-}
-
 static void write_adapter_names(FILE *page, const Engine *engine, bool running)
 {
-    const AdapterName *name = NULL;
     const char *separator = "";
 
-    TAILQ_FOREACH (name, &engine->resources.adapters.names, link) {
-        if (name->version->users > 0 && has_sequence(engine, name->version, running)) {
+    for (const AdapterName *name = NULL; (name = engine_next_adapter(engine, name)) != NULL;) {
+        AdapterUse use = engine_adapter_use(engine, name->version);
+
+        if (running ? use.is_running : use.is_waiting) {
             fputs(separator, page);
             write_label_text(page, name->text);
             separator = ",";
@@ -78,53 +63,48 @@ static void write_adapter_names(FILE *page, const Engine *engine, bool running)
 }
 
 /* How many adapters one batch can have, if all are as large as the largest. */
-static size_t most_adapters(const Engine *engine)
+static size_t most_adapters(const Engine *engine, const EngineLoad *load)
 {
-    const AdapterRegistry *registry = &engine->resources.adapters;
-    const AdapterName *name = NULL;
     size_t largest = 1;
 
-    TAILQ_FOREACH (name, &registry->names, link) {
+    for (const AdapterName *name = NULL; (name = engine_next_adapter(engine, name)) != NULL;) {
         largest = larger(largest, name->version->content.size_bytes);
     }
-    return smaller(engine->limits.rows, registry->memory.budget / largest);
+    return smaller(engine_info(engine)->limits.rows, load->adapter_budget / largest);
 }
 
-static void write_for_routers(FILE *page, const Engine *engine)
+static void write_for_routers(FILE *page, const Engine *engine, const EngineLoad *load)
 {
-    const PagePool *pool = &engine->resources.pages;
-    size_t running = batcher_running(&engine->batcher);
+    const EngineInfo *info = engine_info(engine);
     const Figure figures[] = {
         {"vllm:num_requests_waiting", "Prompts that wait for a row, pages or an adapter.",
-         (double)(engine->batcher.count - running)},
+         (double)load->waiting_prompts},
         {"vllm:num_requests_running", "Prompts and Step sequences that hold pages.",
-         (double)(running + engine->owners.sequence_count)},
+         (double)(load->running_prompts + load->step_sequences)},
         {"vllm:kv_cache_usage_perc", "The share of the KV pool that sequences hold, from 0 to 1.",
-         1 - (double)page_pool_available(pool) / (double)pool->total},
+         1 - (double)load->free_pages / (double)info->kv.page_count},
     };
     write_figures(page, figures, COUNT_OF(figures));
 
     write_heading(page, "vllm:cache_config_info", "gauge", "The KV pool's settings.");
     fprintf(page,
-            "vllm:cache_config_info{block_size=\"%zu\",num_gpu_blocks=\"%zu\","
+            "vllm:cache_config_info{block_size=\"%d\",num_gpu_blocks=\"%zu\","
             "enable_prefix_caching=\"%s\"} 1\n",
-            pool->page_tokens, pool->total, pool->cache.hash != NULL ? "True" : "False");
+            PAGE_TOKENS, info->kv.page_count, info->has_prefix_cache ? "True" : "False");
 
     write_heading(page, "vllm:lora_requests_info", "gauge",
                   "The adapters in use. The value is the time, in seconds since 1970.");
     fprintf(page, "vllm:lora_requests_info{max_lora=\"%zu\",running_lora_adapters=\"",
-            most_adapters(engine));
+            most_adapters(engine, load));
     write_adapter_names(page, engine, true);
     fputs("\",waiting_lora_adapters=\"", page);
     write_adapter_names(page, engine, false);
     fprintf(page, "\"} %lld\n", (long long)time(NULL));
 }
 
-static void write_counts(FILE *page, const Engine *engine)
+static void write_counts(FILE *page, const Statistics *done, const EngineLoad *load)
 {
     static const char *const endings[FINISH_KINDS] = {"cancelled", "stop", "length", "error"};
-    const Statistics *done = &engine->statistics;
-    const Residency *memory = &engine->resources.adapters.memory;
     const Figure figures[] = {
         {"polylora_prompt_tokens_total", "Tokens of prompts and of prefill rows.",
          (double)done->prompt_tokens},
@@ -132,17 +112,19 @@ static void write_counts(FILE *page, const Engine *engine)
          (double)done->cached_tokens},
         {"polylora_generated_tokens_total", "Tokens sampled.", (double)done->sampled_tokens},
         {"polylora_preemptions_total", "Times that a prompt gave up its pages.",
-         (double)engine->batcher.preemptions},
+         (double)done->preemptions},
         {"polylora_adapter_loads_total", "Adapters loaded.", (double)done->adapter_loads},
-        {"polylora_adapter_evictions_total", "Adapters evicted.", (double)memory->evictions},
+        {"polylora_adapter_evictions_total", "Adapters evicted.", (double)done->adapter_evictions},
         {"polylora_adapter_reloads_total", "Evicted adapters read again.",
          (double)done->adapter_reloads},
         {"polylora_adapter_failures_total", "Loads and reloads that failed.",
          (double)done->adapter_failures},
-        {"polylora_adapters", "Names of adapters.", (double)engine->resources.adapters.name_count},
-        {"polylora_resident_adapters", "Adapters in memory.", (double)memory->resident_count},
-        {"polylora_adapter_memory_bytes", "Memory that adapters take.", (double)memory->used},
-        {"polylora_adapter_budget_bytes", "The most that they may take.", (double)memory->budget},
+        {"polylora_adapters", "Names of adapters.", (double)load->adapter_names},
+        {"polylora_resident_adapters", "Adapters in memory.", (double)load->resident_adapters},
+        {"polylora_adapter_memory_bytes", "Memory that adapters take.",
+         (double)load->adapter_bytes},
+        {"polylora_adapter_budget_bytes", "The most that they may take.",
+         (double)load->adapter_budget},
     };
     write_figures(page, figures, COUNT_OF(figures));
 
@@ -155,19 +137,20 @@ static void write_counts(FILE *page, const Engine *engine)
 
 static Status write_page(const Engine *engine, void *page)
 {
-    const Statistics *done = &engine->statistics;
+    Statistics done = engine_statistics(engine);
+    EngineLoad load = engine_load(engine);
 
-    write_for_routers(page, engine);
-    write_counts(page, engine);
+    write_for_routers(page, engine, &load);
+    write_counts(page, &done, &load);
     write_histogram(page, "polylora_time_to_first_token_seconds",
-                    "From a request to an answer's first token.", &done->first_token);
+                    "From a request to an answer's first token.", &done.first_token);
     write_histogram(page, "polylora_inter_token_seconds", "Between an answer's tokens.",
-                    &done->next_token);
+                    &done.next_token);
     write_histogram(page, "polylora_answer_seconds", "From a request to an answer's last token.",
-                    &done->whole_answer);
-    write_histogram(page, "polylora_forward_pass_seconds", "One forward pass.", &done->pass);
+                    &done.whole_answer);
+    write_histogram(page, "polylora_forward_pass_seconds", "One forward pass.", &done.pass);
     write_histogram(page, "polylora_adapter_read_seconds",
-                    "Reading an adapter and putting it on the device.", &done->adapter_read);
+                    "Reading an adapter and putting it on the device.", &done.adapter_read);
     return success();
 }
 

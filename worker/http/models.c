@@ -17,15 +17,14 @@ static json_t *describe(const Serving *serving, const char *name)
     return json_pack("{ss ss sI ss ss ss? sI}", "id", id, "object", "model", "created",
                      (json_int_t)serving->start_time, "owned_by", "polylora", "root", id, "parent",
                      is_adapter ? serving->model_name : NULL, "max_model_len",
-                     (json_int_t)serving->model->engine->limits.context);
+                     (json_int_t)serving_engine_info(serving)->limits.context);
 }
 
 static Status list_adapters(const Engine *engine, void *argument)
 {
     const Listing *listing = argument;
-    const AdapterName *name = NULL;
 
-    TAILQ_FOREACH (name, &engine->resources.adapters.names, link) {
+    for (const AdapterName *name = NULL; (name = engine_next_adapter(engine, name)) != NULL;) {
         if (json_array_append_new(listing->list, describe(listing->serving, name->text)) != 0) {
             return out_of_memory("the list of models");
         }
@@ -49,9 +48,7 @@ Status route_models(const Serving *serving, HttpRequest *request, json_t *body)
 
 static Status check_loaded(const Engine *engine, void *name)
 {
-    AdapterVersion *version = NULL;
-
-    return adapter_registry_find_name(&engine->resources.adapters, name, &version);
+    return engine_check_adapter(engine, name);
 }
 
 Status route_one_model(const Serving *serving, HttpRequest *request, json_t *body)

@@ -7,10 +7,12 @@
 
 #define APPLIED                                                                                  \
     "model n stream stream_options max_tokens temperature top_p top_k min_p seed stop logprobs " \
-    "presence_penalty frequency_penalty repetition_penalty logit_bias ignore_eos priority"
-#define APPLIED_TO_TEXT "prompt add_special_tokens"
-#define APPLIED_TO_CHAT \
-    "messages max_completion_tokens top_logprobs add_generation_prompt chat_template_kwargs"
+    "presence_penalty frequency_penalty repetition_penalty logit_bias ignore_eos priority "      \
+    "prompt_logprobs "
+#define APPLIED_TO_TEXT APPLIED "prompt add_special_tokens echo"
+#define APPLIED_TO_CHAT                                                          \
+    APPLIED "messages max_completion_tokens top_logprobs add_generation_prompt " \
+            "chat_template_kwargs"
 #define HARMLESS                                                                      \
     "user metadata store service_tier safety_identifier prompt_cache_key request_id " \
     "prompt_cache_retention parallel_tool_calls"
@@ -46,14 +48,13 @@ static bool asks_for_nothing(const json_t *body, const char *name, const json_t 
                          "continue_final_message include_stop_str_in_output");
 }
 
-static Status refuse_the_unknown(json_t *body, bool is_chat)
+Status parameters_refuse_unknown(json_t *body, const char *applied)
 {
     const char *name = NULL;
     json_t *value = NULL;
 
     json_object_foreach (body, name, value) {
-        if (!json_is_null(value) && !name_in(name, APPLIED " " HARMLESS) &&
-            !name_in(name, is_chat ? APPLIED_TO_CHAT : APPLIED_TO_TEXT) &&
+        if (!json_is_null(value) && !name_in(name, applied) && !name_in(name, HARMLESS) &&
             !asks_for_nothing(body, name, value)) {
             return json_unsupported_field(body, name, "leave it out");
         }
@@ -209,6 +210,44 @@ static Status read_streaming(const json_t *body, Parameters *parameters)
     return json_get_bool(body, "stream", &parameters->streams);
 }
 
+/* `echo` with `logprobs` and `prompt_logprobs` show the same scores in two shapes. */
+static Status read_scoring(const json_t *body, Parameters *parameters)
+{
+    Prompt *prompt = &parameters->common;
+    double count = 0;
+
+    if (!json_is_unset(json_field(body, "echo"))) {
+        TRY(json_get_bool(body, "echo", &parameters->echoes));
+    }
+    TRY(read_integer(body, "prompt_logprobs", 0, MAX_TOP_LOGPROBS, &count));
+    parameters->wants_prompt_logprobs = json_field(body, "prompt_logprobs") != NULL;
+    parameters->prompt_top_count = (size_t)count;
+
+    if (parameters->wants_prompt_logprobs && parameters->streams) {
+        return json_unsupported_field(body, "prompt_logprobs",
+                                      "leave out 'stream', or use 'echo' with 'logprobs'");
+    }
+
+    bool echoes_logprobs = parameters->echoes && parameters->wants_logprobs;
+    prompt->scores_prompt = echoes_logprobs || parameters->wants_prompt_logprobs;
+    prompt->prompt_top_count =
+        larger(parameters->prompt_top_count, echoes_logprobs ? prompt->top_count : 0);
+    return success();
+}
+
+/* Zero makes sense only where the response says something of the prompt. */
+static Status read_max_tokens(const json_t *body, Parameters *parameters)
+{
+    double fewest = parameters->echoes || parameters->wants_prompt_logprobs ? 0 : 1;
+    double count = parameters->is_chat ? UINT32_MAX : DEFAULT_TEXT_TOKENS;
+
+    TRY(read_integer(body, "max_tokens", fewest, UINT32_MAX, &count));
+    TRY(read_integer(body, "max_completion_tokens", fewest, UINT32_MAX, &count));
+    parameters->common.max_tokens = (size_t)count;
+    parameters->common.is_prompt_only = count == 0;
+    return success();
+}
+
 Status parameters_read(json_t *body, Parameters *parameters)
 {
     Prompt *prompt = &parameters->common;
@@ -216,13 +255,10 @@ Status parameters_read(json_t *body, Parameters *parameters)
     double priority = 0;
 
     parameters->choices = 1;
-    prompt->max_tokens = parameters->is_chat ? 0 : DEFAULT_TEXT_TOKENS;
 
-    TRY(refuse_the_unknown(body, parameters->is_chat));
+    TRY(parameters_refuse_unknown(body, parameters->is_chat ? APPLIED_TO_CHAT : APPLIED_TO_TEXT));
     TRY(read_name(body, "model", &parameters->model));
     TRY(json_get_size(body, "n", MAX_CHOICES, &parameters->choices));
-    TRY(json_get_size(body, "max_tokens", UINT32_MAX, &prompt->max_tokens));
-    TRY(json_get_size(body, "max_completion_tokens", UINT32_MAX, &prompt->max_tokens));
     TRY(json_get_bool(body, "ignore_eos", &prompt->ignore_end_tokens));
     TRY(json_get_bool(body, "add_special_tokens", &adds_special_tokens));
     TRY(read_integer(body, "priority", INT32_MIN, INT32_MAX, &priority));
@@ -233,7 +269,9 @@ Status parameters_read(json_t *body, Parameters *parameters)
     TRY(read_penalties(body, parameters));
     TRY(read_stops(body, parameters));
     TRY(read_logprobs(body, parameters));
-    return read_streaming(body, parameters);
+    TRY(read_streaming(body, parameters));
+    TRY(read_scoring(body, parameters));
+    return read_max_tokens(body, parameters);
 }
 
 void parameters_free(Parameters *parameters)

@@ -24,6 +24,9 @@ static const Route routes[] = {
     {ONE_MODEL_PATH, "GET HEAD", route_one_model},
     {"/v1/load_lora_adapter", "POST", route_load_adapter},
     {"/v1/unload_lora_adapter", "POST", route_unload_adapter},
+    {"/tokenize", "POST", route_tokenize},
+    {"/detokenize", "POST", route_detokenize},
+    {"/tokenizer_info", "GET HEAD", route_tokenizer_info},
     {"/health", "GET HEAD", route_health, .is_public = true},
     {"/metrics", "GET HEAD", route_metrics, .is_public = true},
 };

@@ -16,6 +16,9 @@ RouteHandler route_models;
 RouteHandler route_one_model;
 RouteHandler route_load_adapter;
 RouteHandler route_unload_adapter;
+RouteHandler route_tokenize;
+RouteHandler route_detokenize;
+RouteHandler route_tokenizer_info;
 RouteHandler route_metrics;
 
 #define ONE_MODEL_PATH "/v1/models/"

@@ -65,6 +65,7 @@ typedef struct {
     size_t max_tokens;    /* In one forward call; default 2048. */
     bool no_prefix_cache; /* Compute every token, even where an equal prefix was computed before. */
     const char *quantize; /* "none" or "int8": the base model's weights, on the CPU only. */
+    size_t max_outputs;   /* In one forward call; default 256, or max_rows if that is more. */
 } pl_model_options;
 
 typedef struct {
@@ -76,6 +77,7 @@ typedef struct {
     size_t page_tokens;
     size_t total_pages;
     size_t free_pages; /* With those that only the prefix cache holds. */
+    size_t max_outputs;
 } pl_model_info;
 
 /* `name` is a folder, or a hub name in the Hugging Face cache. `options` may be NULL. */
@@ -117,14 +119,35 @@ typedef struct {
     size_t position;
     const uint32_t *tokens;
     size_t token_count;
+
+    /*
+     * The row's last `output_count` tokens each give an output: logits, and a token sampled from
+     * them. Default: 1. Set `no_output` instead for a chunk of a prompt that is not its last. The
+     * prefix cache stands in only for tokens before the first output.
+     */
+    size_t output_count;
+    bool no_output;
+
+    /* For sampling, as in pl_prompt. */
+    bool use_seed;
+    float temperature;
+    uint32_t top_k;
+    float top_p;
+    float min_p;
+    uint64_t seed;
+
+    /* Your memory for results, or NULL. A row that fails writes none of them. */
+    uint32_t *sampled_tokens; /* One for each output. */
+    float *next_logprobs;     /* Of the given token that follows each output, so one fewer. */
+    size_t *cached_tokens;    /* How many of the row's tokens the prefix cache had. */
 } pl_row;
 
 /*
  * One forward pass, with adapters[i] for rows[i]. A NULL entry, or a NULL array, is the base model.
  *
- * `logits` receives each row's last position, [row_count, vocab_size]; it may be NULL. A bad row
- * changes nothing and gets NaN, the others still run, and the first such failure is returned.
- * `row_statuses`, unless NULL, receives every row's own.
+ * `logits` receives a line of vocab_size for each output, row by row: by default, one for each row.
+ * It may be NULL. A bad row changes nothing and gets NaN in all its lines, the others still run,
+ * and the first such failure is returned. `row_statuses`, unless NULL, receives every row's own.
  */
 PL_API pl_status pl_forward_with_adapters(pl_model *model, const pl_row *rows,
                                           pl_adapter *const *adapters, size_t row_count,

@@ -11,22 +11,22 @@ Status check_adapter(const pl_model *model, const pl_adapter *adapter)
     return success();
 }
 
-static Status register_adapter(pl_model *model, AdapterContent *content, pl_adapter *adapter)
+static Status register_adapter(pl_model *model, AdapterRead *read, pl_adapter *adapter)
 {
-    const AdapterVersion *version = NULL;
+    AdapterFacts facts;
 
+    TRY(read->status);
     Status status = lock_model(model);
     if (failed(status)) {
-        adapter_content_drop_weights(content);
+        adapter_content_drop_weights(&read->content);
         return status;
     }
 
     snprintf(adapter->name, sizeof adapter->name, "%p", (void *)adapter);
-    status = adapter_registry_bind(&model->model.engine->resources.adapters,
-                                   &(Binding){adapter->name}, content, &version);
+    status = engine_bind_adapter(model->model.engine, &(Binding){adapter->name}, read, &facts);
     if (!failed(status)) {
         adapter->owner = model;
-        adapter->handle = handle_of(version);
+        adapter->handle = facts.content.handle;
         TAILQ_INSERT_TAIL(&model->adapters, adapter, link);
     }
     unlock_model(model);
@@ -52,11 +52,8 @@ static Status load(pl_model *model, const char *path, const pl_adapter_options *
     }
 
     AdapterSource source = {.path = path, .alpha = (float)options.alpha};
-    AdapterContent content;
-    Status status = model_read_adapter(&model->model, &source, &content);
-    if (!failed(status)) {
-        status = register_adapter(model, &content, adapter);
-    }
+    AdapterRead read = model_read_adapter(&model->model, &source);
+    Status status = register_adapter(model, &read, adapter);
     if (failed(status)) {
         free(adapter);
         return status;
@@ -74,7 +71,7 @@ pl_status pl_adapter_load(pl_model *model, const char *path, const pl_adapter_op
 static void discard_if_unused(pl_model *model, pl_adapter *adapter)
 {
     if (adapter != NULL && adapter->is_freed && adapter != model->active) {
-        adapter_registry_unbind(&model->model.engine->resources.adapters, adapter->name);
+        engine_unbind_adapter(model->model.engine, adapter->name);
         TAILQ_REMOVE(&model->adapters, adapter, link);
         free(adapter);
     }

@@ -29,7 +29,51 @@ static Status read_rows(const pl_model *model, const Request *request, StepRow *
             .position = row.position,
             .tokens = row.tokens,
             .token_count = row.tokens != NULL ? row.token_count : 0,
+            .sampling = {row.temperature, row.top_k, row.top_p, row.min_p, row.use_seed, row.seed},
+            .output_count = row.output_count,
+            .no_output = row.no_output,
         };
+    }
+    return success();
+}
+
+static void write_results(const pl_row *given, const StepRow *row, const Sampled *outputs)
+{
+    size_t count = step_row_outputs(row);
+
+    for (size_t index = 0; given->sampled_tokens != NULL && index < count; index++) {
+        given->sampled_tokens[index] = outputs[index].token;
+    }
+    for (size_t index = 0; given->next_logprobs != NULL && index + 1 < count; index++) {
+        given->next_logprobs[index] = outputs[index].scored.logprob;
+    }
+    if (given->cached_tokens != NULL) {
+        *given->cached_tokens = row->cached_tokens;
+    }
+}
+
+/* The caller has locked the model, and frees the step's outputs. */
+static Status run_locked(pl_model *model, const Request *request, Step *step)
+{
+    size_t output_count = 0;
+
+    TRY(read_rows(model, request, step->rows));
+    TRY(step_count_outputs(model->model.engine, step, &output_count));
+
+    step->outputs = calloc(larger(output_count, 1), sizeof *step->outputs);
+    if (step->outputs == NULL) {
+        return out_of_memory("the outputs");
+    }
+    TRY(step_run(model->model.engine, step));
+
+    for (size_t index = 0; index < step->row_count; index++) {
+        const StepRow *row = &step->rows[index];
+        pl_row given;
+
+        TRY(read_struct(request->rows, index, "rows", &given, sizeof given));
+        if (!failed(row->status)) {
+            write_results(&given, row, step->outputs + row->first_output);
+        }
     }
     return success();
 }
@@ -39,11 +83,10 @@ static Status run_step(pl_model *model, const Request *request, StepRow *rows)
     Step step = {"", .rows = rows, .row_count = request->row_count, .logits = request->logits};
 
     TRY(lock_model(model));
-    Status status = read_rows(model, request, rows);
-    if (!failed(status)) {
-        status = step_run(model->model.engine, &step);
-    }
+    Status status = run_locked(model, request, &step);
     unlock_model(model);
+
+    free(step.outputs);
     return status;
 }
 

@@ -8,7 +8,7 @@ enum {
     MAX_STRUCT_SIZE = 4096
 };
 
-_Static_assert(sizeof(pl_status) == sizeof(Status), "the two differ in name alone");
+_Static_assert(sizeof((pl_status){0}.message) == STATUS_MESSAGE_SIZE, "a message fits as it is");
 
 const char *pl_version(void)
 {
@@ -17,9 +17,9 @@ const char *pl_version(void)
 
 pl_status to_public(Status status)
 {
-    pl_status copy;
+    pl_status copy = {(pl_code)status.code};
 
-    memcpy(&copy, &status, sizeof copy);
+    memcpy(copy.message, status.message, sizeof copy.message);
     return copy;
 }
 
@@ -93,7 +93,7 @@ static Status load(const char *name, const pl_model_options *given, pl_model **l
         .threads = options.threads,
         .lacks_prefix_cache = options.no_prefix_cache,
         .engine = {options.kv_dtype, options.kv_tokens, options.max_rows, options.max_tokens,
-                   .prompts = SIZE_MAX, .quantize = options.quantize},
+                   options.max_outputs, .prompts = SIZE_MAX, .quantize = options.quantize},
     };
     Status status = model_open(&model_options, &model->model);
     if (failed(status)) {
@@ -140,7 +140,7 @@ static Status get_info(pl_model *model, pl_model_info *info)
     TRY(read_size(info, "info", &size));
     TRY(lock_model(model));
 
-    const Engine *engine = model->model.engine;
+    const EngineInfo *engine = engine_info(model->model.engine);
     pl_model_info known = {
         .size = size,
         .vocab_size = engine->limits.vocab_size,
@@ -148,8 +148,9 @@ static Status get_info(pl_model *model, pl_model_info *info)
         .max_rows = engine->limits.rows,
         .max_tokens = engine->limits.tokens,
         .page_tokens = PAGE_TOKENS,
-        .total_pages = engine->resources.pages.total,
-        .free_pages = page_pool_available(&engine->resources.pages),
+        .total_pages = engine->kv.page_count,
+        .free_pages = engine_load(model->model.engine).free_pages,
+        .max_outputs = engine->limits.outputs,
     };
     unlock_model(model);
 

@@ -57,7 +57,7 @@ pl_status pl_detokenize(pl_model *model, const uint32_t *tokens, size_t token_co
 
     Status status = check_arguments(model, tokens, token_count, &destination);
     if (!failed(status)) {
-        status = model_decode(&model->model, tokens, token_count, &result);
+        status = model_decode(&model->model, tokens, token_count, SPECIAL_SKIP, &result);
     }
     if (!failed(status)) {
         status = hand_over(result.data, result.size, &destination);

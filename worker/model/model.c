@@ -5,7 +5,6 @@
 #include "common/system.h"
 #include "loader/hash.h"
 #include "loader/hub.h"
-#include "worker/text/text_decoder.h"
 #include "worker/weights/adapter_weights.h"
 
 /* Threads beyond a cgroup's quota would spend it on spinning, and get all of them throttled. */
@@ -38,7 +37,7 @@ static Status load(const ModelOptions *options, Model *model, ModelFiles **files
     if (model->tokenizer == NULL) {
         log_warning("%s has no tokenizer.json, so only token ids are served", folder.text);
     }
-    TRY(chat_format_read(folder.text, NULL, &model->chat_format));
+    TRY(chat_format_of_model(folder.text, &model->chat_format));
 
     engine.page_hash = options->lacks_prefix_cache ? NULL : hash_once;
     TRY(engine_create(model->backend, model_files_data(*files), &engine, &model->engine));
@@ -72,19 +71,21 @@ void model_close(Model *model)
     *model = (Model){0};
 }
 
-Status model_read_adapter(const Model *model, const AdapterSource *source, AdapterContent *content)
+AdapterRead model_read_adapter(const Model *model, const AdapterSource *source)
 {
-    const ModelWeights *weights = &model->engine->model;
-    AdapterFiles files;
+    const ModelWeights *weights = &engine_info(model->engine)->model;
     fenv_t callers = use_default_arithmetic();
+    double start = system_seconds();
+    AdapterFiles files;
+    AdapterRead read = {adapter_files_load(source, &weights->config, &files)};
 
-    Status status = adapter_files_load(source, &weights->config, &files);
-    if (!failed(status)) {
-        status = adapter_weights_create(weights, &files.data, content);
+    if (!failed(read.status)) {
+        read.status = adapter_weights_create(weights, &files.data, &read.content);
         adapter_files_free(&files);
     }
+    read.seconds = system_seconds() - start;
     fesetenv(&callers);
-    return status;
+    return read;
 }
 
 Status model_require_tokenizer(const Model *model)
@@ -112,19 +113,20 @@ Status model_encode_chat(const Model *model, const Chat *chat, const ChatFormat 
     return tokenizer_encode(model->tokenizer, text_of_buffer(text), false, tokens);
 }
 
-Status model_decode(const Model *model, const uint32_t *tokens, size_t count, Buffer *text)
+Status model_decode(const Model *model, const uint32_t *tokens, size_t count,
+                    SpecialTokens special_tokens, Buffer *text)
 {
     TRY(model_require_tokenizer(model));
 
     const Vocabulary *vocabulary = model_vocabulary(model);
-    size_t limit = larger(vocabulary->count, model->engine->limits.vocab_size);
+    size_t limit = larger(vocabulary->count, engine_info(model->engine)->limits.vocab_size);
 
     if (count > MAX_TEXT_SIZE) {
         return failure(STATUS_RESOURCE_EXHAUSTED, "%zu tokens is over the limit of %zu", count,
                        MAX_TEXT_SIZE);
     }
     TRY(check_in_vocabulary(tokens, count, limit));
-    return decode_tokens(vocabulary, tokens, count, text);
+    return decode_tokens(vocabulary, tokens, count, special_tokens, text);
 }
 
 const Vocabulary *model_vocabulary(const Model *model)

@@ -5,7 +5,8 @@
 #include "loader/chat/format.h"
 #include "loader/model_files.h"
 #include "loader/tokenizer/tokenizer.h"
-#include "worker/engine/engine.h"
+#include "worker/engine/adapters.h"
+#include "worker/text/text_decoder.h"
 
 typedef struct {
     const char *name;   /* A folder, or a hub name in the Hugging Face cache. */
@@ -20,8 +21,8 @@ typedef struct {
 typedef struct {
     Backend *backend;
     Engine *engine;
-    Tokenizer *tokenizer;    /* NULL if the folder has none. */
-    ChatFormat *chat_format; /* Likewise. */
+    Tokenizer *tokenizer; /* NULL if the folder has none. */
+    ChatFormat *chat_format;
     Digest digest;
 } Model;
 
@@ -30,13 +31,14 @@ Status model_open(const ModelOptions *options, Model *model);
 void model_close(Model *model);
 
 /* Reads an adapter onto the device. The caller then binds it to a name in the engine. */
-Status model_read_adapter(const Model *model, const AdapterSource *source, AdapterContent *content);
+AdapterRead model_read_adapter(const Model *model, const AdapterSource *source);
 
 Status model_require_tokenizer(const Model *model);
 
 /* Both append, and fail if there is no tokenizer. */
 Status model_encode(const Model *model, Text text, bool with_template, IdList *tokens);
-Status model_decode(const Model *model, const uint32_t *tokens, size_t count, Buffer *text);
+Status model_decode(const Model *model, const uint32_t *tokens, size_t count,
+                    SpecialTokens special_tokens, Buffer *text);
 
 /* Renders a chat and encodes it. `format` is the adapter's, or NULL. */
 Status model_encode_chat(const Model *model, const Chat *chat, const ChatFormat *format,

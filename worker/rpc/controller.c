@@ -1,6 +1,7 @@
 #include "worker/rpc/controller.h"
 
 #include <math.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 

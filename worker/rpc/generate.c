@@ -1,5 +1,6 @@
 /* Generate. The engine's thread posts to a mailbox, and the call's thread sends from it. */
 #include "worker/rpc/chat.h"
+#include "worker/rpc/logprobs.h"
 #include "worker/rpc/methods.h"
 #include "worker/rpc/wire.h"
 #include "worker/serving/exchange.h"
@@ -43,6 +44,9 @@ static Status add_prompt(const Serving *serving, const Wire__Prompt *wire, Promp
         .penalties = {wire->presence_penalty, wire->frequency_penalty, wire->repetition_penalty},
         .max_tokens = wire->max_tokens,
         .ignore_end_tokens = wire->ignore_eos,
+        .scores_prompt = wire->scoring_case == WIRE__PROMPT__SCORING_PROMPT_LOGPROBS,
+        .prompt_top_count = wire->prompt_logprobs,
+        .is_prompt_only = wire->prompt_only,
     };
     TRY(string_from_wire(wire->adapter, "adapter", MAX_ADAPTER_NAME, adapter));
     TRY(catalogue_find(serving->catalogue, adapter, &format));
@@ -60,6 +64,11 @@ static Status send_event(Call *call, const Exchange *exchange, size_t index,
                          const OutputEvent *event)
 {
     Wire__GenerateResponse response = WIRE__GENERATE_RESPONSE__INIT;
+
+    TRY(logprobs_send_for_prompt(call, index, &exchange->prompts.items[index], &event->scores));
+    if (event->tokens.count == 0 && event->finish == FINISH_NONE) {
+        return success();
+    }
 
     response.index = (uint32_t)index;
     response.n_tokens = event->tokens.count;

@@ -14,16 +14,15 @@ typedef struct {
     void *context;
 } Request;
 
-static Status use_with_adapters(const Request *request, const AdapterRegistry *registry,
+static Status use_with_adapters(const Request *request, const Engine *engine, size_t count,
                                 Wire__WorkerInfo info)
 {
-    WireAdapter *adapters = calloc(registry->name_count + 1, sizeof *adapters);
-    info.adapters = calloc(registry->name_count + 1, sizeof(Wire__Adapter *));
+    WireAdapter *adapters = calloc(count + 1, sizeof *adapters);
+    info.adapters = calloc(count + 1, sizeof(Wire__Adapter *));
     Status status = out_of_memory("the list of adapters");
 
     if (adapters != NULL && info.adapters != NULL) {
-        const AdapterName *name = NULL;
-        TAILQ_FOREACH (name, &registry->names, link) {
+        for (const AdapterName *name = NULL; (name = engine_next_adapter(engine, name)) != NULL;) {
             WireAdapter *adapter = &adapters[info.n_adapters];
             adapter_to_wire(name->text, adapter_facts(name->version), adapter);
             info.adapters[info.n_adapters++] = &adapter->message;
@@ -41,12 +40,14 @@ static Status describe_engine(const Engine *engine, void *argument)
     const Request *request = argument;
     const Serving *serving = request->serving;
     const Backend *backend = serving->model->backend;
+    const EngineInfo *fixed = engine_info(engine);
+    EngineLoad load = engine_load(engine);
     DigestHex digest = digest_hex(&serving->model->digest);
     char numerics[64] = "";
 
     if (backend->numerics[0] != '\0') {
         snprintf(numerics, sizeof numerics, "%s-kv-%s%s", backend->numerics,
-                 dtype_name(engine->kv.dtype), engine->model.is_quantized ? "-int8" : "");
+                 dtype_name(fixed->kv.dtype), fixed->model.is_quantized ? "-int8" : "");
     }
 
     Wire__WorkerInfo info = WIRE__WORKER_INFO__INIT;
@@ -55,22 +56,22 @@ static Status describe_engine(const Engine *engine, void *argument)
     info.address = string_to_wire(serving->address);
     info.model = string_to_wire(serving->model_name);
     info.device = string_to_wire(backend->name);
-    info.vocab_size = (uint32_t)engine->limits.vocab_size;
-    info.max_context = (uint32_t)engine->model.config.max_context;
-    info.max_step_rows = (uint32_t)engine->limits.rows;
-    info.max_step_tokens = (uint32_t)engine->limits.tokens;
+    info.vocab_size = (uint32_t)fixed->limits.vocab_size;
+    info.max_context = (uint32_t)fixed->model.config.max_context;
+    info.max_step_rows = (uint32_t)fixed->limits.rows;
+    info.max_step_tokens = (uint32_t)fixed->limits.tokens;
+    info.max_step_outputs = (uint32_t)fixed->limits.outputs;
     info.page_tokens = PAGE_TOKENS;
-    info.total_pages = (uint32_t)engine->resources.pages.total;
-    info.free_pages = (uint32_t)page_pool_available(&engine->resources.pages);
-    info.live_sequences =
-        (uint32_t)(engine->owners.sequence_count + batcher_running(&engine->batcher));
+    info.total_pages = (uint32_t)fixed->kv.page_count;
+    info.free_pages = (uint32_t)load.free_pages;
+    info.live_sequences = (uint32_t)(load.step_sequences + load.running_prompts);
     info.model_digest = string_to_wire(digest.text);
     info.numerics_id = string_to_wire(numerics);
     info.draining = failed(serving_check_health(serving));
-    info.n_end_tokens = engine->model.config.end_token_count;
-    info.end_tokens = (uint32_t *)engine->model.config.end_tokens;
+    info.n_end_tokens = fixed->model.config.end_token_count;
+    info.end_tokens = (uint32_t *)fixed->model.config.end_tokens;
 
-    return use_with_adapters(request, &engine->resources.adapters, info);
+    return use_with_adapters(request, engine, load.adapter_names, info);
 }
 
 Status info_describe(const Serving *serving, InfoUser use, void *context)

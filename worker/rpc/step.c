@@ -11,15 +11,17 @@
 
 typedef Status (*Responder)(Call *call, const ProtobufCMessage *response);
 
-/* A step, and the memory that its answer needs. It is all taken before the step changes anything.
- */
+/* A step, and the memory for its answer, which is all taken before the step changes anything. */
 typedef struct {
     Step step;
     char owner[MAX_OWNER_NAME + 1];
+    size_t output_count;
     size_t logits_size;
-    bool is_waiting;
+
     Wire__RowResult *results;
     Wire__RowResult **result_pointers;
+    uint32_t *tokens; /* Both have a place for each output. */
+    float *next_logprobs;
 } StepCall;
 
 static Status check_request(const Serving *serving, const Wire__StepRequest *request)
@@ -36,55 +38,105 @@ static Status check_request(const Serving *serving, const Wire__StepRequest *req
     if ((unsigned)request->execution > WIRE__STEP_REQUEST__EXECUTION__EXECUTION_SEQUENTIAL) {
         return failure(STATUS_INVALID_ARGUMENT, "unknown 'execution' %d", (int)request->execution);
     }
-    return step_check_size(serving->model->engine, request->n_rows, 0);
+    return step_check_rows(serving->model->engine, request->n_rows);
+}
+
+static StepRow row_from_wire(const Wire__Row *row)
+{
+    return (StepRow){
+        .sequence_id = row->sequence_id,
+        .adapter_handle = row->adapter_handle,
+        .position = row->position,
+        .tokens = row->tokens,
+        .token_count = row->n_tokens,
+        .sampling = sampling_from_wire(row->sampling),
+        .allowed_tokens = text_from_wire(row->allowed_tokens),
+        .output_count = row->output_count,
+        .no_output = row->no_output,
+    };
 }
 
 static Status decode_step(const Serving *serving, const Wire__StepRequest *request,
                           StepCall *step_call)
 {
-    size_t count = request->n_rows;
-    bool wants_logits = request->output == WIRE__STEP_REQUEST__OUTPUT__OUTPUT_LOGITS;
+    Step *step = &step_call->step;
 
     TRY(check_request(serving, request));
     TRY(string_from_wire(request->owner, "owner", MAX_OWNER_NAME, step_call->owner));
 
-    step_call->logits_size = count * serving->model->engine->limits.vocab_size * sizeof(float);
-    if (wants_logits && step_call->logits_size > MAX_LOGITS_SIZE) {
-        return failure(STATUS_RESOURCE_EXHAUSTED, "the logits of %zu rows do not fit a message",
-                       count);
-    }
-
-    step_call->results = calloc(count + 1, sizeof *step_call->results);
-    step_call->result_pointers = calloc(count + 1, sizeof(Wire__RowResult *));
-    step_call->step = (Step){
+    *step = (Step){
         .owner = step_call->owner,
         .number = request->step_number,
         .release_all = request->release_all,
         .release = request->release,
         .release_count = request->n_release,
-        .rows = calloc(count + 1, sizeof(StepRow)),
-        .row_count = count,
+        .rows = calloc(request->n_rows + 1, sizeof(StepRow)),
+        .row_count = request->n_rows,
         .sequential = request->execution == WIRE__STEP_REQUEST__EXECUTION__EXECUTION_SEQUENTIAL,
-        .logits = wants_logits ? malloc(step_call->logits_size + 1) : NULL,
     };
-    if (step_call->results == NULL || step_call->result_pointers == NULL ||
-        step_call->step.rows == NULL || (wants_logits && step_call->step.logits == NULL)) {
+    if (step->rows == NULL) {
         return out_of_memory("a step");
     }
 
-    for (size_t index = 0; index < count; index++) {
-        const Wire__Row *row = request->rows[index];
-        step_call->step.rows[index] = (StepRow){
-            .sequence_id = row->sequence_id,
-            .adapter_handle = row->adapter_handle,
-            .position = row->position,
-            .tokens = row->tokens,
-            .token_count = row->n_tokens,
-            .sampling = sampling_from_wire(row->sampling),
-            .allowed_tokens = text_from_wire(row->allowed_tokens),
-        };
+    for (size_t index = 0; index < step->row_count; index++) {
+        step->rows[index] = row_from_wire(request->rows[index]);
+    }
+    return step_count_outputs(serving->model->engine, step, &step_call->output_count);
+}
+
+static Status reserve_answer(const Serving *serving, bool wants_logits, StepCall *step_call)
+{
+    Step *step = &step_call->step;
+    size_t outputs = step_call->output_count;
+
+    step_call->logits_size =
+        outputs * serving_engine_info(serving)->limits.vocab_size * sizeof(float);
+    if (wants_logits && step_call->logits_size > MAX_LOGITS_SIZE) {
+        return failure(STATUS_RESOURCE_EXHAUSTED,
+                       "the logits of %zu outputs are over the limit of %zu MiB in a message",
+                       outputs, MAX_LOGITS_SIZE / MEBIBYTE);
+    }
+
+    step->outputs = calloc(outputs + 1, sizeof *step->outputs);
+    step->logits = wants_logits ? malloc(step_call->logits_size + 1) : NULL;
+    step_call->results = calloc(step->row_count + 1, sizeof *step_call->results);
+    step_call->result_pointers = calloc(step->row_count + 1, sizeof(Wire__RowResult *));
+    step_call->tokens = calloc(outputs + 1, sizeof *step_call->tokens);
+    step_call->next_logprobs = calloc(outputs + 1, sizeof *step_call->next_logprobs);
+
+    if (step->outputs == NULL || (wants_logits && step->logits == NULL) ||
+        step_call->results == NULL || step_call->result_pointers == NULL ||
+        step_call->tokens == NULL || step_call->next_logprobs == NULL) {
+        return out_of_memory("a step");
     }
     return success();
+}
+
+static void row_to_wire(const StepCall *step_call, const StepRow *row, Wire__RowResult *result)
+{
+    const Sampled *outputs = step_call->step.outputs + row->first_output;
+    size_t count = failed(row->status) ? 0 : step_row_outputs(row);
+
+    wire__row_result__init(result);
+    result->code = (int32_t)row->status.code;
+    result->message = string_to_wire(row->status.message);
+    result->length = (uint32_t)row->length;
+    result->cached_tokens = (uint32_t)row->cached_tokens;
+    if (count == 0) {
+        return;
+    }
+
+    result->token = outputs[count - 1].token;
+    result->logprob = outputs[count - 1].logprob;
+    result->n_tokens = count;
+    result->tokens = step_call->tokens + row->first_output;
+    result->n_next_logprobs = count - 1;
+    result->next_logprobs = step_call->next_logprobs + row->first_output;
+
+    for (size_t index = 0; index < count; index++) {
+        result->tokens[index] = outputs[index].token;
+        result->next_logprobs[index] = outputs[index].scored.logprob;
+    }
 }
 
 static Status answer_step(const Serving *serving, Call *call, const StepCall *step_call,
@@ -93,22 +145,13 @@ static Status answer_step(const Serving *serving, Call *call, const StepCall *st
     const Step *step = &step_call->step;
 
     for (size_t index = 0; index < step->row_count; index++) {
-        const StepRow *row = &step->rows[index];
-        Wire__RowResult *result = &step_call->results[index];
-
-        wire__row_result__init(result);
-        result->code = (int32_t)row->status.code;
-        result->message = string_to_wire(row->status.message);
-        result->length = (uint32_t)row->length;
-        result->cached_tokens = (uint32_t)row->cached_tokens;
-        result->token = row->sampled.token;
-        result->logprob = row->sampled.logprob;
-        step_call->result_pointers[index] = result;
+        row_to_wire(step_call, &step->rows[index], &step_call->results[index]);
+        step_call->result_pointers[index] = &step_call->results[index];
     }
 
     Wire__Logits logits = WIRE__LOGITS__INIT;
-    logits.rows = (uint32_t)step->row_count;
-    logits.vocab = (uint32_t)serving->model->engine->limits.vocab_size;
+    logits.rows = (uint32_t)step_call->output_count;
+    logits.vocab = (uint32_t)serving_engine_info(serving)->limits.vocab_size;
     logits.data = (ProtobufCBinaryData){step_call->logits_size, (uint8_t *)step->logits};
 
     Wire__StepResponse response = WIRE__STEP_RESPONSE__INIT;
@@ -118,48 +161,37 @@ static Status answer_step(const Serving *serving, Call *call, const StepCall *st
     response.forward_passes = (uint32_t)step->forward_passes;
     response.free_pages = (uint32_t)step->free_pages;
     response.step_number = step->number;
+    response.last_step_number = step->last_number;
     return respond(call, &response.base);
 }
 
-static Status begin_job(Engine *engine, void *argument)
+static Status run_step(const Serving *serving, const Wire__StepRequest *request,
+                       StepCall *step_call)
 {
-    StepCall *step_call = argument;
+    bool wants_logits = request->output == WIRE__STEP_REQUEST__OUTPUT__OUTPUT_LOGITS;
 
-    TRY(step_begin(engine, &step_call->step));
-    step_call->is_waiting = !step_is_ready(&step_call->step);
-    return step_call->is_waiting ? success() : step_finish(engine, &step_call->step);
-}
-
-static bool is_ready(void *step)
-{
-    return step_is_ready(step);
-}
-
-static Status finish_job(Engine *engine, void *step)
-{
-    return step_finish(engine, step);
+    TRY(decode_step(serving, request, step_call));
+    TRY(reserve_answer(serving, wants_logits, step_call));
+    return loop_step(serving->loop, &step_call->step);
 }
 
 static Status serve_step(const Serving *serving, Call *call, const Wire__StepRequest *request,
                          Responder respond)
 {
     StepCall step_call = {0};
-    Status status = decode_step(serving, request, &step_call);
+    Status status = run_step(serving, request, &step_call);
 
-    if (!failed(status)) {
-        status = loop_call(serving->loop, begin_job, &step_call);
-    }
-    if (step_call.is_waiting) {
-        status = loop_call_when(serving->loop, is_ready, finish_job, &step_call.step);
-    }
     if (!failed(status)) {
         status = answer_step(serving, call, &step_call, respond);
     }
 
     free(step_call.step.rows);
+    free(step_call.step.outputs);
     free(step_call.step.logits);
     free(step_call.results);
     free(step_call.result_pointers);
+    free(step_call.tokens);
+    free(step_call.next_logprobs);
     return status;
 }
 

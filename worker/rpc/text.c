@@ -53,7 +53,8 @@ Status handle_detokenize(const Serving *serving, Call *call, const void *message
     const Wire__DetokenizeRequest *request = message;
     Buffer text = {0};
 
-    Status status = model_decode(serving->model, request->tokens, request->n_tokens, &text);
+    Status status =
+        model_decode(serving->model, request->tokens, request->n_tokens, SPECIAL_SKIP, &text);
     if (!failed(status)) {
         Wire__DetokenizeResponse response = WIRE__DETOKENIZE_RESPONSE__INIT;
         response.text = text_to_wire(text_of_buffer(&text));

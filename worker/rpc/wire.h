@@ -5,7 +5,7 @@
 
 #include "common/buffer.h"
 #include "proto/worker.pb-c.h"
-#include "worker/engine/sampling.h"
+#include "worker/forward/sampling.h"
 
 static inline Text text_from_wire(ProtobufCBinaryData bytes)
 {

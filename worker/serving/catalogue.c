@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "common/log.h"
-#include "common/system.h"
 #include "worker/serving/names.h"
 
 struct Catalogue {
@@ -18,19 +17,9 @@ struct Catalogue {
 /* A load, on its way to the engine's thread. */
 typedef struct {
     Binding binding;
-    Status status;
-    double seconds;
-    AdapterContent content;
+    AdapterRead read;
     AdapterFacts *facts;
 } Arrival;
-
-AdapterFacts adapter_facts(const AdapterVersion *version)
-{
-    AdapterFacts facts = {version->content, version->residence == ADAPTER_RESIDENT};
-
-    facts.content.weights = NULL;
-    return facts;
-}
 
 Status catalogue_create(const Model *model, const AdapterRoots *roots, Catalogue **created)
 {
@@ -68,41 +57,35 @@ static Status run_job(const Catalogue *catalogue, LoopJob job, void *argument)
 static Status bind_job(Engine *engine, void *argument)
 {
     Arrival *arrival = argument;
-    const AdapterVersion *version = NULL;
-    Status status = arrival->status;
 
-    if (!failed(status)) {
-        status = adapter_registry_bind(&engine->resources.adapters, &arrival->binding,
-                                       &arrival->content, &version);
-    }
-    if (failed(status)) {
-        engine->statistics.adapter_failures++;
-        return status;
-    }
-
-    engine->statistics.adapter_loads++;
-    histogram_add(&engine->statistics.adapter_read, arrival->seconds);
-    *arrival->facts = adapter_facts(version);
-    return success();
+    return engine_bind_adapter(engine, &arrival->binding, &arrival->read, arrival->facts);
 }
 
-static Status read_adapter(const Catalogue *catalogue, const LoadRequest *request,
-                           ChatFormat **format, AdapterContent *content)
+static Status read_chat_format(const LoadRequest *request, const AdapterSource *source,
+                               ChatFormat **format)
 {
-    AdapterSource source = request->source;
     Path folder;
 
-    source.roots = request->is_confined ? catalogue->roots : NULL;
-    if (source.path != NULL) {
-        TRY(adapter_files_find_folder(&source, &folder));
+    if (source->path != NULL) {
+        TRY(adapter_files_find_folder(source, &folder));
     }
 
-    if (source.path != NULL && folder.text[0] != '\0') {
-        TRY(chat_format_read(folder.text, source.roots, format));
-    } else if (request->chat_template.size > 0) {
-        TRY(chat_format_of_template(request->chat_template, format));
+    if (source->path != NULL && folder.text[0] != '\0') {
+        return chat_format_of_adapter(folder.text, source->roots, format);
     }
-    return model_read_adapter(catalogue->model, &source, content);
+    return request->chat_template.size > 0 ? chat_format_of_template(request->chat_template, format)
+                                           : success();
+}
+
+static AdapterRead read_adapter(const Catalogue *catalogue, const LoadRequest *request,
+                                ChatFormat **format)
+{
+    AdapterSource source = request->source;
+
+    source.roots = request->is_confined ? catalogue->roots : NULL;
+    Status status = read_chat_format(request, &source, format);
+
+    return failed(status) ? (AdapterRead){status} : model_read_adapter(catalogue->model, &source);
 }
 
 /* The caller has claimed the name. */
@@ -115,9 +98,7 @@ static Status load(Catalogue *catalogue, const LoadRequest *request, Name *name,
 
     while (sem_wait(&catalogue->loads) != 0) {
     }
-    double start = system_seconds();
-    arrival.status = read_adapter(catalogue, request, &format, &arrival.content);
-    arrival.seconds = system_seconds() - start;
+    arrival.read = read_adapter(catalogue, request, &format);
 
     Status status = run_job(catalogue, bind_job, &arrival);
     sem_post(&catalogue->loads);
@@ -154,7 +135,7 @@ Status catalogue_load(Catalogue *catalogue, const LoadRequest *request, AdapterF
 
 static Status unbind_job(Engine *engine, void *name)
 {
-    return adapter_registry_unbind(&engine->resources.adapters, name);
+    return engine_unbind_adapter(engine, name);
 }
 
 Status catalogue_unload(Catalogue *catalogue, const char *text)

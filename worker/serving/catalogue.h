@@ -23,13 +23,6 @@ typedef struct {
     bool pin;
 } LoadRequest;
 
-typedef struct {
-    AdapterContent content; /* Without the weights. */
-    bool is_resident;
-} AdapterFacts;
-
-AdapterFacts adapter_facts(const AdapterVersion *version);
-
 /* Until it is given a loop, its caller must have the engine to itself. */
 Status catalogue_create(const Model *model, const AdapterRoots *roots, Catalogue **catalogue);
 void catalogue_use_loop(Catalogue *catalogue, Loop *loop);

@@ -1,14 +1,12 @@
 #include "worker/serving/drain.h"
 
-#include <math.h>
-
 #include "common/log.h"
 #include "common/system.h"
 #include "worker/engine/generation.h"
 
 static Status switch_job(Engine *engine, void *drain)
 {
-    atomic_store(&engine->is_draining, ((const Drain *)drain)->is_on);
+    engine_set_draining(engine, ((const Drain *)drain)->is_on);
     return success();
 }
 
@@ -31,14 +29,16 @@ bool drain_switch(Drain *drain, bool is_on)
 
 static Status count_live(const Engine *engine, void *count)
 {
-    *(size_t *)count = engine->batcher.count + engine->owners.sequence_count;
+    EngineLoad load = engine_load(engine);
+
+    *(size_t *)count = load.step_sequences + load.running_prompts + load.waiting_prompts;
     return success();
 }
 
 static Status end_all_job(Engine *engine, void *argument)
 {
     (void)argument;
-    owners_expire(&engine->owners, INFINITY);
+    step_release_all(engine);
     generation_fail_all(engine, failure(STATUS_UNAVAILABLE, "the worker's drain has timed out"));
     return success();
 }

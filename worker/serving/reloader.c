@@ -1,9 +1,9 @@
 #include "worker/serving/reloader.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 
 #include "common/log.h"
-#include "common/system.h"
 
 enum {
     READERS = 2 /* So that one slow file does not hold up the rest. */
@@ -24,9 +24,7 @@ struct Reloader {
 
 typedef struct {
     AdapterVersion *version;
-    Status status;
-    double seconds;
-    AdapterContent content;
+    AdapterRead read;
 } Reading;
 
 /* On the engine's thread. */
@@ -57,49 +55,44 @@ static AdapterVersion *dequeue(Reloader *reloader)
     return version;
 }
 
-static Status read_origin(const Reloader *reloader, const AdapterOrigin *origin, Reading *reading)
+static AdapterRead read_origin(const Reloader *reloader, const AdapterVersion *version,
+                               const AdapterOrigin *origin)
 {
     AdapterSource source = {origin->path, origin->is_confined ? reloader->roots : NULL,
                             .alpha = origin->alpha};
+    AdapterRead read = model_read_adapter(reloader->model, &source);
 
-    TRY(model_read_adapter(reloader->model, &source, &reading->content));
-    if (!digests_equal(&reading->content.digest, &reading->version->content.digest)) {
-        adapter_content_drop_weights(&reading->content);
-        return failure(STATUS_FAILED_PRECONDITION,
-                       "%s has changed since it was loaded; load it again, replacing the old",
-                       origin->path);
+    if (!failed(read.status) && !digests_equal(&read.content.digest, &version->content.digest)) {
+        adapter_content_drop_weights(&read.content);
+        read.status = failure(
+            STATUS_FAILED_PRECONDITION,
+            "%s has changed since it was loaded; load it again, replacing the old", origin->path);
     }
-    return success();
+    return read;
 }
 
 /* Any place that the content was ever loaded from will do. The newest gives the failure. */
-static Status read_again(const Reloader *reloader, Reading *reading)
+static AdapterRead read_again(const Reloader *reloader, const AdapterVersion *version)
 {
-    const AdapterOrigin *origin = reading->version->origins_to_read;
-    Status status = read_origin(reloader, origin, reading);
+    const AdapterOrigin *origin = version->origins_to_read;
+    AdapterRead newest = read_origin(reloader, version, origin);
 
-    while (failed(status) && (origin = origin->next) != NULL) {
-        if (!failed(read_origin(reloader, origin, reading))) {
-            return success();
+    while (failed(newest.status) && (origin = origin->next) != NULL) {
+        AdapterRead older = read_origin(reloader, version, origin);
+        if (!failed(older.status)) {
+            return older;
         }
     }
-    return status_within("the adapter was evicted, and cannot be read again", status);
+    newest.status =
+        status_within("the adapter was evicted, and cannot be read again", newest.status);
+    return newest;
 }
 
 static Status finish_job(Engine *engine, void *argument)
 {
     Reading *reading = argument;
-    AdapterRegistry *registry = &engine->resources.adapters;
 
-    if (failed(reading->status)) {
-        engine->statistics.adapter_failures++;
-    } else {
-        engine->statistics.adapter_reloads++;
-        histogram_add(&engine->statistics.adapter_read, reading->seconds);
-    }
-
-    adapter_finish_reading(&registry->memory, reading->version, reading->status, &reading->content);
-    adapter_release(registry, reading->version);
+    engine_finish_reload(engine, reading->version, &reading->read);
     return success();
 }
 
@@ -108,13 +101,10 @@ static void *reader_main(void *argument)
     Reloader *reloader = argument;
 
     for (AdapterVersion *version = NULL; (version = dequeue(reloader)) != NULL;) {
-        Reading reading = {version};
-        double start = system_seconds();
+        Reading reading = {version, read_again(reloader, version)};
 
-        reading.status = read_again(reloader, &reading);
-        reading.seconds = system_seconds() - start;
-        if (failed(reading.status)) {
-            log_warning("%s", reading.status.message);
+        if (failed(reading.read.status)) {
+            log_warning("%s", reading.read.status.message);
         }
         loop_call(reloader->loop, finish_job, &reading);
     }
@@ -123,8 +113,7 @@ static void *reader_main(void *argument)
 
 static Status attach_job(Engine *engine, void *reloader)
 {
-    engine->resources.adapters.memory.start_reading = enqueue;
-    engine->resources.adapters.memory.context = reloader;
+    engine_set_reloader(engine, enqueue, reloader);
     return success();
 }
 

@@ -29,6 +29,11 @@ static inline Status serving_check_ready(const Serving *serving)
                : failure(STATUS_UNAVAILABLE, "the worker is still starting");
 }
 
+static inline const EngineInfo *serving_engine_info(const Serving *serving)
+{
+    return engine_info(serving->model->engine);
+}
+
 /* Fails if only a restart can help. */
 static inline Status serving_check_life(const Serving *serving)
 {

@@ -4,17 +4,12 @@
 
 #include "common/utf8.h"
 
-static TokenBytes bytes_of(const Vocabulary *vocabulary, uint32_t token)
-{
-    return token < vocabulary->count ? vocabulary->tokens[token] : (TokenBytes){0};
-}
-
 TextDecoder text_decoder_start(const Vocabulary *vocabulary, const uint32_t *context, size_t count)
 {
     TextDecoder decoder = {vocabulary, .strips_space = vocabulary->strips_leading_space};
 
     for (size_t index = 0; index < count && decoder.strips_space; index++) {
-        decoder.strips_space = bytes_of(vocabulary, context[index]).size == 0;
+        decoder.strips_space = vocabulary_entry(vocabulary, context[index]).size == 0;
     }
     return decoder;
 }
@@ -81,15 +76,17 @@ static Status release_characters(TextDecoder *decoder, bool is_final, Buffer *te
 
 Status text_decoder_push(TextDecoder *decoder, uint32_t token, Buffer *text)
 {
-    TokenBytes bytes = bytes_of(decoder->vocabulary, token);
-    if (bytes.size == 0) {
+    TokenBytes bytes = vocabulary_entry(decoder->vocabulary, token);
+    size_t size = bytes.size + (decoder->special_tokens == SPECIAL_KEEP ? bytes.special_size : 0);
+
+    if (size == 0) {
         return success();
     }
 
     if (decoder->holds_run && !bytes.is_fallback) {
         TRY(release_run(decoder, text));
     }
-    TRY(buffer_append(&decoder->held, decoder->vocabulary->bytes + bytes.offset, bytes.size));
+    TRY(buffer_append(&decoder->held, decoder->vocabulary->bytes + bytes.offset, size));
 
     decoder->holds_run = bytes.is_fallback;
     return decoder->holds_run ? success() : release_characters(decoder, false, text);
@@ -108,11 +105,12 @@ Text text_decoder_peek(const TextDecoder *decoder)
 }
 
 Status decode_tokens(const Vocabulary *vocabulary, const uint32_t *tokens, size_t count,
-                     Buffer *text)
+                     SpecialTokens special_tokens, Buffer *text)
 {
     TextDecoder decoder = text_decoder_start(vocabulary, NULL, 0);
     Status status = buffer_append(text, "", 0);
 
+    decoder.special_tokens = special_tokens;
     for (size_t index = 0; index < count && !failed(status); index++) {
         status = text_decoder_push(&decoder, tokens[index], text);
     }

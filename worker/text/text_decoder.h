@@ -7,8 +7,14 @@
 #include "common/buffer.h"
 #include "loader/vocabulary.h"
 
+typedef enum {
+    SPECIAL_SKIP,
+    SPECIAL_KEEP, /* They are spelled out, as "<s>". */
+} SpecialTokens;
+
 typedef struct {
     const Vocabulary *vocabulary;
+    SpecialTokens special_tokens;
     Buffer held;    /* Bytes whose meaning depends on the next token. */
     bool holds_run; /* They are a run of fallback tokens. */
     bool strips_space;
@@ -26,4 +32,4 @@ Status text_decoder_finish(TextDecoder *decoder, Buffer *text);
 Text text_decoder_peek(const TextDecoder *decoder);
 
 Status decode_tokens(const Vocabulary *vocabulary, const uint32_t *tokens, size_t count,
-                     Buffer *text);
+                     SpecialTokens special_tokens, Buffer *text);

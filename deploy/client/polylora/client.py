@@ -1,9 +1,11 @@
 """One connection to one worker. A call that fails raises grpc.RpcError."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any, Self
 
 import grpc
@@ -33,18 +35,86 @@ class Tls:
 @dataclass(frozen=True)
 class Step:
     rows: Sequence[pb.RowResult]
-    logits: NDArray[np.float32] | None  # [rows, vocab]; a failed row is NaN.
+    logits: NDArray[np.float32] | None  # [outputs, vocab], row by row; a failed row's are NaN.
     forward_passes: int
     free_pages: int
+    last_step_number: int = 0  # The highest that the owner has sent.
 
 
 def logits_of(response: pb.StepResponse) -> NDArray[np.float32]:
-    """As a read-only [rows, vocab] array."""
+    """As a read-only [outputs, vocab] array. By default each row has one output."""
     logits = response.logits
     return np.frombuffer(logits.data, dtype="<f4").reshape(logits.rows, logits.vocab)
 
 
-class Client:
+class Stepper(ABC):
+    """What a Client and a StepStream have in common."""
+
+    def step(
+        self,
+        rows: Iterable[pb.Row] = (),
+        *,
+        logits: bool = False,
+        sequential: bool = False,
+        release: Iterable[int] = (),
+        release_all: bool = False,
+        owner: str = "",
+        epoch: int = 0,
+        step_number: int = 0,
+    ) -> Step:
+        """A row that fails raises nothing: see its `code` and `message`."""
+        request = pb.StepRequest(
+            rows=rows,
+            output="OUTPUT_LOGITS" if logits else "OUTPUT_TOKENS",
+            execution="EXECUTION_SEQUENTIAL" if sequential else "EXECUTION_MIXED",
+            release=release,
+            release_all=release_all,
+            owner=owner,
+            epoch=epoch,
+            step_number=step_number,
+        )
+        response = self._exchange(request)
+        array = logits_of(response) if logits else None
+        return Step(
+            response.rows,
+            array,
+            response.forward_passes,
+            response.free_pages,
+            response.last_step_number,
+        )
+
+    @abstractmethod
+    def _exchange(self, request: pb.StepRequest) -> pb.StepResponse: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class StepStream(Stepper):
+    """Steps over one call, for one thread at a time. A step that raises ends the stream."""
+
+    def __init__(self, stub: services.WorkerStub, **options: Any) -> None:
+        self._requests: SimpleQueue[pb.StepRequest | None] = SimpleQueue()
+        self._call = stub.StepStream(iter(self._requests.get, None), **options)
+
+    def _exchange(self, request: pb.StepRequest) -> pb.StepResponse:
+        self._requests.put(request)
+        response: pb.StepResponse = next(self._call)
+        return response
+
+    def close(self) -> None:
+        """The sequences stay on the worker."""
+        self._call.cancel()
+        self._requests.put(None)
+
+
+class Client(Stepper):
     """Any thread may use it. `timeout` is for each call, in seconds."""
 
     def __init__(
@@ -95,32 +165,13 @@ class Client:
     def unload_adapter(self, name: str) -> None:
         self.stub.UnloadAdapter(pb.UnloadAdapterRequest(name=name), **self._options)
 
-    def step(
-        self,
-        rows: Iterable[pb.Row] = (),
-        *,
-        logits: bool = False,
-        sequential: bool = False,
-        release: Iterable[int] = (),
-        release_all: bool = False,
-        owner: str = "",
-        epoch: int = 0,
-        step_number: int = 0,
-    ) -> Step:
-        """A row that fails raises nothing: see its `code` and `message`."""
-        request = pb.StepRequest(
-            rows=rows,
-            output="OUTPUT_LOGITS" if logits else "OUTPUT_TOKENS",
-            execution="EXECUTION_SEQUENTIAL" if sequential else "EXECUTION_MIXED",
-            release=release,
-            release_all=release_all,
-            owner=owner,
-            epoch=epoch,
-            step_number=step_number,
-        )
-        response = self.stub.Step(request, **self._options)
-        array = logits_of(response) if logits else None
-        return Step(response.rows, array, response.forward_passes, response.free_pages)
+    def step_stream(self, timeout: float | None = None) -> StepStream:
+        """For many steps in one call. `timeout` is for all of them; the client's does not apply."""
+        return StepStream(self.stub, **self._options | {"timeout": timeout})
+
+    def _exchange(self, request: pb.StepRequest) -> pb.StepResponse:
+        response: pb.StepResponse = self.stub.Step(request, **self._options)
+        return response
 
     def generate(self, *prompts: pb.Prompt) -> Generator[pb.GenerateResponse, None, None]:
         """The answers' pieces, as they come. Closing the generator cancels what is left."""
@@ -144,9 +195,3 @@ class Client:
     def close(self) -> None:
         """Calls in progress are cancelled."""
         self.channel.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()

@@ -55,6 +55,16 @@ static void list_likeliest(const float *logits, size_t vocab_size, size_t count,
     }
 }
 
+static uint32_t count_at_least(const float *logits, size_t vocab_size, float lowest)
+{
+    uint32_t count = 0;
+
+    for (size_t token = 0; token < vocab_size; token++) {
+        count += logits[token] >= lowest;
+    }
+    return count;
+}
+
 static void apply_adjustments(Candidates *candidates, const SamplerSettings *sampler)
 {
     for (const LogitAdjustment *adjustment = sampler->adjustments;
@@ -225,6 +235,12 @@ Sampled SIMD(sample)(const float *logits, size_t vocab_size, const SamplerSettin
 
     if (sampler->top_count > 0) {
         list_likeliest(logits, vocab_size, sampler->top_count, log_total, sampled.top_logprobs);
+    }
+    if (sampler->scores) {
+        float logit = logits[sampler->scored_token];
+
+        sampled.scored = (TokenLogprob){sampler->scored_token, (float)(logit - log_total)};
+        sampled.scored_rank = count_at_least(logits, vocab_size, logit);
     }
     if (sampler->adjustment_count > 0) {
         apply_adjustments(&candidates, sampler);

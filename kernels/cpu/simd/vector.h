@@ -14,8 +14,7 @@
 #define INLINE static inline __attribute__((always_inline))
 #define NO_UNROLL _Pragma("GCC unroll 1")
 
-/* A sanitizer's checks on every copy of a loop's body would take minutes to compile. */
-#ifdef SANITIZED
+#ifdef KEEP_LOOPS /* Set by the build. */
 #define UNROLL
 #define UNROLL_4
 #else

@@ -227,6 +227,20 @@ DEVICE void list_likeliest(const Candidates &everything, uint32_t count, float l
     }
 }
 
+DEVICE void score(const Candidates &everything, uint32_t token, float log_total, Sampled &sampled)
+{
+    float own = everything.logits[token];
+    float count = 0;
+
+    everything.visit_own([&](uint32_t, float logit) { count += logit >= own ? 1.0F : 0.0F; });
+    count = across_block(count, Add{});
+
+    if (threadIdx.x == 0) {
+        sampled.scored = {token, own - everything.largest - log_total};
+        sampled.scored_rank = (uint32_t)count;
+    }
+}
+
 DEVICE void copy_and_adjust(const Candidates &everything, const SamplerSettings &sampler,
                             float *copy)
 {
@@ -260,6 +274,9 @@ __global__ void __launch_bounds__(MAX_BLOCK, 1) sample_rows(ARGUMENTS(SampleLaun
     float log_total = logf(total_weight(candidates));
 
     list_likeliest(candidates, sampler.top_count, log_total, sampled.top_logprobs);
+    if (sampler.scores) {
+        score(candidates, sampler.scored_token, log_total, sampled);
+    }
     if (sampler.adjustment_count > 0) {
         copy_and_adjust(candidates, sampler, sample.adjusted + row_start);
         candidates.logits = sample.adjusted + row_start;

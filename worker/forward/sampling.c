@@ -1,4 +1,4 @@
-#include "worker/engine/sampling.h"
+#include "worker/forward/sampling.h"
 
 #include <math.h>
 
@@ -40,15 +40,19 @@ Status sampling_check_mask(Text mask, size_t vocab_size)
                    "the allowed_tokens mask allows no token of the vocabulary");
 }
 
-SamplerSettings sampler_settings(const Sampling *sampling, Text mask, size_t position)
+SamplerSettings sampler_settings(const OutputSettings *settings, size_t position)
 {
+    const Sampling *sampling = &settings->sampling;
     SamplerSettings sampler = {
         .temperature = sampling->temperature,
         .top_k = sampling->top_k,
         .top_p = sampling->top_p,
         .min_p = sampling->min_p,
-        .allowed = mask.size > 0 ? (const uint8_t *)mask.data : NULL,
-        .allowed_size = mask.size,
+        .allowed = settings->mask.size > 0 ? (const uint8_t *)settings->mask.data : NULL,
+        .allowed_size = settings->mask.size,
+        .adjustments = settings->adjustments,
+        .adjustment_count = (uint32_t)settings->adjustment_count,
+        .top_count = (uint32_t)settings->top_count,
     };
 
     if (sampling->temperature > 0) {

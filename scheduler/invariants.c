@@ -1,0 +1,118 @@
+#undef NDEBUG /* Whether these run is for the caller's build to say. */
+
+#include "scheduler/invariants.h"
+
+#include <assert.h>
+#include <search.h>
+
+bool sequence_is_sound(const Resources *resources, const Sequence *sequence, size_t *held_pages)
+{
+    const IdList *pages = &sequence->pages;
+
+    assert(sequence->length <= sequence->tokens.count);
+    assert(pages->count >= page_pool_pages_for(&resources->pages, sequence->length));
+    assert(sequence->lease == NULL || sequence->lease->sequence == sequence);
+
+    for (size_t index = 0; index < pages->count; index++) {
+        assert(resources->pages.users[pages->items[index]] > 0);
+    }
+    if (pages->count > 0 && sequence->adapter != NULL) {
+        assert(sequence->holds_adapter && sequence->adapter->holds > 0);
+        assert(sequence->adapter->residence == ADAPTER_RESIDENT);
+    }
+
+    *held_pages += pages->count;
+    return true;
+}
+
+bool batcher_is_sound(const Batcher *batcher, size_t *held_pages)
+{
+    const Stream *stream = NULL;
+    size_t count = 0;
+
+    TAILQ_FOREACH (stream, &batcher->streams, link) {
+        const Sequence *sequence = &stream->sequence;
+
+        assert(stream->state != STREAM_OUTSIDE);
+        assert((stream->state == STREAM_WAITING) == (sequence->pages.count == 0));
+        assert(stream->state != STREAM_DECODE || sequence->length + 1 == sequence->tokens.count);
+        assert(sequence->length <= stream->next_output);
+        assert(stream->next_output < sequence->tokens.count);
+
+        sequence_is_sound(batcher->resources, sequence, held_pages);
+        count++;
+    }
+    assert(count == batcher->count);
+    return true;
+}
+
+bool owners_are_sound(const Owners *owners, size_t *held_pages)
+{
+    const OwnedSequence *owned = NULL;
+    size_t count = 0;
+
+    TAILQ_FOREACH (owned, &owners->by_age, age_link) {
+        sequence_is_sound(owners->resources, &owned->sequence, held_pages);
+        count++;
+    }
+    assert(count == owners->sequence_count);
+    return true;
+}
+
+static void check_pages(const PagePool *pool, size_t held_pages)
+{
+    size_t uses = 0;
+    size_t unused = 0;
+
+    for (size_t page = 0; page < pool->total; page++) {
+        uses += pool->users[page];
+        unused += pool->users[page] == 0;
+    }
+    assert(uses == held_pages);
+    assert(unused == page_pool_available(pool));
+}
+
+/* `sums` is a registry whose counters are added up anew. */
+static void check_version(const void *node, VISIT visit, void *sums)
+{
+    const AdapterVersion *version = *(AdapterVersion *const *)node;
+    AdapterRegistry *registry = sums;
+    size_t size = version->content.size_bytes;
+    bool is_resident = version->residence == ADAPTER_RESIDENT;
+
+    /* twalk visits an inner node three times. */
+    if (visit != postorder && visit != leaf) {
+        return;
+    }
+
+    assert(version->names > 0 || version->users > 0);
+    assert(version->pins <= version->names && version->holds <= version->users);
+    assert(is_resident == (version->content.weights != NULL));
+    assert(version->is_idle ==
+           (is_resident && adapter_is_evictable(version) && version->holds == 0));
+
+    registry->name_count += version->names;
+    registry->memory.used += version->residence != ADAPTER_EVICTED ? size : 0;
+    registry->memory.pinned += version->pins > 0 ? size : 0;
+    registry->memory.idle_size += version->is_idle ? size : 0;
+    registry->memory.resident_count += is_resident;
+}
+
+static void check_adapters(const AdapterRegistry *registry)
+{
+    AdapterRegistry sums = {0};
+
+    twalk_r(registry->by_handle, check_version, &sums);
+    assert(sums.name_count == registry->name_count);
+    assert(sums.memory.used == registry->memory.used);
+    assert(sums.memory.pinned == registry->memory.pinned);
+    assert(sums.memory.idle_size == registry->memory.idle_size);
+    assert(sums.memory.resident_count == registry->memory.resident_count);
+}
+
+bool resources_are_sound(const Resources *resources, size_t held_pages)
+{
+    check_pages(&resources->pages, held_pages);
+    check_adapters(&resources->adapters);
+    return true;
+}

@@ -1,0 +1,83 @@
+/* Input: the body of a request. It is read as that of every route that takes prompts or tokens. */
+#include "tests/fuzz/fuzz.h"
+#include "worker/http/inputs.h"
+#include "worker/http/tokenizer.h"
+
+static Model model;
+static ChatFormat *format;
+
+static void open_model(void)
+{
+    static const char template[] =
+        "{% for message in messages %}{{ message.role }}: {{ message.content }}{% endfor %}"
+        "{% if add_generation_prompt %}{{ mood }}{% endif %}";
+    ModelOptions options = {FIXTURES "/llama/model", "cpu", 1, {.kv_tokens = 64, .prompts = 16}};
+
+    demand(succeeded(model_open(&options, &model)) &&
+           succeeded(chat_format_of_template(text_of(template), &format)));
+}
+
+/* A failure must also make an error that can be sent. */
+static bool is_accepted(Status status)
+{
+    Buffer response = {0};
+
+    if (succeeded(status)) {
+        return true;
+    }
+    demand(http_code_of(status) / 100 == 4 &&
+           succeeded(append_json(&response, error_object(http_code_of(status), status))));
+    buffer_free(&response);
+    return false;
+}
+
+static bool stop_at_once(void *context, const Output *output)
+{
+    (void)context;
+    (void)output;
+    return false;
+}
+
+/* What the readers let through, the engine must take. One pass shows that it can run it. */
+static void complete(json_t *body, bool is_chat)
+{
+    Parameters parameters = {is_chat};
+    Prompts prompts = {0};
+
+    if (is_accepted(parameters_read(body, &parameters))) {
+        parameters.common.adapter = "";
+
+        if (is_accepted(inputs_read(body, &parameters, &model, format, &prompts))) {
+            GenerationRequest request = prompts_request(&prompts, &model, stop_at_once, NULL);
+            demand(generation_run(model.engine, &request).code == STATUS_CANCELLED);
+        }
+    }
+    prompts_destroy(&prompts);
+    parameters_free(&parameters);
+}
+
+static void check_answer(Status status, json_t **response)
+{
+    demand(!is_accepted(status) || json_is_object(*response));
+    json_decref(*response);
+    *response = NULL;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    HttpRequest request = {.body = {(char *)data, size}};
+    json_t *body = NULL;
+    json_t *response = NULL;
+
+    if (model.engine == NULL) {
+        open_model();
+    }
+    if (is_accepted(read_json_body(&request, &body))) {
+        complete(body, false);
+        complete(body, true);
+        check_answer(tokenizer_answer_tokenize(&model, format, body, &response), &response);
+        check_answer(tokenizer_answer_detokenize(&model, body, &response), &response);
+    }
+    json_decref(body);
+    return 0;
+}

@@ -1,0 +1,37 @@
+/* The engine's state, shared by the files of this folder. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "scheduler/batcher.h"
+#include "scheduler/owners.h"
+#include "worker/engine/engine.h"
+#include "worker/forward/pass.h"
+
+/*
+ * Invariants, whenever a pass is scheduled or settled:
+ *
+ * - Every page in use belongs to a stream, to a Step sequence, or to a lease of the pass.
+ * - The pass is within the limits, and has pages for every token that it computes.
+ */
+struct Engine {
+    EngineInfo info;
+    Workspace workspace;
+    Pass pass; /* One is in flight at a time. */
+
+    Resources resources;
+    Owners owners;
+    Batcher batcher;
+    Work *work; /* The batcher's next batch. */
+
+    TAILQ_HEAD(, Answer) undelivered; /* Those with news for their listeners. */
+    Statistics statistics;
+    atomic_bool is_draining;
+};
+
+/* Both wrap the pass's function of that name: see pass.h. */
+bool engine_schedule_pass(Engine *engine);
+void engine_release_pass(Engine *engine);
+
+/* For an `assert`: see scheduler/invariants.h. */
+bool engine_is_sound(const Engine *engine);

@@ -1,0 +1,135 @@
+#include "worker/forward/pass.h"
+
+#include <assert.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "common/system.h"
+
+Status pass_create(const Forward *forward, const PassLimits *limits, Pass *pass)
+{
+    *pass = (Pass){
+        .limits = *limits,
+        .forward = *forward,
+        .rows = calloc(limits->rows, sizeof *pass->rows),
+        .outputs = calloc(limits->outputs, sizeof *pass->outputs),
+    };
+    pass->forward.plan = &pass->plan;
+
+    if (pass->rows == NULL || pass->outputs == NULL) {
+        return out_of_memory("the forward pass");
+    }
+    return plan_storage_create(limits, &pass->storage);
+}
+
+void pass_destroy(Pass *pass)
+{
+    assert(pass->state == PASS_IDLE);
+    plan_storage_destroy(&pass->storage);
+    free(pass->rows);
+    free(pass->outputs);
+}
+
+void pass_begin(Pass *pass)
+{
+    assert(pass->state == PASS_IDLE);
+    pass->row_count = 0;
+    pass->adjustment_count = 0;
+}
+
+bool pass_add_row(Pass *pass, const PassRow *row)
+{
+    assert(pass->state == PASS_IDLE && pass->row_count < pass->limits.rows);
+    assert(row->token_count > 0 && row->output_count <= row->token_count);
+    assert(row->scoring.adjustment_count == 0);
+
+    if (pass->adjustment_count + row->newest.adjustment_count > pass->limits.adjustments) {
+        return false;
+    }
+    pass->adjustment_count += row->newest.adjustment_count;
+    pass->rows[pass->row_count++] = *row;
+    return true;
+}
+
+bool pass_schedule(Pass *pass)
+{
+    const Sampled *outputs = pass->outputs;
+
+    if (pass->row_count == 0) {
+        return false;
+    }
+
+    pass->plan = plan_build(&pass->storage, pass->rows, pass->row_count);
+    for (PassRow *row = pass->rows; row < pass->rows + pass->row_count; row++) {
+        lease_begin(&row->lease, row->sequence);
+        row->outputs = outputs;
+        outputs += row->output_count;
+    }
+    pass->state = PASS_SCHEDULED;
+    return true;
+}
+
+void pass_launch(Pass *pass)
+{
+    Backend *backend = pass->forward.model->backend;
+    Computation computation = forward_computation(&pass->forward);
+
+    assert(pass->state == PASS_SCHEDULED);
+    pass->state = PASS_IN_FLIGHT;
+    pass->launch_time = system_seconds();
+    backend->launch(backend, &computation);
+}
+
+static Status wait_for_results(Pass *pass)
+{
+    Backend *backend = pass->forward.model->backend;
+    size_t vocab_size = pass->limits.vocab_size;
+    const float *logits = pass->forward.work->logits;
+
+    TRY(backend->collect(backend, pass->outputs));
+
+    for (const PassRow *row = pass->rows; row < pass->rows + pass->row_count; row++) {
+        size_t count = row->output_count * vocab_size;
+
+        if (row->logits != NULL && count > 0) {
+            TRY(backend->download(backend, row->logits, logits, count * sizeof(float)));
+        }
+        logits += count;
+    }
+    return success();
+}
+
+void pass_collect(Pass *pass)
+{
+    assert(pass->state == PASS_IN_FLIGHT);
+    pass->status = wait_for_results(pass);
+    pass->seconds = system_seconds() - pass->launch_time;
+    pass->state = PASS_COLLECTED;
+}
+
+void pass_release(Pass *pass, Resources *resources)
+{
+    assert(pass->state == PASS_COLLECTED);
+
+    for (PassRow *row = pass->rows; row < pass->rows + pass->row_count; row++) {
+        row->sequence = lease_end(resources, &row->lease);
+    }
+    pass->state = PASS_IDLE;
+}
+
+Status pass_row_status(const Pass *pass, const PassRow *row)
+{
+    TRY(pass->status);
+
+    for (size_t index = 0; index < row->output_count; index++) {
+        if (isnan(row->outputs[index].logprob)) {
+            bool may_be_kv = pass->forward.kv->dtype == DTYPE_F16;
+
+            return failure(STATUS_INTERNAL,
+                           "the logits are not finite: the activations overflowed; check the "
+                           "adapter's scale%s",
+                           may_be_kv ? ", or use --kv-dtype bf16 or f32" : "");
+        }
+    }
+    return success();
+}

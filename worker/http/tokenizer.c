@@ -1,0 +1,164 @@
+/* vLLM's /tokenize, /detokenize and /tokenizer_info. None needs the engine's thread. */
+#include "worker/http/tokenizer.h"
+
+#include "worker/http/inputs.h"
+#include "worker/http/routes.h"
+
+#define APPLIED "model add_special_tokens return_token_strs "
+#define APPLIED_TO_TEXT APPLIED "prompt"
+#define APPLIED_TO_CHAT APPLIED "messages add_generation_prompt chat_template_kwargs"
+
+/* Twice a context of a million. Each takes about 40 bytes, or 130 with its name, until the response
+ * is sent. */
+enum {
+    MAX_LISTED_TOKENS = 1 << 21
+};
+
+static json_int_t longest_sequence(const Model *model)
+{
+    return (json_int_t)engine_info(model->engine)->limits.context;
+}
+
+static Status encode_text(const Model *model, json_t *body, IdList *tokens)
+{
+    bool adds_special_tokens = true;
+
+    TRY(parameters_refuse_unknown(body, APPLIED_TO_TEXT));
+    TRY(json_get_bool(body, "add_special_tokens", &adds_special_tokens));
+    if (!json_is_string(json_field(body, "prompt"))) {
+        return json_wrong_field(body, "prompt", "a string, unless there are 'messages'");
+    }
+    return model_encode(model, json_text(json_field(body, "prompt")), adds_special_tokens, tokens);
+}
+
+static Status encode_chat(const Model *model, const ChatFormat *format, json_t *body,
+                          IdList *tokens)
+{
+    bool adds_special_tokens = false; /* The template writes those that the model wants. */
+    Buffer text = {0};
+    Chat chat;
+
+    TRY(parameters_refuse_unknown(body, APPLIED_TO_CHAT));
+    TRY(json_get_bool(body, "add_special_tokens", &adds_special_tokens));
+    TRY(inputs_read_chat(body, &chat));
+
+    Status status = chat_render(format, model->chat_format, &chat, &text);
+    if (!failed(status)) {
+        status = model_encode(model, text_of_buffer(&text), adds_special_tokens, tokens);
+    }
+    buffer_free(&text);
+    return status;
+}
+
+/* The tokens' ids, or with a vocabulary their names. NULL for no memory. */
+static json_t *list_tokens(const IdList *tokens, const Vocabulary *vocabulary)
+{
+    json_t *list = json_array();
+
+    for (size_t index = 0; index < tokens->count; index++) {
+        uint32_t token = tokens->items[index];
+        Text name = vocabulary != NULL ? vocabulary_name(vocabulary, token) : text_of("");
+
+        json_list_append(&list, vocabulary != NULL ? json_stringn(name.data, name.size)
+                                                   : json_integer(token));
+    }
+    return list;
+}
+
+Status tokenizer_answer_tokenize(const Model *model, const ChatFormat *format, json_t *body,
+                                 json_t **response)
+{
+    bool wants_names = false;
+    IdList tokens = {0};
+
+    TRY(json_get_bool(body, "return_token_strs", &wants_names));
+    Status status = json_field(body, "messages") != NULL ? encode_chat(model, format, body, &tokens)
+                                                         : encode_text(model, body, &tokens);
+    if (!failed(status) && tokens.count > MAX_LISTED_TOKENS) {
+        status = failure(STATUS_INVALID_ARGUMENT,
+                         "%zu tokens is over the limit of %d in one response; send less text",
+                         tokens.count, MAX_LISTED_TOKENS);
+    }
+
+    if (!failed(status)) {
+        *response =
+            json_pack("{sI sI so so}", "count", (json_int_t)tokens.count, "max_model_len",
+                      longest_sequence(model), "tokens", list_tokens(&tokens, NULL), "token_strs",
+                      wants_names ? list_tokens(&tokens, model_vocabulary(model)) : json_null());
+    }
+    id_list_free(&tokens);
+    return status;
+}
+
+Status tokenizer_answer_detokenize(const Model *model, json_t *body, json_t **response)
+{
+    bool skips_special_tokens = false;
+    IdList tokens = {0};
+    Buffer text = {0};
+
+    TRY(parameters_refuse_unknown(body, "model tokens skip_special_tokens"));
+    TRY(json_get_bool(body, "skip_special_tokens", &skips_special_tokens));
+
+    Status status =
+        inputs_read_ids(body, "tokens", json_field(body, "tokens"), "a list of token ids", &tokens);
+    if (!failed(status)) {
+        status = model_decode(model, tokens.items, tokens.count,
+                              skips_special_tokens ? SPECIAL_SKIP : SPECIAL_KEEP, &text);
+    }
+    if (!failed(status)) {
+        *response = json_pack("{ss%}", "prompt", text.data, text.size);
+    }
+    id_list_free(&tokens);
+    buffer_free(&text);
+    return status;
+}
+
+/* The caller releases the format of the adapter that `model` names, which may be NULL. */
+static Status find_format(const Serving *serving, const json_t *body, ChatFormat **format)
+{
+    const char *name = "";
+
+    TRY(read_name(body, "model", &name));
+    return catalogue_find(serving->catalogue, adapter_of_model(serving, name), format);
+}
+
+Status route_tokenize(const Serving *serving, HttpRequest *request, json_t *body)
+{
+    ChatFormat *format = NULL;
+    json_t *response = NULL;
+
+    TRY(find_format(serving, body, &format));
+    Status status = tokenizer_answer_tokenize(serving->model, format, body, &response);
+    chat_format_release(format);
+
+    return failed(status) ? status : respond_with_json(request, response);
+}
+
+Status route_detokenize(const Serving *serving, HttpRequest *request, json_t *body)
+{
+    ChatFormat *format = NULL;
+    json_t *response = NULL;
+
+    /* Every adapter has the model's vocabulary, but an unknown name is still an error. */
+    TRY(find_format(serving, body, &format));
+    chat_format_release(format);
+
+    TRY(tokenizer_answer_detokenize(serving->model, body, &response));
+    return respond_with_json(request, response);
+}
+
+Status route_tokenizer_info(const Serving *serving, HttpRequest *request, json_t *body)
+{
+    json_t *config = NULL;
+    (void)body;
+
+    TRY(model_require_tokenizer(serving->model));
+    TRY(chat_format_describe(serving->model->chat_format, &config));
+
+    if (json_object_set_new(config, "model_max_length",
+                            json_integer(longest_sequence(serving->model))) != 0) {
+        json_decref(config);
+        return out_of_memory("a response");
+    }
+    return respond_with_json(request, config);
+}
