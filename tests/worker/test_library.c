@@ -282,7 +282,7 @@ static double logprob_of(const Logits *logits, uint32_t token)
     double total = 0;
 
     for (size_t other = 0; other < VOCAB; other++) {
-        total += exp(logits->values[other]);
+        total += exp((double)logits->values[other]);
     }
     return logits->values[token] - log(total);
 }

@@ -11,13 +11,13 @@ AdapterFacts adapter_facts(const AdapterVersion *version)
     return facts;
 }
 
-static void count_read(Statistics *statistics, const AdapterRead *read, size_t *successes)
+static void count_read(Statistics *statistics, Status status, double seconds, size_t *successes)
 {
-    if (failed(read->status)) {
+    if (failed(status)) {
         statistics->adapter_failures++;
     } else {
         (*successes)++;
-        histogram_add(&statistics->adapter_read, read->seconds);
+        histogram_add(&statistics->adapter_read, seconds);
     }
 }
 
@@ -25,16 +25,17 @@ Status engine_bind_adapter(Engine *engine, const Binding *binding, AdapterRead *
                            AdapterFacts *facts)
 {
     const AdapterVersion *version = NULL;
+    Status status = read->status;
 
-    if (!failed(read->status)) {
-        read->status =
+    if (!failed(status)) {
+        status =
             adapter_registry_bind(&engine->resources.adapters, binding, &read->content, &version);
     }
-    count_read(&engine->statistics, read, &engine->statistics.adapter_loads);
-
-    TRY(read->status);
-    *facts = adapter_facts(version);
-    return success();
+    if (!failed(status)) {
+        *facts = adapter_facts(version);
+    }
+    count_read(&engine->statistics, status, read->seconds, &engine->statistics.adapter_loads);
+    return status;
 }
 
 Status engine_unbind_adapter(Engine *engine, const char *name)
@@ -103,7 +104,8 @@ void engine_finish_reload(Engine *engine, AdapterVersion *version, AdapterRead *
 {
     AdapterRegistry *registry = &engine->resources.adapters;
 
-    count_read(&engine->statistics, read, &engine->statistics.adapter_reloads);
+    count_read(&engine->statistics, read->status, read->seconds,
+               &engine->statistics.adapter_reloads);
     adapter_finish_reading(&registry->memory, version, read->status, &read->content);
     adapter_release(registry, version);
 }

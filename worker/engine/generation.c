@@ -92,18 +92,14 @@ Status generation_start(Generation *generation)
 }
 
 /* Frees its pages and its adapter, or leaves that to the pass that has a lease on them. */
-static void dequeue(Answer *answer, Finish finish)
+static void dequeue(Engine *engine, Answer *answer, Finish finish)
 {
-    Engine *engine = answer->generation->engine;
-
     batcher_remove(&engine->batcher, &answer->stream);
     engine->statistics.endings[finish]++;
 }
 
-static void set_undelivered(Answer *answer, bool is_undelivered)
+static void set_undelivered(Engine *engine, Answer *answer, bool is_undelivered)
 {
-    Engine *engine = answer->generation->engine;
-
     if (is_undelivered && !answer->is_undelivered) {
         TAILQ_INSERT_TAIL(&engine->undelivered, answer, link);
     } else if (!is_undelivered && answer->is_undelivered) {
@@ -118,26 +114,26 @@ void generation_cancel(Generation *generation)
         Answer *answer = &generation->answers[index];
 
         if (answer->stream.state != STREAM_OUTSIDE) {
-            dequeue(answer, FINISH_NONE);
+            dequeue(generation->engine, answer, FINISH_NONE);
         }
-        set_undelivered(answer, false);
+        set_undelivered(generation->engine, answer, false);
     }
     generation->unfinished = 0;
 }
 
 /* A token that is still undelivered goes out together with the failure. */
-static void fail(Answer *answer, Status status)
+static void fail(Engine *engine, Answer *answer, Status status)
 {
     answer->stream.failure = status;
     answer->news.finish = FINISH_ERROR;
-    dequeue(answer, FINISH_ERROR);
-    set_undelivered(answer, true);
+    dequeue(engine, answer, FINISH_ERROR);
+    set_undelivered(engine, answer, true);
 }
 
 void generation_fail_all(Engine *engine, Status status)
 {
     while (engine->batcher.count > 0) {
-        fail((Answer *)TAILQ_FIRST(&engine->batcher.streams), status);
+        fail(engine, (Answer *)TAILQ_FIRST(&engine->batcher.streams), status);
     }
 }
 
@@ -150,7 +146,7 @@ bool generation_schedule(Engine *engine)
         const Work *work = &engine->work[index];
 
         if (failed(work->stream->failure)) {
-            fail((Answer *)work->stream, work->stream->failure);
+            fail(engine, (Answer *)work->stream, work->stream->failure);
             continue;
         }
 
@@ -198,9 +194,9 @@ static Status settle_row(Engine *engine, Answer *answer, const PassRow *row)
         count_news(answer);
     }
     if (news->finish != FINISH_NONE) {
-        dequeue(answer, news->finish);
+        dequeue(engine, answer, news->finish);
     }
-    set_undelivered(answer, true);
+    set_undelivered(engine, answer, true);
     return success();
 }
 
@@ -214,7 +210,7 @@ void generation_settle(Engine *engine)
         Status status = answer != NULL ? settle_row(engine, answer, row) : success();
 
         if (failed(status)) {
-            fail(answer, status);
+            fail(engine, answer, status);
         }
     }
 }
@@ -232,7 +228,7 @@ static void deliver(Answer *answer)
     output.status = &status;
 
     answer->news = (Output){0};
-    set_undelivered(answer, false);
+    set_undelivered(generation->engine, answer, false);
     generation->unfinished -= output.finish != FINISH_NONE;
 
     if (!generation->request.listen(generation->request.context, &output)) {

@@ -71,11 +71,11 @@ static void extend_batch(Batch *batch, Segment *segments, const AdapterVersion *
 {
     if (adapter != NULL && count > 0) {
         Segment segment = adapter_weights_segment(adapter);
-        Segment *last = batch->segment_count > 0 ? &segments[batch->segment_count - 1] : NULL;
+        size_t used = batch->segment_count;
 
-        if (last != NULL && last->sites == segment.sites &&
-            last->first + last->count == batch->count) {
-            last->count += (uint32_t)count;
+        if (used > 0 && segments[used - 1].sites == segment.sites &&
+            segments[used - 1].first + segments[used - 1].count == batch->count) {
+            segments[used - 1].count += (uint32_t)count;
         } else {
             segment.first = (uint32_t)batch->count;
             segment.count = (uint32_t)count;
