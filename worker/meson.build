@@ -1,6 +1,13 @@
+subdir('cli')
+subdir('http')
+subdir('library')
+subdir('model')
+subdir('rpc')
+subdir('serving')
+
 model_library = static_library(
   'model',
-  ['model/model.c', 'model/prompts.c', 'model/report.c'],
+  model_sources,
   dependencies: [engine, loader],
   kwargs: internal_library,
 )
@@ -8,13 +15,7 @@ model = declare_dependency(link_with: model_library, dependencies: [engine, load
 
 polylora_library = shared_library(
   'polylora',
-  [
-    'library/adapters.c',
-    'library/forward.c',
-    'library/generate.c',
-    'library/library.c',
-    'library/text.c',
-  ],
+  library_sources,
   dependencies: [model, gpu],
   soversion: 0,
   version: meson.project_version(),
@@ -34,14 +35,7 @@ libpolylora = declare_dependency(
 
 serving_library = static_library(
   'serving',
-  [
-    'serving/catalogue.c',
-    'serving/drain.c',
-    'serving/exchange.c',
-    'serving/names.c',
-    'serving/reloader.c',
-    'serving/security.c',
-  ],
+  serving_sources,
   dependencies: model,
   kwargs: internal_library,
 )
@@ -50,20 +44,7 @@ serving = declare_dependency(link_with: serving_library, dependencies: model)
 http_dependencies = [serving, dependency('gnutls'), dependency('libmicrohttpd', version: '>=0.9.71')]
 http_library = static_library(
   'http',
-  [
-    'http/completion.c',
-    'http/completion_objects.c',
-    'http/inputs.c',
-    'http/json.c',
-    'http/logprobs.c',
-    'http/metrics.c',
-    'http/models.c',
-    'http/parameters.c',
-    'http/request.c',
-    'http/routes.c',
-    'http/server.c',
-    'http/tokenizer.c',
-  ],
+  http_sources,
   dependencies: http_dependencies,
   kwargs: internal_library,
 )
@@ -71,24 +52,7 @@ http_library = static_library(
 rpc_dependencies = [serving, wire, dependency('grpc'), dependency('gpr')]
 rpc_library = static_library(
   'rpc',
-  [
-    'rpc/adapters.c',
-    'rpc/call.c',
-    'rpc/chat.c',
-    'rpc/controller.c',
-    'rpc/generate.c',
-    'rpc/health.c',
-    'rpc/info.c',
-    'rpc/logprobs.c',
-    'rpc/messages.c',
-    'rpc/reflection.c',
-    'rpc/registration.c',
-    'rpc/server.c',
-    'rpc/service.c',
-    'rpc/step.c',
-    'rpc/text.c',
-    'rpc/wire.c',
-  ],
+  rpc_sources,
   dependencies: rpc_dependencies,
   kwargs: internal_library,
 )
@@ -96,16 +60,7 @@ rpc_library = static_library(
 cli_dependencies = http_dependencies + rpc_dependencies
 cli_library = static_library(
   'cli',
-  [
-    'cli/address.c',
-    'cli/flags.c',
-    'cli/generate.c',
-    'cli/inspect.c',
-    'cli/main.c',
-    'cli/serve.c',
-    'cli/serve_settings.c',
-    'cli/startup.c',
-  ],
+  cli_sources,
   link_with: [http_library, rpc_library],
   dependencies: cli_dependencies,
   kwargs: internal_library,

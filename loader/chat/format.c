@@ -173,9 +173,14 @@ static Status read_format(const char *folder, const AdapterRoots *roots, bool ne
     return status;
 }
 
-Status chat_format_of_model(const char *folder, ChatFormat **format)
+Status chat_format_of_model(const char *folder, Text template, ChatFormat **format)
 {
-    return read_format(folder, NULL, false, format);
+    TRY(read_format(folder, NULL, false, format));
+    if (template.size == 0) {
+        return success();
+    }
+    buffer_free(&(*format)->source);
+    return buffer_append(&(*format)->source, template.data, template.size);
 }
 
 Status chat_format_of_adapter(const char *folder, const AdapterRoots *roots, ChatFormat **format)

@@ -22,7 +22,7 @@ void chat_free(Chat *chat);
  * only chat needs them. A model always gets a format, for its special tokens. An adapter gets NULL
  * if it has no template. `roots` may be NULL.
  */
-Status chat_format_of_model(const char *folder, ChatFormat **format);
+Status chat_format_of_model(const char *folder, Text template, ChatFormat **format);
 Status chat_format_of_adapter(const char *folder, const AdapterRoots *roots, ChatFormat **format);
 Status chat_format_of_template(Text source, ChatFormat **format);
 

@@ -56,8 +56,8 @@ static Finish finish_after(const Answer *answer, const EngineInfo *info, uint32_
     if (ends && !prompt->ignore_end_tokens) {
         return FINISH_STOP;
     }
-    if (length - prompt->token_count == prompt->max_tokens ||
-        length == info->model.config.max_context || length > info->limits.context) {
+    if (length - prompt->token_count == prompt->max_tokens || length == info->max_context ||
+        length > info->limits.context) {
         return FINISH_LENGTH;
     }
     return FINISH_NONE;

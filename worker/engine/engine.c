@@ -77,6 +77,16 @@ static Status check_options(const EngineOptions *options)
     return success();
 }
 
+static Status check_context(size_t context, const ModelConfig *config)
+{
+    if (context > config->max_context) {
+        return failure(STATUS_INVALID_ARGUMENT,
+                       "a context of %zu tokens is more than the model's own, which is %zu",
+                       context, config->max_context);
+    }
+    return success();
+}
+
 static Status apply_options(EngineInfo *info, const Backend *backend, const ModelData *data,
                             const EngineOptions *options)
 {
@@ -84,13 +94,15 @@ static Status apply_options(EngineInfo *info, const Backend *backend, const Mode
     size_t rows = or_default(options->step_rows, DEFAULT_STEP_ROWS);
 
     TRY(check_options(options));
+    TRY(check_context(options->context, config));
+    info->max_context = or_default(options->context, config->max_context);
     info->max_prompts = or_default(options->prompts, DEFAULT_PROMPTS);
     info->has_prefix_cache = options->page_hash != NULL;
     info->limits = (PassLimits){
         .rows = rows,
         .tokens = or_default(options->step_tokens, DEFAULT_STEP_TOKENS),
         .outputs = or_default(options->step_outputs, larger(rows, DEFAULT_STEP_OUTPUTS)),
-        .context = config->max_context,
+        .context = info->max_context,
         .vocab_size = config->vocab_size,
         .query_heads = config->query_heads,
         .head_size = config->head_size,

@@ -34,6 +34,7 @@ typedef struct {
     size_t prefill_tokens;  /* Of prompts, in one batch of generation. */
     HashFunction page_hash; /* For the prefix cache, which is off without it. */
     const char *quantize;   /* "none" or "int8" */
+    size_t context;         /* No more than the model's own, which is the default. */
 } EngineOptions;
 
 /* What is fixed when the engine is created. */
@@ -41,6 +42,7 @@ typedef struct {
     ModelWeights model;
     KvPool kv;
     PassLimits limits;
+    size_t max_context; /* The model's, or the option's. `limits.context` is cut to the pool too. */
     size_t max_prompts;
     bool has_prefix_cache;
 } EngineInfo;

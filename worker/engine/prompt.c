@@ -20,7 +20,7 @@ Status prompt_check_count(const Engine *engine, size_t count)
 static Status check_length(const EngineInfo *info, const Prompt *prompt)
 {
     size_t count = prompt->token_count;
-    size_t context = info->model.config.max_context;
+    size_t context = info->max_context;
 
     if (prompt->is_prompt_only && count > context) {
         return failure(STATUS_OUT_OF_RANGE, "%zu tokens is more than the model's context of %zu",

@@ -72,7 +72,7 @@ static Status check_outputs(const StepRow *row)
 
 static Status check_place(const Engine *engine, const StepRow *row, const Sequence *sequence)
 {
-    size_t context = engine->info.model.config.max_context;
+    size_t context = engine->info.max_context;
 
     if (row->position > sequence->length) {
         return failure(STATUS_OUT_OF_RANGE,

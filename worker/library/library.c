@@ -144,7 +144,7 @@ static Status get_info(pl_model *model, pl_model_info *info)
     pl_model_info known = {
         .size = size,
         .vocab_size = engine->limits.vocab_size,
-        .max_context = engine->model.config.max_context,
+        .max_context = engine->max_context,
         .max_rows = engine->limits.rows,
         .max_tokens = engine->limits.tokens,
         .page_tokens = PAGE_TOKENS,

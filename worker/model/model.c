@@ -37,7 +37,7 @@ static Status load(const ModelOptions *options, Model *model, ModelFiles **files
     if (model->tokenizer == NULL) {
         log_warning("%s has no tokenizer.json, so only token ids are served", folder.text);
     }
-    TRY(chat_format_of_model(folder.text, &model->chat_format));
+    TRY(chat_format_of_model(folder.text, options->chat_template, &model->chat_format));
 
     engine.page_hash = options->lacks_prefix_cache ? NULL : hash_once;
     TRY(engine_create(model->backend, model_files_data(*files), &engine, &model->engine));

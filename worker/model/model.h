@@ -15,6 +15,7 @@ typedef struct {
     EngineOptions engine; /* Without `page_hash`. */
     bool lacks_prefix_cache;
     Progress progress;
+    Text chat_template; /* If it is not empty, it takes the place of the model's own. */
 } ModelOptions;
 
 /* Apart from what engine.h says of the engine, any thread may use it. */

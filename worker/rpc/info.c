@@ -57,7 +57,7 @@ static Status describe_engine(const Engine *engine, void *argument)
     info.model = string_to_wire(serving->model_name);
     info.device = string_to_wire(backend->name);
     info.vocab_size = (uint32_t)fixed->limits.vocab_size;
-    info.max_context = (uint32_t)fixed->model.config.max_context;
+    info.max_context = (uint32_t)fixed->max_context;
     info.max_step_rows = (uint32_t)fixed->limits.rows;
     info.max_step_tokens = (uint32_t)fixed->limits.tokens;
     info.max_step_outputs = (uint32_t)fixed->limits.outputs;

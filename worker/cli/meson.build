@@ -1,0 +1,10 @@
+cli_sources = files(
+  'address.c',
+  'flags.c',
+  'generate.c',
+  'inspect.c',
+  'main.c',
+  'serve.c',
+  'serve_settings.c',
+  'startup.c',
+)

@@ -1,0 +1,5 @@
+model_sources = files(
+  'model.c',
+  'prompts.c',
+  'report.c',
+)

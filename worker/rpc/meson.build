@@ -1,0 +1,18 @@
+rpc_sources = files(
+  'adapters.c',
+  'call.c',
+  'chat.c',
+  'controller.c',
+  'generate.c',
+  'health.c',
+  'info.c',
+  'logprobs.c',
+  'messages.c',
+  'reflection.c',
+  'registration.c',
+  'server.c',
+  'service.c',
+  'step.c',
+  'text.c',
+  'wire.c',
+)

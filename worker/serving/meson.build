@@ -1,0 +1,8 @@
+serving_sources = files(
+  'catalogue.c',
+  'drain.c',
+  'exchange.c',
+  'names.c',
+  'reloader.c',
+  'security.c',
+)
