@@ -7,8 +7,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "worker/cli/advice.h"
+
 enum {
-    HELP_COLUMN = 30,
+    HELP_COLUMN = 32,
     MAX_FLAGS = 64,
 };
 
@@ -81,7 +83,10 @@ static Status parse_positional(Reading *reading, const char *argument)
     const Flag *flag = find_flag(reading->usage, text_of(""));
 
     if (flag == NULL) {
-        return failure(STATUS_INVALID_ARGUMENT, "unexpected argument '%s'; see --help", argument);
+        return failure(STATUS_INVALID_ARGUMENT,
+                       "unexpected argument '%s'; the model goes after --model, and each "
+                       "value of a list after a flag of its own",
+                       argument);
     }
     return take_value(reading, flag, argument);
 }
@@ -97,8 +102,7 @@ static Status parse_flag(Reading *reading, char **arguments, int count, int *nex
                            : NULL;
 
     if (flag == NULL) {
-        return failure(STATUS_INVALID_ARGUMENT, "unknown flag %.*s; see --help", (int)length,
-                       argument);
+        return advice_on_flag(reading->usage, (Text){argument, length});
     }
     if (flag->value != NULL && value == NULL && *next < count) {
         value = arguments[(*next)++];
@@ -164,17 +168,23 @@ static Status parse_variable(const Flag *flag, const char *value)
                : failure(STATUS_INVALID_ARGUMENT, "'%s' is none of 1, true, 0 and false", value);
 }
 
-static Status read_variable(const Flag *flag)
+VariableName flag_variable(const Flag *flag)
 {
-    char name[64];
+    VariableName name;
 
-    snprintf(name, sizeof name, "POLYLORA_%s", flag->name);
-    for (char *letter = name; *letter != '\0'; letter++) {
+    snprintf(name.text, sizeof name.text, VARIABLE_PREFIX "%s", flag->name);
+    for (char *letter = name.text; *letter != '\0'; letter++) {
         *letter = (char)(*letter == '-' ? '_' : toupper((unsigned char)*letter));
     }
+    return name;
+}
 
-    const char *value = getenv(name);
-    return value != NULL && value[0] != '\0' ? status_within(name, parse_variable(flag, value))
+static Status read_variable(const Flag *flag)
+{
+    VariableName name = flag_variable(flag);
+    const char *value = getenv(name.text);
+
+    return value != NULL && value[0] != '\0' ? status_within(name.text, parse_variable(flag, value))
                                              : success();
 }
 
@@ -182,6 +192,7 @@ Status flags_parse(const Usage *usage, int count, char **arguments)
 {
     Reading reading = {usage, .is_looking = true};
     TRY(parse_arguments(&reading, count, arguments));
+    advice_on_variables(usage);
 
     for (size_t group = 0; group < usage->group_count; group++) {
         for (const Flag *flag = usage->groups[group].flags; flag->name != NULL; flag++) {

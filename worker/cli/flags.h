@@ -6,6 +6,12 @@
 
 #include "common/buffer.h"
 
+#define VARIABLE_PREFIX "POLYLORA_"
+
+enum {
+    MAX_FLAG_NAME = 48
+};
+
 /* Stores a flag's value in `target`. A switch gets NULL. */
 typedef Status FlagParser(const char *value, void *target);
 
@@ -23,11 +29,27 @@ typedef struct {
     const Flag *flags; /* Ends with an entry that has no name. */
 } FlagGroup;
 
+/* Flags of another program, which people try on this one. */
+typedef struct {
+    const char *names; /* With spaces between them. */
+    const char *advice;
+} ForeignFlags;
+
 typedef struct {
     const char *summary; /* Printed above the flags. */
     const FlagGroup *groups;
     size_t group_count;
+    const ForeignFlags *foreign; /* NULL, or it ends with an entry that has no names. */
+
+    /* No other command's variables are expected, so even one that is like no flag is a mistake. */
+    bool owns_environment;
 } Usage;
+
+typedef struct {
+    char text[sizeof VARIABLE_PREFIX + MAX_FLAG_NAME];
+} VariableName;
+
+VariableName flag_variable(const Flag *flag);
 
 /* After --help it prints the help and returns CANCELLED. */
 Status flags_parse(const Usage *usage, int count, char **arguments);

@@ -218,9 +218,9 @@ static Status answer_prompts(const Model *model, const Prompts *prompts)
 
 static Status run(int count, char **arguments, Settings *settings, Job *job)
 {
-    TRY(read_settings(count, arguments, settings));
-
     log_enable(LOG_WARNINGS);
+
+    TRY(read_settings(count, arguments, settings));
     TRY(startup_load(&settings->startup, &job->model, &job->catalogue));
     TRY(gather_prompts(settings, job));
     return answer_prompts(&job->model, &job->prompts);

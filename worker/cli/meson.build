@@ -1,5 +1,6 @@
 cli_sources = files(
   'address.c',
+  'advice.c',
   'flags.c',
   'generate.c',
   'inspect.c',
@@ -7,4 +8,6 @@ cli_sources = files(
   'serve.c',
   'serve_settings.c',
   'startup.c',
+  'template.c',
+  'vllm.c',
 )

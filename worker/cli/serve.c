@@ -216,10 +216,10 @@ static void stop_worker(Worker *worker)
 Status command_serve(int count, char **arguments)
 {
     Worker worker = {0};
-    Status status = serve_settings_read(count, arguments, &worker.settings);
 
+    log_enable(LOG_EVERYTHING);
+    Status status = serve_settings_read(count, arguments, &worker.settings);
     if (!failed(status)) {
-        log_enable(LOG_EVERYTHING);
         status = run_worker(&worker);
     }
     stop_worker(&worker);

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "worker/cli/vllm.h"
+
 #define LONGEST_SECONDS 1e9F
 
 static const char summary[] =
@@ -84,8 +86,11 @@ static Status parse_flags(int count, char **arguments, ServeSettings *settings,
                                 {"Serving", serving},
                                 {"Mesh", mesh},
                                 {"Security", security}};
+    const Usage usage = {summary, groups, COUNT_OF(groups), vllm_flags, .owns_environment = true};
 
-    return flags_parse(&(Usage){summary, groups, COUNT_OF(groups)}, count, arguments);
+    TRY(flags_parse(&usage, count, arguments));
+    vllm_check_variables();
+    return success();
 }
 
 static bool is_exposed(const ServeSettings *settings, const Address *address)

@@ -3,10 +3,13 @@
 #include <math.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <unistd.h>
 
 #include "common/utf8.h"
+#include "worker/cli/template.h"
 
 static size_t name_size(const char *pair)
 {
@@ -38,6 +41,43 @@ static Status parse_is_off(const char *value, void *target)
                : failure(STATUS_INVALID_ARGUMENT, "'%s' is neither on nor off", value);
 }
 
+/* Zero if there is no such unit. Only the decimal ones take a fraction. */
+static double size_of_unit(const char *suffix, bool has_fraction)
+{
+    static const struct {
+        const char *suffix;
+        double size;
+        bool takes_fraction;
+    } units[] = {{"", 1}, {"k", 1e3, true}, {"m", 1e6, true}, {"K", 0x1p10}, {"M", 0x1p20}};
+
+    for (size_t index = 0; index < COUNT_OF(units); index++) {
+        if (strcmp(suffix, units[index].suffix) == 0) {
+            return has_fraction && !units[index].takes_fraction ? 0 : units[index].size;
+        }
+    }
+    return 0;
+}
+
+/* As vLLM reads it: 32k is 32,000 and 32K is 32,768. */
+static Status parse_context(const char *value, void *target)
+{
+    if (strcmp(value, "-1") == 0 || strcasecmp(value, "auto") == 0) {
+        *(size_t *)target = 0;
+        return success();
+    }
+
+    char *suffix = NULL;
+    double number = strtod(value, &suffix);
+    double tokens = number * size_of_unit(suffix, strchr(value, '.') != NULL);
+
+    if (suffix != value + strspn(value, "0123456789.") || tokens < 1 || tokens > UINT32_MAX) {
+        return failure(STATUS_INVALID_ARGUMENT,
+                       "'%s' is not a length such as 4096, 25.6k, 32K or auto", value);
+    }
+    *(size_t *)target = (size_t)tokens;
+    return success();
+}
+
 FlagGroup startup_flags(Startup *startup)
 {
     ModelOptions *options = &startup->options;
@@ -49,6 +89,12 @@ FlagGroup startup_flags(Startup *startup)
          parse_pair, &startup->adapters, .is_list = true},
         {"adapter-alpha", "NAME=ALPHA", "The alpha of a bare file. Default: its rank.", parse_pair,
          &startup->alphas, .is_list = true},
+        {"max-model-len", "N",
+         "The most tokens of a prompt and its answer, such as\n4096 or 32K. Default: the model's "
+         "own.",
+         parse_context, &options->engine.context},
+        {"chat-template", "FILE_OR_TEXT", "Jinja to use in place of the model's chat template.",
+         parse_string, &startup->chat_template},
         {"device", "DEVICE",
          "auto (default) takes a GPU if one is usable. Or\ncuda, cuda:N, cpu, cpu:avx512, "
          "cpu:avx2,\n"
@@ -187,15 +233,28 @@ static Status load_adapter(const Startup *startup, Catalogue *catalogue, const c
     return check_signals();
 }
 
-Status startup_load(const Startup *startup, Model *model, Catalogue **catalogue)
+static Status open_model(const Startup *startup, Model *model)
 {
     ProgressBar bar = {.is_terminal = isatty(STDERR_FILENO)};
     ModelOptions options = startup->options;
+    Buffer template = {0};
 
+    TRY(status_within("--chat-template", template_read(startup->chat_template, &template)));
+    options.chat_template = text_of_buffer(&template);
     options.progress = (Progress){show_progress, &bar};
+
     Status status = model_open(&options, model);
     erase(&bar);
-    TRY(status);
+    if (!failed(status) && template.size > 0) {
+        template_try(model->chat_format);
+    }
+    buffer_free(&template);
+    return status;
+}
+
+Status startup_load(const Startup *startup, Model *model, Catalogue **catalogue)
+{
+    TRY(open_model(startup, model));
 
     if (startup->may_evict) {
         double bytes = fmin((double)startup->adapter_mebibytes * MEBIBYTE, 0x1p62);

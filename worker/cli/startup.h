@@ -6,9 +6,10 @@
 
 typedef struct {
     ModelOptions options;
-    Strings adapters; /* NAME=PATH */
-    Strings alphas;   /* NAME=ALPHA */
-    Flag flags[14];
+    Strings adapters;          /* NAME=PATH */
+    Strings alphas;            /* NAME=ALPHA */
+    const char *chat_template; /* A file, or the template itself. */
+    Flag flags[16];
 
     /* `serve` has flags for these. */
     AdapterRoots adapter_roots;

@@ -1,0 +1,82 @@
+#include "worker/cli/vllm.h"
+
+#include <stdlib.h>
+
+#include "common/log.h"
+#include "common/sizes.h"
+
+#define USE_TOKEN "use --token-file FILE, or put the key in POLYLORA_TOKEN"
+#define USE_ADAPTER_DIR "use --adapter-dir DIR (POLYLORA_ADAPTER_DIR)"
+
+const ForeignFlags vllm_flags[] = {
+    {"host port uds", "use --http HOST:PORT (POLYLORA_HTTP), such as --http 127.0.0.1:8000"},
+    {"grpc-port", "use --grpc HOST:PORT (POLYLORA_GRPC)"},
+    {"api-key token", USE_TOKEN},
+    {"ssl-certfile", "use --tls-cert FILE (POLYLORA_TLS_CERT)"},
+    {"ssl-keyfile", "use --tls-key FILE (POLYLORA_TLS_KEY)"},
+    {"ssl-ca-certs ssl-cert-reqs", "use --tls-client-ca FILE (POLYLORA_TLS_CLIENT_CA)"},
+    {"shutdown-timeout", "use --drain-timeout SECONDS (POLYLORA_DRAIN_TIMEOUT)"},
+    {"config", "there is no file of settings, but each flag has a variable; see --help"},
+
+    {"lora-modules", "use --adapter NAME=PATH (POLYLORA_ADAPTER), once for each adapter"},
+    {"max-loras max-cpu-loras", "use --adapter-memory MIB (POLYLORA_ADAPTER_MEMORY)"},
+    {"max-lora-rank lora-dtype lora-extra-vocab-size lora-target-modules",
+     "leave it out: each adapter has its own rank, type and targets"},
+
+    {"gpu-memory-utilization device-memory-utilization kv-cache-memory-bytes "
+     "num-gpu-blocks-override",
+     "use --kv-tokens N (POLYLORA_KV_TOKENS) and --adapter-memory MIB"},
+    {"kv-cache-dtype", "use --kv-dtype auto|f32|f16|bf16 (POLYLORA_KV_DTYPE)"},
+    {"block-size", "leave it out: a page has 16 tokens"},
+    {"no-enable-prefix-caching disable-prefix-caching",
+     "use --prefix-cache off (POLYLORA_PREFIX_CACHE)"},
+    {"max-num-seqs", "use --max-step-rows N (POLYLORA_MAX_STEP_ROWS)"},
+    {"max-num-batched-tokens",
+     "use --max-step-tokens N (POLYLORA_MAX_STEP_TOKENS) and --prefill-tokens N"},
+    {"long-prefill-token-threshold", "use --prefill-tokens N (POLYLORA_PREFILL_TOKENS)"},
+    {"max-num-queued-reqs", "use --max-prompts N (POLYLORA_MAX_PROMPTS)"},
+
+    {"quantization q",
+     "use --quantize int8 (POLYLORA_QUANTIZE), on a model that is saved unquantised"},
+    {"dtype", "leave it out: weights stay in the type that they are saved in"},
+    {"device-ids", "use --device cuda:N (POLYLORA_DEVICE)"},
+    {"tensor-parallel-size tp pipeline-parallel-size pp data-parallel-size dp",
+     "a worker has one device; run one for each, with --device cuda:N"},
+    {"download-dir revision hf-token",
+     "the worker downloads nothing; run 'hf download', and give --model its folder"},
+    {"tokenizer tokenizer-mode tokenizer-revision",
+     "leave it out: the tokenizer is the tokenizer.json in the model's folder"},
+
+    {"generation-config override-generation-config seed temperature top-k top-p",
+     "each request has its own sampling, and generation_config.json sets no defaults"},
+    {"default-chat-template-kwargs", "send chat_template_kwargs with each request"},
+
+    {"enable-lora enable-prefix-caching enable-chunked-prefill enable-prompt-tokens-details "
+     "enable-tokenizer-info-endpoint scheduling-policy",
+     "leave it out: adapters, the prefix cache, chunked prefill, priorities, the count of cached "
+     "tokens and /tokenizer_info need no flag"},
+    {"trust-remote-code", "leave it out: no code from a model's folder is ever run"},
+    {"disable-log-requests no-enable-log-requests disable-log-stats disable-uvicorn-access-log "
+     "uvicorn-log-level",
+     "leave it out: requests are not logged"},
+    {"enforce-eager swap-space cpu-offload-gb load-format",
+     "leave it out: it tunes a part of vLLM that has no counterpart"},
+    {0},
+};
+
+void vllm_check_variables(void)
+{
+    static const ForeignFlags variables[] = {
+        {"VLLM_API_KEY", USE_TOKEN},
+        {"VLLM_ALLOW_RUNTIME_LORA_UPDATING", USE_ADAPTER_DIR},
+        {"VLLM_LORA_RESOLVER_CACHE_DIR", USE_ADAPTER_DIR},
+        {"VLLM_HTTP_TIMEOUT_KEEP_ALIVE",
+         "use --http-idle-timeout SECONDS (POLYLORA_HTTP_IDLE_TIMEOUT)"},
+    };
+
+    for (size_t index = 0; index < COUNT_OF(variables); index++) {
+        if (getenv(variables[index].names) != NULL) {
+            log_warning("%s is ignored; %s", variables[index].names, variables[index].advice);
+        }
+    }
+}
