@@ -1,8 +1,16 @@
 #include "loader/adapter_config.h"
 
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <strings.h>
 
+#include "common/log.h"
+
 #define MERGE_INSTEAD "merge the adapter into its base with PEFT, and serve that model"
+
+/* The lists below hold every field of every PEFT release up to this one. */
+#define NEWEST_PEFT "0.22.0"
 
 static const char applied_fields[] =
     "peft_type task_type r lora_alpha use_rslora use_dora lora_bias bias init_lora_weights "
@@ -21,6 +29,7 @@ static const struct {
     const char *remedy;
 } refused_fields[] = {
     {"alora_invocation_tokens", "aLoRA applies from a point in the prompt; train a plain LoRA"},
+    {"enable_lora", "it is for fused projections, which these models lack; check the base model"},
     {"layer_replication", "it adds layers; " MERGE_INSTEAD},
     {"target_parameters", "it adapts raw parameters; " MERGE_INSTEAD},
     {"use_qalora", "QA-LoRA is for a quantised base; train a plain LoRA"},
@@ -29,6 +38,22 @@ static const struct {
     {"kasa_config", "KaSA changes the base model; " MERGE_INSTEAD},
 };
 
+static const char *remedy_for_kind(const json_t *object)
+{
+    static const char unmergeable[] =
+        "PROMPT_TUNING MULTITASK_PROMPT_TUNING P_TUNING PREFIX_TUNING "
+        "ADAPTION_PROMPT CARTRIDGE CPT POLY XLORA";
+    const char *kind = json_text(json_field(object, "peft_type")).data;
+
+    if (kind[0] == '\0' || strcasecmp(kind, "LORA") == 0) {
+        return "it must be \"LORA\"; use the config that PEFT saved";
+    }
+    if (name_in(kind, unmergeable)) {
+        return "it must be \"LORA\", and this kind cannot be merged into its base; train a LoRA";
+    }
+    return "it must be \"LORA\"; " MERGE_INSTEAD;
+}
+
 static Status check_kind(const json_t *object)
 {
     if (json_field(object, "peft_type") == NULL && json_field(object, "lora_parameters") != NULL) {
@@ -36,7 +61,7 @@ static Status check_kind(const json_t *object)
                                              "format; convert it to PEFT's");
     }
     if (!json_field_is(object, "peft_type", "LORA")) {
-        return json_unsupported_field(object, "peft_type", "it must be \"LORA\"; " MERGE_INSTEAD);
+        return json_unsupported_field(object, "peft_type", remedy_for_kind(object));
     }
     if (json_field(object, "task_type") != NULL &&
         !json_field_is(object, "task_type", "CAUSAL_LM")) {
@@ -73,6 +98,44 @@ static Status check_initialisation(const json_t *object)
     return json_unsupported_field(object, name, "it may change the base model; " MERGE_INSTEAD);
 }
 
+/*
+ * PEFT writes its version since 0.18, so a config without one is older than that. A development
+ * build, such as "0.22.1.dev0@HASH", comes after the release before its number.
+ */
+static bool is_from_known_peft(const json_t *object)
+{
+    const json_t *field = json_field(object, "peft_version");
+    const char *version = json_text(field).data;
+    const char *newest = NEWEST_PEFT;
+
+    if (json_is_unset(field)) {
+        return true;
+    }
+    if (strspn(version, "0123456789") == 0) {
+        return false;
+    }
+
+    while (*newest != '\0') {
+        char *version_end = NULL;
+        char *newest_end = NULL;
+        unsigned long number = strtoul(version, &version_end, 10);
+        unsigned long limit = strtoul(newest, &newest_end, 10);
+
+        if (number != limit) {
+            return number < limit;
+        }
+        version = version_end + (*version_end == '.');
+        newest = newest_end + (*newest_end == '.');
+    }
+    return true;
+}
+
+static bool is_unknown(const char *name, const json_t *value)
+{
+    return !json_is_unset(value) && !name_in(name, applied_fields) &&
+           !name_in(name, harmless_fields);
+}
+
 static Status check_other_fields(json_t *object)
 {
     for (size_t index = 0; index < COUNT_OF(refused_fields); index++) {
@@ -82,17 +145,41 @@ static Status check_other_fields(json_t *object)
         }
     }
 
+    /* What the PEFT that saved a file did not have, some other tool added, as a label. */
+    if (is_from_known_peft(object)) {
+        return success();
+    }
+
     const char *name = NULL;
     json_t *value = NULL;
     json_object_foreach (object, name, value) {
-        if (!json_is_unset(value) && !name_in(name, applied_fields) &&
-            !name_in(name, harmless_fields)) {
-            return json_unsupported_field(object, name,
-                                          "the field is unknown and may change the result; "
-                                          "remove it if it does not");
+        if (is_unknown(name, value)) {
+            return json_unsupported_field(
+                object, name,
+                "the field is unknown, and 'peft_version' is not " NEWEST_PEFT
+                " or older, so it may change the result; "
+                "upgrade polylora, or remove it if it does not");
         }
     }
     return success();
+}
+
+void adapter_config_warn_of_labels(const AdapterConfig *config, const char *file)
+{
+    char names[1024] = "";
+    const char *name = NULL;
+    json_t *value = NULL;
+
+    json_object_foreach (config->fields, name, value) {
+        size_t used = strlen(names);
+        if (is_unknown(name, value)) {
+            snprintf(names + used, sizeof names - used, "%s'%.200s'", used > 0 ? ", " : "", name);
+        }
+    }
+    if (names[0] != '\0') {
+        log_warning("%.400s: what PEFT does not know is taken as a label, and has no effect: %s",
+                    file, names);
+    }
 }
 
 Status adapter_config_read(json_t *object, AdapterConfig *config)
@@ -116,10 +203,10 @@ Status adapter_config_read(json_t *object, AdapterConfig *config)
     return success();
 }
 
-Status adapter_config_parse(Text text, AdapterConfig *config)
+Status adapter_config_parse(const char *name, Text text, AdapterConfig *config)
 {
     json_t *object = NULL;
-    TRY(json_parse_object(text, 0, &object));
+    TRY(json_parse_config(name, text, 0, &object));
 
     Status status = adapter_config_read(object, config);
     json_decref(object);

@@ -1,4 +1,7 @@
-/* PEFT's adapter_config.json. Every field is applied, known to be harmless, or refused by name. */
+/*
+ * PEFT's adapter_config.json. Every field of PEFT's is applied, known to be harmless, or refused by
+ * name. Any other is a label, unless a newer PEFT than we know saved it.
+ */
 #pragma once
 
 #include "loader/json.h"
@@ -16,5 +19,8 @@ typedef struct {
 
 /* Free it whether or not these succeed. */
 Status adapter_config_read(json_t *object, AdapterConfig *config);
-Status adapter_config_parse(Text text, AdapterConfig *config);
+Status adapter_config_parse(const char *name, Text text, AdapterConfig *config);
 void adapter_config_free(AdapterConfig *config);
+
+/* One line for all of them. `file` is the config's name. */
+void adapter_config_warn_of_labels(const AdapterConfig *config, const char *file);

@@ -6,12 +6,18 @@
 #include <string.h>
 
 #include "common/log.h"
+#include "common/utf8.h"
 #include "loader/adapter_digest.h"
 #include "loader/adapter_tensors.h"
+#include "loader/hub.h"
 
 #define CONFIG_FILE "adapter_config.json"
 #define WEIGHTS_FILE "adapter_model.safetensors"
 #define MAX_WEIGHTS_SIZE (16384 * MEBIBYTE)
+
+enum {
+    READ_ATTEMPTS = 3
+};
 
 /* An adapter's two files, wherever they came from. */
 typedef struct {
@@ -50,6 +56,7 @@ static Status explain_missing_config(const char *folder)
 static Status name_folder_files(const char *folder, Contents *contents)
 {
     if (!folder_has(folder, CONFIG_FILE)) {
+        TRY(hub_refuse_repository(folder));
         return explain_missing_config(folder);
     }
     if (!folder_has(folder, WEIGHTS_FILE)) {
@@ -77,6 +84,7 @@ static Status name_folder_files(const char *folder, Contents *contents)
 static Status name_files(const char *path, Contents *contents)
 {
     if (is_folder(path)) {
+        TRY(folder_check_access(path));
         return status_within(path, name_folder_files(path, contents));
     }
     TRY(path_join("", path, &contents->weights_name));
@@ -117,15 +125,79 @@ Status adapter_files_find_folder(const AdapterSource *source, Path *folder)
     return success();
 }
 
+static Stamp stamp_folder(const char *folder)
+{
+    static const char *const names[] = {CONFIG_FILE, WEIGHTS_FILE, TEXT_FILES, NULL};
+
+    return stamp_files(folder, names);
+}
+
+Stamp adapter_files_stamp(const AdapterSource *source)
+{
+    Path folder;
+
+    /* A bare file is one file, which cannot be out of step with another. */
+    if (source->path == NULL || failed(adapter_files_find_folder(source, &folder)) ||
+        folder.text[0] == '\0') {
+        return (Stamp){0};
+    }
+    return stamp_folder(folder.text);
+}
+
+static Status read_config_file(const PinnedFolder *folder, const char *path, Buffer *config)
+{
+    File file;
+    TRY(adapter_roots_open(folder, path, &file));
+
+    Status status = file_read_whole(&file, MAX_CONFIG_SIZE, config);
+    file_close(&file);
+    return status;
+}
+
+static Status read_weights_file(const PinnedFolder *folder, const char *path, Buffer *weights)
+{
+    File file;
+    TRY(adapter_roots_open(folder, path, &file));
+
+    Status status = file_read_whole(&file, MAX_WEIGHTS_SIZE, weights);
+    if (!failed(status)) {
+        status = file_check_complete(&file, has_blank_space(text_of_buffer(weights)));
+    }
+    file_close(&file);
+    return status;
+}
+
+/*
+ * A deploy that renames a new folder into place between the two reads would give one version's
+ * config and another's weights. Both versions are whole, so it is enough to read them again.
+ */
+static Status read_one_version(const PinnedFolder *folder, const Contents *contents, Buffer *config,
+                               Buffer *weights)
+{
+    for (size_t attempt = 1;; attempt++) {
+        Stamp before = stamp_folder(folder->path.text);
+        TRY(read_config_file(folder, contents->config_name.text, config));
+        TRY(read_weights_file(folder, contents->weights_name.text, weights));
+
+        Status status = stamp_check(before, stamp_folder(folder->path.text));
+        if (!failed(status) || attempt == READ_ATTEMPTS) {
+            return status_within(folder->path.text, status);
+        }
+        buffer_free(config);
+        buffer_free(weights);
+    }
+}
+
 static Status read_contents(const AdapterSource *source, Buffer *config, Buffer *weights,
                             Contents *contents)
 {
-    TRY(locate_files(source, contents));
+    PinnedFolder folder;
 
-    if (contents->config_name.text[0] != '\0') {
-        TRY(adapter_roots_read(source->roots, contents->config_name.text, MAX_CONFIG_SIZE, config));
-    }
-    TRY(adapter_roots_read(source->roots, contents->weights_name.text, MAX_WEIGHTS_SIZE, weights));
+    TRY(locate_files(source, contents));
+    TRY(adapter_roots_pin(source->roots, contents->weights_name.text, &folder));
+    TRY(contents->config_name.text[0] != '\0'
+            ? read_one_version(&folder, contents, config, weights)
+            : read_weights_file(&folder, contents->weights_name.text, weights));
 
     contents->config = text_of_buffer(config);
     contents->weights = text_of_buffer(weights);
@@ -149,7 +221,7 @@ static Status read_config(const Contents *contents, float alpha, AdapterConfig *
                                            "this sets 'lora_alpha'; give alpha only for a bare "
                                            "file, which has no config"));
     }
-    return status_within(name, adapter_config_parse(contents->config, config));
+    return status_within(name, adapter_config_parse(name, contents->config, config));
 }
 
 static void log_assumption(const char *name, float alpha)
@@ -163,8 +235,25 @@ static void log_assumption(const char *name, float alpha)
     }
 }
 
+static void check_base_model(const char *name, const AdapterConfig *config,
+                             const ModelConfig *model, AdapterFiles *files)
+{
+    const char *base = json_text(json_field(config->fields, "base_model_name_or_path")).data;
+    ModelName base_name = model_name_of(base);
+
+    snprintf(files->base_model, sizeof files->base_model, "%s", base);
+    utf8_scrub(files->base_model);
+    files->base_verdict = model != NULL ? model_name_compare(&base_name, model) : NAMES_DO_NOT_TELL;
+
+    if (files->base_verdict == NAMES_DIFFER) {
+        log_warning("%.400s: 'base_model_name_or_path' is '%s', but the model is '%s'; on another "
+                    "model than it was trained on, an adapter gives worse answers",
+                    name, files->base_model, model_name_shown(model));
+    }
+}
+
 static Status parse_contents(const Contents *contents, float alpha, const ModelConfig *model,
-                             AdapterData *data)
+                             AdapterFiles *files)
 {
     AdapterConfig config = {0};
     AdapterInput input = {contents->config_name.text, &config, contents->weights_name.text,
@@ -172,13 +261,17 @@ static Status parse_contents(const Contents *contents, float alpha, const ModelC
 
     Status status = read_config(contents, alpha, &config);
     if (!failed(status)) {
-        status = adapter_tensors_attach(&input, model, data);
+        status = adapter_tensors_attach(&input, model, &files->data);
     }
     if (!failed(status)) {
-        status = adapter_digest(data, &data->digest);
+        status = adapter_digest(&files->data, &files->data.digest);
     }
+
     if (!failed(status) && config.fields == NULL) {
         log_assumption(input.weights_name, alpha);
+    } else if (!failed(status)) {
+        adapter_config_warn_of_labels(&config, input.config_name);
+        check_base_model(input.config_name, &config, model, files);
     }
     adapter_config_free(&config);
     return status;
@@ -200,7 +293,7 @@ Status adapter_files_load(const AdapterSource *source, const ModelConfig *model,
     }
 
     if (!failed(status)) {
-        status = parse_contents(&contents, source->alpha, model, &files->data);
+        status = parse_contents(&contents, source->alpha, model, files);
     }
     if (failed(status)) {
         adapter_files_free(files);

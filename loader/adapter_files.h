@@ -3,7 +3,8 @@
 
 #include "loader/adapter_data.h"
 #include "loader/adapter_roots.h"
-#include "loader/model_data.h"
+#include "loader/file_changes.h"
+#include "loader/model_name.h"
 
 typedef struct {
     /* A PEFT folder or a bare .safetensors file. With `roots`, it must lie inside them. */
@@ -20,6 +21,9 @@ typedef struct {
 typedef struct {
     AdapterData data;
     Buffer weights; /* What the tensors point into, if they came from a path. */
+
+    char base_model[512]; /* What its config says that it was trained on; may be empty. */
+    NameVerdict base_verdict;
 } AdapterFiles;
 
 /*
@@ -32,3 +36,6 @@ void adapter_files_free(AdapterFiles *files);
 
 /* For a source with a path: the folder of its config. Empty for a bare file. */
 Status adapter_files_find_folder(const AdapterSource *source, Path *folder);
+
+/* Whoever reads more of that folder compares this before and after, to have one version of it. */
+Stamp adapter_files_stamp(const AdapterSource *source);

@@ -40,10 +40,17 @@ static const Spelling spellings[] = {
     {".base_layer.bias", NULL, ROLE_BIAS, LINEAR, .is_wrapped = true},
     {".modules_to_save", ".weight", ROLE_WEIGHT, .is_copy = true},
     {".modules_to_save", ".bias", ROLE_BIAS, LINEAR, .is_copy = true},
-    {".original_module.weight", NULL, ROLE_ORIGINAL},
-    {".original_module.bias", NULL, ROLE_ORIGINAL},
+    {".original_module.weight", NULL, ROLE_UNUSED},
+    {".original_module.bias", NULL, ROLE_UNUSED},
     {".token_adapter.trainable_tokens_delta", "", ROLE_TOKEN_ROWS, EMBEDDING},
     {".token_adapter.base_layer.weight", NULL, ROLE_WEIGHT, .is_wrapped = true},
+
+    /* VeLoRA and MonteCLoRA use these in training only, and are plain LoRA after it. */
+    {".lora_velora_embed", "", ROLE_UNUSED, LINEAR},
+    {".lora_monteclora_sampler", ".std_prior", ROLE_UNUSED, LINEAR},
+    {".lora_monteclora_sampler", ".expert_weights_prior", ROLE_UNUSED, LINEAR},
+    {".lora_monteclora_sampler", ".gaussian_var_prior", ROLE_UNUSED, LINEAR},
+    {".lora_monteclora_sampler", ".expert_weights", ROLE_UNUSED, LINEAR},
 };
 
 static bool can_wear(const Spelling *spelling, size_t site)

@@ -17,7 +17,7 @@ typedef enum {
     ROLE_BIAS,
     ROLE_TOKEN_ROWS,
     ROLE_COUNT,
-    ROLE_ORIGINAL, /* The base's own value, which a raw state dict keeps beside its copy. */
+    ROLE_UNUSED, /* Training's state, or the base's own value beside its copy. */
 } Role;
 
 typedef struct {

@@ -3,12 +3,22 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
+
+#include "loader/hub.h"
 
 Status adapter_roots_add(AdapterRoots *roots, const char *folder)
 {
+    Path working = {0};
+    Path absolute;
+
     if (!is_folder(folder)) {
         return status_within(folder, failure(STATUS_NOT_FOUND, "no such folder"));
     }
+    if (folder[0] != '/' && getcwd(working.text, sizeof working.text) == NULL) {
+        return status_from_errno(errno, folder);
+    }
+    TRY(path_join(working.text, folder, &absolute));
 
     char **folders = reallocarray(roots->folders, roots->count + 1, sizeof *folders);
     if (folders == NULL) {
@@ -16,9 +26,9 @@ Status adapter_roots_add(AdapterRoots *roots, const char *folder)
     }
     roots->folders = folders;
 
-    folders[roots->count] = realpath(folder, NULL);
+    folders[roots->count] = strdup(absolute.text);
     if (folders[roots->count] == NULL) {
-        return status_from_errno(errno, folder);
+        return out_of_memory("the adapter folders");
     }
     roots->count++;
     return success();
@@ -33,18 +43,68 @@ void adapter_roots_free(AdapterRoots *roots)
     *roots = (AdapterRoots){0};
 }
 
-static bool is_below(const char *real_path, const char *folder)
+static bool is_below(const char *path, const char *folder)
 {
-    size_t length = strcmp(folder, "/") == 0 ? 0 : strlen(folder);
+    size_t length = strlen(folder) - ends_with(folder, "/");
 
-    return strncmp(real_path, folder, length) == 0 &&
-           (real_path[length] == '/' || real_path[length] == '\0');
+    return strncmp(path, folder, length) == 0 && (path[length] == '/' || path[length] == '\0');
 }
 
-static bool is_inside(const AdapterRoots *roots, const char *real_path)
+/* The innermost root that a path is spelled with; empty if there is none. */
+static const char *root_of(const AdapterRoots *roots, const char *path)
 {
-    for (size_t index = 0; index < roots->count; index++) {
-        if (is_below(real_path, roots->folders[index])) {
+    const char *root = "";
+
+    for (size_t index = 0; roots != NULL && index < roots->count; index++) {
+        if (is_below(path, roots->folders[index]) && strlen(roots->folders[index]) > strlen(root)) {
+            root = roots->folders[index];
+        }
+    }
+    return root;
+}
+
+static const char *last_part(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+
+    return slash != NULL ? slash + 1 : path;
+}
+
+Status adapter_roots_pin(const AdapterRoots *roots, const char *file, PinnedFolder *folder)
+{
+    Path written;
+    Path real;
+
+    *folder = (PinnedFolder){roots};
+    TRY(path_join("", file, &written));
+    written.text[last_part(file) - file] = '\0';
+
+    const char *root = root_of(roots, written.text);
+    const char *rest = written.text;
+    if (root[0] != '\0') {
+        if (realpath(root, folder->root.text) == NULL) {
+            return status_from_errno(errno, root);
+        }
+        rest += strlen(root);
+    }
+
+    TRY(path_join(folder->root.text, rest, &folder->path));
+    if (realpath(folder->path.text, real.text) != NULL) {
+        folder->path = real;
+    }
+    return success();
+}
+
+static bool is_inside(const PinnedFolder *folder, const char *real_path)
+{
+    Path root;
+
+    if (folder->root.text[0] != '\0' && is_below(real_path, folder->root.text)) {
+        return true;
+    }
+    for (size_t index = 0; index < folder->roots->count; index++) {
+        if (realpath(folder->roots->folders[index], root.text) != NULL &&
+            is_below(real_path, root.text)) {
             return true;
         }
     }
@@ -52,35 +112,17 @@ static bool is_inside(const AdapterRoots *roots, const char *real_path)
 }
 
 /* The real path of the nearest ancestor of an absolute path that exists. */
-static Path real_ancestor(const char *path)
+static Path real_ancestor(Path path)
 {
-    Path ancestor = {0};
     Path real;
-    strncat(ancestor.text, path, sizeof ancestor.text - 1);
 
-    for (char *slash = strrchr(ancestor.text, '/'); slash != NULL;
-         slash = strrchr(ancestor.text, '/')) {
+    for (char *slash = strrchr(path.text, '/'); slash != NULL; slash = strrchr(path.text, '/')) {
         *slash = '\0';
-        if (realpath(ancestor.text, real.text) != NULL) {
+        if (realpath(path.text, real.text) != NULL) {
             return real;
         }
     }
     return (Path){"/"};
-}
-
-/* Whether `target` is in REPOSITORY/blobs for a `folder` below REPOSITORY/snapshots. */
-static bool is_own_blob(const char *folder, const char *target)
-{
-    const char *snapshots = strstr(folder, "/snapshots/");
-
-    for (; snapshots != NULL; snapshots = strstr(snapshots + 1, "/snapshots/")) {
-        size_t repository = (size_t)(snapshots - folder);
-        if (strncmp(target, folder, repository) == 0 &&
-            starts_with(target + repository, "/blobs/")) {
-            return true;
-        }
-    }
-    return false;
 }
 
 static Status denied(const AdapterRoots *roots, const char *path)
@@ -91,46 +133,74 @@ static Status denied(const AdapterRoots *roots, const char *path)
                                                    : "this leads outside every --adapter-dir"));
 }
 
-Status adapter_roots_resolve(const AdapterRoots *roots, const char *file, Path *resolved)
+/* Follows the file's own links, and gives the path to open. */
+static Status resolve(const PinnedFolder *folder, const char *path, Path *resolved)
 {
-    Path folder = real_ancestor(file);
-    bool folder_is_inside = is_inside(roots, folder.text);
+    Path pinned;
+    TRY(path_join(folder->path.text, last_part(path), &pinned));
 
-    if (realpath(file, resolved->text) == NULL) {
-        int error = errno;
-        /* A broken link may point anywhere, and its answer must not tell what exists there. */
-        bool is_link = folder_has("", file);
-        return folder_is_inside && !is_link ? status_from_errno(error, file) : denied(roots, file);
-    }
-
-    if (is_inside(roots, resolved->text) ||
-        (folder_is_inside && is_own_blob(folder.text, resolved->text))) {
+    int error = realpath(pinned.text, resolved->text) == NULL ? errno : 0;
+    if (error == 0 && is_inside(folder, resolved->text)) {
         return success();
     }
-    return denied(roots, file);
+
+    Path ancestor = real_ancestor(pinned);
+    if (!is_inside(folder, ancestor.text)) {
+        return denied(folder->roots, path);
+    }
+    if (error == 0 && hub_is_own_blob(ancestor.text, pinned.text, resolved->text)) {
+        return success();
+    }
+
+    /* A link may point anywhere, and the answer must not tell whether anything exists there. */
+    char target[1];
+    if (readlink(pinned.text, target, sizeof target) >= 0) {
+        return status_within(path, failure(STATUS_PERMISSION_DENIED,
+                                           "this link is broken, or leads outside every "
+                                           "--adapter-dir"));
+    }
+    return error != 0 ? status_from_errno(error, path) : denied(folder->roots, path);
 }
 
-Status adapter_roots_read(const AdapterRoots *roots, const char *file, size_t limit,
-                          Buffer *contents)
+Status adapter_roots_open(const PinnedFolder *folder, const char *path, File *file)
 {
     Path resolved;
 
-    if (roots == NULL) {
-        return file_read_all(file, limit, contents);
+    if (folder->roots == NULL) {
+        TRY(path_join(folder->path.text, last_part(path), &resolved));
+        return file_open(resolved.text, file);
     }
-    TRY(adapter_roots_resolve(roots, file, &resolved));
-    return file_read_all(resolved.text, limit, contents);
+    TRY(resolve(folder, path, &resolved));
+    return file_open_real(resolved.text, file);
+}
+
+Status adapter_roots_read(const AdapterRoots *roots, const char *path, size_t limit,
+                          Buffer *contents)
+{
+    PinnedFolder folder;
+    File file;
+
+    TRY(adapter_roots_pin(roots, path, &folder));
+    TRY(adapter_roots_open(&folder, path, &file));
+
+    Status status = file_read_whole(&file, limit, contents);
+    file_close(&file);
+    return status;
 }
 
 Status adapter_roots_find(const AdapterRoots *roots, const char *path, Path *found)
 {
     Status status = denied(roots, path);
+    PinnedFolder folder;
     Path resolved;
 
     for (size_t index = 0; index < roots->count; index++) {
         TRY(path_join(path[0] == '/' ? "" : roots->folders[index], path, found));
 
-        status = adapter_roots_resolve(roots, found->text, &resolved);
+        status = adapter_roots_pin(roots, found->text, &folder);
+        if (!failed(status)) {
+            status = resolve(&folder, found->text, &resolved);
+        }
         if (status.code != STATUS_NOT_FOUND) {
             break;
         }

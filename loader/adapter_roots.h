@@ -5,7 +5,8 @@
 
 /* Zeroed, it allows nothing. */
 typedef struct {
-    char **folders; /* Without symbolic links. */
+    char *
+        *folders; /* Absolute. Their links are followed on each use, since a deploy may move one. */
     size_t count;
 } AdapterRoots;
 
@@ -19,11 +20,23 @@ void adapter_roots_free(AdapterRoots *roots);
 Status adapter_roots_find(const AdapterRoots *roots, const char *path, Path *found);
 
 /*
- * Follows a file's links, and gives the path to open. It must be inside a root, unless the file is
- * a Hugging Face cache snapshot's link into its own repository's blobs.
+ * The folder of a file, with the links that lead to it followed once and for all. Files that are
+ * opened through it come from one release, however a deploy moves those links meanwhile.
  */
-Status adapter_roots_resolve(const AdapterRoots *roots, const char *file, Path *resolved);
+typedef struct {
+    const AdapterRoots *roots; /* NULL allows any file. */
+    Path root;                 /* Where the root that it was reached through led; or empty. */
+    Path path;
+} PinnedFolder;
 
-/* file_read_all, for a file that must resolve. NULL roots allow any. */
-Status adapter_roots_read(const AdapterRoots *roots, const char *file, size_t limit,
+Status adapter_roots_pin(const AdapterRoots *roots, const char *file, PinnedFolder *folder);
+
+/*
+ * file_open, for the file that was pinned or one beside it. Its links must end inside a root. Those
+ * of a Hugging Face cache snapshot may also end in a blob of its own repository.
+ */
+Status adapter_roots_open(const PinnedFolder *folder, const char *path, File *file);
+
+/* file_read_all, on the same terms. */
+Status adapter_roots_read(const AdapterRoots *roots, const char *path, size_t limit,
                           Buffer *contents);

@@ -97,7 +97,7 @@ static Status attach(Attachment *attachment, const SafetensorsEntry *entry)
         return failure(STATUS_INVALID_ARGUMENT, "tensor '%s' has no place in this model: %s",
                        entry->name, WRONG_BASE);
     }
-    if (key.role == ROLE_ORIGINAL) {
+    if (key.role == ROLE_UNUSED) {
         return success();
     }
 

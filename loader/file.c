@@ -5,10 +5,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/sizes.h"
+
+#define OPEN_FLAGS (O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)
 
 Status path_join(const char *folder, const char *name, Path *path)
 {
@@ -33,6 +34,12 @@ bool folder_has(const char *folder, const char *name)
     struct stat facts;
 
     return !failed(path_join(folder, name, &path)) && lstat(path.text, &facts) == 0;
+}
+
+Status folder_check_access(const char *folder)
+{
+    return access(folder, X_OK) != 0 && errno == EACCES ? status_from_errno(EACCES, folder)
+                                                        : success();
 }
 
 static Status changed(const File *file)
@@ -68,18 +75,15 @@ static Status examine(File *file)
     }
 
     file->size = (size_t)facts.st_size;
-    file->modified = facts.st_mtim;
+    file->when_opened = facts;
     fcntl(file->descriptor, F_SETFL, 0); /* io_uring would answer EAGAIN under O_NONBLOCK. */
     return refuse_lfs_pointer(file);
 }
 
-Status file_open(const char *path, File *file)
+/* Takes the descriptor over. */
+static Status adopt(int descriptor, const char *path, File *file)
 {
-    *file = (File){.descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)};
-    if (file->descriptor < 0) {
-        return status_from_errno(errno, path);
-    }
-
+    *file = (File){.descriptor = descriptor};
     file->path = strdup(path);
     if (file->path == NULL) {
         close(file->descriptor);
@@ -91,6 +95,49 @@ Status file_open(const char *path, File *file)
         file_close(file);
     }
     return status;
+}
+
+Status file_open(const char *path, File *file)
+{
+    int descriptor = open(path, OPEN_FLAGS);
+    int error = errno;
+
+    *file = (File){0};
+    if (descriptor >= 0) {
+        return adopt(descriptor, path, file);
+    }
+    if (error == ENOENT && folder_has("", path)) {
+        return status_within(path, failure(STATUS_NOT_FOUND,
+                                           "this is a link to a file that is not there; copy, "
+                                           "mount or download what it points to as well"));
+    }
+    return status_from_errno(error, path);
+}
+
+Status file_open_real(const char *real_path, File *file)
+{
+    Path parts;
+    char *rest = NULL;
+
+    *file = (File){0};
+    TRY(path_join("", real_path, &parts));
+
+    /* O_NOFOLLOW holds for a path's last part only, so each part is opened on its own. */
+    int descriptor = open("/", O_PATH | O_CLOEXEC);
+    int error = errno;
+
+    for (const char *part = strtok_r(parts.text, "/", &rest); part != NULL && descriptor >= 0;) {
+        const char *next = strtok_r(NULL, "/", &rest);
+        int folder = descriptor;
+        int flags = next != NULL ? O_PATH | O_CLOEXEC | O_DIRECTORY : OPEN_FLAGS;
+
+        descriptor = openat(folder, part, flags | O_NOFOLLOW);
+        error = errno;
+        close(folder);
+        part = next;
+    }
+    return descriptor >= 0 ? adopt(descriptor, real_path, file)
+                           : status_from_errno(error, real_path);
 }
 
 void file_close(File *file)
@@ -118,15 +165,26 @@ Status file_read(const File *file, size_t offset, size_t size, void *destination
     return success();
 }
 
+static bool times_differ(struct timespec first, struct timespec second)
+{
+    return first.tv_sec != second.tv_sec || first.tv_nsec != second.tv_nsec;
+}
+
 Status file_check_unchanged(const File *file)
 {
-    struct stat facts;
+    const struct stat *before = &file->when_opened;
+    struct stat now;
 
-    if (fstat(file->descriptor, &facts) != 0) {
+    if (fstat(file->descriptor, &now) != 0) {
         return status_from_errno(errno, file->path);
     }
-    if ((size_t)facts.st_size != file->size || facts.st_mtim.tv_sec != file->modified.tv_sec ||
-        facts.st_mtim.tv_nsec != file->modified.tv_nsec) {
+
+    /*
+     * A writer can put the modification time back, as `cp -p` does, but not the change time. That
+     * one also moves when the file gains or loses a name, which leaves its contents alone.
+     */
+    if (now.st_size != before->st_size || times_differ(now.st_mtim, before->st_mtim) ||
+        (times_differ(now.st_ctim, before->st_ctim) && now.st_nlink == before->st_nlink)) {
         return changed(file);
     }
     return success();
@@ -148,15 +206,39 @@ static Status read_contents(const File *file, size_t limit, Buffer *contents)
     return file_check_unchanged(file);
 }
 
+Status file_read_whole(const File *file, size_t limit, Buffer *contents)
+{
+    Status status = read_contents(file, limit, contents);
+
+    if (failed(status)) {
+        buffer_free(contents);
+    }
+    return status;
+}
+
 Status file_read_all(const char *path, size_t limit, Buffer *contents)
 {
     File file;
     TRY(file_open(path, &file));
 
-    Status status = read_contents(&file, limit, contents);
-    if (failed(status)) {
-        buffer_free(contents);
-    }
+    Status status = file_read_whole(&file, limit, contents);
     file_close(&file);
     return status;
+}
+
+static bool begins_with(Text text, const char *bytes, size_t size)
+{
+    return text.size >= size && memcmp(text.data, bytes, size) == 0;
+}
+
+Status skip_byte_order_mark(Text *text)
+{
+    if (begins_with(*text, "\xFF\xFE", 2) || begins_with(*text, "\xFE\xFF", 2) ||
+        begins_with(*text, "\0\0\xFE\xFF", 4)) {
+        return failure(STATUS_INVALID_ARGUMENT, "this is UTF-16 or UTF-32; save it as UTF-8");
+    }
+    if (begins_with(*text, "\xEF\xBB\xBF", 3)) {
+        *text = text_after(*text, 3);
+    }
+    return success();
 }

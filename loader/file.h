@@ -5,7 +5,7 @@
 #pragma once
 
 #include <limits.h>
-#include <time.h>
+#include <sys/stat.h>
 
 #include "common/buffer.h"
 
@@ -21,15 +21,21 @@ bool is_folder(const char *path);
 /* Whether the folder has such an entry, even a broken link. */
 bool folder_has(const char *folder, const char *name);
 
+/* Fails for a folder that may not be searched, in which every file would seem to be missing. */
+Status folder_check_access(const char *folder);
+
 typedef struct {
     char *path; /* NULL while closed. */
     int descriptor;
     size_t size;
-    struct timespec modified;
+    struct stat when_opened;
 } File;
 
 /* Opens a regular file. Refuses a Git LFS pointer, and never blocks on a pipe. */
 Status file_open(const char *path, File *file);
+
+/* The same, for a path that realpath() gave. It fails if a part has become a link since. */
+Status file_open_real(const char *real_path, File *file);
 void file_close(File *file);
 
 /* Reads exactly `size` bytes. */
@@ -38,5 +44,9 @@ Status file_read(const File *file, size_t offset, size_t size, void *destination
 /* Fails if the file was written to since it was opened. */
 Status file_check_unchanged(const File *file);
 
-/* Reads a whole file of at most `limit` bytes into an empty buffer. */
+/* Both read a whole file of at most `limit` bytes into an empty buffer, which a failure frees. */
+Status file_read_whole(const File *file, size_t limit, Buffer *contents);
 Status file_read_all(const char *path, size_t limit, Buffer *contents);
+
+/* Takes the byte-order mark off a text file's contents. Refuses UTF-16 and UTF-32 by name. */
+Status skip_byte_order_mark(Text *text);

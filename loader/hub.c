@@ -1,15 +1,19 @@
 #include "loader/hub.h"
 
+#include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/sizes.h"
+#include "loader/path_expansion.h"
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_."
 
 enum {
-    MAX_HUB_NAME = 200
+    MAX_HUB_NAME = 200,
+    SHARED_HASH_DIGITS = 64,
 };
 
 /* The same order as huggingface_hub's. */
@@ -23,16 +27,22 @@ static Status find_cache(Path *cache)
         {"HUGGINGFACE_HUB_CACHE", ""},
         {"HF_HOME", "hub"},
         {"XDG_CACHE_HOME", "huggingface/hub"},
-        {"HOME", ".cache/huggingface/hub"},
     };
+    Path written = {"~/.cache/huggingface/hub"};
+    Path expanded;
 
     for (size_t index = 0; index < COUNT_OF(places); index++) {
         const char *value = getenv(places[index].variable);
         if (value != NULL && value[0] != '\0') {
-            return path_join(value, places[index].below, cache);
+            TRY(path_join(value, places[index].below, &written));
+            break;
         }
     }
-    return failure(STATUS_NOT_FOUND, "no such folder, and no Hugging Face cache: set HF_HOME");
+
+    /* huggingface_hub expands its home, and then the cache in it. So "$DATA" may stand for "~/x".
+     */
+    TRY(path_expand(written.text, &expanded));
+    return path_expand(expanded.text, cache);
 }
 
 /* The length of the owner in "owner/model"; zero for any other form. */
@@ -47,6 +57,45 @@ static size_t owner_length(const char *name)
     return model[0] != '\0' && model[strspn(model, NAME_CHARACTERS)] == '\0' ? owner : 0;
 }
 
+static Status not_cached(const char *name, const char *cache)
+{
+    bool has_old_variable = getenv("TRANSFORMERS_CACHE") != NULL;
+
+    return failure(STATUS_NOT_FOUND,
+                   "no such folder, and not in the Hugging Face cache at %.400s; "
+                   "fetch it with 'hf download %s'%s",
+                   cache, name,
+                   has_old_variable ? ", or set HF_HUB_CACHE: TRANSFORMERS_CACHE is not read" : "");
+}
+
+/* `revision` is what refs/main holds. */
+static Status name_snapshot(const char *name, const char *repository, Text revision, Path *folder)
+{
+    static const char spaces[] = " \t\r\n";
+    char entry[MAX_HUB_NAME + 32];
+
+    TRY(skip_byte_order_mark(&revision));
+    revision = text_after(revision, strspn(revision.data, spaces));
+    size_t length = strcspn(revision.data, spaces);
+
+    if (length == 0 || length > MAX_HUB_NAME || revision.data[0] == '.' ||
+        strspn(revision.data, NAME_CHARACTERS) != length) {
+        return failure(STATUS_INVALID_ARGUMENT,
+                       "%s, where the hash of a commit was expected; 'hf download %s' writes it "
+                       "again",
+                       revision.size == 0 ? "empty" : "damaged", name);
+    }
+
+    snprintf(entry, sizeof entry, "snapshots/%.*s", (int)length, revision.data);
+    TRY(path_join(repository, entry, folder));
+    if (!is_folder(folder->text)) {
+        return failure(STATUS_NOT_FOUND,
+                       "it names %s, which is not in the cache; fetch it with 'hf download %s'",
+                       entry, name);
+    }
+    return success();
+}
+
 static Status find_snapshot(const char *name, size_t owner, Path *folder)
 {
     Path cache;
@@ -59,19 +108,22 @@ static Status find_snapshot(const char *name, size_t owner, Path *folder)
     snprintf(entry, sizeof entry, "models--%.*s--%s", (int)owner, name, name + owner + 1);
     TRY(path_join(cache.text, entry, &repository));
     TRY(path_join(repository.text, "refs/main", &reference));
+    TRY(folder_check_access(repository.text));
 
-    if (!folder_has(repository.text, "refs/main")) {
-        return failure(STATUS_NOT_FOUND,
-                       "no such folder, and not in the Hugging Face cache at %.400s; "
-                       "fetch it with 'hf download %s'",
-                       cache.text, name);
+    if (!folder_has(repository.text, "snapshots") && !folder_has("", reference.text)) {
+        return not_cached(name, cache.text);
     }
-    TRY(file_read_all(reference.text, MEBIBYTE, &revision));
+    if (!folder_has("", reference.text)) {
+        return failure(STATUS_NOT_FOUND,
+                       "the cache has no refs/main for it, as when another revision was "
+                       "downloaded; name a folder in %.400s/snapshots, or run 'hf download %s'",
+                       repository.text, name);
+    }
 
-    snprintf(entry, sizeof entry, "snapshots/%.*s", (int)strcspn(revision.data, " \r\n"),
-             revision.data);
+    TRY(file_read_all(reference.text, MEBIBYTE, &revision));
+    Status status = name_snapshot(name, repository.text, text_of_buffer(&revision), folder);
     buffer_free(&revision);
-    return path_join(repository.text, entry, folder);
+    return status_within(reference.text, status);
 }
 
 Status hub_resolve(const char *name, Path *folder)
@@ -84,8 +136,79 @@ Status hub_resolve(const char *name, Path *folder)
                                            "not a folder; name the folder that holds config.json "
                                            "and the safetensors weights"));
     }
+    TRY(folder_check_access(name));
 
     size_t owner = owner_length(name);
     return status_within(name, owner > 0 ? find_snapshot(name, owner, folder)
                                          : failure(STATUS_NOT_FOUND, "no such folder"));
+}
+
+/* Whether `target` is CACHE/blobs/AB/ABCDEF... for the repository CACHE/models--OWNER--NAME. */
+static bool is_shared_blob(const char *repository, const char *target)
+{
+    const char *name = strrchr(repository, '/');
+    if (name == NULL || strstr(name, "--") == NULL) {
+        return false;
+    }
+
+    size_t cache = (size_t)(name - repository);
+    if (strncmp(target, repository, cache) != 0 || !starts_with(target + cache, "/blobs/")) {
+        return false;
+    }
+
+    const char *prefix = target + cache + strlen("/blobs/");
+    const char *hash = strrchr(target, '/') + 1;
+    return hash == prefix + strlen("AB/") && strncmp(prefix, hash, 2) == 0 &&
+           strlen(hash) == SHARED_HASH_DIGITS &&
+           strspn(hash, "0123456789abcdef") == SHARED_HASH_DIGITS;
+}
+
+/* The real path of the folder that a link's first step leads into; empty if there is none. */
+static Path first_stop(const char *folder, const char *link)
+{
+    Path step = {0};
+    Path stop;
+    Path real;
+
+    if (readlink(link, step.text, sizeof step.text - 1) < 0 ||
+        failed(path_join(step.text[0] == '/' ? "" : folder, step.text, &stop))) {
+        return (Path){""};
+    }
+    return realpath(dirname(stop.text), real.text) != NULL ? real : (Path){""};
+}
+
+bool hub_is_own_blob(const char *folder, const char *link, const char *target)
+{
+    const char *snapshots = strstr(folder, "/snapshots/");
+
+    for (; snapshots != NULL; snapshots = strstr(snapshots + 1, "/snapshots/")) {
+        Path repository = {0};
+        Path blobs;
+
+        memcpy(repository.text, folder, (size_t)(snapshots - folder));
+        if (failed(path_join(snapshots > folder ? repository.text : "/", "blobs", &blobs))) {
+            return false;
+        }
+        if (starts_with(target, blobs.text) && target[strlen(blobs.text)] == '/') {
+            return true;
+        }
+
+        /* Other repositories' files are shared blobs too. Its own are those that it links to. */
+        if (is_shared_blob(repository.text, target) &&
+            strcmp(first_stop(folder, link).text, blobs.text) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+Status hub_refuse_repository(const char *folder)
+{
+    if (folder_has(folder, "snapshots") &&
+        (folder_has(folder, "refs") || folder_has(folder, "blobs"))) {
+        return failure(STATUS_INVALID_ARGUMENT,
+                       "this is a repository in a Hugging Face cache; name one of the folders in "
+                       "its snapshots");
+    }
+    return success();
 }

@@ -5,31 +5,27 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/log.h"
 #include "loader/file.h"
 #include "loader/json_memory.h"
 
-#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
-
-Status json_parse_object(Text text, size_t flags, json_t **object)
+static Status parse_object(Text text, size_t flags, json_error_t *error, json_t **object)
 {
-    size_t mark = strlen(BYTE_ORDER_MARK);
-    if (text.size >= mark && memcmp(text.data, BYTE_ORDER_MARK, mark) == 0) {
-        text = (Text){text.data + mark, text.size - mark};
-    }
+    TRY(skip_byte_order_mark(&text));
     if (text.size == 0) {
         return failure(STATUS_INVALID_ARGUMENT, "empty, where JSON was expected");
     }
 
-    json_error_t error;
     json_memory_watch();
-    json_t *parsed = json_loadb(text.data, text.size, flags, &error);
+    json_t *parsed = json_loadb(text.data, text.size, flags, error);
     if (!json_memory_sufficed()) {
         json_decref(parsed);
+        *error = (json_error_t){0};
         return out_of_memory("JSON");
     }
     if (parsed == NULL) {
         return failure(STATUS_INVALID_ARGUMENT, "not valid JSON in UTF-8: %s, at line %d",
-                       error.text, error.line);
+                       error->text, error->line);
     }
     if (!json_is_object(parsed)) {
         json_decref(parsed);
@@ -40,6 +36,26 @@ Status json_parse_object(Text text, size_t flags, json_t **object)
     return success();
 }
 
+Status json_parse_object(Text text, size_t flags, json_t **object)
+{
+    json_error_t error;
+
+    return parse_object(text, flags, &error, object);
+}
+
+Status json_parse_config(const char *name, Text text, size_t flags, json_t **object)
+{
+    json_error_t error = {0};
+    Status status = parse_object(text, flags | JSON_REJECT_DUPLICATES, &error, object);
+
+    if (!failed(status) || json_error_code(&error) != json_error_duplicate_key) {
+        return status;
+    }
+    log_warning("%s: %s, at line %d; only the last of its values counts", name, error.text,
+                error.line);
+    return json_parse_object(text, flags, object);
+}
+
 Status json_use_file(const char *path, size_t limit, Status (*use)(void *context, json_t *object),
                      void *context)
 {
@@ -47,7 +63,7 @@ Status json_use_file(const char *path, size_t limit, Status (*use)(void *context
     TRY(file_read_all(path, limit, &contents));
 
     json_t *object = NULL;
-    Status status = json_parse_object(text_of_buffer(&contents), 0, &object);
+    Status status = json_parse_config(path, text_of_buffer(&contents), 0, &object);
     buffer_free(&contents);
 
     if (!failed(status)) {

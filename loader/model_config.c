@@ -1,8 +1,12 @@
 #include "loader/model_config.h"
 
+#include <stdlib.h>
+
 #include "common/log.h"
-#include "loader/file.h"
+#include "loader/hub.h"
+#include "loader/model_name.h"
 #include "loader/rope.h"
+#include "loader/shards.h"
 
 enum {
     MAX_WIDTH = 1 << 18,
@@ -40,7 +44,7 @@ static const char applied_fields[] =
     "num_key_value_heads head_dim max_position_embeddings rms_norm_eps hidden_act "
     "tie_word_embeddings eos_token_id attention_bias mlp_bias sliding_window use_sliding_window "
     "max_window_layers layer_types rope_theta rope_scaling rope_parameters partial_rotary_factor "
-    "original_max_position_embeddings";
+    "original_max_position_embeddings is_causal transformers_weights";
 
 /* Labels, training settings and generation defaults. None changes the logits. */
 static const char harmless_fields[] =
@@ -61,10 +65,22 @@ static const struct {
     {"auto_map", "the model brings its own code; remove the field if it is the standard model"},
     {"attention_chunk_size", "attention must be full or sliding"},
     {"rope_interleaved", "convert the weights to transformers' RoPE order"},
+    {"per_layer_config", "all layers must have the same settings"},
+    {"configuration_files", "put the file that applies in the place of config.json"},
     {"pruned_heads", "use the unpruned model"},
     {"is_encoder_decoder", "the model must be a decoder"},
     {"add_cross_attention", "the model must be a decoder"},
 };
+
+static Status check_choice(const json_t *object, const char *name, const char *choices,
+                           const char *remedy)
+{
+    const json_t *field = json_field(object, name);
+
+    return field == NULL || name_in(json_text(field).data, choices)
+               ? success()
+               : json_unsupported_field(object, name, remedy);
+}
 
 static Status check_fields(json_t *object)
 {
@@ -74,8 +90,11 @@ static Status check_fields(json_t *object)
                                           refused_fields[index].remedy);
         }
     }
-    if (json_field(object, "hidden_act") != NULL && !json_field_is(object, "hidden_act", "silu")) {
-        return json_unsupported_field(object, "hidden_act", "it must be \"silu\"");
+    TRY(check_choice(object, "hidden_act", "silu swish", "it must be \"silu\""));
+    TRY(check_choice(object, "transformers_weights", SINGLE_SHARD_FILE " " SHARD_INDEX_FILE,
+                     "give the weights their usual name, and remove the field"));
+    if (json_is_false(json_field(object, "is_causal"))) {
+        return json_unsupported_field(object, "is_causal", "the model must be a causal decoder");
     }
 
     /* transformers' own classes read no other field, and tools leave many behind. */
@@ -174,6 +193,35 @@ static Status parse_layer_types(const json_t *object, ModelConfig *config)
     return success();
 }
 
+/*
+ * transformers saves what follows from a window's settings beside them. When someone then edits the
+ * settings, what was saved wins.
+ */
+static void warn_of_lost_window(const json_t *object, const Family *family, size_t first_layer,
+                                const ModelConfig *config)
+{
+    const json_t *wish = json_field(object, "use_sliding_window");
+    bool any_slides = false;
+    bool follows_settings = true;
+
+    for (size_t layer = 0; layer < config->layer_count; layer++) {
+        any_slides |= config->slides[layer];
+        follows_settings &= config->slides[layer] == (config->window > 0 && layer >= first_layer);
+    }
+
+    if (!follows_settings && (family->window == WINDOW_IF_ASKED || !any_slides)) {
+        log_warning("config.json: 'layer_types' decides which layers slide, and differs from what "
+                    "%s; remove it to use that",
+                    family->window == WINDOW_IF_ASKED
+                        ? "'use_sliding_window' and 'max_window_layers' ask for"
+                        : "'sliding_window' asks for");
+    } else if (json_is_boolean(wish) && json_is_true(wish) != (config->window > 0)) {
+        log_warning("config.json: 'use_sliding_window' has no effect, since 'sliding_window' "
+                    "gives %s window",
+                    config->window > 0 ? "a" : "no");
+    }
+}
+
 static Status parse_window(const json_t *object, const Family *family, ModelConfig *config)
 {
     bool is_on = family->window == WINDOW_UNLESS_NULL;
@@ -199,8 +247,12 @@ static Status parse_window(const json_t *object, const Family *family, ModelConf
     for (size_t layer = first_layer; layer < config->layer_count; layer++) {
         config->slides[layer] = config->window > 0;
     }
-    return json_field(object, "layer_types") != NULL ? parse_layer_types(object, config)
-                                                     : success();
+    if (json_field(object, "layer_types") != NULL) {
+        TRY(parse_layer_types(object, config));
+    }
+
+    warn_of_lost_window(object, family, first_layer, config);
+    return success();
 }
 
 static const Family *find_family(const json_t *object)
@@ -248,6 +300,8 @@ Status model_config_parse(json_t *object, ModelConfig *config)
     TRY(check_fields(object));
 
     *config = (ModelConfig){
+        .names[NAME_FROM_CONFIG] =
+            model_name_of(json_text(json_field(object, "_name_or_path")).data),
         .family = family->name,
         .max_context = family->default_context,
         .has_head_norms = family->has_head_norms,
@@ -277,17 +331,48 @@ static Status use_config(void *config, json_t *object)
     return model_config_parse(object, config);
 }
 
+static Status check_folder(const char *folder)
+{
+    bool has_config = folder_has(folder, "config.json");
+    bool has_weights =
+        folder_has(folder, SINGLE_SHARD_FILE) || folder_has(folder, SHARD_INDEX_FILE);
+
+    if (!folder_has(folder, "adapter_config.json")) {
+        return has_config ? success() : hub_refuse_repository(folder);
+    }
+
+    /* Some trainers leave the base model's config.json in an adapter's folder. */
+    if (!has_config || !has_weights) {
+        return failure(STATUS_INVALID_ARGUMENT, "this is an adapter, not a model; name its base "
+                                                "model, and load this folder as an adapter");
+    }
+    log_warning("%s also holds an adapter, which is no part of the model; to use it, load the "
+                "folder as an adapter too",
+                folder);
+    return success();
+}
+
+static void name_after_folder(const char *folder, ModelConfig *config)
+{
+    Path path;
+
+    if (realpath(folder, path.text) != NULL) {
+        config->names[NAME_FROM_REAL_PATH] = model_name_of(path.text);
+    }
+    /* With "./" before it, a relative path cannot be taken for a hub name. */
+    if (!failed(path_join(".", folder, &path))) {
+        config->names[NAME_FROM_GIVEN_PATH] = model_name_of(path.text);
+    }
+}
+
 Status model_config_read(const char *folder, ModelConfig *config)
 {
     Path path;
 
-    if (!folder_has(folder, "config.json") && folder_has(folder, "adapter_config.json")) {
-        return status_within(folder, failure(STATUS_INVALID_ARGUMENT,
-                                             "this is an adapter, not a model; name its base "
-                                             "model, and load this folder as an adapter"));
-    }
+    TRY(status_within(folder, check_folder(folder)));
     TRY(path_join(folder, "config.json", &path));
     TRY(json_use_file(path.text, MAX_CONFIG_SIZE, use_config, config));
+    name_after_folder(folder, config);
 
     if (folder_has(folder, "generation_config.json")) {
         TRY(path_join(folder, "generation_config.json", &path));

@@ -39,7 +39,21 @@ typedef enum {
     MODULE_KIND_COUNT,
 } ModuleKind;
 
+/* See model_name.h. */
 typedef struct {
+    char text[256];
+} ModelName;
+
+/* The most trusted first. */
+enum {
+    NAME_FROM_REAL_PATH,
+    NAME_FROM_GIVEN_PATH,
+    NAME_FROM_CONFIG,
+    MODEL_NAME_COUNT,
+};
+
+typedef struct {
+    ModelName names[MODEL_NAME_COUNT];
     const char *family; /* The "model_type". A static string. */
     size_t vocab_size;
     size_t hidden_size;

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/log.h"
+#include "loader/file_changes.h"
 #include "loader/hash.h"
 #include "loader/model_config.h"
 #include "loader/modules.h"
@@ -13,13 +14,15 @@
 /* Where a tensor's values are. */
 typedef struct {
     ModelFiles *files;
-    const File *file;
+    Shard *shard;
     const SafetensorsEntry *entry;
     Digest digest;
     bool has_digest;
 } Source;
 
 struct ModelFiles {
+    Path folder;
+    Stamp stamp;
     ModelData data;
     Shards shards;
     Source *sources; /* By site: the weight's, then the bias's. */
@@ -46,9 +49,10 @@ static Status handle_piece(void *context, Text piece)
     TensorRows rows = {piece.data, stream->next_row,
                        piece.size / dtype_size(tensor->dtype) / tensor->columns};
 
-    TRY(status_within(source->file->path, check_finite(source->entry->name, tensor, rows)));
+    TRY(status_within(source->shard->file.path, check_finite(source->entry->name, tensor, rows)));
     hash_bytes(&stream->hash, piece.data, piece.size);
     stream->next_row += rows.count;
+    source->shard->is_partly_blank = source->shard->is_partly_blank || has_blank_space(piece);
 
     if (stream->sink.receive != NULL) {
         TRY(stream->sink.receive(stream->sink.context, rows));
@@ -65,7 +69,7 @@ static Status stream_tensor(const Tensor *tensor, TensorSink sink)
     Source *source = tensor->source;
     size_t row_size = tensor->columns * dtype_size(tensor->dtype);
     Stream stream = {.tensor = tensor, .sink = sink, .hash = hash_start()};
-    FileRange range = {source->file, source->entry->offset, source->entry->size,
+    FileRange range = {&source->shard->file, source->entry->offset, source->entry->size,
                        READER_PIECE_LIMIT / row_size * row_size};
 
     Status status = reader_stream(source->files->reader, &range, handle_piece, &stream);
@@ -86,7 +90,7 @@ static Status digest_of(const Tensor *tensor, Digest *digest)
     return success();
 }
 
-static Status attach_tensor(ModelFiles *files, const File *file, const SafetensorsEntry *entry)
+static Status attach_tensor(ModelFiles *files, Shard *shard, const SafetensorsEntry *entry)
 {
     const ModelConfig *config = &files->data.config;
     size_t site = 0;
@@ -119,7 +123,7 @@ static Status attach_tensor(ModelFiles *files, const File *file, const Safetenso
     TRY(check_shape(entry->name, tensor, is_bias ? (Shape){1, shape.rows} : shape,
                     "config.json does not belong to these weights"));
 
-    *source = (Source){.files = files, .file = file, .entry = entry};
+    *source = (Source){.files = files, .shard = shard, .entry = entry};
     files->bytes_total += entry->size;
     tensor->stream = stream_tensor;
     tensor->source = source;
@@ -144,6 +148,9 @@ static Status settle_tied_head(ModelData *data)
 
     if (data->config.tied_head) {
         *head = (Tensor){0};
+    } else {
+        log_warning("config.json: 'tie_word_embeddings' has no effect, since the weights have an "
+                    "'lm_head.weight' that differs from the embedding");
     }
     return success();
 }
@@ -173,9 +180,20 @@ static Status check_complete(const ModelData *data)
     return success();
 }
 
+/* The shards stay open, and are checked through their descriptors. */
+static Stamp stamp_folder(const char *folder)
+{
+    static const char *const names[] = {"config.json", SHARD_INDEX_FILE, TEXT_FILES, NULL};
+
+    return stamp_files(folder, names);
+}
+
 static Status open_folder(ModelFiles *files, const char *folder)
 {
     ModelData *data = &files->data;
+
+    TRY(path_join("", folder, &files->folder));
+    files->stamp = stamp_folder(folder);
 
     TRY(model_config_read(folder, &data->config));
     TRY(shards_open(folder, &files->shards));
@@ -188,10 +206,10 @@ static Status open_folder(ModelFiles *files, const char *folder)
     }
 
     for (size_t number = 0; number < files->shards.count; number++) {
-        const Shard *shard = &files->shards.items[number];
+        Shard *shard = &files->shards.items[number];
         for (size_t entry = 0; entry < shard->index.count; entry++) {
             TRY(status_within(shard->file.path,
-                              attach_tensor(files, &shard->file, &shard->index.entries[entry])));
+                              attach_tensor(files, shard, &shard->index.entries[entry])));
         }
     }
 
@@ -278,7 +296,10 @@ Status model_files_finish(ModelFiles *files, Digest *digest)
 
     TRY(status);
     for (size_t number = 0; number < files->shards.count; number++) {
-        TRY(file_check_unchanged(&files->shards.items[number].file));
+        const Shard *shard = &files->shards.items[number];
+        TRY(file_check_complete(&shard->file, shard->is_partly_blank));
     }
+    TRY(status_within(files->folder.text,
+                      stamp_check(files->stamp, stamp_folder(files->folder.text))));
     return hashed;
 }

@@ -3,6 +3,10 @@
 #include <math.h>
 #include <string.h>
 
+#include "common/log.h"
+
+#define ORIGINAL_CONTEXT "original_max_position_embeddings"
+
 static Status check_whole_rotation(const json_t *object)
 {
     double fraction = 1;
@@ -31,6 +35,7 @@ static void set_base_frequencies(ModelConfig *config, double theta)
 
 /* A RoPE block, and what its kind needs from outside it. */
 typedef struct {
+    const char *name;
     json_t *block;
     double theta;
     size_t original_context;
@@ -135,76 +140,189 @@ static Status scale_yarn(const Rope *rope, ModelConfig *config)
     return set_yarn_amplitude(rope, factor, config);
 }
 
-static Status scale_frequencies(const Rope *rope, ModelConfig *config)
+typedef struct {
+    const char *name;
+    Status (*scale)(const Rope *rope, ModelConfig *config);
+    const char *fields; /* Those that it reads, besides the ones of every kind. */
+} RopeKind;
+
+static const RopeKind kinds[] = {
+    {"default", NULL, ""},
+    /* It changes nothing within max_position_embeddings, where the context ends. */
+    {"dynamic", NULL, "factor " ORIGINAL_CONTEXT},
+    {"linear", scale_linear, "factor"},
+    {"llama3", scale_llama3, "factor low_freq_factor high_freq_factor " ORIGINAL_CONTEXT},
+    {"yarn", scale_yarn,
+     "factor attention_factor beta_fast beta_slow mscale mscale_all_dim "
+     "truncate " ORIGINAL_CONTEXT},
+};
+
+static const char common_fields[] = "rope_type type rope_theta partial_rotary_factor finetuned";
+
+static const char *kind_field(const json_t *block)
 {
-    const char *field = json_field(rope->block, "rope_type") != NULL ? "rope_type" : "type";
-    const char *kind = "default";
+    return json_field(block, "rope_type") != NULL ? "rope_type" : "type";
+}
 
-    TRY(json_get_string(rope->block, field, &kind));
+static Status find_kind(const json_t *block, const RopeKind **kind)
+{
+    const char *name = "default";
+    TRY(json_get_string(block, kind_field(block), &name));
 
-    /* "dynamic" changes nothing within max_position_embeddings, where the context ends. */
-    if (name_in(kind, "default dynamic")) {
-        return success();
+    for (size_t index = 0; index < COUNT_OF(kinds); index++) {
+        if (strcmp(name, kinds[index].name) == 0) {
+            *kind = &kinds[index];
+            return success();
+        }
     }
-    if (strcmp(kind, "linear") == 0) {
-        return scale_linear(rope, config);
-    }
-    if (strcmp(kind, "llama3") == 0) {
-        return scale_llama3(rope, config);
-    }
-    if (strcmp(kind, "yarn") == 0) {
-        return scale_yarn(rope, config);
-    }
-    return json_unsupported_field(rope->block, field,
+    return json_unsupported_field(block, kind_field(block),
                                   "it must be default, linear, dynamic, llama3 or yarn");
 }
 
-static Status check_block_fields(json_t *block)
+static bool is_known_field(const char *name)
 {
-    static const char known[] =
-        "rope_type type rope_theta partial_rotary_factor factor original_max_position_embeddings "
-        "low_freq_factor high_freq_factor attention_factor beta_fast beta_slow mscale "
-        "mscale_all_dim truncate finetuned";
+    for (size_t index = 0; index < COUNT_OF(kinds); index++) {
+        if (name_in(name, kinds[index].fields)) {
+            return true;
+        }
+    }
+    return name_in(name, common_fields);
+}
+
+static Status check_block_fields(const Rope *rope, const RopeKind *kind)
+{
     const char *name = NULL;
     json_t *value = NULL;
 
-    json_object_foreach (block, name, value) {
-        if (!json_is_null(value) && !name_in(name, known)) {
-            return json_unsupported_field(block, name, "it is no known setting of RoPE");
+    json_object_foreach (rope->block, name, value) {
+        if (json_is_null(value) || name_in(name, common_fields) || name_in(name, kind->fields)) {
+            continue;
         }
+        if (!is_known_field(name)) {
+            return json_unsupported_field(rope->block, name, "it is no known setting of RoPE");
+        }
+        log_warning("config.json: '%s' in '%s' has no effect, since '%s' is \"%s\"", name,
+                    rope->name, kind_field(rope->block), kind->name);
     }
-    return check_whole_rotation(block);
+    return check_whole_rotation(rope->block);
 }
 
-static Status parse_block(const json_t *object, Rope rope, ModelConfig *config)
+/* 10000 and 10000.0 are the same. */
+static bool is_same_value(const json_t *first, const json_t *second)
 {
-    static const char original[] = "original_max_position_embeddings";
+    return json_is_number(first) && json_is_number(second)
+               ? json_number_value(first) == json_number_value(second)
+               : json_equal(first, second);
+}
+
+static bool disagree(const json_t *first, const json_t *second)
+{
+    return first != NULL && second != NULL && !is_same_value(first, second);
+}
+
+/* Where one setting has two spellings, transformers chooses in silence. We choose as it does. */
+static void warn_of_overridden_fields(const json_t *object, const Rope *rope)
+{
+    const json_t *block = rope->block;
+    bool has_scale = json_field(block, "mscale") != NULL;
+    bool has_all_scale = json_field(block, "mscale_all_dim") != NULL;
+
+    if (disagree(json_field(object, "rope_theta"), json_field(block, "rope_theta"))) {
+        log_warning("config.json: the top-level 'rope_theta' has no effect, since '%s' has another",
+                    rope->name);
+    }
+    if (disagree(json_field(object, ORIGINAL_CONTEXT), json_field(block, ORIGINAL_CONTEXT))) {
+        log_warning("config.json: '" ORIGINAL_CONTEXT "' in '%s' has no effect, since the top "
+                    "level has another",
+                    rope->name);
+    }
+    if (disagree(json_field(block, "type"), json_field(block, "rope_type"))) {
+        log_warning("config.json: 'type' in '%s' has no effect, since 'rope_type' names another",
+                    rope->name);
+    }
+    if (has_scale != has_all_scale ||
+        (has_scale && json_field(block, "attention_factor") != NULL)) {
+        log_warning("config.json: 'mscale' and 'mscale_all_dim' in '%s' count only together, and "
+                    "without 'attention_factor'",
+                    rope->name);
+    }
+}
+
+static Status parse_block(const json_t *object, Rope *rope, ModelConfig *config)
+{
+    const RopeKind *kind = &kinds[0];
 
     /* For theta the block wins; for the original context, the top level does. */
-    TRY(get_positive(rope.block, "rope_theta", &rope.theta));
-    TRY(json_get_size(rope.block, original, MAX_CONTEXT, &rope.original_context));
-    TRY(json_get_size(object, original, MAX_CONTEXT, &rope.original_context));
+    TRY(get_positive(rope->block, "rope_theta", &rope->theta));
+    TRY(json_get_size(rope->block, ORIGINAL_CONTEXT, MAX_CONTEXT, &rope->original_context));
+    TRY(json_get_size(object, ORIGINAL_CONTEXT, MAX_CONTEXT, &rope->original_context));
 
-    set_base_frequencies(config, rope.theta);
+    set_base_frequencies(config, rope->theta);
     config->rope_amplitude = 1;
-    TRY(scale_frequencies(&rope, config));
+    TRY(find_kind(rope->block, &kind));
+    TRY(kind->scale != NULL ? kind->scale(rope, config) : success());
 
     if (!dtype_all_finite(DTYPE_F32, config->rope_frequencies, config->head_size / 2)) {
         return failure(STATUS_INVALID_ARGUMENT, "'rope_theta' and 'factor' are too small");
     }
-    return check_block_fields(rope.block);
+    warn_of_overridden_fields(object, rope);
+    return check_block_fields(rope, kind);
+}
+
+/* Whether a field of the block that lost holds all the same. */
+static bool survives(const Rope *rope, const char *name, const json_t *value)
+{
+    if (name_in(name, "rope_type type")) {
+        return text_equals(json_text(value), text_of("default")) ||
+               json_equal(value, json_field(rope->block, kind_field(rope->block)));
+    }
+    if (strcmp(name, "rope_theta") == 0) {
+        return json_number_value(value) == rope->theta;
+    }
+    if (strcmp(name, ORIGINAL_CONTEXT) == 0) {
+        return json_number_value(value) == (double)rope->original_context;
+    }
+    if (strcmp(name, "partial_rotary_factor") == 0) {
+        return json_number_value(value) == 1;
+    }
+    return is_same_value(value, json_field(rope->block, name));
+}
+
+/*
+ * transformers lets "rope_scaling" replace all of "rope_parameters". So YaRN that is added by hand,
+ * as model cards say, takes theta back to its default. Nobody means that, but to merge the blocks
+ * would give other logits than transformers does.
+ */
+static Status check_nothing_is_lost(json_t *parameters, const Rope *rope)
+{
+    const char *name = NULL;
+    json_t *value = NULL;
+
+    json_object_foreach (parameters, name, value) {
+        if (!json_is_null(value) && !survives(rope, name, value)) {
+            return failure(STATUS_INVALID_ARGUMENT,
+                           "'rope_scaling' replaces all of 'rope_parameters', whose '%.200s' would "
+                           "be lost; put the settings that you mean in 'rope_parameters', and "
+                           "remove 'rope_scaling'",
+                           name);
+        }
+    }
+    return success();
 }
 
 Status rope_parse(json_t *object, ModelConfig *config)
 {
-    const char *name =
-        json_is_unset(json_field(object, "rope_scaling")) ? "rope_parameters" : "rope_scaling";
-    Rope rope = {json_field(object, name), 10000, config->max_context};
+    bool has_scaling = !json_is_unset(json_field(object, "rope_scaling"));
+    const char *name = has_scaling ? "rope_scaling" : "rope_parameters";
+    Rope rope = {name, json_field(object, name), 10000, config->max_context};
 
     if (rope.block != NULL && !json_is_object(rope.block)) {
         return json_wrong_field(object, name, "an object");
     }
     TRY(check_whole_rotation(object));
     TRY(get_positive(object, "rope_theta", &rope.theta));
-    return status_within(name, parse_block(object, rope, config));
+    TRY(status_within(name, parse_block(object, &rope, config)));
+
+    return has_scaling ? check_nothing_is_lost(json_field(object, "rope_parameters"), &rope)
+                       : success();
 }

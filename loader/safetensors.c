@@ -17,6 +17,10 @@ static Status header_size(const char start[LENGTH_SIZE], size_t file_size, size_
     }
     memcpy(&length, start, sizeof length);
 
+    if (length == 0) {
+        return failure(STATUS_INVALID_ARGUMENT,
+                       "the file starts with zeros, so its copy is unfinished or was cut short");
+    }
     if (length > MAX_SAFETENSORS_HEADER) {
         if (memcmp(start, "PK\3\4", 4) == 0 || memcmp(start, "\x80\x02", 2) == 0) {
             return failure(STATUS_UNIMPLEMENTED, "this is a pickle, not a safetensors file; "

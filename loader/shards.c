@@ -3,8 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define SINGLE_FILE "model.safetensors"
-#define INDEX_FILE "model.safetensors.index.json"
+#include "common/log.h"
 
 enum {
     MAX_SHARDS = 1000
@@ -51,11 +50,30 @@ static Status open_indexed(const char *folder, json_t *names, Shards *shards)
     const char *name = NULL;
     json_t *unused = NULL;
 
-    TRY(path_join(folder, INDEX_FILE, &path));
+    TRY(path_join(folder, SHARD_INDEX_FILE, &path));
     TRY(json_use_file(path.text, MAX_CONFIG_SIZE, collect_names, names));
 
     json_object_foreach (names, name, unused) {
         TRY(open_shard(folder, name, shards));
+    }
+    return success();
+}
+
+/* As in transformers, the single file wins. It may be left over from an earlier save. */
+static Status warn_of_unread_shards(void *folder, json_t *index)
+{
+    const char *tensor = NULL;
+    json_t *file = NULL;
+
+    json_object_foreach (json_field(index, "weight_map"), tensor, file) {
+        const char *name = json_string_value(file);
+
+        if (name != NULL && strcmp(name, SINGLE_SHARD_FILE) != 0 && folder_has(folder, name)) {
+            log_warning("%s: " SINGLE_SHARD_FILE " is read, and the shards of " SHARD_INDEX_FILE
+                        " are not; remove whichever is stale",
+                        (const char *)folder);
+            break;
+        }
     }
     return success();
 }
@@ -67,10 +85,15 @@ Status shards_open(const char *folder, Shards *shards)
         return out_of_memory("the list of shards");
     }
 
-    if (folder_has(folder, SINGLE_FILE)) {
-        return open_shard(folder, SINGLE_FILE, shards);
+    if (folder_has(folder, SINGLE_SHARD_FILE)) {
+        Path index;
+        TRY(path_join(folder, SHARD_INDEX_FILE, &index));
+
+        /* An index that is missing or broken hides nothing. */
+        json_use_file(index.text, MAX_CONFIG_SIZE, warn_of_unread_shards, (void *)folder);
+        return open_shard(folder, SINGLE_SHARD_FILE, shards);
     }
-    if (folder_has(folder, INDEX_FILE)) {
+    if (folder_has(folder, SHARD_INDEX_FILE)) {
         json_t *names = json_object();
         Status status = open_indexed(folder, names, shards);
         json_decref(names);
@@ -83,8 +106,8 @@ Status shards_open(const char *folder, Shards *shards)
                                              "pytorch_model.bin is a pickle, which is never read; "
                                              "save the model again as safetensors"));
     }
-    return status_within(folder,
-                         failure(STATUS_NOT_FOUND, "has neither " SINGLE_FILE " nor " INDEX_FILE));
+    return status_within(folder, failure(STATUS_NOT_FOUND, "has neither " SINGLE_SHARD_FILE
+                                                           " nor " SHARD_INDEX_FILE));
 }
 
 void shards_close(Shards *shards)

@@ -3,9 +3,13 @@
 
 #include "loader/safetensors.h"
 
+#define SINGLE_SHARD_FILE "model.safetensors"
+#define SHARD_INDEX_FILE "model.safetensors.index.json"
+
 typedef struct {
     File file;
     Safetensors index;
+    bool is_partly_blank; /* Its reader sets this, for file_check_complete(). */
 } Shard;
 
 typedef struct {

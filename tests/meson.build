@@ -51,6 +51,7 @@ if not get_option('engine_only')
 
   suites += {
     'common/test_common': [common],
+    'loader/test_changes': [loader],
     'loader/test_reader': [loader, declare_dependency(link_args: '-Wl,--wrap=pread64')],
     'scheduler/test_batcher': [books],
     'scheduler/test_registry': [books],

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from support.calls import Code, inspect, last_logits, load, refused
+from support.calls import Code, inspect, last_logits, load, refused, warnings_of
 from support.files import (
     ABSENT,
     ADAPTER_CONFIG,
@@ -53,7 +53,8 @@ def folder(scratch):
 @pytest.mark.parametrize(
     ("field", "value", "code", "word"),
     [
-        ("peft_type", "ADALORA", UNSUPPORTED, "ADALORA"),
+        ("peft_type", "ADALORA", UNSUPPORTED, "merge the adapter"),
+        ("peft_type", "PREFIX_TUNING", UNSUPPORTED, "cannot be merged"),
         ("peft_type", ABSENT, UNSUPPORTED, "missing"),
         ("task_type", "SEQ_CLS", UNSUPPORTED, "CAUSAL_LM"),
         ("init_lora_weights", "pissa", UNSUPPORTED, "path_initial_model_for_weight_conversion"),
@@ -67,8 +68,7 @@ def folder(scratch):
         ("target_parameters", ["mlp.up_proj.weight"], UNSUPPORTED, "merge"),
         ("use_qalora", True, UNSUPPORTED, "quantised"),
         ("arrow_config", {"top_k": 2}, UNSUPPORTED, "Arrow"),
-        ("enable_lora", [True, False], UNSUPPORTED, "unknown"),
-        ("a_field_of_the_future", 1, UNSUPPORTED, "remove it"),
+        ("enable_lora", [True, False], UNSUPPORTED, "fused"),
         ("r", 8, INVALID, "rank 4"),
         ("r", 0, INVALID, "whole number"),
         ("r", "4", INVALID, "whole number"),
@@ -93,6 +93,66 @@ def folder(scratch):
 def test_a_field_is_refused_by_name(worker, folder, field, value, code, word):
     edit_json(folder / ADAPTER_CONFIG, **{field: value})
     assert_refused_cleanly(worker, folder, code, field, word)
+
+
+LABELS = {"unsloth_training_method": "qlora", "made_by": {"tool": "x"}}
+
+
+@pytest.mark.parametrize(
+    "version",
+    [ABSENT, None, "0.18.1", "0.9.0", "0.21.3.dev0@UNKNOWN", "0.22.0rc1", "0.22.0", "0.22"],
+)
+def test_what_a_known_peft_did_not_write_is_a_label(worker, folder, version):
+    edit_json(folder / ADAPTER_CONFIG, peft_version=version, **LABELS)
+
+    assert load(worker, "labelled", path=str(folder)).handle == worker.handles()["b"]
+    assert load(worker, "inline", files=inline(folder)).handle == worker.handles()["b"]
+    worker.wait_for_log(f"warning .*{folder.name}.*label.*'unsloth_training_method', 'made_by'")
+    for path in folder, folder / ADAPTER_CONFIG:
+        assert len(warnings_of(path)) == 1
+
+
+@pytest.mark.parametrize("version", ["0.22.1.dev0@0a1b", "0.23.0", "0.100.0", "1.0", "main", 1])
+def test_an_unknown_field_of_a_newer_peft_is_refused(worker, folder, version):
+    edit_json(folder / ADAPTER_CONFIG, peft_version=version, unset=False)
+    assert load(worker, "plain", path=str(folder)).handle == worker.handles()["b"]
+
+    edit_json(folder / ADAPTER_CONFIG, a_field_of_the_future=1)
+    assert_refused_cleanly(worker, folder, UNSUPPORTED, "a_field_of_the_future", "peft_version")
+
+
+@pytest.mark.parametrize("version", [ABSENT, "0.18.1"])
+def test_a_field_of_peft_is_never_a_label(worker, folder, version):
+    """PEFT keeps the version that it loaded when it saves an adapter again."""
+    edit_json(folder / ADAPTER_CONFIG, peft_version=version, kasa_config={"beta": 1})
+    assert_refused_cleanly(worker, folder, UNSUPPORTED, "kasa_config")
+
+
+def test_a_field_that_is_there_twice_is_read_as_python_reads_it(worker, folder):
+    config = folder / ADAPTER_CONFIG
+    config.write_text(config.read_text().replace("{", '{\n"lora_alpha": 99,', 1))
+
+    assert json.loads(config.read_text())["lora_alpha"] == 8
+    assert load(worker, "twice", path=str(folder)).handle == worker.handles()["b"]
+    worker.wait_for_log(f"warning .*{folder.name}.*duplicate.*lora_alpha.*line")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "lora_velora_embed",
+        "lora_velora_embed.default",
+        "lora_monteclora_sampler.std_prior",
+        "lora_monteclora_sampler.default.expert_weights_prior",
+        "lora_monteclora_sampler.gaussian_var_prior",
+        "lora_monteclora_sampler.expert_weights",
+    ],
+)
+def test_what_only_training_uses_is_left_out(worker, folder, name):
+    field = name.split("_")[1] + "_config"
+    edit_json(folder / ADAPTER_CONFIG, **{field: {"scale": 1}})
+    edit_tensors(folder / ADAPTER_WEIGHTS, put(f"{QUERY}.{name}", ones(4)))
+    assert load(worker, "trained", path=str(folder)).handle == worker.handles()["b"]
 
 
 def test_many_slow_patterns_are_refused(worker, folder):
@@ -254,11 +314,13 @@ def become_a_pipe(path):
         (ADAPTER_CONFIG, replace_with(b"[]"), INVALID, "object"),
         (ADAPTER_CONFIG, rewrite(lambda data: data[:-9]), INVALID, "line"),
         (ADAPTER_CONFIG, replace_with(b'{"r": "\xff"}'), INVALID, "UTF-8"),
+        (ADAPTER_CONFIG, rewrite(lambda data: data.decode().encode("utf-16")), INVALID, "UTF-16"),
         (ADAPTER_CONFIG, replace_with(b'{"r": ' + b"[" * 100_000), INVALID, "depth"),
         (ADAPTER_CONFIG, lambda path: os.truncate(path, 2**25), INVALID, "limit of 16 MiB"),
         (ADAPTER_CONFIG, become_a_pipe, INVALID, "regular file"),
         (ADAPTER_WEIGHTS, os.unlink, INVALID, "has no"),
         (ADAPTER_WEIGHTS, replace_with(b""), INVALID, "too short"),
+        (ADAPTER_WEIGHTS, replace_with(bytes(100)), INVALID, "unfinished"),
         (ADAPTER_WEIGHTS, replace_with(LFS_POINTER), INVALID, "git lfs pull"),
         (ADAPTER_WEIGHTS, replace_with(b"PK\3\4" + bytes(99)), UNSUPPORTED, "pickle"),
         (ADAPTER_WEIGHTS, rewrite(lambda data: data[:99]), INVALID, "truncated"),

@@ -2,15 +2,16 @@
 
 import json
 import os
+import shutil
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
 from local_worker import LocalWorker
-from support.calls import Code, assert_refusal, inspect, run_program
+from support.calls import Code, assert_refusal, inspect, run_program, warnings_of
 from support.files import ABSENT, LFS_POINTER, copy_fixture, edit_json, edit_tensors, respell_json
-from support.golden import FIXTURES, check_batch, golden_rows
+from support.golden import FIXTURES, MODELS, check_batch, golden_rows
 
 INVALID, UNSUPPORTED = Code.INVALID_ARGUMENT, Code.UNIMPLEMENTED
 WEIGHTS = "model.safetensors"
@@ -46,6 +47,7 @@ def test_the_4x_spelling_is_the_same_model(tmp_path, fixture, kind_field):
     [
         ("untied", {"head_dim": None, "rope_scaling": {}, "sliding_window": None}),
         ("untied", {"rope_theta": 5, "rms_norm_eps": ABSENT, "a_label": "ignored upstream"}),
+        ("untied", {"hidden_act": "swish", "is_causal": True, "transformers_weights": WEIGHTS}),
         ("llama-f16", {"num_key_value_heads": ABSENT}),
         ("qwen2", {"layer_types": ABSENT}),
         ("qwen3", {"layer_types": ABSENT, "sliding_window": 4, "max_window_layers": 0}),
@@ -59,6 +61,94 @@ def test_an_equivalent_config_is_the_same_model(tmp_path, fixture, fields):
         respell_json(folder / name)
 
     assert inspect(folder) == inspect(FIXTURES / fixture / "model")
+
+
+YARN = {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
+PLAIN = {"rope_type": "default", "rope_theta": 1e6}
+
+
+@pytest.mark.parametrize(
+    ("fields", "lost"),
+    [
+        ({"rope_parameters": PLAIN, "rope_scaling": YARN}, "rope_theta"),
+        ({"rope_parameters": PLAIN, "rope_scaling": YARN, "rope_theta": 5e5}, "rope_theta"),
+        ({"rope_parameters": PLAIN, "rope_scaling": {"rope_type": "default"}}, "rope_theta"),
+        ({"rope_parameters": YARN, "rope_scaling": {"type": "linear", "factor": 4}}, "type"),
+        ({"rope_parameters": YARN, "rope_scaling": YARN | {"factor": 2}}, "factor"),
+        ({"rope_parameters": YARN | {"beta_fast": 8}, "rope_scaling": YARN}, "beta_fast"),
+    ],
+)
+def test_one_rope_block_may_not_hide_the_other(folder, fields, lost):
+    edit_json(folder / "config.json", **fields)
+    assert_refusal(inspect(folder), INVALID, "'rope_scaling'", "'rope_parameters'", f"'{lost}'")
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"rope_parameters": PLAIN, "rope_scaling": YARN | {"rope_theta": 1000000}},
+        {"rope_parameters": PLAIN, "rope_scaling": YARN, "rope_theta": 1e6},
+        {"rope_parameters": YARN | {"rope_theta": 1e6}, "rope_scaling": YARN, "rope_theta": 1e6},
+    ],
+)
+def test_rope_blocks_that_agree_are_one(folder, fields):
+    edit_json(folder / "config.json", rope_parameters=YARN | {"rope_theta": 1e6})
+    digest = inspect(folder)["digest"]
+
+    edit_json(folder / "config.json", **fields)
+    assert (inspect(folder)["digest"], warnings_of(folder)) == (digest, [])
+
+
+@pytest.mark.parametrize(
+    ("fixture", "fields", "in_block", "words"),
+    [
+        ("untied", {"rope_theta": 5}, {}, ["'rope_theta'", "'rope_parameters'"]),
+        ("untied", {}, {"type": "yarn"}, ["'type'", "'rope_type'"]),
+        ("untied", {}, {"factor": 4}, ["'factor'", '"default"']),
+        ("rope-linear", {}, {"beta_fast": 8}, ["'beta_fast'", '"linear"']),
+        ("rope-yarn", {}, {"mscale": 2}, ["'mscale'", "together"]),
+        ("untied", {"tie_word_embeddings": True}, {}, ["'tie_word_embeddings'", HEAD]),
+        ("qwen3", {"use_sliding_window": True}, {}, ["'use_sliding_window'", "no window"]),
+        ("mistral", {"use_sliding_window": False}, {}, ["'use_sliding_window'", "a window"]),
+        ("qwen2", {"max_window_layers": 0}, {}, ["'layer_types'", "'max_window_layers'"]),
+    ],
+)
+def test_a_setting_that_loses_gets_a_warning(tmp_path, fixture, fields, in_block, words):
+    """The model stays the fixture's, as it does in transformers."""
+    config = copy_fixture(f"{fixture}/model", tmp_path / "model") / "config.json"
+    block = json.loads(config.read_text())["rope_parameters"]
+    edit_json(config, rope_parameters=block | in_block, **fields)
+
+    (warning,) = warnings_of(config.parent)
+    assert [word for word in words if word not in warning] == []
+    assert inspect(config.parent)["digest"] == digest_of(fixture)
+
+
+def test_two_original_contexts_get_a_warning(folder):
+    edit_json(folder / "config.json", rope_parameters=YARN, original_max_position_embeddings=32)
+    assert "'original_max_position_embeddings' in 'rope_parameters'" in warnings_of(folder)[0]
+
+
+def test_a_field_added_above_its_twin_gets_a_warning(folder):
+    config = folder / "config.json"
+    edit_json(config, rope_scaling=None)
+    config.write_text(config.read_text().replace("{", f'{{"rope_scaling": {json.dumps(YARN)},', 1))
+
+    assert '"rope_scaling"' in warnings_of(folder)[0]
+    assert inspect(folder)["digest"] == digest_of("untied")
+
+
+def test_what_transformers_saved_gets_no_warning():
+    assert [line for name in MODELS for line in warnings_of(FIXTURES / name / "model")] == []
+
+
+def test_an_adapter_in_a_models_folder(folder):
+    shutil.copytree(FIXTURES / "untied/adapters/dora", folder, dirs_exist_ok=True)
+    result = run_program("inspect", FIXTURES / "untied/adapters/dora", f"--model={folder}")
+    assert (result.returncode, "also holds an adapter" in result.stderr) == (0, True)
+
+    (folder / WEIGHTS).unlink()
+    assert "this is an adapter" in run_program("generate", f"--model={folder}", "x").stderr
 
 
 @pytest.mark.parametrize(("value", "window"), [(None, None), (ABSENT, 4096), (7, 7)])
@@ -76,6 +166,10 @@ def test_sharding_does_not_change_the_model(tmp_path):
 
     (folder / "consolidated.safetensors").write_bytes(b"other names")
     assert inspect(folder)["digest"] == digest_of("llama-tied-sharded")
+
+    save_file(tensors, folder / WEIGHTS)
+    assert "stale" in warnings_of(folder)[0]
+    (folder / WEIGHTS).unlink()
 
     shards[1].unlink()
     assert_refusal(inspect(folder), Code.NOT_FOUND, shards[1].name)
@@ -108,6 +202,10 @@ def test_a_head_that_differs_stays_untied(folder):
         ({"model_type": "gemma2"}, UNSUPPORTED, ["model_type", "gemma2"]),
         ({"quantization_config": {"bits": 4}}, UNSUPPORTED, ["quantization_config", "unquant"]),
         ({"hidden_act": "gelu"}, UNSUPPORTED, ["hidden_act", "gelu"]),
+        ({"is_causal": False}, UNSUPPORTED, ["is_causal"]),
+        ({"per_layer_config": {"0": {"head_dim": 8}}}, UNSUPPORTED, ["per_layer_config"]),
+        ({"transformers_weights": "b.safetensors"}, UNSUPPORTED, ["transformers_weights"]),
+        ({"configuration_files": ["config.5.0.json"]}, UNSUPPORTED, ["configuration_files"]),
         ({"auto_map": {"AutoModel": "x.Y"}}, UNSUPPORTED, ["auto_map"]),
         ({"rope_scaling": {"type": "longrope"}}, UNSUPPORTED, ["rope_scaling", "longrope"]),
         ({"rope_parameters": {"full_attention": {"a": 1}}}, UNSUPPORTED, ["full_attention"]),

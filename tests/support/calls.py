@@ -123,6 +123,13 @@ def inspect(path, *flags):
     return report | {"code": code_of(report.get("code", 0))}
 
 
+def warnings_of(path, *flags):
+    """What `polylora inspect` warns of, for a path that it accepts."""
+    result = run_program("inspect", path, *flags)
+    assert result.returncode == 0, result.stdout
+    return [line for line in result.stderr.splitlines() if " warning " in line]
+
+
 def code_of(number):
     return next(code for code in Code if code.value[0] == number)
 

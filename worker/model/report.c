@@ -164,6 +164,17 @@ static void describe_update(size_t site, ModuleUpdate *update, json_t *report, s
     }
 }
 
+static void describe_base_model(const AdapterFiles *files, json_t *report)
+{
+    json_object_set_new(report, "base_model",
+                        files->base_model[0] != '\0' ? json_string(files->base_model)
+                                                     : json_null());
+    json_object_set_new(report, "base_model_matches",
+                        files->base_verdict != NAMES_DO_NOT_TELL
+                            ? json_boolean(files->base_verdict == NAMES_AGREE)
+                            : json_null());
+}
+
 static Status report_on_adapter(const char *path, const char *base, json_t *report)
 {
     static const char *const lists[] = {"ranks",  "scales",   "targets",
@@ -181,6 +192,7 @@ static Status report_on_adapter(const char *path, const char *base, json_t *repo
     }
     TRY(adapter_files_load(&(AdapterSource){.path = path}, base != NULL ? &config : NULL, &files));
 
+    describe_base_model(&files, report);
     for (size_t index = 0; index < COUNT_OF(lists); index++) {
         add_list(report, lists[index]);
     }
@@ -222,6 +234,7 @@ static Status report_on_json(void *report, json_t *object)
     set_string(report, "kind", "adapter config");
     Status status = adapter_config_read(object, &config);
     if (!failed(status)) {
+        adapter_config_warn_of_labels(&config, "adapter_config.json");
         set_size(report, "rank", config.rank);
         json_object_set_new(report, "alpha", json_real(config.alpha));
         json_object_set_new(report, "rslora", json_boolean(config.use_rslora));
