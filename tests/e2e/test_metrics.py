@@ -8,7 +8,7 @@ import pytest
 
 from polylora import pb
 from support.calls import generate, load, prompt, start_generating, wait_until
-from support.files import inline
+from support.files import inline, make_variants
 from support.golden import FIXTURES, start_fixture
 from support.web import HTTP, fetch, metric, samples
 
@@ -39,11 +39,47 @@ def test_what_routers_read(busy):
     assert metric(busy, "vllm:cache_config_info", block_size="16", num_gpu_blocks="4") == 1
     assert adapters.labels == {
         "max_lora": "128",
-        "running_lora_adapters": AWKWARD,
+        "running_lora_adapters": f"a,b,{AWKWARD}",
         "waiting_lora_adapters": "b",
     }
     assert adapters.value == pytest.approx(time.time(), abs=600)
     assert "\x1b" not in busy.log
+
+
+def affinity(worker, name):
+    """The score that the Inference Extension's LoRA affinity scorer gives the worker."""
+    [labels] = [each.labels for each in samples(worker) if each.name == "vllm:lora_requests_info"]
+    active, waiting = (
+        {part.strip() for part in labels[f"{kind}_lora_adapters"].split(",")} - {""}
+        for kind in ("running", "waiting")
+    )
+    if name in active:
+        return 1
+    if len(active) + len(waiting) < int(labels["max_lora"]):
+        return 0.8
+    return 0.6 if name in waiting else 0
+
+
+def test_a_gateway_sees_what_is_in_memory_and_whether_more_fits(shared_worker, tmp_path):
+    """Four adapters fit, which is more than a batch has rows."""
+    make_variants(tmp_path, 5)
+    mebibytes = 4.1 * shared_worker.info().adapters[0].size_bytes / 2**20
+    flags = f"--adapter-memory={mebibytes}", f"--adapter-dir={tmp_path}", "--max-step-rows=2"
+
+    with start_fixture("llama", HTTP, *flags, adapters=[]) as worker:
+        load(worker, "3,4", path="0")
+        scores = []
+        for name in "01234":
+            generate(worker, prompt([5], adapter=name, max_tokens=1))
+            scores.append([affinity(worker, other) for other in "01234"])
+
+    assert scores == [
+        [1, 0.8, 0.8, 0.8, 0.8],
+        [1, 1, 0.8, 0.8, 0.8],
+        [1, 1, 1, 0.8, 0.8],
+        [1, 1, 1, 1, 0],
+        [0, 1, 1, 1, 1],
+    ]
 
 
 def test_the_counts(busy):

@@ -12,7 +12,7 @@ from polylora import pb
 from support.calls import detokenize, generate, last_logits, prompt, render
 from support.files import copy_fixture
 from support.golden import FIXTURES
-from support.web import HTTP, fetch, openai_client
+from support.web import HTTP, events, fetch, openai_client
 
 MESSAGES = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Grüße"}]
 GREEDY = {"temperature": 0, "max_tokens": 24, "extra_body": {"ignore_eos": True}}
@@ -85,17 +85,74 @@ def test_a_chat_streamed_and_whole(served, client):
     )
 
 
-def test_the_bytes_of_a_stream(served):
-    body = {"prompt": "Hi", "stream": True, "n": 2, "stream_options": {"include_usage": True}}
-    *events, done, nothing = fetch(served, "/v1/completions", body | {"ignore_eos": True})[1].split(
-        "\n\n"
-    )
-    *others, last, usage = [json.loads(event.removeprefix("data: ")) for event in events]
+@pytest.fixture(params=["completions", "chat/completions"])
+def stream_with(request, served):
+    """Streams two choices of six tokens. Gives the chunks, and the usage without a stream."""
+    path = f"/v1/{request.param}"
+    body = {"n": 2, "max_tokens": 6, "ignore_eos": True, "seed": 1, "logprobs": 0, "prompt": "Hi"}
+    if "chat" in path:
+        body |= {"prompt": None, "logprobs": True, "messages": MESSAGES}
+    fetch(served, path, body)  # From now on, as many tokens are cached each time.
+    usage = json.loads(fetch(served, path, body)[1])["usage"]
 
-    assert (done, nothing) == ("data: [DONE]", "")
-    assert all(chunk["usage"] is None for chunk in others)
-    assert (usage["choices"], usage["usage"]) == ([], last["usage"])
-    assert last["usage"]["completion_tokens"] == 32
+    assert usage["completion_tokens"] == 12
+    return lambda options: (events(served, path, body | {"stream_options": options}), usage)
+
+
+@pytest.mark.parametrize("options", [None, {}, {"include_usage": None}, {"include_usage": True}])
+def test_a_stream_has_its_usage_once_in_its_last_chunk(stream_with, options):
+    (*others, last), usage = stream_with(options)
+
+    assert [chunk["usage"] for chunk in others] == [None] * len(others)
+    assert last["usage"] == usage
+    assert all(chunk["choices"] for chunk in others)
+    assert (last["choices"] == []) == (options == {"include_usage": True})
+
+
+@pytest.mark.parametrize("continuous", [False, True])
+def test_a_stream_without_usage(stream_with, continuous):
+    chunks, _ = stream_with({"include_usage": False, "continuous_usage_stats": continuous})
+    assert all(chunk["choices"] and chunk["usage"] is None for chunk in chunks)
+
+
+def test_continuous_usage_counts_each_choice_as_in_vllm(stream_with):
+    (*chunks, last), usage = stream_with({"include_usage": True, "continuous_usage_stats": True})
+    counts = {0: [], 1: []}
+
+    for chunk in chunks:
+        [choice], so_far = chunk["choices"], chunk["usage"]
+        counts[choice["index"]].append(so_far["completion_tokens"])
+        assert so_far["prompt_tokens"] == usage["prompt_tokens"]
+        assert so_far["total_tokens"] == so_far["prompt_tokens"] + so_far["completion_tokens"]
+
+    for numbers in counts.values():
+        assert numbers == sorted(set(numbers))
+        assert numbers[-1] == 6
+    assert (last["choices"], last["usage"]) == ([], usage)
+
+
+def test_the_librarys_stream_helper_arrives_at_the_whole_response(client):
+    options = {"model": "a", "messages": MESSAGES, "n": 5, "seed": 3, "max_tokens": 4}
+    options |= {"logprobs": True, "top_logprobs": 2, "extra_body": {"ignore_eos": True}}
+    whole = client.chat.completions.create(**options)
+
+    with client.chat.completions.stream(**options) as stream:
+        chunks = [event.chunk.to_dict() for event in stream if event.type == "chunk"]
+        joined = stream.current_completion_snapshot
+
+    for index, (actual, expected) in enumerate(zip(joined.choices, whole.choices, strict=True)):
+        assert chunks[index]["choices"] == [
+            {
+                "index": index,
+                "delta": {"role": "assistant", "content": "", "refusal": None},
+                "logprobs": {"content": [], "refusal": None},
+                "finish_reason": None,
+            }
+        ]
+        assert len(actual.logprobs.content) == 4
+        assert actual.logprobs.to_dict() == expected.logprobs.to_dict()
+        assert actual.message.content == expected.message.content
+        assert actual.message.role == "assistant"
 
 
 def test_messages_as_clients_send_them(served, client):
@@ -103,10 +160,11 @@ def test_messages_as_clients_send_them(served, client):
     messages = [
         {"role": "developer", "content": parts},
         {"role": "assistant", "content": None, "tool_calls": None, "refusal": None},
+        {"role": "assistant", "content": [{"type": "refusal", "refusal": "No"}]},
     ]
     options = GREEDY | {"extra_body": {"ignore_eos": True, "chat_template_kwargs": {"mood": "!"}}}
     result = client.chat.completions.create(model="org/base", messages=messages, **options)
-    tokens = served.tokenize("systemFalse: a\nbassistantFalse: !")[1:]
+    tokens = served.tokenize("systemFalse: a\nbassistantFalse: assistantFalse: No!")[1:]
     assert result.choices[0].message.content == over_grpc(served, tokens).text
 
 

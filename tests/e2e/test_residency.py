@@ -1,5 +1,6 @@
 """More adapters than memory, and adapters that load on first use."""
 
+import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,11 +8,20 @@ import pytest
 
 from polylora import pb
 from support.calls import Code, Finish, generate, last_logits, load, prompt, refused, unload
-from support.files import ADAPTER_CONFIG, copy_fixture, edit_json, inline, make_variants
+from support.files import (
+    ADAPTER_CONFIG,
+    ADAPTER_WEIGHTS,
+    copy_fixture,
+    edit_json,
+    inline,
+    make_variants,
+)
 from support.golden import FIXTURES, start_fixture
+from support.web import HTTP, fetch
 
 TOKENS = list(range(5, 25))
 EXHAUSTED = Code.RESOURCE_EXHAUSTED.value[0]
+UNAVAILABLE = Code.UNAVAILABLE.value[0]
 
 
 @pytest.fixture
@@ -22,7 +32,7 @@ def start(shared_worker, tmp_path):
 
     def with_slots(slots):
         flags = f"--adapter-memory={(slots + 0.1) * size / 2**20}", f"--adapter-dir={tmp_path}"
-        return start_fixture("llama", *flags, "--prefix-cache=off", adapters=[])
+        return start_fixture("llama", HTTP, *flags, "--prefix-cache=off", adapters=[])
 
     return with_slots
 
@@ -90,25 +100,36 @@ def test_step_waits_for_adapters_and_gives_memory_in_request_order(start):
         assert resident(worker) == set("01")
 
 
-@pytest.mark.parametrize(
-    ("spoil", "code"),
-    [
-        (shutil.rmtree, Code.NOT_FOUND),
-        (lambda path: edit_json(path / ADAPTER_CONFIG, lora_alpha=99), Code.FAILED_PRECONDITION),
-        (lambda path: (path / ADAPTER_CONFIG).write_text("{"), Code.INVALID_ARGUMENT),
-    ],
-)
-def test_files_that_changed_after_eviction_fail_that_request_alone(start, tmp_path, spoil, code):
+def assert_unavailable_over_http(worker, name, folder):
+    """A stream must fail by its status too, or no gateway would try another worker."""
+    for stream in False, True:
+        body = {"model": name, "prompt": "Hi", "stream": stream}
+        status, text = fetch(worker, "/v1/completions", body)
+
+        assert (status, json.loads(text)["error"]["type"]) == (503, "server_error")
+        assert folder.name not in text
+
+
+SPOILERS = {
+    "gone": shutil.rmtree,
+    "changed": lambda path: edit_json(path / ADAPTER_CONFIG, lora_alpha=99),
+    "malformed": lambda path: (path / ADAPTER_CONFIG).write_text("{"),
+    "unsupported": lambda path: edit_json(path / ADAPTER_CONFIG, peft_type="IA3"),
+    "without weights": lambda path: (path / ADAPTER_WEIGHTS).unlink(),
+    "half copied": lambda path: (path / ADAPTER_WEIGHTS).write_bytes(b"\xff\0"),
+}
+
+
+@pytest.mark.parametrize("how", SPOILERS)
+def test_files_that_changed_after_eviction_fail_that_request_alone(start, tmp_path, how):
     with start(1) as worker:
         expected = [answer.tokens for answer in ask(worker, "0", "1", "")]
         saved = shutil.copytree(tmp_path / "0", tmp_path / "saved")
-        spoil(tmp_path / "0")
+        SPOILERS[how](tmp_path / "0")
 
         answers = ask(worker, "0", "1", "")
-        assert (answers[0].last.finish, answers[0].last.code) == (
-            Finish.FINISH_ERROR,
-            code.value[0],
-        )
+        assert (answers[0].last.finish, answers[0].last.code) == (Finish.FINISH_ERROR, UNAVAILABLE)
+        assert tmp_path.name not in answers[0].last.message
         assert "evicted" in answers[0].last.message
         assert [answer.tokens for answer in answers] == [[], *expected[1:]]
 
@@ -116,10 +137,23 @@ def test_files_that_changed_after_eviction_fail_that_request_alone(start, tmp_pa
             pb.Row(adapter_handle=worker.handles()["0"], tokens=[5]),
             pb.Row(sequence_id=1, tokens=[5]),
         ]
-        assert [row.code for row in worker.step(rows).rows] == [code.value[0], 0]
+        assert [row.code for row in worker.step(rows).rows] == [UNAVAILABLE, 0]
+        assert_unavailable_over_http(worker, "0", tmp_path)
+        worker.wait_for_log(str(tmp_path / "0"))
 
         shutil.copytree(saved, tmp_path / "0", dirs_exist_ok=True)
         assert ask(worker, "0")[0].tokens == expected[0]
+
+
+def test_a_name_that_is_no_adapter_is_unknown(start, tmp_path):
+    copy_fixture("llama/adapters/a", tmp_path / "team/sql")
+    (tmp_path / "README.md").write_text("Our adapters")
+
+    with start(1) as worker:
+        for name in "team", "README.md", f"0/{ADAPTER_CONFIG}", "README.md/more":
+            status, text = fetch(worker, "/v1/completions", {"model": name, "prompt": "Hi"})
+            assert (status, json.loads(text)["error"]["code"]) == (404, "model_not_found")
+            assert tmp_path.name not in text
 
 
 def test_what_can_never_fit_is_refused_and_never_left_waiting(start, tmp_path):
@@ -159,7 +193,7 @@ def test_first_use_stays_inside_the_folders(worker, adapter_dir, tmp_path):
     for name in str(outside), f"../{tmp_path.name}/outside", "..", "nothing":
         with refused(Code.NOT_FOUND):
             ask(worker, name)
-    with refused(Code.PERMISSION_DENIED):
+    with refused(Code.PERMISSION_DENIED, "prompt 0: 'link' leads outside"):
         ask(worker, "link")
 
 
@@ -167,4 +201,5 @@ def test_a_reload_stays_inside_the_folders(start, tmp_path, tmp_path_factory):
     with start(1) as worker:
         ask(worker, "0", "1")
         (tmp_path / "0").symlink_to(shutil.move(tmp_path / "0", tmp_path_factory.mktemp("outside")))
-        assert ask(worker, "0")[0].last.code == Code.PERMISSION_DENIED.value[0]
+        assert ask(worker, "0")[0].last.code == UNAVAILABLE
+        worker.wait_for_log("leads outside")

@@ -156,11 +156,7 @@ def test_echo_with_logprobs_also_over_a_cached_prefix(served, complete, max_toke
 
 
 def assert_offsets(logprobs, encoding):
-    """For the tokens that start at a character: one in mid-character has no place of its own."""
-    for token, offset, span in zip(
-        logprobs.tokens, logprobs.text_offset, encoding.offsets, strict=False
-    ):
-        assert token.startswith("bytes:") or offset == span[0], token
+    assert logprobs.text_offset[: len(encoding.ids)] == [start for start, _ in encoding.offsets]
 
 
 @needs_samples

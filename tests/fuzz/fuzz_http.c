@@ -1,6 +1,6 @@
 /* Input: the body of a request. It is read as that of every route that takes prompts or tokens. */
 #include "tests/fuzz/fuzz.h"
-#include "worker/http/inputs.h"
+#include "worker/http/completion.h"
 #include "worker/http/tokenizer.h"
 
 static Model model;
@@ -39,15 +39,15 @@ static bool stop_at_once(void *context, const Output *output)
 }
 
 /* What the readers let through, the engine must take. One pass shows that it can run it. */
-static void complete(json_t *body, bool is_chat)
+static void complete(const Dialect *dialect, json_t *body)
 {
-    Parameters parameters = {is_chat};
+    Parameters parameters = {0};
     Prompts prompts = {0};
 
-    if (is_accepted(parameters_read(body, &parameters))) {
+    if (is_accepted(dialect->read_parameters(body, &parameters))) {
         parameters.common.adapter = "";
 
-        if (is_accepted(inputs_read(body, &parameters, &model, format, &prompts))) {
+        if (is_accepted(dialect->read_prompts(body, &parameters, &model, format, &prompts))) {
             GenerationRequest request = prompts_request(&prompts, &model, stop_at_once, NULL);
             demand(generation_run(model.engine, &request).code == STATUS_CANCELLED);
         }
@@ -73,8 +73,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         open_model();
     }
     if (is_accepted(read_json_body(&request, &body))) {
-        complete(body, false);
-        complete(body, true);
+        complete(&text_dialect, body);
+        complete(&chat_dialect, body);
         check_answer(tokenizer_answer_tokenize(&model, format, body, &response), &response);
         check_answer(tokenizer_answer_detokenize(&model, body, &response), &response);
     }

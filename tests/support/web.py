@@ -43,3 +43,12 @@ def metric(worker, name, **labels):
         if sample.name == name and labels.items() <= sample.labels.items()
     ]
     return value
+
+
+def events(worker, path, body):
+    """The chunks of a stream, as parsed JSON."""
+    status, text = fetch(worker, path, body | {"stream": True})
+    *chunks, done, nothing = text.split("\n\n")
+
+    assert (status, done, nothing) == (200, "data: [DONE]", ""), text
+    return [json.loads(chunk.removeprefix("data: ")) for chunk in chunks]

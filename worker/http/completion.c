@@ -1,12 +1,12 @@
-/* /v1/completions and /v1/chat/completions. */
+/* The driver: it runs a request of any dialect, and sends its answers whole or as a stream. */
 #include "worker/http/completion.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 #include "common/system.h"
-#include "worker/http/inputs.h"
 #include "worker/http/routes.h"
 
 enum {
@@ -22,6 +22,7 @@ static void destroy(void *argument)
         buffer_free(&completion->choices[index].text);
         buffer_free(&completion->choices[index].sampled);
         buffer_free(&completion->choices[index].scores);
+        offsets_free(&completion->choices[index].offsets);
     }
     exchange_close(&completion->exchange);
     parameters_free(&completion->parameters);
@@ -37,20 +38,16 @@ static Status read_request(Completion *completion)
     Prompt *common = &parameters->common;
     ChatFormat *format = NULL;
 
-    TRY(parameters_read(completion->body, parameters));
+    TRY(completion->dialect->read_parameters(completion->body, parameters));
     TRY(model_require_tokenizer(serving->model));
     common->adapter = parameters->model != NULL ? adapter_of_model(serving, parameters->model) : "";
     common->top_count = smaller(common->top_count, serving_engine_info(serving)->limits.vocab_size);
     TRY(catalogue_find(serving->catalogue, common->adapter, &format));
 
-    Status status = inputs_read(completion->body, parameters, serving->model, format,
-                                &completion->exchange.prompts);
+    Status status = completion->dialect->read_prompts(completion->body, parameters, serving->model,
+                                                      format, &completion->exchange.prompts);
     chat_format_release(format);
-
-    /* What is too large now will be too large later, and a 429 would invite a retry. */
-    return status.code == STATUS_RESOURCE_EXHAUSTED
-               ? status_with_code(STATUS_INVALID_ARGUMENT, status)
-               : status;
+    return status_of_input(status);
 }
 
 /* How many logprobs the response has for prompts, over all choices. */
@@ -58,6 +55,7 @@ static size_t count_prompt_logprobs(const Completion *completion)
 {
     const Parameters *parameters = &completion->parameters;
     const Prompts *prompts = &completion->exchange.prompts;
+    size_t lists = completion->dialect->repeats_prompt_logprobs ? prompts->count : 1;
     size_t per_token = 0;
     size_t count = 0;
 
@@ -67,7 +65,7 @@ static size_t count_prompt_logprobs(const Completion *completion)
     if (parameters->wants_prompt_logprobs) {
         per_token += 1 + parameters->prompt_top_count;
     }
-    for (size_t index = 0; index < (parameters->is_chat ? 1 : prompts->count); index++) {
+    for (size_t index = 0; index < lists; index++) {
         count += prompts->items[index].token_count * per_token;
     }
     return count;
@@ -96,8 +94,8 @@ static Status start(Completion *completion)
     TRY(engine_check_admission(completion->serving->model->engine));
     TRY(read_request(completion));
     TRY(check_prompt_logprobs(completion));
-    snprintf(completion->id, sizeof completion->id, "%scmpl-%016" PRIx64 "%016" PRIx64,
-             completion->parameters.is_chat ? "chat" : "", system_random(), system_random());
+    snprintf(completion->id, sizeof completion->id, "%s-%016" PRIx64 "%016" PRIx64,
+             completion->dialect->id_prefix, system_random(), system_random());
     completion->created = time(NULL);
     completion->unsent_endings = exchange->prompts.count;
 
@@ -121,13 +119,32 @@ static Status accept_event(Completion *completion, size_t index, const OutputEve
     TRY(buffer_append(&choice->text, event->text.data, event->text.size));
     TRY(buffer_append(&choice->sampled, event->sampled.data, event->sampled.size));
     TRY(buffer_append(&choice->scores, event->scores.data, event->scores.size));
+    choice->token_count += event->tokens.count;
     choice->finish = event->finish;
+    choice->has_news |=
+        event->text.size > 0 || event->sampled.size > 0 || event->finish != FINISH_NONE;
 
     completion->generated_tokens += event->tokens.count;
     if (event->finish != FINISH_NONE && index % completion->parameters.choices == 0) {
         completion->cached_tokens += event->cached_tokens;
     }
     return success();
+}
+
+/* Waits for news, and adds it to the choices. */
+static Status receive(Completion *completion)
+{
+    const OutputEvent *event = NULL;
+    size_t index = 0;
+
+    TRY(http_wait(completion->request));
+    for (;;) {
+        TRY(exchange_take(&completion->exchange, &index, &event));
+        if (event == NULL) {
+            return success();
+        }
+        TRY(accept_event(completion, index, event));
+    }
 }
 
 static Status append_event(Buffer *events, json_t *value)
@@ -143,6 +160,7 @@ static Status append_event(Buffer *events, json_t *value)
     return success();
 }
 
+/* A choice's first chunk has its prompt's scores, which come with that prompt's first choice. */
 static bool awaits_scores(const Completion *completion, size_t index)
 {
     size_t first = completion_first_choice(completion, index);
@@ -152,52 +170,59 @@ static bool awaits_scores(const Completion *completion, size_t index)
     return prompt->scores_prompt && scored + 1 < prompt->token_count;
 }
 
-static Status append_chunk(Completion *completion, size_t index, Buffer *events)
+/* Takes both. */
+static Status append_chunk(const Completion *completion, json_t *choices, json_t *usage,
+                           Buffer *events)
 {
-    const ChoiceState *choice = &completion->choices[index];
-    bool has_news =
-        choice->text.size > 0 || choice->sampled.size > 0 || choice->finish != FINISH_NONE;
-
-    if (!has_news || awaits_scores(completion, index)) {
-        return success();
-    }
-
-    completion->unsent_endings -= choice->finish != FINISH_NONE;
-    json_t *choices = json_pack("[o]", completion_choice(completion, index));
-    return append_event(events,
-                        completion_object(completion, choices, completion->unsent_endings == 0));
+    return append_event(
+        events, completion_object(completion, completion->dialect->chunk_kind, choices, usage));
 }
 
-/* A choice's first chunk has its prompt's scores, so new scores may release all of its choices. */
-static Status append_chunks(Completion *completion, size_t index, const OutputEvent *event,
-                            Buffer *events)
+static json_t *usage_of_chunk(const Completion *completion, size_t index, size_t generated)
 {
-    size_t end = index + (event->scores.size > 0 ? completion->parameters.choices : 1);
+    const Parameters *parameters = &completion->parameters;
 
-    for (; index < end; index++) {
-        TRY(append_chunk(completion, index, events));
+    if (completion->unsent_endings == 0 && parameters->usage_place == USAGE_WITH_LAST_CHOICE) {
+        return completion_usage(completion);
+    }
+    return parameters->has_running_usage ? completion_choice_usage(completion, index, generated)
+                                         : json_null();
+}
+
+/* All at once and in order: OpenAI's Python library numbers the choices as it first meets them. */
+static Status append_openings(Completion *completion, Buffer *events)
+{
+    const Dialect *dialect = completion->dialect;
+
+    if (completion->has_opened || dialect->write_opening == NULL) {
+        return success();
+    }
+    completion->has_opened = true;
+
+    for (size_t index = 0; index < completion->exchange.prompts.count; index++) {
+        TRY(append_chunk(completion, json_pack("[o]", dialect->write_opening(completion, index)),
+                         usage_of_chunk(completion, index, 0), events));
     }
     return success();
 }
 
-/* Waits for news. With `events`, it becomes chunks there. */
-static Status receive(Completion *completion, Buffer *events)
+static Status append_news(Completion *completion, Buffer *events)
 {
-    const OutputEvent *event = NULL;
-    size_t index = 0;
+    for (size_t index = 0; index < completion->exchange.prompts.count; index++) {
+        ChoiceState *choice = &completion->choices[index];
 
-    TRY(http_wait(completion->request));
-    for (;;) {
-        TRY(exchange_take(&completion->exchange, &index, &event));
-        if (event == NULL) {
-            return success();
+        if (!choice->has_news || awaits_scores(completion, index)) {
+            continue;
         }
+        TRY(append_openings(completion, events));
+        choice->has_news = false;
+        completion->unsent_endings -= choice->finish != FINISH_NONE;
 
-        TRY(accept_event(completion, index, event));
-        if (events != NULL) {
-            TRY(append_chunks(completion, index, event, events));
-        }
+        json_t *choices = json_pack("[o]", completion->dialect->write_chunk(completion, index));
+        TRY(append_chunk(completion, choices,
+                         usage_of_chunk(completion, index, choice->token_count), events));
     }
+    return success();
 }
 
 static Status end_stream(Completion *completion, Status status, Buffer *events)
@@ -206,24 +231,48 @@ static Status end_stream(Completion *completion, Status status, Buffer *events)
 
     if (failed(status)) {
         TRY(append_event(events, error_object(http_code_of(status), status)));
-    } else if (completion->parameters.includes_usage) {
-        TRY(append_event(events, completion_object(completion, json_array(), true)));
+    } else if (completion->parameters.usage_place == USAGE_IN_OWN_CHUNK) {
+        TRY(append_chunk(completion, json_array(), completion_usage(completion), events));
     }
     completion->has_ended = true;
     return buffer_append(events, done, strlen(done));
+}
+
+/* Waits until there is a chunk to send, or the last has been sent. */
+static Status append_next_chunks(Completion *completion, Buffer *events)
+{
+    TRY(append_news(completion, events));
+
+    while (events->size == 0 && completion->exchange.unfinished > 0) {
+        TRY(receive(completion));
+        TRY(append_news(completion, events));
+    }
+    return success();
 }
 
 static Status produce_events(void *argument, Buffer *events)
 {
     Completion *completion = argument;
 
-    while (events->size == 0 && !completion->has_ended) {
-        Status status = receive(completion, events);
-
-        if (failed(status) || completion->exchange.unfinished == 0) {
-            return end_stream(completion, status, events);
-        }
+    if (completion->has_ended) {
+        return success();
     }
+
+    Status status = append_next_chunks(completion, events);
+    return failed(status) || completion->exchange.unfinished == 0
+               ? end_stream(completion, status, events)
+               : success();
+}
+
+/* On success the stream owns the completion. */
+static Status respond_with_stream(Completion *completion)
+{
+    /* Once the 200 has gone out, no gateway can take the request to another worker. */
+    if (completion->exchange.may_need_reload) {
+        TRY(receive(completion));
+    }
+    http_respond_with_events(completion->request,
+                             (HttpStream){produce_events, destroy, completion});
     return success();
 }
 
@@ -234,7 +283,7 @@ static Status respond_at_the_end(Completion *completion)
     size_t for_prompts = count_prompt_logprobs(completion);
 
     while (completion->exchange.unfinished > 0) {
-        TRY(receive(completion, NULL));
+        TRY(receive(completion));
         if (for_prompts + completion->generated_tokens * logprobs_per_token > MAX_HELD_LOGPROBS) {
             return status_about(
                 "logprobs",
@@ -243,41 +292,36 @@ static Status respond_at_the_end(Completion *completion)
                         MAX_HELD_LOGPROBS));
         }
     }
-
-    json_t *choices = json_array();
-    for (size_t index = 0; index < completion->exchange.prompts.count; index++) {
-        json_list_append(&choices, completion_choice(completion, index));
-    }
-    return respond_with_json(completion->request, completion_object(completion, choices, true));
+    return respond_with_json(completion->request, completion->dialect->write_whole(completion));
 }
 
-static Status complete(const Serving *serving, HttpRequest *request, json_t *body, bool is_chat)
+static Status complete(const Dialect *dialect, const Serving *serving, HttpRequest *request,
+                       json_t *body)
 {
     Completion *completion = malloc(sizeof *completion);
     if (completion == NULL) {
         return out_of_memory("a request");
     }
 
-    *completion = (Completion){serving, request, json_incref(body), {is_chat}};
+    *completion = (Completion){dialect, serving, request, json_incref(body)};
     Status status = start(completion);
+    bool streams = completion->parameters.streams;
 
-    if (!failed(status) && completion->parameters.streams) {
-        http_respond_with_events(request, (HttpStream){produce_events, destroy, completion});
-        return success();
-    }
     if (!failed(status)) {
-        status = respond_at_the_end(completion);
+        status = streams ? respond_with_stream(completion) : respond_at_the_end(completion);
     }
-    destroy(completion);
+    if (failed(status) || !streams) {
+        destroy(completion);
+    }
     return status;
 }
 
 Status route_completions(const Serving *serving, HttpRequest *request, json_t *body)
 {
-    return complete(serving, request, body, false);
+    return complete(&text_dialect, serving, request, body);
 }
 
 Status route_chat_completions(const Serving *serving, HttpRequest *request, json_t *body)
 {
-    return complete(serving, request, body, true);
+    return complete(&chat_dialect, serving, request, body);
 }

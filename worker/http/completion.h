@@ -1,21 +1,58 @@
-/* One request for completions, from its parameters to the objects of its response. */
+/*
+ * One request for completions. The driver in completion.c runs it, and a Dialect says what the
+ * request and the response look like.
+ */
 #pragma once
 
+#include "worker/http/logprobs.h"
+#include "worker/http/offsets.h"
 #include "worker/http/parameters.h"
 #include "worker/serving/exchange.h"
 #include "worker/serving/serving.h"
 
-/* What one choice has come to, and has not yet sent. */
 typedef struct {
+    /* What it has not yet sent. */
     Buffer text;
     Buffer sampled;
+    bool has_news;
+
     Buffer scores; /* Of its prompt, if it is that prompt's first choice. They stay to the end. */
+    size_t token_count;
     Finish finish;
+
+    /* For a dialect that says where each token is in the text. */
     bool has_begun;
-    size_t text_offset;
+    TokenOffsets offsets;
+    size_t sent_characters; /* With an echoed prompt's. */
 } ChoiceState;
 
+typedef struct Completion Completion;
+
+/* Those that write give NULL for no memory. They use up what a choice has not yet sent. */
 typedef struct {
+    const char *id_prefix;
+    const char *chunk_kind;       /* A chunk's `object`. */
+    bool repeats_prompt_logprobs; /* Each choice has them, and not the response once. */
+
+    /* The parameters start zeroed. Free them whether or not this succeeds. */
+    Status (*read_parameters)(json_t *body, Parameters *parameters);
+
+    /* See inputs.h. */
+    Status (*read_prompts)(json_t *body, const Parameters *parameters, const Model *model,
+                           const ChatFormat *format, Prompts *prompts);
+
+    /* Each gives the one choice of a chunk. The first is NULL if choices need no opening chunk. */
+    json_t *(*write_opening)(const Completion *completion, size_t index);
+    json_t *(*write_chunk)(Completion *completion, size_t index);
+
+    json_t *(*write_whole)(Completion *completion);
+} Dialect;
+
+extern const Dialect text_dialect; /* /v1/completions */
+extern const Dialect chat_dialect; /* /v1/chat/completions */
+
+struct Completion {
+    const Dialect *dialect;
     const Serving *serving;
     HttpRequest *request;
     json_t *body;
@@ -27,9 +64,12 @@ typedef struct {
     ChoiceState *choices;
     size_t generated_tokens;
     size_t cached_tokens;
+
+    /* For a stream. */
     size_t unsent_endings;
-    bool has_ended; /* For a stream: all has been sent. */
-} Completion;
+    bool has_opened;
+    bool has_ended;
+};
 
 /* The first choice of the prompt that this choice answers. */
 static inline size_t completion_first_choice(const Completion *completion, size_t index)
@@ -37,8 +77,29 @@ static inline size_t completion_first_choice(const Completion *completion, size_
     return index - index % completion->parameters.choices;
 }
 
-/* Each gives NULL for no memory. The first takes what the choice has not yet sent. */
-json_t *completion_choice(Completion *completion, size_t index);
+/* The rest is what the dialects' responses share. */
 
-/* The whole response, or a chunk of it. It takes `choices`. */
-json_t *completion_object(const Completion *completion, json_t *choices, bool has_usage);
+const Vocabulary *completion_vocabulary(const Completion *completion);
+
+/* The prompt that a choice answers, without its text. */
+ScoredPrompt completion_prompt(const Completion *completion, size_t index);
+
+/* Those of the tokens that a choice has not yet sent. */
+Logprobs completion_logprobs(const Completion *completion, size_t index);
+
+/* NULL while the choice goes on. */
+const char *completion_finish_reason(const Completion *completion, size_t index);
+
+/* These give NULL for no memory, and take the JSON that they are given. */
+
+json_t *completion_usage(const Completion *completion);
+
+/* That of one choice, when it has generated so many tokens. */
+json_t *completion_choice_usage(const Completion *completion, size_t index, size_t generated);
+
+/* The whole response, or a chunk of it. */
+json_t *completion_object(const Completion *completion, const char *kind, json_t *choices,
+                          json_t *usage);
+
+/* Adds vLLM's `prompt_logprobs` for a choice's prompt, if the request asks for them. */
+json_t *completion_with_prompt_logprobs(const Completion *completion, size_t index, json_t *object);

@@ -71,11 +71,12 @@ const json_t *inputs_prompt(const json_t *body, size_t index)
     return has_many_prompts(body) ? json_array_get(input, index) : input;
 }
 
-static Status read_prompts(const json_t *body, const Parameters *parameters, const Model *model,
-                           Prompts *prompts)
+Status inputs_from_prompt(json_t *body, const Parameters *parameters, const Model *model,
+                          const ChatFormat *format, Prompts *prompts)
 {
     bool is_batch = has_many_prompts(body);
     size_t count = is_batch ? json_array_size(json_field(body, "prompt")) : 1;
+    (void)format;
 
     TRY(prompts_create(model, count * parameters->choices, prompts));
     for (size_t index = 0; index < count; index++) {
@@ -97,13 +98,16 @@ static Status join_parts(const json_t *parts, Buffer *joined)
 {
     for (size_t index = 0; index < json_array_size(parts); index++) {
         const json_t *part = json_array_get(parts, index);
-        Text text = json_text(json_field(part, "text"));
 
-        if (!json_field_is(part, "type", "text")) {
+        /* A part's words are in the field that is named like its type. */
+        const char *type = json_text(json_field(part, "type")).data;
+        Text text = json_text(json_field(part, type));
+
+        if (!name_in(type, "text refusal")) {
             return json_unsupported_field(part, "type", "content can only be text");
         }
-        if (!json_is_string(json_field(part, "text"))) {
-            return json_wrong_field(part, "text", "a string");
+        if (!json_is_string(json_field(part, type))) {
+            return json_wrong_field(part, type, "a string");
         }
         TRY(buffer_append(joined, "\n", index > 0));
         TRY(buffer_append(joined, text.data, text.size));
@@ -114,13 +118,13 @@ static Status join_parts(const json_t *parts, Buffer *joined)
 static Status flatten_content(json_t *message)
 {
     const json_t *content = json_field(message, "content");
+    bool may_lack_it = name_in(json_text(json_field(message, "role")).data, "assistant function");
     Buffer joined = {0};
 
     if (json_is_string(content)) {
         return success();
     }
-    if (!json_is_array(content) &&
-        (content != NULL || !json_field_is(message, "role", "assistant"))) {
+    if (!json_is_array(content) && (content != NULL || !may_lack_it)) {
         return json_wrong_field(message, "content", "a string or a list of parts");
     }
 
@@ -154,16 +158,35 @@ static Status tidy_message(json_t *message)
     return flatten_content(message);
 }
 
+/* A model such as Qwen3 reasons unless its template is told otherwise. The names are vLLM's. */
+static Status turn_off_reasoning(json_t *body)
+{
+    json_t *given = json_field(body, "chat_template_kwargs");
+    json_t *variables = json_pack("{ss sb}", "reasoning_effort", "none", "enable_thinking", false);
+
+    if (given != NULL && json_object_update(variables, given) != 0) {
+        json_decref(variables);
+        variables = NULL;
+    }
+    return json_object_set_new(body, "chat_template_kwargs", variables) == 0
+               ? success()
+               : out_of_memory("a chat");
+}
+
 Status inputs_read_chat(json_t *body, Chat *chat)
 {
+    const json_t *variables = json_field(body, "chat_template_kwargs");
     bool adds_generation_prompt = true;
 
     TRY(json_get_bool(body, "add_generation_prompt", &adds_generation_prompt));
-    *chat = (Chat){json_field(body, "messages"), json_field(body, "chat_template_kwargs"),
-                   !adds_generation_prompt};
-    if (chat->variables != NULL && !json_is_object(chat->variables)) {
+    if (variables != NULL && !json_is_object(variables)) {
         return json_wrong_field(body, "chat_template_kwargs", "an object");
     }
+    if (json_field_is(body, "reasoning_effort", "none")) {
+        TRY(turn_off_reasoning(body));
+    }
+    *chat = (Chat){json_field(body, "messages"), json_field(body, "chat_template_kwargs"),
+                   !adds_generation_prompt};
 
     for (size_t index = 0; index < json_array_size(chat->messages); index++) {
         Status status = tidy_message(json_array_get(chat->messages, index));
@@ -177,14 +200,10 @@ Status inputs_read_chat(json_t *body, Chat *chat)
     return success();
 }
 
-Status inputs_read(json_t *body, const Parameters *parameters, const Model *model,
-                   const ChatFormat *format, Prompts *prompts)
+Status inputs_from_messages(json_t *body, const Parameters *parameters, const Model *model,
+                            const ChatFormat *format, Prompts *prompts)
 {
     Chat chat;
-
-    if (!parameters->is_chat) {
-        return read_prompts(body, parameters, model, prompts);
-    }
 
     TRY(inputs_read_chat(body, &chat));
     TRY(prompts_create(model, parameters->choices, prompts));

@@ -26,6 +26,14 @@ void json_list_append(json_t **list, json_t *item)
     }
 }
 
+void json_object_put(json_t **object, Text key, json_t *value)
+{
+    if (json_object_setn_new(*object, key.data, key.size, value) != 0) {
+        json_decref(*object);
+        *object = NULL;
+    }
+}
+
 static int append_piece(const char *data, size_t size, void *buffer)
 {
     return failed(buffer_append(buffer, data, size)) ? -1 : 0;
@@ -56,6 +64,14 @@ static Status respond(HttpRequest *request, unsigned http_code, json_t *value)
 Status respond_with_json(HttpRequest *request, json_t *value)
 {
     return respond(request, MHD_HTTP_OK, value);
+}
+
+Status status_of_input(Status status)
+{
+    bool is_too_large = status.code == STATUS_RESOURCE_EXHAUSTED &&
+                        strstr(status.message, out_of_memory("").message) == NULL;
+
+    return is_too_large ? status_with_code(STATUS_INVALID_ARGUMENT, status) : status;
 }
 
 unsigned http_code_of(Status status)

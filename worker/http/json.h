@@ -13,9 +13,18 @@ Status read_name(const json_t *object, const char *field, const char **name);
 /* Takes the item. A list that loses one becomes NULL, which fails whatever it is put in. */
 void json_list_append(json_t **list, json_t *item);
 
+/* The same for an object's field. */
+void json_object_put(json_t **object, Text key, json_t *value);
+
 /* Both take the value, which may be NULL for no memory. */
 Status append_json(Buffer *buffer, json_t *value);
 Status respond_with_json(HttpRequest *request, json_t *value);
+
+/*
+ * For a failure to make prompts of a request. What is too large now will be too large later, and a
+ * 429 would invite a retry. A lack of memory is the worker's own, and stays as it is.
+ */
+Status status_of_input(Status status);
 
 /* The one place where a status becomes an HTTP code. */
 unsigned http_code_of(Status status);

@@ -1,14 +1,18 @@
 http_sources = files(
+  'chat_dialect.c',
   'completion.c',
   'completion_objects.c',
+  'fields.c',
   'inputs.c',
   'json.c',
   'logprobs.c',
   'metrics.c',
   'models.c',
+  'offsets.c',
   'parameters.c',
   'request.c',
   'routes.c',
   'server.c',
+  'text_dialect.c',
   'tokenizer.c',
 )

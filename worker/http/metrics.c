@@ -1,6 +1,7 @@
 /* /metrics, in Prometheus's text format. The vllm: gauges are the ones that routers read. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 #include "worker/http/routes.h"
@@ -47,30 +48,63 @@ static void write_label_text(FILE *page, const char *text)
     }
 }
 
-static void write_adapter_names(FILE *page, const Engine *engine, bool running)
+static bool is_resident(const Engine *engine, const AdapterVersion *version)
 {
-    const char *separator = "";
-
-    for (const AdapterName *name = NULL; (name = engine_next_adapter(engine, name)) != NULL;) {
-        AdapterUse use = engine_adapter_use(engine, name->version);
-
-        if (running ? use.is_running : use.is_waiting) {
-            fputs(separator, page);
-            write_label_text(page, name->text);
-            separator = ",";
-        }
-    }
+    (void)engine;
+    return version->residence == ADAPTER_RESIDENT;
 }
 
-/* How many adapters one batch can have, if all are as large as the largest. */
-static size_t most_adapters(const Engine *engine, const EngineLoad *load)
+static bool is_awaited(const Engine *engine, const AdapterVersion *version)
+{
+    return version->residence == ADAPTER_RETURNING ||
+           engine_adapter_use(engine, version).is_waiting;
+}
+
+/* Gives how many it wrote. A router would read a name with a comma as two others. */
+static size_t write_adapter_names(FILE *page, const Engine *engine,
+                                  bool (*is_listed)(const Engine *, const AdapterVersion *))
+{
+    size_t count = 0;
+
+    for (const AdapterName *name = NULL; (name = engine_next_adapter(engine, name)) != NULL;) {
+        if (is_listed(engine, name->version) && strchr(name->text, ',') == NULL) {
+            fputs(count++ > 0 ? "," : "", page);
+            write_label_text(page, name->text);
+        }
+    }
+    return count;
+}
+
+/* How many more adapters fit without an eviction, if they are as large as the largest. */
+static size_t room_for_adapters(const Engine *engine, const EngineLoad *load)
 {
     size_t largest = 1;
 
     for (const AdapterName *name = NULL; (name = engine_next_adapter(engine, name)) != NULL;) {
         largest = larger(largest, name->version->content.size_bytes);
     }
-    return smaller(engine_info(engine)->limits.rows, load->adapter_budget / largest);
+    return (load->adapter_budget - smaller(load->adapter_bytes, load->adapter_budget)) / largest;
+}
+
+/*
+ * The Inference Extension prefers a worker whose running list has the adapter, and then one whose
+ * two lists together are shorter than max_lora. So that list has the idle ones too, and max_lora
+ * passes the rows of a batch when it must, to say that there is still room.
+ */
+static void write_adapters(FILE *page, const Engine *engine, const EngineLoad *load)
+{
+    write_heading(page, "vllm:lora_requests_info", "gauge",
+                  "The adapters in memory, and those that are waited for. The value is the time, "
+                  "in seconds since 1970.");
+
+    fputs("vllm:lora_requests_info{running_lora_adapters=\"", page);
+    size_t resident = write_adapter_names(page, engine, is_resident);
+    fputs("\",waiting_lora_adapters=\"", page);
+    size_t waiting = write_adapter_names(page, engine, is_awaited);
+
+    size_t most = smaller(resident + room_for_adapters(engine, load),
+                          larger(engine_info(engine)->limits.rows, resident + waiting + 1));
+    fprintf(page, "\",max_lora=\"%zu\"} %lld\n", most, (long long)time(NULL));
 }
 
 static void write_for_routers(FILE *page, const Engine *engine, const EngineLoad *load)
@@ -91,15 +125,7 @@ static void write_for_routers(FILE *page, const Engine *engine, const EngineLoad
             "vllm:cache_config_info{block_size=\"%d\",num_gpu_blocks=\"%zu\","
             "enable_prefix_caching=\"%s\"} 1\n",
             PAGE_TOKENS, info->kv.page_count, info->has_prefix_cache ? "True" : "False");
-
-    write_heading(page, "vllm:lora_requests_info", "gauge",
-                  "The adapters in use. The value is the time, in seconds since 1970.");
-    fprintf(page, "vllm:lora_requests_info{max_lora=\"%zu\",running_lora_adapters=\"",
-            most_adapters(engine, load));
-    write_adapter_names(page, engine, true);
-    fputs("\",waiting_lora_adapters=\"", page);
-    write_adapter_names(page, engine, false);
-    fprintf(page, "\"} %lld\n", (long long)time(NULL));
+    write_adapters(page, engine, load);
 }
 
 static void write_counts(FILE *page, const Statistics *done, const EngineLoad *load)

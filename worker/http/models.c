@@ -3,11 +3,6 @@
 
 #include "worker/http/routes.h"
 
-typedef struct {
-    const Serving *serving;
-    json_t *list;
-} Listing;
-
 /* `name` is empty for the base model. */
 static json_t *describe(const Serving *serving, const char *name)
 {
@@ -20,35 +15,49 @@ static json_t *describe(const Serving *serving, const char *name)
                      (json_int_t)serving_engine_info(serving)->limits.context);
 }
 
-static Status list_adapters(const Engine *engine, void *argument)
+/* `names` is an object, so it has each as a key once, in the order of their adding. */
+static Status add_name(void *names, const char *name)
 {
-    const Listing *listing = argument;
+    return json_object_set_new(names, name, json_null()) == 0 ? success()
+                                                              : out_of_memory("the list of models");
+}
 
+static Status add_loaded_names(const Engine *engine, void *names)
+{
     for (const AdapterName *name = NULL; (name = engine_next_adapter(engine, name)) != NULL;) {
-        if (json_array_append_new(listing->list, describe(listing->serving, name->text)) != 0) {
-            return out_of_memory("the list of models");
-        }
+        TRY(add_name(names, name->text));
     }
     return success();
 }
 
-Status route_models(const Serving *serving, HttpRequest *request, json_t *body)
+/* NULL for no memory. */
+static json_t *describe_all(const Serving *serving, json_t *names)
 {
-    Listing listing = {serving, json_pack("[o]", describe(serving, ""))};
-    (void)body;
+    json_t *list = json_pack("[o]", describe(serving, ""));
 
-    Status status = loop_observe(serving->loop, list_adapters, &listing);
-    if (!failed(status)) {
-        status = respond_with_json(request,
-                                   json_pack("{ss sO}", "object", "list", "data", listing.list));
+    /* A request for that name gets the base model. */
+    json_object_del(names, serving->model_name);
+
+    for (void *at = json_object_iter(names); at != NULL; at = json_object_iter_next(names, at)) {
+        json_list_append(&list, describe(serving, json_object_iter_key(at)));
     }
-    json_decref(listing.list);
-    return status;
+    return json_pack("{ss so}", "object", "list", "data", list);
 }
 
-static Status check_loaded(const Engine *engine, void *name)
+Status route_models(const Serving *serving, HttpRequest *request, json_t *body)
 {
-    return engine_check_adapter(engine, name);
+    json_t *names = json_object();
+    (void)body;
+
+    Status status = loop_observe(serving->loop, add_loaded_names, names);
+    if (!failed(status)) {
+        status = catalogue_list_loadable(serving->catalogue, add_name, names);
+    }
+    if (!failed(status)) {
+        status = respond_with_json(request, describe_all(serving, names));
+    }
+    json_decref(names);
+    return status;
 }
 
 Status route_one_model(const Serving *serving, HttpRequest *request, json_t *body)
@@ -59,7 +68,9 @@ Status route_one_model(const Serving *serving, HttpRequest *request, json_t *bod
     if (id[0] == '\0') {
         return route_models(serving, request, body);
     }
-    TRY(loop_observe(serving->loop, check_loaded, (void *)name));
+    if (name[0] != '\0' && !catalogue_offers(serving->catalogue, name)) {
+        return adapter_name_unknown(name);
+    }
     return respond_with_json(request, describe(serving, name));
 }
 

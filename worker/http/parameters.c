@@ -5,63 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define APPLIED                                                                                  \
-    "model n stream stream_options max_tokens temperature top_p top_k min_p seed stop logprobs " \
-    "presence_penalty frequency_penalty repetition_penalty logit_bias ignore_eos priority "      \
-    "prompt_logprobs "
-#define APPLIED_TO_TEXT APPLIED "prompt add_special_tokens echo"
-#define APPLIED_TO_CHAT                                                          \
-    APPLIED "messages max_completion_tokens top_logprobs add_generation_prompt " \
-            "chat_template_kwargs"
-#define HARMLESS                                                                      \
-    "user metadata store service_tier safety_identifier prompt_cache_key request_id " \
-    "prompt_cache_retention parallel_tool_calls"
-
-enum {
-    DEFAULT_TEXT_TOKENS = 16 /* OpenAI's. */
-};
-
-/* Clients often send what we lack with a value that asks for nothing. */
-static bool asks_for_nothing(const json_t *body, const char *name, const json_t *value)
-{
-    if (name_in(name, "tool_choice function_call")) {
-        return name_in(json_text(value).data, "none auto");
-    }
-    if (strcmp(name, "response_format") == 0) {
-        return json_field_is(value, "type", "text");
-    }
-    if (strcmp(name, "modalities") == 0) {
-        return json_array_size(value) == 1 &&
-               text_equals(json_text(json_array_get(value, 0)), text_of("text"));
-    }
-    if (strcmp(name, "best_of") == 0) {
-        return json_number_value(value) == fmax(1, json_number_value(json_field(body, "n")));
-    }
-    if (strcmp(name, "skip_special_tokens") == 0) {
-        return json_is_true(value);
-    }
-    if (strcmp(name, "min_tokens") == 0) {
-        return json_is_number(value) && json_number_value(value) == 0;
-    }
-    return json_is_unset(value) &&
-           name_in(name, "tools functions echo suffix stop_token_ids use_beam_search "
-                         "continue_final_message include_stop_str_in_output");
-}
-
-Status parameters_refuse_unknown(json_t *body, const char *applied)
-{
-    const char *name = NULL;
-    json_t *value = NULL;
-
-    json_object_foreach (body, name, value) {
-        if (!json_is_null(value) && !name_in(name, applied) && !name_in(name, HARMLESS) &&
-            !asks_for_nothing(body, name, value)) {
-            return json_unsupported_field(body, name, "leave it out");
-        }
-    }
-    return success();
-}
-
 static Status read_number(const json_t *body, const char *name, double lowest, double highest,
                           float *value)
 {
@@ -179,34 +122,30 @@ static Status read_stops(const json_t *body, Parameters *parameters)
     return success();
 }
 
-/* For text, `logprobs` is the number of alternatives. For chat it is a switch. */
-static Status read_logprobs(const json_t *body, Parameters *parameters)
+Status parameters_read_top_count(const json_t *body, const char *name, size_t *count)
 {
-    double count = 0;
+    double number = 0;
 
-    if (parameters->is_chat) {
-        TRY(json_get_bool(body, "logprobs", &parameters->wants_logprobs));
-        TRY(read_integer(body, "top_logprobs", 0, MAX_TOP_LOGPROBS, &count));
-    } else if (!json_is_false(json_field(body, "logprobs"))) {
-        parameters->wants_logprobs = json_field(body, "logprobs") != NULL;
-        TRY(read_integer(body, "logprobs", 0, MAX_TOP_LOGPROBS, &count));
-    }
-
-    if (count > 0 && !parameters->wants_logprobs) {
-        return json_wrong_field(body, "logprobs", "true when 'top_logprobs' is set");
-    }
-    parameters->common.top_count = (size_t)count;
+    TRY(read_integer(body, name, 0, MAX_TOP_LOGPROBS, &number));
+    *count = (size_t)number;
     return success();
 }
 
 static Status read_streaming(const json_t *body, Parameters *parameters)
 {
     const json_t *options = json_field(body, "stream_options");
+    bool includes_usage = true;
 
     if (options != NULL && !json_is_object(options)) {
         return json_wrong_field(body, "stream_options", "an object");
     }
-    TRY(json_get_bool(options, "include_usage", &parameters->includes_usage));
+    TRY(json_get_bool(options, "include_usage", &includes_usage));
+    TRY(json_get_bool(options, "continuous_usage_stats", &parameters->has_running_usage));
+
+    if (json_field(options, "include_usage") != NULL) {
+        parameters->usage_place = includes_usage ? USAGE_IN_OWN_CHUNK : USAGE_NOWHERE;
+        parameters->has_running_usage &= includes_usage;
+    }
     return json_get_bool(body, "stream", &parameters->streams);
 }
 
@@ -214,14 +153,9 @@ static Status read_streaming(const json_t *body, Parameters *parameters)
 static Status read_scoring(const json_t *body, Parameters *parameters)
 {
     Prompt *prompt = &parameters->common;
-    double count = 0;
 
-    if (!json_is_unset(json_field(body, "echo"))) {
-        TRY(json_get_bool(body, "echo", &parameters->echoes));
-    }
-    TRY(read_integer(body, "prompt_logprobs", 0, MAX_TOP_LOGPROBS, &count));
+    TRY(parameters_read_top_count(body, "prompt_logprobs", &parameters->prompt_top_count));
     parameters->wants_prompt_logprobs = json_field(body, "prompt_logprobs") != NULL;
-    parameters->prompt_top_count = (size_t)count;
 
     if (parameters->wants_prompt_logprobs && parameters->streams) {
         return json_unsupported_field(body, "prompt_logprobs",
@@ -236,10 +170,10 @@ static Status read_scoring(const json_t *body, Parameters *parameters)
 }
 
 /* Zero makes sense only where the response says something of the prompt. */
-static Status read_max_tokens(const json_t *body, Parameters *parameters)
+static Status read_max_tokens(const json_t *body, uint32_t default_count, Parameters *parameters)
 {
     double fewest = parameters->echoes || parameters->wants_prompt_logprobs ? 0 : 1;
-    double count = parameters->is_chat ? UINT32_MAX : DEFAULT_TEXT_TOKENS;
+    double count = default_count;
 
     TRY(read_integer(body, "max_tokens", fewest, UINT32_MAX, &count));
     TRY(read_integer(body, "max_completion_tokens", fewest, UINT32_MAX, &count));
@@ -248,30 +182,25 @@ static Status read_max_tokens(const json_t *body, Parameters *parameters)
     return success();
 }
 
-Status parameters_read(json_t *body, Parameters *parameters)
+Status parameters_read(const json_t *body, uint32_t default_max_tokens, Parameters *parameters)
 {
     Prompt *prompt = &parameters->common;
-    bool adds_special_tokens = true;
     double priority = 0;
 
     parameters->choices = 1;
 
-    TRY(parameters_refuse_unknown(body, parameters->is_chat ? APPLIED_TO_CHAT : APPLIED_TO_TEXT));
     TRY(read_name(body, "model", &parameters->model));
     TRY(json_get_size(body, "n", MAX_CHOICES, &parameters->choices));
     TRY(json_get_bool(body, "ignore_eos", &prompt->ignore_end_tokens));
-    TRY(json_get_bool(body, "add_special_tokens", &adds_special_tokens));
     TRY(read_integer(body, "priority", INT32_MIN, INT32_MAX, &priority));
-    parameters->omits_special_tokens = !adds_special_tokens;
     prompt->priority = (int32_t)priority;
 
     TRY(read_sampling(body, &prompt->sampling));
     TRY(read_penalties(body, parameters));
     TRY(read_stops(body, parameters));
-    TRY(read_logprobs(body, parameters));
     TRY(read_streaming(body, parameters));
     TRY(read_scoring(body, parameters));
-    return read_max_tokens(body, parameters);
+    return read_max_tokens(body, default_max_tokens, parameters);
 }
 
 void parameters_free(Parameters *parameters)

@@ -1,4 +1,4 @@
-/* The parameters of a completion. Each is applied, known to be harmless, or refused by name. */
+/* The parameters of a completion that all dialects share. */
 #pragma once
 
 #include "worker/engine/prompt.h"
@@ -9,13 +9,26 @@ enum {
     MAX_CHOICES = 128
 };
 
+/* The fields that every dialect applies. */
+#define COMMON_PARAMETERS                                                                        \
+    "model n stream stream_options max_tokens temperature top_p top_k min_p seed stop logprobs " \
+    "presence_penalty frequency_penalty repetition_penalty logit_bias ignore_eos priority "      \
+    "prompt_logprobs "
+
+/* Where a stream has the usage of the whole request. Clients add up all that they see. */
+typedef enum {
+    USAGE_WITH_LAST_CHOICE,
+    USAGE_IN_OWN_CHUNK,
+    USAGE_NOWHERE,
+} UsagePlace;
+
 /* It points into the request's body, and into itself. */
 typedef struct {
-    bool is_chat;
     const char *model; /* NULL if none was named. */
     size_t choices;    /* For each prompt. */
     bool streams;
-    bool includes_usage;
+    UsagePlace usage_place;
+    bool has_running_usage; /* Each other chunk has its own choice's usage so far. */
     bool wants_logprobs;
     bool omits_special_tokens;
     bool echoes; /* The prompt comes back before the answer, with logprobs if that has them. */
@@ -29,10 +42,9 @@ typedef struct {
     Buffer biases;
 } Parameters;
 
-/* They start zeroed, but for `is_chat`. Free them whether or not this succeeds. */
-Status parameters_read(json_t *body, Parameters *parameters);
+/* The dialect has already read its own: whether to echo, and whether to give logprobs. */
+Status parameters_read(const json_t *body, uint32_t default_max_tokens, Parameters *parameters);
 void parameters_free(Parameters *parameters);
 
-/* Fails for a field that is not in `applied`, is not known to be harmless, and asks for something.
- */
-Status parameters_refuse_unknown(json_t *body, const char *applied);
+/* A field that says how many of the likeliest tokens to list. It is 0 if it is missing. */
+Status parameters_read_top_count(const json_t *body, const char *name, size_t *count);

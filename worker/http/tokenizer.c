@@ -1,12 +1,13 @@
 /* vLLM's /tokenize, /detokenize and /tokenizer_info. None needs the engine's thread. */
 #include "worker/http/tokenizer.h"
 
+#include "worker/http/fields.h"
 #include "worker/http/inputs.h"
 #include "worker/http/routes.h"
 
 #define APPLIED "model add_special_tokens return_token_strs "
 #define APPLIED_TO_TEXT APPLIED "prompt"
-#define APPLIED_TO_CHAT APPLIED "messages add_generation_prompt chat_template_kwargs"
+#define APPLIED_TO_CHAT APPLIED CHAT_INPUTS
 
 /* Twice a context of a million. Each takes about 40 bytes, or 130 with its name, until the response
  * is sent. */
@@ -23,7 +24,7 @@ static Status encode_text(const Model *model, json_t *body, IdList *tokens)
 {
     bool adds_special_tokens = true;
 
-    TRY(parameters_refuse_unknown(body, APPLIED_TO_TEXT));
+    TRY(fields_refuse_others(body, APPLIED_TO_TEXT));
     TRY(json_get_bool(body, "add_special_tokens", &adds_special_tokens));
     if (!json_is_string(json_field(body, "prompt"))) {
         return json_wrong_field(body, "prompt", "a string, unless there are 'messages'");
@@ -38,7 +39,7 @@ static Status encode_chat(const Model *model, const ChatFormat *format, json_t *
     Buffer text = {0};
     Chat chat;
 
-    TRY(parameters_refuse_unknown(body, APPLIED_TO_CHAT));
+    TRY(fields_refuse_others(body, APPLIED_TO_CHAT));
     TRY(json_get_bool(body, "add_special_tokens", &adds_special_tokens));
     TRY(inputs_read_chat(body, &chat));
 
@@ -96,7 +97,7 @@ Status tokenizer_answer_detokenize(const Model *model, json_t *body, json_t **re
     IdList tokens = {0};
     Buffer text = {0};
 
-    TRY(parameters_refuse_unknown(body, "model tokens skip_special_tokens"));
+    TRY(fields_refuse_others(body, "model tokens skip_special_tokens"));
     TRY(json_get_bool(body, "skip_special_tokens", &skips_special_tokens));
 
     Status status =
@@ -131,7 +132,7 @@ Status route_tokenize(const Serving *serving, HttpRequest *request, json_t *body
     Status status = tokenizer_answer_tokenize(serving->model, format, body, &response);
     chat_format_release(format);
 
-    return failed(status) ? status : respond_with_json(request, response);
+    return failed(status) ? status_of_input(status) : respond_with_json(request, response);
 }
 
 Status route_detokenize(const Serving *serving, HttpRequest *request, json_t *body)

@@ -88,19 +88,18 @@ static AdapterRead read_adapter(const Catalogue *catalogue, const LoadRequest *r
     return failed(status) ? (AdapterRead){status} : model_read_adapter(catalogue->model, &source);
 }
 
-/* The caller has claimed the name. */
-static Status load(Catalogue *catalogue, const LoadRequest *request, Name *name,
-                   AdapterFacts *facts)
+/* The caller has claimed the name. `arrival` starts with only its `facts`. */
+static Status load(Catalogue *catalogue, const LoadRequest *request, Name *name, Arrival *arrival)
 {
     AdapterOrigin origin = {request->source.path, request->source.alpha, request->is_confined};
-    Arrival arrival = {{request->name, request->replace, request->pin, origin}, .facts = facts};
     ChatFormat *format = NULL;
 
     while (sem_wait(&catalogue->loads) != 0) {
     }
-    arrival.read = read_adapter(catalogue, request, &format);
+    arrival->binding = (Binding){request->name, request->replace, request->pin, origin};
+    arrival->read = read_adapter(catalogue, request, &format);
 
-    Status status = run_job(catalogue, bind_job, &arrival);
+    Status status = run_job(catalogue, bind_job, arrival);
     sem_post(&catalogue->loads);
 
     if (failed(status)) {
@@ -109,7 +108,7 @@ static Status load(Catalogue *catalogue, const LoadRequest *request, Name *name,
     }
     names_set(&catalogue->names, name, NAME_LOADED, format);
     log_info("loaded adapter '%s', digest %.16s", request->name,
-             digest_hex(&facts->content.digest).text);
+             digest_hex(&arrival->facts->content.digest).text);
     return success();
 }
 
@@ -128,7 +127,7 @@ Status catalogue_load(Catalogue *catalogue, const LoadRequest *request, AdapterF
     TRY(adapter_name_check(request->name));
     TRY(names_claim(&catalogue->names, request->name, &name));
 
-    Status status = load(catalogue, request, name, facts);
+    Status status = load(catalogue, request, name, &(Arrival){.facts = facts});
     names_release(&catalogue->names, name);
     return log_refusal(catalogue, request->name, status);
 }
@@ -152,38 +151,24 @@ Status catalogue_unload(Catalogue *catalogue, const char *text)
     return status;
 }
 
-/* Only one spelling of a path is a name, so that no other gets around an unload. */
-static bool is_plain_relative_path(const char *path)
-{
-    for (;; path++) {
-        size_t size = strcspn(path, "/");
-        if (size <= 2 && strspn(path, ".") == size) {
-            return false;
-        }
-
-        path += size;
-        if (*path == '\0') {
-            return true;
-        }
-    }
-}
-
 static Status load_on_first_use(Catalogue *catalogue, const char *text, Name *name)
 {
     LoadRequest request = {text, {.path = text}, .is_confined = true};
     AdapterFacts facts;
+    Arrival arrival = {.facts = &facts};
     Path path;
 
-    if (name->state == NAME_UNLOADED || catalogue->roots->count == 0 ||
-        !is_plain_relative_path(text)) {
+    if (name->state == NAME_UNLOADED) {
         return adapter_name_unknown(text);
     }
+    TRY(discovery_find(catalogue->roots, text, &path));
 
-    Status found = adapter_roots_find(catalogue->roots, text, &path);
-    if (failed(found)) {
-        return found.code == STATUS_PERMISSION_DENIED ? found : adapter_name_unknown(text);
+    Status status = log_refusal(catalogue, text, load(catalogue, &request, name, &arrival));
+    if (!failed(arrival.read.status)) {
+        return status;
     }
-    return log_refusal(catalogue, text, load(catalogue, &request, name, &facts));
+
+    return discovery_resembles_adapter(path.text) ? status : adapter_name_unknown(text);
 }
 
 Status catalogue_find(Catalogue *catalogue, const char *text, ChatFormat **format)
@@ -203,4 +188,32 @@ Status catalogue_find(Catalogue *catalogue, const char *text, ChatFormat **forma
     *format = chat_format_share(name->format);
     names_release(&catalogue->names, name);
     return status;
+}
+
+bool catalogue_offers(Catalogue *catalogue, const char *name)
+{
+    NameState state = names_state(&catalogue->names, name);
+
+    return state == NAME_LOADED ||
+           (state == NAME_UNKNOWN && discovery_has_adapter(catalogue->roots, name));
+}
+
+typedef struct {
+    Names *names;
+    NameUser use;
+    void *context;
+} Listing;
+
+static Status use_unless_unloaded(void *argument, const char *name)
+{
+    const Listing *listing = argument;
+
+    return names_state(listing->names, name) != NAME_UNLOADED ? listing->use(listing->context, name)
+                                                              : success();
+}
+
+Status catalogue_list_loadable(Catalogue *catalogue, NameUser use, void *context)
+{
+    return discovery_list(catalogue->roots, use_unless_unloaded,
+                          &(Listing){&catalogue->names, use, context});
 }

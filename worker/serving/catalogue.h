@@ -6,6 +6,7 @@
 
 #include "worker/engine/loop.h"
 #include "worker/model/model.h"
+#include "worker/serving/discovery.h"
 
 enum {
     MAX_CONCURRENT_LOADS = 4,   /* Each has an adapter in memory that the budget does not count. */
@@ -36,3 +37,9 @@ Status catalogue_unload(Catalogue *catalogue, const char *name);
  * name is the base model's. The caller releases `format`, which is NULL if the name has none.
  */
 Status catalogue_find(Catalogue *catalogue, const char *name, ChatFormat **format);
+
+/* Whether the name is loaded, or looks as if it would load on first use. This loads nothing. */
+bool catalogue_offers(Catalogue *catalogue, const char *name);
+
+/* Gives the names that discovery_list does, less those that were unloaded. */
+Status catalogue_list_loadable(Catalogue *catalogue, NameUser use, void *context);

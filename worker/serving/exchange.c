@@ -10,15 +10,34 @@ Status exchange_open(Exchange *exchange, const Model *model, bool keeps_logprobs
     return generation_create(model->engine, &request, &exchange->generation);
 }
 
-static Status start_job(Engine *engine, void *generation)
+/* Once adapters do not all fit, even one that is resident may be evicted while a prompt waits. */
+static bool may_need_reload(const Engine *engine, const Prompts *prompts)
 {
-    (void)engine;
-    return generation_start(generation);
+    bool has_adapter = false;
+
+    for (size_t index = 0; index < prompts->count; index++) {
+        has_adapter |= prompts->items[index].adapter[0] != '\0';
+    }
+    if (!has_adapter) {
+        return false;
+    }
+
+    EngineLoad load = engine_load(engine);
+    return load.resident_adapters < load.adapter_names ||
+           engine_statistics(engine).adapter_evictions > 0;
+}
+
+static Status start_job(Engine *engine, void *argument)
+{
+    Exchange *exchange = argument;
+
+    exchange->may_need_reload = may_need_reload(engine, &exchange->prompts);
+    return generation_start(exchange->generation);
 }
 
 Status exchange_start(Exchange *exchange, Loop *loop)
 {
-    TRY(loop_call(loop, start_job, exchange->generation));
+    TRY(loop_call(loop, start_job, exchange));
 
     exchange->loop = loop;
     exchange->unfinished = exchange->prompts.count;

@@ -11,6 +11,9 @@ typedef struct {
     Prompts prompts;
     size_t unfinished;
 
+    /* A prompt's adapter may have to be read again before its turn, and that can fail. */
+    bool may_need_reload;
+
     Loop *loop;
     Mailbox *mailbox;
     Generation *generation;

@@ -1,5 +1,6 @@
 serving_sources = files(
   'catalogue.c',
+  'discovery.c',
   'drain.c',
   'exchange.c',
   'names.c',

@@ -44,6 +44,16 @@ bool names_find_loaded(Names *names, const char *text, ChatFormat **format)
     return is_loaded;
 }
 
+NameState names_state(Names *names, const char *text)
+{
+    pthread_mutex_lock(&names->mutex);
+    const Name *name = find(names, text);
+    NameState state = name != NULL ? name->state : NAME_UNKNOWN;
+
+    pthread_mutex_unlock(&names->mutex);
+    return state;
+}
+
 /* NULL for no memory. */
 static Name *add(Names *names, const char *text)
 {

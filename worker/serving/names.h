@@ -38,6 +38,9 @@ void names_clear(Names *names);
 /* Does not wait for a claim. If the name is loaded, it shares its format. */
 bool names_find_loaded(Names *names, const char *text, ChatFormat **format);
 
+/* Does not wait for a claim either. */
+NameState names_state(Names *names, const char *text);
+
 /* Waits until nobody else has the name. */
 Status names_claim(Names *names, const char *text, Name **name);
 void names_release(Names *names, Name *name);

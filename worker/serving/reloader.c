@@ -63,29 +63,40 @@ static AdapterRead read_origin(const Reloader *reloader, const AdapterVersion *v
     AdapterRead read = model_read_adapter(reloader->model, &source);
 
     if (!failed(read.status) && !digests_equal(&read.content.digest, &version->content.digest)) {
+        Path path;
+        bool is_found =
+            source.roots != NULL && !failed(adapter_roots_find(source.roots, source.path, &path));
+
         adapter_content_drop_weights(&read.content);
-        read.status = failure(
-            STATUS_FAILED_PRECONDITION,
-            "%s has changed since it was loaded; load it again, replacing the old", origin->path);
+        read.status =
+            failure(STATUS_FAILED_PRECONDITION,
+                    "%s has changed since it was loaded; load it again, replacing the old",
+                    is_found ? path.text : source.path);
     }
     return read;
 }
 
-/* Any place that the content was ever loaded from will do. The newest gives the failure. */
+/* Any place that the content was ever loaded from will do. The newest's failure is logged. */
 static AdapterRead read_again(const Reloader *reloader, const AdapterVersion *version)
 {
     const AdapterOrigin *origin = version->origins_to_read;
     AdapterRead newest = read_origin(reloader, version, origin);
 
-    while (failed(newest.status) && (origin = origin->next) != NULL) {
+    if (!failed(newest.status)) {
+        return newest;
+    }
+    while ((origin = origin->next) != NULL) {
         AdapterRead older = read_origin(reloader, version, origin);
         if (!failed(older.status)) {
             return older;
         }
     }
-    newest.status =
-        status_within("the adapter was evicted, and cannot be read again", newest.status);
-    return newest;
+
+    /* Its callers are not at fault, and another worker may have good files. */
+    log_warning("an evicted adapter cannot be read again: %s", newest.status.message);
+    return (AdapterRead){
+        failure(STATUS_UNAVAILABLE,
+                "the adapter was evicted, and this worker cannot read it again; its log says why")};
 }
 
 static Status finish_job(Engine *engine, void *argument)
@@ -103,9 +114,6 @@ static void *reader_main(void *argument)
     for (AdapterVersion *version = NULL; (version = dequeue(reloader)) != NULL;) {
         Reading reading = {version, read_again(reloader, version)};
 
-        if (failed(reading.read.status)) {
-            log_warning("%s", reading.read.status.message);
-        }
         loop_call(reloader->loop, finish_job, &reading);
     }
     return NULL;
