@@ -71,6 +71,8 @@ def test_help(command, word):
         ([*SERVE, "--device=tpu"], "unknown device"),
         ([*SERVE, "--device=cuda"], "CUDA"),
         ([*SERVE, "--grpc=50051"], "HOST:PORT"),
+        ([*SERVE, "--advertise=fd00::1"], "HOST:PORT"),
+        ([*SERVE, "--controller=http://localhost:1"], "HOST:PORT"),
         # Loopback in a spelling that the guard does not trust, so the test never listens beyond it.
         ([*SERVE, "--grpc=[::ffff:127.0.0.1]:0"], "--insecure"),
         ([*SERVE, "--adapter=path-only"], "NAME"),

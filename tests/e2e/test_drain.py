@@ -10,9 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 
 import grpc
+import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from polylora import pb, services
+from polylora import Client, pb, services
 from support.calls import (
     Code,
     Finish,
@@ -73,7 +74,7 @@ def controller(address="127.0.0.1:0", tls=None):
         credentials = grpc.ssl_server_credentials([(key, certificate)], authority, True)
         port = server.add_secure_port(address, credentials)
 
-    recorder.address = f"127.0.0.1:{port}"
+    recorder.address = f"{address.rpartition(':')[0]}:{port}"
     server.start()
     try:
         yield recorder
@@ -99,6 +100,20 @@ def test_it_serves_without_its_controller_and_registers_again_by_itself():
 
         with controller(address) as second:
             assert (second.hear().worker_id, second.hear().epoch) == ("w", worker.info().epoch)
+
+
+def test_it_registers_over_ipv6():
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("loopback has no IPv6")
+
+    with (
+        controller("[::1]:0") as boss,
+        start_fixture("llama", f"--controller={boss.address}", "--grpc=::1:0", adapters=[]),
+        Client(boss.hear().address) as client,
+    ):
+        assert client.info().address.startswith("[::1]:")
 
 
 def test_directives_drain_and_resume():
@@ -185,6 +200,28 @@ def test_at_the_timeout_what_is_left_gets_an_error():
         last = collect(call, 1)[0].last
         assert (last.finish, last.code) == (Finish.FINISH_ERROR, UNAVAILABLE)
         assert b"drain has timed out" in response.read()
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_calls_that_meet_the_end_get_a_code_that_clients_retry(number):
+    with start_fixture("llama", adapters=[]) as worker, ThreadPoolExecutor(8) as pool:
+        under_way = threading.Barrier(9, timeout=60)
+
+        def call_until_it_has_ended():
+            codes = set()
+            under_way.wait()
+            while worker.process.poll() is None:
+                calls = [worker.stub.GetInfo.future(pb.GetInfoRequest()) for _ in range(4)]
+                codes |= {call.code() for call in calls}
+            return codes
+
+        callers = [pool.submit(call_until_it_has_ended) for _ in range(8)]
+        under_way.wait()
+        for _ in range(10):
+            worker.info()
+        worker.process.send_signal(number)
+
+        assert set().union(*(each.result() for each in callers)) <= {Code.OK, Code.UNAVAILABLE}
 
 
 def test_sigint_does_not_wait():

@@ -84,7 +84,7 @@ def as_the_pod_would(pod, root, program):
 
     user = pod["securityContext"]["runAsUser"]
     demote = [shutil.which("setpriv"), f"--reuid={user}", f"--regid={user}", "--clear-groups"]
-    deny = [sys.executable, ROOT / "tests/support/deny_io_uring.py"]
+    deny = [sys.executable, ROOT / "tests/support/deny.py", "io_uring"]
     return [*prefix, *deny, *(demote if os.geteuid() == 0 else []), root / Path(path).name]
 
 
@@ -105,7 +105,9 @@ def test_a_worker_started_from_them_passes_their_probes(volumes, golden, overlay
         each["name"]: fields[each["valueFrom"]["fieldRef"]["fieldPath"]]
         for each in container["env"]
     }
-    assert pod["terminationGracePeriodSeconds"] > 5 + int(environment["POLYLORA_DRAIN_TIMEOUT"])
+    pause = int(container["lifecycle"]["preStop"]["exec"]["command"][1])
+    assert pod["terminationGracePeriodSeconds"] > pause + int(environment["POLYLORA_DRAIN_TIMEOUT"])
+    assert 0 < int(environment["POLYLORA_GRPC_CONNECTION_AGE"]) * 1.1 < pause  # With gRPC's jitter.
     assert f"--health=0.0.0.0:{container['livenessProbe']['grpc']['port']}" in container["args"]
     assert container["readinessProbe"]["grpc"]["port"] == container["livenessProbe"]["grpc"]["port"]
 
@@ -132,6 +134,7 @@ def test_a_worker_started_from_them_passes_their_probes(volumes, golden, overlay
         assert (info.worker_id, info.address) == ("polylora-0", "127.0.0.1:50051")
         assert info.device.startswith(environment["POLYLORA_DEVICE"])
         assert "pread" in worker.log
+        assert "is ignored" not in worker.log
         assert not re.search(r"Uid:\s+0\s", Path(f"/proc/{worker.process.pid}/status").read_text())
 
         row = golden["a"]

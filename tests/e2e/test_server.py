@@ -120,7 +120,7 @@ def test_a_busy_port_is_an_error(worker):
 
 
 def test_pread_takes_over_where_io_uring_is_denied(worker, golden):
-    launcher = [sys.executable, ROOT / "tests/support/deny_io_uring.py", PROGRAM]
+    launcher = [sys.executable, ROOT / "tests/support/deny.py", "io_uring", PROGRAM]
 
     with start_fixture("llama", adapters=["a"], program=launcher) as confined:
         assert "with pread" in confined.log

@@ -7,6 +7,20 @@
 
 #include "common/utf8.h"
 
+/* False unless the host is an IPv6 address in brackets. It may have a zone, as in [fe80::1%eth0].
+ */
+static bool read_ipv6(const Address *address, struct in6_addr *number)
+{
+    const char *host = address->host;
+    char bare_host[MAX_HOST_SIZE];
+
+    if (!starts_with(host, "[") || !ends_with(host, "]")) {
+        return false;
+    }
+    snprintf(bare_host, sizeof bare_host, "%.*s", (int)strcspn(host + 1, "%]"), host + 1);
+    return inet_pton(AF_INET6, bare_host, number) == 1;
+}
+
 Status parse_address(const char *value, void *target)
 {
     Address *address = target;
@@ -25,6 +39,12 @@ Status parse_address(const char *value, void *target)
              (int)host_size, value);
     utf8_scrub(address->host);
     address->port = (int)port;
+
+    /* Such as fd00::1 without a port, or a URL. */
+    if (strchr(address->host, ':') != NULL && !read_ipv6(address, &(struct in6_addr){0})) {
+        return failure(STATUS_INVALID_ARGUMENT,
+                       "'%s' is not HOST:PORT, such as 127.0.0.1:8000 or [::1]:8000", value);
+    }
     return success();
 }
 
@@ -59,8 +79,9 @@ Address address_with_host_name(const Address *address)
 
 Address address_for_others(const Address *listener)
 {
-    bool is_wildcard =
-        strcmp(listener->host, "0.0.0.0") == 0 || strcmp(listener->host, "[::]") == 0;
+    struct in6_addr number;
+    bool is_wildcard = strcmp(listener->host, "0.0.0.0") == 0 ||
+                       (read_ipv6(listener, &number) && IN6_IS_ADDR_UNSPECIFIED(&number));
 
     return is_wildcard ? address_with_host_name(listener) : *listener;
 }

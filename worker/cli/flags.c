@@ -10,7 +10,7 @@
 #include "worker/cli/advice.h"
 
 enum {
-    HELP_COLUMN = 32,
+    HELP_COLUMN = 33,
     MAX_FLAGS = 64,
 };
 

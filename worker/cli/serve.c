@@ -46,11 +46,11 @@ typedef struct {
 static void describe_worker(Worker *worker)
 {
     const ServeSettings *settings = &worker->settings;
-    Address reachable = address_for_others(&settings->grpc);
+    Address reachable = address_for_others(
+        address_is_given(&settings->advertised) ? &settings->advertised : &settings->grpc);
     Address named = address_with_host_name(&settings->grpc);
 
-    worker->address =
-        address_text(address_is_given(&settings->advertised) ? &settings->advertised : &reachable);
+    worker->address = address_text(&reachable);
     worker->controller_address = address_text(&settings->controller);
     snprintf(worker->worker_id, sizeof worker->worker_id, "%s",
              settings->worker_id != NULL ? settings->worker_id : address_text(&named).text);
@@ -92,7 +92,8 @@ static Status start_listening(Worker *worker)
 
     allow_many_descriptors();
     TRY(server_start(address_text(&settings->grpc).text,
-                     &(ServerOptions){service_handle, &worker->serving, MAX_REQUEST_SIZE, security},
+                     &(ServerOptions){service_handle, &worker->serving, MAX_REQUEST_SIZE, security,
+                                      settings->grpc_connection_age},
                      &worker->server));
     settings->grpc.port = server_port(worker->server);
     log_info("listening on %s", address_text(&settings->grpc).text);
@@ -105,8 +106,11 @@ static Status start_listening(Worker *worker)
         log_info("answering probes on %s", address_text(&settings->health).text);
     }
     if (address_is_given(&settings->http)) {
+        KeepAlive keep_alive = {(unsigned)ceilf(settings->http_idle_timeout), routes_want_requests,
+                                &worker->serving};
+
         TRY(http_server_start(settings->http.host, settings->http.port,
-                              &(HttpOptions){routes_handle, &worker->serving, security},
+                              &(HttpOptions){routes_handle, &worker->serving, security, keep_alive},
                               &worker->http_server));
         settings->http.port = http_server_port(worker->http_server);
         log_info("serving http%s://%s", security->certificate.data != NULL ? "s" : "",

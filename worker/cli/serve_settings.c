@@ -39,6 +39,13 @@ static Status parse_flags(int count, char **arguments, ServeSettings *settings,
          &settings->http},
         {"health", "HOST:PORT", "Also serve gRPC health alone, without TLS, for probes.",
          parse_address, &settings->health},
+        {"grpc-connection-age", "SECONDS",
+         "Tell a client to connect again after this long.\nIts calls run on. Default: 0, which is "
+         "never.",
+         parse_seconds, &settings->grpc_connection_age},
+        {"http-idle-timeout", "SECONDS",
+         "Close a connection that is idle this long.\nDefault: 620. 0 is never.", parse_seconds,
+         &settings->http_idle_timeout},
         {"served-model-name", "NAME", "What clients call the base model. Default: --model.",
          parse_string, &settings->model_name},
         {"adapter-dir", "DIR",
@@ -120,6 +127,7 @@ Status serve_settings_read(int count, char **arguments, ServeSettings *settings)
     *settings = (ServeSettings){
         .startup.may_evict = true,
         .grpc = {"127.0.0.1", 50051},
+        .http_idle_timeout = 620, /* A balancer must close first, and some wait for 600 s. */
         .sequence_ttl = 600,
         .drain_timeout = 30,
     };

@@ -11,6 +11,8 @@ typedef struct {
     Address grpc;
     Address http;
     Address health;
+    float grpc_connection_age;
+    float http_idle_timeout;
     const char *model_name;
     float sequence_ttl;
 

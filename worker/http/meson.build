@@ -5,6 +5,7 @@ http_sources = files(
   'fields.c',
   'inputs.c',
   'json.c',
+  'listeners.c',
   'logprobs.c',
   'metrics.c',
   'models.c',

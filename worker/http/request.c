@@ -10,12 +10,12 @@
 #define STREAM_BLOCK_SIZE (16 * KIBIBYTE)
 
 HttpRequest *http_request_create(struct MHD_Connection *connection, const char *method,
-                                 const char *path)
+                                 const char *path, const KeepAlive *keep_alive)
 {
     HttpRequest *request = malloc(sizeof *request);
 
     if (request != NULL) {
-        *request = (HttpRequest){connection, method, path, .wake_descriptor = -1};
+        *request = (HttpRequest){connection, method, path, keep_alive, .wake_descriptor = -1};
     }
     return request;
 }
@@ -38,7 +38,7 @@ void http_request_add_body(HttpRequest *request, Text data)
 void http_request_set_busy(HttpRequest *request, bool is_busy)
 {
     MHD_set_connection_option(request->connection, MHD_CONNECTION_OPTION_TIMEOUT,
-                              is_busy ? 0U : (unsigned)HTTP_IDLE_SECONDS);
+                              is_busy ? 0U : request->keep_alive->idle_seconds);
 }
 
 void http_request_destroy(HttpRequest *request)
@@ -58,6 +58,14 @@ void http_request_destroy(HttpRequest *request)
     free(request);
 }
 
+/* A balancer chooses a worker for each connection, so a retry on this one would come back here. */
+static bool should_close(const HttpRequest *request, unsigned code)
+{
+    const KeepAlive *keep_alive = request->keep_alive;
+
+    return code == MHD_HTTP_SERVICE_UNAVAILABLE || !keep_alive->wants_requests(keep_alive->context);
+}
+
 static void queue(HttpRequest *request, unsigned code, const char *content_type,
                   struct MHD_Response *response)
 {
@@ -70,6 +78,9 @@ static void queue(HttpRequest *request, unsigned code, const char *content_type,
     MHD_add_response_header(response, "X-Content-Type-Options", "nosniff");
     if (code == MHD_HTTP_UNAUTHORIZED) {
         MHD_add_response_header(response, MHD_HTTP_HEADER_WWW_AUTHENTICATE, "Bearer");
+    }
+    if (should_close(request, code)) {
+        MHD_add_response_header(response, MHD_HTTP_HEADER_CONNECTION, "close");
     }
     request->has_responded = MHD_queue_response(request->connection, code, response) == MHD_YES;
     MHD_destroy_response(response);

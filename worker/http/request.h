@@ -8,9 +8,14 @@
 
 #define MAX_BODY_SIZE (16 * MEBIBYTE)
 
-enum {
-    HTTP_IDLE_SECONDS = 300 /* Longer than clients and proxies keep a connection in their pools. */
-};
+/* How long a client may keep its connection. */
+typedef struct {
+    unsigned idle_seconds; /* Zero: for ever. */
+
+    /* Asked for each response. If not, that is the connection's last. */
+    bool (*wants_requests)(const void *context);
+    const void *context;
+} KeepAlive;
 
 /* A response that is sent as it is made. */
 typedef struct {
@@ -25,6 +30,7 @@ typedef struct {
     struct MHD_Connection *connection;
     const char *method;
     const char *path;
+    const KeepAlive *keep_alive;
     Status access; /* If the caller is not authenticated, the body is not kept. */
     Buffer body;
     Status body_status; /* It was too large. */
@@ -38,7 +44,7 @@ typedef struct {
 
 /* For the server. A busy connection is not idle, however long its handler takes. */
 HttpRequest *http_request_create(struct MHD_Connection *connection, const char *method,
-                                 const char *path);
+                                 const char *path, const KeepAlive *keep_alive);
 void http_request_add_body(HttpRequest *request, Text data);
 void http_request_set_busy(HttpRequest *request, bool is_busy);
 void http_request_destroy(HttpRequest *request);

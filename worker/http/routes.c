@@ -79,3 +79,8 @@ void routes_handle(void *serving, HttpRequest *request)
         }
     }
 }
+
+bool routes_want_requests(const void *serving)
+{
+    return !failed(serving_check_health(serving));
+}

@@ -7,6 +7,9 @@
 /* The handler for a server whose context is a Serving. */
 void routes_handle(void *serving, HttpRequest *request);
 
+/* For its KeepAlive: whether the worker should be sent new work. */
+bool routes_want_requests(const void *serving);
+
 /* Each responds, or fails without having done so. A GET has no body. */
 typedef Status RouteHandler(const Serving *serving, HttpRequest *request, json_t *body);
 

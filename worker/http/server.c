@@ -1,22 +1,19 @@
 #include "worker/http/server.h"
 
-#include <errno.h>
 #include <gnutls/gnutls.h>
 #include <gnutls/x509.h>
-#include <netdb.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "common/system.h"
+#include "worker/http/listeners.h"
 
 #define CONNECTION_STACK_SIZE (2 * MEBIBYTE) /* JSON nested 2,048 deep is parsed by recursion. */
 
 struct HttpServer {
-    struct MHD_Daemon *daemon;
-    int port;
+    Listeners listeners;
+    struct MHD_Daemon *daemons[MAX_LISTENERS]; /* Each takes one listener, and closes it. */
     HttpOptions options;
     atomic_size_t request_count;
 };
@@ -62,7 +59,8 @@ static enum MHD_Result on_progress(void *context, struct MHD_Connection *connect
     (void)version;
 
     if (request == NULL) {
-        *state = request = http_request_create(connection, method, path);
+        *state = request =
+            http_request_create(connection, method, path, &server->options.keep_alive);
         if (request == NULL) {
             return MHD_NO;
         }
@@ -94,69 +92,15 @@ static void on_end(void *context, struct MHD_Connection *connection, void **stat
     *state = NULL;
 }
 
-/* Gives the socket and its port, or sets errno and gives -1. */
-static int listen_at(struct addrinfo *address, int *port)
-{
-    int listener = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    int yes = 1;
-
-    if (listener < 0) {
-        return -1;
-    }
-    if (setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes) != 0 ||
-        bind(listener, address->ai_addr, address->ai_addrlen) != 0 ||
-        listen(listener, SOMAXCONN) != 0 ||
-        getsockname(listener, address->ai_addr, &address->ai_addrlen) != 0) {
-        int error = errno;
-        close(listener);
-        errno = error;
-        return -1;
-    }
-
-    *port = ntohs(((const struct sockaddr_in *)address->ai_addr)->sin_port); /* IPv6's too. */
-    return listener;
-}
-
-static Status open_listener(const char *host, int *port, int *listener)
-{
-    struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
-    struct addrinfo *found = NULL;
-    char bare_host[NI_MAXHOST];
-    char service[16];
-
-    host += host[0] == '[';
-    snprintf(bare_host, sizeof bare_host, "%.*s", (int)strcspn(host, "]"), host);
-    snprintf(service, sizeof service, "%d", *port);
-
-    int error = getaddrinfo(bare_host, service, &hints, &found);
-    const char *reason = gai_strerror(error);
-
-    *listener = -1;
-    for (struct addrinfo *next = found; next != NULL && *listener < 0; next = next->ai_next) {
-        *listener = listen_at(next, port);
-        reason = strerror(errno);
-    }
-    if (error == 0) {
-        freeaddrinfo(found);
-    }
-
-    return *listener >= 0 ? success()
-                          : failure(STATUS_UNAVAILABLE, "cannot listen on port %s of %s: %s",
-                                    service, bare_host, reason);
-}
-
-static Status start_daemon(HttpServer *server, const char *host)
+static Status start_daemon(HttpServer *server, size_t index)
 {
     const Security *security = server->options.security;
     bool has_tls = security->certificate.data != NULL;
-    int listener = -1;
-
-    TRY(open_listener(host, &server->port, &listener));
 
     struct MHD_OptionItem options[] = {
-        {MHD_OPTION_LISTEN_SOCKET, listener},
+        {MHD_OPTION_LISTEN_SOCKET, server->listeners.sockets[index]},
         {MHD_OPTION_CONNECTION_LIMIT, MAX_HTTP_CONNECTIONS},
-        {MHD_OPTION_CONNECTION_TIMEOUT, HTTP_IDLE_SECONDS},
+        {MHD_OPTION_CONNECTION_TIMEOUT, server->options.keep_alive.idle_seconds},
         {MHD_OPTION_THREAD_STACK_SIZE, CONNECTION_STACK_SIZE},
 
         /* The list ends at the first that is not wanted. */
@@ -167,14 +111,15 @@ static Status start_daemon(HttpServer *server, const char *host)
          security->client_authority.data},
         {MHD_OPTION_END},
     };
-    server->daemon =
+    server->daemons[index] =
         MHD_start_daemon(MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD |
                              MHD_USE_ITC | (has_tls ? MHD_USE_TLS : 0),
                          0, NULL, NULL, on_progress, server, MHD_OPTION_NOTIFY_COMPLETED, on_end,
                          server, MHD_OPTION_ARRAY, options, MHD_OPTION_END);
 
-    return server->daemon != NULL ? success()
-                                  : failure(STATUS_UNAVAILABLE, "cannot start the HTTP server");
+    return server->daemons[index] != NULL
+               ? success()
+               : failure(STATUS_UNAVAILABLE, "cannot start the HTTP server");
 }
 
 Status http_server_start(const char *host, int port, const HttpOptions *options,
@@ -185,10 +130,13 @@ Status http_server_start(const char *host, int port, const HttpOptions *options,
         return out_of_memory("the HTTP server");
     }
 
-    *server = (HttpServer){NULL, port, *options};
-    Status status = start_daemon(server, host);
+    *server = (HttpServer){.options = *options};
+    Status status = listeners_open(host, port, &server->listeners);
+    for (size_t index = 0; index < server->listeners.count && !failed(status); index++) {
+        status = start_daemon(server, index);
+    }
     if (failed(status)) {
-        free(server);
+        http_server_stop(server, 0);
         return status;
     }
     *started = server;
@@ -197,7 +145,7 @@ Status http_server_start(const char *host, int port, const HttpOptions *options,
 
 int http_server_port(const HttpServer *server)
 {
-    return server->port;
+    return server->listeners.port;
 }
 
 void http_server_stop(HttpServer *server, double closing_time)
@@ -209,6 +157,12 @@ void http_server_stop(HttpServer *server, double closing_time)
     while (atomic_load(&server->request_count) > 0 && system_seconds() < closing_time) {
         system_sleep(0.01);
     }
-    MHD_stop_daemon(server->daemon);
+    for (size_t index = 0; index < server->listeners.count; index++) {
+        if (server->daemons[index] != NULL) {
+            MHD_stop_daemon(server->daemons[index]);
+        } else {
+            close(server->listeners.sockets[index]);
+        }
+    }
     free(server);
 }

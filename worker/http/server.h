@@ -5,7 +5,7 @@
 #include "worker/serving/security.h"
 
 enum {
-    MAX_HTTP_CONNECTIONS = 2048
+    MAX_HTTP_CONNECTIONS = 2048 /* For each listener. */
 };
 
 typedef struct HttpServer HttpServer;
@@ -14,6 +14,7 @@ typedef struct {
     void (*handle)(void *context, HttpRequest *request); /* It must respond. */
     void *context;
     const Security *security;
+    KeepAlive keep_alive;
 } HttpOptions;
 
 /* An IPv6 host has brackets. With port 0, http_server_port says which one was taken. */

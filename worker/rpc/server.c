@@ -1,5 +1,7 @@
 #include "worker/rpc/server.h"
 
+#include <limits.h>
+#include <math.h>
 #include <stdlib.h>
 #include <sys/queue.h>
 #include <unistd.h>
@@ -7,8 +9,9 @@
 #include "common/system.h"
 #include "worker/rpc/plumbing.h"
 
-#define GOODBYE_SECONDS 0.2 /* For clients to read their last bytes and hang up. */
+#define GOODBYE_SECONDS 0.2 /* For clients to read their last bytes. */
 #define CALL_STACK_SIZE MEBIBYTE
+#define STOPPING "the worker is stopping"
 
 typedef struct Accepted {
     Server *server;
@@ -25,6 +28,7 @@ struct Server {
     ServerOptions options;
     pthread_t acceptor;
     bool has_acceptor;
+    atomic_bool is_stopping;
 
     pthread_mutex_t mutex;
     pthread_cond_t thread_ended;
@@ -121,31 +125,47 @@ static Accepted *accept_call(Server *server)
     return accepted;
 }
 
+static Status admit_call(Server *server, Accepted *accepted)
+{
+    if (atomic_load(&server->is_stopping)) {
+        return failure(STATUS_UNAVAILABLE, STOPPING);
+    }
+    if (!start_call_thread(server, accepted)) {
+        return failure(STATUS_RESOURCE_EXHAUSTED, "too many calls are in progress; the limit is %d",
+                       MAX_CALLS);
+    }
+    return success();
+}
+
 static void *acceptor_main(void *argument)
 {
     Server *server = argument;
 
     for (Accepted *accepted = NULL; (accepted = accept_call(server)) != NULL;) {
-        if (!start_call_thread(server, accepted)) {
-            call_finish(&accepted->call,
-                        failure(STATUS_RESOURCE_EXHAUSTED,
-                                "too many calls are in progress; the limit is %d", MAX_CALLS));
+        Status status = admit_call(server, accepted);
+        if (failed(status)) {
+            call_finish(&accepted->call, status);
             destroy_accepted(accepted);
         }
     }
     return NULL;
 }
 
-static grpc_server *create_handle(size_t largest_request)
+static grpc_server *create_handle(const ServerOptions *options)
 {
+    /* To gRPC, INT_MAX is for ever. */
+    double age = options->connection_age > 0 ? ceil(options->connection_age * 1e3) : INFINITY;
     grpc_arg arguments[] = {
-        integer_argument(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, (int)largest_request),
+        integer_argument(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, (int)options->largest_request),
         /* Otherwise a second worker would share a busy port without a word. */
         integer_argument(GRPC_ARG_ALLOW_REUSEPORT, 0),
         /* Find clients that vanished, and let clients look for us as often as they like. */
         integer_argument(GRPC_ARG_KEEPALIVE_TIME_MS, 60000),
         integer_argument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1),
         integer_argument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0),
+        /* Short of a shutdown, only its age makes gRPC send GOAWAY. Calls in progress run on. */
+        integer_argument(GRPC_ARG_MAX_CONNECTION_AGE_MS, (int)fmin(age, INT_MAX)),
+        integer_argument(GRPC_ARG_MAX_CONNECTION_AGE_GRACE_MS, INT_MAX),
     };
 
     return grpc_server_create(&(grpc_channel_args){COUNT_OF(arguments), arguments}, NULL);
@@ -196,7 +216,7 @@ Status server_start(const char *address, const ServerOptions *options, Server **
 
     grpc_init();
     *server = (Server){
-        .handle = create_handle(options->largest_request),
+        .handle = create_handle(options),
         .queue = grpc_completion_queue_create_for_next(NULL),
         .options = *options,
         .mutex = PTHREAD_MUTEX_INITIALIZER,
@@ -241,8 +261,8 @@ static bool end_idle_calls(Server *server)
     pthread_mutex_lock(&server->mutex);
     TAILQ_FOREACH (accepted, &server->wakeable, link) {
         if (atomic_load(&accepted->call.is_idle)) {
-            grpc_call_cancel_with_status(accepted->call.handle, GRPC_STATUS_UNAVAILABLE,
-                                         "the worker is stopping", NULL);
+            grpc_call_cancel_with_status(accepted->call.handle, GRPC_STATUS_UNAVAILABLE, STOPPING,
+                                         NULL);
         }
     }
     bool has_calls = server->thread_count > 0;
@@ -256,16 +276,24 @@ void server_stop(Server *server, double closing_time)
         return;
     }
 
-    grpc_completion_queue *notices = grpc_completion_queue_create_for_next(NULL);
-    grpc_server_shutdown_and_notify(server->handle, notices, server);
+    atomic_store(&server->is_stopping, true);
     if (system_seconds() < closing_time) {
         while (end_idle_calls(server) && system_seconds() < closing_time) {
             system_sleep(0.01);
         }
-        wait_for_event(notices, GOODBYE_SECONDS);
+        system_sleep(GOODBYE_SECONDS);
     }
 
+    /*
+     * A server that is shutting down answers calls on their way with CANCELLED, which no client
+     * retries. So the connections are cut first, which makes those calls UNAVAILABLE, and then
+     * again for any that were opened in between.
+     */
+    grpc_completion_queue *notices = grpc_completion_queue_create_for_next(NULL);
     grpc_server_cancel_all_calls(server->handle);
+    grpc_server_shutdown_and_notify(server->handle, notices, server);
+    grpc_server_cancel_all_calls(server->handle);
+
     if (server->has_acceptor) {
         pthread_join(server->acceptor, NULL);
     }

@@ -19,6 +19,7 @@ typedef struct {
     void *context;
     size_t largest_request;
     const Security *security; /* For its certificates; or NULL. */
+    double connection_age;    /* Seconds until a client is told to connect again. Zero: never. */
 } ServerOptions;
 
 /* `address` is HOST:PORT. With port 0, server_port says which one was taken. */
@@ -29,7 +30,7 @@ int server_port(const Server *server);
 void server_wake_calls(Server *server);
 
 /*
- * Lets busy calls run until `closing_time`, by system_seconds. Then it cancels all, and waits for
- * their handlers to return. Accepts NULL.
+ * Refuses new calls, and lets busy ones run until `closing_time`, by system_seconds. Then it
+ * cancels all, and waits for their handlers to return. Accepts NULL.
  */
 void server_stop(Server *server, double closing_time);

@@ -1,7 +1,11 @@
 """One connection to one worker. A call that fails raises grpc.RpcError."""
 
+import json
+import threading
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -16,6 +20,21 @@ from polylora.v1 import worker_pb2 as pb
 from polylora.v1 import worker_pb2_grpc as services
 
 FilePath = str | PathLike[str]
+
+RETRY_STEP_SECONDS = 0.25  # The first retry is at once, and each pause is this much longer.
+
+# Logits outgrow gRPC's 4 MiB at once.
+CHANNEL_OPTIONS = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
+
+# Of the policies that every gRPC has, only round_robin heeds the health service.
+FOLLOW_HEALTH = {
+    "loadBalancingConfig": [{"round_robin": {}}],
+    "healthCheckConfig": {"serviceName": ""},
+}
+RETRY_OPTIONS = [
+    ("grpc.service_config", json.dumps(FOLLOW_HEALTH)),
+    ("grpc.use_local_subchannel_pool", 1),  # A new connection, for a balancer to place anew.
+]
 
 
 @dataclass(frozen=True)
@@ -115,7 +134,10 @@ class StepStream(Stepper):
 
 
 class Client(Stepper):
-    """Any thread may use it. `timeout` is for each call, in seconds."""
+    """Any thread may use it. `timeout` is for each call, in seconds. `retries` is for `generate`.
+
+    It stays with one worker, even through a drain, because that one has its sequences and adapters.
+    """
 
     def __init__(
         self,
@@ -124,19 +146,23 @@ class Client(Stepper):
         token: str | None = None,
         tls: Tls | None = None,
         timeout: float | None = None,
+        retries: int = 3,
     ) -> None:
-        # Logits outgrow gRPC's 4 MiB at once.
-        options = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
+        self._address = address
+        self._credentials = None if tls is None else grpc.ssl_channel_credentials(*tls.read())
+        self._retries = retries
+        self._closed = threading.Event()
+        self._retry_channels: set[grpc.Channel] = set()
 
-        if tls is None:
-            self.channel = grpc.insecure_channel(address, options)
-        else:
-            credentials = grpc.ssl_channel_credentials(*tls.read())
-            self.channel = grpc.secure_channel(address, credentials, options)
-
+        self.channel = self._connect(CHANNEL_OPTIONS)
         self.stub = services.WorkerStub(self.channel)
         metadata = [] if token is None else [("authorization", f"Bearer {token}")]
         self._options: dict[str, Any] = {"metadata": metadata, "timeout": timeout}
+
+    def _connect(self, options: Sequence[tuple[str, Any]]) -> grpc.Channel:
+        if self._credentials is None:
+            return grpc.insecure_channel(self._address, options)
+        return grpc.secure_channel(self._address, self._credentials, options)
 
     def info(self) -> pb.WorkerInfo:
         info: pb.WorkerInfo = self.stub.GetInfo(pb.GetInfoRequest(), **self._options)
@@ -174,12 +200,53 @@ class Client(Stepper):
         return response
 
     def generate(self, *prompts: pb.Prompt) -> Generator[pb.GenerateResponse, None, None]:
-        """The answers' pieces, as they come. Closing the generator cancels what is left."""
-        call = self.stub.Generate(pb.GenerateRequest(prompts=prompts), **self._options)
-        try:
-            yield from call
-        finally:
-            call.cancel()
+        """The answers' pieces, as they come. Closing the generator cancels what is left.
+
+        If the worker is unavailable before the first piece, the prompts go to one at the same
+        address that the health service calls ready.
+        """
+        request = pb.GenerateRequest(prompts=prompts)
+        options = self._options.copy()
+        start = time.monotonic()
+        refusals: list[grpc.RpcError] = []
+
+        while True:
+            has_begun = False
+            try:
+                with self._call_generate(request, options, is_retry=bool(refusals)) as call:
+                    for piece in call:
+                        has_begun = True
+                        yield piece
+                return
+            except grpc.RpcError as error:
+                if has_begun or error.code() != grpc.StatusCode.UNAVAILABLE:
+                    raise
+                refusals.append(error)
+
+            pause = RETRY_STEP_SECONDS * (len(refusals) - 1)
+            if (timeout := self._options["timeout"]) is not None:
+                options["timeout"] = start + timeout - time.monotonic() - pause
+            is_late = timeout is not None and options["timeout"] <= 0
+            if len(refusals) > self._retries or is_late or self._closed.wait(pause):
+                raise refusals[0]  # That one has the worker's own reason.
+
+    @contextmanager
+    def _call_generate(
+        self, request: pb.GenerateRequest, options: dict[str, Any], *, is_retry: bool
+    ) -> Iterator[Iterable[pb.GenerateResponse]]:
+        with ExitStack() as cleanup:
+            stub = self.stub
+            if is_retry:
+                channel = cleanup.enter_context(self._connect([*CHANNEL_OPTIONS, *RETRY_OPTIONS]))
+                self._retry_channels.add(channel)
+                cleanup.callback(self._retry_channels.discard, channel)
+                stub = services.WorkerStub(channel)
+
+            call = stub.Generate(request, **options)
+            cleanup.callback(call.cancel)
+            if self._closed.is_set():  # `close` may have come too soon to see the channel.
+                call.cancel()
+            yield call
 
     def tokenize(self, text: str, *, special_tokens: bool = True) -> list[int]:
         request = pb.TokenizeRequest(text=text, omit_special_tokens=not special_tokens)
@@ -194,4 +261,6 @@ class Client(Stepper):
 
     def close(self) -> None:
         """Calls in progress are cancelled."""
-        self.channel.close()
+        self._closed.set()
+        for channel in self.channel, *self._retry_channels.copy():
+            channel.close()

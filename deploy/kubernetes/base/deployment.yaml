@@ -20,7 +20,7 @@ spec:
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false # Their variables would start with POLYLORA_ too.
-      terminationGracePeriodSeconds: 45 # The pause before SIGTERM, the drain, and some to spare.
+      terminationGracePeriodSeconds: 55 # The pause before SIGTERM, the drain, and some to spare.
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -76,7 +76,7 @@ spec:
             - serve
             - --model=/model
             - --adapter-dir=/adapters
-            - --grpc=0.0.0.0:50051
+            - --grpc=0.0.0.0:50051 # A wildcard serves IPv6 too.
             - --health=0.0.0.0:50052
             - --http=0.0.0.0:8000
             - --advertise=$(POD_IP):50051
@@ -114,10 +114,12 @@ spec:
               service: readiness
             periodSeconds: 2
             timeoutSeconds: 2
+          # Routers go on sending until they hear that the pod is going, and gRPC clients until
+          # their connections reach their age.
           lifecycle:
             preStop:
               exec:
-                command: [sleep, "5"] # Routers go on sending until they hear that the pod is going.
+                command: [sleep, "15"]
 
           securityContext:
             allowPrivilegeEscalation: false

@@ -13,5 +13,6 @@ configMapGenerator:
     literals:
       - POLYLORA_SERVED_MODEL_NAME=HuggingFaceTB/SmolLM2-135M-Instruct
       - POLYLORA_DRAIN_TIMEOUT=30
+      - POLYLORA_GRPC_CONNECTION_AGE=10 # Below the pause before SIGTERM.
       - MODEL_REPOSITORY=HuggingFaceTB/SmolLM2-135M-Instruct
       - MODEL_REVISION=main # Pin a commit, so that all pods have the same weights.

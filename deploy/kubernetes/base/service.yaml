@@ -4,6 +4,7 @@ kind: Service
 metadata:
   name: polylora
 spec:
+  ipFamilyPolicy: PreferDualStack
   selector:
     app.kubernetes.io/name: polylora
   ports:
