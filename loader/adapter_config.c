@@ -206,7 +206,7 @@ Status adapter_config_read(json_t *object, AdapterConfig *config)
 Status adapter_config_parse(const char *name, Text text, AdapterConfig *config)
 {
     json_t *object = NULL;
-    TRY(json_parse_config(name, text, 0, &object));
+    TRY(json_parse_config(name, text, &object));
 
     Status status = adapter_config_read(object, config);
     json_decref(object);

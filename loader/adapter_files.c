@@ -149,7 +149,7 @@ static Status read_config_file(const PinnedFolder *folder, const char *path, Buf
     File file;
     TRY(adapter_roots_open(folder, path, &file));
 
-    Status status = file_read_whole(&file, MAX_CONFIG_SIZE, config);
+    Status status = file_read_text(&file, MAX_CONFIG_SIZE, config);
     file_close(&file);
     return status;
 }

@@ -183,7 +183,7 @@ Status adapter_roots_read(const AdapterRoots *roots, const char *path, size_t li
     TRY(adapter_roots_pin(roots, path, &folder));
     TRY(adapter_roots_open(&folder, path, &file));
 
-    Status status = file_read_whole(&file, limit, contents);
+    Status status = file_read_text(&file, limit, contents);
     file_close(&file);
     return status;
 }

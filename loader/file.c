@@ -216,12 +216,26 @@ Status file_read_whole(const File *file, size_t limit, Buffer *contents)
     return status;
 }
 
+Status file_read_text(const File *file, size_t limit, Buffer *contents)
+{
+    TRY(file_read_whole(file, limit, contents));
+
+    Text text = text_of_buffer(contents);
+    Status status = skip_byte_order_mark(&text);
+    if (failed(status)) {
+        buffer_free(contents);
+    } else if (text.size < contents->size) {
+        buffer_remove_front(contents, contents->size - text.size);
+    }
+    return status_within(file->path, status);
+}
+
 Status file_read_all(const char *path, size_t limit, Buffer *contents)
 {
     File file;
     TRY(file_open(path, &file));
 
-    Status status = file_read_whole(&file, limit, contents);
+    Status status = file_read_text(&file, limit, contents);
     file_close(&file);
     return status;
 }

@@ -44,8 +44,13 @@ Status file_read(const File *file, size_t offset, size_t size, void *destination
 /* Fails if the file was written to since it was opened. */
 Status file_check_unchanged(const File *file);
 
-/* Both read a whole file of at most `limit` bytes into an empty buffer, which a failure frees. */
+/* Reads a whole file of at most `limit` bytes into an empty buffer, which a failure frees. */
 Status file_read_whole(const File *file, size_t limit, Buffer *contents);
+
+/* The same for text, which loses its byte-order mark. */
+Status file_read_text(const File *file, size_t limit, Buffer *contents);
+
+/* Opens a text file, reads it so and closes it. */
 Status file_read_all(const char *path, size_t limit, Buffer *contents);
 
 /* Takes the byte-order mark off a text file's contents. Refuses UTF-16 and UTF-32 by name. */

@@ -74,7 +74,6 @@ static Status name_snapshot(const char *name, const char *repository, Text revis
     static const char spaces[] = " \t\r\n";
     char entry[MAX_HUB_NAME + 32];
 
-    TRY(skip_byte_order_mark(&revision));
     revision = text_after(revision, strspn(revision.data, spaces));
     size_t length = strcspn(revision.data, spaces);
 

@@ -43,17 +43,25 @@ Status json_parse_object(Text text, size_t flags, json_t **object)
     return parse_object(text, flags, &error, object);
 }
 
-Status json_parse_config(const char *name, Text text, size_t flags, json_t **object)
+Status json_parse_config(const char *name, Text text, json_t **object)
 {
-    json_error_t error = {0};
-    Status status = parse_object(text, flags | JSON_REJECT_DUPLICATES, &error, object);
+    size_t flags = JSON_REJECT_DUPLICATES;
 
-    if (!failed(status) || json_error_code(&error) != json_error_duplicate_key) {
-        return status;
+    for (;;) {
+        json_error_t error = {0};
+        Status status = parse_object(text, flags, &error, object);
+        enum json_error_code cause = failed(status) ? json_error_code(&error) : json_error_unknown;
+
+        if (cause == json_error_duplicate_key) {
+            log_warning("%s: %s, at line %d; only the last of its values counts", name, error.text,
+                        error.line);
+            flags &= ~(size_t)JSON_REJECT_DUPLICATES;
+        } else if (cause == json_error_numeric_overflow && !(flags & JSON_DECODE_INT_AS_REAL)) {
+            flags |= JSON_DECODE_INT_AS_REAL; /* Python writes integers of any size. */
+        } else {
+            return status;
+        }
     }
-    log_warning("%s: %s, at line %d; only the last of its values counts", name, error.text,
-                error.line);
-    return json_parse_object(text, flags, object);
 }
 
 Status json_use_file(const char *path, size_t limit, Status (*use)(void *context, json_t *object),
@@ -63,7 +71,7 @@ Status json_use_file(const char *path, size_t limit, Status (*use)(void *context
     TRY(file_read_all(path, limit, &contents));
 
     json_t *object = NULL;
-    Status status = json_parse_config(path, text_of_buffer(&contents), 0, &object);
+    Status status = json_parse_config(path, text_of_buffer(&contents), &object);
     buffer_free(&contents);
 
     if (!failed(status)) {

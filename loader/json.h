@@ -20,7 +20,7 @@ Status json_parse_object(Text text, size_t flags, json_t **object);
  * The same, for a file that people edit. A field that they add may be there already, further down,
  * so a repeated key gets a warning. `name` is for that.
  */
-Status json_parse_config(const char *name, Text text, size_t flags, json_t **object);
+Status json_parse_config(const char *name, Text text, json_t **object);
 
 /* Parses a file and calls `use` on it. Failures name the file. */
 Status json_use_file(const char *path, size_t limit, Status (*use)(void *context, json_t *object),

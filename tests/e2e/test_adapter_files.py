@@ -95,7 +95,7 @@ def test_a_field_is_refused_by_name(worker, folder, field, value, code, word):
     assert_refused_cleanly(worker, folder, code, field, word)
 
 
-LABELS = {"unsloth_training_method": "qlora", "made_by": {"tool": "x"}}
+LABELS = {"unsloth_training_method": "qlora", "made_by": {"tool": "x", "max_length": 10**30}}
 
 
 @pytest.mark.parametrize(

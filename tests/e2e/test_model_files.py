@@ -9,7 +9,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from local_worker import LocalWorker
-from support.calls import Code, assert_refusal, inspect, run_program, warnings_of
+from support.calls import Code, assert_refusal, inspect, render, run_program, warnings_of
 from support.files import ABSENT, LFS_POINTER, copy_fixture, edit_json, edit_tensors, respell_json
 from support.golden import FIXTURES, MODELS, check_batch, golden_rows
 
@@ -260,6 +260,17 @@ def test_broken_weights_are_refused(folder):
     report = inspect(folder)
     assert_refusal(report, UNSUPPORTED, "pickle", "safetensors")
     assert report["hidden_size"] == 40
+
+
+def test_a_template_that_was_saved_on_windows(tmp_path):
+    model = copy_fixture("llama/model", tmp_path / "model")
+    adapter = copy_fixture("llama/adapters/b", tmp_path / "adapter")
+    for folder in model, adapter:
+        (folder / "chat_template.jinja").write_bytes(f"\ufeff{folder.name}\r\nhi\r\n".encode())
+
+    with LocalWorker(model, f"--adapter=b={adapter}") as worker:
+        texts = [render(worker, [{"role": "user"}], name).text for name in ("", "b")]
+    assert texts == ["model\nhi", "adapter\nhi"]
 
 
 def test_the_files_may_go_once_the_model_is_loaded(folder):
