@@ -1,15 +1,22 @@
 """What users install, from a clone of the last commit. The clone is gone before anything runs."""
 
+import json
 import os
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from local_worker import ROOT
-from support.golden import FIXTURES, check_batch, golden_rows, start_fixture
+from polylora import pb
+from support.golden import FIXTURES, check_batch, golden_rows, relative_error, start_fixture
+
+PIP = [sys.executable, "-m", "pip"]
+OUTSIDE = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
 
 
 def run(*command, **options):
@@ -38,16 +45,7 @@ def installed(tmp_path_factory):
         cwd=clone,
     )
     run("meson", "install", "-C", "build", cwd=clone)
-    run(
-        sys.executable,
-        "-m",
-        "pip",
-        "install",
-        "--no-deps",
-        "--target",
-        folder / "python",
-        clone / "deploy/client",
-    )
+    run(*PIP, "wheel", "--no-deps", "--wheel-dir", folder / "python", clone / "deploy/client")
 
     shutil.rmtree(clone)
     return folder
@@ -91,15 +89,64 @@ def test_a_c_program_built_with_pkg_config_does_too(installed, prefix, tmp_path)
         assert int(chosen[index]) == row.greedy[0]
 
 
-def test_the_python_client(installed):
-    with start_fixture("llama", adapters=[]) as worker:
-        script = (
-            "from polylora import Client, pb, __file__ as path\n"
-            f"step = Client('{worker.address}').step([pb.Row(tokens=[5])], logits=True)\n"
-            "print(path, step.logits.shape)"
-        )
-        output = run(sys.executable, "-c", script, env={"PYTHONPATH": str(installed / "python")})
+class Environment:
+    """A new virtual environment, with the given packages."""
 
-    assert output == f"{installed}/python/polylora/__init__.py (1, 331)\n"
-    assert (installed / "python/polylora/py.typed").exists()
-    assert (installed / "python/polylora/v1/worker_pb2.pyi").exists()
+    def __init__(self, folder, *requirements):
+        run(sys.executable, "-m", "venv", "--without-pip", folder)
+        self.python = folder / "bin/python"
+        self.install(*requirements)
+
+    def pip(self, *arguments):
+        return run(*PIP, "--python", self.python, *arguments, env=OUTSIDE)
+
+    def install(self, *requirements):
+        self.pip("install", "--no-compile", "--only-binary=:all:", *requirements)
+
+    def versions(self):
+        return set(self.pip("freeze").splitlines())
+
+
+def oldest_requirements():
+    project = tomllib.loads((ROOT / "deploy/client/pyproject.toml").read_text())["project"]
+    floors = dict(each.split(">=") for each in project["dependencies"])
+
+    if sys.version_info >= (3, 13):
+        floors["numpy"] = "2.1.0"  # Its first for that Python.
+    return [f"{name}=={version}" for name, version in floors.items()]
+
+
+@pytest.mark.parametrize(
+    "present",
+    [oldest_requirements(), ["grpcio-tools==1.78.0", "grpcio==1.78.0"], ["grpcio", "protobuf"]],
+    ids=["oldest", "grpcio-tools", "newest"],
+)
+def test_the_python_client_works_with_what_is_there_and_changes_none_of_it(
+    installed, tmp_path, present
+):
+    environment = Environment(tmp_path, *present)
+    before = environment.versions()
+    environment.install(*(installed / "python").glob("*.whl"))
+    assert before < environment.versions()
+    environment.pip("check")
+
+    row = golden_rows("llama")["a"]
+    with (
+        start_fixture("llama", adapters=[]) as leaving,
+        start_fixture("llama", adapters="a") as ready,
+    ):
+        leaving.step([pb.Row(tokens=[5])])
+        leaving.process.terminate()
+        leaving.wait_for_log("draining")
+
+        script = [environment.python, "-Werror", Path(__file__).with_name("use_client.py")]
+        found = json.loads(run(*script, leaving.address, ready.address, *row.tokens, env=OUTSIDE))
+
+    assert found["stepped"] == row.greedy[0]
+    assert found["generated"] == row.greedy[:3]
+    assert relative_error(np.array(found["logits"]), row.logits[-1]) < 1e-4
+
+    package = Path(found["folder"])
+    assert package.is_relative_to(tmp_path)
+    assert (package / "py.typed").exists()
+    assert (package / "v1/worker_pb2.pyi").exists()
