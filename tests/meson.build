@@ -10,6 +10,13 @@ if not get_option('engine_only')
   subdir('emulation')
   subdir('fuzz')
 
+  executable(
+    'render-templates',
+    'loader/render_templates.c',
+    dependencies: [loader, dependency('threads')],
+    link_args: '-Wl,--wrap=time',
+  )
+
   if has_emulation
     executable('polylora-cuda-emulated', dependencies: [cli, emulated_gpu])
   endif

@@ -1,203 +1,142 @@
-#include "loader/chat/expressions.h"
+/* Evaluating expressions. */
+#include "loader/chat/access.h"
+#include "loader/chat/comparing.h"
+#include "loader/chat/interpreter.h"
 
-#include <string.h>
-
-#include "loader/chat/builtins.h"
-#include "loader/chat/operators.h"
-
-typedef struct {
-    Text name;
-    json_t *value;
-} Variable;
-
-void define_variable(Jinja *jinja, const char *name, json_t *value)
+static const Value *read_variable(Jinja *jinja, const Scope *scope, const Value *name)
 {
-    Variable variable = {text_of(name), value};
+    const Value *value = find_variable(jinja, scope, name);
 
-    spend(jinja, variable.name.size);
-    append_text(jinja, &jinja->variables, (Text){(const char *)&variable, sizeof variable});
+    return value != NULL ? value : find_function(jinja, name->text);
 }
 
-static const Builtin *find_in(const Builtin *table, NodeKind kind, const char *name)
+static const Value *evaluate_sequence(Jinja *jinja, Scope *scope, const Node *node)
 {
-    for (; table->names != NULL; table++) {
-        if (table->kind == kind && name_in(name, table->names)) {
-            return table;
-        }
-    }
-    return NULL;
-}
-
-static const Builtin *find_builtin(NodeKind kind, const char *name)
-{
-    const Builtin *builtin = find_in(general_builtins, kind, name);
-
-    return builtin != NULL ? builtin : find_in(string_builtins, kind, name);
-}
-
-static json_t *read_variable(Jinja *jinja, const char *name)
-{
-    const Variable *variables = (const Variable *)jinja->variables.data;
-    Text wanted = text_of(name);
-
-    for (size_t count = jinja->variables.size / sizeof *variables;
-         count > 0 && spend(jinja, 1 + wanted.size / 8); count--) {
-        if (text_equals(variables[count - 1].name, wanted)) {
-            return variables[count - 1].value;
-        }
-    }
-
-    /* Templates ask whether `strftime_now` is defined. */
-    return find_builtin(NODE_FUNCTION, name) != NULL ? json_true() : NULL;
-}
-
-static json_t *make_list(Jinja *jinja, const Node *node)
-{
-    json_t *list = keep(jinja, json_array());
+    Items items = {0};
 
     for (const Node *item = node->first; item != NULL; item = item->next) {
-        append_item(jinja, list, evaluate(jinja, item));
+        append_item(jinja, &items, evaluate(jinja, scope, item));
     }
-    return list;
+    return make_sequence(jinja, node->kind == NODE_LIST ? VALUE_LIST : VALUE_TUPLE, items);
 }
 
-static json_t *make_mapping(Jinja *jinja, const Node *node)
+static const Value *evaluate_mapping(Jinja *jinja, Scope *scope, const Node *node)
 {
-    json_t *mapping = keep(jinja, json_object());
+    const Value *mapping = make_mapping(jinja, VALUE_MAPPING, (Fields){0});
 
-    for (const Node *entry = node->first; entry != NULL; entry = entry->next->next) {
-        json_t *key = evaluate(jinja, entry);
+    for (const Node *entry = node->first; entry != NULL && is_running(jinja);
+         entry = entry->next->next) {
+        const Value *key = evaluate(jinja, scope, entry);
 
-        if (!json_is_string(key)) {
-            return refuse(jinja, "a key that is no string");
-        }
-        set_field(jinja, mapping, json_text(key), evaluate(jinja, entry->next));
+        set_field(jinja, mapping->fields, key, evaluate(jinja, scope, entry->next));
     }
     return mapping;
 }
 
-static json_t *make_namespace(Jinja *jinja, const Node *arguments)
+static const Value *evaluate_slice(Jinja *jinja, Scope *scope, const Value *subject,
+                                   const Node *bound)
 {
-    json_t *namespace = keep(jinja, json_object());
+    const Value *start = evaluate(jinja, scope, bound);
+    const Value *stop = evaluate(jinja, scope, bound->next);
 
-    append_item(jinja, jinja->namespaces, namespace);
-    for (; arguments != NULL; arguments = arguments->next) {
-        if (arguments->keyword == NULL) {
-            return refuse(jinja, "an argument of 'namespace' without a name");
-        }
-        set_field(jinja, namespace, text_of(arguments->keyword), evaluate(jinja, arguments));
-    }
-    return namespace;
+    return get_slice(jinja, subject, start, stop, evaluate(jinja, scope, bound->next->next));
 }
 
-/* MAX_PARAMETERS if the builtin has no such parameter. */
-static size_t find_parameter(const Builtin *builtin, const char *keyword, size_t position)
+/* `a < b < c` is `a < b and b < c`. */
+static const Value *evaluate_comparison(Jinja *jinja, Scope *scope, const Value *left,
+                                        const Node *link)
 {
-    for (size_t index = 0; index < MAX_PARAMETERS && builtin->parameters[index] != NULL; index++) {
-        if (keyword != NULL ? strcmp(keyword, builtin->parameters[index]) == 0
-                            : index == position) {
-            return index;
+    for (; link != NULL; link = link->next) {
+        const Value *right = evaluate(jinja, scope, link->first);
+
+        if (!is_true(apply_operator(jinja, link->operation, left, right))) {
+            return make_boolean(false);
         }
+        left = right;
     }
-    return MAX_PARAMETERS;
+    return make_boolean(true);
 }
 
-static json_t *invoke(Jinja *jinja, const Node *node, json_t *subject)
+static const Value *make_macro(Jinja *jinja, const Scope *scope, const Node *node)
 {
-    const Builtin *builtin = find_builtin(node->kind, node->name);
-    Invocation call = {jinja, node->name, subject};
-    size_t position = 0;
+    Macro *macro = reserve(jinja, sizeof *macro);
 
-    if (builtin == NULL) {
-        return refuse(jinja, "the %s '%s'",
-                      node->kind == NODE_FILTER   ? "filter"
-                      : node->kind == NODE_METHOD ? "method"
-                                                  : "function",
-                      node->name);
+    if (macro == NULL) {
+        return UNDEFINED;
     }
-    if (node->kind == NODE_METHOD && !json_is_string(subject) && !json_is_object(subject)) {
-        return wrong_type(jinja, node->name, subject);
-    }
-
-    for (const Node *argument = node->first->next; argument != NULL; argument = argument->next) {
-        size_t index = find_parameter(builtin, argument->keyword, position++);
-        if (index == MAX_PARAMETERS) {
-            return refuse(jinja, "argument %zu (%s) of '%s'", position,
-                          argument->keyword != NULL ? argument->keyword : "unnamed", node->name);
-        }
-        call.arguments[index] = evaluate(jinja, argument);
-    }
-    return spend(jinja, VALUE_COST) ? builtin->run(&call) : NULL;
-}
-
-static json_t *evaluate_slice(Jinja *jinja, json_t *subject, const Node *bound)
-{
-    json_t *bounds[3];
-
-    for (size_t index = 0; index < COUNT_OF(bounds); index++, bound = bound->next) {
-        bounds[index] = evaluate(jinja, bound);
-    }
-    return get_slice(jinja, subject, bounds);
+    macro->node = node;
+    macro->scope = scope;
+    return make_value(jinja, (Value){VALUE_MACRO, .macro = macro});
 }
 
 /* For the nodes that start with the value of their first child. */
-static json_t *evaluate_on(Jinja *jinja, const Node *node, json_t *subject)
+static const Value *evaluate_on(Jinja *jinja, Scope *scope, const Node *node, const Value *first)
 {
     const Node *second = node->first->next;
 
+    jinja->line = node->line;
     switch (node->kind) {
     case NODE_ATTRIBUTE:
-        return get_field(jinja, subject, text_of(node->name));
+        return get_attribute(jinja, first, node->value);
     case NODE_ITEM:
-        return get_item(jinja, subject, evaluate(jinja, second));
+        return get_item(jinja, first, evaluate(jinja, scope, second));
     case NODE_SLICE:
-        return evaluate_slice(jinja, subject, second);
-    case NODE_TEST:
-        return json_boolean(passes_test(jinja, node->name, subject, evaluate(jinja, second)));
+        return evaluate_slice(jinja, scope, first, second);
     case NODE_NOT:
-        return json_boolean(!is_true(subject));
+        return make_boolean(!is_true(first));
+    case NODE_MINUS:
+    case NODE_PLUS:
+        return apply_sign(jinja, node->kind == NODE_MINUS, first);
     case NODE_AND:
-        return is_true(subject) ? evaluate(jinja, second) : subject;
+        return is_true(first) ? evaluate(jinja, scope, second) : first;
     case NODE_OR:
-        return is_true(subject) ? subject : evaluate(jinja, second);
+        return is_true(first) ? first : evaluate(jinja, scope, second);
     case NODE_OPERATOR:
-        return apply_operator(jinja, node->name, subject, evaluate(jinja, second));
+        return apply_operator(jinja, node->operation, first, evaluate(jinja, scope, second));
+    case NODE_COMPARISON:
+        return evaluate_comparison(jinja, scope, first, second);
     default:
-        return node->kind == NODE_FUNCTION && strcmp(node->name, "namespace") == 0
-                   ? make_namespace(jinja, second)
-                   : invoke(jinja, node, subject);
+        return evaluate_call(jinja, scope, node, first);
     }
 }
 
-static json_t *evaluate_node(Jinja *jinja, const Node *node)
+static const Value *evaluate_node(Jinja *jinja, Scope *scope, const Node *node)
 {
+    const Node *first = node->first;
+
     switch (node->kind) {
     case NODE_LITERAL:
         return node->value;
     case NODE_VARIABLE:
-        return read_variable(jinja, node->name);
+        return read_variable(jinja, scope, node->value);
     case NODE_LIST:
-        return make_list(jinja, node);
+    case NODE_TUPLE:
+        return evaluate_sequence(jinja, scope, node);
     case NODE_MAPPING:
-        return make_mapping(jinja, node);
+        return evaluate_mapping(jinja, scope, node);
     case NODE_CHOICE:
-        return evaluate(jinja, is_true(evaluate(jinja, node->first->next))
-                                   ? node->first
-                                   : node->first->next->next);
+        return evaluate(jinja, scope,
+                        is_true(evaluate(jinja, scope, first->next)) ? first : first->next->next);
+    case NODE_MACRO:
+        return make_macro(jinja, scope, node);
+    case NODE_CAPTURE:
+        return capture_block(jinja, scope, first);
+    case NODE_SCOPE:
+        return evaluate(jinja, open_scope(jinja, node, scope), first);
     default:
-        return evaluate_on(jinja, node, evaluate(jinja, node->first));
+        return evaluate_on(jinja, scope, node, evaluate(jinja, scope, first));
     }
 }
 
-json_t *evaluate(Jinja *jinja, const Node *node)
+const Value *evaluate(Jinja *jinja, Scope *scope, const Node *node)
 {
     if (node == NULL || !descend(jinja)) {
-        return NULL;
+        return UNDEFINED;
     }
 
     jinja->line = node->line;
-    json_t *value = evaluate_node(jinja, node);
+    const Value *value = evaluate_node(jinja, scope, node);
 
     ascend(jinja);
-    return is_running(jinja) ? value : NULL;
+    return is_running(jinja) ? value : UNDEFINED;
 }

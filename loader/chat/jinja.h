@@ -1,10 +1,11 @@
 /*
- * The part of Jinja that chat templates use, with transformers' settings.
+ * Jinja, with the settings that transformers has for chat templates.
  *
- *   source -> lexer -> parser -> statements -> expressions -> operators and builtins -> values
+ *   source -> lexer -> parser -> resolve -> interpreter -> builtins -> operators and access ->
+ * values
  *
- * Whatever it lacks is refused by name: syntax when it is parsed, and a filter, test or method when
- * it is reached. Variables are data, and are never parsed.
+ * A template gives Python's text, or fails where Python raises, or is refused by name for what we
+ * lack. Variables are data, and are never parsed.
  */
 #pragma once
 

@@ -5,6 +5,7 @@
 #include <utf8proc.h>
 
 #include "loader/chat/characters.h"
+#include "loader/chat/numbers.h"
 
 #define DIGITS "0123456789"
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_" DIGITS
@@ -32,12 +33,17 @@ static bool accept(Lexer *lexer, const char *spelling)
     return matches;
 }
 
+static bool starts_with_space(Text text)
+{
+    return is_space(take_first(&text));
+}
+
 static void skip_space(Lexer *lexer)
 {
     advance(lexer, lexer->rest.size - strip_start(lexer->rest, NULL).size);
 }
 
-static void emit(const Lexer *lexer, LexemeKind kind, json_t *value)
+static void emit(const Lexer *lexer, LexemeKind kind, const Value *value)
 {
     Lexeme lexeme = {kind, lexer->jinja->line, value};
 
@@ -50,22 +56,33 @@ static void take(Lexer *lexer, LexemeKind kind, size_t size)
     advance(lexer, size);
 }
 
-static void lex_code_point(Lexer *lexer, size_t digit_count, Buffer *string)
+static void append_code_point(Jinja *jinja, Buffer *string, long code_point)
 {
-    char digits[9] = "";
     utf8proc_uint8_t bytes[4];
 
-    strncat(digits, lexer->rest.data, digit_count);
-    long code_point = strtol(digits, NULL, 16);
-    if (strspn(digits, DIGITS "abcdefABCDEF") < digit_count || code_point > INT32_MAX ||
-        !utf8proc_codepoint_valid((int32_t)code_point)) {
-        refuse(lexer->jinja, "the character escape '%s'", digits);
+    if (code_point > INT32_MAX || !utf8proc_codepoint_valid((int32_t)code_point)) {
+        refuse(jinja, "an escape for U+%lX", code_point);
         return;
     }
 
     size_t size = (size_t)utf8proc_encode_char((int32_t)code_point, bytes);
-    append_text(lexer->jinja, string, (Text){(const char *)bytes, size});
-    advance(lexer, digit_count);
+    append_text(jinja, string, (Text){(const char *)bytes, size});
+}
+
+/* An octal escape may have fewer digits. */
+static void lex_code_point(Lexer *lexer, int base, size_t digit_count, Buffer *string)
+{
+    char digits[9] = "";
+
+    strncat(digits, lexer->rest.data, digit_count);
+    size_t size = strspn(digits, base == 8 ? "01234567" : DIGITS "abcdefABCDEF");
+    if (size < digit_count && base != 8) {
+        fail(lexer->jinja, "an escape needs %zu hexadecimal digits", digit_count);
+        return;
+    }
+
+    append_code_point(lexer->jinja, string, strtol(digits, NULL, base));
+    advance(lexer, size);
 }
 
 /* As in Python, a backslash that starts no escape stands for itself. */
@@ -81,9 +98,11 @@ static void lex_escape(Lexer *lexer, Buffer *string)
         advance(lexer, 1);
     } else if (letter == 'x' || letter == 'u' || letter == 'U') {
         advance(lexer, 1);
-        lex_code_point(lexer, letter == 'x' ? 2 : letter == 'u' ? 4 : 8, string);
-    } else if (letter == 'N' || (letter >= '0' && letter <= '7') || (letter & 0x80) != 0) {
-        refuse(lexer->jinja, "the escape '\\%c'", letter);
+        lex_code_point(lexer, 16, letter == 'x' ? 2 : letter == 'u' ? 4 : 8, string);
+    } else if (letter >= '0' && letter <= '7') {
+        lex_code_point(lexer, 8, 3, string);
+    } else if (letter == 'N' || (letter & 0x80) != 0) {
+        refuse(lexer->jinja, "the escape '\\%.*s'", QUOTED(first_characters(lexer->rest, 1)));
     } else if (!accept(lexer, "\n")) {
         append_text(lexer->jinja, string, text_of("\\"));
     }
@@ -101,24 +120,47 @@ static void lex_string(Lexer *lexer)
         } else if (accept(lexer, "\\")) {
             lex_escape(lexer, &string);
         } else {
-            append_text(lexer->jinja, &string, (Text){lexer->rest.data, 1});
-            advance(lexer, 1);
+            size_t size = larger(strcspn(lexer->rest.data, "\\'\""), 1);
+
+            append_text(lexer->jinja, &string, (Text){lexer->rest.data, size});
+            advance(lexer, size);
         }
     }
     emit(lexer, LEXEME_LITERAL, finish_string(lexer->jinja, &string));
 }
 
-static void lex_integer(Lexer *lexer)
+/* The size of the fraction and the exponent at the start of the text. */
+static size_t span_float_tail(Text text)
 {
-    const char *text = lexer->rest.data;
-    size_t size = strspn(text, DIGITS);
-    size_t whole_size = strspn(text, NAME_CHARACTERS ".");
+    size_t fraction = text.data[0] == '.' ? span_digits(text_after(text, 1), 10) : 0;
+    size_t size = fraction > 0 ? 1 + fraction : 0;
 
-    if (size > 18 || whole_size > size) {
-        refuse(lexer->jinja, "the number %.*s", (int)smaller(whole_size, 40), text);
+    if (text.data[size] != 'e' && text.data[size] != 'E') {
+        return size;
     }
-    emit(lexer, LEXEME_LITERAL, make_integer(lexer->jinja, strtoll(text, NULL, 10)));
-    advance(lexer, size);
+
+    size_t start = size + 1 + (text.data[size + 1] == '+' || text.data[size + 1] == '-');
+    size_t exponent = span_digits(text_after(text, start), 10);
+    return exponent > 0 ? start + exponent : size;
+}
+
+static void lex_number(Lexer *lexer)
+{
+    Text rest = lexer->rest;
+    bool has_prefix = base_of_prefix(rest) != 0;
+    size_t size = has_prefix ? strspn(rest.data, NAME_CHARACTERS) : span_digits(rest, 10);
+
+    /* In `rows.0.1` there is no float. */
+    size_t tail = has_prefix || rest.data[-1] == '.' ? 0 : span_float_tail(text_after(rest, size));
+    Text spelling = {rest.data, size + tail};
+    const Value *number =
+        tail > 0 ? parse_float(lexer->jinja, spelling) : parse_integer(lexer->jinja, spelling, 0);
+
+    if (number == NULL || (rest.data[0] == '0' && !has_prefix && tail == 0 && is_true(number))) {
+        number = fail(lexer->jinja, "'%.*s' is no number", QUOTED(spelling));
+    }
+    emit(lexer, LEXEME_LITERAL, number);
+    advance(lexer, spelling.size);
 }
 
 static void lex_symbol(Lexer *lexer, size_t *open_braces)
@@ -126,15 +168,19 @@ static void lex_symbol(Lexer *lexer, size_t *open_braces)
     const char *text = lexer->rest.data;
     const char pair[] = {text[0], text[1], '\0'};
 
+    if ((text[0] & 0x80) != 0) {
+        refuse(lexer->jinja, "'%.*s' in a name", QUOTED(first_characters(lexer->rest, 1)));
+        return;
+    }
     if (strspn(pair, "+-*/%~<>=!()[]{}.,:|") == 0) {
-        fail(lexer->jinja, "unexpected '%.*s'",
-             (int)(lexer->rest.size - skip_characters(lexer->rest, 1).size), text);
+        fail(lexer->jinja, "unexpected '%c'", text[0]);
         return;
     }
 
     *open_braces += text[0] == '{';
     *open_braces -= text[0] == '}' && *open_braces > 0;
-    take(lexer, LEXEME_SYMBOL, pair[1] != '\0' && name_in(pair, "== != <= >= // **") ? 2 : 1);
+    take(lexer, LEXEME_SYMBOL,
+         pair[1] != '\0' && is_among(text_of(pair), "== != <= >= // **") ? 2 : 1);
 }
 
 /* `kind` is the tag's second character. */
@@ -165,12 +211,12 @@ static void lex_tag(Lexer *lexer, char kind)
             fail(lexer->jinja, "a tag has no end");
         } else if (kind == '#') {
             advance(lexer, 1);
-        } else if (first_if_in(lexer->rest, NULL) > 0) {
+        } else if (starts_with_space(lexer->rest)) {
             skip_space(lexer);
         } else if (text[0] == '\'' || text[0] == '"') {
             lex_string(lexer);
-        } else if (strspn(text, DIGITS) > 0) {
-            lex_integer(lexer);
+        } else if (text[0] >= '0' && text[0] <= '9') {
+            lex_number(lexer);
         } else if (strspn(text, NAME_CHARACTERS) > 0) {
             take(lexer, LEXEME_NAME, strspn(text, NAME_CHARACTERS));
         } else {
@@ -211,20 +257,85 @@ static const char *find_tag(Text text)
     return NULL;
 }
 
-/* Every line ends in a line feed, and the last in nothing. */
+/* Every line ends in a line feed, and the last in nothing. A NUL follows. */
 static Text normalize_lines(Jinja *jinja, Text source)
 {
-    Buffer lines = {0};
+    char *lines = reserve(jinja, source.size + 1);
+    size_t size = 0;
 
+    if (lines == NULL) {
+        return text_of("");
+    }
     for (size_t offset = 0; offset < source.size; offset++) {
         const char *next = &source.data[offset];
 
         offset += next[0] == '\r' && offset + 1 < source.size && next[1] == '\n';
         if ((next[0] != '\r' && next[0] != '\n') || offset + 1 < source.size) {
-            append_text(jinja, &lines, (Text){next[0] == '\r' ? "\n" : next, 1});
+            lines[size++] = (char)(next[0] == '\r' ? '\n' : next[0]);
         }
     }
-    return json_text(finish_string(jinja, &lines));
+    return (Text){lines, size};
+}
+
+static size_t size_of_opener(const char *tag)
+{
+    return tag[2] == '-' || tag[2] == '+' ? 3 : 2;
+}
+
+/* Emits the text before `tag`, and moves to the tag's inside. */
+static void enter_tag(Lexer *lexer, const char *tag)
+{
+    Text text = trim_before(lexer, tag);
+
+    if (text.size > 0) {
+        emit(lexer, LEXEME_TEXT, make_string(lexer->jinja, text));
+    }
+    advance(lexer, (size_t)(tag - lexer->rest.data) + size_of_opener(tag));
+}
+
+/* Whether it is a {% %} with just this word inside. */
+static bool is_bare_tag(const Lexer *lexer, const char *tag, const char *word)
+{
+    size_t offset = (size_t)(tag - lexer->rest.data) + size_of_opener(tag);
+    Text inside = strip_start(text_after(lexer->rest, offset), NULL);
+
+    if (tag[1] != '%' || !starts_with(inside.data, word)) {
+        return false;
+    }
+
+    const char *end = strip_start(text_after(inside, strlen(word)), NULL).data;
+    return starts_with(end + (end[0] == '-' || end[0] == '+'), "%}");
+}
+
+static void skip_word(Lexer *lexer)
+{
+    skip_space(lexer);
+    advance(lexer, strspn(lexer->rest.data, NAME_CHARACTERS));
+    skip_space(lexer);
+}
+
+/* From inside {% raw %} to after {% endraw %}. The line feed after the first stays. */
+static void lex_raw(Lexer *lexer)
+{
+    skip_word(lexer);
+    if (accept(lexer, "-%}")) {
+        skip_space(lexer);
+    } else if (!accept(lexer, "%}")) {
+        fail(lexer->jinja, "'raw' cannot end in '+'");
+    }
+
+    const char *tag = find_tag(lexer->rest);
+    while (tag != NULL && !is_bare_tag(lexer, tag, "endraw")) {
+        tag = find_tag(text_after(lexer->rest, (size_t)(tag - lexer->rest.data) + 1));
+    }
+    if (tag == NULL) {
+        fail(lexer->jinja, "endraw is missing");
+        return;
+    }
+
+    enter_tag(lexer, tag);
+    skip_word(lexer);
+    accept_close(lexer, '%');
 }
 
 void lex(Jinja *jinja, Text source, Buffer *lexemes)
@@ -233,19 +344,18 @@ void lex(Jinja *jinja, Text source, Buffer *lexemes)
     Lexer lexer = {jinja, lines.data, lines, lexemes};
 
     for (const char *tag = NULL; is_running(jinja) && (tag = find_tag(lexer.rest)) != NULL;) {
-        Text text = trim_before(&lexer, tag);
-        if (text.size > 0) {
-            emit(&lexer, LEXEME_TEXT, make_string(jinja, text));
-        }
-        advance(&lexer, (size_t)(tag - lexer.rest.data) + 2 + (tag[2] == '-' || tag[2] == '+'));
+        bool is_raw = is_bare_tag(&lexer, tag, "raw");
 
-        if (tag[1] == '#') {
+        enter_tag(&lexer, tag);
+        if (is_raw) {
+            lex_raw(&lexer);
+        } else if (tag[1] == '#') {
             lex_tag(&lexer, '#');
-            continue;
+        } else {
+            emit(&lexer, tag[1] == '{' ? LEXEME_PRINT : LEXEME_TAG, NULL);
+            lex_tag(&lexer, tag[1]);
+            emit(&lexer, LEXEME_CLOSE, NULL);
         }
-        emit(&lexer, tag[1] == '{' ? LEXEME_PRINT : LEXEME_TAG, NULL);
-        lex_tag(&lexer, tag[1]);
-        emit(&lexer, LEXEME_CLOSE, NULL);
     }
 
     take(&lexer, LEXEME_TEXT, lexer.rest.size);

@@ -11,13 +11,13 @@ typedef enum {
     LEXEME_CLOSE, /* }} or %} */
     LEXEME_NAME,
     LEXEME_SYMBOL,
-    LEXEME_LITERAL, /* A string or an integer. */
+    LEXEME_LITERAL, /* A string or a number. */
 } LexemeKind;
 
 typedef struct {
     LexemeKind kind;
     size_t line;
-    json_t *value; /* The literal's; for the others, their spelling. */
+    const Value *value; /* The literal's; for text, names and symbols, their spelling. */
 } Lexeme;
 
 /* Fills `lexemes` with Lexeme, the last of which is LEXEME_END. */

@@ -1,216 +1,283 @@
 #include "loader/chat/operators.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "loader/chat/characters.h"
+#include "loader/chat/comparing.h"
+#include "loader/chat/interpolation.h"
+#include "loader/chat/numbers.h"
+#include "loader/chat/printing.h"
 
-static json_t *join_texts(Jinja *jinja, Text first, Text second)
+static const char *const spellings[] = {
+    [OPERATOR_ADD] = "+",         [OPERATOR_SUBTRACT] = "-",      [OPERATOR_MULTIPLY] = "*",
+    [OPERATOR_DIVIDE] = "/",      [OPERATOR_FLOOR_DIVIDE] = "//", [OPERATOR_MODULO] = "%",
+    [OPERATOR_POWER] = "**",      [OPERATOR_CONCATENATE] = "~",   [OPERATOR_EQUAL] = "==",
+    [OPERATOR_UNEQUAL] = "!=",    [OPERATOR_LESS] = "<",          [OPERATOR_AT_MOST] = "<=",
+    [OPERATOR_GREATER] = ">",     [OPERATOR_AT_LEAST] = ">=",     [OPERATOR_IN] = "in",
+    [OPERATOR_NOT_IN] = "not in",
+};
+
+Operator operator_of(Text spelling)
 {
-    Buffer joined = {0};
+    Operator operation = OPERATOR_ADD;
 
-    append_text(jinja, &joined, first);
-    append_text(jinja, &joined, second);
-    return finish_string(jinja, &joined);
+    while (operation < OPERATOR_NOT_IN && !is_spelled(spelling, spellings[operation])) {
+        operation++;
+    }
+    return operation;
 }
 
-static json_t *join_lists(Jinja *jinja, json_t *first, json_t *second)
+/* False if it overflows. */
+static bool raise_integer(int64_t base, int64_t exponent, int64_t *result)
 {
-    json_t *joined = keep(jinja, json_array());
-    size_t split = json_array_size(first);
-
-    for (size_t index = 0; index < split + json_array_size(second) && is_running(jinja); index++) {
-        append_item(jinja, joined,
-                    index < split ? json_array_get(first, index)
-                                  : json_array_get(second, index - split));
-    }
-    return joined;
-}
-
-static json_t *repeat_text(Jinja *jinja, Text text, json_int_t count)
-{
-    Buffer repeated = {0};
-
-    for (; count > 0 && spend(jinja, STEP_COST); count--) {
-        append_text(jinja, &repeated, text);
-    }
-    return finish_string(jinja, &repeated);
-}
-
-static json_t *contains(Jinja *jinja, json_t *container, json_t *member)
-{
-    Text text = json_text(container);
-    Text part = json_text(member);
-
-    if (json_is_string(container)) {
-        if (!json_is_string(member)) {
-            return wrong_type(jinja, "in", member);
-        }
-        return json_boolean(spend(jinja, text.size + part.size) &&
-                            memmem(text.data, text.size, part.data, part.size) != NULL);
-    }
-
-    json_t *list = as_list(jinja, container);
-    for (size_t index = 0; index < json_array_size(list) && is_running(jinja); index++) {
-        if (are_equal(jinja, json_array_get(list, index), member)) {
-            return json_true();
+    for (*result = 1; exponent > 0; exponent /= 2) {
+        if ((exponent % 2 == 1 && __builtin_mul_overflow(*result, base, result)) ||
+            (exponent > 1 && __builtin_mul_overflow(base, base, &base))) {
+            return false;
         }
     }
-    return json_false();
+    return true;
 }
 
-/* Python rounds a quotient down. */
-static json_t *divide(Jinja *jinja, const char *name, json_int_t left, json_int_t right)
+/* Python rounds a quotient down, so a remainder has the sign of the divisor. */
+static bool divide_integers(Operator operation, int64_t left, int64_t right, int64_t *result)
 {
-    if (right == 0 || (right == -1 && left == INT64_MIN)) {
-        return fail(jinja, "'%s' divides by zero, or overflows", name);
+    if (right == -1) {
+        return !__builtin_mul_overflow(left, operation == OPERATOR_MODULO ? 0 : -1, result);
     }
 
     bool rounds_up = left % right != 0 && (left < 0) != (right < 0);
-    return make_integer(jinja, name[0] == '%' ? left % right + (rounds_up ? right : 0)
-                                              : left / right - rounds_up);
+    *result = operation == OPERATOR_MODULO ? left % right + (rounds_up ? right : 0)
+                                           : left / right - rounds_up;
+    return true;
 }
 
-static json_t *calculate(Jinja *jinja, const char *name, json_int_t left, json_int_t right)
+static const Value *calculate_integers(Jinja *jinja, Operator operation, int64_t left,
+                                       int64_t right)
 {
-    json_int_t result = 0;
+    int64_t result = 0;
+    bool fits = false;
 
-    if (name_in(name, "< <= > >=")) {
-        bool holds = name[0] == '<' ? left < right : left > right;
-        return json_boolean(holds || (name[1] == '=' && left == right));
+    switch (operation) {
+    case OPERATOR_ADD:
+        fits = !__builtin_add_overflow(left, right, &result);
+        break;
+    case OPERATOR_SUBTRACT:
+        fits = !__builtin_sub_overflow(left, right, &result);
+        break;
+    case OPERATOR_MULTIPLY:
+        fits = !__builtin_mul_overflow(left, right, &result);
+        break;
+    case OPERATOR_POWER:
+        fits = raise_integer(left, right, &result);
+        break;
+    default:
+        fits = right != 0 && divide_integers(operation, left, right, &result);
     }
-    if (name_in(name, "// %")) {
-        return divide(jinja, name, left, right);
-    }
-
-    bool overflows = name[0] == '+'   ? __builtin_add_overflow(left, right, &result)
-                     : name[0] == '-' ? __builtin_sub_overflow(left, right, &result)
-                                      : __builtin_mul_overflow(left, right, &result);
-    return overflows ? refuse(jinja, "an integer of over 64 bits") : make_integer(jinja, result);
+    return fits ? make_integer(jinja, result) : refuse_large_integer(jinja);
 }
 
-json_t *apply_operator(Jinja *jinja, const char *name, json_t *left, json_t *right)
+static double divide_floats(Operator operation, double left, double right)
 {
-    json_int_t first = 0;
-    json_int_t second = 0;
-    bool adds = strcmp(name, "+") == 0;
+    double remainder = fmod(left, right);
+    bool rounds_up = remainder != 0 && (remainder < 0) != (right < 0);
 
-    if (name_in(name, "== !=")) {
-        return json_boolean(are_equal(jinja, left, right) == (name[0] == '='));
-    }
-    if (strcmp(name, "in") == 0) {
-        return contains(jinja, right, left);
-    }
-    if (strcmp(name, "~") == 0 || (adds && json_is_string(left) && json_is_string(right))) {
-        return join_texts(jinja, as_text(jinja, left), as_text(jinja, right));
-    }
-    if (adds && json_is_array(left) && json_is_array(right)) {
-        return join_lists(jinja, left, right);
-    }
-    if (strcmp(name, "*") == 0 && json_is_string(left) && as_integer(right, &second)) {
-        return repeat_text(jinja, json_text(left), second);
-    }
-    if (!name_in(name, "/ **") && as_integer(left, &first) && as_integer(right, &second)) {
-        return calculate(jinja, name, first, second);
+    if (operation == OPERATOR_MODULO) {
+        return rounds_up ? remainder + right : copysign(remainder, right);
     }
 
-    if (adds && !json_is_real(left) && !json_is_real(right)) {
-        return wrong_type(jinja, name, json_is_string(left) ? right : left);
-    }
-    return refuse(jinja, "the operator '%s' on these values", name);
+    /* The division is whole but for its rounding error. */
+    double quotient = (left - remainder) / right - rounds_up;
+    double whole = floor(quotient);
+    return quotient == 0 ? copysign(0, left / right) : whole + (quotient - whole > 0.5);
 }
 
-size_t length_of(Jinja *jinja, const json_t *value)
+static const Value *raise_float(Jinja *jinja, double base, double exponent)
 {
-    if (json_is_string(value)) {
-        return spend(jinja, json_string_length(value)) ? count_characters(json_text(value)) : 0;
+    double result = pow(base, exponent);
+
+    if (isfinite(result) || !isfinite(base) || !isfinite(exponent)) {
+        return make_float(jinja, result);
     }
-    if (value != NULL && !json_is_array(value) && !json_is_object(value)) {
-        wrong_type(jinja, "length", value);
-    }
-    return json_array_size(value) + json_object_size(value);
+    return isnan(result) ? refuse(jinja, "a complex number")
+                         : fail(jinja, "'**' divides by zero, or overflows");
 }
 
-json_t *get_field(Jinja *jinja, json_t *subject, Text key)
+static const Value *calculate_floats(Jinja *jinja, Operator operation, double left, double right)
 {
-    if (subject == NULL) {
-        return fail(jinja, "an undefined value has no '%.*s'", (int)smaller(key.size, 100),
-                    key.data);
+    switch (operation) {
+    case OPERATOR_ADD:
+        return make_float(jinja, left + right);
+    case OPERATOR_SUBTRACT:
+        return make_float(jinja, left - right);
+    case OPERATOR_MULTIPLY:
+        return make_float(jinja, left * right);
+    case OPERATOR_DIVIDE:
+        return make_float(jinja, left / right);
+    case OPERATOR_POWER:
+        return raise_float(jinja, left, right);
+    default:
+        spend(jinja, FLOAT_COST);
+        return make_float(jinja, divide_floats(operation, left, right));
     }
-    return spend(jinja, key.size) ? json_object_getn(subject, key.data, key.size) : NULL;
 }
 
-static json_t *substring(Jinja *jinja, const json_t *string, size_t start, size_t count)
+static const Value *calculate(Jinja *jinja, Operator operation, const Value *left,
+                              const Value *right)
 {
-    Text text = skip_characters(json_text(string), start);
+    bool divides = operation == OPERATOR_DIVIDE || operation == OPERATOR_FLOOR_DIVIDE ||
+                   operation == OPERATOR_MODULO;
 
-    text.size -= skip_characters(text, count).size;
-    return make_string(jinja, text);
+    if (divides && real_of(right) == 0) {
+        return fail(jinja, "'%s' divides by zero", spellings[operation]);
+    }
+    if (!is_integer(left) || !is_integer(right) ||
+        (operation == OPERATOR_POWER && right->integer < 0)) {
+        return calculate_floats(jinja, operation, real_of(left), real_of(right));
+    }
+    if (operation != OPERATOR_DIVIDE) {
+        return calculate_integers(jinja, operation, left->integer, right->integer);
+    }
+
+    /* Python divides them exactly, and rounds only the quotient. */
+    if (fmax(fabs(real_of(left)), fabs(real_of(right))) >= 0x1p53) {
+        return refuse(jinja, "'/' on an integer of over 53 bits");
+    }
+    return calculate_floats(jinja, operation, real_of(left), real_of(right));
 }
 
-json_t *get_item(Jinja *jinja, json_t *subject, json_t *key)
+static const Value *add_strings(Jinja *jinja, const Value *left, const Value *right)
 {
-    json_int_t index = 0;
-
-    if (json_is_string(key) || subject == NULL) {
-        return get_field(jinja, subject, as_text(jinja, key));
-    }
-    if (!as_integer(key, &index) || (!json_is_array(subject) && !json_is_string(subject))) {
-        return NULL;
+    if (!left->is_markup && !right->is_markup) {
+        return extend_string(jinja, left, right->text);
     }
 
-    json_int_t length = (json_int_t)length_of(jinja, subject);
-    index += index < 0 ? length : 0;
-    if (index < 0 || index >= length) {
-        return NULL;
-    }
-    return json_is_array(subject) ? json_array_get(subject, (size_t)index)
-                                  : substring(jinja, subject, (size_t)index, 1);
+    const Value *sum = extend_string(jinja, as_string(jinja, as_escaped(jinja, left)),
+                                     as_text(jinja, as_escaped(jinja, right)));
+    return make_markup(jinja, as_text(jinja, sum));
 }
 
-/* Going backwards, a bound lies from -1 to the last index. */
-static json_int_t place_bound(const json_t *bound, json_int_t length, bool is_backwards,
-                              bool is_start)
+static const Value *add_sequences(Jinja *jinja, const Value *left, const Value *right)
 {
-    json_int_t lowest = is_backwards ? -1 : 0;
-    json_int_t highest = length + lowest;
-    json_int_t index = 0;
+    Items items = {0};
 
-    if (!as_integer(bound, &index)) {
-        return is_start != is_backwards ? lowest : highest;
-    }
-    index += index < 0 ? length : 0;
-    return index < lowest ? lowest : index > highest ? highest : index;
+    append_items(jinja, &items, left->items);
+    append_items(jinja, &items, right->items);
+    return make_sequence(jinja, left->kind, items);
 }
 
-json_t *get_slice(Jinja *jinja, json_t *subject, json_t *const *bounds)
+static bool can_repeat(const Value *value, const Value *count)
 {
-    json_int_t step = 0;
+    return (value->kind == VALUE_STRING || is_list_or_tuple(value)) && is_integer(count);
+}
 
-    for (size_t index = 0; index < 3; index++) {
-        if (!as_integer(bounds[index], &step) && !json_is_null(bounds[index])) {
-            return wrong_type(jinja, "[:]", bounds[index]);
+static const Value *repeat(Jinja *jinja, const Value *value, int64_t count)
+{
+    Buffer text = {0};
+    Items items = {0};
+
+    if (value->kind == VALUE_STRING) {
+        append_repeated(jinja, &text, value->text, count);
+
+        const Value *string = finish_string(jinja, &text);
+        return value->is_markup ? make_markup(jinja, as_text(jinja, string)) : string;
+    }
+
+    for (; count > 0 && value->items.count > 0 && is_running(jinja); count--) {
+        append_items(jinja, &items, value->items);
+    }
+    return make_sequence(jinja, value->kind, items);
+}
+
+static const Value *combine(Jinja *jinja, Operator operation, const Value *left, const Value *right)
+{
+    if (is_number(left) && is_number(right)) {
+        return calculate(jinja, operation, left, right);
+    }
+    if (operation == OPERATOR_ADD && left->kind == VALUE_STRING && right->kind == VALUE_STRING) {
+        return add_strings(jinja, left, right);
+    }
+    if (operation == OPERATOR_ADD && is_list_or_tuple(left) && left->kind == right->kind) {
+        return add_sequences(jinja, left, right);
+    }
+    if (operation == OPERATOR_MULTIPLY && can_repeat(left, right)) {
+        return repeat(jinja, left, right->integer);
+    }
+    if (operation == OPERATOR_MULTIPLY && can_repeat(right, left)) {
+        return repeat(jinja, right, left->integer);
+    }
+    if (operation == OPERATOR_MODULO && left->kind == VALUE_STRING) {
+        return interpolate_percent(jinja, left, right);
+    }
+    if (operation == OPERATOR_SUBTRACT && (is_view(left) || is_view(right))) {
+        return refuse(jinja, "a difference of sets");
+    }
+    return fail(jinja, "'%s' cannot take %s and %s", spellings[operation], describe_kind(left),
+                describe_kind(right));
+}
+
+static bool contains(Jinja *jinja, const Value *container, const Value *member)
+{
+    Iterator storage;
+
+    if (container->kind == VALUE_STRING) {
+        if (member->kind != VALUE_STRING) {
+            fail(jinja, "a string cannot contain %s", describe_kind(member));
+            return false;
+        }
+
+        Text text = container->text;
+        return spend(jinja, text.size + member->text.size) &&
+               memmem(text.data, text.size, member->text.data, member->text.size) != NULL;
+    }
+
+    if (container->kind == VALUE_MAPPING || container->kind == VALUE_KEYS) {
+        check_key(jinja, member);
+    }
+    Iterator *iterator = iterate(jinja, container, &storage);
+    while (iterator->position < iterator->items.count && is_running(jinja)) {
+        if (are_equal(jinja, iterator->items.data[iterator->position++], member)) {
+            return true;
         }
     }
-    if (!json_is_array(subject) && !json_is_string(subject)) {
-        return wrong_type(jinja, "[:]", subject);
-    }
+    return false;
+}
 
-    step = json_is_null(bounds[2]) ? 1 : step;
-    if (step == 0 || step > INT32_MAX || step < -INT32_MAX ||
-        (json_is_string(subject) && step != 1)) {
-        return refuse(jinja, "this step in a slice");
-    }
+const Value *apply_operator(Jinja *jinja, Operator operation, const Value *left, const Value *right)
+{
+    Order order = ORDER_NONE;
 
-    json_int_t length = (json_int_t)length_of(jinja, subject);
-    json_int_t next = place_bound(bounds[0], length, step < 0, true);
-    json_int_t stop = place_bound(bounds[1], length, step < 0, false);
-    if (json_is_string(subject)) {
-        return substring(jinja, subject, (size_t)next, stop > next ? (size_t)(stop - next) : 0);
+    switch (operation) {
+    case OPERATOR_CONCATENATE:
+        return extend_string(jinja, as_string(jinja, left), as_text(jinja, right));
+    case OPERATOR_EQUAL:
+    case OPERATOR_UNEQUAL:
+        return make_boolean(are_equal(jinja, left, right) == (operation == OPERATOR_EQUAL));
+    case OPERATOR_IN:
+    case OPERATOR_NOT_IN:
+        return make_boolean(contains(jinja, right, left) == (operation == OPERATOR_IN));
+    case OPERATOR_LESS:
+    case OPERATOR_AT_MOST:
+        order = order_of(jinja, left, right);
+        return make_boolean(order == ORDER_LESS ||
+                            (order == ORDER_EQUAL && operation == OPERATOR_AT_MOST));
+    case OPERATOR_GREATER:
+    case OPERATOR_AT_LEAST:
+        order = order_of(jinja, left, right);
+        return make_boolean(order == ORDER_GREATER ||
+                            (order == ORDER_EQUAL && operation == OPERATOR_AT_LEAST));
+    default:
+        return combine(jinja, operation, left, right);
     }
+}
 
-    json_t *slice = keep(jinja, json_array());
-    for (; (step > 0 ? next < stop : next > stop) && is_running(jinja); next += step) {
-        append_item(jinja, slice, json_array_get(subject, (size_t)next));
+const Value *apply_sign(Jinja *jinja, bool is_minus, const Value *value)
+{
+    if (value->kind == VALUE_FLOAT) {
+        return make_float(jinja, is_minus ? -value->real : value->real);
     }
-    return slice;
+    return is_integer(value)
+               ? calculate_integers(jinja, OPERATOR_MULTIPLY, value->integer, is_minus ? -1 : 1)
+               : wrong_type(jinja, is_minus ? "-" : "+", value);
 }

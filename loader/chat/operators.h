@@ -1,15 +1,32 @@
-/* Python's operators and subscripts. */
+/* Python's operators, and Jinja's `~`. */
 #pragma once
 
 #include "loader/chat/values.h"
 
-json_t *apply_operator(Jinja *jinja, const char *name, json_t *left, json_t *right);
+typedef enum {
+    OPERATOR_ADD,
+    OPERATOR_SUBTRACT,
+    OPERATOR_MULTIPLY,
+    OPERATOR_DIVIDE,
+    OPERATOR_FLOOR_DIVIDE,
+    OPERATOR_MODULO,
+    OPERATOR_POWER,
+    OPERATOR_CONCATENATE,
+    OPERATOR_EQUAL,
+    OPERATOR_UNEQUAL,
+    OPERATOR_LESS,
+    OPERATOR_AT_MOST,
+    OPERATOR_GREATER,
+    OPERATOR_AT_LEAST,
+    OPERATOR_IN,
+    OPERATOR_NOT_IN,
+} Operator;
 
-/* A key or an index that is not there gives an undefined value. */
-json_t *get_field(Jinja *jinja, json_t *subject, Text key);
-json_t *get_item(Jinja *jinja, json_t *subject, json_t *key);
+/* The spelling must be an operator's. */
+Operator operator_of(Text spelling);
 
-/* `bounds` are the start, the stop and the step. */
-json_t *get_slice(Jinja *jinja, json_t *subject, json_t *const *bounds);
+const Value *apply_operator(Jinja *jinja, Operator operation, const Value *left,
+                            const Value *right);
 
-size_t length_of(Jinja *jinja, const json_t *value);
+/* -value and +value. */
+const Value *apply_sign(Jinja *jinja, bool is_minus, const Value *value);

@@ -1,51 +1,61 @@
 /* Expressions, from the tightest binding to the loosest. */
+#include "loader/chat/characters.h"
 #include "loader/chat/parser.h"
 
-/* Whether a list that ends in `closer` has another member. Takes the comma or the closer. */
-static bool has_member(Parser *parser, const char *closer, bool is_first)
+static Node *parse_argument(Parser *parser)
 {
-    if (!is_first && accept_one(parser, ",") == NULL) {
-        expect(parser, closer);
-        return false;
+    if (accept_one(parser, "*") != NULL) {
+        return new_node(parser, NODE_SPREAD, NULL, parse_expression(parser));
     }
-    return accept_one(parser, closer) == NULL && is_running(parser->jinja);
+    if (accept_one(parser, "**") != NULL) {
+        return new_node(parser, NODE_SPREAD_KEYWORDS, NULL, parse_expression(parser));
+    }
+    if (peek(parser) != LEXEME_NAME || parser->next[1].kind != LEXEME_SYMBOL ||
+        !is_spelled(parser->next[1].value->text, "=")) {
+        return parse_expression(parser);
+    }
+
+    const Value *keyword = expect_name(parser);
+    expect(parser, "=");
+    return new_node(parser, NODE_KEYWORD, keyword, parse_expression(parser));
 }
 
+/* From just after the parenthesis. */
 static Node *parse_arguments(Parser *parser, Node *call)
 {
+    bool is_past_positions = false;
+
     for (bool is_first = true; has_member(parser, ")", is_first); is_first = false) {
-        const char *keyword = NULL;
+        Node *argument = parse_argument(parser);
 
-        if (peek(parser) == LEXEME_NAME && parser->next[1].kind == LEXEME_SYMBOL &&
-            text_equals(json_text(parser->next[1].value), text_of("="))) {
-            keyword = expect_name(parser);
-            expect(parser, "=");
+        if (argument->kind == NODE_KEYWORD || argument->kind == NODE_SPREAD ||
+            argument->kind == NODE_SPREAD_KEYWORDS) {
+            is_past_positions = true;
+        } else if (is_past_positions) {
+            fail(parser->jinja, "an argument without a name follows one with a name or a star");
         }
-
-        Node *argument = parse_expression(parser);
-        argument->keyword = keyword;
         add_child(call, argument);
     }
     return call;
 }
 
-static Node *parse_items(Parser *parser, Node *list, const char *closer)
+static Node *parse_list(Parser *parser)
 {
-    while (has_member(parser, closer, list->first == NULL)) {
+    Node *list = new_node(parser, NODE_LIST, NULL, NULL);
+
+    while (has_member(parser, "]", list->first == NULL)) {
         add_child(list, parse_expression(parser));
     }
     return list;
 }
 
-/* A tuple becomes a list. */
 static Node *parse_parentheses(Parser *parser)
 {
-    Node *first = next_is(parser, ")") ? NULL : parse_expression(parser);
+    Node *node = next_is(parser, ")") ? new_node(parser, NODE_TUPLE, NULL, NULL)
+                                      : parse_bare_tuple(parser, parse_expression);
 
-    if (first != NULL && accept_one(parser, ")") != NULL) {
-        return first;
-    }
-    return parse_items(parser, new_node(parser, NODE_LIST, NULL, first), ")");
+    expect(parser, ")");
+    return node;
 }
 
 static Node *parse_mapping(Parser *parser)
@@ -63,34 +73,32 @@ static Node *parse_mapping(Parser *parser)
 /* Neighbouring strings are one. */
 static Node *parse_literal(Parser *parser)
 {
-    Node *node = new_literal(parser, parser->next++->value);
+    const Value *value = parser->next++->value;
 
-    while (json_is_string(parser->next[-1].value) && peek(parser) == LEXEME_LITERAL &&
-           json_is_string(parser->next->value)) {
-        node = new_node(parser, NODE_OPERATOR, "~", node);
-        add_child(node, new_literal(parser, parser->next++->value));
+    while (value->kind == VALUE_STRING && peek(parser) == LEXEME_LITERAL &&
+           parser->next->value->kind == VALUE_STRING) {
+        value = extend_string(parser->jinja, value, parser->next++->value->text);
     }
-    return node;
+    return new_literal(parser, value);
 }
 
 static Node *parse_name(Parser *parser)
 {
     if (accept_one(parser, "true True") != NULL) {
-        return new_literal(parser, json_true());
+        return new_literal(parser, make_boolean(true));
     }
     if (accept_one(parser, "false False") != NULL) {
-        return new_literal(parser, json_false());
+        return new_literal(parser, make_boolean(false));
     }
     if (accept_one(parser, "none None") != NULL) {
-        return new_literal(parser, json_null());
+        return new_literal(parser, NONE);
     }
 
-    const char *name = expect_name(parser);
-    if (accept_one(parser, "(") == NULL) {
-        return new_node(parser, NODE_VARIABLE, name, NULL);
-    }
-    return parse_arguments(parser,
-                           new_node(parser, NODE_FUNCTION, name, new_literal(parser, NULL)));
+    parser->special_names |= next_is(parser, "caller")    ? USES_CALLER
+                             : next_is(parser, "varargs") ? USES_VARARGS
+                             : next_is(parser, "kwargs")  ? USES_KWARGS
+                                                          : 0;
+    return new_node(parser, NODE_VARIABLE, expect_name(parser), NULL);
 }
 
 static Node *parse_primary(Parser *parser)
@@ -105,7 +113,7 @@ static Node *parse_primary(Parser *parser)
         return parse_parentheses(parser);
     }
     if (accept_one(parser, "[") != NULL) {
-        return parse_items(parser, new_node(parser, NODE_LIST, NULL, NULL), "]");
+        return parse_list(parser);
     }
     if (accept_one(parser, "{") != NULL) {
         return parse_mapping(parser);
@@ -117,7 +125,7 @@ static Node *parse_primary(Parser *parser)
 
 static Node *parse_bound(Parser *parser)
 {
-    return next_is(parser, ": ]") ? new_literal(parser, json_null()) : parse_expression(parser);
+    return next_is(parser, ": ]") ? new_literal(parser, NONE) : parse_expression(parser);
 }
 
 static Node *parse_subscript(Parser *parser, Node *subject)
@@ -130,30 +138,53 @@ static Node *parse_subscript(Parser *parser, Node *subject)
         accept_one(parser, ":");
         add_child(node, parse_bound(parser));
     }
+    if (next_is(parser, ",")) {
+        refuse(parser->jinja, "a subscript with a comma");
+    }
     expect(parser, "]");
     return node;
+}
+
+/* `row.0` is `row[0]`. */
+static Node *parse_attribute(Parser *parser, Node *subject)
+{
+    if (peek(parser) == LEXEME_LITERAL && parser->next->value->kind == VALUE_INTEGER) {
+        return add_child(new_node(parser, NODE_ITEM, NULL, subject), parse_literal(parser));
+    }
+    return new_node(parser, NODE_ATTRIBUTE, expect_name(parser), subject);
+}
+
+static Node *parse_call(Parser *parser, Node *callee)
+{
+    return parse_arguments(parser, new_node(parser, NODE_CALL, NULL, callee));
 }
 
 static Node *parse_access(Parser *parser)
 {
     Node *node = parse_primary(parser);
 
-    while (next_is(parser, ". [")) {
-        if (accept_one(parser, "[") != NULL) {
-            node = parse_subscript(parser, node);
-            continue;
-        }
-
-        expect(parser, ".");
-        node = new_node(parser, NODE_ATTRIBUTE, expect_name(parser), node);
-        if (accept_one(parser, "(") != NULL) {
-            node->kind = NODE_METHOD;
-            parse_arguments(parser, node);
-        }
+    for (const Value *symbol = NULL; (symbol = accept_one(parser, ". [ (")) != NULL;) {
+        node = symbol->text.data[0] == '.'   ? parse_attribute(parser, node)
+               : symbol->text.data[0] == '[' ? parse_subscript(parser, node)
+                                             : parse_call(parser, node);
     }
     return node;
 }
 
+static Node *parse_signed(Parser *parser)
+{
+    const Value *sign = accept_one(parser, "- +");
+
+    if (sign == NULL || !descend(parser->jinja)) {
+        return parse_access(parser);
+    }
+
+    Node *operand = parse_signed(parser);
+    ascend(parser->jinja);
+    return new_node(parser, sign->text.data[0] == '-' ? NODE_MINUS : NODE_PLUS, NULL, operand);
+}
+
+/* A test's one argument needs no parentheses. */
 static Node *parse_test(Parser *parser, Node *subject)
 {
     bool is_negated = accept_one(parser, "not") != NULL;
@@ -162,34 +193,27 @@ static Node *parse_test(Parser *parser, Node *subject)
     if (accept_one(parser, "(") != NULL) {
         parse_arguments(parser, test);
     } else if (peek(parser) == LEXEME_LITERAL || next_is(parser, "[ {") ||
-               (peek(parser) == LEXEME_NAME && !next_is(parser, "and or if else is"))) {
+               (peek(parser) == LEXEME_NAME && !next_is(parser, "and or else"))) {
         add_child(test, parse_access(parser));
     }
     return is_negated ? new_node(parser, NODE_NOT, NULL, test) : test;
 }
 
+Node *parse_filter(Parser *parser, Node *subject)
+{
+    Node *filter = new_node(parser, NODE_FILTER, expect_name(parser), subject);
+
+    return accept_one(parser, "(") != NULL ? parse_arguments(parser, filter) : filter;
+}
+
 static Node *parse_filtered(Parser *parser)
 {
-    Node *node = NULL;
+    Node *node = parse_signed(parser);
 
-    if (accept_one(parser, "-") != NULL) {
-        node = new_node(parser, NODE_OPERATOR, "-", new_literal(parser, json_false()));
-        add_child(node, parse_access(parser));
-    } else {
-        node = parse_access(parser);
-    }
-
-    while (next_is(parser, "| is")) {
-        if (accept_one(parser, "is") != NULL) {
-            node = parse_test(parser, node);
-            continue;
-        }
-
-        expect(parser, "|");
-        node = new_node(parser, NODE_FILTER, expect_name(parser), node);
-        if (accept_one(parser, "(") != NULL) {
-            parse_arguments(parser, node);
-        }
+    for (const Value *symbol = NULL; (symbol = accept_one(parser, "| is (")) != NULL;) {
+        node = symbol->text.data[0] == '|'   ? parse_filter(parser, node)
+               : symbol->text.data[0] == '(' ? parse_call(parser, node)
+                                             : parse_test(parser, node);
     }
     return node;
 }
@@ -199,16 +223,25 @@ static Node *parse_chain(Parser *parser, NodeKind kind, const char *operators,
 {
     Node *node = parse_operand(parser);
 
-    for (const char *name = NULL; (name = accept_one(parser, operators)) != NULL;) {
-        node = new_node(parser, kind, name, node);
+    for (const Value *symbol = NULL; (symbol = accept_one(parser, operators)) != NULL;) {
+        node = new_node(parser, kind, NULL, node);
+        if (kind == NODE_OPERATOR) {
+            node->operation = operator_of(symbol->text);
+        }
         add_child(node, parse_operand(parser));
     }
     return node;
 }
 
+/* Unlike Python, Jinja groups powers from the left, and after signs. */
+static Node *parse_power(Parser *parser)
+{
+    return parse_chain(parser, NODE_OPERATOR, "**", parse_filtered);
+}
+
 static Node *parse_product(Parser *parser)
 {
-    return parse_chain(parser, NODE_OPERATOR, "* / // % **", parse_filtered);
+    return parse_chain(parser, NODE_OPERATOR, "* / // %", parse_power);
 }
 
 static Node *parse_concatenation(Parser *parser)
@@ -226,21 +259,21 @@ static Node *parse_comparison(Parser *parser)
     static const char operators[] = "== != < <= > >= in not";
     Node *node = parse_sum(parser);
 
-    if (!next_is(parser, operators)) {
-        return node;
-    }
-
-    bool is_negated = accept_one(parser, "not") != NULL;
-    if (is_negated) {
-        expect(parser, "in");
-    }
-    node = new_node(parser, NODE_OPERATOR, is_negated ? "in" : accept_one(parser, operators), node);
-    add_child(node, parse_sum(parser));
-
     if (next_is(parser, operators)) {
-        refuse(parser->jinja, "a chain of comparisons");
+        node = new_node(parser, NODE_COMPARISON, NULL, node);
     }
-    return is_negated ? new_node(parser, NODE_NOT, NULL, node) : node;
+
+    for (const Value *symbol = NULL; (symbol = accept_one(parser, operators)) != NULL;) {
+        bool is_negated = is_spelled(symbol->text, "not");
+        if (is_negated) {
+            expect(parser, "in");
+        }
+
+        Node *link = new_node(parser, NODE_OPERATOR, NULL, parse_sum(parser));
+        link->operation = is_negated ? OPERATOR_NOT_IN : operator_of(symbol->text);
+        add_child(node, link);
+    }
+    return node;
 }
 
 static Node *parse_negation(Parser *parser)

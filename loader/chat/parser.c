@@ -1,6 +1,6 @@
 #include "loader/chat/parser.h"
 
-#include <stdlib.h>
+#include "loader/chat/characters.h"
 
 LexemeKind peek(const Parser *parser)
 {
@@ -10,12 +10,12 @@ LexemeKind peek(const Parser *parser)
 bool next_is(const Parser *parser, const char *spellings)
 {
     return (peek(parser) == LEXEME_NAME || peek(parser) == LEXEME_SYMBOL) &&
-           name_in(json_string_value(parser->next->value), spellings);
+           is_among(parser->next->value->text, spellings);
 }
 
-const char *accept_one(Parser *parser, const char *spellings)
+const Value *accept_one(Parser *parser, const char *spellings)
 {
-    return next_is(parser, spellings) ? json_string_value(parser->next++->value) : NULL;
+    return next_is(parser, spellings) ? parser->next++->value : NULL;
 }
 
 void unexpected(Parser *parser, const char *wanted)
@@ -26,8 +26,8 @@ void unexpected(Parser *parser, const char *wanted)
 
     parser->jinja->line = parser->next->line;
     if (peek(parser) == LEXEME_NAME || peek(parser) == LEXEME_SYMBOL) {
-        refuse(parser->jinja, "'%s' in place of %s", json_string_value(parser->next->value),
-               wanted);
+        fail(parser->jinja, "'%.*s' stands in place of %s", QUOTED(parser->next->value->text),
+             wanted);
     } else {
         fail(parser->jinja, "%s is missing", wanted);
     }
@@ -40,13 +40,24 @@ void expect(Parser *parser, const char *spelling)
     }
 }
 
-const char *expect_name(Parser *parser)
+const Value *expect_name(Parser *parser)
 {
+    static const Value no_name = {VALUE_STRING, .text = {"", 0}};
+
     if (peek(parser) != LEXEME_NAME) {
         unexpected(parser, "a name");
-        return "";
+        return &no_name;
     }
-    return json_string_value(parser->next++->value);
+    return parser->next++->value;
+}
+
+bool has_member(Parser *parser, const char *closer, bool is_first)
+{
+    if (!is_first && accept_one(parser, ",") == NULL) {
+        expect(parser, closer);
+        return false;
+    }
+    return accept_one(parser, closer) == NULL && is_running(parser->jinja);
 }
 
 Node *add_child(Node *parent, Node *child)
@@ -56,34 +67,38 @@ Node *add_child(Node *parent, Node *child)
     return parent;
 }
 
-Node *new_node(Parser *parser, NodeKind kind, const char *name, Node *child)
+Node *new_node(Parser *parser, NodeKind kind, const Value *value, Node *child)
 {
-    Node *node = spend(parser->jinja, sizeof *node) ? malloc(sizeof *node) : NULL;
+    Node *node = reserve(parser->jinja, sizeof *node);
+
     if (node == NULL) {
-        check(parser->jinja, out_of_memory("a chat template"));
         return &parser->spare;
     }
 
-    parser->jinja->line = parser->next->line;
-    *node = (Node){kind,           parser->next->line, name,
-                   .first = child, .last = child,      .allocated = parser->newest};
-    parser->newest = node;
-    return node;
-}
-
-Node *new_literal(Parser *parser, json_t *value)
-{
-    Node *node = new_node(parser, NODE_LITERAL, NULL, NULL);
-
+    node->kind = kind;
+    node->line = parser->jinja->line = parser->next->line;
     node->value = value;
+    node->first = node->last = child;
     return node;
 }
 
-void syntax_free(Syntax *syntax)
+Node *new_literal(Parser *parser, const Value *value)
 {
-    while (syntax->newest != NULL) {
-        Node *node = syntax->newest;
-        syntax->newest = node->allocated;
-        free(node);
+    return new_node(parser, NODE_LITERAL, value, NULL);
+}
+
+Node *parse_bare_tuple(Parser *parser, Node *(*parse_member)(Parser *parser))
+{
+    Node *first = parse_member(parser);
+
+    if (!next_is(parser, ",")) {
+        return first;
     }
+
+    Node *tuple = new_node(parser, NODE_TUPLE, NULL, first);
+    while (accept_one(parser, ",") != NULL && peek(parser) != LEXEME_CLOSE &&
+           !next_is(parser, ")")) {
+        add_child(tuple, parse_member(parser));
+    }
+    return tuple;
 }

@@ -4,12 +4,19 @@
 #include "loader/chat/lexer.h"
 #include "loader/chat/syntax.h"
 
+/* What `break` and `continue` would do where the parser stands. */
+typedef enum {
+    PLACE_OUTSIDE_LOOPS,
+    PLACE_IN_LOOP,
+    PLACE_CAPTURED_IN_LOOP,
+} Place;
+
 typedef struct {
     Jinja *jinja;
     const Lexeme *next;
-    Node *newest;
     Node spare; /* Stands in for every node after a failure. */
-    size_t loop_depth;
+    Place place;
+    unsigned special_names; /* Those seen so far in the innermost macro. */
 } Parser;
 
 LexemeKind peek(const Parser *parser);
@@ -18,15 +25,18 @@ LexemeKind peek(const Parser *parser);
 bool next_is(const Parser *parser, const char *spellings);
 
 /* Takes it, if so, and gives its spelling; else NULL. */
-const char *accept_one(Parser *parser, const char *spellings);
+const Value *accept_one(Parser *parser, const char *spellings);
 
 void expect(Parser *parser, const char *spelling);
-const char *expect_name(Parser *parser);
+const Value *expect_name(Parser *parser);
 void unexpected(Parser *parser, const char *wanted);
 
-/* `child` may be NULL. */
-Node *new_node(Parser *parser, NodeKind kind, const char *name, Node *child);
-Node *new_literal(Parser *parser, json_t *value);
+/* Whether a list that ends in `closer` has another member. Takes the comma or the closer. */
+bool has_member(Parser *parser, const char *closer, bool is_first);
+
+/* `value` and `child` may be NULL. */
+Node *new_node(Parser *parser, NodeKind kind, const Value *value, Node *child);
+Node *new_literal(Parser *parser, const Value *value);
 
 /* Gives the parent. */
 Node *add_child(Node *parent, Node *child);
@@ -34,3 +44,9 @@ Node *add_child(Node *parent, Node *child);
 /* The second stops before an `if`. */
 Node *parse_expression(Parser *parser);
 Node *parse_disjunction(Parser *parser);
+
+/* One member, or with commas a tuple that needs no parentheses. */
+Node *parse_bare_tuple(Parser *parser, Node *(*parse_member)(Parser *parser));
+
+/* From just after the `|`. */
+Node *parse_filter(Parser *parser, Node *subject);

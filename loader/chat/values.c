@@ -2,39 +2,21 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
-#include "common/utf8.h"
+#include "loader/chat/characters.h"
 
-void jinja_begin(Jinja *jinja)
-{
-    *jinja = (Jinja){.line = 1, .values = json_array()};
-    jinja->namespaces = keep(jinja, json_array());
-}
+/* Strings that start at `data` share it. Only the longest, which has `size` bytes, may grow. */
+struct Room {
+    size_t size;
+    size_t capacity;
+    char data[];
+};
 
-Status jinja_end(Jinja *jinja)
-{
-    /* Only a namespace can close a cycle. Then newest first, so that no release recurses. */
-    for (size_t index = 0; index < json_array_size(jinja->namespaces); index++) {
-        json_object_clear(json_array_get(jinja->namespaces, index));
-    }
-    for (size_t count = json_array_size(jinja->values); count > 0; count--) {
-        json_array_remove(jinja->values, count - 1);
-    }
+const Value undefined_value = {VALUE_UNDEFINED};
+const Value none_value = {VALUE_NONE};
 
-    json_decref(jinja->values);
-    buffer_free(&jinja->variables);
-    return jinja->status;
-}
-
-bool check(Jinja *jinja, Status status)
-{
-    if (is_running(jinja) && failed(status)) {
-        jinja->status = failure(status.code, "line %zu: %s", jinja->line, status.message);
-    }
-    return is_running(jinja);
-}
-
-json_t *fail(Jinja *jinja, const char *format, ...)
+const Value *fail(Jinja *jinja, const char *format, ...)
 {
     char message[STATUS_MESSAGE_SIZE];
     va_list arguments;
@@ -43,216 +25,355 @@ json_t *fail(Jinja *jinja, const char *format, ...)
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
 
-    check(jinja, failure(STATUS_INVALID_ARGUMENT, "%s", message));
-    return NULL;
+    stop_rendering(jinja, STATUS_INVALID_ARGUMENT, message);
+    return UNDEFINED;
 }
 
-json_t *refuse(Jinja *jinja, const char *format, ...)
+const Value *refuse(Jinja *jinja, const char *format, ...)
 {
     char subject[256];
+    char message[STATUS_MESSAGE_SIZE];
     va_list arguments;
 
     va_start(arguments, format);
     vsnprintf(subject, sizeof subject, format, arguments);
     va_end(arguments);
 
-    check(jinja, failure(STATUS_UNIMPLEMENTED,
-                         "%s is not supported; render the prompt in the client", subject));
-    return NULL;
+    snprintf(message, sizeof message, "%s is not supported; render the prompt in the client",
+             subject);
+    stop_rendering(jinja, STATUS_UNIMPLEMENTED, message);
+    return UNDEFINED;
 }
 
-json_t *wrong_type(Jinja *jinja, const char *operation, const json_t *value)
+const char *describe_kind(const Value *value)
 {
     static const char *const names[] = {
-        [JSON_OBJECT] = "a mapping",   [JSON_ARRAY] = "a list",    [JSON_STRING] = "a string",
-        [JSON_INTEGER] = "an integer", [JSON_REAL] = "a fraction", [JSON_TRUE] = "true",
-        [JSON_FALSE] = "false",        [JSON_NULL] = "none",
+        [VALUE_UNDEFINED] = "an undefined value",
+        [VALUE_NONE] = "none",
+        [VALUE_BOOLEAN] = "a boolean",
+        [VALUE_INTEGER] = "an integer",
+        [VALUE_FLOAT] = "a float",
+        [VALUE_STRING] = "a string",
+        [VALUE_LIST] = "a list",
+        [VALUE_TUPLE] = "a tuple",
+        [VALUE_RANGE] = "a range",
+        [VALUE_KEYS] = "a mapping's keys",
+        [VALUE_VALUES] = "a mapping's values",
+        [VALUE_PAIRS] = "a mapping's items",
+        [VALUE_MAPPING] = "a mapping",
+        [VALUE_NAMESPACE] = "a namespace",
+        [VALUE_GENERATOR] = "a generator",
+        [VALUE_LOOP] = "a loop",
+        [VALUE_MACRO] = "a macro",
+        [VALUE_FUNCTION] = "a function or a method",
     };
 
-    return fail(jinja, "'%s' cannot take %s", operation,
-                value != NULL ? names[json_typeof(value)] : "an undefined value");
+    return names[value->kind];
 }
 
-static bool exceed(Jinja *jinja, const char *what)
+const Value *wrong_type(Jinja *jinja, const char *operation, const Value *value)
 {
-    return check(jinja, failure(STATUS_RESOURCE_EXHAUSTED, "the template %s", what));
+    return fail(jinja, "'%s' cannot take %s", operation, describe_kind(value));
 }
 
-bool spend(Jinja *jinja, size_t cost)
+const Value *make_value(Jinja *jinja, Value value)
 {
-    if (cost > TEMPLATE_ALLOWANCE - jinja->spent) {
-        return exceed(jinja, "needs more work than the limit allows");
+    Value *copy = reserve(jinja, sizeof *copy);
+
+    if (copy == NULL) {
+        return UNDEFINED;
     }
-    jinja->spent += cost;
-    return is_running(jinja);
+    *copy = value;
+    return copy;
 }
 
-bool descend(Jinja *jinja)
+const Value *make_boolean(bool truth)
 {
-    if (jinja->depth == MAX_TEMPLATE_DEPTH) {
-        return exceed(jinja, "nests deeper than the limit allows");
+    static const Value booleans[] = {{VALUE_BOOLEAN, .integer = 0}, {VALUE_BOOLEAN, .integer = 1}};
+
+    return &booleans[truth];
+}
+
+const Value *make_integer(Jinja *jinja, int64_t number)
+{
+    return make_value(jinja, (Value){VALUE_INTEGER, .integer = number});
+}
+
+const Value *make_float(Jinja *jinja, double number)
+{
+    return make_value(jinja, (Value){VALUE_FLOAT, .real = number});
+}
+
+const Value *make_sequence(Jinja *jinja, ValueKind kind, Items items)
+{
+    return make_value(jinja, (Value){kind, .items = items});
+}
+
+const Value *make_pair(Jinja *jinja, const Value *first, const Value *second)
+{
+    Items items = {0};
+
+    append_item(jinja, &items, first);
+    append_item(jinja, &items, second);
+    return make_sequence(jinja, VALUE_TUPLE, items);
+}
+
+const Value *make_mapping(Jinja *jinja, ValueKind kind, Fields fields)
+{
+    Fields *copy = reserve(jinja, sizeof *copy);
+
+    if (copy == NULL) {
+        return UNDEFINED;
     }
-    if (!spend(jinja, STEP_COST)) {
-        return false;
+    *copy = fields;
+    return make_value(jinja, (Value){kind, .fields = copy});
+}
+
+const Value *make_generator(Jinja *jinja, Iterator iterator)
+{
+    Iterator *copy = reserve(jinja, sizeof *copy);
+
+    if (copy == NULL) {
+        return UNDEFINED;
     }
-    jinja->depth++;
-    return true;
+    *copy = iterator;
+    return make_value(jinja, (Value){VALUE_GENERATOR, .iterator = copy});
 }
 
-void ascend(Jinja *jinja)
+const Value *make_string(Jinja *jinja, Text text)
 {
-    jinja->depth--;
+    return make_value(jinja, (Value){VALUE_STRING, .text = text});
 }
 
-static void check_memory(Jinja *jinja, int jansson_result)
+const Value *make_markup(Jinja *jinja, Text text)
 {
-    if (jansson_result != 0) {
-        check(jinja, out_of_memory("a chat template"));
-    }
+    return make_value(jinja, (Value){VALUE_STRING, .is_markup = true, .text = text});
 }
 
-json_t *keep(Jinja *jinja, json_t *value)
-{
-    size_t cost = json_is_object(value) || json_is_array(value) ? 3 * VALUE_COST : VALUE_COST;
-
-    check_memory(jinja, json_array_append_new(jinja->values, value));
-    return spend(jinja, cost) ? value : NULL;
-}
-
-json_t *make_string(Jinja *jinja, Text text)
-{
-    return spend(jinja, text.size) ? keep(jinja, json_stringn_nocheck(text.data, text.size)) : NULL;
-}
-
-json_t *make_integer(Jinja *jinja, json_int_t number)
-{
-    return is_running(jinja) ? keep(jinja, json_integer(number)) : NULL;
-}
-
-void append_text(Jinja *jinja, Buffer *buffer, Text text)
-{
-    if (spend(jinja, text.size + 1)) {
-        check(jinja, buffer_append(buffer, text.data, text.size));
-    }
-}
-
-json_t *finish_string(Jinja *jinja, Buffer *buffer)
+const Value *finish_string(Jinja *jinja, Buffer *buffer)
 {
     Text text = text_of_buffer(buffer);
-    json_t *string =
-        is_running(jinja) ? keep(jinja, json_stringn_nocheck(text.data, text.size)) : NULL;
+    char *copy = reserve(jinja, text.size);
 
+    if (copy != NULL) {
+        memcpy(copy, text.data, text.size);
+    }
     buffer_free(buffer);
-    return string;
+    return make_string(jinja, (Text){copy, text.size});
 }
 
-void append_item(Jinja *jinja, json_t *list, json_t *item)
+const Value *extend_string(Jinja *jinja, const Value *string, Text tail)
 {
-    if (item == NULL) {
-        refuse(jinja, "an undefined value in a list");
-    } else if (spend(jinja, STEP_COST)) {
-        check_memory(jinja, json_array_append(list, item));
+    Text head = string->text;
+    Room *room = string->room;
+    size_t size = head.size + tail.size;
+
+    if (room == NULL || room->size != head.size || room->capacity < size) {
+        size_t capacity = size + size / 4 + 32;
+
+        room = reserve(jinja, sizeof *room + capacity);
+        if (room == NULL) {
+            return UNDEFINED;
+        }
+        room->capacity = capacity;
+        memcpy(room->data, head.data, head.size);
     }
+
+    memcpy(room->data + head.size, tail.data, tail.size);
+    room->size = size;
+    return make_value(jinja, (Value){VALUE_STRING, .text = {room->data, size}, .room = room});
 }
 
-void set_field(Jinja *jinja, json_t *object, Text key, json_t *value)
+static const Value *list_of_json(Jinja *jinja, const json_t *array)
 {
-    if (!spend(jinja, VALUE_COST + key.size)) {
-        return;
-    }
+    Items items = {0};
 
-    if (value == NULL) {
-        json_object_deln(object, key.data, key.size);
-    } else if (value == object) {
-        refuse(jinja, "a namespace inside itself");
-    } else {
-        check_memory(jinja, json_object_setn_nocheck(object, key.data, key.size, value));
+    for (size_t index = 0; index < json_array_size(array) && is_running(jinja); index++) {
+        append_item(jinja, &items, value_of_json(jinja, json_array_get(array, index)));
     }
+    return make_sequence(jinja, VALUE_LIST, items);
 }
 
-bool is_true(const json_t *value)
+static const Value *mapping_of_json(Jinja *jinja, json_t *object)
 {
-    return json_is_number(value) ? json_number_value(value) != 0 : !json_is_unset(value);
-}
+    Fields fields = {0};
 
-bool as_integer(const json_t *value, json_int_t *number)
-{
-    *number = json_is_true(value) ? 1 : json_integer_value(value);
-    return json_is_integer(value) || json_is_boolean(value);
-}
-
-Text as_text(Jinja *jinja, const json_t *value)
-{
-    char digits[32];
-
-    if (value == NULL || json_is_string(value)) {
-        return json_text(value);
-    }
-    if (json_is_integer(value)) {
-        snprintf(digits, sizeof digits, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
-        return json_text(make_string(jinja, text_of(digits)));
-    }
-    if (json_is_null(value)) {
-        return text_of("None");
-    }
-    if (json_is_boolean(value)) {
-        return text_of(json_is_true(value) ? "True" : "False");
-    }
-    return json_text(refuse(jinja, "printing a list, a mapping or a fraction"));
-}
-
-json_t *as_list(Jinja *jinja, json_t *value)
-{
-    if (json_is_array(value)) {
-        return value;
-    }
-    if (value != NULL && !json_is_object(value) && !json_is_string(value)) {
-        return wrong_type(jinja, "for", value);
-    }
-
-    json_t *list = keep(jinja, json_array());
-    for (void *field = json_object_iter(value); field != NULL && is_running(jinja);
-         field = json_object_iter_next(value, field)) {
+    for (void *field = json_object_iter(object); field != NULL && is_running(jinja);
+         field = json_object_iter_next(object, field)) {
         Text key = {json_object_iter_key(field), json_object_iter_key_len(field)};
-        append_item(jinja, list, make_string(jinja, key));
+
+        append_field(jinja, &fields, make_string(jinja, key),
+                     value_of_json(jinja, json_object_iter_value(field)));
     }
-    for (Text rest = json_text(value); rest.size > 0 && is_running(jinja);) {
-        size_t length = utf8_first(rest.data, rest.size).length;
-        append_item(jinja, list, make_string(jinja, (Text){rest.data, length}));
-        rest = text_after(rest, length);
-    }
-    return list;
+    return make_mapping(jinja, VALUE_MAPPING, fields);
 }
 
-bool measure(Jinja *jinja, json_t *value)
+const Value *value_of_json(Jinja *jinja, const json_t *json)
 {
-    if (!descend(jinja)) {
-        return false;
+    if (json_is_string(json)) {
+        return make_string(jinja, json_text(json));
+    }
+    if (json_is_number(json)) {
+        return json_is_real(json) ? make_float(jinja, json_real_value(json))
+                                  : make_integer(jinja, json_integer_value(json));
+    }
+    if (json_is_boolean(json)) {
+        return make_boolean(json_is_true(json));
+    }
+    if (json_is_null(json) || !descend(jinja)) {
+        return NONE;
     }
 
-    bool goes_on = spend(jinja, json_string_length(value));
-    for (size_t index = 0; index < json_array_size(value) && goes_on; index++) {
-        goes_on = measure(jinja, json_array_get(value, index));
-    }
-    for (void *field = json_object_iter(value); field != NULL && goes_on;
-         field = json_object_iter_next(value, field)) {
-        goes_on = spend(jinja, json_object_iter_key_len(field)) &&
-                  measure(jinja, json_object_iter_value(field));
-    }
-
+    const Value *value =
+        json_is_array(json) ? list_of_json(jinja, json) : mapping_of_json(jinja, (json_t *)json);
     ascend(jinja);
-    return goes_on;
+    return value;
 }
 
-bool are_equal(Jinja *jinja, json_t *first, json_t *second)
+void append_item(Jinja *jinja, Items *items, const Value *item)
 {
-    json_int_t numbers[2];
+    if (items->count == items->capacity) {
+        size_t capacity = larger(2 * items->capacity, 4);
+        const Value **data = reserve(jinja, capacity * sizeof(const Value *));
 
-    if (as_integer(first, &numbers[0]) && as_integer(second, &numbers[1])) {
-        return numbers[0] == numbers[1];
+        if (data == NULL) {
+            return;
+        }
+        for (size_t index = 0; index < items->count; index++) {
+            data[index] = items->data[index];
+        }
+        items->data = data;
+        items->capacity = capacity;
     }
-    if (json_is_real(first) || json_is_real(second)) {
-        refuse(jinja, "comparing a fraction");
+    items->data[items->count++] = item;
+}
+
+void append_items(Jinja *jinja, Items *items, Items more)
+{
+    for (size_t index = 0; index < more.count && is_running(jinja); index++) {
+        append_item(jinja, items, more.data[index]);
     }
-    return measure(jinja, first) && (first == second || json_equal(first, second));
+}
+
+Items reverse_items(Jinja *jinja, Items items)
+{
+    Items reversed = {0};
+
+    for (size_t count = items.count; count > 0 && is_running(jinja); count--) {
+        append_item(jinja, &reversed, items.data[count - 1]);
+    }
+    return reversed;
+}
+
+void append_field(Jinja *jinja, Fields *fields, const Value *key, const Value *value)
+{
+    append_item(jinja, &fields->keys, key);
+    append_item(jinja, &fields->values, value);
+
+    /* If only one of them could grow, the field is left out. */
+    fields->keys.count = fields->values.count = smaller(fields->keys.count, fields->values.count);
+}
+
+const Value *item_at(Items items, size_t index)
+{
+    return index < items.count ? items.data[index] : UNDEFINED;
+}
+
+bool is_true(const Value *value)
+{
+    if (is_number(value)) {
+        return real_of(value) != 0;
+    }
+    if (has_items(value)) {
+        return value->items.count > 0;
+    }
+    if (value->kind == VALUE_STRING) {
+        return value->text.size > 0;
+    }
+    if (value->kind == VALUE_MAPPING) {
+        return value->fields->keys.count > 0;
+    }
+    return value->kind != VALUE_UNDEFINED && value->kind != VALUE_NONE;
+}
+
+bool is_iterable(const Value *value)
+{
+    return has_items(value) || value->kind == VALUE_UNDEFINED || value->kind == VALUE_STRING ||
+           value->kind == VALUE_MAPPING || value->kind == VALUE_GENERATOR ||
+           value->kind == VALUE_LOOP;
+}
+
+static Items characters_of(Jinja *jinja, Text text)
+{
+    Items characters = {0};
+
+    while (text.size > 0 && is_running(jinja)) {
+        Text character = first_characters(text, 1);
+
+        append_item(jinja, &characters, make_string(jinja, character));
+        text = text_after(text, character.size);
+    }
+    return characters;
+}
+
+static void start_generator(Jinja *jinja, Iterator *iterator)
+{
+    if (iterator->produce != NULL && descend(jinja)) {
+        const Value *(*produce)(const void *context) = iterator->produce;
+
+        iterator->produce = NULL;
+        iterator->items = as_items(jinja, produce(iterator->context));
+        ascend(jinja);
+    }
+}
+
+Iterator *iterate(Jinja *jinja, const Value *value, Iterator *storage)
+{
+    if (value->kind == VALUE_GENERATOR) {
+        start_generator(jinja, value->iterator);
+        return value->iterator;
+    }
+    *storage = (Iterator){.items = as_items(jinja, value)};
+    return storage;
+}
+
+const Value *next_item(Jinja *jinja, Iterator *iterator)
+{
+    bool has_more = iterator->position < iterator->items.count && spend(jinja, STEP_COST);
+
+    return has_more ? iterator->items.data[iterator->position++] : NULL;
+}
+
+Items as_items(Jinja *jinja, const Value *value)
+{
+    Items items = {0};
+
+    if (has_items(value)) {
+        items = value->items;
+    } else if (value->kind == VALUE_MAPPING) {
+        items = value->fields->keys;
+    } else if (value->kind == VALUE_STRING) {
+        items = characters_of(jinja, value->text);
+    } else if (value->kind == VALUE_GENERATOR) {
+        start_generator(jinja, value->iterator);
+        for (const Value *item = NULL; (item = next_item(jinja, value->iterator)) != NULL;) {
+            append_item(jinja, &items, item);
+        }
+    } else if (value->kind == VALUE_LOOP) {
+        refuse(jinja, "iterating over 'loop'");
+    } else if (value->kind != VALUE_UNDEFINED) {
+        fail(jinja, "%s is not iterable", describe_kind(value));
+    }
+    return items;
+}
+
+Items pairs_of(Jinja *jinja, const Fields *fields)
+{
+    Items pairs = {0};
+
+    for (size_t index = 0; index < fields->keys.count && is_running(jinja); index++) {
+        append_item(jinja, &pairs,
+                    make_pair(jinja, fields->keys.data[index], fields->values.data[index]));
+    }
+    return pairs;
 }

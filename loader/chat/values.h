@@ -1,76 +1,178 @@
 /*
- * The state of one rendering, and its values.
+ * Python's values, as far as a template can tell them apart.
  *
- * A value is JSON, or NULL for Jinja's "undefined". Values last until the rendering ends, so nobody
- * frees one. The first failure is kept, and from then on every function does nothing and gives
- * NULL: callers check only where they would loop.
+ * Only namespaces, generators and loops ever change. A function that fails gives `UNDEFINED`, never
+ * NULL. Strings are valid UTF-8, and need not end in a NUL.
  */
 #pragma once
 
+#include "loader/chat/rendering.h"
 #include "loader/json.h"
 
-/* Every step, every value and every byte that is made or scanned is paid for out of this. */
-#define TEMPLATE_ALLOWANCE (256 * MEBIBYTE)
+typedef enum {
+    VALUE_UNDEFINED,
+    VALUE_NONE,
+    VALUE_BOOLEAN,
+    VALUE_INTEGER,
+    VALUE_FLOAT,
+    VALUE_STRING,
 
-enum {
-    MAX_TEMPLATE_DEPTH = 128,
-    STEP_COST = 32,
-    VALUE_COST = 96,
+    /* These have `items`. The last three are the views of a mapping. */
+    VALUE_LIST,
+    VALUE_TUPLE,
+    VALUE_RANGE,
+    VALUE_KEYS,
+    VALUE_VALUES,
+    VALUE_PAIRS,
+
+    VALUE_MAPPING,
+    VALUE_NAMESPACE,
+    VALUE_GENERATOR,
+    VALUE_LOOP,
+    VALUE_MACRO,
+    VALUE_FUNCTION,
+} ValueKind;
+
+typedef struct Value Value;
+typedef struct Loop Loop;
+typedef struct Macro Macro;
+typedef struct Room Room;
+
+/* A zeroed one is empty. */
+typedef struct {
+    const Value **data;
+    size_t count;
+    size_t capacity;
+} Items;
+
+/* In the order in which they were added. */
+typedef struct {
+    Items keys;
+    Items values;
+} Fields;
+
+/* Gives each item once. A generator's does its work, with `produce`, when it is first read. */
+typedef struct {
+    Items items;
+    size_t position;
+    const Value *(*produce)(const void *context);
+    const void *context;
+} Iterator;
+
+struct Value {
+    ValueKind kind;
+    bool is_markup; /* A string that `safe` marked: what is added to it gets HTML escapes. */
+    union {
+        int64_t integer; /* Of a boolean too. */
+        double real;
+        Items items;
+        Fields *fields;
+        Iterator *iterator;
+        Loop *loop;
+        const Macro *macro;
+        struct {
+            Text text;
+            Room *room; /* Where the string can grow without a copy; or NULL. */
+        };
+        struct {
+            Text name;          /* Of a function or a method. */
+            const Value *owner; /* NULL for a function. */
+        };
+    };
 };
 
-typedef struct {
-    Status status;
-    size_t line;
-    size_t depth;
-    size_t spent;
+extern const Value undefined_value;
+extern const Value none_value;
 
-    json_t *values;     /* All that were made, oldest first. */
-    json_t *namespaces; /* The only values that change. */
-    Buffer variables;   /* A stack; see expressions.h. */
-} Jinja;
+#define UNDEFINED (&undefined_value)
+#define NONE (&none_value)
 
-void jinja_begin(Jinja *jinja);
-Status jinja_end(Jinja *jinja);
+/* The arguments for "%.*s" in a message. */
+#define QUOTED(text) (int)smaller((text).size, 100), (text).data
 
-static inline bool is_running(const Jinja *jinja)
+/* All three give UNDEFINED. `fail` is for where Jinja raises, `refuse` for what we lack. */
+const Value *fail(Jinja *jinja, const char *format, ...) PRINTF_LIKE(2);
+const Value *refuse(Jinja *jinja, const char *format, ...) PRINTF_LIKE(2);
+const Value *wrong_type(Jinja *jinja, const char *operation, const Value *value);
+
+/* Such as "a list". */
+const char *describe_kind(const Value *value);
+
+const Value *make_value(Jinja *jinja, Value value);
+const Value *make_boolean(bool truth);
+const Value *make_integer(Jinja *jinja, int64_t number);
+const Value *make_float(Jinja *jinja, double number);
+const Value *make_sequence(Jinja *jinja, ValueKind kind, Items items);
+const Value *make_pair(Jinja *jinja, const Value *first, const Value *second);
+const Value *make_mapping(Jinja *jinja, ValueKind kind, Fields fields);
+const Value *make_generator(Jinja *jinja, Iterator iterator);
+
+/* The text is not copied, and so must last as long as the rendering. */
+const Value *make_string(Jinja *jinja, Text text);
+const Value *make_markup(Jinja *jinja, Text text);
+
+/* Frees the buffer. */
+const Value *finish_string(Jinja *jinja, Buffer *buffer);
+
+/* A string's text and then `tail`. Adding to a string again and again takes linear work. */
+const Value *extend_string(Jinja *jinja, const Value *string, Text tail);
+
+/* The JSON must last as long as the rendering. */
+const Value *value_of_json(Jinja *jinja, const json_t *json);
+
+void append_item(Jinja *jinja, Items *items, const Value *item);
+void append_items(Jinja *jinja, Items *items, Items more);
+Items reverse_items(Jinja *jinja, Items items);
+
+/* The key must not be there yet. */
+void append_field(Jinja *jinja, Fields *fields, const Value *key, const Value *value);
+
+/* UNDEFINED past the end. */
+const Value *item_at(Items items, size_t index);
+
+bool is_true(const Value *value);
+
+/* Booleans are integers, as in Python. */
+static inline bool is_integer(const Value *value)
 {
-    return !failed(jinja->status);
+    return value->kind == VALUE_INTEGER || value->kind == VALUE_BOOLEAN;
 }
 
-/* All three give NULL. `refuse` is for what Jinja has and we lack. */
-json_t *fail(Jinja *jinja, const char *format, ...) PRINTF_LIKE(2);
-json_t *refuse(Jinja *jinja, const char *format, ...) PRINTF_LIKE(2);
-json_t *wrong_type(Jinja *jinja, const char *operation, const json_t *value);
+static inline bool is_number(const Value *value)
+{
+    return is_integer(value) || value->kind == VALUE_FLOAT;
+}
 
-/* Each says whether the rendering goes on. Only a `descend` that does is followed by `ascend`. */
-bool spend(Jinja *jinja, size_t cost);
-bool check(Jinja *jinja, Status status);
-bool descend(Jinja *jinja);
-void ascend(Jinja *jinja);
+static inline double real_of(const Value *number)
+{
+    return number->kind == VALUE_FLOAT ? number->real : (double)number->integer;
+}
 
-/* Takes a new reference from Jansson, or its NULL for no memory. */
-json_t *keep(Jinja *jinja, json_t *value);
+static inline bool has_items(const Value *value)
+{
+    return value->kind >= VALUE_LIST && value->kind <= VALUE_PAIRS;
+}
 
-json_t *make_string(Jinja *jinja, Text text);
-json_t *make_integer(Jinja *jinja, json_int_t number);
-void append_text(Jinja *jinja, Buffer *buffer, Text text);
-json_t *finish_string(Jinja *jinja, Buffer *buffer); /* Frees the buffer. */
+static inline bool is_view(const Value *value)
+{
+    return value->kind >= VALUE_KEYS && value->kind <= VALUE_PAIRS;
+}
 
-void append_item(Jinja *jinja, json_t *list, json_t *item);
-void set_field(Jinja *jinja, json_t *object, Text key, json_t *value); /* Undefined removes it. */
+static inline bool is_list_or_tuple(const Value *value)
+{
+    return value->kind == VALUE_LIST || value->kind == VALUE_TUPLE;
+}
 
-bool is_true(const json_t *value);
+bool is_iterable(const Value *value);
 
-/* Booleans count, as in Python. */
-bool as_integer(const json_t *value, json_int_t *number);
+/* A generator's own iterator, or a new one in `storage`. */
+Iterator *iterate(Jinja *jinja, const Value *value, Iterator *storage);
 
-/* What printing the value gives. */
-Text as_text(Jinja *jinja, const json_t *value);
+/* NULL at the end. */
+const Value *next_item(Jinja *jinja, Iterator *iterator);
 
-/* What a loop over the value visits. */
-json_t *as_list(Jinja *jinja, json_t *value);
+/* What a loop over the value visits. It uses up a generator. Do not append to the result. */
+Items as_items(Jinja *jinja, const Value *value);
 
-/* Pays for a walk over the whole value, and makes sure that recursion through it is safe. */
-bool measure(Jinja *jinja, json_t *value);
-
-bool are_equal(Jinja *jinja, json_t *first, json_t *second);
+/* A mapping's items(). */
+Items pairs_of(Jinja *jinja, const Fields *fields);

@@ -1,10 +1,9 @@
-"""Chat templates, against Jinja itself. tests/reference has the real ones, against transformers."""
+"""Which template a chat gets, and with what variables. test_templates.py has the language."""
 
 import json
 import shutil
 
 import pytest
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from local_worker import LocalWorker
 from polylora import pb
@@ -21,22 +20,9 @@ from support.calls import (
 )
 from support.files import copy_fixture, edit_json, inline
 from support.golden import FIXTURES
-from support.templates import MESSAGES, TEMPLATES
+from support.templates import MESSAGES
 
 HELLO = [{"role": "user", "content": "hello"}]
-
-
-def with_jinja(template):
-    """Set up as transformers does it."""
-    environment = ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-    )
-    environment.filters["tojson"] = lambda value, ensure_ascii=False, indent=None: json.dumps(
-        value, ensure_ascii=ensure_ascii, indent=indent
-    )
-    return environment.from_string(template).render(
-        messages=MESSAGES, tools=None, add_generation_prompt=True, strftime_now=lambda _: "%"
-    )
 
 
 def with_worker(worker, template, messages=MESSAGES, **options):
@@ -46,72 +32,24 @@ def with_worker(worker, template, messages=MESSAGES, **options):
     return render(worker, messages, "chatty", **options).text
 
 
-@pytest.mark.parametrize("template", TEMPLATES, ids=range(len(TEMPLATES)))
-def test_the_language(worker, template):
-    assert with_worker(worker, template) == with_jinja(template)
+def test_a_template_with_a_macro(worker):
+    template = (
+        "{% macro turn(m, end='|') %}{{ m.role | upper }}: {{ m.content }}{{ end }}{% endmacro %}"
+        "{% for m in messages %}{{ turn(m) }}{% endfor %}{{ [0.5, none] }}"
+    )
+    assert with_worker(worker, template, HELLO) == "USER: hello|[0.5, None]"
 
 
 @pytest.mark.parametrize(
-    ("template", "name"),
+    ("template", "code", "words"),
     [
-        ("{% macro m() %}{% endmacro %}", "macro"),
-        ("{% include 'other' %}", "include"),
-        ("\n\n{{ messages | sort }}", "line 3: the filter 'sort'"),
-        ("{{ 'a'.zfill(3) }}", "zfill"),
-        ("{{ lipsum() }}", "lipsum"),
-        ("{{ 1 is callable }}", "callable"),
-        ("{{ 1 | tojson(sort_keys=true) }}", "sort_keys"),
-        ("{{ 1.5 }}", "1.5"),
-        ("{{ 4 / 2 }}", "'/'"),
-        ("{{ 1 < 2 < 3 }}", "chain"),
-        ("{{ messages }}", "printing a list"),
-        ("{{ 'é' | upper }}", "ASCII"),
-        ("{% for m in messages recursive %}{% endfor %}", "recursive"),
+        ("\n{% include 'other' %}", Code.UNIMPLEMENTED, "line 2: the tag 'include'"),
+        ("{{ raise_exception('Roles must alternate') }}", Code.INVALID_ARGUMENT, "must alternate"),
+        ("{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}", Code.RESOURCE_EXHAUSTED, "deeper"),
     ],
 )
-def test_the_rest_of_jinja_is_refused_by_name(worker, template, name):
-    with refused(Code.UNIMPLEMENTED, "the adapter's chat template", name):
-        with_worker(worker, template)
-
-
-@pytest.mark.parametrize(
-    ("template", "words"),
-    [
-        ("{{ raise_exception('Roles must %s alternate') }}", "Roles must %s alternate"),
-        ("{{ missing.field }}", "no 'field'"),
-        ("{{ 'a' + missing }}", "undefined"),
-        ("{% if true %}", "endif is missing"),
-        ("{{ 'open }}", "no end"),
-        ("{{ 1 // 0 }}", "zero"),
-        ("{% set m = messages[0] %}{% set m.role = 1 %}", "no namespace"),
-    ],
-)
-def test_faulty_templates(worker, template, words):
-    with refused(Code.INVALID_ARGUMENT, words):
-        with_worker(worker, template)
-
-
-def repeating(start, step, end=""):
-    loop = f"{{% for _ in range(200) %}}{{% set n.v = {step} %}}{{% endfor %}}"
-    return f"{{% set n = namespace(v={start}) %}}{loop}{end}"
-
-
-@pytest.mark.parametrize(
-    "template",
-    [
-        "{% for a in range(999999999999) %}{% endfor %}",
-        "{{ 'abcdefgh' * 999999999999 }}",
-        repeating("'a'", "n.v + n.v"),
-        repeating("[]", "[n.v, n.v]", "{{ n.v | tojson }}"),
-        repeating("1", "[n]", "{{ n == n }}"),
-        "{{ " + "(" * 9999 + " }}",
-        "{{ 1" + " + 1" * 9999 + " }}",
-        "{% if true %}" * 9999,
-    ],
-    ids=range(8),
-)
-def test_work_and_depth_are_bounded(worker, template):
-    with refused(Code.RESOURCE_EXHAUSTED, "limit"):
+def test_a_templates_failure_reaches_the_caller(worker, template, code, words):
+    with refused(code, "the adapter's chat template", words):
         with_worker(worker, template)
 
 

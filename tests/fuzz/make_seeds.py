@@ -10,6 +10,7 @@ import numpy as np
 from safetensors.numpy import load_file, save
 
 from local_worker import ROOT
+from support.conversations import HISTORIES, WEATHER
 from support.golden import FIXTURES
 from support.templates import MESSAGES, TEMPLATES
 from support.texts import hard_strings
@@ -18,6 +19,15 @@ SEPARATOR = b"\n=====\n"
 
 # The fixtures' sizes, made small enough to fuzz quickly. Ranks stay as they are.
 SMALLER = {101: 12, 40: 8, 42: 14, 52: 10, 20: 4, 10: 2, 24: 2, 96: 8, 48: 4}
+
+# Whole pieces of syntax, which the parsers' sources spell only in parts.
+JINJA_WORDS = {
+    *("{% macro m(a, b=1) %}", "{% endmacro %}", "{{ m(a) }}", "m(m)", "(*a, **b)", "caller()"),
+    *("{% call(a) m() %}", "{% endcall %}", "{% filter trim %}", "{% endfilter %}", "{% endset %}"),
+    *("{% for a in ", " recursive %}", "{% endfor %}", "loop(a)", "{% raw %}", "{% endraw %}"),
+    *("{% set a = ", "{% if a %}", "{% endif %}", " | safe", " | map(", "[::-1]", "{:>5}", "%5.2f"),
+    *("9223372036854775807", "1e308"),
+}
 
 
 def compact(fields):
@@ -115,6 +125,14 @@ def template_seeds():
     for template in TEMPLATES:
         yield json.dumps({"messages": MESSAGES}).encode(), template.encode()
 
+    walk = (
+        "{% macro walk(v, depth=0) %}{% if v is mapping %}{% for k, x in v | dictsort %}{{ k }}"
+        "{{ walk(x, depth + 1) | indent(depth) }}{% endfor %}{% else %}{{ v }}{% endif %}"
+        "{% endmacro %}{% for v in tools + messages %}{{ walk(v) }}{% endfor %}"
+    )
+    yield compact({"messages": HISTORIES[-1], "tools": [WEATHER]}), walk.encode()
+    yield b"{}", b"{% macro m(n) %}{{ m(n + 1) }}{% endmacro %}{{ m(0) }}"
+
 
 def text_seeds():
     for text in hard_strings(40, []):
@@ -139,6 +157,7 @@ def main(corpus):
     parsers = sorted([*ROOT.glob("loader/**/*.c"), *ROOT.glob("worker/http/*.c")])
     source = "".join(path.read_text() for path in parsers)
     words = {*re.findall(r'"([\w.]{2,40})"', source), "null", "true", "false", "[]", "{}", "1e30"}
+    words |= JINJA_WORDS
     (corpus / "words").write_text("".join(f'"{word}"\n' for word in sorted(words)))
 
 

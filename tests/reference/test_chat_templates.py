@@ -1,21 +1,27 @@
 """Real chat templates, against transformers. TRL's package carries the ones that models ship."""
 
 import json
+import os
 from importlib.metadata import distribution
 from itertools import product
 from pathlib import Path
+from types import SimpleNamespace
 
 import jinja2
 import pytest
 from transformers import AutoTokenizer
+from transformers.utils import chat_template_utils
 
 from local_worker import DEMO_ADAPTERS, LocalWorker, download_model
 from support.calls import Code, load, refused, render
+from support.conversations import CASES
 from support.files import inline
 from support.golden import SAMPLES, needs_samples
+from support.rendering import NOW, Renderer
 from support.templates import CONVERSATIONS
 
 PACKAGED = Path(distribution("trl").locate_file("trl/chat_templates"))
+MORE = os.environ.get("POLYLORA_TEMPLATES")
 FAMILIES = "llama3*", "qwen2.*", "qwen2_5.*", "qwen2_5_v2.*", "qwen3.*", "qwen3_v2.*", "qwen3_tr*"
 FAMILIES += "qwen3_*_2507*", "mistral.*", "mistral_v?.*", "smollm2*"
 VARIABLES = [{}, {"enable_thinking": False, "date_string": "1 May 2025"}]
@@ -35,6 +41,48 @@ def worker(folder):
 @pytest.fixture(scope="module")
 def tokenizer(folder):
     return AutoTokenizer.from_pretrained(folder)
+
+
+@pytest.fixture(scope="module")
+def renderer():
+    with Renderer() as started:
+        yield started
+
+
+def with_transformers(template, variables):
+    others = {name: value for name, value in variables.items() if name != "messages"}
+    [text], _ = chat_template_utils.render_jinja_template(
+        [variables["messages"]], chat_template=template, **others
+    )
+    return text
+
+
+@pytest.fixture
+def compare(renderer, monkeypatch, record_property):
+    """Compares a template in every case, and gives the number of cases that have a text."""
+    monkeypatch.setattr(chat_template_utils, "datetime", SimpleNamespace(now=lambda: NOW))
+
+    def compare_all(path):
+        rendered = renderer.compare(path.read_text(), CASES, with_transformers)
+        record_property("rendered", rendered)
+        return rendered
+
+    return compare_all
+
+
+def test_trl_carries_templates():
+    assert len(list(PACKAGED.glob("*.jinja"))) > 100
+
+
+@pytest.mark.parametrize("path", sorted(PACKAGED.glob("*.jinja")), ids=lambda path: path.stem)
+def test_every_template_of_trl(compare, path):
+    assert compare(path) > 0
+
+
+@pytest.mark.skipif(not MORE, reason="POLYLORA_TEMPLATES names no folder of templates")
+@pytest.mark.parametrize("path", sorted(Path(MORE).rglob("*.jinja")) if MORE else [None], ids=str)
+def test_more_templates(compare, path):
+    compare(path)
 
 
 def check_template(worker, tokenizer, template):
@@ -67,7 +115,7 @@ def test_the_models_own(worker, tokenizer):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_the_supported_families(worker, tokenizer, family):
+def test_text_and_tokens_through_the_worker(worker, tokenizer, family):
     paths = sorted(PACKAGED.glob(family))
     assert paths
     for path in paths:

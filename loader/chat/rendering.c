@@ -1,0 +1,123 @@
+#include "loader/chat/rendering.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* What malloc and our list of allocations add to each. */
+#define ALLOCATION_COST 32
+
+struct Allocation {
+    Allocation *older;
+    uint64_t contents[];
+};
+
+void jinja_begin(Jinja *jinja)
+{
+    *jinja = (Jinja){.line = 1, .max_depth = MAX_RENDERING_DEPTH};
+}
+
+Status jinja_end(Jinja *jinja)
+{
+    while (jinja->newest != NULL) {
+        Allocation *allocation = jinja->newest;
+
+        jinja->newest = allocation->older;
+        free(allocation);
+    }
+    return jinja->status;
+}
+
+/* Inlined, its Status would add a kilobyte to the frames of the functions that recurse. */
+__attribute__((noinline)) void stop_rendering(Jinja *jinja, StatusCode code, const char *message)
+{
+    if (is_running(jinja)) {
+        jinja->status = failure(code, "line %zu: %s", jinja->line, message);
+    }
+}
+
+static void run_out_of_memory(Jinja *jinja)
+{
+    stop_rendering(jinja, STATUS_RESOURCE_EXHAUSTED, "out of memory for a chat template");
+}
+
+bool spend(Jinja *jinja, size_t cost)
+{
+    if (cost > TEMPLATE_ALLOWANCE - jinja->spent) {
+        stop_rendering(jinja, STATUS_RESOURCE_EXHAUSTED,
+                       "the template needs more work than the limit allows");
+        return false;
+    }
+    jinja->spent += cost;
+    return is_running(jinja);
+}
+
+bool spend_each(Jinja *jinja, size_t count, size_t cost)
+{
+    size_t total = 0;
+
+    return spend(jinja, __builtin_mul_overflow(count, cost, &total) ? SIZE_MAX : total);
+}
+
+bool descend(Jinja *jinja)
+{
+    if (jinja->depth >= jinja->max_depth) {
+        stop_rendering(jinja, STATUS_RESOURCE_EXHAUSTED,
+                       "the template nests deeper than the limit allows");
+    }
+    if (!spend(jinja, STEP_COST)) {
+        return false;
+    }
+    jinja->depth++;
+    return true;
+}
+
+void ascend(Jinja *jinja)
+{
+    jinja->depth--;
+}
+
+void *reserve(Jinja *jinja, size_t size)
+{
+    if (!spend(jinja, size) || !spend(jinja, ALLOCATION_COST)) {
+        return NULL;
+    }
+
+    Allocation *allocation = calloc(1, sizeof *allocation + size);
+    if (allocation == NULL) {
+        run_out_of_memory(jinja);
+        return NULL;
+    }
+    allocation->older = jinja->newest;
+    jinja->newest = allocation;
+    return allocation->contents;
+}
+
+void append_text(Jinja *jinja, Buffer *buffer, Text text)
+{
+    if (text.size > 0 && spend(jinja, STEP_COST + text.size) &&
+        failed(buffer_append(buffer, text.data, text.size))) {
+        run_out_of_memory(jinja);
+    }
+}
+
+void append_string(Jinja *jinja, Buffer *buffer, const char *string)
+{
+    append_text(jinja, buffer, text_of(string));
+}
+
+void append_repeated(Jinja *jinja, Buffer *buffer, Text text, int64_t count)
+{
+    if (count <= 0 || text.size == 0 || !spend_each(jinja, (size_t)count, text.size)) {
+        return;
+    }
+    if (failed(buffer_reserve(buffer, (size_t)count * text.size))) {
+        run_out_of_memory(jinja);
+        return;
+    }
+
+    for (; count > 0; count--) {
+        memcpy(buffer->data + buffer->size, text.data, text.size);
+        buffer->size += text.size;
+    }
+    buffer->data[buffer->size] = '\0';
+}

@@ -1,0 +1,58 @@
+/*
+ * The state of one rendering: its memory, its limits and its first failure.
+ *
+ * Memory lasts until the rendering ends, so nobody frees a value. After a failure every function
+ * does nothing and gives an empty result, so callers check only where they would loop.
+ */
+#pragma once
+
+#include "common/buffer.h"
+#include "common/sizes.h"
+
+/* Every step, and every byte that is made or scanned, is paid for out of this. */
+#define TEMPLATE_ALLOWANCE (256 * MEBIBYTE)
+
+enum {
+    /* Tags inside tags and brackets inside brackets. A level takes a dozen calls to parse. */
+    MAX_SYNTAX_DEPTH = 128,
+
+    /* Statements, expressions and values that are under way at once, through all macro calls. */
+    MAX_RENDERING_DEPTH = 1024,
+
+    STEP_COST = 16,
+};
+
+typedef struct Allocation Allocation;
+
+typedef struct {
+    Status status;
+    size_t line;
+    size_t depth;
+    size_t max_depth;
+    size_t spent;
+    Allocation *newest;
+} Jinja;
+
+void jinja_begin(Jinja *jinja);
+Status jinja_end(Jinja *jinja);
+
+static inline bool is_running(const Jinja *jinja)
+{
+    return !failed(jinja->status);
+}
+
+/* Records a failure at the current line, unless there was one already. */
+void stop_rendering(Jinja *jinja, StatusCode code, const char *message);
+
+/* Each says whether the rendering goes on. Only a `descend` that does is followed by `ascend`. */
+bool spend(Jinja *jinja, size_t cost);
+bool spend_each(Jinja *jinja, size_t count, size_t cost);
+bool descend(Jinja *jinja);
+void ascend(Jinja *jinja);
+
+/* Zeroed memory, or NULL if the rendering has failed. */
+void *reserve(Jinja *jinja, size_t size);
+
+void append_text(Jinja *jinja, Buffer *buffer, Text text);
+void append_string(Jinja *jinja, Buffer *buffer, const char *string);
+void append_repeated(Jinja *jinja, Buffer *buffer, Text text, int64_t count);
