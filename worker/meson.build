@@ -49,7 +49,13 @@ http_library = static_library(
   kwargs: internal_library,
 )
 
-rpc_dependencies = [serving, wire, dependency('grpc'), dependency('gpr')]
+grpc = dependency('grpc')
+assert(
+  compiler.has_function('grpc_insecure_server_credentials_create', dependencies: grpc),
+  'gRPC is too old; 1.51 is the oldest that is tested',
+)
+
+rpc_dependencies = [serving, wire, grpc, dependency('gpr')]
 rpc_library = static_library(
   'rpc',
   rpc_sources,
