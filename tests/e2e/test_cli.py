@@ -8,6 +8,7 @@ import pytest
 from local_worker import PROGRAM
 from polylora import pb
 from support.calls import generate, run_program
+from support.certificates import make_certificate
 from support.golden import FIXTURES, start_fixture
 
 MODEL = f"--model={FIXTURES}/llama/model"
@@ -121,3 +122,21 @@ def test_flags_come_from_the_environment_unless_they_are_given():
     for name in "POLYLORA_THREADS", "POLYLORA_INSECURE":
         result = run_program("serve", "--model=none", env={name: "many"})
         assert f"{name}: 'many'" in result.stderr
+
+
+def test_secrets_as_windows_saves_them(tmp_path):
+    own = make_certificate(tmp_path, "worker", make_certificate(tmp_path, "authority"))
+    (tmp_path / "token").write_text("abc\n")
+    flags = []
+
+    for flag, path in [
+        ("token-file", tmp_path / "token"),
+        ("tls-cert", own.certificate),
+        ("tls-key", own.key),
+        ("tls-client-ca", own.authority),
+    ]:
+        (tmp_path / flag).write_text(path.read_text(), "utf-8-sig", newline="\r\n")
+        flags.append(f"--{flag}={tmp_path / flag}")
+
+    with start_fixture("llama", *flags, adapters="a", token="abc", tls=own) as worker:
+        assert worker.info().adapters[0].name == "a"

@@ -143,7 +143,9 @@ def test_what_is_no_length(text):
     assert "is not a length" in run_program(*NO_MODEL, f"--max-model-len={text}").stderr
 
 
-@pytest.mark.parametrize("saved", [None, TEMPLATE + "\n", TEMPLATE.replace("\n", "\r\n") + "\r\n"])
+@pytest.mark.parametrize(
+    "saved", [None, TEMPLATE + "\n", "\ufeff" + TEMPLATE.replace("\n", "\r\n") + "\r\n"]
+)
 def test_a_chat_template_is_a_file_or_the_text_and_an_adapters_own_wins(tmp_path, saved):
     copy_fixture("llama/adapters/a", tmp_path / "own")
     (tmp_path / "own/chat_template.jinja").write_text("{{ messages[0].content }}!")
