@@ -57,6 +57,13 @@ INLINE Register register_maximum(Register first, Register second)
     return register_select((RegisterBits)(first > second), first, second);
 }
 
+/* GCC 14 drops the first value of `rotated`, as every lane is set, and then warns of its lack. */
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+
 /* Lane j gets lane j + `count`, a constant. The compiler makes one shuffle of it. */
 INLINE Register register_rotate(Register value, size_t count)
 {
@@ -68,6 +75,8 @@ INLINE Register register_rotate(Register value, size_t count)
     }
     return rotated;
 }
+
+#pragma GCC diagnostic pop
 
 INLINE Vector vector_broadcast(float value)
 {
