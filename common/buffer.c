@@ -92,6 +92,16 @@ void id_list_free(IdList *list)
     *list = (IdList){0};
 }
 
+bool ids_contain(const uint32_t *ids, size_t count, uint32_t id)
+{
+    for (size_t index = 0; index < count; index++) {
+        if (ids[index] == id) {
+            return true;
+        }
+    }
+    return false;
+}
+
 Text text_of(const char *string)
 {
     return (Text){string, strlen(string)};

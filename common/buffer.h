@@ -41,6 +41,8 @@ Status id_list_extend(IdList *list, const uint32_t *items, size_t count);
 Status id_list_push(IdList *list, uint32_t item);
 void id_list_free(IdList *list);
 
+bool ids_contain(const uint32_t *ids, size_t count, uint32_t id);
+
 Text text_of(const char *string);
 Text text_of_buffer(const Buffer *buffer);
 bool text_equals(Text first, Text second);

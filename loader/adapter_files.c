@@ -15,10 +15,6 @@
 #define WEIGHTS_FILE "adapter_model.safetensors"
 #define MAX_WEIGHTS_SIZE (16384 * MEBIBYTE)
 
-enum {
-    READ_ATTEMPTS = 3
-};
-
 /* An adapter's two files, wherever they came from. */
 typedef struct {
     Path config_name; /* Empty for a bare file. */
@@ -127,7 +123,7 @@ Status adapter_files_find_folder(const AdapterSource *source, Path *folder)
 
 static Stamp stamp_folder(const char *folder)
 {
-    static const char *const names[] = {CONFIG_FILE, WEIGHTS_FILE, TEXT_FILES, NULL};
+    static const char *const names[] = {CONFIG_FILE, WEIGHTS_FILE, TEXT_FILE_NAMES, NULL};
 
     return stamp_files(folder, names);
 }

@@ -5,6 +5,12 @@
 #include "loader/adapter_roots.h"
 #include "loader/file_changes.h"
 #include "loader/model_name.h"
+#include "loader/text_files.h"
+
+/* How often a folder is read, if it is replaced each time. */
+enum {
+    READ_ATTEMPTS = 3
+};
 
 typedef struct {
     /* A PEFT folder or a bare .safetensors file. With `roots`, it must lie inside them. */
@@ -14,6 +20,7 @@ typedef struct {
     /* If `path` is NULL: the files themselves, which must outlast the adapter. */
     Text config_json; /* Empty for a bare file. */
     Text safetensors;
+    const TextFiles *text_files; /* May be NULL. */
 
     float alpha; /* For a bare file; zero means the rank. */
 } AdapterSource;

@@ -230,6 +230,13 @@ Status file_read_text(const File *file, size_t limit, Buffer *contents)
     return status_within(file->path, status);
 }
 
+Status status_without_path(const char *name, Status status)
+{
+    const char *reason = strstr(status.message, ": ");
+
+    return reason != NULL ? failure(status.code, "%s%s", name, reason) : status;
+}
+
 Status file_read_all(const char *path, size_t limit, Buffer *contents)
 {
     File file;

@@ -23,11 +23,6 @@ typedef struct {
     uint64_t value;
 } Stamp;
 
-/* What a model's folder and an adapter's may both hold. */
-#define TEXT_FILES                                                                            \
-    "generation_config.json", "tokenizer.json", "tokenizer_config.json", "added_tokens.json", \
-        "special_tokens_map.json", "chat_template.jinja"
-
 /* Of the files with these names, at the far end of any links. The list ends with NULL. */
 Stamp stamp_files(const char *folder, const char *const *names);
 

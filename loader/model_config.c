@@ -265,29 +265,6 @@ static const Family *find_family(const json_t *object)
     return NULL;
 }
 
-static Status add_end_tokens(void *context, json_t *object)
-{
-    ModelConfig *config = context;
-    const json_t *field = json_field(object, "eos_token_id");
-    size_t count = json_is_array(field) ? json_array_size(field) : field != NULL;
-
-    for (size_t index = 0; index < count; index++) {
-        size_t token = 0;
-        if (!json_as_index(json_is_array(field) ? json_array_get(field, index) : field, UINT32_MAX,
-                           &token)) {
-            return json_wrong_field(object, "eos_token_id", "a token id or a list of them");
-        }
-        if (is_end_token(config, (uint32_t)token)) {
-            continue;
-        }
-        if (config->end_token_count == MAX_END_TOKENS) {
-            return failure(STATUS_UNIMPLEMENTED, "'eos_token_id' has over %d ids", MAX_END_TOKENS);
-        }
-        config->end_tokens[config->end_token_count++] = (uint32_t)token;
-    }
-    return success();
-}
-
 Status model_config_parse(json_t *object, ModelConfig *config)
 {
     const Family *family = find_family(object);
@@ -323,7 +300,7 @@ Status model_config_parse(json_t *object, ModelConfig *config)
     config->norm_epsilon = (float)epsilon;
 
     TRY(rope_parse(object, config));
-    return add_end_tokens(config, object);
+    return success();
 }
 
 static Status use_config(void *config, json_t *object)
@@ -373,10 +350,5 @@ Status model_config_read(const char *folder, ModelConfig *config)
     TRY(path_join(folder, "config.json", &path));
     TRY(json_use_file(path.text, MAX_CONFIG_SIZE, use_config, config));
     name_after_folder(folder, config);
-
-    if (folder_has(folder, "generation_config.json")) {
-        TRY(path_join(folder, "generation_config.json", &path));
-        TRY(json_use_file(path.text, MAX_CONFIG_SIZE, add_end_tokens, config));
-    }
     return success();
 }

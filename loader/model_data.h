@@ -9,7 +9,6 @@
 #include "common/tensor.h"
 
 enum {
-    MAX_END_TOKENS = 64,
     MAX_LAYERS = 1024,
     MAX_VOCAB_SIZE = 1 << 22,
     MAX_CONTEXT = 1 << 24,
@@ -74,20 +73,7 @@ typedef struct {
 
     float rope_frequencies[MAX_HEAD_SIZE / 2];
     float rope_amplitude; /* Multiplies the cosines and sines. */
-
-    uint32_t end_tokens[MAX_END_TOKENS];
-    size_t end_token_count;
 } ModelConfig;
-
-static inline bool is_end_token(const ModelConfig *config, uint32_t token)
-{
-    for (size_t index = 0; index < config->end_token_count; index++) {
-        if (config->end_tokens[index] == token) {
-            return true;
-        }
-    }
-    return false;
-}
 
 /* Zero where attention is full. */
 static inline size_t layer_window(const ModelConfig *config, size_t layer)

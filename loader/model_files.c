@@ -10,6 +10,7 @@
 #include "loader/modules.h"
 #include "loader/reader.h"
 #include "loader/shards.h"
+#include "loader/text_files.h"
 
 /* Where a tensor's values are. */
 typedef struct {
@@ -183,7 +184,7 @@ static Status check_complete(const ModelData *data)
 /* The shards stay open, and are checked through their descriptors. */
 static Stamp stamp_folder(const char *folder)
 {
-    static const char *const names[] = {"config.json", SHARD_INDEX_FILE, TEXT_FILES, NULL};
+    static const char *const names[] = {SHARD_INDEX_FILE, TEXT_FILE_NAMES, NULL};
 
     return stamp_files(folder, names);
 }

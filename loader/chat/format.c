@@ -1,70 +1,9 @@
 #include "loader/chat/format.h"
 
-#include <stdatomic.h>
-#include <stdlib.h>
-
 #include "common/utf8.h"
+#include "loader/chat/final_message.h"
 #include "loader/chat/jinja.h"
-
-#define TEMPLATE_FILE "chat_template.jinja"
-
-static const char *const token_names[] = {"eos_token", "bos_token", "pad_token", "unk_token",
-                                          "sep_token", "cls_token", "mask_token"};
-
-enum {
-    END_TOKEN = 0
-};
-
-struct ChatFormat {
-    atomic_size_t users;
-    Status status;
-    Buffer source; /* Empty if there is no template. */
-    Buffer tokenizer_class;
-    Buffer tokens[COUNT_OF(token_names)];
-};
-
-Status chat_add_message(Chat *chat, Text role, Text content)
-{
-    if (role.size == 0 || utf8_valid_prefix(role.data, role.size) < role.size ||
-        utf8_valid_prefix(content.data, content.size) < content.size) {
-        return failure(STATUS_INVALID_ARGUMENT, "a message needs a role, and must be valid UTF-8");
-    }
-
-    json_t *message =
-        json_pack("{ss% ss%}", "role", role.data, role.size, "content", content.data, content.size);
-    chat->messages = chat->messages != NULL ? chat->messages : json_array();
-    return json_array_append_new(chat->messages, message) == 0 ? success()
-                                                               : out_of_memory("a message");
-}
-
-void chat_free(Chat *chat)
-{
-    json_decref(chat->messages);
-    json_decref(chat->variables);
-    *chat = (Chat){0};
-}
-
-ChatFormat *chat_format_share(ChatFormat *format)
-{
-    if (format != NULL) {
-        atomic_fetch_add(&format->users, 1);
-    }
-    return format;
-}
-
-void chat_format_release(ChatFormat *format)
-{
-    if (format == NULL || atomic_fetch_sub(&format->users, 1) > 1) {
-        return;
-    }
-
-    for (size_t index = 0; index < COUNT_OF(token_names); index++) {
-        buffer_free(&format->tokens[index]);
-    }
-    buffer_free(&format->source);
-    buffer_free(&format->tokenizer_class);
-    free(format);
-}
+#include "loader/tokenizer/config.h"
 
 /* The first file to have a value wins. */
 static Status fill_in(Buffer *buffer, const json_t *string)
@@ -92,127 +31,6 @@ static Status take_template(const json_t *config, ChatFormat *format)
     return fill_in(&format->source, template);
 }
 
-static Status take_config(const json_t *config, ChatFormat *format)
-{
-    for (size_t index = 0; index < COUNT_OF(token_names); index++) {
-        const json_t *token = json_field(config, token_names[index]);
-
-        TRY(fill_in(&format->tokens[index],
-                    json_is_object(token) ? json_field(token, "content") : token));
-    }
-    TRY(fill_in(&format->tokenizer_class, json_field(config, "tokenizer_class")));
-    return take_template(config, format);
-}
-
-/* A file that is not there leaves the buffer without data. */
-static Status read_optional(const char *folder, const char *name, const AdapterRoots *roots,
-                            Buffer *contents)
-{
-    Path path;
-
-    if (!folder_has(folder, name)) {
-        return success();
-    }
-    TRY(path_join(folder, name, &path));
-    return adapter_roots_read(roots, path.text, MAX_CONFIG_SIZE, contents);
-}
-
-static Status read_config(const char *folder, const char *name, const AdapterRoots *roots,
-                          ChatFormat *format)
-{
-    Buffer contents = {0};
-    json_t *config = NULL;
-
-    TRY(read_optional(folder, name, roots, &contents));
-    if (contents.data == NULL) {
-        return success();
-    }
-
-    /* "model_max_length" is often too large for an integer. */
-    Status status = json_parse_object(text_of_buffer(&contents), JSON_DECODE_INT_AS_REAL, &config);
-    if (!failed(status)) {
-        status = take_config(config, format);
-    }
-    json_decref(config);
-    buffer_free(&contents);
-    return status_within(name, status);
-}
-
-static Status read_template(const char *folder, const AdapterRoots *roots, ChatFormat *format)
-{
-    TRY(read_optional(folder, TEMPLATE_FILE, roots, &format->source));
-    return read_config(folder, "tokenizer_config.json", roots, format);
-}
-
-static Status create(ChatFormat **format)
-{
-    *format = chat_format_share(calloc(1, sizeof **format));
-    return *format != NULL ? success() : out_of_memory("a chat template");
-}
-
-static Status read_format(const char *folder, const AdapterRoots *roots, bool needs_template,
-                          ChatFormat **format)
-{
-    TRY(create(format));
-
-    Status status = read_template(folder, roots, *format);
-    bool is_wanted = (*format)->source.size > 0 || !needs_template;
-    if (!failed(status) && is_wanted) {
-        status = read_config(folder, "special_tokens_map.json", roots, *format);
-    }
-
-    if (status.code == STATUS_INVALID_ARGUMENT || status.code == STATUS_PERMISSION_DENIED ||
-        status.code == STATUS_NOT_FOUND) {
-        (*format)->status = status;
-        return success();
-    }
-    if (failed(status) || !is_wanted) {
-        chat_format_release(*format);
-        *format = NULL;
-    }
-    return status;
-}
-
-Status chat_format_of_model(const char *folder, Text template, ChatFormat **format)
-{
-    TRY(read_format(folder, NULL, false, format));
-    if (template.size == 0) {
-        return success();
-    }
-    buffer_free(&(*format)->source);
-    return buffer_append(&(*format)->source, template.data, template.size);
-}
-
-Status chat_format_of_adapter(const char *folder, const AdapterRoots *roots, ChatFormat **format)
-{
-    return read_format(folder, roots, true, format);
-}
-
-Status chat_format_of_template(Text source, ChatFormat **format)
-{
-    TRY(jinja_check_source(source));
-    TRY(create(format));
-
-    Status status = buffer_append(&(*format)->source, source.data, source.size);
-    if (failed(status)) {
-        chat_format_release(*format);
-        *format = NULL;
-    }
-    return status;
-}
-
-static Text special_token(const ChatFormat *own, const ChatFormat *model, size_t index)
-{
-    const ChatFormat *format = own != NULL && own->tokens[index].size > 0 ? own : model;
-
-    return text_of_buffer(&format->tokens[index]);
-}
-
-Text chat_end_token(const ChatFormat *own, const ChatFormat *model)
-{
-    return special_token(own, model, END_TOKEN);
-}
-
 /* Leaves the field out if the text is empty. False for no memory. */
 static bool set_text(json_t *object, const char *name, Text text)
 {
@@ -220,26 +38,66 @@ static bool set_text(json_t *object, const char *name, Text text)
            json_object_set_new(object, name, json_stringn(text.data, text.size)) == 0;
 }
 
-static bool set_special_tokens(json_t *object, const ChatFormat *own, const ChatFormat *model)
+/* Threads share a format, so what they get from it is a copy. False for no memory. */
+static bool copy_special_tokens(const ChatFormat *format, json_t *object)
 {
     bool is_whole = object != NULL;
+    const char *role = NULL;
+    json_t *token = NULL;
 
-    for (size_t index = 0; index < COUNT_OF(token_names) && is_whole; index++) {
-        is_whole = set_text(object, token_names[index], special_token(own, model, index));
+    json_object_foreach (format->special_tokens, role, token) {
+        is_whole = is_whole && set_text(object, role, json_text(token));
     }
     return is_whole;
 }
 
+static Status take_special_tokens(json_t *named, ChatFormat *format)
+{
+    json_t *tokens = format->special_tokens = json_object();
+    bool is_whole =
+        format->model != NULL ? copy_special_tokens(format->model, tokens) : tokens != NULL;
+    const char *role = NULL;
+    json_t *token = NULL;
+
+    json_object_foreach (named, role, token) {
+        json_object_del(tokens, role);
+        is_whole = is_whole && set_text(tokens, role, token_content(token));
+    }
+    return is_whole ? success() : out_of_memory("the special tokens");
+}
+
+Status chat_format_create(const ChatFormatFiles *files, const ChatFormat *model, ChatFormat *format)
+{
+    format->model = model;
+
+    TRY(take_special_tokens(files->named_tokens, format));
+    TRY(fill_in(&format->tokenizer_class, json_field(files->tokenizer_config, "tokenizer_class")));
+    TRY(buffer_append(&format->source, files->template.data, files->template.size));
+    return status_within("tokenizer_config.json", take_template(files->tokenizer_config, format));
+}
+
+void chat_format_free(ChatFormat *format)
+{
+    buffer_free(&format->source);
+    json_decref(format->special_tokens);
+    buffer_free(&format->tokenizer_class);
+}
+
+Text chat_end_token(const ChatFormat *format)
+{
+    return json_text(json_field(format->special_tokens, "eos_token"));
+}
+
 Status chat_format_describe(const ChatFormat *format, json_t **config)
 {
-    TRY(format->status);
+    TRY(format->fault);
     if (format->source.size > 0) {
         TRY(jinja_check_source(text_of_buffer(&format->source)));
     }
 
     /* transformers takes that class for a tokenizer.json that no config names one for. */
     *config = json_pack("{ss}", "tokenizer_class", "PreTrainedTokenizerFast");
-    if (!set_special_tokens(*config, NULL, format) ||
+    if (!copy_special_tokens(format, *config) ||
         !set_text(*config, "tokenizer_class", text_of_buffer(&format->tokenizer_class)) ||
         !set_text(*config, "chat_template", text_of_buffer(&format->source))) {
         json_decref(*config);
@@ -249,14 +107,40 @@ Status chat_format_describe(const ChatFormat *format, json_t **config)
     return success();
 }
 
-/* What transformers gives a template. NULL for no memory. */
-static json_t *make_variables(const ChatFormat *own, const ChatFormat *model, const Chat *chat)
+Status chat_add_message(Chat *chat, Text role, Text content)
 {
-    json_t *variables = json_pack("{sO sn sn sb}", "messages", chat->messages, "tools", "documents",
-                                  "add_generation_prompt", !chat->omits_generation_prompt);
+    if (role.size == 0 || utf8_valid_prefix(role.data, role.size) < role.size ||
+        utf8_valid_prefix(content.data, content.size) < content.size) {
+        return failure(STATUS_INVALID_ARGUMENT, "a message needs a role, and must be valid UTF-8");
+    }
 
-    if (!set_special_tokens(variables, own, model) ||
-        (chat->variables != NULL && json_object_update(variables, chat->variables) != 0)) {
+    json_t *message =
+        json_pack("{ss% ss%}", "role", role.data, role.size, "content", content.data, content.size);
+    chat->messages = chat->messages != NULL ? chat->messages : json_array();
+    return json_array_append_new(chat->messages, message) == 0 ? success()
+                                                               : out_of_memory("a message");
+}
+
+void chat_free(Chat *chat)
+{
+    json_decref(chat->messages);
+    json_decref(chat->variables);
+    *chat = (Chat){0};
+}
+
+/* What transformers gives a template. NULL for no memory. */
+static json_t *make_variables(const ChatFormat *format, const Chat *chat)
+{
+    bool opens_turn = !chat->omits_generation_prompt && !chat->continues_final_message;
+    json_t *variables = json_object();
+    json_t *fixed = json_pack("{sO sn sn sb}", "messages", chat->messages, "tools", "documents",
+                              "add_generation_prompt", opens_turn);
+
+    bool is_whole =
+        copy_special_tokens(format, variables) && json_object_update(variables, fixed) == 0 &&
+        (chat->variables == NULL || json_object_update(variables, chat->variables) == 0);
+    json_decref(fixed);
+    if (!is_whole) {
         json_decref(variables);
         return NULL;
     }
@@ -282,25 +166,45 @@ static Status check_chat(const Chat *chat)
     return success();
 }
 
-Status chat_render(const ChatFormat *own, const ChatFormat *model, const Chat *chat, Buffer *text)
+static const char *place_of(const ChatFormat *format)
 {
-    const ChatFormat *format = own != NULL ? own : model;
-    const char *place = own != NULL ? "the adapter's chat template" : "the model's chat template";
+    return format->model != NULL ? "the adapter's chat template" : "the model's chat template";
+}
 
-    TRY(check_chat(chat));
-    TRY(status_within(place, format->status));
-    if (format->source.size == 0) {
-        return failure(STATUS_FAILED_PRECONDITION,
-                       "there is no chat template, in " TEMPLATE_FILE " or tokenizer_config.json; "
-                       "add one, or send a plain prompt");
-    }
-
-    json_t *variables = make_variables(own, model, chat);
+static Status render(const ChatFormat *format, const ChatFormat *author, const Chat *chat,
+                     Buffer *text)
+{
+    json_t *variables = make_variables(format, chat);
     if (variables == NULL) {
         return out_of_memory("a chat");
     }
 
-    Status status = jinja_render(text_of_buffer(&format->source), variables, text);
+    Status status = jinja_render(text_of_buffer(&author->source), variables, text);
     json_decref(variables);
-    return status_within(place, status);
+    return status_within(place_of(author), status);
+}
+
+Status chat_render(const ChatFormat *format, const Chat *chat, Buffer *text)
+{
+    bool borrows_template = format->source.size == 0 && format->model != NULL;
+    const ChatFormat *author = borrows_template ? format->model : format;
+
+    TRY(check_chat(chat));
+    TRY(status_within(place_of(format), format->fault));
+    TRY(status_within(place_of(author), author->fault));
+    if (author->source.size == 0) {
+        return failure(STATUS_FAILED_PRECONDITION,
+                       "there is no chat template, in chat_template.jinja or "
+                       "tokenizer_config.json; add one, or send a plain prompt");
+    }
+    if (!chat->continues_final_message) {
+        return render(format, author, chat, text);
+    }
+
+    Chat marked = *chat;
+    TRY(final_message_mark(chat->messages, &marked.messages));
+
+    Status status = render(format, author, &marked, text);
+    json_decref(marked.messages);
+    return failed(status) ? status : final_message_cut(chat->messages, text);
 }

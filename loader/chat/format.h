@@ -1,38 +1,45 @@
 /* How a model or an adapter wants a conversation written: its template and its special tokens. */
 #pragma once
 
-#include "loader/adapter_roots.h"
 #include "loader/json.h"
 
-/* It never changes, and any thread may share and release it. */
-typedef struct ChatFormat ChatFormat;
+/* Zeroed, it can be freed. */
+typedef struct ChatFormat {
+    Status fault;           /* Of one of its files. It then fails to render. */
+    Buffer source;          /* Empty if it has no template of its own. */
+    json_t *special_tokens; /* From a role, such as "eos_token", to its spelling. */
+    Buffer tokenizer_class;
+    const struct ChatFormat *model; /* In an adapter's: where the rest comes from. */
+} ChatFormat;
+
+typedef struct {
+    Text template;                  /* chat_template.jinja, which wins over the config's. */
+    const json_t *tokenizer_config; /* May be NULL, and so may the next. */
+    json_t *named_tokens;           /* As in TokenizerConfig. */
+} ChatFormatFiles;
+
+/* Free it whether or not this succeeds. `model` is NULL for a model's own. */
+Status chat_format_create(const ChatFormatFiles *files, const ChatFormat *model,
+                          ChatFormat *format);
+void chat_format_free(ChatFormat *format);
+
+/* Empty if there is none. */
+Text chat_end_token(const ChatFormat *format);
+
+/* Its template, special tokens and tokenizer class, under tokenizer_config.json's names. */
+Status chat_format_describe(const ChatFormat *format, json_t **config);
 
 typedef struct {
     json_t *messages;  /* A list of objects. */
     json_t *variables; /* More for the template, such as enable_thinking; or NULL. */
     bool omits_generation_prompt;
+    bool continues_final_message; /* The text ends inside that message, and opens no new turn. */
+    bool adds_special_tokens;     /* For the tokenizer, beyond those that the template writes. */
 } Chat;
 
 /* For a chat that starts zeroed and owns its JSON. */
 Status chat_add_message(Chat *chat, Text role, Text content);
 void chat_free(Chat *chat);
 
-/*
- * Files that are malformed, or outside an adapter's `roots`, give a format that fails to render:
- * only chat needs them. A model always gets a format, for its special tokens. An adapter gets NULL
- * if it has no template. `roots` may be NULL.
- */
-Status chat_format_of_model(const char *folder, Text template, ChatFormat **format);
-Status chat_format_of_adapter(const char *folder, const AdapterRoots *roots, ChatFormat **format);
-Status chat_format_of_template(Text source, ChatFormat **format);
-
-/* Both accept NULL. */
-ChatFormat *chat_format_share(ChatFormat *format);
-void chat_format_release(ChatFormat *format);
-
-/* In both, what the adapter's format lacks comes from the model's. `own` may be NULL. */
-Status chat_render(const ChatFormat *own, const ChatFormat *model, const Chat *chat, Buffer *text);
-Text chat_end_token(const ChatFormat *own, const ChatFormat *model);
-
-/* Its template, special tokens and tokenizer class, under tokenizer_config.json's names. */
-Status chat_format_describe(const ChatFormat *format, json_t **config);
+/* `text` starts empty. */
+Status chat_render(const ChatFormat *format, const Chat *chat, Buffer *text);

@@ -13,6 +13,7 @@ chat_sources = files(
   'characters.c',
   'comparing.c',
   'expressions.c',
+  'final_message.c',
   'format.c',
   'interpolation.c',
   'jinja.c',

@@ -23,6 +23,8 @@ typedef struct {
     uint32_t unknown;
     bool fuse_unknown;
     bool ignore_merges;
+
+    bool borrows_tables; /* The vocabulary and the merges are another's. */
 } Bpe;
 
 /* Memory that one thread reuses from word to word. It starts zeroed. */
@@ -34,6 +36,12 @@ typedef struct {
 /* Free it whether or not this succeeds. */
 Status bpe_parse(json_t *model, Bpe *bpe);
 void bpe_free(Bpe *bpe);
+
+/* Whether the same ids merge into the same, in the same order. */
+bool bpe_merges_equal(const Bpe *first, const Bpe *second);
+
+/* Frees its vocabulary and merges, and uses the lender's, which must outlast it. */
+void bpe_borrow_tables(Bpe *bpe, const Bpe *lender);
 
 /* NO_TOKEN if the vocabulary lacks it. */
 uint32_t bpe_find(const Bpe *bpe, Text token);

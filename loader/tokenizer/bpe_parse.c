@@ -150,10 +150,35 @@ Status bpe_parse(json_t *model, Bpe *bpe)
     return status;
 }
 
+bool bpe_merges_equal(const Bpe *first, const Bpe *second)
+{
+    size_t count = first->first_merge[first->id_count];
+
+    return count == second->first_merge[second->id_count] &&
+           memcmp(first->merges, second->merges, count * sizeof(Merge)) == 0;
+}
+
+static void free_tables(Bpe *bpe)
+{
+    if (!bpe->borrows_tables) {
+        json_decref(bpe->vocab);
+        free(bpe->merges);
+        free(bpe->first_merge);
+    }
+}
+
+void bpe_borrow_tables(Bpe *bpe, const Bpe *lender)
+{
+    free_tables(bpe);
+    bpe->vocab = lender->vocab;
+    bpe->id_count = lender->id_count;
+    bpe->merges = lender->merges;
+    bpe->first_merge = lender->first_merge;
+    bpe->borrows_tables = true;
+}
+
 void bpe_free(Bpe *bpe)
 {
-    json_decref(bpe->vocab);
-    free(bpe->merges);
-    free(bpe->first_merge);
+    free_tables(bpe);
     *bpe = (Bpe){0};
 }

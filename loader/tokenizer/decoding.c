@@ -38,12 +38,12 @@ static Status parse_piece_steps(const Steps *steps, size_t *next, Decoding *deco
             !json_as_index(json_field(strip, "stop"), 0, &stop)) {
             return json_unsupported_field(strip, "type", "it may strip one leading space only");
         }
-        decoding->vocabulary.strips_leading_space = start == 1;
+        decoding->strips_leading_space = start == 1;
     }
     return success();
 }
 
-Status decoding_parse(const json_t *stage, size_t id_count, Decoding *decoding)
+Status decoding_parse(const json_t *stage, Decoding *decoding)
 {
     Steps steps = {0};
     size_t next = 0;
@@ -60,16 +60,36 @@ Status decoding_parse(const json_t *stage, size_t id_count, Decoding *decoding)
     if (next < steps.count) {
         return json_unsupported_field(steps.items[next], "type", SUPPORTED);
     }
-
-    decoding->vocabulary.tokens = calloc(id_count, sizeof(TokenBytes));
-    return decoding->vocabulary.tokens != NULL ? success() : out_of_memory("the vocabulary");
+    return success();
 }
 
 void decoding_free(Decoding *decoding)
 {
-    free(decoding->vocabulary.tokens);
-    buffer_free(&decoding->bytes);
     buffer_free(&decoding->space_mark);
+}
+
+bool decodings_agree(const Decoding *first, const Decoding *second)
+{
+    return first->byte_level == second->byte_level &&
+           first->byte_fallback == second->byte_fallback &&
+           text_equals(text_of_buffer(&first->space_mark), text_of_buffer(&second->space_mark));
+}
+
+Status decoded_tokens_create(size_t count, DecodedTokens *decoded)
+{
+    *decoded = (DecodedTokens){calloc(count + 1, sizeof(TokenBytes)), count};
+    return decoded->tokens != NULL ? success() : out_of_memory("the vocabulary");
+}
+
+void decoded_tokens_free(DecodedTokens *decoded)
+{
+    free(decoded->tokens);
+    buffer_free(&decoded->bytes);
+}
+
+TokenTable decoded_tokens_table(const DecodedTokens *decoded)
+{
+    return (TokenTable){decoded->tokens, decoded->count, text_of_buffer(&decoded->bytes).data};
 }
 
 static bool is_byte_token(Text token)
@@ -79,35 +99,34 @@ static bool is_byte_token(Text token)
            token.data[5] == '>';
 }
 
-Status decoding_set(Decoding *decoding, uint32_t id, Text name, Text token, bool is_special)
+Status decoded_tokens_set(DecodedTokens *decoded, size_t index, const Decoding *decoding,
+                          NamedToken token)
 {
-    Buffer *bytes = &decoding->bytes;
+    Buffer *bytes = &decoded->bytes;
+    Text content = token.content;
     size_t start = bytes->size;
-    bool is_fallback = !is_special && decoding->byte_fallback && is_byte_token(token);
+    bool is_fallback = !token.is_special && decoding->byte_fallback && is_byte_token(content);
 
-    if (decoding->byte_level && !is_special) {
-        TRY(byte_level_decode(token, bytes));
+    if (decoding->byte_level && !token.is_special) {
+        TRY(byte_level_decode(content, bytes));
     } else if (is_fallback) {
-        TRY(buffer_append(bytes, &(uint8_t){(uint8_t)strtoul(token.data + 3, NULL, 16)}, 1));
-    } else if (decoding->space_mark.size > 0 && !is_special) {
-        TRY(append_replacing(bytes, token, text_of_buffer(&decoding->space_mark), text_of(" ")));
+        TRY(buffer_append(bytes, &(uint8_t){(uint8_t)strtoul(content.data + 3, NULL, 16)}, 1));
+    } else if (decoding->space_mark.size > 0 && !token.is_special) {
+        TRY(append_replacing(bytes, content, text_of_buffer(&decoding->space_mark), text_of(" ")));
     } else {
-        TRY(buffer_append(bytes, token.data, token.size));
+        TRY(buffer_append(bytes, content.data, content.size));
     }
 
-    Vocabulary *vocabulary = &decoding->vocabulary;
     uint32_t size = (uint32_t)(bytes->size - start);
 
-    TRY(buffer_append(bytes, name.data, name.size));
-    vocabulary->tokens[id] = (TokenBytes){
+    TRY(buffer_append(bytes, token.name.data, token.name.size));
+    decoded->tokens[index] = (TokenBytes){
         .offset = (uint32_t)start,
-        .size = is_special ? 0 : size,
+        .size = token.is_special ? 0 : size,
         .is_fallback = is_fallback,
-        .special_size = is_special ? size : 0,
+        .special_size = token.is_special ? size : 0,
         .name_offset = (uint32_t)start + size,
-        .name_size = (uint32_t)name.size,
+        .name_size = (uint32_t)token.name.size,
     };
-    vocabulary->count = larger(vocabulary->count, (size_t)id + 1);
-    vocabulary->bytes = bytes->data;
     return success();
 }

@@ -1,22 +1,40 @@
-/* Runs the file's decoder over each token once, at load, to make the Vocabulary. */
+/* Runs the file's decoder over each token once, at load, to make the Vocabulary's tables. */
 #pragma once
 
 #include "loader/tokenizer/stages.h"
 #include "loader/vocabulary.h"
 
-/* It starts zeroed. */
+/* The decoder's steps come down to these. It starts zeroed. */
 typedef struct {
-    Vocabulary vocabulary;
-    Buffer bytes;
-
     bool byte_level;
     bool byte_fallback;
     Buffer space_mark;
+    bool strips_leading_space;
 } Decoding;
 
-/* Makes room for ids below `id_count`. Free it whether or not this succeeds. */
-Status decoding_parse(const json_t *stage, size_t id_count, Decoding *decoding);
+/* Free it whether or not this succeeds. */
+Status decoding_parse(const json_t *stage, Decoding *decoding);
 void decoding_free(Decoding *decoding);
 
-/* `token` is the name, after the normalizer if that applies to it. It may be empty. */
-Status decoding_set(Decoding *decoding, uint32_t id, Text name, Text token, bool is_special);
+/* Whether both give every token the same bytes. */
+bool decodings_agree(const Decoding *first, const Decoding *second);
+
+/* What a TokenTable points to. Zeroed, it can be freed. */
+typedef struct {
+    TokenBytes *tokens;
+    size_t count;
+    Buffer bytes;
+} DecodedTokens;
+
+Status decoded_tokens_create(size_t count, DecodedTokens *decoded);
+void decoded_tokens_free(DecodedTokens *decoded);
+TokenTable decoded_tokens_table(const DecodedTokens *decoded);
+
+typedef struct {
+    Text name;
+    Text content; /* The name, after the normalizer if that applies to it. It may be empty. */
+    bool is_special;
+} NamedToken;
+
+Status decoded_tokens_set(DecodedTokens *decoded, size_t index, const Decoding *decoding,
+                          NamedToken token);

@@ -1,211 +1,233 @@
-#include "loader/tokenizer/tokenizer.h"
-
+/* Builds a tokenizer from its files. */
 #include <stdlib.h>
 
 #include "common/utf8.h"
-#include "loader/file.h"
-#include "loader/tokenizer/added_tokens.h"
-#include "loader/tokenizer/bpe.h"
-#include "loader/tokenizer/decoding.h"
-#include "loader/tokenizer/normalizer.h"
-#include "loader/tokenizer/pretokenizer.h"
-#include "loader/tokenizer/template.h"
+#include "loader/tokenizer/state.h"
 
-#define TOKENIZER_FILE "tokenizer.json"
-
-struct Tokenizer {
-    AddedTokens raw_tokens;
-    Normalizer normalizer;
-    AddedTokens normalized_tokens;
-    Pretokenizer pretokenizer;
-    Bpe bpe;
-    Template template;
-    Decoding decoding;
-};
-
-static Status add_token(Tokenizer *tokenizer, const json_t *entry, uint32_t *next_id,
-                        Buffer *normalized)
-{
-    Text name = json_text(json_field(entry, "content"));
-    Text content = name;
-    AddedToken token = {.id = bpe_find(&tokenizer->bpe, content)};
-    bool is_special = false;
-
-    if (content.size == 0 || content.size > MAX_ADDED_TOKEN_SIZE) {
-        return json_wrong_field(entry, "content", "a string of 1 to 1024 bytes");
-    }
-    TRY(json_get_bool(entry, "single_word", &token.single_word));
-    TRY(json_get_bool(entry, "lstrip", &token.strip_left));
-    TRY(json_get_bool(entry, "rstrip", &token.strip_right));
-    TRY(json_get_bool(entry, "special", &is_special));
-
-    bool is_normalized = !is_special;
-    TRY(json_get_bool(entry, "normalized", &is_normalized));
-
-    /* The library numbers new tokens itself, whatever id the file gives them. */
-    if (token.id == NO_TOKEN) {
-        token.id = (*next_id)++;
-    }
-
-    if (is_normalized) {
-        TRY(normalizer_run(&tokenizer->normalizer, content, normalized));
-        content = text_of_buffer(normalized);
-    }
-    TRY(added_tokens_insert(is_normalized ? &tokenizer->normalized_tokens : &tokenizer->raw_tokens,
-                            content, token));
-    return decoding_set(&tokenizer->decoding, token.id, name, content, is_special);
-}
-
-static Status add_tokens(Tokenizer *tokenizer, const json_t *added)
-{
-    const char *token = NULL;
-    json_t *id = NULL;
-
-    json_object_foreach (tokenizer->bpe.vocab, token, id) {
-        TRY(decoding_set(&tokenizer->decoding, (uint32_t)json_number_value(id), text_of(token),
-                         text_of(token), false));
-    }
-
-    uint32_t next_id = (uint32_t)json_object_size(tokenizer->bpe.vocab);
-    Buffer normalized = {0};
-    Status status = success();
-
-    for (size_t index = 0; index < json_array_size(added) && !failed(status); index++) {
-        status = add_token(tokenizer, json_array_get(added, index), &next_id, &normalized);
-    }
-    buffer_free(&normalized);
-    return status_within("added_tokens", status);
-}
+#define OTHER_MODEL "so the adapter is for another base model, or this file is not its own"
 
 /* "truncation" and "padding" are left over from training, and a server must apply neither. */
-static Status parse_stages(json_t *object, Tokenizer *tokenizer)
+static Status parse_stages(const json_t *file, Tokenizer *tokenizer)
 {
-    const json_t *added = json_field(object, "added_tokens");
-
-    if (added != NULL && !json_is_array(added)) {
-        return json_wrong_field(object, "added_tokens", "a list");
-    }
-    TRY(status_within("model", bpe_parse(json_field(object, "model"), &tokenizer->bpe)));
     TRY(status_within("normalizer",
-                      normalizer_parse(json_field(object, "normalizer"), &tokenizer->normalizer)));
-    TRY(status_within("pre_tokenizer", pretokenizer_parse(json_field(object, "pre_tokenizer"),
+                      normalizer_parse(json_field(file, "normalizer"), &tokenizer->normalizer)));
+    TRY(status_within("pre_tokenizer", pretokenizer_parse(json_field(file, "pre_tokenizer"),
                                                           &tokenizer->pretokenizer)));
     TRY(status_within("post_processor",
-                      template_parse(json_field(object, "post_processor"), &tokenizer->template)));
-
-    size_t id_count = larger(tokenizer->bpe.id_count, json_object_size(tokenizer->bpe.vocab)) +
-                      json_array_size(added);
-    TRY(status_within(
-        "decoder", decoding_parse(json_field(object, "decoder"), id_count, &tokenizer->decoding)));
-    return add_tokens(tokenizer, added);
+                      template_parse(json_field(file, "post_processor"), &tokenizer->template)));
+    return status_within("decoder",
+                         decoding_parse(json_field(file, "decoder"), &tokenizer->decoding));
 }
 
-Status tokenizer_parse(json_t *object, Tokenizer **parsed)
+static Status add_token(Tokenizer *tokenizer, ListedToken *token, Buffer *normalized)
+{
+    NamedToken named = {token->content, token->content, token->is_special};
+    AddedTokens *matcher = &tokenizer->raw_tokens;
+
+    if (token->is_normalized) {
+        TRY(normalizer_run(&tokenizer->normalizer, token->content, normalized));
+        named.content = text_of_buffer(normalized);
+        matcher = &tokenizer->normalized_tokens;
+    }
+    TRY(added_tokens_insert(matcher, named.content, token->match));
+    TRY(decoded_tokens_set(&tokenizer->added, tokenizer->added_ids.count, &tokenizer->decoding,
+                           named));
+    return id_list_push(&tokenizer->added_ids, token->match.id);
+}
+
+static Status add_listed_tokens(Tokenizer *tokenizer)
+{
+    size_t count = token_list_count(&tokenizer->list);
+    Buffer normalized = {0};
+    Status status = decoded_tokens_create(count, &tokenizer->added);
+
+    for (size_t index = 0; index < count && !failed(status); index++) {
+        status = add_token(tokenizer, token_list_at(&tokenizer->list, index), &normalized);
+    }
+    buffer_free(&normalized);
+
+    tokenizer->vocabulary = (Vocabulary){
+        .added = decoded_tokens_table(&tokenizer->added),
+        .added_ids = tokenizer->added_ids.items,
+        .strips_leading_space = tokenizer->decoding.strips_leading_space,
+    };
+    return status;
+}
+
+static Status parse_file(json_t *file, const TokenizerConfig *config, Tokenizer *tokenizer)
+{
+    const json_t *added = json_field(file, "added_tokens");
+
+    if (added != NULL && !json_is_array(added)) {
+        return json_wrong_field(file, "added_tokens", "a list");
+    }
+    TRY(status_within("model", bpe_parse(json_field(file, "model"), &tokenizer->bpe)));
+    TRY(parse_stages(file, tokenizer));
+    TRY(status_within("added_tokens",
+                      token_list_of_file(added, &tokenizer->bpe, config, &tokenizer->list)));
+    return add_listed_tokens(tokenizer);
+}
+
+static Status decode_ordinary_tokens(Tokenizer *tokenizer)
+{
+    const char *name = NULL;
+    json_t *id = NULL;
+
+    TRY(decoded_tokens_create(tokenizer->bpe.id_count, &tokenizer->ordinary));
+    json_object_foreach (tokenizer->bpe.vocab, name, id) {
+        TRY(decoded_tokens_set(&tokenizer->ordinary, (size_t)json_number_value(id),
+                               &tokenizer->decoding, (NamedToken){text_of(name), text_of(name)}));
+    }
+    tokenizer->vocabulary.ordinary = decoded_tokens_table(&tokenizer->ordinary);
+    return success();
+}
+
+static Status keep_for_adapters(const json_t *file, Tokenizer *tokenizer)
+{
+    /* The parsed files are about to go, so the list now points to the tokenizer's own names. */
+    for (size_t index = 0; index < token_list_count(&tokenizer->list); index++) {
+        ListedToken *token = token_list_at(&tokenizer->list, index);
+
+        token->content = vocabulary_name(&tokenizer->vocabulary, token->match.id);
+    }
+
+    tokenizer->stages =
+        json_pack("{sO? sO? sO? sO?}", "normalizer", json_field(file, "normalizer"),
+                  "pre_tokenizer", json_field(file, "pre_tokenizer"), "post_processor",
+                  json_field(file, "post_processor"), "decoder", json_field(file, "decoder"));
+    return tokenizer->stages != NULL ? success() : out_of_memory("the tokenizer");
+}
+
+static Status build_for_model(json_t *file, const TokenizerConfig *config, Tokenizer *tokenizer)
+{
+    TRY(parse_file(file, config, tokenizer));
+    TRY(decode_ordinary_tokens(tokenizer));
+    return keep_for_adapters(file, tokenizer);
+}
+
+/* An added token may take the place of a reserved one, but not of a letter that words need. */
+static bool is_replaced(const Tokenizer *own, Text name, uint32_t id)
+{
+    return vocabulary_is_added(&own->vocabulary, id) && name.size > 0 &&
+           utf8_first(name.data, name.size).length < name.size;
+}
+
+/* Checks that `other` has each token of `bpe` under the same id. */
+static Status compare_vocab(const Tokenizer *own, const Bpe *bpe, const Bpe *other)
+{
+    const char *name = NULL;
+    json_t *value = NULL;
+
+    json_object_foreach (bpe->vocab, name, value) {
+        uint32_t id = (uint32_t)json_number_value(value);
+
+        if (bpe_find(other, text_of(name)) != id && !is_replaced(own, text_of(name), id)) {
+            return failure(
+                STATUS_INVALID_ARGUMENT,
+                "its vocabulary is not the model's (they differ at token %u), " OTHER_MODEL, id);
+        }
+    }
+    return success();
+}
+
+static Status check_same_words(const Tokenizer *own, const Tokenizer *model)
+{
+    TRY(compare_vocab(own, &own->bpe, &model->bpe));
+    TRY(compare_vocab(own, &model->bpe, &own->bpe));
+
+    if (!bpe_merges_equal(&own->bpe, &model->bpe)) {
+        return failure(STATUS_INVALID_ARGUMENT, "its merges are not the model's, " OTHER_MODEL);
+    }
+    if (!decodings_agree(&own->decoding, &model->decoding)) {
+        return failure(STATUS_INVALID_ARGUMENT,
+                       "its decoder spells the vocabulary unlike the model's, " OTHER_MODEL);
+    }
+    return success();
+}
+
+static Status build_for_adapter(const Tokenizer *model, json_t *file, const TokenizerConfig *config,
+                                Tokenizer *tokenizer)
+{
+    if (file != NULL) {
+        TRY(parse_file(file, config, tokenizer));
+        TRY(check_same_words(tokenizer, model));
+    } else {
+        tokenizer->bpe = model->bpe;
+        tokenizer->bpe.borrows_tables = true;
+        TRY(parse_stages(model->stages, tokenizer));
+        TRY(token_list_of_model(&model->list, &model->bpe, config, &tokenizer->list));
+        TRY(add_listed_tokens(tokenizer));
+    }
+
+    bpe_borrow_tables(&tokenizer->bpe, &model->bpe);
+    tokenizer->vocabulary.ordinary = model->vocabulary.ordinary;
+    token_list_free(&tokenizer->list);
+    return success();
+}
+
+static Status build(const Tokenizer *model, json_t *file, const TokenizerConfig *config,
+                    Tokenizer **built)
 {
     Tokenizer *tokenizer = calloc(1, sizeof *tokenizer);
     if (tokenizer == NULL) {
         return out_of_memory("the tokenizer");
     }
 
-    Status status = parse_stages(object, tokenizer);
+    Status status = model != NULL ? build_for_adapter(model, file, config, tokenizer)
+                                  : build_for_model(file, config, tokenizer);
     if (failed(status)) {
         tokenizer_destroy(tokenizer);
         return status;
     }
-    *parsed = tokenizer;
+    *built = tokenizer;
     return success();
 }
 
-static Status use_object(void *tokenizer, json_t *object)
+Status tokenizer_parse(json_t *file, const TokenizerConfig *config, Tokenizer **tokenizer)
 {
-    return tokenizer_parse(object, tokenizer);
+    return build(NULL, file, config, tokenizer);
 }
 
-Status tokenizer_load(const char *folder, Tokenizer **tokenizer)
+Status tokenizer_derive(const Tokenizer *model, json_t *file, const TokenizerConfig *config,
+                        Tokenizer **tokenizer)
 {
-    Path path;
-
-    *tokenizer = NULL;
-    if (!folder_has(folder, TOKENIZER_FILE)) {
-        return success();
-    }
-    TRY(path_join(folder, TOKENIZER_FILE, &path));
-    return json_use_file(path.text, MAX_TOKENIZER_SIZE, use_object, tokenizer);
+    return build(model, file, config, tokenizer);
 }
 
 void tokenizer_destroy(Tokenizer *tokenizer)
 {
-    if (tokenizer != NULL) {
-        added_tokens_free(&tokenizer->raw_tokens);
-        normalizer_free(&tokenizer->normalizer);
-        added_tokens_free(&tokenizer->normalized_tokens);
-        pretokenizer_free(&tokenizer->pretokenizer);
-        bpe_free(&tokenizer->bpe);
-        template_free(&tokenizer->template);
-        decoding_free(&tokenizer->decoding);
-        free(tokenizer);
+    if (tokenizer == NULL) {
+        return;
     }
+
+    added_tokens_free(&tokenizer->raw_tokens);
+    normalizer_free(&tokenizer->normalizer);
+    added_tokens_free(&tokenizer->normalized_tokens);
+    pretokenizer_free(&tokenizer->pretokenizer);
+    bpe_free(&tokenizer->bpe);
+    template_free(&tokenizer->template);
+    decoding_free(&tokenizer->decoding);
+
+    decoded_tokens_free(&tokenizer->ordinary);
+    decoded_tokens_free(&tokenizer->added);
+    id_list_free(&tokenizer->added_ids);
+    json_decref(tokenizer->stages);
+    token_list_free(&tokenizer->list);
+    free(tokenizer);
 }
 
 const Vocabulary *tokenizer_vocabulary(const Tokenizer *tokenizer)
 {
-    return &tokenizer->decoding.vocabulary;
+    return &tokenizer->vocabulary;
 }
 
-typedef struct {
-    const Tokenizer *tokenizer;
-    IdList *tokens;
-    Buffer normalized;
-    BpeScratch scratch;
-} Encoding;
-
-static Status encode_word(void *context, Piece word)
+bool tokenizer_find_added(const Tokenizer *tokenizer, Text name, uint32_t *token)
 {
-    Encoding *encoding = context;
-
-    return bpe_encode(&encoding->tokenizer->bpe, word.text, &encoding->scratch, encoding->tokens);
-}
-
-static Status encode_normalized(void *context, Piece piece)
-{
-    Encoding *encoding = context;
-
-    return pretokenizer_run(&encoding->tokenizer->pretokenizer, piece,
-                            (PieceSink){encode_word, encoding});
-}
-
-static Status encode_raw(void *context, Piece piece)
-{
-    Encoding *encoding = context;
-    const Tokenizer *tokenizer = encoding->tokenizer;
-
-    TRY(normalizer_run(&tokenizer->normalizer, piece.text, &encoding->normalized));
-    piece.text = text_of_buffer(&encoding->normalized);
-
-    return added_tokens_split(&tokenizer->normalized_tokens, piece, encoding->tokens,
-                              (PieceSink){encode_normalized, encoding});
-}
-
-Status tokenizer_encode(const Tokenizer *tokenizer, Text text, bool with_template, IdList *tokens)
-{
-    if (text.size > MAX_TEXT_SIZE) {
-        return failure(STATUS_RESOURCE_EXHAUSTED, "%zu bytes of text is over the limit of %zu MiB",
-                       text.size, MAX_TEXT_SIZE / MEBIBYTE);
+    for (size_t index = 0; index < tokenizer->added_ids.count; index++) {
+        *token = tokenizer->added_ids.items[index];
+        if (text_equals(vocabulary_name(&tokenizer->vocabulary, *token), name)) {
+            return true;
+        }
     }
-    size_t valid = utf8_valid_prefix(text.data, text.size);
-    if (valid < text.size) {
-        return failure(STATUS_INVALID_ARGUMENT, "the text is not valid UTF-8 at byte %zu", valid);
-    }
-
-    const Template *template = with_template ? &tokenizer->template : &(Template){0};
-    TRY(id_list_extend(tokens, template->before.items, template->before.count));
-
-    Encoding encoding = {.tokenizer = tokenizer, .tokens = tokens};
-    Status status = added_tokens_split(&tokenizer->raw_tokens, (Piece){text, true}, tokens,
-                                       (PieceSink){encode_raw, &encoding});
-    buffer_free(&encoding.normalized);
-    bpe_scratch_free(&encoding.scratch);
-    TRY(status);
-
-    return id_list_extend(tokens, template->after.items, template->after.count);
+    return false;
 }

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "loader/json.h"
+#include "loader/tokenizer/config.h"
 #include "loader/vocabulary.h"
 
 #define MAX_TOKENIZER_SIZE (128 * MEBIBYTE)
@@ -15,13 +15,23 @@
 
 typedef struct Tokenizer Tokenizer;
 
-Status tokenizer_parse(json_t *object, Tokenizer **tokenizer);
+/* `file` is tokenizer.json. */
+Status tokenizer_parse(json_t *file, const TokenizerConfig *config, Tokenizer **tokenizer);
 
-/* Gives NULL for a folder that has no tokenizer.json. */
-Status tokenizer_load(const char *folder, Tokenizer **tokenizer);
+/*
+ * An adapter's tokenizer, which has its own added tokens and stages. It borrows the vocabulary and
+ * the merges of the model's, which must outlast it, and fails if `file` has others. `file` may be
+ * NULL, for the model's stages.
+ */
+Status tokenizer_derive(const Tokenizer *model, json_t *file, const TokenizerConfig *config,
+                        Tokenizer **tokenizer);
+
 void tokenizer_destroy(Tokenizer *tokenizer);
 
 /* Appends to `tokens`. `with_template` adds what the post-processor adds, such as BOS. */
 Status tokenizer_encode(const Tokenizer *tokenizer, Text text, bool with_template, IdList *tokens);
 
 const Vocabulary *tokenizer_vocabulary(const Tokenizer *tokenizer);
+
+/* False if no added token has this name. */
+bool tokenizer_find_added(const Tokenizer *tokenizer, Text name, uint32_t *token);

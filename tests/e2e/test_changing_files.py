@@ -173,7 +173,7 @@ def test_an_adapter_dir_follows_its_link(releases, monkeypatch, spelling):
                 load(worker, "old", path=str(path))
 
         point(releases / "current", "gone")
-        with refused(Code.NOT_FOUND):
+        with refused(Code.UNAVAILABLE):
             first_use(worker, "other")
         assert first_use(worker, "adapters/a") == worker.handles()["a"]
 

@@ -116,7 +116,7 @@ def test_a_chat_ends_at_its_formats_end_token(model):
     with LocalWorker(model) as worker:
         [whole] = generate(worker, chat)
         spellings = [detokenize(worker, [token]) for token in whole.tokens]
-        end = next(at for at, text in enumerate(spellings) if text.isascii() and len(text) == 1)
+        end = next(at for at, text in enumerate(spellings) if text.isascii() and text.isalpha())
     edit_json(model / "tokenizer_config.json", eos_token=spellings[end])
 
     with LocalWorker(model) as worker:

@@ -158,7 +158,10 @@ def test_a_chat_takes_the_defaults_of_what_only_completions_apply(served):
 
     for name in "add_special_tokens", "echo":
         assert post(served, CHAT, **{name: False})[1]["choices"] == expected
-        assert post(served, CHAT, **{name: True})[1]["error"]["param"] == name
+    assert post(served, CHAT, echo=True)[1]["error"]["param"] == "echo"
+
+    counts = [post(served, CHAT, add_special_tokens=adds)[1]["usage"] for adds in (False, True)]
+    assert counts[1]["prompt_tokens"] == counts[0]["prompt_tokens"] + 1
 
 
 def test_no_reasoning_effort_turns_thinking_off_as_in_vllm(served):

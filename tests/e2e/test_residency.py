@@ -145,6 +145,21 @@ def test_files_that_changed_after_eviction_fail_that_request_alone(start, tmp_pa
         assert ask(worker, "0")[0].tokens == expected[0]
 
 
+@pytest.mark.parametrize(
+    ("how", "word"),
+    [("malformed", "JSON"), ("unsupported", "IA3"), ("half copied", ADAPTER_WEIGHTS)],
+)
+def test_a_refusal_on_first_use_gives_its_cause_but_not_the_path(start, tmp_path, how, word):
+    with start(1) as worker:
+        SPOILERS[how](copy_fixture("llama/adapters/a", tmp_path / "new"))
+        status, text = fetch(worker, "/v1/completions", {"model": "new", "prompt": "Hi"})
+
+        assert status == 400
+        assert word in text
+        assert tmp_path.name not in text
+        worker.wait_for_log(str(tmp_path / "new"))
+
+
 def test_a_name_that_is_no_adapter_is_unknown(start, tmp_path):
     copy_fixture("llama/adapters/a", tmp_path / "team/sql")
     (tmp_path / "README.md").write_text("Our adapters")
@@ -154,6 +169,13 @@ def test_a_name_that_is_no_adapter_is_unknown(start, tmp_path):
             status, text = fetch(worker, "/v1/completions", {"model": name, "prompt": "Hi"})
             assert (status, json.loads(text)["error"]["code"]) == (404, "model_not_found")
             assert tmp_path.name not in text
+
+
+def test_an_adapter_folder_that_has_gone_is_the_workers_fault(start, tmp_path):
+    with start(1) as worker:
+        shutil.rmtree(tmp_path)
+        assert_unavailable_over_http(worker, "0", tmp_path)
+        worker.wait_for_log(f"{tmp_path}: No such file")
 
 
 def test_what_can_never_fit_is_refused_and_never_left_waiting(start, tmp_path):

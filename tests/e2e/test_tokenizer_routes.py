@@ -87,6 +87,7 @@ def test_a_model_without_a_template_still_has_its_special_tokens(model):
 
     with LocalWorker(model, HTTP) as worker:
         expected = CONFIG | {"eos_token": "</s>", "model_max_length": 256}
+        expected["unk_token"] = "<|endoftext|>"  # transformers' default for the class.
         assert ask(worker, "/tokenizer_info") == expected
 
         load(worker, "a", files=files)

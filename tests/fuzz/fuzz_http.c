@@ -4,7 +4,6 @@
 #include "worker/http/tokenizer.h"
 
 static Model model;
-static ChatFormat *format;
 
 static void open_model(void)
 {
@@ -13,8 +12,8 @@ static void open_model(void)
         "{% if add_generation_prompt %}{{ mood }}{% endif %}";
     ModelOptions options = {FIXTURES "/llama/model", "cpu", 1, {.kv_tokens = 64, .prompts = 16}};
 
-    demand(succeeded(model_open(&options, &model)) &&
-           succeeded(chat_format_of_template(text_of(template), &format)));
+    options.chat_template = text_of(template);
+    demand(succeeded(model_open(&options, &model)));
 }
 
 /* A failure must also make an error that can be sent. */
@@ -47,8 +46,8 @@ static void complete(const Dialect *dialect, json_t *body)
     if (is_accepted(dialect->read_parameters(body, &parameters))) {
         parameters.common.adapter = "";
 
-        if (is_accepted(dialect->read_prompts(body, &parameters, &model, format, &prompts))) {
-            GenerationRequest request = prompts_request(&prompts, &model, stop_at_once, NULL);
+        if (is_accepted(dialect->read_prompts(body, &parameters, &model, model.format, &prompts))) {
+            GenerationRequest request = prompts_request(&prompts, stop_at_once, NULL);
             demand(generation_run(model.engine, &request).code == STATUS_CANCELLED);
         }
     }
@@ -75,8 +74,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (is_accepted(read_json_body(&request, &body))) {
         complete(&text_dialect, body);
         complete(&chat_dialect, body);
-        check_answer(tokenizer_answer_tokenize(&model, format, body, &response), &response);
-        check_answer(tokenizer_answer_detokenize(&model, body, &response), &response);
+        check_answer(tokenizer_answer_tokenize(&model, model.format, body, &response), &response);
+        check_answer(tokenizer_answer_detokenize(&model, model.format, body, &response), &response);
     }
     json_decref(body);
     return 0;

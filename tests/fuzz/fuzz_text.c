@@ -27,7 +27,7 @@ static void check_streaming(Text text, Text stop, bool as_fallback)
 {
     char bytes[256];
     TokenBytes table[256];
-    Vocabulary vocabulary = {table, 256, bytes, as_fallback};
+    Vocabulary vocabulary = {{table, 256, bytes}, .strips_leading_space = as_fallback};
 
     for (uint32_t byte = 0; byte < 256; byte++) {
         bytes[byte] = (char)byte;

@@ -156,7 +156,7 @@ static bool note_waits(void *first_counts, const Output *output)
 START_TEST(a_token_is_delivered_while_the_next_pass_runs)
 {
     World world = make_world(1);
-    Prompt prompt = {tokens, PROMPT, "", .max_tokens = 3, .ignore_end_tokens = true};
+    Prompt prompt = {tokens, PROMPT, "", .stop.max_tokens = 3};
     EmulationCounts at_first_token = {0};
     EXPECT_OK(open_engine(&world, 0));
 

@@ -151,39 +151,59 @@ static bool note_failure(void *first_failure, const Output *output)
     return true;
 }
 
-static Status run_chat(Chat *chat, ChatFormat **format, Prompts *prompts)
+static Status put_file(TextFiles *files, TextFile file, const char *contents)
+{
+    return text_files_put(files, text_of(text_file_name(file)), text_of(contents));
+}
+
+static Status make_format(TextFiles *files, TextFormat **format)
 {
     static const char template[] =
         "{% set all = namespace(text='') %}{% for message in messages[::-1] %}"
         "{% set all.text = all.text + message.content.split()[0] | trim %}{% endfor %}"
-        "{{ {'text': all.text} | tojson }}";
+        "{{ {'text': all.text} | tojson }}<turn>{{ messages[-1].content }}";
+
+    TRY(put_file(files, TEXT_FILE_TEMPLATE, template));
+    TRY(put_file(files, TEXT_FILE_TOKENIZER_CONFIG,
+                 "{\"eos_token\": \"<done>\", \"extra_special_tokens\": [\"<turn>\"]}"));
+    TRY(put_file(files, TEXT_FILE_ADDED_TOKENS, "{\"<turn>\": 0}"));
+    TRY(put_file(files, TEXT_FILE_GENERATION_CONFIG, "{\"eos_token_id\": 5}"));
+    return text_format_of_adapter(model.format, &(AdapterSource){.text_files = files}, format);
+}
+
+static Status run_chat(Chat *chat, TextFormat *format, Prompts *prompts)
+{
     Prompt prompt = {.adapter = "a",
                      .penalties.presence = 1,
                      .scores_prompt = true,
-                     .max_tokens = 30,
-                     .ignore_end_tokens = true};
+                     .stop = {.max_tokens = 30, .min_tokens = 3, .ignores_end_tokens = true}};
     Status answered = success();
 
-    TRY(chat_format_of_template(text_of(template), format));
     TRY(chat_add_message(chat, text_of("user"), text_of("Hello there")));
     TRY(prompts_create(&model, 1, prompts));
-    TRY(prompts_add_chat(prompts, &model, &prompt, chat, *format));
+    TRY(prompts_add(prompts, &model, &(PromptInput){&prompt, format, .chat = chat}));
     TRY(prompts_add_stop(prompts, text_of("never")));
 
-    GenerationRequest request = prompts_request(prompts, &model, note_failure, &answered);
+    GenerationRequest request = prompts_request(prompts, note_failure, &answered);
     TRY(generation_run(model.engine, &request));
     return answered;
 }
 
 static Status chat_once(void)
 {
-    Chat chat = {0};
-    ChatFormat *format = NULL;
+    Chat chat = {.continues_final_message = true};
+    TextFiles files = {0};
+    TextFormat *format = NULL;
     Prompts prompts = {0};
-    Status status = run_chat(&chat, &format, &prompts);
+
+    Status status = make_format(&files, &format);
+    if (!failed(status)) {
+        status = run_chat(&chat, format, &prompts);
+    }
 
     prompts_destroy(&prompts);
-    chat_format_release(format);
+    text_format_release(format);
+    text_files_free(&files);
     chat_free(&chat);
     return status;
 }

@@ -109,7 +109,7 @@ static Request *start_request(const char *adapter, size_t max_tokens)
 
     *request = (Request){
         .prompt = {tokens, PROMPT, adapter, .penalties = {0.5F, 0.5F, 1.5F},
-                   .max_tokens = max_tokens, .ignore_end_tokens = true},
+                   .stop.max_tokens = max_tokens},
         .mutex = PTHREAD_MUTEX_INITIALIZER,
         .ended = PTHREAD_COND_INITIALIZER,
     };

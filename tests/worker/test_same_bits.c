@@ -332,8 +332,7 @@ START_TEST(generation_in_chunks_and_under_preemption)
                                   .penalties = {0.5F, 0.1F, 1.2F},
                                   .scores_prompt = index % 2 == 0,
                                   .prompt_top_count = 2,
-                                  .max_tokens = LENGTH - length,
-                                  .ignore_end_tokens = true};
+                                  .stop.max_tokens = LENGTH - length};
         generate(engine, prompts, 1, alone);
         ck_assert_uint_eq(alone->counts[index], index % 2 == 0 ? LENGTH - 1 : LENGTH - length);
     }

@@ -24,11 +24,11 @@ static const Example examples[] = {
 /* Bit i of `cuts` ends a token after byte i. */
 static Vocabulary cut_into_tokens(const char *text, size_t cuts, TokenBytes *tokens)
 {
-    Vocabulary vocabulary = {tokens, 0, (char *)text};
+    Vocabulary vocabulary = {{tokens, 0, text}};
 
     for (uint32_t start = 0, end = 1; text[end - 1] != '\0'; end++) {
         if (cuts >> (end - 1) & 1 || text[end] == '\0') {
-            tokens[vocabulary.count++] = (TokenBytes){start, end - start};
+            tokens[vocabulary.ordinary.count++] = (TokenBytes){start, end - start};
             start = end;
         }
     }
@@ -38,7 +38,7 @@ static Vocabulary cut_into_tokens(const char *text, size_t cuts, TokenBytes *tok
 /* Pushes tokens 0, 1, ... and says how many went in. */
 static size_t stream_all(TextStream *stream, Buffer *joined)
 {
-    size_t count = stream->decoder.vocabulary->count;
+    size_t count = vocabulary_size(stream->decoder.vocabulary);
     uint32_t token = 0;
 
     for (; token < count && !stream->stopped; token++) {
@@ -79,7 +79,7 @@ END_TEST
 START_TEST(a_stop_string_in_fallback_tokens_stops_at_once)
 {
     TokenBytes tokens[] = {{0, 3}, {3, 1, true}, {4, 1, true}, {5, 1}};
-    Vocabulary vocabulary = {tokens, COUNT_OF(tokens), " hi\n\nx", .strips_leading_space = true};
+    Vocabulary vocabulary = {{tokens, COUNT_OF(tokens), " hi\n\nx"}, .strips_leading_space = true};
     Text stop = text_of("\n");
 
     /* The leading space goes only where no text came before. */

@@ -81,11 +81,11 @@ static Status read_settings(int count, char **arguments, Settings *settings)
         {"system", "TEXT", "A system message before each prompt. Implies --chat.", parse_string,
          &settings->system},
         {"max-tokens", "N", "For each answer. Default: 256. 0 is no limit.", parse_whole,
-         &settings->common.max_tokens},
+         &settings->common.stop.max_tokens},
         {"stop", "TEXT", "End an answer before this text. Repeatable.", parse_strings,
          &settings->stops},
         {"ignore-eos", NULL, "Go on past end tokens.", parse_switch,
-         &settings->common.ignore_end_tokens},
+         &settings->common.stop.ignores_end_tokens},
         {"temperature", "T", "Default: 0, which is greedy.", parse_number, &sampling->temperature},
         {"top-k", "K", "Sample among the K likeliest tokens.", parse_whole, &settings->top_k},
         {"top-p", "P", "Sample among the likeliest that add up to P.", parse_number,
@@ -168,21 +168,19 @@ static Status add_prompt(const Settings *settings, size_t index, Job *job)
 {
     Prompt prompt = settings->common;
     Text text = text_of(settings->texts.items[index]);
-    ChatFormat *format = NULL;
     Chat chat = {0};
+    bool is_chat = settings->is_chat || settings->system != NULL;
+    PromptInput input = {&prompt, .text = is_chat ? NULL : &text, .chat = is_chat ? &chat : NULL};
 
     prompt.adapter = settings->adapters.items[index];
-    if (!settings->is_chat && settings->system == NULL) {
-        return prompts_add(&job->prompts, &job->model, &prompt, &text);
-    }
-    TRY(catalogue_find(job->catalogue, prompt.adapter, &format));
+    TRY(catalogue_find(job->catalogue, prompt.adapter, &input.format));
 
-    Status status = write_chat(settings, text, &chat);
+    Status status = is_chat ? write_chat(settings, text, &chat) : success();
     if (!failed(status)) {
-        status = prompts_add_chat(&job->prompts, &job->model, &prompt, &chat, format);
+        status = prompts_add(&job->prompts, &job->model, &input);
     }
     chat_free(&chat);
-    chat_format_release(format);
+    text_format_release(input.format);
     return status;
 }
 
@@ -206,7 +204,7 @@ static Status answer_prompts(const Model *model, const Prompts *prompts)
         return out_of_memory("the answers");
     }
 
-    GenerationRequest request = prompts_request(prompts, model, print_output, &printer);
+    GenerationRequest request = prompts_request(prompts, print_output, &printer);
     Status status = generation_run(model->engine, &request);
 
     for (size_t index = 0; index < prompts->count; index++) {
@@ -228,7 +226,7 @@ static Status run(int count, char **arguments, Settings *settings, Job *job)
 
 Status command_generate(int count, char **arguments)
 {
-    Settings settings = {.current_adapter = "", .common.max_tokens = 256};
+    Settings settings = {.current_adapter = "", .common.stop.max_tokens = 256};
     Job job = {0};
 
     Status status = run(count, arguments, &settings, &job);

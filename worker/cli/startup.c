@@ -246,7 +246,7 @@ static Status open_model(const Startup *startup, Model *model)
     Status status = model_open(&options, model);
     erase(&bar);
     if (!failed(status) && template.size > 0) {
-        template_try(model->chat_format);
+        template_try(text_format_chat(model->format));
     }
     buffer_free(&template);
     return status;

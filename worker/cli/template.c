@@ -53,7 +53,7 @@ void template_try(const ChatFormat *format)
     Status status = chat_add_message(&chat, text_of("user"), text_of("Hello"));
 
     if (!failed(status)) {
-        status = chat_render(NULL, format, &chat, &text);
+        status = chat_render(format, &chat, &text);
     }
     if (failed(status)) {
         log_warning("--chat-template fails on a chat of one message: %s", status.message);

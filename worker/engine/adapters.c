@@ -43,13 +43,6 @@ Status engine_unbind_adapter(Engine *engine, const char *name)
     return adapter_registry_unbind(&engine->resources.adapters, name);
 }
 
-Status engine_check_adapter(const Engine *engine, const char *name)
-{
-    AdapterVersion *version = NULL;
-
-    return adapter_registry_find_name(&engine->resources.adapters, name, &version);
-}
-
 const AdapterName *engine_next_adapter(const Engine *engine, const AdapterName *name)
 {
     return name != NULL ? TAILQ_NEXT(name, link) : TAILQ_FIRST(&engine->resources.adapters.names);

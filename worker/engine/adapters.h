@@ -23,9 +23,6 @@ Status engine_bind_adapter(Engine *engine, const Binding *binding, AdapterRead *
                            AdapterFacts *facts);
 Status engine_unbind_adapter(Engine *engine, const char *name);
 
-/* Fails unless the name is loaded, or is the base model's empty one. */
-Status engine_check_adapter(const Engine *engine, const char *name);
-
 /* The loaded names, in the order of their loading: NULL gives the first, and follows the last. */
 const AdapterName *engine_next_adapter(const Engine *engine, const AdapterName *name);
 

@@ -1,18 +1,67 @@
 #include "worker/engine/answer.h"
 
-Status answer_start(Answer *answer, const Prompt *prompt, const Vocabulary *vocabulary)
+#include <string.h>
+
+static size_t generated_count(const Answer *answer)
+{
+    return answer->stream.sequence.tokens.count - answer->prompt->token_count;
+}
+
+/* A config may name an end token that the model lacks. */
+static void set_allowed(Buffer *mask, TokenSet tokens, bool is_allowed)
+{
+    uint8_t *bytes = (uint8_t *)mask->data;
+
+    for (size_t index = 0; index < tokens.count; index++) {
+        size_t byte = tokens.ids[index] / 8;
+        unsigned bit = 1U << tokens.ids[index] % 8;
+
+        if (byte < mask->size) {
+            bytes[byte] = (uint8_t)(is_allowed ? bytes[byte] | bit : bytes[byte] & ~bit);
+        }
+    }
+}
+
+/* The mask changes only once, when the answer has reached its least length. */
+static Status build_mask(Answer *answer, size_t vocab_size)
+{
+    const Prompt *prompt = answer->prompt;
+    bool is_too_short = generated_count(answer) < prompt->stop.min_tokens;
+    Buffer *mask = &answer->mask;
+
+    mask->size = 0;
+    if (!is_too_short && prompt->allowed_tokens.count == 0) {
+        return success();
+    }
+
+    TRY(buffer_reserve(mask, divide_up(vocab_size, 8)));
+    mask->size = divide_up(vocab_size, 8);
+    memset(mask->data, prompt->allowed_tokens.count > 0 ? 0 : UINT8_MAX, mask->size);
+    set_allowed(mask, prompt->allowed_tokens, true);
+
+    if (is_too_short) {
+        set_allowed(mask, prompt->stop.end_tokens, false);
+        set_allowed(mask, prompt->stop.stop_tokens, false);
+    }
+    return success();
+}
+
+Status answer_start(Answer *answer, const Prompt *prompt, size_t vocab_size)
 {
     answer->prompt = prompt;
     answer->stream.scores_prompt = prompt->scores_prompt;
-    if (vocabulary != NULL) {
+    if (prompt->vocabulary != NULL) {
         answer->text = (TextStream){
-            .decoder = text_decoder_start(vocabulary, prompt->tokens, prompt->token_count),
-            .stops = prompt->stops,
-            .stop_count = prompt->stop_count,
+            .decoder = text_decoder_start(prompt->vocabulary, prompt->tokens, prompt->token_count),
+            .stops = prompt->stop.strings,
+            .stop_count = prompt->stop.string_count,
+            .includes_stop = prompt->stop.includes_stop,
         };
+        answer->text.decoder.special_tokens = prompt->special_tokens;
     }
 
     TRY(id_list_extend(&answer->stream.sequence.tokens, prompt->tokens, prompt->token_count));
+    TRY(build_mask(answer, vocab_size));
     return adjustments_start(&answer->adjustments, &prompt->penalties, prompt->tokens,
                              prompt->token_count);
 }
@@ -22,6 +71,7 @@ void answer_free(Answer *answer)
     id_list_free(&answer->stream.sequence.tokens);
     text_stream_free(&answer->text);
     adjustments_free(&answer->adjustments);
+    buffer_free(&answer->mask);
 }
 
 PassRow answer_row(const Work *work)
@@ -38,6 +88,7 @@ PassRow answer_row(const Work *work)
     if (row.sequence->length + row.token_count == row.sequence->tokens.count) {
         row.newest = (OutputSettings){
             .sampling = prompt->sampling,
+            .mask = text_of_buffer(&answer->mask),
             .adjustments = (const LogitAdjustment *)answer->adjustments.list.data,
             .adjustment_count = answer->adjustments.counts.count,
             .top_count = prompt->top_count,
@@ -48,32 +99,49 @@ PassRow answer_row(const Work *work)
 
 static Finish finish_after(const Answer *answer, const EngineInfo *info, uint32_t token)
 {
-    const Prompt *prompt = answer->prompt;
+    const StopRules *stop = &answer->prompt->stop;
     size_t length = answer->stream.sequence.tokens.count;
-    bool ends = is_end_token(&info->model.config, token) ||
-                (prompt->has_own_end_token && token == prompt->own_end_token);
+    bool is_end_token = token_set_has(stop->end_tokens, token);
 
-    if (ends && !prompt->ignore_end_tokens) {
+    if ((is_end_token && !stop->ignores_end_tokens) || token_set_has(stop->stop_tokens, token)) {
         return FINISH_STOP;
     }
-    if (length - prompt->token_count == prompt->max_tokens || length == info->max_context ||
+    if (generated_count(answer) == stop->max_tokens || length == info->max_context ||
         length > info->limits.context) {
         return FINISH_LENGTH;
     }
     return FINISH_NONE;
 }
 
+static Status add_text(Answer *answer, uint32_t token, Finish finish)
+{
+    const StopRules *stop = &answer->prompt->stop;
+    TextStream *text = &answer->text;
+
+    /*
+     * A token that ends the answer is no part of its text, even where it is an ordinary word. One
+     * that the decoder skips can go in all the same, and may complete a stop string.
+     */
+    bool goes_in =
+        finish != FINISH_STOP || stop->includes_stop || text_decoder_skips(&text->decoder, token);
+
+    text->ignores_stops = generated_count(answer) <= stop->min_tokens;
+    return text_stream_push(text, goes_in ? &token : NULL, finish != FINISH_NONE);
+}
+
 static Status add_token(Answer *answer, const EngineInfo *info, const Sampled *sampled)
 {
-    TRY(id_list_push(&answer->stream.sequence.tokens, sampled->token));
-    TRY(adjustments_add_generated(&answer->adjustments, &answer->prompt->penalties,
-                                  sampled->token));
-    Finish finish = finish_after(answer, info, sampled->token);
+    const Prompt *prompt = answer->prompt;
 
-    if (answer->text.decoder.vocabulary != NULL) {
-        /* An end token is no part of the text, even where it is an ordinary word. */
-        TRY(text_stream_push(&answer->text, finish == FINISH_STOP ? NULL : &sampled->token,
-                             finish != FINISH_NONE));
+    TRY(id_list_push(&answer->stream.sequence.tokens, sampled->token));
+    TRY(adjustments_add_generated(&answer->adjustments, &prompt->penalties, sampled->token));
+    if (generated_count(answer) == prompt->stop.min_tokens) {
+        TRY(build_mask(answer, info->limits.vocab_size));
+    }
+
+    Finish finish = finish_after(answer, info, sampled->token);
+    if (prompt->vocabulary != NULL) {
+        TRY(add_text(answer, sampled->token, finish));
     }
 
     answer->news.sampled = sampled;

@@ -11,6 +11,7 @@ typedef struct Answer {
     const Prompt *prompt;
     TextStream text; /* Without a vocabulary it stays empty. */
     Adjustments adjustments;
+    Buffer mask; /* The tokens that may come next; see sampling_check_mask. */
 
     Generation *generation;
     double last_token_time;
@@ -21,7 +22,7 @@ typedef struct Answer {
 } Answer;
 
 /* The answer starts zeroed. Free it whether or not this succeeds. */
-Status answer_start(Answer *answer, const Prompt *prompt, const Vocabulary *vocabulary);
+Status answer_start(Answer *answer, const Prompt *prompt, size_t vocab_size);
 void answer_free(Answer *answer);
 
 /* For the pass that does this work of the answer's. */

@@ -20,10 +20,10 @@ static Status add_answer(Generation *generation, size_t index)
     const Prompt *prompt = &request->prompts[index];
     Answer *answer = &generation->answers[index];
 
-    TRY(prompt_check(generation->engine, prompt, request->vocabulary != NULL));
+    TRY(prompt_check(generation->engine, prompt));
     answer->generation = generation;
     answer->stream.place = batcher_place(request->arrival, prompt->priority);
-    return answer_start(answer, prompt, request->vocabulary);
+    return answer_start(answer, prompt, generation->engine->info.limits.vocab_size);
 }
 
 Status generation_create(Engine *engine, const GenerationRequest *request, Generation **created)

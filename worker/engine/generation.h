@@ -1,7 +1,6 @@
 /* Runs prompts to their end. The prompts of every generation share one running batch. */
 #pragma once
 
-#include "loader/vocabulary.h"
 #include "worker/engine/prompt.h"
 
 /* One prompt's news. It lasts only while the listener runs. */
@@ -25,8 +24,7 @@ typedef bool (*Listener)(void *context, const Output *output);
 typedef struct {
     const Prompt *prompts; /* They and what they point to must outlast the generation. */
     size_t prompt_count;
-    const Vocabulary *vocabulary; /* NULL: tokens only. */
-    double arrival;               /* By system_seconds. */
+    double arrival; /* By system_seconds. */
     Listener listen;
     void *context;
 } GenerationRequest;

@@ -6,6 +6,39 @@
 #include "worker/engine/engine.h"
 #include "worker/engine/penalties.h"
 #include "worker/forward/sampling.h"
+#include "worker/text/text_decoder.h"
+
+/* litellm and langchain know an overflow by these words. */
+#define PROMPT_TOO_LONG "the prompt is too long: "
+
+enum {
+    MAX_STOP_TOKENS = 1024
+};
+
+/* Token ids that someone else owns. */
+typedef struct {
+    const uint32_t *ids;
+    size_t count;
+} TokenSet;
+
+static inline bool token_set_has(TokenSet set, uint32_t token)
+{
+    return ids_contain(set.ids, set.count, token);
+}
+
+/* When an answer ends. Zeroed, it runs to the end of the context. */
+typedef struct {
+    size_t max_tokens; /* 0: no limit but the context. */
+    size_t min_tokens; /* Until it has this many, no token that would end it can be sampled. */
+
+    TokenSet end_tokens; /* The model's or the adapter's. */
+    bool ignores_end_tokens;
+    TokenSet stop_tokens; /* The caller's. */
+
+    const Text *strings;
+    size_t string_count;
+    bool includes_stop; /* The text keeps the string or the token that ended it. */
+} StopRules;
 
 typedef struct {
     const uint32_t *tokens;
@@ -15,23 +48,24 @@ typedef struct {
 
     Sampling sampling;
     Penalties penalties;
-    size_t top_count; /* How many of the likeliest tokens to list beside each sampled one. */
+    TokenSet allowed_tokens; /* Empty allows all. */
+    size_t top_count;        /* How many of the likeliest tokens to list beside each sampled one. */
 
     bool scores_prompt; /* Give the logprob of each token of the prompt but the first. */
     size_t prompt_top_count;
     bool is_prompt_only; /* Generate nothing. The prompt may then fill the context. */
 
-    size_t max_tokens; /* 0: until an end token or the context's end. */
-    const Text *stops;
-    size_t stop_count;
-    bool ignore_end_tokens;
-    bool has_own_end_token; /* Besides the model's: a chat format's end of turn. */
-    uint32_t own_end_token;
+    StopRules stop;
+    const Vocabulary *vocabulary; /* NULL: the answer has no text. */
+    SpecialTokens special_tokens;
 } Prompt;
 
 /* Any thread may ask both. What fails here would fail however long it waited. */
 Status prompt_check_count(const Engine *engine, size_t count);
-Status prompt_check(const Engine *engine, const Prompt *prompt, bool has_vocabulary);
+Status prompt_check(const Engine *engine, const Prompt *prompt);
+
+/* The most tokens that it may have, if its longest answer is to fit. Any thread may ask. */
+size_t prompt_room(const Engine *engine, const Prompt *prompt);
 
 /* Says which prompt a failure is about. */
 static inline Status status_of_prompt(size_t index, Status status)

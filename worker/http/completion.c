@@ -31,23 +31,16 @@ static void destroy(void *argument)
     free(completion);
 }
 
-static Status read_request(Completion *completion)
+static Status read_parameters(Completion *completion)
 {
     const Serving *serving = completion->serving;
     Parameters *parameters = &completion->parameters;
     Prompt *common = &parameters->common;
-    ChatFormat *format = NULL;
 
     TRY(completion->dialect->read_parameters(completion->body, parameters));
-    TRY(model_require_tokenizer(serving->model));
     common->adapter = parameters->model != NULL ? adapter_of_model(serving, parameters->model) : "";
     common->top_count = smaller(common->top_count, serving_engine_info(serving)->limits.vocab_size);
-    TRY(catalogue_find(serving->catalogue, common->adapter, &format));
-
-    Status status = completion->dialect->read_prompts(completion->body, parameters, serving->model,
-                                                      format, &completion->exchange.prompts);
-    chat_format_release(format);
-    return status_of_input(status);
+    return success();
 }
 
 /* How many logprobs the response has for prompts, over all choices. */
@@ -87,27 +80,42 @@ static Status check_prompt_logprobs(const Completion *completion)
     return success();
 }
 
+static Status read_prompts(void *argument, Prompts *prompts)
+{
+    Completion *completion = argument;
+    const Serving *serving = completion->serving;
+    TextFormat *format = NULL;
+
+    TRY(catalogue_find(serving->catalogue, completion->parameters.common.adapter, &format));
+    Status status = text_format_require_tokenizer(format);
+    if (!failed(status)) {
+        status = completion->dialect->read_prompts(completion->body, &completion->parameters,
+                                                   serving->model, format, prompts);
+    }
+    text_format_release(format);
+
+    return failed(status) ? status_of_input(status) : check_prompt_logprobs(completion);
+}
+
 static Status start(Completion *completion)
 {
     Exchange *exchange = &completion->exchange;
 
     TRY(engine_check_admission(completion->serving->model->engine));
-    TRY(read_request(completion));
-    TRY(check_prompt_logprobs(completion));
+    TRY(read_parameters(completion));
+    TRY(http_expect_wakes(completion->request));
+
+    Caller caller = {read_prompts, completion, completion->parameters.wants_logprobs, http_wake,
+                     completion->request};
+    TRY(exchange_start(exchange, completion->serving, &caller));
+
     snprintf(completion->id, sizeof completion->id, "%s-%016" PRIx64 "%016" PRIx64,
              completion->dialect->id_prefix, system_random(), system_random());
     completion->created = time(NULL);
     completion->unsent_endings = exchange->prompts.count;
 
     completion->choices = calloc(exchange->prompts.count, sizeof *completion->choices);
-    if (completion->choices == NULL) {
-        return out_of_memory("the choices");
-    }
-
-    TRY(http_expect_wakes(completion->request));
-    TRY(exchange_open(exchange, completion->serving->model, completion->parameters.wants_logprobs,
-                      http_wake, completion->request));
-    return exchange_start(exchange, completion->serving->loop);
+    return completion->choices != NULL ? success() : out_of_memory("the choices");
 }
 
 /* One choice that fails ends them all: OpenAI has no way to say it of one. */

@@ -39,7 +39,7 @@ typedef struct {
 
     /* See inputs.h. */
     Status (*read_prompts)(json_t *body, const Parameters *parameters, const Model *model,
-                           const ChatFormat *format, Prompts *prompts);
+                           TextFormat *format, Prompts *prompts);
 
     /* Each gives the one choice of a chunk. The first is NULL if choices need no opening chunk. */
     json_t *(*write_opening)(const Completion *completion, size_t index);

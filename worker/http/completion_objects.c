@@ -3,7 +3,7 @@
 
 const Vocabulary *completion_vocabulary(const Completion *completion)
 {
-    return model_vocabulary(completion->serving->model);
+    return completion->exchange.prompts.items[0].vocabulary;
 }
 
 ScoredPrompt completion_prompt(const Completion *completion, size_t index)

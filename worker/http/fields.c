@@ -10,14 +10,14 @@
     "stream_interval spaces_between_special_tokens mm_payload return_mm_kwargs"
 
 /* These ask for nothing when they are false or empty. An empty `web_search_options` does ask. */
-#define IDLE_WHEN_UNSET                                                                         \
-    "tools functions modalities response_format echo suffix add_special_tokens stop_token_ids " \
-    "use_beam_search continue_final_message include_stop_str_in_output bad_words documents "    \
-    "logprob_token_ids structured_outputs watermarking vllm_xargs media_io_kwargs "             \
-    "mm_processor_kwargs kv_transfer_params ec_transfer_params return_token_ids "               \
-    "return_tokens_as_token_ids return_token_offsets return_prompt_text return_weight_versions"
+#define IDLE_WHEN_UNSET                                                                     \
+    "tools functions modalities response_format echo suffix use_beam_search bad_words "     \
+    "continue_final_message documents logprob_token_ids structured_outputs watermarking "   \
+    "vllm_xargs media_io_kwargs mm_processor_kwargs kv_transfer_params ec_transfer_params " \
+    "return_token_ids return_tokens_as_token_ids return_token_offsets return_prompt_text "  \
+    "return_weight_versions"
 
-#define IDLE_WHEN_TRUE "skip_special_tokens include_reasoning"
+#define IDLE_WHEN_TRUE "include_reasoning"
 
 static const struct {
     const char *name;
@@ -33,7 +33,6 @@ static const struct {
     const char *name;
     double number;
 } idle_numbers[] = {
-    {"min_tokens", 0},
     {"top_logprobs", 0},
     {"length_penalty", 1},
     {"thinking_token_budget", -1},
@@ -72,7 +71,8 @@ static bool asks_for_nothing(const json_t *body, const char *name, const json_t 
     if (name_in(name, "best_of")) {
         return json_number_value(value) == fmax(1, json_number_value(json_field(body, "n")));
     }
-    return name_in(name, "truncation_side") && json_field(body, "truncate_prompt_tokens") == NULL;
+    return name_in(name, "truncation_side") && (json_field_is(body, name, "left") ||
+                                                json_field(body, "truncate_prompt_tokens") == NULL);
 }
 
 Status fields_refuse_others(json_t *body, const char *applied)

@@ -12,46 +12,35 @@
 static Status add_other_choices(const Parameters *parameters, const Model *model, Prompts *prompts)
 {
     Prompt prompt = prompts->items[prompts->count - 1];
+    PromptInput input = {&prompt, prompts->storage[prompts->count - 1].format};
 
-    TRY(prompt_check(model->engine, &prompt, model->tokenizer != NULL));
+    TRY(prompt_check(model->engine, &prompt));
     prompt.scores_prompt = false;
     for (size_t choice = 1; choice < parameters->choices; choice++) {
         prompt.sampling.seed++;
-        TRY(prompts_add(prompts, model, &prompt, NULL));
+        TRY(prompts_add(prompts, model, &input));
     }
     return success();
 }
 
-Status inputs_read_ids(const json_t *body, const char *field, const json_t *list,
-                       const char *expected, IdList *tokens)
-{
-    if (!json_is_array(list)) {
-        return json_wrong_field(body, field, expected);
-    }
-
-    for (size_t index = 0, token = 0; index < json_array_size(list); index++) {
-        if (!json_as_index(json_array_get(list, index), UINT32_MAX, &token)) {
-            return json_wrong_field(body, field, expected);
-        }
-        TRY(id_list_push(tokens, (uint32_t)token));
-    }
-    return success();
-}
-
-static Status add_prompt(const json_t *body, const json_t *input, const Parameters *parameters,
+static Status add_prompt(const json_t *body, const json_t *given, PromptInput input,
                          const Model *model, Prompts *prompts)
 {
-    Prompt prompt = parameters->common;
+    if (json_is_string(given)) {
+        Text text = json_text(given);
+        input.text = &text;
+        return prompts_add(prompts, model, &input);
+    }
+
+    Prompt prompt = *input.settings;
     IdList tokens = {0};
-    Status status =
-        json_is_string(input)
-            ? model_encode(model, json_text(input), !parameters->omits_special_tokens, &tokens)
-            : inputs_read_ids(body, "prompt", input, PROMPT_KINDS, &tokens);
+    Status status = read_ids(body, "prompt", given, PROMPT_KINDS, &tokens);
 
     if (!failed(status)) {
         prompt.tokens = tokens.items;
         prompt.token_count = tokens.count;
-        status = prompts_add(prompts, model, &prompt, NULL);
+        input.settings = &prompt;
+        status = prompts_add(prompts, model, &input);
     }
     id_list_free(&tokens);
     return status;
@@ -72,15 +61,17 @@ const json_t *inputs_prompt(const json_t *body, size_t index)
 }
 
 Status inputs_from_prompt(json_t *body, const Parameters *parameters, const Model *model,
-                          const ChatFormat *format, Prompts *prompts)
+                          TextFormat *format, Prompts *prompts)
 {
     bool is_batch = has_many_prompts(body);
     size_t count = is_batch ? json_array_size(json_field(body, "prompt")) : 1;
-    (void)format;
+    PromptInput input = {&parameters->common, format,
+                         .omits_special_tokens = parameters->omits_special_tokens,
+                         .truncation = parameters->truncation};
 
     TRY(prompts_create(model, count * parameters->choices, prompts));
     for (size_t index = 0; index < count; index++) {
-        TRY(add_prompt(body, inputs_prompt(body, index), parameters, model, prompts));
+        TRY(add_prompt(body, inputs_prompt(body, index), input, model, prompts));
         Status status = add_other_choices(parameters, model, prompts);
         TRY(is_batch ? status_of_prompt(index, status) : status);
     }
@@ -187,6 +178,12 @@ Status inputs_read_chat(json_t *body, Chat *chat)
     }
     *chat = (Chat){json_field(body, "messages"), json_field(body, "chat_template_kwargs"),
                    !adds_generation_prompt};
+    TRY(json_get_bool(body, "add_special_tokens", &chat->adds_special_tokens));
+    TRY(json_get_bool(body, "continue_final_message", &chat->continues_final_message));
+    if (chat->continues_final_message && json_is_true(json_field(body, "add_generation_prompt"))) {
+        return json_wrong_field(body, "continue_final_message",
+                                "false when 'add_generation_prompt' is true");
+    }
 
     for (size_t index = 0; index < json_array_size(chat->messages); index++) {
         Status status = tidy_message(json_array_get(chat->messages, index));
@@ -201,12 +198,14 @@ Status inputs_read_chat(json_t *body, Chat *chat)
 }
 
 Status inputs_from_messages(json_t *body, const Parameters *parameters, const Model *model,
-                            const ChatFormat *format, Prompts *prompts)
+                            TextFormat *format, Prompts *prompts)
 {
     Chat chat;
+    PromptInput input = {&parameters->common, format, .chat = &chat,
+                         .truncation = parameters->truncation};
 
     TRY(inputs_read_chat(body, &chat));
     TRY(prompts_create(model, parameters->choices, prompts));
-    TRY(prompts_add_chat(prompts, model, &parameters->common, &chat, format));
+    TRY(prompts_add(prompts, model, &input));
     return add_other_choices(parameters, model, prompts);
 }

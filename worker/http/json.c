@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "worker/engine/prompt.h"
+
 Status read_json_body(const HttpRequest *request, json_t **object)
 {
     return status_within("the request's body",
@@ -66,8 +68,34 @@ Status respond_with_json(HttpRequest *request, json_t *value)
     return respond(request, MHD_HTTP_OK, value);
 }
 
+Status read_ids(const json_t *body, const char *field, const json_t *list, const char *expected,
+                IdList *tokens)
+{
+    if (!json_is_array(list)) {
+        return json_wrong_field(body, field, expected);
+    }
+
+    for (size_t index = 0, token = 0; index < json_array_size(list); index++) {
+        if (!json_as_index(json_array_get(list, index), UINT32_MAX, &token)) {
+            return json_wrong_field(body, field, expected);
+        }
+        TRY(id_list_push(tokens, (uint32_t)token));
+    }
+    return success();
+}
+
 Status status_of_input(Status status)
 {
+    const char *overflow = strstr(status.message, PROMPT_TOO_LONG);
+
+    /* Those words must come first, so which prompt of a batch it is comes after them. */
+    if (overflow != NULL &&
+        (status.code == STATUS_OUT_OF_RANGE || status.code == STATUS_RESOURCE_EXHAUSTED)) {
+        return failure(STATUS_OUT_OF_RANGE, PROMPT_TOO_LONG "%.*s%s",
+                       (int)(overflow - status.message), status.message,
+                       overflow + strlen(PROMPT_TOO_LONG));
+    }
+
     bool is_too_large = status.code == STATUS_RESOURCE_EXHAUSTED &&
                         strstr(status.message, out_of_memory("").message) == NULL;
 

@@ -20,6 +20,10 @@ void json_object_put(json_t **object, Text key, json_t *value);
 Status append_json(Buffer *buffer, json_t *value);
 Status respond_with_json(HttpRequest *request, json_t *value);
 
+/* Appends a list of ids, which is in the body's `field`. `expected` is for the message. */
+Status read_ids(const json_t *body, const char *field, const json_t *list, const char *expected,
+                IdList *tokens);
+
 /*
  * For a failure to make prompts of a request. What is too large now will be too large later, and a
  * 429 would invite a retry. A lack of memory is the worker's own, and stays as it is.

@@ -102,13 +102,13 @@ static Status read_penalties(const json_t *body, Parameters *parameters)
     return success();
 }
 
-static Status read_stops(const json_t *body, Parameters *parameters)
+static Status read_stop_strings(const json_t *body, Parameters *parameters)
 {
     const json_t *stop = json_field(body, "stop");
     size_t count = json_is_array(stop) ? json_array_size(stop) : stop != NULL;
-    Prompt *prompt = &parameters->common;
+    StopRules *rules = &parameters->common.stop;
 
-    prompt->stops = parameters->stops;
+    rules->strings = parameters->stops;
     for (size_t index = 0; index < count; index++) {
         const json_t *string = json_is_array(stop) ? json_array_get(stop, index) : stop;
 
@@ -116,10 +116,61 @@ static Status read_stops(const json_t *body, Parameters *parameters)
             return json_wrong_field(body, "stop", "a string, or a list of up to 64");
         }
         if (json_string_length(string) > 0) {
-            parameters->stops[prompt->stop_count++] = json_text(string);
+            parameters->stops[rules->string_count++] = json_text(string);
         }
     }
     return success();
+}
+
+static Status read_token_set(const json_t *body, const char *name, IdList *storage, TokenSet *set)
+{
+    if (!json_is_unset(json_field(body, name))) {
+        TRY(read_ids(body, name, json_field(body, name), "a list of token ids", storage));
+    }
+    *set = (TokenSet){storage->items, storage->count};
+    return success();
+}
+
+static Status read_stop_rules(const json_t *body, Parameters *parameters)
+{
+    StopRules *rules = &parameters->common.stop;
+    bool skips_special_tokens = true;
+    double min_tokens = 0;
+
+    TRY(read_stop_strings(body, parameters));
+    TRY(read_token_set(body, "stop_token_ids", &parameters->stop_tokens, &rules->stop_tokens));
+    TRY(json_get_bool(body, "ignore_eos", &rules->ignores_end_tokens));
+    TRY(json_get_bool(body, "include_stop_str_in_output", &rules->includes_stop));
+    TRY(json_get_bool(body, "skip_special_tokens", &skips_special_tokens));
+    TRY(read_integer(body, "min_tokens", 0, UINT32_MAX, &min_tokens));
+
+    rules->min_tokens = (size_t)min_tokens;
+    parameters->common.special_tokens = skips_special_tokens ? SPECIAL_SKIP : SPECIAL_KEEP;
+    return success();
+}
+
+static Status read_allowed_tokens(const json_t *body, Parameters *parameters)
+{
+    const char *name = "allowed_token_ids";
+
+    /* An empty list could mean all tokens or none. */
+    if (json_field(body, name) != NULL && json_array_size(json_field(body, name)) == 0) {
+        return json_wrong_field(body, name, "a list of at least one token id");
+    }
+    return read_token_set(body, name, &parameters->allowed_tokens,
+                          &parameters->common.allowed_tokens);
+}
+
+static Status read_truncation(const json_t *body, Parameters *parameters)
+{
+    const char *name = "truncate_prompt_tokens";
+    double count = 0;
+
+    TRY(read_integer(body, name, -1, UINT32_MAX, &count));
+    if (json_field(body, name) != NULL && count == 0) {
+        return json_wrong_field(body, name, "at least 1, or -1 for as many as fit");
+    }
+    return truncation_of((int64_t)count, &parameters->truncation);
 }
 
 Status parameters_read_top_count(const json_t *body, const char *name, size_t *count)
@@ -177,7 +228,7 @@ static Status read_max_tokens(const json_t *body, uint32_t default_count, Parame
 
     TRY(read_integer(body, "max_tokens", fewest, UINT32_MAX, &count));
     TRY(read_integer(body, "max_completion_tokens", fewest, UINT32_MAX, &count));
-    parameters->common.max_tokens = (size_t)count;
+    parameters->common.stop.max_tokens = (size_t)count;
     parameters->common.is_prompt_only = count == 0;
     return success();
 }
@@ -191,13 +242,14 @@ Status parameters_read(const json_t *body, uint32_t default_max_tokens, Paramete
 
     TRY(read_name(body, "model", &parameters->model));
     TRY(json_get_size(body, "n", MAX_CHOICES, &parameters->choices));
-    TRY(json_get_bool(body, "ignore_eos", &prompt->ignore_end_tokens));
     TRY(read_integer(body, "priority", INT32_MIN, INT32_MAX, &priority));
     prompt->priority = (int32_t)priority;
 
     TRY(read_sampling(body, &prompt->sampling));
     TRY(read_penalties(body, parameters));
-    TRY(read_stops(body, parameters));
+    TRY(read_allowed_tokens(body, parameters));
+    TRY(read_stop_rules(body, parameters));
+    TRY(read_truncation(body, parameters));
     TRY(read_streaming(body, parameters));
     TRY(read_scoring(body, parameters));
     return read_max_tokens(body, default_max_tokens, parameters);
@@ -206,4 +258,6 @@ Status parameters_read(const json_t *body, uint32_t default_max_tokens, Paramete
 void parameters_free(Parameters *parameters)
 {
     buffer_free(&parameters->biases);
+    id_list_free(&parameters->stop_tokens);
+    id_list_free(&parameters->allowed_tokens);
 }

@@ -1,8 +1,8 @@
 /* The parameters of a completion that all dialects share. */
 #pragma once
 
-#include "worker/engine/prompt.h"
 #include "worker/http/json.h"
+#include "worker/model/prompts.h"
 #include "worker/text/text_stream.h"
 
 enum {
@@ -13,7 +13,8 @@ enum {
 #define COMMON_PARAMETERS                                                                        \
     "model n stream stream_options max_tokens temperature top_p top_k min_p seed stop logprobs " \
     "presence_penalty frequency_penalty repetition_penalty logit_bias ignore_eos priority "      \
-    "prompt_logprobs "
+    "prompt_logprobs min_tokens stop_token_ids include_stop_str_in_output skip_special_tokens "  \
+    "allowed_token_ids truncate_prompt_tokens "
 
 /* Where a stream has the usage of the whole request. Clients add up all that they see. */
 typedef enum {
@@ -31,6 +32,7 @@ typedef struct {
     bool has_running_usage; /* Each other chunk has its own choice's usage so far. */
     bool wants_logprobs;
     bool omits_special_tokens;
+    size_t truncation; /* As in PromptInput. */
     bool echoes; /* The prompt comes back before the answer, with logprobs if that has them. */
 
     /* vLLM's own list of the prompt's logprobs. */
@@ -40,6 +42,8 @@ typedef struct {
     Prompt common; /* Without tokens and adapter. */
     Text stops[MAX_STOP_STRINGS];
     Buffer biases;
+    IdList stop_tokens;
+    IdList allowed_tokens;
 } Parameters;
 
 /* The dialect has already read its own: whether to echo, and whether to give logprobs. */

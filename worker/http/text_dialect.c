@@ -32,7 +32,10 @@ static Status read_parameters(json_t *body, Parameters *parameters)
     return parameters_read(body, DEFAULT_MAX_TOKENS, parameters);
 }
 
-/* A string comes back as it was sent. Ids come back as their text, special tokens too. */
+/*
+ * A string comes back as it was sent. Ids come back as their text, special tokens too, and so does
+ * what is left of a string that was truncated.
+ */
 static Status append_echo(const Completion *completion, size_t index, Buffer *text,
                           LogprobColumns *columns)
 {
@@ -41,8 +44,11 @@ static Status append_echo(const Completion *completion, size_t index, Buffer *te
     Logprobs logprobs = completion_logprobs(completion, index);
     Text sent = json_text(input);
     IdList offsets = {0};
+    bool is_verbatim =
+        json_is_string(input) && !prompts_was_truncated(&completion->exchange.prompts,
+                                                        completion_first_choice(completion, index));
 
-    TRY(json_is_string(input)
+    TRY(is_verbatim
             ? buffer_append(text, sent.data, sent.size)
             : decode_tokens(logprobs.vocabulary, prompt.tokens, prompt.count, SPECIAL_KEEP, text));
     if (!completion->parameters.wants_logprobs) {
@@ -50,7 +56,7 @@ static Status append_echo(const Completion *completion, size_t index, Buffer *te
     }
 
     Status status =
-        json_is_string(input)
+        is_verbatim
             ? offsets_in_source(logprobs.vocabulary, prompt.tokens, prompt.count, sent, &offsets)
             : offsets_in_decoding(logprobs.vocabulary, prompt.tokens, prompt.count, &offsets);
     if (!failed(status)) {
@@ -74,6 +80,7 @@ static Status begin(Completion *completion, size_t index, Buffer *text, LogprobC
             text_decoder_start(completion_vocabulary(completion), prompt.tokens, prompt.count),
         .characters = count_characters(text_of_buffer(text)),
     };
+    choice->offsets.decoder.special_tokens = completion->parameters.common.special_tokens;
     choice->has_begun = true;
     return success();
 }

@@ -5,8 +5,8 @@
 #include "worker/http/inputs.h"
 #include "worker/http/routes.h"
 
-#define APPLIED "model add_special_tokens return_token_strs "
-#define APPLIED_TO_TEXT APPLIED "prompt"
+#define APPLIED "model return_token_strs "
+#define APPLIED_TO_TEXT APPLIED "prompt add_special_tokens"
 #define APPLIED_TO_CHAT APPLIED CHAT_INPUTS
 
 /* Twice a context of a million. Each takes about 40 bytes, or 130 with its name, until the response
@@ -20,7 +20,7 @@ static json_int_t longest_sequence(const Model *model)
     return (json_int_t)engine_info(model->engine)->limits.context;
 }
 
-static Status encode_text(const Model *model, json_t *body, IdList *tokens)
+static Status encode_text(const TextFormat *format, json_t *body, IdList *tokens)
 {
     bool adds_special_tokens = true;
 
@@ -29,24 +29,19 @@ static Status encode_text(const Model *model, json_t *body, IdList *tokens)
     if (!json_is_string(json_field(body, "prompt"))) {
         return json_wrong_field(body, "prompt", "a string, unless there are 'messages'");
     }
-    return model_encode(model, json_text(json_field(body, "prompt")), adds_special_tokens, tokens);
+    return text_format_encode(format, json_text(json_field(body, "prompt")), adds_special_tokens,
+                              tokens);
 }
 
-static Status encode_chat(const Model *model, const ChatFormat *format, json_t *body,
-                          IdList *tokens)
+static Status encode_chat(const TextFormat *format, json_t *body, IdList *tokens)
 {
-    bool adds_special_tokens = false; /* The template writes those that the model wants. */
     Buffer text = {0};
     Chat chat;
 
     TRY(fields_refuse_others(body, APPLIED_TO_CHAT));
-    TRY(json_get_bool(body, "add_special_tokens", &adds_special_tokens));
     TRY(inputs_read_chat(body, &chat));
 
-    Status status = chat_render(format, model->chat_format, &chat, &text);
-    if (!failed(status)) {
-        status = model_encode(model, text_of_buffer(&text), adds_special_tokens, tokens);
-    }
+    Status status = text_format_encode_chat(format, &chat, &text, tokens);
     buffer_free(&text);
     return status;
 }
@@ -66,15 +61,15 @@ static json_t *list_tokens(const IdList *tokens, const Vocabulary *vocabulary)
     return list;
 }
 
-Status tokenizer_answer_tokenize(const Model *model, const ChatFormat *format, json_t *body,
+Status tokenizer_answer_tokenize(const Model *model, const TextFormat *format, json_t *body,
                                  json_t **response)
 {
     bool wants_names = false;
     IdList tokens = {0};
 
     TRY(json_get_bool(body, "return_token_strs", &wants_names));
-    Status status = json_field(body, "messages") != NULL ? encode_chat(model, format, body, &tokens)
-                                                         : encode_text(model, body, &tokens);
+    Status status = json_field(body, "messages") != NULL ? encode_chat(format, body, &tokens)
+                                                         : encode_text(format, body, &tokens);
     if (!failed(status) && tokens.count > MAX_LISTED_TOKENS) {
         status = failure(STATUS_INVALID_ARGUMENT,
                          "%zu tokens is over the limit of %d in one response; send less text",
@@ -82,16 +77,17 @@ Status tokenizer_answer_tokenize(const Model *model, const ChatFormat *format, j
     }
 
     if (!failed(status)) {
-        *response =
-            json_pack("{sI sI so so}", "count", (json_int_t)tokens.count, "max_model_len",
-                      longest_sequence(model), "tokens", list_tokens(&tokens, NULL), "token_strs",
-                      wants_names ? list_tokens(&tokens, model_vocabulary(model)) : json_null());
+        *response = json_pack(
+            "{sI sI so so}", "count", (json_int_t)tokens.count, "max_model_len",
+            longest_sequence(model), "tokens", list_tokens(&tokens, NULL), "token_strs",
+            wants_names ? list_tokens(&tokens, text_format_vocabulary(format)) : json_null());
     }
     id_list_free(&tokens);
     return status;
 }
 
-Status tokenizer_answer_detokenize(const Model *model, json_t *body, json_t **response)
+Status tokenizer_answer_detokenize(const Model *model, const TextFormat *format, json_t *body,
+                                   json_t **response)
 {
     bool skips_special_tokens = false;
     IdList tokens = {0};
@@ -101,9 +97,9 @@ Status tokenizer_answer_detokenize(const Model *model, json_t *body, json_t **re
     TRY(json_get_bool(body, "skip_special_tokens", &skips_special_tokens));
 
     Status status =
-        inputs_read_ids(body, "tokens", json_field(body, "tokens"), "a list of token ids", &tokens);
+        read_ids(body, "tokens", json_field(body, "tokens"), "a list of token ids", &tokens);
     if (!failed(status)) {
-        status = model_decode(model, tokens.items, tokens.count,
+        status = model_decode(model, format, (TokenSet){tokens.items, tokens.count},
                               skips_special_tokens ? SPECIAL_SKIP : SPECIAL_KEEP, &text);
     }
     if (!failed(status)) {
@@ -114,8 +110,8 @@ Status tokenizer_answer_detokenize(const Model *model, json_t *body, json_t **re
     return status;
 }
 
-/* The caller releases the format of the adapter that `model` names, which may be NULL. */
-static Status find_format(const Serving *serving, const json_t *body, ChatFormat **format)
+/* The caller releases the format of the adapter that `model` names. */
+static Status find_format(const Serving *serving, const json_t *body, TextFormat **format)
 {
     const char *name = "";
 
@@ -125,27 +121,26 @@ static Status find_format(const Serving *serving, const json_t *body, ChatFormat
 
 Status route_tokenize(const Serving *serving, HttpRequest *request, json_t *body)
 {
-    ChatFormat *format = NULL;
+    TextFormat *format = NULL;
     json_t *response = NULL;
 
     TRY(find_format(serving, body, &format));
     Status status = tokenizer_answer_tokenize(serving->model, format, body, &response);
-    chat_format_release(format);
+    text_format_release(format);
 
     return failed(status) ? status_of_input(status) : respond_with_json(request, response);
 }
 
 Status route_detokenize(const Serving *serving, HttpRequest *request, json_t *body)
 {
-    ChatFormat *format = NULL;
+    TextFormat *format = NULL;
     json_t *response = NULL;
 
-    /* Every adapter has the model's vocabulary, but an unknown name is still an error. */
     TRY(find_format(serving, body, &format));
-    chat_format_release(format);
+    Status status = tokenizer_answer_detokenize(serving->model, format, body, &response);
+    text_format_release(format);
 
-    TRY(tokenizer_answer_detokenize(serving->model, body, &response));
-    return respond_with_json(request, response);
+    return failed(status) ? status : respond_with_json(request, response);
 }
 
 Status route_tokenizer_info(const Serving *serving, HttpRequest *request, json_t *body)
@@ -153,8 +148,8 @@ Status route_tokenizer_info(const Serving *serving, HttpRequest *request, json_t
     json_t *config = NULL;
     (void)body;
 
-    TRY(model_require_tokenizer(serving->model));
-    TRY(chat_format_describe(serving->model->chat_format, &config));
+    TRY(text_format_require_tokenizer(serving->model->format));
+    TRY(chat_format_describe(text_format_chat(serving->model->format), &config));
 
     if (json_object_set_new(config, "model_max_length",
                             json_integer(longest_sequence(serving->model))) != 0) {

@@ -4,6 +4,7 @@
 #include "worker/model/model.h"
 
 /* `format` is the adapter's, or NULL. */
-Status tokenizer_answer_tokenize(const Model *model, const ChatFormat *format, json_t *body,
+Status tokenizer_answer_tokenize(const Model *model, const TextFormat *format, json_t *body,
                                  json_t **response);
-Status tokenizer_answer_detokenize(const Model *model, json_t *body, json_t **response);
+Status tokenizer_answer_detokenize(const Model *model, const TextFormat *format, json_t *body,
+                                   json_t **response);

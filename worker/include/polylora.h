@@ -96,7 +96,10 @@ typedef struct {
     double alpha; /* For a bare file, which has no config; default: the rank. */
 } pl_adapter_options;
 
-/* `path` is a PEFT folder or a bare .safetensors file. `options` may be NULL. */
+/*
+ * `path` is a PEFT folder or a bare .safetensors file. `options` may be NULL. Added tokens and end
+ * tokens that the folder's files name apply to this adapter's prompts.
+ */
 PL_API pl_status pl_adapter_load(pl_model *model, const char *path,
                                  const pl_adapter_options *options, pl_adapter **adapter);
 
@@ -178,6 +181,16 @@ typedef struct {
     bool ignore_eos;
     bool use_seed; /* Without it, draws are random. */
     uint64_t seed;
+
+    size_t
+        min_tokens; /* Until then, end and stop tokens cannot come, and `stops` are passed over. */
+    const uint32_t *stop_tokens; /* More end tokens. They apply under ignore_eos too. */
+    size_t stop_token_count;
+    const uint32_t *allowed_tokens; /* Sample only these. Default: any. */
+    size_t allowed_token_count;
+    int64_t truncate_prompt_tokens; /* Use only the last so many; -1 is as many as fit. */
+    bool include_stop;              /* The text keeps the string or the token that ended it. */
+    bool keep_special_tokens;       /* Spell them out in the text. */
 } pl_prompt;
 
 typedef enum {
@@ -192,7 +205,8 @@ typedef struct {
     size_t index; /* Which prompt. */
     const uint32_t *tokens;
     size_t token_count;
-    const char *text; /* Whole characters, never part of a stop string. Not NUL-terminated. */
+    const char
+        *text; /* Whole characters, no part of a stop string by default. Not NUL-terminated. */
     size_t text_size;
     pl_finish finish;
     const pl_status *status;
@@ -200,7 +214,7 @@ typedef struct {
 
 /*
  * Runs on the calling thread. Return false to end the whole generation with PL_CANCELLED. Of the
- * model's functions it may call only pl_tokenize, pl_detokenize and pl_adapter_free.
+ * model's functions it may call only those for text, below, and pl_adapter_free.
  */
 typedef bool (*pl_callback)(void *context, const pl_output *output);
 
@@ -213,7 +227,7 @@ PL_API pl_status pl_generate_with_adapters(pl_model *model, const pl_prompt *pro
                                            pl_adapter *const *adapters, size_t prompt_count,
                                            pl_callback callback, void *context);
 
-/* Text. Both say how much room the result needs, and give PL_OUT_OF_RANGE if `capacity` is less. */
+/* Text. All say how much room the result needs, and give PL_OUT_OF_RANGE if `capacity` is less. */
 
 PL_API pl_status pl_tokenize(pl_model *model, const char *text, size_t text_size,
                              bool add_special_tokens, uint32_t *tokens, size_t capacity,
@@ -222,6 +236,16 @@ PL_API pl_status pl_tokenize(pl_model *model, const char *text, size_t text_size
 /* Leaves special tokens out, and writes no NUL. */
 PL_API pl_status pl_detokenize(pl_model *model, const uint32_t *tokens, size_t token_count,
                                char *text, size_t capacity, size_t *text_size);
+
+/* The same two with an adapter's own tokens. NULL is the base model. */
+PL_API pl_status pl_tokenize_with_adapter(pl_model *model, const pl_adapter *adapter,
+                                          const char *text, size_t text_size,
+                                          bool add_special_tokens, uint32_t *tokens,
+                                          size_t capacity, size_t *token_count);
+
+PL_API pl_status pl_detokenize_with_adapter(pl_model *model, const pl_adapter *adapter,
+                                            const uint32_t *tokens, size_t token_count, char *text,
+                                            size_t capacity, size_t *text_size);
 
 #ifdef __cplusplus
 }

@@ -11,19 +11,32 @@ Status check_adapter(const pl_model *model, const pl_adapter *adapter)
     return success();
 }
 
-static Status register_adapter(pl_model *model, AdapterRead *read, pl_adapter *adapter)
+TextFormat *format_of(const pl_model *model, const pl_adapter *adapter)
+{
+    return adapter != NULL ? adapter->format : model->model.format;
+}
+
+void destroy_adapter(pl_adapter *adapter)
+{
+    text_format_release(adapter->format);
+    free(adapter);
+}
+
+static Status register_adapter(pl_model *model, const AdapterSource *source, pl_adapter *adapter)
 {
     AdapterFacts facts;
 
-    TRY(read->status);
+    AdapterRead read = model_read_adapter_and_format(&model->model, source, &adapter->format);
+    TRY(read.status);
+
     Status status = lock_model(model);
     if (failed(status)) {
-        adapter_content_drop_weights(&read->content);
+        adapter_content_drop_weights(&read.content);
         return status;
     }
 
     snprintf(adapter->name, sizeof adapter->name, "%p", (void *)adapter);
-    status = engine_bind_adapter(model->model.engine, &(Binding){adapter->name}, read, &facts);
+    status = engine_bind_adapter(model->model.engine, &(Binding){adapter->name}, &read, &facts);
     if (!failed(status)) {
         adapter->owner = model;
         adapter->handle = facts.content.handle;
@@ -52,10 +65,9 @@ static Status load(pl_model *model, const char *path, const pl_adapter_options *
     }
 
     AdapterSource source = {.path = path, .alpha = (float)options.alpha};
-    AdapterRead read = model_read_adapter(&model->model, &source);
-    Status status = register_adapter(model, &read, adapter);
+    Status status = register_adapter(model, &source, adapter);
     if (failed(status)) {
-        free(adapter);
+        destroy_adapter(adapter);
         return status;
     }
     *loaded = adapter;
@@ -73,7 +85,7 @@ static void discard_if_unused(pl_model *model, pl_adapter *adapter)
     if (adapter != NULL && adapter->is_freed && adapter != model->active) {
         engine_unbind_adapter(model->model.engine, adapter->name);
         TAILQ_REMOVE(&model->adapters, adapter, link);
-        free(adapter);
+        destroy_adapter(adapter);
     }
 }
 

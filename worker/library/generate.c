@@ -40,15 +40,25 @@ static Status add_prompt(const pl_model *model, const pl_prompt *given, const pl
         .adapter = adapter != NULL ? adapter->name : "",
         .sampling = {given->temperature, given->top_k, given->top_p, given->min_p, given->use_seed,
                      given->seed},
-        .max_tokens = given->max_tokens,
-        .ignore_end_tokens = given->ignore_eos,
+        .allowed_tokens = {given->allowed_tokens, given->allowed_token_count},
+        .stop = {.max_tokens = given->max_tokens,
+                 .min_tokens = given->min_tokens,
+                 .ignores_end_tokens = given->ignore_eos,
+                 .stop_tokens = {given->stop_tokens, given->stop_token_count},
+                 .includes_stop = given->include_stop},
+        .special_tokens = given->keep_special_tokens ? SPECIAL_KEEP : SPECIAL_SKIP,
     };
     Text text = text_of(given->text != NULL ? given->text : "");
+    PromptInput input = {&prompt, format_of(model, adapter), given->text != NULL ? &text : NULL};
 
     if (given->text != NULL && given->tokens != NULL) {
         return failure(STATUS_INVALID_ARGUMENT, "it has both 'text' and 'tokens'");
     }
-    TRY(prompts_add(prompts, &model->model, &prompt, given->text != NULL ? &text : NULL));
+    TRY(given->stop_token_count > 0 ? require(given->stop_tokens, "stop_tokens") : success());
+    TRY(given->allowed_token_count > 0 ? require(given->allowed_tokens, "allowed_tokens")
+                                       : success());
+    TRY(truncation_of(given->truncate_prompt_tokens, &input.truncation));
+    TRY(prompts_add(prompts, &model->model, &input));
 
     for (size_t index = 0; index < given->stop_count; index++) {
         TRY(require(given->stops, "stops"));
@@ -77,7 +87,7 @@ static Status read_prompts(const pl_model *model, const pl_prompt *given,
 
 static Status run(pl_model *model, const Prompts *prompts, Relay *relay)
 {
-    GenerationRequest request = prompts_request(prompts, &model->model, relay_output, relay);
+    GenerationRequest request = prompts_request(prompts, relay_output, relay);
 
     TRY(require(relay->callback, "callback"));
     TRY(lock_model(model));

@@ -126,7 +126,7 @@ void pl_model_free(pl_model *model)
     for (pl_adapter *next = TAILQ_FIRST(&model->adapters); next != NULL;) {
         pl_adapter *adapter = next;
         next = TAILQ_NEXT(adapter, link);
-        free(adapter);
+        destroy_adapter(adapter);
     }
     model_close(&model->model);
     pthread_mutex_destroy(&model->mutex);

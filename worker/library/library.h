@@ -10,6 +10,7 @@ struct pl_adapter {
     pl_model *owner;
     char name[32]; /* In the engine's registry. */
     uint64_t handle;
+    TextFormat *format;
     bool is_freed; /* The host has let go; it lingers while it is active. */
     TAILQ_ENTRY(pl_adapter) link;
 };
@@ -32,8 +33,11 @@ void unlock_model(pl_model *model);
 #define require(pointer, name) \
     ((pointer) != NULL ? success() : failure(STATUS_INVALID_ARGUMENT, "'%s' is NULL", name))
 
-/* Accepts NULL, which is the base model. */
+/* Both accept NULL, which is the base model. */
 Status check_adapter(const pl_model *model, const pl_adapter *adapter);
+TextFormat *format_of(const pl_model *model, const pl_adapter *adapter);
+
+void destroy_adapter(pl_adapter *adapter);
 
 /*
  * Copies element `index` of an array of structs that start with their size. A host built against

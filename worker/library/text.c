@@ -10,12 +10,13 @@ typedef struct {
     size_t *count;
 } Destination;
 
-static Status check_arguments(const pl_model *model, const void *input, size_t input_size,
-                              const Destination *destination)
+static Status check_arguments(const pl_model *model, const pl_adapter *adapter, const void *input,
+                              size_t input_size, const Destination *destination)
 {
     TRY(require(model, "model"));
     TRY(require(destination->count, "the result's size"));
     *destination->count = 0;
+    TRY(check_adapter(model, adapter));
     return input_size > 0 ? require(input, "the input") : success();
 }
 
@@ -32,15 +33,17 @@ static Status hand_over(const void *items, size_t count, const Destination *dest
     return success();
 }
 
-pl_status pl_tokenize(pl_model *model, const char *text, size_t text_size, bool add_special_tokens,
-                      uint32_t *tokens, size_t capacity, size_t *token_count)
+pl_status pl_tokenize_with_adapter(pl_model *model, const pl_adapter *adapter, const char *text,
+                                   size_t text_size, bool add_special_tokens, uint32_t *tokens,
+                                   size_t capacity, size_t *token_count)
 {
     Destination destination = {tokens, sizeof *tokens, capacity, token_count};
     IdList result = {0};
 
-    Status status = check_arguments(model, text, text_size, &destination);
+    Status status = check_arguments(model, adapter, text, text_size, &destination);
     if (!failed(status)) {
-        status = model_encode(&model->model, (Text){text, text_size}, add_special_tokens, &result);
+        status = text_format_encode(format_of(model, adapter), (Text){text, text_size},
+                                    add_special_tokens, &result);
     }
     if (!failed(status)) {
         status = hand_over(result.items, result.count, &destination);
@@ -49,19 +52,34 @@ pl_status pl_tokenize(pl_model *model, const char *text, size_t text_size, bool 
     return to_public(status);
 }
 
-pl_status pl_detokenize(pl_model *model, const uint32_t *tokens, size_t token_count, char *text,
-                        size_t capacity, size_t *text_size)
+pl_status pl_detokenize_with_adapter(pl_model *model, const pl_adapter *adapter,
+                                     const uint32_t *tokens, size_t token_count, char *text,
+                                     size_t capacity, size_t *text_size)
 {
     Destination destination = {text, 1, capacity, text_size};
     Buffer result = {0};
 
-    Status status = check_arguments(model, tokens, token_count, &destination);
+    Status status = check_arguments(model, adapter, tokens, token_count, &destination);
     if (!failed(status)) {
-        status = model_decode(&model->model, tokens, token_count, SPECIAL_SKIP, &result);
+        status = model_decode(&model->model, format_of(model, adapter),
+                              (TokenSet){tokens, token_count}, SPECIAL_SKIP, &result);
     }
     if (!failed(status)) {
         status = hand_over(result.data, result.size, &destination);
     }
     buffer_free(&result);
     return to_public(status);
+}
+
+pl_status pl_tokenize(pl_model *model, const char *text, size_t text_size, bool add_special_tokens,
+                      uint32_t *tokens, size_t capacity, size_t *token_count)
+{
+    return pl_tokenize_with_adapter(model, NULL, text, text_size, add_special_tokens, tokens,
+                                    capacity, token_count);
+}
+
+pl_status pl_detokenize(pl_model *model, const uint32_t *tokens, size_t token_count, char *text,
+                        size_t capacity, size_t *text_size)
+{
+    return pl_detokenize_with_adapter(model, NULL, tokens, token_count, text, capacity, text_size);
 }

@@ -22,6 +22,17 @@ static size_t usable_threads(size_t wanted)
     return allowed;
 }
 
+static Status load_format(const char *folder, Text chat_template, Model *model)
+{
+    TRY(text_format_of_model(folder, chat_template, &model->format));
+
+    if (text_format_vocabulary(model->format) == NULL) {
+        log_warning("%s has no tokenizer.json, so only token ids are served", folder);
+    }
+    text_format_warn(model->format, folder);
+    return success();
+}
+
 static Status load(const ModelOptions *options, Model *model, ModelFiles **files)
 {
     EngineOptions engine = options->engine;
@@ -33,11 +44,7 @@ static Status load(const ModelOptions *options, Model *model, ModelFiles **files
     TRY(model_files_open(folder.text, options->progress, files));
 
     /* Before the weights: it fails sooner, and its parse tree is gone by the time they come. */
-    TRY(tokenizer_load(folder.text, &model->tokenizer));
-    if (model->tokenizer == NULL) {
-        log_warning("%s has no tokenizer.json, so only token ids are served", folder.text);
-    }
-    TRY(chat_format_of_model(folder.text, options->chat_template, &model->chat_format));
+    TRY(load_format(folder.text, options->chat_template, model));
 
     engine.page_hash = options->lacks_prefix_cache ? NULL : hash_once;
     TRY(engine_create(model->backend, model_files_data(*files), &engine, &model->engine));
@@ -63,8 +70,7 @@ Status model_open(const ModelOptions *options, Model *model)
 void model_close(Model *model)
 {
     engine_destroy(model->engine);
-    tokenizer_destroy(model->tokenizer);
-    chat_format_release(model->chat_format);
+    text_format_release(model->format);
     if (model->backend != NULL) {
         model->backend->destroy(model->backend);
     }
@@ -88,48 +94,55 @@ AdapterRead model_read_adapter(const Model *model, const AdapterSource *source)
     return read;
 }
 
-Status model_require_tokenizer(const Model *model)
+static AdapterRead read_both(const Model *model, const AdapterSource *source, TextFormat **format)
 {
-    if (model->tokenizer == NULL) {
-        return failure(STATUS_FAILED_PRECONDITION,
-                       "the model has no tokenizer.json, so it serves token ids only");
+    Status status = text_format_of_adapter(model->format, source, format);
+
+    return failed(status) ? (AdapterRead){status} : model_read_adapter(model, source);
+}
+
+AdapterRead model_read_adapter_and_format(const Model *model, const AdapterSource *source,
+                                          TextFormat **format)
+{
+    const char *name = source->path != NULL ? source->path : "an adapter's inline files";
+    Status unchanged = success();
+
+    /* A deploy may rename a new folder into place meanwhile. It is whole, so it is read next. */
+    for (size_t attempt = 0; attempt < READ_ATTEMPTS; attempt++) {
+        Stamp before = adapter_files_stamp(source);
+        AdapterRead read = read_both(model, source, format);
+
+        unchanged = stamp_check(before, adapter_files_stamp(source));
+        if (failed(read.status)) {
+            return read;
+        }
+        if (!failed(unchanged)) {
+            if (*format != model->format) {
+                text_format_warn(*format, name);
+            }
+            return read;
+        }
+
+        adapter_content_drop_weights(&read.content);
+        text_format_release(*format);
+        *format = NULL;
     }
-    return success();
+    return (AdapterRead){status_within(name, unchanged)};
 }
 
-Status model_encode(const Model *model, Text text, bool with_template, IdList *tokens)
-{
-    TRY(model_require_tokenizer(model));
-    return tokenizer_encode(model->tokenizer, text, with_template, tokens);
-}
-
-Status model_encode_chat(const Model *model, const Chat *chat, const ChatFormat *format,
-                         Buffer *text, IdList *tokens)
-{
-    TRY(model_require_tokenizer(model));
-    TRY(chat_render(format, model->chat_format, chat, text));
-
-    /* The template has written BOS, if the model wants one. */
-    return tokenizer_encode(model->tokenizer, text_of_buffer(text), false, tokens);
-}
-
-Status model_decode(const Model *model, const uint32_t *tokens, size_t count,
+Status model_decode(const Model *model, const TextFormat *format, TokenSet tokens,
                     SpecialTokens special_tokens, Buffer *text)
 {
-    TRY(model_require_tokenizer(model));
+    TRY(text_format_require_tokenizer(format));
 
-    const Vocabulary *vocabulary = model_vocabulary(model);
-    size_t limit = larger(vocabulary->count, engine_info(model->engine)->limits.vocab_size);
+    const Vocabulary *vocabulary = text_format_vocabulary(format);
+    size_t limit =
+        larger(vocabulary_size(vocabulary), engine_info(model->engine)->limits.vocab_size);
 
-    if (count > MAX_TEXT_SIZE) {
-        return failure(STATUS_RESOURCE_EXHAUSTED, "%zu tokens is over the limit of %zu", count,
-                       MAX_TEXT_SIZE);
+    if (tokens.count > MAX_TEXT_SIZE) {
+        return failure(STATUS_RESOURCE_EXHAUSTED, "%zu tokens is over the limit of %zu",
+                       tokens.count, MAX_TEXT_SIZE);
     }
-    TRY(check_in_vocabulary(tokens, count, limit));
-    return decode_tokens(vocabulary, tokens, count, special_tokens, text);
-}
-
-const Vocabulary *model_vocabulary(const Model *model)
-{
-    return model->tokenizer != NULL ? tokenizer_vocabulary(model->tokenizer) : NULL;
+    TRY(check_in_vocabulary(tokens.ids, tokens.count, limit));
+    return decode_tokens(vocabulary, tokens.ids, tokens.count, special_tokens, text);
 }

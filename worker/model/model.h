@@ -2,11 +2,10 @@
 #pragma once
 
 #include "loader/adapter_files.h"
-#include "loader/chat/format.h"
 #include "loader/model_files.h"
-#include "loader/tokenizer/tokenizer.h"
+#include "loader/text_format.h"
 #include "worker/engine/adapters.h"
-#include "worker/text/text_decoder.h"
+#include "worker/engine/prompt.h"
 
 typedef struct {
     const char *name;   /* A folder, or a hub name in the Hugging Face cache. */
@@ -22,8 +21,7 @@ typedef struct {
 typedef struct {
     Backend *backend;
     Engine *engine;
-    Tokenizer *tokenizer; /* NULL if the folder has none. */
-    ChatFormat *chat_format;
+    TextFormat *format;
     Digest digest;
 } Model;
 
@@ -34,16 +32,13 @@ void model_close(Model *model);
 /* Reads an adapter onto the device. The caller then binds it to a name in the engine. */
 AdapterRead model_read_adapter(const Model *model, const AdapterSource *source);
 
-Status model_require_tokenizer(const Model *model);
+/*
+ * The same with its tokens and template, all from one version of its folder. `format` starts as
+ * NULL, and the caller releases it whether or not this succeeds.
+ */
+AdapterRead model_read_adapter_and_format(const Model *model, const AdapterSource *source,
+                                          TextFormat **format);
 
-/* Both append, and fail if there is no tokenizer. */
-Status model_encode(const Model *model, Text text, bool with_template, IdList *tokens);
-Status model_decode(const Model *model, const uint32_t *tokens, size_t count,
+/* Appends. Fails if the format has no tokenizer. */
+Status model_decode(const Model *model, const TextFormat *format, TokenSet tokens,
                     SpecialTokens special_tokens, Buffer *text);
-
-/* Renders a chat and encodes it. `format` is the adapter's, or NULL. */
-Status model_encode_chat(const Model *model, const Chat *chat, const ChatFormat *format,
-                         Buffer *text, IdList *tokens);
-
-/* NULL if there is no tokenizer. */
-const Vocabulary *model_vocabulary(const Model *model);

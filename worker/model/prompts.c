@@ -24,58 +24,66 @@ void prompts_destroy(Prompts *prompts)
         id_list_free(&prompts->storage[index].tokens);
         buffer_free(&prompts->storage[index].adapter);
         buffer_free(&prompts->storage[index].stops);
+        text_format_release(prompts->storage[index].format);
     }
     free(prompts->items);
     free(prompts->storage);
     *prompts = (Prompts){0};
 }
 
-Status prompts_add(Prompts *prompts, const Model *model, const Prompt *prompt, const Text *text)
+static Status tokenize(const PromptInput *input, IdList *tokens)
+{
+    if (input->text != NULL) {
+        return text_format_encode(input->format, *input->text, !input->omits_special_tokens,
+                                  tokens);
+    }
+    if (input->chat == NULL) {
+        return id_list_extend(tokens, input->settings->tokens, input->settings->token_count);
+    }
+
+    Buffer text = {0};
+    Status status = text_format_encode_chat(input->format, input->chat, &text, tokens);
+
+    buffer_free(&text);
+    return status;
+}
+
+static void truncate_prompt(const Model *model, size_t truncation, Prompt *prompt)
+{
+    size_t most = truncation == TRUNCATE_TO_FIT ? prompt_room(model->engine, prompt) : truncation;
+
+    if (most > 0 && prompt->token_count > most) {
+        prompt->tokens += prompt->token_count - most;
+        prompt->token_count = most;
+    }
+}
+
+Status prompts_add(Prompts *prompts, const Model *model, const PromptInput *input)
 {
     PromptStorage *storage = &prompts->storage[prompts->count];
-    Prompt *copy = &prompts->items[prompts->count++];
+    Prompt *prompt = &prompts->items[prompts->count++];
+    const char *adapter = input->settings->adapter;
+    const IdList *end_tokens = text_format_end_tokens(input->format);
 
-    TRY(buffer_append(&storage->adapter, prompt->adapter, strlen(prompt->adapter)));
-    TRY(text != NULL ? model_encode(model, *text, true, &storage->tokens)
-                     : id_list_extend(&storage->tokens, prompt->tokens, prompt->token_count));
+    storage->format = text_format_share(input->format);
+    TRY(text_format_check_tokenizer(input->format));
+    TRY(buffer_append(&storage->adapter, adapter, strlen(adapter)));
+    TRY(tokenize(input, &storage->tokens));
 
-    *copy = *prompt;
-    copy->adapter = storage->adapter.data;
-    copy->tokens = storage->tokens.items;
-    copy->token_count = storage->tokens.count;
+    *prompt = *input->settings;
+    prompt->adapter = storage->adapter.data;
+    prompt->tokens = storage->tokens.items;
+    prompt->token_count = storage->tokens.count;
+    prompt->vocabulary = text_format_vocabulary(input->format);
+    prompt->stop.end_tokens = (TokenSet){end_tokens->items, end_tokens->count};
+
+    truncate_prompt(model, input->truncation, prompt);
     return success();
 }
 
-/* A chat ends at its format's end token too, which the model's configs may not list. */
-static Status find_end_token(const Model *model, const ChatFormat *format, Prompt *prompt)
+bool prompts_was_truncated(const Prompts *prompts, size_t index)
 {
-    IdList tokens = {0};
-    Status status = model_encode(model, chat_end_token(format, model->chat_format), false, &tokens);
-
-    prompt->has_own_end_token = tokens.count == 1;
-    prompt->own_end_token = tokens.count == 1 ? tokens.items[0] : 0;
-    id_list_free(&tokens);
-    return status;
-}
-
-Status prompts_add_chat(Prompts *prompts, const Model *model, const Prompt *prompt,
-                        const Chat *chat, const ChatFormat *format)
-{
-    Prompt whole = *prompt;
-    Buffer text = {0};
-    IdList tokens = {0};
-
-    TRY(find_end_token(model, format, &whole));
-    Status status = model_encode_chat(model, chat, format, &text, &tokens);
-    if (!failed(status)) {
-        whole.tokens = tokens.items;
-        whole.token_count = tokens.count;
-        status = prompts_add(prompts, model, &whole, NULL);
-    }
-
-    buffer_free(&text);
-    id_list_free(&tokens);
-    return status;
+    return prompts->items[index].token_count < prompts->storage[index].tokens.count;
 }
 
 Status prompts_add_stop(Prompts *prompts, Text stop)
@@ -84,14 +92,23 @@ Status prompts_add_stop(Prompts *prompts, Text stop)
     Prompt *prompt = &prompts->items[prompts->count - 1];
 
     TRY(buffer_append(stops, &stop, sizeof stop));
-    prompt->stops = (const Text *)stops->data;
-    prompt->stop_count++;
+    prompt->stop.strings = (const Text *)stops->data;
+    prompt->stop.string_count++;
     return success();
 }
 
-GenerationRequest prompts_request(const Prompts *prompts, const Model *model, Listener listen,
-                                  void *context)
+Status truncation_of(int64_t truncate_prompt_tokens, size_t *truncation)
 {
-    return (GenerationRequest){prompts->items,   prompts->count, model_vocabulary(model),
-                               prompts->arrival, listen,         context};
+    if (truncate_prompt_tokens < -1) {
+        return status_about("truncate_prompt_tokens",
+                            failure(STATUS_INVALID_ARGUMENT,
+                                    "truncate_prompt_tokens must be a count of tokens, or -1"));
+    }
+    *truncation = truncate_prompt_tokens == -1 ? TRUNCATE_TO_FIT : (size_t)truncate_prompt_tokens;
+    return success();
+}
+
+GenerationRequest prompts_request(const Prompts *prompts, Listener listen, void *context)
+{
+    return (GenerationRequest){prompts->items, prompts->count, prompts->arrival, listen, context};
 }

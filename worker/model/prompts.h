@@ -4,11 +4,26 @@
 #include "worker/engine/generation.h"
 #include "worker/model/model.h"
 
+/* As many tokens as leave room for the answer. */
+#define TRUNCATE_TO_FIT SIZE_MAX
+
+/* One prompt, as a caller gives it. Without a text or a chat, the tokens are the settings'. */
+typedef struct {
+    const Prompt *settings; /* Without its vocabulary and end tokens, which are the format's. */
+    TextFormat *format;     /* Of the adapter that it names. */
+
+    const Text *text;
+    bool omits_special_tokens; /* For a text: leave out what the post-processor adds. */
+    const Chat *chat;
+    size_t truncation; /* Keep only the last so many tokens; 0 keeps all. */
+} PromptInput;
+
 /* What one Prompt points to. */
 typedef struct {
     IdList tokens;
     Buffer adapter;
     Buffer stops; /* Of Text. */
+    TextFormat *format;
 } PromptStorage;
 
 /* Zeroed, it can be destroyed. */
@@ -23,16 +38,15 @@ typedef struct {
 Status prompts_create(const Model *model, size_t capacity, Prompts *prompts);
 void prompts_destroy(Prompts *prompts);
 
-/* Copies `prompt`, its tokens and its adapter's name. If `text` is given, the tokens come from it.
- */
-Status prompts_add(Prompts *prompts, const Model *model, const Prompt *prompt, const Text *text);
+/* Copies the settings, their tokens and their adapter's name, and shares the format. */
+Status prompts_add(Prompts *prompts, const Model *model, const PromptInput *input);
 
-/* The same for a chat. `format` is the adapter's, or NULL. */
-Status prompts_add_chat(Prompts *prompts, const Model *model, const Prompt *prompt,
-                        const Chat *chat, const ChatFormat *format);
+bool prompts_was_truncated(const Prompts *prompts, size_t index);
 
 /* For the prompt added last, which had none. The string itself is not copied. */
 Status prompts_add_stop(Prompts *prompts, Text stop);
 
-GenerationRequest prompts_request(const Prompts *prompts, const Model *model, Listener listen,
-                                  void *context);
+/* Reads vLLM's truncate_prompt_tokens, where -1 is as many as fit. */
+Status truncation_of(int64_t truncate_prompt_tokens, size_t *truncation);
+
+GenerationRequest prompts_request(const Prompts *prompts, Listener listen, void *context);

@@ -7,10 +7,11 @@
 #include "loader/adapter_config.h"
 #include "loader/adapter_files.h"
 #include "loader/adapter_keys.h"
+#include "loader/end_tokens.h"
 #include "loader/hub.h"
 #include "loader/model_config.h"
 #include "loader/model_files.h"
-#include "loader/tokenizer/tokenizer.h"
+#include "loader/text_format.h"
 
 static void set_string(json_t *report, const char *name, const char *value)
 {
@@ -60,10 +61,6 @@ static void describe_config(const ModelConfig *config, json_t *report)
     json_object_set_new(report, "sliding_window",
                         window > 0 ? json_integer((json_int_t)window) : json_null());
 
-    json_t *end_tokens = add_list(report, "end_tokens");
-    for (size_t index = 0; index < config->end_token_count; index++) {
-        add_once(end_tokens, json_integer(config->end_tokens[index]));
-    }
     set_size(report, "f16_kv_bytes_a_token",
              config->layer_count * config->kv_heads * config->head_size * 2 * sizeof(uint16_t));
 }
@@ -90,20 +87,49 @@ static Status describe_weights(ModelFiles *files, json_t *report)
     return success();
 }
 
-static void describe_tokenizer(Tokenizer *tokenizer, json_t *report)
+static void describe_end_tokens(const IdList *ids, json_t *report)
+{
+    json_t *list = add_list(report, "end_tokens");
+
+    for (size_t index = 0; index < ids->count; index++) {
+        add_once(list, json_integer(ids->items[index]));
+    }
+}
+
+static void describe_vocabulary(const Vocabulary *vocabulary, json_t *report)
 {
     json_object_set_new(report, "tokenizer_size",
-                        tokenizer != NULL
-                            ? json_integer((json_int_t)tokenizer_vocabulary(tokenizer)->count)
-                            : json_null());
-    tokenizer_destroy(tokenizer);
+                        vocabulary != NULL ? json_integer((json_int_t)vocabulary_size(vocabulary))
+                                           : json_null());
+}
+
+/* Of a model's folder, or with `adapter` of that adapter on the model. */
+static Status describe_text_format(const char *folder, const char *adapter, json_t *report)
+{
+    TextFormat *model = NULL;
+    TextFormat *own = NULL;
+
+    TRY(text_format_of_model(folder, text_of(""), &model));
+    Status status = adapter != NULL
+                        ? text_format_of_adapter(model, &(AdapterSource){.path = adapter}, &own)
+                        : success();
+
+    if (!failed(status)) {
+        const TextFormat *format = own != NULL ? own : model;
+
+        describe_end_tokens(text_format_end_tokens(format), report);
+        describe_vocabulary(text_format_vocabulary(format), report);
+        text_format_warn(format, adapter != NULL ? adapter : folder);
+    }
+    text_format_release(own);
+    text_format_release(model);
+    return status;
 }
 
 static Status report_on_model(const char *name, json_t *report)
 {
     Path folder;
     ModelConfig config;
-    Tokenizer *tokenizer = NULL;
     ModelFiles *files = NULL;
 
     TRY(hub_resolve(name, &folder));
@@ -123,9 +149,7 @@ static Status report_on_model(const char *name, json_t *report)
     model_files_close(files);
 
     TRY(status);
-    TRY(tokenizer_load(folder.text, &tokenizer));
-    describe_tokenizer(tokenizer, report);
-    return success();
+    return describe_text_format(folder.text, NULL, report);
 }
 
 static void describe_update(size_t site, ModuleUpdate *update, json_t *report, size_t *size)
@@ -209,7 +233,7 @@ static Status report_on_adapter(const char *path, const char *base, json_t *repo
         set_string(report, "handle", handle);
     }
     adapter_files_free(&files);
-    return success();
+    return base != NULL ? describe_text_format(folder.text, path, report) : success();
 }
 
 static Status report_on_json(void *report, json_t *object)
@@ -219,14 +243,20 @@ static Status report_on_json(void *report, json_t *object)
         set_string(report, "kind", "model config");
         TRY(model_config_parse(object, &config));
         describe_config(&config, report);
-        return success();
+
+        IdList end_tokens = {0};
+        Status status = end_tokens_parse(object, &end_tokens);
+        describe_end_tokens(&end_tokens, report);
+        id_list_free(&end_tokens);
+        return status;
     }
 
     if (json_is_object(json_field(object, "model"))) {
         Tokenizer *tokenizer = NULL;
         set_string(report, "kind", "tokenizer");
-        TRY(tokenizer_parse(object, &tokenizer));
-        describe_tokenizer(tokenizer, report);
+        TRY(tokenizer_parse(object, &(TokenizerConfig){0}, &tokenizer));
+        describe_vocabulary(tokenizer_vocabulary(tokenizer), report);
+        tokenizer_destroy(tokenizer);
         return success();
     }
 

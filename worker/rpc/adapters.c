@@ -1,10 +1,12 @@
 /* LoadAdapter and UnloadAdapter. */
 #include "worker/rpc/adapters.h"
 
+#include "loader/chat/jinja.h"
 #include "worker/rpc/methods.h"
 #include "worker/rpc/wire.h"
 
-void adapter_to_wire(const char *name, AdapterFacts facts, WireAdapter *adapter)
+void adapter_to_wire(Catalogue *catalogue, const char *name, AdapterFacts facts,
+                     WireAdapter *adapter)
 {
     Wire__Adapter *message = &adapter->message;
 
@@ -16,11 +18,37 @@ void adapter_to_wire(const char *name, AdapterFacts facts, WireAdapter *adapter)
     message->max_rank = (uint32_t)facts.content.max_rank;
     message->size_bytes = facts.content.size_bytes;
     message->resident = facts.is_resident;
+
+    adapter->format = catalogue_format(catalogue, name);
+    if (adapter->format != NULL) {
+        message->n_end_tokens = text_format_end_tokens(adapter->format)->count;
+        message->end_tokens = text_format_end_tokens(adapter->format)->items;
+    }
 }
 
-Status handle_load_adapter(const Serving *serving, Call *call, const void *message)
+void wire_adapter_free(WireAdapter *adapter)
 {
-    const Wire__LoadAdapterRequest *request = message;
+    text_format_release(adapter->format);
+}
+
+static Status take_text_files(const Wire__AdapterFiles *wire, TextFiles *files)
+{
+    Text template = text_from_wire(wire->chat_template);
+
+    for (size_t index = 0; index < wire->n_text_files; index++) {
+        TRY(text_files_put(files, text_from_wire(wire->text_files[index]->name),
+                           text_from_wire(wire->text_files[index]->contents)));
+    }
+    if (template.size == 0) {
+        return success();
+    }
+    TRY(jinja_check_source(template));
+    return text_files_put(files, text_of(text_file_name(TEXT_FILE_TEMPLATE)), template);
+}
+
+static Status load_adapter(const Serving *serving, Call *call,
+                           const Wire__LoadAdapterRequest *request, TextFiles *text_files)
+{
     char name[MAX_ADAPTER_NAME + 1];
     Path path;
     LoadRequest load = {name,
@@ -33,7 +61,8 @@ Status handle_load_adapter(const Serving *serving, Call *call, const void *messa
     if (request->source_case == WIRE__LOAD_ADAPTER_REQUEST__SOURCE_FILES) {
         load.source.config_json = text_from_wire(request->files->config_json);
         load.source.safetensors = text_from_wire(request->files->safetensors);
-        load.chat_template = text_from_wire(request->files->chat_template);
+        load.source.text_files = text_files;
+        TRY(take_text_files(request->files, text_files));
     } else if (request->source_case == WIRE__LOAD_ADAPTER_REQUEST__SOURCE_PATH &&
                request->path.len > 0) {
         TRY(string_from_wire(request->path, "path", sizeof path.text - 1, path.text));
@@ -45,8 +74,20 @@ Status handle_load_adapter(const Serving *serving, Call *call, const void *messa
     AdapterFacts facts;
     WireAdapter response;
     TRY(catalogue_load(serving->catalogue, &load, &facts));
-    adapter_to_wire(name, facts, &response);
-    return call_reply(call, &response.message.base);
+    adapter_to_wire(serving->catalogue, name, facts, &response);
+
+    Status status = call_reply(call, &response.message.base);
+    wire_adapter_free(&response);
+    return status;
+}
+
+Status handle_load_adapter(const Serving *serving, Call *call, const void *message)
+{
+    TextFiles text_files = {0};
+    Status status = load_adapter(serving, call, message, &text_files);
+
+    text_files_free(&text_files);
+    return status;
 }
 
 Status handle_unload_adapter(const Serving *serving, Call *call, const void *message)

@@ -7,6 +7,9 @@
 typedef struct {
     Wire__Adapter message;
     DigestHex digest;
+    TextFormat *format;
 } WireAdapter;
 
-void adapter_to_wire(const char *name, AdapterFacts facts, WireAdapter *adapter);
+void adapter_to_wire(Catalogue *catalogue, const char *name, AdapterFacts facts,
+                     WireAdapter *adapter);
+void wire_adapter_free(WireAdapter *adapter);

@@ -5,6 +5,7 @@
 Status chat_from_wire(const Wire__Chat *wire, Chat *chat)
 {
     chat->omits_generation_prompt = wire->omit_generation_prompt;
+    chat->continues_final_message = wire->continue_final_message;
 
     for (size_t index = 0; index < wire->n_messages; index++) {
         TRY(chat_add_message(chat, text_from_wire(wire->messages[index]->role),

@@ -8,17 +8,16 @@
 _Static_assert((int)FINISH_ERROR == (int)WIRE__GENERATE_RESPONSE__FINISH__FINISH_ERROR,
                "Finish has the proto's numbers");
 
-static Status add_input(const Model *model, const Wire__Prompt *wire, Prompt *prompt,
-                        const ChatFormat *format, Prompts *prompts)
+static Status add_input(const Model *model, const Wire__Prompt *wire, PromptInput input,
+                        Prompts *prompts)
 {
     if (wire->input_case == WIRE__PROMPT__INPUT_TEXT) {
         Text text = text_from_wire(wire->text);
-        return prompts_add(prompts, model, prompt, &text);
+        input.text = &text;
+        return prompts_add(prompts, model, &input);
     }
     if (wire->input_case == WIRE__PROMPT__INPUT_TOKENS) {
-        prompt->tokens = wire->tokens->ids;
-        prompt->token_count = wire->tokens->n_ids;
-        return prompts_add(prompts, model, prompt, NULL);
+        return prompts_add(prompts, model, &input);
     }
     if (wire->input_case != WIRE__PROMPT__INPUT_CHAT) {
         return failure(STATUS_INVALID_ARGUMENT, "it has no 'text', 'tokens' or 'chat'");
@@ -27,32 +26,50 @@ static Status add_input(const Model *model, const Wire__Prompt *wire, Prompt *pr
     Chat chat = {0};
     Status status = chat_from_wire(wire->chat, &chat);
     if (!failed(status)) {
-        status = prompts_add_chat(prompts, model, prompt, &chat, format);
+        input.chat = &chat;
+        status = prompts_add(prompts, model, &input);
     }
     chat_free(&chat);
     return status;
 }
 
-static Status add_prompt(const Serving *serving, const Wire__Prompt *wire, Prompts *prompts)
+static Prompt settings_from_wire(const Wire__Prompt *wire, const char *adapter)
 {
-    char adapter[MAX_ADAPTER_NAME + 1];
-    ChatFormat *format = NULL;
-    Prompt prompt = {
+    bool has_tokens = wire->input_case == WIRE__PROMPT__INPUT_TOKENS;
+
+    return (Prompt){
+        .tokens = has_tokens ? wire->tokens->ids : NULL,
+        .token_count = has_tokens ? wire->tokens->n_ids : 0,
         .adapter = adapter,
         .priority = wire->priority,
         .sampling = sampling_from_wire(wire->sampling),
         .penalties = {wire->presence_penalty, wire->frequency_penalty, wire->repetition_penalty},
-        .max_tokens = wire->max_tokens,
-        .ignore_end_tokens = wire->ignore_eos,
+        .allowed_tokens = {wire->allowed_token_ids, wire->n_allowed_token_ids},
         .scores_prompt = wire->scoring_case == WIRE__PROMPT__SCORING_PROMPT_LOGPROBS,
         .prompt_top_count = wire->prompt_logprobs,
         .is_prompt_only = wire->prompt_only,
+        .stop = {.max_tokens = wire->max_tokens,
+                 .min_tokens = wire->min_tokens,
+                 .ignores_end_tokens = wire->ignore_eos,
+                 .stop_tokens = {wire->stop_token_ids, wire->n_stop_token_ids},
+                 .includes_stop = wire->include_stop_str_in_output},
+        .special_tokens = wire->keep_special_tokens ? SPECIAL_KEEP : SPECIAL_SKIP,
     };
-    TRY(string_from_wire(wire->adapter, "adapter", MAX_ADAPTER_NAME, adapter));
-    TRY(catalogue_find(serving->catalogue, adapter, &format));
+}
 
-    Status status = add_input(serving->model, wire, &prompt, format, prompts);
-    chat_format_release(format);
+static Status add_prompt(const Serving *serving, const Wire__Prompt *wire, Prompts *prompts)
+{
+    char adapter[MAX_ADAPTER_NAME + 1];
+
+    TRY(string_from_wire(wire->adapter, "adapter", MAX_ADAPTER_NAME, adapter));
+
+    Prompt settings = settings_from_wire(wire, adapter);
+    PromptInput input = {&settings};
+    TRY(truncation_of(wire->truncate_prompt_tokens, &input.truncation));
+    TRY(catalogue_find(serving->catalogue, adapter, &input.format));
+
+    Status status = add_input(serving->model, wire, input, prompts);
+    text_format_release(input.format);
 
     for (size_t index = 0; index < wire->n_stop && !failed(status); index++) {
         status = prompts_add_stop(prompts, text_from_wire(wire->stop[index]));
@@ -104,17 +121,30 @@ static void wake(void *call)
     call_wake(call);
 }
 
-static Status generate(const Serving *serving, Call *call, const Wire__GenerateRequest *request,
+typedef struct {
+    const Serving *serving;
+    const Wire__GenerateRequest *wire;
+} Request;
+
+static Status read_prompts(void *argument, Prompts *prompts)
+{
+    const Request *request = argument;
+    const Wire__GenerateRequest *wire = request->wire;
+
+    TRY(prompts_create(request->serving->model, wire->n_prompts, prompts));
+    for (size_t index = 0; index < wire->n_prompts; index++) {
+        TRY(status_of_prompt(index, add_prompt(request->serving, wire->prompts[index], prompts)));
+    }
+    return success();
+}
+
+static Status generate(const Serving *serving, Call *call, const Wire__GenerateRequest *wire,
                        Exchange *exchange)
 {
+    Caller caller = {read_prompts, &(Request){serving, wire}, .wake = wake, .waiter = call};
+
     TRY(engine_check_admission(serving->model->engine));
-    TRY(prompts_create(serving->model, request->n_prompts, &exchange->prompts));
-    for (size_t index = 0; index < request->n_prompts; index++) {
-        TRY(status_of_prompt(index,
-                             add_prompt(serving, request->prompts[index], &exchange->prompts)));
-    }
-    TRY(exchange_open(exchange, serving->model, false, wake, call));
-    TRY(exchange_start(exchange, serving->loop));
+    TRY(exchange_start(exchange, serving, &caller));
 
     while (exchange->unfinished > 0) {
         TRY(call_wait(call));

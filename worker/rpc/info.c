@@ -24,12 +24,16 @@ static Status use_with_adapters(const Request *request, const Engine *engine, si
     if (adapters != NULL && info.adapters != NULL) {
         for (const AdapterName *name = NULL; (name = engine_next_adapter(engine, name)) != NULL;) {
             WireAdapter *adapter = &adapters[info.n_adapters];
-            adapter_to_wire(name->text, adapter_facts(name->version), adapter);
+            adapter_to_wire(request->serving->catalogue, name->text, adapter_facts(name->version),
+                            adapter);
             info.adapters[info.n_adapters++] = &adapter->message;
         }
         status = request->use(request->context, &info);
     }
 
+    for (size_t index = 0; index < info.n_adapters; index++) {
+        wire_adapter_free(&adapters[index]);
+    }
     free(adapters);
     free(info.adapters);
     return status;
@@ -68,8 +72,8 @@ static Status describe_engine(const Engine *engine, void *argument)
     info.model_digest = string_to_wire(digest.text);
     info.numerics_id = string_to_wire(numerics);
     info.draining = failed(serving_check_health(serving));
-    info.n_end_tokens = fixed->model.config.end_token_count;
-    info.end_tokens = (uint32_t *)fixed->model.config.end_tokens;
+    info.n_end_tokens = text_format_end_tokens(serving->model->format)->count;
+    info.end_tokens = text_format_end_tokens(serving->model->format)->items;
 
     return use_with_adapters(request, engine, load.adapter_names, info);
 }

@@ -3,38 +3,45 @@
 #include "worker/rpc/methods.h"
 #include "worker/rpc/wire.h"
 
-static Status encode_chat(const Serving *serving, const Wire__TokenizeRequest *request,
-                          Buffer *text, IdList *tokens)
+static Status find_format(const Serving *serving, ProtobufCBinaryData name, TextFormat **format)
 {
     char adapter[MAX_ADAPTER_NAME + 1];
-    ChatFormat *format = NULL;
-    Chat chat = {0};
 
+    TRY(string_from_wire(name, "adapter", MAX_ADAPTER_NAME, adapter));
+    return catalogue_find(serving->catalogue, adapter, format);
+}
+
+static Status encode(const TextFormat *format, const Wire__TokenizeRequest *request, Buffer *text,
+                     IdList *tokens)
+{
+    if (request->chat == NULL) {
+        return text_format_encode(format, text_from_wire(request->text),
+                                  !request->omit_special_tokens, tokens);
+    }
     if (request->text.len > 0) {
         return failure(STATUS_INVALID_ARGUMENT, "the request has both 'text' and 'chat'");
     }
-    TRY(string_from_wire(request->adapter, "adapter", MAX_ADAPTER_NAME, adapter));
-    TRY(catalogue_find(serving->catalogue, adapter, &format));
 
+    Chat chat = {0};
     Status status = chat_from_wire(request->chat, &chat);
     if (!failed(status)) {
-        status = model_encode_chat(serving->model, &chat, format, text, tokens);
+        status = text_format_encode_chat(format, &chat, text, tokens);
     }
     chat_free(&chat);
-    chat_format_release(format);
     return status;
 }
 
 Status handle_tokenize(const Serving *serving, Call *call, const void *message)
 {
     const Wire__TokenizeRequest *request = message;
+    TextFormat *format = NULL;
     IdList tokens = {0};
     Buffer text = {0};
 
-    Status status = request->chat != NULL
-                        ? encode_chat(serving, request, &text, &tokens)
-                        : model_encode(serving->model, text_from_wire(request->text),
-                                       !request->omit_special_tokens, &tokens);
+    TRY(find_format(serving, request->adapter, &format));
+    Status status = encode(format, request, &text, &tokens);
+    text_format_release(format);
+
     if (!failed(status)) {
         Wire__TokenizeResponse response = WIRE__TOKENIZE_RESPONSE__INIT;
         response.n_tokens = tokens.count;
@@ -51,10 +58,15 @@ Status handle_tokenize(const Serving *serving, Call *call, const void *message)
 Status handle_detokenize(const Serving *serving, Call *call, const void *message)
 {
     const Wire__DetokenizeRequest *request = message;
+    TextFormat *format = NULL;
     Buffer text = {0};
 
+    TRY(find_format(serving, request->adapter, &format));
     Status status =
-        model_decode(serving->model, request->tokens, request->n_tokens, SPECIAL_SKIP, &text);
+        model_decode(serving->model, format, (TokenSet){request->tokens, request->n_tokens},
+                     request->keep_special_tokens ? SPECIAL_KEEP : SPECIAL_SKIP, &text);
+    text_format_release(format);
+
     if (!failed(status)) {
         Wire__DetokenizeResponse response = WIRE__DETOKENIZE_RESPONSE__INIT;
         response.text = text_to_wire(text_of_buffer(&text));

@@ -1,7 +1,9 @@
 #include "worker/serving/catalogue.h"
 
 #include <semaphore.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/log.h"
 #include "worker/serving/names.h"
@@ -19,6 +21,10 @@ typedef struct {
     Binding binding;
     AdapterRead read;
     AdapterFacts *facts;
+
+    Names *names;
+    Name *name;
+    TextFormat *format;
 } Arrival;
 
 Status catalogue_create(const Model *model, const AdapterRoots *roots, Catalogue **created)
@@ -58,55 +64,31 @@ static Status bind_job(Engine *engine, void *argument)
 {
     Arrival *arrival = argument;
 
-    return engine_bind_adapter(engine, &arrival->binding, &arrival->read, arrival->facts);
-}
-
-static Status read_chat_format(const LoadRequest *request, const AdapterSource *source,
-                               ChatFormat **format)
-{
-    Path folder;
-
-    if (source->path != NULL) {
-        TRY(adapter_files_find_folder(source, &folder));
-    }
-
-    if (source->path != NULL && folder.text[0] != '\0') {
-        return chat_format_of_adapter(folder.text, source->roots, format);
-    }
-    return request->chat_template.size > 0 ? chat_format_of_template(request->chat_template, format)
-                                           : success();
-}
-
-static AdapterRead read_adapter(const Catalogue *catalogue, const LoadRequest *request,
-                                ChatFormat **format)
-{
-    AdapterSource source = request->source;
-
-    source.roots = request->is_confined ? catalogue->roots : NULL;
-    Status status = read_chat_format(request, &source, format);
-
-    return failed(status) ? (AdapterRead){status} : model_read_adapter(catalogue->model, &source);
+    TRY(engine_bind_adapter(engine, &arrival->binding, &arrival->read, arrival->facts));
+    names_set(arrival->names, arrival->name, NAME_LOADED, text_format_share(arrival->format));
+    return success();
 }
 
 /* The caller has claimed the name. `arrival` starts with only its `facts`. */
 static Status load(Catalogue *catalogue, const LoadRequest *request, Name *name, Arrival *arrival)
 {
     AdapterOrigin origin = {request->source.path, request->source.alpha, request->is_confined};
-    ChatFormat *format = NULL;
+    AdapterSource source = request->source;
+
+    source.roots = request->is_confined ? catalogue->roots : NULL;
+    arrival->binding = (Binding){request->name, request->replace, request->pin, origin};
+    arrival->names = &catalogue->names;
+    arrival->name = name;
 
     while (sem_wait(&catalogue->loads) != 0) {
     }
-    arrival->binding = (Binding){request->name, request->replace, request->pin, origin};
-    arrival->read = read_adapter(catalogue, request, &format);
+    arrival->read = model_read_adapter_and_format(catalogue->model, &source, &arrival->format);
 
     Status status = run_job(catalogue, bind_job, arrival);
     sem_post(&catalogue->loads);
+    text_format_release(arrival->format);
+    TRY(status);
 
-    if (failed(status)) {
-        chat_format_release(format);
-        return status;
-    }
-    names_set(&catalogue->names, name, NAME_LOADED, format);
     log_info("loaded adapter '%s', digest %.16s", request->name,
              digest_hex(&arrival->facts->content.digest).text);
     return success();
@@ -151,6 +133,22 @@ Status catalogue_unload(Catalogue *catalogue, const char *text)
     return status;
 }
 
+/* It names the adapter and the file at fault. The whole path is in the log. */
+static Status refusal_for_caller(const char *name, Status status)
+{
+    const char *end = strstr(status.message, ": ");
+    char place[STATUS_MESSAGE_SIZE];
+
+    if (status.message[0] == '/' && end != NULL) {
+        const char *file =
+            (const char *)memrchr(status.message, '/', (size_t)(end - status.message)) + 1;
+
+        snprintf(place, sizeof place, "%.*s", (int)(end - file), file);
+        status = status_without_path(place, status);
+    }
+    return failure(status.code, "adapter '%.256s' cannot be loaded: %s", name, status.message);
+}
+
 static Status load_on_first_use(Catalogue *catalogue, const char *text, Name *name)
 {
     LoadRequest request = {text, {.path = text}, .is_confined = true};
@@ -168,15 +166,22 @@ static Status load_on_first_use(Catalogue *catalogue, const char *text, Name *na
         return status;
     }
 
-    return discovery_resembles_adapter(path.text) ? status : adapter_name_unknown(text);
+    return discovery_resembles_adapter(path.text) ? refusal_for_caller(text, status)
+                                                  : adapter_name_unknown(text);
 }
 
-Status catalogue_find(Catalogue *catalogue, const char *text, ChatFormat **format)
+TextFormat *catalogue_format(Catalogue *catalogue, const char *name)
+{
+    return name[0] == '\0' ? text_format_share(catalogue->model->format)
+                           : names_share_format(&catalogue->names, name);
+}
+
+Status catalogue_find(Catalogue *catalogue, const char *text, TextFormat **format)
 {
     Name *name = NULL;
 
-    *format = NULL;
-    if (text[0] == '\0' || names_find_loaded(&catalogue->names, text, format)) {
+    *format = catalogue_format(catalogue, text);
+    if (*format != NULL) {
         return success();
     }
     TRY(adapter_name_check(text));
@@ -185,7 +190,7 @@ Status catalogue_find(Catalogue *catalogue, const char *text, ChatFormat **forma
     /* Another caller may have loaded it while this one waited for the claim. */
     Status status =
         name->state == NAME_LOADED ? success() : load_on_first_use(catalogue, text, name);
-    *format = chat_format_share(name->format);
+    *format = text_format_share(name->format);
     names_release(&catalogue->names, name);
     return status;
 }

@@ -1,6 +1,6 @@
 /*
  * Loads and unloads adapters by name, on the caller's thread, and knows what the engine need not:
- * each name's chat format, and which names were unloaded. Any thread may use it.
+ * each name's text format, and which names were unloaded. Any thread may use it.
  */
 #pragma once
 
@@ -19,7 +19,6 @@ typedef struct {
     const char *name;
     AdapterSource source; /* Without `roots`: set `is_confined` instead. */
     bool is_confined;
-    Text chat_template; /* For files that come inline. */
     bool replace;
     bool pin;
 } LoadRequest;
@@ -34,9 +33,15 @@ Status catalogue_unload(Catalogue *catalogue, const char *name);
 
 /*
  * Makes sure that a name is loaded: one that is a path in the roots loads on first use. The empty
- * name is the base model's. The caller releases `format`, which is NULL if the name has none.
+ * name is the base model's. The caller releases `format`.
  */
-Status catalogue_find(Catalogue *catalogue, const char *name, ChatFormat **format);
+Status catalogue_find(Catalogue *catalogue, const char *name, TextFormat **format);
+
+/*
+ * The format that goes with a name's weights, or NULL if it is not loaded. The two change together,
+ * on the engine's thread. This neither loads nor waits. The caller releases the format.
+ */
+TextFormat *catalogue_format(Catalogue *catalogue, const char *name);
 
 /* Whether the name is loaded, or looks as if it would load on first use. This loads nothing. */
 bool catalogue_offers(Catalogue *catalogue, const char *name);

@@ -1,14 +1,8 @@
 #include "worker/serving/exchange.h"
 
-Status exchange_open(Exchange *exchange, const Model *model, bool keeps_logprobs,
-                     void (*wake)(void *context), void *context)
-{
-    TRY(mailbox_create(exchange->prompts.count, keeps_logprobs, wake, context, &exchange->mailbox));
-
-    GenerationRequest request =
-        prompts_request(&exchange->prompts, model, mailbox_post, exchange->mailbox);
-    return generation_create(model->engine, &request, &exchange->generation);
-}
+enum {
+    START_ATTEMPTS = 16
+};
 
 /* Once adapters do not all fit, even one that is resident may be evicted while a prompt waits. */
 static bool may_need_reload(const Engine *engine, const Prompts *prompts)
@@ -27,21 +21,57 @@ static bool may_need_reload(const Engine *engine, const Prompts *prompts)
            engine_statistics(engine).adapter_evictions > 0;
 }
 
+/* Tokens that were made for one version of an adapter must not reach the next one's weights. */
+static bool has_stale_tokens(Catalogue *catalogue, const Prompts *prompts)
+{
+    bool is_stale = false;
+
+    for (size_t index = 0; index < prompts->count && !is_stale; index++) {
+        TextFormat *current = catalogue_format(catalogue, prompts->items[index].adapter);
+
+        is_stale = current != NULL && current != prompts->storage[index].format;
+        text_format_release(current);
+    }
+    return is_stale;
+}
+
 static Status start_job(Engine *engine, void *argument)
 {
     Exchange *exchange = argument;
 
+    if (has_stale_tokens(exchange->serving->catalogue, &exchange->prompts)) {
+        return failure(STATUS_ABORTED, "the adapter was replaced while the prompt was read");
+    }
     exchange->may_need_reload = may_need_reload(engine, &exchange->prompts);
     return generation_start(exchange->generation);
 }
 
-Status exchange_start(Exchange *exchange, Loop *loop)
+static Status try_to_start(Exchange *exchange, const Serving *serving, const Caller *caller)
 {
-    TRY(loop_call(loop, start_job, exchange));
+    Prompts *prompts = &exchange->prompts;
 
-    exchange->loop = loop;
-    exchange->unfinished = exchange->prompts.count;
+    exchange->serving = serving;
+    TRY(caller->read_prompts(caller->request, prompts));
+    TRY(mailbox_create(prompts->count, caller->keeps_logprobs, caller->wake, caller->waiter,
+                       &exchange->mailbox));
+
+    GenerationRequest request = prompts_request(prompts, mailbox_post, exchange->mailbox);
+    TRY(generation_create(serving->model->engine, &request, &exchange->generation));
+    TRY(loop_call(serving->loop, start_job, exchange));
+
+    exchange->unfinished = prompts->count;
     return success();
+}
+
+Status exchange_start(Exchange *exchange, const Serving *serving, const Caller *caller)
+{
+    Status status = try_to_start(exchange, serving, caller);
+
+    for (size_t attempt = 1; status.code == STATUS_ABORTED && attempt < START_ATTEMPTS; attempt++) {
+        exchange_close(exchange);
+        status = try_to_start(exchange, serving, caller);
+    }
+    return status.code == STATUS_ABORTED ? status_with_code(STATUS_UNAVAILABLE, status) : status;
 }
 
 Status exchange_take(Exchange *exchange, size_t *index, const OutputEvent **event)
@@ -71,7 +101,7 @@ static Status cancel_job(Engine *engine, void *generation)
 void exchange_close(Exchange *exchange)
 {
     if (exchange->unfinished > 0) {
-        loop_call(exchange->loop, cancel_job, exchange->generation);
+        loop_call(exchange->serving->loop, cancel_job, exchange->generation);
     }
 
     generation_destroy(exchange->generation);

@@ -4,9 +4,9 @@
 #include "worker/engine/loop.h"
 #include "worker/engine/mailbox.h"
 #include "worker/model/prompts.h"
+#include "worker/serving/serving.h"
 
-/* Zeroed, it can be closed. The caller fills in the prompts, and then calls the functions in order.
- */
+/* Zeroed, it can be closed. */
 typedef struct {
     Prompts prompts;
     size_t unfinished;
@@ -14,17 +14,26 @@ typedef struct {
     /* A prompt's adapter may have to be read again before its turn, and that can fail. */
     bool may_need_reload;
 
-    Loop *loop;
+    const Serving *serving;
     Mailbox *mailbox;
     Generation *generation;
     size_t next;
 } Exchange;
 
-/* `wake` is called from the engine's thread when there is news, until the exchange is closed. */
-Status exchange_open(Exchange *exchange, const Model *model, bool keeps_logprobs,
-                     void (*wake)(void *context), void *context);
+/* How a transport takes part. */
+typedef struct {
+    /* Fills in the prompts. It is called again if one of their adapters is replaced meanwhile. */
+    Status (*read_prompts)(void *request, Prompts *prompts);
+    void *request;
+    bool keeps_logprobs;
 
-Status exchange_start(Exchange *exchange, Loop *loop);
+    /* Called from the engine's thread when there is news, until the exchange is closed. */
+    void (*wake)(void *waiter);
+    void *waiter;
+} Caller;
+
+/* Close it whether or not this succeeds. */
+Status exchange_start(Exchange *exchange, const Serving *serving, const Caller *caller);
 
 /* After each wake, call it until it gives NULL. An event lasts until the next call. */
 Status exchange_take(Exchange *exchange, size_t *index, const OutputEvent **event);

@@ -17,7 +17,7 @@ static Name *find(const Names *names, const char *text)
 
 static void destroy_name(void *name)
 {
-    chat_format_release(((Name *)name)->format);
+    text_format_release(((Name *)name)->format);
     free(name);
 }
 
@@ -33,15 +33,14 @@ void names_clear(Names *names)
     tdestroy(names->tree, destroy_name);
 }
 
-bool names_find_loaded(Names *names, const char *text, ChatFormat **format)
+TextFormat *names_share_format(Names *names, const char *text)
 {
     pthread_mutex_lock(&names->mutex);
     const Name *name = find(names, text);
-    bool is_loaded = name != NULL && name->state == NAME_LOADED;
+    TextFormat *format = name != NULL ? text_format_share(name->format) : NULL;
 
-    *format = is_loaded ? chat_format_share(name->format) : NULL;
     pthread_mutex_unlock(&names->mutex);
-    return is_loaded;
+    return format;
 }
 
 NameState names_state(Names *names, const char *text)
@@ -127,10 +126,10 @@ void names_release(Names *names, Name *name)
     pthread_mutex_unlock(&names->mutex);
 }
 
-void names_set(Names *names, Name *name, NameState state, ChatFormat *format)
+void names_set(Names *names, Name *name, NameState state, TextFormat *format)
 {
     pthread_mutex_lock(&names->mutex);
-    chat_format_release(name->format);
+    text_format_release(name->format);
     name->state = state;
     name->format = format;
     pthread_mutex_unlock(&names->mutex);

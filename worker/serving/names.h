@@ -5,7 +5,7 @@
 #include <pthread.h>
 #include <sys/queue.h>
 
-#include "loader/chat/format.h"
+#include "loader/text_format.h"
 
 typedef enum {
     NAME_UNKNOWN,
@@ -16,7 +16,7 @@ typedef enum {
 typedef struct Name {
     const char *text;
     NameState state;
-    ChatFormat *format;
+    TextFormat *format; /* NULL unless it is loaded. */
 
     bool is_claimed;
     TAILQ_ENTRY(Name) link; /* While it is unloaded and not claimed. */
@@ -35,8 +35,8 @@ typedef struct {
 void names_init(Names *names, size_t most_unloaded);
 void names_clear(Names *names);
 
-/* Does not wait for a claim. If the name is loaded, it shares its format. */
-bool names_find_loaded(Names *names, const char *text, ChatFormat **format);
+/* Does not wait for a claim. NULL if the name is not loaded. */
+TextFormat *names_share_format(Names *names, const char *text);
 
 /* Does not wait for a claim either. */
 NameState names_state(Names *names, const char *text);
@@ -46,4 +46,4 @@ Status names_claim(Names *names, const char *text, Name **name);
 void names_release(Names *names, Name *name);
 
 /* Takes the format. */
-void names_set(Names *names, Name *name, NameState state, ChatFormat *format);
+void names_set(Names *names, Name *name, NameState state, TextFormat *format);

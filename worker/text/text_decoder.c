@@ -74,19 +74,25 @@ static Status release_characters(TextDecoder *decoder, bool is_final, Buffer *te
     return success();
 }
 
+bool text_decoder_skips(const TextDecoder *decoder, uint32_t token)
+{
+    return decoder->special_tokens == SPECIAL_SKIP &&
+           vocabulary_entry(decoder->vocabulary, token).special_size > 0;
+}
+
 Status text_decoder_push(TextDecoder *decoder, uint32_t token, Buffer *text)
 {
     TokenBytes bytes = vocabulary_entry(decoder->vocabulary, token);
-    size_t size = bytes.size + (decoder->special_tokens == SPECIAL_KEEP ? bytes.special_size : 0);
+    Text spelling = vocabulary_spelling(decoder->vocabulary, token);
 
-    if (size == 0) {
+    if (spelling.size == 0 || text_decoder_skips(decoder, token)) {
         return success();
     }
 
     if (decoder->holds_run && !bytes.is_fallback) {
         TRY(release_run(decoder, text));
     }
-    TRY(buffer_append(&decoder->held, decoder->vocabulary->bytes + bytes.offset, size));
+    TRY(buffer_append(&decoder->held, spelling.data, spelling.size));
 
     decoder->holds_run = bytes.is_fallback;
     return decoder->holds_run ? success() : release_characters(decoder, false, text);

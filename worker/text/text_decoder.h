@@ -24,6 +24,9 @@ typedef struct {
 TextDecoder text_decoder_start(const Vocabulary *vocabulary, const uint32_t *context, size_t count);
 void text_decoder_free(TextDecoder *decoder);
 
+/* Whether it is a special token that this decoder leaves out. */
+bool text_decoder_skips(const TextDecoder *decoder, uint32_t token);
+
 /* Both append whole characters to `text`. */
 Status text_decoder_push(TextDecoder *decoder, uint32_t token, Buffer *text);
 Status text_decoder_finish(TextDecoder *decoder, Buffer *text);

@@ -24,19 +24,32 @@ Status text_stream_check_stops(const Text *stops, size_t count)
     return success();
 }
 
-/* Where the earliest stop string starts; the text's size if there is none. */
-static size_t find_stop(const TextStream *stream, Text text)
+typedef struct {
+    size_t start;
+    size_t end;
+} Span;
+
+/* The earliest stop string, and of two that start together the shorter. False if there is none. */
+static bool find_stop(const TextStream *stream, Text text, Span *earliest)
 {
-    size_t earliest = text.size;
+    *earliest = (Span){SIZE_MAX, SIZE_MAX};
 
     for (size_t index = 0; index < stream->stop_count; index++) {
         Text stop = stream->stops[index];
-        const char *found = memmem(text.data, text.size, stop.data, stop.size);
-        if (found != NULL) {
-            earliest = smaller(earliest, (size_t)(found - text.data));
+        size_t from = larger(stream->ignored_size + 1, stop.size) - stop.size;
+        Text rest = text_after(text, smaller(from, text.size));
+        const char *found = memmem(rest.data, rest.size, stop.data, stop.size);
+        if (found == NULL) {
+            continue;
+        }
+
+        size_t start = (size_t)(found - text.data);
+        if (start < earliest->start ||
+            (start == earliest->start && start + stop.size < earliest->end)) {
+            *earliest = (Span){start, start + stop.size};
         }
     }
-    return earliest;
+    return earliest->start != SIZE_MAX;
 }
 
 /* The size of the longest end of `text` that a stop string starts with. */
@@ -55,15 +68,74 @@ static size_t unsettled_size(const TextStream *stream, Text text)
     return longest;
 }
 
+static bool is_in_a_stop(const TextStream *stream, Text spelling)
+{
+    for (size_t index = 0; index < stream->stop_count; index++) {
+        Text stop = stream->stops[index];
+        if (memmem(stop.data, stop.size, spelling.data, spelling.size) != NULL) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Says of the text that was appended since the last call whether it is hidden. */
+static Status mark_new_text(TextStream *stream, bool is_hidden)
+{
+    while (stream->is_hidden.size < stream->text.size) {
+        TRY(buffer_append(&stream->is_hidden, &(char){(char)is_hidden}, 1));
+    }
+    return success();
+}
+
+static Status add_token(TextStream *stream, uint32_t token)
+{
+    Text spelling = vocabulary_spelling(stream->decoder.vocabulary, token);
+
+    if (!text_decoder_skips(&stream->decoder, token) || !is_in_a_stop(stream, spelling)) {
+        return text_decoder_push(&stream->decoder, token, &stream->text);
+    }
+
+    /* Bytes that the decoder holds came before this token. */
+    TRY(text_decoder_finish(&stream->decoder, &stream->text));
+    TRY(mark_new_text(stream, false));
+    TRY(buffer_append(&stream->text, spelling.data, spelling.size));
+    return mark_new_text(stream, true);
+}
+
+/* Moves the first `size` bytes of the text, less the hidden ones, to what is released. */
+static Status release(TextStream *stream, size_t size)
+{
+    for (size_t offset = 0; offset < size; offset++) {
+        if (!stream->is_hidden.data[offset]) {
+            TRY(buffer_append(&stream->released, &stream->text.data[offset], 1));
+        }
+    }
+
+    buffer_remove_front(&stream->text, size);
+    buffer_remove_front(&stream->is_hidden, size);
+    stream->ignored_size -= smaller(size, stream->ignored_size);
+    return success();
+}
+
+static Status stop_at(TextStream *stream, Span stop)
+{
+    stream->stopped = true;
+
+    TRY(mark_new_text(stream, false));
+    TRY(release(stream, stop.start));
+    return buffer_append(&stream->released, stream->text.data,
+                         stream->includes_stop ? stop.end - stop.start : 0);
+}
+
 Status text_stream_push(TextStream *stream, const uint32_t *token, bool is_last)
 {
     Buffer *text = &stream->text;
+    Span stop;
 
-    buffer_remove_front(text, stream->ready);
-    stream->ready = 0;
-
+    stream->released.size = 0;
     if (token != NULL) {
-        TRY(text_decoder_push(&stream->decoder, *token, text));
+        TRY(add_token(stream, *token));
     }
     if (is_last) {
         TRY(text_decoder_finish(&stream->decoder, text));
@@ -74,23 +146,26 @@ Status text_stream_push(TextStream *stream, const uint32_t *token, bool is_last)
     Text held = text_decoder_peek(&stream->decoder);
     TRY(buffer_append(text, held.data, held.size));
 
-    stream->ready = find_stop(stream, text_of_buffer(text));
-    stream->stopped = stream->ready < text->size;
-
-    if (!stream->stopped) {
-        text->size = decoded;
-        stream->ready = decoded - (is_last ? 0 : unsettled_size(stream, text_of_buffer(text)));
+    if (stream->ignores_stops) {
+        stream->ignored_size = larger(stream->ignored_size, text->size);
+    } else if (find_stop(stream, text_of_buffer(text), &stop)) {
+        return stop_at(stream, stop);
     }
-    return success();
+
+    text->size = decoded;
+    TRY(mark_new_text(stream, false));
+    return release(stream, decoded - (is_last ? 0 : unsettled_size(stream, text_of_buffer(text))));
 }
 
 Text text_stream_released(const TextStream *stream)
 {
-    return (Text){text_of_buffer(&stream->text).data, stream->ready};
+    return text_of_buffer(&stream->released);
 }
 
 void text_stream_free(TextStream *stream)
 {
     text_decoder_free(&stream->decoder);
     buffer_free(&stream->text);
+    buffer_free(&stream->is_hidden);
+    buffer_free(&stream->released);
 }

@@ -12,9 +12,18 @@ typedef struct {
     TextDecoder decoder;
     const Text *stops; /* The caller's. */
     size_t stop_count;
+    bool includes_stop; /* The text ends after the stop string that it meets, not before. */
+    bool ignores_stops; /* While this is set, the text goes on past any that it completes. */
 
+    /*
+     * What is not released yet. A special token that the decoder skips is spelled out here if a
+     * stop string contains it, and `is_hidden`, which has a byte for each of these, marks it.
+     */
     Buffer text;
-    size_t ready; /* How much of `text` the last call released. */
+    Buffer is_hidden;
+    size_t ignored_size; /* A stop string that ends within this much of `text` was ignored. */
+
+    Buffer released;
     bool stopped; /* A stop string was met. Nothing more may be pushed. */
 } TextStream;
 

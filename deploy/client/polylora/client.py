@@ -21,6 +21,15 @@ from polylora.v1 import worker_pb2_grpc as services
 
 FilePath = str | PathLike[str]
 
+TEXT_FILES = (
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "generation_config.json",
+    "config.json",
+)
+
 RETRY_STEP_SECONDS = 0.25  # The first retry is at once, and each pause is this much longer.
 
 # Logits outgrow gRPC's 4 MiB at once.
@@ -177,12 +186,18 @@ class Client(Stepper):
         return adapter
 
     def upload_adapter(self, name: str, folder: FilePath, *, replace: bool = False) -> pb.Adapter:
-        """From a PEFT folder on this machine, with its chat_template.jinja if it has one."""
+        """From a PEFT folder on this machine, with its tokenizer and chat template."""
+        paths = (Path(folder, file) for file in TEXT_FILES)
         template = Path(folder, "chat_template.jinja")
         files = pb.AdapterFiles(
             config_json=Path(folder, "adapter_config.json").read_bytes(),
             safetensors=Path(folder, "adapter_model.safetensors").read_bytes(),
             chat_template=template.read_text("utf-8") if template.exists() else "",
+            text_files=[
+                pb.NamedFile(name=path.name, contents=path.read_bytes())
+                for path in paths
+                if path.exists()
+            ],
         )
         request = pb.LoadAdapterRequest(name=name, files=files, replace=replace)
         adapter: pb.Adapter = self.stub.LoadAdapter(request, **self._options)
@@ -248,16 +263,23 @@ class Client(Stepper):
                 call.cancel()
             yield call
 
-    def tokenize(self, text: str, *, special_tokens: bool = True) -> list[int]:
-        request = pb.TokenizeRequest(text=text, omit_special_tokens=not special_tokens)
+    def tokenize(self, text: str, *, special_tokens: bool = True, adapter: str = "") -> list[int]:
+        request = pb.TokenizeRequest(
+            text=text, omit_special_tokens=not special_tokens, adapter=adapter
+        )
         return list(self.stub.Tokenize(request, **self._options).tokens)
 
     def tokenize_chat(self, chat: pb.Chat, adapter: str = "") -> list[int]:
         request = pb.TokenizeRequest(chat=chat, adapter=adapter)
         return list(self.stub.Tokenize(request, **self._options).tokens)
 
-    def detokenize(self, tokens: Iterable[int]) -> str:
-        return str(self.stub.Detokenize(pb.DetokenizeRequest(tokens=tokens), **self._options).text)
+    def detokenize(
+        self, tokens: Iterable[int], *, special_tokens: bool = False, adapter: str = ""
+    ) -> str:
+        request = pb.DetokenizeRequest(
+            tokens=tokens, adapter=adapter, keep_special_tokens=special_tokens
+        )
+        return str(self.stub.Detokenize(request, **self._options).text)
 
     def close(self) -> None:
         """Calls in progress are cancelled."""

@@ -1,0 +1,335 @@
+#include "loader/text_format.h"
+
+#include <malloc.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/queue.h>
+
+#include "common/log.h"
+#include "loader/end_tokens.h"
+
+struct TextFormat {
+    Tokenizer *tokenizer; /* NULL if the model has none, or after `tokenizer_fault`. */
+    Status tokenizer_fault;
+    ChatFormat chat;
+    IdList end_tokens;
+
+    TextFormat *model; /* A model's format points to itself. */
+    Digest digest;     /* Of its files. */
+
+    /* The model's mutex guards these, in every format of that model. */
+    size_t users;
+    LIST_ENTRY(TextFormat) link;
+    LIST_HEAD(, TextFormat) formats; /* In the model's: all that have users, itself too. */
+    pthread_mutex_t mutex;
+};
+
+/* A folder's small files, parsed. */
+typedef struct {
+    TokenizerConfigFiles tokenizer_files;
+    TokenizerConfig tokenizer;
+    EndTokens end_tokens;
+} Configs;
+
+static Status parse_tokenizer_config(const TextFiles *files, Configs *configs)
+{
+    TokenizerConfigFiles *parsed = &configs->tokenizer_files;
+
+    TRY(text_files_parse(files, TEXT_FILE_TOKENIZER_CONFIG, &parsed->tokenizer_config));
+    TRY(text_files_parse(files, TEXT_FILE_SPECIAL_TOKENS, &parsed->special_tokens_map));
+    TRY(text_files_parse(files, TEXT_FILE_ADDED_TOKENS, &parsed->added_tokens));
+
+    Status status = tokenizer_config_parse(parsed, &configs->tokenizer);
+    if (failed(status)) {
+        tokenizer_config_free(&configs->tokenizer);
+    }
+    return status;
+}
+
+static void free_configs(Configs *configs)
+{
+    json_decref(configs->tokenizer_files.tokenizer_config);
+    json_decref(configs->tokenizer_files.special_tokens_map);
+    json_decref(configs->tokenizer_files.added_tokens);
+    tokenizer_config_free(&configs->tokenizer);
+    id_list_free(&configs->end_tokens.ids);
+}
+
+/* Keeps a file's first fault for the requests that need the file. Other failures pass through. */
+static Status defer(Status status, Status *fault)
+{
+    if (!is_file_fault(status)) {
+        return status;
+    }
+    if (!failed(*fault)) {
+        *fault = status;
+    }
+    return success();
+}
+
+/* NULL in a model's own format. */
+static const TextFormat *fallback_of(const TextFormat *format)
+{
+    return format->model != format ? format->model : NULL;
+}
+
+static Status build_tokenizer(const TextFiles *files, const Configs *configs, TextFormat *format)
+{
+    const TextFormat *model = fallback_of(format);
+    json_t *file = NULL;
+
+    if (model != NULL ? model->tokenizer == NULL : !text_files_has(files, TEXT_FILE_TOKENIZER)) {
+        return success();
+    }
+
+    /* A scheduler that sends ids can use an adapter whose tokenizer is a Git LFS pointer. */
+    Status status = text_files_parse(files, TEXT_FILE_TOKENIZER, &file);
+    if (failed(status)) {
+        return model != NULL ? defer(status, &format->tokenizer_fault) : status;
+    }
+
+    status = model != NULL
+                 ? tokenizer_derive(model->tokenizer, file, &configs->tokenizer, &format->tokenizer)
+                 : tokenizer_parse(file, &configs->tokenizer, &format->tokenizer);
+    if (file != NULL) {
+        /* Without the trim, each thread that has parsed one would hold on to tens of megabytes. */
+        json_decref(file);
+        malloc_trim(0);
+    }
+    return status_within(text_file_name(TEXT_FILE_TOKENIZER), status);
+}
+
+static Status gather_end_tokens(const EndTokens *own, TextFormat *format)
+{
+    const TextFormat *model = fallback_of(format);
+    uint32_t token = 0;
+
+    if (model != NULL && !own->is_complete) {
+        TRY(end_tokens_add(&format->end_tokens, model->end_tokens.items, model->end_tokens.count));
+    }
+    TRY(end_tokens_add(&format->end_tokens, own->ids.items, own->ids.count));
+
+    bool has_eos_token =
+        format->tokenizer != NULL &&
+        tokenizer_find_added(format->tokenizer, chat_end_token(&format->chat), &token);
+    return end_tokens_add(&format->end_tokens, &token, has_eos_token);
+}
+
+static Status build_parts(const TextFiles *files, Configs *configs, TextFormat *format)
+{
+    const TextFormat *model = fallback_of(format);
+    ChatFormat *chat = &format->chat;
+
+    TRY(defer(parse_tokenizer_config(files, configs), &chat->fault));
+    TRY(defer(files->faults[TEXT_FILE_TEMPLATE], &chat->fault));
+
+    ChatFormatFiles chat_files = {text_of_buffer(&files->contents[TEXT_FILE_TEMPLATE]),
+                                  configs->tokenizer_files.tokenizer_config,
+                                  configs->tokenizer.named};
+    TRY(defer(chat_format_create(&chat_files, model != NULL ? &model->chat : NULL, chat),
+              &chat->fault));
+
+    Status status = end_tokens_read(files, &configs->end_tokens);
+    TRY(model != NULL ? defer(status, &chat->fault) : status);
+
+    TRY(build_tokenizer(files, configs, format));
+    return gather_end_tokens(&configs->end_tokens, format);
+}
+
+static void destroy(TextFormat *format)
+{
+    tokenizer_destroy(format->tokenizer);
+    chat_format_free(&format->chat);
+    id_list_free(&format->end_tokens);
+    free(format);
+}
+
+static Status build(TextFormat *model, const TextFiles *files, const Digest *digest,
+                    TextFormat **built)
+{
+    TextFormat *format = malloc(sizeof *format);
+    if (format == NULL) {
+        return out_of_memory("the tokenizer");
+    }
+    model = model != NULL ? model : format;
+    *format = (TextFormat){
+        .model = model, .digest = *digest, .users = 1, .mutex = PTHREAD_MUTEX_INITIALIZER};
+
+    Configs configs = {0};
+    Status status = build_parts(files, &configs, format);
+    free_configs(&configs);
+    if (failed(status)) {
+        destroy(format);
+        return status;
+    }
+
+    pthread_mutex_lock(&model->mutex);
+    LIST_INSERT_HEAD(&model->formats, format, link);
+    pthread_mutex_unlock(&model->mutex);
+    *built = format;
+    return success();
+}
+
+static Status read_model(const char *folder, Text chat_template, TextFiles *files,
+                         TextFormat **format)
+{
+    Digest digest;
+
+    TRY(text_files_read(folder, NULL, files));
+    if (chat_template.size > 0) {
+        TRY(text_files_put(files, text_of(text_file_name(TEXT_FILE_TEMPLATE)), chat_template));
+    }
+    TRY(text_files_digest(files, &digest));
+    return status_within(folder, build(NULL, files, &digest, format));
+}
+
+Status text_format_of_model(const char *folder, Text chat_template, TextFormat **format)
+{
+    TextFiles files = {0};
+    Status status = read_model(folder, chat_template, &files, format);
+
+    text_files_free(&files);
+    return status;
+}
+
+/* NULL if no format in use was made from such files. */
+static TextFormat *share_equal(TextFormat *model, const Digest *digest)
+{
+    TextFormat *format = NULL;
+
+    pthread_mutex_lock(&model->mutex);
+    LIST_FOREACH (format, &model->formats, link) {
+        if (digests_equal(&format->digest, digest)) {
+            format->users++;
+            break;
+        }
+    }
+    pthread_mutex_unlock(&model->mutex);
+    return format;
+}
+
+static Status share_or_build(TextFormat *model, const TextFiles *files, TextFormat **format)
+{
+    bool has_files = false;
+    Digest digest;
+
+    for (TextFile file = 0; file < TEXT_FILE_COUNT; file++) {
+        has_files = has_files || text_files_has(files, file);
+    }
+    TRY(text_files_digest(files, &digest));
+
+    *format = has_files ? share_equal(model, &digest) : text_format_share(model);
+    return *format != NULL ? success() : build(model, files, &digest, format);
+}
+
+static Status read_adapter(const AdapterSource *source, TextFiles *files)
+{
+    Path folder;
+
+    /* A bare file has no folder: what lies beside it may be anyone's. */
+    TRY(adapter_files_find_folder(source, &folder));
+    return folder.text[0] != '\0' ? text_files_read(folder.text, source->roots, files) : success();
+}
+
+Status text_format_of_adapter(TextFormat *model, const AdapterSource *source, TextFormat **format)
+{
+    TextFiles files = {0};
+    Status status = source->path != NULL ? read_adapter(source, &files) : success();
+
+    if (!failed(status)) {
+        status =
+            share_or_build(model, source->text_files != NULL ? source->text_files : &files, format);
+    }
+    text_files_free(&files);
+    return status;
+}
+
+void text_format_warn(const TextFormat *format, const char *place)
+{
+    if (failed(format->tokenizer_fault)) {
+        log_warning("%s: %s; only steps can use this adapter", place,
+                    format->tokenizer_fault.message);
+    }
+    if (failed(format->chat.fault)) {
+        log_warning("%s: %s; chats are refused", place, format->chat.fault.message);
+    }
+}
+
+TextFormat *text_format_share(TextFormat *format)
+{
+    if (format != NULL) {
+        pthread_mutex_lock(&format->model->mutex);
+        format->users++;
+        pthread_mutex_unlock(&format->model->mutex);
+    }
+    return format;
+}
+
+void text_format_release(TextFormat *format)
+{
+    if (format == NULL) {
+        return;
+    }
+
+    pthread_mutex_lock(&format->model->mutex);
+    bool is_unused = --format->users == 0;
+    if (is_unused) {
+        LIST_REMOVE(format, link);
+    }
+    pthread_mutex_unlock(&format->model->mutex);
+
+    if (is_unused) {
+        destroy(format);
+    }
+}
+
+Status text_format_check_tokenizer(const TextFormat *format)
+{
+    if (failed(format->tokenizer_fault)) {
+        return failure(STATUS_FAILED_PRECONDITION, "the adapter's tokens are unknown: %s",
+                       format->tokenizer_fault.message);
+    }
+    return success();
+}
+
+Status text_format_require_tokenizer(const TextFormat *format)
+{
+    TRY(text_format_check_tokenizer(format));
+    if (format->tokenizer == NULL) {
+        return failure(STATUS_FAILED_PRECONDITION,
+                       "the model has no tokenizer.json, so it serves token ids only");
+    }
+    return success();
+}
+
+Status text_format_encode(const TextFormat *format, Text text, bool with_template, IdList *tokens)
+{
+    TRY(text_format_require_tokenizer(format));
+    return tokenizer_encode(format->tokenizer, text, with_template, tokens);
+}
+
+Status text_format_encode_chat(const TextFormat *format, const Chat *chat, Buffer *text,
+                               IdList *tokens)
+{
+    TRY(text_format_require_tokenizer(format));
+    TRY(chat_render(&format->chat, chat, text));
+
+    /* The template has written BOS, if the model wants one. */
+    return tokenizer_encode(format->tokenizer, text_of_buffer(text), chat->adds_special_tokens,
+                            tokens);
+}
+
+const Vocabulary *text_format_vocabulary(const TextFormat *format)
+{
+    return format->tokenizer != NULL ? tokenizer_vocabulary(format->tokenizer) : NULL;
+}
+
+const ChatFormat *text_format_chat(const TextFormat *format)
+{
+    return &format->chat;
+}
+
+const IdList *text_format_end_tokens(const TextFormat *format)
+{
+    return &format->end_tokens;
+}

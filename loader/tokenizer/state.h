@@ -1,0 +1,28 @@
+/* What a tokenizer is made of. Only its own files include this. */
+#pragma once
+
+#include "loader/tokenizer/decoding.h"
+#include "loader/tokenizer/normalizer.h"
+#include "loader/tokenizer/pretokenizer.h"
+#include "loader/tokenizer/template.h"
+#include "loader/tokenizer/token_list.h"
+#include "loader/tokenizer/tokenizer.h"
+
+struct Tokenizer {
+    AddedTokens raw_tokens;
+    Normalizer normalizer;
+    AddedTokens normalized_tokens;
+    Pretokenizer pretokenizer;
+    Bpe bpe;
+    Template template;
+    Decoding decoding;
+
+    Vocabulary vocabulary; /* It points into the next three, or into the model's `ordinary`. */
+    DecodedTokens ordinary;
+    DecodedTokens added;
+    IdList added_ids;
+
+    /* A model's tokenizer keeps these for adapters that have no tokenizer.json. */
+    json_t *stages;
+    TokenList list;
+};
