@@ -1,0 +1,75 @@
+"""Configs beyond the fixtures', against what the installed PEFT and transformers make of them."""
+
+import dataclasses
+import json
+
+import peft
+import pytest
+import torch
+
+from local_worker import LocalWorker
+from reference import oracle
+from support.calls import all_logits, run_program, warnings_of
+from support.files import ADAPTER_CONFIG, copy_fixture, edit_json
+from support.golden import FIXTURES, relative_error
+
+TOKENS = list(range(3, 43))
+YARN = {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
+
+
+def test_no_field_of_peft_is_taken_for_a_label(tmp_path):
+    config = copy_fixture("llama/adapters/b", tmp_path / "adapter") / ADAPTER_CONFIG
+    saved = config.read_text()
+
+    for field in dataclasses.fields(peft.LoraConfig):
+        config.write_text(saved)
+        edit_json(config, **{field.name: 1})
+        assert "label" not in run_program("inspect", config).stderr, field.name
+
+    config.write_text(saved)
+    edit_json(config, peft_version=peft.__version__, another_field=1)
+    assert "label" in warnings_of(config)[0]
+
+
+@pytest.mark.parametrize("field", ["velora_config", "monteclora_config"])
+def test_a_way_of_training_leaves_a_plain_lora(tmp_path, field):
+    settings = peft.VeloraConfig() if field == "velora_config" else peft.MontecloraConfig()
+    config = peft.LoraConfig(task_type="CAUSAL_LM", init_lora_weights=False, **{field: settings})
+    torch.manual_seed(0)
+    model = peft.get_peft_model(oracle.load(FIXTURES / "llama/model"), config).train()
+    model(torch.tensor([TOKENS])).logits.sum().backward()
+    model.save_pretrained(tmp_path)
+
+    assert (
+        field.removesuffix("config").encode()
+        in (tmp_path / "adapter_model.safetensors").read_bytes()
+    )
+    expected = oracle.logits(oracle.load(FIXTURES / "llama/model", tmp_path), TOKENS)
+    with LocalWorker(FIXTURES / "llama/model", f"--adapter=a={tmp_path}") as worker:
+        assert relative_error(all_logits(worker, TOKENS, worker.handles()["a"]), expected) < 1e-4
+        assert relative_error(all_logits(worker, TOKENS), expected) > 1e-3
+
+
+@pytest.mark.parametrize(
+    ("fixture", "fields", "in_block"),
+    [
+        ("llama", {"rope_theta": 5}, {}),
+        ("llama", {}, YARN),
+        ("llama", {"rope_scaling": YARN | {"rope_theta": 500}}, {"rope_theta": 500}),
+        ("llama", {"original_max_position_embeddings": 16}, YARN | {"rope_type": "yarn"}),
+        ("llama", {"hidden_act": "swish"}, {}),
+        ("rope-yarn", {}, {"mscale": 2}),
+        ("untied", {"tie_word_embeddings": True}, {}),
+        ("qwen2", {"max_window_layers": 0}, {}),
+        ("qwen3", {"use_sliding_window": True}, {}),
+        ("mistral", {"use_sliding_window": False}, {}),
+    ],
+)
+def test_of_two_settings_the_same_one_wins(tmp_path, fixture, fields, in_block):
+    config = copy_fixture(f"{fixture}/model", tmp_path / "model") / "config.json"
+    block = json.loads(config.read_text())["rope_parameters"]
+    edit_json(config, rope_parameters=block | in_block, **fields)
+
+    expected = oracle.logits(oracle.load(config.parent), TOKENS)
+    with LocalWorker(config.parent, "--kv-dtype=f32") as worker:
+        assert relative_error(all_logits(worker, TOKENS), expected) < 1e-4
