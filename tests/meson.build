@@ -66,6 +66,7 @@ if not get_option('engine_only')
     'worker/test_failures': [serving, gpu, failing],
     'worker/test_in_flight': [engine, gpu],
     'worker/test_library': [libpolylora, loader],
+    'worker/test_library_tokens': [libpolylora, loader],
     'worker/test_text_stream': [text],
   }
 endif

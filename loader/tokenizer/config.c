@@ -5,7 +5,8 @@
 
 #include "loader/tokenizer/added_tokens.h"
 
-#define STANDARD_ROLES "bos_token eos_token unk_token sep_token pad_token cls_token mask_token"
+static const char *const standard_roles[] = {"bos_token", "eos_token", "unk_token", "sep_token",
+                                             "pad_token", "cls_token", "mask_token"};
 
 /* The classes that transformers rebuilds from the vocabulary, with the tokens that they presume. */
 typedef struct {
@@ -106,6 +107,16 @@ static Status take_extra(json_t *extra, TokenizerConfig *config)
                : out_of_memory("the special tokens");
 }
 
+static bool is_standard_role(const char *name)
+{
+    for (size_t index = 0; index < COUNT_OF(standard_roles); index++) {
+        if (name_in(name, standard_roles[index])) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static Status take_special_tokens(json_t *fields, TokenizerConfig *config)
 {
     const char *name = NULL;
@@ -115,7 +126,7 @@ static Status take_special_tokens(json_t *fields, TokenizerConfig *config)
         /* Settings such as "add_bos_token" end in the same word, but have no spelling. */
         bool is_own_role = ends_with(name, "_token") && token_content(value).size > 0;
 
-        if (name_in(name, STANDARD_ROLES) || is_own_role) {
+        if (is_standard_role(name) || is_own_role) {
             TRY(take_named(name, value, config));
         } else if (name_in(name, "extra_special_tokens additional_special_tokens")) {
             TRY(status_within(name, take_extra(value, config)));
@@ -180,6 +191,24 @@ static Status take_added_tokens(json_t *ids, TokenizerConfig *config)
     return success();
 }
 
+/* Tokens that are new get their ids in this order: the standard roles, and then the others. */
+static Status order_roles(TokenizerConfig *config)
+{
+    json_t *ordered = json_object();
+    bool is_whole = ordered != NULL;
+
+    for (size_t index = 0; index < COUNT_OF(standard_roles) && is_whole; index++) {
+        json_t *token = json_object_get(config->named, standard_roles[index]);
+
+        is_whole = token == NULL || json_object_set(ordered, standard_roles[index], token) == 0;
+    }
+    is_whole = is_whole && json_object_update(ordered, config->named) == 0;
+
+    json_decref(config->named);
+    config->named = ordered;
+    return is_whole ? success() : out_of_memory("the special tokens");
+}
+
 Status tokenizer_config_parse(const TokenizerConfigFiles *files, TokenizerConfig *config)
 {
     *config = (TokenizerConfig){json_object(), json_array(), json_object()};
@@ -188,12 +217,12 @@ Status tokenizer_config_parse(const TokenizerConfigFiles *files, TokenizerConfig
     }
 
     TRY(status_within("tokenizer_config.json", take_config(files->tokenizer_config, config)));
-    if (!config->is_legacy) {
-        return success();
+    if (config->is_legacy) {
+        TRY(status_within("special_tokens_map.json",
+                          take_special_tokens(files->special_tokens_map, config)));
+        TRY(status_within("added_tokens.json", take_added_tokens(files->added_tokens, config)));
     }
-    TRY(status_within("special_tokens_map.json",
-                      take_special_tokens(files->special_tokens_map, config)));
-    return status_within("added_tokens.json", take_added_tokens(files->added_tokens, config));
+    return order_roles(config);
 }
 
 void tokenizer_config_free(TokenizerConfig *config)

@@ -27,6 +27,8 @@ from support.token_folders import (
 )
 
 HI = [{"role": "user", "content": "hi"}]
+DECLARED = {0: "<unk>", 1: "<s>", 2: "</s>", FIRST_SPARE: TURN, FIRST_SPARE + 1: DONE}
+DECLARED = {id: described(token) for id, token in DECLARED.items()}
 
 
 @pytest.fixture(scope="module")
@@ -77,8 +79,8 @@ def test_the_layouts(worker, root, tmp_path, layout):
 @pytest.mark.parametrize(
     ("fields", "added_tokens"),
     [
-        ({"added_tokens_decoder": {FIRST_SPARE: described("<x>"), 327: described(DONE)}}, {}),
-        ({"added_tokens_decoder": {326: described(TURN, rstrip=True), 327: described(DONE)}}, {}),
+        ({"added_tokens_decoder": DECLARED | {FIRST_SPARE: described("<x>")}}, {}),
+        ({"added_tokens_decoder": DECLARED | {FIRST_SPARE: described(TURN, rstrip=True)}}, {}),
         ({"extra_special_tokens": {"tool_token": "<x>"}, "pad_token": "<y>"}, {}),
         ({"image_token": "<x>", "bos_token": "<y>"}, {}),
         ({}, {"<x>": FIRST_SPARE, "<y>": FIRST_SPARE + 2}),

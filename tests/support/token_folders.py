@@ -58,10 +58,10 @@ def only_named_in_the_config(folder):
 
 def in_the_older_files(folder):
     shutil.copy(BASE_TOKENIZER, folder)
-    write_json(folder / "tokenizer_config.json", {"eos_token": "</s>"})
+    fields = {"eos_token": "</s>", "additional_special_tokens": [TURN]}
+    write_json(folder / "tokenizer_config.json", fields)
     write_json(folder / "added_tokens.json", {DONE: FIRST_SPARE + 1, TURN: FIRST_SPARE})
-    fields = {"eos_token": DONE, "additional_special_tokens": [TURN]}
-    write_json(folder / "special_tokens_map.json", fields)
+    write_json(folder / "special_tokens_map.json", fields | {"eos_token": DONE})
 
 
 # Each with the ids of TURN and DONE. tests/reference confirms them with transformers.
