@@ -248,14 +248,14 @@ static void check_base_model(const char *name, const AdapterConfig *config,
     }
 }
 
-static Status parse_contents(const Contents *contents, float alpha, const ModelConfig *model,
-                             AdapterFiles *files)
+static Status parse_contents(const Contents *contents, const AdapterSource *source,
+                             const ModelConfig *model, AdapterFiles *files)
 {
     AdapterConfig config = {0};
     AdapterInput input = {contents->config_name.text, &config, contents->weights_name.text,
                           contents->weights};
 
-    Status status = read_config(contents, alpha, &config);
+    Status status = read_config(contents, source->alpha, &config);
     if (!failed(status)) {
         status = adapter_tensors_attach(&input, model, &files->data);
     }
@@ -263,9 +263,10 @@ static Status parse_contents(const Contents *contents, float alpha, const ModelC
         status = adapter_digest(&files->data, &files->data.digest);
     }
 
-    if (!failed(status) && config.fields == NULL) {
-        log_assumption(input.weights_name, alpha);
-    } else if (!failed(status)) {
+    bool warns = !failed(status) && !source->is_reload;
+    if (warns && config.fields == NULL) {
+        log_assumption(input.weights_name, source->alpha);
+    } else if (warns) {
         adapter_config_warn_of_labels(&config, input.config_name);
         check_base_model(input.config_name, &config, model, files);
     }
@@ -289,7 +290,7 @@ Status adapter_files_load(const AdapterSource *source, const ModelConfig *model,
     }
 
     if (!failed(status)) {
-        status = parse_contents(&contents, source->alpha, model, files);
+        status = parse_contents(&contents, source, model, files);
     }
     if (failed(status)) {
         adapter_files_free(files);

@@ -22,7 +22,8 @@ typedef struct {
     Text safetensors;
     const TextFiles *text_files; /* May be NULL. */
 
-    float alpha; /* For a bare file; zero means the rank. */
+    float alpha;    /* For a bare file; zero means the rank. */
+    bool is_reload; /* It was loaded before, and has had its warnings. */
 } AdapterSource;
 
 typedef struct {

@@ -160,6 +160,15 @@ def test_a_refusal_on_first_use_gives_its_cause_but_not_the_path(start, tmp_path
         worker.wait_for_log(str(tmp_path / "new"))
 
 
+def test_an_adapter_that_is_read_again_repeats_no_warning(start, tmp_path):
+    with start(1) as worker:
+        edit_json(tmp_path / "0" / ADAPTER_CONFIG, trained_by="a tool")
+        for name in "0", "1", "0":
+            assert ask(worker, name)[0].tokens
+        assert metric(worker, "polylora_adapter_reloads_total") == 1
+    assert worker.log.count("trained_by") == 1
+
+
 def test_a_name_that_is_no_adapter_is_unknown(start, tmp_path):
     copy_fixture("llama/adapters/a", tmp_path / "team/sql")
     (tmp_path / "README.md").write_text("Our adapters")
