@@ -58,22 +58,32 @@ bool spend_each(Jinja *jinja, size_t count, size_t cost)
     return spend(jinja, __builtin_mul_overflow(count, cost, &total) ? SIZE_MAX : total);
 }
 
-bool descend(Jinja *jinja)
+bool descend_by(Jinja *jinja, size_t levels)
 {
-    if (jinja->depth >= jinja->max_depth) {
+    if (jinja->depth + levels > jinja->max_depth) {
         stop_rendering(jinja, STATUS_RESOURCE_EXHAUSTED,
                        "the template nests deeper than the limit allows");
     }
     if (!spend(jinja, STEP_COST)) {
         return false;
     }
-    jinja->depth++;
+    jinja->depth += levels;
     return true;
+}
+
+void ascend_by(Jinja *jinja, size_t levels)
+{
+    jinja->depth -= levels;
+}
+
+bool descend(Jinja *jinja)
+{
+    return descend_by(jinja, 1);
 }
 
 void ascend(Jinja *jinja)
 {
-    jinja->depth--;
+    ascend_by(jinja, 1);
 }
 
 void *reserve(Jinja *jinja, size_t size)

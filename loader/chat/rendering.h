@@ -16,8 +16,14 @@ enum {
     /* Tags inside tags and brackets inside brackets. A level takes a dozen calls to parse. */
     MAX_SYNTAX_DEPTH = 128,
 
-    /* Statements, expressions and values that are under way at once, through all macro calls. */
-    MAX_RENDERING_DEPTH = 1024,
+    /*
+     * Statements, expressions and values that are under way at once, through all macro calls. A
+     * level takes up to 300 bytes of stack, or 700 under ASan, and a server's thread has 1 MiB.
+     */
+    MAX_RENDERING_DEPTH = 768,
+
+    /* A builtin or a generator that is under way counts as this many. */
+    BUILTIN_DEPTH = 4,
 
     STEP_COST = 16,
 };
@@ -49,6 +55,10 @@ bool spend(Jinja *jinja, size_t cost);
 bool spend_each(Jinja *jinja, size_t count, size_t cost);
 bool descend(Jinja *jinja);
 void ascend(Jinja *jinja);
+
+/* The same for a step that takes as much stack as several levels. */
+bool descend_by(Jinja *jinja, size_t levels);
+void ascend_by(Jinja *jinja, size_t levels);
 
 /* Zeroed memory, or NULL if the rendering has failed. */
 void *reserve(Jinja *jinja, size_t size);

@@ -318,12 +318,12 @@ static Items characters_of(Jinja *jinja, Text text)
 
 static void start_generator(Jinja *jinja, Iterator *iterator)
 {
-    if (iterator->produce != NULL && descend(jinja)) {
+    if (iterator->produce != NULL && descend_by(jinja, BUILTIN_DEPTH)) {
         const Value *(*produce)(const void *context) = iterator->produce;
 
         iterator->produce = NULL;
         iterator->items = as_items(jinja, produce(iterator->context));
-        ascend(jinja);
+        ascend_by(jinja, BUILTIN_DEPTH);
     }
 }
 

@@ -51,6 +51,8 @@ class Renderer:
             if isinstance(expected, str):
                 assert (code, text) == (Code.OK, expected), variables
                 rendered += 1
+            elif isinstance(expected, RecursionError):
+                assert code == Code.RESOURCE_EXHAUSTED, (text, variables)
             else:
                 assert code == Code.INVALID_ARGUMENT, (text, expected, variables)
             if type(expected) is jinja2.TemplateError:  # From raise_exception.

@@ -135,12 +135,12 @@ const Value *call_builtin(Jinja *jinja, const Builtin *builtin, const Value *sub
     if (subject->is_markup && (builtin->traits & ESCAPES) != 0) {
         refuse(jinja, "'%s' on a string that is marked as safe", builtin->name);
     }
-    if (!descend(jinja)) {
+    if (!descend_by(jinja, BUILTIN_DEPTH)) {
         return UNDEFINED;
     }
 
     const Value *result = (builtin->traits & LAZY) != 0 ? defer(&call) : builtin->run(&call);
-    ascend(jinja);
+    ascend_by(jinja, BUILTIN_DEPTH);
     return subject->is_markup && (builtin->traits & KEEPS_MARKUP) != 0 ? mark_strings(jinja, result)
                                                                        : result;
 }

@@ -120,8 +120,12 @@ static const Value *run_list(const Invocation *call)
 static const Value *run_first(const Invocation *call)
 {
     Iterator storage;
-    const Value *item = next_item(call->jinja, iterate(call->jinja, call->subject, &storage));
 
+    if (call->subject->kind == VALUE_STRING && is_true(call->subject)) {
+        return make_string(call->jinja, first_characters(call->subject->text, 1));
+    }
+
+    const Value *item = next_item(call->jinja, iterate(call->jinja, call->subject, &storage));
     return item != NULL ? item : UNDEFINED;
 }
 

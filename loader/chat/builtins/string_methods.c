@@ -132,11 +132,12 @@ static const Value *run_splitlines(const Invocation *call)
 {
     Jinja *jinja = call->jinja;
     Text rest = subject_text(call);
+    bool keeps_ends = integer_argument(call, 0, 0) != 0;
     Items lines = {0};
 
     spend_each(jinja, rest.size, CHARACTER_COST);
     while (rest.size > 0 && is_running(jinja)) {
-        append_item(jinja, &lines, make_string(jinja, take_line(&rest, flag_argument(call, 0))));
+        append_item(jinja, &lines, make_string(jinja, take_line(&rest, keeps_ends)));
     }
     return make_sequence(jinja, VALUE_LIST, lines);
 }
