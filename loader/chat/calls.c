@@ -59,7 +59,7 @@ static const Value *take_keyword(Jinja *jinja, Fields *keywords, const Value *na
 {
     size_t index = find_item(jinja, keywords->keys, name);
 
-    if (index == keywords->keys.count || !spend(jinja, keywords->keys.count)) {
+    if (index >= keywords->values.count || !spend(jinja, keywords->keys.count)) {
         return NULL;
     }
 

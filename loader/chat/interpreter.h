@@ -1,5 +1,4 @@
-/* The three parts of the interpreter. They call each other: an expression can run a macro's body.
- */
+/* The three parts of the interpreter. They call each other: an expression can run a macro. */
 #pragma once
 
 #include "loader/chat/builtins/builtins.h"

@@ -1,8 +1,7 @@
 /*
  * Jinja, with the settings that transformers has for chat templates.
  *
- *   source -> lexer -> parser -> resolve -> interpreter -> builtins -> operators and access ->
- * values
+ *   source -> lexer -> parser -> resolve -> interpreter -> builtins -> operators -> values
  *
  * A template gives Python's text, or fails where Python raises, or is refused by name for what we
  * lack. Variables are data, and are never parsed.

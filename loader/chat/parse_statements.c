@@ -111,8 +111,7 @@ static Node *parse_for(Parser *parser)
     return condition != NULL ? add_child(node, new_scope(parser, target, condition)) : node;
 }
 
-/* The rest of {% set x | f | g %} or {% filter f | g %}: the filters, and the block that they get.
- */
+/* The rest of {% set x | f | g %} or {% filter f | g %}: the filters, and their block. */
 static Node *parse_capture(Parser *parser, bool starts_with_filter, const char *ender)
 {
     Node *capture = new_node(parser, NODE_CAPTURE, NULL, NULL);

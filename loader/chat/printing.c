@@ -26,7 +26,9 @@ static Escape escape_for_python(int32_t character, char quote)
     Escape escape = {""};
 
     if (character == '\n' || character == '\r' || character == '\t') {
-        escape = (Escape){{'\\', character == '\n' ? 'n' : character == '\r' ? 'r' : 't'}};
+        escape = character == '\n'   ? (Escape){"\\n"}
+                 : character == '\r' ? (Escape){"\\r"}
+                                     : (Escape){"\\t"};
     } else if (character == quote || character == '\\') {
         escape = (Escape){{'\\', (char)character}};
     } else if (!is_printable(character)) {

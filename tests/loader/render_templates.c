@@ -11,8 +11,7 @@
 
 #include "loader/chat/jinja.h"
 
-/* Three quarters of the smallest stack that a server's thread has, so that the limits leave room.
- */
+/* Three quarters of the smallest stack of a server's thread: the limits must leave room. */
 #define STACK_SIZE (768 * KIBIBYTE)
 
 time_t __wrap_time(time_t *unused);

@@ -1,5 +1,4 @@
-/* The methods of mappings, lists, tuples and `loop`. The sandbox allows none that changes a value.
- */
+/* The methods of mappings, lists, tuples and `loop`. None of them changes a list or a mapping. */
 #include "loader/chat/builtins/tables.h"
 
 #include "loader/chat/comparing.h"

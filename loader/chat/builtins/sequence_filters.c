@@ -31,8 +31,7 @@ static Items split_at(Jinja *jinja, Text text, char separator)
     return pieces;
 }
 
-/* The subscripts that an `attribute` argument stands for: 'calls.0.name' has three, none has none.
- */
+/* The subscripts that an `attribute` argument stands for: 'calls.0.name' has three. */
 static Items path_of(Jinja *jinja, const Value *attribute)
 {
     Items path = {0};
@@ -237,7 +236,7 @@ static const Value *run_select(const Invocation *call)
 
         if (is_true(has_test ? call_named(call, BUILTIN_TEST, test_index, value) : value) !=
             rejects) {
-            append_item(jinja, &selected, items.data[index]);
+            append_item(jinja, &selected, item_at(items, index));
         }
     }
     return make_sequence(jinja, VALUE_LIST, selected);

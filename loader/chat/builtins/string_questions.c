@@ -174,8 +174,7 @@ static const Value *run_is_class(const Invocation *call)
     return make_boolean(holds);
 }
 
-/* It has letters, and all have the wanted case. In a title, only the first of a word is not lower.
- */
+/* It has letters, and all have the wanted case. A title has one capital to start each word. */
 static const Value *run_is_case(const Invocation *call)
 {
     LetterCase wanted = (LetterCase)call->builtin->variant;

@@ -69,7 +69,6 @@ const Value *run_change_case(const Invocation *call); /* Its variant is a Letter
 const Value *replace_text(Jinja *jinja, Text text, Text old, Text new, int64_t count);
 const Value *pad_text(Jinja *jinja, Text text, int64_t width, Text fill, Side side);
 
-/* The occurrence that is nearest to that side, or NULL. The caller pays for one scan of the text.
- */
+/* The occurrence that is nearest to that side, or NULL. The caller pays for one scan. */
 const char *find_text(Jinja *jinja, Text text, Text part, Side side);
 bool has_affix(Text text, Text affix, Side side);
