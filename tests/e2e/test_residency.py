@@ -17,7 +17,7 @@ from support.files import (
     make_variants,
 )
 from support.golden import FIXTURES, start_fixture
-from support.web import HTTP, fetch
+from support.web import HTTP, fetch, metric
 
 TOKENS = list(range(5, 25))
 EXHAUSTED = Code.RESOURCE_EXHAUSTED.value[0]
