@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from tokenizers import Tokenizer, pre_tokenizers
 
-from local_worker import BUILD, LocalWorker
+from local_worker import LocalWorker
 from polylora import pb
 from support.calls import (
     Code,
@@ -287,7 +287,7 @@ def test_over_http_and_from_the_command_line(tmp_path):
 
 
 @needs_samples
-@pytest.mark.skipif(BUILD.name != "build", reason="a sanitizer's memory is not the program's")
+@pytest.mark.unsanitized
 def test_adapters_cost_memory_for_their_added_tokens_only(tmp_path):
     model = copy_fixture("llama/model", tmp_path / "model")
     shutil.copy(SAMPLES / "tokenizers/llama2/tokenizer.json", model)
