@@ -80,6 +80,11 @@ static const Merge *merge_at(const Word *word, uint32_t index)
         return NULL;
     }
 
+    /* An adapter's own token for an unknown character may lie past the tables that it borrows. */
+    if (symbol->token >= word->bpe->id_count) {
+        return NULL;
+    }
+
     const Merge *merges = word->bpe->merges;
     uint32_t right = word->symbols[symbol->next].token;
     uint32_t low = word->bpe->first_merge[symbol->token];

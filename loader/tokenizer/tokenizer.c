@@ -4,6 +4,9 @@
 #include "common/utf8.h"
 #include "loader/tokenizer/state.h"
 
+/* Each byte costs about twenty, which the budget for adapters does not count. */
+#define MAX_ADAPTER_SPELLINGS (4 * MEBIBYTE)
+
 #define OTHER_MODEL "so the adapter is for another base model, or this file is not its own"
 
 /* "truncation" and "padding" are left over from training, and a server must apply neither. */
@@ -35,6 +38,19 @@ static Status add_token(Tokenizer *tokenizer, ListedToken *token, Buffer *normal
     return id_list_push(&tokenizer->added_ids, token->match.id);
 }
 
+static Status check_spellings(const TokenList *list, size_t limit)
+{
+    size_t size = 0;
+
+    for (size_t index = 0; index < token_list_count(list); index++) {
+        size += token_list_at(list, index)->content.size;
+    }
+    return size <= limit ? success()
+                         : failure(STATUS_INVALID_ARGUMENT,
+                                   "the added tokens' spellings are over the limit of %zu MiB",
+                                   limit / MEBIBYTE);
+}
+
 static Status add_listed_tokens(Tokenizer *tokenizer)
 {
     size_t count = token_list_count(&tokenizer->list);
@@ -63,9 +79,8 @@ static Status parse_file(json_t *file, const TokenizerConfig *config, Tokenizer 
     }
     TRY(status_within("model", bpe_parse(json_field(file, "model"), &tokenizer->bpe)));
     TRY(parse_stages(file, tokenizer));
-    TRY(status_within("added_tokens",
-                      token_list_of_file(added, &tokenizer->bpe, config, &tokenizer->list)));
-    return add_listed_tokens(tokenizer);
+    return status_within("added_tokens",
+                         token_list_of_file(added, &tokenizer->bpe, config, &tokenizer->list));
 }
 
 static Status decode_ordinary_tokens(Tokenizer *tokenizer)
@@ -101,6 +116,7 @@ static Status keep_for_adapters(const json_t *file, Tokenizer *tokenizer)
 static Status build_for_model(json_t *file, const TokenizerConfig *config, Tokenizer *tokenizer)
 {
     TRY(parse_file(file, config, tokenizer));
+    TRY(add_listed_tokens(tokenizer));
     TRY(decode_ordinary_tokens(tokenizer));
     return keep_for_adapters(file, tokenizer);
 }
@@ -150,14 +166,16 @@ static Status build_for_adapter(const Tokenizer *model, json_t *file, const Toke
 {
     if (file != NULL) {
         TRY(parse_file(file, config, tokenizer));
-        TRY(check_same_words(tokenizer, model));
     } else {
         tokenizer->bpe = model->bpe;
         tokenizer->bpe.borrows_tables = true;
         TRY(parse_stages(model->stages, tokenizer));
         TRY(token_list_of_model(&model->list, &model->bpe, config, &tokenizer->list));
-        TRY(add_listed_tokens(tokenizer));
     }
+
+    TRY(check_spellings(&tokenizer->list, MAX_ADAPTER_SPELLINGS));
+    TRY(add_listed_tokens(tokenizer));
+    TRY(file != NULL ? check_same_words(tokenizer, model) : success());
 
     bpe_borrow_tables(&tokenizer->bpe, &model->bpe);
     tokenizer->vocabulary.ordinary = model->vocabulary.ordinary;

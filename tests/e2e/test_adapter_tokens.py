@@ -259,6 +259,26 @@ def test_a_token_beyond_the_models_rows_fails_only_where_it_is_used(worker, fold
         generate(worker, pb.Prompt(text="<pad5>", adapter="own"))
 
 
+def test_an_added_token_may_stand_for_unknown_characters(worker, folder):
+    fields = json.loads(BASE_TOKENIZER.read_text())
+    fields["pre_tokenizer"] = None
+    fields["model"]["unk_token"] = "<what>"
+    fields["model"]["vocab"]["<what>"] = 4_000_000
+    fields["added_tokens"].append(described("<what>") | {"id": 4_000_000})
+    write_json(folder / "tokenizer.json", fields)
+    load(worker, "own", path=str(folder))
+
+    expected = Tokenizer.from_file(str(folder / "tokenizer.json")).encode("日the").ids
+    assert worker.client.tokenize("日the", adapter="own") == expected
+    assert 4_000_000 in expected
+
+
+def test_added_tokens_have_a_limit(worker, folder):
+    write_json(folder / "added_tokens.json", {f"{id:01024}": id for id in range(400, 4500)})
+    with refused(Code.INVALID_ARGUMENT, "limit of 4 MiB"):
+        load(worker, "own", path=str(folder))
+
+
 def test_over_http_and_from_the_command_line(tmp_path):
     folder = lay_out(in_spare_rows, copy_fixture("llama/adapters/a", tmp_path / "own"))
     turn, done = LAYOUTS[in_spare_rows]

@@ -115,3 +115,13 @@ def test_errors_name_their_cause():
         for path, body in ("/tokenize", {"prompt": "a"}), ("/tokenizer_info", None):
             status, text = fetch(worker, path, body)
             assert (status, "no tokenizer.json" in text) == (400, True)
+
+
+@pytest.mark.parametrize("name", ["reasoning", "thinking", "reasoning_content"])
+def test_a_template_finds_reasoning_under_transformers_names(model, name):
+    template = "--chat-template={{ messages[0].reasoning_content }}, {{ messages[0].thinking }}"
+    message = {"role": "assistant", "content": "", name: "hm"}
+
+    with LocalWorker(model, HTTP, template) as worker:
+        tokens = ask(worker, "/tokenize", {"messages": [message]})["tokens"]
+    assert TOKENIZER.decode(tokens) == "hm, hm"

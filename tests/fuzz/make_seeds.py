@@ -120,6 +120,16 @@ def tokenizer_seeds():
     for tokenizer in byte_level, pieces, pieces | {"pre_tokenizer": split, "normalizer": None}:
         yield compact(tokenizer), "ab <s> b a é\n12 abab日".encode()
 
+    # An adapter's seven files, of which the empty ones are absent, and then a text.
+    own = compact(json.loads((FIXTURES / "llama/model/tokenizer.json").read_text()))
+    declared = {"added_tokens_decoder": {"0": {"content": "<x>", "rstrip": True}}}
+    named = {"tokenizer_class": "GPT2Tokenizer", "eos_token": "<y>", "extra_special_tokens": ["ab"]}
+    ends = compact({"eos_token_id": [2, 5]})
+    for tokenizer in own, b"":
+        for config in declared | named, named:
+            older = compact({"pad_token": {"content": "<z>"}}), compact({"<w>": 326})
+            yield tokenizer, compact(config), *older, b"{{ 1 }}", ends, ends, b"<x> ab<y><z><w>"
+
 
 def template_seeds():
     for template in TEMPLATES:

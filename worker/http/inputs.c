@@ -127,6 +127,27 @@ static Status flatten_content(json_t *message)
     return status;
 }
 
+/* Clients and templates have three names for it. transformers fills in the two that templates read.
+ */
+static Status copy_reasoning(json_t *message)
+{
+    static const char *const names[] = {"reasoning_content", "thinking", "reasoning"};
+    json_t *reasoning = NULL;
+
+    for (size_t index = 0; index < COUNT_OF(names) && reasoning == NULL; index++) {
+        reasoning = json_field(message, names[index]);
+    }
+    if (reasoning == NULL) {
+        return success();
+    }
+
+    bool has_thinking = json_object_get(message, "thinking") != NULL;
+    return json_object_set(message, "reasoning_content", reasoning) == 0 &&
+                   (has_thinking || json_object_set(message, "thinking", reasoning) == 0)
+               ? success()
+               : out_of_memory("a message");
+}
+
 static Status tidy_message(json_t *message)
 {
     static const char *const refused[] = {"tool_calls", "function_call", "audio"};
@@ -146,6 +167,7 @@ static Status tidy_message(json_t *message)
     if (json_field_is(message, "role", "developer")) {
         TRY(set_string(message, "role", text_of("system")));
     }
+    TRY(copy_reasoning(message));
     return flatten_content(message);
 }
 
