@@ -118,9 +118,10 @@ def test_errors_name_their_cause():
 
 
 @pytest.mark.parametrize("name", ["reasoning", "thinking", "reasoning_content"])
-def test_a_template_finds_reasoning_under_transformers_names(model, name):
+def test_a_template_finds_reasoning_under_transformers_names_and_no_nulls(model, name):
     template = "--chat-template={{ messages[0].reasoning_content }}, {{ messages[0].thinking }}"
-    message = {"role": "assistant", "content": "", name: "hm"}
+    template += "{{ messages[0].name }}"
+    message = {"role": "assistant", "content": "", "name": None, "thinking": None} | {name: "hm"}
 
     with LocalWorker(model, HTTP, template) as worker:
         tokens = ask(worker, "/tokenize", {"messages": [message]})["tokens"]

@@ -159,8 +159,9 @@ static Status put_file(TextFiles *files, TextFile file, const char *contents)
 static Status make_format(TextFiles *files, TextFormat **format)
 {
     static const char template[] =
+        "{% macro first(text, sep=none) %}{{ text.split(sep)[0] }}{% endmacro %}"
         "{% set all = namespace(text='') %}{% for message in messages[::-1] %}"
-        "{% set all.text = all.text + message.content.split()[0] | trim %}{% endfor %}"
+        "{% set all.text = all.text + first(message.content) | trim %}{% endfor %}"
         "{{ {'text': all.text} | tojson }}<turn>{{ messages[-1].content }}";
 
     TRY(put_file(files, TEXT_FILE_TEMPLATE, template));

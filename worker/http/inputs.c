@@ -148,6 +148,20 @@ static Status copy_reasoning(json_t *message)
                : out_of_memory("a message");
 }
 
+/* As transformers does: a template that asks whether a field exists would print "None". */
+static void drop_nulls(json_t *message)
+{
+    const char *name = NULL;
+    json_t *value = NULL;
+    void *next = NULL;
+
+    json_object_foreach_safe (message, next, name, value) {
+        if (json_is_null(value)) {
+            json_object_del(message, name);
+        }
+    }
+}
+
 static Status tidy_message(json_t *message)
 {
     static const char *const refused[] = {"tool_calls", "function_call", "audio"};
@@ -156,7 +170,7 @@ static Status tidy_message(json_t *message)
         return json_wrong_field(message, "role", "a string, such as \"user\"");
     }
 
-    /* Clients send an answer back with these set to null, and templates ask whether they exist. */
+    /* Clients send an answer back with these empty, and templates ask whether they exist. */
     for (size_t index = 0; index < COUNT_OF(refused); index++) {
         if (!json_is_unset(json_field(message, refused[index]))) {
             return json_unsupported_field(message, refused[index], "leave it out");
@@ -167,6 +181,7 @@ static Status tidy_message(json_t *message)
     if (json_field_is(message, "role", "developer")) {
         TRY(set_string(message, "role", text_of("system")));
     }
+    drop_nulls(message);
     TRY(copy_reasoning(message));
     return flatten_content(message);
 }
