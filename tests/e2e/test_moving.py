@@ -13,14 +13,16 @@ from support.golden import FIXTURES, start_fixture
 from support.web import HTTP, fetch
 
 MODEL = f"--model={FIXTURES}/llama/model"
-NO_MODEL = ["serve", "--model=/no/such/model", "--grpc=127.0.0.1:0"]
 TEMPLATE = "{% for each in messages %}{{ each.role }}: {{ each.content }}\n{% endfor %}über"
 HELLO = [{"role": "user", "content": "hello"}]
 RENDERED = jinja2.Template(TEMPLATE).render(messages=HELLO)
 
 
-def warnings_of(environment, command=NO_MODEL):
-    return re.findall(r"warning (.*)", run_program(*command, env=environment).stderr)
+def warnings_of(environment, command="serve"):
+    log = run_program(command, env=environment).stderr
+
+    assert "--model is required" in log
+    return re.findall(r"warning (.*)", log)
 
 
 @pytest.mark.parametrize(
@@ -101,7 +103,7 @@ def test_generate_puts_up_with_a_workers_variables():
     flags = re.findall(r"^  --([\w-]+)", run_program("serve", "--help").stdout, re.MULTILINE)
     environment = {"POLYLORA_" + flag.upper().replace("-", "_"): "" for flag in flags}
 
-    assert warnings_of(environment | {"POLYLORA_DEVISE": "cpu"}, ["generate"]) == [
+    assert warnings_of(environment | {"POLYLORA_DEVISE": "cpu"}, "generate") == [
         "POLYLORA_DEVISE is ignored; did you mean POLYLORA_DEVICE?"
     ]
     assert warnings_of(environment) == []
@@ -140,7 +142,7 @@ def test_the_models_own_length(text):
 
 @pytest.mark.parametrize("text", ["0", "-2", "1.5", "1.5K", "4kb", "k", "1e2", "nan", "9" * 30, ""])
 def test_what_is_no_length(text):
-    assert "is not a length" in run_program(*NO_MODEL, f"--max-model-len={text}").stderr
+    assert "is not a length" in run_program("serve", f"--max-model-len={text}").stderr
 
 
 @pytest.mark.parametrize(
