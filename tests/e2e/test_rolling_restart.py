@@ -100,10 +100,15 @@ def haproxy(folder, mode, first, second):
                 process.kill()
 
 
+def openai_with_retries(address):
+    direct = openai.DefaultHttpxClient(trust_env=False)
+    return openai.OpenAI(base_url=f"http://{address}/v1", api_key="-", http_client=direct)
+
+
 def make_clients(stack, http_address, grpc_address, row, text):
     """By name, a function that sends a request and checks the answer. The library retries."""
-    direct = openai.DefaultHttpxClient(trust_env=False)
-    web = openai.OpenAI(base_url=f"http://{http_address}/v1", api_key="-", http_client=direct)
+    # One for each, since a stream that ends may close its connection, and would close the other's.
+    web, streaming = (stack.enter_context(openai_with_retries(http_address)) for _ in range(2))
     body = {"model": "a", "prompt": row.tokens, "max_tokens": len(row.greedy), "temperature": 0}
     body["extra_body"] = {"ignore_eos": True}
 
@@ -112,13 +117,12 @@ def make_clients(stack, http_address, grpc_address, row, text):
     options = [("grpc.service_config", config), ("grpc.enable_http_proxy", 0)]
     stub = services.WorkerStub(stack.enter_context(grpc.insecure_channel(grpc_address, options)))
     sent = prompt(row.tokens, adapter="a", max_tokens=len(row.greedy), ignore_eos=True)
-    stack.enter_context(web)
 
     def whole():
         assert web.completions.create(**body).choices[0].text == text
 
     def streamed():
-        chunks = web.completions.create(**body, stream=True)
+        chunks = streaming.completions.create(**body, stream=True)
         assert "".join(chunk.choices[0].text for chunk in chunks) == text
 
     def with_our_client():
