@@ -1,4 +1,4 @@
-"""Many adapters, the prefix cache and memory over time. docs/performance.md gives the method."""
+"""Many adapters, the prefix cache, memory and the host's work. See docs/performance.md."""
 
 import argparse
 import json
@@ -11,7 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from local_worker import ROOT, LocalWorker, download_model
+from host import TINY, host_figures
+from local_worker import LocalWorker, download_model
 from polylora import pb
 from shapes import Lora, Shape
 from workbench import MEGABYTE, conclude, describe_machine
@@ -23,7 +24,6 @@ CLIENTS = 8
 REQUESTS = 32  # In a round.
 TOKENS = 64  # In and out.
 LONG_PROMPT = 2000
-TINY = ROOT / "tests/fixtures/llama"
 
 generator = random.Random(0)
 
@@ -139,23 +139,41 @@ def memory_over_time(flags: list[str], folder: Path) -> tuple[str, bool]:
     )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="./dev bench-load", description=__doc__)
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=5)
-    arguments = parser.parse_args()
-
+def measure_serving(threads: int, rounds: int) -> list[tuple[str, bool]]:
     model = Path(download_model())
-    flags = ["--device=cpu", f"--threads={arguments.threads}"]
+    flags = ["--device=cpu", f"--threads={threads}"]
 
     with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
-        conclude(
-            [
-                cached_prefix(model, flags),
-                many_adapters(model, flags, arguments.rounds, Path(first)),
-                memory_over_time(flags, Path(second)),
-            ]
+        return [
+            cached_prefix(model, flags),
+            many_adapters(model, flags, rounds, Path(first)),
+            memory_over_time(flags, Path(second)),
+        ]
+
+
+def measure_host(beside: Path | None, rounds: int) -> list[tuple[str, bool]]:
+    with tempfile.TemporaryDirectory() as name:
+        adapters = Path(name, "adapters")
+        write_variants(
+            shutil.copytree(TINY / "adapters/a", adapters / "source"), adapters, range(MANY)
         )
+        return list(host_figures(beside, rounds, Path(name), adapters))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="./dev bench-load", description=__doc__)
+    parser.add_argument("--only", choices=["serving", "host"])
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--beside", type=Path, help="another build's polylora-stand-in, to compare")
+    arguments = parser.parse_args()
+
+    results = []
+    if arguments.only != "host":
+        results += measure_serving(arguments.threads, arguments.rounds)
+    if arguments.only != "serving":
+        results += measure_host(arguments.beside, arguments.rounds)
+    conclude(results)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,196 @@
+"""The host's work for a pass, with a stand-in device. docs/performance.md gives the method."""
+
+import json
+import os
+import re
+import shutil
+import statistics
+import threading
+import time
+import urllib.request
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from listeners import draining, open_grpc, open_http
+from local_worker import BUILD, ROOT, LocalWorker
+from polylora import pb
+
+STAND_IN = BUILD / "bench/polylora-stand-in"
+TINY = ROOT / "tests/fixtures/llama"
+REPORT = r"stand-in: (\d+) passes, (\d+) outputs, (\S+) s between passes, (\S+) s in all, at (\S+)"
+REPORTS = 3  # In one measurement, of a hundred passes each.
+ENDLESS = 20_000
+TRANSPORTS = {"gRPC": open_grpc, "HTTP": open_http}
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Figures:
+    between: float  # The engine thread's processor time from a pass's end to the next's start.
+    engine: float  # All of its processor time, for a pass.
+    tokens_per_cpu_second: float  # By the whole process's time.
+    passes_per_second: float
+
+
+def make_model(folder: Path) -> Path:
+    """The tests' tiny model, with a long context."""
+    model = shutil.copytree(TINY / "model", folder / "model")
+    config = json.loads((model / "config.json").read_text())
+    (model / "config.json").write_text(json.dumps(config | {"max_position_embeddings": 65536}))
+    return model
+
+
+def start(program: Path, model: Path, *flags: str) -> LocalWorker:
+    return LocalWorker(model, "--device=cuda", "--http=127.0.0.1:0", *flags, program=[program])
+
+
+def prompt_of(tokens: Sequence[int], answer: int = ENDLESS, adapter: str = "") -> pb.Prompt:
+    ids = pb.TokenIds(ids=tokens)
+    return pb.Prompt(tokens=ids, adapter=adapter, max_tokens=answer, ignore_eos=True)
+
+
+def processor_seconds(worker: LocalWorker) -> float:
+    fields = Path(f"/proc/{worker.process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def await_report(worker: LocalWorker, count: int) -> list[float]:
+    """The totals at so many reports from now, and then the process's time."""
+    passes = 100 * (len(re.findall(REPORT, worker.log)) + count)
+    match = worker.wait_for_log(REPORT.replace(r"(\d+) passes", f"({passes}) passes"))
+    return [*map(float, match.groups()), processor_seconds(worker)]
+
+
+def measure(worker: LocalWorker) -> Figures:
+    before = await_report(worker, 1)
+    after = await_report(worker, REPORTS)
+    passes, outputs, between, engine, seconds, process = (
+        last - first for first, last in zip(before, after, strict=True)
+    )
+    return Figures(between / passes, engine / passes, outputs / process, passes / seconds)
+
+
+def with_streams(program: Path, model: Path, transport: str, count: int) -> Figures:
+    prompts = [prompt_of([3 + number] * 8) for number in range(count)]
+
+    with (
+        start(program, model, "--max-step-rows=256", "--kv-tokens=500000") as worker,
+        draining(TRANSPORTS[transport](worker, prompts)),
+    ):
+        await_report(worker, 1)
+        return measure(worker)
+
+
+@contextmanager
+def in_progress(worker: LocalWorker, prompts: Sequence[pb.Prompt]) -> Iterator[None]:
+    """One call that is never read."""
+    call = worker.stub.Generate(pb.GenerateRequest(prompts=prompts))
+    try:
+        yield
+    finally:
+        call.cancel()
+
+
+def lost_to_a_waiting_prompt(program: Path, model: Path) -> float:
+    """Its first 32,000 tokens are cached, and the pool has no room for the rest."""
+    shared = [3 + index % 300 for index in range(32_000)]
+    rows = [prompt_of([3 + number] * 8) for number in range(31)] + [prompt_of(shared)]
+
+    with start(program, model, "--kv-tokens=64000") as worker, in_progress(worker, rows):
+        await_report(worker, 1)
+        alone = measure(worker)
+        with in_progress(worker, [prompt_of(shared + [5] * 30_000, 1)]):
+            return 1 - measure(worker).passes_per_second / alone.passes_per_second
+
+
+@contextmanager
+def scraping(worker: LocalWorker) -> Iterator[None]:
+    is_over = threading.Event()
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def scrape() -> None:
+        while not is_over.wait(0.05):
+            with opener.open(f"{worker.url}/metrics") as response:
+                response.read()
+
+    scraper = threading.Thread(target=scrape)
+    scraper.start()
+    try:
+        yield
+    finally:
+        is_over.set()
+        scraper.join()
+
+
+def lost_to_scraping(program: Path, model: Path, adapters: Path) -> float:
+    """Every 50 ms, with two prompts in the queue for each adapter."""
+    names = [path.name for path in adapters.iterdir() if path.name.isdigit()]
+    prompts = [prompt_of([5] * 8, adapter=name) for name in names * 2]
+    flags = f"--adapter-dir={adapters}", "--max-prompts=4096", "--max-step-rows=32"
+
+    with start(program, model, *flags, "--kv-tokens=500000") as worker:
+        for name in names:
+            worker.client.load_adapter(name, name)
+        with in_progress(worker, prompts):
+            time.sleep(1)
+            alone = measure(worker)
+            with scraping(worker):
+                return 1 - measure(worker).passes_per_second / alone.passes_per_second
+
+
+def in_turns(programs: Sequence[Path], rounds: int, run: Callable[[Path], T]) -> list[list[T]]:
+    """Each program's results. They take turns, so that all meet the same noise."""
+    turns = [[run(program) for program in programs] for _ in range(rounds)]
+    return [list(results) for results in zip(*turns, strict=True)]
+
+
+def compare_streams(
+    programs: Sequence[Path], model: Path, rounds: int, transport: str, count: int
+) -> Iterator[tuple[str, bool]]:
+    results = in_turns(programs, rounds, lambda one: with_streams(one, model, transport, count))
+    between, engine, rate = (
+        [statistics.median(getattr(figures, name) for figures in own) for own in results]
+        for name in ("between", "engine", "tokens_per_cpu_second")
+    )
+    place, most = f"{count} streams over {transport}", 0.1 if count == 256 else 0.25
+    times = f"{between[0] * 1e6:.0f} us between passes, {engine[0] * 1e6:.0f} in all"
+
+    if len(programs) == 1:
+        yield f"{place}: {times}; {rate[0]:.0f} tokens for each CPU second", True
+        return
+    yield (
+        f"{place}: {times}, against {between[1] * 1e6:.0f} and {engine[1] * 1e6:.0f}; "
+        f"{between[0] / between[1]:.0%} (at most {most:.0%})",
+        between[0] <= most * between[1],
+    )
+    yield (
+        f"{place}: {rate[0]:.0f} tokens for each CPU second, against {rate[1]:.0f}; "
+        f"{rate[0] / rate[1]:.1f}x (at least 2x)",
+        rate[0] >= 2 * rate[1],
+    )
+
+
+def describe_loss(cause: str, losses: list[list[float]]) -> tuple[str, bool]:
+    own, *others = (statistics.median(results) for results in losses)
+    against = "".join(f", against {loss:.1%}" for loss in others)
+    return f"Steps lost to {cause}: {own:.1%}{against} (under 3%)", own < 0.03
+
+
+def host_figures(
+    beside: Path | None, rounds: int, folder: Path, adapters: Path
+) -> Iterator[tuple[str, bool]]:
+    programs = [STAND_IN] if beside is None else [STAND_IN, beside]
+    model = make_model(folder)
+
+    for count in 256, 32:
+        for transport in TRANSPORTS:
+            yield from compare_streams(programs, model, rounds, transport, count)
+
+    losses = in_turns(programs, rounds, lambda one: lost_to_a_waiting_prompt(one, model))
+    yield describe_loss("a waiting prompt", losses)
+    losses = in_turns(programs, rounds, lambda one: lost_to_scraping(one, model, adapters))
+    yield describe_loss("scraping", losses)
