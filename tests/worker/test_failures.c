@@ -248,7 +248,7 @@ START_TEST(in_a_step_that_waits_for_its_adapter)
     Reloader *reloader = NULL;
 
     handle = open_with_adapter();
-    EXPECT_OK(loop_start(model.engine, 0, &loop));
+    EXPECT_OK(loop_start(model.engine, &(LoopOptions){0}, &loop));
     EXPECT_OK(reloader_start(&model, &roots, loop, &reloader));
     EXPECT_OK(step_after_eviction());
 

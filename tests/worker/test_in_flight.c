@@ -56,7 +56,7 @@ static void set_up(void)
     Backend *backend = engine_info(engine)->model.backend;
     launch_on_device = backend->launch;
     backend->launch = launch_slowly;
-    EXPECT_OK(loop_start(engine, 0, &loop));
+    EXPECT_OK(loop_start(engine, &(LoopOptions){0}, &loop));
 }
 
 /* Every test unloads the adapter, and ends all that it began. */

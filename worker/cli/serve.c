@@ -28,6 +28,7 @@ typedef struct {
     ServeSettings settings;
     Model model;
     Serving serving;
+    Budgets budgets;
 
     Server *server;
     Server *health_server;
@@ -91,6 +92,8 @@ static Status start_listening(Worker *worker)
     const Security *security = worker->serving.security = &settings->security;
 
     allow_many_descriptors();
+    worker->budgets = (Budgets){{1024 * MEBIBYTE}, {2048}, {2048}};
+    worker->serving.budgets = &worker->budgets;
     TRY(server_start(address_text(&settings->grpc).text,
                      &(ServerOptions){service_handle, &worker->serving, MAX_REQUEST_SIZE, security,
                                       settings->grpc_connection_age},
@@ -140,7 +143,8 @@ static Status start_serving(Worker *worker)
              divide_up(engine_load(engine).adapter_budget, MEBIBYTE));
 
     worker->model.backend->on_fault = wake_main_thread;
-    TRY(loop_start(engine, settings->sequence_ttl, &serving->loop));
+    TRY(loop_start(engine, &(LoopOptions){settings->sequence_ttl, settings->stall_timeout},
+                   &serving->loop));
     TRY(reloader_start(&worker->model, &settings->startup.adapter_roots, serving->loop,
                        &worker->reloader));
     catalogue_use_loop(serving->catalogue, serving->loop);

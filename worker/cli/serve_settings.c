@@ -46,6 +46,9 @@ static Status parse_flags(int count, char **arguments, ServeSettings *settings,
         {"http-idle-timeout", "SECONDS",
          "Close a connection that is idle this long.\nDefault: 620. 0 is never.", parse_seconds,
          &settings->http_idle_timeout},
+        {"stall-timeout", "SECONDS",
+         "Fail liveness if the engine makes no progress\nfor this long. Default: 60. 0 is never.",
+         parse_seconds, &settings->stall_timeout},
         {"served-model-name", "NAME", "What clients call the base model. Default: --model.",
          parse_string, &settings->model_name},
         {"adapter-dir", "DIR",
@@ -129,6 +132,7 @@ Status serve_settings_read(int count, char **arguments, ServeSettings *settings)
         .grpc = {"127.0.0.1", 50051},
         .http_idle_timeout = 620, /* A balancer must close first, and some wait for 600 s. */
         .sequence_ttl = 600,
+        .stall_timeout = 60,
         .drain_timeout = 30,
     };
     TRY(parse_flags(count, arguments, settings, &secrets));

@@ -15,6 +15,7 @@ typedef struct {
     float http_idle_timeout;
     const char *model_name;
     float sequence_ttl;
+    float stall_timeout;
 
     Address controller;
     Address advertised;

@@ -177,8 +177,9 @@ static Status set_up(Engine *engine, Backend *backend, const ModelData *data,
     TRY(workspace_create(&info->model, limits, &engine->workspace));
     TRY(create_kv_pool(engine, options->page_hash));
     TRY(backend->prepare(backend, limits));
-    TRY(pass_create(&(Forward){&info->model, &info->kv, &engine->workspace}, limits,
-                    &engine->pass));
+    TRY(pass_create(&(Forward){&info->model, &info->kv, &engine->workspace,
+                               .last_progress = &engine->last_progress},
+                    limits, &engine->pass));
 
     size_t prefill_tokens =
         or_default(options->prefill_tokens, or_default(backend->prefill_tokens, limits->tokens));

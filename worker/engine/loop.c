@@ -28,6 +28,8 @@ typedef STAILQ_HEAD(, Ticket) Tickets;
 struct Loop {
     Engine *engine;
     double sequence_ttl;
+    double stall_timeout;
+    Courier *courier;
     pthread_t thread;
     Tickets begun_steps; /* They wait for their adapters. Only the engine's thread uses this. */
 
@@ -83,16 +85,27 @@ static void run_jobs(Loop *loop)
 /* Launching and collecting can take long, and touch nothing that an observer reads. */
 static void let_observers_in(Loop *loop, void (*use_device)(Pass *pass))
 {
+    atomic_store(&loop->engine->last_progress, system_seconds());
     pthread_mutex_unlock(&loop->observers);
     use_device(&loop->engine->pass);
     pthread_mutex_lock(&loop->observers);
+}
+
+static bool deliver(Loop *loop)
+{
+    bool has_news = generation_deliver(loop->engine);
+
+    if (has_news) {
+        courier_dispatch(loop->courier);
+    }
+    return has_news;
 }
 
 /* Takes a pass from scheduled to collected. On a GPU, what stands between runs beside it. */
 static void run_pass(Loop *loop)
 {
     let_observers_in(loop, pass_launch);
-    generation_deliver(loop->engine);
+    deliver(loop);
     run_jobs(loop);
     let_observers_in(loop, pass_collect);
 }
@@ -138,7 +151,7 @@ static bool run_steps(Loop *loop)
 static bool run_generation(Loop *loop)
 {
     if (!generation_schedule(loop->engine)) {
-        return generation_deliver(loop->engine);
+        return deliver(loop);
     }
 
     run_pass(loop);
@@ -159,6 +172,7 @@ static void sleep_until_needed(Loop *loop)
 {
     double deadline = owners_oldest_use(&loop->engine->owners) + loop->sequence_ttl;
 
+    atomic_store(&loop->engine->last_progress, INFINITY);
     if (isinf(deadline)) {
         pthread_cond_wait(&loop->wake, &loop->mutex);
     } else {
@@ -170,6 +184,7 @@ static void sleep_until_needed(Loop *loop)
 /* Says whether another turn may find work that this one made. */
 static bool take_turn(Loop *loop)
 {
+    atomic_store(&loop->engine->last_progress, system_seconds());
     pthread_mutex_lock(&loop->observers);
     run_jobs(loop);
     expire_sequences(loop);
@@ -201,7 +216,15 @@ static void *loop_main(void *argument)
     return NULL;
 }
 
-Status loop_start(Engine *engine, double sequence_ttl, Loop **started)
+static Status start_threads(Loop *loop)
+{
+    TRY(courier_start(&loop->courier));
+
+    int error = pthread_create(&loop->thread, NULL, loop_main, loop);
+    return error == 0 ? success() : status_from_errno(error, "starting the engine's thread");
+}
+
+Status loop_start(Engine *engine, const LoopOptions *options, Loop **started)
 {
     Loop *loop = malloc(sizeof *loop);
     if (loop == NULL) {
@@ -210,7 +233,8 @@ Status loop_start(Engine *engine, double sequence_ttl, Loop **started)
 
     *loop = (Loop){
         .engine = engine,
-        .sequence_ttl = sequence_ttl > 0 ? sequence_ttl : INFINITY,
+        .sequence_ttl = options->sequence_ttl > 0 ? options->sequence_ttl : INFINITY,
+        .stall_timeout = options->stall_timeout > 0 ? options->stall_timeout : INFINITY,
         .observers = PTHREAD_MUTEX_INITIALIZER,
         .mutex = PTHREAD_MUTEX_INITIALIZER,
         .wake = PTHREAD_COND_INITIALIZER,
@@ -219,10 +243,13 @@ Status loop_start(Engine *engine, double sequence_ttl, Loop **started)
     STAILQ_INIT(&loop->jobs);
     STAILQ_INIT(&loop->steps);
 
-    int error = pthread_create(&loop->thread, NULL, loop_main, loop);
-    if (error != 0) {
+    atomic_store(&engine->last_progress, INFINITY);
+
+    Status status = start_threads(loop);
+    if (failed(status)) {
+        courier_stop(loop->courier);
         free(loop);
-        return status_from_errno(error, "starting the engine's thread");
+        return status;
     }
     *started = loop;
     return success();
@@ -240,6 +267,7 @@ void loop_stop(Loop *loop)
     pthread_mutex_unlock(&loop->mutex);
 
     pthread_join(loop->thread, NULL);
+    courier_stop(loop->courier);
     free(loop);
 }
 
@@ -277,4 +305,18 @@ Status loop_call(Loop *loop, LoopJob job, void *argument)
 Status loop_step(Loop *loop, Step *step)
 {
     return wait_for_ticket(loop, &loop->steps, &(Ticket){.step = step});
+}
+
+Courier *loop_courier(const Loop *loop)
+{
+    return loop->courier;
+}
+
+Status loop_check_progress(const Loop *loop)
+{
+    double stalled = system_seconds() - atomic_load(&loop->engine->last_progress);
+
+    return stalled > loop->stall_timeout
+               ? failure(STATUS_UNAVAILABLE, "the engine has made no progress for %.0f s", stalled)
+               : success();
 }

@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "worker/engine/courier.h"
 #include "worker/engine/step.h"
 
 typedef struct Loop Loop;
@@ -16,8 +17,13 @@ typedef struct Loop Loop;
 typedef Status (*LoopJob)(Engine *engine, void *argument);
 typedef Status (*LoopObserver)(const Engine *engine, void *argument);
 
-/* Step sequences that are idle for `sequence_ttl` seconds are released; zero means never. */
-Status loop_start(Engine *engine, double sequence_ttl, Loop **loop);
+/* In seconds. Zero means never. */
+typedef struct {
+    double sequence_ttl;  /* Step sequences that are idle for so long are released. */
+    double stall_timeout; /* See loop_check_progress. */
+} LoopOptions;
+
+Status loop_start(Engine *engine, const LoopOptions *options, Loop **loop);
 
 /* No call may be in progress. The engine is the caller's again. */
 void loop_stop(Loop *loop);
@@ -28,3 +34,12 @@ Status loop_step(Loop *loop, Step *step);
 
 /* Lets the calling thread read the engine. It does not wait for a forward pass to end. */
 Status loop_observe(Loop *loop, LoopObserver observer, void *argument);
+
+/* It gets the readers that a pass has news for. */
+Courier *loop_courier(const Loop *loop);
+
+/*
+ * Fails while the engine's thread is stuck: it has work, and for the stall timeout it has finished
+ * neither a turn nor a matrix product of a pass. It takes no lock.
+ */
+Status loop_check_progress(const Loop *loop);

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 struct Mailbox {
-    void (*notify)(void *context);
-    void *context;
+    Courier *courier;
+    Recipient reader;
     bool keeps_logprobs;
     OutputEvent taken; /* The reader's. */
 
@@ -24,16 +24,16 @@ static void clear_event(OutputEvent *event)
     event->finish = FINISH_NONE;
 }
 
-Status mailbox_create(size_t prompt_count, bool keeps_logprobs, void (*notify)(void *context),
-                      void *context, Mailbox **created)
+Status mailbox_create(size_t prompt_count, bool keeps_logprobs, Courier *courier, Recipient reader,
+                      Mailbox **created)
 {
     Mailbox *mailbox = calloc(1, sizeof *mailbox + prompt_count * sizeof(OutputEvent));
     if (mailbox == NULL) {
         return out_of_memory("the answers");
     }
 
-    mailbox->notify = notify;
-    mailbox->context = context;
+    mailbox->courier = courier;
+    mailbox->reader = reader;
     mailbox->keeps_logprobs = keeps_logprobs;
     mailbox->count = prompt_count;
     pthread_mutex_init(&mailbox->mutex, NULL);
@@ -47,6 +47,7 @@ void mailbox_destroy(Mailbox *mailbox)
         return;
     }
 
+    courier_forget(mailbox->courier, &mailbox->reader);
     for (size_t index = 0; index < mailbox->count; index++) {
         clear_event(&mailbox->waiting[index]);
     }
@@ -81,7 +82,9 @@ bool mailbox_post(void *context, const Output *output)
     bool posted =
         !failed(add_to_event(&mailbox->waiting[output->index], output, mailbox->keeps_logprobs));
     mailbox->has_lost_output |= !posted;
-    mailbox->notify(mailbox->context);
+
+    /* Inside the lock, because a reader that sees the last ending destroys the mailbox. */
+    courier_list(mailbox->courier, &mailbox->reader);
     pthread_mutex_unlock(&mailbox->mutex);
 
     return posted;

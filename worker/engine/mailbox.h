@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "worker/engine/courier.h"
 #include "worker/engine/generation.h"
 
 typedef struct {
@@ -20,13 +21,16 @@ typedef struct {
 
 typedef struct Mailbox Mailbox;
 
-/* `notify` runs on the engine's thread after each post, before the reader can see it. */
-Status mailbox_create(size_t prompt_count, bool keeps_logprobs, void (*notify)(void *context),
-                      void *context, Mailbox **mailbox);
+/* The courier notifies `reader` some time after each post, once for any number of them. */
+Status mailbox_create(size_t prompt_count, bool keeps_logprobs, Courier *courier, Recipient reader,
+                      Mailbox **mailbox);
+
+/* Nothing may post any more. It waits for a notification that is under way. Accepts NULL. */
 void mailbox_destroy(Mailbox *mailbox);
 
 /* The listener for a GenerationRequest. */
 bool mailbox_post(void *mailbox, const Output *output);
 
-/* Gives NULL if the prompt has no news. The event lasts until the next call. */
+/* For one reader at a time. Gives NULL if the prompt has no news. The event lasts until the next
+ * call. */
 Status mailbox_take(Mailbox *mailbox, size_t index, const OutputEvent **event);

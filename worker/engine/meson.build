@@ -4,6 +4,7 @@ engine_library = static_library(
   [
     'adapters.c',
     'answer.c',
+    'courier.c',
     'engine.c',
     'generation.c',
     'invariants.c',

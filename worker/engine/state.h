@@ -27,6 +27,7 @@ struct Engine {
     TAILQ_HEAD(, Answer) undelivered; /* Those with news for their listeners. */
     Statistics statistics;
     atomic_bool is_draining;
+    _Atomic double last_progress; /* By system_seconds. Infinite while its loop sleeps. */
 };
 
 /* Both wrap the pass's function of that name: see pass.h. */

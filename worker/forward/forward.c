@@ -1,6 +1,9 @@
 #include "worker/forward/forward.h"
 
+#include <stdatomic.h>
+
 #include "common/sizes.h"
+#include "common/system.h"
 #include "worker/weights/placement.h"
 
 typedef struct {
@@ -79,6 +82,7 @@ static void project(const Forward *pass, Sites sites, Sites next, const float *i
     };
     linear.output = output;
     pass->model->backend->linear(pass->model->backend, &linear);
+    atomic_store_explicit(pass->last_progress, system_seconds(), memory_order_relaxed);
 }
 
 static void attention_block(const Forward *pass, size_t layer)

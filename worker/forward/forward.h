@@ -21,6 +21,9 @@ typedef struct {
     const KvPool *kv;
     const Workspace *work;
     const Plan *plan;
+
+    /* Gets the time after each matrix product, by which a long pass is told from a stuck one. */
+    _Atomic double *last_progress;
 } Forward;
 
 /*

@@ -52,8 +52,8 @@ static Status try_to_start(Exchange *exchange, const Serving *serving, const Cal
 
     exchange->serving = serving;
     TRY(caller->read_prompts(caller->request, prompts));
-    TRY(mailbox_create(prompts->count, caller->keeps_logprobs, caller->wake, caller->waiter,
-                       &exchange->mailbox));
+    TRY(mailbox_create(prompts->count, caller->keeps_logprobs, loop_courier(serving->loop),
+                       (Recipient){caller->wake, caller->waiter}, &exchange->mailbox));
 
     GenerationRequest request = prompts_request(prompts, mailbox_post, exchange->mailbox);
     TRY(generation_create(serving->model->engine, &request, &exchange->generation));
@@ -104,8 +104,8 @@ void exchange_close(Exchange *exchange)
         loop_call(exchange->serving->loop, cancel_job, exchange->generation);
     }
 
-    generation_destroy(exchange->generation);
     mailbox_destroy(exchange->mailbox);
+    generation_destroy(exchange->generation);
     prompts_destroy(&exchange->prompts);
     *exchange = (Exchange){0};
 }

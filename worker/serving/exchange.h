@@ -27,7 +27,10 @@ typedef struct {
     void *request;
     bool keeps_logprobs;
 
-    /* Called from the engine's thread when there is news, until the exchange is closed. */
+    /*
+     * Called when there is news, until the exchange is closed. That is on the courier's thread,
+     * which all requests share, so it must not block. It may come before exchange_start returns.
+     */
     void (*wake)(void *waiter);
     void *waiter;
 } Caller;

@@ -1,4 +1,5 @@
 serving_sources = files(
+  'budget.c',
   'catalogue.c',
   'discovery.c',
   'drain.c',

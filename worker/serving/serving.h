@@ -3,13 +3,17 @@
 
 #include <stdatomic.h>
 
+#include "worker/serving/budget.h"
 #include "worker/serving/catalogue.h"
 #include "worker/serving/security.h"
 
-/* Fill it in, then set `is_ready`. Until then only the first two are read. */
+/* Fill it in, then set `is_ready`. Until then only the first group is read. */
 typedef struct {
     atomic_bool is_ready;
     const Security *security;
+    Budgets *budgets;
+    _Atomic(const char *)
+        fault; /* Why only a restart can help, such as a dead listener; or NULL. */
 
     const Model *model;
     Loop *loop;
@@ -37,9 +41,16 @@ static inline const EngineInfo *serving_engine_info(const Serving *serving)
 /* Fails if only a restart can help. */
 static inline Status serving_check_life(const Serving *serving)
 {
-    return atomic_load(&serving->is_ready)
-               ? serving->model->backend->health(serving->model->backend)
-               : success();
+    const char *fault = atomic_load(&serving->fault);
+
+    if (fault != NULL) {
+        return failure(STATUS_UNAVAILABLE, "%s", fault);
+    }
+    if (!atomic_load(&serving->is_ready)) {
+        return success();
+    }
+    TRY(serving->model->backend->health(serving->model->backend));
+    return loop_check_progress(serving->loop);
 }
 
 /* Fails if it should be sent no new work. */

@@ -1,0 +1,19 @@
+#include "worker/serving/budget.h"
+
+bool budget_take(Budget *budget, size_t amount)
+{
+    size_t used = atomic_load(&budget->used);
+
+    do {
+        if (amount > budget->limit - used) {
+            atomic_fetch_add(&budget->refusals, 1);
+            return false;
+        }
+    } while (!atomic_compare_exchange_weak(&budget->used, &used, used + amount));
+    return true;
+}
+
+void budget_give(Budget *budget, size_t amount)
+{
+    atomic_fetch_sub(&budget->used, amount);
+}

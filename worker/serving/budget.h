@@ -1,0 +1,25 @@
+/* A limit on something that all requests draw on together. Any thread may use it. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+typedef struct {
+    size_t limit;
+    atomic_size_t used;
+    atomic_size_t refusals;
+} Budget;
+
+/* False, and nothing is taken, if that would pass the limit. It never waits. */
+bool budget_take(Budget *budget, size_t amount);
+void budget_give(Budget *budget, size_t amount);
+
+/* What a worker's transports share. */
+typedef struct {
+    Budget request_bytes; /* Of bodies and messages, and of what they are parsed into. */
+
+    /* Each takes a descriptor. Together they leave enough for files and for the probes' port. */
+    Budget http_connections;
+    Budget grpc_connections;
+} Budgets;
