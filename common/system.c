@@ -32,11 +32,35 @@ double system_thread_seconds(void)
     return seconds_on(CLOCK_THREAD_CPUTIME_ID);
 }
 
-void system_sleep(double seconds)
+static struct timespec timespec_of(double seconds)
 {
     time_t whole = (time_t)seconds;
 
-    nanosleep(&(struct timespec){whole, (long)((seconds - (double)whole) * 1e9)}, NULL);
+    return (struct timespec){whole, (long)((seconds - (double)whole) * 1e9)};
+}
+
+void system_sleep(double seconds)
+{
+    struct timespec duration = timespec_of(seconds);
+
+    nanosleep(&duration, NULL);
+}
+
+void system_create_condition(pthread_cond_t *condition)
+{
+    pthread_condattr_t attributes;
+
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(condition, &attributes);
+    pthread_condattr_destroy(&attributes);
+}
+
+void system_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex, double time)
+{
+    struct timespec deadline = timespec_of(time);
+
+    pthread_cond_timedwait(condition, mutex, &deadline);
 }
 
 uint64_t system_random(void)

@@ -1,6 +1,7 @@
 /* What the operating system offers this process. */
 #pragma once
 
+#include <pthread.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -11,6 +12,10 @@ double system_seconds(void);
 double system_thread_seconds(void);
 
 void system_sleep(double seconds);
+
+/* A condition for system_wait_until, which waits for a signal or a time of system_seconds. */
+void system_create_condition(pthread_cond_t *condition);
+void system_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex, double time);
 
 uint64_t system_random(void);
 

@@ -89,8 +89,9 @@ static void allow_many_descriptors(void)
 static Status start_listening(Worker *worker)
 {
     ServeSettings *settings = &worker->settings;
-    const Security *security = worker->serving.security = &settings->security;
+    const Security *security = worker->serving.security = settings->security;
 
+    TRY(security_watch(settings->security));
     allow_many_descriptors();
     worker->budgets = (Budgets){{1024 * MEBIBYTE}, {2048}, {2048}};
     worker->serving.budgets = &worker->budgets;
@@ -116,7 +117,7 @@ static Status start_listening(Worker *worker)
                               &(HttpOptions){routes_handle, &worker->serving, security, keep_alive},
                               &worker->http_server));
         settings->http.port = http_server_port(worker->http_server);
-        log_info("serving http%s://%s", security->certificate.data != NULL ? "s" : "",
+        log_info("serving http%s://%s", security_has_tls(security) ? "s" : "",
                  address_text(&settings->http).text);
     }
     return success();

@@ -111,10 +111,11 @@ static bool is_exposed(const ServeSettings *settings, const Address *address)
 static Status check_listener(const ServeSettings *settings, const char *flag,
                              const Address *listener)
 {
-    const Security *security = &settings->security;
+    const Secrets *secrets = security_share(settings->security);
+    bool is_guarded = secrets->authorization.data != NULL || secrets->client_authority.data != NULL;
 
-    if (is_exposed(settings, listener) && security->authorization.data == NULL &&
-        security->client_authority.data == NULL) {
+    secrets_release(secrets);
+    if (is_exposed(settings, listener) && !is_guarded) {
         return failure(STATUS_INVALID_ARGUMENT,
                        "%s %s would let anyone who can reach it use the worker; give --token-file "
                        "or --tls-client-ca, or add --insecure if that is meant",
@@ -155,5 +156,5 @@ Status serve_settings_read(int count, char **arguments, ServeSettings *settings)
 void serve_settings_free(ServeSettings *settings)
 {
     startup_free(&settings->startup);
-    security_free(&settings->security);
+    security_destroy(settings->security);
 }

@@ -22,7 +22,7 @@ typedef struct {
     const char *worker_id;
     float drain_timeout;
 
-    Security security;
+    Security *security;
     bool is_insecure;
 } ServeSettings;
 

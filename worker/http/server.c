@@ -15,13 +15,14 @@ struct HttpServer {
     Listeners listeners;
     struct MHD_Daemon *daemons[MAX_LISTENERS]; /* Each takes one listener, and closes it. */
     HttpOptions options;
+    const Secrets *secrets;
     atomic_size_t request_count;
 };
 
 /* Clients of this API expect a token to be enough, so a certificate is needed only without one. */
-static bool needs_certificates(const Security *security)
+static bool needs_certificates(const Secrets *secrets)
 {
-    return security->client_authority.data != NULL && security->authorization.data == NULL;
+    return secrets->client_authority.data != NULL && secrets->authorization.data == NULL;
 }
 
 static Status check_certificate(struct MHD_Connection *connection)
@@ -39,14 +40,15 @@ static Status check_certificate(struct MHD_Connection *connection)
     return success();
 }
 
-static Status authenticate(const Security *security, struct MHD_Connection *connection)
+static Status authenticate(const HttpServer *server, struct MHD_Connection *connection)
 {
     const char *header =
         MHD_lookup_connection_value(connection, MHD_HEADER_KIND, MHD_HTTP_HEADER_AUTHORIZATION);
 
-    return needs_certificates(security)
+    return needs_certificates(server->secrets)
                ? check_certificate(connection)
-               : security_check_token(security, text_of(header != NULL ? header : ""));
+               : security_check_token(server->options.security,
+                                      text_of(header != NULL ? header : ""));
 }
 
 /* libmicrohttpd calls this for the headers, for each piece of the body, and then once more. */
@@ -64,7 +66,7 @@ static enum MHD_Result on_progress(void *context, struct MHD_Connection *connect
         if (request == NULL) {
             return MHD_NO;
         }
-        request->access = authenticate(server->options.security, connection);
+        request->access = authenticate(server, connection);
         atomic_fetch_add(&server->request_count, 1);
         return MHD_YES;
     }
@@ -94,8 +96,8 @@ static void on_end(void *context, struct MHD_Connection *connection, void **stat
 
 static Status start_daemon(HttpServer *server, size_t index)
 {
-    const Security *security = server->options.security;
-    bool has_tls = security->certificate.data != NULL;
+    const Secrets *secrets = server->secrets;
+    bool has_tls = secrets->certificate.data != NULL;
 
     struct MHD_OptionItem options[] = {
         {MHD_OPTION_LISTEN_SOCKET, server->listeners.sockets[index]},
@@ -104,11 +106,11 @@ static Status start_daemon(HttpServer *server, size_t index)
         {MHD_OPTION_THREAD_STACK_SIZE, CONNECTION_STACK_SIZE},
 
         /* The list ends at the first that is not wanted. */
-        {has_tls ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0, security->certificate.data},
-        {MHD_OPTION_HTTPS_MEM_KEY, 0, security->key.data},
+        {has_tls ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0, secrets->certificate.data},
+        {MHD_OPTION_HTTPS_MEM_KEY, 0, secrets->key.data},
         {MHD_OPTION_HTTPS_PRIORITIES, 0, "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1"},
-        {needs_certificates(security) ? MHD_OPTION_HTTPS_MEM_TRUST : MHD_OPTION_END, 0,
-         security->client_authority.data},
+        {needs_certificates(secrets) ? MHD_OPTION_HTTPS_MEM_TRUST : MHD_OPTION_END, 0,
+         secrets->client_authority.data},
         {MHD_OPTION_END},
     };
     server->daemons[index] =
@@ -130,7 +132,7 @@ Status http_server_start(const char *host, int port, const HttpOptions *options,
         return out_of_memory("the HTTP server");
     }
 
-    *server = (HttpServer){.options = *options};
+    *server = (HttpServer){.options = *options, .secrets = security_share(options->security)};
     Status status = listeners_open(host, port, &server->listeners);
     for (size_t index = 0; index < server->listeners.count && !failed(status); index++) {
         status = start_daemon(server, index);
@@ -164,5 +166,6 @@ void http_server_stop(HttpServer *server, double closing_time)
             close(server->listeners.sockets[index]);
         }
     }
+    secrets_release(server->secrets);
     free(server);
 }

@@ -23,6 +23,7 @@ typedef enum {
 
 typedef struct {
     Membership *membership;
+    const Secrets *secrets;
     grpc_completion_queue *queue;
     grpc_call *call;
     bool in_flight[BATCH_KINDS];
@@ -40,10 +41,9 @@ typedef struct {
     grpc_slice details;
 } Registration;
 
-static grpc_channel *open_channel(const Membership *membership)
+static grpc_channel *open_channel(const Membership *membership, const Secrets *secrets)
 {
-    const Security *security = membership->serving->security;
-    grpc_ssl_pem_key_cert_pair own = {security->key.data, security->certificate.data};
+    grpc_ssl_pem_key_cert_pair own = {secrets->key.data, secrets->certificate.data};
     grpc_arg arguments[] = {
         /* A shared connection would bring gRPC's own back-off, which grows to two minutes. */
         integer_argument(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1),
@@ -57,8 +57,8 @@ static grpc_channel *open_channel(const Membership *membership)
     };
 
     grpc_channel_credentials *credentials =
-        security->controller_authority.data != NULL
-            ? grpc_ssl_credentials_create(security->controller_authority.data,
+        secrets->controller_authority.data != NULL
+            ? grpc_ssl_credentials_create(secrets->controller_authority.data,
                                           own.private_key != NULL ? &own : NULL, NULL, NULL)
             : grpc_insecure_credentials_create();
     grpc_channel *channel = grpc_channel_create(
@@ -86,7 +86,7 @@ static void receive(Registration *stream, bool is_first)
 
 static void open_stream(Registration *stream)
 {
-    Text token = text_of_buffer(&stream->membership->serving->security->authorization);
+    Text token = text_of_buffer(&stream->secrets->authorization);
     grpc_op opening = {.op = GRPC_OP_SEND_INITIAL_METADATA,
                        .data.send_initial_metadata = {token.size > 0, &stream->authorization}};
     grpc_op closing = {
@@ -187,8 +187,9 @@ static void converse(Registration *stream)
 
 Status registration_run(Membership *membership)
 {
-    grpc_channel *channel = open_channel(membership);
-    Registration stream = {membership, grpc_completion_queue_create_for_next(NULL),
+    const Secrets *secrets = security_share(membership->serving->security);
+    grpc_channel *channel = open_channel(membership, secrets);
+    Registration stream = {membership, secrets, grpc_completion_queue_create_for_next(NULL),
                            .last_heartbeat = -INFINITY, .details = grpc_empty_slice()};
 
     stream.call = grpc_channel_create_call(channel, NULL, GRPC_PROPAGATE_DEFAULTS, stream.queue,
@@ -208,5 +209,6 @@ Status registration_run(Membership *membership)
     grpc_metadata_array_destroy(&stream.headers);
     grpc_metadata_array_destroy(&stream.trailers);
     grpc_slice_unref(stream.details);
+    secrets_release(secrets);
     return ending;
 }

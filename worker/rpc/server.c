@@ -173,17 +173,21 @@ static grpc_server *create_handle(const ServerOptions *options)
 
 static grpc_server_credentials *create_credentials(const Security *security)
 {
-    if (security == NULL || security->certificate.data == NULL) {
+    if (security == NULL || !security_has_tls(security)) {
         return grpc_insecure_server_credentials_create();
     }
 
-    grpc_ssl_pem_key_cert_pair own = {security->key.data, security->certificate.data};
-    const char *authority = security->client_authority.data;
-    return grpc_ssl_server_credentials_create_ex(
+    const Secrets *secrets = security_share(security);
+    grpc_ssl_pem_key_cert_pair own = {secrets->key.data, secrets->certificate.data};
+    const char *authority = secrets->client_authority.data;
+    grpc_server_credentials *credentials = grpc_ssl_server_credentials_create_ex(
         authority, &own, 1,
         authority != NULL ? GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY
                           : GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE,
         NULL);
+
+    secrets_release(secrets);
+    return credentials;
 }
 
 static Status listen_and_accept(Server *server, const char *address)

@@ -6,5 +6,6 @@ serving_sources = files(
   'exchange.c',
   'names.c',
   'reloader.c',
+  'secrets.c',
   'security.c',
 )

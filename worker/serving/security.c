@@ -1,108 +1,38 @@
 #include "worker/serving/security.h"
 
-#include <ctype.h>
-#include <openssl/crypto.h>
-#include <openssl/pem.h>
+#include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
-#include "common/sizes.h"
-#include "loader/file.h"
-#include "loader/hash.h"
+#include "common/log.h"
+#include "common/system.h"
 
-#define SCHEME "Bearer "
-#define MAX_PEM_SIZE (4 * MEBIBYTE)
-#define MAX_TOKEN_SIZE (4 * KIBIBYTE)
+#define SECONDS_BETWEEN_LOOKS 0.5
 
-static Status take_token(Text token, Security *security)
-{
-    while (token.size > 0 && isspace((unsigned char)token.data[token.size - 1])) {
-        token.size--;
-    }
+static const char *const kind_names[SECRET_KINDS] = {
+    "token", "certificate and key", "clients' authority", "controller's authority"};
 
-    bool is_sound = token.size > 0 && token.size <= MAX_TOKEN_SIZE;
-    for (size_t index = 0; index < token.size; index++) {
-        is_sound &= isgraph((unsigned char)token.data[index]) != 0;
-    }
-    if (!is_sound) {
-        return failure(STATUS_INVALID_ARGUMENT,
-                       "a token must be 1 to %zu characters of ASCII, without spaces",
-                       MAX_TOKEN_SIZE);
-    }
+/* What one look at a kind's files found. */
+typedef struct {
+    Status status;
+    Secrets *secrets; /* With that kind alone. NULL before the first look. */
+    bool is_refused;  /* It was warned of. */
+} Sighting;
 
-    TRY(buffer_append(&security->authorization, SCHEME, strlen(SCHEME)));
-    return buffer_append(&security->authorization, token.data, token.size);
-}
+struct Security {
+    SecurityOptions options;
+    Sighting sightings[SECRET_KINDS];
 
-static Status load_token(const SecurityOptions *options, Security *security)
-{
-    Buffer contents = {0};
+    pthread_mutex_t mutex; /* For `current`, which only the refreshing thread writes. */
+    Secrets *current;
 
-    if (options->token != NULL && options->token_file != NULL) {
-        return failure(STATUS_INVALID_ARGUMENT, "give POLYLORA_TOKEN or --token-file, not both");
-    }
-    if (options->token != NULL) {
-        return status_within("POLYLORA_TOKEN", take_token(text_of(options->token), security));
-    }
-    if (options->token_file == NULL) {
-        return success();
-    }
+    pthread_t watcher;
+    bool has_watcher;
+    pthread_cond_t wake;
+    bool is_stopping;
+};
 
-    TRY(file_read_all(options->token_file, MEBIBYTE, &contents));
-    Status status = take_token(text_of_buffer(&contents), security);
-    buffer_free(&contents);
-    return status_within(options->token_file, status);
-}
-
-/* NULL if there is none. */
-static X509 *first_certificate(const Buffer *pem)
-{
-    BIO *source = BIO_new_mem_buf(pem->data, (int)pem->size);
-    X509 *certificate = PEM_read_bio_X509(source, NULL, NULL, "");
-
-    BIO_free(source);
-    return certificate;
-}
-
-static Status load_certificates(const char *path, Buffer *pem)
-{
-    if (path == NULL) {
-        return success();
-    }
-    TRY(file_read_all(path, MAX_PEM_SIZE, pem));
-
-    X509 *certificate = first_certificate(pem);
-    if (certificate == NULL) {
-        return failure(STATUS_INVALID_ARGUMENT, "%s: there is no certificate in PEM form", path);
-    }
-    X509_free(certificate);
-    return success();
-}
-
-/* gRPC would only say that it cannot listen. The empty password keeps OpenSSL from asking for one.
- */
-static Status load_key(const char *path, Security *security)
-{
-    TRY(file_read_all(path, MAX_PEM_SIZE, &security->key));
-
-    BIO *source = BIO_new_mem_buf(security->key.data, (int)security->key.size);
-    EVP_PKEY *key = PEM_read_bio_PrivateKey(source, NULL, NULL, "");
-    X509 *certificate = first_certificate(&security->certificate);
-    const char *fault = NULL;
-
-    if (key == NULL) {
-        fault = "there is no private key in PEM form without a password";
-    } else if (certificate == NULL || X509_check_private_key(certificate, key) != 1) {
-        fault = "this is not the key of --tls-cert";
-    }
-
-    X509_free(certificate);
-    EVP_PKEY_free(key);
-    BIO_free(source);
-    return fault == NULL ? success() : failure(STATUS_INVALID_ARGUMENT, "%s: %s", path, fault);
-}
-
-Status security_load(const SecurityOptions *options, Security *security)
+static Status check_options(const SecurityOptions *options)
 {
     if ((options->certificate != NULL) != (options->key != NULL)) {
         return failure(STATUS_INVALID_ARGUMENT, "--tls-cert and --tls-key go together");
@@ -110,43 +40,201 @@ Status security_load(const SecurityOptions *options, Security *security)
     if (options->client_authority != NULL && options->certificate == NULL) {
         return failure(STATUS_INVALID_ARGUMENT, "--tls-client-ca needs --tls-cert and --tls-key");
     }
-
-    TRY(load_token(options, security));
-    TRY(load_certificates(options->certificate, &security->certificate));
-    TRY(load_certificates(options->client_authority, &security->client_authority));
-    TRY(load_certificates(options->controller_authority, &security->controller_authority));
-    return options->key != NULL ? load_key(options->key, security) : success();
+    if (options->token != NULL && options->token_file != NULL) {
+        return failure(STATUS_INVALID_ARGUMENT, "give POLYLORA_TOKEN or --token-file, not both");
+    }
+    return success();
 }
 
-void security_free(Security *security)
+Status security_load(const SecurityOptions *options, Security **loaded)
 {
-    buffer_free(&security->authorization);
-    buffer_free(&security->certificate);
-    buffer_free(&security->key);
-    buffer_free(&security->client_authority);
-    buffer_free(&security->controller_authority);
+    TRY(check_options(options));
+
+    Security *security = *loaded = malloc(sizeof *security);
+    if (security == NULL) {
+        return out_of_memory("the secrets");
+    }
+
+    *security = (Security){*options, .mutex = PTHREAD_MUTEX_INITIALIZER};
+    system_create_condition(&security->wake);
+    TRY(secrets_create(&security->current));
+    security->current->version = 1;
+
+    for (SecretKind kind = 0; kind < SECRET_KINDS; kind++) {
+        TRY(secrets_read(options, kind, security->current));
+        TRY(secrets_check(options, kind, security->current));
+    }
+    return success();
 }
 
-static bool hash_token(Text header, Digest *digest)
+void security_destroy(Security *security)
 {
-    size_t start = strlen(SCHEME);
+    if (security == NULL) {
+        return;
+    }
 
-    return header.size > start && strncasecmp(header.data, SCHEME, start) == 0 &&
-           hash_once(header.data + start, header.size - start, digest);
+    if (security->has_watcher) {
+        pthread_mutex_lock(&security->mutex);
+        security->is_stopping = true;
+        pthread_cond_signal(&security->wake);
+        pthread_mutex_unlock(&security->mutex);
+        pthread_join(security->watcher, NULL);
+    }
+    for (SecretKind kind = 0; kind < SECRET_KINDS; kind++) {
+        secrets_release(security->sightings[kind].secrets);
+    }
+    secrets_release(security->current);
+    pthread_cond_destroy(&security->wake);
+    free(security);
 }
 
-/* Digests are compared, so that the time tells nothing of the token or its length. */
+const Secrets *security_share(const Security *security)
+{
+    pthread_mutex_t *mutex = (pthread_mutex_t *)&security->mutex;
+
+    pthread_mutex_lock(mutex);
+    Secrets *secrets = security->current;
+    atomic_fetch_add(&secrets->holders, 1);
+    pthread_mutex_unlock(mutex);
+    return secrets;
+}
+
+bool security_has_tls(const Security *security)
+{
+    return security->options.certificate != NULL;
+}
+
 Status security_check_token(const Security *security, Text header)
 {
-    Digest given;
-    Digest wanted;
+    const Secrets *secrets = security_share(security);
+    Status status = secrets_check_token(secrets, header);
 
-    if (security->authorization.data == NULL ||
-        (hash_token(header, &given) &&
-         hash_token(text_of_buffer(&security->authorization), &wanted) &&
-         CRYPTO_memcmp(&given, &wanted, sizeof given) == 0)) {
+    secrets_release(secrets);
+    return status;
+}
+
+/*
+ * Whether a kind's files are as at the last look. Contents are compared, not times, so it makes no
+ * difference how a file or a link was replaced.
+ */
+static bool look(Security *security, SecretKind kind)
+{
+    Sighting *last = &security->sightings[kind];
+    Sighting now = {0};
+
+    if (failed(secrets_create(&now.secrets))) {
+        return false;
+    }
+    now.status = secrets_read(&security->options, kind, now.secrets);
+
+    if (last->secrets != NULL && secrets_agree(kind, last->secrets, now.secrets) &&
+        strcmp(last->status.message, now.status.message) == 0) {
+        secrets_release(now.secrets);
+        return true;
+    }
+    secrets_release(last->secrets);
+    *last = now;
+    return false;
+}
+
+/* Whether the last look found something new that can be used. It warns of what cannot. */
+static bool judge(Security *security, SecretKind kind)
+{
+    Sighting *sighting = &security->sightings[kind];
+    Status status = sighting->status;
+
+    if (sighting->is_refused ||
+        (!failed(status) && secrets_agree(kind, sighting->secrets, security->current))) {
+        return false;
+    }
+
+    if (!failed(status)) {
+        status = secrets_check(&security->options, kind, sighting->secrets);
+    }
+    if (!failed(status)) {
+        status = secrets_check_whole(&security->options, kind, sighting->secrets);
+    }
+    if (failed(status)) {
+        log_warning("keeping the old %s: %s", kind_names[kind], status.message);
+        sighting->is_refused = true;
+    }
+    return !failed(status);
+}
+
+static Status combine(const Security *security, const bool is_new[SECRET_KINDS], Secrets **next)
+{
+    TRY(secrets_create(next));
+    (*next)->version = security->current->version + 1;
+
+    for (SecretKind kind = 0; kind < SECRET_KINDS; kind++) {
+        TRY(secrets_copy(kind, is_new[kind] ? security->sightings[kind].secrets : security->current,
+                         *next));
+    }
+    return success();
+}
+
+void security_refresh(Security *security)
+{
+    bool is_new[SECRET_KINDS];
+    bool has_news = false;
+    Secrets *next = NULL;
+
+    for (SecretKind kind = 0; kind < SECRET_KINDS; kind++) {
+        is_new[kind] = look(security, kind) && judge(security, kind);
+        has_news |= is_new[kind];
+    }
+
+    /* Without the memory for it, the next look tries again. */
+    if (!has_news || failed(combine(security, is_new, &next))) {
+        secrets_release(next);
+        return;
+    }
+
+    Secrets *old = security->current;
+    pthread_mutex_lock(&security->mutex);
+    security->current = next;
+    pthread_mutex_unlock(&security->mutex);
+    secrets_release(old);
+
+    for (SecretKind kind = 0; kind < SECRET_KINDS; kind++) {
+        if (is_new[kind]) {
+            log_info("using the new %s", kind_names[kind]);
+        }
+    }
+}
+
+/* False once it is to stop. */
+static bool wait_for_next_look(Security *security)
+{
+    double time = system_seconds() + SECONDS_BETWEEN_LOOKS;
+
+    pthread_mutex_lock(&security->mutex);
+    while (!security->is_stopping && system_seconds() < time) {
+        system_wait_until(&security->wake, &security->mutex, time);
+    }
+    bool is_stopping = security->is_stopping;
+    pthread_mutex_unlock(&security->mutex);
+    return !is_stopping;
+}
+
+static void *watcher_main(void *security)
+{
+    while (wait_for_next_look(security)) {
+        security_refresh(security);
+    }
+    return NULL;
+}
+
+Status security_watch(Security *security)
+{
+    const SecurityOptions *options = &security->options;
+
+    if (options->token_file == NULL && options->certificate == NULL &&
+        options->controller_authority == NULL) {
         return success();
     }
-    return failure(STATUS_UNAUTHENTICATED, "the token is %s; send 'Authorization: Bearer TOKEN'",
-                   header.size > 0 ? "wrong" : "missing");
+
+    int error = pthread_create(&security->watcher, NULL, watcher_main, security);
+    security->has_watcher = error == 0;
+    return error == 0 ? success() : status_from_errno(error, "starting the secrets' thread");
 }

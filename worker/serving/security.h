@@ -1,30 +1,30 @@
-/* A worker's secrets, and the check of a caller's token. Nothing changes after loading. */
+/* A worker's current secrets, which follow their files, and the check of a caller's token. */
 #pragma once
 
-#include "common/buffer.h"
+#include "worker/serving/secrets.h"
 
-/* Paths, and the token itself. Each may be NULL. */
-typedef struct {
-    const char *token;
-    const char *token_file;
-    const char *certificate;
-    const char *key;
-    const char *client_authority;
-    const char *controller_authority;
-} SecurityOptions;
+typedef struct Security Security;
 
-/* Whatever was not given has no data. All but the token are PEM. */
-typedef struct {
-    Buffer authorization; /* "Bearer " and the token. */
-    Buffer certificate;
-    Buffer key;
-    Buffer client_authority;
-    Buffer controller_authority;
-} Security;
+/* The options' strings must outlive it. Destroy it whether or not this succeeds. */
+Status security_load(const SecurityOptions *options, Security **security);
 
-/* It starts zeroed. Free it whether or not this succeeds. */
-Status security_load(const SecurityOptions *options, Security *security);
-void security_free(Security *security);
+/* Accepts NULL. */
+void security_destroy(Security *security);
+
+/*
+ * Looks at the files once. What has changed is taken at the second look that finds it the same,
+ * since half of a token is a token too. A bad file leaves the old secret in place, with one
+ * warning.
+ */
+void security_refresh(Security *security);
+
+/* Starts a thread that calls security_refresh twice a second, if there are files. */
+Status security_watch(Security *security);
+
+/* The newest secrets, for any thread. It is cheap and cannot fail. Call secrets_release after. */
+const Secrets *security_share(const Security *security);
+
+bool security_has_tls(const Security *security);
 
 /* `header` is the caller's Authorization, or empty. Without a token, all pass. */
 Status security_check_token(const Security *security, Text header);
