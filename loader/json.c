@@ -9,6 +9,14 @@
 #include "loader/file.h"
 #include "loader/json_memory.h"
 
+/* What Jansson takes for a number with its place in a list, and for the others in those units. */
+#define NUMBER_SIZE 48
+enum {
+    STRING_WEIGHT = 2,
+    LIST_WEIGHT = 3,
+    OBJECT_WEIGHT = 5,
+};
+
 static Status parse_object(Text text, size_t flags, json_error_t *error, json_t **object)
 {
     TRY(skip_byte_order_mark(&text));
@@ -41,6 +49,48 @@ Status json_parse_object(Text text, size_t flags, json_t **object)
     json_error_t error;
 
     return parse_object(text, flags, &error, object);
+}
+
+/* The offset of the quote that ends the string which starts at `start`, or one past the text. */
+static size_t end_of_string(Text text, size_t start)
+{
+    size_t at = start + 1;
+
+    while (at < text.size && text.data[at] != '"') {
+        at += text.data[at] == '\\' ? 2 : 1;
+    }
+    return at;
+}
+
+Status json_check_values(Text text, size_t *tree_size)
+{
+    size_t count = 0;
+    bool was_in_word = false; /* A number, true, false or null. */
+
+    for (size_t at = 0; at < text.size && count <= MAX_JSON_VALUES; at++) {
+        char next = text.data[at];
+        bool is_in_word = false;
+
+        if (next == '"') {
+            count += STRING_WEIGHT;
+            at = end_of_string(text, at);
+        } else if (next == '[' || next == '{') {
+            count += next == '[' ? LIST_WEIGHT : OBJECT_WEIGHT;
+        } else if (next > ' ' && next != ',' && next != ':' && next != ']' && next != '}') {
+            is_in_word = true;
+            count += !was_in_word;
+        }
+        was_in_word = is_in_word;
+    }
+
+    if (count > MAX_JSON_VALUES) {
+        return failure(STATUS_INVALID_ARGUMENT,
+                       "over the limit of %zu JSON values, where a string counts as %d, a list as "
+                       "%d and an object as %d",
+                       MAX_JSON_VALUES, STRING_WEIGHT, LIST_WEIGHT, OBJECT_WEIGHT);
+    }
+    *tree_size = count * NUMBER_SIZE + text.size;
+    return success();
 }
 
 Status json_parse_config(const char *name, Text text, json_t **object)

@@ -13,11 +13,20 @@
 
 #define MAX_CONFIG_SIZE (16 * MEBIBYTE)
 
+/* Of numbers. A string or a key counts as 2, a list as 3 and an object as 5, as their sizes do. */
+#define MAX_JSON_VALUES ((size_t)1 << 22)
+
 /* The caller releases `object` with json_decref. `flags` are Jansson's. */
 Status json_parse_object(Text text, size_t flags, json_t **object);
 
 /*
- * The same, for a file that people edit. A field that they add may be there already, further down,
+ * For a caller's JSON, before it is parsed: three bytes of text, "{},", become 240 of tree. It
+ * fails for more than MAX_JSON_VALUES. `tree_size` is about the most that the tree will take.
+ */
+Status json_check_values(Text text, size_t *tree_size);
+
+/*
+ * Parses an object that people edit. A field that they add may be there already, further down,
  * so a repeated key gets a warning. `name` is for that.
  */
 Status json_parse_config(const char *name, Text text, json_t **object);

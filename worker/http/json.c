@@ -6,6 +6,10 @@
 
 Status read_json_body(const HttpRequest *request, json_t **object)
 {
+    size_t tree_size = 0;
+
+    TRY(status_within("the request's body",
+                      json_check_values(text_of_buffer(&request->body), &tree_size)));
     return status_within("the request's body",
                          json_parse_object(text_of_buffer(&request->body), JSON_ALLOW_NUL, object));
 }

@@ -18,6 +18,11 @@ Status chat_from_wire(const Wire__Chat *wire, Chat *chat)
         return failure(STATUS_INVALID_ARGUMENT, "'variables_json' is over the limit of %zu MiB",
                        MAX_CONFIG_SIZE / MEBIBYTE);
     }
-    return status_within("'variables_json'", json_parse_object(text_from_wire(wire->variables_json),
-                                                               JSON_ALLOW_NUL, &chat->variables));
+
+    Text text = text_from_wire(wire->variables_json);
+    size_t tree_size = 0;
+
+    TRY(status_within("'variables_json'", json_check_values(text, &tree_size)));
+    return status_within("'variables_json'",
+                         json_parse_object(text, JSON_ALLOW_NUL, &chat->variables));
 }
