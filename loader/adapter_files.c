@@ -9,11 +9,16 @@
 #include "common/utf8.h"
 #include "loader/adapter_digest.h"
 #include "loader/adapter_tensors.h"
+#include "loader/file_changes.h"
 #include "loader/hub.h"
 
 #define CONFIG_FILE "adapter_config.json"
 #define WEIGHTS_FILE "adapter_model.safetensors"
 #define MAX_WEIGHTS_SIZE (16384 * MEBIBYTE)
+
+enum {
+    READ_ATTEMPTS = 3
+};
 
 /* An adapter's two files, wherever they came from. */
 typedef struct {
@@ -109,45 +114,11 @@ static Status locate_files(const AdapterSource *source, Contents *contents)
     return name_files(path.text, contents);
 }
 
-Status adapter_files_find_folder(const AdapterSource *source, Path *folder)
-{
-    Contents contents = {0};
-    TRY(locate_files(source, &contents));
-
-    *folder = contents.config_name;
-    if (folder->text[0] != '\0') {
-        memcpy(folder->text + strlen(folder->text) - strlen(CONFIG_FILE), ".", sizeof ".");
-    }
-    return success();
-}
-
 static Stamp stamp_folder(const char *folder)
 {
     static const char *const names[] = {CONFIG_FILE, WEIGHTS_FILE, TEXT_FILE_NAMES, NULL};
 
     return stamp_files(folder, names);
-}
-
-Stamp adapter_files_stamp(const AdapterSource *source)
-{
-    Path folder;
-
-    /* A bare file is one file, which cannot be out of step with another. */
-    if (source->path == NULL || failed(adapter_files_find_folder(source, &folder)) ||
-        folder.text[0] == '\0') {
-        return (Stamp){0};
-    }
-    return stamp_folder(folder.text);
-}
-
-static Status read_config_file(const PinnedFolder *folder, const char *path, Buffer *config)
-{
-    File file;
-    TRY(adapter_roots_open(folder, path, &file));
-
-    Status status = file_read_text(&file, MAX_CONFIG_SIZE, config);
-    file_close(&file);
-    return status;
 }
 
 static Status read_weights_file(const PinnedFolder *folder, const char *path, Buffer *weights)
@@ -164,15 +135,17 @@ static Status read_weights_file(const PinnedFolder *folder, const char *path, Bu
 }
 
 /*
- * A deploy that renames a new folder into place between the two reads would give one version's
- * config and another's weights. Both versions are whole, so it is enough to read them again.
+ * A deploy that renames a new folder into place between the reads would give one version's
+ * config or tokens and another's weights. Both versions are whole, so it is enough to read them
+ * again.
  */
 static Status read_one_version(const PinnedFolder *folder, const Contents *contents, Buffer *config,
-                               Buffer *weights)
+                               Buffer *weights, TextFiles *text_files)
 {
     for (size_t attempt = 1;; attempt++) {
         Stamp before = stamp_folder(folder->path.text);
-        TRY(read_config_file(folder, contents->config_name.text, config));
+        TRY(adapter_roots_read(folder, contents->config_name.text, MAX_CONFIG_SIZE, config));
+        TRY(text_files != NULL ? text_files_read(folder, text_files) : success());
         TRY(read_weights_file(folder, contents->weights_name.text, weights));
 
         Status status = stamp_check(before, stamp_folder(folder->path.text));
@@ -192,7 +165,7 @@ static Status read_contents(const AdapterSource *source, Buffer *config, Buffer 
     TRY(locate_files(source, contents));
     TRY(adapter_roots_pin(source->roots, contents->weights_name.text, &folder));
     TRY(contents->config_name.text[0] != '\0'
-            ? read_one_version(&folder, contents, config, weights)
+            ? read_one_version(&folder, contents, config, weights, source->text_files)
             : read_weights_file(&folder, contents->weights_name.text, weights));
 
     contents->config = text_of_buffer(config);

@@ -3,14 +3,8 @@
 
 #include "loader/adapter_data.h"
 #include "loader/adapter_roots.h"
-#include "loader/file_changes.h"
 #include "loader/model_name.h"
 #include "loader/text_files.h"
-
-/* How often a folder is read, if it is replaced each time. */
-enum {
-    READ_ATTEMPTS = 3
-};
 
 typedef struct {
     /* A PEFT folder or a bare .safetensors file. With `roots`, it must lie inside them. */
@@ -20,7 +14,10 @@ typedef struct {
     /* If `path` is NULL: the files themselves, which must outlast the adapter. */
     Text config_json; /* Empty for a bare file. */
     Text safetensors;
-    const TextFiles *text_files; /* May be NULL. */
+
+    /* A folder's are read into this, unless it is NULL. A bare file has none, and inline ones are
+     * here. */
+    TextFiles *text_files;
 
     float alpha;    /* For a bare file; zero means the rank. */
     bool is_reload; /* It was loaded before, and has had its warnings. */
@@ -41,9 +38,3 @@ typedef struct {
 Status adapter_files_load(const AdapterSource *source, const ModelConfig *model,
                           AdapterFiles *files);
 void adapter_files_free(AdapterFiles *files);
-
-/* For a source with a path: the folder of its config. Empty for a bare file. */
-Status adapter_files_find_folder(const AdapterSource *source, Path *folder);
-
-/* Whoever reads more of that folder compares this before and after, to have one version of it. */
-Stamp adapter_files_stamp(const AdapterSource *source);

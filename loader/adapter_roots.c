@@ -174,14 +174,11 @@ Status adapter_roots_open(const PinnedFolder *folder, const char *path, File *fi
     return file_open_real(resolved.text, file);
 }
 
-Status adapter_roots_read(const AdapterRoots *roots, const char *path, size_t limit,
+Status adapter_roots_read(const PinnedFolder *folder, const char *path, size_t limit,
                           Buffer *contents)
 {
-    PinnedFolder folder;
     File file;
-
-    TRY(adapter_roots_pin(roots, path, &folder));
-    TRY(adapter_roots_open(&folder, path, &file));
+    TRY(adapter_roots_open(folder, path, &file));
 
     Status status = file_read_text(&file, limit, contents);
     file_close(&file);

@@ -38,5 +38,5 @@ Status adapter_roots_pin(const AdapterRoots *roots, const char *file, PinnedFold
 Status adapter_roots_open(const PinnedFolder *folder, const char *path, File *file);
 
 /* file_read_all, on the same terms. */
-Status adapter_roots_read(const AdapterRoots *roots, const char *path, size_t limit,
+Status adapter_roots_read(const PinnedFolder *folder, const char *path, size_t limit,
                           Buffer *contents);

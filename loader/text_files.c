@@ -23,18 +23,20 @@ bool is_file_fault(Status status)
            status.code == STATUS_NOT_FOUND;
 }
 
-Status text_files_read(const char *folder, const AdapterRoots *roots, TextFiles *files)
+Status text_files_read(const PinnedFolder *folder, TextFiles *files)
 {
+    text_files_free(files);
+
     for (TextFile file = 0; file < TEXT_FILE_COUNT; file++) {
         Path path;
 
-        if (!folder_has(folder, names[file])) {
+        if (!folder_has(folder->path.text, names[file])) {
             continue;
         }
-        TRY(path_join(folder, names[file], &path));
+        TRY(path_join(folder->path.text, names[file], &path));
 
         Status status =
-            adapter_roots_read(roots, path.text, size_limit(file), &files->contents[file]);
+            adapter_roots_read(folder, path.text, size_limit(file), &files->contents[file]);
         if (is_file_fault(status)) {
             files->faults[file] = status_without_path(names[file], status);
         } else {
@@ -48,6 +50,7 @@ void text_files_free(TextFiles *files)
 {
     for (TextFile file = 0; file < TEXT_FILE_COUNT; file++) {
         buffer_free(&files->contents[file]);
+        files->faults[file] = success();
     }
 }
 

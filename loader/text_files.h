@@ -32,8 +32,8 @@ const char *text_file_name(TextFile file);
 /* Whether a failure is the file's own, and would be the same at another try. */
 bool is_file_fault(Status status);
 
-/* Free them whether or not this succeeds. `roots` may be NULL. */
-Status text_files_read(const char *folder, const AdapterRoots *roots, TextFiles *files);
+/* They take the place of any that it had. Free them whether or not this succeeds. */
+Status text_files_read(const PinnedFolder *folder, TextFiles *files);
 void text_files_free(TextFiles *files);
 
 /* Copies a file that a caller has sent, in place of any of that name. */

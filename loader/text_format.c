@@ -173,9 +173,11 @@ static Status build(TextFormat *model, const TextFiles *files, const Digest *dig
 static Status read_model(const char *folder, Text chat_template, TextFiles *files,
                          TextFormat **format)
 {
+    PinnedFolder pinned = {0};
     Digest digest;
 
-    TRY(text_files_read(folder, NULL, files));
+    TRY(path_join("", folder, &pinned.path));
+    TRY(text_files_read(&pinned, files));
     if (chat_template.size > 0) {
         TRY(text_files_put(files, text_of(text_file_name(TEXT_FILE_TEMPLATE)), chat_template));
     }
@@ -208,7 +210,7 @@ static TextFormat *share_equal(TextFormat *model, const Digest *digest)
     return format;
 }
 
-static Status share_or_build(TextFormat *model, const TextFiles *files, TextFormat **format)
+Status text_format_of_adapter(TextFormat *model, const TextFiles *files, TextFormat **format)
 {
     bool has_files = false;
     Digest digest;
@@ -220,28 +222,6 @@ static Status share_or_build(TextFormat *model, const TextFiles *files, TextForm
 
     *format = has_files ? share_equal(model, &digest) : text_format_share(model);
     return *format != NULL ? success() : build(model, files, &digest, format);
-}
-
-static Status read_adapter(const AdapterSource *source, TextFiles *files)
-{
-    Path folder;
-
-    /* A bare file has no folder: what lies beside it may be anyone's. */
-    TRY(adapter_files_find_folder(source, &folder));
-    return folder.text[0] != '\0' ? text_files_read(folder.text, source->roots, files) : success();
-}
-
-Status text_format_of_adapter(TextFormat *model, const AdapterSource *source, TextFormat **format)
-{
-    TextFiles files = {0};
-    Status status = source->path != NULL ? read_adapter(source, &files) : success();
-
-    if (!failed(status)) {
-        status =
-            share_or_build(model, source->text_files != NULL ? source->text_files : &files, format);
-    }
-    text_files_free(&files);
-    return status;
 }
 
 void text_format_warn(const TextFormat *format, const char *place)

@@ -7,8 +7,8 @@
  */
 #pragma once
 
-#include "loader/adapter_files.h"
 #include "loader/chat/format.h"
+#include "loader/text_files.h"
 #include "loader/tokenizer/tokenizer.h"
 
 typedef struct TextFormat TextFormat;
@@ -19,7 +19,7 @@ typedef struct TextFormat TextFormat;
  * A `chat_template` that is not empty takes the place of the folder's.
  */
 Status text_format_of_model(const char *folder, Text chat_template, TextFormat **format);
-Status text_format_of_adapter(TextFormat *model, const AdapterSource *source, TextFormat **format);
+Status text_format_of_adapter(TextFormat *model, const TextFiles *files, TextFormat **format);
 void text_format_warn(const TextFormat *format, const char *place);
 
 /* Both accept NULL. */

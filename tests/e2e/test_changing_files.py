@@ -184,7 +184,14 @@ def test_a_load_never_mixes_two_releases(releases, root, path):
         point(releases / "current", "2")
         point(releases / "current", "1")
 
+    for number in 1, 2:
+        (releases / f"{number}/sql/generation_config.json").write_text(
+            f'{{"eos_token_id": {number}}}'
+        )
+
     flags = ["--adapter-dir", releases / root]
     with start_fixture("llama", *flags, adapters=[]) as worker, repeating(deploy_and_roll_back):
-        handles = {load(worker, "sql", path=path, replace=True).handle for _ in range(300)}
-    assert handles <= {handle_of(releases / "1/sql"), handle_of(releases / "2/sql")}
+        loaded = [load(worker, "sql", path=path, replace=True) for _ in range(300)]
+
+    whole = {(handle_of(releases / f"{number}/sql"), number) for number in (1, 2)}
+    assert {(adapter.handle, *adapter.end_tokens) for adapter in loaded} <= whole

@@ -47,7 +47,7 @@ static void try_as_adapter(TextFormat *model, Text input)
         }
     }
 
-    if (succeeded(text_format_of_adapter(model, &(AdapterSource){.text_files = &files}, &format)) &&
+    if (succeeded(text_format_of_adapter(model, &files, &format)) &&
         succeeded(text_format_encode(format, rest, true, &tokens))) {
         check_decoding(text_format_vocabulary(format), &tokens);
     }

@@ -7,6 +7,7 @@
 
 #include "common/system.h"
 #include "loader/adapter_files.h"
+#include "loader/file_changes.h"
 #include "loader/model_files.h"
 #include "tests/support/suite.h"
 
@@ -111,19 +112,19 @@ START_TEST(a_model_is_read_from_one_version_of_its_folder)
 }
 END_TEST
 
-START_TEST(an_adapters_stamp_follows_the_files_that_are_read)
+START_TEST(a_stamp_follows_the_files_that_are_read)
 {
-    AdapterSource source = {.path = "."};
+    static const char *const names[] = {"adapter_config.json", TEXT_FILE_NAMES, NULL};
 
     ck_assert_int_eq(symlink(ADAPTER "/adapter_config.json", "adapter_config.json"), 0);
     ck_assert_int_eq(symlink(ADAPTER "/adapter_model.safetensors", "adapter_model.safetensors"), 0);
-    Stamp before = adapter_files_stamp(&source);
+    Stamp before = stamp_files(".", names);
 
     write_file("trainer.log", "step 1");
-    EXPECT_OK(stamp_check(before, adapter_files_stamp(&source)));
+    EXPECT_OK(stamp_check(before, stamp_files(".", names)));
 
     write_file("chat_template.jinja", "hi");
-    EXPECT_FAILURE(stamp_check(before, adapter_files_stamp(&source)), STATUS_INVALID_ARGUMENT,
+    EXPECT_FAILURE(stamp_check(before, stamp_files(".", names)), STATUS_INVALID_ARGUMENT,
                    "changed");
 }
 END_TEST
@@ -135,5 +136,5 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_file_that_is_replaced_by_a_rename_stays_whole);
     tcase_add_test(tests, a_real_path_is_not_opened_through_a_new_link);
     tcase_add_test(tests, a_model_is_read_from_one_version_of_its_folder);
-    tcase_add_test(tests, an_adapters_stamp_follows_the_files_that_are_read);
+    tcase_add_test(tests, a_stamp_follows_the_files_that_are_read);
 }

@@ -169,7 +169,7 @@ static Status make_format(TextFiles *files, TextFormat **format)
                  "{\"eos_token\": \"<done>\", \"extra_special_tokens\": [\"<turn>\"]}"));
     TRY(put_file(files, TEXT_FILE_ADDED_TOKENS, "{\"<turn>\": 0}"));
     TRY(put_file(files, TEXT_FILE_GENERATION_CONFIG, "{\"eos_token_id\": 5}"));
-    return text_format_of_adapter(model.format, &(AdapterSource){.text_files = files}, format);
+    return text_format_of_adapter(model.format, files, format);
 }
 
 static Status run_chat(Chat *chat, TextFormat *format, Prompts *prompts)

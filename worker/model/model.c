@@ -94,40 +94,26 @@ AdapterRead model_read_adapter(const Model *model, const AdapterSource *source)
     return read;
 }
 
-static AdapterRead read_both(const Model *model, const AdapterSource *source, TextFormat **format)
-{
-    Status status = text_format_of_adapter(model->format, source, format);
-
-    return failed(status) ? (AdapterRead){status} : model_read_adapter(model, source);
-}
-
 AdapterRead model_read_adapter_and_format(const Model *model, const AdapterSource *source,
                                           TextFormat **format)
 {
     const char *name = source->path != NULL ? source->path : "an adapter's inline files";
-    Status unchanged = success();
+    AdapterSource with_text = *source;
+    TextFiles files = {0};
 
-    /* A deploy may rename a new folder into place meanwhile. It is whole, so it is read next. */
-    for (size_t attempt = 0; attempt < READ_ATTEMPTS; attempt++) {
-        Stamp before = adapter_files_stamp(source);
-        AdapterRead read = read_both(model, source, format);
-
-        unchanged = stamp_check(before, adapter_files_stamp(source));
-        if (failed(read.status)) {
-            return read;
-        }
-        if (!failed(unchanged)) {
-            if (*format != model->format) {
-                text_format_warn(*format, name);
-            }
-            return read;
-        }
-
-        adapter_content_drop_weights(&read.content);
-        text_format_release(*format);
-        *format = NULL;
+    with_text.text_files = source->text_files != NULL ? source->text_files : &files;
+    AdapterRead read = model_read_adapter(model, &with_text);
+    if (!failed(read.status)) {
+        read.status = text_format_of_adapter(model->format, with_text.text_files, format);
     }
-    return (AdapterRead){status_within(name, unchanged)};
+    text_files_free(&files);
+
+    if (failed(read.status)) {
+        adapter_content_drop_weights(&read.content);
+    } else if (*format != model->format) {
+        text_format_warn(*format, name);
+    }
+    return read;
 }
 
 Status model_decode(const Model *model, const TextFormat *format, TokenSet tokens,

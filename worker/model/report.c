@@ -104,22 +104,21 @@ static void describe_vocabulary(const Vocabulary *vocabulary, json_t *report)
 }
 
 /* Of a model's folder, or with `adapter` of that adapter on the model. */
-static Status describe_text_format(const char *folder, const char *adapter, json_t *report)
+static Status describe_text_format(const char *folder, const AdapterSource *adapter, json_t *report)
 {
     TextFormat *model = NULL;
     TextFormat *own = NULL;
 
     TRY(text_format_of_model(folder, text_of(""), &model));
-    Status status = adapter != NULL
-                        ? text_format_of_adapter(model, &(AdapterSource){.path = adapter}, &own)
-                        : success();
+    Status status =
+        adapter != NULL ? text_format_of_adapter(model, adapter->text_files, &own) : success();
 
     if (!failed(status)) {
         const TextFormat *format = own != NULL ? own : model;
 
         describe_end_tokens(text_format_end_tokens(format), report);
         describe_vocabulary(text_format_vocabulary(format), report);
-        text_format_warn(format, adapter != NULL ? adapter : folder);
+        text_format_warn(format, adapter != NULL ? adapter->path : folder);
     }
     text_format_release(own);
     text_format_release(model);
@@ -199,7 +198,7 @@ static void describe_base_model(const AdapterFiles *files, json_t *report)
                             : json_null());
 }
 
-static Status report_on_adapter(const char *path, const char *base, json_t *report)
+static Status report_on_adapter(const AdapterSource *source, const char *base, json_t *report)
 {
     static const char *const lists[] = {"ranks",  "scales",   "targets",
                                         "layers", "features", "dtypes"};
@@ -214,7 +213,7 @@ static Status report_on_adapter(const char *path, const char *base, json_t *repo
         TRY(hub_resolve(base, &folder));
         TRY(model_config_read(folder.text, &config));
     }
-    TRY(adapter_files_load(&(AdapterSource){.path = path}, base != NULL ? &config : NULL, &files));
+    TRY(adapter_files_load(source, base != NULL ? &config : NULL, &files));
 
     describe_base_model(&files, report);
     for (size_t index = 0; index < COUNT_OF(lists); index++) {
@@ -233,7 +232,7 @@ static Status report_on_adapter(const char *path, const char *base, json_t *repo
         set_string(report, "handle", handle);
     }
     adapter_files_free(&files);
-    return base != NULL ? describe_text_format(folder.text, path, report) : success();
+    return base != NULL ? describe_text_format(folder.text, source, report) : success();
 }
 
 static Status report_on_json(void *report, json_t *object)
@@ -286,5 +285,14 @@ Status report_on(const char *path, const char *base, json_t *report)
     /* Some trainers leave the base model's config.json in an adapter's folder. */
     bool is_adapter = is_file || base != NULL || folder_has(path, "adapter_config.json") ||
                       (is_folder(path) && !folder_has(path, "config.json"));
-    return is_adapter ? report_on_adapter(path, base, report) : report_on_model(path, report);
+    if (!is_adapter) {
+        return report_on_model(path, report);
+    }
+
+    TextFiles text_files = {0};
+    Status status =
+        report_on_adapter(&(AdapterSource){path, .text_files = &text_files}, base, report);
+
+    text_files_free(&text_files);
+    return status;
 }
