@@ -47,10 +47,11 @@ typedef struct AdapterVersion {
     AdapterContent content;
     AdapterOrigin *origins;
 
-    size_t names; /* Names that are bound to it. */
-    size_t pins;  /* Those of them that forbid eviction. */
-    size_t users; /* Sequences and readers that point to it, also while it is evicted. */
-    size_t holds; /* Those of them that need it in memory. */
+    size_t names;           /* Names that are bound to it. */
+    size_t pins;            /* Those of them that forbid eviction. */
+    size_t users;           /* Sequences and readers that point to it, also while it is evicted. */
+    size_t holds;           /* Those of them that need it in memory. */
+    size_t waiting_streams; /* Those of its users that wait in the batcher. */
 
     Residence residence;
     Status failure; /* Why it last failed to return. */

@@ -103,6 +103,7 @@ static void point_name(AdapterRegistry *registry, AdapterName *name, AdapterVers
         settle(registry, previous);
     }
 
+    registry->memory.changes++;
     name->version = version;
     name->is_pinned = is_pinned;
 }

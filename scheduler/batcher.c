@@ -22,6 +22,11 @@ typedef struct {
     /* A stream ahead is waiting for it, so later ones must take no more. */
     bool pages_are_awaited;
     bool memory_is_awaited;
+
+    Stream *last_started; /* The last such that it has looked at; or NULL. */
+    size_t patience;      /* How many more streams that cannot start it will look at. */
+    Stream *bookmark;     /* Where it may look on once, when its patience has run out. */
+    bool has_resumed;
 } Turn;
 
 void batcher_init(Batcher *batcher, Resources *resources, BatchLimits limits)
@@ -29,12 +34,24 @@ void batcher_init(Batcher *batcher, Resources *resources, BatchLimits limits)
     limits.rows = smaller(limits.rows, limits.tokens);
     *batcher = (Batcher){resources, limits};
     TAILQ_INIT(&batcher->streams);
+    TAILQ_INIT(&batcher->started);
 }
 
 double batcher_place(double arrival_seconds, int32_t priority)
 {
     return arrival_seconds +
            copysign(HEAD_START_SECONDS * log2(1 + fabs((double)priority)), priority);
+}
+
+static void set_state(Stream *stream, StreamState state)
+{
+    AdapterVersion *adapter = stream->sequence.adapter;
+
+    if (adapter != NULL) {
+        adapter->waiting_streams -= stream->state == STREAM_WAITING;
+        adapter->waiting_streams += state == STREAM_WAITING;
+    }
+    stream->state = state;
 }
 
 void batcher_add(Batcher *batcher, Stream *stream)
@@ -52,16 +69,26 @@ void batcher_add(Batcher *batcher, Stream *stream)
     }
     batcher->count++;
 
-    stream->state = STREAM_WAITING;
+    set_state(stream, STREAM_WAITING);
+    stream->serial = batcher->next_serial++;
     stream->next_output = stream->scores_prompt ? 0 : stream->sequence.tokens.count - 1;
 }
 
 void batcher_remove(Batcher *batcher, Stream *stream)
 {
+    set_state(stream, STREAM_OUTSIDE);
     sequence_clear(batcher->resources, &stream->sequence);
+    buffer_free(&stream->page_keys);
+
+    if (batcher->bookmark == stream) {
+        batcher->bookmark = TAILQ_NEXT(stream, link);
+    }
+    if (stream->has_started) {
+        TAILQ_REMOVE(&batcher->started, stream, started_link);
+        stream->has_started = false;
+    }
     TAILQ_REMOVE(&batcher->streams, stream, link);
     batcher->count--;
-    stream->state = STREAM_OUTSIDE;
 }
 
 void batcher_advance(Batcher *batcher, Stream *stream, size_t count)
@@ -78,16 +105,16 @@ void batcher_advance(Batcher *batcher, Stream *stream, size_t count)
 /* Some stream must be running. Gives how many pages the last one had. */
 static size_t preempt_last(Batcher *batcher)
 {
-    Stream *last = TAILQ_LAST(&batcher->streams, StreamList);
+    Stream *last = TAILQ_LAST(&batcher->started, StreamList);
 
     while (!stream_is_running(last)) {
-        last = TAILQ_PREV(last, StreamList, link);
+        last = TAILQ_PREV(last, StreamList, started_link);
     }
 
     size_t pages = last->sequence.pages.count;
     last->furthest = larger(last->furthest, last->sequence.length);
     sequence_truncate(batcher->resources, &last->sequence, 0);
-    last->state = STREAM_WAITING;
+    set_state(last, STREAM_WAITING);
     batcher->preemptions++;
     return pages;
 }
@@ -106,7 +133,7 @@ static Turn begin_turn(Batcher *batcher)
     Turn turn = {batcher};
     size_t decoding = 0;
 
-    TAILQ_FOREACH (stream, &batcher->streams, link) {
+    TAILQ_FOREACH (stream, &batcher->started, started_link) {
         decoding += stream->state == STREAM_DECODE;
         turn.pages_behind += stream->sequence.pages.count;
         turn.adapter_bytes += held_bytes(stream);
@@ -159,10 +186,29 @@ static bool has_adapter(Turn *turn, Stream *stream)
     return adapter->residence == ADAPTER_RESIDENT;
 }
 
-/* A stream never rewinds, so it never has a page to copy. */
-static bool has_pages(Turn *turn, Stream *stream)
+/* What a waiting stream still lacks, if nothing has changed but the count of available pages. */
+static size_t known_lack(const PagePool *pool, const Stream *stream, size_t spare_pages)
 {
+    const Shortage *shortage = &stream->shortage;
+    const Digest *keys = (const Digest *)stream->page_keys.data;
+    size_t needed = shortage->pages + spare_pages;
+
+    if (shortage->pages == 0 || shortage->cache_moves != pool->cache.moves) {
+        return 0;
+    }
+    if (shortage->found_pages < stream->page_keys.size / sizeof *keys &&
+        prefix_cache_find(&pool->cache, &keys[shortage->found_pages], &(uint32_t){0})) {
+        return 0;
+    }
+    return needed - smaller(needed, page_pool_available(pool));
+}
+
+/* Gives how many pages it lacks. A stream never rewinds, so it never has a page to copy. */
+static size_t try_to_extend(Resources *resources, Stream *stream, size_t spare_pages)
+{
+    const PagePool *pool = &resources->pages;
     Sequence *sequence = &stream->sequence;
+    bool is_waiting = stream->state == STREAM_WAITING;
     size_t reached = larger(stream->furthest, sequence->length);
     Placement placement;
     Extension extension = {
@@ -171,27 +217,53 @@ static bool has_pages(Turn *turn, Stream *stream)
         .tokens = sequence->tokens.items + sequence->length,
         .count = sequence->tokens.count - sequence->length,
         .output_count = sequence->tokens.count - stream->next_output,
-
-        /* A newcomer leaves a page for each stream ahead, or it would be preempted at once. */
-        .spare_pages = stream_is_running(stream) ? 0 : turn->seats,
+        .spare_pages = spare_pages,
+        .page_keys = is_waiting ? &stream->page_keys : NULL,
     };
 
+    Status status = sequence_extend(resources, sequence, &extension, &placement);
+    stream->shortage = (Shortage){0};
+
+    if (!failed(status)) {
+        stream->cached_tokens += larger(sequence->length, reached) - reached;
+        set_state(stream, is_waiting ? STREAM_PREFILL : stream->state);
+    } else if (placement.lacking_pages == 0) {
+        stream->failure = status;
+    } else if (is_waiting) {
+        size_t pages = placement.lacking_pages + page_pool_available(pool) - spare_pages;
+
+        stream->shortage = (Shortage){pages, pool->cache.moves, placement.found_pages};
+    }
+    return placement.lacking_pages;
+}
+
+static bool has_pages(Turn *turn, Stream *stream)
+{
+    Resources *resources = turn->batcher->resources;
+    const Sequence *sequence = &stream->sequence;
+
+    /* Fifteen of sixteen decoded tokens go into a page that the stream has. */
+    if (stream->state == STREAM_DECODE &&
+        sequence->tokens.count <= sequence->pages.count * resources->pages.page_tokens) {
+        return true;
+    }
+
+    /* A newcomer leaves a page for each stream ahead, or it would be preempted at once. */
+    size_t spare_pages = stream_is_running(stream) ? 0 : turn->seats;
+
     for (;;) {
-        Status status = sequence_extend(turn->batcher->resources, sequence, &extension, &placement);
-
-        if (!failed(status)) {
-            stream->cached_tokens += larger(sequence->length, reached) - reached;
-            stream->state = stream->state == STREAM_WAITING ? STREAM_PREFILL : stream->state;
-            return true;
+        size_t lacking = known_lack(&resources->pages, stream, spare_pages);
+        if (lacking <= turn->pages_behind) {
+            lacking = try_to_extend(resources, stream, spare_pages);
         }
-        if (placement.lacking_pages == 0) {
-            stream->failure = status;
-            return false;
-        }
-        if (placement.lacking_pages > turn->pages_behind) {
-            size_t obtainable = extension.spare_pages + turn->pages_ahead + turn->pages_behind;
 
-            turn->pages_are_awaited |= placement.lacking_pages <= obtainable;
+        if (lacking == 0) {
+            return !failed(stream->failure);
+        }
+        if (lacking > turn->pages_behind) {
+            size_t obtainable = spare_pages + turn->pages_ahead + turn->pages_behind;
+
+            turn->pages_are_awaited |= lacking <= obtainable;
             return false;
         }
         turn->pages_behind -= preempt_last(turn->batcher);
@@ -231,16 +303,78 @@ static Work schedule(Turn *turn, Stream *stream)
     return is_decoding ? (Work){stream, .count = 1, .output_count = 1} : take_chunk(turn, stream);
 }
 
-size_t batcher_next(Batcher *batcher, Work *work)
+/* Call once for each stream that the turn has looked at, in their order. */
+static void note_progress(Turn *turn, Stream *stream)
+{
+    struct StreamList *started = &turn->batcher->started;
+
+    if (!stream->has_started && !stream_is_running(stream) && !stream->sequence.holds_adapter) {
+        turn->patience -= turn->patience > 0;
+        return;
+    }
+
+    if (!stream->has_started && turn->last_started != NULL) {
+        TAILQ_INSERT_AFTER(started, turn->last_started, stream, started_link);
+    } else if (!stream->has_started) {
+        TAILQ_INSERT_HEAD(started, stream, started_link);
+    }
+    stream->has_started = true;
+    turn->last_started = stream;
+}
+
+static bool is_ahead(const Stream *first, const Stream *second)
+{
+    return first->place != second->place ? first->place < second->place
+                                         : first->serial < second->serial;
+}
+
+/*
+ * The next in line, while the turn has patience. After that only those that have started, and one
+ * more stretch of the line, which moves on with each turn so that every stream is seen.
+ */
+static Stream *next_to_look_at(Turn *turn, Stream *stream)
+{
+    Batcher *batcher = turn->batcher;
+    Stream *next = TAILQ_NEXT(stream, link);
+    Stream *next_started = turn->last_started != NULL ? TAILQ_NEXT(turn->last_started, started_link)
+                                                      : TAILQ_FIRST(&batcher->started);
+
+    if (turn->pages_are_awaited) {
+        return next_started;
+    }
+    if (turn->patience > 0) {
+        batcher->bookmark = next != NULL ? TAILQ_NEXT(next, link) : NULL;
+        return next;
+    }
+
+    Stream *resumed =
+        turn->bookmark != NULL && is_ahead(stream, turn->bookmark) ? turn->bookmark : next;
+    if (turn->has_resumed || resumed == NULL ||
+        (next_started != NULL && is_ahead(next_started, resumed))) {
+        return next_started;
+    }
+
+    turn->has_resumed = true;
+    turn->patience = batcher->limits.rows;
+    batcher->bookmark = TAILQ_NEXT(resumed, link);
+    return resumed;
+}
+
+static size_t fill_batch(Batcher *batcher, size_t patience, Work *work)
 {
     Turn turn = begin_turn(batcher);
     size_t rows = 0;
 
+    turn.patience = patience;
+    turn.bookmark = batcher->bookmark;
+
     for (Stream *stream = TAILQ_FIRST(&batcher->streams);
-         stream != NULL && turn.seats < batcher->limits.rows; stream = TAILQ_NEXT(stream, link)) {
+         stream != NULL && turn.seats < batcher->limits.rows;
+         stream = next_to_look_at(&turn, stream)) {
         turn.pages_behind -= stream->sequence.pages.count;
         Work own = schedule(&turn, stream);
         turn.pages_ahead += stream->sequence.pages.count;
+        note_progress(&turn, stream);
 
         if (own.count > 0 || failed(stream->failure)) {
             work[rows++] = own;
@@ -248,6 +382,14 @@ size_t batcher_next(Batcher *batcher, Work *work)
         }
     }
     return rows;
+}
+
+size_t batcher_next(Batcher *batcher, Work *work)
+{
+    size_t rows = fill_batch(batcher, batcher->limits.rows, work);
+
+    /* With no batch to run there is no next turn, and nobody is held up by a longer search. */
+    return rows > 0 ? rows : fill_batch(batcher, SIZE_MAX, work);
 }
 
 bool batcher_yield_pages(Batcher *batcher, size_t lacking_pages)
@@ -262,7 +404,7 @@ size_t batcher_running(const Batcher *batcher)
     const Stream *stream = NULL;
     size_t count = 0;
 
-    TAILQ_FOREACH (stream, &batcher->streams, link) {
+    TAILQ_FOREACH (stream, &batcher->started, started_link) {
         count += stream_is_running(stream);
     }
     return count;

@@ -11,6 +11,9 @@
  * A stream that waits for pages or adapter memory stops later ones from taking more of that, or it
  * could starve. The exception is when Step sequences hold so much that it would not fit even if all
  * running streams ended: then stopping the others would gain nothing.
+ *
+ * Making a batch takes time for the streams that have started, and for a bounded number of others.
+ * A stream behind more than a batch of blocked ones may thus wait a few turns before it is seen.
  */
 #pragma once
 
@@ -23,12 +26,20 @@ typedef enum {
     STREAM_DECODE,  /* It gets one token in every batch. */
 } StreamState;
 
+/* Why a waiting stream did not fit, so that the next turn need not search the cache again. */
+typedef struct {
+    size_t pages;       /* How many must be available, besides spare ones. Zero: not known. */
+    size_t cache_moves; /* It holds while the cache's count of them stays at this. */
+    size_t found_pages; /* And while the cache still lacks the page after these. */
+} Shortage;
+
 /*
  * Invariants, for a stream in the batcher:
  *
  * - It has pages unless it is waiting.
  * - It has a token left to compute, and in decode exactly one.
  * - `next_output` is one of the tokens that are left.
+ * - It has started if it has pages or holds its adapter.
  */
 typedef struct Stream {
     Sequence sequence;  /* Its tokens are the prompt and all that was generated. */
@@ -39,8 +50,15 @@ typedef struct Stream {
     size_t next_output;   /* The first position whose output is still to come. */
     size_t furthest;      /* The longest that the sequence has been. */
     size_t cached_tokens; /* Those that it never had to compute. */
-    Status failure;
+
+    uint64_t serial; /* Orders streams that have the same place. */
+    bool has_started;
     TAILQ_ENTRY(Stream) link;
+    TAILQ_ENTRY(Stream) started_link;
+
+    Buffer page_keys; /* See Extension. */
+    Shortage shortage;
+    Status failure;
 } Stream;
 
 /* The next `count` tokens of a stream, whose pages are reserved; none if it has a failure. */
@@ -63,7 +81,10 @@ typedef struct {
     BatchLimits limits;
 
     TAILQ_HEAD(StreamList, Stream) streams;
+    struct StreamList started; /* Those that have started, in the same order. */
+    Stream *bookmark;          /* Where the last turn's search of the others ended; or NULL. */
     size_t count;
+    uint64_t next_serial;
     size_t preemptions;
 } Batcher;
 

@@ -27,6 +27,7 @@ bool sequence_is_sound(const Resources *resources, const Sequence *sequence, siz
 
 bool batcher_is_sound(const Batcher *batcher, size_t *held_pages)
 {
+    const Stream *next_started = TAILQ_FIRST(&batcher->started);
     const Stream *stream = NULL;
     size_t count = 0;
 
@@ -39,10 +40,14 @@ bool batcher_is_sound(const Batcher *batcher, size_t *held_pages)
         assert(sequence->length <= stream->next_output);
         assert(stream->next_output < sequence->tokens.count);
 
+        assert(stream->has_started || (sequence->pages.count == 0 && !sequence->holds_adapter));
+        assert(stream->has_started == (stream == next_started));
+        next_started = stream->has_started ? TAILQ_NEXT(stream, started_link) : next_started;
+
         sequence_is_sound(batcher->resources, sequence, held_pages);
         count++;
     }
-    assert(count == batcher->count);
+    assert(count == batcher->count && next_started == NULL);
     return true;
 }
 
@@ -87,6 +92,7 @@ static void check_version(const void *node, VISIT visit, void *sums)
 
     assert(version->names > 0 || version->users > 0);
     assert(version->pins <= version->names && version->holds <= version->users);
+    assert(version->waiting_streams <= version->users);
     assert(is_resident == (version->content.weights != NULL));
     assert(version->is_idle ==
            (is_resident && adapter_is_evictable(version) && version->holds == 0));

@@ -107,6 +107,7 @@ bool prefix_cache_keep(PrefixCache *cache, uint32_t page)
 
     TAILQ_INSERT_TAIL(&cache->idle, entry, idle_link);
     cache->idle_count++;
+    cache->moves++;
     return true;
 }
 

@@ -38,6 +38,7 @@ typedef struct {
 
     TAILQ_HEAD(, CachedPage) idle; /* The one unused for longest is first. */
     size_t idle_count;
+    size_t moves; /* How often a page has become idle, or an idle one was hit. */
 } PrefixCache;
 
 /* Destroy it whether or not this succeeds. Nothing is allocated afterwards. */

@@ -66,6 +66,7 @@ static void set_residence(Residency *memory, AdapterVersion *version, Residence 
 
     memory->used -= version->residence != ADAPTER_EVICTED ? size : 0;
     memory->resident_count -= version->residence == ADAPTER_RESIDENT;
+    memory->changes++;
     version->residence = residence;
     memory->used += version->residence != ADAPTER_EVICTED ? size : 0;
     memory->resident_count += version->residence == ADAPTER_RESIDENT;

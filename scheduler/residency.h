@@ -16,6 +16,7 @@ typedef struct {
     size_t idle_size;
     size_t resident_count;
     size_t evictions;
+    size_t changes; /* Of any version's residence, and of what any name is bound to. */
     TAILQ_HEAD(, AdapterVersion) idle;
 
     /* Must not wait. It leads to adapter_finish_reading, and retains the version until then. */

@@ -15,6 +15,33 @@ static const Digest *key_before(const PagePool *pool, const AdapterVersion *adap
     return adapter != NULL ? &adapter->content.digest : &base_model;
 }
 
+/* The key of page `index` of the extended sequence. False if it has none. */
+static bool key_of_page(const PagePool *pool, const Sequence *sequence, const Extension *extension,
+                        const Digest *previous, size_t index, Digest *key)
+{
+    Buffer *known = extension->page_keys;
+    size_t size = pool->page_tokens;
+    uint32_t tokens[MAX_PAGE_TOKENS];
+
+    if (known != NULL && index < known->size / sizeof *key) {
+        *key = ((const Digest *)known->data)[index];
+        return true;
+    }
+
+    for (size_t offset = 0; offset < size; offset++) {
+        size_t at = index * size + offset;
+
+        tokens[offset] = at < extension->position ? sequence->tokens.items[at]
+                                                  : extension->tokens[at - extension->position];
+    }
+    if (!prefix_cache_make_key(&pool->cache, previous, tokens, size, key)) {
+        return false;
+    }
+
+    /* sequence_extend has made the room. */
+    return known == NULL || !failed(buffer_append(known, key, sizeof *key));
+}
+
 /*
  * Shares the cached pages that follow the first `kept`, and counts them. They wait past the end of
  * the sequence's list.
@@ -22,25 +49,15 @@ static const Digest *key_before(const PagePool *pool, const AdapterVersion *adap
 static size_t share_cached(PagePool *pool, Sequence *sequence, const Extension *extension,
                            size_t kept)
 {
-    size_t size = pool->page_tokens;
-    size_t position = extension->position;
     uint32_t *found = sequence->pages.items + sequence->pages.count;
     const Digest *previous = key_before(pool, extension->adapter, sequence->pages.items, kept);
-    size_t first_output = position + extension->count - extension->output_count;
+    size_t first_output = extension->position + extension->count - extension->output_count;
     size_t count = 0;
+    Digest key;
 
-    for (size_t start = kept * size; start + size <= first_output; start += size) {
-        uint32_t tokens[MAX_PAGE_TOKENS];
-        Digest key;
-
-        for (size_t index = start; index < start + size; index++) {
-            tokens[index - start] = index < position ? sequence->tokens.items[index]
-                                                     : extension->tokens[index - position];
-        }
-        if (!prefix_cache_make_key(&pool->cache, previous, tokens, size, &key) ||
-            !prefix_cache_find(&pool->cache, &key, &found[count])) {
-            break;
-        }
+    while ((kept + count + 1) * pool->page_tokens <= first_output &&
+           key_of_page(pool, sequence, extension, previous, kept + count, &key) &&
+           prefix_cache_find(&pool->cache, &key, &found[count])) {
         page_share(pool, found[count]);
         previous = prefix_cache_key_of(&pool->cache, found[count++]);
     }
@@ -87,7 +104,12 @@ Status sequence_extend(Resources *resources, Sequence *sequence, const Extension
     *placement = (Placement){0};
     TRY(id_list_reserve(&sequence->tokens, token_count));
     TRY(id_list_reserve(pages, pages->count + wanted));
+    if (extension->page_keys != NULL) {
+        Buffer *keys = extension->page_keys;
+        TRY(buffer_reserve(keys, wanted * sizeof(Digest) - keys->size));
+    }
 
+    size_t moves = pool->cache.moves;
     IdList found = {pages->items + pages->count, share_cached(pool, sequence, extension, kept)};
     bool ends_in_page = found.count == 0 && extension->position % pool->page_tokens != 0;
     bool is_shared = ends_in_page && pool->users[pages->items[kept]] > 1;
@@ -98,7 +120,9 @@ Status sequence_extend(Resources *resources, Sequence *sequence, const Extension
     size_t needed = fresh_pages + copied_pages + extension->spare_pages;
     size_t available = available_without(pool, pages, kept);
     if (needed > available) {
+        placement->found_pages = found.count;
         pages_release_after(pool, &found, 0);
+        pool->cache.moves = moves; /* Every page is as it was. */
         placement->lacking_pages = needed - available;
         return failure(STATUS_RESOURCE_EXHAUSTED,
                        "the KV pool is full: %zu more pages are needed, and %zu of %zu are free; "

@@ -46,10 +46,17 @@ typedef struct {
     size_t count;
     size_t output_count; /* The last so many give output, so the cache cannot stand in for them. */
     size_t spare_pages;  /* So many must stay available. */
+
+    /*
+     * NULL, or the keys of the first pages, which are added to as they are needed. It is for a
+     * caller that will try the same tokens and adapter again from position 0.
+     */
+    Buffer *page_keys;
 } Extension;
 
 typedef struct {
     size_t lacking_pages; /* Set if that is why it failed. */
+    size_t found_pages;   /* How many the cache had then. */
 
     /* The caller must copy this page's keys and values before the next pass. */
     bool must_copy;

@@ -1,5 +1,8 @@
 #include "worker/engine/adapters.h"
 
+#include <stdlib.h>
+#include <string.h>
+
 #include "common/sizes.h"
 #include "worker/engine/state.h"
 
@@ -48,24 +51,46 @@ const AdapterName *engine_next_adapter(const Engine *engine, const AdapterName *
     return name != NULL ? TAILQ_NEXT(name, link) : TAILQ_FIRST(&engine->resources.adapters.names);
 }
 
-AdapterUse engine_adapter_use(const Engine *engine, const AdapterVersion *version)
+size_t engine_adapter_changes(const Engine *engine)
 {
-    const Stream *stream = NULL;
-    size_t running_holds = version->holds;
-    bool is_waiting = false;
+    return engine->resources.adapters.memory.changes;
+}
 
-    if (version->users == 0) {
-        return (AdapterUse){0};
+Status engine_copy_adapters(const Engine *engine, AdapterList *list)
+{
+    const AdapterRegistry *registry = &engine->resources.adapters;
+    const AdapterName *name = NULL;
+
+    *list = (AdapterList){calloc(registry->name_count + 1, sizeof *list->items),
+                          .changes = engine_adapter_changes(engine)};
+    if (list->items == NULL) {
+        return out_of_memory("the list of adapters");
     }
 
-    /* Whoever holds an adapter and is no waiting stream is running. */
-    TAILQ_FOREACH (stream, &engine->batcher.streams, link) {
-        if (stream->sequence.adapter == version && stream->state == STREAM_WAITING) {
-            is_waiting = true;
-            running_holds -= stream->sequence.holds_adapter;
-        }
+    TAILQ_FOREACH (name, &registry->names, link) {
+        const AdapterVersion *version = name->version;
+
+        TRY(buffer_append(&list->names, name->text, strlen(name->text) + 1));
+        list->items[list->count++] = (ListedAdapter){
+            .facts = adapter_facts(version),
+            .is_awaited = version->residence == ADAPTER_RETURNING || version->waiting_streams > 0,
+        };
     }
-    return (AdapterUse){running_holds > 0, is_waiting};
+
+    /* Only now have the names stopped moving. */
+    const char *text = list->names.data;
+    for (size_t index = 0; index < list->count; index++) {
+        list->items[index].name = text;
+        text += strlen(text) + 1;
+    }
+    return success();
+}
+
+void adapter_list_free(AdapterList *list)
+{
+    free(list->items);
+    buffer_free(&list->names);
+    *list = (AdapterList){0};
 }
 
 Status engine_set_adapter_budget(Engine *engine, size_t bytes)

@@ -1,6 +1,7 @@
 /* An engine's adapters: their names, their memory, and who uses them. */
 #pragma once
 
+#include "common/buffer.h"
 #include "scheduler/adapters.h"
 #include "worker/engine/engine.h"
 
@@ -23,15 +24,32 @@ Status engine_bind_adapter(Engine *engine, const Binding *binding, AdapterRead *
                            AdapterFacts *facts);
 Status engine_unbind_adapter(Engine *engine, const char *name);
 
+typedef struct {
+    const char *name;
+    AdapterFacts facts;
+    bool is_awaited; /* It is being read again, or a prompt for it waits. */
+} ListedAdapter;
+
+/* The loaded names at one moment, in the order of their loading. Zeroed, it is empty. */
+typedef struct {
+    ListedAdapter *items;
+    size_t count;
+    size_t changes; /* As engine_adapter_changes was. */
+    Buffer names;   /* What the items point into. */
+} AdapterList;
+
+/*
+ * For an observer, which holds the engine up: it copies, and does the slow work afterwards. Free
+ * the list whether or not this succeeds.
+ */
+Status engine_copy_adapters(const Engine *engine, AdapterList *list);
+void adapter_list_free(AdapterList *list);
+
+/* While this stays the same, so do all names and their facts. */
+size_t engine_adapter_changes(const Engine *engine);
+
 /* The loaded names, in the order of their loading: NULL gives the first, and follows the last. */
 const AdapterName *engine_next_adapter(const Engine *engine, const AdapterName *name);
-
-typedef struct {
-    bool is_running; /* By a Step sequence, or by a prompt that has pages. */
-    bool is_waiting;
-} AdapterUse;
-
-AdapterUse engine_adapter_use(const Engine *engine, const AdapterVersion *version);
 
 /* Adapters are evicted to stay within `bytes`. Zero picks a share of the free memory. */
 Status engine_set_adapter_budget(Engine *engine, size_t bytes);

@@ -12,6 +12,22 @@ typedef struct {
     double value;
 } Figure;
 
+/* All that the page says of the engine. The engine waits while this is copied, and no longer. */
+typedef struct {
+    const EngineInfo *info;
+    EngineLoad load;
+    Statistics done;
+    AdapterList adapters;
+} Snapshot;
+
+static Status take_snapshot(const Engine *engine, void *argument)
+{
+    Snapshot *snapshot = argument;
+
+    *snapshot = (Snapshot){engine_info(engine), engine_load(engine), engine_statistics(engine)};
+    return engine_copy_adapters(engine, &snapshot->adapters);
+}
+
 static void write_heading(FILE *page, const char *name, const char *type, const char *help)
 {
     fprintf(page, "# HELP %s %s\n# TYPE %s %s\n", name, help, name, type);
@@ -48,40 +64,41 @@ static void write_label_text(FILE *page, const char *text)
     }
 }
 
-static bool is_resident(const Engine *engine, const AdapterVersion *version)
+static bool is_resident(const ListedAdapter *adapter)
 {
-    (void)engine;
-    return version->residence == ADAPTER_RESIDENT;
+    return adapter->facts.is_resident;
 }
 
-static bool is_awaited(const Engine *engine, const AdapterVersion *version)
+static bool is_awaited(const ListedAdapter *adapter)
 {
-    return version->residence == ADAPTER_RETURNING ||
-           engine_adapter_use(engine, version).is_waiting;
+    return adapter->is_awaited;
 }
 
 /* Gives how many it wrote. A router would read a name with a comma as two others. */
-static size_t write_adapter_names(FILE *page, const Engine *engine,
-                                  bool (*is_listed)(const Engine *, const AdapterVersion *))
+static size_t write_adapter_names(FILE *page, const AdapterList *adapters,
+                                  bool (*is_listed)(const ListedAdapter *))
 {
     size_t count = 0;
 
-    for (const AdapterName *name = NULL; (name = engine_next_adapter(engine, name)) != NULL;) {
-        if (is_listed(engine, name->version) && strchr(name->text, ',') == NULL) {
+    for (size_t index = 0; index < adapters->count; index++) {
+        const ListedAdapter *adapter = &adapters->items[index];
+
+        if (is_listed(adapter) && strchr(adapter->name, ',') == NULL) {
             fputs(count++ > 0 ? "," : "", page);
-            write_label_text(page, name->text);
+            write_label_text(page, adapter->name);
         }
     }
     return count;
 }
 
 /* How many more adapters fit without an eviction, if they are as large as the largest. */
-static size_t room_for_adapters(const Engine *engine, const EngineLoad *load)
+static size_t room_for_adapters(const Snapshot *snapshot)
 {
+    const EngineLoad *load = &snapshot->load;
     size_t largest = 1;
 
-    for (const AdapterName *name = NULL; (name = engine_next_adapter(engine, name)) != NULL;) {
-        largest = larger(largest, name->version->content.size_bytes);
+    for (size_t index = 0; index < snapshot->adapters.count; index++) {
+        largest = larger(largest, snapshot->adapters.items[index].facts.content.size_bytes);
     }
     return (load->adapter_budget - smaller(load->adapter_bytes, load->adapter_budget)) / largest;
 }
@@ -91,25 +108,26 @@ static size_t room_for_adapters(const Engine *engine, const EngineLoad *load)
  * two lists together are shorter than max_lora. So that list has the idle ones too, and max_lora
  * passes the rows of a batch when it must, to say that there is still room.
  */
-static void write_adapters(FILE *page, const Engine *engine, const EngineLoad *load)
+static void write_adapters(FILE *page, const Snapshot *snapshot)
 {
     write_heading(page, "vllm:lora_requests_info", "gauge",
                   "The adapters in memory, and those that are waited for. The value is the time, "
                   "in seconds since 1970.");
 
     fputs("vllm:lora_requests_info{running_lora_adapters=\"", page);
-    size_t resident = write_adapter_names(page, engine, is_resident);
+    size_t resident = write_adapter_names(page, &snapshot->adapters, is_resident);
     fputs("\",waiting_lora_adapters=\"", page);
-    size_t waiting = write_adapter_names(page, engine, is_awaited);
+    size_t waiting = write_adapter_names(page, &snapshot->adapters, is_awaited);
 
-    size_t most = smaller(resident + room_for_adapters(engine, load),
-                          larger(engine_info(engine)->limits.rows, resident + waiting + 1));
+    size_t most = smaller(resident + room_for_adapters(snapshot),
+                          larger(snapshot->info->limits.rows, resident + waiting + 1));
     fprintf(page, "\",max_lora=\"%zu\"} %lld\n", most, (long long)time(NULL));
 }
 
-static void write_for_routers(FILE *page, const Engine *engine, const EngineLoad *load)
+static void write_for_routers(FILE *page, const Snapshot *snapshot)
 {
-    const EngineInfo *info = engine_info(engine);
+    const EngineInfo *info = snapshot->info;
+    const EngineLoad *load = &snapshot->load;
     const Figure figures[] = {
         {"vllm:num_requests_waiting", "Prompts that wait for a row, pages or an adapter.",
          (double)load->waiting_prompts},
@@ -125,7 +143,7 @@ static void write_for_routers(FILE *page, const Engine *engine, const EngineLoad
             "vllm:cache_config_info{block_size=\"%d\",num_gpu_blocks=\"%zu\","
             "enable_prefix_caching=\"%s\"} 1\n",
             PAGE_TOKENS, info->kv.page_count, info->has_prefix_cache ? "True" : "False");
-    write_adapters(page, engine, load);
+    write_adapters(page, snapshot);
 }
 
 static void write_counts(FILE *page, const Statistics *done, const EngineLoad *load)
@@ -161,23 +179,21 @@ static void write_counts(FILE *page, const Statistics *done, const EngineLoad *l
     }
 }
 
-static Status write_page(const Engine *engine, void *page)
+static void write_page(FILE *page, const Snapshot *snapshot)
 {
-    Statistics done = engine_statistics(engine);
-    EngineLoad load = engine_load(engine);
+    const Statistics *done = &snapshot->done;
 
-    write_for_routers(page, engine, &load);
-    write_counts(page, &done, &load);
+    write_for_routers(page, snapshot);
+    write_counts(page, done, &snapshot->load);
     write_histogram(page, "polylora_time_to_first_token_seconds",
-                    "From a request to an answer's first token.", &done.first_token);
+                    "From a request to an answer's first token.", &done->first_token);
     write_histogram(page, "polylora_inter_token_seconds", "Between an answer's tokens.",
-                    &done.next_token);
+                    &done->next_token);
     write_histogram(page, "polylora_answer_seconds", "From a request to an answer's last token.",
-                    &done.whole_answer);
-    write_histogram(page, "polylora_forward_pass_seconds", "One forward pass.", &done.pass);
+                    &done->whole_answer);
+    write_histogram(page, "polylora_forward_pass_seconds", "One forward pass.", &done->pass);
     write_histogram(page, "polylora_adapter_read_seconds",
-                    "Reading an adapter and putting it on the device.", &done.adapter_read);
-    return success();
+                    "Reading an adapter and putting it on the device.", &done->adapter_read);
 }
 
 Status route_metrics(const Serving *serving, HttpRequest *request, json_t *body)
@@ -190,9 +206,15 @@ Status route_metrics(const Serving *serving, HttpRequest *request, json_t *body)
     if (page == NULL) {
         return out_of_memory("the metrics");
     }
-    loop_observe(serving->loop, write_page, page);
 
-    bool is_whole = ferror(page) == 0;
+    Snapshot snapshot = {0};
+    bool is_whole = !failed(loop_observe(serving->loop, take_snapshot, &snapshot));
+    if (is_whole) {
+        write_page(page, &snapshot);
+    }
+    adapter_list_free(&snapshot.adapters);
+
+    is_whole &= ferror(page) == 0;
     is_whole &= fclose(page) == 0;
     if (is_whole) {
         http_respond(request, MHD_HTTP_OK, "text/plain; version=0.0.4; charset=utf-8",
