@@ -9,14 +9,16 @@ import argparse
 import hmac
 import logging
 import os
+import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import grpc
 
-from jobs import Journal, read_jobs
-from mesh import Mesh, log
+from jobs import Fault, log, read_jobs
+from journal import Journal
+from mesh import Mesh
 from polylora import Client, Tls, pb, services
 
 MOST_WORKERS = 256
@@ -53,19 +55,22 @@ def start_server(registrar: Registrar, address: str, tls: Tls | None) -> grpc.Se
     server = grpc.server(ThreadPoolExecutor(MOST_WORKERS), options=options)
     services.add_ControllerServicer_to_server(registrar, server)
 
-    if tls is None:
-        port = server.add_insecure_port(address)
-    else:
-        authority, key, certificate = tls.read()
-        credentials = grpc.ssl_server_credentials([(key, certificate)], authority, True)
-        port = server.add_secure_port(address, credentials)
+    try:
+        if tls is None:
+            port = server.add_insecure_port(address)
+        else:
+            authority, key, certificate = tls.read()
+            credentials = grpc.ssl_server_credentials([(key, certificate)], authority, True)
+            port = server.add_secure_port(address, credentials)
+    except RuntimeError:
+        raise Fault(f"cannot listen on {address}") from None
 
     server.start()
     log.info("listening on port %d", port)
     return server
 
 
-def main() -> None:
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", metavar="JOBS", type=Path)
     parser.add_argument("journal", metavar="JOURNAL", type=Path)
@@ -75,9 +80,10 @@ def main() -> None:
         "--patience", type=float, default=5, help="seconds of silence to put up with"
     )
     parser.add_argument("--tls", nargs=3, metavar=("CA", "CERT", "KEY"), help="use mutual TLS")
-    arguments = parser.parse_args()
-    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    return parser.parse_args()
 
+
+def run(arguments: argparse.Namespace) -> None:
     token = os.environ.get("POLYLORA_TOKEN")
     tls = Tls(*arguments.tls) if arguments.tls else None
     journal = Journal(arguments.journal, read_jobs(arguments.jobs))
@@ -86,9 +92,20 @@ def main() -> None:
 
     try:
         mesh.run(arguments.workers)
-        log.info("all %d jobs have finished", len(journal.jobs))
     finally:
         server.stop(0).wait()
+
+    log.info("all %d jobs have finished", len(journal.jobs))
+    if failures := sum(job.has_failed for job in journal.jobs):
+        log.warning("%d of them failed; %s says why", failures, arguments.journal)
+
+
+def main() -> None:
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    try:
+        run(parse_arguments())
+    except (Fault, OSError) as error:
+        sys.exit(f"error: {error}")
 
 
 if __name__ == "__main__":

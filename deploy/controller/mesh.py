@@ -1,25 +1,38 @@
 """The example controller's scheduler: it places jobs, drives each worker, and replays on a loss."""
 
 import hashlib
-import logging
+import itertools
 import math
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import grpc
 
-from jobs import Job, Journal
+from jobs import Job, log
+from journal import Journal
 from polylora import Client, pb
 
 OWNER = "example-controller"
 CHUNK_TOKENS = 256  # Of prompts, in one step: more would stall the rows that decode.
+PAUSE_SECONDS = 1  # After a refusal, a worker gets no job with that adapter for this long.
+REMINDER_SECONDS = 60  # Between two messages that give the same reason for waiting.
 
-# These say nothing against the job: it is taken back and placed again.
-PASSING = {grpc.StatusCode.UNAVAILABLE.value[0], grpc.StatusCode.RESOURCE_EXHAUSTED.value[0]}
+# These say nothing against the job: it is taken back and placed again. NOT_FOUND is for an adapter
+# that was unloaded since the last heartbeat.
+PASSING = {
+    grpc.StatusCode.UNAVAILABLE.value[0],
+    grpc.StatusCode.RESOURCE_EXHAUSTED.value[0],
+    grpc.StatusCode.NOT_FOUND.value[0],
+}
 
-log = logging.getLogger("controller")
+
+@dataclass
+class Refusal:
+    message: str
+    until: float
 
 
 @dataclass(eq=False)
@@ -31,6 +44,7 @@ class Peer:
     last_heard: float = field(default_factory=time.monotonic)
     handles: dict[Job, int] = field(default_factory=dict)  # Its jobs, and their adapters.
     to_release: list[int] = field(default_factory=list)
+    refusals: dict[str, Refusal] = field(default_factory=dict)  # The last, by adapter.
     is_lost: bool = False
 
     def adapter_of(self, job: Job) -> pb.Adapter | None:
@@ -43,17 +57,33 @@ class Peer:
         return hashlib.sha256(" ".join(parts).encode()).hexdigest()[:16]
 
     def pages_for(self, job: Job) -> int:
-        return math.ceil((len(job.prompt) + job.max_tokens) / self.info.page_tokens)
+        length = min(len(job.prompt) + job.max_tokens, self.info.max_context)
+        return math.ceil(length / self.info.page_tokens)
 
     def spare_pages(self) -> int:
         """Each job is promised its whole length. Other callers show only in the free pages."""
         promised = sum(self.pages_for(job) for job in self.handles)
         return min(self.info.free_pages, self.info.total_pages - promised)
 
+    def objection(self, job: Job, adapter: pb.Adapter | None) -> str | None:
+        """Why it cannot run the job, even once its other jobs have finished."""
+        refusal = self.refusals.get(job.adapter)
+
+        if adapter is None:
+            return f"the adapter {job.adapter!r} is not loaded"
+        if self.info.draining:
+            return "the worker is draining"
+        if job.answer and job.identity != self.identity(adapter):
+            return "the model, the adapter or the kernels are not those that the answer began on"
+        if self.pages_for(job) > self.info.total_pages:
+            return "the prompt and max_tokens are more than the whole KV pool"
+        if refusal is not None and time.monotonic() < refusal.until:
+            return refusal.message
+        return None
+
     def can_take(self, job: Job, adapter: pb.Adapter) -> bool:
         return (
-            not self.info.draining
-            and job.identity in ("", self.identity(adapter))
+            self.objection(job, adapter) is None
             and len(self.handles) < min(self.info.max_step_rows, self.info.max_step_tokens)
             and self.pages_for(job) <= self.spare_pages()
         )
@@ -88,6 +118,8 @@ class Mesh:
         self.changed = threading.Condition()
         self.peers: list[Peer] = []
         self.waiting = [job for job in journal.jobs if not job.is_finished]
+        self.reminders: dict[str, float] = {}  # When each reason for waiting may be given again.
+        self.fault: Exception | None = None  # What has ended a worker's thread.
 
     def hear(self, peer: Peer | None, info: pb.WorkerInfo) -> Peer:
         """Takes a heartbeat. `peer` is what the stream's last one gave."""
@@ -134,13 +166,36 @@ class Mesh:
             )
             peer.handles[job] = adapter.handle
             job.identity = peer.identity(adapter)
+            job.end_tokens = list(adapter.end_tokens or peer.info.end_tokens)
             self.waiting.remove(job)
             self.changed.notify_all()
+
+    def reason_to_wait(self, job: Job) -> str | None:
+        """None if some worker only lacks the room for now."""
+        objections = {peer.objection(job, peer.adapter_of(job)) for peer in self.peers}
+        if None in objections:
+            return None
+        return "; ".join(sorted(map(str, objections))) or "none is registered"
+
+    def explain_waiting(self) -> None:
+        now = time.monotonic()
+        self.reminders = {reason: due for reason, due in self.reminders.items() if due > now}
+
+        for reason, count in Counter(map(self.reason_to_wait, self.waiting)).items():
+            if reason is not None and reason not in self.reminders:
+                log.warning("no worker can take %d of the jobs, which wait: %s", count, reason)
+                self.reminders[reason] = now + REMINDER_SECONDS
 
     def accept(self, peer: Peer, job: Job, result: pb.RowResult) -> None:
         if result.code != 0:
             has_expired = result.length < job.computed
-            if result.code not in PASSING and not has_expired:
+            if result.code in PASSING:
+                subject = f"the adapter {job.adapter!r}" if job.adapter else "the base model"
+                peer.refusals[job.adapter] = Refusal(
+                    f"a row of {subject} was refused: {result.message}",
+                    time.monotonic() + PAUSE_SECONDS,
+                )
+            elif not has_expired:
                 self.journal.fail(job, result.message)
             self.take_back(peer, job)
             return
@@ -152,7 +207,7 @@ class Mesh:
         is_last = (
             len(job.answer) + 1 >= job.max_tokens
             or result.length + 1 >= peer.info.max_context
-            or (result.token in peer.info.end_tokens and not job.ignore_eos)
+            or (result.token in job.end_tokens and not job.ignore_eos)
         )
         self.journal.add(
             job, token=result.token, last=is_last, worker=peer.info.worker_id, identity=job.identity
@@ -193,13 +248,19 @@ class Mesh:
                 self.take_step(peer, is_first=False)
         except (grpc.RpcError, ValueError) as error:  # The second is for a closed channel.
             self.lose(peer, error.details() if isinstance(error, grpc.RpcError) else str(error))
+        except Exception as error:  # Such as a full disk. The main thread raises it again.
+            self.fault = error
 
     def run(self, worker_count: int) -> None:
         """Returns when all jobs have finished. A slow step is no loss; only silence is."""
+        log.info("waiting for %d of the workers to register", worker_count)
         with self.changed:
             self.changed.wait_for(lambda: len(self.peers) >= worker_count)
 
-        while True:
+        for turn in itertools.count():
+            if self.fault is not None:
+                raise self.fault
+
             with self.changed:
                 if not self.waiting and not any(
                     peer.handles or peer.to_release for peer in self.peers
@@ -207,6 +268,8 @@ class Mesh:
                     return
                 for job in list(self.waiting):
                     self.place(job)
+                if turn % 16 == 0:  # About three times a second.
+                    self.explain_waiting()
                 silent = [
                     peer
                     for peer in self.peers
