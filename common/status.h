@@ -53,9 +53,15 @@ typedef struct {
 #define failure(code, ...) status_with_code(code, status_format(__VA_ARGS__))
 #define out_of_memory(what) failure(STATUS_RESOURCE_EXHAUSTED, "out of memory for %s", what)
 
+/* Nearly every call ends here, so it does not zero the thousand bytes that nobody will read. */
 static inline Status success(void)
 {
-    return (Status){.code = STATUS_OK};
+    Status status;
+
+    status.code = STATUS_OK;
+    status.message[0] = '\0';
+    status.parameter[0] = '\0';
+    return status;
 }
 
 static inline Status status_with_code(StatusCode code, Status status)

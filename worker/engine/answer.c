@@ -46,7 +46,24 @@ static Status build_mask(Answer *answer, size_t vocab_size)
     return success();
 }
 
-Status answer_start(Answer *answer, const Prompt *prompt, size_t vocab_size)
+/* All choices and prompts of a request point to one list, which is sorted and kept once. */
+static Status take_biases(Answer *answer, const Answer *previous, size_t vocab_size)
+{
+    const Penalties *penalties = &answer->prompt->penalties;
+
+    if (previous != NULL && previous->prompt->penalties.biases == penalties->biases &&
+        previous->prompt->penalties.bias_count == penalties->bias_count) {
+        answer->biases = previous->biases;
+        return success();
+    }
+
+    answer->biases = &answer->sorted_biases;
+    return penalties->bias_count > 0
+               ? penalties_sort_biases(penalties, vocab_size, &answer->sorted_biases)
+               : success();
+}
+
+Status answer_start(Answer *answer, const Prompt *prompt, const Answer *previous, size_t vocab_size)
 {
     answer->prompt = prompt;
     answer->stream.scores_prompt = prompt->scores_prompt;
@@ -62,8 +79,9 @@ Status answer_start(Answer *answer, const Prompt *prompt, size_t vocab_size)
 
     TRY(id_list_extend(&answer->stream.sequence.tokens, prompt->tokens, prompt->token_count));
     TRY(build_mask(answer, vocab_size));
+    TRY(take_biases(answer, previous, vocab_size));
     return adjustments_start(&answer->adjustments, &prompt->penalties, prompt->tokens,
-                             prompt->token_count);
+                             prompt->token_count, vocab_size);
 }
 
 void answer_free(Answer *answer)
@@ -71,7 +89,13 @@ void answer_free(Answer *answer)
     id_list_free(&answer->stream.sequence.tokens);
     text_stream_free(&answer->text);
     adjustments_free(&answer->adjustments);
+    buffer_free(&answer->sorted_biases);
     buffer_free(&answer->mask);
+}
+
+size_t answer_adjustment_count(const Answer *answer)
+{
+    return answer->biases->size / sizeof(TokenBias) + answer->adjustments.counts.count;
 }
 
 PassRow answer_row(const Work *work)
@@ -89,6 +113,8 @@ PassRow answer_row(const Work *work)
         row.newest = (OutputSettings){
             .sampling = prompt->sampling,
             .mask = text_of_buffer(&answer->mask),
+            .biases = (const TokenBias *)answer->biases->data,
+            .bias_count = answer->biases->size / sizeof(TokenBias),
             .adjustments = (const LogitAdjustment *)answer->adjustments.list.data,
             .adjustment_count = answer->adjustments.counts.count,
             .top_count = prompt->top_count,

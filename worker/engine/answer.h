@@ -10,8 +10,11 @@ typedef struct Answer {
     Stream stream; /* First, so that a pointer to the stream or to its sequence is also ours. */
     const Prompt *prompt;
     TextStream text; /* Without a vocabulary it stays empty. */
+    Buffer sorted_biases;
+    const Buffer *biases; /* Its own, or those of an earlier answer to the same request. */
     Adjustments adjustments;
-    Buffer mask; /* The tokens that may come next; see sampling_check_mask. */
+    size_t missed_passes; /* For lack of room for its adjustments, since its last. */
+    Buffer mask;          /* The tokens that may come next; see sampling_check_mask. */
 
     Generation *generation;
     double last_token_time;
@@ -21,9 +24,16 @@ typedef struct Answer {
     TAILQ_ENTRY(Answer) link;
 } Answer;
 
-/* The answer starts zeroed. Free it whether or not this succeeds. */
-Status answer_start(Answer *answer, const Prompt *prompt, size_t vocab_size);
+/*
+ * The answer starts zeroed. Free it whether or not this succeeds. `previous` is NULL, or an answer
+ * that lasts as long as this one.
+ */
+Status answer_start(Answer *answer, const Prompt *prompt, const Answer *previous,
+                    size_t vocab_size);
 void answer_free(Answer *answer);
+
+/* No fewer than its row will have. */
+size_t answer_adjustment_count(const Answer *answer);
 
 /* For the pass that does this work of the answer's. */
 PassRow answer_row(const Work *work);

@@ -7,11 +7,6 @@
 #include "common/sizes.h"
 #include "worker/engine/state.h"
 
-/* The distinct tokens that an average row may have penalties on, before some row must wait. */
-enum {
-    ADJUSTMENTS_PER_ROW = 4096
-};
-
 static Status choose_kv_dtype(const char *name, const Backend *backend, DType weights, DType *dtype)
 {
     if (name == NULL || strcmp(name, "auto") == 0) {

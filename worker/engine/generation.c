@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "common/system.h"
+#include "scheduler/tree.h"
 #include "worker/engine/answer.h"
 #include "worker/engine/state.h"
 
@@ -23,7 +24,8 @@ static Status add_answer(Generation *generation, size_t index)
     TRY(prompt_check(generation->engine, prompt));
     answer->generation = generation;
     answer->stream.place = batcher_place(request->arrival, prompt->priority);
-    return answer_start(answer, prompt, generation->engine->info.limits.vocab_size);
+    return answer_start(answer, prompt, index > 0 ? answer - 1 : NULL,
+                        generation->engine->info.limits.vocab_size);
 }
 
 Status generation_create(Engine *engine, const GenerationRequest *request, Generation **created)
@@ -137,23 +139,52 @@ void generation_fail_all(Engine *engine, Status status)
     }
 }
 
+/* Rows with few adjustments come first, then those that have waited longest for their size. */
+static size_t rank_of(const Work *work)
+{
+    const Answer *answer = (const Answer *)work->stream;
+    size_t count = answer_adjustment_count(answer);
+
+    return count <= ADJUSTMENTS_PER_ROW ? 0 : 1 + count / (1 + answer->missed_passes);
+}
+
+static int compare_ranks(const void *first, const void *second)
+{
+    return compare_ids(rank_of(first), rank_of(second));
+}
+
+static void sort_if_crowded(Engine *engine, size_t work_count)
+{
+    size_t adjustments = 0;
+
+    for (size_t index = 0; index < work_count; index++) {
+        adjustments += answer_adjustment_count((const Answer *)engine->work[index].stream);
+    }
+    if (adjustments > engine->info.limits.adjustments) {
+        qsort(engine->work, work_count, sizeof *engine->work, compare_ranks);
+    }
+}
+
 bool generation_schedule(Engine *engine)
 {
     size_t work_count = batcher_next(&engine->batcher, engine->work);
 
+    sort_if_crowded(engine, work_count);
     pass_begin(&engine->pass);
+
     for (size_t index = 0; index < work_count; index++) {
         const Work *work = &engine->work[index];
+        Answer *answer = (Answer *)work->stream;
 
         if (failed(work->stream->failure)) {
-            fail(engine, (Answer *)work->stream, work->stream->failure);
+            fail(engine, answer, work->stream->failure);
             continue;
         }
 
         /* A row whose adjustments do not fit keeps its place in line, for a later pass. */
         PassRow row = answer_row(work);
         row.tag = index;
-        pass_add_row(&engine->pass, &row);
+        answer->missed_passes = pass_add_row(&engine->pass, &row) ? 0 : answer->missed_passes + 1;
     }
     return engine_schedule_pass(engine);
 }

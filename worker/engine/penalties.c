@@ -1,7 +1,10 @@
 #include "worker/engine/penalties.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
+
+#define MAX_BIAS 100.0F
 
 static Status check_size(const char *name, float value, float most)
 {
@@ -23,7 +26,9 @@ Status penalties_check(const Penalties *penalties, size_t vocab_size)
     }
 
     for (size_t index = 0; index < penalties->bias_count; index++) {
-        TRY(check_size("a logit_bias", penalties->biases[index].bias, 100));
+        if (!(fabsf(penalties->biases[index].bias) <= MAX_BIAS)) {
+            return check_size("a logit_bias", penalties->biases[index].bias, MAX_BIAS);
+        }
         if (penalties->biases[index].token >= vocab_size) {
             return failure(STATUS_INVALID_ARGUMENT,
                            "logit_bias has token %u, which is outside the vocabulary of %zu",
@@ -31,6 +36,27 @@ Status penalties_check(const Penalties *penalties, size_t vocab_size)
         }
     }
     return success();
+}
+
+Status penalties_sort_biases(const Penalties *penalties, size_t vocab_size, Buffer *sorted)
+{
+    float *by_token = calloc(vocab_size, sizeof *by_token);
+    if (by_token == NULL) {
+        return out_of_memory("the biases");
+    }
+
+    for (size_t index = 0; index < penalties->bias_count; index++) {
+        by_token[penalties->biases[index].token] = penalties->biases[index].bias;
+    }
+
+    Status status = success();
+    for (uint32_t token = 0; token < vocab_size && !failed(status); token++) {
+        if (by_token[token] != 0) {
+            status = buffer_append(sorted, &(TokenBias){token, by_token[token]}, sizeof(TokenBias));
+        }
+    }
+    free(by_token);
+    return status;
 }
 
 static LogitAdjustment *adjustment_at(const Adjustments *adjustments, size_t index)
@@ -80,20 +106,38 @@ static float repetition_factor(const Penalties *penalties)
     return penalties->repetition != 0 ? penalties->repetition : 1;
 }
 
-Status adjustments_start(Adjustments *adjustments, const Penalties *penalties,
-                         const uint32_t *prompt, size_t count)
+static Status add_seen(Adjustments *adjustments, const bool *is_seen, size_t vocab_size,
+                       float factor)
 {
-    size_t place = 0;
+    for (uint32_t token = 0; token < vocab_size; token++) {
+        if (is_seen[token]) {
+            LogitAdjustment adjustment = {token, .factor = factor};
 
-    for (size_t index = 0; index < penalties->bias_count; index++) {
-        TRY(find_adjustment(adjustments, penalties->biases[index].token, &place));
-        adjustment_at(adjustments, place)->bias = penalties->biases[index].bias;
-    }
-    for (size_t index = 0; index < count && repetition_factor(penalties) != 1; index++) {
-        TRY(find_adjustment(adjustments, prompt[index], &place));
-        adjustment_at(adjustments, place)->factor = penalties->repetition;
+            TRY(buffer_append(&adjustments->list, &adjustment, sizeof adjustment));
+            TRY(id_list_push(&adjustments->counts, 0));
+        }
     }
     return success();
+}
+
+Status adjustments_start(Adjustments *adjustments, const Penalties *penalties,
+                         const uint32_t *prompt, size_t count, size_t vocab_size)
+{
+    if (repetition_factor(penalties) == 1) {
+        return success();
+    }
+
+    bool *is_seen = calloc(vocab_size, sizeof *is_seen);
+    if (is_seen == NULL) {
+        return out_of_memory("the penalties");
+    }
+    for (size_t index = 0; index < count; index++) {
+        is_seen[prompt[index]] = true;
+    }
+
+    Status status = add_seen(adjustments, is_seen, vocab_size, penalties->repetition);
+    free(is_seen);
+    return status;
 }
 
 Status adjustments_add_generated(Adjustments *adjustments, const Penalties *penalties,

@@ -1,13 +1,7 @@
 /* Penalties on the tokens that an answer has seen, kept as the adjustments for its next sample. */
 #pragma once
 
-#include "common/buffer.h"
-#include "kernels/operands.h"
-
-typedef struct {
-    uint32_t token;
-    float bias;
-} TokenBias;
+#include "worker/forward/sampling.h"
 
 /* Zeroed, it changes nothing. */
 typedef struct {
@@ -20,14 +14,18 @@ typedef struct {
 
 Status penalties_check(const Penalties *penalties, size_t vocab_size);
 
+/* Appends checked biases in the order of their tokens. Of two for one token the later counts. */
+Status penalties_sort_biases(const Penalties *penalties, size_t vocab_size, Buffer *sorted);
+
 /* Zeroed, it is empty. */
 typedef struct {
-    Buffer list;   /* Of LogitAdjustment, in the order of their tokens. */
+    Buffer list;   /* Of LogitAdjustment, in the order of their tokens. They have no bias. */
     IdList counts; /* How often each of those was generated. */
 } Adjustments;
 
+/* The prompt's tokens are in the vocabulary. */
 Status adjustments_start(Adjustments *adjustments, const Penalties *penalties,
-                         const uint32_t *prompt, size_t count);
+                         const uint32_t *prompt, size_t count, size_t vocab_size);
 Status adjustments_add_generated(Adjustments *adjustments, const Penalties *penalties,
                                  uint32_t token);
 void adjustments_free(Adjustments *adjustments);

@@ -8,6 +8,11 @@
 #include "worker/engine/engine.h"
 #include "worker/forward/pass.h"
 
+/* A row with no more adjustments than this always fits a pass. Beside those, any one other does. */
+enum {
+    ADJUSTMENTS_PER_ROW = 4096
+};
+
 /*
  * Invariants, whenever a pass is scheduled or settled:
  *

@@ -41,12 +41,13 @@ bool pass_add_row(Pass *pass, const PassRow *row)
 {
     assert(pass->state == PASS_IDLE && pass->row_count < pass->limits.rows);
     assert(row->token_count > 0 && row->output_count <= row->token_count);
-    assert(row->scoring.adjustment_count == 0);
+    assert(count_adjustments(&row->scoring, pass->limits.vocab_size) == 0);
 
-    if (pass->adjustment_count + row->newest.adjustment_count > pass->limits.adjustments) {
+    size_t adjustments = count_adjustments(&row->newest, pass->limits.vocab_size);
+    if (pass->adjustment_count + adjustments > pass->limits.adjustments) {
         return false;
     }
-    pass->adjustment_count += row->newest.adjustment_count;
+    pass->adjustment_count += adjustments;
     pass->rows[pass->row_count++] = *row;
     return true;
 }

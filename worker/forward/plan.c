@@ -105,16 +105,16 @@ static void add_tokens(Builder *builder, const PassRow *row)
 }
 
 /* A request that is cancelled while the pass is in flight frees the originals. */
-static void copy_sampler_arrays(Builder *builder, size_t output, SamplerSettings *sampler)
+static void copy_sampler_arrays(Builder *builder, size_t output, const OutputSettings *settings,
+                                SamplerSettings *sampler)
 {
     const PlanStorage *storage = builder->storage;
+    LogitAdjustment *adjustments = storage->adjustments + builder->adjustment_count;
 
-    if (sampler->adjustment_count > 0) {
-        sampler->adjustments =
-            memcpy(storage->adjustments + builder->adjustment_count, sampler->adjustments,
-                   sampler->adjustment_count * sizeof(LogitAdjustment));
-        builder->adjustment_count += sampler->adjustment_count;
-    }
+    sampler->adjustment_count = (uint32_t)merge_adjustments(settings, adjustments);
+    sampler->adjustments = sampler->adjustment_count > 0 ? adjustments : NULL;
+    builder->adjustment_count += sampler->adjustment_count;
+
     if (sampler->allowed != NULL) {
         sampler->allowed_size = smaller(sampler->allowed_size, storage->mask_size);
         sampler->allowed = memcpy(storage->masks + output * storage->mask_size, sampler->allowed,
@@ -135,11 +135,12 @@ static void add_outputs(Builder *builder, const PassRow *row)
         size_t output = plan->outputs.count + index;
         size_t next = first_position + index + 1;
         bool scores = next < sequence->tokens.count;
-        SamplerSettings sampler = sampler_settings(scores ? &row->scoring : &row->newest, next);
+        const OutputSettings *settings = scores ? &row->scoring : &row->newest;
+        SamplerSettings sampler = sampler_settings(settings, next);
 
         sampler.scores = scores;
         sampler.scored_token = scores ? sequence->tokens.items[next] : 0;
-        copy_sampler_arrays(builder, output, &sampler);
+        copy_sampler_arrays(builder, output, settings, &sampler);
 
         storage->output_tokens[output] = (uint32_t)(first_token + index);
         storage->samplers[output] = sampler;

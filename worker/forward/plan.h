@@ -11,7 +11,7 @@ typedef struct {
     size_t output_count; /* The last so many of them give output. */
 
     /* An output whose next token the sequence has already also scores that token. */
-    OutputSettings scoring; /* For those. It has no adjustments. */
+    OutputSettings scoring; /* For those. It has no biases or adjustments. */
     OutputSettings newest;  /* For the output of the sequence's last token. */
 
     float *logits; /* Host memory to copy the outputs' logits to, or NULL. */

@@ -50,8 +50,6 @@ SamplerSettings sampler_settings(const OutputSettings *settings, size_t position
         .min_p = sampling->min_p,
         .allowed = settings->mask.size > 0 ? (const uint8_t *)settings->mask.data : NULL,
         .allowed_size = settings->mask.size,
-        .adjustments = settings->adjustments,
-        .adjustment_count = (uint32_t)settings->adjustment_count,
         .top_count = (uint32_t)settings->top_count,
     };
 
@@ -61,4 +59,35 @@ SamplerSettings sampler_settings(const OutputSettings *settings, size_t position
         sampler.draw = random_fraction(random_at(stream, position));
     }
     return sampler;
+}
+
+size_t count_adjustments(const OutputSettings *settings, size_t vocab_size)
+{
+    return smaller(settings->bias_count + settings->adjustment_count, vocab_size);
+}
+
+size_t merge_adjustments(const OutputSettings *settings, LogitAdjustment *merged)
+{
+    const LogitAdjustment *adjustments = settings->adjustments;
+    size_t taken = 0;
+    size_t count = 0;
+
+    for (size_t index = 0; index < settings->bias_count; index++) {
+        TokenBias bias = settings->biases[index];
+
+        while (taken < settings->adjustment_count && adjustments[taken].token < bias.token) {
+            merged[count++] = adjustments[taken++];
+        }
+
+        bool has_both =
+            taken < settings->adjustment_count && adjustments[taken].token == bias.token;
+        merged[count] =
+            has_both ? adjustments[taken++] : (LogitAdjustment){bias.token, .factor = 1};
+        merged[count++].bias = bias.bias;
+    }
+
+    while (taken < settings->adjustment_count) {
+        merged[count++] = adjustments[taken++];
+    }
+    return count;
 }

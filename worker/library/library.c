@@ -19,7 +19,7 @@ pl_status to_public(Status status)
 {
     pl_status copy = {(pl_code)status.code};
 
-    memcpy(copy.message, status.message, sizeof copy.message);
+    memcpy(copy.message, status.message, strlen(status.message));
     return copy;
 }
 
