@@ -1,4 +1,5 @@
 /* Which streams run, with turns in place of seconds. */
+#include "loader/hash.h"
 #include "scheduler/invariants.h"
 #include "tests/scheduler/books.h"
 
@@ -235,6 +236,81 @@ START_TEST(a_stream_that_waits_for_step_sequences_holds_up_nobody)
 }
 END_TEST
 
+static size_t hashes;
+
+static bool count_hash(const void *data, size_t size, Digest *digest)
+{
+    hashes++;
+    return hash_once(data, size, digest);
+}
+
+/* Its start is in the cache, because a Step sequence holds that, and the rest does not fit. */
+START_TEST(a_waiting_prompt_is_hashed_once_and_starts_when_its_pages_come)
+{
+    static const uint32_t tokens[LONGEST - TOKENS_PER_PAGE];
+    size_t shared = (size_t)6 * TOKENS_PER_PAGE;
+    Sequence sharing = {0};
+    Sequence other = {0};
+    Placement placement;
+
+    open_batcher(true, ROWS, SIZE_MAX);
+    EXPECT_OK(sequence_extend(&resources, &other, &(Extension){.tokens = tokens, .count = 9},
+                              &placement));
+    EXPECT_OK(sequence_extend(&resources, &sharing, &(Extension){.tokens = tokens, .count = shared},
+                              &placement));
+    sequence_advance(&resources, &sharing, shared);
+
+    Job *waiting = submit("", COUNT_OF(tokens), COUNT_OF(tokens), 0);
+    memcpy(waiting->stream.sequence.tokens.items, tokens, sizeof tokens);
+    resources.pages.cache.hash = count_hash;
+    for (size_t turn = 0; turn < 20; turn++) {
+        ck_assert(!take_turn());
+    }
+    ck_assert_uint_eq(hashes, 6 + 1);
+
+    if (_i == 0) {
+        sequence_clear(&resources, &other);
+    } else {
+        /* The pages that are left would not do, but now the cache has two more of its own. */
+        Extension more = {
+            .position = shared, .tokens = tokens, .count = (size_t)2 * TOKENS_PER_PAGE};
+        sequence_truncate(&resources, &other, 1);
+        EXPECT_OK(sequence_extend(&resources, &sharing, &more, &placement));
+        ck_assert(!take_turn());
+        sequence_advance(&resources, &sharing, more.count);
+    }
+    ck_assert(take_turn() && waiting->stream.cached_tokens >= shared);
+
+    sequence_clear(&resources, &sharing);
+    sequence_clear(&resources, &other);
+    finish_all();
+}
+END_TEST
+
+START_TEST(a_stream_behind_many_blocked_ones_is_seen_within_a_few_turns)
+{
+    size_t blocked = 1 + (size_t)_i * 3;
+
+    open_batcher(false, ROWS, 2);
+    EXPECT_OK(bind_adapter((Binding){"evicted"}, 1, 2));
+    EXPECT_OK(bind_adapter((Binding){"held"}, 2, 1));
+    const Job *running = submit("held", 1, 30, 0);
+    take_turn();
+
+    for (size_t count = 0; count < blocked; count++) {
+        submit("evicted", 1, 1, 0);
+    }
+    const Job *last = submit("", 1, 1, 0);
+    for (size_t turn = 0; turn <= blocked / ROWS; turn++) {
+        ck_assert(take_turn() && running->last_count == 1);
+        ck_assert(turn > 0 || blocked < (size_t)2 * ROWS || !last->is_finished);
+    }
+    ck_assert(last->is_finished);
+    ck_assert_uint_eq(version_of("evicted")->waiting_streams, blocked);
+    finish_all();
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, every_stream_finishes_within_a_small_pool_and_budget, 0, 30);
@@ -244,4 +320,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, priority_goes_first_until_another_has_waited_long_enough);
     tcase_add_loop_test(tests, a_flood_of_small_streams_does_not_starve_a_large_one, 0, 2);
     tcase_add_test(tests, a_stream_that_waits_for_step_sequences_holds_up_nobody);
+    tcase_add_loop_test(tests, a_waiting_prompt_is_hashed_once_and_starts_when_its_pages_come, 0,
+                        2);
+    tcase_add_loop_test(tests, a_stream_behind_many_blocked_ones_is_seen_within_a_few_turns, 0, 20);
 }

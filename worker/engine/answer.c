@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "common/system.h"
+
 static size_t generated_count(const Answer *answer)
 {
     return answer->stream.sequence.tokens.count - answer->prompt->token_count;
@@ -66,6 +68,14 @@ static Status take_biases(Answer *answer, const Answer *previous, size_t vocab_s
 Status answer_start(Answer *answer, const Prompt *prompt, const Answer *previous, size_t vocab_size)
 {
     answer->prompt = prompt;
+    answer->sampling = prompt->sampling;
+
+    /* Without a seed, each draw would be a system call on the engine's thread. */
+    if (!prompt->sampling.has_seed && prompt->sampling.temperature > 0) {
+        answer->sampling.has_seed = true;
+        answer->sampling.seed = system_random();
+    }
+
     answer->stream.scores_prompt = prompt->scores_prompt;
     if (prompt->vocabulary != NULL) {
         answer->text = (TextStream){
@@ -111,7 +121,7 @@ PassRow answer_row(const Work *work)
 
     if (row.sequence->length + row.token_count == row.sequence->tokens.count) {
         row.newest = (OutputSettings){
-            .sampling = prompt->sampling,
+            .sampling = answer->sampling,
             .mask = text_of_buffer(&answer->mask),
             .biases = (const TokenBias *)answer->biases->data,
             .bias_count = answer->biases->size / sizeof(TokenBias),

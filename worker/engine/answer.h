@@ -9,7 +9,8 @@
 typedef struct Answer {
     Stream stream; /* First, so that a pointer to the stream or to its sequence is also ours. */
     const Prompt *prompt;
-    TextStream text; /* Without a vocabulary it stays empty. */
+    Sampling sampling; /* The prompt's, with a seed in any case. */
+    TextStream text;   /* Without a vocabulary it stays empty. */
     Buffer sorted_biases;
     const Buffer *biases; /* Its own, or those of an earlier answer to the same request. */
     Adjustments adjustments;

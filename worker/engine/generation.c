@@ -250,9 +250,12 @@ void generation_settle(Engine *engine)
 static void deliver(Answer *answer)
 {
     Generation *generation = answer->generation;
-    Status status = answer->stream.failure;
+    Status status = success();
     Output output = answer->news;
 
+    if (output.finish == FINISH_ERROR) {
+        status = answer->stream.failure;
+    }
     output.index = (size_t)(answer - generation->answers);
     output.text = output.sampled != NULL ? output.text : text_of("");
     output.cached_tokens = answer->stream.cached_tokens;

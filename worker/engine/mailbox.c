@@ -3,6 +3,10 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+enum {
+    KEPT_TOKENS = 16
+};
+
 struct Mailbox {
     Courier *courier;
     Recipient reader;
@@ -15,13 +19,52 @@ struct Mailbox {
     OutputEvent waiting[];
 };
 
-static void clear_event(OutputEvent *event)
+static void free_event(OutputEvent *event)
 {
     buffer_free(&event->scores);
     id_list_free(&event->tokens);
     buffer_free(&event->sampled);
     buffer_free(&event->text);
+}
+
+/* It keeps the memory for a few tokens, so that posting one allocates nothing. */
+static void clear_event(OutputEvent *event)
+{
+    if (event->tokens.count > KEPT_TOKENS || event->scores.size > 0) {
+        free_event(event);
+    }
+    event->tokens.count = 0;
+    event->sampled.size = 0;
+    event->text.size = 0;
     event->finish = FINISH_NONE;
+    event->status = success();
+}
+
+static void swap_buffers(Buffer *first, Buffer *second)
+{
+    Buffer kept = *first;
+
+    *first = *second;
+    *second = kept;
+}
+
+/* `taken` is clear, and `waiting` gets its memory in return. */
+static void move_event(OutputEvent *waiting, OutputEvent *taken)
+{
+    IdList no_tokens = taken->tokens;
+
+    taken->tokens = waiting->tokens;
+    waiting->tokens = no_tokens;
+    swap_buffers(&waiting->scores, &taken->scores);
+    swap_buffers(&waiting->sampled, &taken->sampled);
+    swap_buffers(&waiting->text, &taken->text);
+
+    taken->cached_tokens = waiting->cached_tokens;
+    taken->finish = waiting->finish;
+    waiting->finish = FINISH_NONE;
+    if (failed(waiting->status)) {
+        taken->status = waiting->status;
+    }
 }
 
 Status mailbox_create(size_t prompt_count, bool keeps_logprobs, Courier *courier, Recipient reader,
@@ -49,9 +92,9 @@ void mailbox_destroy(Mailbox *mailbox)
 
     courier_forget(mailbox->courier, &mailbox->reader);
     for (size_t index = 0; index < mailbox->count; index++) {
-        clear_event(&mailbox->waiting[index]);
+        free_event(&mailbox->waiting[index]);
     }
-    clear_event(&mailbox->taken);
+    free_event(&mailbox->taken);
     pthread_mutex_destroy(&mailbox->mutex);
     free(mailbox);
 }
@@ -70,7 +113,9 @@ static Status add_to_event(OutputEvent *event, const Output *output, bool keeps_
     TRY(buffer_append(&event->text, output->text.data, output->text.size));
     event->finish = output->finish;
     event->cached_tokens = output->cached_tokens;
-    event->status = *output->status;
+    if (failed(*output->status)) {
+        event->status = *output->status;
+    }
     return success();
 }
 
@@ -100,8 +145,7 @@ Status mailbox_take(Mailbox *mailbox, size_t index, const OutputEvent **event)
     pthread_mutex_lock(&mailbox->mutex);
     bool has_lost_output = mailbox->has_lost_output;
     if (waiting->scores.size > 0 || waiting->tokens.count > 0 || waiting->finish != FINISH_NONE) {
-        mailbox->taken = *waiting;
-        *waiting = (OutputEvent){0};
+        move_event(waiting, &mailbox->taken);
         *event = &mailbox->taken;
     }
     pthread_mutex_unlock(&mailbox->mutex);

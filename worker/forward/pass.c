@@ -120,7 +120,9 @@ void pass_release(Pass *pass, Resources *resources)
 
 Status pass_row_status(const Pass *pass, const PassRow *row)
 {
-    TRY(pass->status);
+    if (failed(pass->status)) {
+        return pass->status;
+    }
 
     for (size_t index = 0; index < row->output_count; index++) {
         if (isnan(row->outputs[index].logprob)) {
