@@ -5,7 +5,6 @@ http_sources = files(
   'fields.c',
   'inputs.c',
   'json.c',
-  'listeners.c',
   'logprobs.c',
   'metrics.c',
   'models.c',

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "common/system.h"
-#include "worker/http/listeners.h"
+#include "worker/serving/listeners.h"
 
 #define CONNECTION_STACK_SIZE (2 * MEBIBYTE) /* JSON nested 2,048 deep is parsed by recursion. */
 

@@ -15,11 +15,20 @@ typedef struct {
 bool budget_take(Budget *budget, size_t amount);
 void budget_give(Budget *budget, size_t amount);
 
+/*
+ * A gRPC connection takes three descriptors: the client's socket, and the pair that joins it to
+ * gRPC. Each gRPC port also has a few spare connections, outside the budget, for health checks.
+ */
+enum {
+    GRPC_CONNECTION_DESCRIPTORS = 3,
+    GRPC_SPARE_CONNECTIONS = 8,
+};
+
 /* What a worker's transports share. */
 typedef struct {
     Budget request_bytes; /* Of bodies and messages, and of what they are parsed into. */
 
-    /* Each takes a descriptor. Together they leave enough for files and for the probes' port. */
+    /* Together they leave enough descriptors for files and for the probes' port. */
     Budget http_connections;
     Budget grpc_connections;
 } Budgets;

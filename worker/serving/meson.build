@@ -4,6 +4,7 @@ serving_sources = files(
   'discovery.c',
   'drain.c',
   'exchange.c',
+  'listeners.c',
   'names.c',
   'reloader.c',
   'secrets.c',

@@ -1,4 +1,4 @@
-#include "worker/http/listeners.h"
+#include "worker/serving/listeners.h"
 
 #include <errno.h>
 #include <netdb.h>
