@@ -7,10 +7,12 @@ static json_free_t inner_free;
 
 static _Thread_local bool is_watching;
 static _Thread_local bool has_failed;
+static _Thread_local bool (*allows_size)(size_t size);
 
 static void *allocate(size_t size)
 {
-    void *memory = is_watching && has_failed ? NULL : inner_allocate(size);
+    bool is_refused = (is_watching && has_failed) || (allows_size != NULL && !allows_size(size));
+    void *memory = is_refused ? NULL : inner_allocate(size);
 
     has_failed |= memory == NULL;
     return memory;
@@ -43,4 +45,9 @@ bool json_memory_sufficed(void)
 {
     is_watching = false;
     return !has_failed;
+}
+
+void json_memory_ask(bool (*allows)(size_t size))
+{
+    allows_size = allows;
 }

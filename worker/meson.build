@@ -41,7 +41,7 @@ serving_library = static_library(
 )
 serving = declare_dependency(link_with: serving_library, dependencies: model)
 
-http_dependencies = [serving, dependency('gnutls'), dependency('libmicrohttpd', version: '>=0.9.71')]
+http_dependencies = [serving, dependency('gnutls'), dependency('libmicrohttpd', version: '>=0.9.75')]
 http_library = static_library(
   'http',
   http_sources,

@@ -1,6 +1,7 @@
 /* Input: the body of a request. It is read as that of every route that takes prompts or tokens. */
 #include "tests/fuzz/fuzz.h"
 #include "worker/http/completion.h"
+#include "worker/http/meter.h"
 #include "worker/http/tokenizer.h"
 
 static Model model;
@@ -57,14 +58,16 @@ static void complete(const Dialect *dialect, json_t *body)
 
 static void check_answer(Status status, json_t **response)
 {
-    demand(!is_accepted(status) || json_is_object(*response));
+    demand(!is_accepted(meter_stop(status)) || json_is_object(*response));
     json_decref(*response);
     *response = NULL;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    HttpRequest request = {.body = {(char *)data, size}};
+    Budgets budgets = {.request_bytes = {SIZE_MAX}};
+    Serving serving = {.budgets = &budgets, .model = &model};
+    HttpRequest request = {&serving, .body = {(char *)data, size}};
     json_t *body = NULL;
     json_t *response = NULL;
 
@@ -74,8 +77,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (is_accepted(read_json_body(&request, &body))) {
         complete(&text_dialect, body);
         complete(&chat_dialect, body);
-        check_answer(tokenizer_answer_tokenize(&model, model.format, body, &response), &response);
-        check_answer(tokenizer_answer_detokenize(&model, model.format, body, &response), &response);
+        check_answer(tokenizer_answer_tokenize(&request, model.format, body, &response), &response);
+        check_answer(tokenizer_answer_detokenize(&request, model.format, body, &response),
+                     &response);
     }
     json_decref(body);
     return 0;

@@ -110,11 +110,10 @@ static Status start_listening(Worker *worker)
         log_info("answering probes on %s", address_text(&settings->health).text);
     }
     if (address_is_given(&settings->http)) {
-        KeepAlive keep_alive = {(unsigned)ceilf(settings->http_idle_timeout), routes_want_requests,
-                                &worker->serving};
+        HttpOptions options = {&worker->serving, routes_handle, routes_is_probe,
+                               (unsigned)ceilf(settings->http_idle_timeout)};
 
-        TRY(http_server_start(settings->http.host, settings->http.port,
-                              &(HttpOptions){routes_handle, &worker->serving, security, keep_alive},
+        TRY(http_server_start(settings->http.host, settings->http.port, &options,
                               &worker->http_server));
         settings->http.port = http_server_port(worker->http_server);
         log_info("serving http%s://%s", security_has_tls(security) ? "s" : "",
@@ -178,6 +177,7 @@ static void supervise(Worker *worker, const sigset_t *signals)
         is_terminating |= number == SIGTERM;
         if (drain_switch(&drain, is_terminating || controller_wants_drain(worker->controller)) ||
             number == NEWS_SIGNAL) {
+            atomic_store(&worker->serving.drain_deadline, drain.is_on ? drain.deadline : 0);
             announce_health(worker);
         }
         if (drain.is_on && !drain.is_complete) {

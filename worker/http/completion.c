@@ -7,7 +7,9 @@
 #include <time.h>
 
 #include "common/system.h"
+#include "worker/http/meter.h"
 #include "worker/http/routes.h"
+#include "worker/http/stream.h"
 
 enum {
     MAX_HELD_LOGPROBS = 1 << 20 /* Each is some hundred bytes until the response is sent. */
@@ -27,6 +29,7 @@ static void destroy(void *argument)
     exchange_close(&completion->exchange);
     parameters_free(&completion->parameters);
     json_decref(completion->body);
+    buffer_free(&completion->events);
     free(completion->choices);
     free(completion);
 }
@@ -97,33 +100,16 @@ static Status read_prompts(void *argument, Prompts *prompts)
     return failed(status) ? status_of_input(status) : check_prompt_logprobs(completion);
 }
 
-static Status start(Completion *completion)
-{
-    Exchange *exchange = &completion->exchange;
-
-    TRY(engine_check_admission(completion->serving->model->engine));
-    TRY(read_parameters(completion));
-    TRY(http_expect_wakes(completion->request));
-
-    Caller caller = {read_prompts, completion, completion->parameters.wants_logprobs, http_wake,
-                     completion->request};
-    TRY(exchange_start(exchange, completion->serving, &caller));
-
-    snprintf(completion->id, sizeof completion->id, "%s-%016" PRIx64 "%016" PRIx64,
-             completion->dialect->id_prefix, system_random(), system_random());
-    completion->created = time(NULL);
-    completion->unsent_endings = exchange->prompts.count;
-
-    completion->choices = calloc(exchange->prompts.count, sizeof *completion->choices);
-    return completion->choices != NULL ? success() : out_of_memory("the choices");
-}
-
 /* One choice that fails ends them all: OpenAI has no way to say it of one. */
 static Status accept_event(Completion *completion, size_t index, const OutputEvent *event)
 {
     ChoiceState *choice = &completion->choices[index];
+    size_t kept = event->scores.size + (completion->parameters.streams ? 0 : event->sampled.size);
 
     TRY(event->status);
+    if (kept > 0) {
+        TRY(http_hold(completion->request, kept));
+    }
     TRY(buffer_append(&choice->text, event->text.data, event->text.size));
     TRY(buffer_append(&choice->sampled, event->sampled.data, event->sampled.size));
     TRY(buffer_append(&choice->scores, event->scores.data, event->scores.size));
@@ -139,13 +125,11 @@ static Status accept_event(Completion *completion, size_t index, const OutputEve
     return success();
 }
 
-/* Waits for news, and adds it to the choices. */
-static Status receive(Completion *completion)
+static Status take_news(Completion *completion)
 {
     const OutputEvent *event = NULL;
     size_t index = 0;
 
-    TRY(http_wait(completion->request));
     for (;;) {
         TRY(exchange_take(&completion->exchange, &index, &event));
         if (event == NULL) {
@@ -155,121 +139,73 @@ static Status receive(Completion *completion)
     }
 }
 
-static Status append_event(Buffer *events, json_t *value)
+Status completion_receive(Completion *completion)
 {
-    size_t size = events->size;
-    Status opened = buffer_append(events, "data: ", strlen("data: "));
-    Status status = append_json(events, value);
-
-    if (failed(opened) || failed(status) || failed(buffer_append(events, "\n\n", 2))) {
-        events->size = size;
-        return out_of_memory("a response");
-    }
-    return success();
+    TRY(connection_wait(completion->request->connection));
+    TRY(completion->stand_in_status);
+    return take_news(completion);
 }
 
-/* A choice's first chunk has its prompt's scores, which come with that prompt's first choice. */
-static bool awaits_scores(const Completion *completion, size_t index)
-{
-    size_t first = completion_first_choice(completion, index);
-    const Prompt *prompt = &completion->exchange.prompts.items[first];
-    size_t scored = completion->choices[first].scores.size / sizeof(Sampled);
-
-    return prompt->scores_prompt && scored + 1 < prompt->token_count;
-}
-
-/* Takes both. */
-static Status append_chunk(const Completion *completion, json_t *choices, json_t *usage,
-                           Buffer *events)
-{
-    return append_event(
-        events, completion_object(completion, completion->dialect->chunk_kind, choices, usage));
-}
-
-static json_t *usage_of_chunk(const Completion *completion, size_t index, size_t generated)
+/* Whether each token is so little work that the courier, whom all requests share, may do it. */
+static bool is_light(const Completion *completion)
 {
     const Parameters *parameters = &completion->parameters;
 
-    if (completion->unsent_endings == 0 && parameters->usage_place == USAGE_WITH_LAST_CHOICE) {
-        return completion_usage(completion);
-    }
-    return parameters->has_running_usage ? completion_choice_usage(completion, index, generated)
-                                         : json_null();
+    return !parameters->wants_logprobs && !parameters->wants_prompt_logprobs && !parameters->echoes;
 }
 
-/* All at once and in order: OpenAI's Python library numbers the choices as it first meets them. */
-static Status append_openings(Completion *completion, Buffer *events)
-{
-    const Dialect *dialect = completion->dialect;
-
-    if (completion->has_opened || dialect->write_opening == NULL) {
-        return success();
-    }
-    completion->has_opened = true;
-
-    for (size_t index = 0; index < completion->exchange.prompts.count; index++) {
-        TRY(append_chunk(completion, json_pack("[o]", dialect->write_opening(completion, index)),
-                         usage_of_chunk(completion, index, 0), events));
-    }
-    return success();
-}
-
-static Status append_news(Completion *completion, Buffer *events)
-{
-    for (size_t index = 0; index < completion->exchange.prompts.count; index++) {
-        ChoiceState *choice = &completion->choices[index];
-
-        if (!choice->has_news || awaits_scores(completion, index)) {
-            continue;
-        }
-        TRY(append_openings(completion, events));
-        choice->has_news = false;
-        completion->unsent_endings -= choice->finish != FINISH_NONE;
-
-        json_t *choices = json_pack("[o]", completion->dialect->write_chunk(completion, index));
-        TRY(append_chunk(completion, choices,
-                         usage_of_chunk(completion, index, choice->token_count), events));
-    }
-    return success();
-}
-
-static Status end_stream(Completion *completion, Status status, Buffer *events)
-{
-    static const char done[] = "data: [DONE]\n\n";
-
-    if (failed(status)) {
-        TRY(append_event(events, error_object(http_code_of(status), status)));
-    } else if (completion->parameters.usage_place == USAGE_IN_OWN_CHUNK) {
-        TRY(append_chunk(completion, json_array(), completion_usage(completion), events));
-    }
-    completion->has_ended = true;
-    return buffer_append(events, done, strlen(done));
-}
-
-/* Waits until there is a chunk to send, or the last has been sent. */
-static Status append_next_chunks(Completion *completion, Buffer *events)
-{
-    TRY(append_news(completion, events));
-
-    while (events->size == 0 && completion->exchange.unfinished > 0) {
-        TRY(receive(completion));
-        TRY(append_news(completion, events));
-    }
-    return success();
-}
-
-static Status produce_events(void *argument, Buffer *events)
+/* On the courier's thread. False if the connection's thread is needed after all. */
+static bool stand_in(void *argument)
 {
     Completion *completion = argument;
 
-    if (completion->has_ended) {
-        return success();
+    if (!completion->allows_stand_in) {
+        return false;
     }
 
-    Status status = append_next_chunks(completion, events);
-    return failed(status) || completion->exchange.unfinished == 0
-               ? end_stream(completion, status, events)
-               : success();
+    completion->stand_in_status = take_news(completion);
+    if (failed(completion->stand_in_status) || completion->exchange.unfinished == 0) {
+        return false;
+    }
+    if (completion->parameters.streams) {
+        completion->stand_in_status = completion_send_news(completion);
+    }
+    return !failed(completion->stand_in_status) && stream_is_flushed(completion->request);
+}
+
+static void wake(void *argument)
+{
+    Completion *completion = argument;
+
+    connection_wake(completion->request->connection, stand_in, completion);
+}
+
+static Status start(Completion *completion)
+{
+    Exchange *exchange = &completion->exchange;
+
+    TRY(engine_check_admission(completion->serving->model->engine));
+    TRY(read_parameters(completion));
+
+    Caller caller = {read_prompts, completion, completion->parameters.wants_logprobs, wake,
+                     completion};
+    TRY(exchange_start(exchange, completion->serving, &caller));
+
+    snprintf(completion->id, sizeof completion->id, "%s-%016" PRIx64 "%016" PRIx64,
+             completion->dialect->id_prefix, system_random(), system_random());
+    completion->created = time(NULL);
+    completion->unsent_endings = exchange->prompts.count;
+
+    completion->choices = calloc(exchange->prompts.count, sizeof *completion->choices);
+    return completion->choices != NULL ? success() : out_of_memory("the choices");
+}
+
+static Status run_stream(void *argument)
+{
+    Completion *completion = argument;
+
+    completion->allows_stand_in = is_light(completion);
+    return completion_stream(completion);
 }
 
 /* On success the stream owns the completion. */
@@ -277,10 +213,9 @@ static Status respond_with_stream(Completion *completion)
 {
     /* Once the 200 has gone out, no gateway can take the request to another worker. */
     if (completion->exchange.may_need_reload) {
-        TRY(receive(completion));
+        TRY(completion_receive(completion));
     }
-    http_respond_with_events(completion->request,
-                             (HttpStream){produce_events, destroy, completion});
+    http_respond_with_events(completion->request, (HttpStream){run_stream, destroy, completion});
     return success();
 }
 
@@ -290,8 +225,9 @@ static Status respond_at_the_end(Completion *completion)
     size_t logprobs_per_token = parameters->wants_logprobs + parameters->common.top_count;
     size_t for_prompts = count_prompt_logprobs(completion);
 
+    completion->allows_stand_in = is_light(completion);
     while (completion->exchange.unfinished > 0) {
-        TRY(receive(completion));
+        TRY(completion_receive(completion));
         if (for_prompts + completion->generated_tokens * logprobs_per_token > MAX_HELD_LOGPROBS) {
             return status_about(
                 "logprobs",
@@ -300,6 +236,7 @@ static Status respond_at_the_end(Completion *completion)
                         MAX_HELD_LOGPROBS));
         }
     }
+    meter_start(completion->request);
     return respond_with_json(completion->request, completion->dialect->write_whole(completion));
 }
 

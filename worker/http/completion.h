@@ -65,11 +65,24 @@ struct Completion {
     size_t generated_tokens;
     size_t cached_tokens;
 
+    /* While the connection's thread waits, the courier's may take the news, and send it. */
+    bool allows_stand_in;
+    Status stand_in_status;
+
     /* For a stream. */
+    Buffer events; /* They are not yet sent. */
     size_t unsent_endings;
     bool has_opened;
-    bool has_ended;
 };
+
+/* Waits for news, and adds it to the choices. */
+Status completion_receive(Completion *completion);
+
+/* Sends the whole stream. */
+Status completion_stream(Completion *completion);
+
+/* Sends the choices' news as far as the socket takes it, without waiting. */
+Status completion_send_news(Completion *completion);
 
 /* The first choice of the prompt that this choice answers. */
 static inline size_t completion_first_choice(const Completion *completion, size_t index)

@@ -3,15 +3,16 @@
 #include <string.h>
 
 #include "worker/engine/prompt.h"
+#include "worker/http/meter.h"
 
-Status read_json_body(const HttpRequest *request, json_t **object)
+Status read_json_body(HttpRequest *request, json_t **object)
 {
+    Text text = text_of_buffer(&request->body);
     size_t tree_size = 0;
 
-    TRY(status_within("the request's body",
-                      json_check_values(text_of_buffer(&request->body), &tree_size)));
-    return status_within("the request's body",
-                         json_parse_object(text_of_buffer(&request->body), JSON_ALLOW_NUL, object));
+    TRY(status_within("the request's body", json_check_values(text, &tree_size)));
+    TRY(http_hold(request, tree_size));
+    return status_within("the request's body", json_parse_object(text, JSON_ALLOW_NUL, object));
 }
 
 Status read_name(const json_t *object, const char *field, const char **name)
@@ -58,10 +59,10 @@ Status append_json(Buffer *buffer, json_t *value)
 static Status respond(HttpRequest *request, unsigned http_code, json_t *value)
 {
     Buffer body = {0};
-    Status status = append_json(&body, value);
+    Status status = meter_stop(append_json(&body, value));
 
     if (!failed(status)) {
-        http_respond(request, http_code, "application/json", text_of_buffer(&body));
+        status = http_respond(request, http_code, "application/json", text_of_buffer(&body));
     }
     buffer_free(&body);
     return status;

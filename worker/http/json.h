@@ -4,8 +4,8 @@
 #include "loader/json.h"
 #include "worker/http/request.h"
 
-/* The caller releases the object. */
-Status read_json_body(const HttpRequest *request, json_t **object);
+/* The caller releases the object. Its memory is held until the request ends. */
+Status read_json_body(HttpRequest *request, json_t **object);
 
 /* A string field without NUL. It stays as it is if the field is missing. */
 Status read_name(const json_t *object, const char *field, const char **name);
@@ -16,7 +16,7 @@ void json_list_append(json_t **list, json_t *item);
 /* The same for an object's field. */
 void json_object_put(json_t **object, Text key, json_t *value);
 
-/* Both take the value, which may be NULL for no memory. */
+/* Both take the value, which may be NULL for no memory. A response stops the meter. */
 Status append_json(Buffer *buffer, json_t *value);
 Status respond_with_json(HttpRequest *request, json_t *value);
 

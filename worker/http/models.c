@@ -1,6 +1,7 @@
 /* The list of models, and vLLM's routes that add adapters to it and take them out. */
 #include <string.h>
 
+#include "worker/http/meter.h"
 #include "worker/http/routes.h"
 
 /* `name` is empty for the base model. */
@@ -54,6 +55,7 @@ Status route_models(const Serving *serving, HttpRequest *request, json_t *body)
         status = catalogue_list_loadable(serving->catalogue, add_name, names);
     }
     if (!failed(status)) {
+        meter_start(request);
         status = respond_with_json(request, describe_all(serving, names));
     }
     json_decref(names);

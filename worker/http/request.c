@@ -1,73 +1,171 @@
 #include "worker/http/request.h"
 
-#include <errno.h>
 #include <poll.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/eventfd.h>
-#include <unistd.h>
 
-#define STREAM_BLOCK_SIZE (16 * KIBIBYTE)
+#include "common/system.h"
 
-HttpRequest *http_request_create(struct MHD_Connection *connection, const char *method,
-                                 const char *path, const KeepAlive *keep_alive)
+#define UPLOAD_STEP (16 * KIBIBYTE) /* Less is no progress, or a trickle could keep its place. */
+#define MOST_LINGERING_SECONDS 30.0
+#define LINGERING_SILENCE_MILLISECONDS 2000
+#define RETRY_AFTER_SECONDS "1"
+
+const char *http_header(const HttpRequest *request, const char *name)
 {
-    HttpRequest *request = malloc(sizeof *request);
+    const char *value = MHD_lookup_connection_value(request->handle, MHD_HEADER_KIND, name);
 
-    if (request != NULL) {
-        *request = (HttpRequest){connection, method, path, keep_alive, .wake_descriptor = -1};
-    }
-    return request;
+    return value != NULL ? value : "";
 }
 
-/* The rest of a body that is too large is read all the same, so that the client gets to hear why.
- */
+Status http_hold(HttpRequest *request, size_t size)
+{
+    Budget *budget = &request->serving->budgets->request_bytes;
+
+    if (request->is_probe) {
+        return success();
+    }
+    if (request->held + size > budget->limit) {
+        return failure(STATUS_INVALID_ARGUMENT,
+                       "the request needs more than the %zu MiB that the worker has for all "
+                       "requests in flight; send less or ask for less at once",
+                       divide_up(budget->limit, MEBIBYTE));
+    }
+    if (!budget_take(budget, size)) {
+        return out_of_memory("more requests in flight; try again");
+    }
+    request->held += size;
+    return success();
+}
+
+void http_release(HttpRequest *request, size_t size)
+{
+    if (!request->is_probe) {
+        budget_give(&request->serving->budgets->request_bytes, size);
+        request->held -= size;
+    }
+}
+
+static Status check_body_size(size_t size)
+{
+    return size <= MAX_BODY_SIZE
+               ? success()
+               : failure(STATUS_INVALID_ARGUMENT, "the request's body is over the limit of %zu MiB",
+                         MAX_BODY_SIZE / MEBIBYTE);
+}
+
+static bool wants_work(const HttpRequest *request)
+{
+    return !request->is_probe && !failed(request->access) && !failed(request->refusal);
+}
+
+static Status check_headers(HttpRequest *request)
+{
+    size_t length = strtoull(http_header(request, MHD_HTTP_HEADER_CONTENT_LENGTH), NULL, 10);
+
+    TRY(check_body_size(length));
+    if (!wants_work(request)) {
+        return success();
+    }
+
+    /* There must be room for the body now, but only what arrives is held. */
+    TRY(http_hold(request, length));
+    http_release(request, length);
+    return connection_take_place(request->connection);
+}
+
+void http_request_admit(HttpRequest *request)
+{
+    connection_set_activity(request->connection, ACTIVITY_UPLOADING);
+    request->refusal = check_headers(request);
+    request->is_cut_short = failed(request->refusal);
+}
+
+void http_free_body(HttpRequest *request)
+{
+    http_release(request, smaller(request->body.capacity, request->held));
+    buffer_free(&request->body);
+}
+
+static Status append_body(HttpRequest *request, Text data)
+{
+    Buffer *body = &request->body;
+
+    TRY(check_body_size(body->size + data.size));
+    TRY(buffer_reserve(body, data.size));
+    TRY(http_hold(request, body->capacity - request->held));
+    return buffer_append(body, data.data, data.size);
+}
+
+/* After a refusal the rest is read all the same, since no response can be sent in mid-body. */
 void http_request_add_body(HttpRequest *request, Text data)
 {
-    if (failed(request->access) || failed(request->body_status)) {
+    size_t steps = request->body.size / UPLOAD_STEP;
+
+    if (!wants_work(request)) {
         return;
     }
 
-    request->body_status =
-        data.size <= MAX_BODY_SIZE - request->body.size
-            ? buffer_append(&request->body, data.data, data.size)
-            : failure(STATUS_INVALID_ARGUMENT, "the request's body is over the limit of %zu MiB",
-                      MAX_BODY_SIZE / MEBIBYTE);
+    request->refusal = append_body(request, data);
+    if (failed(request->refusal)) {
+        http_free_body(request);
+        connection_set_activity(request->connection, ACTIVITY_ANSWERED);
+    } else if (request->body.size / UPLOAD_STEP > steps) {
+        connection_set_activity(request->connection, ACTIVITY_UPLOADING);
+    }
 }
 
 void http_request_set_busy(HttpRequest *request, bool is_busy)
 {
-    MHD_set_connection_option(request->connection, MHD_CONNECTION_OPTION_TIMEOUT,
-                              is_busy ? 0U : request->keep_alive->idle_seconds);
+    connection_set_activity(request->connection,
+                            is_busy || wants_work(request) ? ACTIVITY_BUSY : ACTIVITY_ANSWERED);
+    MHD_set_connection_option(request->handle, MHD_CONNECTION_OPTION_TIMEOUT,
+                              is_busy ? 0U : request->idle_seconds);
 }
 
-void http_request_destroy(HttpRequest *request)
+void http_request_end(HttpRequest *request)
 {
-    if (request == NULL) {
-        return;
-    }
-
     if (request->stream.close != NULL) {
         request->stream.close(request->stream.context);
     }
-    if (request->wake_descriptor >= 0) {
-        close(request->wake_descriptor);
-    }
     buffer_free(&request->body);
-    buffer_free(&request->piece);
-    free(request);
+    buffer_free(&request->unsent);
+    http_release(request, request->held);
+
+    connection_leave_place(request->connection);
+    connection_set_activity(request->connection,
+                            request->is_cut_short ? ACTIVITY_CLOSING : ACTIVITY_IDLE);
+}
+
+/*
+ * Many clients send their whole body before they read. If the socket were closed under them, they
+ * would see a reset and never the refusal. So what they send is dropped until they hang up.
+ */
+void http_request_linger(const HttpRequest *request)
+{
+    struct pollfd watched = {connection_socket(request->connection), POLLIN};
+    double end = system_seconds() + MOST_LINGERING_SECONDS;
+    char dropped[16 * KIBIBYTE];
+
+    if (!request->is_cut_short) {
+        return;
+    }
+
+    shutdown(watched.fd, SHUT_WR);
+    while (!failed(connection_check(request->connection)) && system_seconds() < end &&
+           poll(&watched, 1, LINGERING_SILENCE_MILLISECONDS) > 0 &&
+           recv(watched.fd, dropped, sizeof dropped, 0) > 0) {
+    }
 }
 
 /* A balancer chooses a worker for each connection, so a retry on this one would come back here. */
 static bool should_close(const HttpRequest *request, unsigned code)
 {
-    const KeepAlive *keep_alive = request->keep_alive;
-
-    return code == MHD_HTTP_SERVICE_UNAVAILABLE || !keep_alive->wants_requests(keep_alive->context);
+    return code == MHD_HTTP_SERVICE_UNAVAILABLE || failed(serving_check_health(request->serving)) ||
+           connection_is_crowded(request->connection);
 }
 
-static void queue(HttpRequest *request, unsigned code, const char *content_type,
-                  struct MHD_Response *response)
+void http_queue(HttpRequest *request, unsigned code, const char *content_type,
+                struct MHD_Response *response)
 {
     if (response == NULL) {
         return;
@@ -79,85 +177,23 @@ static void queue(HttpRequest *request, unsigned code, const char *content_type,
     if (code == MHD_HTTP_UNAUTHORIZED) {
         MHD_add_response_header(response, MHD_HTTP_HEADER_WWW_AUTHENTICATE, "Bearer");
     }
+    if (code == MHD_HTTP_TOO_MANY_REQUESTS) {
+        MHD_add_response_header(response, MHD_HTTP_HEADER_RETRY_AFTER, RETRY_AFTER_SECONDS);
+    }
     if (should_close(request, code)) {
         MHD_add_response_header(response, MHD_HTTP_HEADER_CONNECTION, "close");
     }
-    request->has_responded = MHD_queue_response(request->connection, code, response) == MHD_YES;
+    request->has_responded = MHD_queue_response(request->handle, code, response) == MHD_YES;
     MHD_destroy_response(response);
 }
 
-void http_respond(HttpRequest *request, unsigned code, const char *content_type, Text body)
+Status http_respond(HttpRequest *request, unsigned code, const char *content_type, Text body)
 {
-    queue(request, code, content_type,
-          MHD_create_response_from_buffer(body.size, (void *)body.data, MHD_RESPMEM_MUST_COPY));
-}
-
-static ssize_t read_stream(void *context, uint64_t position, char *block, size_t capacity)
-{
-    HttpRequest *request = context;
-    (void)position;
-
-    if (request->piece_sent == request->piece.size) {
-        request->piece_sent = request->piece.size = 0;
-
-        http_request_set_busy(request, true);
-        Status status = request->stream.produce(request->stream.context, &request->piece);
-        http_request_set_busy(request, false);
-
-        if (failed(status) || request->piece.size == 0) {
-            return failed(status) ? MHD_CONTENT_READER_END_WITH_ERROR
-                                  : MHD_CONTENT_READER_END_OF_STREAM;
-        }
+    if (body.size > SMALL_RESPONSE_SIZE) {
+        TRY(http_hold(request, body.size));
     }
-
-    size_t size = smaller(capacity, request->piece.size - request->piece_sent);
-    memcpy(block, request->piece.data + request->piece_sent, size);
-    request->piece_sent += size;
-    return (ssize_t)size;
-}
-
-void http_respond_with_events(HttpRequest *request, HttpStream stream)
-{
-    struct MHD_Response *response = MHD_create_response_from_callback(
-        MHD_SIZE_UNKNOWN, STREAM_BLOCK_SIZE, read_stream, request, NULL);
-
-    if (response != NULL) {
-        MHD_add_response_header(response, "X-Accel-Buffering", "no"); /* For nginx. */
-    }
-    request->stream = stream;
-    queue(request, MHD_HTTP_OK, "text/event-stream; charset=utf-8", response);
-}
-
-Status http_expect_wakes(HttpRequest *request)
-{
-    request->wake_descriptor = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-
-    return request->wake_descriptor >= 0
-               ? success()
-               : failure(STATUS_RESOURCE_EXHAUSTED, "too many files are open");
-}
-
-void http_wake(void *request)
-{
-    eventfd_write(((const HttpRequest *)request)->wake_descriptor, 1);
-}
-
-Status http_wait(HttpRequest *request)
-{
-    int socket =
-        MHD_get_connection_info(request->connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-    struct pollfd watched[] = {{socket, POLLRDHUP}, {request->wake_descriptor, POLLIN}};
-    eventfd_t count = 0;
-
-    while (poll(watched, COUNT_OF(watched), -1) < 0) {
-        if (errno != EINTR) {
-            return status_from_errno(errno, "waiting for an answer");
-        }
-    }
-    if (watched[0].revents != 0) {
-        return failure(STATUS_CANCELLED, "the connection was closed");
-    }
-
-    eventfd_read(request->wake_descriptor, &count);
+    http_queue(
+        request, code, content_type,
+        MHD_create_response_from_buffer(body.size, (void *)body.data, MHD_RESPMEM_MUST_COPY));
     return success();
 }

@@ -1,60 +1,74 @@
 /* One HTTP request. Its handler has the connection's thread to itself, and may block. */
 #pragma once
 
+#include <gnutls/gnutls.h>
 #include <microhttpd.h>
 
 #include "common/buffer.h"
 #include "common/sizes.h"
+#include "worker/http/connections.h"
+#include "worker/serving/serving.h"
 
 #define MAX_BODY_SIZE (16 * MEBIBYTE)
 
-/* How long a client may keep its connection. */
-typedef struct {
-    unsigned idle_seconds; /* Zero: for ever. */
+/* A response up to this size is outside the budget, so that an error can always be sent. */
+#define SMALL_RESPONSE_SIZE (64 * KIBIBYTE)
 
-    /* Asked for each response. If not, that is the connection's last. */
-    bool (*wants_requests)(const void *context);
-    const void *context;
-} KeepAlive;
-
-/* A response that is sent as it is made. */
+/* What makes a response that is sent as it is made: see stream.h. */
 typedef struct {
-    /* Appends something, waiting if it must, or nothing at the end. A failure cuts the connection.
-     */
-    Status (*produce)(void *context, Buffer *piece);
+    Status (*run)(void *context); /* Sends it all. A failure cuts the connection. */
     void (*close)(void *context); /* Called once, however the response ends. */
     void *context;
 } HttpStream;
 
 typedef struct {
-    struct MHD_Connection *connection;
+    const Serving *serving;
+    Connection *connection;
+    struct MHD_Connection *handle;
+    gnutls_session_t session; /* NULL without TLS. */
+    unsigned idle_seconds;
+
     const char *method;
     const char *path;
-    const KeepAlive *keep_alive;
-    Status access; /* If the caller is not authenticated, the body is not kept. */
+    bool is_probe;
+    bool takes_chunks; /* HTTP/1.0 does not. */
+
+    /* If either has failed, the body is not kept. */
+    Status access;
+    Status refusal;    /* It is too large, or the worker is full. */
+    bool is_cut_short; /* It was refused for its headers, and its body is never read. */
+
     Buffer body;
-    Status body_status; /* It was too large. */
+    size_t held; /* Of the budget of bytes. */
 
     bool has_responded;
-    int wake_descriptor;
     HttpStream stream;
-    Buffer piece;
-    size_t piece_sent;
+    Buffer unsent; /* Of the stream, from `sent` on. */
+    size_t sent;
 } HttpRequest;
 
-/* For the server. A busy connection is not idle, however long its handler takes. */
-HttpRequest *http_request_create(struct MHD_Connection *connection, const char *method,
-                                 const char *path, const KeepAlive *keep_alive);
+/* For the server, in this order. A busy connection is not idle, however long its handler takes. */
+void http_request_admit(HttpRequest *request);
 void http_request_add_body(HttpRequest *request, Text data);
 void http_request_set_busy(HttpRequest *request, bool is_busy);
-void http_request_destroy(HttpRequest *request);
+void http_request_end(HttpRequest *request);
+void http_request_linger(const HttpRequest *request);
 
-void http_respond(HttpRequest *request, unsigned code, const char *content_type, Text body);
-void http_respond_with_events(HttpRequest *request, HttpStream stream);
+/* Empty if there is none. */
+const char *http_header(const HttpRequest *request, const char *name);
 
-/* After this, any thread may wake the request. A wake before the wait is not lost. */
-Status http_expect_wakes(HttpRequest *request);
-void http_wake(void *request);
+/*
+ * Counts memory against the worker's budget, until it is released or the request ends. It fails
+ * with RESOURCE_EXHAUSTED while others hold too much, and with INVALID_ARGUMENT if it never fits.
+ */
+Status http_hold(HttpRequest *request, size_t size);
+void http_release(HttpRequest *request, size_t size);
 
-/* Fails once the client has gone. */
-Status http_wait(HttpRequest *request);
+void http_free_body(HttpRequest *request);
+
+/* It fails only for a body that is not small. */
+Status http_respond(HttpRequest *request, unsigned code, const char *content_type, Text body);
+
+/* Takes the response, which may be NULL for no memory. */
+void http_queue(HttpRequest *request, unsigned code, const char *content_type,
+                struct MHD_Response *response);

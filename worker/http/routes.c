@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "worker/http/meter.h"
+
 typedef struct {
     const char *path; /* With a slash at its end, it takes all that is below. */
     const char *methods;
@@ -50,14 +52,20 @@ static Status run_route(const Serving *serving, const Route *route, HttpRequest 
     if (strcmp(route->methods, "POST") == 0) {
         TRY(read_json_body(request, &body));
     }
-    buffer_free(&request->body);
+    http_free_body(request);
 
-    Status status = route->handle(serving, request, body);
+    Status status = meter_stop(route->handle(serving, request, body));
     json_decref(body);
     return status;
 }
 
-void routes_handle(void *serving, HttpRequest *request)
+static unsigned code_of_refusal(Status refusal)
+{
+    /* The name of 413 varies by version. */
+    return refusal.code == STATUS_INVALID_ARGUMENT ? 413 : http_code_of(refusal);
+}
+
+void routes_handle(HttpRequest *request)
 {
     const Route *route = find_route(request->path);
 
@@ -70,17 +78,19 @@ void routes_handle(void *serving, HttpRequest *request)
         respond_with_error(
             request, MHD_HTTP_METHOD_NOT_ALLOWED,
             failure(STATUS_INVALID_ARGUMENT, "%s takes %s", route->path, route->methods));
-    } else if (failed(request->body_status)) {
-        respond_with_error(request, 413, request->body_status); /* Its name varies by version. */
+    } else if (failed(request->refusal)) {
+        respond_with_error(request, code_of_refusal(request->refusal), request->refusal);
     } else {
-        Status status = run_route(serving, route, request);
+        Status status = run_route(request->serving, route, request);
         if (failed(status)) {
             respond_with_error(request, http_code_of(status), status);
         }
     }
 }
 
-bool routes_want_requests(const void *serving)
+bool routes_is_probe(const char *path)
 {
-    return !failed(serving_check_health(serving));
+    const Route *route = find_route(path);
+
+    return route != NULL && route->is_public;
 }

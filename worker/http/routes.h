@@ -4,11 +4,9 @@
 #include "worker/http/json.h"
 #include "worker/serving/serving.h"
 
-/* The handler for a server whose context is a Serving. */
-void routes_handle(void *serving, HttpRequest *request);
-
-/* For its KeepAlive: whether the worker should be sent new work. */
-bool routes_want_requests(const void *serving);
+/* For the server's HttpOptions. */
+void routes_handle(HttpRequest *request);
+bool routes_is_probe(const char *path);
 
 /* Each responds, or fails without having done so. A GET has no body. */
 typedef Status RouteHandler(const Serving *serving, HttpRequest *request, json_t *body);

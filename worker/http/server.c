@@ -1,127 +1,195 @@
 #include "worker/http/server.h"
 
-#include <gnutls/gnutls.h>
-#include <gnutls/x509.h>
+#include <limits.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
+#include "common/cancellation.h"
 #include "common/system.h"
-#include "worker/serving/listeners.h"
+#include "worker/http/acceptor.h"
+#include "worker/http/tls.h"
 
 #define CONNECTION_STACK_SIZE (2 * MEBIBYTE) /* JSON nested 2,048 deep is parsed by recursion. */
 
 struct HttpServer {
-    Listeners listeners;
-    struct MHD_Daemon *daemons[MAX_LISTENERS]; /* Each takes one listener, and closes it. */
     HttpOptions options;
-    const Secrets *secrets;
+    Listeners listeners;
+    Connections *connections;
+    Tls *tls; /* NULL for plain HTTP. */
+    struct MHD_Daemon *daemon;
+    Acceptor *acceptor;
     atomic_size_t request_count;
 };
 
-/* Clients of this API expect a token to be enough, so a certificate is needed only without one. */
-static bool needs_certificates(const Secrets *secrets)
+static gnutls_session_t session_of(const HttpServer *server, struct MHD_Connection *handle)
 {
-    return secrets->client_authority.data != NULL && secrets->authorization.data == NULL;
+    return server->tls != NULL
+               ? MHD_get_connection_info(handle, MHD_CONNECTION_INFO_GNUTLS_SESSION)->tls_session
+               : NULL;
 }
 
-static Status check_certificate(struct MHD_Connection *connection)
+/* It is called before a connection's thread starts, and again after it has ended. */
+static void on_connection(void *context, struct MHD_Connection *handle, void **connection,
+                          enum MHD_ConnectionNotificationCode event)
 {
-    gnutls_typed_vdata_st purpose = {GNUTLS_DT_KEY_PURPOSE_OID,
-                                     (unsigned char *)GNUTLS_KP_TLS_WWW_CLIENT};
-    gnutls_session_t session =
-        MHD_get_connection_info(connection, MHD_CONNECTION_INFO_GNUTLS_SESSION)->tls_session;
-    unsigned faults = 0;
+    HttpServer *server = context;
+    bool has_started = event == MHD_CONNECTION_NOTIFY_STARTED;
 
-    if (gnutls_certificate_verify_peers(session, &purpose, 1, &faults) != 0 || faults != 0) {
-        return failure(STATUS_UNAUTHENTICATED,
-                       "the client's certificate is missing or not trusted");
+    if (server->tls != NULL) {
+        (has_started ? tls_begin_session : tls_end_session)(server->tls,
+                                                            session_of(server, handle));
     }
-    return success();
+    if (has_started) {
+        *connection = connections_claim(
+            server->connections,
+            MHD_get_connection_info(handle, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd);
+    } else if (*connection != NULL) {
+        connection_remove(*connection);
+    }
 }
 
-static Status authenticate(const HttpServer *server, struct MHD_Connection *connection)
+static Status authenticate(const HttpServer *server, const HttpRequest *request)
 {
-    const char *header =
-        MHD_lookup_connection_value(connection, MHD_HEADER_KIND, MHD_HTTP_HEADER_AUTHORIZATION);
-
-    return needs_certificates(server->secrets)
-               ? check_certificate(connection)
-               : security_check_token(server->options.security,
-                                      text_of(header != NULL ? header : ""));
+    return server->tls != NULL && tls_needs_certificates(server->tls)
+               ? tls_check_client(server->tls, request->session)
+               : security_check_token(request->serving->security,
+                                      text_of(http_header(request, MHD_HTTP_HEADER_AUTHORIZATION)));
 }
 
-/* libmicrohttpd calls this for the headers, for each piece of the body, and then once more. */
-static enum MHD_Result on_progress(void *context, struct MHD_Connection *connection,
-                                   const char *path, const char *method, const char *version,
-                                   const char *data, size_t *size, void **state)
+/* NULL for no memory. */
+static HttpRequest *open_request(HttpServer *server, struct MHD_Connection *handle,
+                                 const char *path, const char *method, const char *version)
+{
+    Connection *connection =
+        MHD_get_connection_info(handle, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+    HttpRequest *request = connection != NULL ? malloc(sizeof *request) : NULL;
+
+    if (request == NULL) {
+        return NULL;
+    }
+    *request = (HttpRequest){
+        .serving = server->options.serving,
+        .connection = connection,
+        .handle = handle,
+        .session = session_of(server, handle),
+        .idle_seconds = server->options.idle_seconds,
+        .method = method,
+        .path = path,
+        .is_probe = server->options.is_probe(path),
+        .takes_chunks = strcmp(version, MHD_HTTP_VERSION_1_0) != 0,
+    };
+    request->access = authenticate(server, request);
+    http_request_admit(request);
+    atomic_fetch_add(&server->request_count, 1);
+    return request;
+}
+
+static Status check_still_wanted(void *context)
+{
+    const HttpRequest *request = context;
+
+    TRY(connection_check(request->connection));
+    return serving_check_deadline(request->serving);
+}
+
+static enum MHD_Result answer(const HttpServer *server, HttpRequest *request)
+{
+    http_request_set_busy(request, true);
+    cancellation_set((Cancellation){check_still_wanted, request});
+    server->options.handle(request);
+    cancellation_set((Cancellation){0});
+    http_request_set_busy(request, false);
+
+    return request->has_responded ? MHD_YES : MHD_NO;
+}
+
+/*
+ * libmicrohttpd calls this for the headers, for each piece of the body, and then once more. It
+ * takes a response only at the first call and at the last.
+ */
+static enum MHD_Result on_progress(void *context, struct MHD_Connection *handle, const char *path,
+                                   const char *method, const char *version, const char *data,
+                                   size_t *size, void **state)
 {
     HttpServer *server = context;
     HttpRequest *request = *state;
-    (void)version;
 
     if (request == NULL) {
-        *state = request =
-            http_request_create(connection, method, path, &server->options.keep_alive);
+        *state = request = open_request(server, handle, path, method, version);
         if (request == NULL) {
             return MHD_NO;
         }
-        request->access = authenticate(server, connection);
-        atomic_fetch_add(&server->request_count, 1);
-        return MHD_YES;
+        return request->is_cut_short ? answer(server, request) : MHD_YES;
     }
     if (*size > 0) {
         http_request_add_body(request, (Text){data, *size});
         *size = 0;
         return MHD_YES;
     }
-
-    http_request_set_busy(request, true);
-    server->options.handle(server->options.context, request);
-    http_request_set_busy(request, false);
-    return request->has_responded ? MHD_YES : MHD_NO;
+    return answer(server, request);
 }
 
-static void on_end(void *context, struct MHD_Connection *connection, void **state,
+static void on_end(void *context, struct MHD_Connection *handle, void **state,
                    enum MHD_RequestTerminationCode reason)
 {
     HttpServer *server = context;
-    (void)connection;
+    HttpRequest *request = *state;
+    (void)handle;
     (void)reason;
 
-    atomic_fetch_sub(&server->request_count, *state != NULL);
-    http_request_destroy(*state);
+    if (request != NULL) {
+        http_request_end(request);
+        atomic_fetch_sub(&server->request_count, 1);
+        http_request_linger(request);
+    }
+    free(request);
     *state = NULL;
 }
 
-static Status start_daemon(HttpServer *server, size_t index)
+static Status start_daemon(HttpServer *server)
 {
-    const Secrets *secrets = server->secrets;
-    bool has_tls = secrets->certificate.data != NULL;
+    const Secrets *secrets = security_share(server->options.serving->security);
+    bool has_tls = server->tls != NULL;
 
     struct MHD_OptionItem options[] = {
-        {MHD_OPTION_LISTEN_SOCKET, server->listeners.sockets[index]},
-        {MHD_OPTION_CONNECTION_LIMIT, MAX_HTTP_CONNECTIONS},
-        {MHD_OPTION_CONNECTION_TIMEOUT, server->options.keep_alive.idle_seconds},
+        {MHD_OPTION_CONNECTION_LIMIT, INT_MAX}, /* The acceptor keeps to the budget. */
+        {MHD_OPTION_CONNECTION_TIMEOUT, server->options.idle_seconds},
         {MHD_OPTION_THREAD_STACK_SIZE, CONNECTION_STACK_SIZE},
 
-        /* The list ends at the first that is not wanted. */
+        /* The daemon must start with a certificate, though each session then gets the newest. */
         {has_tls ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0, secrets->certificate.data},
         {MHD_OPTION_HTTPS_MEM_KEY, 0, secrets->key.data},
         {MHD_OPTION_HTTPS_PRIORITIES, 0, "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1"},
-        {needs_certificates(secrets) ? MHD_OPTION_HTTPS_MEM_TRUST : MHD_OPTION_END, 0,
-         secrets->client_authority.data},
         {MHD_OPTION_END},
     };
-    server->daemons[index] =
+    server->daemon =
         MHD_start_daemon(MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD |
-                             MHD_USE_ITC | (has_tls ? MHD_USE_TLS : 0),
+                             MHD_USE_NO_LISTEN_SOCKET | MHD_USE_ITC | (has_tls ? MHD_USE_TLS : 0),
                          0, NULL, NULL, on_progress, server, MHD_OPTION_NOTIFY_COMPLETED, on_end,
-                         server, MHD_OPTION_ARRAY, options, MHD_OPTION_END);
+                         server, MHD_OPTION_NOTIFY_CONNECTION, on_connection, server,
+                         MHD_OPTION_ARRAY, options, MHD_OPTION_END);
+    secrets_release(secrets);
 
-    return server->daemons[index] != NULL
-               ? success()
-               : failure(STATUS_UNAVAILABLE, "cannot start the HTTP server");
+    return server->daemon != NULL ? success()
+                                  : failure(STATUS_UNAVAILABLE, "cannot start the HTTP server");
+}
+
+static Status start(HttpServer *server, const char *host, int port)
+{
+    Serving *serving = server->options.serving;
+
+    TRY(listeners_open(host, port, &server->listeners));
+    TRY(connections_create(serving->budgets, &server->connections));
+    if (security_has_tls(serving->security)) {
+        TRY(tls_create(serving->security, &server->tls));
+    }
+    TRY(start_daemon(server));
+
+    AcceptorOptions options = {&server->listeners, server->connections, server->daemon,
+                               &serving->fault};
+    return acceptor_start(&options, &server->acceptor);
 }
 
 Status http_server_start(const char *host, int port, const HttpOptions *options,
@@ -132,11 +200,8 @@ Status http_server_start(const char *host, int port, const HttpOptions *options,
         return out_of_memory("the HTTP server");
     }
 
-    *server = (HttpServer){.options = *options, .secrets = security_share(options->security)};
-    Status status = listeners_open(host, port, &server->listeners);
-    for (size_t index = 0; index < server->listeners.count && !failed(status); index++) {
-        status = start_daemon(server, index);
-    }
+    *server = (HttpServer){.options = *options};
+    Status status = start(server, host, port);
     if (failed(status)) {
         http_server_stop(server, 0);
         return status;
@@ -159,13 +224,16 @@ void http_server_stop(HttpServer *server, double closing_time)
     while (atomic_load(&server->request_count) > 0 && system_seconds() < closing_time) {
         system_sleep(0.01);
     }
+    acceptor_stop(server->acceptor);
     for (size_t index = 0; index < server->listeners.count; index++) {
-        if (server->daemons[index] != NULL) {
-            MHD_stop_daemon(server->daemons[index]);
-        } else {
-            close(server->listeners.sockets[index]);
-        }
+        close(server->listeners.sockets[index]);
     }
-    secrets_release(server->secrets);
+
+    if (server->daemon != NULL) {
+        connections_hang_up(server->connections);
+        MHD_stop_daemon(server->daemon);
+    }
+    tls_destroy(server->tls);
+    connections_destroy(server->connections);
     free(server);
 }

@@ -1,20 +1,15 @@
-/* Accepts HTTP connections and gives each a thread. It knows nothing of the routes. */
+/* Serves HTTP, with a thread for each connection. It knows nothing of the routes. */
 #pragma once
 
 #include "worker/http/request.h"
-#include "worker/serving/security.h"
-
-enum {
-    MAX_HTTP_CONNECTIONS = 2048 /* For each listener. */
-};
 
 typedef struct HttpServer HttpServer;
 
 typedef struct {
-    void (*handle)(void *context, HttpRequest *request); /* It must respond. */
-    void *context;
-    const Security *security;
-    KeepAlive keep_alive;
+    Serving *serving;
+    void (*handle)(HttpRequest *request); /* It must respond. */
+    bool (*is_probe)(const char *path);   /* Those are outside the budgets. */
+    unsigned idle_seconds;                /* Zero: for ever. */
 } HttpOptions;
 
 /* An IPv6 host has brackets. With port 0, http_server_port says which one was taken. */

@@ -3,6 +3,7 @@
 
 #include "worker/http/fields.h"
 #include "worker/http/inputs.h"
+#include "worker/http/meter.h"
 #include "worker/http/routes.h"
 
 #define APPLIED "model return_token_strs "
@@ -61,7 +62,7 @@ static json_t *list_tokens(const IdList *tokens, const Vocabulary *vocabulary)
     return list;
 }
 
-Status tokenizer_answer_tokenize(const Model *model, const TextFormat *format, json_t *body,
+Status tokenizer_answer_tokenize(HttpRequest *request, const TextFormat *format, json_t *body,
                                  json_t **response)
 {
     bool wants_names = false;
@@ -77,16 +78,18 @@ Status tokenizer_answer_tokenize(const Model *model, const TextFormat *format, j
     }
 
     if (!failed(status)) {
-        *response = json_pack(
-            "{sI sI so so}", "count", (json_int_t)tokens.count, "max_model_len",
-            longest_sequence(model), "tokens", list_tokens(&tokens, NULL), "token_strs",
-            wants_names ? list_tokens(&tokens, text_format_vocabulary(format)) : json_null());
+        meter_start(request);
+        *response = json_pack("{sI sI so so}", "count", (json_int_t)tokens.count, "max_model_len",
+                              longest_sequence(request->serving->model), "tokens",
+                              list_tokens(&tokens, NULL), "token_strs",
+                              wants_names ? list_tokens(&tokens, text_format_vocabulary(format))
+                                          : json_null());
     }
     id_list_free(&tokens);
     return status;
 }
 
-Status tokenizer_answer_detokenize(const Model *model, const TextFormat *format, json_t *body,
+Status tokenizer_answer_detokenize(HttpRequest *request, const TextFormat *format, json_t *body,
                                    json_t **response)
 {
     bool skips_special_tokens = false;
@@ -99,10 +102,12 @@ Status tokenizer_answer_detokenize(const Model *model, const TextFormat *format,
     Status status =
         read_ids(body, "tokens", json_field(body, "tokens"), "a list of token ids", &tokens);
     if (!failed(status)) {
-        status = model_decode(model, format, (TokenSet){tokens.items, tokens.count},
-                              skips_special_tokens ? SPECIAL_SKIP : SPECIAL_KEEP, &text);
+        status =
+            model_decode(request->serving->model, format, (TokenSet){tokens.items, tokens.count},
+                         skips_special_tokens ? SPECIAL_SKIP : SPECIAL_KEEP, &text);
     }
     if (!failed(status)) {
+        meter_start(request);
         *response = json_pack("{ss%}", "prompt", text.data, text.size);
     }
     id_list_free(&tokens);
@@ -125,7 +130,7 @@ Status route_tokenize(const Serving *serving, HttpRequest *request, json_t *body
     json_t *response = NULL;
 
     TRY(find_format(serving, body, &format));
-    Status status = tokenizer_answer_tokenize(serving->model, format, body, &response);
+    Status status = tokenizer_answer_tokenize(request, format, body, &response);
     text_format_release(format);
 
     return failed(status) ? status_of_input(status) : respond_with_json(request, response);
@@ -137,7 +142,7 @@ Status route_detokenize(const Serving *serving, HttpRequest *request, json_t *bo
     json_t *response = NULL;
 
     TRY(find_format(serving, body, &format));
-    Status status = tokenizer_answer_detokenize(serving->model, format, body, &response);
+    Status status = tokenizer_answer_detokenize(request, format, body, &response);
     text_format_release(format);
 
     return failed(status) ? status : respond_with_json(request, response);

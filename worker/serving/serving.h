@@ -3,6 +3,7 @@
 
 #include <stdatomic.h>
 
+#include "common/system.h"
 #include "worker/serving/budget.h"
 #include "worker/serving/catalogue.h"
 #include "worker/serving/security.h"
@@ -14,6 +15,7 @@ typedef struct {
     Budgets *budgets;
     _Atomic(const char *)
         fault; /* Why only a restart can help, such as a dead listener; or NULL. */
+    _Atomic double drain_deadline; /* By system_seconds. Zero outside a drain. */
 
     const Model *model;
     Loop *loop;
@@ -31,6 +33,16 @@ static inline Status serving_check_ready(const Serving *serving)
     return atomic_load(&serving->is_ready)
                ? success()
                : failure(STATUS_UNAVAILABLE, "the worker is still starting");
+}
+
+/* For a transport's Cancellation. */
+static inline Status serving_check_deadline(const Serving *serving)
+{
+    double deadline = atomic_load(&serving->drain_deadline);
+
+    return deadline > 0 && system_seconds() >= deadline
+               ? failure(STATUS_UNAVAILABLE, "the worker's drain has timed out")
+               : success();
 }
 
 static inline const EngineInfo *serving_engine_info(const Serving *serving)

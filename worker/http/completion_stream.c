@@ -1,0 +1,142 @@
+/* A completion's news, as the events of a stream. */
+#include <string.h>
+
+#include "worker/http/completion.h"
+#include "worker/http/meter.h"
+#include "worker/http/stream.h"
+
+static Status append_event(Buffer *events, json_t *value)
+{
+    size_t size = events->size;
+    Status opened = buffer_append(events, "data: ", strlen("data: "));
+    Status status = append_json(events, value);
+
+    if (failed(opened) || failed(status) || failed(buffer_append(events, "\n\n", 2))) {
+        events->size = size;
+        return out_of_memory("a response");
+    }
+    return success();
+}
+
+/* A choice's first chunk has its prompt's scores, which come with that prompt's first choice. */
+static bool awaits_scores(const Completion *completion, size_t index)
+{
+    size_t first = completion_first_choice(completion, index);
+    const Prompt *prompt = &completion->exchange.prompts.items[first];
+    size_t scored = completion->choices[first].scores.size / sizeof(Sampled);
+
+    return prompt->scores_prompt && scored + 1 < prompt->token_count;
+}
+
+/* Takes both. */
+static Status append_chunk(const Completion *completion, json_t *choices, json_t *usage,
+                           Buffer *events)
+{
+    return append_event(
+        events, completion_object(completion, completion->dialect->chunk_kind, choices, usage));
+}
+
+static json_t *usage_of_chunk(const Completion *completion, size_t index, size_t generated)
+{
+    const Parameters *parameters = &completion->parameters;
+
+    if (completion->unsent_endings == 0 && parameters->usage_place == USAGE_WITH_LAST_CHOICE) {
+        return completion_usage(completion);
+    }
+    return parameters->has_running_usage ? completion_choice_usage(completion, index, generated)
+                                         : json_null();
+}
+
+/* All at once and in order: OpenAI's Python library numbers the choices as it first meets them. */
+static Status append_openings(Completion *completion, Buffer *events)
+{
+    const Dialect *dialect = completion->dialect;
+
+    if (completion->has_opened || dialect->write_opening == NULL) {
+        return success();
+    }
+    completion->has_opened = true;
+
+    for (size_t index = 0; index < completion->exchange.prompts.count; index++) {
+        TRY(append_chunk(completion, json_pack("[o]", dialect->write_opening(completion, index)),
+                         usage_of_chunk(completion, index, 0), events));
+    }
+    return success();
+}
+
+static Status append_news(Completion *completion, Buffer *events)
+{
+    for (size_t index = 0; index < completion->exchange.prompts.count; index++) {
+        ChoiceState *choice = &completion->choices[index];
+
+        if (!choice->has_news || awaits_scores(completion, index)) {
+            continue;
+        }
+        TRY(append_openings(completion, events));
+        choice->has_news = false;
+        completion->unsent_endings -= choice->finish != FINISH_NONE;
+
+        json_t *choices = json_pack("[o]", completion->dialect->write_chunk(completion, index));
+        TRY(append_chunk(completion, choices,
+                         usage_of_chunk(completion, index, choice->token_count), events));
+    }
+    return success();
+}
+
+static Status send_events(Completion *completion)
+{
+    Buffer *events = &completion->events;
+    Status status = stream_send(completion->request, text_of_buffer(events));
+
+    if (events->size > SMALL_RESPONSE_SIZE) {
+        buffer_free(events);
+    }
+    events->size = 0;
+    return status;
+}
+
+Status completion_send_news(Completion *completion)
+{
+    TRY(append_news(completion, &completion->events));
+    return send_events(completion);
+}
+
+/* It leaves the last chunks unsent, so that they go out together with the end. */
+static Status send_answers(Completion *completion)
+{
+    for (;;) {
+        TRY(stream_flush(completion->request));
+        meter_start(completion->request);
+        TRY(meter_stop(append_news(completion, &completion->events)));
+        if (completion->exchange.unfinished == 0) {
+            return success();
+        }
+
+        TRY(send_events(completion));
+        TRY(stream_flush(completion->request));
+        TRY(completion_receive(completion));
+    }
+}
+
+static Status send_end(Completion *completion, Status status)
+{
+    static const char done[] = "data: [DONE]\n\n";
+    Buffer *events = &completion->events;
+
+    if (failed(status)) {
+        TRY(append_event(events, error_object(http_code_of(status), status)));
+    } else if (completion->parameters.usage_place == USAGE_IN_OWN_CHUNK) {
+        TRY(append_chunk(completion, json_array(), completion_usage(completion), events));
+    }
+    TRY(buffer_append(events, done, strlen(done)));
+    TRY(send_events(completion));
+    return stream_flush(completion->request);
+}
+
+Status completion_stream(Completion *completion)
+{
+    Status status = send_answers(completion);
+
+    /* A client that has not taken the last chunk would not take an error either. */
+    return stream_is_flushed(completion->request) ? send_end(completion, status) : status;
+}
