@@ -63,6 +63,7 @@ if not get_option('engine_only')
     'scheduler/test_batcher': [books],
     'scheduler/test_registry': [books],
     'scheduler/test_sequences': [books],
+    'worker/test_engine_thread': [engine, gpu],
     'worker/test_failures': [serving, gpu, failing],
     'worker/test_in_flight': [engine, gpu],
     'worker/test_library': [libpolylora, loader],
