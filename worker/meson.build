@@ -55,7 +55,7 @@ assert(
   'gRPC is too old; 1.51 is the oldest that is tested',
 )
 
-rpc_dependencies = [serving, wire, grpc, dependency('gpr')]
+rpc_dependencies = [serving, wire, grpc, dependency('gpr'), dependency('libssl'), dependency('zlib')]
 rpc_library = static_library(
   'rpc',
   rpc_sources,

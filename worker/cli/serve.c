@@ -95,16 +95,15 @@ static Status start_listening(Worker *worker)
     allow_many_descriptors();
     worker->budgets = (Budgets){{1024 * MEBIBYTE}, {2048}, {2048}};
     worker->serving.budgets = &worker->budgets;
-    TRY(server_start(address_text(&settings->grpc).text,
-                     &(ServerOptions){service_handle, &worker->serving, MAX_REQUEST_SIZE, security,
-                                      settings->grpc_connection_age},
+    TRY(server_start(&(ServerOptions){settings->grpc.host, settings->grpc.port, &whole_service,
+                                      &worker->serving, settings->grpc_connection_age},
                      &worker->server));
     settings->grpc.port = server_port(worker->server);
     log_info("listening on %s", address_text(&settings->grpc).text);
 
     if (address_is_given(&settings->health)) {
-        TRY(server_start(address_text(&settings->health).text,
-                         &(ServerOptions){service_handle_health, &worker->serving, KIBIBYTE},
+        TRY(server_start(&(ServerOptions){settings->health.host, settings->health.port,
+                                          &health_service, &worker->serving},
                          &worker->health_server));
         settings->health.port = server_port(worker->health_server);
         log_info("answering probes on %s", address_text(&settings->health).text);

@@ -1,10 +1,17 @@
 #include "worker/rpc/call.h"
 
-#include "worker/rpc/messages.h"
+#include <math.h>
+
+#include "common/system.h"
+#include "worker/rpc/plumbing.h"
+
+/* A message that has begun to arrive holds a part of the budget, so it may not stall for ever. */
+#define LONGEST_SILENCE 30.0
 
 /* Tags: only their addresses matter. */
 static char batch_tag;
 static char close_tag;
+static char send_tag;
 static char wake_tag;
 
 static Status closed(void)
@@ -21,15 +28,34 @@ static bool start_batch(Call *call, const grpc_op *operations, size_t count, voi
     return error == GRPC_CALL_OK;
 }
 
-static grpc_event next_event(Call *call)
+/* These two events may reach any thread that sends. */
+static void note_completion(Call *call, const void *tag, bool has_succeeded)
 {
-    grpc_event event =
-        grpc_completion_queue_next(call->queue, gpr_inf_future(GPR_CLOCK_MONOTONIC), NULL);
-    const void *tag = event.type == GRPC_OP_COMPLETE ? event.tag : NULL;
+    if (tag == &close_tag || (tag == &send_tag && !has_succeeded)) {
+        atomic_store(&call->is_closed, true);
+    }
+    if (tag == &send_tag) {
+        atomic_store(&call->is_sending, false);
+    }
+}
 
-    if (tag == &close_tag) {
-        call->is_closed = true;
-    } else if (tag == &wake_tag) {
+/* The tag is NULL unless something has completed. */
+static grpc_event next_event(Call *call, double seconds)
+{
+    double time_left = call->last_moment - system_seconds();
+
+    if (time_left <= 0) {
+        grpc_call_cancel(call->handle, NULL);
+        call->last_moment = time_left = INFINITY;
+    }
+
+    grpc_event event = wait_for_event(call->queue, fmin(seconds, time_left));
+    if (event.type != GRPC_OP_COMPLETE) {
+        event.tag = NULL;
+    }
+
+    note_completion(call, event.tag, event.success != 0);
+    if (event.tag == &wake_tag) {
         pthread_mutex_lock(&call->mutex);
         call->wake_is_queued = false;
         pthread_mutex_unlock(&call->mutex);
@@ -38,23 +64,13 @@ static grpc_event next_event(Call *call)
     return event;
 }
 
-static Status run_batch(Call *call, const grpc_op *operations, size_t count)
-{
-    if (!start_batch(call, operations, count, &batch_tag)) {
-        return closed();
-    }
-
-    grpc_event event = next_event(call);
-    while (event.tag != &batch_tag) {
-        event = next_event(call);
-    }
-    return event.success ? success() : closed();
-}
-
-void call_init(Call *call)
+void call_init(Call *call, Budget *bytes)
 {
     *call = (Call){
         .queue = grpc_completion_queue_create_for_next(NULL),
+        .last_moment = INFINITY,
+        .request_charge = {bytes},
+        .reply_charge = {bytes},
         .mutex = PTHREAD_MUTEX_INITIALIZER,
     };
 }
@@ -64,13 +80,18 @@ void call_begin(Call *call)
     grpc_op watch = {.op = GRPC_OP_RECV_CLOSE_ON_SERVER,
                      .data.recv_close_on_server.cancelled = &call->was_cancelled};
 
-    call->is_closed = !start_batch(call, &watch, 1, &close_tag);
+    atomic_store(&call->is_closed, !start_batch(call, &watch, 1, &close_tag));
+}
+
+void call_abort(Call *call, Status status)
+{
+    grpc_call_cancel_with_status(call->handle, (grpc_status_code)status.code, status.message, NULL);
 }
 
 void call_destroy(Call *call)
 {
     grpc_completion_queue_shutdown(call->queue);
-    while (next_event(call).type != GRPC_QUEUE_SHUTDOWN) {
+    while (next_event(call, INFINITY).type != GRPC_QUEUE_SHUTDOWN) {
     }
 
     if (call->handle != NULL) {
@@ -78,15 +99,15 @@ void call_destroy(Call *call)
     }
     grpc_completion_queue_destroy(call->queue);
     grpc_byte_buffer_destroy(call->reply);
+    grpc_byte_buffer_destroy(call->sent);
+    charge_release(&call->reply_charge);
     pthread_mutex_destroy(&call->mutex);
 }
 
-/* Sends what is given of the two, after the initial metadata if that is still owed. */
-static Status send(Call *call, grpc_byte_buffer *message, const Status *status)
+/* Gives the number of operations: the initial metadata if that is still owed, and any message. */
+static size_t prepare_sending(Call *call, grpc_byte_buffer *message, grpc_op *operations)
 {
-    grpc_op operations[3];
     size_t count = 0;
-    grpc_slice details = grpc_slice_from_copied_string(status != NULL ? status->message : "");
 
     if (!call->has_sent_metadata) {
         operations[count++] = (grpc_op){.op = GRPC_OP_SEND_INITIAL_METADATA};
@@ -96,52 +117,150 @@ static Status send(Call *call, grpc_byte_buffer *message, const Status *status)
         operations[count++] =
             (grpc_op){.op = GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = message};
     }
-    if (status != NULL) {
-        operations[count++] = (grpc_op){
-            .op = GRPC_OP_SEND_STATUS_FROM_SERVER,
-            .data.send_status_from_server = {.status = (grpc_status_code)status->code,
-                                             .status_details = &details},
-        };
-    }
-
-    Status result = run_batch(call, operations, count);
-    grpc_slice_unref(details);
-    return result;
+    return count;
 }
 
 void call_finish(Call *call, Status status)
 {
-    if (failed(send(call, failed(status) ? NULL : call->reply, &status))) {
+    grpc_op operations[3];
+    size_t count = prepare_sending(call, failed(status) ? NULL : call->reply, operations);
+    grpc_slice details = grpc_slice_from_copied_string(status.message);
+    grpc_event event = {0};
+
+    operations[count++] = (grpc_op){
+        .op = GRPC_OP_SEND_STATUS_FROM_SERVER,
+        .data.send_status_from_server = {.status = (grpc_status_code)status.code,
+                                         .status_details = &details},
+    };
+    if (start_batch(call, operations, count, &batch_tag)) {
+        while (event.tag != &batch_tag) {
+            event = next_event(call, INFINITY);
+        }
+    }
+    if (!event.success) {
         grpc_call_cancel(call->handle, NULL);
     }
+    grpc_slice_unref(details);
+}
+
+Status call_reserve(Call *call, size_t size)
+{
+    return charge_cover(&call->reply_charge, size);
 }
 
 Status call_reply(Call *call, const ProtobufCMessage *message)
 {
+    TRY(call_reserve(call, protobuf_c_message_get_packed_size(message)));
     return message_encode(message, &call->reply);
+}
+
+Status call_start_sending(Call *call, const ProtobufCMessage *message)
+{
+    grpc_op operations[2];
+    void *tag = NULL;
+    int has_succeeded = 0;
+
+    grpc_byte_buffer_destroy(call->sent);
+    call->sent = NULL;
+    TRY(message_encode(message, &call->sent));
+
+    /* With the cache, the first thing that completes on this thread wakes no other. */
+    atomic_store(&call->is_sending, true);
+    grpc_completion_queue_thread_local_cache_init(call->queue);
+    if (!start_batch(call, operations, prepare_sending(call, call->sent, operations), &send_tag)) {
+        note_completion(call, &send_tag, false);
+    }
+    if (grpc_completion_queue_thread_local_cache_flush(call->queue, &tag, &has_succeeded)) {
+        note_completion(call, tag, has_succeeded != 0);
+    }
+    return atomic_load(&call->is_closed) ? closed() : success();
+}
+
+Status call_finish_sending(Call *call)
+{
+    while (atomic_load(&call->is_sending)) {
+        next_event(call, INFINITY);
+    }
+    charge_release(&call->reply_charge);
+    return atomic_load(&call->is_closed) ? closed() : success();
 }
 
 Status call_send(Call *call, const ProtobufCMessage *message)
 {
-    grpc_byte_buffer *encoded = NULL;
-    TRY(message_encode(message, &encoded));
-
-    Status status = send(call, encoded, NULL);
-    grpc_byte_buffer_destroy(encoded);
-    return status;
+    TRY(call_start_sending(call, message));
+    return call_finish_sending(call);
 }
 
-Status call_receive(Call *call, const ProtobufCMessageDescriptor *type, ProtobufCMessage **message)
+/* The relay's thread uses it too, for as long as the call watches its inflow. */
+typedef struct {
+    Call *call;
+    Expectation expected;
+    Status refusal;
+} Reception;
+
+static void admit_message(void *context, size_t size)
 {
+    Reception *reception = context;
+
+    if (!failed(reception->refusal)) {
+        reception->refusal = message_admit(&reception->expected, size);
+    }
+    if (failed(reception->refusal)) {
+        call_abort(reception->call, reception->refusal);
+    }
+}
+
+static Status await_message(Call *call, grpc_byte_buffer **received)
+{
+    grpc_op operation = {.op = GRPC_OP_RECV_MESSAGE, .data.recv_message.recv_message = received};
+
+    if (!start_batch(call, &operation, 1, &batch_tag)) {
+        return closed();
+    }
+
+    for (;;) {
+        grpc_event event = next_event(call, LONGEST_SILENCE / 10);
+
+        if (event.tag == &batch_tag) {
+            return event.success ? success() : closed();
+        }
+        if (inflow_silence(peer_inflow(call->peer), call->stream_id) > LONGEST_SILENCE) {
+            call_abort(call, failure(STATUS_UNAVAILABLE, "the rest of the message did not come"));
+        }
+    }
+}
+
+/* Until a call asks for a message, flow control lets only its first 64 KiB in. */
+Status call_receive(Call *call, const ProtobufCMessageDescriptor *type, size_t largest,
+                    ProtobufCMessage **message)
+{
+    Reception reception = {call, {type, largest, &call->request_charge}};
+    Inflow *inflow = peer_inflow(call->peer);
     grpc_byte_buffer *received = NULL;
-    grpc_op operation = {.op = GRPC_OP_RECV_MESSAGE, .data.recv_message.recv_message = &received};
 
     *message = NULL;
     atomic_store(&call->is_idle, true);
-    Status status = run_batch(call, &operation, 1);
+    inflow_watch(inflow, call->stream_id, (Watcher){admit_message, &reception});
+    Status status = await_message(call, &received);
+    inflow_watch(inflow, call->stream_id, (Watcher){0});
     atomic_store(&call->is_idle, false);
 
-    return received != NULL ? message_decode(received, type, message) : status;
+    if (failed(reception.refusal)) {
+        grpc_byte_buffer_destroy(received);
+        status = reception.refusal;
+    } else if (received != NULL) {
+        status = message_decode(received, &reception.expected, message);
+    }
+    if (*message == NULL) {
+        charge_release(&call->request_charge);
+    }
+    return status;
+}
+
+void call_release(Call *call, ProtobufCMessage *message)
+{
+    message_free(message);
+    charge_release(&call->request_charge);
 }
 
 void call_wake(Call *call)
@@ -155,12 +274,19 @@ void call_wake(Call *call)
     pthread_mutex_unlock(&call->mutex);
 }
 
-Status call_wait(Call *call)
+Status call_wait(Call *call, double seconds)
 {
-    while (!call->was_woken && !call->is_closed) {
-        next_event(call);
+    while (!call->was_woken && !atomic_load(&call->is_closed) &&
+           next_event(call, seconds).tag != NULL) {
     }
 
     call->was_woken = false;
-    return call->is_closed ? closed() : success();
+    return atomic_load(&call->is_closed) ? closed() : success();
+}
+
+Status call_check_open(Call *call)
+{
+    while (next_event(call, 0).tag != NULL) {
+    }
+    return atomic_load(&call->is_closed) ? closed() : success();
 }

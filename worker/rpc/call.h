@@ -4,24 +4,33 @@
  */
 #pragma once
 
-#include <grpc/grpc.h>
-#include <protobuf-c/protobuf-c.h>
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "common/buffer.h"
+#include "worker/rpc/messages.h"
+#include "worker/rpc/relay.h"
 
 typedef struct {
     grpc_call *handle;
     grpc_completion_queue *queue;
     Text method;
     Text authorization; /* Empty if the client sent none. */
-    atomic_bool
-        is_idle; /* It owes the client nothing, so a stopping server need not wait for it. */
+    Relay *relay;
+    Peer *peer;
+    uint32_t stream_id;
+    double last_moment; /* By system_seconds. It is cancelled if it still waits then. */
 
+    /* It owes the client nothing, so a stopping server need not wait for it. */
+    atomic_bool is_idle;
+
+    Charge request_charge;
+    Charge reply_charge;
     grpc_byte_buffer *reply;
+    grpc_byte_buffer *sent; /* The last message of call_start_sending. */
     bool has_sent_metadata;
-    bool is_closed; /* By cancellation, a deadline, a lost client, or our own finishing. */
+
+    atomic_bool is_sending; /* That message is not yet on its way. */
+    atomic_bool is_closed;  /* By cancellation, a deadline, a lost client, or our own finishing. */
     int was_cancelled;
     bool was_woken;
 
@@ -30,24 +39,42 @@ typedef struct {
 } Call;
 
 /* Makes the queue. The server then fills in what the client sent, and calls call_begin. */
-void call_init(Call *call);
+void call_init(Call *call, Budget *bytes);
 void call_begin(Call *call);
 
 /* Sends the reply, if there is one and `status` is a success, and then the status. */
 void call_finish(Call *call, Status status);
+
+/* Ends it with a failure whose message is ASCII. It does not block, and any thread may do it. */
+void call_abort(Call *call, Status status);
 void call_destroy(Call *call);
 
-/* Gives NULL at the end of the client's stream. Free the message with message_free. */
-Status call_receive(Call *call, const ProtobufCMessageDescriptor *type, ProtobufCMessage **message);
+/* Gives NULL at the end of the client's stream. Release a message before receiving the next. */
+Status call_receive(Call *call, const ProtobufCMessageDescriptor *type, size_t largest,
+                    ProtobufCMessage **message);
+void call_release(Call *call, ProtobufCMessage *message);
 
-/* Sends one message of a stream. */
-Status call_send(Call *call, const ProtobufCMessage *message);
+/* Pays for the next response before the work for it is done. */
+Status call_reserve(Call *call, size_t size);
 
 /* Encodes a unary call's answer, to go out with the status. It does not block. */
 Status call_reply(Call *call, const ProtobufCMessage *message);
 
+/* Sends one message of a stream. */
+Status call_send(Call *call, const ProtobufCMessage *message);
+
+/*
+ * The two halves of call_send. Another thread may do the first, which does not block, while the
+ * call's own only waits. Unless the client is behind, `is_sending` is false again when it returns.
+ */
+Status call_start_sending(Call *call, const ProtobufCMessage *message);
+Status call_finish_sending(Call *call);
+
 /* Any thread may wake a call until it finishes. A wake before the wait is not lost. */
 void call_wake(Call *call);
 
-/* Fails once the call is closed. */
-Status call_wait(Call *call);
+/* For at most about `seconds`, which may be INFINITY. Fails once the call is closed. */
+Status call_wait(Call *call, double seconds);
+
+/* Fails once the call is closed. It does not block, and leaves a wake for call_wait. */
+Status call_check_open(Call *call);

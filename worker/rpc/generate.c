@@ -1,12 +1,9 @@
-/* Generate. The engine's thread posts to a mailbox, and the call's thread sends from it. */
+/* Generate: its prompts. answers.c sends what comes of them. */
+#include "common/cancellation.h"
+#include "worker/rpc/answers.h"
 #include "worker/rpc/chat.h"
-#include "worker/rpc/logprobs.h"
 #include "worker/rpc/methods.h"
 #include "worker/rpc/wire.h"
-#include "worker/serving/exchange.h"
-
-_Static_assert((int)FINISH_ERROR == (int)WIRE__GENERATE_RESPONSE__FINISH__FINISH_ERROR,
-               "Finish has the proto's numbers");
 
 static Status add_input(const Model *model, const Wire__Prompt *wire, PromptInput input,
                         Prompts *prompts)
@@ -77,50 +74,6 @@ static Status add_prompt(const Serving *serving, const Wire__Prompt *wire, Promp
     return status;
 }
 
-static Status send_event(Call *call, const Exchange *exchange, size_t index,
-                         const OutputEvent *event)
-{
-    Wire__GenerateResponse response = WIRE__GENERATE_RESPONSE__INIT;
-
-    TRY(logprobs_send_for_prompt(call, index, &exchange->prompts.items[index], &event->scores));
-    if (event->tokens.count == 0 && event->finish == FINISH_NONE) {
-        return success();
-    }
-
-    response.index = (uint32_t)index;
-    response.n_tokens = event->tokens.count;
-    response.tokens = event->tokens.items;
-    response.text = text_to_wire(text_of_buffer(&event->text));
-
-    if (event->finish != FINISH_NONE) {
-        response.finish = (Wire__GenerateResponse__Finish)event->finish;
-        response.prompt_tokens = (uint32_t)exchange->prompts.items[index].token_count;
-        response.cached_tokens = (uint32_t)event->cached_tokens;
-        response.code = (int32_t)event->status.code;
-        response.message = string_to_wire(event->status.message);
-    }
-    return call_send(call, &response.base);
-}
-
-static Status send_news(Call *call, Exchange *exchange)
-{
-    const OutputEvent *event = NULL;
-    size_t index = 0;
-
-    for (;;) {
-        TRY(exchange_take(exchange, &index, &event));
-        if (event == NULL) {
-            return success();
-        }
-        TRY(send_event(call, exchange, index, event));
-    }
-}
-
-static void wake(void *call)
-{
-    call_wake(call);
-}
-
 typedef struct {
     const Serving *serving;
     const Wire__GenerateRequest *wire;
@@ -133,31 +86,14 @@ static Status read_prompts(void *argument, Prompts *prompts)
 
     TRY(prompts_create(request->serving->model, wire->n_prompts, prompts));
     for (size_t index = 0; index < wire->n_prompts; index++) {
+        TRY(cancellation_check());
         TRY(status_of_prompt(index, add_prompt(request->serving, wire->prompts[index], prompts)));
-    }
-    return success();
-}
-
-static Status generate(const Serving *serving, Call *call, const Wire__GenerateRequest *wire,
-                       Exchange *exchange)
-{
-    Caller caller = {read_prompts, &(Request){serving, wire}, .wake = wake, .waiter = call};
-
-    TRY(engine_check_admission(serving->model->engine));
-    TRY(exchange_start(exchange, serving, &caller));
-
-    while (exchange->unfinished > 0) {
-        TRY(call_wait(call));
-        TRY(send_news(call, exchange));
     }
     return success();
 }
 
 Status handle_generate(const Serving *serving, Call *call, const void *request)
 {
-    Exchange exchange = {0};
-    Status status = generate(serving, call, request, &exchange);
-
-    exchange_close(&exchange);
-    return status;
+    TRY(engine_check_admission(serving->model->engine));
+    return answers_stream(serving, call, (Caller){read_prompts, &(Request){serving, request}});
 }

@@ -3,6 +3,9 @@
 #include "worker/rpc/methods.h"
 #include "worker/rpc/wire.h"
 
+/* Nobody announces that the engine is stuck, so a watch also looks by itself. */
+#define WATCH_SECONDS 0.5
+
 #define SERVING_STATUS(name) WIRE__HEALTH_CHECK_RESPONSE__SERVING_STATUS__##name
 
 static Wire__HealthCheckResponse health_of(const Serving *serving,
@@ -44,6 +47,6 @@ Status handle_health_watch(const Serving *serving, Call *call, const void *reque
             sent = current;
             TRY(call_send(call, &sent.base));
         }
-        TRY(call_wait(call));
+        TRY(call_wait(call, WATCH_SECONDS));
     }
 }

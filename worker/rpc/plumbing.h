@@ -6,6 +6,7 @@
 #if __has_include(<grpc/credentials.h>)
 #include <grpc/credentials.h>
 #endif
+#include <math.h>
 
 #include "common/buffer.h"
 
@@ -19,12 +20,16 @@ static inline grpc_arg integer_argument(const char *key, int value)
     return (grpc_arg){GRPC_ARG_INTEGER, (char *)key, {.integer = value}};
 }
 
+/* `seconds` may be INFINITY. */
 static inline grpc_event wait_for_event(grpc_completion_queue *queue, double seconds)
 {
-    gpr_timespec span = gpr_time_from_micros((int64_t)(seconds * 1e6), GPR_TIMESPAN);
+    gpr_timespec end = gpr_inf_future(GPR_CLOCK_MONOTONIC);
 
-    return grpc_completion_queue_next(queue, gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC), span),
-                                      NULL);
+    if (!isinf(seconds)) {
+        end = gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
+                           gpr_time_from_micros((int64_t)(seconds * 1e6), GPR_TIMESPAN));
+    }
+    return grpc_completion_queue_next(queue, end, NULL);
 }
 
 /* Waits for what is still to come. */

@@ -9,6 +9,7 @@
 #include "worker/rpc/plumbing.h"
 
 #define METHOD "/polylora.v1.Controller/RegisterWorker"
+#define LARGEST_DIRECTIVE (4 * MEBIBYTE)
 #define SHORTEST_HEARTBEAT 0.01
 #define POLL_SECONDS 0.05 /* The C core has no alarm to wake a queue with. */
 
@@ -131,9 +132,11 @@ static double beat(Registration *stream)
 
 static void obey(Membership *membership, grpc_byte_buffer *encoded)
 {
+    Charge charge = {&(Budget){SIZE_MAX}}; /* No crowd of callers may keep a directive out. */
+    Expectation expected = {&wire__directive__descriptor, LARGEST_DIRECTIVE, &charge};
     ProtobufCMessage *message = NULL;
 
-    if (failed(message_decode(encoded, &wire__directive__descriptor, &message))) {
+    if (failed(message_decode(encoded, &expected, &message))) {
         log_warning("the controller sent something that is no Directive");
         return;
     }

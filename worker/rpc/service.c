@@ -3,34 +3,41 @@
 #include "proto/health.pb-c.h"
 #include "proto/reflection.pb-c.h"
 #include "proto/worker.pb-c.h"
-#include "worker/rpc/messages.h"
 #include "worker/rpc/methods.h"
 
 #define WORKER "/" WORKER_SERVICE "/"
 #define HEALTH "/" HEALTH_SERVICE "/"
 
+/* The largest requests. */
+#define UPLOAD_SIZE ((256 + 17) * MEBIBYTE) /* An inline adapter, with its config. */
+#define BATCH_SIZE (128 * MEBIBYTE)         /* 4,096 rows, each with a mask of 256,000 tokens. */
+#define NAME_SIZE (64 * KIBIBYTE)
+
 typedef struct {
     const char *path;
     const ProtobufCMessageDescriptor *request_type;
+    size_t largest_request;
     Method *handle;
     bool takes_stream; /* The handler then runs for each request. */
 } Route;
 
 static const Route routes[] = {
-    {WORKER "Step", &wire__step_request__descriptor, handle_step},
-    {WORKER "StepStream", &wire__step_request__descriptor, handle_step_of_stream, true},
-    {WORKER "Generate", &wire__generate_request__descriptor, handle_generate},
-    {WORKER "GetInfo", &wire__get_info_request__descriptor, handle_get_info},
-    {WORKER "LoadAdapter", &wire__load_adapter_request__descriptor, handle_load_adapter},
-    {WORKER "UnloadAdapter", &wire__unload_adapter_request__descriptor, handle_unload_adapter},
-    {WORKER "Tokenize", &wire__tokenize_request__descriptor, handle_tokenize},
-    {WORKER "Detokenize", &wire__detokenize_request__descriptor, handle_detokenize},
-    {HEALTH "Check", &wire__health_check_request__descriptor, handle_health_check},
-    {HEALTH "Watch", &wire__health_check_request__descriptor, handle_health_watch},
+    {WORKER "Step", &wire__step_request__descriptor, BATCH_SIZE, handle_step},
+    {WORKER "StepStream", &wire__step_request__descriptor, BATCH_SIZE, handle_step_of_stream, true},
+    {WORKER "Generate", &wire__generate_request__descriptor, BATCH_SIZE, handle_generate},
+    {WORKER "GetInfo", &wire__get_info_request__descriptor, NAME_SIZE, handle_get_info},
+    {WORKER "LoadAdapter", &wire__load_adapter_request__descriptor, UPLOAD_SIZE,
+     handle_load_adapter},
+    {WORKER "UnloadAdapter", &wire__unload_adapter_request__descriptor, NAME_SIZE,
+     handle_unload_adapter},
+    {WORKER "Tokenize", &wire__tokenize_request__descriptor, BATCH_SIZE, handle_tokenize},
+    {WORKER "Detokenize", &wire__detokenize_request__descriptor, BATCH_SIZE, handle_detokenize},
+    {HEALTH "Check", &wire__health_check_request__descriptor, NAME_SIZE, handle_health_check},
+    {HEALTH "Watch", &wire__health_check_request__descriptor, NAME_SIZE, handle_health_watch},
     {"/" REFLECTION_SERVICE "/ServerReflectionInfo", &wire__server_reflection_request__descriptor,
-     handle_reflection, true},
+     NAME_SIZE, handle_reflection, true},
     {"/" OLD_REFLECTION_SERVICE "/ServerReflectionInfo",
-     &wire__server_reflection_request__descriptor, handle_reflection, true},
+     &wire__server_reflection_request__descriptor, NAME_SIZE, handle_reflection, true},
 };
 
 static Status run_route(const Serving *serving, const Route *route, Call *call)
@@ -44,14 +51,14 @@ static Status run_route(const Serving *serving, const Route *route, Call *call)
 
     do {
         ProtobufCMessage *request = NULL;
-        TRY(call_receive(call, route->request_type, &request));
+        TRY(call_receive(call, route->request_type, route->largest_request, &request));
         if (request == NULL) {
             return route->takes_stream ? success()
                                        : failure(STATUS_INVALID_ARGUMENT, "no request was sent");
         }
 
         Status status = route->handle(serving, call, request);
-        message_free(request);
+        call_release(call, request);
         TRY(status);
     } while (route->takes_stream);
 
@@ -73,12 +80,23 @@ static Status dispatch(const Serving *serving, const char *prefix, Call *call)
                    method.data);
 }
 
-Status service_handle(void *serving, Call *call)
+static Status handle_any(const Serving *serving, Call *call)
 {
     return dispatch(serving, "", call);
 }
 
-Status service_handle_health(void *serving, Call *call)
+static Status handle_health(const Serving *serving, Call *call)
 {
     return dispatch(serving, HEALTH, call);
 }
+
+static CallKind classify(Text method)
+{
+    if (text_equals(method, text_of(HEALTH "Check"))) {
+        return CALL_CHECK;
+    }
+    return text_equals(method, text_of(HEALTH "Watch")) ? CALL_WATCH : CALL_WORK;
+}
+
+const Service whole_service = {handle_any, classify};
+const Service health_service = {handle_health, classify, .is_for_probes = true};

@@ -2,8 +2,7 @@
 #pragma once
 
 #include "worker/rpc/server.h"
-#include "worker/serving/serving.h"
 
-/* Handlers for a server whose context is a Serving. Wake the calls when its health changes. */
-Status service_handle(void *serving, Call *call);
-Status service_handle_health(void *serving, Call *call);
+/* Wake a server's calls when the worker's health changes. */
+extern const Service whole_service;
+extern const Service health_service;

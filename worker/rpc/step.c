@@ -9,6 +9,11 @@
 /* Protobuf's own limit on a message, less room for the rows. */
 #define MAX_LOGITS_SIZE (2040 * MEBIBYTE)
 
+/* The most that a response spends on a row that succeeds, and on each output's token and logprob.
+ */
+#define ROW_RESULT_SIZE 48
+#define OUTPUT_SIZE 9
+
 typedef Status (*Responder)(Call *call, const ProtobufCMessage *response);
 
 /* A step, and the memory for its answer, which is all taken before the step changes anything. */
@@ -17,6 +22,7 @@ typedef struct {
     char owner[MAX_OWNER_NAME + 1];
     size_t output_count;
     size_t logits_size;
+    Charge logits_charge;
 
     Wire__RowResult *results;
     Wire__RowResult **result_pointers;
@@ -84,7 +90,8 @@ static Status decode_step(const Serving *serving, const Wire__StepRequest *reque
     return step_count_outputs(serving->model->engine, step, &step_call->output_count);
 }
 
-static Status reserve_answer(const Serving *serving, bool wants_logits, StepCall *step_call)
+static Status reserve_answer(const Serving *serving, Call *call, bool wants_logits,
+                             StepCall *step_call)
 {
     Step *step = &step_call->step;
     size_t outputs = step_call->output_count;
@@ -96,6 +103,11 @@ static Status reserve_answer(const Serving *serving, bool wants_logits, StepCall
                        "the logits of %zu outputs are over the limit of %zu MiB in a message",
                        outputs, MAX_LOGITS_SIZE / MEBIBYTE);
     }
+
+    /* The logits are held twice: as the pass leaves them, and in the response. */
+    size_t held_size = wants_logits ? step_call->logits_size : 0;
+    TRY(charge_cover(&step_call->logits_charge, held_size));
+    TRY(call_reserve(call, held_size + step->row_count * ROW_RESULT_SIZE + outputs * OUTPUT_SIZE));
 
     step->outputs = calloc(outputs + 1, sizeof *step->outputs);
     step->logits = wants_logits ? malloc(step_call->logits_size + 1) : NULL;
@@ -165,21 +177,21 @@ static Status answer_step(const Serving *serving, Call *call, const StepCall *st
     return respond(call, &response.base);
 }
 
-static Status run_step(const Serving *serving, const Wire__StepRequest *request,
+static Status run_step(const Serving *serving, Call *call, const Wire__StepRequest *request,
                        StepCall *step_call)
 {
     bool wants_logits = request->output == WIRE__STEP_REQUEST__OUTPUT__OUTPUT_LOGITS;
 
     TRY(decode_step(serving, request, step_call));
-    TRY(reserve_answer(serving, wants_logits, step_call));
+    TRY(reserve_answer(serving, call, wants_logits, step_call));
     return loop_step(serving->loop, &step_call->step);
 }
 
 static Status serve_step(const Serving *serving, Call *call, const Wire__StepRequest *request,
                          Responder respond)
 {
-    StepCall step_call = {0};
-    Status status = run_step(serving, request, &step_call);
+    StepCall step_call = {.logits_charge = {&serving->budgets->request_bytes}};
+    Status status = run_step(serving, call, request, &step_call);
 
     if (!failed(status)) {
         status = answer_step(serving, call, &step_call, respond);
@@ -192,6 +204,7 @@ static Status serve_step(const Serving *serving, Call *call, const Wire__StepReq
     free(step_call.result_pointers);
     free(step_call.tokens);
     free(step_call.next_logprobs);
+    charge_release(&step_call.logits_charge);
     return status;
 }
 

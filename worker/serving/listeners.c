@@ -71,8 +71,8 @@ Status listeners_open(const char *host, int port, Listeners *listeners)
     struct addrinfo *found = NULL;
     char bare_host[NI_MAXHOST];
 
-    host += host[0] == '[';
-    snprintf(bare_host, sizeof bare_host, "%.*s", (int)strcspn(host, "]"), host);
+    const char *start = host + (host[0] == '[');
+    snprintf(bare_host, sizeof bare_host, "%.*s", (int)strcspn(start, "]"), start);
     *listeners = (Listeners){.port = port};
 
     int error =
@@ -87,7 +87,7 @@ Status listeners_open(const char *host, int port, Listeners *listeners)
         freeaddrinfo(found);
     }
 
-    return listeners->count > 0 ? success()
-                                : failure(STATUS_UNAVAILABLE, "cannot listen on port %d of %s: %s",
-                                          port, bare_host, reason);
+    return listeners->count > 0
+               ? success()
+               : failure(STATUS_UNAVAILABLE, "cannot listen on %s:%d: %s", host, port, reason);
 }

@@ -1,0 +1,147 @@
+/*
+ * To wake a call's thread for each token costs more than to send it. So that thread parks, and the
+ * courier's sends for it. What would block or take long, the courier hands back: a client that is
+ * behind, a prompt's scores, and the call's end.
+ */
+#include "worker/rpc/answers.h"
+
+#include <math.h>
+
+#include "worker/rpc/logprobs.h"
+#include "worker/rpc/wire.h"
+
+_Static_assert((int)FINISH_ERROR == (int)WIRE__GENERATE_RESPONSE__FINISH__FINISH_ERROR,
+               "Finish has the proto's numbers");
+
+typedef struct {
+    Call *call;
+    pthread_mutex_t mutex;
+    bool is_parked; /* Then the rest, and sending, are the courier's while it has the mutex. */
+
+    Exchange exchange;
+    const OutputEvent *event; /* Taken, and not yet sent; or NULL. */
+    size_t index;             /* Of its prompt. */
+    Status status;            /* Of the courier's last turn. */
+} Answers;
+
+static Status take_event(Answers *answers)
+{
+    return exchange_take(&answers->exchange, &answers->index, &answers->event);
+}
+
+static const Prompt *prompt_of_event(const Answers *answers)
+{
+    return &answers->exchange.prompts.items[answers->index];
+}
+
+/* All of the event but its scores. */
+static Status start_sending_event(Answers *answers)
+{
+    Wire__GenerateResponse response = WIRE__GENERATE_RESPONSE__INIT;
+    const OutputEvent *event = answers->event;
+
+    answers->event = NULL;
+    if (event->tokens.count == 0 && event->finish == FINISH_NONE) {
+        return success();
+    }
+
+    response.index = (uint32_t)answers->index;
+    response.n_tokens = event->tokens.count;
+    response.tokens = event->tokens.items;
+    response.text = text_to_wire(text_of_buffer(&event->text));
+
+    if (event->finish != FINISH_NONE) {
+        response.finish = (Wire__GenerateResponse__Finish)event->finish;
+        response.prompt_tokens = (uint32_t)prompt_of_event(answers)->token_count;
+        response.cached_tokens = (uint32_t)event->cached_tokens;
+        response.code = (int32_t)event->status.code;
+        response.message = string_to_wire(event->status.message);
+    }
+    return call_start_sending(answers->call, &response.base);
+}
+
+/* On the courier's thread. */
+static Status send_without_waiting(Answers *answers, bool *has_sent_all)
+{
+    relay_gather(answers->call->relay);
+
+    while (!atomic_load(&answers->call->is_sending)) {
+        TRY(take_event(answers));
+        if (answers->event == NULL || answers->event->scores.size > 0) {
+            *has_sent_all = answers->event == NULL;
+            break;
+        }
+        TRY(start_sending_event(answers));
+    }
+    return success();
+}
+
+static void hear_news(void *context)
+{
+    Answers *answers = context;
+    bool has_sent_all = false;
+
+    pthread_mutex_lock(&answers->mutex);
+    if (answers->is_parked) {
+        answers->status = send_without_waiting(answers, &has_sent_all);
+        answers->is_parked = has_sent_all && answers->exchange.unfinished > 0;
+    }
+    if (!answers->is_parked) {
+        call_wake(answers->call);
+    }
+    pthread_mutex_unlock(&answers->mutex);
+}
+
+static void set_parked(Answers *answers, bool is_parked)
+{
+    pthread_mutex_lock(&answers->mutex);
+    answers->is_parked = is_parked;
+    pthread_mutex_unlock(&answers->mutex);
+}
+
+/* On the call's thread. It goes on from where the courier stopped. */
+static Status send_all(Answers *answers)
+{
+    for (;;) {
+        TRY(call_finish_sending(answers->call));
+        if (answers->event == NULL) {
+            TRY(take_event(answers));
+        }
+        if (answers->event == NULL) {
+            return success();
+        }
+
+        TRY(logprobs_send_for_prompt(answers->call, answers->index, prompt_of_event(answers),
+                                     &answers->event->scores));
+        TRY(start_sending_event(answers));
+    }
+}
+
+static Status stream(Answers *answers, const Serving *serving, const Caller *caller)
+{
+    TRY(exchange_start(&answers->exchange, serving, caller));
+
+    while (answers->exchange.unfinished > 0) {
+        set_parked(answers, true);
+        Status status = call_wait(answers->call, INFINITY);
+        set_parked(answers, false);
+
+        TRY(status);
+        TRY(answers->status);
+        TRY(send_all(answers));
+    }
+    return success();
+}
+
+Status answers_stream(const Serving *serving, Call *call, Caller caller)
+{
+    Answers answers = {call, PTHREAD_MUTEX_INITIALIZER};
+
+    caller.wake = hear_news;
+    caller.waiter = &answers;
+    Status status = stream(&answers, serving, &caller);
+
+    exchange_close(&answers.exchange);
+    pthread_mutex_destroy(&answers.mutex);
+    return status;
+}
