@@ -6,34 +6,69 @@
 
 #include "common/utf8.h"
 
-enum {
-    MAX_MESSAGE_SIZE = 2048
-};
+static void write_directly(Text text)
+{
+    fwrite(text.data, 1, text.size, stderr);
+}
 
 static LogLevel enabled;
+static void (*write_text)(Text text) = write_directly;
 
 void log_enable(LogLevel level)
 {
     enabled = level;
 }
 
-void log_write_line(FILE *stream, const char *prefix, const char *message)
+void log_divert(void (*sink)(Text text))
 {
-    char escaped[MAX_MESSAGE_SIZE * 4];
-    size_t size = 0;
+    write_text = sink;
+}
 
-    for (; *message != '\0' && size + 5 < sizeof escaped; message++) {
+static void compose(const char *prefix, const char *message, LogLine *line)
+{
+    size_t size = (size_t)snprintf(line->text, sizeof line->text, "%.60s ", prefix);
+
+    for (; *message != '\0' && size + 5 < sizeof line->text; message++) {
         unsigned char byte = (unsigned char)*message;
         if (byte < 0x20 || byte == 0x7F) {
-            size += (size_t)snprintf(escaped + size, 5, "\\x%02x", byte);
+            size += (size_t)snprintf(line->text + size, 5, "\\x%02x", byte);
         } else {
-            escaped[size++] = *message;
+            line->text[size++] = *message;
         }
     }
-    escaped[size] = '\0';
+    line->text[size] = '\0';
 
-    utf8_scrub(escaped);
-    fprintf(stream, "%s %s\n", prefix, escaped);
+    utf8_scrub(line->text);
+    line->text[size] = '\n';
+    line->size = size + 1;
+}
+
+void log_compose(LogLevel level, const char *message, LogLine *line)
+{
+    char prefix[64];
+    struct tm calendar;
+    time_t now = time(NULL);
+    size_t size = strftime(prefix, sizeof prefix, "%FT%TZ ", gmtime_r(&now, &calendar));
+
+    snprintf(prefix + size, sizeof prefix - size, "%s", level == LOG_WARNINGS ? "warning" : "info");
+    compose(prefix, message, line);
+}
+
+void log_write_line(FILE *stream, const char *prefix, const char *message)
+{
+    LogLine line;
+
+    compose(prefix, message, &line);
+    if (stream == stderr) {
+        write_text((Text){line.text, line.size});
+    } else {
+        fwrite(line.text, 1, line.size, stream);
+    }
+}
+
+void log_write_text(const char *text)
+{
+    write_text(text_of(text));
 }
 
 __attribute__((format(printf, 2, 0))) static void log_event(LogLevel level, const char *format,
@@ -43,16 +78,12 @@ __attribute__((format(printf, 2, 0))) static void log_event(LogLevel level, cons
         return;
     }
 
-    char message[MAX_MESSAGE_SIZE];
+    char message[MAX_LOG_MESSAGE_SIZE];
+    LogLine line;
+
     vsnprintf(message, sizeof message, format, arguments);
-
-    char prefix[64];
-    struct tm calendar;
-    time_t now = time(NULL);
-    size_t size = strftime(prefix, sizeof prefix, "%FT%TZ ", gmtime_r(&now, &calendar));
-    snprintf(prefix + size, sizeof prefix - size, "%s", level == LOG_WARNINGS ? "warning" : "info");
-
-    log_write_line(stderr, prefix, message);
+    log_compose(level, message, &line);
+    write_text((Text){line.text, line.size});
 }
 
 void log_info(const char *format, ...)

@@ -1,6 +1,15 @@
 common_library = static_library(
   'common',
-  ['buffer.c', 'cancellation.c', 'dtype.c', 'log.c', 'status.c', 'system.c', 'utf8.c'],
+  [
+    'buffer.c',
+    'cancellation.c',
+    'dtype.c',
+    'log.c',
+    'log_queue.c',
+    'status.c',
+    'system.c',
+    'utf8.c',
+  ],
   kwargs: internal_library,
 )
 

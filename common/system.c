@@ -1,11 +1,13 @@
 #include "common/system.h"
 
 #include <limits.h>
+#include <malloc.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
+#include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -13,6 +15,13 @@
 #include "common/sizes.h"
 
 #define CGROUP_ROOT "/sys/fs/cgroup"
+
+/* glibc reserves this much address space for each arena, and makes up to so many of them. */
+#define ARENA_SIZE (64 * MEBIBYTE)
+#define ARENAS_PER_PROCESSOR 8
+
+/* For the threads that start after memory is shared out, such as the engine's: 8 MiB each. */
+#define LATER_STACKS_SIZE (48 * MEBIBYTE)
 
 static double seconds_on(clockid_t clock)
 {
@@ -162,11 +171,72 @@ size_t system_processors(void)
     return smaller(count > 0 ? (size_t)count : 1, tightest_limit(cgroup_processors));
 }
 
-size_t system_free_memory(void)
+static size_t soft_limit(int resource)
+{
+    struct rlimit limit;
+
+    return getrlimit(resource, &limit) == 0 && limit.rlim_cur < SIZE_MAX ? limit.rlim_cur
+                                                                         : SIZE_MAX;
+}
+
+/* What a limit leaves beside `reserved` and this figure of /proc/self/status. */
+static size_t room_under(size_t limit, const char *figure, size_t reserved)
+{
+    if (limit == SIZE_MAX) {
+        return SIZE_MAX;
+    }
+    return limit -
+           smaller(limit, read_number("/proc/self", "status", figure) * KIBIBYTE + reserved);
+}
+
+/* The arenas beside the first that a sixteenth of the address space holds. */
+static size_t extra_arenas(size_t address_space)
+{
+    return smaller(address_space / 16 / ARENA_SIZE, ARENAS_PER_PROCESSOR * system_processors());
+}
+
+MemoryRoom system_memory_room(void)
 {
     size_t available = read_number("/proc", "meminfo", "MemAvailable:") * KIBIBYTE;
-    size_t resident = read_number("/proc/self", "status", "VmRSS:") * KIBIBYTE;
-    size_t limit = tightest_limit(cgroup_memory);
+    size_t address_space = soft_limit(RLIMIT_AS);
+    size_t arenas = extra_arenas(address_space) * ARENA_SIZE;
 
-    return smaller(available > 0 ? available : SIZE_MAX, limit - smaller(limit, resident));
+    return (MemoryRoom){
+        .resident = smaller(available > 0 ? available : SIZE_MAX,
+                            room_under(tightest_limit(cgroup_memory), "VmRSS:", 0)),
+        .mapped = smaller(room_under(soft_limit(RLIMIT_DATA), "VmData:", LATER_STACKS_SIZE),
+                          room_under(address_space, "VmSize:", LATER_STACKS_SIZE + arenas)),
+    };
+}
+
+size_t memory_room_least(MemoryRoom room)
+{
+    return smaller(room.resident, room.mapped);
+}
+
+size_t system_free_memory(void)
+{
+    return memory_room_least(system_memory_room());
+}
+
+void system_limit_arenas(void)
+{
+#ifdef M_ARENA_MAX
+    size_t address_space = soft_limit(RLIMIT_AS);
+
+    if (address_space != SIZE_MAX) {
+        mallopt(M_ARENA_MAX, 1 + (int)extra_arenas(address_space));
+    }
+#endif
+}
+
+size_t system_allow_descriptors(void)
+{
+    struct rlimit limit;
+
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+    return soft_limit(RLIMIT_NOFILE);
 }

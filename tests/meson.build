@@ -68,6 +68,8 @@ if not get_option('engine_only')
     'worker/test_in_flight': [engine, gpu],
     'worker/test_library': [libpolylora, loader],
     'worker/test_library_tokens': [libpolylora, loader],
+    'worker/test_secrets': [serving],
+    'worker/test_sizing': [serving],
     'worker/test_text_stream': [text],
   }
 endif

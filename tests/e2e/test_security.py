@@ -144,3 +144,30 @@ def test_unsound_settings_are_refused_before_anything_listens(issued, tmp_path):
         result = run_program("serve", "--model", tmp_path / "none", "--grpc=127.0.0.1:0", *flags)
         assert (result.returncode, "listening on" in result.stderr) == (1, False)
         assert words in result.stderr
+
+
+def test_the_token_follows_a_kubernetes_volume(tmp_path):
+    def publish(version, token):
+        (tmp_path / version).mkdir()
+        (tmp_path / version / "token").write_text(token)
+        (tmp_path / "..new").symlink_to(version)
+        (tmp_path / "..new").rename(tmp_path / "..data")
+
+    def is_accepted(token):
+        over_grpc = code_of_call(worker.client, "/polylora.v1.Worker/GetInfo", f"Bearer {token}")
+        over_http = status_of_route(worker, "/v1/models", f"Bearer {token}")
+        assert (over_grpc, over_http) in [(Code.OK, 200), (Code.UNAUTHENTICATED, 401)]
+        return over_grpc == Code.OK
+
+    publish("..1", "first-token")
+    (tmp_path / "token").symlink_to("..data/token")
+
+    with start_fixture("llama", HTTP, f"--token-file={tmp_path / 'token'}", adapters="") as worker:
+        publish("..2", "")
+        worker.wait_for_log("warning keeping the old token: .*token: a token must be")
+        assert (is_accepted("first-token"), is_accepted("")) == (True, False)
+
+        publish("..3", "other-token\n")
+        worker.wait_for_log("using the new token")
+        assert (is_accepted("first-token"), is_accepted("other-token")) == (False, True)
+    assert not re.search("first-token|other-token", worker.log)

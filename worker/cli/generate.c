@@ -219,7 +219,8 @@ static Status run(int count, char **arguments, Settings *settings, Job *job)
     log_enable(LOG_WARNINGS);
 
     TRY(read_settings(count, arguments, settings));
-    TRY(startup_load(&settings->startup, &job->model, &job->catalogue));
+    TRY(startup_open_model(&settings->startup, &job->model));
+    TRY(startup_load_adapters(&settings->startup, &job->model, &job->catalogue));
     TRY(gather_prompts(settings, job));
     return answer_prompts(&job->model, &job->prompts);
 }

@@ -3,6 +3,8 @@
 #include <string.h>
 
 #include "common/log.h"
+#include "common/log_queue.h"
+#include "common/system.h"
 #include "worker/cli/commands.h"
 
 static const char usage[] =
@@ -45,10 +47,14 @@ int main(int count, char **arguments)
         return EXIT_FAILURE;
     }
 
+    system_limit_arenas();
+
     Status status = run(arguments[1], count - 2, arguments + 2);
-    if (failed(status) && status.code != STATUS_CANCELLED) {
+    bool has_failed = failed(status) && status.code != STATUS_CANCELLED;
+
+    if (has_failed) {
         log_write_line(stderr, "polylora:", status.message);
-        return EXIT_FAILURE;
     }
-    return EXIT_SUCCESS;
+    log_queue_finish();
+    return has_failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }

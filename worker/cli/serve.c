@@ -2,11 +2,11 @@
 #include <math.h>
 #include <signal.h>
 #include <stdio.h>
-#include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "common/log.h"
+#include "common/log_queue.h"
 #include "common/system.h"
 #include "common/utf8.h"
 #include "worker/cli/commands.h"
@@ -74,15 +74,49 @@ static void wake_main_thread(void)
     kill(getpid(), NEWS_SIGNAL);
 }
 
-/* Each connection takes one or two, and the usual soft limit is 1,024. */
-static void allow_many_descriptors(void)
+static Status create_budgets(Worker *worker)
 {
-    struct rlimit limit;
+    const SizingOptions *options = &worker->settings.sizing;
+    MemoryRoom memory = system_memory_room();
 
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-        limit.rlim_cur = limit.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &limit);
+    TRY(sizing_limit_connections(options, memory, system_allow_descriptors(), &worker->budgets));
+    sizing_share_memory(options, memory, &worker->budgets);
+    return success();
+}
+
+/* Between requests and adapters, now that the model and its KV pool have taken theirs. */
+static Status share_memory(Worker *worker)
+{
+    Engine *engine = worker->model.engine;
+    SizingOptions options = worker->settings.sizing;
+    MemoryRoom memory = system_memory_room();
+
+    if (worker->model.backend->has_own_memory) {
+        options.adapter_bytes = 0;
+        sizing_share_memory(&options, memory, &worker->budgets);
+        return engine_set_adapter_budget(engine, worker->settings.sizing.adapter_bytes);
     }
+
+    /* The pool is mapped, but takes its pages only as it fills. */
+    memory.resident -= smaller(memory.resident, engine_info(engine)->kv.memory.size);
+    return engine_set_adapter_budget(engine,
+                                     sizing_share_memory(&options, memory, &worker->budgets));
+}
+
+static void log_sizes(const Worker *worker)
+{
+    const Engine *engine = worker->model.engine;
+    const KvPool *kv = &engine_info(engine)->kv;
+    const Budgets *budgets = &worker->budgets;
+
+    log_info("device %s, KV pool of %zu tokens in %s (%zu MiB), %zu MiB for adapters",
+             worker->model.backend->name, kv->page_count * PAGE_TOKENS, dtype_name(kv->dtype),
+             divide_up(kv->memory.size, MEBIBYTE),
+             divide_up(engine_load(engine).adapter_budget, MEBIBYTE));
+    log_info("budgets of %zu MiB for requests, %zu HTTP connections, %zu gRPC connections and %zu "
+             "gRPC calls",
+             divide_up(budgets->request_bytes.limit, MEBIBYTE), budgets->http_connections.limit,
+             budgets->grpc_connections.limit, budgets->grpc_calls.limit);
 }
 
 /* A port of 0 in the settings becomes the one that was taken. */
@@ -92,8 +126,7 @@ static Status start_listening(Worker *worker)
     const Security *security = worker->serving.security = settings->security;
 
     TRY(security_watch(settings->security));
-    allow_many_descriptors();
-    worker->budgets = (Budgets){{1024 * MEBIBYTE}, {2048}, {2048}};
+    TRY(create_budgets(worker));
     worker->serving.budgets = &worker->budgets;
     TRY(server_start(&(ServerOptions){settings->grpc.host, settings->grpc.port, &whole_service,
                                       &worker->serving, settings->grpc_connection_age},
@@ -133,16 +166,14 @@ static Status start_serving(Worker *worker)
     const ServeSettings *settings = &worker->settings;
     Serving *serving = &worker->serving;
 
-    TRY(startup_load(&settings->startup, &worker->model, &serving->catalogue));
-    Engine *engine = worker->model.engine;
-    const KvPool *kv = &engine_info(engine)->kv;
-    log_info("device %s, KV pool of %zu tokens in %s (%zu MiB), %zu MiB for adapters",
-             worker->model.backend->name, kv->page_count * PAGE_TOKENS, dtype_name(kv->dtype),
-             divide_up(kv->memory.size, MEBIBYTE),
-             divide_up(engine_load(engine).adapter_budget, MEBIBYTE));
+    TRY(startup_open_model(&settings->startup, &worker->model));
+    TRY(share_memory(worker));
+    TRY(startup_load_adapters(&settings->startup, &worker->model, &serving->catalogue));
+    log_sizes(worker);
 
     worker->model.backend->on_fault = wake_main_thread;
-    TRY(loop_start(engine, &(LoopOptions){settings->sequence_ttl, settings->stall_timeout},
+    TRY(loop_start(worker->model.engine,
+                   &(LoopOptions){settings->sequence_ttl, settings->stall_timeout},
                    &serving->loop));
     TRY(reloader_start(&worker->model, &settings->startup.adapter_roots, serving->loop,
                        &worker->reloader));
@@ -196,7 +227,6 @@ static Status run_worker(Worker *worker)
     sigaddset(&signals, SIGTERM);
     sigaddset(&signals, NEWS_SIGNAL);
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
-    signal(SIGPIPE, SIG_IGN);
 
     /* Listen first: a busy port fails at once, and health can answer during the load. */
     TRY(start_listening(worker));
@@ -226,6 +256,8 @@ Status command_serve(int count, char **arguments)
     Worker worker = {0};
 
     log_enable(LOG_EVERYTHING);
+    TRY(log_queue_start());
+
     Status status = serve_settings_read(count, arguments, &worker.settings);
     if (!failed(status)) {
         status = run_worker(&worker);

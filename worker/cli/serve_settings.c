@@ -1,5 +1,6 @@
 #include "worker/cli/serve_settings.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "worker/cli/vllm.h"
@@ -26,6 +27,15 @@ static Status parse_seconds(const char *value, void *target)
     return *(float *)target <= LONGEST_SECONDS
                ? success()
                : failure(STATUS_INVALID_ARGUMENT, "that is too long");
+}
+
+static Status parse_mebibytes(const char *value, void *bytes)
+{
+    float mebibytes = 0;
+
+    TRY(parse_positive(value, &mebibytes));
+    *(size_t *)bytes = (size_t)fmin(fmax((double)mebibytes * MEBIBYTE, 1), 0x1p62);
+    return success();
 }
 
 static Status parse_flags(int count, char **arguments, ServeSettings *settings,
@@ -55,14 +65,25 @@ static Status parse_flags(int count, char **arguments, ServeSettings *settings,
          "A folder that requests may load adapters from, also\nby just using a name. Repeatable.",
          parse_root, &settings->startup.adapter_roots, .is_list = true},
         {"adapter-memory", "MIB",
-         "For resident adapters; others are evicted. Default:\nhalf of what the model and the KV "
-         "pool leave, or\n3/4 on a GPU.",
-         parse_positive, &settings->startup.adapter_mebibytes},
+         "For resident adapters; others are evicted. Default:\nup to half of what the model and "
+         "the KV "
+         "pool leave,\nor 3/4 on a GPU.",
+         parse_mebibytes, &settings->sizing.adapter_bytes},
         {"sequence-ttl", "SECONDS",
          "Free a Step sequence that is idle this long.\nDefault: 600. 0 is never.", parse_seconds,
          &settings->sequence_ttl},
         {"max-prompts", "N", "Generate prompts, running and queued.\nDefault: 1024.", parse_count,
          &settings->startup.options.engine.prompts},
+        {"request-memory", "MIB",
+         "For requests that are being received and read.\nDefault: 1024, or what memory allows.",
+         parse_mebibytes, &settings->sizing.request_bytes},
+        {"max-http-connections", "N",
+         "Default: 4096, or what memory and the limit on\nopen files allow.", parse_count,
+         &settings->sizing.http_connections},
+        {"max-grpc-connections", "N", "The same for gRPC.", parse_count,
+         &settings->sizing.grpc_connections},
+        {"max-grpc-calls", "N", "Calls at once. Default: 2048, or what memory allows.", parse_count,
+         &settings->sizing.grpc_calls},
         {0},
     };
     const Flag mesh[] = {
@@ -129,7 +150,6 @@ Status serve_settings_read(int count, char **arguments, ServeSettings *settings)
     SecurityOptions secrets = {.token = getenv("POLYLORA_TOKEN")};
 
     *settings = (ServeSettings){
-        .startup.may_evict = true,
         .grpc = {"127.0.0.1", 50051},
         .http_idle_timeout = 620, /* A balancer must close first, and some wait for 600 s. */
         .sequence_ttl = 600,
@@ -137,6 +157,7 @@ Status serve_settings_read(int count, char **arguments, ServeSettings *settings)
         .drain_timeout = 30,
     };
     TRY(parse_flags(count, arguments, settings, &secrets));
+    settings->sizing.has_http = address_is_given(&settings->http);
     TRY(startup_check(&settings->startup));
     TRY(security_load(&secrets, &settings->security));
 

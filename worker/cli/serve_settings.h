@@ -4,6 +4,7 @@
 #include "worker/cli/address.h"
 #include "worker/cli/startup.h"
 #include "worker/serving/security.h"
+#include "worker/serving/sizing.h"
 
 /* An address without a host was not given. */
 typedef struct {
@@ -16,6 +17,7 @@ typedef struct {
     const char *model_name;
     float sequence_ttl;
     float stall_timeout;
+    SizingOptions sizing;
 
     Address controller;
     Address advertised;

@@ -1,6 +1,5 @@
 #include "worker/cli/startup.h"
 
-#include <math.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,6 +7,7 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include "common/log.h"
 #include "common/utf8.h"
 #include "worker/cli/template.h"
 
@@ -196,7 +196,7 @@ typedef struct {
 static void erase(ProgressBar *bar)
 {
     if (bar->is_showing) {
-        fputs("\r\033[K", stderr);
+        log_write_text("\r\033[K");
         bar->is_showing = false;
     }
 }
@@ -210,8 +210,11 @@ static Status show_progress(void *context, size_t done, size_t total)
     if (done == total) {
         erase(bar);
     } else if (bar->is_terminal && percent != bar->percent) {
-        fprintf(stderr, "\rloading [%-25.*s] %3zu%% of %zu MiB", (int)percent / 4, full, percent,
-                divide_up(total, MEBIBYTE));
+        char text[96];
+
+        snprintf(text, sizeof text, "\rloading [%-25.*s] %3zu%% of %zu MiB", (int)percent / 4, full,
+                 percent, divide_up(total, MEBIBYTE));
+        log_write_text(text);
         bar->percent = percent;
         bar->is_showing = true;
     }
@@ -233,7 +236,7 @@ static Status load_adapter(const Startup *startup, Catalogue *catalogue, const c
     return check_signals();
 }
 
-static Status open_model(const Startup *startup, Model *model)
+Status startup_open_model(const Startup *startup, Model *model)
 {
     ProgressBar bar = {.is_terminal = isatty(STDERR_FILENO)};
     ModelOptions options = startup->options;
@@ -252,15 +255,8 @@ static Status open_model(const Startup *startup, Model *model)
     return status;
 }
 
-Status startup_load(const Startup *startup, Model *model, Catalogue **catalogue)
+Status startup_load_adapters(const Startup *startup, const Model *model, Catalogue **catalogue)
 {
-    TRY(open_model(startup, model));
-
-    if (startup->may_evict) {
-        double bytes = fmin((double)startup->adapter_mebibytes * MEBIBYTE, 0x1p62);
-
-        TRY(engine_set_adapter_budget(model->engine, (size_t)bytes));
-    }
     TRY(catalogue_create(model, &startup->adapter_roots, catalogue));
 
     for (size_t index = 0; index < startup->adapters.count; index++) {

@@ -11,10 +11,7 @@ typedef struct {
     const char *chat_template; /* A file, or the template itself. */
     Flag flags[16];
 
-    /* `serve` has flags for these. */
-    AdapterRoots adapter_roots;
-    float adapter_mebibytes; /* Zero: a share of the free memory. */
-    bool may_evict;
+    AdapterRoots adapter_roots; /* `serve` has a flag for these. */
 } Startup;
 
 /* The group points into `startup`, which starts zeroed. */
@@ -24,7 +21,8 @@ void startup_free(Startup *startup);
 Status startup_check(const Startup *startup);
 
 /*
- * Shows progress on a terminal. CANCELLED if a blocked SIGINT or SIGTERM arrives meanwhile. Both
- * results start zeroed, and are the caller's to free whether or not this succeeds.
+ * The first shows progress on a terminal. CANCELLED if a blocked SIGINT or SIGTERM arrives
+ * meanwhile. Both results start zeroed, and are the caller's to free whether or not this succeeds.
  */
-Status startup_load(const Startup *startup, Model *model, Catalogue **catalogue);
+Status startup_open_model(const Startup *startup, Model *model);
+Status startup_load_adapters(const Startup *startup, const Model *model, Catalogue **catalogue);

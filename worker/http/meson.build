@@ -1,5 +1,6 @@
 http_sources = files(
   'acceptor.c',
+  'budget_metrics.c',
   'chat_dialect.c',
   'completion.c',
   'completion_objects.c',

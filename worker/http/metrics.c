@@ -4,6 +4,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "worker/http/budget_metrics.h"
 #include "worker/http/routes.h"
 
 typedef struct {
@@ -211,6 +212,7 @@ Status route_metrics(const Serving *serving, HttpRequest *request, json_t *body)
     bool is_whole = !failed(loop_observe(serving->loop, take_snapshot, &snapshot));
     if (is_whole) {
         write_page(page, &snapshot);
+        budget_metrics_write(page, serving->budgets);
     }
     adapter_list_free(&snapshot.adapters);
 

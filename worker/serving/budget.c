@@ -2,10 +2,11 @@
 
 bool budget_take(Budget *budget, size_t amount)
 {
+    size_t limit = atomic_load(&budget->limit);
     size_t used = atomic_load(&budget->used);
 
     do {
-        if (amount > budget->limit - used) {
+        if (used > limit || amount > limit - used) {
             atomic_fetch_add(&budget->refusals, 1);
             return false;
         }

@@ -6,7 +6,7 @@
 #include <stddef.h>
 
 typedef struct {
-    size_t limit;
+    atomic_size_t limit; /* A default is set again once the model has taken its memory. */
     atomic_size_t used;
     atomic_size_t refusals;
 } Budget;
@@ -31,4 +31,6 @@ typedef struct {
     /* Together they leave enough descriptors for files and for the probes' port. */
     Budget http_connections;
     Budget grpc_connections;
+
+    Budget grpc_calls; /* Each has a thread. */
 } Budgets;

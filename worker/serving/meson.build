@@ -9,4 +9,5 @@ serving_sources = files(
   'reloader.c',
   'secrets.c',
   'security.c',
+  'sizing.c',
 )

@@ -1,0 +1,145 @@
+#include "worker/serving/sizing.h"
+
+#include "common/sizes.h"
+
+#define MOST_REQUEST_BYTES (1024 * MEBIBYTE)
+
+/* What each uses while it is busy: its buffers, TLS, and the part of a stack that it touches. */
+#define HTTP_CONNECTION_BYTES (128 * KIBIBYTE)
+#define GRPC_CONNECTION_BYTES (64 * KIBIBYTE)
+#define GRPC_CALL_BYTES (64 * KIBIBYTE)
+
+/* RLIMIT_DATA and RLIMIT_AS count the whole stack of a connection's or a call's thread. */
+#define HTTP_STACK_BYTES (2 * MEBIBYTE)
+#define GRPC_STACK_BYTES MEBIBYTE
+
+enum {
+    MOST_CONNECTIONS = 4096,
+    MOST_CALLS = 2048,
+    LEAST_COUNT = 16,
+
+    /* For listeners, the libraries' own, adapters' files and the spare connections of probes. */
+    RESERVED_DESCRIPTORS = 160,
+    GRPC_CONNECTION_DESCRIPTORS_ = 3,
+};
+
+typedef struct {
+    size_t http_connections;
+    size_t grpc_connections;
+    size_t grpc_calls;
+} Counts;
+
+static size_t within(size_t least, size_t value, size_t most)
+{
+    return larger(least, smaller(value, most));
+}
+
+static size_t minus(size_t value, size_t taken)
+{
+    return value - smaller(value, taken);
+}
+
+static MemoryRoom memory_of(Counts counts)
+{
+    size_t buffers = counts.grpc_connections * GRPC_CONNECTION_BYTES;
+
+    return (MemoryRoom){
+        .resident = buffers + counts.http_connections * HTTP_CONNECTION_BYTES +
+                    counts.grpc_calls * GRPC_CALL_BYTES,
+        .mapped = buffers + counts.http_connections * HTTP_STACK_BYTES +
+                  counts.grpc_calls * GRPC_STACK_BYTES,
+    };
+}
+
+/* As many as an eighth of the memory holds, or a quarter where whole stacks count. */
+static Counts counts_for_memory(bool has_http, MemoryRoom memory)
+{
+    MemoryRoom for_most =
+        memory_of((Counts){has_http ? MOST_CONNECTIONS : 0, MOST_CONNECTIONS, MOST_CALLS});
+    size_t count = memory.resident / 8 / (for_most.resident / MOST_CONNECTIONS);
+    size_t with_stacks = memory.mapped / 4 / memory_of((Counts){has_http, 1, 1}).mapped;
+
+    return (Counts){
+        .http_connections = within(LEAST_COUNT, smaller(count, with_stacks), MOST_CONNECTIONS),
+        .grpc_connections = within(LEAST_COUNT, smaller(count, with_stacks), MOST_CONNECTIONS),
+        .grpc_calls = within(LEAST_COUNT, smaller(count / 2, with_stacks), MOST_CALLS),
+    };
+}
+
+/* HTTP gets two thirds, since each of its streams takes a connection. */
+static Status fit_to_descriptors(const SizingOptions *options, size_t descriptors, Counts *counts)
+{
+    const size_t each = GRPC_CONNECTION_DESCRIPTORS_;
+    size_t free_count = descriptors - smaller(descriptors / 4 * 3, RESERVED_DESCRIPTORS);
+    size_t http = options->has_http ? options->http_connections : 0;
+    size_t grpc = options->grpc_connections;
+
+    if (options->has_http && http == 0) {
+        size_t for_grpc = grpc > 0 ? smaller(grpc, free_count) * each
+                                   : smaller(free_count / 3, counts->grpc_connections * each);
+
+        http = within(1, minus(free_count, for_grpc), counts->http_connections);
+    }
+    if (grpc == 0) {
+        grpc = within(1, minus(free_count, http) / each, counts->grpc_connections);
+    }
+    if (http > free_count || grpc > (free_count - http) / each) {
+        return failure(STATUS_INVALID_ARGUMENT,
+                       "the limit of %zu open files leaves %zu for connections, and each takes 1 "
+                       "for HTTP or %zu for gRPC; raise it, or lower --max-http-connections or "
+                       "--max-grpc-connections",
+                       descriptors, free_count, each);
+    }
+
+    counts->http_connections = http;
+    counts->grpc_connections = grpc;
+    return success();
+}
+
+Status sizing_limit_connections(const SizingOptions *options, MemoryRoom memory, size_t descriptors,
+                                Budgets *budgets)
+{
+    Counts counts = counts_for_memory(options->has_http, memory);
+
+    TRY(fit_to_descriptors(options, descriptors, &counts));
+    budgets->http_connections.limit = counts.http_connections;
+    budgets->grpc_connections.limit = counts.grpc_connections;
+    budgets->grpc_calls.limit = options->grpc_calls > 0 ? options->grpc_calls : counts.grpc_calls;
+    return success();
+}
+
+/*
+ * What connections leave, less a sixteenth that is kept spare. A limit that is set far too high may
+ * well stay unused, so here and below no share ever shrinks to nothing.
+ */
+static size_t memory_to_share(MemoryRoom memory, const Budgets *budgets)
+{
+    size_t whole = memory_room_least(memory);
+    MemoryRoom taken =
+        memory_of((Counts){budgets->http_connections.limit, budgets->grpc_connections.limit,
+                           smaller(budgets->grpc_calls.limit, UINT32_MAX)});
+    size_t rest =
+        smaller(minus(memory.resident, taken.resident), minus(memory.mapped, taken.mapped));
+
+    return larger(minus(rest, whole / 16), whole / 4);
+}
+
+/* Two thirds are for requests, since an upload is held twice before it becomes one adapter. */
+size_t sizing_share_memory(const SizingOptions *options, MemoryRoom memory, Budgets *budgets)
+{
+    size_t shared = memory_to_share(memory, budgets);
+    size_t requests = options->request_bytes;
+
+    if (requests == 0) {
+        size_t share =
+            options->adapter_bytes > 0 ? minus(shared, options->adapter_bytes) : shared / 3 * 2;
+
+        requests = smaller(larger(share, shared / 3), MOST_REQUEST_BYTES);
+    }
+    budgets->request_bytes.limit = requests;
+
+    if (options->adapter_bytes > 0) {
+        return options->adapter_bytes;
+    }
+    return within(shared / 4 + 1, minus(shared, requests), memory_room_least(memory) / 2);
+}
