@@ -16,7 +16,7 @@
 #include "common/sizes.h"
 #include "common/system.h"
 
-#define SECONDS_BETWEEN_REPORTS 5.0
+#define SECONDS_BETWEEN_REPORTS 1.0
 
 enum {
     MOST_KEPT_FOR_PROBES = 32,
