@@ -330,6 +330,25 @@ def test_a_client_that_vanishes_while_it_waits_leaves_the_queue(small, streams):
     wait_until(lambda: metric(small, "vllm:num_requests_waiting") == 0)
 
 
+@pytest.mark.unsanitized
+def test_work_ends_at_the_drains_deadline():
+    data = json.dumps({"prompt": "a b " * 100_000, "return_token_strs": True}).encode()
+
+    with start("--drain-timeout=0.001", limits=[f"--data={2048 * MIB}"]) as worker:
+        with ExitStack() as sockets:
+            connection = dial(worker, sockets)
+            connection.sendall(head(len(data), "Expect: 100-continue", path="/tokenize"))
+            assert connection.recv(100).startswith(b"HTTP/1.1 100 ")
+            worker.process.terminate()
+            worker.wait_for_log("drained")
+
+            connection.sendall(data)
+            with response_of(connection) as response:
+                assert response.status == 503
+                assert b"drain has timed out" in response.read()
+        assert worker.process.wait(60) == 0
+
+
 def texts_of(stream):
     *chunks, done, _ = stream.decode().split("\n\n")
     texts = {}

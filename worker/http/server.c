@@ -23,6 +23,12 @@ struct HttpServer {
     atomic_size_t request_count;
 };
 
+/* What the server keeps for a connection. */
+typedef struct {
+    Connection *connection;
+    Credentials *credentials; /* NULL without TLS. */
+} Peer;
+
 static gnutls_session_t session_of(const HttpServer *server, struct MHD_Connection *handle)
 {
     return server->tls != NULL
@@ -30,23 +36,38 @@ static gnutls_session_t session_of(const HttpServer *server, struct MHD_Connecti
                : NULL;
 }
 
-/* It is called before a connection's thread starts, and again after it has ended. */
-static void on_connection(void *context, struct MHD_Connection *handle, void **connection,
+/* NULL for no memory. The connection is then closed at its first request. */
+static Peer *create_peer(HttpServer *server, struct MHD_Connection *handle)
+{
+    int socket = MHD_get_connection_info(handle, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    Peer *peer = calloc(1, sizeof *peer);
+
+    if (peer == NULL ||
+        (peer->connection = connections_claim(server->connections, socket)) == NULL) {
+        free(peer);
+        return NULL;
+    }
+    if (server->tls != NULL) {
+        peer->credentials = tls_begin_session(server->tls, session_of(server, handle));
+    }
+    return peer;
+}
+
+/* It is called before a connection's thread starts, and again once it and its session are gone. */
+static void on_connection(void *context, struct MHD_Connection *handle, void **state,
                           enum MHD_ConnectionNotificationCode event)
 {
     HttpServer *server = context;
-    bool has_started = event == MHD_CONNECTION_NOTIFY_STARTED;
+    Peer *peer = *state;
 
-    if (server->tls != NULL) {
-        (has_started ? tls_begin_session : tls_end_session)(server->tls,
-                                                            session_of(server, handle));
-    }
-    if (has_started) {
-        *connection = connections_claim(
-            server->connections,
-            MHD_get_connection_info(handle, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd);
-    } else if (*connection != NULL) {
-        connection_remove(*connection);
+    if (event == MHD_CONNECTION_NOTIFY_STARTED) {
+        *state = create_peer(server, handle);
+    } else if (peer != NULL) {
+        if (peer->credentials != NULL) {
+            tls_release(server->tls, peer->credentials);
+        }
+        connection_remove(peer->connection);
+        free(peer);
     }
 }
 
@@ -62,16 +83,16 @@ static Status authenticate(const HttpServer *server, const HttpRequest *request)
 static HttpRequest *open_request(HttpServer *server, struct MHD_Connection *handle,
                                  const char *path, const char *method, const char *version)
 {
-    Connection *connection =
+    const Peer *peer =
         MHD_get_connection_info(handle, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
-    HttpRequest *request = connection != NULL ? malloc(sizeof *request) : NULL;
+    HttpRequest *request = peer != NULL ? malloc(sizeof *request) : NULL;
 
     if (request == NULL) {
         return NULL;
     }
     *request = (HttpRequest){
         .serving = server->options.serving,
-        .connection = connection,
+        .connection = peer->connection,
         .handle = handle,
         .session = session_of(server, handle),
         .idle_seconds = server->options.idle_seconds,

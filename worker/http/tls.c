@@ -3,23 +3,21 @@
 #include <gnutls/x509.h>
 #include <pthread.h>
 #include <stdlib.h>
-#include <sys/queue.h>
 
 #include "common/log.h"
 
 /* One version of the secrets, as GnuTLS wants it. It lasts as long as a session uses it. */
-typedef struct Credentials {
+struct Credentials {
     gnutls_certificate_credentials_t handle;
     size_t holders;
-    LIST_ENTRY(Credentials) link;
-} Credentials;
+};
 
 struct Tls {
     const Security *security;
     bool needs_certificates;
 
-    pthread_mutex_t mutex;           /* For the rest. */
-    LIST_HEAD(, Credentials) in_use; /* The first is the newest, and the list holds it. */
+    pthread_mutex_t mutex; /* For the rest. */
+    Credentials *newest;
     uint64_t seen_version;
 };
 
@@ -55,7 +53,6 @@ static Status read_secrets(const Tls *tls, const Secrets *secrets,
 static void let_go(Credentials *credentials)
 {
     if (credentials != NULL && --credentials->holders == 0) {
-        LIST_REMOVE(credentials, link);
         gnutls_certificate_free_credentials(credentials->handle);
         free(credentials);
     }
@@ -63,7 +60,6 @@ static void let_go(Credentials *credentials)
 
 static Status renew(Tls *tls, const Secrets *secrets)
 {
-    Credentials *old = LIST_FIRST(&tls->in_use);
     Credentials *credentials = calloc(1, sizeof *credentials);
     if (credentials == NULL) {
         return out_of_memory("the certificate");
@@ -77,17 +73,17 @@ static Status renew(Tls *tls, const Secrets *secrets)
     }
 
     credentials->holders = 1;
-    LIST_INSERT_HEAD(&tls->in_use, credentials, link);
-    let_go(old);
+    let_go(tls->newest);
+    tls->newest = credentials;
     return success();
 }
 
-static gnutls_certificate_credentials_t hold_newest(Tls *tls)
+static Credentials *hold_newest(Tls *tls)
 {
     pthread_mutex_lock(&tls->mutex);
     const Secrets *secrets = security_share(tls->security);
     Status status = secrets->version != tls->seen_version ? renew(tls, secrets) : success();
-    Credentials *newest = LIST_FIRST(&tls->in_use);
+    Credentials *newest = tls->newest;
 
     newest->holders++;
     pthread_mutex_unlock(&tls->mutex);
@@ -96,17 +92,12 @@ static gnutls_certificate_credentials_t hold_newest(Tls *tls)
     if (failed(status)) {
         log_warning("keeping the old certificates for HTTP: %s", status.message);
     }
-    return newest->handle;
+    return newest;
 }
 
-static void release(Tls *tls, gnutls_certificate_credentials_t handle)
+void tls_release(Tls *tls, Credentials *credentials)
 {
     pthread_mutex_lock(&tls->mutex);
-    Credentials *credentials = LIST_FIRST(&tls->in_use);
-
-    while (credentials != NULL && credentials->handle != handle) {
-        credentials = LIST_NEXT(credentials, link);
-    }
     let_go(credentials);
     pthread_mutex_unlock(&tls->mutex);
 }
@@ -139,7 +130,7 @@ Status tls_create(const Security *security, Tls **created)
 void tls_destroy(Tls *tls)
 {
     if (tls != NULL) {
-        let_go(LIST_FIRST(&tls->in_use));
+        let_go(tls->newest);
         free(tls);
     }
 }
@@ -150,41 +141,32 @@ bool tls_needs_certificates(const Tls *tls)
 }
 
 /* The session has the daemon's credentials already, and to replace them cannot fail. */
-void tls_begin_session(Tls *tls, gnutls_session_t session)
+Credentials *tls_begin_session(Tls *tls, gnutls_session_t session)
 {
-    gnutls_credentials_set(session, GNUTLS_CRD_CERTIFICATE, hold_newest(tls));
+    Credentials *newest = hold_newest(tls);
+
+    gnutls_credentials_set(session, GNUTLS_CRD_CERTIFICATE, newest->handle);
     if (tls->needs_certificates) {
         gnutls_certificate_server_set_request(session, GNUTLS_CERT_REQUEST);
     }
-}
-
-static gnutls_certificate_credentials_t credentials_of(gnutls_session_t session)
-{
-    void *handle = NULL;
-
-    gnutls_credentials_get(session, GNUTLS_CRD_CERTIFICATE, &handle);
-    return handle;
-}
-
-void tls_end_session(Tls *tls, gnutls_session_t session)
-{
-    release(tls, credentials_of(session));
+    return newest;
 }
 
 Status tls_check_client(Tls *tls, gnutls_session_t session)
 {
     gnutls_typed_vdata_st purpose = {GNUTLS_DT_KEY_PURPOSE_OID,
                                      (unsigned char *)GNUTLS_KP_TLS_WWW_CLIENT};
-    gnutls_certificate_credentials_t own = credentials_of(session);
-    gnutls_certificate_credentials_t newest = hold_newest(tls);
+    Credentials *newest = hold_newest(tls);
+    void *own = NULL;
     unsigned faults = 0;
 
     /* GnuTLS takes the authority from the session's credentials, so it borrows the newest. */
-    bool is_trusted = gnutls_credentials_set(session, GNUTLS_CRD_CERTIFICATE, newest) == 0 &&
-                      gnutls_certificate_verify_peers(session, &purpose, 1, &faults) == 0 &&
-                      faults == 0;
+    gnutls_credentials_get(session, GNUTLS_CRD_CERTIFICATE, &own);
+    bool is_trusted =
+        gnutls_credentials_set(session, GNUTLS_CRD_CERTIFICATE, newest->handle) == 0 &&
+        gnutls_certificate_verify_peers(session, &purpose, 1, &faults) == 0 && faults == 0;
     gnutls_credentials_set(session, GNUTLS_CRD_CERTIFICATE, own);
-    release(tls, newest);
+    tls_release(tls, newest);
 
     return is_trusted ? success()
                       : failure(STATUS_UNAUTHENTICATED,
