@@ -4,6 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "common/cancellation.h"
 #include "common/log.h"
 #include "common/system.h"
 #include "loader/regex.h"
@@ -26,7 +27,7 @@ static Status check_deadline(const Selection *selection)
                        "matching its patterns takes over %g seconds; simplify them",
                        MATCHING_SECONDS);
     }
-    return success();
+    return cancellation_check();
 }
 
 static Status note_match(void *is_matched, size_t start, size_t end)

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/cancellation.h"
 #include "loader/adapter_keys.h"
 #include "loader/adapter_targets.h"
 #include "loader/safetensors.h"
@@ -318,6 +319,7 @@ static Status attach_all(Attachment *attachment)
     bool is_empty = true;
 
     for (size_t entry = 0; entry < attachment->index.count; entry++) {
+        TRY(cancellation_check());
         TRY(attach(attachment, &attachment->index.entries[entry]));
     }
     if (attachment->model.tied_head) {

@@ -7,9 +7,11 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "common/cancellation.h"
 #include "common/sizes.h"
 
 #define OPEN_FLAGS (O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)
+#define LARGEST_READ (8 * MEBIBYTE) /* Work can be cancelled between two. */
 
 Status path_join(const char *folder, const char *name, Path *path)
 {
@@ -152,8 +154,10 @@ void file_close(File *file)
 Status file_read(const File *file, size_t offset, size_t size, void *destination)
 {
     for (size_t done = 0; done < size;) {
-        ssize_t count = pread(file->descriptor, (char *)destination + done, size - done,
-                              (off_t)(offset + done));
+        TRY(cancellation_check());
+
+        ssize_t count = pread(file->descriptor, (char *)destination + done,
+                              smaller(size - done, LARGEST_READ), (off_t)(offset + done));
         if (count > 0) {
             done += (size_t)count;
         } else if (count == 0) {

@@ -10,6 +10,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "common/cancellation.h"
 #include "common/log.h"
 #include "common/sizes.h"
 #include "common/system.h"
@@ -77,6 +78,7 @@ static Status watch(const File *file, double seconds)
 {
     for (double end = system_seconds() + seconds; system_seconds() < end;) {
         system_sleep(POLL_SECONDS);
+        TRY(cancellation_check());
         TRY(file_check_unchanged(file));
     }
     return success();

@@ -284,19 +284,31 @@ Status text_format_require_tokenizer(const TextFormat *format)
 
 Status text_format_encode(const TextFormat *format, Text text, bool with_template, IdList *tokens)
 {
-    TRY(text_format_require_tokenizer(format));
-    return tokenizer_encode(format->tokenizer, text, with_template, tokens);
+    return text_format_encode_within(format, text, with_template, SIZE_MAX, tokens);
 }
 
 Status text_format_encode_chat(const TextFormat *format, const Chat *chat, Buffer *text,
                                IdList *tokens)
 {
+    return text_format_encode_chat_within(format, chat, SIZE_MAX, text, tokens);
+}
+
+Status text_format_encode_within(const TextFormat *format, Text text, bool with_template,
+                                 size_t most, IdList *tokens)
+{
+    TRY(text_format_require_tokenizer(format));
+    return tokenizer_encode_within(format->tokenizer, text, with_template, most, tokens);
+}
+
+Status text_format_encode_chat_within(const TextFormat *format, const Chat *chat, size_t most,
+                                      Buffer *text, IdList *tokens)
+{
     TRY(text_format_require_tokenizer(format));
     TRY(chat_render(&format->chat, chat, text));
 
     /* The template has written BOS, if the model wants one. */
-    return tokenizer_encode(format->tokenizer, text_of_buffer(text), chat->adds_special_tokens,
-                            tokens);
+    return tokenizer_encode_within(format->tokenizer, text_of_buffer(text),
+                                   chat->adds_special_tokens, most, tokens);
 }
 
 const Vocabulary *text_format_vocabulary(const TextFormat *format)

@@ -35,6 +35,12 @@ Status text_format_encode(const TextFormat *format, Text text, bool with_templat
 Status text_format_encode_chat(const TextFormat *format, const Chat *chat, Buffer *text,
                                IdList *tokens);
 
+/* The same, but they stop with OUT_OF_RANGE as soon as there are sure to be more than `most`. */
+Status text_format_encode_within(const TextFormat *format, Text text, bool with_template,
+                                 size_t most, IdList *tokens);
+Status text_format_encode_chat_within(const TextFormat *format, const Chat *chat, size_t most,
+                                      Buffer *text, IdList *tokens);
+
 /* NULL if there is no tokenizer. */
 const Vocabulary *text_format_vocabulary(const TextFormat *format);
 

@@ -56,9 +56,11 @@ assert(
 )
 
 rpc_dependencies = [serving, wire, grpc, dependency('gpr'), dependency('libssl'), dependency('zlib')]
+has_log_hook = compiler.has_function('gpr_set_log_function', dependencies: dependency('gpr'))
 rpc_library = static_library(
   'rpc',
   rpc_sources,
+  c_args: has_log_hook ? '-DHAVE_GPR_SET_LOG_FUNCTION' : [],
   dependencies: rpc_dependencies,
   kwargs: internal_library,
 )

@@ -3,8 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/cancellation.h"
+
 /* What malloc and our list of allocations add to each. */
 #define ALLOCATION_COST 32
+
+#define COST_BETWEEN_CHECKS 65536
 
 struct Allocation {
     Allocation *older;
@@ -40,6 +44,12 @@ static void run_out_of_memory(Jinja *jinja)
     stop_rendering(jinja, STATUS_RESOURCE_EXHAUSTED, "out of memory for a chat template");
 }
 
+/* Not inlined, for the same reason. */
+__attribute__((noinline)) static void check_cancellation(Jinja *jinja)
+{
+    jinja->status = cancellation_check();
+}
+
 bool spend(Jinja *jinja, size_t cost)
 {
     if (cost > TEMPLATE_ALLOWANCE - jinja->spent) {
@@ -47,7 +57,12 @@ bool spend(Jinja *jinja, size_t cost)
                        "the template needs more work than the limit allows");
         return false;
     }
+
+    bool is_check_due = jinja->spent % COST_BETWEEN_CHECKS + cost >= COST_BETWEEN_CHECKS;
     jinja->spent += cost;
+    if (is_check_due && is_running(jinja)) {
+        check_cancellation(jinja);
+    }
     return is_running(jinja);
 }
 

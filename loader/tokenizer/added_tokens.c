@@ -46,6 +46,7 @@ Status added_tokens_insert(AddedTokens *added, Text content, AddedToken token)
         index = child;
     }
 
+    added->starts_token[(uint8_t)content.data[0]] = true;
     node_at(added, index)->has_token = true;
     node_at(added, index)->token = token;
     return success();
@@ -125,12 +126,20 @@ static bool touches_word(Text text, size_t start, size_t end)
     return is_word(character_before(text, start)) || is_word(character_after(text, end));
 }
 
-Status added_tokens_split(const AddedTokens *added, Piece piece, IdList *tokens, PieceSink between)
+Status added_tokens_split(const AddedTokens *added, Piece piece,
+                          Status (*found)(void *context, uint32_t token), PieceSink between)
 {
     Text text = piece.text;
     size_t passed = 0;
 
-    for (size_t offset = 0; offset < text.size;) {
+    for (size_t offset = 0, turn = 0; offset < text.size;) {
+        if (!added->starts_token[(uint8_t)text.data[offset]]) {
+            offset++;
+            continue;
+        }
+        TRY_CANCELLATION(turn);
+        turn++;
+
         size_t start = offset;
         size_t end = offset + 1;
         const AddedToken *token = longest_at(added, text, start, &end);
@@ -149,7 +158,7 @@ Status added_tokens_split(const AddedTokens *added, Piece piece, IdList *tokens,
         }
 
         TRY(pass_on(between, piece, passed, start));
-        TRY(id_list_push(tokens, token->id));
+        TRY(found(between.context, token->id));
         passed = end;
     }
     return pass_on(between, piece, passed, text.size);

@@ -17,11 +17,13 @@ typedef struct {
 /* A trie. Zeroed, it is empty. */
 typedef struct {
     Buffer nodes;
+    bool starts_token[256]; /* By byte. Most of a text is passed over with this alone. */
 } AddedTokens;
 
 /* `content` is not empty. */
 Status added_tokens_insert(AddedTokens *added, Text content, AddedToken token);
 void added_tokens_free(AddedTokens *added);
 
-/* Appends each token that it finds to `tokens`, and gives the text between them to `between`. */
-Status added_tokens_split(const AddedTokens *added, Piece piece, IdList *tokens, PieceSink between);
+/* Gives each token that it finds to `found`, with the context of `between`, which gets the rest. */
+Status added_tokens_split(const AddedTokens *added, Piece piece,
+                          Status (*found)(void *context, uint32_t token), PieceSink between);

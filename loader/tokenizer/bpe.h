@@ -16,6 +16,9 @@ typedef struct {
     json_t *vocab;   /* From token to id. */
     size_t id_count; /* The highest id, plus one. */
 
+    /* For each byte, the size of the longest token that has it. All zero if tokens share an id. */
+    uint32_t longest_with[256];
+
     Merge *merges;         /* By left token, then right. */
     uint32_t *first_merge; /* For each left token, and one past the last. */
 

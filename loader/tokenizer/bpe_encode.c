@@ -44,12 +44,14 @@ static bool add_as_bytes(Word *word, Text character)
 }
 
 /* A character with no token, no bytes to fall back on and no unknown token just vanishes. */
-static void add_characters(Word *word, Text text)
+static Status add_characters(Word *word, Text text)
 {
     const Bpe *bpe = word->bpe;
     bool owes_unknown = false;
 
-    for (size_t offset = 0; offset < text.size;) {
+    for (size_t offset = 0, turn = 0; offset < text.size; turn++) {
+        TRY_CANCELLATION(turn);
+
         Text character = {text.data + offset,
                           utf8_first(text.data + offset, text.size - offset).length};
         uint32_t token = bpe_find(bpe, character);
@@ -70,6 +72,7 @@ static void add_characters(Word *word, Text text)
     if (owes_unknown) {
         add_symbol(word, bpe->unknown);
     }
+    return success();
 }
 
 /* The merge of the symbol at `index` with the next one, or NULL. */
@@ -137,13 +140,16 @@ static uint64_t take_best(Word *word)
     return best;
 }
 
-static void merge_all(Word *word)
+static Status merge_all(Word *word)
 {
     for (uint32_t index = 0; index < word->count; index++) {
+        TRY_CANCELLATION(index);
         offer_merge(word, index);
     }
 
-    while (word->queued > 0) {
+    for (size_t turn = 0; word->queued > 0; turn++) {
+        TRY_CANCELLATION(turn);
+
         uint64_t entry = take_best(word);
         uint32_t index = (uint32_t)entry;
         const Merge *merge = merge_at(word, index);
@@ -165,6 +171,7 @@ static void merge_all(Word *word)
         offer_merge(word, left->previous);
         offer_merge(word, index);
     }
+    return success();
 }
 
 Status bpe_encode(const Bpe *bpe, Text text, BpeScratch *scratch, IdList *tokens)
@@ -181,10 +188,11 @@ Status bpe_encode(const Bpe *bpe, Text text, BpeScratch *scratch, IdList *tokens
     Word word = {.bpe = bpe,
                  .symbols = (Symbol *)scratch->symbols.data,
                  .queue = (uint64_t *)scratch->queue.data};
-    add_characters(&word, text);
-    merge_all(&word);
+    TRY(add_characters(&word, text));
+    TRY(merge_all(&word));
 
     for (uint32_t index = 0; index < word.count; index = word.symbols[index].next) {
+        TRY_CANCELLATION(tokens->count);
         TRY(id_list_push(tokens, word.symbols[index].token));
     }
     return success();

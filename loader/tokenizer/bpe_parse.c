@@ -32,6 +32,35 @@ static Status parse_vocab(json_t *model, Bpe *bpe)
     return success();
 }
 
+/* Where two tokens share an id, a merge's result may stand for more than it spells. */
+static Status measure_tokens(Bpe *bpe)
+{
+    const char *token = NULL;
+    json_t *value = NULL;
+    bool *is_taken = calloc(bpe->id_count, sizeof *is_taken);
+    if (is_taken == NULL) {
+        return out_of_memory("the vocabulary");
+    }
+
+    json_object_foreach (bpe->vocab, token, value) {
+        size_t id = (size_t)json_number_value(value);
+        size_t size = strlen(token);
+
+        if (is_taken[id]) {
+            memset(bpe->longest_with, 0, sizeof bpe->longest_with);
+            break;
+        }
+        is_taken[id] = true;
+
+        for (size_t index = 0; index < size; index++) {
+            uint32_t *longest = &bpe->longest_with[(uint8_t)token[index]];
+            *longest = (uint32_t)larger(*longest, size);
+        }
+    }
+    free(is_taken);
+    return success();
+}
+
 /* A merge is written "left right" or ["left", "right"]. */
 static Status parse_merge(const Bpe *bpe, const json_t *entry, Buffer *joined, Merge *merge)
 {
@@ -142,6 +171,7 @@ Status bpe_parse(json_t *model, Bpe *bpe)
 
     TRY(json_get_bool(model, "ignore_merges", &bpe->ignore_merges));
     TRY(parse_vocab(model, bpe));
+    TRY(measure_tokens(bpe));
     TRY(parse_fallbacks(model, bpe));
 
     Buffer joined = {0};
@@ -172,6 +202,7 @@ void bpe_borrow_tables(Bpe *bpe, const Bpe *lender)
     free_tables(bpe);
     bpe->vocab = lender->vocab;
     bpe->id_count = lender->id_count;
+    memcpy(bpe->longest_with, lender->longest_with, sizeof bpe->longest_with);
     bpe->merges = lender->merges;
     bpe->first_merge = lender->first_merge;
     bpe->borrows_tables = true;

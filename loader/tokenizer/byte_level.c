@@ -2,6 +2,8 @@
 
 #include <utf8proc.h>
 
+#include "loader/tokenizer/stages.h"
+
 /* The 68 bytes that do not print take the characters from U+0100 on, in order. */
 static int32_t character_of(uint8_t byte)
 {
@@ -25,13 +27,19 @@ static int byte_of(int32_t character)
     return character_of((uint8_t)byte) == character ? byte : -1;
 }
 
+size_t byte_level_spell(uint8_t byte, char spelled[BYTE_LEVEL_MOST_BYTES])
+{
+    return (size_t)utf8proc_encode_char(character_of(byte), (uint8_t *)spelled);
+}
+
 Status byte_level_encode(Text bytes, Buffer *spelled)
 {
     for (size_t index = 0; index < bytes.size; index++) {
-        uint8_t encoded[4];
-        utf8proc_ssize_t size =
-            utf8proc_encode_char(character_of((uint8_t)bytes.data[index]), encoded);
-        TRY(buffer_append(spelled, encoded, (size_t)size));
+        char character[BYTE_LEVEL_MOST_BYTES];
+        size_t size = byte_level_spell((uint8_t)bytes.data[index], character);
+
+        TRY_CANCELLATION(index);
+        TRY(buffer_append(spelled, character, size));
     }
     return success();
 }

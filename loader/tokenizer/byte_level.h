@@ -7,3 +7,10 @@ Status byte_level_encode(Text bytes, Buffer *spelled);
 
 /* Appends the bytes that `token` spells; a token outside the alphabet stands for itself. */
 Status byte_level_decode(Text token, Buffer *bytes);
+
+enum {
+    BYTE_LEVEL_MOST_BYTES = 4
+};
+
+/* Writes one byte's character, and gives its size. */
+size_t byte_level_spell(uint8_t byte, char spelled[BYTE_LEVEL_MOST_BYTES]);

@@ -11,6 +11,7 @@ tokenizer_sources = files(
   'pretokenizer.c',
   'stages.c',
   'template.c',
+  'token_bound.c',
   'token_list.c',
   'tokenizer.c',
 )

@@ -9,12 +9,15 @@
 #include <utf8proc.h>
 
 #include "common/sizes.h"
+#include "loader/tokenizer/stages.h"
 
 #define OPTIONS (UTF8PROC_STABLE | UTF8PROC_COMPOSE)
 
 enum {
     LONGEST_DECOMPOSITION = 4,
     CLASS_COUNT = 256,
+    SHORTEST_STRETCH = 32,
+    STRETCH_SIZE = 65536,
 };
 
 static size_t class_of(uint32_t character)
@@ -24,10 +27,11 @@ static size_t class_of(uint32_t character)
 
 static Status decompose(Text text, IdList *characters)
 {
-    for (size_t offset = 0; offset < text.size;) {
+    for (size_t offset = 0, turn = 0; offset < text.size; turn++) {
         int32_t character = 0;
         int32_t parts[LONGEST_DECOMPOSITION];
 
+        TRY_CANCELLATION(turn);
         offset += (size_t)utf8proc_iterate((const uint8_t *)text.data + offset,
                                            (utf8proc_ssize_t)(text.size - offset), &character);
         utf8proc_ssize_t count =
@@ -62,8 +66,10 @@ static Status sort_marks(uint32_t *marks, size_t count, IdList *scratch)
 
 static Status order_marks(const IdList *characters, IdList *scratch)
 {
-    for (size_t start = 0; start < characters->count;) {
+    for (size_t start = 0, turn = 0; start < characters->count; turn++) {
         size_t end = start;
+
+        TRY_CANCELLATION(turn);
         while (end < characters->count && class_of(characters->items[end]) != 0) {
             end++;
         }
@@ -77,6 +83,7 @@ static Status order_marks(const IdList *characters, IdList *scratch)
 
 static Status normalize(Text text, IdList *characters, IdList *scratch, Buffer *output)
 {
+    characters->count = 0;
     TRY(decompose(text, characters));
     TRY(order_marks(characters, scratch));
 
@@ -90,11 +97,77 @@ static Status normalize(Text text, IdList *characters, IdList *scratch, Buffer *
     return buffer_append(output, characters->items, (size_t)size);
 }
 
+/*
+ * Such a character is normal by itself, and never joins or swaps with what comes before it. So a
+ * text may be cut in front of one. These are Latin, Cyrillic letters, CJK and Hangul syllables.
+ */
+static bool is_stable(int32_t character)
+{
+    return character < 0x300 || (character >= 0x400 && character <= 0x482) ||
+           (character >= 0x4E00 && character <= 0x9FFF) ||
+           (character >= 0xAC00 && character <= 0xD7A3);
+}
+
+static bool is_stable_at(Text text, size_t offset, size_t *size)
+{
+    int32_t character = (uint8_t)text.data[offset];
+
+    *size = character < 0x80
+                ? 1
+                : (size_t)utf8proc_iterate((const uint8_t *)text.data + offset,
+                                           (utf8proc_ssize_t)(text.size - offset), &character);
+    return is_stable(character);
+}
+
+/* The size of the stretch that starts the text and can be copied as it is. */
+static size_t size_to_copy(Text text)
+{
+    size_t last_stable = 0;
+
+    for (size_t offset = 0, size = 0; offset < smaller(text.size, STRETCH_SIZE); offset += size) {
+        if (!is_stable_at(text, offset, &size)) {
+            return last_stable; /* That one may be joined by this. */
+        }
+        last_stable = offset;
+    }
+    return text.size <= STRETCH_SIZE ? text.size : last_stable;
+}
+
+/* Up to the first place for a cut after a few dozen bytes, since each stretch has its cost. */
+static size_t size_to_normalize(Text text)
+{
+    size_t offset = 0;
+
+    for (size_t size = 0; offset < text.size; offset += size) {
+        if (is_stable_at(text, offset, &size) && offset >= SHORTEST_STRETCH) {
+            break;
+        }
+    }
+    return offset;
+}
+
+static Status normalize_stretches(Text text, IdList *characters, IdList *scratch, Buffer *output)
+{
+    while (text.size > 0) {
+        size_t size = size_to_copy(text);
+
+        if (size > 0) {
+            TRY(buffer_append(output, text.data, size));
+        } else {
+            size = size_to_normalize(text);
+            TRY(normalize((Text){text.data, size}, characters, scratch, output));
+        }
+        text = text_after(text, size);
+        TRY(text.size > 0 ? cancellation_check() : success());
+    }
+    return success();
+}
+
 Status nfc_append(Text text, Buffer *output)
 {
     IdList characters = {0};
     IdList scratch = {0};
-    Status status = normalize(text, &characters, &scratch, output);
+    Status status = normalize_stretches(text, &characters, &scratch, output);
 
     id_list_free(&characters);
     id_list_free(&scratch);

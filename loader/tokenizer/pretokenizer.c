@@ -156,6 +156,7 @@ static bool has_mark_at(Text text, size_t offset, const Buffer *mark)
 static Status cut_at_marks(Link *link)
 {
     for (size_t offset = 1; offset < link->piece.text.size; offset++) {
+        TRY_CANCELLATION(offset);
         if (has_mark_at(link->piece.text, offset, &link->step->mark)) {
             TRY(pass_on(link->next, link->piece, link->passed, offset));
             link->passed = offset;

@@ -45,7 +45,8 @@ Status append_replacing(Buffer *output, Text text, Text pattern, Text replacemen
 {
     size_t copied = 0;
 
-    for (size_t offset = 0; offset + pattern.size <= text.size;) {
+    for (size_t offset = 0, turn = 0; offset + pattern.size <= text.size; turn++) {
+        TRY_CANCELLATION(turn);
         if (text.data[offset] != pattern.data[0] ||
             memcmp(text.data + offset, pattern.data, pattern.size) != 0) {
             offset++;

@@ -1,12 +1,21 @@
 /* What the stages of a tokenizer have in common. */
 #pragma once
 
+#include "common/cancellation.h"
 #include "loader/json.h"
 
 enum {
     MAX_TOKEN_ID = (1 << 22) - 1,
     MAX_STEPS = 16,
 };
+
+/* For a loop whose turns are too short to read the clock in each. */
+#define TRY_CANCELLATION(turn)         \
+    do {                               \
+        if ((turn) % 4096 == 4095) {   \
+            TRY(cancellation_check()); \
+        }                              \
+    } while (0)
 
 /* A stretch of the text on its way through the stages. It is valid UTF-8 and never empty. */
 typedef struct {

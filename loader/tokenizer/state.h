@@ -5,6 +5,7 @@
 #include "loader/tokenizer/normalizer.h"
 #include "loader/tokenizer/pretokenizer.h"
 #include "loader/tokenizer/template.h"
+#include "loader/tokenizer/token_bound.h"
 #include "loader/tokenizer/token_list.h"
 #include "loader/tokenizer/tokenizer.h"
 
@@ -16,6 +17,7 @@ struct Tokenizer {
     Bpe bpe;
     Template template;
     Decoding decoding;
+    TokenBound bound;
 
     Vocabulary vocabulary; /* It points into the next three, or into the model's `ordinary`. */
     DecodedTokens ordinary;

@@ -197,6 +197,7 @@ static Status build(const Tokenizer *model, json_t *file, const TokenizerConfig 
         tokenizer_destroy(tokenizer);
         return status;
     }
+    token_bound_create(&tokenizer->pretokenizer, &tokenizer->bpe, &tokenizer->bound);
     *built = tokenizer;
     return success();
 }

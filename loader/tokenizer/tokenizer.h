@@ -31,6 +31,10 @@ void tokenizer_destroy(Tokenizer *tokenizer);
 /* Appends to `tokens`. `with_template` adds what the post-processor adds, such as BOS. */
 Status tokenizer_encode(const Tokenizer *tokenizer, Text text, bool with_template, IdList *tokens);
 
+/* The same, but it stops with OUT_OF_RANGE as soon as the list is sure to pass `most`. */
+Status tokenizer_encode_within(const Tokenizer *tokenizer, Text text, bool with_template,
+                               size_t most, IdList *tokens);
+
 const Vocabulary *tokenizer_vocabulary(const Tokenizer *tokenizer);
 
 /* False if no added token has this name. */

@@ -14,6 +14,7 @@
 #include "worker/http/routes.h"
 #include "worker/http/server.h"
 #include "worker/rpc/controller.h"
+#include "worker/rpc/library_log.h"
 #include "worker/rpc/service.h"
 #include "worker/serving/drain.h"
 #include "worker/serving/reloader.h"
@@ -257,6 +258,7 @@ Status command_serve(int count, char **arguments)
 
     log_enable(LOG_EVERYTHING);
     TRY(log_queue_start());
+    library_log_capture();
 
     Status status = serve_settings_read(count, arguments, &worker.settings);
     if (!failed(status)) {

@@ -7,6 +7,8 @@
 #include "loader/hub.h"
 #include "worker/weights/adapter_weights.h"
 
+#define MAX_DECODED_SIZE (64 * MEBIBYTE)
+
 /* Threads beyond a cgroup's quota would spend it on spinning, and get all of them throttled. */
 static size_t usable_threads(size_t wanted)
 {
@@ -116,6 +118,24 @@ AdapterRead model_read_adapter_and_format(const Model *model, const AdapterSourc
     return read;
 }
 
+/* One id can stand for a hundred bytes or more. */
+static Status check_decoded_size(const Vocabulary *vocabulary, TokenSet tokens,
+                                 SpecialTokens special_tokens)
+{
+    size_t size = 0;
+
+    for (size_t index = 0; index < tokens.count && size <= MAX_DECODED_SIZE; index++) {
+        TokenBytes token = vocabulary_entry(vocabulary, tokens.ids[index]);
+
+        size += token.size + (special_tokens == SPECIAL_KEEP ? token.special_size : 0);
+    }
+    if (size > MAX_DECODED_SIZE) {
+        return failure(STATUS_RESOURCE_EXHAUSTED, "the tokens' text is over the limit of %zu MiB",
+                       MAX_DECODED_SIZE / MEBIBYTE);
+    }
+    return success();
+}
+
 Status model_decode(const Model *model, const TextFormat *format, TokenSet tokens,
                     SpecialTokens special_tokens, Buffer *text)
 {
@@ -130,5 +150,6 @@ Status model_decode(const Model *model, const TextFormat *format, TokenSet token
                        tokens.count, MAX_TEXT_SIZE);
     }
     TRY(check_in_vocabulary(tokens.ids, tokens.count, limit));
+    TRY(check_decoded_size(vocabulary, tokens, special_tokens));
     return decode_tokens(vocabulary, tokens.ids, tokens.count, special_tokens, text);
 }

@@ -3,7 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/cancellation.h"
 #include "common/system.h"
+
+/* So that a prompt that is only somewhat too long is told by how much. */
+#define COUNTED_PAST_CONTEXT 8192
 
 Status prompts_create(const Model *model, size_t capacity, Prompts *prompts)
 {
@@ -31,20 +35,35 @@ void prompts_destroy(Prompts *prompts)
     *prompts = (Prompts){0};
 }
 
-static Status tokenize(const PromptInput *input, IdList *tokens)
+static Status tokenize_within(const PromptInput *input, size_t most, IdList *tokens)
 {
     if (input->text != NULL) {
-        return text_format_encode(input->format, *input->text, !input->omits_special_tokens,
-                                  tokens);
+        return text_format_encode_within(input->format, *input->text, !input->omits_special_tokens,
+                                         most, tokens);
     }
     if (input->chat == NULL) {
         return id_list_extend(tokens, input->settings->tokens, input->settings->token_count);
     }
 
     Buffer text = {0};
-    Status status = text_format_encode_chat(input->format, input->chat, &text, tokens);
+    Status status = text_format_encode_chat_within(input->format, input->chat, most, &text, tokens);
 
     buffer_free(&text);
+    return status;
+}
+
+static Status tokenize(const Model *model, const PromptInput *input, IdList *tokens)
+{
+    size_t context = engine_info(model->engine)->max_context;
+    size_t most = input->truncation > 0 ? SIZE_MAX : context + COUNTED_PAST_CONTEXT;
+    Status status = tokenize_within(input, most, tokens);
+
+    if (status.code == STATUS_OUT_OF_RANGE) {
+        return failure(STATUS_OUT_OF_RANGE,
+                       PROMPT_TOO_LONG
+                       "it has more than %zu tokens, and the model's context is %zu",
+                       most, context);
+    }
     return status;
 }
 
@@ -68,7 +87,8 @@ Status prompts_add(Prompts *prompts, const Model *model, const PromptInput *inpu
     storage->format = text_format_share(input->format);
     TRY(text_format_check_tokenizer(input->format));
     TRY(buffer_append(&storage->adapter, adapter, strlen(adapter)));
-    TRY(tokenize(input, &storage->tokens));
+    TRY(cancellation_check());
+    TRY(prompts->has_overflow ? success() : tokenize(model, input, &storage->tokens));
 
     *prompt = *input->settings;
     prompt->adapter = storage->adapter.data;
@@ -78,6 +98,7 @@ Status prompts_add(Prompts *prompts, const Model *model, const PromptInput *inpu
     prompt->stop.end_tokens = (TokenSet){end_tokens->items, end_tokens->count};
 
     truncate_prompt(model, input->truncation, prompt);
+    prompts->has_overflow |= prompt->token_count > engine_info(model->engine)->limits.context;
     return success();
 }
 

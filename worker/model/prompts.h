@@ -32,13 +32,17 @@ typedef struct {
     PromptStorage *storage;
     size_t count;
     double arrival;
+    bool has_overflow; /* The engine will refuse one as too long, so later ones get no tokens. */
 } Prompts;
 
 /* Makes room for `capacity` prompts, if the model could ever take that many. */
 Status prompts_create(const Model *model, size_t capacity, Prompts *prompts);
 void prompts_destroy(Prompts *prompts);
 
-/* Copies the settings, their tokens and their adapter's name, and shares the format. */
+/*
+ * Copies the settings, their tokens and their adapter's name, and shares the format. A text that is
+ * far too long is refused here, as soon as that is sure, unless it is to be truncated.
+ */
 Status prompts_add(Prompts *prompts, const Model *model, const PromptInput *input);
 
 bool prompts_was_truncated(const Prompts *prompts, size_t index);

@@ -11,6 +11,7 @@ rpc_sources = files(
   'health.c',
   'inflow.c',
   'info.c',
+  'library_log.c',
   'logprobs.c',
   'messages.c',
   'reflection.c',

@@ -1,19 +1,22 @@
 #include "worker/serving/catalogue.h"
 
-#include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/log.h"
 #include "worker/serving/names.h"
+#include "worker/serving/waiting.h"
 
 struct Catalogue {
     const Model *model;
     const AdapterRoots *roots;
     Loop *loop;
     Names names;
-    sem_t loads;
+
+    pthread_mutex_t mutex;
+    pthread_cond_t load_ended;
+    size_t load_count;
 };
 
 /* A load, on its way to the engine's thread. */
@@ -34,9 +37,9 @@ Status catalogue_create(const Model *model, const AdapterRoots *roots, Catalogue
         return out_of_memory("the list of adapters");
     }
 
-    *catalogue = (Catalogue){model, roots};
+    *catalogue = (Catalogue){model, roots, .mutex = PTHREAD_MUTEX_INITIALIZER};
     names_init(&catalogue->names, roots->count > 0 ? MAX_UNLOADED_NAMES : 0);
-    sem_init(&catalogue->loads, 0, MAX_CONCURRENT_LOADS);
+    system_create_condition(&catalogue->load_ended);
     return success();
 }
 
@@ -49,7 +52,7 @@ void catalogue_destroy(Catalogue *catalogue)
 {
     if (catalogue != NULL) {
         names_clear(&catalogue->names);
-        sem_destroy(&catalogue->loads);
+        pthread_cond_destroy(&catalogue->load_ended);
         free(catalogue);
     }
 }
@@ -69,6 +72,25 @@ static Status bind_job(Engine *engine, void *argument)
     return success();
 }
 
+static Status begin_load(Catalogue *catalogue)
+{
+    pthread_mutex_lock(&catalogue->mutex);
+    while (catalogue->load_count == MAX_CONCURRENT_LOADS) {
+        TRY(wait_or_give_up(&catalogue->load_ended, &catalogue->mutex));
+    }
+    catalogue->load_count++;
+    pthread_mutex_unlock(&catalogue->mutex);
+    return success();
+}
+
+static void end_load(Catalogue *catalogue)
+{
+    pthread_mutex_lock(&catalogue->mutex);
+    catalogue->load_count--;
+    pthread_cond_signal(&catalogue->load_ended);
+    pthread_mutex_unlock(&catalogue->mutex);
+}
+
 /* The caller has claimed the name. `arrival` starts with only its `facts`. */
 static Status load(Catalogue *catalogue, const LoadRequest *request, Name *name, Arrival *arrival)
 {
@@ -80,12 +102,15 @@ static Status load(Catalogue *catalogue, const LoadRequest *request, Name *name,
     arrival->names = &catalogue->names;
     arrival->name = name;
 
-    while (sem_wait(&catalogue->loads) != 0) {
-    }
+    TRY(begin_load(catalogue));
     arrival->read = model_read_adapter_and_format(catalogue->model, &source, &arrival->format);
 
-    Status status = run_job(catalogue, bind_job, arrival);
-    sem_post(&catalogue->loads);
+    /* A read that was cancelled says nothing of the adapter, so it is not counted as a failure. */
+    Status status = failed(arrival->read.status) ? cancellation_check() : success();
+    if (!failed(status)) {
+        status = run_job(catalogue, bind_job, arrival);
+    }
+    end_load(catalogue);
     text_format_release(arrival->format);
     TRY(status);
 
@@ -96,7 +121,7 @@ static Status load(Catalogue *catalogue, const LoadRequest *request, Name *name,
 
 static Status log_refusal(const Catalogue *catalogue, const char *name, Status status)
 {
-    if (failed(status) && catalogue->loop != NULL) {
+    if (failed(status) && catalogue->loop != NULL && !failed(cancellation_check())) {
         log_warning("refused adapter '%s': %s", name, status.message);
     }
     return status;
@@ -166,6 +191,7 @@ static Status load_on_first_use(Catalogue *catalogue, const char *text, Name *na
         return status;
     }
 
+    TRY(cancellation_check());
     return discovery_resembles_adapter(path.text) ? refusal_for_caller(text, status)
                                                   : adapter_name_unknown(text);
 }

@@ -3,7 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/system.h"
 #include "scheduler/tree.h"
+#include "worker/serving/waiting.h"
 
 static int compare_names(const void *first, const void *second)
 {
@@ -23,14 +25,15 @@ static void destroy_name(void *name)
 
 void names_init(Names *names, size_t most_unloaded)
 {
-    *names = (Names){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER,
-                     .most_unloaded = most_unloaded};
+    *names = (Names){PTHREAD_MUTEX_INITIALIZER, .most_unloaded = most_unloaded};
+    system_create_condition(&names->released);
     TAILQ_INIT(&names->unloaded);
 }
 
 void names_clear(Names *names)
 {
     tdestroy(names->tree, destroy_name);
+    pthread_cond_destroy(&names->released);
 }
 
 TextFormat *names_share_format(Names *names, const char *text)
@@ -82,7 +85,7 @@ Status names_claim(Names *names, const char *text, Name **claimed)
 
     pthread_mutex_lock(&names->mutex);
     while ((name = find(names, text)) != NULL && name->is_claimed) {
-        pthread_cond_wait(&names->released, &names->mutex);
+        TRY(wait_or_give_up(&names->released, &names->mutex));
     }
 
     if (name == NULL) {

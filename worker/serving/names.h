@@ -41,7 +41,7 @@ TextFormat *names_share_format(Names *names, const char *text);
 /* Does not wait for a claim either. */
 NameState names_state(Names *names, const char *text);
 
-/* Waits until nobody else has the name. */
+/* Waits until nobody else has the name, or the work is cancelled. */
 Status names_claim(Names *names, const char *text, Name **name);
 void names_release(Names *names, Name *name);
 

@@ -20,7 +20,6 @@ enum {
 
     /* For listeners, the libraries' own, adapters' files and the spare connections of probes. */
     RESERVED_DESCRIPTORS = 160,
-    GRPC_CONNECTION_DESCRIPTORS_ = 3,
 };
 
 typedef struct {
@@ -69,7 +68,7 @@ static Counts counts_for_memory(bool has_http, MemoryRoom memory)
 /* HTTP gets two thirds, since each of its streams takes a connection. */
 static Status fit_to_descriptors(const SizingOptions *options, size_t descriptors, Counts *counts)
 {
-    const size_t each = GRPC_CONNECTION_DESCRIPTORS_;
+    const size_t each = GRPC_CONNECTION_DESCRIPTORS;
     size_t free_count = descriptors - smaller(descriptors / 4 * 3, RESERVED_DESCRIPTORS);
     size_t http = options->has_http ? options->http_connections : 0;
     size_t grpc = options->grpc_connections;

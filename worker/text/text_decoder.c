@@ -2,7 +2,10 @@
 
 #include <string.h>
 
+#include "common/cancellation.h"
 #include "common/utf8.h"
+
+#define TOKENS_BETWEEN_CHECKS 4096
 
 TextDecoder text_decoder_start(const Vocabulary *vocabulary, const uint32_t *context, size_t count)
 {
@@ -58,7 +61,10 @@ static Status release_run(TextDecoder *decoder, Buffer *text)
 static Status release_characters(TextDecoder *decoder, bool is_final, Buffer *text)
 {
     Buffer *held = &decoder->held;
-    size_t offset = 0;
+    size_t offset = utf8_valid_prefix(held->data, held->size);
+
+    /* Nearly always that is all of them. */
+    TRY(offset > 0 ? emit(decoder, (Text){held->data, offset}, text) : success());
 
     while (offset < held->size) {
         Utf8Character next = utf8_first(held->data + offset, held->size - offset);
@@ -119,6 +125,9 @@ Status decode_tokens(const Vocabulary *vocabulary, const uint32_t *tokens, size_
     decoder.special_tokens = special_tokens;
     for (size_t index = 0; index < count && !failed(status); index++) {
         status = text_decoder_push(&decoder, tokens[index], text);
+        if (index % TOKENS_BETWEEN_CHECKS == TOKENS_BETWEEN_CHECKS - 1 && !failed(status)) {
+            status = cancellation_check();
+        }
     }
     if (!failed(status)) {
         status = text_decoder_finish(&decoder, text);
