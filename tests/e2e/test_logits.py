@@ -39,6 +39,7 @@ def test_sequential_execution_has_a_pass_for_each_adapter_and_the_same_bits(work
         pb.Row(sequence_id=index, adapter_handle=worker.handles()[name], tokens=golden[name].prompt)
         for index, name in enumerate(names)
     ]
+    worker.step(rows)  # So that both of the next find the same in the prefix cache.
     mixed = worker.step(rows, output="OUTPUT_LOGITS")
     sequential = worker.step(rows, output="OUTPUT_LOGITS", execution="EXECUTION_SEQUENTIAL")
 

@@ -56,7 +56,7 @@ START_TEST(a_row_with_a_penalty_does_not_wait_for_rows_with_many_biases)
 {
     TokenBias *biases = test_allocate(VOCAB, sizeof *biases);
     size_t ending_passes[ROWS];
-    Prompt prompts[ROWS];
+    Prompt *prompts = test_allocate(ROWS, sizeof *prompts);
 
     for (uint32_t index = 0; index < VOCAB; index++) {
         uint32_t token = VOCAB - 1 - index;

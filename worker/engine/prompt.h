@@ -51,9 +51,9 @@ typedef struct {
     TokenSet allowed_tokens; /* Empty allows all. */
     size_t top_count;        /* How many of the likeliest tokens to list beside each sampled one. */
 
-    bool scores_prompt; /* Give the logprob of each token of the prompt but the first. */
-    size_t prompt_top_count;
+    bool scores_prompt;  /* Give the logprob of each token of the prompt but the first. */
     bool is_prompt_only; /* Generate nothing. The prompt may then fill the context. */
+    size_t prompt_top_count;
 
     StopRules stop;
     const Vocabulary *vocabulary; /* NULL: the answer has no text. */
