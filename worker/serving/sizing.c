@@ -4,10 +4,10 @@
 
 #define MOST_REQUEST_BYTES (1024 * MEBIBYTE)
 
-/* What each uses while it is busy: its buffers, TLS, and the part of a stack that it touches. */
+/* For buffers and the used part of a stack. Without TLS, they measure 92, 21 and 69 KiB. */
 #define HTTP_CONNECTION_BYTES (128 * KIBIBYTE)
-#define GRPC_CONNECTION_BYTES (64 * KIBIBYTE)
-#define GRPC_CALL_BYTES (64 * KIBIBYTE)
+#define GRPC_CONNECTION_BYTES (48 * KIBIBYTE)
+#define GRPC_CALL_BYTES (96 * KIBIBYTE)
 
 /* RLIMIT_DATA and RLIMIT_AS count the whole stack of a connection's or a call's thread. */
 #define HTTP_STACK_BYTES (2 * MEBIBYTE)
@@ -17,6 +17,7 @@ enum {
     MOST_CONNECTIONS = 4096,
     MOST_CALLS = 2048,
     LEAST_COUNT = 16,
+    CONNECTIONS_PER_STACK = 4, /* gRPC's have no thread, so they need not be as few as its calls. */
 
     /* For listeners, the libraries' own, adapters' files and the spare connections of probes. */
     RESERVED_DESCRIPTORS = 160,
@@ -50,17 +51,19 @@ static MemoryRoom memory_of(Counts counts)
     };
 }
 
-/* As many as an eighth of the memory holds, or a quarter where whole stacks count. */
+/* As many as an eighth of the memory holds, or a fifth where whole stacks count. */
 static Counts counts_for_memory(bool has_http, MemoryRoom memory)
 {
     MemoryRoom for_most =
         memory_of((Counts){has_http ? MOST_CONNECTIONS : 0, MOST_CONNECTIONS, MOST_CALLS});
     size_t count = memory.resident / 8 / (for_most.resident / MOST_CONNECTIONS);
-    size_t with_stacks = memory.mapped / 4 / memory_of((Counts){has_http, 1, 1}).mapped;
+    size_t with_stacks =
+        memory.mapped / 5 / memory_of((Counts){has_http, CONNECTIONS_PER_STACK, 1}).mapped;
 
     return (Counts){
         .http_connections = within(LEAST_COUNT, smaller(count, with_stacks), MOST_CONNECTIONS),
-        .grpc_connections = within(LEAST_COUNT, smaller(count, with_stacks), MOST_CONNECTIONS),
+        .grpc_connections = within(LEAST_COUNT, smaller(count, CONNECTIONS_PER_STACK * with_stacks),
+                                   MOST_CONNECTIONS),
         .grpc_calls = within(LEAST_COUNT, smaller(count / 2, with_stacks), MOST_CALLS),
     };
 }
