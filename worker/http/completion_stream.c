@@ -5,6 +5,9 @@
 #include "worker/http/meter.h"
 #include "worker/http/stream.h"
 
+/* Many choices' chunks go out in small batches, so that a spent budget cannot end their stream. */
+#define BATCH_SIZE (SMALL_RESPONSE_SIZE / 2)
+
 static Status append_event(Buffer *events, json_t *value)
 {
     size_t size = events->size;
@@ -64,23 +67,17 @@ static Status append_openings(Completion *completion, Buffer *events)
     return success();
 }
 
-static Status append_news(Completion *completion, Buffer *events)
+static Status append_news(Completion *completion, size_t index, Buffer *events)
 {
-    for (size_t index = 0; index < completion->exchange.prompts.count; index++) {
-        ChoiceState *choice = &completion->choices[index];
+    ChoiceState *choice = &completion->choices[index];
 
-        if (!choice->has_news || awaits_scores(completion, index)) {
-            continue;
-        }
-        TRY(append_openings(completion, events));
-        choice->has_news = false;
-        completion->unsent_endings -= choice->finish != FINISH_NONE;
+    choice->has_news = false;
+    completion->unsent_endings -= choice->finish != FINISH_NONE;
 
-        json_t *choices = json_pack("[o]", completion->dialect->write_chunk(completion, index));
-        TRY(append_chunk(completion, choices,
-                         usage_of_chunk(completion, index, choice->token_count), events));
-    }
-    return success();
+    meter_start(completion->request);
+    json_t *choices = json_pack("[o]", completion->dialect->write_chunk(completion, index));
+    return meter_stop(append_chunk(completion, choices,
+                                   usage_of_chunk(completion, index, choice->token_count), events));
 }
 
 static Status send_events(Completion *completion)
@@ -97,24 +94,37 @@ static Status send_events(Completion *completion)
 
 Status completion_send_news(Completion *completion)
 {
-    TRY(append_news(completion, &completion->events));
-    return send_events(completion);
+    for (size_t index = 0; index < completion->exchange.prompts.count; index++) {
+        if (!completion->choices[index].has_news || awaits_scores(completion, index)) {
+            continue;
+        }
+        TRY(append_openings(completion, &completion->events));
+        TRY(append_news(completion, index, &completion->events));
+
+        if (completion->events.size > BATCH_SIZE) {
+            TRY(send_events(completion));
+        }
+        if (!stream_is_flushed(completion->request)) {
+            return success();
+        }
+    }
+
+    /* The last chunks go out together with the end. */
+    return completion->exchange.unfinished > 0 ? send_events(completion) : success();
 }
 
-/* It leaves the last chunks unsent, so that they go out together with the end. */
 static Status send_answers(Completion *completion)
 {
     for (;;) {
         TRY(stream_flush(completion->request));
-        meter_start(completion->request);
-        TRY(meter_stop(append_news(completion, &completion->events)));
-        if (completion->exchange.unfinished == 0) {
-            return success();
-        }
+        TRY(completion_send_news(completion));
 
-        TRY(send_events(completion));
-        TRY(stream_flush(completion->request));
-        TRY(completion_receive(completion));
+        if (stream_is_flushed(completion->request)) {
+            if (completion->exchange.unfinished == 0) {
+                return success();
+            }
+            TRY(completion_receive(completion));
+        }
     }
 }
 
@@ -137,6 +147,10 @@ Status completion_stream(Completion *completion)
 {
     Status status = send_answers(completion);
 
-    /* A client that has not taken the last chunk would not take an error either. */
-    return stream_is_flushed(completion->request) ? send_end(completion, status) : status;
+    /* A client that has gone, or stopped reading, would not take an error either. */
+    if (status.code == STATUS_CANCELLED && !stream_is_flushed(completion->request)) {
+        return status;
+    }
+    TRY(stream_flush(completion->request));
+    return send_end(completion, status);
 }
