@@ -254,7 +254,7 @@ def test_a_length_over_the_limit_is_refused_before_any_of_the_body(small, header
 
 
 @pytest.mark.unsanitized
-def test_large_bodies_stay_within_memory():
+def test_json_is_limited_by_its_values_before_it_takes_the_memory():
     def body_with(field, item, count):
         return b'{"prompt":[5],"max_tokens":1,"%s":[%s]}' % (field, b",".join([item] * count))
 
@@ -274,20 +274,27 @@ def test_large_bodies_stay_within_memory():
         braces = COMPLETION | {"user": '\\"{' * MIB}
         assert fetch(worker, "/v1/completions", braces)[0] == 200
 
-        padded = json.dumps(COMPLETION).encode() + b" " * (15 * MIB)
-        with ThreadPoolExecutor(40) as pool:
-            codes = set(pool.map(lambda _: fetch(worker, "/v1/completions", padded)[0], range(40)))
-        assert 200 in codes <= {200, 429}
-        assert worker.memory("VmHWM") < 512 * MIB
-
-        with closing(connect(worker)) as unsized:
-            unsized.request("POST", "/v1/completions", iter([padded, padded]))
-            assert unsized.getresponse().status == 413
-
         variables = body_with(b"x", b"{}", 5_000_000)
         chat = pb.Chat(messages=[{"role": "user", "content": "Hi"}], variables_json=variables)
         with refused(Code.INVALID_ARGUMENT, "JSON values"):
             worker.stub.Tokenize(pb.TokenizeRequest(chat=chat))
+
+
+@pytest.mark.unsanitized
+def test_more_uploads_at_once_than_memory_are_served_or_refused():
+    padded = json.dumps(COMPLETION).encode() + b" " * (15 * MIB)
+    flags = "--request-memory=64", "--max-http-connections=128"
+
+    with start(*flags, limits=[f"--data={768 * MIB}"]) as worker:
+        with ThreadPoolExecutor(64) as pool:
+            answers = list(pool.map(lambda _: fetch(worker, "/v1/completions", padded), range(64)))
+        assert all(status == 200 or "requests in flight" in text for status, text in answers)
+        assert worker.memory("VmHWM") < 384 * MIB
+        wait_until(lambda: fetch(worker, "/v1/completions", padded)[0] == 200)
+
+        with closing(connect(worker)) as unsized:
+            unsized.request("POST", "/v1/completions", iter([padded, padded]))
+            assert unsized.getresponse().status == 413
 
 
 @pytest.mark.unsanitized

@@ -1,12 +1,16 @@
 #include "worker/http/request.h"
 
+#include <malloc.h>
 #include <poll.h>
 #include <stdlib.h>
 
 #include "common/system.h"
 
 #define UPLOAD_STEP (16 * KIBIBYTE) /* Less is no progress, or a trickle could keep its place. */
+#define LARGE_REQUEST_SIZE (8 * MEBIBYTE)
 #define MOST_LINGERING_SECONDS 30.0
+#define PROTECTED_LINGERING_SECONDS 0.5 /* In a crowd, a probe may be waiting for the connection. \
+                                         */
 #define LINGERING_SILENCE_MILLISECONDS 2000
 #define RETRY_AFTER_SECONDS "1"
 
@@ -34,6 +38,7 @@ Status http_hold(HttpRequest *request, size_t size)
         return out_of_memory("more requests in flight; try again");
     }
     request->held += size;
+    request->most_held = larger(request->most_held, request->held);
     return success();
 }
 
@@ -129,6 +134,11 @@ void http_request_end(HttpRequest *request)
     }
     buffer_free(&request->body);
     buffer_free(&request->unsent);
+
+    /* Each of malloc's arenas would otherwise keep what its largest request took. */
+    if (request->most_held >= LARGE_REQUEST_SIZE) {
+        malloc_trim(0);
+    }
     http_release(request, request->held);
 
     connection_leave_place(request->connection);
@@ -143,7 +153,7 @@ void http_request_end(HttpRequest *request)
 void http_request_linger(const HttpRequest *request)
 {
     struct pollfd watched = {connection_socket(request->connection), POLLIN};
-    double end = system_seconds() + MOST_LINGERING_SECONDS;
+    double start = system_seconds();
     char dropped[16 * KIBIBYTE];
 
     if (!request->is_cut_short) {
@@ -151,9 +161,17 @@ void http_request_linger(const HttpRequest *request)
     }
 
     shutdown(watched.fd, SHUT_WR);
-    while (!failed(connection_check(request->connection)) && system_seconds() < end &&
+    while (!failed(connection_check(request->connection)) &&
            poll(&watched, 1, LINGERING_SILENCE_MILLISECONDS) > 0 &&
            recv(watched.fd, dropped, sizeof dropped, 0) > 0) {
+        double seconds = system_seconds() - start;
+
+        if (seconds > MOST_LINGERING_SECONDS) {
+            return;
+        }
+        if (seconds < PROTECTED_LINGERING_SECONDS) {
+            connection_set_activity(request->connection, ACTIVITY_CLOSING);
+        }
     }
 }
 

@@ -40,6 +40,7 @@ typedef struct {
 
     Buffer body;
     size_t held; /* Of the budget of bytes. */
+    size_t most_held;
 
     bool has_responded;
     HttpStream stream;
