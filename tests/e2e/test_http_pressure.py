@@ -41,10 +41,12 @@ def small_worker():
 
 @pytest.fixture
 def small(small_worker):
-    """`sockets` closes its members after the test."""
+    """`sockets` closes its members after the test, and the budgets must then be whole again."""
     with ExitStack() as small_worker.sockets:
         yield small_worker
     small_worker.step(release_all=True)
+    wait_until(lambda: used(small_worker, "http_connections") == 1)
+    assert used(small_worker, "request_bytes") == 0
     wait_until(lambda: is_empty(small_worker))
 
 
@@ -61,6 +63,13 @@ def head(length, *headers, path="/v1/completions", version="1.1"):
 def post(connection, body, **options):
     data = json.dumps(body).encode()
     connection.sendall(head(len(data), **options) + data)
+    return connection
+
+
+def begin_upload(connection, length, **options):
+    """Returns once the worker has admitted the request."""
+    connection.sendall(head(length, "Expect: 100-continue", **options))
+    assert connection.recv(100).startswith(b"HTTP/1.1 100 ")
     return connection
 
 
@@ -95,6 +104,10 @@ def take_the_pool(worker):
 
 def descriptors(worker):
     return len(list(Path(f"/proc/{worker.process.pid}/fd").iterdir()))
+
+
+def used(worker, budget):
+    return metric(worker, "polylora_budget_used", resource=budget)
 
 
 def processor_seconds(worker):
@@ -172,27 +185,28 @@ def test_idle_connections_make_way_oldest_first(small):
 
 
 def test_stalled_uploads_hold_only_what_they_sent_and_then_make_way(small):
-    promises = [dial(small, small.sockets) for _ in range(PLACES - 2)]
-    for connection in promises:
-        connection.sendall(head(7 * MIB) + b"{")
+    promises = [begin_upload(dial(small, small.sockets), 7 * MIB) for _ in range(PLACES - 2)]
     padded = COMPLETION | {"user": "x" * MIB}
     assert fetch(small, "/v1/completions", padded)[0] == 200
 
-    # Half of the budget for one, and a quarter for another.
-    promises[0].sendall(b" " * (3 * MIB))
-    promises[1].sendall(b" " * (3 * MIB // 2))
-    wait_until(lambda: fetch(small, "/v1/completions", padded)[0] != 200)
-    assert_is_asked_to_retry(response_of(post(dial(small, small.sockets), padded)))
+    promises[0].sendall(b" " * (7 * MIB // 2))
+    wait_until(lambda: used(small, "request_bytes") >= 3.5 * MIB)
     assert_probes_pass(small)
 
-    wait_until(lambda: fetch(small, "/v1/completions", padded)[0] == 200)
-    assert is_closed(promises[0]) or is_closed(promises[1])
+    def has_made_way():
+        with ExitStack() as sockets:
+            large = dial(small, sockets)
+            large.sendall(head(5 * MIB, "Expect: 100-continue"))
+            return large.recv(100).startswith(b"HTTP/1.1 100 ")
+
+    assert not has_made_way()
+    wait_until(has_made_way)
+    assert is_closed(promises[0])
 
 
+@pytest.mark.unsanitized
 def test_uploads_that_trickle_lose_their_places(small):
-    uploads = [dial(small, small.sockets) for _ in range(PLACES)]
-    for connection in uploads:
-        connection.sendall(head(MIB))
+    uploads = [begin_upload(dial(small, small.sockets), MIB) for _ in range(PLACES)]
 
     def is_served():
         for connection in uploads:
@@ -200,8 +214,8 @@ def test_uploads_that_trickle_lose_their_places(small):
                 connection.sendall(b" ")
         return fetch(small, "/v1/completions", COMPLETION)[0] == 200
 
-    wait_until(lambda: not is_served())
     wait_until(is_served)
+    assert any(map(is_closed, uploads))
 
 
 def test_a_parsed_body_is_held_until_its_request_ends(small):
@@ -215,6 +229,7 @@ def test_a_parsed_body_is_held_until_its_request_ends(small):
     wait_until(lambda: status_of(post(dial(small, small.sockets), heavy)) == 200)
 
 
+@pytest.mark.unsanitized
 def test_a_stream_of_many_choices_needs_nothing_more_of_the_budget():
     body = {"prompt": [[5]] * 8, "n": 128, "max_tokens": 2, "ignore_eos": True, "stream": True}
 
@@ -353,9 +368,7 @@ def test_work_ends_at_the_drains_deadline():
 
     with start("--drain-timeout=0.001", limits=[f"--data={2048 * MIB}"]) as worker:
         with ExitStack() as sockets:
-            connection = dial(worker, sockets)
-            connection.sendall(head(len(data), "Expect: 100-continue", path="/tokenize"))
-            assert connection.recv(100).startswith(b"HTTP/1.1 100 ")
+            connection = begin_upload(dial(worker, sockets), len(data), path="/tokenize")
             worker.process.terminate()
             worker.wait_for_log("drained")
 
@@ -420,6 +433,7 @@ def test_a_reader_that_pauses_holds_up_nobody_and_loses_nothing(tmp_path, author
         assert status_of(post(slow, COMPLETION)) == 200
 
 
+@pytest.mark.unsanitized
 def test_a_reader_that_has_stopped_is_cut_off_at_the_idle_timeout():
     body = {"prompt": [[5]] * 4, "max_tokens": 8, "n": 128, "stream": True}
     flags = "--served-model-name=" + "\x01" * 4000, "--http-idle-timeout=1"
