@@ -39,10 +39,13 @@ class Registrar:
             context.abort(grpc.StatusCode.UNAUTHENTICATED, "the token is missing or wrong")
 
         peer = None
+        adapters: dict[str, pb.Adapter] = {}
         try:
-            yield pb.Directive(heartbeat_ms=round(1000 * self.mesh.patience / 10))
+            yield pb.Directive(
+                heartbeat_ms=round(1000 * self.mesh.patience / 10), changes_only=True
+            )
             for heartbeat in heartbeats:
-                peer = self.mesh.hear(peer, heartbeat.info)
+                peer = self.mesh.hear(peer, heartbeat, adapters)
         except grpc.RpcError:
             pass
         finally:

@@ -41,6 +41,7 @@ class Peer:
 
     info: pb.WorkerInfo
     client: Client
+    adapters: dict[str, pb.Adapter]  # By name. Those of `info` may be only the latest changes.
     last_heard: float = field(default_factory=time.monotonic)
     handles: dict[Job, int] = field(default_factory=dict)  # Its jobs, and their adapters.
     to_release: list[int] = field(default_factory=list)
@@ -48,8 +49,7 @@ class Peer:
     is_lost: bool = False
 
     def adapter_of(self, job: Job) -> pb.Adapter | None:
-        known = [pb.Adapter(resident=True), *self.info.adapters]
-        return next((adapter for adapter in known if adapter.name == job.adapter), None)
+        return self.adapters.get(job.adapter) if job.adapter else pb.Adapter(resident=True)
 
     def identity(self, adapter: pb.Adapter) -> str:
         """Workers that agree on this give the same bits, if they have a numerics_id at all."""
@@ -121,11 +121,21 @@ class Mesh:
         self.reminders: dict[str, float] = {}  # When each reason for waiting may be given again.
         self.fault: Exception | None = None  # What has ended a worker's thread.
 
-    def hear(self, peer: Peer | None, info: pb.WorkerInfo) -> Peer:
-        """Takes a heartbeat. `peer` is what the stream's last one gave."""
+    def hear(
+        self, peer: Peer | None, heartbeat: pb.Heartbeat, adapters: dict[str, pb.Adapter]
+    ) -> Peer:
+        """`peer` is what the stream's last heartbeat gave. `adapters` is the stream's own."""
+        info = heartbeat.info
+
         with self.changed:
+            if not heartbeat.changes_only:
+                adapters.clear()
+            for name in heartbeat.removed_adapters:
+                del adapters[name]
+            adapters.update((adapter.name, adapter) for adapter in info.adapters)
+
             if peer is None or peer.is_lost:
-                peer = Peer(info, self.connect(info.address))
+                peer = Peer(info, self.connect(info.address), adapters)
                 self.peers.append(peer)
                 threading.Thread(target=self.drive, args=[peer], daemon=True).start()
                 log.info("%s has registered", info.worker_id)

@@ -7,13 +7,12 @@ import signal
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 
-import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from polylora import Client, pb, services
+from polylora import Client, pb
 from support.calls import (
     Code,
     Finish,
@@ -27,59 +26,11 @@ from support.calls import (
     wait_until,
 )
 from support.certificates import make_certificate, tls_flags
+from support.controllers import controller
 from support.golden import start_fixture
 from support.web import HTTP, connect, fetch, metric
 
 UNAVAILABLE = Code.UNAVAILABLE.value[0]
-
-
-class Recorder:
-    """A Controller that keeps the heartbeats and sends what it is told to."""
-
-    def __init__(self):
-        self.heartbeats = queue.Queue()
-        self.directives = queue.Queue()
-        self.metadata = {}
-
-    def RegisterWorker(self, heartbeats, context):
-        def read():
-            try:
-                for heartbeat in heartbeats:
-                    self.heartbeats.put(heartbeat.info)
-            except grpc.RpcError:
-                return
-
-        self.metadata = dict(context.invocation_metadata())
-        threading.Thread(target=read, daemon=True).start()
-        while context.is_active():
-            with suppress(queue.Empty):
-                yield self.directives.get(timeout=0.02)
-
-    def hear(self, condition=lambda info: True):
-        while not condition(info := self.heartbeats.get(timeout=60)):
-            pass
-        return info
-
-
-@contextmanager
-def controller(address="127.0.0.1:0", tls=None):
-    recorder = Recorder()
-    server = grpc.server(ThreadPoolExecutor(4))
-    services.add_ControllerServicer_to_server(recorder, server)
-
-    if tls is None:
-        port = server.add_insecure_port(address)
-    else:
-        authority, key, certificate = tls.read()
-        credentials = grpc.ssl_server_credentials([(key, certificate)], authority, True)
-        port = server.add_secure_port(address, credentials)
-
-    recorder.address = f"{address.rpartition(':')[0]}:{port}"
-    server.start()
-    try:
-        yield recorder
-    finally:
-        server.stop(0).wait()
 
 
 def test_it_serves_without_its_controller_and_registers_again_by_itself():

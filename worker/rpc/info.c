@@ -1,56 +1,68 @@
-/* GetInfo, and the content of a heartbeat. */
 #include "worker/rpc/info.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "worker/rpc/adapters.h"
 #include "worker/rpc/methods.h"
 #include "worker/rpc/wire.h"
 
-typedef struct {
-    const Serving *serving;
-    InfoUser use;
-    void *context;
-} Request;
-
-static Status use_with_adapters(const Request *request, const Engine *engine, size_t count,
-                                Wire__WorkerInfo info)
+void inventory_free(Inventory *inventory)
 {
-    WireAdapter *adapters = calloc(count + 1, sizeof *adapters);
-    info.adapters = calloc(count + 1, sizeof(Wire__Adapter *));
-    Status status = out_of_memory("the list of adapters");
-
-    if (adapters != NULL && info.adapters != NULL) {
-        for (const AdapterName *name = NULL; (name = engine_next_adapter(engine, name)) != NULL;) {
-            WireAdapter *adapter = &adapters[info.n_adapters];
-            adapter_to_wire(request->serving->catalogue, name->text, adapter_facts(name->version),
-                            adapter);
-            info.adapters[info.n_adapters++] = &adapter->message;
-        }
-        status = request->use(request->context, &info);
+    for (size_t index = 0; index < inventory->count; index++) {
+        wire_adapter_free(&inventory->adapters[index]);
     }
-
-    for (size_t index = 0; index < info.n_adapters; index++) {
-        wire_adapter_free(&adapters[index]);
-    }
-    free(adapters);
-    free(info.adapters);
-    return status;
+    free(inventory->adapters);
+    free(inventory->messages);
+    adapter_list_free(&inventory->list);
+    *inventory = (Inventory){0};
 }
 
-static Status describe_engine(const Engine *engine, void *argument)
+static Status make_messages(Catalogue *catalogue, Inventory *inventory)
 {
-    const Request *request = argument;
-    const Serving *serving = request->serving;
-    const Backend *backend = serving->model->backend;
-    const EngineInfo *fixed = engine_info(engine);
-    EngineLoad load = engine_load(engine);
-    DigestHex digest = digest_hex(&serving->model->digest);
-    char numerics[64] = "";
+    const AdapterList *list = &inventory->list;
 
+    inventory->adapters = calloc(list->count + 1, sizeof *inventory->adapters);
+    inventory->messages = calloc(list->count + 1, sizeof(Wire__Adapter *));
+    if (inventory->adapters == NULL || inventory->messages == NULL) {
+        return out_of_memory("the list of adapters");
+    }
+
+    for (size_t index = 0; index < list->count; index++) {
+        WireAdapter *adapter = &inventory->adapters[index];
+
+        adapter_to_wire(catalogue, list->items[index].name, list->items[index].facts, adapter);
+        inventory->messages[index] = &adapter->message;
+    }
+    inventory->count = list->count;
+    return success();
+}
+
+typedef struct {
+    const Inventory *known;
+    AdapterList *list;
+    bool has_changed;
+    EngineLoad load;
+} Observation;
+
+static Status observe(const Engine *engine, void *argument)
+{
+    Observation *observation = argument;
+    const Inventory *known = observation->known;
+
+    observation->load = engine_load(engine);
+    observation->has_changed =
+        !inventory_is_taken(known) || known->list.changes != engine_adapter_changes(engine);
+    return observation->has_changed ? engine_copy_adapters(engine, observation->list) : success();
+}
+
+static void describe(const Serving *serving, EngineLoad load, Info *described)
+{
+    const Backend *backend = serving->model->backend;
+    const EngineInfo *fixed = serving_engine_info(serving);
+
+    *described = (Info){.digest = digest_hex(&serving->model->digest)};
     if (backend->numerics[0] != '\0') {
-        snprintf(numerics, sizeof numerics, "%s-kv-%s%s", backend->numerics,
+        snprintf(described->numerics, sizeof described->numerics, "%s-kv-%s%s", backend->numerics,
                  dtype_name(fixed->kv.dtype), fixed->model.is_quantized ? "-int8" : "");
     }
 
@@ -69,27 +81,36 @@ static Status describe_engine(const Engine *engine, void *argument)
     info.total_pages = (uint32_t)fixed->kv.page_count;
     info.free_pages = (uint32_t)load.free_pages;
     info.live_sequences = (uint32_t)(load.step_sequences + load.running_prompts);
-    info.model_digest = string_to_wire(digest.text);
-    info.numerics_id = string_to_wire(numerics);
+    info.model_digest = string_to_wire(described->digest.text);
+    info.numerics_id = string_to_wire(described->numerics);
     info.draining = failed(serving_check_health(serving));
     info.n_end_tokens = text_format_end_tokens(serving->model->format)->count;
     info.end_tokens = text_format_end_tokens(serving->model->format)->items;
-
-    return use_with_adapters(request, engine, load.adapter_names, info);
+    described->message = info;
 }
 
-Status info_describe(const Serving *serving, InfoUser use, void *context)
+Status info_describe(const Serving *serving, const Inventory *known, Info *info,
+                     Inventory *inventory)
 {
-    return loop_observe(serving->loop, describe_engine, &(Request){serving, use, context});
-}
+    Observation observation = {known, &inventory->list};
 
-static Status reply(void *call, Wire__WorkerInfo *info)
-{
-    return call_reply(call, &info->base);
+    TRY(loop_observe(serving->loop, observe, &observation));
+    describe(serving, observation.load, info);
+    return observation.has_changed ? make_messages(serving->catalogue, inventory) : success();
 }
 
 Status handle_get_info(const Serving *serving, Call *call, const void *request)
 {
+    Inventory inventory = {0};
+    Info info;
+    Status status = info_describe(serving, &(Inventory){0}, &info, &inventory);
+
     (void)request;
-    return info_describe(serving, reply, call);
+    if (!failed(status)) {
+        info.message.n_adapters = inventory.count;
+        info.message.adapters = inventory.messages;
+        status = call_reply(call, &info.message.base);
+    }
+    inventory_free(&inventory);
+    return status;
 }

@@ -9,6 +9,7 @@ rpc_sources = files(
   'frames.c',
   'generate.c',
   'health.c',
+  'heartbeat.c',
   'inflow.c',
   'info.c',
   'library_log.c',

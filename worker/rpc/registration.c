@@ -4,7 +4,7 @@
 
 #include "common/log.h"
 #include "common/system.h"
-#include "worker/rpc/info.h"
+#include "worker/rpc/heartbeat.h"
 #include "worker/rpc/messages.h"
 #include "worker/rpc/plumbing.h"
 
@@ -28,6 +28,7 @@ typedef struct {
     grpc_completion_queue *queue;
     grpc_call *call;
     bool in_flight[BATCH_KINDS];
+    Heartbeats heartbeats;
     double last_heartbeat;
     bool is_broken;
     bool has_answered;
@@ -101,14 +102,6 @@ static void open_stream(Registration *stream)
     receive(stream, true);
 }
 
-static Status encode_heartbeat(void *encoded, Wire__WorkerInfo *info)
-{
-    Wire__Heartbeat heartbeat = WIRE__HEARTBEAT__INIT;
-
-    heartbeat.info = info;
-    return message_encode(&heartbeat.base, encoded);
-}
-
 /* Sends a heartbeat if one is due, and says how long it is until the next. */
 static double beat(Registration *stream)
 {
@@ -123,15 +116,16 @@ static double beat(Registration *stream)
     }
 
     stream->last_heartbeat = system_seconds();
-    if (!failed(info_describe(membership->serving, encode_heartbeat, &stream->heartbeat))) {
+    if (!failed(heartbeat_encode(&stream->heartbeats, membership->serving, &stream->heartbeat))) {
         start(stream, SENDING,
               &(grpc_op){.op = GRPC_OP_SEND_MESSAGE, .data.send_message = {stream->heartbeat}}, 1);
     }
     return membership->heartbeat_seconds;
 }
 
-static void obey(Membership *membership, grpc_byte_buffer *encoded)
+static void obey(Registration *stream, grpc_byte_buffer *encoded)
 {
+    Membership *membership = stream->membership;
     Charge charge = {&(Budget){SIZE_MAX}}; /* No crowd of callers may keep a directive out. */
     Expectation expected = {&wire__directive__descriptor, LARGEST_DIRECTIVE, &charge};
     ProtobufCMessage *message = NULL;
@@ -145,6 +139,7 @@ static void obey(Membership *membership, grpc_byte_buffer *encoded)
     if (directive->heartbeat_ms > 0) {
         membership->heartbeat_seconds = fmax(directive->heartbeat_ms / 1e3, SHORTEST_HEARTBEAT);
     }
+    stream->heartbeats.wants_changes |= directive->changes_only != 0;
     if (directive->drain || directive->resume) {
         atomic_store(&membership->wants_drain, directive->drain);
         membership->on_directive();
@@ -167,7 +162,7 @@ static void conclude_batch(Registration *stream, const grpc_event *event)
             log_info("the controller at %s has answered", stream->membership->address);
         }
         stream->has_answered = true;
-        obey(stream->membership, stream->directive);
+        obey(stream, stream->directive);
         stream->directive = NULL;
         receive(stream, false);
     }
@@ -212,6 +207,7 @@ Status registration_run(Membership *membership)
     grpc_metadata_array_destroy(&stream.headers);
     grpc_metadata_array_destroy(&stream.trailers);
     grpc_slice_unref(stream.details);
+    heartbeats_free(&stream.heartbeats);
     secrets_release(secrets);
     return ending;
 }

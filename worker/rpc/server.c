@@ -67,9 +67,12 @@ static Text find_header(const grpc_metadata_array *headers, const char *name)
     return text_of("");
 }
 
-static Status check_open(void *call)
+static Status check_wanted(void *context)
 {
-    return call_check_open(call);
+    Accepted *accepted = context;
+
+    TRY(serving_check_deadline(accepted->server->options.serving));
+    return call_check_open(&accepted->call);
 }
 
 /* The call is among the wakeable. */
@@ -78,7 +81,7 @@ static void run_call(Accepted *accepted)
     Server *server = accepted->server;
 
     call_begin(&accepted->call);
-    cancellation_set((Cancellation){check_open, &accepted->call});
+    cancellation_set((Cancellation){check_wanted, accepted});
     Status status = server->options.service->handle(server->options.serving, &accepted->call);
     cancellation_set((Cancellation){0});
 
