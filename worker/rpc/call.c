@@ -224,7 +224,7 @@ static Status await_message(Call *call, grpc_byte_buffer **received)
         if (event.tag == &batch_tag) {
             return event.success ? success() : closed();
         }
-        if (inflow_silence(peer_inflow(call->peer), call->stream_id) > LONGEST_SILENCE) {
+        if (inflow_silence(&call->peer->connection.inflow, call->stream_id) > LONGEST_SILENCE) {
             call_abort(call, failure(STATUS_UNAVAILABLE, "the rest of the message did not come"));
         }
     }
@@ -235,7 +235,7 @@ Status call_receive(Call *call, const ProtobufCMessageDescriptor *type, size_t l
                     ProtobufCMessage **message)
 {
     Reception reception = {call, {type, largest, &call->request_charge}};
-    Inflow *inflow = peer_inflow(call->peer);
+    Inflow *inflow = &call->peer->connection.inflow;
     grpc_byte_buffer *received = NULL;
 
     *message = NULL;

@@ -140,12 +140,17 @@ bool connection_serve(Side *side)
     Side *grpc = &connection->grpc;
     bool goes_on = false;
 
+    if (client->socket < 0) {
+        char storage[READ_SIZE];
+        return receive(grpc, storage, &(Text){0});
+    }
     if (side == client) {
         goes_on = flush(client) && (grpc->unsent.size > 0 || carry_from_client(connection));
     } else {
         flush_to_grpc(connection);
         goes_on = client->unsent.size > 0 || carry_from_grpc(connection);
     }
+    atomic_store(&connection->is_behind, client->unsent.size > 0);
     return goes_on && await_next(client, grpc) && await_next(grpc, client);
 }
 
@@ -157,6 +162,14 @@ static void close_side(Side *side)
     }
     buffer_free(&side->unsent);
     *side = (Side){side->connection, -1};
+}
+
+bool connection_hang_up(Connection *connection)
+{
+    Side *grpc = &connection->grpc;
+
+    close_side(&connection->client);
+    return grpc->socket >= 0 && shutdown(grpc->socket, SHUT_WR) == 0 && await_events(grpc, EPOLLIN);
 }
 
 void connection_close(Connection *connection)

@@ -23,6 +23,7 @@ struct Connection {
     Side client;
     Side grpc; /* It gets its socket once the client has said something. */
     Inflow inflow;
+    atomic_bool is_behind; /* The client has yet to take bytes that gRPC has sent. */
 };
 
 /* It takes the socket. `tls` may be NULL. Close and destroy it whether or not this succeeds. */
@@ -30,6 +31,12 @@ bool connection_open(Connection *connection, int socket, Tls *tls, grpc_server *
 
 /* Does what an event of this side allows. False once the connection is over. */
 bool connection_serve(Side *side);
+
+/*
+ * Closes the client's socket. If it gives true, gRPC has yet to notice and give up its descriptor:
+ * go on serving until the connection is over again.
+ */
+bool connection_hang_up(Connection *connection);
 
 /* Calls may use the inflow between these two. */
 void connection_close(Connection *connection);

@@ -1,6 +1,7 @@
 #include "worker/rpc/relay.h"
 
 #include <errno.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -10,29 +11,19 @@
 
 #include "common/log.h"
 #include "common/system.h"
-#include "worker/rpc/connection.h"
 #include "worker/serving/listeners.h"
 
 #define PAUSE_SECONDS 0.1 /* Between tries to accept, while descriptors or memory are short. */
+#define BRIEF_PAUSE_SECONDS 0.001 /* While gRPC closes the spares that have made way. */
 #define LONGEST_GATHERING 0.01
 
 enum {
     EVENTS_PER_TURN = 64
 };
 
-struct Peer {
-    Connection connection; /* First, so that a Connection leads to its Peer. */
-
-    /* Under the relay's mutex. */
-    size_t holders; /* Its calls, and the relay until it is closed. */
-    bool is_spare;
-    TAILQ_ENTRY(Peer) link;
-};
-
 struct Relay {
     Serving *serving;
-    Budget *budget;
-    bool is_for_probes;
+    Peers peers;
     grpc_server *server;
     Listeners listeners;
     int epoll;
@@ -40,86 +31,18 @@ struct Relay {
     pthread_t thread;
     bool has_thread;
     atomic_bool is_stopping;
-    atomic_size_t backed_up_count; /* Connections with bytes that their clients have not taken. */
 
     /* The thread's own. */
     Tls tls;
     double resume_time; /* Accepting is paused until then. Zero: it is not. */
     bool has_warned;
 
-    pthread_mutex_t mutex;
-    TAILQ_HEAD(, Peer) peers; /* The open ones. That which was used longest ago is first. */
-    size_t spare_count;
-
+    pthread_mutex_t mutex; /* For gathering. */
     pthread_cond_t gathered;
     atomic_bool is_gathering;
     size_t gathering_count; /* Of those that have ended. */
     Recipient last_in_line;
 };
-
-static bool take_place(Relay *relay)
-{
-    Budget *budget = relay->budget;
-
-    return (!relay->is_for_probes || atomic_load(&budget->used) < budget->limit / 2) &&
-           budget_take(budget, 1);
-}
-
-/* With the mutex. Gives the one that has had no call for longest, or NULL. */
-static Peer *find_idle(const Relay *relay, bool is_spare)
-{
-    Peer *peer = TAILQ_FIRST(&relay->peers);
-
-    while (peer != NULL && (peer->is_spare != is_spare || peer->holders > 1)) {
-        peer = TAILQ_NEXT(peer, link);
-    }
-    return peer;
-}
-
-/* With the mutex. */
-static void release_peer(Peer *peer)
-{
-    if (--peer->holders == 0) {
-        connection_destroy(&peer->connection);
-        free(peer);
-    }
-}
-
-static bool is_open(const Peer *peer)
-{
-    return peer->connection.client.socket >= 0;
-}
-
-static bool is_backed_up(const Peer *peer)
-{
-    return peer->connection.client.unsent.size > 0;
-}
-
-/* With the mutex. */
-static void close_peer(Relay *relay, Peer *peer)
-{
-    atomic_fetch_sub(&relay->backed_up_count, is_backed_up(peer));
-    connection_close(&peer->connection);
-
-    TAILQ_REMOVE(&relay->peers, peer, link);
-    if (peer->is_spare) {
-        relay->spare_count--;
-    } else {
-        budget_give(relay->budget, 1);
-    }
-    release_peer(peer);
-}
-
-/* With the mutex. */
-static void close_oldest_spare(Relay *relay)
-{
-    Peer *peer = find_idle(relay, true);
-
-    for (Peer *next = TAILQ_FIRST(&relay->peers); peer == NULL; next = TAILQ_NEXT(next, link)) {
-        peer = next->is_spare ? next : NULL;
-    }
-    close_peer(relay, peer);
-}
 
 static void add_peer(Relay *relay, int socket)
 {
@@ -132,18 +55,10 @@ static void add_peer(Relay *relay, int socket)
     Tls *tls = relay->tls.context != NULL ? &relay->tls : NULL;
     bool is_usable = connection_open(&peer->connection, socket, tls, relay->server, relay->epoll);
 
-    pthread_mutex_lock(&relay->mutex);
-    peer->holders = 1;
-    peer->is_spare = !take_place(relay);
-    if (peer->is_spare && relay->spare_count == GRPC_SPARE_CONNECTIONS) {
-        close_oldest_spare(relay);
-    }
-    relay->spare_count += peer->is_spare;
-    TAILQ_INSERT_TAIL(&relay->peers, peer, link);
+    peers_add(&relay->peers, peer);
     if (!is_usable) {
-        close_peer(relay, peer);
+        peers_close(&relay->peers, peer);
     }
-    pthread_mutex_unlock(&relay->mutex);
 }
 
 /* The events of listeners, and the one for stopping, point to nothing. */
@@ -156,6 +71,12 @@ static bool watch_listeners(Relay *relay, int operation)
                                    &(struct epoll_event){EPOLLIN}) == 0;
     }
     return has_succeeded;
+}
+
+static void pause_accepting(Relay *relay, double seconds)
+{
+    watch_listeners(relay, EPOLL_CTL_DEL);
+    relay->resume_time = system_seconds() + seconds;
 }
 
 /* Other errors than these are about the one connection, which has already gone. */
@@ -174,13 +95,16 @@ static void handle_accept_error(Relay *relay, int error)
                     strerror(error));
     }
     relay->has_warned = true;
-    watch_listeners(relay, EPOLL_CTL_DEL);
-    relay->resume_time = system_seconds() + PAUSE_SECONDS;
+    pause_accepting(relay, PAUSE_SECONDS);
 }
 
 /* One for each turn, so that a probe is heard before a crowd behind it takes its spare place. */
 static void accept_connections(Relay *relay)
 {
+    if (!peers_have_room(&relay->peers)) {
+        pause_accepting(relay, BRIEF_PAUSE_SECONDS);
+        return;
+    }
     for (size_t index = 0; index < relay->listeners.count; index++) {
         int socket =
             accept4(relay->listeners.sockets[index], NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
@@ -206,22 +130,6 @@ static void resume_accepting(Relay *relay)
     }
 }
 
-/* Says whether the connection is still there. */
-static bool serve_side(Relay *relay, Side *side)
-{
-    Peer *peer = (Peer *)side->connection;
-    size_t was_backed_up = is_backed_up(peer);
-    bool goes_on = connection_serve(side);
-
-    atomic_fetch_add(&relay->backed_up_count, is_backed_up(peer) - was_backed_up);
-    if (!goes_on) {
-        pthread_mutex_lock(&relay->mutex);
-        close_peer(relay, peer);
-        pthread_mutex_unlock(&relay->mutex);
-    }
-    return goes_on;
-}
-
 static void await_gathering(Relay *relay)
 {
     double end = system_seconds() + LONGEST_GATHERING;
@@ -238,7 +146,8 @@ static void await_gathering(Relay *relay)
 static void take_turn(Relay *relay)
 {
     struct epoll_event events[EVENTS_PER_TURN];
-    int timeout = relay->resume_time > 0 ? (int)(PAUSE_SECONDS * 1e3) : -1;
+    double pause = fmax(relay->resume_time - system_seconds(), 0);
+    int timeout = relay->resume_time > 0 ? (int)ceil(pause * 1e3) : -1;
     int count = epoll_wait(relay->epoll, events, EVENTS_PER_TURN, timeout);
     bool has_callers = false;
 
@@ -246,9 +155,12 @@ static void take_turn(Relay *relay)
 
     /* Later events may be a closed connection's, so they wait for the next turn. */
     for (int index = 0; index < count; index++) {
-        if (events[index].data.ptr == NULL) {
+        Side *side = events[index].data.ptr;
+
+        if (side == NULL) {
             has_callers = true;
-        } else if (!serve_side(relay, events[index].data.ptr)) {
+        } else if (!connection_serve(side)) {
+            peers_close(&relay->peers, (Peer *)side->connection);
             break;
         }
     }
@@ -288,7 +200,7 @@ void relay_gather(Relay *relay)
 
 static Status begin_relaying(Relay *relay, const char *host, int port)
 {
-    if (!relay->is_for_probes && security_has_tls(relay->serving->security)) {
+    if (!relay->peers.is_for_probes && security_has_tls(relay->serving->security)) {
         TRY(tls_refresh(&relay->tls));
     }
     TRY(listeners_open(host, port, &relay->listeners));
@@ -316,8 +228,6 @@ Status relay_start(const char *host, int port, Serving *serving, bool is_for_pro
 
     *relay = (Relay){
         .serving = serving,
-        .budget = &serving->budgets->grpc_connections,
-        .is_for_probes = is_for_probes,
         .server = server,
         .epoll = -1,
         .stop_event = -1,
@@ -325,7 +235,7 @@ Status relay_start(const char *host, int port, Serving *serving, bool is_for_pro
         .mutex = PTHREAD_MUTEX_INITIALIZER,
         .last_in_line = {end_gathering, relay},
     };
-    TAILQ_INIT(&relay->peers);
+    peers_init(&relay->peers, &serving->budgets->grpc_connections, is_for_probes);
     system_create_condition(&relay->gathered);
 
     Status status = begin_relaying(relay, host, port);
@@ -357,13 +267,7 @@ void relay_stop(Relay *relay)
     for (size_t index = 0; index < relay->listeners.count; index++) {
         close(relay->listeners.sockets[index]);
     }
-
-    pthread_mutex_lock(&relay->mutex);
-    for (Peer *peer = TAILQ_FIRST(&relay->peers), *next = NULL; peer != NULL; peer = next) {
-        next = TAILQ_NEXT(peer, link);
-        close_peer(relay, peer);
-    }
-    pthread_mutex_unlock(&relay->mutex);
+    peers_close_all(&relay->peers);
 }
 
 void relay_destroy(Relay *relay)
@@ -386,68 +290,7 @@ void relay_destroy(Relay *relay)
     free(relay);
 }
 
-bool relay_has_unsent(const Relay *relay)
+Peers *relay_peers(Relay *relay)
 {
-    return atomic_load(&relay->backed_up_count) > 0;
-}
-
-/* With the mutex. An idle connection that gives up its place stays open, as a spare. */
-static Status promote(Relay *relay, Peer *spare)
-{
-    if (take_place(relay)) {
-        relay->spare_count--;
-    } else {
-        Peer *idle = find_idle(relay, false);
-        if (idle == NULL) {
-            return failure(STATUS_RESOURCE_EXHAUSTED,
-                           "too many connections have calls in progress; the limit is %zu",
-                           relay->budget->limit);
-        }
-        idle->is_spare = true;
-    }
-    spare->is_spare = false;
-    return success();
-}
-
-/* With the mutex. */
-static Status enter(Relay *relay, Origin origin, bool is_probe, Peer **entered)
-{
-    Peer *peer = TAILQ_FIRST(&relay->peers);
-
-    while (peer != NULL && peer->connection.inflow.connection_id != origin.connection_id) {
-        peer = TAILQ_NEXT(peer, link);
-    }
-    if (peer == NULL) {
-        return failure(STATUS_UNAVAILABLE, "the connection has closed");
-    }
-    if (peer->is_spare && !is_probe) {
-        TRY(promote(relay, peer));
-    }
-    peer->holders++;
-    *entered = peer;
-    return success();
-}
-
-Status relay_enter(Relay *relay, Origin origin, bool is_probe, Peer **peer)
-{
-    pthread_mutex_lock(&relay->mutex);
-    Status status = enter(relay, origin, is_probe, peer);
-    pthread_mutex_unlock(&relay->mutex);
-    return status;
-}
-
-void relay_leave(Relay *relay, Peer *peer)
-{
-    pthread_mutex_lock(&relay->mutex);
-    if (is_open(peer)) {
-        TAILQ_REMOVE(&relay->peers, peer, link);
-        TAILQ_INSERT_TAIL(&relay->peers, peer, link);
-    }
-    release_peer(peer);
-    pthread_mutex_unlock(&relay->mutex);
-}
-
-Inflow *peer_inflow(Peer *peer)
-{
-    return &peer->connection.inflow;
+    return &relay->peers;
 }

@@ -3,58 +3,23 @@
 #include <limits.h>
 #include <math.h>
 #include <stdlib.h>
-#include <sys/queue.h>
 #include <unistd.h>
 
-#include "common/cancellation.h"
 #include "common/system.h"
 #include "worker/rpc/plumbing.h"
 
 #define GOODBYE_SECONDS 0.2 /* For clients to read their last bytes. */
-#define CALL_STACK_SIZE MEBIBYTE
-#define STANDBY_SECONDS 0.5 /* For one check, since others wait behind it. */
-#define STOPPING "the worker is stopping"
-
-typedef struct Accepted {
-    Server *server;
-    Call call;
-    grpc_call_details details;
-    grpc_metadata_array metadata;
-    TAILQ_ENTRY(Accepted) link;
-} Accepted;
 
 struct Server {
     grpc_server *handle;
     grpc_completion_queue *queue; /* For new calls. */
     Relay *relay;
+    CallThreads *threads;
     ServerOptions options;
     pthread_t acceptor;
-    pthread_t standby; /* It serves the checks for which there is no other thread. */
     bool has_acceptor;
-    bool has_standby;
     atomic_bool is_stopping;
-
-    pthread_mutex_t mutex;
-    pthread_cond_t call_ended;
-    TAILQ_HEAD(, Accepted) wakeable;
-    size_t call_count; /* Those on standby too. */
-
-    pthread_cond_t standby_changed;
-    TAILQ_HEAD(, Accepted) on_standby;
-    size_t standby_count;
-    bool standby_ends;
 };
-
-static void destroy_accepted(Accepted *accepted)
-{
-    grpc_call_details_destroy(&accepted->details);
-    grpc_metadata_array_destroy(&accepted->metadata);
-    call_destroy(&accepted->call);
-    if (accepted->call.peer != NULL) {
-        relay_leave(accepted->call.relay, accepted->call.peer);
-    }
-    free(accepted);
-}
 
 /* The last of that name, because the relay's come after the client's. */
 static Text find_header(const grpc_metadata_array *headers, const char *name)
@@ -67,129 +32,21 @@ static Text find_header(const grpc_metadata_array *headers, const char *name)
     return text_of("");
 }
 
-static Status check_wanted(void *context)
-{
-    Accepted *accepted = context;
-
-    TRY(serving_check_deadline(accepted->server->options.serving));
-    return call_check_open(&accepted->call);
-}
-
-/* The call is among the wakeable. */
-static void run_call(Accepted *accepted)
-{
-    Server *server = accepted->server;
-
-    call_begin(&accepted->call);
-    cancellation_set((Cancellation){check_wanted, accepted});
-    Status status = server->options.service->handle(server->options.serving, &accepted->call);
-    cancellation_set((Cancellation){0});
-
-    pthread_mutex_lock(&server->mutex);
-    TAILQ_REMOVE(&server->wakeable, accepted, link);
-    pthread_mutex_unlock(&server->mutex);
-
-    call_finish(&accepted->call, status);
-    destroy_accepted(accepted);
-
-    pthread_mutex_lock(&server->mutex);
-    server->call_count--;
-    pthread_cond_signal(&server->call_ended);
-    pthread_mutex_unlock(&server->mutex);
-}
-
-static void *call_main(void *accepted)
-{
-    run_call(accepted);
-    return NULL;
-}
-
-static Status start_call_thread(Server *server, Accepted *accepted, size_t most_calls)
-{
-    pthread_attr_t attributes;
-    pthread_t thread;
-    Status status = success();
-
-    pthread_attr_init(&attributes);
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-    pthread_attr_setstacksize(&attributes, CALL_STACK_SIZE);
-
-    pthread_mutex_lock(&server->mutex);
-    if (server->call_count >= most_calls) {
-        status = failure(STATUS_RESOURCE_EXHAUSTED,
-                         "too many calls are in progress; the limit is %d", MAX_CALLS);
-    } else if (pthread_create(&thread, &attributes, call_main, accepted) != 0) {
-        status = failure(STATUS_RESOURCE_EXHAUSTED, "no thread can be started for another call");
-    } else {
-        TAILQ_INSERT_TAIL(&server->wakeable, accepted, link);
-        server->call_count++;
-    }
-    pthread_mutex_unlock(&server->mutex);
-
-    pthread_attr_destroy(&attributes);
-    return status;
-}
-
-static bool put_on_standby(Server *server, Accepted *accepted)
-{
-    pthread_mutex_lock(&server->mutex);
-    bool has_room = server->standby_count < MAX_EXTRA_PROBES;
-    if (has_room) {
-        TAILQ_INSERT_TAIL(&server->on_standby, accepted, link);
-        server->standby_count++;
-        server->call_count++;
-        pthread_cond_signal(&server->standby_changed);
-    }
-    pthread_mutex_unlock(&server->mutex);
-    return has_room;
-}
-
-/* NULL at the end. */
-static Accepted *take_from_standby(Server *server)
-{
-    pthread_mutex_lock(&server->mutex);
-    while (server->standby_count == 0 && !server->standby_ends) {
-        pthread_cond_wait(&server->standby_changed, &server->mutex);
-    }
-
-    Accepted *accepted = TAILQ_FIRST(&server->on_standby);
-    if (accepted != NULL) {
-        TAILQ_REMOVE(&server->on_standby, accepted, link);
-        TAILQ_INSERT_TAIL(&server->wakeable, accepted, link);
-        server->standby_count--;
-    }
-    pthread_mutex_unlock(&server->mutex);
-    return accepted;
-}
-
-static void *standby_main(void *server)
-{
-    for (Accepted *accepted = NULL; (accepted = take_from_standby(server)) != NULL;) {
-        accepted->call.last_moment = system_seconds() + STANDBY_SECONDS;
-        run_call(accepted);
-    }
-    return NULL;
-}
-
 /* NULL once the server is shutting down. */
 static Accepted *accept_call(Server *server)
 {
     Accepted *accepted = NULL;
 
     /* gRPC keeps new calls waiting until memory is to be had again. */
-    while ((accepted = malloc(sizeof *accepted)) == NULL) {
+    while ((accepted = accepted_create(server->options.serving)) == NULL) {
         sleep(1);
     }
-    accepted->server = server;
-    call_init(&accepted->call, &server->options.serving->budgets->request_bytes);
-    grpc_call_details_init(&accepted->details);
-    grpc_metadata_array_init(&accepted->metadata);
 
     if (grpc_server_request_call(server->handle, &accepted->call.handle, &accepted->details,
                                  &accepted->metadata, accepted->call.queue, server->queue,
                                  accepted) != GRPC_CALL_OK ||
         !wait_for_event(server->queue, INFINITY).success) {
-        destroy_accepted(accepted);
+        accepted_destroy(accepted);
         return NULL;
     }
     return accepted;
@@ -210,13 +67,8 @@ static Status admit_call(Server *server, Accepted *accepted)
     call->stream_id = origin.stream_id;
 
     CallKind kind = server->options.service->classify(call->method);
-    bool is_probe = kind != CALL_WORK;
-    TRY(relay_enter(server->relay, origin, is_probe, &call->peer));
-
-    Status status =
-        start_call_thread(server, accepted, is_probe ? MAX_CALLS + MAX_EXTRA_PROBES : MAX_CALLS);
-    return failed(status) && kind == CALL_CHECK && put_on_standby(server, accepted) ? success()
-                                                                                    : status;
+    TRY(peers_enter(relay_peers(server->relay), origin, kind != CALL_WORK, &call->peer));
+    return call_threads_run(server->threads, accepted, kind);
 }
 
 static void *acceptor_main(void *argument)
@@ -227,7 +79,7 @@ static void *acceptor_main(void *argument)
         Status status = admit_call(server, accepted);
         if (failed(status)) {
             call_abort(&accepted->call, status);
-            destroy_accepted(accepted);
+            accepted_destroy(accepted);
         }
     }
     if (!atomic_load(&server->is_stopping)) {
@@ -266,15 +118,12 @@ static Status listen_and_accept(Server *server)
 
     grpc_server_register_completion_queue(server->handle, server->queue, NULL);
     grpc_server_start(server->handle);
+    TRY(call_threads_create(options->service, options->serving, &server->threads));
     TRY(relay_start(options->host, options->port, options->serving, options->service->is_for_probes,
                     server->handle, &server->relay));
 
-    int error = pthread_create(&server->standby, NULL, standby_main, server);
-    server->has_standby = error == 0;
-    if (error == 0) {
-        error = pthread_create(&server->acceptor, NULL, acceptor_main, server);
-        server->has_acceptor = error == 0;
-    }
+    int error = pthread_create(&server->acceptor, NULL, acceptor_main, server);
+    server->has_acceptor = error == 0;
     return error == 0 ? success() : status_from_errno(error, "starting the server's thread");
 }
 
@@ -290,12 +139,7 @@ Status server_start(const ServerOptions *options, Server **started)
         .handle = create_handle(options),
         .queue = grpc_completion_queue_create_for_next(NULL),
         .options = *options,
-        .mutex = PTHREAD_MUTEX_INITIALIZER,
-        .call_ended = PTHREAD_COND_INITIALIZER,
-        .standby_changed = PTHREAD_COND_INITIALIZER,
     };
-    TAILQ_INIT(&server->wakeable);
-    TAILQ_INIT(&server->on_standby);
 
     Status status = listen_and_accept(server);
     if (failed(status)) {
@@ -313,52 +157,19 @@ int server_port(const Server *server)
 
 void server_wake_calls(Server *server)
 {
-    Accepted *accepted = NULL;
-
-    if (server == NULL) {
-        return;
+    if (server != NULL) {
+        call_threads_wake(server->threads);
     }
-
-    pthread_mutex_lock(&server->mutex);
-    TAILQ_FOREACH (accepted, &server->wakeable, link) {
-        call_wake(&accepted->call);
-    }
-    pthread_mutex_unlock(&server->mutex);
 }
 
-/* Says whether any call is left. */
-static bool end_idle_calls(Server *server)
+static void let_calls_end(Server *server, double closing_time)
 {
-    Accepted *accepted = NULL;
-
-    pthread_mutex_lock(&server->mutex);
-    TAILQ_FOREACH (accepted, &server->wakeable, link) {
-        if (atomic_load(&accepted->call.is_idle)) {
-            call_abort(&accepted->call, failure(STATUS_UNAVAILABLE, STOPPING));
-        }
+    while (
+        (call_threads_end_idle(server->threads) || peers_are_behind(relay_peers(server->relay))) &&
+        system_seconds() < closing_time) {
+        system_sleep(0.01);
     }
-    bool has_calls = server->call_count > 0;
-    pthread_mutex_unlock(&server->mutex);
-    return has_calls;
-}
-
-static void join_threads(Server *server)
-{
-    if (server->has_acceptor) {
-        pthread_join(server->acceptor, NULL);
-    }
-
-    pthread_mutex_lock(&server->mutex);
-    while (server->call_count > 0) {
-        pthread_cond_wait(&server->call_ended, &server->mutex);
-    }
-    server->standby_ends = true;
-    pthread_cond_signal(&server->standby_changed);
-    pthread_mutex_unlock(&server->mutex);
-
-    if (server->has_standby) {
-        pthread_join(server->standby, NULL);
-    }
+    system_sleep(GOODBYE_SECONDS);
 }
 
 void server_stop(Server *server, double closing_time)
@@ -369,11 +180,7 @@ void server_stop(Server *server, double closing_time)
 
     atomic_store(&server->is_stopping, true);
     if (system_seconds() < closing_time) {
-        while ((end_idle_calls(server) || relay_has_unsent(server->relay)) &&
-               system_seconds() < closing_time) {
-            system_sleep(0.01);
-        }
-        system_sleep(GOODBYE_SECONDS);
+        let_calls_end(server, closing_time);
     }
 
     /*
@@ -385,7 +192,10 @@ void server_stop(Server *server, double closing_time)
     grpc_server_shutdown_and_notify(server->handle, notices, server);
     grpc_server_cancel_all_calls(server->handle);
 
-    join_threads(server);
+    if (server->has_acceptor) {
+        pthread_join(server->acceptor, NULL);
+    }
+    call_threads_destroy(server->threads);
     relay_destroy(server->relay);
     destroy_queue(notices); /* Waits for the shutdown's notice. */
     grpc_server_destroy(server->handle);

@@ -1,24 +1,7 @@
-/* Accepts gRPC calls and gives each a thread. It knows nothing of the services. */
+/* Accepts gRPC calls on one port. It knows nothing of the services. */
 #pragma once
 
-#include "worker/rpc/call.h"
-
-enum {
-    MAX_CALLS = 2048,
-    MAX_EXTRA_PROBES = 256, /* Health calls that may have a thread beyond that. */
-};
-
-typedef enum {
-    CALL_WORK,
-    CALL_WATCH, /* A probe: it is served on a spare connection, and past MAX_CALLS. */
-    CALL_CHECK, /* A brief probe, which is served even when no thread can be started. */
-} CallKind;
-
-typedef struct {
-    Status (*handle)(const Serving *serving, Call *call); /* Gives a whole call's final status. */
-    CallKind (*classify)(Text method);
-    bool is_for_probes; /* See relay_start. */
-} Service;
+#include "worker/rpc/call_threads.h"
 
 typedef struct {
     const char *host;
