@@ -29,6 +29,7 @@ from support.calls import (
     load,
     prompt,
     refused,
+    render,
     start_generating,
     wait_until,
 )
@@ -79,7 +80,7 @@ def used(worker, budget):
 
 
 def descriptors(worker):
-    return os.listdir(f"/proc/{worker.process.pid}/fd")
+    return [int(path.name) for path in Path(f"/proc/{worker.process.pid}/fd").iterdir()]
 
 
 def hold_a_call(stack, worker, method="StepStream", data=b""):
@@ -160,7 +161,7 @@ def borrow_listener(worker):
     with ExitStack() as stack:
         stack.callback(os.close, process)
         for number in descriptors(worker):
-            if (copy := ctypes.CDLL(None).syscall(pidfd_getfd, process, int(number), 0)) < 0:
+            if (copy := ctypes.CDLL(None).syscall(pidfd_getfd, process, number, 0)) < 0:
                 continue
             if not stat.S_ISSOCK(os.fstat(copy).st_mode):
                 os.close(copy)
@@ -208,7 +209,8 @@ def make_wide_model(folder):
         return {f"{name}.weight": np.full(shape, 0.01, dtype) for name, shape in shapes.items()}
 
     save_file(fill(shapes, np.float16), model / "model.safetensors")
-    config = json.dumps({"peft_type": "LORA", "r": rank, "lora_alpha": 1}).encode()
+    fields = {"peft_type": "LORA", "r": rank, "lora_alpha": 1, "target_modules": modules}
+    config = json.dumps(fields).encode()
     files = pb.AdapterFiles(config_json=config, safetensors=save(fill(lora, np.float32)))
     return pb.LoadAdapterRequest(name="wide", files=files).SerializeToString()
 
@@ -237,7 +239,7 @@ def tight():
 
 
 def test_a_message_is_paid_for_from_its_first_bytes_until_its_caller_goes(tight):
-    large = pb.TokenizeRequest(text="the " * 50_000)
+    large = pb.TokenizeRequest(text="the " * 30_000)
     rows = [pb.Row(sequence_id=number, tokens=[4] * 32, output_count=32) for number in range(8)]
 
     with ExitStack() as stack:
@@ -249,6 +251,8 @@ def test_a_message_is_paid_for_from_its_first_bytes_until_its_caller_goes(tight)
             tight.stub.Tokenize(large)
         with refused(Code.RESOURCE_EXHAUSTED, "try again"):
             tight.step(rows, output="OUTPUT_LOGITS")
+        with refused(Code.RESOURCE_EXHAUSTED, "try again"):
+            render(tight, [], variables_json=json.dumps({"x": [{}] * 2000}))
         assert tight.info().live_sequences == 0
         assert generate(tight, prompt([5], max_tokens=2))[0].tokens
 
@@ -268,7 +272,7 @@ def test_a_message_is_paid_for_from_its_first_bytes_until_its_caller_goes(tight)
 )
 def test_a_size_over_the_limit_is_refused_before_the_message_comes(tight, name, size):
     """Byte by byte, with headers in two frames and an origin of the client's own."""
-    block = frames.header_block(name, {"polylora-origin": "0000000000000001 00000001"})
+    block = frames.header_block(name, **{"polylora-origin": "0000000000000001 00000001"})
     sent = frames.greeting() + frames.frame(frames.HEADERS, 0, 1, block[:30])
     sent += frames.frame(frames.CONTINUATION, frames.END_HEADERS, 1, block[30:])
     sent += b"".join(frames.frame(frames.DATA, 0, 1, bytes([byte])) for byte in frames.prefix(size))

@@ -14,7 +14,7 @@ def frame(kind, flags, stream, payload=b""):
     return len(payload).to_bytes(3) + struct.pack(">BBI", kind, flags, stream) + payload
 
 
-def header_block(method, extra={}):
+def header_block(method, **extra):
     fields = {":method": "POST", ":scheme": "http", ":authority": "worker", "te": "trailers"}
     fields = {":path": f"/polylora.v1.Worker/{method}"} | fields
     fields |= {"content-type": "application/grpc"} | extra
@@ -33,8 +33,8 @@ def greeting(window=2**16 - 1):
     return PREFACE + settings + frame(WINDOW_UPDATE, 0, 0, (2**30).to_bytes(4))
 
 
-def opening(stream, method, extra={}):
-    return frame(HEADERS, END_HEADERS, stream, header_block(method, extra))
+def opening(stream, method):
+    return frame(HEADERS, END_HEADERS, stream, header_block(method))
 
 
 def whole_call(stream, method, request):

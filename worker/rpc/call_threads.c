@@ -90,10 +90,11 @@ static void *call_main(void *argument)
 static Status pay_for_thread(CallThreads *threads, Accepted *accepted, CallKind kind)
 {
     Budget *calls = &threads->serving->budgets->grpc_calls;
+    bool is_for_probes = threads->service->is_for_probes;
 
-    if (kind != CALL_WORK && budget_take(&threads->probes, 1)) {
+    if ((kind != CALL_WORK || is_for_probes) && budget_take(&threads->probes, 1)) {
         accepted->budget = &threads->probes;
-    } else if (threads->service->is_for_probes) {
+    } else if (is_for_probes) {
         return failure(STATUS_RESOURCE_EXHAUSTED,
                        "too many health calls are in progress; the limit is %d", MAX_PROBES);
     } else if (budget_take(calls, 1)) {

@@ -2,7 +2,7 @@
 
 #include "worker/rpc/wire.h"
 
-Status chat_from_wire(const Wire__Chat *wire, Chat *chat)
+Status chat_from_wire(const Wire__Chat *wire, Charge *charge, Chat *chat)
 {
     chat->omits_generation_prompt = wire->omit_generation_prompt;
     chat->continues_final_message = wire->continue_final_message;
@@ -23,6 +23,7 @@ Status chat_from_wire(const Wire__Chat *wire, Chat *chat)
     size_t tree_size = 0;
 
     TRY(status_within("'variables_json'", json_check_values(text, &tree_size)));
+    TRY(charge_cover(charge, tree_size));
     return status_within("'variables_json'",
                          json_parse_object(text, JSON_ALLOW_NUL, &chat->variables));
 }

@@ -5,28 +5,30 @@
 #include "worker/rpc/methods.h"
 #include "worker/rpc/wire.h"
 
-static Status add_input(const Model *model, const Wire__Prompt *wire, PromptInput input,
+static Status add_input(const Serving *serving, const Wire__Prompt *wire, PromptInput input,
                         Prompts *prompts)
 {
     if (wire->input_case == WIRE__PROMPT__INPUT_TEXT) {
         Text text = text_from_wire(wire->text);
         input.text = &text;
-        return prompts_add(prompts, model, &input);
+        return prompts_add(prompts, serving->model, &input);
     }
     if (wire->input_case == WIRE__PROMPT__INPUT_TOKENS) {
-        return prompts_add(prompts, model, &input);
+        return prompts_add(prompts, serving->model, &input);
     }
     if (wire->input_case != WIRE__PROMPT__INPUT_CHAT) {
         return failure(STATUS_INVALID_ARGUMENT, "it has no 'text', 'tokens' or 'chat'");
     }
 
     Chat chat = {0};
-    Status status = chat_from_wire(wire->chat, &chat);
+    Charge charge = {&serving->budgets->request_bytes};
+    Status status = chat_from_wire(wire->chat, &charge, &chat);
     if (!failed(status)) {
         input.chat = &chat;
-        status = prompts_add(prompts, model, &input);
+        status = prompts_add(prompts, serving->model, &input);
     }
     chat_free(&chat);
+    charge_release(&charge);
     return status;
 }
 
@@ -65,7 +67,7 @@ static Status add_prompt(const Serving *serving, const Wire__Prompt *wire, Promp
     TRY(truncation_of(wire->truncate_prompt_tokens, &input.truncation));
     TRY(catalogue_find(serving->catalogue, adapter, &input.format));
 
-    Status status = add_input(serving->model, wire, input, prompts);
+    Status status = add_input(serving, wire, input, prompts);
     text_format_release(input.format);
 
     for (size_t index = 0; index < wire->n_stop && !failed(status); index++) {

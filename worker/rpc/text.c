@@ -11,10 +11,13 @@ static Status find_format(const Serving *serving, ProtobufCBinaryData name, Text
     return catalogue_find(serving->catalogue, adapter, format);
 }
 
-static Status encode(const TextFormat *format, const Wire__TokenizeRequest *request, Buffer *text,
-                     IdList *tokens)
+static Status encode(const TextFormat *format, const Wire__TokenizeRequest *request, Charge *charge,
+                     Buffer *text, IdList *tokens)
 {
     if (request->chat == NULL) {
+        /* Each byte may become a token. A text over the tokenizer's limit is refused as such. */
+        TRY(charge_cover(
+            charge, request->text.len <= MAX_TEXT_SIZE ? request->text.len * sizeof(uint32_t) : 0));
         return text_format_encode(format, text_from_wire(request->text),
                                   !request->omit_special_tokens, tokens);
     }
@@ -23,7 +26,7 @@ static Status encode(const TextFormat *format, const Wire__TokenizeRequest *requ
     }
 
     Chat chat = {0};
-    Status status = chat_from_wire(request->chat, &chat);
+    Status status = chat_from_wire(request->chat, charge, &chat);
     if (!failed(status)) {
         status = text_format_encode_chat(format, &chat, text, tokens);
     }
@@ -35,11 +38,12 @@ Status handle_tokenize(const Serving *serving, Call *call, const void *message)
 {
     const Wire__TokenizeRequest *request = message;
     TextFormat *format = NULL;
+    Charge charge = {&serving->budgets->request_bytes};
     IdList tokens = {0};
     Buffer text = {0};
 
     TRY(find_format(serving, request->adapter, &format));
-    Status status = encode(format, request, &text, &tokens);
+    Status status = encode(format, request, &charge, &text, &tokens);
     text_format_release(format);
 
     if (!failed(status)) {
@@ -52,6 +56,7 @@ Status handle_tokenize(const Serving *serving, Call *call, const void *message)
 
     id_list_free(&tokens);
     buffer_free(&text);
+    charge_release(&charge);
     return status;
 }
 

@@ -17,7 +17,8 @@ void budget_give(Budget *budget, size_t amount);
 
 /*
  * A gRPC connection takes three descriptors: the client's socket, and the pair that joins it to
- * gRPC. Each gRPC port also has a few spare connections, outside the budget, for health checks.
+ * gRPC. Each gRPC port also has a few spare connections, outside the budget, for health checks,
+ * and as many that are closing.
  */
 enum {
     GRPC_CONNECTION_DESCRIPTORS = 3,
