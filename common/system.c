@@ -171,7 +171,7 @@ size_t system_processors(void)
     return smaller(count > 0 ? (size_t)count : 1, tightest_limit(cgroup_processors));
 }
 
-static size_t soft_limit(int resource)
+static size_t soft_limit(unsigned resource)
 {
     struct rlimit limit;
 
@@ -221,13 +221,11 @@ size_t system_free_memory(void)
 
 void system_limit_arenas(void)
 {
-#ifdef M_ARENA_MAX
     size_t address_space = soft_limit(RLIMIT_AS);
 
     if (address_space != SIZE_MAX) {
         mallopt(M_ARENA_MAX, 1 + (int)extra_arenas(address_space));
     }
-#endif
 }
 
 size_t system_allow_descriptors(void)

@@ -4,7 +4,7 @@
 #include "worker/serving/sizing.h"
 
 #define GIBIBYTE (1024 * MEBIBYTE)
-#define LARGEST_UPLOAD (2 * (256 + 17) * MEBIBYTE) /* It is held twice. */
+#define LARGEST_UPLOAD ((256 + 17) * MEBIBYTE * 2) /* It is held twice. */
 
 static size_t plan(SizingOptions options, MemoryRoom memory, size_t descriptors, Budgets *budgets)
 {

@@ -61,11 +61,13 @@ static Status release_run(TextDecoder *decoder, Buffer *text)
 static Status release_characters(TextDecoder *decoder, bool is_final, Buffer *text)
 {
     Buffer *held = &decoder->held;
-    size_t offset = utf8_valid_prefix(held->data, held->size);
+    Text valid = text_of_buffer(held);
 
     /* Nearly always that is all of them. */
-    TRY(offset > 0 ? emit(decoder, (Text){held->data, offset}, text) : success());
+    valid.size = utf8_valid_prefix(valid.data, valid.size);
+    TRY(valid.size > 0 ? emit(decoder, valid, text) : success());
 
+    size_t offset = valid.size;
     while (offset < held->size) {
         Utf8Character next = utf8_first(held->data + offset, held->size - offset);
         if (next.kind == UTF8_INCOMPLETE && !is_final) {
