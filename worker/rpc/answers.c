@@ -99,8 +99,8 @@ static void set_parked(Answers *answers, bool is_parked)
     pthread_mutex_unlock(&answers->mutex);
 }
 
-/* On the call's thread. It goes on from where the courier stopped. */
-static Status send_all(Answers *answers)
+/* On the call's thread. A round takes each prompt's news once; the courier may have begun it. */
+static Status finish_round(Answers *answers)
 {
     for (;;) {
         TRY(call_finish_sending(answers->call));
@@ -128,7 +128,10 @@ static Status stream(Answers *answers, const Serving *serving, const Caller *cal
 
         TRY(status);
         TRY(answers->status);
-        TRY(send_all(answers));
+
+        /* The wake may also stand for news of prompts that the courier's round had passed. */
+        TRY(finish_round(answers));
+        TRY(finish_round(answers));
     }
     return success();
 }
