@@ -1,5 +1,6 @@
 #include "worker/rpc/messages.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 #include <zlib.h>
 
@@ -13,6 +14,7 @@
 #define DECODING_ALLOWANCE (16 * MEBIBYTE)
 #define MALLOC_OVERHEAD 16
 
+#define TRIMMING_SIZE (32 * MEBIBYTE)
 #define GZIP_OR_DEFLATE (MAX_WBITS + 32) /* zlib then tells them apart by their headers. */
 
 Status message_encode(const ProtobufCMessage *message, grpc_byte_buffer **encoded)
@@ -163,6 +165,18 @@ static Status unpack(Text bytes, const Expectation *expected, ProtobufCMessage *
                    expected->type->short_name);
 }
 
+/* malloc would keep the pages of so many small pieces, in the arena of each thread that read some.
+ */
+static void free_pieces(grpc_byte_buffer *encoded)
+{
+    size_t size = grpc_byte_buffer_length(encoded);
+
+    grpc_byte_buffer_destroy(encoded);
+    if (size >= TRIMMING_SIZE) {
+        malloc_trim(0);
+    }
+}
+
 Status message_decode(grpc_byte_buffer *encoded, const Expectation *expected,
                       ProtobufCMessage **message)
 {
@@ -172,7 +186,7 @@ Status message_decode(grpc_byte_buffer *encoded, const Expectation *expected,
                         ? join_pieces(pieces, expected, &bytes)
                         : inflate_pieces(pieces, expected, &bytes);
 
-    grpc_byte_buffer_destroy(encoded);
+    free_pieces(encoded);
     if (!failed(status)) {
         status = unpack(text_of_buffer(&bytes), expected, message);
     }
