@@ -29,6 +29,7 @@ static void destroy(void *argument)
     exchange_close(&completion->exchange);
     parameters_free(&completion->parameters);
     json_decref(completion->body);
+    buffer_free(&completion->chunk_start);
     buffer_free(&completion->events);
     free(completion->choices);
     free(completion);

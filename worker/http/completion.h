@@ -70,6 +70,7 @@ struct Completion {
     Status stand_in_status;
 
     /* For a stream. */
+    Buffer chunk_start;
     Buffer events; /* They are not yet sent. */
     size_t unsent_endings;
     bool has_opened;
@@ -110,7 +111,10 @@ json_t *completion_usage(const Completion *completion);
 /* That of one choice, when it has generated so many tokens. */
 json_t *completion_choice_usage(const Completion *completion, size_t index, size_t generated);
 
-/* The whole response, or a chunk of it. */
+/* The fields that the whole response, or each chunk of it, starts with. */
+json_t *completion_heading(const Completion *completion, const char *kind);
+
+/* The whole response. */
 json_t *completion_object(const Completion *completion, const char *kind, json_t *choices,
                           json_t *usage);
 

@@ -64,15 +64,23 @@ json_t *completion_choice_usage(const Completion *completion, size_t index, size
     return count_tokens(completion->exchange.prompts.items[index].token_count, generated);
 }
 
-json_t *completion_object(const Completion *completion, const char *kind, json_t *choices,
-                          json_t *usage)
+json_t *completion_heading(const Completion *completion, const char *kind)
 {
     const char *adapter = completion->parameters.common.adapter;
 
-    return json_pack("{ss ss sI ss so so}", "id", completion->id, "object", kind, "created",
+    return json_pack("{ss ss sI ss}", "id", completion->id, "object", kind, "created",
                      (json_int_t)completion->created, "model",
-                     adapter[0] != '\0' ? adapter : completion->serving->model_name, "choices",
-                     choices, "usage", usage);
+                     adapter[0] != '\0' ? adapter : completion->serving->model_name);
+}
+
+json_t *completion_object(const Completion *completion, const char *kind, json_t *choices,
+                          json_t *usage)
+{
+    json_t *object = completion_heading(completion, kind);
+
+    json_object_put(&object, text_of("choices"), choices);
+    json_object_put(&object, text_of("usage"), usage);
+    return object;
 }
 
 json_t *completion_with_prompt_logprobs(const Completion *completion, size_t index, json_t *object)

@@ -31,12 +31,46 @@ static bool awaits_scores(const Completion *completion, size_t index)
     return prompt->scores_prompt && scored + 1 < prompt->token_count;
 }
 
+static Status append_text(Buffer *buffer, const char *text)
+{
+    return buffer_append(buffer, text, strlen(text));
+}
+
+/* Every chunk starts the same, and to write that for each would double a token's JSON. */
+static Status write_chunk_start(Completion *completion)
+{
+    Buffer *start = &completion->chunk_start;
+
+    TRY(append_text(start, "data: "));
+    TRY(append_json(start, completion_heading(completion, completion->dialect->chunk_kind)));
+    start->size--; /* The object stays open. */
+    return append_text(start, ",\"choices\":");
+}
+
+static Status append_chunk_parts(const Completion *completion, json_t *choices, json_t *usage,
+                                 Buffer *events)
+{
+    TRY(buffer_append(events, completion->chunk_start.data, completion->chunk_start.size));
+    TRY(append_json(events, json_incref(choices)));
+    TRY(append_text(events, ",\"usage\":"));
+    TRY(json_is_null(usage) ? append_text(events, "null")
+                            : append_json(events, json_incref(usage)));
+    return append_text(events, "}\n\n");
+}
+
 /* Takes both. */
 static Status append_chunk(const Completion *completion, json_t *choices, json_t *usage,
                            Buffer *events)
 {
-    return append_event(
-        events, completion_object(completion, completion->dialect->chunk_kind, choices, usage));
+    size_t size = events->size;
+    Status status = append_chunk_parts(completion, choices, usage, events);
+
+    if (failed(status)) {
+        events->size = size;
+    }
+    json_decref(choices);
+    json_decref(usage);
+    return status;
 }
 
 static json_t *usage_of_chunk(const Completion *completion, size_t index, size_t generated)
@@ -115,6 +149,8 @@ Status completion_send_news(Completion *completion)
 
 static Status send_answers(Completion *completion)
 {
+    TRY(write_chunk_start(completion));
+
     for (;;) {
         TRY(stream_flush(completion->request));
         TRY(completion_send_news(completion));
@@ -130,7 +166,6 @@ static Status send_answers(Completion *completion)
 
 static Status send_end(Completion *completion, Status status)
 {
-    static const char done[] = "data: [DONE]\n\n";
     Buffer *events = &completion->events;
 
     if (failed(status)) {
@@ -138,7 +173,7 @@ static Status send_end(Completion *completion, Status status)
     } else if (completion->parameters.usage_place == USAGE_IN_OWN_CHUNK) {
         TRY(append_chunk(completion, json_array(), completion_usage(completion), events));
     }
-    TRY(buffer_append(events, done, strlen(done)));
+    TRY(append_text(events, "data: [DONE]\n\n"));
     TRY(send_events(completion));
     return stream_flush(completion->request);
 }
