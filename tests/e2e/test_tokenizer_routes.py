@@ -126,3 +126,16 @@ def test_a_template_finds_reasoning_under_transformers_names_and_no_nulls(model,
     with LocalWorker(model, HTTP, template) as worker:
         tokens = ask(worker, "/tokenize", {"messages": [message]})["tokens"]
     assert TOKENIZER.decode(tokens) == "hm, hm"
+
+
+def test_the_deepest_json_fits_a_connections_stack(model):
+    nested = "[" * 2046 + "]" * 2046
+    chat = '{"messages": [{"role": "user", "content": ""}], "chat_template_kwargs": {"x": %s}}'
+
+    with LocalWorker(model, HTTP, "--chat-template={{ x | tojson }}") as worker:
+        for path, body, word in [
+            ("/tokenize", chat % nested, "deep"),
+            ("/v1/completions", f'{{"prompt": "a", "stop": {nested}}}', "'stop'"),
+        ]:
+            status, text = fetch(worker, path, body.encode())
+            assert (status, word in text) == (400, True), text

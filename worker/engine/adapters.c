@@ -46,11 +46,6 @@ Status engine_unbind_adapter(Engine *engine, const char *name)
     return adapter_registry_unbind(&engine->resources.adapters, name);
 }
 
-const AdapterName *engine_next_adapter(const Engine *engine, const AdapterName *name)
-{
-    return name != NULL ? TAILQ_NEXT(name, link) : TAILQ_FIRST(&engine->resources.adapters.names);
-}
-
 size_t engine_adapter_changes(const Engine *engine)
 {
     return engine->resources.adapters.memory.changes;

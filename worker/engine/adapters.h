@@ -48,9 +48,6 @@ void adapter_list_free(AdapterList *list);
 /* While this stays the same, so do all names and their facts. */
 size_t engine_adapter_changes(const Engine *engine);
 
-/* The loaded names, in the order of their loading: NULL gives the first, and follows the last. */
-const AdapterName *engine_next_adapter(const Engine *engine, const AdapterName *name);
-
 /* Adapters are evicted to stay within `bytes`. Zero picks a share of the free memory. */
 Status engine_set_adapter_budget(Engine *engine, size_t bytes);
 

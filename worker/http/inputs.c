@@ -71,9 +71,14 @@ Status inputs_from_prompt(json_t *body, const Parameters *parameters, const Mode
 
     TRY(prompts_create(model, count * parameters->choices, prompts));
     for (size_t index = 0; index < count; index++) {
-        TRY(add_prompt(body, inputs_prompt(body, index), input, model, prompts));
-        Status status = add_other_choices(parameters, model, prompts);
-        TRY(is_batch ? status_of_prompt(index, status) : status);
+        Status status = add_prompt(body, inputs_prompt(body, index), input, model, prompts);
+        if (!failed(status)) {
+            status = add_other_choices(parameters, model, prompts);
+        }
+
+        /* A list that is malformed is the whole field's fault, and keeps that field's name. */
+        bool names_prompt = is_batch && strcmp(status.parameter, "prompt") != 0;
+        TRY(names_prompt ? status_of_prompt(index, status) : status);
     }
     return success();
 }

@@ -23,12 +23,21 @@ static Status add_name(void *names, const char *name)
                                                               : out_of_memory("the list of models");
 }
 
-static Status add_loaded_names(const Engine *engine, void *names)
+static Status copy_adapters(const Engine *engine, void *list)
 {
-    for (const AdapterName *name = NULL; (name = engine_next_adapter(engine, name)) != NULL;) {
-        TRY(add_name(names, name->text));
+    return engine_copy_adapters(engine, list);
+}
+
+static Status add_loaded_names(const Serving *serving, json_t *names)
+{
+    AdapterList adapters = {0};
+    Status status = loop_observe(serving->loop, copy_adapters, &adapters);
+
+    for (size_t index = 0; index < adapters.count && !failed(status); index++) {
+        status = add_name(names, adapters.items[index].name);
     }
-    return success();
+    adapter_list_free(&adapters);
+    return status;
 }
 
 /* NULL for no memory. */
@@ -50,7 +59,7 @@ Status route_models(const Serving *serving, HttpRequest *request, json_t *body)
     json_t *names = json_object();
     (void)body;
 
-    Status status = loop_observe(serving->loop, add_loaded_names, names);
+    Status status = add_loaded_names(serving, names);
     if (!failed(status)) {
         status = catalogue_list_loadable(serving->catalogue, add_name, names);
     }

@@ -11,8 +11,6 @@
 #include "worker/http/acceptor.h"
 #include "worker/http/tls.h"
 
-#define CONNECTION_STACK_SIZE (2 * MEBIBYTE) /* JSON nested 2,048 deep is parsed by recursion. */
-
 struct HttpServer {
     HttpOptions options;
     Listeners listeners;
@@ -177,7 +175,7 @@ static Status start_daemon(HttpServer *server)
     struct MHD_OptionItem options[] = {
         {MHD_OPTION_CONNECTION_LIMIT, INT_MAX}, /* The acceptor keeps to the budget. */
         {MHD_OPTION_CONNECTION_TIMEOUT, server->options.idle_seconds},
-        {MHD_OPTION_THREAD_STACK_SIZE, CONNECTION_STACK_SIZE},
+        {MHD_OPTION_THREAD_STACK_SIZE, REQUEST_STACK_SIZE},
 
         /* The daemon must start with a certificate, though each session then gets the newest. */
         {has_tls ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0, secrets->certificate.data},

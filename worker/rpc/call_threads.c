@@ -5,7 +5,6 @@
 #include "common/cancellation.h"
 #include "common/system.h"
 
-#define CALL_STACK_SIZE MEBIBYTE
 #define PROBE_STACK_SIZE (256 * KIBIBYTE)
 #define STANDBY_SECONDS 0.5 /* For one check, since others wait behind it. */
 
@@ -114,7 +113,8 @@ static Status start_thread(CallThreads *threads, Accepted *accepted, CallKind ki
     TRY(pay_for_thread(threads, accepted, kind));
     pthread_attr_init(&attributes);
     pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-    pthread_attr_setstacksize(&attributes, kind == CALL_WORK ? CALL_STACK_SIZE : PROBE_STACK_SIZE);
+    pthread_attr_setstacksize(&attributes,
+                              kind == CALL_WORK ? REQUEST_STACK_SIZE : PROBE_STACK_SIZE);
 
     pthread_mutex_lock(&threads->mutex);
     bool has_started = pthread_create(&thread, &attributes, call_main, accepted) == 0;

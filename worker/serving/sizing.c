@@ -9,10 +9,6 @@
 #define GRPC_CONNECTION_BYTES (48 * KIBIBYTE)
 #define GRPC_CALL_BYTES (96 * KIBIBYTE)
 
-/* RLIMIT_DATA and RLIMIT_AS count the whole stack of a connection's or a call's thread. */
-#define HTTP_STACK_BYTES (2 * MEBIBYTE)
-#define GRPC_STACK_BYTES MEBIBYTE
-
 enum {
     MOST_CONNECTIONS = 4096,
     MOST_CALLS = 2048,
@@ -46,8 +42,7 @@ static MemoryRoom memory_of(Counts counts)
     return (MemoryRoom){
         .resident = buffers + counts.http_connections * HTTP_CONNECTION_BYTES +
                     counts.grpc_calls * GRPC_CALL_BYTES,
-        .mapped = buffers + counts.http_connections * HTTP_STACK_BYTES +
-                  counts.grpc_calls * GRPC_STACK_BYTES,
+        .mapped = buffers + (counts.http_connections + counts.grpc_calls) * REQUEST_STACK_SIZE,
     };
 }
 
