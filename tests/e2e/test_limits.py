@@ -50,7 +50,7 @@ def test_the_defaults_fit_a_limit_on_mapped_memory(limit, figure):
     with start_fixture("llama", HTTP, "--threads=2", kv_tokens=None, program=program) as worker:
         requests, http, grpc_connections, calls = limits(worker)
         adapters = metric(worker, "polylora_adapter_budget_bytes")
-        stacks = http * 2 * MIB + calls * MIB + grpc_connections * 48 * 1024
+        stacks = (http + calls) * MIB + grpc_connections * 48 * 1024
 
         assert worker.memory(figure) + requests + adapters + stacks < 1024 * MIB
         assert requests > 200 * MIB

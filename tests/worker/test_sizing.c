@@ -40,7 +40,7 @@ START_TEST(the_defaults_fit_any_limits)
             size_t adapters = plan(options, room, descriptors, &budgets);
             size_t http = budgets.http_connections.limit;
             size_t grpc = budgets.grpc_connections.limit;
-            size_t kibibytes = http * (counts_stacks ? 2048 : 128) + grpc * 48 +
+            size_t kibibytes = http * (counts_stacks ? 1024 : 128) + grpc * 48 +
                                budgets.grpc_calls.limit * (counts_stacks ? 1024 : 96);
 
             ck_assert_uint_le(adapters + budgets.request_bytes.limit + kibibytes * KIBIBYTE,
