@@ -4,9 +4,13 @@
 
 #include "common/system.h"
 
+enum {
+    CACHE_LINE_SIZE = 64
+};
+
 static size_t generated_count(const Answer *answer)
 {
-    return answer->stream.sequence.tokens.count - answer->prompt->token_count;
+    return answer->stream.sequence.tokens.count - answer->prompt.token_count;
 }
 
 /* A config may name an end token that the model lacks. */
@@ -27,7 +31,7 @@ static void set_allowed(Buffer *mask, TokenSet tokens, bool is_allowed)
 /* The mask changes only once, when the answer has reached its least length. */
 static Status build_mask(Answer *answer, size_t vocab_size)
 {
-    const Prompt *prompt = answer->prompt;
+    const Prompt *prompt = &answer->prompt;
     bool is_too_short = generated_count(answer) < prompt->stop.min_tokens;
     Buffer *mask = &answer->mask;
 
@@ -51,10 +55,10 @@ static Status build_mask(Answer *answer, size_t vocab_size)
 /* All choices and prompts of a request point to one list, which is sorted and kept once. */
 static Status take_biases(Answer *answer, const Answer *previous, size_t vocab_size)
 {
-    const Penalties *penalties = &answer->prompt->penalties;
+    const Penalties *penalties = &answer->prompt.penalties;
 
-    if (previous != NULL && previous->prompt->penalties.biases == penalties->biases &&
-        previous->prompt->penalties.bias_count == penalties->bias_count) {
+    if (previous != NULL && previous->prompt.penalties.biases == penalties->biases &&
+        previous->prompt.penalties.bias_count == penalties->bias_count) {
         answer->biases = previous->biases;
         return success();
     }
@@ -67,13 +71,12 @@ static Status take_biases(Answer *answer, const Answer *previous, size_t vocab_s
 
 Status answer_start(Answer *answer, const Prompt *prompt, const Answer *previous, size_t vocab_size)
 {
-    answer->prompt = prompt;
-    answer->sampling = prompt->sampling;
+    answer->prompt = *prompt;
 
     /* Without a seed, each draw would be a system call on the engine's thread. */
     if (!prompt->sampling.has_seed && prompt->sampling.temperature > 0) {
-        answer->sampling.has_seed = true;
-        answer->sampling.seed = system_random();
+        answer->prompt.sampling.has_seed = true;
+        answer->prompt.sampling.seed = system_random();
     }
 
     answer->stream.scores_prompt = prompt->scores_prompt;
@@ -111,7 +114,7 @@ size_t answer_adjustment_count(const Answer *answer)
 PassRow answer_row(const Work *work)
 {
     const Answer *answer = (const Answer *)work->stream;
-    const Prompt *prompt = answer->prompt;
+    const Prompt *prompt = &answer->prompt;
     PassRow row = {
         .sequence = &work->stream->sequence,
         .token_count = work->count,
@@ -121,7 +124,7 @@ PassRow answer_row(const Work *work)
 
     if (row.sequence->length + row.token_count == row.sequence->tokens.count) {
         row.newest = (OutputSettings){
-            .sampling = answer->sampling,
+            .sampling = prompt->sampling,
             .mask = text_of_buffer(&answer->mask),
             .biases = (const TokenBias *)answer->biases->data,
             .bias_count = answer->biases->size / sizeof(TokenBias),
@@ -135,7 +138,7 @@ PassRow answer_row(const Work *work)
 
 static Finish finish_after(const Answer *answer, const EngineInfo *info, uint32_t token)
 {
-    const StopRules *stop = &answer->prompt->stop;
+    const StopRules *stop = &answer->prompt.stop;
     size_t length = answer->stream.sequence.tokens.count;
     bool is_end_token = token_set_has(stop->end_tokens, token);
 
@@ -151,7 +154,7 @@ static Finish finish_after(const Answer *answer, const EngineInfo *info, uint32_
 
 static Status add_text(Answer *answer, uint32_t token, Finish finish)
 {
-    const StopRules *stop = &answer->prompt->stop;
+    const StopRules *stop = &answer->prompt.stop;
     TextStream *text = &answer->text;
 
     /*
@@ -161,13 +164,15 @@ static Status add_text(Answer *answer, uint32_t token, Finish finish)
     bool goes_in =
         finish != FINISH_STOP || stop->includes_stop || text_decoder_skips(&text->decoder, token);
 
-    text->ignores_stops = generated_count(answer) <= stop->min_tokens;
-    return text_stream_push(text, goes_in ? &token : NULL, finish != FINISH_NONE);
+    TRY(text_stream_push(text, goes_in ? &token : NULL,
+                         finish == FINISH_STOP || finish == FINISH_LENGTH));
+    answer->news.text = text_stream_released(text);
+    return success();
 }
 
 static Status add_token(Answer *answer, const EngineInfo *info, const Sampled *sampled)
 {
-    const Prompt *prompt = answer->prompt;
+    const Prompt *prompt = &answer->prompt;
 
     TRY(id_list_push(&answer->stream.sequence.tokens, sampled->token));
     TRY(adjustments_add_generated(&answer->adjustments, &prompt->penalties, sampled->token));
@@ -176,14 +181,31 @@ static Status add_token(Answer *answer, const EngineInfo *info, const Sampled *s
     }
 
     Finish finish = finish_after(answer, info, sampled->token);
-    if (prompt->vocabulary != NULL) {
+
+    /* Only a stop string makes the text decide whether the answer is in the next pass. */
+    if (prompt->stop.string_count > 0) {
+        answer->text.ignores_stops = generated_count(answer) <= prompt->stop.min_tokens;
         TRY(add_text(answer, sampled->token, finish));
     }
 
     answer->news.sampled = sampled;
-    answer->news.text = text_stream_released(&answer->text);
     answer->news.finish = answer->text.stopped ? FINISH_STOP : finish;
     return success();
+}
+
+static void prefetch(const void *start, const void *end)
+{
+    for (const char *line = start; line < (const char *)end; line += CACHE_LINE_SIZE) {
+        __builtin_prefetch(line);
+    }
+}
+
+void answer_prefetch(const Answer *answer)
+{
+    if (answer != NULL) {
+        prefetch(&answer->stream, &answer->stream.failure);
+        prefetch(&answer->prompt, answer + 1);
+    }
 }
 
 Status answer_accept(Answer *answer, const EngineInfo *info, const PassRow *row)
@@ -198,9 +220,20 @@ Status answer_accept(Answer *answer, const EngineInfo *info, const PassRow *row)
     if (!has_caught_up) {
         return success();
     }
-    if (answer->prompt->is_prompt_only) {
+    if (answer->prompt.is_prompt_only) {
         answer->news.finish = FINISH_LENGTH;
         return success();
     }
     return add_token(answer, info, &row->outputs[row->output_count - 1]);
+}
+
+Status answer_complete_news(Answer *answer)
+{
+    const Prompt *prompt = &answer->prompt;
+    const Output *news = &answer->news;
+    bool lacks_text = prompt->vocabulary != NULL && prompt->stop.string_count == 0;
+
+    return news->sampled != NULL && lacks_text
+               ? add_text(answer, news->sampled->token, news->finish)
+               : success();
 }

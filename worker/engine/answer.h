@@ -7,10 +7,9 @@
 #include "worker/text/text_stream.h"
 
 typedef struct Answer {
-    Stream stream; /* First, so that a pointer to the stream or to its sequence is also ours. */
-    const Prompt *prompt;
-    Sampling sampling; /* The prompt's, with a seed in any case. */
-    TextStream text;   /* Without a vocabulary it stays empty. */
+    Stream stream;   /* First, so that a pointer to the stream or to its sequence is also ours. */
+    Prompt prompt;   /* A copy, which saves each turn a cache miss. It has a seed if it samples. */
+    TextStream text; /* Without a vocabulary it stays empty. */
     Buffer sorted_biases;
     const Buffer *biases; /* Its own, or those of an earlier answer to the same request. */
     Adjustments adjustments;
@@ -39,5 +38,11 @@ size_t answer_adjustment_count(const Answer *answer);
 /* For the pass that does this work of the answer's. */
 PassRow answer_row(const Work *work);
 
+/* By the end of a pass an answer has left the processor's caches. Accepts NULL. */
+void answer_prefetch(const Answer *answer);
+
 /* Takes the outputs of a row that its sequence has advanced over, and writes them in `news`. */
 Status answer_accept(Answer *answer, const EngineInfo *info, const PassRow *row);
+
+/* Call once before the news is delivered. It does what need not hold up the next pass. */
+Status answer_complete_news(Answer *answer);

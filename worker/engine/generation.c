@@ -2,10 +2,13 @@
 
 #include <stdlib.h>
 
-#include "common/system.h"
 #include "scheduler/tree.h"
 #include "worker/engine/answer.h"
 #include "worker/engine/state.h"
+
+enum {
+    PREFETCH_DISTANCE = 4 /* In rows. */
+};
 
 struct Generation {
     Engine *engine;
@@ -128,7 +131,9 @@ static void fail(Engine *engine, Answer *answer, Status status)
 {
     answer->stream.failure = status;
     answer->news.finish = FINISH_ERROR;
-    dequeue(engine, answer, FINISH_ERROR);
+    if (answer->stream.state != STREAM_OUTSIDE) {
+        dequeue(engine, answer, FINISH_ERROR);
+    }
     set_undelivered(engine, answer, true);
 }
 
@@ -176,7 +181,7 @@ bool generation_schedule(Engine *engine)
         const Work *work = &engine->work[index];
         Answer *answer = (Answer *)work->stream;
 
-        if (failed(work->stream->failure)) {
+        if (work->count == 0) {
             fail(engine, answer, work->stream->failure);
             continue;
         }
@@ -190,14 +195,13 @@ bool generation_schedule(Engine *engine)
 }
 
 /* For news that has a token, or that ends a prompt which asked for none. */
-static void count_news(Answer *answer)
+static void count_news(Answer *answer, double now)
 {
     Statistics *statistics = &answer->generation->engine->statistics;
     double arrival = answer->generation->request.arrival;
-    double now = system_seconds();
 
     if (answer->last_token_time == 0) {
-        statistics->prompt_tokens += answer->prompt->token_count;
+        statistics->prompt_tokens += answer->prompt.token_count;
         statistics->cached_tokens += answer->stream.cached_tokens;
         histogram_add(&statistics->first_token, now - arrival);
     } else {
@@ -222,7 +226,7 @@ static Status settle_row(Engine *engine, Answer *answer, const PassRow *row)
 
     TRY(answer_accept(answer, &engine->info, row));
     if (news->sampled != NULL || news->finish != FINISH_NONE) {
-        count_news(answer);
+        count_news(answer, engine->pass.launch_time + engine->pass.seconds);
     }
     if (news->finish != FINISH_NONE) {
         dequeue(engine, answer, news->finish);
@@ -238,8 +242,14 @@ void generation_settle(Engine *engine)
     engine_release_pass(engine);
     for (const PassRow *row = pass->rows; row < pass->rows + pass->row_count; row++) {
         Answer *answer = (Answer *)row->sequence; /* NULL if it has ended since the launch. */
-        Status status = answer != NULL ? settle_row(engine, answer, row) : success();
+        if (answer == NULL) {
+            continue;
+        }
+        if (row + PREFETCH_DISTANCE < pass->rows + pass->row_count) {
+            answer_prefetch((const Answer *)row[PREFETCH_DISTANCE].sequence);
+        }
 
+        Status status = settle_row(engine, answer, row);
         if (failed(status)) {
             fail(engine, answer, status);
         }
@@ -250,14 +260,18 @@ void generation_settle(Engine *engine)
 static void deliver(Answer *answer)
 {
     Generation *generation = answer->generation;
-    Status status = success();
-    Output output = answer->news;
+    Status status = answer_complete_news(answer);
 
+    if (failed(status)) {
+        fail(generation->engine, answer, status);
+    }
+
+    Output output = answer->news;
     if (output.finish == FINISH_ERROR) {
         status = answer->stream.failure;
     }
     output.index = (size_t)(answer - generation->answers);
-    output.text = output.sampled != NULL ? output.text : text_of("");
+    output.text = output.text.size > 0 ? output.text : text_of("");
     output.cached_tokens = answer->stream.cached_tokens;
     output.status = &status;
 

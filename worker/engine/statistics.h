@@ -13,16 +13,19 @@ static const double histogram_bounds[HISTOGRAM_BOUNDS] = {
 };
 
 typedef struct {
-    size_t at_most[HISTOGRAM_BOUNDS]; /* For each bound. */
+    size_t counts[HISTOGRAM_BOUNDS + 1]; /* Between each bound and the one before it. */
     size_t count;
     double sum;
 } Histogram;
 
 static inline void histogram_add(Histogram *histogram, double seconds)
 {
-    for (size_t index = 0; index < HISTOGRAM_BOUNDS; index++) {
-        histogram->at_most[index] += seconds <= histogram_bounds[index];
+    size_t index = 0;
+
+    while (index < HISTOGRAM_BOUNDS && seconds > histogram_bounds[index]) {
+        index++;
     }
+    histogram->counts[index]++;
     histogram->count++;
     histogram->sum += seconds;
 }

@@ -65,6 +65,16 @@ static int compare_rows(const void *left, const void *right)
     return order != 0 ? order : compare_ids(first->tag, second->tag);
 }
 
+static bool are_in_order(const PassRow *rows, size_t count)
+{
+    for (size_t index = 1; index < count; index++) {
+        if (compare_rows(&rows[index - 1], &rows[index]) > 0) {
+            return false;
+        }
+    }
+    return true;
+}
+
 /* Adds `count` rows of activations to a batch whose segments are `segments`. */
 static void extend_batch(Batch *batch, Segment *segments, const AdapterVersion *adapter,
                          size_t count)
@@ -163,7 +173,9 @@ Plan plan_build(const PlanStorage *storage, PassRow *rows, size_t count)
         .plan.is_decode = true,
     };
 
-    qsort(rows, count, sizeof *rows, compare_rows);
+    if (!are_in_order(rows, count)) {
+        qsort(rows, count, sizeof *rows, compare_rows);
+    }
     for (const PassRow *row = rows; row < rows + count; row++) {
         add_tokens(&builder, row);
         add_outputs(&builder, row);

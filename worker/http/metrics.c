@@ -47,9 +47,9 @@ static void write_histogram(FILE *page, const char *name, const char *help, cons
 {
     write_heading(page, name, "histogram", help);
 
-    for (size_t index = 0; index < HISTOGRAM_BOUNDS; index++) {
-        fprintf(page, "%s_bucket{le=\"%g\"} %zu\n", name, histogram_bounds[index],
-                values->at_most[index]);
+    for (size_t index = 0, at_most = 0; index < HISTOGRAM_BOUNDS; index++) {
+        at_most += values->counts[index];
+        fprintf(page, "%s_bucket{le=\"%g\"} %zu\n", name, histogram_bounds[index], at_most);
     }
     fprintf(page, "%s_bucket{le=\"+Inf\"} %zu\n%s_sum %.15g\n%s_count %zu\n", name, values->count,
             name, values->sum, name, values->count);
