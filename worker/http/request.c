@@ -9,8 +9,7 @@
 #define UPLOAD_STEP (16 * KIBIBYTE) /* Less is no progress, or a trickle could keep its place. */
 #define LARGE_REQUEST_SIZE (8 * MEBIBYTE)
 #define MOST_LINGERING_SECONDS 30.0
-#define PROTECTED_LINGERING_SECONDS 0.5 /* In a crowd, a probe may be waiting for the connection. \
-                                         */
+#define PROTECTED_LINGERING_SECONDS 0.5 /* In a crowd, a probe may need the connection. */
 #define LINGERING_SILENCE_MILLISECONDS 2000
 #define RETRY_AFTER_SECONDS "1"
 
