@@ -115,13 +115,25 @@ static Status gather_end_tokens(const EndTokens *own, TextFormat *format)
     return end_tokens_add(&format->end_tokens, &token, has_eos_token);
 }
 
+/* A failed copy leaves an empty file. Another template in its place would give wrong prompts. */
+static Status check_template_file(const TextFiles *files)
+{
+    TRY(files->faults[TEXT_FILE_TEMPLATE]);
+    if (text_files_has(files, TEXT_FILE_TEMPLATE) &&
+        files->contents[TEXT_FILE_TEMPLATE].size == 0) {
+        return failure(STATUS_INVALID_ARGUMENT, "%s: empty, where a template was expected",
+                       text_file_name(TEXT_FILE_TEMPLATE));
+    }
+    return success();
+}
+
 static Status build_parts(const TextFiles *files, Configs *configs, TextFormat *format)
 {
     const TextFormat *model = fallback_of(format);
     ChatFormat *chat = &format->chat;
 
     TRY(defer(parse_tokenizer_config(files, configs), &chat->fault));
-    TRY(defer(files->faults[TEXT_FILE_TEMPLATE], &chat->fault));
+    TRY(defer(check_template_file(files), &chat->fault));
 
     ChatFormatFiles chat_files = {text_of_buffer(&files->contents[TEXT_FILE_TEMPLATE]),
                                   configs->tokenizer_files.tokenizer_config,
