@@ -9,6 +9,13 @@
 #define KIBIBYTE ((size_t)1 << 10)
 #define MEBIBYTE ((size_t)1 << 20)
 
+/* The stack to ask for, so that a thread can use `size`. TSan keeps 768 KiB of each for itself. */
+#ifdef __SANITIZE_THREAD__
+#define USABLE_STACK(size) ((size) + 768 * KIBIBYTE)
+#else
+#define USABLE_STACK(size) (size)
+#endif
+
 static inline size_t smaller(size_t first, size_t second)
 {
     return first < second ? first : second;

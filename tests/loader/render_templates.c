@@ -12,7 +12,7 @@
 #include "loader/chat/jinja.h"
 
 /* Three quarters of the smallest stack of a server's thread: the limits must leave room. */
-#define STACK_SIZE (768 * KIBIBYTE)
+#define STACK_SIZE USABLE_STACK(768 * KIBIBYTE)
 
 time_t __wrap_time(time_t *unused);
 

@@ -5,7 +5,7 @@
 #include "common/cancellation.h"
 #include "common/system.h"
 
-#define PROBE_STACK_SIZE (256 * KIBIBYTE)
+#define PROBE_STACK_SIZE USABLE_STACK(256 * KIBIBYTE)
 #define STANDBY_SECONDS 0.5 /* For one check, since others wait behind it. */
 
 struct CallThreads {

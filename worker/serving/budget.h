@@ -11,7 +11,7 @@
  * Of the thread of an HTTP connection or a gRPC call. JSON nested 2,048 deep and templates are read
  * by recursion. RLIMIT_DATA and RLIMIT_AS count all of it, used or not.
  */
-#define REQUEST_STACK_SIZE MEBIBYTE
+#define REQUEST_STACK_SIZE USABLE_STACK(MEBIBYTE)
 
 typedef struct {
     atomic_size_t limit; /* A default is set again once the model has taken its memory. */
