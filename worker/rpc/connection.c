@@ -5,6 +5,7 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/epoll.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "common/sizes.h"
@@ -55,7 +56,11 @@ static bool join_to_grpc(Connection *connection)
 {
     int pair[2];
 
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, pair) != 0) {
+    /*
+     * TSan tracks the descriptors from socketpair(), but does not see gRPC close its end, and would
+     * report a race when another thread is given that number. It does not track a raw system call.
+     */
+    if (syscall(SYS_socketpair, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, pair) < 0) {
         return false;
     }
 
