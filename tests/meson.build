@@ -93,7 +93,8 @@ foreach path, layers : suites
   # Each variant is a test of its own, so that one which this machine cannot run shows as a skip.
   if name in kernel_suites + ['test_same_bits']
     foreach set : ['avx512', 'avx2', 'neon', 'portable']
-      test(name + '-' + set, program, env: {'TEST_DEVICE': 'cpu:' + set}, suite: set, timeout: 900)
+      environment = {'TEST_DEVICE': 'cpu:' + set}
+      test(name + '-' + set, program, env: environment, suite: [set, 'kernels'], timeout: 900)
     endforeach
   elif name == 'test_in_flight'
     test(name, program, env: {'TEST_DEVICE': 'cpu:portable'}, timeout: 900)
@@ -124,7 +125,14 @@ orders = get_option('b_sanitize') == 'none' ? ['forward', 'reverse'] : ['forward
 foreach name, program : in_both_orders
   foreach order : orders
     environment = {'TEST_DEVICE': 'cuda', 'EMULATION_ORDER': order}
-    test(name + '-' + order, program, args: '--tiny', env: environment, suite: 'emulated', timeout: 900)
+    test(
+      name + '-' + order,
+      program,
+      args: '--tiny',
+      env: environment,
+      suite: ['emulated', 'kernels'],
+      timeout: 900,
+    )
   endforeach
 endforeach
 
