@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -196,21 +195,14 @@ def test_a_replacement_never_mixes_an_old_template_with_new_weights(worker):
         load(worker, "own", files=files, replace=True)
         pure.add(answer())
 
-    is_over = threading.Event()
-
-    def keep_replacing():
-        while not is_over.is_set():
-            for files in versions.values():
-                load(worker, "own", files=files, replace=True)
-                is_over.wait(0.02)
-
+    # A request starts again after each replacement, and gives up after 16, so each one meets fewer.
+    seen = set()
     with ThreadPoolExecutor() as pool:
-        replacing = pool.submit(keep_replacing)
-        try:
-            seen = {answer() for _ in range(40)}
-        finally:
-            is_over.set()
-        replacing.result()
+        for attempt in range(40):
+            answering = pool.submit(answer)
+            for name in "ababab"[: 1 + attempt % 6]:
+                load(worker, "own", files=versions[name], replace=True)
+            seen.add(answering.result())
     assert seen <= pure
 
 
