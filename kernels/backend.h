@@ -27,7 +27,19 @@ typedef struct {
      * a decode pass with spare rows, and may replay an earlier one instead of calling `issue`.
      */
     bool is_whole_model;
+
+    /* The logits that the host will read: see `returned_logits`. */
+    const float *logits; /* device */
+    size_t logit_count;
 } Computation;
+
+/* What a back end needs to make up passes of its own. They may overwrite any KV page. */
+typedef struct {
+    Computation computation; /* The whole model. Its `logits` are the first output's. */
+    Plan *plan;              /* The computation's, for the back end to fill in. */
+    size_t site_count;
+    size_t page_count;
+} Rehearsal;
 
 typedef struct Backend Backend;
 
@@ -62,14 +74,20 @@ struct Backend {
     Status (*download)(Backend *backend, void *host, const void *device, size_t size);
 
     /*
-     * Passes. Call `prepare` once, first. One pass is in flight at a time, and `collect` must
-     * follow every `launch`: it waits, fills in `sampled` for each output, and reports any failure.
-     * `copy_page` is for the time between passes.
+     * Passes. Call `prepare` once, first, and then `warm_up` unless it is NULL. That may change
+     * `numerics`. One pass is in flight at a time, and `collect` must follow every `launch`: it
+     * waits, fills in `sampled` for each output, and reports any failure. `copy_page` is for the
+     * time between passes.
      */
     Status (*prepare)(Backend *backend, const PassLimits *limits);
+    Status (*warm_up)(Backend *backend, const Rehearsal *rehearsal);
     void (*launch)(Backend *backend, const Computation *computation);
     Status (*collect)(Backend *backend, Sampled *sampled);
     Status (*copy_page)(Backend *backend, const KvPool *pool, size_t source, size_t target);
+
+    /* Host memory with the logits that the collected pass returned. It lasts until the next launch.
+     */
+    const float *returned_logits;
 
     /* Operations. */
     void (*embed)(Backend *backend, const Embed *embed);
@@ -77,7 +95,6 @@ struct Backend {
     void (*norm)(Backend *backend, const Norm *norm);
     void (*linear)(Backend *backend, const Linear *linear);
     void (*attention)(Backend *backend, const Attention *attention);
-    void (*gate)(Backend *backend, const Gate *gate);
     void (*gather)(Backend *backend, const Gather *gather);
     void (*sample)(Backend *backend, const Sample *sample);
 };

@@ -148,7 +148,7 @@ typedef struct {
     const uint32_t *pages;
     size_t page_count;
 
-    Batch outputs;                 /* The tokens whose logits are wanted. */
+    Batch outputs;                 /* The tokens whose logits are computed. */
     const uint32_t *output_tokens; /* Their indices among `tokens`. */
     const SamplerSettings *samplers;
 
@@ -171,8 +171,12 @@ typedef struct {
     size_t query_heads;
     size_t head_size;
     size_t input_width; /* Of a projection. */
-    DType weight_dtype; /* Of most projections. */
-    bool keeps_digits;  /* A back end that narrows activations makes up for it, at some cost. */
+
+    /*
+     * Projections take their inputs in this type. If it has 16 bits, so do all their weights and
+     * LoRA's factors. With float32, those may be of any type.
+     */
+    DType input_dtype;
 } PassLimits;
 
 typedef struct {
@@ -211,10 +215,17 @@ typedef struct {
     const float *input; /* device */
     float *output;      /* device */
 
-    /* A hint, for fetching ahead: the batch's next Linear. */
+    /*
+     * NULL, or device memory for SiLU(gate) * up, which are the two parts. It is then the only
+     * result: `output` is scratch space.
+     */
+    float *gated;
+
+    /* Hints, for fetching ahead: the batch's next Linear, and whether attention comes first. */
     const Matrix *next_parts;
     size_t next_site;
     size_t next_count;
+    bool precedes_attention;
 } Linear;
 
 /*
@@ -241,13 +252,6 @@ typedef struct {
     float amplitude;
     float *output; /* device */
 } Rotations;
-
-/* output = SiLU(gate) * up */
-typedef struct {
-    const float *input; /* device: gate and up side by side */
-    float *output;      /* device */
-    size_t width;
-} Gate;
 
 /* Copies the rows of the plan's output tokens. */
 typedef struct {

@@ -149,7 +149,7 @@ static Status run_contender(Bench *bench, Contender contender, size_t rows)
 
     const DeviceMemory *weights = &engine_info(engine)->model.memory;
     ReadLaunch read = {weights->data, weights->size, bench->sink};
-    TRY(check(launch_read(&read, bench->stream)));
+    TRY(check(launch_read(&read, (Queue){bench->stream})));
     return check(cudaStreamSynchronize(bench->stream));
 }
 

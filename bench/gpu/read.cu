@@ -17,7 +17,7 @@ __global__ void __launch_bounds__(THREADS) read_all(ARGUMENTS(ReadLaunch) read)
     UNROLL
     for (size_t load = 0; load < LOADS; load++) {
         size_t index = blockIdx.x * BLOCK_WORDS + load * THREADS + threadIdx.x;
-        uint4 words = index < count ? __ldg((const uint4 *)read.data + index) : uint4{};
+        uint4 words = index < count ? ((const uint4 *)read.data)[index] : uint4{};
 
         mixed ^= words.x ^ words.y ^ words.z ^ words.w;
     }
@@ -28,9 +28,9 @@ __global__ void __launch_bounds__(THREADS) read_all(ARGUMENTS(ReadLaunch) read)
 
 } // namespace
 
-cudaError_t launch_read(const ReadLaunch *read, cudaStream_t stream)
+cudaError_t launch_read(const ReadLaunch *read, Queue queue)
 {
     auto blocks = (uint32_t)(read->size / sizeof(uint4) / BLOCK_WORDS + 1);
 
-    return launch(read_all, blocks, THREADS, read, stream);
+    return launch(read_all, blocks, THREADS, read, queue);
 }

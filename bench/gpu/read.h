@@ -1,7 +1,7 @@
 /* A kernel that only reads, to measure the GPU's memory bandwidth. */
 #pragma once
 
-#include <cuda_runtime_api.h>
+#include "kernels/cuda/device/launches.h"
 #include <stdint.h>
 
 #ifdef __cplusplus
@@ -14,7 +14,7 @@ typedef struct {
     uint32_t *sink; /* It keeps the loads from being optimised away. */
 } ReadLaunch;
 
-cudaError_t launch_read(const ReadLaunch *read, cudaStream_t stream);
+cudaError_t launch_read(const ReadLaunch *read, Queue queue);
 
 #ifdef __cplusplus
 }

@@ -141,6 +141,7 @@ static Status cpu_collect(Backend *backend, Sampled *sampled)
     cpu->sampled = sampled;
     cpu->computation.issue(cpu->computation.context);
 
+    backend->returned_logits = cpu->computation.logits;
     fesetenv(&callers);
     return success();
 }
@@ -202,7 +203,6 @@ static const Backend cpu_table = {
     .norm = cpu_norm,
     .linear = cpu_linear,
     .attention = cpu_attention,
-    .gate = cpu_gate,
     .gather = cpu_gather,
     .sample = cpu_sample,
 };

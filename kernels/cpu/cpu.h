@@ -77,6 +77,8 @@ void cpu_rotations(Backend *backend, const Rotations *rotations);
 void cpu_norm(Backend *backend, const Norm *norm);
 void cpu_linear(Backend *backend, const Linear *linear);
 void cpu_attention(Backend *backend, const Attention *attention);
-void cpu_gate(Backend *backend, const Gate *gate);
 void cpu_gather(Backend *backend, const Gather *gather);
 void cpu_sample(Backend *backend, const Sample *sample);
+
+/* The last step of a Linear that is gated. */
+void cpu_gate(const Cpu *cpu, const Linear *linear);

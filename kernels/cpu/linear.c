@@ -303,4 +303,7 @@ void cpu_linear(Backend *backend, const Linear *linear)
     if (job.has_token_rows) {
         pool_run(cpu->pool, row_count, token_rows_task, &job);
     }
+    if (linear->gated != NULL) {
+        cpu_gate(cpu, linear);
+    }
 }

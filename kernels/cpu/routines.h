@@ -118,7 +118,7 @@ typedef struct {
     void (*shrink)(const Shrink *shrink);
 
     void (*norm)(const Norm *norm, size_t row, const float *weight);
-    void (*gate)(const Gate *gate, size_t row);
+    void (*gate)(const float *gates, size_t width, float *output);
     void (*rotate)(float *head, const float *rotation, size_t head_size);
 
     /* `slot` is page * PAGE_TOKENS + the token's place in it. */

@@ -123,14 +123,15 @@ void cpu_norm(Backend *backend, const Norm *norm)
 static void gate_row(const Cpu *cpu, const void *operands, size_t row, size_t thread)
 {
     (void)thread;
-    cpu->routines->gate(operands, row);
+    const Linear *linear = operands;
+    size_t width = linear->parts[0].rows;
+
+    cpu->routines->gate(linear->output + row * 2 * width, width, linear->gated + row * width);
 }
 
-void cpu_gate(Backend *backend, const Gate *gate)
+void cpu_gate(const Cpu *cpu, const Linear *linear)
 {
-    const Cpu *cpu = cpu_of(backend);
-
-    for_each_row(cpu, &cpu->plan->tokens, 2 * gate->width, gate_row, gate);
+    for_each_row(cpu, linear->batch, 2 * linear->parts[0].rows, gate_row, linear);
 }
 
 void cpu_gather(Backend *backend, const Gather *gather)

@@ -8,46 +8,42 @@
 #include "kernels/cuda/state.h"
 
 enum {
-    OLDEST_ARCHITECTURE = 8 /* Ampere: the first with bf16 and TF32 on its tensor cores. */
+    OLDEST_ARCHITECTURE = 8, /* Ampere: the first with bf16 and TF32 on its tensor cores. */
+    FIRST_WITH_PDL = 9,
 };
 
-static void *claim(char *base, size_t *used, size_t size)
+/* Gives the size. With a NULL `base` it only measures. */
+static size_t lay_out_scratch(Cuda *cuda, void *base)
 {
-    void *data = base != NULL ? base + *used : NULL;
+    Scratch scratch = {base};
 
-    *used += round_up(size, DEVICE_ALIGNMENT);
-    return data;
+    cuda->device_plan = scratch_claim(&scratch, device_plan_capacity(&cuda->limits));
+    cuda_lay_out_linear(cuda, &scratch);
+    cuda->attention = attention_scratch(&cuda->limits, &scratch);
+    cuda->sampling = sampling_scratch(&cuda->limits, &scratch);
+    return scratch.used;
 }
 
-/* Gives the size. With a NULL `base` it only measures. */
-static size_t lay_out_scratch(Cuda *cuda, char *base)
+/* Gives the size, as lay_out_scratch does. */
+static size_t lay_out_pinned(Cuda *cuda, void *base)
 {
     const PassLimits *limits = &cuda->limits;
-    size_t partials = cuda_most_splits(limits->rows) * limits->query_heads;
-    size_t used = 0;
+    Scratch pinned = {base};
 
-    cuda->blas_workspace = claim(base, &used, BLAS_WORKSPACE_SIZE);
-    cuda->device_plan = claim(base, &used, device_plan_capacity(limits));
-    cuda->sampled = claim(base, &used, limits->outputs * sizeof(Sampled));
-    cuda->adjusted = claim(base, &used, limits->outputs * limits->vocab_size * sizeof(float));
-    cuda->narrow =
-        claim(base, &used, limits->tokens * padded(limits->input_width) * sizeof(uint16_t));
-    cuda->shrunk =
-        claim(base, &used, limits->tokens * SHRUNK_SLOTS * MAX_LORA_RANK * sizeof(float));
-    cuda->partial_sums = claim(base, &used, partials * limits->head_size * sizeof(float));
-    cuda->partial_softmax = claim(base, &used, partials * 2 * sizeof(float));
-    return used;
+    cuda->host_plan = scratch_claim(&pinned, device_plan_capacity(limits));
+    cuda->host_sampled = scratch_claim(&pinned, limits->outputs * sizeof(Sampled));
+    cuda->host_logits =
+        scratch_claim(&pinned, limits->outputs * limits->vocab_size * sizeof(float));
+    cuda->table.returned_logits = cuda->host_logits;
+    return pinned.used;
 }
 
 static Status allocate_pinned(Cuda *cuda)
 {
-    size_t plan_size = round_up(device_plan_capacity(&cuda->limits), DEVICE_ALIGNMENT);
     void *pinned = NULL;
 
-    TRY(cuda_status(cudaMallocHost(&pinned, plan_size + cuda->limits.outputs * sizeof(Sampled)),
-                    "pinning host memory"));
-    cuda->host_plan = pinned;
-    cuda->host_sampled = (Sampled *)((char *)pinned + plan_size);
+    TRY(cuda_status(cudaMallocHost(&pinned, lay_out_pinned(cuda, NULL)), "pinning host memory"));
+    lay_out_pinned(cuda, pinned);
     return success();
 }
 
@@ -76,15 +72,7 @@ static void cuda_destroy(Backend *backend)
     Cuda *cuda = cuda_of(backend);
 
     cuda_warn(cuda, cuda_status(cudaSetDevice(cuda->ordinal), "shutting down"));
-    for (size_t bucket = 0; bucket <= MAX_BUCKET; bucket++) {
-        for (Adaptation adaptation = 0; adaptation < ADAPTATION_COUNT; adaptation++) {
-            cudaGraphExec_t graph = cuda->graphs[bucket][adaptation].executable;
-            if (graph != NULL) {
-                cuda_warn(cuda, cuda_status(cudaGraphExecDestroy(graph), "destroying a graph"));
-            }
-        }
-    }
-
+    cuda_forget_graphs(cuda);
     cuda_warn(cuda, blas_destroy(cuda->blas));
     cuda_release(backend, &cuda->scratch);
     cuda_warn(cuda, cuda_status(cudaFreeHost(cuda->host_plan), "unpinning host memory"));
@@ -98,25 +86,14 @@ static const Backend cuda_table = {
     .narrows_activations = true,
     .destroy = cuda_destroy,
     .health = cuda_health,
-    .allocate = cuda_allocate,
-    .release = cuda_release,
-    .free_memory = cuda_free_memory,
-    .matrix_size = cuda_matrix_size,
-    .page_size = cuda_page_size,
-    .write_matrix = cuda_write_matrix,
-    .read_matrix = cuda_read_matrix,
-    .upload = cuda_upload,
-    .download = cuda_download,
     .prepare = cuda_prepare,
     .launch = cuda_launch,
     .collect = cuda_collect,
-    .copy_page = cuda_copy_page,
     .embed = cuda_embed,
     .rotations = cuda_rotations,
     .norm = cuda_norm,
     .linear = cuda_linear,
     .attention = cuda_attention,
-    .gate = cuda_gate,
     .gather = cuda_gather,
     .sample = cuda_sample,
 };
@@ -191,9 +168,16 @@ Status cuda_backend_create(int ordinal, Backend **backend)
     *cuda = (Cuda){
         .table = cuda_table,
         .ordinal = ordinal,
+        .architecture = device.major * 10 + device.minor,
+        .processors = (uint32_t)device.multiProcessorCount,
+        .most_shared = (uint32_t)device.sharedMemPerBlockOptin,
+        .can_overlap = device.major >= FIRST_WITH_PDL,
+        .l2_size = (size_t)device.l2CacheSize,
+        .tuning = CUDA_EVERY_IDEA,
         .capture_mutex = PTHREAD_MUTEX_INITIALIZER,
         .fault_mutex = PTHREAD_MUTEX_INITIALIZER,
     };
+    cuda_set_memory_functions(&cuda->table);
     snprintf(cuda->table.name, sizeof cuda->table.name, "cuda:%d", ordinal);
 
     Status status = start(cuda);
@@ -206,4 +190,10 @@ Status cuda_backend_create(int ordinal, Backend **backend)
              device.major, device.minor, device.totalGlobalMem / MEBIBYTE);
     *backend = &cuda->table;
     return success();
+}
+
+void cuda_set_tuning(Backend *backend, CudaTuning tuning)
+{
+    cuda_forget_graphs(cuda_of(backend));
+    cuda_of(backend)->tuning = tuning;
 }

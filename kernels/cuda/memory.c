@@ -1,4 +1,6 @@
-/* Device memory, and copies to and from it. Each copy is complete when its function returns. */
+/* Each copy is complete when its function returns. */
+#include "kernels/cuda/memory.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -36,7 +38,7 @@ void cuda_release(Backend *backend, DeviceMemory *memory)
     *memory = (DeviceMemory){0};
 }
 
-Status cuda_free_memory(Backend *backend, size_t *size)
+static Status cuda_free_memory(Backend *backend, size_t *size)
 {
     Cuda *cuda = cuda_of(backend);
     size_t total = 0;
@@ -91,7 +93,7 @@ Status cuda_download(Backend *backend, void *host, const void *device, size_t si
 }
 
 /* One copy for each layer: a layer can be larger than the pitch that a 2D copy allows. */
-Status cuda_copy_page(Backend *backend, const KvPool *pool, size_t source, size_t target)
+static Status cuda_copy_page(Backend *backend, const KvPool *pool, size_t source, size_t target)
 {
     Cuda *cuda = cuda_of(backend);
     size_t size = cuda_page_size(pool) / pool->layer_count;
@@ -170,14 +172,14 @@ static Status write_columns_as_lines(Cuda *cuda, const Matrix *matrix, TensorRow
     return status;
 }
 
-Status cuda_write_matrix(Backend *backend, const Matrix *matrix, TensorRows rows)
+static Status cuda_write_matrix(Backend *backend, const Matrix *matrix, TensorRows rows)
 {
     return matrix->use == MATRIX_EXPAND ? write_columns_as_lines(cuda_of(backend), matrix, rows)
                                         : write_rows_as_lines(backend, matrix, rows);
 }
 
-Status cuda_read_matrix(Backend *backend, const Matrix *matrix, size_t first_row, size_t count,
-                        float *host)
+static Status cuda_read_matrix(Backend *backend, const Matrix *matrix, size_t first_row,
+                               size_t count, float *host)
 {
     size_t stride = line_size(matrix);
     char *lines = calloc(count, stride);
@@ -194,4 +196,18 @@ Status cuda_read_matrix(Backend *backend, const Matrix *matrix, size_t first_row
     }
     free(lines);
     return status;
+}
+
+void cuda_set_memory_functions(Backend *table)
+{
+    table->allocate = cuda_allocate;
+    table->release = cuda_release;
+    table->free_memory = cuda_free_memory;
+    table->matrix_size = cuda_matrix_size;
+    table->page_size = cuda_page_size;
+    table->write_matrix = cuda_write_matrix;
+    table->read_matrix = cuda_read_matrix;
+    table->upload = cuda_upload;
+    table->download = cuda_download;
+    table->copy_page = cuda_copy_page;
 }

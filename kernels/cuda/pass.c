@@ -1,4 +1,5 @@
-/* Launching enqueues one upload, the kernels or their graph, and one download. Collecting waits. */
+/* Launching enqueues one upload, the kernels or their graph, and the downloads. Collecting waits.
+ */
 #include "kernels/cuda/state.h"
 
 static Status issue_operations(Cuda *cuda)
@@ -46,17 +47,54 @@ static void capture(Cuda *cuda, Graph *graph)
     cuda_warn(cuda, cuda_leave(cuda, status_within("making a graph", status)));
 }
 
+void cuda_forget_graphs(Cuda *cuda)
+{
+    for (size_t bucket = 0; bucket <= MAX_BUCKET; bucket++) {
+        for (Adaptation adaptation = 0; adaptation < ADAPTATION_COUNT; adaptation++) {
+            Graph *graph = &cuda->graphs[bucket][adaptation];
+
+            if (graph->executable != NULL) {
+                cuda_warn(cuda, cuda_status(cudaGraphExecDestroy(graph->executable),
+                                            "destroying a graph"));
+            }
+            *graph = (Graph){0};
+        }
+    }
+}
+
 /* Passes without a bucket share an entry that stays empty. */
 static Graph *graph_of_pass(Cuda *cuda)
 {
     return &cuda->graphs[cuda->plan.bucket][cuda->plan.adaptation];
 }
 
+static Status enqueue_download(Cuda *cuda, void *host, const void *device, size_t size)
+{
+    return cuda_status(
+        cudaMemcpyAsync(host, device, size, cudaMemcpyDeviceToHost, cuda->pass_stream),
+        "downloading the results");
+}
+
+static Status download_results(Cuda *cuda)
+{
+    const Computation *computation = &cuda->computation;
+    size_t outputs = computation->plan->outputs.count;
+
+    if (outputs > 0) {
+        TRY(enqueue_download(cuda, cuda->host_sampled, cuda->sampling.sampled,
+                             outputs * sizeof(Sampled)));
+    }
+    if (computation->logit_count > 0) {
+        TRY(enqueue_download(cuda, cuda->host_logits, computation->logits,
+                             computation->logit_count * sizeof(float)));
+    }
+    return success();
+}
+
 static Status enqueue(Cuda *cuda)
 {
     const Computation *computation = &cuda->computation;
     cudaStream_t stream = cuda->pass_stream;
-    size_t sampled_size = computation->plan->outputs.count * sizeof(Sampled);
 
     TRY(cuda_enter(cuda));
     cuda->plan = device_plan_write(computation->plan, &cuda->limits, computation->is_whole_model,
@@ -69,12 +107,7 @@ static Status enqueue(Cuda *cuda)
     TRY(graph != NULL ? cuda_status(cudaGraphLaunch(graph, stream), "launching a graph")
                       : issue_operations(cuda));
 
-    if (sampled_size == 0) {
-        return success();
-    }
-    return cuda_status(cudaMemcpyAsync(cuda->host_sampled, cuda->sampled, sampled_size,
-                                       cudaMemcpyDeviceToHost, stream),
-                       "downloading the tokens");
+    return download_results(cuda);
 }
 
 void cuda_launch(Backend *backend, const Computation *computation)
@@ -98,7 +131,8 @@ Status cuda_collect(Backend *backend, Sampled *sampled)
     }
 
     /* After a plain run, so that every kernel is loaded and cuBLAS has set itself up. */
-    if (cuda->plan.bucket > 0 && !graph_of_pass(cuda)->was_attempted) {
+    if (cuda->plan.bucket > 0 && cuda->tuning.replays_graphs &&
+        !graph_of_pass(cuda)->was_attempted) {
         capture(cuda, graph_of_pass(cuda));
     }
     return success();

@@ -4,9 +4,11 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "kernels/backend.h"
+#include "kernels/cuda/backend.h"
 #include "kernels/cuda/blas.h"
+#include "kernels/cuda/memory.h"
 #include "kernels/cuda/plan.h"
+#include "kernels/cuda/sampling.h"
 
 typedef struct {
     cudaGraphExec_t executable;
@@ -16,6 +18,13 @@ typedef struct {
 typedef struct {
     Backend table; /* First, so that a Backend pointer is also a Cuda pointer. */
     int ordinal;
+    int architecture; /* 90 for sm_90. */
+    uint32_t processors;
+    uint32_t most_shared;
+    size_t l2_size;
+    CudaTuning tuning;
+    bool can_overlap; /* The warm-up found that PDL changes no bit. */
+
     cudaStream_t pass_stream;
     cudaStream_t copy_stream; /* For the memory functions, so that passes do not wait for them. */
     Blas *blas;
@@ -31,15 +40,14 @@ typedef struct {
     PassLimits limits;
     void *host_plan; /* pinned */
     Sampled *host_sampled;
+    float *host_logits;
     DeviceMemory scratch; /* It holds the rest. */
     void *blas_workspace;
     void *device_plan;
-    Sampled *sampled;
-    float *adjusted; /* Copies of logits. */
-    void *narrow;    /* Activations for cuBLAS. */
+    void *narrow; /* Activations for cuBLAS. */
     float *shrunk;
-    float *partial_sums;
-    float *partial_softmax;
+    AttentionScratch attention;
+    SamplingScratch sampling;
 
     /* The pass in flight. */
     Computation computation;
@@ -54,6 +62,12 @@ typedef struct {
 static inline Cuda *cuda_of(Backend *backend)
 {
     return (Cuda *)backend;
+}
+
+static inline Queue cuda_queue(const Cuda *cuda)
+{
+    return (Queue){cuda->pass_stream, cuda->can_overlap && cuda->tuning.overlaps_kernels,
+                   cuda->processors, cuda->most_shared};
 }
 
 /* For kernels that look only for what goes beyond LoRA. */
@@ -81,35 +95,23 @@ void cuda_warn(const Cuda *cuda, Status status);
 void cuda_note(Cuda *cuda, Status status);
 void cuda_note_launch(Cuda *cuda, cudaError_t error);
 
-/* memory.c */
-
-Status cuda_allocate(Backend *backend, size_t size, DeviceMemory *memory);
-void cuda_release(Backend *backend, DeviceMemory *memory);
-Status cuda_free_memory(Backend *backend, size_t *size);
-size_t cuda_matrix_size(const Matrix *matrix);
-size_t cuda_page_size(const KvPool *pool);
-Status cuda_write_matrix(Backend *backend, const Matrix *matrix, TensorRows rows);
-Status cuda_read_matrix(Backend *backend, const Matrix *matrix, size_t first_row, size_t count,
-                        float *host);
-Status cuda_upload(Backend *backend, void *device, const void *host, size_t size);
-Status cuda_download(Backend *backend, void *host, const void *device, size_t size);
-Status cuda_copy_page(Backend *backend, const KvPool *pool, size_t source, size_t target);
-
 /* pass.c */
 
 void cuda_launch(Backend *backend, const Computation *computation);
 Status cuda_collect(Backend *backend, Sampled *sampled);
+void cuda_forget_graphs(Cuda *cuda);
 
-/* operations.c and linear.c */
+/* operations.c */
 
-/* The most ways that decode attention splits its keys, summed over a batch of up to `rows`. */
-size_t cuda_most_splits(size_t rows);
+/* Where an operation writes the rows that a projection reads next. */
+Activations cuda_projection_input(Cuda *cuda, float *values, size_t width);
 
 void cuda_embed(Backend *backend, const Embed *embed);
 void cuda_rotations(Backend *backend, const Rotations *rotations);
 void cuda_norm(Backend *backend, const Norm *norm);
-void cuda_linear(Backend *backend, const Linear *linear);
-void cuda_attention(Backend *backend, const Attention *attention);
-void cuda_gate(Backend *backend, const Gate *gate);
 void cuda_gather(Backend *backend, const Gather *gather);
-void cuda_sample(Backend *backend, const Sample *sample);
+
+/* linear.c */
+
+void cuda_lay_out_linear(Cuda *cuda, Scratch *scratch);
+void cuda_linear(Backend *backend, const Linear *linear);

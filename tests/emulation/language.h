@@ -60,10 +60,12 @@ void multiply_tiles(float (&sums)[4], const uint32_t (&left)[4], const uint32_t 
     emulation::multiply_tiles(TYPE, sums, left, right);
 }
 
-template <typename Value> Value __ldg(const Value *address)
+inline void admit_next_kernel()
 {
-    emulation::check_load(address, alignof(Value));
-    return *address;
+}
+
+inline void await_earlier_kernels()
+{
 }
 
 inline float __uint_as_float(uint32_t bits)

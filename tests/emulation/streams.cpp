@@ -272,3 +272,8 @@ cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable)
 {
     return executables.destroy(executable);
 }
+
+cudaError_t cudaFuncSetAttribute(const void *, cudaFuncAttribute, int)
+{
+    violation("dynamic shared memory is not emulated");
+}

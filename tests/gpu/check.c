@@ -108,7 +108,7 @@ static Status probe_step(Trial *trial, size_t step, Engine *engine, bool is_reco
 static Status run_operations(Trial *trial, Engine *engine)
 {
     static const double by_dtype[] = {[DTYPE_F32] = 2e-5, [DTYPE_F16] = 2e-3, [DTYPE_BF16] = 1e-2};
-    DType products = engine->info.limits.keeps_digits ? DTYPE_F32 : trial->shape->dtype;
+    DType products = engine->info.limits.input_dtype;
     Errors allowed = {by_dtype[products], by_dtype[trial->shape->kv_dtype], 1e-5};
     Probe probe = probe_start(engine->info.model.backend, &trial->record, allowed);
     Status status = success();
@@ -132,7 +132,7 @@ static Status run_batch(Trial *trial, size_t step, Engine *engine)
 
     TRY(script_run_step(&trial->script, step, engine, &first));
     TRY(compare_rows(first.logits, trial->expected[step].logits, rows, width,
-                     engine->info.limits.keeps_digits ? 1e-4 : 3e-2, &trial->batch_error));
+                     trial->shape->kv_dtype == DTYPE_F32 ? 1e-4 : 3e-2, &trial->batch_error));
 
     /* For a decode step, this is its graph's first run. */
     TRY(script_run_step(&trial->script, step, engine, &again));

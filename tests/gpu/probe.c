@@ -117,6 +117,10 @@ static void probe_linear(Backend *backend, const Linear *linear)
     for (size_t part = 0; part < linear->part_count; part++) {
         result.width += linear->parts[part].rows;
     }
+    if (linear->gated != NULL) {
+        result.values = linear->gated;
+        result.width /= 2;
+    }
     check(backend, (Operation){.linear = linear}, result);
 }
 
@@ -125,12 +129,6 @@ static void probe_attention(Backend *backend, const Attention *attention)
     check(backend, (Operation){.attention = attention},
           (Result){"attention in layer", attention->layer, attention->output, token_count(backend),
                    attention->query_heads * attention->pool->head_size});
-}
-
-static void probe_gate(Backend *backend, const Gate *gate)
-{
-    check(backend, (Operation){.gate = gate},
-          (Result){"gate of width", gate->width, gate->output, token_count(backend), gate->width});
 }
 
 static void probe_gather(Backend *backend, const Gather *gather)
@@ -157,26 +155,31 @@ static void probe_launch(Backend *backend, const Computation *computation)
     probe_of(backend)->computation = *computation;
 }
 
+static void issue_nothing(void *context)
+{
+    (void)context;
+}
+
 static Status probe_collect(Backend *backend, Sampled *sampled)
 {
     Probe *probe = probe_of(backend);
+    Backend *inner = probe->inner;
+    Computation *computation = &probe->computation;
 
     probe->sampled = sampled;
-    probe->computation.issue(probe->computation.context);
-    return probe->status;
-}
+    computation->issue(computation->context);
+    TRY(probe->status);
 
-static Status probe_download(Backend *backend, void *host, const void *device, size_t size)
-{
-    Backend *inner = probe_of(backend)->inner;
-
-    return inner->download(inner, host, device, size);
+    inner->launch(inner, &(Computation){&(Plan){0}, issue_nothing, .logits = computation->logits,
+                                        .logit_count = computation->logit_count});
+    TRY(inner->collect(inner, NULL));
+    backend->returned_logits = inner->returned_logits;
+    return success();
 }
 
 Probe probe_start(Backend *inner, Buffer *record, Errors allowed)
 {
     Backend table = {
-        .download = probe_download,
         .launch = probe_launch,
         .collect = probe_collect,
         .embed = probe_embed,
@@ -184,7 +187,6 @@ Probe probe_start(Backend *inner, Buffer *record, Errors allowed)
         .norm = probe_norm,
         .linear = probe_linear,
         .attention = probe_attention,
-        .gate = probe_gate,
         .gather = probe_gather,
         .sample = probe_sample,
     };

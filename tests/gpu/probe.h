@@ -17,7 +17,7 @@ typedef struct {
 } Errors;
 
 typedef struct {
-    Backend table; /* Only for passes and their downloads. */
+    Backend table; /* Only for passes. */
     Backend *inner;
 
     Buffer *record;

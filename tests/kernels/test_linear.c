@@ -127,7 +127,6 @@ static void make_problem(Backend *backend, size_t rows, size_t input_width, size
                          Problem *problem)
 {
     problem->has_extras = random_below(3) == 0;
-    problem->narrows = backend->narrows_activations;
     problem->is_quantized = backend->can_quantize && random_below(3) == 0;
     problem->part_count = 1 + random_below(MAX_LINEAR_PARTS);
     problem->input_width = input_width;

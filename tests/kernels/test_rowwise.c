@@ -54,18 +54,36 @@ START_TEST(norm)
 }
 END_TEST
 
+/* The rows of its input are one-hot, so the gate gets the weights themselves. */
 static void check_gate(Backend *backend, size_t width, float scale)
 {
-    size_t count = ROWS * width;
-    const float *input = random_floats(2 * count, scale);
-    Gate gate = {device_upload(backend, input, 2 * count), device_blank(backend, count), width};
+    static const float *const no_biases[2];
+    Tensor gates = random_tensor(DTYPE_F32, width, ROWS, scale);
+    Tensor ups = random_tensor(DTYPE_F32, width, ROWS, scale);
+    Matrix parts[] = {device_matrix(backend, &gates, MATRIX_PRODUCT),
+                      device_matrix(backend, &ups, MATRIX_PRODUCT)};
+    float input[ROWS][ROWS] = {0};
 
-    device_run(backend, plan, (Operation){.gate = &gate}, NULL);
-    const float *actual = device_download(backend, gate.output, count);
+    for (size_t row = 0; row < ROWS; row++) {
+        input[row][row] = 1;
+    }
 
-    for (size_t index = 0; index < count; index++) {
-        const float *pair = input + index / width * 2 * width + index % width;
-        double expected = pair[0] / (1 + exp(-(double)pair[0])) * pair[width];
+    Linear linear = {
+        .batch = &plan.tokens,
+        .parts = parts,
+        .biases = no_biases,
+        .part_count = 2,
+        .input = device_copy(backend, input, sizeof input),
+        .output = device_blank(backend, 2 * width * ROWS),
+        .gated = device_blank(backend, ROWS * width),
+    };
+    device_run(backend, plan, (Operation){.linear = &linear}, NULL);
+    const float *actual = device_download(backend, linear.gated, ROWS * width);
+
+    for (size_t index = 0; index < ROWS * width; index++) {
+        double gate = tensor_at(&gates, index % width, index / width);
+        double expected = gate / (1 + exp(-gate)) * tensor_at(&ups, index % width, index / width);
+
         expect_close(actual[index], expected, 1e-6 * fabs(expected) + 1e-25);
     }
 }

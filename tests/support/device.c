@@ -28,9 +28,9 @@ void skip_without_device(void)
     }
 }
 
-Backend *device_open(void)
+PassLimits device_limits(void)
 {
-    PassLimits limits = {
+    return (PassLimits){
         .rows = MOST_ROWS,
         .tokens = MOST_ROWS,
         .outputs = MOST_ROWS,
@@ -41,13 +41,22 @@ Backend *device_open(void)
         .query_heads = 20,
         .head_size = 128,
         .input_width = 8500,
-        .weight_dtype = DTYPE_BF16,
+        .input_dtype = DTYPE_F32,
     };
+}
+
+Backend *device_open_with(PassLimits limits)
+{
     Backend *backend = NULL;
 
     EXPECT_OK(backend_create(device_name(), 3, &backend));
     EXPECT_OK(backend->prepare(backend, &limits));
     return backend;
+}
+
+Backend *device_open(void)
+{
+    return device_open_with(device_limits());
 }
 
 void device_close(Backend *backend)

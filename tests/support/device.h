@@ -10,7 +10,11 @@ const char *device_name(void);
 /* For add_tests: reports a skip if this processor lacks the device's instructions. */
 void skip_without_device(void);
 
+/* The limits that device_open uses. */
+PassLimits device_limits(void);
+
 Backend *device_open(void);
+Backend *device_open_with(PassLimits limits);
 
 /* Also releases what the functions below allocated. */
 void device_close(Backend *backend);

@@ -20,8 +20,6 @@ static void issue(void *context)
         backend->linear(backend, operation.linear);
     } else if (operation.attention != NULL) {
         backend->attention(backend, operation.attention);
-    } else if (operation.gate != NULL) {
-        backend->gate(backend, operation.gate);
     } else if (operation.gather != NULL) {
         backend->gather(backend, operation.gather);
     } else {

@@ -10,7 +10,6 @@ typedef struct {
     const Norm *norm;
     const Linear *linear;
     const Attention *attention;
-    const Gate *gate;
     const Gather *gather;
     const Sample *sample;
 } Operation;

@@ -24,6 +24,23 @@ static Status choose_kv_dtype(const char *name, const Backend *backend, DType we
                    name);
 }
 
+static DType choose_input_dtype(const Backend *backend, const ModelData *data, DType kv_dtype)
+{
+    ModuleKind head = data->config.tied_head ? MODULE_EMBEDDING : MODULE_HEAD;
+    DType dtype = data->modules[head].weight.dtype;
+
+    /* Keys and values in float32 would gain nothing from inputs that were rounded. */
+    if (!backend->narrows_activations || kv_dtype == DTYPE_F32) {
+        return DTYPE_F32;
+    }
+    for (size_t site = 0; site < site_count(&data->config); site++) {
+        if (is_projection(site_kind(site)) && data->modules[site].weight.dtype != dtype) {
+            return DTYPE_F32;
+        }
+    }
+    return dtype;
+}
+
 static Status choose_quantization(const char *name, const Backend *backend, bool *quantize)
 {
     *quantize = name != NULL && strcmp(name, "none") != 0;
@@ -103,7 +120,6 @@ static Status apply_options(EngineInfo *info, const Backend *backend, const Mode
         .head_size = config->head_size,
         .input_width = larger(larger(config->hidden_size, config->intermediate_size),
                               config->query_heads * config->head_size),
-        .weight_dtype = data->modules[layer_site(0, MODULE_KEY)].weight.dtype,
     };
     info->kv = (KvPool){
         .layer_count = config->layer_count,
@@ -111,10 +127,10 @@ static Status apply_options(EngineInfo *info, const Backend *backend, const Mode
         .head_size = config->head_size,
         .page_count = divide_up(options->kv_tokens, PAGE_TOKENS),
     };
-    TRY(choose_kv_dtype(options->kv_dtype, backend, info->limits.weight_dtype, &info->kv.dtype));
+    TRY(choose_kv_dtype(options->kv_dtype, backend,
+                        data->modules[layer_site(0, MODULE_KEY)].weight.dtype, &info->kv.dtype));
 
-    /* Keys and values in float32 would gain nothing from inputs that were rounded. */
-    info->limits.keeps_digits = info->kv.dtype == DTYPE_F32;
+    info->limits.input_dtype = choose_input_dtype(backend, data, info->kv.dtype);
     return success();
 }
 
@@ -175,6 +191,7 @@ static Status set_up(Engine *engine, Backend *backend, const ModelData *data,
     TRY(pass_create(&(Forward){&info->model, &info->kv, &engine->workspace,
                                .last_progress = &engine->last_progress},
                     limits, &engine->pass));
+    TRY(pass_warm_up(&engine->pass));
 
     size_t prefill_tokens =
         or_default(options->prefill_tokens, or_default(backend->prefill_tokens, limits->tokens));

@@ -67,7 +67,9 @@ static Sites sites_from(size_t layer, ModuleKind kind)
     return (Sites){layer_site(layer, kind), kind == MODULE_QUERY ? 3 : kind == MODULE_GATE ? 2 : 1};
 }
 
-static void project(const Forward *pass, Sites sites, Sites next, const float *input, float *output)
+/* `gated` is NULL, but for the MLP's gate and up. */
+static void project(const Forward *pass, Sites sites, Sites next, const float *input, float *output,
+                    float *gated)
 {
     Linear linear = {
         .batch = sites.first == MODULE_HEAD ? &pass->plan->outputs : &pass->plan->tokens,
@@ -79,8 +81,10 @@ static void project(const Forward *pass, Sites sites, Sites next, const float *i
         .next_parts = &pass->model->matrices[next.first],
         .next_site = next.first,
         .next_count = next.count,
+        .precedes_attention = site_kind(sites.first) == MODULE_QUERY,
     };
     linear.output = output;
+    linear.gated = gated;
     pass->model->backend->linear(pass->model->backend, &linear);
     atomic_store_explicit(pass->last_progress, system_seconds(), memory_order_relaxed);
 }
@@ -104,23 +108,21 @@ static void attention_block(const Forward *pass, size_t layer)
     Sites output = sites_from(layer, MODULE_OUTPUT);
 
     normalize(pass, layer_site(layer, MODULE_ATTENTION_NORM));
-    project(pass, sites_from(layer, MODULE_QUERY), output, work->hidden, work->projected);
+    project(pass, sites_from(layer, MODULE_QUERY), output, work->hidden, work->projected, NULL);
     pass->model->backend->attention(pass->model->backend, &attention);
-    project(pass, output, sites_from(layer, MODULE_GATE), work->mixed, work->hidden);
+    project(pass, output, sites_from(layer, MODULE_GATE), work->mixed, work->hidden, NULL);
 }
 
 static void mlp_block(const Forward *pass, size_t layer)
 {
     const Workspace *work = pass->work;
-    Gate gate = {work->projected, work->mixed, pass->model->config.intermediate_size};
     Sites down = sites_from(layer, MODULE_DOWN);
     bool is_last = layer + 1 == pass->model->config.layer_count;
 
     normalize(pass, layer_site(layer, MODULE_MLP_NORM));
-    project(pass, sites_from(layer, MODULE_GATE), down, work->hidden, work->projected);
-    pass->model->backend->gate(pass->model->backend, &gate);
+    project(pass, sites_from(layer, MODULE_GATE), down, work->hidden, work->projected, work->mixed);
     project(pass, down, is_last ? (Sites){0} : sites_from(layer + 1, MODULE_QUERY), work->mixed,
-            work->hidden);
+            work->hidden, NULL);
 }
 
 static void head_block(const Forward *pass)
@@ -132,7 +134,7 @@ static void head_block(const Forward *pass)
     normalize(pass, MODULE_FINAL_NORM);
     pass->model->backend->gather(pass->model->backend,
                                  &(Gather){work->hidden, output_rows, config->hidden_size});
-    project(pass, (Sites){MODULE_HEAD, 1}, (Sites){0}, output_rows, work->logits);
+    project(pass, (Sites){MODULE_HEAD, 1}, (Sites){0}, output_rows, work->logits, NULL);
     pass->model->backend->sample(pass->model->backend, &(Sample){work->logits, config->vocab_size});
 }
 
@@ -158,5 +160,6 @@ static void issue_operations(void *context)
 
 Computation forward_computation(Forward *forward)
 {
-    return (Computation){forward->plan, issue_operations, forward, .is_whole_model = true};
+    return (Computation){forward->plan, issue_operations, forward, .is_whole_model = true,
+                         .logits = forward->work->logits};
 }

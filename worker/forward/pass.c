@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/system.h"
 
@@ -30,6 +31,16 @@ void pass_destroy(Pass *pass)
     free(pass->outputs);
 }
 
+Status pass_warm_up(Pass *pass)
+{
+    const ModelWeights *model = pass->forward.model;
+    Rehearsal rehearsal = {forward_computation(&pass->forward), &pass->plan,
+                           site_count(&model->config), pass->forward.kv->page_count};
+
+    return model->backend->warm_up != NULL ? model->backend->warm_up(model->backend, &rehearsal)
+                                           : success();
+}
+
 void pass_begin(Pass *pass)
 {
     assert(pass->state == PASS_IDLE);
@@ -54,16 +65,23 @@ bool pass_add_row(Pass *pass, const PassRow *row)
 
 bool pass_schedule(Pass *pass)
 {
-    const Sampled *outputs = pass->outputs;
+    size_t outputs = 0;
 
     if (pass->row_count == 0) {
         return false;
     }
 
     pass->plan = plan_build(&pass->storage, pass->rows, pass->row_count);
+    pass->first_returned = pass->returned_count = 0;
+
     for (PassRow *row = pass->rows; row < pass->rows + pass->row_count; row++) {
         lease_begin(&row->lease, row->sequence);
-        row->outputs = outputs;
+        row->outputs = pass->outputs + outputs;
+
+        if (row->logits != NULL) {
+            pass->first_returned = pass->returned_count > 0 ? pass->first_returned : outputs;
+            pass->returned_count = outputs + row->output_count - pass->first_returned;
+        }
         outputs += row->output_count;
     }
     pass->state = PASS_SCHEDULED;
@@ -75,6 +93,9 @@ void pass_launch(Pass *pass)
     Backend *backend = pass->forward.model->backend;
     Computation computation = forward_computation(&pass->forward);
 
+    computation.logits += pass->first_returned * pass->limits.vocab_size;
+    computation.logit_count = pass->returned_count * pass->limits.vocab_size;
+
     assert(pass->state == PASS_SCHEDULED);
     pass->state = PASS_IN_FLIGHT;
     pass->launch_time = system_seconds();
@@ -85,17 +106,19 @@ static Status wait_for_results(Pass *pass)
 {
     Backend *backend = pass->forward.model->backend;
     size_t vocab_size = pass->limits.vocab_size;
-    const float *logits = pass->forward.work->logits;
 
     TRY(backend->collect(backend, pass->outputs));
+    if (pass->returned_count == 0) {
+        return success();
+    }
 
     for (const PassRow *row = pass->rows; row < pass->rows + pass->row_count; row++) {
-        size_t count = row->output_count * vocab_size;
+        if (row->logits != NULL && row->output_count > 0) {
+            size_t index = (size_t)(row->outputs - pass->outputs) - pass->first_returned;
 
-        if (row->logits != NULL && count > 0) {
-            TRY(backend->download(backend, row->logits, logits, count * sizeof(float)));
+            memcpy(row->logits, backend->returned_logits + index * vocab_size,
+                   row->output_count * vocab_size * sizeof(float));
         }
-        logits += count;
     }
     return success();
 }

@@ -30,6 +30,10 @@ typedef struct {
     size_t adjustment_count;
     Plan plan;
 
+    /* One run of outputs that has all whose logits are wanted, so that one copy brings them. */
+    size_t first_returned;
+    size_t returned_count;
+
     /* Results. They last until the next pass is collected, so they can be delivered beside it. */
     Sampled *outputs;
     Status status;
@@ -40,6 +44,9 @@ typedef struct {
 /* `forward` has no plan yet. Destroy the pass whether or not this succeeds; a zeroed one too. */
 Status pass_create(const Forward *forward, const PassLimits *limits, Pass *pass);
 void pass_destroy(Pass *pass);
+
+/* Call once, before any KV page is in use. A GPU takes a few seconds to tune and check itself. */
+Status pass_warm_up(Pass *pass);
 
 void pass_begin(Pass *pass);
 

@@ -30,12 +30,9 @@ void SIMD(norm)(const Norm *norm, size_t row, const float *weight)
     }
 }
 
-void SIMD(gate)(const Gate *gate, size_t row)
+void SIMD(gate)(const float *gates, size_t width, float *output)
 {
-    size_t width = gate->width;
-    const float *gates = gate->input + row * 2 * width;
     const float *ups = gates + width;
-    float *output = gate->output + row * width;
 
     for (size_t column = 0; column < width; column += LANES) {
         Vector x = vector_load_up_to(gates + column, width - column);

@@ -10,7 +10,7 @@
 void SIMD(product)(const Product *product, Prefetcher *prefetcher);
 void SIMD(shrink)(const Shrink *shrink);
 void SIMD(norm)(const Norm *norm, size_t row, const float *weight);
-void SIMD(gate)(const Gate *gate, size_t row);
+void SIMD(gate)(const float *gates, size_t width, float *output);
 void SIMD(rotate)(float *head, const float *rotation, size_t head_size);
 void SIMD(store_kv)(const KvHead *head, size_t slot, const float *key, const float *value);
 void SIMD(attend)(const Span *span, float *partials);

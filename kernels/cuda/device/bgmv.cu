@@ -50,8 +50,10 @@ DEVICE void dot_ranks(const Matrix &lora_a, uint32_t first_rank, const float *in
 }
 
 /* A block for each [row, part and slice, share of the ranks]. */
-__global__ void __launch_bounds__(SHRINK_WARPS *WARP) bgmv_shrink(ARGUMENTS(LoraLaunch) lora)
+__global__ void __launch_bounds__(SHRINK_WARPS *WARP, 1) bgmv_shrink(ARGUMENTS(LoraLaunch) lora)
 {
+    admit_and_await();
+
     Segment segment = lora.segments[blockIdx.x];
     uint32_t part = blockIdx.y / lora.slice_count;
     uint32_t slice = blockIdx.y % lora.slice_count;
@@ -113,6 +115,8 @@ __global__ void __launch_bounds__(EXPAND_THREADS, 4) bgmv_expand(ARGUMENTS(LoraL
 {
     __shared__ float shrunk[MAX_LORA_RANK];
 
+    admit_and_await();
+
     Segment segment = lora.segments[blockIdx.x];
     uint32_t part = blockIdx.y;
     uint32_t width = part_width(lora.projection, part);
@@ -143,7 +147,7 @@ __global__ void __launch_bounds__(EXPAND_THREADS, 4) bgmv_expand(ARGUMENTS(LoraL
 
 } // namespace
 
-cudaError_t launch_bgmv(const LoraLaunch *lora, cudaStream_t stream)
+cudaError_t launch_bgmv(const LoraLaunch *lora, Queue queue)
 {
     const Projection &projection = lora->projection;
     uint32_t rows = lora->segment_count;
@@ -152,7 +156,7 @@ cudaError_t launch_bgmv(const LoraLaunch *lora, cudaStream_t stream)
     dim3 expand_grid(rows, projection.part_count,
                      pieces(projection.widest_part, EXPAND_THREADS * PACK));
 
-    cudaError_t error = launch(bgmv_shrink, shrink_grid, SHRINK_WARPS * WARP, lora, stream);
+    cudaError_t error = launch(bgmv_shrink, shrink_grid, SHRINK_WARPS * WARP, lora, queue);
     return error != cudaSuccess ? error
-                                : launch(bgmv_expand, expand_grid, EXPAND_THREADS, lora, stream);
+                                : launch(bgmv_expand, expand_grid, EXPAND_THREADS, lora, queue);
 }

@@ -25,6 +25,8 @@ template <DType TYPE> DEVICE float dot_row(const Matrix &matrix, size_t row, con
 /* A block for each [row, part, share of the outputs]; a warp computes one output at a time. */
 __global__ void __launch_bounds__(THREADS) apply_own_weights(ARGUMENTS(ExtrasLaunch) extras)
 {
+    admit_and_await();
+
     const Projection &projection = extras.projection;
     const AdapterSite *site =
         row_site(extras.sites, blockIdx.x, projection.first_site + blockIdx.y);
@@ -50,6 +52,8 @@ __global__ void __launch_bounds__(THREADS) apply_own_weights(ARGUMENTS(ExtrasLau
 
 __global__ void __launch_bounds__(THREADS) apply_gain_and_bias(ARGUMENTS(ExtrasLaunch) extras)
 {
+    admit_and_await();
+
     const Projection &projection = extras.projection;
     uint32_t part = blockIdx.y;
     SiteVector biases = {extras.biases[part], projection.first_site + part};
@@ -77,20 +81,20 @@ __global__ void __launch_bounds__(THREADS) apply_gain_and_bias(ARGUMENTS(ExtrasL
 
 } // namespace
 
-cudaError_t launch_own_weights(const ExtrasLaunch *extras, cudaStream_t stream)
+cudaError_t launch_own_weights(const ExtrasLaunch *extras, Queue queue)
 {
     const Projection &projection = extras->projection;
     uint32_t wanted = pieces(projection.widest_part, WARP);
     uint32_t allowed = pieces(MOST_OWN_WEIGHT_BLOCKS, extras->count * projection.part_count);
     dim3 grid(extras->count, projection.part_count, wanted < allowed ? wanted : allowed);
 
-    return launch(apply_own_weights, grid, THREADS, extras, stream);
+    return launch(apply_own_weights, grid, THREADS, extras, queue);
 }
 
-cudaError_t launch_gain_and_bias(const ExtrasLaunch *extras, cudaStream_t stream)
+cudaError_t launch_gain_and_bias(const ExtrasLaunch *extras, Queue queue)
 {
     const Projection &projection = extras->projection;
     dim3 grid(extras->count, projection.part_count, pieces(projection.widest_part, BLOCK_OUTPUTS));
 
-    return launch(apply_gain_and_bias, grid, THREADS, extras, stream);
+    return launch(apply_gain_and_bias, grid, THREADS, extras, queue);
 }

@@ -41,6 +41,8 @@ DEVICE float adapt_embedding(const AdapterSite &site, uint32_t token, uint32_t c
 
 __global__ void __launch_bounds__(THREADS) embed_tokens(ARGUMENTS(EmbedLaunch) embed)
 {
+    admit_and_await();
+
     uint32_t row = blockIdx.x;
     uint32_t column = blockIdx.y * THREADS + threadIdx.x;
     size_t width = embed.table.columns;
@@ -60,6 +62,8 @@ __global__ void __launch_bounds__(THREADS) embed_tokens(ARGUMENTS(EmbedLaunch) e
 
 __global__ void __launch_bounds__(WARP) compute_rotations(ARGUMENTS(RotationsLaunch) job)
 {
+    admit_and_await();
+
     const Rotations &rotations = job.rotations;
     float *output = rotations.output + blockIdx.x * rotations.head_size;
     size_t pairs = rotations.head_size / 2;
@@ -79,6 +83,8 @@ __global__ void __launch_bounds__(WARP) compute_rotations(ARGUMENTS(RotationsLau
 /* A thread reads back only what it wrote itself. */
 __global__ void __launch_bounds__(MAX_BLOCK) add_and_normalize(ARGUMENTS(NormLaunch) job)
 {
+    admit_and_await();
+
     size_t row = blockIdx.x;
     uint32_t width = job.output.width;
     float *residual = job.norm.residual + row * width;
@@ -124,6 +130,8 @@ dim3 packs_grid(uint32_t rows, uint32_t width)
 
 __global__ void __launch_bounds__(THREADS) apply_gate(ARGUMENTS(GateLaunch) gate)
 {
+    admit_and_await();
+
     size_t row = blockIdx.x;
     uint32_t width = gate.output.width;
     if (this_column() >= width) {
@@ -142,6 +150,8 @@ __global__ void __launch_bounds__(THREADS) apply_gate(ARGUMENTS(GateLaunch) gate
 
 __global__ void __launch_bounds__(THREADS) copy_rows(ARGUMENTS(CopyLaunch) copy)
 {
+    admit_and_await();
+
     size_t source = copy.rows != nullptr ? copy.rows[blockIdx.x] : blockIdx.x;
     uint32_t width = copy.output.width;
 
@@ -161,29 +171,29 @@ __global__ void __launch_bounds__(THREADS) copy_rows(ARGUMENTS(CopyLaunch) copy)
 
 } // namespace
 
-cudaError_t launch_embed(const EmbedLaunch *embed, cudaStream_t stream)
+cudaError_t launch_embed(const EmbedLaunch *embed, Queue queue)
 {
     dim3 grid(embed->count, pieces((uint32_t)embed->table.columns, THREADS));
 
-    return launch(embed_tokens, grid, THREADS, embed, stream);
+    return launch(embed_tokens, grid, THREADS, embed, queue);
 }
 
-cudaError_t launch_rotations(const RotationsLaunch *rotations, cudaStream_t stream)
+cudaError_t launch_rotations(const RotationsLaunch *rotations, Queue queue)
 {
-    return launch(compute_rotations, rotations->count, WARP, rotations, stream);
+    return launch(compute_rotations, rotations->count, WARP, rotations, queue);
 }
 
-cudaError_t launch_norm(const NormLaunch *norm, cudaStream_t stream)
+cudaError_t launch_norm(const NormLaunch *norm, Queue queue)
 {
-    return launch(add_and_normalize, norm->count, threads_for(norm->output.width), norm, stream);
+    return launch(add_and_normalize, norm->count, threads_for(norm->output.width), norm, queue);
 }
 
-cudaError_t launch_gate(const GateLaunch *gate, cudaStream_t stream)
+cudaError_t launch_gate(const GateLaunch *gate, Queue queue)
 {
-    return launch(apply_gate, packs_grid(gate->count, gate->output.width), THREADS, gate, stream);
+    return launch(apply_gate, packs_grid(gate->count, gate->output.width), THREADS, gate, queue);
 }
 
-cudaError_t launch_copy(const CopyLaunch *copy, cudaStream_t stream)
+cudaError_t launch_copy(const CopyLaunch *copy, Queue queue)
 {
-    return launch(copy_rows, packs_grid(copy->count, copy->output.width), THREADS, copy, stream);
+    return launch(copy_rows, packs_grid(copy->count, copy->output.width), THREADS, copy, queue);
 }

@@ -63,6 +63,8 @@ __global__ void __launch_bounds__(THREADS) sgmv_shrink(ARGUMENTS(LoraLaunch) lor
 {
     __shared__ float of_warp[WARPS][TILE_TOKENS][SHRINK_RANKS];
 
+    admit_and_await();
+
     Segment tile = lora.segments[blockIdx.x];
     uint32_t part = blockIdx.y;
     uint32_t slice = blockIdx.z;
@@ -157,6 +159,8 @@ __global__ void __launch_bounds__(THREADS) sgmv_expand(ARGUMENTS(LoraLaunch) lor
 {
     __shared__ ShrunkTile shrunk;
 
+    admit_and_await();
+
     Segment tile = lora.segments[blockIdx.x];
     uint32_t part = blockIdx.y;
     uint32_t first = blockIdx.z * BLOCK_OUTPUTS;
@@ -188,13 +192,13 @@ __global__ void __launch_bounds__(THREADS) sgmv_expand(ARGUMENTS(LoraLaunch) lor
 
 } // namespace
 
-cudaError_t launch_sgmv(const LoraLaunch *lora, cudaStream_t stream)
+cudaError_t launch_sgmv(const LoraLaunch *lora, Queue queue)
 {
     const Projection &projection = lora->projection;
     dim3 shrink_grid(lora->segment_count, projection.part_count, lora->slice_count);
     dim3 expand_grid(lora->segment_count, projection.part_count,
                      pieces(projection.widest_part, BLOCK_OUTPUTS));
 
-    cudaError_t error = launch(sgmv_shrink, shrink_grid, THREADS, lora, stream);
-    return error != cudaSuccess ? error : launch(sgmv_expand, expand_grid, THREADS, lora, stream);
+    cudaError_t error = launch(sgmv_shrink, shrink_grid, THREADS, lora, queue);
+    return error != cudaSuccess ? error : launch(sgmv_expand, expand_grid, THREADS, lora, queue);
 }

@@ -37,7 +37,7 @@ DEVICE float sum_of_slices(const LoraLaunch &lora, size_t row, uint32_t part, ui
     float sum = 0;
 
     for (uint32_t slice = 0; slice < lora.slice_count; slice++) {
-        sum += __ldg(shrunk_slot(lora, row, part, slice) + rank);
+        sum += shrunk_slot(lora, row, part, slice)[rank];
     }
     return sum;
 }

@@ -1,5 +1,5 @@
 /* Attention for any head size and KV type, in float32 throughout, without tensor cores. */
-#include "kernels/cuda/device/attention.cuh"
+#include "kernels/cuda/device/attention/attention.cuh"
 
 namespace
 {
@@ -23,6 +23,8 @@ __global__ void __launch_bounds__(THREADS, 4) attend_any(ARGUMENTS(AttendLaunch)
 {
     __shared__ float weights[THREADS];
     __shared__ size_t value_starts[THREADS];
+
+    admit_and_await();
 
     const KvLayer &kv = attend.kv;
     Token token = attend.tokens[blockIdx.x];
@@ -86,7 +88,7 @@ __global__ void __launch_bounds__(THREADS, 4) attend_any(ARGUMENTS(AttendLaunch)
 
 } // namespace
 
-cudaError_t launch_attend_any(const AttendLaunch *attend, cudaStream_t stream)
+cudaError_t launch_attend_any(const AttendLaunch *attend, Queue queue)
 {
-    return launch(attend_any, dim3(attend->count, attend->query_heads), THREADS, attend, stream);
+    return launch(attend_any, dim3(attend->count, attend->query_heads), THREADS, attend, queue);
 }

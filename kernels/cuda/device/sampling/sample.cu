@@ -5,6 +5,7 @@
  */
 #include <float.h>
 
+#include "kernels/cuda/device/sampling/launches.h"
 #include "kernels/cuda/device/threads.cuh"
 #include "kernels/logit_adjustment.h"
 
@@ -256,6 +257,8 @@ DEVICE void copy_and_adjust(const Candidates &everything, const SamplerSettings 
 
 __global__ void __launch_bounds__(MAX_BLOCK, 1) sample_rows(ARGUMENTS(SampleLaunch) sample)
 {
+    admit_and_await();
+
     size_t row_start = (size_t)blockIdx.x * sample.vocab_size;
     const SamplerSettings &sampler = sample.samplers[blockIdx.x];
     Sampled &sampled = sample.sampled[blockIdx.x];
@@ -300,7 +303,7 @@ __global__ void __launch_bounds__(MAX_BLOCK, 1) sample_rows(ARGUMENTS(SampleLaun
 
 } // namespace
 
-cudaError_t launch_sample(const SampleLaunch *sample, cudaStream_t stream)
+cudaError_t launch_sample(const SampleLaunch *sample, Queue queue)
 {
-    return launch(sample_rows, sample->count, threads_for(sample->vocab_size), sample, stream);
+    return launch(sample_rows, sample->count, threads_for(sample->vocab_size), sample, queue);
 }

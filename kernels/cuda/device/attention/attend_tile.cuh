@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "kernels/cuda/device/attention.cuh"
+#include "kernels/cuda/device/attention/attention.cuh"
 #include "kernels/cuda/device/tensor_cores.cuh"
 
 static_assert(PAGE_TOKENS == 2 * QUADS && TILE_TOKENS == 2 * QUADS, "both are one tile");

@@ -1,6 +1,7 @@
 /* What all attention kernels share. */
 #pragma once
 
+#include "kernels/cuda/device/attention/launches.h"
 #include "kernels/cuda/device/packs.cuh"
 
 /* Where a running maximum starts. It is finite, so that a masked score minus it is no NaN. */

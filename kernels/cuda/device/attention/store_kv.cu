@@ -1,4 +1,5 @@
 /* Head norms, RoPE and the write to the KV pool, in one pass over the projections. */
+#include "kernels/cuda/device/attention/launches.h"
 #include "kernels/cuda/device/sites.cuh"
 
 namespace
@@ -78,6 +79,8 @@ DEVICE void store_key_and_value(const StoreLaunch &store, const Token &token, ui
 /* A warp for each query head and each KV head of each token. */
 __global__ void __launch_bounds__(WARPS *WARP) rotate_and_store(ARGUMENTS(StoreLaunch) store)
 {
+    admit_and_await();
+
     Token token = store.tokens[blockIdx.x];
     uint32_t head = blockIdx.y * WARPS + this_warp();
     if (token.page_table == NO_PAGES || head >= store.query_heads + store.kv.head_count) {
@@ -97,9 +100,9 @@ __global__ void __launch_bounds__(WARPS *WARP) rotate_and_store(ARGUMENTS(StoreL
 
 } // namespace
 
-cudaError_t launch_rotate_and_store(const StoreLaunch *store, cudaStream_t stream)
+cudaError_t launch_rotate_and_store(const StoreLaunch *store, Queue queue)
 {
     dim3 grid(store->count, pieces(store->query_heads + store->kv.head_count, WARPS));
 
-    return launch(rotate_and_store, grid, WARPS * WARP, store, stream);
+    return launch(rotate_and_store, grid, WARPS * WARP, store, queue);
 }

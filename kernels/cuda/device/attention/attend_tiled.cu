@@ -1,5 +1,5 @@
 /* Attention for 16-bit KV and heads of 64 or 128: how prefill and decode share out their tiles. */
-#include "kernels/cuda/device/attend_tile.cuh"
+#include "kernels/cuda/device/attention/attend_tile.cuh"
 
 namespace
 {
@@ -17,6 +17,8 @@ constexpr uint32_t MIN_SPLIT_PAGES = 2;
 template <DType TYPE, uint32_t SIZE>
 __global__ void __launch_bounds__(THREADS) attend_prefill(ARGUMENTS(AttendLaunch) attend)
 {
+    admit_and_await();
+
     uint32_t group = queries_per_kv_head(attend);
     uint32_t task = blockIdx.x * WARPS + this_warp();
     if (task / group >= attend.count) {
@@ -76,6 +78,8 @@ HOST_AND_DEVICE inline uint32_t tiles_per_kv_head(const AttendLaunch &attend)
 template <DType TYPE, uint32_t SIZE>
 __global__ void __launch_bounds__(THREADS) attend_decode(ARGUMENTS(AttendLaunch) attend)
 {
+    admit_and_await();
+
     uint32_t row = attend.runs[blockIdx.x].first;
     Token token = attend.tokens[row];
     Splits splits = splits_of(attend, token);
@@ -115,6 +119,8 @@ __global__ void __launch_bounds__(THREADS) attend_decode(ARGUMENTS(AttendLaunch)
 /* A block for each [token, query head], and a thread for each dimension. */
 __global__ void __launch_bounds__(THREADS) merge_splits(ARGUMENTS(AttendLaunch) attend)
 {
+    admit_and_await();
+
     uint32_t row = attend.runs[blockIdx.x].first;
     uint32_t count = splits_of(attend, attend.tokens[row]).count;
     uint32_t size = attend.kv.head_size;
@@ -158,21 +164,21 @@ Kernels kernels_for(const KvLayer &kv)
 
 } // namespace
 
-cudaError_t launch_attend_prefill(const AttendLaunch *attend, cudaStream_t stream)
+cudaError_t launch_attend_prefill(const AttendLaunch *attend, Queue queue)
 {
     dim3 grid(pieces(attend->count * queries_per_kv_head(*attend), WARPS), attend->kv.head_count);
 
-    return launch(kernels_for(attend->kv).prefill, grid, THREADS, attend, stream);
+    return launch(kernels_for(attend->kv).prefill, grid, THREADS, attend, queue);
 }
 
-cudaError_t launch_attend_decode(const AttendLaunch *attend, cudaStream_t stream)
+cudaError_t launch_attend_decode(const AttendLaunch *attend, Queue queue)
 {
     dim3 grid(attend->count, attend->kv.head_count * tiles_per_kv_head(*attend),
               pieces(attend->splits, WARPS));
     dim3 merge_grid(attend->count, attend->query_heads);
 
-    cudaError_t error = launch(kernels_for(attend->kv).decode, grid, THREADS, attend, stream);
+    cudaError_t error = launch(kernels_for(attend->kv).decode, grid, THREADS, attend, queue);
     return error != cudaSuccess
                ? error
-               : launch(merge_splits, merge_grid, attend->kv.head_size, attend, stream);
+               : launch(merge_splits, merge_grid, attend->kv.head_size, attend, queue);
 }

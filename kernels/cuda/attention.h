@@ -1,0 +1,28 @@
+/* The host's side of attention. */
+#pragma once
+
+#include "kernels/cuda/device/attention/launches.h"
+#include "kernels/cuda/plan_writer.h"
+#include "kernels/cuda/scratch.h"
+
+/* All pointers in these two are device memory. */
+typedef struct {
+    float *partial_sums;
+    float *partial_softmax;
+} AttentionScratch;
+
+typedef struct {
+    const Run *decoded; /* Sequences with one token. */
+    uint32_t decoded_count;
+    const Run *prefilled; /* The others, cut into tiles. */
+    uint32_t prefilled_count;
+} AttentionPlan;
+
+AttentionScratch attention_scratch(const PassLimits *limits, Scratch *scratch);
+
+/* The most that attention_plan_write claims. */
+size_t attention_plan_capacity(const PassLimits *limits);
+AttentionPlan attention_plan_write(PlanWriter *writer, const PassLimits *limits,
+                                   const Token *tokens, uint32_t count);
+
+void cuda_attention(Backend *backend, const Attention *attention);

@@ -1,0 +1,1 @@
+cuda_kernels += ['attention/attend_any', 'attention/attend_tiled', 'attention/store_kv']

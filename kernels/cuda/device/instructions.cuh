@@ -1,0 +1,140 @@
+/*
+ * The PTX instructions that CUDA C++ has no plain words for. The emulation has its own of each.
+ *
+ * On sm_90 and later, kernels overlap: this is programmatic dependent launch, or PDL. A kernel
+ * starts once every block of the one before it has admitted it or has ended. The rules are:
+ *
+ *   1. Before its wait, a thread touches nothing that an unfinished kernel writes, and writes
+ *      nothing that one reads. So it loads only constants: weights, adapters, the plan, and the
+ *      keys and values of earlier passes.
+ *   2. At least one block of every kernel waits. The end of a kernel then implies the end of all
+ *      before it.
+ *   3. No load goes through the read-only cache, because the compiler may move such a load above
+ * the wait. So we use neither __ldg nor `const __restrict__`.
+ */
+#pragma once
+
+#include <stdint.h>
+
+#define DEVICE __device__ __forceinline__
+#define UNROLL _Pragma("unroll")
+
+#ifdef __CUDACC__
+
+DEVICE void admit_next_kernel()
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+/* Until the kernel before this one has ended, and what it wrote can be seen. */
+DEVICE void await_earlier_kernels()
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+/* From L2. A thread that has not waited may find an older copy in its processor's own cache. */
+DEVICE uint4 load_fresh(const uint4 *address)
+{
+    uint4 words;
+    asm volatile("ld.global.cg.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+                 : "l"(address)
+                 : "memory");
+    return words;
+}
+
+/* Only a hint, and none before sm_90. Both `address` and `size` are multiples of 16. */
+DEVICE void prefetch_to_l2(const void *address, uint32_t size)
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(size));
+#endif
+}
+
+/* The shared memory whose size the launch gave. */
+DEVICE char *dynamic_shared()
+{
+    extern __shared__ __align__(128) char memory[];
+    return memory;
+}
+
+DEVICE uint32_t shared_address(const void *pointer)
+{
+    return (uint32_t)__cvta_generic_to_shared(pointer);
+}
+
+/* Starts a copy of 16 bytes into shared memory: zeros unless `exists`, and then nothing is read. */
+DEVICE void copy_async(void *target, const void *source, bool exists)
+{
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(target)),
+                 "l"(source), "r"(exists ? 16 : 0)
+                 : "memory");
+}
+
+/* What is read once is the first to leave L2, so that it pushes out nothing that is read again. */
+DEVICE uint64_t cache_policy(bool is_read_once)
+{
+    uint64_t policy;
+
+    if (is_read_once) {
+        asm volatile("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    } else {
+        asm volatile("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
+    }
+    return policy;
+}
+
+DEVICE void copy_async(void *target, const void *source, bool exists, uint64_t policy)
+{
+    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(
+                     shared_address(target)),
+                 "l"(source), "r"(exists ? 16 : 0), "l"(policy)
+                 : "memory");
+}
+
+/* Makes a group of the copies that this thread has started since the last. It may be empty. */
+DEVICE void commit_copies()
+{
+    asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+/* For all but this thread's newest `PENDING` groups. Other threads also need a barrier. */
+template <int PENDING> DEVICE void await_copies()
+{
+    asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+}
+
+/*
+ * Loads four 8 x 8 matrices of 16-bit values from shared memory. Lane 8m + r gives the address of
+ * row r of matrix m. Lane 4g + t gets elements (g, 2t) and (g, 2t + 1) of each, in words[m].
+ */
+DEVICE void load_tiles(uint32_t (&words)[4], const void *row)
+{
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(shared_address(row))
+                 : "memory");
+}
+
+/* The same, but it gets elements (2t, g) and (2t + 1, g). */
+DEVICE void load_tiles_transposed(uint32_t (&words)[4], const void *row)
+{
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(shared_address(row))
+                 : "memory");
+}
+
+/* 2 to that power, to about 22 bits, in one instruction. */
+DEVICE float fast_exp2(float exponent)
+{
+    float power;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
+    return power;
+}
+
+#endif

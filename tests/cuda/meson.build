@@ -1,0 +1,35 @@
+# The CUDA back end on the emulation.
+in_both_orders = {
+  'gpu-check': executable('gpu-check-emulated', dependencies: [gpu_check, emulated_gpu]),
+}
+foreach name : kernel_suites
+  layers = [kernels, emulated_gpu, support]
+  in_both_orders += {name: executable(name + '-emulated', '../kernels' / name + '.c', dependencies: layers)}
+endforeach
+
+# The second order finds missing barriers, which takes no sanitizer.
+orders = get_option('b_sanitize') == 'none' ? ['forward', 'reverse'] : ['forward']
+
+foreach name, program : in_both_orders
+  foreach order : orders
+    environment = {'TEST_DEVICE': 'cuda', 'EMULATION_ORDER': order}
+    test(
+      name + '-' + order,
+      program,
+      args: '--tiny',
+      env: environment,
+      suite: ['emulated', 'kernels'],
+      timeout: 900,
+    )
+  endforeach
+endforeach
+
+calls = executable('test_cuda_calls', 'test_calls.c', dependencies: [rig, emulated_gpu, support])
+test('test_cuda_calls', calls, suite: 'emulated', timeout: 900)
+
+in_flight = executable(
+  'test_in_flight-emulated',
+  '../worker/test_in_flight.c',
+  dependencies: [rig, emulated_gpu, support],
+)
+test('test_in_flight-cuda', in_flight, env: {'TEST_DEVICE': 'cuda'}, suite: 'emulated', timeout: 900)

@@ -1,0 +1,1 @@
+# That the emulation catches the faults which it is there to catch.
