@@ -83,7 +83,11 @@ Status id_list_extend(IdList *list, const uint32_t *items, size_t count)
 
 Status id_list_push(IdList *list, uint32_t item)
 {
-    return id_list_extend(list, &item, 1);
+    if (list->count == list->capacity) {
+        TRY(id_list_reserve(list, list->count + 1));
+    }
+    list->items[list->count++] = item;
+    return success();
 }
 
 void id_list_free(IdList *list)

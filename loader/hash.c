@@ -1,14 +1,31 @@
 #include "loader/hash.h"
 
+#include <pthread.h>
 #include <string.h>
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "files and digests are little-endian");
+
+static EVP_MD *fetched_sha256;
+
+static void fetch_sha256(void)
+{
+    fetched_sha256 = EVP_MD_fetch(NULL, "SHA2-256", NULL);
+}
+
+/* With EVP_sha256(), each use looks it up by name, which takes longer than hashing a KV page. */
+static const EVP_MD *sha256(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, fetch_sha256);
+    return fetched_sha256;
+}
 
 Hash hash_start(void)
 {
     EVP_MD_CTX *context = EVP_MD_CTX_new();
 
-    return (Hash){context, context != NULL && EVP_DigestInit_ex(context, EVP_sha256(), NULL) == 1};
+    return (Hash){context, context != NULL && EVP_DigestInit_ex(context, sha256(), NULL) == 1};
 }
 
 Status hash_finish(Hash *hash, Digest *digest)
@@ -22,7 +39,7 @@ Status hash_finish(Hash *hash, Digest *digest)
 
 bool hash_once(const void *data, size_t size, Digest *digest)
 {
-    return EVP_Digest(data, size, digest->bytes, NULL, EVP_sha256(), NULL) == 1;
+    return EVP_Digest(data, size, digest->bytes, NULL, sha256(), NULL) == 1;
 }
 
 void hash_bytes(Hash *hash, const void *data, size_t size)

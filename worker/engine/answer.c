@@ -111,29 +111,32 @@ size_t answer_adjustment_count(const Answer *answer)
     return answer->biases->size / sizeof(TokenBias) + answer->adjustments.counts.count;
 }
 
-PassRow answer_row(const Work *work)
+/* Field by field, which is several times as fast as zeroing a whole row and copying it. */
+void answer_describe_row(const Work *work, PassRow *row)
 {
+    static const OutputSettings greedy;
     const Answer *answer = (const Answer *)work->stream;
     const Prompt *prompt = &answer->prompt;
-    PassRow row = {
-        .sequence = &work->stream->sequence,
-        .token_count = work->count,
-        .output_count = work->output_count,
-        .scoring.top_count = prompt->prompt_top_count,
-    };
+    Sequence *sequence = &work->stream->sequence;
 
-    if (row.sequence->length + row.token_count == row.sequence->tokens.count) {
-        row.newest = (OutputSettings){
-            .sampling = prompt->sampling,
-            .mask = text_of_buffer(&answer->mask),
-            .biases = (const TokenBias *)answer->biases->data,
-            .bias_count = answer->biases->size / sizeof(TokenBias),
-            .adjustments = (const LogitAdjustment *)answer->adjustments.list.data,
-            .adjustment_count = answer->adjustments.counts.count,
-            .top_count = prompt->top_count,
-        };
+    row->sequence = sequence;
+    row->token_count = work->count;
+    row->output_count = work->output_count;
+    row->logits = NULL;
+    row->scoring = greedy;
+    row->scoring.top_count = prompt->prompt_top_count;
+
+    if (sequence->length + work->count < sequence->tokens.count) {
+        row->newest = greedy;
+        return;
     }
-    return row;
+    row->newest.sampling = prompt->sampling;
+    row->newest.mask = (Text){answer->mask.data, answer->mask.size};
+    row->newest.biases = (const TokenBias *)answer->biases->data;
+    row->newest.bias_count = answer->biases->size / sizeof(TokenBias);
+    row->newest.adjustments = (const LogitAdjustment *)answer->adjustments.list.data;
+    row->newest.adjustment_count = answer->adjustments.counts.count;
+    row->newest.top_count = prompt->top_count;
 }
 
 static Finish finish_after(const Answer *answer, const EngineInfo *info, uint32_t token)
@@ -186,10 +189,11 @@ static Status add_token(Answer *answer, const EngineInfo *info, const Sampled *s
     if (prompt->stop.string_count > 0) {
         answer->text.ignores_stops = generated_count(answer) <= prompt->stop.min_tokens;
         TRY(add_text(answer, sampled->token, finish));
+        finish = answer->text.stopped ? FINISH_STOP : finish;
     }
 
     answer->news.sampled = sampled;
-    answer->news.finish = answer->text.stopped ? FINISH_STOP : finish;
+    answer->news.finish = finish;
     return success();
 }
 
@@ -204,7 +208,17 @@ void answer_prefetch(const Answer *answer)
 {
     if (answer != NULL) {
         prefetch(&answer->stream, &answer->stream.failure);
-        prefetch(&answer->prompt, answer + 1);
+        prefetch(&answer->prompt, &answer->text);
+    }
+}
+
+void answer_prefetch_lists(const Answer *answer)
+{
+    if (answer != NULL) {
+        const Sequence *sequence = &answer->stream.sequence;
+
+        __builtin_prefetch(sequence->tokens.items + sequence->length);
+        __builtin_prefetch(sequence->pages.items);
     }
 }
 

@@ -7,9 +7,8 @@
 #include "worker/text/text_stream.h"
 
 typedef struct Answer {
-    Stream stream;   /* First, so that a pointer to the stream or to its sequence is also ours. */
-    Prompt prompt;   /* A copy, which saves each turn a cache miss. It has a seed if it samples. */
-    TextStream text; /* Without a vocabulary it stays empty. */
+    Stream stream; /* First, so that a pointer to the stream or to its sequence is also ours. */
+    Prompt prompt; /* A copy, which saves each turn a cache miss. It has a seed if it samples. */
     Buffer sorted_biases;
     const Buffer *biases; /* Its own, or those of an earlier answer to the same request. */
     Adjustments adjustments;
@@ -22,6 +21,10 @@ typedef struct Answer {
     Output news;
     bool is_undelivered;
     TAILQ_ENTRY(Answer) link;
+
+    /* Last, since most turns do not touch it between passes. Without a vocabulary it stays empty.
+     */
+    TextStream text;
 } Answer;
 
 /*
@@ -36,10 +39,11 @@ void answer_free(Answer *answer);
 size_t answer_adjustment_count(const Answer *answer);
 
 /* For the pass that does this work of the answer's. */
-PassRow answer_row(const Work *work);
+void answer_describe_row(const Work *work, PassRow *row);
 
-/* By the end of a pass an answer has left the processor's caches. Accepts NULL. */
+/* By the end of a pass an answer has left the processor's caches. Both accept NULL. */
 void answer_prefetch(const Answer *answer);
+void answer_prefetch_lists(const Answer *answer);
 
 /* Takes the outputs of a row that its sequence has advanced over, and writes them in `news`. */
 Status answer_accept(Answer *answer, const EngineInfo *info, const PassRow *row);

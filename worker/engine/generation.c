@@ -6,9 +6,7 @@
 #include "worker/engine/answer.h"
 #include "worker/engine/state.h"
 
-enum {
-    PREFETCH_DISTANCE = 4 /* In rows. */
-};
+#define PREFETCH_DISTANCE ((size_t)3) /* In rows. */
 
 struct Generation {
     Engine *engine;
@@ -187,28 +185,29 @@ bool generation_schedule(Engine *engine)
         }
 
         /* A row whose adjustments do not fit keeps its place in line, for a later pass. */
-        PassRow row = answer_row(work);
-        row.tag = index;
-        answer->missed_passes = pass_add_row(&engine->pass, &row) ? 0 : answer->missed_passes + 1;
+        PassRow *row = pass_next_row(&engine->pass);
+
+        answer_describe_row(work, row);
+        row->tag = index;
+        answer->missed_passes = pass_add_row(&engine->pass) ? 0 : answer->missed_passes + 1;
     }
     return engine_schedule_pass(engine);
 }
 
 /* For news that has a token, or that ends a prompt which asked for none. */
-static void count_news(Answer *answer, double now)
+static void count_news(Statistics *statistics, Answer *answer, double now)
 {
-    Statistics *statistics = &answer->generation->engine->statistics;
-    double arrival = answer->generation->request.arrival;
+    const GenerationRequest *request = &answer->generation->request;
 
     if (answer->last_token_time == 0) {
         statistics->prompt_tokens += answer->prompt.token_count;
         statistics->cached_tokens += answer->stream.cached_tokens;
-        histogram_add(&statistics->first_token, now - arrival);
+        histogram_add(&statistics->first_token, now - request->arrival);
     } else {
         histogram_add(&statistics->next_token, now - answer->last_token_time);
     }
     if (answer->news.finish != FINISH_NONE) {
-        histogram_add(&statistics->whole_answer, now - arrival);
+        histogram_add(&statistics->whole_answer, now - request->arrival);
     }
     statistics->sampled_tokens += answer->news.sampled != NULL;
     answer->last_token_time = now;
@@ -226,7 +225,7 @@ static Status settle_row(Engine *engine, Answer *answer, const PassRow *row)
 
     TRY(answer_accept(answer, &engine->info, row));
     if (news->sampled != NULL || news->finish != FINISH_NONE) {
-        count_news(answer, engine->pass.launch_time + engine->pass.seconds);
+        count_news(&engine->statistics, answer, engine->pass.launch_time + engine->pass.seconds);
     }
     if (news->finish != FINISH_NONE) {
         dequeue(engine, answer, news->finish);
@@ -235,20 +234,33 @@ static Status settle_row(Engine *engine, Answer *answer, const PassRow *row)
     return success();
 }
 
+/* In two steps, because an answer's lists can be found only once the answer has arrived. */
+static void prefetch_ahead(const Pass *pass, size_t index)
+{
+    if (index + 2 * PREFETCH_DISTANCE < pass->row_count) {
+        answer_prefetch((const Answer *)pass->rows[index + 2 * PREFETCH_DISTANCE].sequence);
+    }
+    if (index + PREFETCH_DISTANCE < pass->row_count) {
+        const PassRow *row = &pass->rows[index + PREFETCH_DISTANCE];
+
+        __builtin_prefetch(row->outputs);
+        answer_prefetch_lists((const Answer *)row->sequence);
+    }
+}
+
 void generation_settle(Engine *engine)
 {
     const Pass *pass = &engine->pass;
 
     engine_release_pass(engine);
-    for (const PassRow *row = pass->rows; row < pass->rows + pass->row_count; row++) {
+    for (size_t index = 0; index < pass->row_count; index++) {
+        const PassRow *row = &pass->rows[index];
         Answer *answer = (Answer *)row->sequence; /* NULL if it has ended since the launch. */
         if (answer == NULL) {
             continue;
         }
-        if (row + PREFETCH_DISTANCE < pass->rows + pass->row_count) {
-            answer_prefetch((const Answer *)row[PREFETCH_DISTANCE].sequence);
-        }
 
+        prefetch_ahead(pass, index);
         Status status = settle_row(engine, answer, row);
         if (failed(status)) {
             fail(engine, answer, status);

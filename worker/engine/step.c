@@ -329,7 +329,7 @@ static void add_row(Engine *engine, const Step *step, StepRow *row)
         return;
     }
 
-    PassRow scheduled = {
+    *pass_next_row(&engine->pass) = (PassRow){
         .sequence = &owned->sequence,
         .token_count = owned->sequence.tokens.count - owned->sequence.length,
         .output_count = step_row_outputs(row),
@@ -338,7 +338,7 @@ static void add_row(Engine *engine, const Step *step, StepRow *row)
         .logits = step->logits != NULL ? step->logits + first_logit : NULL,
         .tag = (size_t)(row - step->rows),
     };
-    pass_add_row(&engine->pass, &scheduled);
+    pass_add_row(&engine->pass);
 }
 
 bool step_schedule(Engine *engine, Step *step)

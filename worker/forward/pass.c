@@ -7,6 +7,10 @@
 
 #include "common/system.h"
 
+enum {
+    PREFETCH_DISTANCE = 8 /* In rows. */
+};
+
 Status pass_create(const Forward *forward, const PassLimits *limits, Pass *pass)
 {
     *pass = (Pass){
@@ -48,9 +52,16 @@ void pass_begin(Pass *pass)
     pass->adjustment_count = 0;
 }
 
-bool pass_add_row(Pass *pass, const PassRow *row)
+PassRow *pass_next_row(Pass *pass)
 {
     assert(pass->state == PASS_IDLE && pass->row_count < pass->limits.rows);
+    return &pass->rows[pass->row_count];
+}
+
+bool pass_add_row(Pass *pass)
+{
+    const PassRow *row = pass_next_row(pass);
+
     assert(row->token_count > 0 && row->output_count <= row->token_count);
     assert(count_adjustments(&row->scoring, pass->limits.vocab_size) == 0);
 
@@ -59,7 +70,7 @@ bool pass_add_row(Pass *pass, const PassRow *row)
         return false;
     }
     pass->adjustment_count += adjustments;
-    pass->rows[pass->row_count++] = *row;
+    pass->row_count++;
     return true;
 }
 
@@ -136,6 +147,10 @@ void pass_release(Pass *pass, Resources *resources)
     assert(pass->state == PASS_COLLECTED);
 
     for (PassRow *row = pass->rows; row < pass->rows + pass->row_count; row++) {
+        /* The sequences have left the processor's caches during the pass. */
+        if (row + PREFETCH_DISTANCE < pass->rows + pass->row_count) {
+            __builtin_prefetch(row[PREFETCH_DISTANCE].sequence);
+        }
         row->sequence = lease_end(resources, &row->lease);
     }
     pass->state = PASS_IDLE;

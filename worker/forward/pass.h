@@ -50,8 +50,11 @@ Status pass_warm_up(Pass *pass);
 
 void pass_begin(Pass *pass);
 
+/* Where the caller describes a row before it adds it. All but the pass's own fields must be set. */
+PassRow *pass_next_row(Pass *pass);
+
 /* The caller keeps to the other limits. False if the row's adjustments do not fit this pass. */
-bool pass_add_row(Pass *pass, const PassRow *row);
+bool pass_add_row(Pass *pass);
 
 /* False if there is no row, and so nothing to launch. */
 bool pass_schedule(Pass *pass);

@@ -146,14 +146,14 @@ static void add_outputs(Builder *builder, const PassRow *row)
         size_t next = first_position + index + 1;
         bool scores = next < sequence->tokens.count;
         const OutputSettings *settings = scores ? &row->scoring : &row->newest;
-        SamplerSettings sampler = sampler_settings(settings, next);
+        SamplerSettings *sampler = &storage->samplers[output];
 
-        sampler.scores = scores;
-        sampler.scored_token = scores ? sequence->tokens.items[next] : 0;
-        copy_sampler_arrays(builder, output, settings, &sampler);
+        *sampler = sampler_settings(settings, next);
+        sampler->scores = scores;
+        sampler->scored_token = scores ? sequence->tokens.items[next] : 0;
+        copy_sampler_arrays(builder, output, settings, sampler);
 
         storage->output_tokens[output] = (uint32_t)(first_token + index);
-        storage->samplers[output] = sampler;
     }
     extend_batch(&plan->outputs, storage->output_segments, sequence->adapter, row->output_count);
 }
