@@ -97,6 +97,13 @@ void dtype_store(DType dtype, void *data, size_t index, float value)
     memcpy(element, &narrow, sizeof narrow);
 }
 
+void dtype_convert(DType dtype, void *data, DType source_dtype, const void *source, size_t count)
+{
+    for (size_t index = 0; index < count; index++) {
+        dtype_store(dtype, data, index, dtype_load(source_dtype, source, index));
+    }
+}
+
 bool dtype_all_finite(DType dtype, const void *data, size_t count)
 {
     uint32_t exponent = dtype == DTYPE_F32 ? INFINITY_BITS : dtype == DTYPE_F16 ? 0x7C00 : 0x7F80;

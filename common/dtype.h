@@ -42,4 +42,7 @@ float dtype_load(DType dtype, const void *data, size_t index);
 /* Rounds to nearest, ties to even. */
 void dtype_store(DType dtype, void *data, size_t index, float value);
 
+/* The same for `count` elements of another type. */
+void dtype_convert(DType dtype, void *data, DType source_dtype, const void *source, size_t count);
+
 bool dtype_all_finite(DType dtype, const void *data, size_t count);

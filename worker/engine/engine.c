@@ -184,7 +184,7 @@ static Status set_up(Engine *engine, Backend *backend, const ModelData *data,
 
     TRY(apply_options(info, backend, data, options));
     TRY(choose_quantization(options->quantize, backend, &quantize));
-    TRY(model_weights_create(backend, data, quantize, &info->model));
+    TRY(model_weights_create(backend, data, quantize, limits->input_dtype, &info->model));
     TRY(workspace_create(&info->model, limits, &engine->workspace));
     TRY(create_kv_pool(engine, options->page_hash));
     TRY(backend->prepare(backend, limits));

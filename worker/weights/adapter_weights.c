@@ -15,11 +15,21 @@ typedef struct {
 
 typedef struct {
     size_t site_count;
+    DType input_dtype;
     const AdapterData *data;
     Derived *derived;   /* By site. */
     AdapterSite *sites; /* On the host. */
     const void *placed_sites;
 } Upload;
+
+/* Tensor cores multiply operands of one type, so 16-bit inputs need factors of theirs. */
+static Status place_factor(Placer *placer, const Upload *upload, const Tensor *factor,
+                           MatrixUse use, Matrix *matrix)
+{
+    DType dtype = upload->input_dtype != DTYPE_F32 ? upload->input_dtype : factor->dtype;
+
+    return place_matrix_as(placer, factor, dtype, use, matrix);
+}
 
 static Status describe_site(Placer *placer, const Upload *upload, size_t index)
 {
@@ -29,8 +39,8 @@ static Status describe_site(Placer *placer, const Upload *upload, size_t index)
     AdapterSite *site = &upload->sites[index];
 
     site->scale = update->scale;
-    TRY(place_matrix(placer, &update->lora_a, MATRIX_SHRINK, &site->lora_a));
-    TRY(place_matrix(placer, &update->lora_b, MATRIX_EXPAND, &site->lora_b));
+    TRY(place_factor(placer, upload, &update->lora_a, MATRIX_SHRINK, &site->lora_a));
+    TRY(place_factor(placer, upload, &update->lora_b, MATRIX_EXPAND, &site->lora_b));
 
     if (index == MODULE_HEAD && tensor_equals(&derived->weight, own_embedding)) {
         site->weight = upload->sites[MODULE_EMBEDDING].weight;
@@ -76,7 +86,7 @@ static Status derive_and_place(const ModelWeights *model, Upload *upload, Placed
 static Status upload_sites(const ModelWeights *model, const AdapterData *data, Placed *weights)
 {
     size_t count = site_count(&model->config);
-    Upload upload = {count, data, calloc(count, sizeof(Derived)),
+    Upload upload = {count, model->input_dtype, data, calloc(count, sizeof(Derived)),
                      calloc(count, sizeof(AdapterSite))};
     Status status = out_of_memory("an adapter");
 

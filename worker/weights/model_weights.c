@@ -38,7 +38,7 @@ static Status describe(Placer *placer, void *context)
 }
 
 Status model_weights_create(Backend *backend, const ModelData *data, bool quantize,
-                            ModelWeights *weights)
+                            DType input_dtype, ModelWeights *weights)
 {
     size_t sites = site_count(&data->config);
 
@@ -46,6 +46,7 @@ Status model_weights_create(Backend *backend, const ModelData *data, bool quanti
         .backend = backend,
         .config = data->config,
         .is_quantized = quantize,
+        .input_dtype = input_dtype,
         .matrices = calloc(sites, sizeof *weights->matrices),
         .vectors = calloc(sites, sizeof *weights->vectors),
     };

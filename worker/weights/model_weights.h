@@ -9,6 +9,7 @@ typedef struct {
     ModelConfig config;
     DeviceMemory memory;
     bool is_quantized;
+    DType input_dtype; /* As in PassLimits. */
 
     /* By site. */
     Matrix *matrices;
@@ -19,5 +20,5 @@ typedef struct {
 
 /* Destroy the weights whether or not this succeeds. The back end must outlast them. */
 Status model_weights_create(Backend *backend, const ModelData *data, bool quantize,
-                            ModelWeights *weights);
+                            DType input_dtype, ModelWeights *weights);
 void model_weights_destroy(ModelWeights *weights);

@@ -25,20 +25,57 @@ static void *claim(Placer *placer, size_t size)
     return data;
 }
 
+static Status round_values(DType dtype, void *rounded, DType stored, const void *values,
+                           size_t count)
+{
+    dtype_convert(dtype, rounded, stored, values, count);
+
+    if (!dtype_all_finite(dtype, rounded, count) && dtype_all_finite(stored, values, count)) {
+        return failure(STATUS_INVALID_ARGUMENT,
+                       "a weight is too large for %s, the type that this device computes in; "
+                       "--kv-dtype f32 keeps weights as they are stored",
+                       dtype_name(dtype));
+    }
+    return success();
+}
+
 static Status write_matrix_rows(void *context, TensorRows rows)
 {
     const Transfer *transfer = context;
+    const Matrix *matrix = transfer->target;
+    size_t count = rows.count * matrix->columns;
 
-    return transfer->backend->write_matrix(transfer->backend, transfer->target, rows);
+    if (matrix->dtype == transfer->tensor->dtype) {
+        return transfer->backend->write_matrix(transfer->backend, matrix, rows);
+    }
+
+    void *rounded = malloc(count * dtype_size(matrix->dtype));
+    if (rounded == NULL) {
+        return out_of_memory("rounding a matrix");
+    }
+
+    Status status = round_values(matrix->dtype, rounded, transfer->tensor->dtype, rows.data, count);
+    if (!failed(status)) {
+        rows.data = rounded;
+        status = transfer->backend->write_matrix(transfer->backend, matrix, rows);
+    }
+    free(rounded);
+    return status;
 }
 
 Status place_matrix(Placer *placer, const Tensor *tensor, MatrixUse use, Matrix *matrix)
+{
+    return place_matrix_as(placer, tensor, tensor->dtype, use, matrix);
+}
+
+Status place_matrix_as(Placer *placer, const Tensor *tensor, DType dtype, MatrixUse use,
+                       Matrix *matrix)
 {
     if (!tensor_exists(tensor)) {
         return success();
     }
 
-    *matrix = (Matrix){NULL, tensor->dtype, use, tensor->rows, tensor->columns};
+    *matrix = (Matrix){NULL, dtype, use, tensor->rows, tensor->columns};
     matrix->data = claim(placer, placer->backend->matrix_size(matrix));
     if (matrix->data == NULL) {
         return success();

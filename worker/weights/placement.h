@@ -14,8 +14,12 @@ typedef struct Placer Placer;
 Status place_all(Backend *backend, Status (*describe)(Placer *placer, void *context), void *context,
                  DeviceMemory *memory);
 
-/* In its stored precision. Both skip a tensor that does not exist. */
+/* In its stored precision. All three skip a tensor that does not exist. */
 Status place_matrix(Placer *placer, const Tensor *tensor, MatrixUse use, Matrix *matrix);
+
+/* Rounded to `dtype`. It fails if that cannot hold one of the values. */
+Status place_matrix_as(Placer *placer, const Tensor *tensor, DType dtype, MatrixUse use,
+                       Matrix *matrix);
 
 /* Widened to float. */
 Status place_vector(Placer *placer, const Tensor *tensor, const float **vector);
