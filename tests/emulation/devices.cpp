@@ -37,6 +37,21 @@ bool setting_is(const char *name, const char *value)
     return setting != nullptr && strcmp(setting, value) == 0;
 }
 
+size_t setting_or(const char *name, size_t otherwise)
+{
+    const char *setting = getenv(name);
+
+    return setting != nullptr ? strtoull(setting, nullptr, 10) : otherwise;
+}
+
+Card card()
+{
+    if (setting_is("EMULATION_MACHINE", "old-gpu")) {
+        return {7, 5, 64 << 10};
+    }
+    return setting_is("EMULATION_MACHINE", "sm80") ? Card{8, 0, 99 << 10} : Card{9, 0, 227 << 10};
+}
+
 Call::Call(cudaError_t injected) : lock(mutex), error(sticky_error)
 {
     if (++counts.calls == failing_call && error == cudaSuccess) {
@@ -77,6 +92,8 @@ void emulation_fail_call(size_t number, bool is_sticky)
 void emulation_reset(void)
 {
     reset_streams();
+    reset_events();
+    reset_launches();
     reset_memory();
     counts = {};
     failing_call = 0;
@@ -115,13 +132,15 @@ cudaError_t cudaGetDeviceCount(int *count)
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device)
 {
     Call call;
-    bool is_old = setting_is("EMULATION_MACHINE", "old-gpu");
 
     require(device >= 0 && device < DEVICE_COUNT, "there is no such device");
     *properties = {};
     snprintf(properties->name, sizeof properties->name, "an emulation on the host");
-    properties->major = is_old ? 7 : 8;
-    properties->minor = is_old ? 5 : 0;
+    properties->major = card().major;
+    properties->minor = card().minor;
+    properties->multiProcessorCount = (int)setting_or("EMULATION_PROCESSORS", 3);
+    properties->sharedMemPerBlockOptin = card().most_shared;
+    properties->l2CacheSize = 50 << 20;
     properties->totalGlobalMem = device_capacity();
     return call.error;
 }

@@ -7,7 +7,8 @@
  *
  *   EMULATION_ORDER=reverse    blocks, warps and lanes run from last to first
  *   EMULATION_MEMORY_MIB=N     of each of the two devices; default 2048
- *   EMULATION_MACHINE=KIND     no-driver, old-driver, no-gpu or old-gpu
+ *   EMULATION_PROCESSORS=N     default 3
+ *   EMULATION_MACHINE=KIND     sm80, no-driver, old-driver, no-gpu or old-gpu; default an sm_90
  *   EMULATION_FAULT_FILE=PATH  once it exists, the next kernel has a sticky error
  */
 #pragma once
@@ -27,12 +28,16 @@ typedef struct {
     size_t graph_launches;
     size_t captures;
     size_t allocations;
+    size_t frees;
     size_t uploads;
     size_t pinned_uploads;
+    size_t uploaded_bytes;
+    size_t downloads;
+    size_t pinned_downloads;
     size_t downloaded_bytes;
     size_t waits;
 
-    size_t live_objects; /* Allocations, streams, graphs and handles. */
+    size_t live_objects; /* Allocations, streams, events, graphs and handles. */
 } EmulationCounts;
 
 EmulationCounts emulation_counts(void);

@@ -6,10 +6,9 @@
 #include <cuda_runtime_api.h>
 
 #include <algorithm>
-#include <cmath>
-#include <cstring>
 
-#include "common/dtype.h"
+#include "tests/emulation/instructions.h"
+#include "tests/emulation/intrinsics.h"
 #include "tests/emulation/machine.h"
 
 #undef __forceinline__
@@ -35,62 +34,6 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t *config, void (*kernel)(
 #if __has_builtin(__builtin_clear_padding)
     __builtin_clear_padding(&arguments); /* Or it might pass for a host pointer. */
 #endif
-    return emulation::launch(*config, &arguments, sizeof arguments, [=] { kernel(arguments); });
+    return emulation::launch(*config, (const void *)kernel, &arguments, sizeof arguments,
+                             [=] { kernel(arguments); });
 }
-
-inline void __syncthreads(int line = __builtin_LINE())
-{
-    emulation::wait_for_block(line);
-}
-
-template <typename Value> Value __shfl_xor_sync(unsigned mask, Value value, int distance)
-{
-    static_assert(sizeof value == sizeof(uint32_t));
-    uint32_t bits = 0;
-
-    memcpy(&bits, &value, sizeof bits);
-    bits = emulation::shuffle_xor(mask, bits, distance);
-    memcpy(&value, &bits, sizeof bits);
-    return value;
-}
-
-template <DType TYPE>
-void multiply_tiles(float (&sums)[4], const uint32_t (&left)[4], const uint32_t (&right)[2])
-{
-    emulation::multiply_tiles(TYPE, sums, left, right);
-}
-
-inline void admit_next_kernel()
-{
-}
-
-inline void await_earlier_kernels()
-{
-}
-
-inline float __uint_as_float(uint32_t bits)
-{
-    return float_from_bits(bits);
-}
-
-inline uint32_t __float_as_uint(float value)
-{
-    return bits_of_float(value);
-}
-
-inline uint32_t __byte_perm(uint32_t low, uint32_t high, uint32_t selector)
-{
-    uint64_t bytes = (uint64_t)high << 32 | low;
-    uint32_t result = 0;
-
-    for (uint32_t index = 0; index < 4; index++) {
-        result |= (uint32_t)(bytes >> 8 * (selector >> 4 * index & 7) & 0xFF) << 8 * index;
-    }
-    return result;
-}
-
-inline void emulated_sincospi(double half_turns, double *sine, double *cosine)
-{
-    sincos(fmod(half_turns, 2) * M_PI, sine, cosine);
-}
-#define sincospi emulated_sincospi

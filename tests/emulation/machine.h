@@ -14,6 +14,8 @@ namespace emulation
 {
 
 constexpr uint32_t WARP_SIZE = 32;
+constexpr uint32_t MAX_THREADS = 1024; /* Of a block. */
+constexpr size_t PAGE = 4096;
 constexpr int DEVICE_COUNT = 2;
 
 using Work = std::function<void()>;
@@ -34,6 +36,15 @@ inline void require(bool holds, const char *rule)
 }
 
 bool setting_is(const char *name, const char *value);
+size_t setting_or(const char *name, size_t otherwise);
+
+struct Card {
+    int major;
+    int minor;
+    size_t most_shared; /* For one block. */
+};
+
+Card card();
 
 /* Every API function starts with one. It holds the lock, and has the error to return, if any. */
 struct Call {
@@ -50,16 +61,32 @@ cudaError_t poll_fault();
 
 /* Adds to the stream, or to its capture. `count` goes up unless it is captured. */
 void enqueue(cudaStream_t stream, Work work, size_t &count);
+
+/* The same for work that is no kernel, and so overlaps with none. */
+void enqueue_in_turn(cudaStream_t stream, const Work &work);
+
 bool is_capturing(cudaStream_t stream);
 
 /* For calls that may wait for the whole device. */
 void require_no_capture();
 void synchronize_device();
 
+/* Runs the stream's work, but no more of it than `is_enough` asks for. */
+void drain_until(cudaStream_t stream, const std::function<bool()> &is_enough);
+
 void reset_streams();
 
-cudaError_t launch(const cudaLaunchConfig_t &config, const void *arguments, size_t size,
-                   const Work &kernel);
+/* events.cpp */
+
+/* Work calls it as it runs. Nothing else moves the clock that events read. */
+void spend(double microseconds);
+void reset_events();
+
+/* launches.cpp */
+
+cudaError_t launch(const cudaLaunchConfig_t &config, const void *function, const void *arguments,
+                   size_t size, const Work &kernel);
+void reset_launches();
 
 /* memory.cpp */
 
@@ -68,6 +95,8 @@ size_t device_capacity();
 /* Within one live allocation of the current device. */
 bool is_device_memory(const void *data, size_t size);
 bool is_host_memory(const void *data);
+bool is_pinned(const void *data, size_t size);
+bool is_in_arena(const void *data);
 
 /* Device memory can be touched only while one of these lives. */
 struct DeviceAccess {
@@ -75,8 +104,14 @@ struct DeviceAccess {
     ~DeviceAccess();
 };
 
-void check_load(const void *address, size_t alignment);
+void check_load(const void *address, size_t size);
 void reset_memory();
+
+/* fresh.cpp */
+
+/* Fills with NaN. A large range must be part of a private mapping, which this maps over. */
+void make_fresh(char *start, size_t size);
+bool is_large(size_t size);
 
 /* threads.cpp */
 
@@ -84,15 +119,36 @@ extern uint3 threadIdx, blockIdx;
 extern dim3 blockDim, gridDim;
 
 void run_grid(dim3 grid, dim3 block, const Work &kernel);
-void wait_for_block(int line);
 
-/* Runs once, on the operands of all lanes, when the whole warp has asked for it. */
+/* Gives the number of threads whose `vote` is true. */
+uint32_t wait_for_block(int line, bool vote);
+
+bool is_on_threads_stack(const void *address);
+
+/* Runs once, on the operands of all lanes, when the whole warp has asked for it at `line`. */
 using Collective = void (*)(void *const *operands);
-void join_warp(Collective collective, void *operands);
+void join_warp(Collective collective, void *operands, int line);
 
 /* warps.cpp */
 
-uint32_t shuffle_xor(unsigned mask, uint32_t bits, int distance);
-void multiply_tiles(DType dtype, float *sums, const uint32_t *left, const uint32_t *right);
+uint64_t shuffle(unsigned mask, uint64_t bits, uint32_t source_lane, int line);
+uint32_t ballot(unsigned mask, bool vote, int line);
+void load_tiles(uint32_t *words, const void *row, bool transposes, int line);
+void multiply_tiles(DType dtype, float *sums, const uint32_t *left, const uint32_t *right,
+                    int line);
+
+/* shared.cpp */
+
+void set_dynamic_shared_size(size_t size);
+void refresh_shared();
+char *dynamic_shared();
+
+/* That 16 bytes there are aligned, and are shared memory as far as we can tell. */
+void check_shared(const void *address);
+
+/* A null `source` gives zeros. */
+void copy_async(void *target, const void *source);
+void commit_copies();
+void await_copies(size_t pending_groups);
 
 } // namespace emulation

@@ -13,7 +13,6 @@ namespace emulation
 namespace
 {
 
-constexpr size_t PAGE = 4096;
 constexpr size_t ARENA_SIZE = (size_t)8 << 30;
 
 /* cudaMalloc promises 256 bytes of alignment, so it gives no more. */
@@ -26,30 +25,27 @@ struct Allocation {
 
 using Allocations = std::map<const char *, Allocation>;
 
-char *reserve_arena()
+/* Anywhere, if `place` is null. */
+char *map_zeros(char *place, size_t size, int protection)
 {
-    void *start =
-        mmap(nullptr, ARENA_SIZE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (place != nullptr ? MAP_FIXED : 0);
+    void *start = mmap(place, size, protection, flags, -1, 0);
 
-    require(start != MAP_FAILED, "there is no address space for device memory");
-    madvise(start, ARENA_SIZE, MADV_HUGEPAGE); /* mprotect takes time for every page in use. */
+    require(start != MAP_FAILED, "there is no address space left");
+    madvise(start, size, MADV_HUGEPAGE); /* mprotect takes time for every page in use. */
     return (char *)start;
 }
 
-char *const arena = reserve_arena();
+char *const arena = map_zeros(nullptr, ARENA_SIZE, PROT_NONE);
 Allocations on_device;
 Allocations pinned;
+Allocations registered;
 size_t used[DEVICE_COUNT];
 
 /* With guard zones on both sides. */
 size_t footprint(size_t size)
 {
     return (LEAD + size + 2 * PAGE - 1) / PAGE * PAGE;
-}
-
-bool is_in_arena(const void *data)
-{
-    return (uintptr_t)data - (uintptr_t)arena < ARENA_SIZE;
 }
 
 const Allocation *find(const Allocations &allocations, const void *data, size_t size)
@@ -79,18 +75,38 @@ char *find_room(size_t size)
 
 void release(const char *data, const Allocation &allocation)
 {
-
+    if (is_large(allocation.size)) {
+        map_zeros(const_cast<char *>(data) - LEAD, footprint(allocation.size), PROT_NONE);
+    }
     ASAN_POISON_MEMORY_REGION(data, allocation.size);
     used[allocation.device] -= allocation.size;
+}
+
+/* Small ones come from malloc, where ASan guards them. */
+char *allocate_on_host(size_t size)
+{
+    char *data =
+        is_large(size) ? map_zeros(nullptr, size, PROT_READ | PROT_WRITE) : (char *)malloc(size);
+
+    require(data != nullptr, "the host has no memory");
+    make_fresh(data, size);
+    return data;
+}
+
+void free_on_host(const char *data, size_t size)
+{
+    if (is_large(size)) {
+        munmap(const_cast<char *>(data), size);
+    } else {
+        free(const_cast<char *>(data));
+    }
 }
 
 } // namespace
 
 size_t device_capacity()
 {
-    const char *setting = getenv("EMULATION_MEMORY_MIB");
-
-    return (setting != nullptr ? strtoull(setting, nullptr, 10) : 2048) << 20;
+    return setting_or("EMULATION_MEMORY_MIB", 2048) << 20;
 }
 
 bool is_device_memory(const void *data, size_t size)
@@ -108,6 +124,16 @@ bool is_host_memory(const void *data)
     return !is_in_arena(data) && mincore(const_cast<char *>(page), 1, &is_resident) == 0;
 }
 
+bool is_pinned(const void *data, size_t size)
+{
+    return find(pinned, data, size) != nullptr || find(registered, data, size) != nullptr;
+}
+
+bool is_in_arena(const void *data)
+{
+    return (uintptr_t)data - (uintptr_t)arena < ARENA_SIZE;
+}
+
 DeviceAccess::DeviceAccess()
 {
     require(mprotect(arena, ARENA_SIZE, PROT_READ | PROT_WRITE) == 0, "mprotect failed");
@@ -118,10 +144,10 @@ DeviceAccess::~DeviceAccess()
     mprotect(arena, ARENA_SIZE, PROT_NONE);
 }
 
-void check_load(const void *address, size_t alignment)
+void check_load(const void *address, size_t size)
 {
-    require(is_in_arena(address), "a kernel loads from host memory");
-    require((uintptr_t)address % alignment == 0, "a kernel's load is misaligned");
+    require((uintptr_t)address % 16 == 0 && size % 16 == 0, "a kernel's load is misaligned");
+    require(is_device_memory(address, size), "a kernel's load is not within device memory");
 }
 
 void reset_memory()
@@ -129,11 +155,12 @@ void reset_memory()
     for (const auto &[data, allocation] : on_device) {
         release(data, allocation);
     }
-    for (const auto &entry : pinned) {
-        free(const_cast<char *>(entry.first));
+    for (const auto &[data, allocation] : pinned) {
+        free_on_host(data, allocation.size);
     }
     on_device.clear();
     pinned.clear();
+    registered.clear();
 }
 
 } // namespace emulation
@@ -158,7 +185,8 @@ cudaError_t cudaMalloc(void **data, size_t size)
 
     ASAN_POISON_MEMORY_REGION(room, footprint(size));
     ASAN_UNPOISON_MEMORY_REGION(start, size);
-    *data = memset(start, 0xFF, size);
+    make_fresh(start, size);
+    *data = start;
 
     on_device[start] = {size, current_device};
     used[current_device] += size;
@@ -180,6 +208,7 @@ cudaError_t cudaFree(void *data)
 
     release(found->first, found->second);
     on_device.erase(found);
+    counts.frees++;
     counts.live_objects--;
     return cudaSuccess;
 }
@@ -192,12 +221,17 @@ cudaError_t cudaMallocHost(void **data, size_t size)
     }
 
     require_no_capture();
-    *data = malloc(size);
-    require(*data != nullptr, "the host has no memory");
-    pinned[(const char *)memset(*data, 0xFF, size)] = {size, current_device};
+    *data = allocate_on_host(size);
+    pinned[(const char *)*data] = {size, current_device};
     counts.allocations++;
     counts.live_objects++;
     return cudaSuccess;
+}
+
+cudaError_t cudaHostAlloc(void **data, size_t size, unsigned flags)
+{
+    require((flags & cudaHostAllocMapped) == 0, "mapped host memory is not emulated");
+    return cudaMallocHost(data, size);
 }
 
 cudaError_t cudaFreeHost(void *data)
@@ -210,9 +244,46 @@ cudaError_t cudaFreeHost(void *data)
         return call.error;
     }
 
-    require(pinned.erase((const char *)data) == 1, "cudaFreeHost of memory that is not pinned");
+    auto found = pinned.find((const char *)data);
+    require(found != pinned.end(), "cudaFreeHost of memory that is not pinned");
     synchronize_device();
-    free(data);
+
+    free_on_host(found->first, found->second.size);
+    pinned.erase(found);
+    counts.frees++;
+    counts.live_objects--;
+    return cudaSuccess;
+}
+
+cudaError_t cudaHostRegister(void *data, size_t size, unsigned flags)
+{
+    Call call(cudaErrorMemoryAllocation);
+    if (call.error != cudaSuccess) {
+        return call.error;
+    }
+
+    require_no_capture();
+    require((flags & cudaHostRegisterMapped) == 0, "mapped host memory is not emulated");
+    require(size > 0 && is_host_memory(data), "what is registered is no host memory");
+    require(!is_pinned(data, 1) && !is_pinned((char *)data + size - 1, 1),
+            "host memory is pinned twice");
+
+    registered[(const char *)data] = {size, current_device};
+    counts.allocations++;
+    counts.live_objects++;
+    return cudaSuccess;
+}
+
+cudaError_t cudaHostUnregister(void *data)
+{
+    Call call;
+    if (call.error != cudaSuccess) {
+        return call.error;
+    }
+
+    require(registered.erase((const char *)data) == 1, "what is unregistered was not registered");
+    synchronize_device();
+    counts.frees++;
     counts.live_objects--;
     return cudaSuccess;
 }
@@ -226,53 +297,4 @@ cudaError_t cudaMemGetInfo(size_t *available, size_t *total)
         *available = *total - used[current_device];
     }
     return call.error;
-}
-
-cudaError_t cudaMemcpy2DAsync(void *target, size_t target_pitch, const void *source,
-                              size_t source_pitch, size_t width, size_t height, cudaMemcpyKind kind,
-                              cudaStream_t stream)
-{
-    Call call;
-    if (call.error != cudaSuccess || width == 0 || height == 0) {
-        return call.error;
-    }
-
-    auto copy = [=] {
-        for (size_t row = 0; row < height; row++) {
-            memcpy((char *)target + row * target_pitch, (const char *)source + row * source_pitch,
-                   width);
-        }
-    };
-    size_t downloads = 0;
-
-    if (kind == cudaMemcpyDeviceToDevice) {
-        require(height == 1, "this kind of copy is not emulated");
-        require(is_device_memory(source, width) && is_device_memory(target, width),
-                "a copy's device side is no device memory");
-        enqueue(stream, copy, downloads);
-        return cudaSuccess;
-    }
-
-    bool is_upload = kind == cudaMemcpyHostToDevice;
-    const void *device = is_upload ? target : source;
-    const void *host = is_upload ? source : target;
-    size_t device_size = (height - 1) * (is_upload ? target_pitch : source_pitch) + width;
-    bool is_pinned = find(pinned, host, width) != nullptr;
-
-    require(is_upload || kind == cudaMemcpyDeviceToHost, "this kind of copy is not emulated");
-    require(width <= target_pitch && width <= source_pitch, "a copy's width is over its pitch");
-    require(is_device_memory(device, device_size), "a copy's device side is no device memory");
-    require(is_host_memory(host), "a copy's host side is no host memory");
-    require(is_pinned || !is_capturing(stream), "a copy of pageable memory is captured");
-
-    enqueue(stream, copy, is_upload ? counts.uploads : downloads);
-    counts.pinned_uploads += is_upload && is_pinned;
-    counts.downloaded_bytes += downloads * width * height;
-    return cudaSuccess;
-}
-
-cudaError_t cudaMemcpyAsync(void *target, const void *source, size_t size, cudaMemcpyKind kind,
-                            cudaStream_t stream)
-{
-    return cudaMemcpy2DAsync(target, size, source, size, size, 1, kind, stream);
 }

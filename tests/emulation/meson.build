@@ -10,9 +10,14 @@ if not has_emulation
 endif
 
 emulation_sources = files(
+  'copies.cpp',
   'cublas.cpp',
   'devices.cpp',
+  'events.cpp',
+  'fresh.cpp',
+  'launches.cpp',
   'memory.cpp',
+  'shared.cpp',
   'streams.cpp',
   'threads.cpp',
   'warps.cpp',

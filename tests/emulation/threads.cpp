@@ -6,6 +6,7 @@
 #include <sanitizer/common_interface_defs.h>
 
 #include <memory>
+#include <utility>
 
 #include "tests/emulation/machine.h"
 
@@ -37,8 +38,8 @@ constexpr size_t SAVED_REGISTERS = 6;
 
 /* Where a thread has stopped. All zero: at the kernel's end. */
 struct Stop {
-    int barrier_line;
-    Collective collective;
+    int line;
+    Collective collective; /* Null at a barrier. */
 };
 
 struct Context {
@@ -52,16 +53,31 @@ struct Fiber : Context {
     Stop stop;
 };
 
-Fiber fibers[1024];
+Fiber fibers[MAX_THREADS];
 void *operands_of_lane[WARP_SIZE];
 Context scheduler;
+[[maybe_unused]] bool is_leaving_scheduler;
 const Work *current_kernel;
+bool is_reversed;
+uint32_t votes_so_far;
+uint32_t votes_at_barrier;
 
-/* Tells ASan that the switch is over, and learns which stack it came from. */
-void arrive([[maybe_unused]] void *fake_stack, [[maybe_unused]] Context &from)
+uint32_t in_order(uint32_t index, uint32_t count)
+{
+    return is_reversed ? count - 1 - index : index;
+}
+
+/* Tells ASan that the switch is over, and learns from it where the scheduler's stack is. */
+void arrive([[maybe_unused]] void *fake_stack)
 {
 #ifdef __SANITIZE_ADDRESS__
+    Context from = {};
+
     __sanitizer_finish_switch_fiber(fake_stack, &from.stack, &from.stack_size);
+    if (is_leaving_scheduler) {
+        scheduler.stack = from.stack;
+        scheduler.stack_size = from.stack_size;
+    }
 #endif
 }
 
@@ -70,74 +86,74 @@ void switch_to(Context &from, Context &to)
     void *fake_stack = nullptr;
 
 #ifdef __SANITIZE_ADDRESS__
+    is_leaving_scheduler = &from == &scheduler;
     __sanitizer_start_switch_fiber(&fake_stack, to.stack, to.stack_size);
 #endif
     emulation_switch_stacks(&from.top, to.top);
-    arrive(fake_stack, to);
+    arrive(fake_stack);
 }
 
+void resume(Context &from, uint32_t thread)
+{
+    threadIdx.x = thread;
+    switch_to(from, fibers[thread]);
+}
+
+/* A lane hands over straight to the next, whose returns the processor then predicts. */
 void stop_at(Stop stop)
 {
-    Fiber &fiber = fibers[threadIdx.x];
+    uint32_t thread = threadIdx.x;
+    Fiber &fiber = fibers[thread];
 
     fiber.stop = stop;
-    switch_to(fiber, scheduler);
+    if (thread % WARP_SIZE == in_order(WARP_SIZE - 1, WARP_SIZE)) {
+        switch_to(fiber, scheduler);
+    } else {
+        resume(fiber, is_reversed ? thread - 1 : thread + 1);
+    }
 }
 
 /* A fiber lasts for good, and runs one thread after another. */
 [[noreturn]] void fiber_main()
 {
-    arrive(nullptr, scheduler);
+    arrive(nullptr);
     for (;;) {
         (*current_kernel)();
         stop_at({});
     }
 }
 
-void resume(uint32_t thread)
+void create(Fiber &fiber)
 {
-    Fiber &fiber = fibers[thread];
+    fiber.memory.reset(new void *[STACK_WORDS]);
+    fiber.stack = fiber.memory.get();
+    fiber.stack_size = STACK_WORDS * sizeof(void *);
 
-    if (fiber.memory == nullptr) {
-        fiber.memory.reset(new void *[STACK_WORDS]);
-        fiber.stack = fiber.memory.get();
-        fiber.stack_size = STACK_WORDS * sizeof(void *);
-
-        /* As if it had been called, which leaves the stack a word short of alignment. */
-        void **entry = &fiber.memory[STACK_WORDS - 2];
-        entry[0] = (void *)fiber_main;
-        entry[1] = nullptr;
-        fiber.top = entry - SAVED_REGISTERS;
-    }
-
-    threadIdx = {thread, 0, 0};
-    switch_to(scheduler, fiber);
-}
-
-bool is_reversed;
-
-uint32_t in_order(uint32_t index, uint32_t count)
-{
-    return is_reversed ? count - 1 - index : index;
+    /* As if it had been called, which leaves the stack a word short of alignment. */
+    void **entry = &fiber.memory[STACK_WORDS - 2];
+    entry[0] = (void *)fiber_main;
+    entry[1] = nullptr;
+    fiber.top = entry - SAVED_REGISTERS;
 }
 
 /* Until its lanes are at a barrier or at the end. */
 void run_warp(uint32_t first)
 {
     for (;;) {
-        for (uint32_t lane = 0; lane < WARP_SIZE; lane++) {
-            resume(first + in_order(lane, WARP_SIZE));
-        }
+        resume(scheduler, first + in_order(0, WARP_SIZE));
 
-        Collective collective = fibers[first].stop.collective;
+        Stop stop = fibers[first].stop;
         for (uint32_t lane = 1; lane < WARP_SIZE; lane++) {
-            require(fibers[first + lane].stop.collective == collective,
-                    "only some lanes of a warp reach a shuffle or a product");
+            const Stop &other = fibers[first + lane].stop;
+
+            require(other.collective == stop.collective &&
+                        (other.line == stop.line || stop.collective == nullptr),
+                    "only some lanes of a warp reach an instruction that takes them all");
         }
-        if (collective == nullptr) {
+        if (stop.collective == nullptr) {
             return;
         }
-        collective(operands_of_lane);
+        stop.collective(operands_of_lane);
     }
 }
 
@@ -145,15 +161,17 @@ void run_block()
 {
     uint32_t warps = blockDim.x / WARP_SIZE;
 
+    refresh_shared();
     do {
         for (uint32_t warp = 0; warp < warps; warp++) {
             run_warp(in_order(warp, warps) * WARP_SIZE);
         }
         for (uint32_t thread = 1; thread < blockDim.x; thread++) {
-            require(fibers[thread].stop.barrier_line == fibers[0].stop.barrier_line,
+            require(fibers[thread].stop.line == fibers[0].stop.line,
                     "only some threads of a block reach a barrier");
         }
-    } while (fibers[0].stop.barrier_line != 0);
+        votes_at_barrier = std::exchange(votes_so_far, 0);
+    } while (fibers[0].stop.line != 0);
 }
 
 } // namespace
@@ -167,6 +185,12 @@ void run_grid(dim3 grid, dim3 block, const Work &kernel)
     gridDim = grid;
     blockDim = block;
 
+    for (uint32_t thread = 0; thread < block.x; thread++) {
+        if (fibers[thread].memory == nullptr) {
+            create(fibers[thread]);
+        }
+    }
+
     for (uint32_t turn = 0; turn < count; turn++) {
         uint32_t index = in_order(turn, count);
 
@@ -175,15 +199,24 @@ void run_grid(dim3 grid, dim3 block, const Work &kernel)
     }
 }
 
-void wait_for_block(int line)
+uint32_t wait_for_block(int line, bool vote)
 {
+    votes_so_far += vote;
     stop_at({line, nullptr});
+    return votes_at_barrier;
 }
 
-void join_warp(Collective collective, void *operands)
+bool is_on_threads_stack(const void *address)
+{
+    const Fiber &fiber = fibers[threadIdx.x];
+
+    return (uintptr_t)address - (uintptr_t)fiber.stack < fiber.stack_size;
+}
+
+void join_warp(Collective collective, void *operands, int line)
 {
     operands_of_lane[threadIdx.x % WARP_SIZE] = operands;
-    stop_at({0, collective});
+    stop_at({line, collective});
 }
 
 } // namespace emulation

@@ -1,4 +1,4 @@
-/* The instructions that a warp executes together: shfl.sync.bfly and mma.sync. */
+/* The instructions that a warp executes together: shfl, vote, ldmatrix and mma. */
 #include "tests/emulation/machine.h"
 #include "tests/emulation/numbers.h"
 
@@ -8,19 +8,58 @@ namespace
 {
 
 struct Shuffle {
-    uint32_t sent;
-    uint32_t distance;
-    uint32_t received;
+    uint64_t sent;
+    uint32_t source_lane;
+    uint64_t received;
 };
 
 void exchange(void *const *operands)
 {
     for (uint32_t lane = 0; lane < WARP_SIZE; lane++) {
         auto *own = (Shuffle *)operands[lane];
-        const auto *other = (const Shuffle *)operands[lane ^ own->distance];
 
-        require(other->distance == own->distance, "lanes are in different shuffles");
-        own->received = other->sent;
+        own->received = ((const Shuffle *)operands[own->source_lane])->sent;
+    }
+}
+
+/* Each lane's operand is its vote, and becomes the votes of all. */
+void gather_votes(void *const *operands)
+{
+    uint32_t votes = 0;
+
+    for (uint32_t lane = 0; lane < WARP_SIZE; lane++) {
+        votes |= *(const uint32_t *)operands[lane] << lane;
+    }
+    for (uint32_t lane = 0; lane < WARP_SIZE; lane++) {
+        *(uint32_t *)operands[lane] = votes;
+    }
+}
+
+struct TileLoad {
+    uint32_t *words;
+    const void *row;
+};
+
+/* ldmatrix.m8n8.x4 */
+template <bool TRANSPOSES> void spread_tiles(void *const *operands)
+{
+    uint16_t tiles[4][8][8];
+
+    for (uint32_t lane = 0; lane < WARP_SIZE; lane++) {
+        memcpy(tiles[lane / 8][lane % 8], ((const TileLoad *)operands[lane])->row, 16);
+    }
+
+    for (uint32_t lane = 0; lane < WARP_SIZE; lane++) {
+        uint32_t *words = ((const TileLoad *)operands[lane])->words;
+        uint32_t group = lane / 4;
+        uint32_t pair = lane % 4 * 2;
+
+        for (const auto &tile : tiles) {
+            uint32_t low = TRANSPOSES ? tile[pair][group] : tile[group][pair];
+            uint32_t high = TRANSPOSES ? tile[pair + 1][group] : tile[group][pair + 1];
+
+            *words++ = low | high << 16;
+        }
     }
 }
 
@@ -72,23 +111,40 @@ template <DType TYPE> void multiply(void *const *operands)
 
 } // namespace
 
-uint32_t shuffle_xor(unsigned mask, uint32_t bits, int distance)
+uint64_t shuffle(unsigned mask, uint64_t bits, uint32_t source_lane, int line)
 {
-    Shuffle shuffle = {bits, (uint32_t)distance % WARP_SIZE, 0};
+    Shuffle operands = {bits, source_lane, 0};
 
     require(mask == UINT32_MAX, "shuffles of part of a warp are not emulated");
-    join_warp(exchange, &shuffle);
-    return shuffle.received;
+    join_warp(exchange, &operands, line);
+    return operands.received;
 }
 
-void multiply_tiles(DType dtype, float *sums, const uint32_t *left, const uint32_t *right)
+uint32_t ballot(unsigned mask, bool vote, int line)
+{
+    uint32_t votes = vote;
+
+    require(mask == UINT32_MAX, "votes and barriers of part of a warp are not emulated");
+    join_warp(gather_votes, &votes, line);
+    return votes;
+}
+
+void load_tiles(uint32_t *words, const void *row, bool transposes, int line)
+{
+    TileLoad load = {words, row};
+
+    check_shared(row);
+    join_warp(transposes ? spread_tiles<true> : spread_tiles<false>, &load, line);
+}
+
+void multiply_tiles(DType dtype, float *sums, const uint32_t *left, const uint32_t *right, int line)
 {
     Fragments fragments = {sums, left, right};
 
     join_warp(dtype == DTYPE_F32   ? multiply<DTYPE_F32>
               : dtype == DTYPE_F16 ? multiply<DTYPE_F16>
                                    : multiply<DTYPE_BF16>,
-              &fragments);
+              &fragments, line);
 }
 
 } // namespace emulation

@@ -1,0 +1,119 @@
+/* What a launch may ask for. */
+#include <map>
+#include <utility>
+
+#include "tests/emulation/machine.h"
+
+namespace emulation
+{
+namespace
+{
+
+constexpr size_t USUAL_SHARED_SIZE = 48 << 10;
+constexpr double KERNEL_MICROSECONDS = 1;
+
+/* By device and kernel. */
+std::map<std::pair<int, const void *>, size_t> allowed_shared_sizes;
+
+void check_shape(dim3 grid, dim3 block)
+{
+    require(grid.x > 0 && grid.y > 0 && grid.z > 0, "a grid is empty");
+    require(grid.x <= INT32_MAX && grid.y <= 65535 && grid.z <= 65535, "a grid is too large");
+    require(block.x > 0 && block.x <= MAX_THREADS, "a block is empty or too large");
+    require(block.x % WARP_SIZE == 0 && block.y == 1 && block.z == 1,
+            "this shape of block is not emulated");
+}
+
+void check_shared_size(const void *function, size_t size)
+{
+    auto allowed = allowed_shared_sizes.find({current_device, function});
+
+    require(size <= (allowed != allowed_shared_sizes.end() ? allowed->second : USUAL_SHARED_SIZE),
+            "a launch has more shared memory than its kernel has asked for");
+}
+
+/* No count or pair of counts is as large as an address. */
+void check_pointers(const void *arguments, size_t size)
+{
+    require(size <= 4096, "a kernel's arguments are too large");
+
+    for (size_t offset = 0; offset + sizeof(void *) <= size; offset += sizeof(void *)) {
+        const void *word = nullptr;
+
+        memcpy(&word, (const char *)arguments + offset, sizeof word);
+        require((uintptr_t)word >> 44 == 0 || !is_host_memory(word),
+                "a kernel is given a host pointer");
+    }
+}
+
+/* Gives whether the kernel may start before the one ahead of it has ended. */
+bool read_attributes(const cudaLaunchConfig_t &config)
+{
+    bool overlaps = false;
+
+    for (unsigned index = 0; index < config.numAttrs; index++) {
+        const cudaLaunchAttribute &attribute = config.attrs[index];
+
+        require(card().major >= 9, "a launch has attributes on a card before sm_90");
+        if (attribute.id == cudaLaunchAttributeProgrammaticStreamSerialization) {
+            overlaps = attribute.val.programmaticStreamSerializationAllowed != 0;
+        } else {
+            require(attribute.id == cudaLaunchAttributePreferredSharedMemoryCarveout,
+                    "this attribute of a launch is not emulated");
+        }
+    }
+    return overlaps;
+}
+
+} // namespace
+
+cudaError_t launch(const cudaLaunchConfig_t &config, const void *function, const void *arguments,
+                   size_t size, const Work &kernel)
+{
+    Call call;
+    if (call.error != cudaSuccess) {
+        return call.error;
+    }
+
+    check_shape(config.gridDim, config.blockDim);
+    check_shared_size(function, config.dynamicSmemBytes);
+    check_pointers(arguments, size);
+    read_attributes(config);
+
+    auto run = [=] {
+        if (poll_fault() == cudaSuccess) {
+            set_dynamic_shared_size(config.dynamicSmemBytes);
+            run_grid(config.gridDim, config.blockDim, kernel);
+            spend(KERNEL_MICROSECONDS);
+        }
+    };
+    enqueue(config.stream, run, counts.kernels);
+    return cudaSuccess;
+}
+
+void reset_launches()
+{
+    allowed_shared_sizes.clear();
+}
+
+} // namespace emulation
+
+using namespace emulation;
+
+cudaError_t cudaFuncSetAttribute(const void *function, cudaFuncAttribute attribute, int value)
+{
+    Call call;
+
+    if (attribute == cudaFuncAttributePreferredSharedMemoryCarveout) {
+        return call.error;
+    }
+
+    require(attribute == cudaFuncAttributeMaxDynamicSharedMemorySize,
+            "this attribute of a kernel is not emulated");
+    require((size_t)value <= card().most_shared,
+            "a kernel asks for more shared memory than the card has");
+    if (call.error == cudaSuccess) {
+        allowed_shared_sizes[{current_device, function}] = (size_t)value;
+    }
+    return call.error;
+}
