@@ -1,0 +1,24 @@
+/* Cuts one layer out of the kernels of a pass, and draws it. */
+#pragma once
+
+#include <stdint.h>
+#include <stdio.h>
+
+#include "common/status.h"
+
+enum {
+    KERNEL_NAME_SIZE = 33
+};
+
+typedef struct {
+    char name[KERNEL_NAME_SIZE];
+    uint64_t start; /* In nanoseconds. */
+    uint64_t end;
+    uint32_t blocks;
+} KernelRun;
+
+/* Keeps the function's own name, if `symbol` is mangled. */
+void set_kernel_name(KernelRun *run, const char *symbol);
+
+/* `runs` are those of one whole pass, in any order. It sorts them. */
+Status draw_middle_layer(FILE *stream, KernelRun *runs, size_t count);

@@ -1,0 +1,23 @@
+/* Times pieces of work by the host's clock. They take turns, so that a card's drift meets all. */
+#pragma once
+
+#include <stddef.h>
+
+#include "common/status.h"
+
+/* `run` returns once the GPU has finished. */
+typedef struct {
+    Status (*run)(void *context);
+    void *context;
+} Contender;
+
+typedef struct {
+    size_t uncounted;
+    size_t counted;
+} Rounds;
+
+/* Gives each contender's median, in seconds. */
+Status time_in_turns(const Contender *contenders, size_t count, Rounds rounds, double *medians);
+
+/* It sorts the values. There must be at least one. */
+double median_of(double *values, size_t count);
