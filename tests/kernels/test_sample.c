@@ -2,10 +2,15 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "kernels/cuda/backend.h"
 #include "tests/support/device.h"
 
+/* A build without CUDA lacks it, and never calls it. */
+#pragma weak cuda_set_tuning
+
 enum {
-    DRAWS = 500
+    DRAWS = 500,
+    SLICE = 4096, /* CUDA cuts the vocabulary into slices of this many tokens. */
 };
 
 typedef struct {
@@ -62,24 +67,30 @@ static double *probabilities(const float *logits, size_t vocab_size, const Sampl
     return result;
 }
 
+static Sampled *sample_rows(Backend *backend, const float *rows, size_t vocab_size,
+                            const SamplerSettings *samplers, size_t count)
+{
+    Sampled *sampled = test_allocate(count, sizeof *sampled);
+    Plan plan = {.outputs.count = count, .samplers = samplers};
+    Sample sample = {device_upload(backend, rows, count * vocab_size), vocab_size};
+
+    device_run(backend, plan, (Operation){.sample = &sample}, sampled);
+    return sampled;
+}
+
 /* Makes `count` choices whose draws are spread evenly over [0, 1), ends included. */
 static Sampled *choose(Backend *backend, const float *logits, size_t vocab_size,
                        SamplerSettings sampler, size_t count)
 {
     float *rows = test_allocate(count * vocab_size, sizeof *rows);
     SamplerSettings *samplers = test_allocate(count, sizeof *samplers);
-    Sampled *sampled = test_allocate(count, sizeof *sampled);
 
     for (size_t row = 0; row < count; row++) {
         memcpy(rows + row * vocab_size, logits, vocab_size * sizeof *rows);
         samplers[row] = sampler;
         samplers[row].draw = row + 1 < count ? (double)row / (double)count : 1 - 0x1p-53;
     }
-
-    Plan plan = {.outputs.count = count, .samplers = samplers};
-    Sample sample = {device_upload(backend, rows, count * vocab_size), vocab_size};
-    device_run(backend, plan, (Operation){.sample = &sample}, sampled);
-    return sampled;
+    return sample_rows(backend, rows, vocab_size, samplers, count);
 }
 
 static void check_distribution(Backend *backend, size_t vocab_size, SamplerSettings sampler)
@@ -290,6 +301,214 @@ START_TEST(logits_that_are_not_finite_are_reported)
         logits[index * 17] = faults[index];
         ck_assert(
             isnan(choose(backend, logits, 35, (SamplerSettings){.temperature = 1}, 1)->logprob));
+
+        size_t vocab_size = 2 * SLICE + 1; /* The last slice has nothing but the fault. */
+        SamplerSettings sampler = {1, .top_k = 9, .top_p = 0.5F, .top_count = 2};
+        logits = random_floats(vocab_size, 1);
+        logits[vocab_size - 1] = faults[index];
+        ck_assert(isnan(choose(backend, logits, vocab_size, sampler, 1)->logprob));
+    }
+    device_close(backend);
+}
+END_TEST
+
+static Backend *open_for_vocabulary(size_t vocab_size)
+{
+    PassLimits limits = device_limits();
+
+    limits.rows = limits.outputs = 16;
+    limits.vocab_size = vocab_size;
+    return device_open_with(limits);
+}
+
+/* Six draws must fall on the tokens, which are equally likely, in their order. */
+static void expect_even_draws(Backend *backend, const float *logits, size_t vocab_size,
+                              SamplerSettings sampler, const uint32_t *tokens, size_t count)
+{
+    const Sampled *sampled = choose(backend, logits, vocab_size, sampler, 6);
+
+    for (size_t row = 0; row < 6; row++) {
+        ck_assert_uint_eq(sampled[row].token, tokens[row < 5 ? row * count / 6 : count - 1]);
+    }
+}
+
+START_TEST(tokens_that_tie_across_slices_stay_together)
+{
+    static const uint32_t tied[] = {SLICE - 1, SLICE, 2 * SLICE - 1, 2 * SLICE, 3 * SLICE};
+    static const SamplerSettings samplers[] = {
+        {1, .top_k = 2}, {0.2F, .top_p = 0.1F}, {1, .min_p = 0.9F}, {.temperature = 1e-45F}};
+    size_t vocab_size = 3 * SLICE + 1;
+    float *logits = random_floats(vocab_size, 1);
+    Backend *backend = open_for_vocabulary(vocab_size);
+
+    for (size_t token = 0; token < vocab_size; token++) {
+        logits[token] -= 3;
+    }
+    for (size_t index = 0; index < COUNT_OF(tied); index++) {
+        logits[tied[index]] = index % 2 == 0 ? -0.0F : 0.0F;
+    }
+    for (size_t index = 0; index < COUNT_OF(samplers); index++) {
+        expect_even_draws(backend, logits, vocab_size, samplers[index], tied, COUNT_OF(tied));
+    }
+
+    SamplerSettings greedy = {.top_count = COUNT_OF(tied), .scores = true, .scored_token = SLICE};
+    const Sampled *sampled = choose(backend, logits, vocab_size, greedy, 1);
+    ck_assert_uint_eq(sampled->token, tied[0]);
+    ck_assert_uint_eq(sampled->scored_rank, COUNT_OF(tied));
+    for (size_t index = 0; index < COUNT_OF(tied); index++) {
+        ck_assert_uint_eq(sampled->top_logprobs[index].token, tied[index]);
+    }
+    device_close(backend);
+}
+END_TEST
+
+/* Every sum is then as large as it can be. */
+START_TEST(logits_that_are_all_equal_all_stay_in)
+{
+    size_t vocab_size = 2 * SLICE + 1;
+    const float *logits = test_allocate(vocab_size, sizeof *logits);
+    Backend *backend = open_for_vocabulary(vocab_size);
+    const Sampled *sampled =
+        choose(backend, logits, vocab_size, (SamplerSettings){1, .top_k = 5, .top_p = 0.5F}, 4);
+
+    for (size_t row = 0; row < 4; row++) {
+        ck_assert_uint_eq(sampled[row].token, row < 3 ? row * vocab_size / 4 : vocab_size - 1);
+        expect_close(sampled[row].logprob, -log((double)vocab_size), 1e-5);
+    }
+    device_close(backend);
+}
+END_TEST
+
+START_TEST(masks_and_adjustments_reach_both_sides_of_a_border)
+{
+    static const uint32_t raised[] = {2 * SLICE - 1, 2 * SLICE};
+    static const LogitAdjustment adjustments[] = {
+        {2 * SLICE, 50, 1}, {SLICE - 1, 60, 1}, {2 * SLICE - 1, 50, 1}, {3 * SLICE, 70, 1}};
+    size_t vocab_size = 3 * SLICE + 1;
+    float *logits = test_allocate(vocab_size, sizeof *logits);
+    uint8_t *mask = test_allocate(vocab_size, 1);
+    Backend *backend = open_for_vocabulary(vocab_size);
+
+    /* It allows nothing of the first slice, and ends before the last. */
+    SamplerSettings sampler = {.allowed = mask,
+                               .allowed_size = 3 * SLICE / 8,
+                               .adjustments = adjustments,
+                               .adjustment_count = COUNT_OF(adjustments)};
+    memset(mask + SLICE / 8, 0xFF, vocab_size - SLICE / 8);
+    ck_assert_uint_eq(choose(backend, logits, vocab_size, sampler, 1)->token, raised[0]);
+
+    sampler.temperature = 0.25F;
+    sampler.top_k = 3;
+    expect_even_draws(backend, logits, vocab_size, sampler, raised, COUNT_OF(raised));
+    device_close(backend);
+}
+END_TEST
+
+static void swap_logits(float *logits, size_t first, size_t second)
+{
+    float logit = logits[first];
+
+    logits[first] = logits[second];
+    logits[second] = logit;
+}
+
+/*
+ * Moves the least likely token that stays in, and the likeliest that does not, to the vocabulary's
+ * end. The last draw then shows whether the cutoff lies exactly between the two.
+ */
+static void check_cutoff(Backend *backend, float *logits, size_t vocab_size,
+                         SamplerSettings sampler)
+{
+    const double *expected = probabilities(logits, vocab_size, &sampler);
+    size_t last_in = SIZE_MAX;
+    size_t first_out = SIZE_MAX;
+
+    for (size_t token = 0; token < vocab_size; token++) {
+        if (expected[token] > 0) {
+            last_in = last_in == SIZE_MAX || logits[token] < logits[last_in] ? token : last_in;
+        } else if (first_out == SIZE_MAX || logits[token] > logits[first_out]) {
+            first_out = token;
+        }
+    }
+    swap_logits(logits, last_in, vocab_size - 2);
+    swap_logits(logits, first_out == vocab_size - 2 ? last_in : first_out, vocab_size - 1);
+
+    ck_assert_uint_eq(choose(backend, logits, vocab_size, sampler, 1)->token, vocab_size - 2);
+}
+
+START_TEST(cutoffs_are_exact_in_flat_and_steep_distributions)
+{
+    static const size_t vocab_sizes[] = {700, SLICE, 2 * SLICE + 77};
+    static const float spreads[] = {0.01F, 6};
+    static const SamplerSettings samplers[] = {
+        {1, .top_k = 600},
+        {1, .top_p = 0.9F},
+        {0.8F, .top_k = 500, .top_p = 0.7F},
+        {1, .top_k = 400, .top_p = 0.95F, .min_p = 0.995F},
+    };
+    size_t largest = 33 * SLICE + 5; /* More slices than a warp has lanes. */
+    Backend *backend = open_for_vocabulary(largest);
+
+    for (size_t size = 0; size < COUNT_OF(vocab_sizes); size++) {
+        for (size_t spread = 0; spread < COUNT_OF(spreads); spread++) {
+            for (size_t sampler = 0; sampler < COUNT_OF(samplers); sampler++) {
+                check_cutoff(backend, random_floats(vocab_sizes[size], spreads[spread]),
+                             vocab_sizes[size], samplers[sampler]);
+            }
+        }
+    }
+    check_cutoff(backend, random_floats(largest, 6), largest, samplers[2]);
+    device_close(backend);
+}
+END_TEST
+
+/* Only what `sampler` asks for is defined. */
+static void expect_same_bits(const Sampled *actual, const Sampled *expected,
+                             const SamplerSettings *sampler)
+{
+    ck_assert_uint_eq(actual->token, expected->token);
+    ck_assert_mem_eq(&actual->logprob, &expected->logprob, sizeof actual->logprob);
+    ck_assert_mem_eq(actual->top_logprobs, expected->top_logprobs,
+                     sampler->top_count * sizeof(TokenLogprob));
+    if (sampler->scores) {
+        ck_assert_mem_eq(&actual->scored, &expected->scored, sizeof actual->scored);
+        ck_assert_uint_eq(actual->scored_rank, expected->scored_rank);
+    }
+}
+
+START_TEST(a_row_has_the_same_bits_in_any_batch_and_any_number_of_blocks)
+{
+    static const uint8_t mask[] = {0x51, 0x00, 0xF3};
+    static const LogitAdjustment adjustments[] = {{3, 1, 1.5F}, {SLICE, 9, 1}};
+    static const SamplerSettings samplers[] = {
+        {.top_count = 3},
+        {1, .top_p = 0.9F, .draw = 0.7},
+        {0.5F, .min_p = 0.01F, .draw = 0.4, .scores = true, .scored_token = 2 * SLICE},
+        {.allowed = mask, .allowed_size = sizeof mask},
+        {2, .top_k = 40, .top_p = 0.8F, .draw = 0.5, .adjustments = adjustments,
+         .adjustment_count = COUNT_OF(adjustments)},
+    };
+    size_t count = COUNT_OF(samplers);
+    size_t vocab_size = 2 * SLICE + 77;
+    const float *rows = random_floats(count * vocab_size, 3);
+    Backend *backend = open_for_vocabulary(vocab_size);
+    const Sampled *together = sample_rows(backend, rows, vocab_size, samplers, count);
+
+    for (size_t row = 0; row < count; row++) {
+        const Sampled *alone =
+            sample_rows(backend, rows + row * vocab_size, vocab_size, &samplers[row], 1);
+        expect_same_bits(alone, &together[row], &samplers[row]);
+    }
+
+    if (strncmp(backend->name, "cuda", strlen("cuda")) == 0) {
+        CudaTuning tuning = CUDA_EVERY_IDEA;
+
+        tuning.splits_vocabulary = false;
+        cuda_set_tuning(backend, tuning);
+        const Sampled *unsplit = sample_rows(backend, rows, vocab_size, samplers, count);
+        for (size_t row = 0; row < count; row++) {
+            expect_same_bits(&unsplit[row], &together[row], &samplers[row]);
+        }
     }
     device_close(backend);
 }
@@ -301,8 +520,13 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, adjustments_move_the_choice_and_leave_logprobs_alone);
     tcase_add_test(tests, alternatives_are_the_likeliest_in_order);
     tcase_add_test(tests, a_given_token_is_scored_and_ranked_before_masks_and_temperature);
+    tcase_add_test(tests, a_row_has_the_same_bits_in_any_batch_and_any_number_of_blocks);
     tcase_add_test(tests, a_vocabulary_of_real_size);
+    tcase_add_test(tests, cutoffs_are_exact_in_flat_and_steep_distributions);
     tcase_add_test(tests, draws_follow_the_filtered_distribution);
     tcase_add_test(tests, greedy_takes_the_first_of_a_tie_and_extremes_are_sound);
+    tcase_add_test(tests, logits_that_are_all_equal_all_stay_in);
     tcase_add_test(tests, logits_that_are_not_finite_are_reported);
+    tcase_add_test(tests, masks_and_adjustments_reach_both_sides_of_a_border);
+    tcase_add_test(tests, tokens_that_tie_across_slices_stay_together);
 }
