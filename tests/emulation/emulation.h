@@ -4,12 +4,18 @@
  *
  * It is as unkind as NVIDIA's documentation allows, and aborts on whatever that forbids. Work waits
  * in its stream until someone waits for it. Fresh memory is NaN, and the host cannot touch it.
+ * The bytes of cp.async land only at their wait. A kernel that could overlap with others aborts if
+ * it breaks the rules for that: see overlap.cpp. Events read a simulated clock, on which a kernel
+ * takes a microsecond.
  *
  *   EMULATION_ORDER=reverse    blocks, warps and lanes run from last to first
  *   EMULATION_MEMORY_MIB=N     of each of the two devices; default 2048
- *   EMULATION_PROCESSORS=N     default 3
- *   EMULATION_MACHINE=KIND     sm80, no-driver, old-driver, no-gpu or old-gpu; default an sm_90
+ *   EMULATION_PROCESSORS=N     of each device; default 3
  *   EMULATION_FAULT_FILE=PATH  once it exists, the next kernel has a sticky error
+ *   EMULATION_MACHINE=KIND     instead of sm_90 cards with 227 KiB of shared memory for a block:
+ *       sm80                   sm_80 cards with 99 KiB, on which kernels cannot overlap
+ *       broken-pdl             cards on which kernels that overlap silently give wrong results
+ *       no-driver, old-driver, no-gpu, old-gpu
  */
 #pragma once
 
@@ -37,10 +43,17 @@ typedef struct {
     size_t downloaded_bytes;
     size_t waits;
 
+    /* Of device memory, by kernels and products as they run. A byte counts once for each. */
+    size_t read_bytes;
+    size_t written_bytes;
+
     size_t live_objects; /* Allocations, streams, events, graphs and handles. */
 } EmulationCounts;
 
 EmulationCounts emulation_counts(void);
+
+/* False under a sanitizer. Then plain loads and stores are neither checked nor counted. */
+bool emulation_sees_accesses(void);
 
 /* Makes the call that brings `calls` to `number` fail; with `is_sticky`, all later ones too. */
 void emulation_fail_call(size_t number, bool is_sticky);

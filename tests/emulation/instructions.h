@@ -6,21 +6,18 @@
 
 #include "tests/emulation/machine.h"
 
+using emulation::admit_next_kernel;
+using emulation::await_earlier_kernels;
 using emulation::commit_copies;
 using emulation::dynamic_shared;
 
-inline void admit_next_kernel()
-{
-}
-
-inline void await_earlier_kernels()
-{
-}
-
 inline uint4 load_fresh(const uint4 *address)
 {
-    emulation::check_load(address, sizeof *address);
-    return *address;
+    uint4 words;
+
+    emulation::check_load(address, sizeof words);
+    emulation::read_from_l2(&words, address, sizeof words);
+    return words;
 }
 
 inline void prefetch_to_l2(const void *address, uint32_t size)

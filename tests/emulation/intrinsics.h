@@ -28,12 +28,13 @@ using Atomic = std::enable_if_t<std::is_same_v<Value, int> || std::is_same_v<Val
                                     std::is_same_v<Value, unsigned long long>,
                                 Value>;
 
-/* Threads take turns, so every access is atomic. */
-template <typename Value> Value replace(Value *address, Value value)
+/* Threads take turns, so this is atomic. Gives the old value. */
+template <typename Value, typename Change> Value update(Value *address, Change change)
 {
-    Value old = *address;
+    Value old;
 
-    *address = value;
+    read_from_l2(&old, address, sizeof old);
+    *address = change(old);
     return old;
 }
 
@@ -125,22 +126,22 @@ Value __shfl_xor_sync(unsigned mask, Value value, int distance, int line = __bui
 
 template <typename Value> Value atomicAdd(Value *address, emulation::Atomic<Value> value)
 {
-    return emulation::replace(address, *address + value);
+    return emulation::update(address, [=](Value old) { return old + value; });
 }
 
 template <typename Value> Value atomicMax(Value *address, emulation::Atomic<Value> value)
 {
-    return emulation::replace(address, *address > value ? *address : value);
+    return emulation::update(address, [=](Value old) { return old > value ? old : value; });
 }
 
 template <typename Value> Value atomicMin(Value *address, emulation::Atomic<Value> value)
 {
-    return emulation::replace(address, *address < value ? *address : value);
+    return emulation::update(address, [=](Value old) { return old < value ? old : value; });
 }
 
 template <typename Value> Value atomicOr(Value *address, emulation::Atomic<Value> value)
 {
-    return emulation::replace(address, *address | value);
+    return emulation::update(address, [=](Value old) { return old | value; });
 }
 
 /* Bits */

@@ -6,6 +6,7 @@
 #include <cuda_runtime_api.h>
 
 #include <algorithm>
+#include <typeinfo>
 
 #include "tests/emulation/instructions.h"
 #include "tests/emulation/intrinsics.h"
@@ -34,6 +35,7 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t *config, void (*kernel)(
 #if __has_builtin(__builtin_clear_padding)
     __builtin_clear_padding(&arguments); /* Or it might pass for a host pointer. */
 #endif
-    return emulation::launch(*config, (const void *)kernel, &arguments, sizeof arguments,
-                             [=] { kernel(arguments); });
+    return emulation::launch(
+        *config, {(const void *)kernel, typeid(Arguments).name(), [=] { kernel(arguments); }},
+        &arguments, sizeof arguments);
 }

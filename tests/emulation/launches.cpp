@@ -1,4 +1,4 @@
-/* What a launch may ask for. */
+/* What a launch may ask for, and when its kernel runs. */
 #include <map>
 #include <utility>
 
@@ -14,6 +14,8 @@ constexpr double KERNEL_MICROSECONDS = 1;
 
 /* By device and kernel. */
 std::map<std::pair<int, const void *>, size_t> allowed_shared_sizes;
+
+Work late_kernel;
 
 void check_shape(dim3 grid, dim3 block)
 {
@@ -65,10 +67,31 @@ bool read_attributes(const cudaLaunchConfig_t &config)
     return overlaps;
 }
 
+void run(const cudaLaunchConfig_t &config, const Kernel &kernel, bool overlaps)
+{
+    if (poll_fault() == cudaSuccess) {
+        set_dynamic_shared_size(config.dynamicSmemBytes);
+        begin_kernel(kernel.name, overlaps);
+        run_grid(config.gridDim, config.blockDim, kernel.thread);
+        end_kernel();
+        spend(KERNEL_MICROSECONDS);
+    }
+}
+
+/* On this card nothing waits for a chain's first kernel, which so takes effect last. */
+void run_with_broken_waits(const cudaLaunchConfig_t &config, const Kernel &kernel)
+{
+    if (late_kernel == nullptr) {
+        late_kernel = [=] { run(config, kernel, false); };
+    } else {
+        run(config, kernel, false);
+    }
+}
+
 } // namespace
 
-cudaError_t launch(const cudaLaunchConfig_t &config, const void *function, const void *arguments,
-                   size_t size, const Work &kernel)
+cudaError_t launch(const cudaLaunchConfig_t &config, const Kernel &kernel, const void *arguments,
+                   size_t size)
 {
     Call call;
     if (call.error != cudaSuccess) {
@@ -76,19 +99,29 @@ cudaError_t launch(const cudaLaunchConfig_t &config, const void *function, const
     }
 
     check_shape(config.gridDim, config.blockDim);
-    check_shared_size(function, config.dynamicSmemBytes);
+    check_shared_size(kernel.function, config.dynamicSmemBytes);
     check_pointers(arguments, size);
-    read_attributes(config);
 
-    auto run = [=] {
-        if (poll_fault() == cudaSuccess) {
-            set_dynamic_shared_size(config.dynamicSmemBytes);
-            run_grid(config.gridDim, config.blockDim, kernel);
-            spend(KERNEL_MICROSECONDS);
+    auto work = [=, overlaps = read_attributes(config)] {
+        if (!overlaps) {
+            end_chain();
+            run(config, kernel, false);
+        } else if (setting_is("EMULATION_MACHINE", "broken-pdl")) {
+            run_with_broken_waits(config, kernel);
+        } else {
+            run(config, kernel, true);
         }
     };
-    enqueue(config.stream, run, counts.kernels);
+    enqueue(config.stream, work, counts.kernels);
     return cudaSuccess;
+}
+
+void end_chain()
+{
+    if (late_kernel != nullptr) {
+        std::exchange(late_kernel, nullptr)();
+    }
+    forget_chain();
 }
 
 void reset_launches()

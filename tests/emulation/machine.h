@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <initializer_list>
 #include <mutex>
 
 #include "common/dtype.h"
@@ -16,6 +17,7 @@ namespace emulation
 constexpr uint32_t WARP_SIZE = 32;
 constexpr uint32_t MAX_THREADS = 1024; /* Of a block. */
 constexpr size_t PAGE = 4096;
+constexpr size_t ARENA_SIZE = (size_t)8 << 30;
 constexpr int DEVICE_COUNT = 2;
 
 using Work = std::function<void()>;
@@ -84,11 +86,57 @@ void reset_events();
 
 /* launches.cpp */
 
-cudaError_t launch(const cudaLaunchConfig_t &config, const void *function, const void *arguments,
-                   size_t size, const Work &kernel);
+struct Kernel {
+    const void *function;
+    const char *name; /* Of the type of its arguments, mangled. */
+    Work thread;
+};
+
+cudaError_t launch(const cudaLaunchConfig_t &config, const Kernel &kernel, const void *arguments,
+                   size_t size);
+
+/* The stream waits for all its kernels here. */
+void end_chain();
+
 void reset_launches();
 
+/* overlap.cpp */
+
+struct Range {
+    const void *data;
+    size_t size;
+};
+
+/* Work calls it as it runs, for a kernel that admits at once and waits before it touches these. */
+void note_library_kernel(std::initializer_list<Range> reads, std::initializer_list<Range> writes);
+
+void forget_chain();
+void begin_kernel(const char *name, bool overlaps);
+void end_kernel();
+void begin_block();
+void end_block();
+
+/* If one thread has waited before a barrier, all have after it. */
+void pass_barrier();
+
+void admit_next_kernel();
+void await_earlier_kernels();
+void read_from_l2(void *value, const void *address, size_t size);
+
 /* memory.cpp */
+
+/* The addresses of all device memory. */
+extern char *const arena;
+
+inline size_t offset_in_arena(const void *data)
+{
+    return (uintptr_t)data - (uintptr_t)arena;
+}
+
+inline bool is_in_arena(const void *data)
+{
+    return offset_in_arena(data) < ARENA_SIZE;
+}
 
 size_t device_capacity();
 
@@ -96,7 +144,6 @@ size_t device_capacity();
 bool is_device_memory(const void *data, size_t size);
 bool is_host_memory(const void *data);
 bool is_pinned(const void *data, size_t size);
-bool is_in_arena(const void *data);
 
 /* Device memory can be touched only while one of these lives. */
 struct DeviceAccess {

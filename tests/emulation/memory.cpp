@@ -13,8 +13,6 @@ namespace emulation
 namespace
 {
 
-constexpr size_t ARENA_SIZE = (size_t)8 << 30;
-
 /* cudaMalloc promises 256 bytes of alignment, so it gives no more. */
 constexpr size_t LEAD = PAGE + 256;
 
@@ -36,7 +34,6 @@ char *map_zeros(char *place, size_t size, int protection)
     return (char *)start;
 }
 
-char *const arena = map_zeros(nullptr, ARENA_SIZE, PROT_NONE);
 Allocations on_device;
 Allocations pinned;
 Allocations registered;
@@ -104,6 +101,8 @@ void free_on_host(const char *data, size_t size)
 
 } // namespace
 
+char *const arena = map_zeros(nullptr, ARENA_SIZE, PROT_NONE);
+
 size_t device_capacity()
 {
     return setting_or("EMULATION_MEMORY_MIB", 2048) << 20;
@@ -127,11 +126,6 @@ bool is_host_memory(const void *data)
 bool is_pinned(const void *data, size_t size)
 {
     return find(pinned, data, size) != nullptr || find(registered, data, size) != nullptr;
-}
-
-bool is_in_arena(const void *data)
-{
-    return (uintptr_t)data - (uintptr_t)arena < ARENA_SIZE;
 }
 
 DeviceAccess::DeviceAccess()

@@ -92,7 +92,7 @@ void copy_async(void *target, const void *source)
 
     check_shared(target);
     if (source != nullptr) {
-        memcpy(copy.bytes, source, COPY_SIZE);
+        read_from_l2(copy.bytes, source, COPY_SIZE);
     }
     copies.in_flight.push_back(copy);
     memset(target, 0xFF, COPY_SIZE);

@@ -56,8 +56,12 @@ void enqueue(cudaStream_t handle, Work work, size_t &count)
 void enqueue_in_turn(cudaStream_t stream, const Work &work)
 {
     size_t uncounted = 0;
+    auto in_turn = [=] {
+        end_chain();
+        work();
+    };
 
-    enqueue(stream, work, uncounted);
+    enqueue(stream, in_turn, uncounted);
 }
 
 void drain_until(cudaStream_t handle, const std::function<bool()> &is_enough)
@@ -78,6 +82,7 @@ void drain_until(cudaStream_t handle, const std::function<bool()> &is_enough)
         stream.work.front()();
         stream.work.pop_front();
     }
+    end_chain();
     current_device = callers_device;
 }
 
@@ -201,9 +206,11 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream)
     }
 
     auto replay = [all = executables.get(executable).work] {
+        end_chain();
         for (const Work &work : all) {
             work();
         }
+        end_chain();
     };
     require(!is_capturing(stream), "a graph is launched during a capture");
     enqueue(stream, replay, counts.graph_launches);

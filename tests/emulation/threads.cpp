@@ -162,6 +162,7 @@ void run_block()
     uint32_t warps = blockDim.x / WARP_SIZE;
 
     refresh_shared();
+    begin_block();
     do {
         for (uint32_t warp = 0; warp < warps; warp++) {
             run_warp(in_order(warp, warps) * WARP_SIZE);
@@ -171,7 +172,9 @@ void run_block()
                     "only some threads of a block reach a barrier");
         }
         votes_at_barrier = std::exchange(votes_so_far, 0);
+        pass_barrier();
     } while (fibers[0].stop.line != 0);
+    end_block();
 }
 
 } // namespace
