@@ -51,6 +51,8 @@ struct Backend {
     bool narrows_activations; /* They are rounded to a 16-bit weight's type to be multiplied. */
     bool can_quantize;        /* It takes MATRIX_QUANTIZED. */
 
+    size_t threads; /* That it computes on. 0: it leaves the host's processors free. */
+
     /* Prompt tokens in a pass that keep running answers steady, by default. 0: any number. */
     size_t prefill_tokens;
 
@@ -72,6 +74,12 @@ struct Backend {
                           float *host); /* Not for LoRA's factors. */
     Status (*upload)(Backend *backend, void *device, const void *host, size_t size);
     Status (*download)(Backend *backend, void *host, const void *device, size_t size);
+
+    /* For adapters' images. Only a back end with its own memory has these. */
+    void (*pack_matrix)(const Matrix *matrix, TensorRows rows); /* Into zeroed host memory. */
+    Status (*allocate_pinned)(Backend *backend, size_t size, void **host);
+    void (*release_pinned)(Backend *backend, void *host);
+    Status (*copy)(Backend *backend, void *target, const void *source, size_t size); /* Disjoint. */
 
     /*
      * Passes. Call `prepare` once, first, and then `warm_up` unless it is NULL. That may change

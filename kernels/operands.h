@@ -54,6 +54,8 @@ typedef struct {
  *   y = gain * (weight x + scale * B A x) + bias
  *
  * and an embedding is the same for a one-hot x, with `weight` transposed.
+ *
+ * An adapter may move between passes: adapter_sites_rebase must know every pointer here.
  */
 typedef struct {
     Matrix lora_a; /* [rank, inputs] */

@@ -1,6 +1,7 @@
 /* An adapter's content, which never changes, and all who have a claim on it. */
 #pragma once
 
+#include <stdatomic.h>
 #include <stddef.h>
 #include <sys/queue.h>
 
@@ -10,6 +11,7 @@
 /* The first member of whatever holds an adapter on the device. */
 typedef struct AdapterWeights {
     void (*destroy)(struct AdapterWeights *weights);
+    bool is_empty; /* They come without their bytes, which are copied once there is room. */
 } AdapterWeights;
 
 /* What a load gives. */
@@ -31,7 +33,7 @@ typedef struct AdapterOrigin {
 
 typedef enum {
     ADAPTER_EVICTED,
-    ADAPTER_RETURNING, /* Its memory is set aside, and its files are being read. */
+    ADAPTER_RETURNING, /* Its memory is set aside, and it is being read or copied. */
     ADAPTER_RESIDENT,
 } Residence;
 
@@ -40,7 +42,7 @@ typedef enum {
  *
  * - It has a name or a user; otherwise it is freed.
  * - Every pin is a name, and every hold a user.
- * - It has weights exactly when it is resident.
+ * - It has weights exactly when it is resident or being copied.
  * - It is idle exactly when it is resident, evictable and not held.
  */
 typedef struct AdapterVersion {
@@ -62,6 +64,12 @@ typedef struct AdapterVersion {
     bool is_being_read;
     const AdapterOrigin *origins_to_read;
     STAILQ_ENTRY(AdapterVersion) read_link;
+
+    bool is_being_copied; /* It stays returning until that is over. */
+
+    /* For the cache of images in host memory, which other threads use. */
+    struct PinnedImage *image; /* The cache's, under its mutex. */
+    atomic_size_t last_use;    /* It is higher for a later use, and highest while it is held. */
 } AdapterVersion;
 
 static inline void adapter_content_drop_weights(AdapterContent *content)

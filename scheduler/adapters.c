@@ -51,6 +51,9 @@ static void settle(AdapterRegistry *registry, AdapterVersion *version)
     }
 
     residency_remove(&registry->memory, version);
+    if (registry->on_free != NULL) {
+        registry->on_free(registry->context, version);
+    }
     tdelete(version, &registry->by_handle, compare_handles);
     while (version->origins != NULL) {
         AdapterOrigin *origin = version->origins;
@@ -243,6 +246,7 @@ static Status bind_name(AdapterRegistry *registry, const Binding *binding, Adapt
         return out_of_memory("an adapter's name");
     }
     point_name(registry, name, version, is_pinned);
+    residency_note_use(&registry->memory, version);
     if (has_room) {
         residency_admit(&registry->memory, version, content);
     }
@@ -250,7 +254,7 @@ static Status bind_name(AdapterRegistry *registry, const Binding *binding, Adapt
 }
 
 Status adapter_registry_bind(AdapterRegistry *registry, const Binding *binding,
-                             AdapterContent *content, const AdapterVersion **bound)
+                             AdapterContent *content, AdapterVersion **bound)
 {
     AdapterVersion *version = NULL;
     Status status = intern(registry, content, &version);

@@ -25,6 +25,10 @@ typedef struct {
     TAILQ_HEAD(, AdapterName) names; /* In the order of their loading. */
     size_t name_count;
     Residency memory;
+
+    /* If it is set, it is told of each version that is about to be freed. */
+    void (*on_free)(void *context, AdapterVersion *version);
+    void *context;
 } AdapterRegistry;
 
 typedef struct {
@@ -46,7 +50,7 @@ Status adapter_name_check(const char *name);
  * now, it starts out evicted. The registry takes the weights in every case.
  */
 Status adapter_registry_bind(AdapterRegistry *registry, const Binding *binding,
-                             AdapterContent *content, const AdapterVersion **bound);
+                             AdapterContent *content, AdapterVersion **bound);
 Status adapter_registry_unbind(AdapterRegistry *registry, const char *name);
 
 /* Both find only versions that admit sequences. An empty name or handle 0 gives NULL: the base. */

@@ -93,7 +93,8 @@ static void check_version(const void *node, VISIT visit, void *sums)
     assert(version->names > 0 || version->users > 0);
     assert(version->pins <= version->names && version->holds <= version->users);
     assert(version->waiting_streams <= version->users);
-    assert(is_resident == (version->content.weights != NULL));
+    assert((is_resident || version->is_being_copied) == (version->content.weights != NULL));
+    assert(!version->is_being_copied || version->residence == ADAPTER_RETURNING);
     assert(version->is_idle ==
            (is_resident && adapter_is_evictable(version) && version->holds == 0));
 

@@ -2,6 +2,9 @@
 
 #include "common/sizes.h"
 
+/* Later than any `last_use` that the clock will give. */
+#define HELD_NOW (SIZE_MAX / 2)
+
 void residency_init(Residency *memory)
 {
     *memory = (Residency){.budget = SIZE_MAX};
@@ -91,12 +94,18 @@ void residency_update(Residency *memory, AdapterVersion *version)
     }
 }
 
+void residency_note_use(Residency *memory, AdapterVersion *version)
+{
+    atomic_store(&version->last_use, version->holds > 0 ? HELD_NOW : ++memory->uses);
+}
+
 void residency_admit(Residency *memory, AdapterVersion *version, AdapterContent *content)
 {
-    if (version->residence != ADAPTER_RESIDENT) {
+    if (version->content.weights == NULL) {
+        set_residence(memory, version,
+                      content->weights->is_empty ? ADAPTER_RETURNING : ADAPTER_RESIDENT);
         version->content.weights = content->weights;
         content->weights = NULL;
-        set_residence(memory, version, ADAPTER_RESIDENT);
     }
     set_idle(memory, version, false); /* It counts as a use. */
 }
@@ -108,9 +117,11 @@ Status adapter_hold(Residency *memory, AdapterVersion *version, size_t credit)
         set_residence(memory, version, ADAPTER_RETURNING);
     }
     version->holds++;
+    residency_note_use(memory, version);
     residency_update(memory, version);
 
-    if (version->residence == ADAPTER_RETURNING && !version->is_being_read) {
+    if (version->residence == ADAPTER_RETURNING && !version->is_being_read &&
+        !version->is_being_copied) {
         version->is_being_read = true;
         version->origins_to_read = version->origins;
         memory->start_reading(memory->context, version);
@@ -121,6 +132,7 @@ Status adapter_hold(Residency *memory, AdapterVersion *version, size_t credit)
 void adapter_let_go(Residency *memory, AdapterVersion *version)
 {
     version->holds--;
+    residency_note_use(memory, version);
     residency_update(memory, version);
 }
 
@@ -130,7 +142,7 @@ void adapter_finish_reading(Residency *memory, AdapterVersion *version, Status s
     version->is_being_read = false;
 
     /* Otherwise a load has brought the same content meanwhile. */
-    if (version->residence == ADAPTER_RETURNING) {
+    if (version->residence == ADAPTER_RETURNING && !version->is_being_copied) {
         version->failure = status;
         if (failed(status)) {
             set_residence(memory, version, ADAPTER_EVICTED);
@@ -140,4 +152,27 @@ void adapter_finish_reading(Residency *memory, AdapterVersion *version, Status s
         residency_update(memory, version);
     }
     adapter_content_drop_weights(content);
+}
+
+AdapterWeights *adapter_begin_copy(AdapterVersion *version)
+{
+    if (version->residence != ADAPTER_RETURNING || version->is_being_copied) {
+        return NULL;
+    }
+
+    version->is_being_copied = version->content.weights != NULL;
+    return version->content.weights;
+}
+
+void adapter_finish_copy(Residency *memory, AdapterVersion *version, Status status)
+{
+    version->is_being_copied = false;
+    version->failure = status;
+
+    if (failed(status)) {
+        residency_remove(memory, version);
+    } else {
+        set_residence(memory, version, ADAPTER_RESIDENT);
+    }
+    residency_update(memory, version);
 }

@@ -17,6 +17,7 @@ typedef struct {
     size_t resident_count;
     size_t evictions;
     size_t changes; /* Of any version's residence, and of what any name is bound to. */
+    size_t uses;    /* The clock of each version's `last_use`. */
     TAILQ_HEAD(, AdapterVersion) idle;
 
     /* Must not wait. It leads to adapter_finish_reading, and retains the version until then. */
@@ -39,8 +40,14 @@ Status residency_check_room(const Residency *memory, size_t size, size_t credit)
 /* Call after a change to a version's names or pins. It evicts until the budget is kept. */
 void residency_update(Residency *memory, AdapterVersion *version);
 
-/* Takes the weights out of `content`, unless the version has some. The caller has seen to room. */
+/*
+ * Takes the weights out of `content`, unless the version has some. The caller has seen to room.
+ * Empty weights leave the version returning, and the caller goes on with adapter_begin_copy.
+ */
 void residency_admit(Residency *memory, AdapterVersion *version, AdapterContent *content);
+
+/* Moves the version's image to the end of the line for leaving host memory. */
+void residency_note_use(Residency *memory, AdapterVersion *version);
 
 /* For a version that is about to be freed. */
 void residency_remove(Residency *memory, AdapterVersion *version);
@@ -57,3 +64,10 @@ void adapter_let_go(Residency *memory, AdapterVersion *version);
 /* Takes the content's weights in every case. */
 void adapter_finish_reading(Residency *memory, AdapterVersion *version, Status status,
                             AdapterContent *content);
+
+/*
+ * The empty weights that the version has just taken, or NULL. The caller fills them, and retains
+ * the version until adapter_finish_copy. That makes it resident, or evicts it after a failure.
+ */
+AdapterWeights *adapter_begin_copy(AdapterVersion *version);
+void adapter_finish_copy(Residency *memory, AdapterVersion *version, Status status);

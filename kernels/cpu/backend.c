@@ -264,6 +264,7 @@ Status cpu_backend_create(const char *instruction_set, size_t threads, Backend *
     }
 
     *cpu = (Cpu){.table = cpu_table, .routines = routines, .thread_count = threads};
+    cpu->table.threads = threads;
     snprintf(cpu->table.name, sizeof cpu->table.name, "cpu:%s", routines->name);
     snprintf(cpu->table.numerics, sizeof cpu->table.numerics, "cpu-%s-v%d", routines->name,
              NUMERICS_VERSION);

@@ -38,6 +38,31 @@ void cuda_release(Backend *backend, DeviceMemory *memory)
     *memory = (DeviceMemory){0};
 }
 
+static Status cuda_allocate_pinned(Backend *backend, size_t size, void **host)
+{
+    Cuda *cuda = cuda_of(backend);
+
+    TRY(cuda_enter(cuda));
+    pthread_mutex_lock(&cuda->capture_mutex);
+    cudaError_t error = cudaMallocHost(host, size);
+    pthread_mutex_unlock(&cuda->capture_mutex);
+
+    return cuda_leave(cuda, cuda_status(error, "pinning host memory"));
+}
+
+/* Also after a fault, as at shutdown: the host may need the memory, whatever the GPU's state. */
+static void cuda_release_pinned(Backend *backend, void *host)
+{
+    Cuda *cuda = cuda_of(backend);
+
+    cuda_warn(cuda, cuda_enter(cuda));
+    pthread_mutex_lock(&cuda->capture_mutex);
+    cudaError_t error = cudaFreeHost(host);
+    pthread_mutex_unlock(&cuda->capture_mutex);
+
+    cuda_warn(cuda, cuda_leave(cuda, cuda_status(error, "unpinning host memory")));
+}
+
 static Status cuda_free_memory(Backend *backend, size_t *size)
 {
     Cuda *cuda = cuda_of(backend);
@@ -92,6 +117,15 @@ Status cuda_download(Backend *backend, void *host, const void *device, size_t si
         cuda, cudaMemcpyAsync(host, device, size, cudaMemcpyDeviceToHost, cuda->copy_stream));
 }
 
+static Status cuda_copy(Backend *backend, void *target, const void *source, size_t size)
+{
+    Cuda *cuda = cuda_of(backend);
+
+    TRY(cuda_enter(cuda));
+    return finish_copy(
+        cuda, cudaMemcpyAsync(target, source, size, cudaMemcpyDeviceToDevice, cuda->copy_stream));
+}
+
 /* One copy for each layer: a layer can be larger than the pitch that a 2D copy allows. */
 static Status cuda_copy_page(Backend *backend, const KvPool *pool, size_t source, size_t target)
 {
@@ -111,6 +145,15 @@ static Status cuda_copy_page(Backend *backend, const KvPool *pool, size_t source
     return cuda_leave(cuda, cuda_status(error != cudaSuccess ? error : waited, "copying a page"));
 }
 
+static void pack_rows(const Matrix *matrix, TensorRows rows, char *lines)
+{
+    size_t row_size = matrix->columns * dtype_size(matrix->dtype);
+
+    for (size_t row = 0; row < rows.count; row++) {
+        memcpy(lines + row * line_size(matrix), (const char *)rows.data + row * row_size, row_size);
+    }
+}
+
 static Status write_rows_as_lines(Backend *backend, const Matrix *matrix, TensorRows rows)
 {
     size_t row_size = matrix->columns * dtype_size(matrix->dtype);
@@ -125,9 +168,7 @@ static Status write_rows_as_lines(Backend *backend, const Matrix *matrix, Tensor
     if (lines == NULL) {
         return out_of_memory("padding a matrix");
     }
-    for (size_t row = 0; row < rows.count; row++) {
-        memcpy(lines + row * stride, (const char *)rows.data + row * row_size, row_size);
-    }
+    pack_rows(matrix, rows, lines);
 
     Status status = cuda_upload(backend, target, lines, rows.count * stride);
     free(lines);
@@ -146,6 +187,27 @@ static inline void transpose(const char *source, size_t rows, size_t columns, si
     }
 }
 
+static void pack_columns(const Matrix *matrix, TensorRows rows, char *lines, size_t stride)
+{
+    if (matrix->dtype == DTYPE_F32) {
+        transpose(rows.data, rows.count, matrix->columns, sizeof(float), lines, stride);
+    } else {
+        transpose(rows.data, rows.count, matrix->columns, sizeof(uint16_t), lines, stride);
+    }
+}
+
+static void cuda_pack_matrix(const Matrix *matrix, TensorRows rows)
+{
+    char *data = matrix->data;
+
+    if (matrix->use == MATRIX_EXPAND) {
+        pack_columns(matrix, rows, data + rows.first * dtype_size(matrix->dtype),
+                     line_size(matrix));
+    } else {
+        pack_rows(matrix, rows, data + rows.first * line_size(matrix));
+    }
+}
+
 static Status write_columns_as_lines(Cuda *cuda, const Matrix *matrix, TensorRows rows)
 {
     size_t size = dtype_size(matrix->dtype);
@@ -158,11 +220,7 @@ static Status write_columns_as_lines(Cuda *cuda, const Matrix *matrix, TensorRow
         return out_of_memory("transposing a matrix");
     }
 
-    if (matrix->dtype == DTYPE_F32) {
-        transpose(rows.data, rows.count, matrix->columns, sizeof(float), lines, stride);
-    } else {
-        transpose(rows.data, rows.count, matrix->columns, sizeof(uint16_t), lines, stride);
-    }
+    pack_columns(matrix, rows, lines, stride);
 
     Status status = finish_copy(cuda, cudaMemcpy2DAsync((char *)matrix->data + rows.first * size,
                                                         line_size(matrix), lines, stride, stride,
@@ -190,9 +248,8 @@ static Status cuda_read_matrix(Backend *backend, const Matrix *matrix, size_t fi
     Status status =
         cuda_download(backend, lines, (char *)matrix->data + first_row * stride, count * stride);
     for (size_t row = 0; row < count && !failed(status); row++) {
-        for (size_t column = 0; column < matrix->columns; column++) {
-            *host++ = dtype_load(matrix->dtype, lines + row * stride, column);
-        }
+        dtype_convert(DTYPE_F32, host + row * matrix->columns, matrix->dtype, lines + row * stride,
+                      matrix->columns);
     }
     free(lines);
     return status;
@@ -209,5 +266,9 @@ void cuda_set_memory_functions(Backend *table)
     table->read_matrix = cuda_read_matrix;
     table->upload = cuda_upload;
     table->download = cuda_download;
+    table->pack_matrix = cuda_pack_matrix;
+    table->allocate_pinned = cuda_allocate_pinned;
+    table->release_pinned = cuda_release_pinned;
+    table->copy = cuda_copy;
     table->copy_page = cuda_copy_page;
 }

@@ -73,7 +73,7 @@ AdapterContent make_content(uint64_t handle, size_t size)
 Status bind_adapter(Binding binding, uint64_t handle, size_t size)
 {
     AdapterContent content = make_content(handle, size);
-    const AdapterVersion *bound = NULL;
+    AdapterVersion *bound = NULL;
 
     binding.origin.path = binding.name;
     return adapter_registry_bind(&resources.adapters, &binding, &content, &bound);

@@ -16,7 +16,7 @@ START_TEST(a_version_lives_while_it_has_a_name_or_a_sequence)
 {
     AdapterRegistry *registry = &resources.adapters;
     AdapterVersion *version = NULL;
-    const AdapterVersion *bound = NULL;
+    AdapterVersion *bound = NULL;
     Sequence sequence = {0};
 
     open_books(false, SIZE_MAX);

@@ -89,19 +89,19 @@ static Status create_budgets(Worker *worker)
 static Status share_memory(Worker *worker)
 {
     Engine *engine = worker->model.engine;
-    SizingOptions options = worker->settings.sizing;
+    const SizingOptions *options = &worker->settings.sizing;
     MemoryRoom memory = system_memory_room();
 
     if (worker->model.backend->has_own_memory) {
-        options.adapter_bytes = 0;
-        sizing_share_memory(&options, memory, &worker->budgets);
-        return engine_set_adapter_budget(engine, worker->settings.sizing.adapter_bytes);
+        engine_set_adapter_host_budget(engine,
+                                       sizing_share_with_images(options, memory, &worker->budgets));
+        return engine_set_adapter_budget(engine, options->adapter_bytes);
     }
 
     /* The pool is mapped, but takes its pages only as it fills. */
     memory.resident -= smaller(memory.resident, engine_info(engine)->kv.memory.size);
     return engine_set_adapter_budget(engine,
-                                     sizing_share_memory(&options, memory, &worker->budgets));
+                                     sizing_share_memory(options, memory, &worker->budgets));
 }
 
 static void log_sizes(const Worker *worker)
@@ -114,6 +114,10 @@ static void log_sizes(const Worker *worker)
              worker->model.backend->name, kv->page_count * PAGE_TOKENS, dtype_name(kv->dtype),
              divide_up(kv->memory.size, MEBIBYTE),
              divide_up(engine_load(engine).adapter_budget, MEBIBYTE));
+    if (worker->model.backend->has_own_memory) {
+        log_info("up to %zu MiB of pinned host memory for adapters' images",
+                 divide_up(engine_load(engine).host_image_budget, MEBIBYTE));
+    }
     log_info("budgets of %zu MiB for requests, %zu HTTP connections, %zu gRPC connections and %zu "
              "gRPC calls",
              divide_up(budgets->request_bytes.limit, MEBIBYTE), budgets->http_connections.limit,

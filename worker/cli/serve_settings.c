@@ -38,6 +38,17 @@ static Status parse_mebibytes(const char *value, void *bytes)
     return success();
 }
 
+static Status parse_host_memory(const char *value, void *target)
+{
+    SizingOptions *sizing = target;
+    float mebibytes = 0;
+
+    TRY(parse_number(value, &mebibytes));
+    sizing->keeps_no_images = mebibytes == 0;
+    sizing->adapter_host_bytes = 0;
+    return mebibytes > 0 ? parse_mebibytes(value, &sizing->adapter_host_bytes) : success();
+}
+
 static Status parse_flags(int count, char **arguments, ServeSettings *settings,
                           SecurityOptions *secrets)
 {
@@ -69,6 +80,10 @@ static Status parse_flags(int count, char **arguments, ServeSettings *settings,
          "the KV "
          "pool leave,\nor 3/4 on a GPU.",
          parse_mebibytes, &settings->sizing.adapter_bytes},
+        {"adapter-host-memory", "MIB",
+         "On a GPU, pinned memory from which evicted adapters\n"
+         "return without their files. Default: up to a quarter\nof the host's. 0 is none.",
+         parse_host_memory, &settings->sizing},
         {"sequence-ttl", "SECONDS",
          "Free a Step sequence that is idle this long.\nDefault: 600. 0 is never.", parse_seconds,
          &settings->sequence_ttl},

@@ -1,10 +1,14 @@
 #include "worker/engine/adapters.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/log.h"
 #include "common/sizes.h"
 #include "worker/engine/state.h"
+
+#define DRIVER_ROOM (512 * MEBIBYTE)
 
 AdapterFacts adapter_facts(const AdapterVersion *version)
 {
@@ -12,33 +16,6 @@ AdapterFacts adapter_facts(const AdapterVersion *version)
 
     facts.content.weights = NULL;
     return facts;
-}
-
-static void count_read(Statistics *statistics, Status status, double seconds, size_t *successes)
-{
-    if (failed(status)) {
-        statistics->adapter_failures++;
-    } else {
-        (*successes)++;
-        histogram_add(&statistics->adapter_read, seconds);
-    }
-}
-
-Status engine_bind_adapter(Engine *engine, const Binding *binding, AdapterRead *read,
-                           AdapterFacts *facts)
-{
-    const AdapterVersion *version = NULL;
-    Status status = read->status;
-
-    if (!failed(status)) {
-        status =
-            adapter_registry_bind(&engine->resources.adapters, binding, &read->content, &version);
-    }
-    if (!failed(status)) {
-        *facts = adapter_facts(version);
-    }
-    count_read(&engine->statistics, status, read->seconds, &engine->statistics.adapter_loads);
-    return status;
 }
 
 Status engine_unbind_adapter(Engine *engine, const char *name)
@@ -88,37 +65,52 @@ void adapter_list_free(AdapterList *list)
     *list = (AdapterList){0};
 }
 
+/* The driver needs memory too: for graphs, and for kernels that it loads late. */
+static size_t most_for_arena(size_t free_size)
+{
+    return free_size - smaller(free_size / 8, DRIVER_ROOM + MOST_ARENA_SPARE);
+}
+
+static Status create_arena(Engine *engine, size_t wanted, size_t *bytes)
+{
+    Backend *backend = engine->info.model.backend;
+    size_t free_size = 0;
+
+    assert(engine->store.arena == NULL && engine->resources.adapters.memory.used == 0);
+    TRY(backend->free_memory(backend, &free_size));
+    *bytes = wanted > 0 ? smaller(wanted, most_for_arena(free_size)) : free_size / 4 * 3;
+
+    if (*bytes < wanted) {
+        log_warning("using %zu of the %zu MiB asked for adapters: %s has no more to spare",
+                    *bytes / MEBIBYTE, wanted / MEBIBYTE, backend->name);
+    }
+    return status_within("the adapters' memory",
+                         arena_create(backend, *bytes, &engine->store.arena));
+}
+
 Status engine_set_adapter_budget(Engine *engine, size_t bytes)
 {
     Backend *backend = engine->info.model.backend;
     size_t free_size = 0;
 
-    if (bytes == 0) {
+    if (backend->has_own_memory) {
+        TRY(create_arena(engine, bytes, &bytes));
+    } else if (bytes == 0) {
         TRY(backend->free_memory(backend, &free_size));
 
         /* A KV pool in host memory takes it only as it fills, so that still counts as free. */
-        bytes = backend->has_own_memory
-                    ? free_size / 4 * 3
-                    : (free_size - smaller(free_size, engine->info.kv.memory.size)) / 2;
+        bytes = (free_size - smaller(free_size, engine->info.kv.memory.size)) / 2;
     }
     engine->resources.adapters.memory.budget = bytes;
     return success();
 }
 
-void engine_set_reloader(Engine *engine,
-                         void (*start_reading)(void *context, AdapterVersion *version),
-                         void *context)
+void engine_set_adapter_host_budget(Engine *engine, size_t bytes)
 {
-    engine->resources.adapters.memory.start_reading = start_reading;
-    engine->resources.adapters.memory.context = context;
+    image_cache_set_budget(&engine->store.images, bytes);
 }
 
-void engine_finish_reload(Engine *engine, AdapterVersion *version, AdapterRead *read)
+void engine_tidy_adapters(Engine *engine)
 {
-    AdapterRegistry *registry = &engine->resources.adapters;
-
-    count_read(&engine->statistics, read->status, read->seconds,
-               &engine->statistics.adapter_reloads);
-    adapter_finish_reading(&registry->memory, version, read->status, &read->content);
-    adapter_release(registry, version);
+    adapter_store_tidy(&engine->store);
 }

@@ -5,13 +5,6 @@
 #include "scheduler/adapters.h"
 #include "worker/engine/engine.h"
 
-/* The outcome of reading an adapter's files onto the device. */
-typedef struct {
-    Status status;
-    double seconds;
-    AdapterContent content;
-} AdapterRead;
-
 typedef struct {
     AdapterContent content; /* Without the weights. */
     bool is_resident;
@@ -19,9 +12,7 @@ typedef struct {
 
 AdapterFacts adapter_facts(const AdapterVersion *version);
 
-/* See adapter_registry_bind. A read that has failed is counted, and its failure returned. */
-Status engine_bind_adapter(Engine *engine, const Binding *binding, AdapterRead *read,
-                           AdapterFacts *facts);
+/* Binding is in arrival.h. */
 Status engine_unbind_adapter(Engine *engine, const char *name);
 
 typedef struct {
@@ -48,14 +39,14 @@ void adapter_list_free(AdapterList *list);
 /* While this stays the same, so do all names and their facts. */
 size_t engine_adapter_changes(const Engine *engine);
 
-/* Adapters are evicted to stay within `bytes`. Zero picks a share of the free memory. */
+/*
+ * Adapters are evicted to stay within `bytes`. Zero picks a share of the free memory. A device with
+ * its own memory allocates it now, or as much as it can spare. Call it once, before any load.
+ */
 Status engine_set_adapter_budget(Engine *engine, size_t bytes);
 
-/*
- * `start_reading` is called on the engine's thread for an evicted version that is needed again. It
- * must not wait. It retains the version, which engine_finish_reload then releases.
- */
-void engine_set_reloader(Engine *engine,
-                         void (*start_reading)(void *context, AdapterVersion *version),
-                         void *context);
-void engine_finish_reload(Engine *engine, AdapterVersion *version, AdapterRead *read);
+/* Such a device keeps adapters' images in up to `bytes` of pinned memory. It starts as zero. */
+void engine_set_adapter_host_budget(Engine *engine, size_t bytes);
+
+/* See adapter_store_tidy. Call it after an unload, on another thread than the engine's. */
+void engine_tidy_adapters(Engine *engine);

@@ -202,6 +202,11 @@ static Status set_up(Engine *engine, Backend *backend, const ModelData *data,
     return engine->work != NULL ? success() : out_of_memory("the engine");
 }
 
+static void forget_image(void *images, AdapterVersion *version)
+{
+    image_cache_forget(images, version);
+}
+
 Status engine_create(Backend *backend, const ModelData *data, const EngineOptions *options,
                      Engine **created)
 {
@@ -209,7 +214,10 @@ Status engine_create(Backend *backend, const ModelData *data, const EngineOption
     if (engine == NULL) {
         return out_of_memory("the engine");
     }
+    adapter_store_init(&engine->store, &engine->info.model, backend);
     adapter_registry_init(&engine->resources.adapters);
+    engine->resources.adapters.on_free = forget_image;
+    engine->resources.adapters.context = &engine->store.images;
     owners_init(&engine->owners, &engine->resources);
     TAILQ_INIT(&engine->undelivered);
 
@@ -230,6 +238,7 @@ void engine_destroy(Engine *engine)
 
     owners_clear(&engine->owners);
     adapter_registry_clear(&engine->resources.adapters);
+    adapter_store_destroy(&engine->store);
     page_pool_destroy(&engine->resources.pages);
     pass_destroy(&engine->pass);
     free(engine->work);
@@ -251,6 +260,7 @@ const EngineInfo *engine_info(const Engine *engine)
 EngineLoad engine_load(const Engine *engine)
 {
     const AdapterRegistry *adapters = &engine->resources.adapters;
+    ImageCacheLoad images = image_cache_load(&engine->store.images);
     size_t running = batcher_running(&engine->batcher);
 
     return (EngineLoad){
@@ -262,6 +272,9 @@ EngineLoad engine_load(const Engine *engine)
         .resident_adapters = adapters->memory.resident_count,
         .adapter_bytes = adapters->memory.used,
         .adapter_budget = adapters->memory.budget,
+        .host_images = images.image_count,
+        .host_image_bytes = images.pinned_bytes,
+        .host_image_budget = images.budget,
     };
 }
 
@@ -271,6 +284,9 @@ Statistics engine_statistics(const Engine *engine)
 
     statistics.preemptions = engine->batcher.preemptions;
     statistics.adapter_evictions = engine->resources.adapters.memory.evictions;
+    if (engine->store.arena != NULL) {
+        statistics.adapter_moved_bytes = arena_moved_bytes(engine->store.arena);
+    }
     return statistics;
 }
 
@@ -308,6 +324,11 @@ Status engine_check_tokens(const Engine *engine, const uint32_t *tokens, size_t 
 
 bool engine_schedule_pass(Engine *engine)
 {
+    /* The plan takes the adapters' addresses, so from here on they must not move. */
+    if (engine->store.arena != NULL && engine->pass.row_count > 0) {
+        arena_begin_pass(engine->store.arena);
+    }
+
     bool has_rows = pass_schedule(&engine->pass);
 
     assert(engine_is_sound(engine));
@@ -317,6 +338,13 @@ bool engine_schedule_pass(Engine *engine)
 void engine_release_pass(Engine *engine)
 {
     assert(engine_is_sound(engine));
+    if (engine->store.arena != NULL) {
+        Status damage = arena_end_pass(engine->store.arena);
+
+        if (failed(damage) && !failed(engine->pass.status)) {
+            engine->pass.status = damage;
+        }
+    }
     histogram_add(&engine->statistics.pass, engine->pass.seconds);
     pass_release(&engine->pass, &engine->resources);
 }

@@ -58,6 +58,10 @@ typedef struct {
     size_t resident_adapters;
     size_t adapter_bytes;
     size_t adapter_budget;
+
+    size_t host_images;
+    size_t host_image_bytes;
+    size_t host_image_budget;
 } EngineLoad;
 
 typedef struct Engine Engine;

@@ -40,6 +40,7 @@ struct Loop {
     pthread_cond_t wake;
     Tickets jobs;
     Tickets steps;
+    bool was_interjected; /* Since the turn began. */
     bool is_stopping;
 };
 
@@ -203,12 +204,13 @@ static void *loop_main(void *argument)
 
     pthread_mutex_lock(&loop->mutex);
     while (!loop->is_stopping) {
+        loop->was_interjected = false;
         pthread_mutex_unlock(&loop->mutex);
         bool is_busy = take_turn(loop);
         pthread_mutex_lock(&loop->mutex);
 
         if (!is_busy && STAILQ_EMPTY(&loop->jobs) && STAILQ_EMPTY(&loop->steps) &&
-            !loop->is_stopping) {
+            !loop->was_interjected && !loop->is_stopping) {
             sleep_until_needed(loop);
         }
     }
@@ -277,6 +279,19 @@ Status loop_observe(Loop *loop, LoopObserver observer, void *argument)
     Status status = observer(loop->engine, argument);
     pthread_mutex_unlock(&loop->observers);
 
+    return status;
+}
+
+Status loop_interject(Loop *loop, LoopJob job, void *argument)
+{
+    pthread_mutex_lock(&loop->observers);
+    Status status = job(loop->engine, argument);
+    pthread_mutex_unlock(&loop->observers);
+
+    pthread_mutex_lock(&loop->mutex);
+    loop->was_interjected = true;
+    pthread_cond_signal(&loop->wake);
+    pthread_mutex_unlock(&loop->mutex);
     return status;
 }
 

@@ -35,6 +35,12 @@ Status loop_step(Loop *loop, Step *step);
 /* Lets the calling thread read the engine. It does not wait for a forward pass to end. */
 Status loop_observe(Loop *loop, LoopObserver observer, void *argument);
 
+/*
+ * Runs a job on the calling thread, at a moment when an observer could read, and then wakes the
+ * engine's thread. So it does not wait for a pass either. The job may change adapters alone.
+ */
+Status loop_interject(Loop *loop, LoopJob job, void *argument);
+
 /* It gets the readers that a pass has news for. */
 Courier *loop_courier(const Loop *loop);
 

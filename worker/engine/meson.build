@@ -4,6 +4,7 @@ engine_library = static_library(
   [
     'adapters.c',
     'answer.c',
+    'arrival.c',
     'courier.c',
     'engine.c',
     'generation.c',
@@ -12,6 +13,7 @@ engine_library = static_library(
     'mailbox.c',
     'penalties.c',
     'prompt.c',
+    'returns.c',
     'step.c',
   ],
   dependencies: [forward, text],

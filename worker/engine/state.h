@@ -7,6 +7,7 @@
 #include "scheduler/owners.h"
 #include "worker/engine/engine.h"
 #include "worker/forward/pass.h"
+#include "worker/weights/adapter_weights.h"
 
 /* A row with no more adjustments than this always fits a pass. Beside those, any one other does. */
 enum {
@@ -24,6 +25,7 @@ struct Engine {
     Workspace workspace;
     Pass pass; /* One is in flight at a time. */
 
+    AdapterStore store;
     Resources resources;
     Owners owners;
     Batcher batcher;

@@ -48,7 +48,9 @@ typedef struct {
     size_t adapter_loads;
     size_t adapter_evictions;
     size_t adapter_reloads;
+    size_t adapter_host_reloads; /* Those of them that read no file. */
     size_t adapter_failures;
+    size_t adapter_moved_bytes;
 
     Histogram first_token;
     Histogram next_token;

@@ -160,8 +160,12 @@ static void write_counts(FILE *page, const Statistics *done, const EngineLoad *l
          (double)done->preemptions},
         {"polylora_adapter_loads_total", "Adapters loaded.", (double)done->adapter_loads},
         {"polylora_adapter_evictions_total", "Adapters evicted.", (double)done->adapter_evictions},
-        {"polylora_adapter_reloads_total", "Evicted adapters read again.",
+        {"polylora_adapter_reloads_total", "Evicted adapters brought back.",
          (double)done->adapter_reloads},
+        {"polylora_adapter_host_reloads_total", "Those of them that came from host memory.",
+         (double)done->adapter_host_reloads},
+        {"polylora_adapter_moved_bytes_total", "Bytes moved on the GPU to close gaps.",
+         (double)done->adapter_moved_bytes},
         {"polylora_adapter_failures_total", "Loads and reloads that failed.",
          (double)done->adapter_failures},
         {"polylora_adapters", "Names of adapters.", (double)load->adapter_names},
@@ -170,6 +174,12 @@ static void write_counts(FILE *page, const Statistics *done, const EngineLoad *l
          (double)load->adapter_bytes},
         {"polylora_adapter_budget_bytes", "The most that they may take.",
          (double)load->adapter_budget},
+        {"polylora_adapter_host_images", "Adapters that have an image in host memory.",
+         (double)load->host_images},
+        {"polylora_adapter_host_memory_bytes", "Host memory that is pinned for images.",
+         (double)load->host_image_bytes},
+        {"polylora_adapter_host_budget_bytes", "The most that may be pinned for them.",
+         (double)load->host_image_budget},
     };
     write_figures(page, figures, COUNT_OF(figures));
 

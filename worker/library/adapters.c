@@ -31,10 +31,11 @@ static Status register_adapter(pl_model *model, const AdapterSource *source, pl_
 
     Status status = lock_model(model);
     if (failed(status)) {
-        adapter_content_drop_weights(&read.content);
+        engine_free_read(model->model.engine, &read);
         return status;
     }
 
+    /* The library's adapters have no budget, so this one is on the device already. */
     snprintf(adapter->name, sizeof adapter->name, "%p", (void *)adapter);
     status = engine_bind_adapter(model->model.engine, &(Binding){adapter->name}, &read, &facts);
     if (!failed(status)) {

@@ -5,7 +5,6 @@
 #include "common/system.h"
 #include "loader/hash.h"
 #include "loader/hub.h"
-#include "worker/weights/adapter_weights.h"
 
 #define MAX_DECODED_SIZE (64 * MEBIBYTE)
 
@@ -88,7 +87,7 @@ AdapterRead model_read_adapter(const Model *model, const AdapterSource *source)
     AdapterRead read = {adapter_files_load(source, &weights->config, &files)};
 
     if (!failed(read.status)) {
-        read.status = adapter_weights_create(weights, &files.data, &read.content);
+        read = engine_pack_adapter(model->engine, &files.data);
         adapter_files_free(&files);
     }
     read.seconds = system_seconds() - start;
@@ -111,7 +110,7 @@ AdapterRead model_read_adapter_and_format(const Model *model, const AdapterSourc
     text_files_free(&files);
 
     if (failed(read.status)) {
-        adapter_content_drop_weights(&read.content);
+        engine_free_read(model->engine, &read);
     } else if (*format != model->format) {
         text_format_warn(*format, name);
     }

@@ -4,7 +4,7 @@
 #include "loader/adapter_files.h"
 #include "loader/model_files.h"
 #include "loader/text_format.h"
-#include "worker/engine/adapters.h"
+#include "worker/engine/arrival.h"
 #include "worker/engine/prompt.h"
 
 typedef struct {
@@ -29,7 +29,7 @@ typedef struct {
 Status model_open(const ModelOptions *options, Model *model);
 void model_close(Model *model);
 
-/* Reads an adapter onto the device. The caller then binds it to a name in the engine. */
+/* Reads and packs an adapter. The caller goes on as arrival.h says. */
 AdapterRead model_read_adapter(const Model *model, const AdapterSource *source);
 
 /*

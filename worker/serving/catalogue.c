@@ -17,6 +17,9 @@ struct Catalogue {
     pthread_mutex_t mutex;
     pthread_cond_t load_ended;
     size_t load_count;
+
+    /* An adapter cannot be evicted while it is copied, so a second would find less room. */
+    pthread_mutex_t copy_mutex;
 };
 
 /* A load, on its way to the engine's thread. */
@@ -37,7 +40,8 @@ Status catalogue_create(const Model *model, const AdapterRoots *roots, Catalogue
         return out_of_memory("the list of adapters");
     }
 
-    *catalogue = (Catalogue){model, roots, .mutex = PTHREAD_MUTEX_INITIALIZER};
+    *catalogue = (Catalogue){model, roots, .mutex = PTHREAD_MUTEX_INITIALIZER,
+                             .copy_mutex = PTHREAD_MUTEX_INITIALIZER};
     names_init(&catalogue->names, roots->count > 0 ? MAX_UNLOADED_NAMES : 0);
     system_create_condition(&catalogue->load_ended);
     return success();
@@ -70,6 +74,34 @@ static Status bind_job(Engine *engine, void *argument)
     TRY(engine_bind_adapter(engine, &arrival->binding, &arrival->read, arrival->facts));
     names_set(arrival->names, arrival->name, NAME_LOADED, text_format_share(arrival->format));
     return success();
+}
+
+static Status finish_job(Engine *engine, void *argument)
+{
+    Arrival *arrival = argument;
+    Status status =
+        engine_finish_load(engine, arrival->binding.name, &arrival->read, arrival->facts);
+
+    if (failed(status)) {
+        names_set(arrival->names, arrival->name, NAME_UNKNOWN, NULL);
+    }
+    return status;
+}
+
+static Status bind_and_copy(Catalogue *catalogue, Arrival *arrival)
+{
+    if (arrival->read.image == NULL) {
+        return run_job(catalogue, bind_job, arrival);
+    }
+
+    pthread_mutex_lock(&catalogue->copy_mutex);
+    Status status = run_job(catalogue, bind_job, arrival);
+    if (!failed(status)) {
+        engine_copy_adapter(catalogue->model->engine, &arrival->read);
+        status = run_job(catalogue, finish_job, arrival);
+    }
+    pthread_mutex_unlock(&catalogue->copy_mutex);
+    return status;
 }
 
 static Status begin_load(Catalogue *catalogue)
@@ -108,8 +140,9 @@ static Status load(Catalogue *catalogue, const LoadRequest *request, Name *name,
     /* A read that was cancelled says nothing of the adapter, so it is not counted as a failure. */
     Status status = failed(arrival->read.status) ? cancellation_check() : success();
     if (!failed(status)) {
-        status = run_job(catalogue, bind_job, arrival);
+        status = bind_and_copy(catalogue, arrival);
     }
+    engine_free_read(catalogue->model->engine, &arrival->read);
     end_load(catalogue);
     text_format_release(arrival->format);
     TRY(status);
@@ -152,6 +185,7 @@ Status catalogue_unload(Catalogue *catalogue, const char *text)
     Status status = run_job(catalogue, unbind_job, (void *)text);
     if (!failed(status)) {
         names_set(&catalogue->names, name, NAME_UNLOADED, NULL);
+        engine_tidy_adapters(catalogue->model->engine);
         log_info("unloaded adapter '%s'", text);
     }
     names_release(&catalogue->names, name);

@@ -1,4 +1,4 @@
-/* The threads that read evicted adapters back, and make sure that the files are still the same. */
+/* Reads evicted adapters back from their files, and makes sure that those are still the same. */
 #pragma once
 
 #include "worker/engine/loop.h"

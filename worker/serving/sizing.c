@@ -140,3 +140,17 @@ size_t sizing_share_memory(const SizingOptions *options, MemoryRoom memory, Budg
     }
     return within(shared / 4 + 1, minus(shared, requests), memory_room_least(memory) / 2);
 }
+
+/* Pinned pages can be neither swapped nor reclaimed, so by default they get half of that share. */
+size_t sizing_share_with_images(const SizingOptions *options, MemoryRoom memory, Budgets *budgets)
+{
+    SizingOptions on_host = *options;
+
+    on_host.adapter_bytes = options->adapter_host_bytes;
+    size_t share = sizing_share_memory(&on_host, memory, budgets);
+
+    if (options->keeps_no_images) {
+        return 0;
+    }
+    return options->adapter_host_bytes > 0 ? share : share / 2;
+}

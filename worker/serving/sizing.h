@@ -12,6 +12,8 @@ typedef struct {
     size_t grpc_connections;
     size_t grpc_calls;
     size_t adapter_bytes;
+    size_t adapter_host_bytes;
+    bool keeps_no_images; /* --adapter-host-memory is 0. */
     bool has_http;
 } SizingOptions;
 
@@ -27,3 +29,6 @@ Status sizing_limit_connections(const SizingOptions *options, MemoryRoom memory,
  * requests' bytes. Gives the budget for adapters, if they are kept in host memory.
  */
 size_t sizing_share_memory(const SizingOptions *options, MemoryRoom memory, Budgets *budgets);
+
+/* The same where adapters have the device's memory. Gives the budget for their images. */
+size_t sizing_share_with_images(const SizingOptions *options, MemoryRoom memory, Budgets *budgets);

@@ -1,135 +1,226 @@
 #include "worker/weights/adapter_weights.h"
 
+#include <stddef.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/sizes.h"
-#include "worker/weights/derived.h"
-#include "worker/weights/placement.h"
+#include "worker/weights/adapter_image.h"
 
-typedef struct {
+enum {
+    SPARE_IMAGES = 1 /* An adapter that is replaced again and again then pins nothing new. */
+};
+
+typedef struct Placed {
     AdapterWeights base; /* First, so that its pointer is also ours. */
-    Backend *backend;
-    DeviceMemory memory;
-    Segment segment;
+    AdapterStore *store;
+    bool has_extras;
+
+    /* It is in one of these two. */
+    ArenaBlock block;
+    DeviceMemory own_memory;
+    SLIST_ENTRY(Placed) retired_link;
+
+    /* With an arena: a copy of the sites, as they are when the block is at `address`. */
+    uintptr_t address;
+    AdapterSite sites[];
 } Placed;
 
-typedef struct {
-    size_t site_count;
-    DType input_dtype;
-    const AdapterData *data;
-    Derived *derived;   /* By site. */
-    AdapterSite *sites; /* On the host. */
-    const void *placed_sites;
-} Upload;
-
-/* Tensor cores multiply operands of one type, so 16-bit inputs need factors of theirs. */
-static Status place_factor(Placer *placer, const Upload *upload, const Tensor *factor,
-                           MatrixUse use, Matrix *matrix)
+static size_t sites_in(const AdapterStore *store)
 {
-    DType dtype = upload->input_dtype != DTYPE_F32 ? upload->input_dtype : factor->dtype;
-
-    return place_matrix_as(placer, factor, dtype, use, matrix);
+    return site_count(&store->model->config);
 }
 
-static Status describe_site(Placer *placer, const Upload *upload, size_t index)
+void adapter_store_init(AdapterStore *store, const ModelWeights *model, Backend *backend)
 {
-    const ModuleUpdate *update = &upload->data->updates[index];
-    const Derived *derived = &upload->derived[index];
-    const Tensor *own_embedding = &upload->derived[MODULE_EMBEDDING].weight;
-    AdapterSite *site = &upload->sites[index];
-
-    site->scale = update->scale;
-    TRY(place_factor(placer, upload, &update->lora_a, MATRIX_SHRINK, &site->lora_a));
-    TRY(place_factor(placer, upload, &update->lora_b, MATRIX_EXPAND, &site->lora_b));
-
-    if (index == MODULE_HEAD && tensor_equals(&derived->weight, own_embedding)) {
-        site->weight = upload->sites[MODULE_EMBEDDING].weight;
-    } else {
-        TRY(place_matrix(placer, &derived->weight, MATRIX_PRODUCT, &site->weight));
-    }
-    TRY(place_vector(placer, &derived->vector, &site->vector));
-    TRY(place_vector(placer, &derived->gain, &site->gain));
-
-    TRY(place_matrix(placer, &update->token_rows, MATRIX_SHRINK, &site->token_rows));
-    const void *ids = NULL;
-    TRY(place_bytes(placer, update->token_ids.items, update->token_ids.count * sizeof(uint32_t),
-                    &ids));
-    site->token_ids = ids;
-    return success();
+    *store = (AdapterStore){model, .fill_mutex = PTHREAD_MUTEX_INITIALIZER,
+                            .retired_mutex = PTHREAD_MUTEX_INITIALIZER};
+    image_cache_init(&store->images, backend);
+    SLIST_INIT(&store->retired);
 }
 
-static Status describe(Placer *placer, void *context)
+static void release(Placed *weights)
 {
-    Upload *upload = context;
+    Backend *backend = weights->store->model->backend;
 
-    for (size_t index = 0; index < upload->site_count; index++) {
-        TRY(describe_site(placer, upload, index));
-    }
-    return place_bytes(placer, upload->sites, upload->site_count * sizeof(AdapterSite),
-                       &upload->placed_sites);
-}
-
-static Status derive_and_place(const ModelWeights *model, Upload *upload, Placed *weights)
-{
-    for (size_t site = 0; site < upload->site_count; site++) {
-        TRY(derive(model, site, &upload->data->updates[site], &upload->derived[site]));
-    }
-    TRY(place_all(model->backend, describe, upload, &weights->memory));
-
-    weights->segment.sites = upload->placed_sites;
-    for (size_t site = 0; site < upload->site_count; site++) {
-        weights->segment.has_extras |= site_has_extras(&upload->sites[site]);
-    }
-    return success();
-}
-
-static Status upload_sites(const ModelWeights *model, const AdapterData *data, Placed *weights)
-{
-    size_t count = site_count(&model->config);
-    Upload upload = {count, model->input_dtype, data, calloc(count, sizeof(Derived)),
-                     calloc(count, sizeof(AdapterSite))};
-    Status status = out_of_memory("an adapter");
-
-    if (upload.derived != NULL && upload.sites != NULL) {
-        status = derive_and_place(model, &upload, weights);
-        for (size_t site = 0; site < count; site++) {
-            derived_free(&upload.derived[site]);
-        }
-    }
-    free(upload.derived);
-    free(upload.sites);
-    return status;
-}
-
-static void destroy(AdapterWeights *base)
-{
-    Placed *weights = (Placed *)base;
-
-    weights->backend->release(weights->backend, &weights->memory);
+    backend->release(backend, &weights->own_memory);
     free(weights);
 }
 
-Status adapter_weights_create(const ModelWeights *model, const AdapterData *data,
-                              AdapterContent *content)
+void adapter_store_tidy(AdapterStore *store)
 {
-    Placed *weights = calloc(1, sizeof *weights);
+    pthread_mutex_lock(&store->retired_mutex);
+    Placed *next = SLIST_FIRST(&store->retired);
+    SLIST_INIT(&store->retired);
+    pthread_mutex_unlock(&store->retired_mutex);
+
+    while (next != NULL) {
+        Placed *weights = next;
+
+        next = SLIST_NEXT(weights, retired_link);
+        release(weights);
+    }
+    image_cache_trim(&store->images, SPARE_IMAGES);
+}
+
+void adapter_store_destroy(AdapterStore *store)
+{
+    adapter_store_tidy(store);
+    image_cache_destroy(&store->images);
+    arena_destroy(store->arena);
+}
+
+/* With an arena this is an eviction, on the engine's thread, so it does not call the back end. */
+static void destroy(AdapterWeights *base)
+{
+    Placed *weights = (Placed *)base;
+    AdapterStore *store = weights->store;
+
+    if (store->arena == NULL) {
+        release(weights);
+    } else if (weights->own_memory.data != NULL) {
+        pthread_mutex_lock(&store->retired_mutex);
+        SLIST_INSERT_HEAD(&store->retired, weights, retired_link);
+        pthread_mutex_unlock(&store->retired_mutex);
+    } else {
+        arena_give_back(store->arena, &weights->block);
+        free(weights);
+    }
+}
+
+static Status follow_block(ArenaBlock *block)
+{
+    Placed *weights = (Placed *)((char *)block - offsetof(Placed, block));
+    Backend *backend = weights->store->model->backend;
+    size_t count = sites_in(weights->store);
+
+    adapter_sites_rebase(weights->sites, count, weights->address, (uintptr_t)block->data);
+    weights->address = (uintptr_t)block->data;
+    return backend->upload(backend, block->data, weights->sites, count * sizeof(AdapterSite));
+}
+
+Status adapter_weights_create_empty(AdapterStore *store, size_t size, AdapterWeights **created)
+{
+    size_t copied_sites = store->arena != NULL ? sites_in(store) : 0;
+    Placed *weights = calloc(1, sizeof *weights + copied_sites * sizeof(AdapterSite));
     if (weights == NULL) {
         return out_of_memory("an adapter");
     }
 
-    Status status = upload_sites(model, data, weights);
+    weights->base = (AdapterWeights){destroy, .is_empty = true};
+    weights->store = store;
+    weights->block = (ArenaBlock){.size = size, .on_move = follow_block};
+    *created = &weights->base;
+    return success();
+}
+
+static bool any_has_extras(const AdapterSite *sites, size_t count)
+{
+    for (size_t site = 0; site < count; site++) {
+        if (site_has_extras(&sites[site])) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void *address_of(const Placed *weights)
+{
+    return weights->own_memory.data != NULL ? weights->own_memory.data : weights->block.data;
+}
+
+/*
+ * The arena holds all that is within the budget. Only a Step row that restarts its sequence with
+ * another adapter may go beyond that, since it keeps the old one until the new one has come.
+ */
+static Status find_place(Placed *weights)
+{
+    Arena *arena = weights->store->arena;
+    Backend *backend = weights->store->model->backend;
+
+    if (arena != NULL) {
+        TRY(arena_take(arena, &weights->block));
+    }
+    return weights->block.data != NULL
+               ? success()
+               : backend->allocate(backend, weights->block.size, &weights->own_memory);
+}
+
+static Status fill(Placed *weights, void *image)
+{
+    Backend *backend = weights->store->model->backend;
+    size_t count = sites_in(weights->store);
+
+    TRY(find_place(weights));
+    weights->has_extras = any_has_extras(image, count);
+    weights->address = (uintptr_t)address_of(weights);
+
+    adapter_sites_rebase(image, count, 0, weights->address);
+    if (weights->store->arena != NULL) {
+        memcpy(weights->sites, image, count * sizeof(AdapterSite));
+    }
+    Status status = backend->upload(backend, address_of(weights), image, weights->block.size);
+    adapter_sites_rebase(image, count, weights->address, 0);
+    return status;
+}
+
+Status adapter_weights_fill(AdapterWeights *base, void *image)
+{
+    Placed *weights = (Placed *)base;
+
+    pthread_mutex_lock(&weights->store->fill_mutex);
+    Status status = fill(weights, image);
+    pthread_mutex_unlock(&weights->store->fill_mutex);
+    return status;
+}
+
+static Status pack(Placed *weights, const AdapterData *data, void **image)
+{
+    const AdapterStore *store = weights->store;
+    DeviceMemory packed = {0};
+
+    TRY(adapter_image_pack(store->model, data, &packed));
+    weights->block.size = packed.size;
+    weights->base.is_empty = store->arena != NULL;
+
+    if (!store->model->backend->has_own_memory) {
+        weights->own_memory = packed;
+        weights->has_extras = any_has_extras(packed.data, sites_in(store));
+        return success();
+    }
+
+    adapter_sites_rebase(packed.data, sites_in(store), (uintptr_t)packed.data, 0);
+    if (weights->base.is_empty) {
+        *image = packed.data;
+        return success();
+    }
+
+    Status status = fill(weights, packed.data);
+    free(packed.data);
+    return status;
+}
+
+Status adapter_weights_create(AdapterStore *store, const AdapterData *data, AdapterContent *content,
+                              void **image)
+{
+    Backend *backend = store->model->backend;
+    AdapterWeights *weights = NULL;
+
+    *image = NULL;
+    TRY(backend->health(backend));
+    TRY(adapter_weights_create_empty(store, 0, &weights));
+
+    Status status = pack((Placed *)weights, data, image);
     if (failed(status)) {
-        free(weights);
+        destroy(weights);
         return status;
     }
 
-    weights->backend = model->backend;
-    weights->base.destroy = destroy;
     *content = (AdapterContent){
         .handle = adapter_handle(&data->digest),
         .digest = data->digest,
-        .size_bytes = weights->memory.size,
-        .weights = &weights->base,
+        .size_bytes = ((Placed *)weights)->block.size,
+        .weights = weights,
     };
     for (size_t site = 0; site < data->site_count; site++) {
         content->max_rank = larger(content->max_rank, data->updates[site].lora_a.rows);
@@ -139,5 +230,7 @@ Status adapter_weights_create(const ModelWeights *model, const AdapterData *data
 
 Segment adapter_weights_segment(const AdapterVersion *version)
 {
-    return ((const Placed *)version->content.weights)->segment;
+    const Placed *weights = (const Placed *)version->content.weights;
+
+    return (Segment){.sites = address_of(weights), .has_extras = weights->has_extras};
 }

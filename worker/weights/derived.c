@@ -1,9 +1,12 @@
 #include "worker/weights/derived.h"
 
 #include <math.h>
+#include <pthread.h>
 #include <stdlib.h>
 
 #include "common/sizes.h"
+#include "common/system.h"
+#include "kernels/cpu/pool.h"
 
 enum {
     ROWS_AT_ONCE = 64
@@ -177,7 +180,8 @@ static Status derive_gain(const ModelWeights *model, size_t site, const ModuleUp
     return status;
 }
 
-Status derive(const ModelWeights *model, size_t site, const ModuleUpdate *update, Derived *derived)
+static Status derive(const ModelWeights *model, size_t site, const ModuleUpdate *update,
+                     Derived *derived)
 {
     if (is_norm(site_kind(site))) {
         derived->vector = update->weight;
@@ -193,6 +197,75 @@ Status derive(const ModelWeights *model, size_t site, const ModuleUpdate *update
     }
     return tensor_exists(&update->magnitude) ? derive_gain(model, site, update, derived)
                                              : success();
+}
+
+typedef struct {
+    const ModelWeights *model;
+    const AdapterData *data;
+    Derived *derived;
+
+    pthread_mutex_t mutex;
+    Status status; /* The first failure. */
+} Derivation;
+
+static bool has_failed(Derivation *derivation)
+{
+    pthread_mutex_lock(&derivation->mutex);
+    bool result = failed(derivation->status);
+    pthread_mutex_unlock(&derivation->mutex);
+    return result;
+}
+
+static void derive_task(void *context, size_t site, size_t thread)
+{
+    Derivation *derivation = context;
+    (void)thread;
+
+    if (has_failed(derivation)) {
+        return;
+    }
+
+    Status status = derive(derivation->model, site, &derivation->data->updates[site],
+                           &derivation->derived[site]);
+    pthread_mutex_lock(&derivation->mutex);
+    if (failed(status) && !failed(derivation->status)) {
+        derivation->status = status;
+    }
+    pthread_mutex_unlock(&derivation->mutex);
+}
+
+/* DoRA's norms read every base weight. Nothing else is worth starting threads for. */
+static size_t count_threads(const Backend *backend, const AdapterData *data)
+{
+    size_t norms = 0;
+
+    for (size_t site = 0; site < data->site_count; site++) {
+        norms += tensor_exists(&data->updates[site].magnitude);
+    }
+    if (norms <= 1) {
+        return 1;
+    }
+    return smaller(norms, backend->threads > 0 ? backend->threads : system_processors());
+}
+
+/* Each site is one thread's work from start to end, so no bit depends on their number. */
+Status derive_all(const ModelWeights *model, const AdapterData *data, Derived *derived)
+{
+    Derivation derivation = {model, data, derived, PTHREAD_MUTEX_INITIALIZER, success()};
+    size_t sites = site_count(&model->config);
+    size_t threads = count_threads(model->backend, data);
+    Pool *pool = NULL;
+
+    /* A process that may start no more threads does it all on this one. */
+    if (threads > 1 && !failed(pool_create(threads, &pool))) {
+        pool_run(pool, sites, derive_task, &derivation);
+        pool_destroy(pool);
+    } else {
+        for (size_t site = 0; site < sites; site++) {
+            derive_task(&derivation, site, 0);
+        }
+    }
+    return derivation.status;
 }
 
 void derived_free(Derived *derived)

@@ -14,6 +14,6 @@ typedef struct {
     float *owned_gain;
 } Derived;
 
-/* Free `derived`, which starts zeroed, whether or not this succeeds. */
-Status derive(const ModelWeights *model, size_t site, const ModuleUpdate *update, Derived *derived);
+/* `derived` is by site, and starts zeroed. Free each of them whether or not this succeeds. */
+Status derive_all(const ModelWeights *model, const AdapterData *data, Derived *derived);
 void derived_free(Derived *derived);

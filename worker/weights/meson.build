@@ -1,6 +1,14 @@
 weights_library = static_library(
   'weights',
-  ['adapter_weights.c', 'derived.c', 'model_weights.c', 'placement.c'],
+  [
+    'adapter_image.c',
+    'adapter_weights.c',
+    'arena.c',
+    'derived.c',
+    'image_cache.c',
+    'model_weights.c',
+    'placement.c',
+  ],
   dependencies: [kernels, scheduler],
   kwargs: internal_library,
 )

@@ -8,11 +8,12 @@ struct Placer {
     Backend *backend;
     char *base; /* NULL while measuring. */
     size_t used;
+    bool is_on_host;
 };
 
 /* Where one tensor's rows are to go. */
 typedef struct {
-    Backend *backend;
+    const Placer *placer;
     const Tensor *tensor;
     void *target;
 } Transfer;
@@ -23,6 +24,24 @@ static void *claim(Placer *placer, size_t size)
 
     placer->used += round_up(size, DEVICE_ALIGNMENT);
     return data;
+}
+
+static Status write_bytes(const Placer *placer, void *target, const void *data, size_t size)
+{
+    if (placer->is_on_host) {
+        memcpy(target, data, size);
+        return success();
+    }
+    return placer->backend->upload(placer->backend, target, data, size);
+}
+
+static Status write_rows(const Placer *placer, const Matrix *matrix, TensorRows rows)
+{
+    if (placer->is_on_host) {
+        placer->backend->pack_matrix(matrix, rows);
+        return success();
+    }
+    return placer->backend->write_matrix(placer->backend, matrix, rows);
 }
 
 static Status round_values(DType dtype, void *rounded, DType stored, const void *values,
@@ -46,7 +65,7 @@ static Status write_matrix_rows(void *context, TensorRows rows)
     size_t count = rows.count * matrix->columns;
 
     if (matrix->dtype == transfer->tensor->dtype) {
-        return transfer->backend->write_matrix(transfer->backend, matrix, rows);
+        return write_rows(transfer->placer, matrix, rows);
     }
 
     void *rounded = malloc(count * dtype_size(matrix->dtype));
@@ -57,7 +76,7 @@ static Status write_matrix_rows(void *context, TensorRows rows)
     Status status = round_values(matrix->dtype, rounded, transfer->tensor->dtype, rows.data, count);
     if (!failed(status)) {
         rows.data = rounded;
-        status = transfer->backend->write_matrix(transfer->backend, matrix, rows);
+        status = write_rows(transfer->placer, matrix, rows);
     }
     free(rounded);
     return status;
@@ -81,7 +100,7 @@ Status place_matrix_as(Placer *placer, const Tensor *tensor, DType dtype, Matrix
         return success();
     }
 
-    Transfer transfer = {placer->backend, tensor, matrix};
+    Transfer transfer = {placer, tensor, matrix};
     return tensor_read(tensor, (TensorSink){write_matrix_rows, &transfer});
 }
 
@@ -97,8 +116,7 @@ static Status write_vector(void *context, TensorRows rows)
     for (size_t index = 0; index < count; index++) {
         values[index] = dtype_load(transfer->tensor->dtype, rows.data, index);
     }
-    Status status = transfer->backend->upload(transfer->backend, transfer->target, values,
-                                              count * sizeof *values);
+    Status status = write_bytes(transfer->placer, transfer->target, values, count * sizeof *values);
     free(values);
     return status;
 }
@@ -109,7 +127,7 @@ Status place_vector(Placer *placer, const Tensor *tensor, const float **vector)
         return success();
     }
 
-    Transfer transfer = {placer->backend, tensor, claim(placer, tensor->columns * sizeof(float))};
+    Transfer transfer = {placer, tensor, claim(placer, tensor->columns * sizeof(float))};
     *vector = transfer.target;
     return *vector != NULL ? tensor_read(tensor, (TensorSink){write_vector, &transfer}) : success();
 }
@@ -119,8 +137,12 @@ Status place_bytes(Placer *placer, const void *data, size_t size, const void **p
     void *device = size > 0 ? claim(placer, size) : NULL;
 
     *placed = device;
-    return device != NULL ? placer->backend->upload(placer->backend, device, data, size)
-                          : success();
+    return device != NULL ? write_bytes(placer, device, data, size) : success();
+}
+
+void place_room(Placer *placer, size_t size)
+{
+    claim(placer, size);
 }
 
 void place_scratch(Placer *placer, size_t count, float **scratch)
@@ -142,4 +164,25 @@ Status place_all(Backend *backend, Status (*describe)(Placer *placer, void *cont
         backend->release(backend, memory);
     }
     return status;
+}
+
+Status place_all_on_host(Backend *backend, Status (*describe)(Placer *placer, void *context),
+                         void *context, DeviceMemory *image)
+{
+    Placer placer = {.backend = backend};
+
+    TRY(describe(&placer, context));
+    placer =
+        (Placer){.backend = backend, .base = calloc(larger(placer.used, 1), 1), .is_on_host = true};
+    if (placer.base == NULL) {
+        return out_of_memory("an adapter's image");
+    }
+
+    Status status = describe(&placer, context);
+    if (failed(status)) {
+        free(placer.base);
+        return status;
+    }
+    *image = (DeviceMemory){placer.base, placer.used};
+    return success();
 }

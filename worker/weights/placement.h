@@ -14,6 +14,10 @@ typedef struct Placer Placer;
 Status place_all(Backend *backend, Status (*describe)(Placer *placer, void *context), void *context,
                  DeviceMemory *memory);
 
+/* The same in host memory, for a back end with its own. The caller frees `image->data`. */
+Status place_all_on_host(Backend *backend, Status (*describe)(Placer *placer, void *context),
+                         void *context, DeviceMemory *image);
+
 /* In its stored precision. All three skip a tensor that does not exist. */
 Status place_matrix(Placer *placer, const Tensor *tensor, MatrixUse use, Matrix *matrix);
 
@@ -26,6 +30,9 @@ Status place_vector(Placer *placer, const Tensor *tensor, const float **vector);
 
 /* As they are. `size` may be zero, which places nothing. */
 Status place_bytes(Placer *placer, const void *data, size_t size, const void **placed);
+
+/* Room that the caller writes afterwards. */
+void place_room(Placer *placer, size_t size);
 
 /* Room for floats that the device will write. */
 void place_scratch(Placer *placer, size_t count, float **scratch);

@@ -1,0 +1,114 @@
+#include "worker/weights/adapter_image.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "worker/weights/derived.h"
+#include "worker/weights/placement.h"
+
+typedef struct {
+    const ModelWeights *model;
+    const AdapterData *data;
+    size_t site_count;
+    Derived *derived; /* By site. */
+    AdapterSite *sites;
+} Packing;
+
+/* Tensor cores multiply operands of one type, so 16-bit inputs need factors of theirs. */
+static Status place_factor(Placer *placer, const Packing *packing, const Tensor *factor,
+                           MatrixUse use, Matrix *matrix)
+{
+    DType input = packing->model->input_dtype;
+    DType dtype = input != DTYPE_F32 ? input : factor->dtype;
+
+    return place_matrix_as(placer, factor, dtype, use, matrix);
+}
+
+static Status describe_site(Placer *placer, const Packing *packing, size_t index)
+{
+    const ModuleUpdate *update = &packing->data->updates[index];
+    const Derived *derived = &packing->derived[index];
+    const Tensor *own_embedding = &packing->derived[MODULE_EMBEDDING].weight;
+    AdapterSite *site = &packing->sites[index];
+
+    site->scale = update->scale;
+    TRY(place_factor(placer, packing, &update->lora_a, MATRIX_SHRINK, &site->lora_a));
+    TRY(place_factor(placer, packing, &update->lora_b, MATRIX_EXPAND, &site->lora_b));
+
+    if (index == MODULE_HEAD && tensor_equals(&derived->weight, own_embedding)) {
+        site->weight = packing->sites[MODULE_EMBEDDING].weight;
+    } else {
+        TRY(place_matrix(placer, &derived->weight, MATRIX_PRODUCT, &site->weight));
+    }
+    TRY(place_vector(placer, &derived->vector, &site->vector));
+    TRY(place_vector(placer, &derived->gain, &site->gain));
+
+    TRY(place_matrix(placer, &update->token_rows, MATRIX_SHRINK, &site->token_rows));
+    const void *ids = NULL;
+    TRY(place_bytes(placer, update->token_ids.items, update->token_ids.count * sizeof(uint32_t),
+                    &ids));
+    site->token_ids = ids;
+    return success();
+}
+
+static Status describe(Placer *placer, void *context)
+{
+    Packing *packing = context;
+
+    place_room(placer, packing->site_count * sizeof(AdapterSite));
+    for (size_t index = 0; index < packing->site_count; index++) {
+        TRY(describe_site(placer, packing, index));
+    }
+    return success();
+}
+
+static Status pack(Packing *packing, DeviceMemory *image)
+{
+    Backend *backend = packing->model->backend;
+
+    TRY(derive_all(packing->model, packing->data, packing->derived));
+    TRY(backend->has_own_memory ? place_all_on_host(backend, describe, packing, image)
+                                : place_all(backend, describe, packing, image));
+
+    memcpy(image->data, packing->sites, packing->site_count * sizeof(AdapterSite));
+    return success();
+}
+
+Status adapter_image_pack(const ModelWeights *model, const AdapterData *data, DeviceMemory *image)
+{
+    size_t count = site_count(&model->config);
+    Packing packing = {model, data, count, calloc(count, sizeof(Derived)),
+                       calloc(count, sizeof(AdapterSite))};
+    Status status = out_of_memory("an adapter");
+
+    if (packing.derived != NULL && packing.sites != NULL) {
+        status = pack(&packing, image);
+        for (size_t site = 0; site < count; site++) {
+            derived_free(&packing.derived[site]);
+        }
+    }
+    free(packing.derived);
+    free(packing.sites);
+    return status;
+}
+
+static void *shifted(const void *pointer, uintptr_t distance)
+{
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): it is an offset or a device's address. */
+    return pointer != NULL ? (void *)((uintptr_t)pointer + distance) : NULL;
+}
+
+void adapter_sites_rebase(AdapterSite *sites, size_t count, uintptr_t from, uintptr_t to)
+{
+    uintptr_t distance = to - from;
+
+    for (AdapterSite *site = sites; site < sites + count; site++) {
+        site->lora_a.data = shifted(site->lora_a.data, distance);
+        site->lora_b.data = shifted(site->lora_b.data, distance);
+        site->weight.data = shifted(site->weight.data, distance);
+        site->vector = shifted(site->vector, distance);
+        site->gain = shifted(site->gain, distance);
+        site->token_rows.data = shifted(site->token_rows.data, distance);
+        site->token_ids = shifted(site->token_ids, distance);
+    }
+}
