@@ -64,6 +64,8 @@ if not get_option('engine_only')
     'scheduler/test_batcher': [books],
     'scheduler/test_registry': [books],
     'scheduler/test_sequences': [books],
+    'worker/test_arena': [engine, gpu],
+    'worker/test_arrivals': [engine, gpu, failing, loader],
     'worker/test_engine_thread': [engine, gpu],
     'worker/test_cancellation': [serving, gpu],
     'worker/test_failures': [serving, gpu, failing],
@@ -114,3 +116,6 @@ endif
 subdir('cuda')
 subdir('emulation/tests')
 subdir('bench')
+
+images = executable('test_images', 'worker/test_images.c', dependencies: [rig, emulated_gpu, support])
+test('test_images', images, suite: 'emulated', timeout: 900)

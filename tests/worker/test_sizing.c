@@ -92,6 +92,20 @@ START_TEST(a_flag_leaves_the_rest_to_the_others)
 }
 END_TEST
 
+START_TEST(images_get_up_to_a_quarter_of_the_hosts_memory)
+{
+    MemoryRoom memory = {64 * GIBIBYTE, SIZE_MAX};
+    SizingOptions options = {.adapter_bytes = 60 * GIBIBYTE}; /* That is the device's. */
+    Budgets budgets = {0};
+
+    ck_assert_uint_eq(sizing_share_with_images(&options, memory, &budgets), 16 * GIBIBYTE);
+    options.adapter_host_bytes = 40 * GIBIBYTE;
+    ck_assert_uint_eq(sizing_share_with_images(&options, memory, &budgets), 40 * GIBIBYTE);
+    options = (SizingOptions){.keeps_no_images = true};
+    ck_assert_uint_eq(sizing_share_with_images(&options, memory, &budgets), 0);
+}
+END_TEST
+
 START_TEST(a_budget_that_was_lowered_below_its_use_refuses)
 {
     Budget budget = {10};
@@ -110,5 +124,6 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, the_defaults_fit_any_limits, 0, 4);
     tcase_add_test(tests, the_manifests_pod_has_room_for_the_largest_upload);
     tcase_add_loop_test(tests, a_flag_leaves_the_rest_to_the_others, 0, 2);
+    tcase_add_test(tests, images_get_up_to_a_quarter_of_the_hosts_memory);
     tcase_add_test(tests, a_budget_that_was_lowered_below_its_use_refuses);
 }
