@@ -7,14 +7,14 @@
 
 /* All pointers in these two are device memory. */
 typedef struct {
-    float *partial_sums;
-    float *partial_softmax;
+    void *narrow_queries;
+    Partials partials;
 } AttentionScratch;
 
 typedef struct {
-    const Run *decoded; /* Sequences with one token. */
+    const DecodeRow *decoded; /* Sequences with one token. */
     uint32_t decoded_count;
-    const Run *prefilled; /* The others, cut into tiles. */
+    const Run *prefilled; /* The others, cut into runs. */
     uint32_t prefilled_count;
 } AttentionPlan;
 

@@ -1,11 +1,14 @@
-/* RoPE and paged attention, against plain loops in double precision. */
+/* RoPE and paged attention, against plain loops in double precision, and against itself. */
 #include <math.h>
+#include <string.h>
 
 #include "tests/support/device.h"
 
 enum {
     LENGTH = 790,
     PAGES = 50,
+    MOST_ROWS = 12,
+    LONGEST_ROW = 9000,
 
     LAYERS = 2,
 };
@@ -26,9 +29,14 @@ static const Heads shapes[] = {
 /* With contexts and windows that cross the CPU's spans of 256 keys. */
 static const Heads long_shapes[] = {{3, 1, 64}, {2, 2, 20, 300}, {7, 1, 8, 256}, {1, 1, 80, 9}};
 
+/* For CUDA's spans of 128 keys and tiles of 16 queries. The last takes the plain kernel. */
+static const Heads span_shapes[] = {{1, 1, 128},      {6, 2, 64, 130}, {7, 1, 96, 5},
+                                    {18, 1, 64, 128}, {2, 1, 64, 257}, {2, 1, 20, 140}};
+
 /* How many tokens each pass adds, up to a zero. */
 static const size_t short_chunks[] = {1, 14, 1, 1, 33, 1, 16, 2, 79, 1, 1, 0};
 static const size_t long_chunks[] = {250, 5, 1, 1, 2, 240, 30, 1, 25, 1, 1, 210, 3, 20, 0};
+static const size_t span_chunks[] = {1, 126, 1, 1, 1, 120, 6, 1, 1, 125, 1, 1, 1, 3, 1, 0};
 
 typedef struct {
     Heads heads;
@@ -37,6 +45,11 @@ typedef struct {
     const float *frequencies;
     double *rotated; /* The same, after RoPE. */
 } Problem;
+
+static size_t output_width(Heads heads)
+{
+    return heads.query_heads * heads.head_size;
+}
 
 /* Heads are numbered across queries, keys and values. */
 static const float *head_at(const Problem *problem, size_t position, size_t head)
@@ -91,46 +104,66 @@ static void check_head(const Problem *problem, size_t position, size_t head, con
     }
 }
 
-static float *attend(Backend *backend, const Problem *problem, const KvPool *pool, size_t first,
-                     size_t count)
+/* The plan's tokens are the problem's from `first` on, wherever the plan puts them. */
+static Attention prepare_attention(Backend *backend, const Problem *problem, const KvPool *pool,
+                                   Plan plan, size_t first)
 {
     Heads heads = problem->heads;
-    size_t output_count = count * heads.query_heads * heads.head_size;
-    uint32_t positions[LENGTH];
-    uint32_t page_tables[LENGTH] = {0};
-    uint32_t page_table[PAGES];
-
-    for (size_t page = 0; page < PAGES; page++) {
-        page_table[page] = (uint32_t)((page * 7 + 4) % pool->page_count);
-    }
-    for (size_t token = 0; token < count; token++) {
-        positions[token] = (uint32_t)(first + token);
-    }
-
-    Plan plan = {.tokens.count = count,
-                 .positions = positions,
-                 .page_tables = page_tables,
-                 .pages = page_table,
-                 .page_count = PAGES};
+    size_t count = plan.tokens.count;
     Rotations rotations = {
         .frequencies = device_upload(backend, problem->frequencies, heads.head_size / 2),
         .head_size = heads.head_size,
         .amplitude = 1,
         .output = device_blank(backend, count * heads.head_size),
     };
-    Attention attention = {
+
+    device_run(backend, plan, (Operation){.rotations = &rotations}, NULL);
+    return (Attention){
         .pool = pool,
         .layer = LAYERS - 1,
         .query_heads = heads.query_heads,
         .window = heads.window,
         .rotations = rotations.output,
         .projected = device_upload(backend, head_at(problem, first, 0), count * problem->width),
-        .output = device_blank(backend, output_count),
+        .output = device_blank(backend, count * output_width(heads)),
     };
+}
 
-    device_run(backend, plan, (Operation){.rotations = &rotations}, NULL);
+static float *attend_plan(Backend *backend, const Problem *problem, const KvPool *pool, Plan plan,
+                          size_t first)
+{
+    Attention attention = prepare_attention(backend, problem, pool, plan, first);
+
     device_run(backend, plan, (Operation){.attention = &attention}, NULL);
-    return device_download(backend, attention.output, output_count);
+    return device_download(backend, attention.output,
+                           plan.tokens.count * output_width(problem->heads));
+}
+
+/* Pages that no token from `position` on sees are replaced with one that is full of NaN. */
+static uint32_t page_at(Heads heads, size_t index, size_t position)
+{
+    bool is_before_window =
+        heads.window > 0 && (index + 1) * PAGE_TOKENS + heads.window <= position + 1;
+
+    return is_before_window ? PAGES : (uint32_t)((index * 7 + 4) % PAGES);
+}
+
+static float *attend(Backend *backend, const Problem *problem, const KvPool *pool, size_t first,
+                     size_t count)
+{
+    uint32_t positions[LENGTH];
+    uint32_t page_table[PAGES];
+
+    for (size_t page = 0; page < PAGES; page++) {
+        page_table[page] = page_at(problem->heads, page, first);
+    }
+    for (size_t token = 0; token < count; token++) {
+        positions[token] = (uint32_t)(first + token);
+    }
+
+    Plan plan = {
+        .tokens.count = count, .positions = positions, .pages = page_table, .page_count = PAGES};
+    return attend_plan(backend, problem, pool, plan, first);
 }
 
 static Problem make_problem(Heads heads, size_t length)
@@ -149,7 +182,7 @@ static Problem make_problem(Heads heads, size_t length)
 /* Its unwritten slots hold NaN, which must never reach an output. */
 static KvPool make_pool(Backend *backend, Heads heads, DType dtype)
 {
-    KvPool pool = {{0}, dtype, LAYERS, heads.kv_heads, heads.head_size, PAGES + 2};
+    KvPool pool = {{0}, dtype, LAYERS, heads.kv_heads, heads.head_size, PAGES + 1 + MOST_ROWS};
 
     pool.memory = device_allocate(backend, pool.page_count * backend->page_size(&pool));
     return pool;
@@ -168,13 +201,19 @@ static void check_tokens(const Problem *problem, DType dtype, size_t first, size
     }
 }
 
-static void check_sequence(Backend *backend, Heads heads, DType dtype, const size_t *chunks)
+static size_t length_of(const size_t *chunks)
 {
     size_t length = 0;
+
     for (const size_t *chunk = chunks; *chunk > 0; chunk++) {
         length += *chunk;
     }
+    return length;
+}
 
+static void check_sequence(Backend *backend, Heads heads, DType dtype, const size_t *chunks)
+{
+    size_t length = length_of(chunks);
     Problem problem = make_problem(heads, length);
     KvPool pool = make_pool(backend, heads, dtype);
 
@@ -227,10 +266,229 @@ START_TEST(an_overflowed_value_reaches_no_earlier_token)
 }
 END_TEST
 
+static void expect_same_bits(const float *actual, const float *expected, size_t count)
+{
+    size_t differences = 0;
+
+    for (size_t index = 0; index < count; index++) {
+        differences += !isfinite(actual[index]) ||
+                       bits_of_float(actual[index]) != bits_of_float(expected[index]);
+    }
+    ck_assert_uint_eq(differences, 0);
+}
+
+START_TEST(a_token_has_the_same_bits_in_any_chunk)
+{
+    Backend *backend = device_open();
+    Heads heads = span_shapes[_i];
+    DType dtype = _i % 2 == 0 ? DTYPE_BF16 : DTYPE_F16;
+    size_t length = length_of(span_chunks);
+    Problem problem = make_problem(heads, length);
+    KvPool whole_pool = make_pool(backend, heads, dtype);
+    KvPool pool = make_pool(backend, heads, dtype);
+    const float *whole = attend(backend, &problem, &whole_pool, 0, length);
+    const size_t *chunk = span_chunks;
+
+    check_tokens(&problem, dtype, 0, length, whole);
+    for (size_t first = 0; first < length; first += *chunk++) {
+        expect_same_bits(attend(backend, &problem, &pool, first, *chunk),
+                         whole + first * output_width(heads), *chunk * output_width(heads));
+    }
+    device_close(backend);
+}
+END_TEST
+
+/*
+ * Rows whose page tables repeat a few shared pages, so that a long context takes no long prefill.
+ * Each has its last page to itself, and its last two tokens are both in that page.
+ */
+typedef struct {
+    Heads heads;
+    uint32_t positions[MOST_ROWS]; /* Of each row's last token, up to a zero. */
+} Rows;
+
+static const Rows batches[] = {
+    {{2, 1, 64}, {LONGEST_ROW - 1}},
+    {{4, 2, 128}, {1, 1100, 127, 129, 255, 257, 700, 385, 40}},
+    {{18, 1, 64, 400}, {3000, 130, 511, 513, 399, 1025}},
+    {{3, 1, 96}, {900, 2500, 300, 1500, 600}},
+};
+
+enum {
+    SHARED_PAGES = 11
+};
+
+typedef struct {
+    Backend *backend;
+    const Rows *rows;
+    size_t count;
+    Problem problem; /* Row r's last two tokens are this one's 2r and 2r + 1. */
+    KvPool pool;
+    uint32_t *pages;
+    size_t page_count;
+    uint32_t page_tables[MOST_ROWS];
+} SharedPrefix;
+
+static void add_page_table(SharedPrefix *shared, size_t row)
+{
+    Heads heads = shared->rows->heads;
+    size_t position = shared->rows->positions[row];
+    uint32_t own_page = (uint32_t)(PAGES + 1 + row);
+
+    shared->page_tables[row] = (uint32_t)shared->page_count;
+    for (size_t index = 0; index < position / PAGE_TOKENS; index++) {
+        bool is_seen = page_at(heads, index, position - 1) != PAGES;
+        size_t repeated = (index + index / SHARED_PAGES + row) % SHARED_PAGES;
+
+        shared->pages[shared->page_count++] = is_seen ? page_at(heads, repeated, 0) : PAGES;
+    }
+    shared->pages[shared->page_count++] = own_page;
+    EXPECT_OK(
+        shared->backend->copy_page(shared->backend, &shared->pool, page_at(heads, 0, 0), own_page));
+}
+
+static SharedPrefix share_prefix(PassLimits limits, const Rows *rows)
+{
+    size_t length = (size_t)SHARED_PAGES * PAGE_TOKENS;
+
+    limits.rows = MOST_ROWS;
+    limits.tokens = length;
+    limits.context = LONGEST_ROW;
+    limits.pages = MOST_ROWS * divide_up(LONGEST_ROW, PAGE_TOKENS);
+
+    SharedPrefix shared = {device_open_with(limits), rows};
+
+    shared.problem = make_problem(rows->heads, length);
+    shared.pool = make_pool(shared.backend, rows->heads, DTYPE_BF16);
+    shared.pages = test_allocate(limits.pages, sizeof *shared.pages);
+    attend(shared.backend, &shared.problem, &shared.pool, 0, length);
+
+    for (; rows->positions[shared.count] > 0; shared.count++) {
+        add_page_table(&shared, shared.count);
+    }
+    return shared;
+}
+
+/* Gives the output of each row's last token. The rows from `decoded` on have two tokens. */
+static float *attend_rows(const SharedPrefix *shared, size_t count, size_t decoded)
+{
+    size_t width = output_width(shared->rows->heads);
+    Problem tokens = shared->problem;
+    uint32_t positions[2 * MOST_ROWS];
+    uint32_t page_tables[2 * MOST_ROWS];
+    size_t last_tokens[MOST_ROWS] = {0};
+    Plan plan = {.positions = positions,
+                 .page_tables = page_tables,
+                 .pages = shared->pages,
+                 .page_count = shared->page_count};
+
+    tokens.projected = test_allocate(2 * count * tokens.width, sizeof(float));
+    for (size_t row = 0; row < count; row++) {
+        for (uint32_t index = row < decoded ? 1 : 0; index < 2; index++) {
+            size_t token = plan.tokens.count++;
+
+            positions[token] = shared->rows->positions[row] - 1 + index;
+            page_tables[token] = shared->page_tables[row];
+            memcpy(tokens.projected + token * tokens.width,
+                   head_at(&shared->problem, 2 * row + index, 0), tokens.width * sizeof(float));
+            last_tokens[row] = token;
+        }
+    }
+
+    float *output = attend_plan(shared->backend, &tokens, &shared->pool, plan, 0);
+    for (size_t row = 0; row < count; row++) {
+        memmove(output + row * width, output + last_tokens[row] * width, width * sizeof(float));
+    }
+    return output;
+}
+
+static void check_batches(PassLimits limits, const Rows *rows)
+{
+    SharedPrefix shared = share_prefix(limits, rows);
+    size_t width = output_width(rows->heads);
+    size_t count = shared.count;
+    const float *prefilled = attend_rows(&shared, count, 0);
+
+    expect_same_bits(attend_rows(&shared, count, count), prefilled, count * width);
+    if (count > 2) {
+        expect_same_bits(attend_rows(&shared, 2, 2), prefilled, 2 * width);
+        expect_same_bits(attend_rows(&shared, count, count / 2), prefilled, count * width);
+    }
+    device_close(shared.backend);
+}
+
+START_TEST(a_decoded_token_has_the_same_bits_in_any_batch)
+{
+    check_batches(device_limits(), &batches[_i]);
+}
+END_TEST
+
+/* CUDA has 64 MiB for the results of single spans. With these limits, that is 31 of the 48. */
+START_TEST(more_spans_than_there_is_room_for_change_no_bit)
+{
+    PassLimits limits = device_limits();
+
+    limits.query_heads = 1024;
+    limits.head_size = MAX_HEAD_SIZE;
+    check_batches(limits, &batches[3]);
+}
+END_TEST
+
+typedef struct {
+    Backend *backend;
+    Attention attention;
+} WholeModel;
+
+static void issue_attention(void *context)
+{
+    WholeModel *model = context;
+
+    model->backend->attention(model->backend, &model->attention);
+}
+
+/* A back end may fill up a decode pass of three rows with a fourth, whose input is anything. */
+START_TEST(a_spare_row_gets_finite_output)
+{
+    static const uint32_t zeros[4];
+    static const uint32_t own_pages[] = {0, 1, 2, 3};
+    Backend *backend = device_open();
+    Problem problem = make_problem(span_shapes[_i], 4);
+    KvPool pool = make_pool(backend, problem.heads, DTYPE_BF16);
+    size_t count = 4 * output_width(problem.heads);
+    Plan plan = {.tokens.count = 4,
+                 .token_ids = zeros,
+                 .positions = zeros,
+                 .page_tables = own_pages,
+                 .pages = own_pages,
+                 .page_count = 4};
+
+    memset(problem.projected + 3 * problem.width, 0xFF, problem.width * sizeof(float));
+    WholeModel model = {backend, prepare_attention(backend, &problem, &pool, plan, 0)};
+
+    model.attention.output = device_upload(backend, random_floats(count, 1), count);
+    plan.tokens.count = 3;
+    plan.is_decode = true;
+    backend->launch(backend, &(Computation){&plan, issue_attention, &model, true});
+    EXPECT_OK(backend->collect(backend, NULL));
+
+    const float *actual = device_download(backend, model.attention.output, count);
+    check_tokens(&problem, DTYPE_BF16, 0, 1, actual);
+    for (size_t index = 0; index < count; index++) {
+        ck_assert(isfinite(actual[index]));
+    }
+    device_close(backend);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     skip_without_device();
     tcase_add_test(tests, long_contexts);
     tcase_add_test(tests, an_overflowed_value_reaches_no_earlier_token);
     tcase_add_test(tests, prefill_and_decode_over_scattered_pages);
+    tcase_add_loop_test(tests, a_token_has_the_same_bits_in_any_chunk, 0, COUNT_OF(span_shapes));
+    tcase_add_loop_test(tests, a_decoded_token_has_the_same_bits_in_any_batch, 0,
+                        COUNT_OF(batches));
+    tcase_add_test(tests, more_spans_than_there_is_room_for_change_no_bit);
+    tcase_add_loop_test(tests, a_spare_row_gets_finite_output, 0, COUNT_OF(span_shapes));
 }

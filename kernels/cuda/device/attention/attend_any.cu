@@ -1,4 +1,7 @@
-/* Attention for any head size and KV type, in float32 throughout, without tensor cores. */
+/*
+ * Attention for any head size and KV type, in float32 throughout, without tensor cores. A token has
+ * blocks of its own, so its bits do not depend on the others.
+ */
 #include "kernels/cuda/device/attention/attention.cuh"
 
 namespace
@@ -6,6 +9,19 @@ namespace
 
 constexpr uint32_t THREADS = 128;
 constexpr uint32_t THREAD_DIMENSIONS = MAX_HEAD_SIZE / THREADS;
+
+/* Softmax's numerator for a score that is `below` the largest, before scaling. */
+DEVICE float softmax_weight(float below, uint32_t head_size)
+{
+    return exp2f(below * score_scale(head_size));
+}
+
+DEVICE const float *query_of(const AttendAnyLaunch &any, size_t token, size_t head)
+{
+    size_t heads = any.attend.query_heads + 2 * any.attend.kv.head_count;
+
+    return any.projected + (token * heads + head) * any.attend.kv.head_size;
+}
 
 template <DType TYPE> DEVICE float score_key(const KvLayer &kv, size_t start, const float *query)
 {
@@ -19,24 +35,25 @@ template <DType TYPE> DEVICE float score_key(const KvLayer &kv, size_t start, co
 }
 
 /* A block for each [token, query head]. Threads take a key each, and then some dimensions each. */
-__global__ void __launch_bounds__(THREADS, 4) attend_any(ARGUMENTS(AttendLaunch) attend)
+__global__ void __launch_bounds__(THREADS, 4) attend_any(ARGUMENTS(AttendAnyLaunch) any)
 {
     __shared__ float weights[THREADS];
     __shared__ size_t value_starts[THREADS];
 
     admit_and_await();
 
+    const Attending &attend = any.attend;
     const KvLayer &kv = attend.kv;
-    Token token = attend.tokens[blockIdx.x];
-    const float *query = query_of(attend, blockIdx.x, blockIdx.y);
-    uint32_t kv_head = blockIdx.y / queries_per_kv_head(attend);
+    Token token = any.tokens[blockIdx.x];
+    const float *query = query_of(any, blockIdx.x, blockIdx.y);
+    uint32_t kv_head = blockIdx.y / attend.group;
     uint32_t end = token.page_table != NO_PAGES ? token.position + 1 : 0;
 
     float sums[THREAD_DIMENSIONS] = {};
     float largest = NO_SCORE;
     float total = 0;
 
-    for (uint32_t first = first_key_in_view(attend, token.position); first < end;
+    for (uint32_t first = keys_in_view(attend, token.position).first; first < end;
          first += THREADS) {
         uint32_t key = first + threadIdx.x;
         size_t start = 0;
@@ -88,7 +105,7 @@ __global__ void __launch_bounds__(THREADS, 4) attend_any(ARGUMENTS(AttendLaunch)
 
 } // namespace
 
-cudaError_t launch_attend_any(const AttendLaunch *attend, Queue queue)
+cudaError_t launch_attend_any(const AttendAnyLaunch *any, Queue queue)
 {
-    return launch(attend_any, dim3(attend->count, attend->query_heads), THREADS, attend, queue);
+    return launch(attend_any, dim3(any->count, any->attend.query_heads), THREADS, any, queue);
 }

@@ -7,29 +7,31 @@
 /* Where a running maximum starts. It is finite, so that a masked score minus it is no NaN. */
 constexpr float NO_SCORE = -1e30F;
 
-/* Softmax's numerator for a score that is `below` the largest, before scaling by the head's size.
- */
-DEVICE float softmax_weight(float below, uint32_t head_size)
+/* Turns the product of a query and a key into the power of 2 that softmax takes. */
+DEVICE float score_scale(uint32_t head_size)
 {
-    return exp2f(below * ((float)M_LOG2E / sqrtf((float)head_size)));
+    return (float)M_LOG2E / sqrtf((float)head_size);
 }
 
-DEVICE uint32_t first_key_in_view(const AttendLaunch &attend, uint32_t position)
-{
-    return attend.window > 0 && position >= attend.window ? position + 1 - attend.window : 0;
-}
+/* Positions in a sequence. */
+struct KeyRange {
+    uint32_t first;
+    uint32_t end;
 
-HOST_AND_DEVICE inline uint32_t queries_per_kv_head(const AttendLaunch &attend)
-{
-    return attend.query_heads / attend.kv.head_count;
-}
+    DEVICE bool has(uint32_t key) const
+    {
+        return key - first < end - first; /* An earlier key wraps around. */
+    }
 
-DEVICE uint32_t projected_width(const AttendLaunch &attend)
-{
-    return (attend.query_heads + 2 * attend.kv.head_count) * attend.kv.head_size;
-}
+    DEVICE bool meets_page(uint32_t first_key) const
+    {
+        return first_key < end && first_key + PAGE_TOKENS > first;
+    }
+};
 
-DEVICE const float *query_of(const AttendLaunch &attend, size_t token, size_t head)
+DEVICE KeyRange keys_in_view(const Attending &attend, uint32_t position)
 {
-    return attend.projected + token * projected_width(attend) + head * attend.kv.head_size;
+    bool slides = attend.window > 0 && position >= attend.window;
+
+    return {slides ? position + 1 - attend.window : 0, position + 1};
 }

@@ -7,11 +7,23 @@
 extern "C" {
 #endif
 
+enum {
+    SPAN_KEYS = 128,  /* Keys that share a softmax. A span starts at a multiple of this. */
+    RUN_TOKENS = 128, /* The most in a Run. */
+};
+
 /* Consecutive tokens of one sequence. */
 typedef struct {
     uint32_t first;
     uint32_t count;
 } Run;
+
+/* A sequence's only token in this pass. */
+typedef struct {
+    uint32_t token; /* Its index in the pass. */
+    uint32_t position;
+    uint32_t page_table;
+} DecodeRow;
 
 typedef struct {
     const Token *tokens;
@@ -25,37 +37,65 @@ typedef struct {
     float epsilon;
     const float *rotations;
     float *projected;
+    void *narrow_queries; /* NULL: the queries are rotated in place. */
 } StoreLaunch;
 
+/* What every kernel that attends is told. */
 typedef struct {
-    const Token *tokens;
-    const Run *runs;
-    uint32_t count; /* Of runs; for launch_attend_any, of tokens. */
     KvLayer kv;
     const uint32_t *pages;
     uint32_t query_heads;
+    uint32_t group; /* The query heads of one KV head. */
     uint32_t window;
-    const float *projected;
     Activations output;
 
-    /* For decode, each by [run, query head, split]. */
-    uint32_t splits;
-    float *partial_sums;    /* A head's worth. */
-    float *partial_softmax; /* The largest score, and the sum of the weights. */
-} AttendLaunch;
+    /* For tensor cores: [token, head], in the KV type, and multiplied by score_scale. */
+    const void *narrow_queries;
+} Attending;
+
+typedef struct {
+    Attending attend;
+    const Token *tokens;
+    uint32_t count;
+    const float *projected;
+} AttendAnyLaunch;
+
+typedef struct {
+    Attending attend;
+    const Token *tokens;
+    const Run *runs;
+    uint32_t count;
+} PrefillLaunch;
+
+/* The results of single spans, by [span, query head], until they are folded. */
+typedef struct {
+    float *sums;    /* A head's worth. */
+    float *softmax; /* The largest score, and the total of the weights. */
+    uint32_t spans; /* How many there is room for. With none, no row's keys are split. */
+} Partials;
+
+typedef struct {
+    Attending attend;
+    const DecodeRow *rows;
+    uint32_t count;
+    Partials partials;
+    bool follows_prefill; /* The pass stores more keys than these rows' newest. */
+} DecodeLaunch;
 
 cudaError_t launch_rotate_and_store(const StoreLaunch *store, Queue queue);
 
 static inline bool suits_tensor_cores(const KvLayer *kv)
 {
-    return kv->dtype != DTYPE_F32 && (kv->head_size == 64 || kv->head_size == 128);
+    return kv->dtype != DTYPE_F32 &&
+           (kv->head_size == 64 || kv->head_size == 96 || kv->head_size == 128);
 }
 
-/* For pools that suit tensor cores: runs of one token, and of up to TILE_TOKENS. */
-cudaError_t launch_attend_decode(const AttendLaunch *attend, Queue queue);
-cudaError_t launch_attend_prefill(const AttendLaunch *attend, Queue queue);
+/* For pools that suit tensor cores. The fold finishes the rows whose keys decode has split. */
+cudaError_t launch_attend_prefill(const PrefillLaunch *prefill, Queue queue);
+cudaError_t launch_attend_decode(const DecodeLaunch *decode, Queue queue);
+cudaError_t launch_fold_spans(const DecodeLaunch *decode, Queue queue);
 
-cudaError_t launch_attend_any(const AttendLaunch *attend, Queue queue);
+cudaError_t launch_attend_any(const AttendAnyLaunch *any, Queue queue);
 
 #ifdef __cplusplus
 }

@@ -1,1 +1,7 @@
-cuda_kernels += ['attention/attend_any', 'attention/attend_tiled', 'attention/store_kv']
+cuda_kernels += [
+  'attention/attend_any',
+  'attention/attend_decode',
+  'attention/attend_prefill',
+  'attention/fold_spans',
+  'attention/store_kv',
+]

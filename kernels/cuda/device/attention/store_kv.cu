@@ -1,5 +1,5 @@
 /* Head norms, RoPE and the write to the KV pool, in one pass over the projections. */
-#include "kernels/cuda/device/attention/launches.h"
+#include "kernels/cuda/device/attention/attention.cuh"
 #include "kernels/cuda/device/sites.cuh"
 
 namespace
@@ -54,14 +54,12 @@ DEVICE bool overflows(DType dtype, const float *values, uint32_t size)
  * A tile multiplies later tokens' values by zero, so an infinite one would reach pages that the
  * prefix cache shares. Its key is spoilt instead, which only the tokens that see it will notice.
  */
-DEVICE void store_key_and_value(const StoreLaunch &store, const Token &token, uint32_t head,
-                                const float *key)
+DEVICE void store_key_and_value(const StoreLaunch &store, size_t line_of_key, const float *key)
 {
     const KvLayer &kv = store.kv;
     const float *value = key + (size_t)kv.head_count * kv.head_size;
-    uint32_t page = store.pages[token.page_table + token.position / PAGE_TOKENS];
     size_t line = padded(kv.head_size);
-    size_t key_start = (key_line(&kv, page, head) + token.position % PAGE_TOKENS) * line;
+    size_t key_start = line_of_key * line;
     size_t value_start = key_start + PAGE_TOKENS * line;
     bool is_spoilt = overflows(kv.dtype, value, kv.head_size);
 
@@ -76,14 +74,32 @@ DEVICE void store_key_and_value(const StoreLaunch &store, const Token &token, ui
     }
 }
 
-/* A warp for each query head and each KV head of each token. */
-__global__ void __launch_bounds__(WARPS *WARP) rotate_and_store(ARGUMENTS(StoreLaunch) store)
+DEVICE void store_query(const StoreLaunch &store, uint32_t head, float *query)
 {
-    admit_and_await();
+    size_t start = ((size_t)blockIdx.x * store.query_heads + head) * store.kv.head_size;
+    float scale = score_scale(store.kv.head_size);
+
+    rotate(store, query, store.query_norm, [&](uint32_t index, float rotated) {
+        if (store.narrow_queries != nullptr) {
+            store_element(store.kv.dtype, store.narrow_queries, start + index, rotated * scale);
+        } else {
+            query[index] = rotated;
+        }
+    });
+}
+
+/* A warp for each query head and each KV head of each token. */
+__global__ void __launch_bounds__(WARPS *WARP, 8) rotate_and_store(ARGUMENTS(StoreLaunch) store)
+{
+    admit_next_kernel();
 
     Token token = store.tokens[blockIdx.x];
     uint32_t head = blockIdx.y * WARPS + this_warp();
-    if (token.page_table == NO_PAGES || head >= store.query_heads + store.kv.head_count) {
+    bool has_work = token.page_table != NO_PAGES && head < store.query_heads + store.kv.head_count;
+    uint32_t page = has_work ? store.pages[token.page_table + token.position / PAGE_TOKENS] : 0;
+
+    await_earlier_kernels();
+    if (!has_work) {
         return;
     }
 
@@ -91,10 +107,10 @@ __global__ void __launch_bounds__(WARPS *WARP) rotate_and_store(ARGUMENTS(StoreL
     float *values = store.projected + (blockIdx.x * heads + head) * store.kv.head_size;
 
     if (head < store.query_heads) {
-        rotate(store, values, store.query_norm,
-               [&](uint32_t index, float rotated) { values[index] = rotated; });
+        store_query(store, head, values);
     } else {
-        store_key_and_value(store, token, head - store.query_heads, values);
+        size_t line = key_line(&store.kv, page, head - store.query_heads);
+        store_key_and_value(store, line + token.position % PAGE_TOKENS, values);
     }
 }
 

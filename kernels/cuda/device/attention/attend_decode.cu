@@ -1,0 +1,293 @@
+/*
+ * Attention for rows with one token. A block goes through its stretch of the list of spans. Each
+ * warp scores one page of a span, and then weighs 16 dimensions of all its values.
+ *
+ * If the stretch has all of a tile's spans, the block folds them and writes the output. Otherwise
+ * it leaves each span's result for fold_spans.cu.
+ *
+ * Keys and values have a buffer each, which is refilled as soon as it has been used, and the span
+ * after those is on its way to L2. That keeps up to 128 KiB in flight with 76 KiB of shared memory.
+ */
+#include "kernels/cuda/device/attention/span.cuh"
+#include "kernels/cuda/device/attention/span_list.cuh"
+
+namespace
+{
+
+template <uint32_t SIZE> struct Staging {
+    Tile<SIZE> keys[SPAN_PAGES];
+    Tile<SIZE> values[SPAN_PAGES];
+    Tile<SIZE> queries;
+
+    /* What the warps tell each other about their pages. */
+    Weights weights[SPAN_PAGES][WARP];
+    float2 largest[SPAN_PAGES][QUADS];
+};
+
+/* An entry of the list, and where its keys are. */
+struct Span {
+    Entry entry;
+    KeyRange keys;
+    OwnPage page;
+};
+
+template <DType TYPE, uint32_t SIZE> class DecodingBlock
+{
+  public:
+    DEVICE DecodingBlock(const DecodeLaunch &launch, uint32_t first_index, uint32_t end_index)
+        : decode(launch), attend(launch.attend), staging(*(Staging<SIZE> *)dynamic_shared()),
+          first(first_index), end(end_index)
+    {
+    }
+
+    /* Every await_copies leaves one group pending: keys with queries, or values, in turn. */
+    DEVICE void attend_from(const Entry &entry)
+    {
+        Span span = span_of(entry);
+        Span next = span_after(span);
+
+        start_copies(span, next);
+        while (span.entry.index < end) {
+            await_copies<1>();
+            __syncthreads();
+            Sums<PAGE_TOKENS> scores = score_own_page(span);
+            __syncthreads();
+
+            fetch_keys(next);
+            Softmax softmax = weigh_own_page(scores);
+            await_copies<1>();
+            __syncthreads();
+            if (this_warp() < SIZE / STEP) {
+                weigh_own_columns(span, softmax);
+            }
+            __syncthreads();
+
+            fetch_values(next);
+            span = next;
+            next = span_after(span);
+            prefetch(next);
+        }
+    }
+
+  private:
+    const DecodeLaunch &decode;
+    const Attending &attend;
+    Staging<SIZE> &staging;
+    uint32_t first;
+    uint32_t end;
+    Fold<STEP> fold;
+
+    /* A row that only fills a bucket has none. It sees one key of zeros, and its output is zero. */
+    DEVICE KeyRange stored_keys(const Entry &entry) const
+    {
+        bool has_keys = entry.index < end && entry.row.page_table != NO_PAGES;
+
+        return has_keys ? keys_in_view(attend, entry.row.position) : KeyRange{};
+    }
+
+    DEVICE Span span_of(const Entry &entry) const
+    {
+        KeyRange keys = stored_keys(entry);
+        uint32_t span = keys.first / SPAN_KEYS + entry.offset;
+
+        return {entry, keys,
+                own_page(attend, entry.row.page_table, entry.tile.kv_head, span, keys)};
+    }
+
+    DEVICE Span span_after(const Span &span) const
+    {
+        return span_of(entry_after(decode, span.entry));
+    }
+
+    DEVICE void prefetch(const Span &span) const
+    {
+        if (this_lane() == 0 && span.keys.meets_page(span.page.first_key)) {
+            prefetch_to_l2(lines_of<SIZE>(attend.kv, span.page, KEYS),
+                           2 * PAGE_TOKENS * Tile<SIZE>::PACKS * sizeof(uint4));
+        }
+    }
+
+    DEVICE void fetch_queries(const Span &span) const
+    {
+        uint32_t line = threadIdx.x / Tile<SIZE>::PACKS;
+        uint32_t pack = threadIdx.x % Tile<SIZE>::PACKS;
+        bool exists =
+            line < head_count(attend, span.entry.tile) && span.entry.row.page_table != NO_PAGES;
+        uint32_t head = span.entry.tile.first_head + (exists ? line : 0);
+
+        if (line < TILE_TOKENS) {
+            copy_async(&staging.queries.lines[line][pack],
+                       narrow_query<SIZE>(attend, span.entry.row.token, head) + pack, exists);
+        }
+    }
+
+    DEVICE void fetch_keys(const Span &span) const
+    {
+        if (span.entry.index < end) {
+            fetch_page(staging.keys[this_warp()], attend.kv, span.page, KEYS, span.keys);
+            if (span.entry.offset == 0) {
+                fetch_queries(span);
+            }
+        }
+        commit_copies();
+    }
+
+    DEVICE void fetch_values(const Span &span) const
+    {
+        if (span.entry.index < end) {
+            fetch_page(staging.values[this_warp()], attend.kv, span.page, VALUES, span.keys);
+        }
+        commit_copies();
+    }
+
+    DEVICE void fetch_line(Tile<SIZE> &tile, const Span &span, PagePart part, uint32_t line) const
+    {
+        if (line < PAGE_TOKENS && this_lane() < Tile<SIZE>::PACKS) {
+            copy_async(
+                &tile.lines[line][this_lane()],
+                &lines_of<SIZE>(attend.kv, span.page, part)[line * Tile<SIZE>::PACKS + this_lane()],
+                span.keys.end > 0);
+        }
+    }
+
+    /* Only the row's newest key and value, and its queries, have to wait for earlier kernels. */
+    DEVICE void start_copies(const Span &span, const Span &next) const
+    {
+        Tile<SIZE> &keys = staging.keys[this_warp()];
+        Tile<SIZE> &values = staging.values[this_warp()];
+        uint32_t newest = span.entry.row.position - span.page.first_key; /* If it is in the page. */
+
+        if (decode.follows_prefill) {
+            await_earlier_kernels();
+        }
+        fetch_page(keys, attend.kv, span.page, KEYS, span.keys, newest);
+        fetch_page(values, attend.kv, span.page, VALUES, span.keys, newest);
+        prefetch(next);
+        prefetch(span_after(next));
+
+        await_earlier_kernels();
+        fetch_queries(span);
+        fetch_line(keys, span, KEYS, newest);
+        fetch_line(values, span, VALUES, newest);
+        commit_copies();
+        commit_copies();
+    }
+
+    DEVICE Sums<PAGE_TOKENS> score_own_page(const Span &span) const
+    {
+        KeyRange seen = keys_in_view(attend, span.entry.row.position);
+        Sums<PAGE_TOKENS> scores =
+            score_keys<TYPE, 1>(Queries<SIZE>(staging.queries), &staging.keys[this_warp()]);
+
+        hide_unseen(scores, 0, span.page.first_key, seen);
+        hide_unseen(scores, 1, span.page.first_key, seen);
+
+        float2 largest = {largest_score(scores, 0), largest_score(scores, 1)};
+        if (place_in_quad() == 0) {
+            staging.largest[this_warp()][this_quad()] = largest;
+        }
+        return scores;
+    }
+
+    /* Gives the span's largest scores. */
+    DEVICE Softmax weigh_own_page(const Sums<PAGE_TOKENS> &scores) const
+    {
+        Softmax softmax;
+
+        UNROLL
+        for (const auto &of_page : staging.largest) {
+            softmax.largest[0] = fmaxf(softmax.largest[0], of_page[this_quad()].x);
+            softmax.largest[1] = fmaxf(softmax.largest[1], of_page[this_quad()].y);
+        }
+        staging.weights[this_warp()][this_lane()] = weigh_page<TYPE>(scores, 0, softmax.largest);
+        return softmax;
+    }
+
+    DEVICE void weigh_own_columns(const Span &span, Softmax softmax)
+    {
+        uint32_t first_of_tile = span.entry.index - span.entry.offset;
+        Weights weights[SPAN_PAGES];
+
+        UNROLL
+        for (uint32_t page = 0; page < SPAN_PAGES; page++) {
+            weights[page] = staging.weights[page][this_lane()];
+        }
+        total_weights<TYPE>(softmax, weights);
+        Sums<STEP> sums = weigh_values<TYPE, STEP>(weights, staging.values, this_warp() * STEP);
+
+        if (first_of_tile >= first && first_of_tile + span.entry.span_count <= end) {
+            fold_span(span, softmax, sums);
+        } else {
+            leave_span(span, softmax, sums);
+        }
+    }
+
+    DEVICE void fold_span(const Span &span, const Softmax &softmax, const Sums<STEP> &sums)
+    {
+        fold.begin_span(softmax);
+        fold.add(0, sums);
+        if (span.entry.offset + 1 < span.entry.span_count) {
+            return;
+        }
+
+        UNROLL
+        for (uint32_t side = 0; side < 2; side++) {
+            uint32_t line = side * QUADS + this_quad();
+            if (line < head_count(attend, span.entry.tile)) {
+                fold.store(side, attend.output, span.entry.row.token,
+                           (span.entry.tile.first_head + line) * SIZE + this_warp() * STEP);
+            }
+        }
+        fold = {};
+    }
+
+    DEVICE void leave_span(const Span &span, const Softmax &softmax, const Sums<STEP> &sums) const
+    {
+        UNROLL
+        for (uint32_t side = 0; side < 2; side++) {
+            uint32_t line = side * QUADS + this_quad();
+            if (line >= head_count(attend, span.entry.tile)) {
+                continue;
+            }
+
+            size_t partial = partial_index(attend, span.entry, span.entry.offset,
+                                           span.entry.tile.first_head + line);
+            float *columns = &decode.partials.sums[partial * SIZE + size_t{STEP} * this_warp()];
+
+            *(float2 *)&columns[Sums<STEP>::column_of_pair(0)] = sums.pair(side, 0);
+            *(float2 *)&columns[Sums<STEP>::column_of_pair(1)] = sums.pair(side, 1);
+            if (this_warp() == 0 && place_in_quad() == 0) {
+                ((float2 *)decode.partials.softmax)[partial] = {softmax.largest[side],
+                                                                softmax.totals[side]};
+            }
+        }
+    }
+};
+
+/*
+ * The first block always has spans, and so it waits. The bounds leave half of a processor's
+ * registers to the kernels before and after this one.
+ */
+template <DType TYPE, uint32_t SIZE>
+__global__ void __launch_bounds__(SPAN_THREADS, 2) attend_decode(ARGUMENTS(DecodeLaunch) decode)
+{
+    admit_next_kernel();
+
+    SpanList list(decode);
+    Entry first = list.start_of_stretch(blockIdx.x);
+    uint32_t end = list.start_of_stretch(blockIdx.x + 1).index;
+
+    if (first.index < end) {
+        DecodingBlock<TYPE, SIZE>(decode, first.index, end).attend_from(first);
+    }
+}
+
+} // namespace
+
+cudaError_t launch_attend_decode(const DecodeLaunch *decode, Queue queue)
+{
+    return with_kv_shape(decode->attend.kv, [&](auto type, auto size) {
+        return launch(attend_decode<type.value, size.value>, queue.processors, SPAN_THREADS, decode,
+                      queue, sizeof(Staging<size.value>));
+    });
+}

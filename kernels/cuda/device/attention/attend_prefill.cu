@@ -1,0 +1,194 @@
+/*
+ * Attention for runs of tokens. A block takes 128 queries of one KV head, 16 for each warp, and
+ * goes through their spans in order. The values arrive under the scores, and the next keys under
+ * the values.
+ */
+#include "kernels/cuda/device/attention/span.cuh"
+
+namespace
+{
+
+constexpr uint32_t BLOCK_QUERIES = SPAN_PAGES * TILE_TOKENS;
+constexpr uint32_t COLUMNS_AT_ONCE = 32; /* Four chains of products, in 16 registers. */
+
+static_assert(BLOCK_QUERIES == RUN_TOKENS, "a run needs at most a block for each query head");
+
+template <uint32_t SIZE> struct Staging {
+    Tile<SIZE> keys[SPAN_PAGES];
+    Tile<SIZE> values[SPAN_PAGES]; /* At first, the queries. */
+};
+
+/*
+ * A run's queries for one KV head are numbered by [token, head], so that any number of heads fills
+ * the tiles, and a block's tokens are close together.
+ */
+struct Task {
+    uint32_t first_token;
+    Token token;
+    uint32_t kv_head;
+    uint32_t group;
+    uint32_t first_query;
+    uint32_t end_query;
+
+    DEVICE uint32_t token_of(uint32_t query) const
+    {
+        return first_token + query / group;
+    }
+
+    DEVICE uint32_t head_of(uint32_t query) const
+    {
+        return kv_head * group + query % group;
+    }
+
+    /* Queries past the end only fill a tile. They see what the last one sees. */
+    DEVICE KeyRange seen_by(const Attending &attend, uint32_t query) const
+    {
+        return keys_in_view(attend, token.position + min(query, end_query - 1) / group);
+    }
+};
+
+/* The last queries have the most keys, so they start first. */
+DEVICE Task task_of_block(const PrefillLaunch &prefill)
+{
+    const Attending &attend = prefill.attend;
+    uint32_t index = gridDim.x - 1 - blockIdx.x;
+    uint32_t group = attend.group;
+    uint32_t first_query = index / attend.kv.head_count % group * BLOCK_QUERIES;
+    Run run = prefill.runs[index / attend.query_heads];
+
+    return {run.first,
+            prefill.tokens[run.first],
+            index % attend.kv.head_count,
+            group,
+            first_query,
+            min(first_query + BLOCK_QUERIES, run.count * group)};
+}
+
+template <uint32_t SIZE>
+DEVICE void fetch_queries(Tile<SIZE> &tile, const Attending &attend, const Task &task,
+                          uint32_t first_query)
+{
+    for_each_pack<SIZE>([&](uint32_t line, uint32_t pack) {
+        uint32_t query = min(first_query + line, task.end_query - 1);
+
+        copy_async(&tile.lines[line][pack],
+                   narrow_query<SIZE>(attend, task.token_of(query), task.head_of(query)) + pack,
+                   true);
+    });
+}
+
+template <DType TYPE>
+DEVICE Softmax weigh_span(Weights (&weights)[SPAN_PAGES], const Sums<SPAN_KEYS> &scores)
+{
+    Softmax softmax = {{largest_score(scores, 0), largest_score(scores, 1)}};
+
+    UNROLL
+    for (uint32_t page = 0; page < SPAN_PAGES; page++) {
+        weights[page] = weigh_page<TYPE>(scores, page, softmax.largest);
+    }
+    total_weights<TYPE>(softmax, weights);
+    return softmax;
+}
+
+/* Most spans are wholly in view, and skip this work. */
+DEVICE void hide_unseen(Sums<SPAN_KEYS> &scores, uint32_t span, const KeyRange (&seen)[2])
+{
+    uint32_t first_key = span * SPAN_KEYS;
+
+    if (first_key < seen[1].first || first_key + SPAN_KEYS > seen[0].end) {
+        hide_unseen(scores, 0, first_key, seen[0]);
+        hide_unseen(scores, 1, first_key, seen[1]);
+    }
+}
+
+template <DType TYPE, uint32_t SIZE>
+DEVICE void add_values(Fold<SIZE> &fold, const Weights (&weights)[SPAN_PAGES],
+                       const Tile<SIZE> *values)
+{
+    UNROLL
+    for (uint32_t column = 0; column < SIZE; column += COLUMNS_AT_ONCE) {
+        fold.add(column, weigh_values<TYPE, COLUMNS_AT_ONCE>(weights, values, column));
+    }
+}
+
+DEVICE void await_block_copies()
+{
+    commit_copies();
+    await_copies<0>();
+    __syncthreads();
+}
+
+template <DType TYPE, uint32_t SIZE> DEVICE void attend_task(const Attending &attend, Task task)
+{
+    auto &staging = *(Staging<SIZE> *)dynamic_shared();
+    uint32_t warp_query = task.first_query + this_warp() * TILE_TOKENS;
+    uint32_t own_query = warp_query + this_quad();
+    bool has_queries = warp_query < task.end_query;
+    KeyRange seen[2] = {task.seen_by(attend, own_query), task.seen_by(attend, own_query + QUADS)};
+    KeyRange wanted = {task.seen_by(attend, task.first_query).first,
+                       task.seen_by(attend, task.end_query).end};
+    uint32_t span = wanted.first / SPAN_KEYS;
+    OwnPage page = own_page(attend, task.token.page_table, task.kv_head, span, wanted);
+
+    await_earlier_kernels();
+    fetch_queries(staging.values[this_warp()], attend, task, warp_query);
+    fetch_page(staging.keys[this_warp()], attend.kv, page, KEYS, wanted);
+    await_block_copies();
+
+    Queries<SIZE> queries(staging.values[this_warp()]);
+    Fold<SIZE> fold;
+
+    for (; span * SPAN_KEYS < wanted.end; span++) {
+        Weights weights[SPAN_PAGES] = {};
+
+        await_block_copies();
+        fetch_page(staging.values[this_warp()], attend.kv, page, VALUES, wanted);
+        page = own_page(attend, task.token.page_table, task.kv_head, span + 1, wanted);
+        if (has_queries) {
+            Sums<SPAN_KEYS> scores = score_keys<TYPE, SPAN_PAGES>(queries, staging.keys);
+
+            hide_unseen(scores, span, seen);
+            fold.begin_span(weigh_span<TYPE>(weights, scores));
+        }
+
+        await_block_copies();
+        if ((span + 1) * SPAN_KEYS < wanted.end) {
+            fetch_page(staging.keys[this_warp()], attend.kv, page, KEYS, wanted);
+        }
+        if (has_queries) {
+            add_values<TYPE>(fold, weights, staging.values);
+        }
+    }
+
+    UNROLL
+    for (uint32_t side = 0; side < 2; side++) {
+        uint32_t query = own_query + side * QUADS;
+        if (query < task.end_query) {
+            fold.store(side, attend.output, task.token_of(query), task.head_of(query) * SIZE);
+        }
+    }
+}
+
+/* A short run leaves some of its blocks without queries, but never the first. */
+template <DType TYPE, uint32_t SIZE>
+__global__ void __launch_bounds__(SPAN_THREADS, 1) attend_prefill(ARGUMENTS(PrefillLaunch) prefill)
+{
+    admit_next_kernel();
+
+    Task task = task_of_block(prefill);
+    if (task.first_query < task.end_query) {
+        attend_task<TYPE, SIZE>(prefill.attend, task);
+    }
+}
+
+} // namespace
+
+cudaError_t launch_attend_prefill(const PrefillLaunch *prefill, Queue queue)
+{
+    uint32_t blocks = prefill->count * prefill->attend.query_heads;
+
+    return with_kv_shape(prefill->attend.kv, [&](auto type, auto size) {
+        return launch(attend_prefill<type.value, size.value>, blocks, SPAN_THREADS, prefill, queue,
+                      sizeof(Staging<size.value>));
+    });
+}
