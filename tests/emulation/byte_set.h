@@ -12,11 +12,24 @@ namespace emulation
 class ByteSet
 {
   public:
-    void add(size_t offset, size_t size)
+    __attribute__((noinline)) void add(size_t offset, size_t size)
     {
         for_each_word(offset, size, [&](size_t word, uint64_t bits) {
             used_chunk(word / CHUNK_WORDS).words[word % CHUNK_WORDS] |= bits;
         });
+    }
+
+    /* The same for one load or store, and quicker. */
+    template <size_t SIZE> void add(size_t offset)
+    {
+        size_t word = offset / WORD_BITS;
+        Chunk *chunk = chunks[word / CHUNK_WORDS];
+
+        if (chunk == nullptr || offset % SIZE != 0) {
+            add(offset, SIZE);
+        } else {
+            chunk->words[word % CHUNK_WORDS] |= ((1UL << SIZE) - 1) << offset % WORD_BITS;
+        }
     }
 
     void add(const ByteSet &other)
@@ -87,15 +100,10 @@ class ByteSet
     Chunk &used_chunk(size_t index)
     {
         if (chunks[index] == nullptr) {
-            create_chunk(index);
+            chunks[index] = new Chunk();
+            used.push_back(index);
         }
         return *chunks[index];
-    }
-
-    __attribute__((noinline)) void create_chunk(size_t index)
-    {
-        chunks[index] = new Chunk();
-        used.push_back(index);
     }
 
     /* Sets are static, so this starts as nulls without a page of it being touched. */

@@ -50,6 +50,11 @@ struct {
 
 bool is_instrumented;
 
+bool has_waited()
+{
+    return block.thread_has_waited[threadIdx.x];
+}
+
 [[noreturn]] void fault_of_kernel(const char *rule)
 {
     fprintf(stderr, "In the kernel that takes %s, on a grid of %u x %u x %u:\n",
@@ -67,9 +72,14 @@ void forbid(const ByteSet &bytes, size_t offset, size_t size, const char *rule)
     }
 }
 
-void read_device(size_t offset, size_t size, bool is_fresh)
+__attribute__((noinline)) void note_read(const void *address, size_t size, bool is_fresh)
 {
-    if (!block.thread_has_waited[threadIdx.x] && written_in_chain.has_any(offset, size)) {
+    size_t offset = offset_in_arena(address);
+
+    if (!is_in_arena(address)) {
+        return;
+    }
+    if (!has_waited() && written_in_chain.has_any(offset, size)) {
         forbid(of_unfinished.written, offset, size,
                "before its wait, a kernel reads what an unfinished kernel writes");
         if (!is_fresh) {
@@ -80,9 +90,14 @@ void read_device(size_t offset, size_t size, bool is_fresh)
     of_this_kernel.read.add(offset, size);
 }
 
-void write_device(size_t offset, size_t size)
+__attribute__((noinline)) void note_write(const void *address, size_t size)
 {
-    if (!block.thread_has_waited[threadIdx.x]) {
+    size_t offset = offset_in_arena(address);
+
+    if (!is_in_arena(address)) {
+        return;
+    }
+    if (!has_waited()) {
         forbid(of_unfinished.written, offset, size,
                "before its wait, a kernel writes what an unfinished kernel writes");
         forbid(of_unfinished.read, offset, size,
@@ -91,17 +106,19 @@ void write_device(size_t offset, size_t size)
     of_this_kernel.written.add(offset, size);
 }
 
-void note_read(const void *address, size_t size, bool is_fresh)
+/* The usual cases, without a further call. */
+template <size_t SIZE, bool WRITES> void note_access(const void *address)
 {
-    if (is_in_arena(address)) {
-        read_device(offset_in_arena(address), size, is_fresh);
+    if (!is_in_arena(address)) {
+        return;
     }
-}
 
-void note_write(const void *address, size_t size)
-{
-    if (is_in_arena(address)) {
-        write_device(offset_in_arena(address), size);
+    if (has_waited()) {
+        (WRITES ? of_this_kernel.written : of_this_kernel.read).add<SIZE>(offset_in_arena(address));
+    } else if (WRITES) {
+        note_write(address, SIZE);
+    } else {
+        note_read(address, SIZE, false);
     }
 }
 
@@ -119,9 +136,9 @@ void add_to_chain(bool waited_before_admitting)
     of_this_kernel.clear();
 }
 
-void let_all_threads_know(bool has_waited)
+void inform_all_threads()
 {
-    memset(block.thread_has_waited, has_waited, blockDim.x);
+    memset(block.thread_has_waited, block.has_waited, blockDim.x);
 }
 
 } // namespace
@@ -149,12 +166,12 @@ void begin_block()
 {
     block.has_waited = !kernel.overlaps;
     block.admitted_before_waiting = false;
-    let_all_threads_know(block.has_waited);
+    inform_all_threads();
 }
 
 void pass_barrier()
 {
-    let_all_threads_know(block.has_waited);
+    inform_all_threads();
 }
 
 void end_block()
@@ -165,7 +182,7 @@ void end_block()
 
 void admit_next_kernel()
 {
-    block.admitted_before_waiting |= !block.thread_has_waited[threadIdx.x];
+    block.admitted_before_waiting |= !has_waited();
 }
 
 void await_earlier_kernels()
@@ -215,11 +232,11 @@ extern "C" {
 #define HOOKS(SIZE)                        \
     void __tsan_read##SIZE(void *address)  \
     {                                      \
-        note_read(address, SIZE, false);   \
+        note_access<SIZE, false>(address); \
     }                                      \
     void __tsan_write##SIZE(void *address) \
     {                                      \
-        note_write(address, SIZE);         \
+        note_access<SIZE, true>(address);  \
     }
 
 HOOKS(1)
