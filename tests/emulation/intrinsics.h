@@ -1,4 +1,4 @@
-/* The functions that are built into CUDA C++. */
+/* The variables and functions that are built into CUDA C++. */
 #pragma once
 
 #include <cmath>
@@ -7,6 +7,12 @@
 #include <type_traits>
 
 #include "tests/emulation/machine.h"
+
+/* Those of machine.h. To a thread they are constants, whose loads need no hooks. */
+extern const uint3 threadIdx asm("emulated_thread_index");
+extern const uint3 blockIdx asm("emulated_block_index");
+extern const uint3 blockDim asm("emulated_block_size");
+extern const uint3 gridDim asm("emulated_grid_size");
 
 namespace emulation
 {
@@ -93,7 +99,7 @@ template <typename Value>
 Value __shfl_sync(unsigned mask, Value value, uint32_t source,
                   uint32_t width = emulation::WARP_SIZE, int line = __builtin_LINE())
 {
-    uint32_t first = emulation::threadIdx.x / width * width;
+    uint32_t first = threadIdx.x / width * width;
 
     return emulation::value_of_lane(mask, value, first + source % width, line);
 }
@@ -102,7 +108,7 @@ template <typename Value>
 Value __shfl_up_sync(unsigned mask, Value value, uint32_t distance,
                      uint32_t width = emulation::WARP_SIZE, int line = __builtin_LINE())
 {
-    uint32_t own = emulation::threadIdx.x % width;
+    uint32_t own = threadIdx.x % width;
 
     return __shfl_sync(mask, value, own >= distance ? own - distance : own, width, line);
 }
@@ -111,7 +117,7 @@ template <typename Value>
 Value __shfl_down_sync(unsigned mask, Value value, uint32_t distance,
                        uint32_t width = emulation::WARP_SIZE, int line = __builtin_LINE())
 {
-    uint32_t own = emulation::threadIdx.x % width;
+    uint32_t own = threadIdx.x % width;
 
     return __shfl_sync(mask, value, own + distance < width ? own + distance : own, width, line);
 }
@@ -119,7 +125,7 @@ Value __shfl_down_sync(unsigned mask, Value value, uint32_t distance,
 template <typename Value>
 Value __shfl_xor_sync(unsigned mask, Value value, int distance, int line = __builtin_LINE())
 {
-    return emulation::value_of_lane(mask, value, emulation::threadIdx.x ^ (uint32_t)distance, line);
+    return emulation::value_of_lane(mask, value, threadIdx.x ^ (uint32_t)distance, line);
 }
 
 /* Atomics */

@@ -21,10 +21,6 @@
 #define __launch_bounds__(...)
 #define __shared__ [[maybe_unused]] static /* Blocks run one after another. */
 
-using emulation::blockDim;
-using emulation::blockIdx;
-using emulation::gridDim;
-using emulation::threadIdx;
 using std::max;
 using std::min;
 

@@ -162,8 +162,10 @@ bool is_large(size_t size);
 
 /* threads.cpp */
 
-extern uint3 threadIdx, blockIdx;
-extern dim3 blockDim, gridDim;
+extern uint3 threadIdx asm("emulated_thread_index");
+extern uint3 blockIdx asm("emulated_block_index");
+extern uint3 blockDim asm("emulated_block_size");
+extern uint3 gridDim asm("emulated_grid_size");
 
 void run_grid(dim3 grid, dim3 block, const Work &kernel);
 

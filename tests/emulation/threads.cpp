@@ -26,8 +26,7 @@ emulation_switch_stacks:
 namespace emulation
 {
 
-uint3 threadIdx, blockIdx;
-dim3 blockDim, gridDim;
+uint3 threadIdx, blockIdx, blockDim, gridDim;
 
 namespace
 {
