@@ -28,6 +28,7 @@ gpu_bench_library = static_library(
     'gpu/layer.c',
     'gpu/prefill.c',
     'gpu/repeats.c',
+    'gpu/returns.c',
     'gpu/sampling.c',
     'gpu/timeline.c',
     'gpu/timing.c',

@@ -65,15 +65,14 @@ static Status make_decode_row(Bench *bench, uint64_t adapter_handle, StepRow *ro
     return run_step(&(StepJob){bench->engine, &prompt, 1});
 }
 
-static size_t factors_size(const AdapterData *adapter)
+/* For the rows' adapters, and for one that comes and goes. Only that one needs host memory. */
+static Status set_adapter_memory(Bench *bench)
 {
-    size_t size = 0;
+    bench->adapter_size = noise_adapter_size(&bench->model.config, RANK);
+    size_t room = bench->adapter_size + bench->adapter_size / 2; /* With its table and padding. */
 
-    for (size_t site = 0; site < adapter->site_count; site++) {
-        size += tensor_size(&adapter->updates[site].lora_a) +
-                tensor_size(&adapter->updates[site].lora_b);
-    }
-    return size;
+    return rig_set_adapter_memory(bench->engine, (bench->sizes->rows[STEP_LARGEST] + 1) * room,
+                                  2 * room);
 }
 
 static Status make_rows(Bench *bench)
@@ -86,7 +85,6 @@ static Status make_rows(Bench *bench)
     for (size_t row = 0; row < count; row++) {
         AdapterData adapter = noise_adapter(&bench->model, RANK);
 
-        bench->adapter_size = factors_size(&adapter);
         TRY(rig_load_adapter(bench->engine, &adapter));
         TRY(make_decode_row(bench, adapter_handle(&adapter.digest), &bench->adapted[row]));
         TRY(make_decode_row(bench, 0, &bench->base[row]));
@@ -110,6 +108,7 @@ Status bench_open(Bench *bench, const Workload *workload, Verdicts *verdicts)
     TRY(bench->backend->allocate(bench->backend, sizeof(uint32_t), &bench->sink));
 
     start = system_seconds();
+    TRY(set_adapter_memory(bench));
     TRY(make_rows(bench));
     printf("%zu adapters of %.0f MB were loaded, and their rows prefilled, in %.1f s.\n",
            bench->sizes->rows[STEP_LARGEST], (double)bench->adapter_size / 1e6,

@@ -15,8 +15,13 @@ static const struct {
     const char *name;
     Status (*report)(Bench *bench);
 } parts[] = {
-    {"decode", report_decode},     {"prefill", report_prefill}, {"attention", report_attention},
-    {"sampling", report_sampling}, {"the ideas", report_ideas}, {"the timeline", report_layer},
+    {"decode", report_decode},
+    {"prefill", report_prefill},
+    {"attention", report_attention},
+    {"sampling", report_sampling},
+    {"an adapter's return", report_returns},
+    {"the ideas", report_ideas},
+    {"the timeline", report_layer},
 };
 
 static void run_workload(const Workload *workload, Verdicts *verdicts)

@@ -26,6 +26,10 @@ Status time_attention(Bench *bench, size_t rows, Rounds rounds, double *seconds)
 Status report_sampling(Bench *bench);
 Status time_sampling(Bench *bench, size_t rows, Rounds rounds, double *seconds);
 
+/* returns.c */
+
+Status report_returns(Bench *bench);
+
 /* ideas.c */
 
 Status report_ideas(Bench *bench);

@@ -65,3 +65,15 @@ AdapterData noise_adapter(const ModelData *model, size_t rank)
     }
     return adapter;
 }
+
+size_t noise_adapter_size(const ModelConfig *config, size_t rank)
+{
+    size_t widths = 0;
+
+    for (ModuleKind kind = MODULE_QUERY; kind <= MODULE_DOWN; kind++) {
+        Shape shape = module_shape(config, kind);
+
+        widths += shape.rows + shape.columns;
+    }
+    return config->layer_count * widths * rank * dtype_size(DTYPE_BF16);
+}

@@ -11,3 +11,6 @@ ModelData noise_model(const ModelConfig *config);
 
 /* On all seven projections. */
 AdapterData noise_adapter(const ModelData *model, size_t rank);
+
+/* The bytes of its factors. */
+size_t noise_adapter_size(const ModelConfig *config, size_t rank);
