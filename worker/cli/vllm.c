@@ -19,7 +19,9 @@ const ForeignFlags vllm_flags[] = {
     {"config", "there is no file of settings, but each flag has a variable; see --help"},
 
     {"lora-modules", "use --adapter NAME=PATH (POLYLORA_ADAPTER), once for each adapter"},
-    {"max-loras max-cpu-loras", "use --adapter-memory MIB (POLYLORA_ADAPTER_MEMORY)"},
+    {"max-loras", "use --adapter-memory MIB (POLYLORA_ADAPTER_MEMORY)"},
+    {"max-cpu-loras", "use --adapter-host-memory MIB (POLYLORA_ADAPTER_HOST_MEMORY) on a GPU, and "
+                      "--adapter-memory MIB on the CPU"},
     {"max-lora-rank lora-dtype lora-extra-vocab-size lora-target-modules",
      "leave it out: each adapter has its own rank, type and targets"},
 
