@@ -87,6 +87,7 @@ static const Backend cuda_table = {
     .destroy = cuda_destroy,
     .health = cuda_health,
     .prepare = cuda_prepare,
+    .warm_up = cuda_warm_up,
     .launch = cuda_launch,
     .collect = cuda_collect,
     .embed = cuda_embed,

@@ -1,14 +1,29 @@
 /* The host's side of the operations that treat each row on its own. */
 #include "kernels/cuda/state.h"
 
-/* A projection will read these rows next, so they are also written as cuBLAS wants them. */
+/* In a whole pass nothing reads the floats, so they are not written. */
+static Activations input_in(Cuda *cuda, void *lines, float *values, size_t width)
+{
+    if (!cuda_is_narrow(cuda)) {
+        return (Activations){values, .width = (uint32_t)width};
+    }
+
+    cuda->narrowed = (Narrowed){values, lines};
+    return (Activations){cuda->computation.is_whole_model ? NULL : values, lines,
+                         cuda->limits.input_dtype, (uint32_t)width};
+}
+
 Activations cuda_projection_input(Cuda *cuda, float *values, size_t width)
 {
-    bool narrows = cuda->limits.input_dtype != DTYPE_F32;
+    return input_in(cuda, cuda->narrow_tokens, values, width);
+}
 
-    cuda->narrowed_from = narrows ? values : NULL;
-    return (Activations){values, narrows ? cuda->narrow : NULL, cuda->limits.input_dtype,
-                         (uint32_t)width};
+Activations cuda_written_input(const Cuda *cuda, const float *values, size_t width)
+{
+    if (cuda->narrowed.values != values) {
+        return (Activations){(float *)values, .width = (uint32_t)width};
+    }
+    return (Activations){NULL, cuda->narrowed.lines, cuda->limits.input_dtype, (uint32_t)width};
 }
 
 void cuda_embed(Backend *backend, const Embed *embed)
@@ -50,8 +65,9 @@ void cuda_norm(Backend *backend, const Norm *norm)
 void cuda_gather(Backend *backend, const Gather *gather)
 {
     Cuda *cuda = cuda_of(backend);
-    CopyLaunch launch = {cuda->plan.outputs.count, cuda->plan.output_tokens, gather->input,
-                         cuda_projection_input(cuda, gather->output, gather->width)};
+    CopyLaunch launch = {cuda->plan.outputs.count, cuda->plan.output_tokens,
+                         cuda_written_input(cuda, gather->input, gather->width)};
 
+    launch.output = input_in(cuda, cuda->narrow_outputs, gather->output, gather->width);
     cuda_note_launch(cuda, launch_copy(&launch, cuda_queue(cuda)));
 }

@@ -5,7 +5,7 @@
 static Status issue_operations(Cuda *cuda)
 {
     cuda->issued = success();
-    cuda->narrowed_from = NULL;
+    cuda->narrowed = (Narrowed){0};
     cuda->computation.issue(cuda->computation.context);
     return cuda->issued;
 }
@@ -40,6 +40,10 @@ static void capture(Cuda *cuda, Graph *graph)
     }
     *graph = (Graph){failed(status) ? NULL : executable, .was_attempted = true};
 
+    /* Or its first launch would take that time. */
+    if (!failed(status)) {
+        status = cuda_status(cudaGraphUpload(executable, cuda->pass_stream), "uploading a graph");
+    }
     if (recorded != NULL) {
         Status destroyed = cuda_status(cudaGraphDestroy(recorded), "freeing a capture");
         status = failed(status) ? status : destroyed;
@@ -68,6 +72,27 @@ static Graph *graph_of_pass(Cuda *cuda)
     return &cuda->graphs[cuda->plan.bucket][cuda->plan.adaptation];
 }
 
+static void capture_if_new(Cuda *cuda)
+{
+    if (cuda->plan.bucket > 0 && cuda->tuning.replays_graphs &&
+        !graph_of_pass(cuda)->was_attempted) {
+        capture(cuda, graph_of_pass(cuda));
+    }
+}
+
+static void begin_pass(Cuda *cuda, const Computation *computation)
+{
+    cuda->computation = *computation;
+    cuda->plan = device_plan_write(computation->plan, &cuda->limits, computation->is_whole_model,
+                                   cuda->host_plan, cuda->device_plan);
+}
+
+void cuda_capture_ahead(Cuda *cuda, const Computation *computation)
+{
+    begin_pass(cuda, computation);
+    capture_if_new(cuda);
+}
+
 static Status enqueue_download(Cuda *cuda, void *host, const void *device, size_t size)
 {
     return cuda_status(
@@ -93,12 +118,9 @@ static Status download_results(Cuda *cuda)
 
 static Status enqueue(Cuda *cuda)
 {
-    const Computation *computation = &cuda->computation;
     cudaStream_t stream = cuda->pass_stream;
 
     TRY(cuda_enter(cuda));
-    cuda->plan = device_plan_write(computation->plan, &cuda->limits, computation->is_whole_model,
-                                   cuda->host_plan, cuda->device_plan);
     TRY(cuda_status(cudaMemcpyAsync(cuda->device_plan, cuda->host_plan, cuda->plan.size,
                                     cudaMemcpyHostToDevice, stream),
                     "uploading the plan"));
@@ -114,7 +136,7 @@ void cuda_launch(Backend *backend, const Computation *computation)
 {
     Cuda *cuda = cuda_of(backend);
 
-    cuda->computation = *computation;
+    begin_pass(cuda, computation);
     cuda->launched = cuda_leave(cuda, enqueue(cuda));
 }
 
@@ -130,10 +152,6 @@ Status cuda_collect(Backend *backend, Sampled *sampled)
         sampled[index] = cuda->host_sampled[index];
     }
 
-    /* After a plain run, so that every kernel is loaded and cuBLAS has set itself up. */
-    if (cuda->plan.bucket > 0 && cuda->tuning.replays_graphs &&
-        !graph_of_pass(cuda)->was_attempted) {
-        capture(cuda, graph_of_pass(cuda));
-    }
+    capture_if_new(cuda);
     return success();
 }

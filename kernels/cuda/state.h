@@ -5,15 +5,23 @@
 #include <stdatomic.h>
 
 #include "kernels/cuda/backend.h"
-#include "kernels/cuda/blas.h"
 #include "kernels/cuda/memory.h"
 #include "kernels/cuda/plan.h"
+#include "kernels/cuda/products.h"
 #include "kernels/cuda/sampling.h"
 
 typedef struct {
     cudaGraphExec_t executable;
     bool was_attempted;
 } Graph;
+
+/* Rows of floats, and the lines of 16 bits that stand for them. Both are device memory. */
+typedef struct {
+    const float *values;
+    void *lines;
+} Narrowed;
+
+typedef struct WarmUp WarmUp;
 
 typedef struct {
     Backend table; /* First, so that a Backend pointer is also a Cuda pointer. */
@@ -23,7 +31,9 @@ typedef struct {
     uint32_t most_shared;
     size_t l2_size;
     CudaTuning tuning;
-    bool can_overlap; /* The warm-up found that PDL changes no bit. */
+    bool can_overlap; /* The card has PDL, and the warm-up has found no fault in it. */
+    Products products;
+    WarmUp *warm_up; /* While it surveys a pass. */
 
     cudaStream_t pass_stream;
     cudaStream_t copy_stream; /* For the memory functions, so that passes do not wait for them. */
@@ -44,7 +54,8 @@ typedef struct {
     DeviceMemory scratch; /* It holds the rest. */
     void *blas_workspace;
     void *device_plan;
-    void *narrow; /* Activations for cuBLAS. */
+    void *narrow_tokens; /* The input of a projection, in 16 bits. */
+    void *narrow_outputs;
     float *shrunk;
     AttentionScratch attention;
     SamplingScratch sampling;
@@ -53,8 +64,8 @@ typedef struct {
     Computation computation;
     Status launched;
     DevicePlan plan;
-    Status issued;              /* The first failure of an operation. */
-    const float *narrowed_from; /* What `narrow` is a copy of, or NULL. */
+    Status issued;     /* The first failure of an operation. */
+    Narrowed narrowed; /* What the last operation wrote for a projection, if anything. */
 
     Graph graphs[MAX_BUCKET + 1][ADAPTATION_COUNT];
 } Cuda;
@@ -62,6 +73,12 @@ typedef struct {
 static inline Cuda *cuda_of(Backend *backend)
 {
     return (Cuda *)backend;
+}
+
+/* Projections work in 16 bits. Otherwise they keep float32's accuracy, and promise no bits. */
+static inline bool cuda_is_narrow(const Cuda *cuda)
+{
+    return cuda->limits.input_dtype != DTYPE_F32;
 }
 
 static inline Queue cuda_queue(const Cuda *cuda)
@@ -99,12 +116,16 @@ void cuda_note_launch(Cuda *cuda, cudaError_t error);
 
 void cuda_launch(Backend *backend, const Computation *computation);
 Status cuda_collect(Backend *backend, Sampled *sampled);
+
+/* Makes the graph that such a pass would be replayed from, if there is none yet. */
+void cuda_capture_ahead(Cuda *cuda, const Computation *computation);
 void cuda_forget_graphs(Cuda *cuda);
 
 /* operations.c */
 
-/* Where an operation writes the rows that a projection reads next. */
+/* Where an operation writes the rows that a projection reads next, and where those are found. */
 Activations cuda_projection_input(Cuda *cuda, float *values, size_t width);
+Activations cuda_written_input(const Cuda *cuda, const float *values, size_t width);
 
 void cuda_embed(Backend *backend, const Embed *embed);
 void cuda_rotations(Backend *backend, const Rotations *rotations);
@@ -115,3 +136,11 @@ void cuda_gather(Backend *backend, const Gather *gather);
 
 void cuda_lay_out_linear(Cuda *cuda, Scratch *scratch);
 void cuda_linear(Backend *backend, const Linear *linear);
+
+/* Adds the Linear's products to those that will be pinned. */
+void cuda_note_products(Cuda *cuda, const Linear *linear);
+
+/* warm_up.c and pinning.c */
+
+Status cuda_warm_up(Backend *backend, const Rehearsal *rehearsal);
+Status cuda_pin_products(Cuda *cuda, bool *all_agree);

@@ -1,6 +1,11 @@
 # The CUDA back end on the emulation.
 in_both_orders = {
   'gpu-check': executable('gpu-check-emulated', dependencies: [gpu_check, emulated_gpu]),
+  'test_same_bits': executable(
+    'test_same_bits-emulated',
+    '../worker/test_same_bits.c',
+    dependencies: [rig, hash, emulated_gpu, support],
+  ),
 }
 foreach name : kernel_suites
   layers = [kernels, emulated_gpu, support]
@@ -24,8 +29,10 @@ foreach name, program : in_both_orders
   endforeach
 endforeach
 
-calls = executable('test_cuda_calls', 'test_calls.c', dependencies: [rig, emulated_gpu, support])
-test('test_cuda_calls', calls, suite: 'emulated', timeout: 900)
+foreach name : ['calls', 'warm_up']
+  program = executable('test_cuda_' + name, 'test_' + name + '.c', dependencies: [rig, emulated_gpu, support])
+  test('test_cuda_' + name, program, suite: 'emulated', timeout: 900)
+endforeach
 
 in_flight = executable(
   'test_in_flight-emulated',

@@ -20,11 +20,13 @@ template <DType TYPE> float element(const void *data, size_t index)
     return float_from_bits(TYPE == DTYPE_BF16 ? bits << 16 : bits);
 }
 
-/* In float32, eight chains at a time. `count` is a multiple of 8. */
-__attribute__((no_sanitize("address", "undefined"))) inline float
-dot(const float *first, const float *second, size_t count)
+/* In float32, eight chains at a time. `count` is a multiple of 8. A Value is a float, or several.
+ */
+template <typename Value>
+__attribute__((no_sanitize("address", "undefined"))) inline Value
+dot(const Value *first, const float *second, size_t count)
 {
-    float sums[8] = {};
+    Value sums[8] = {};
 
     for (size_t start = 0; start < count; start += 8) {
         for (size_t lane = 0; lane < 8; lane++) {

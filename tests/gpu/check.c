@@ -1,6 +1,7 @@
 /*
  * Checks the CUDA back end against the CPU's: first each operation on its own, then whole mixed
- * batches with their graphs. With --tiny it leaves out the large models.
+ * batches with their graphs, and in 16 bits that a row alone has the bits it has in its batch. With
+ * --tiny it leaves out the large models.
  */
 #include <math.h>
 #include <stdio.h>
@@ -43,6 +44,7 @@ static const Case cases[] = {
 
 typedef struct {
     const Case *shape;
+    bool is_tiny;
     Script script;
     Buffer record;
     Answers expected[SCRIPT_STEPS];
@@ -123,6 +125,55 @@ static Status run_operations(Trial *trial, Engine *engine)
     return status;
 }
 
+/* In chunks that grow, so that they fall into different buckets; the last token is decoded. */
+static Status run_row_alone(Engine *engine, const StepRow *whole, float *logits)
+{
+    for (size_t done = 0, chunk = 3; done < whole->token_count; chunk *= 3) {
+        size_t count = larger(smaller(chunk, whole->token_count - done - 1), 1);
+        StepRow row = {whole->sequence_id, whole->adapter_handle, whole->position + done,
+                       whole->tokens + done, count};
+        Step step = {"", .rows = &row, .row_count = 1};
+
+        step.logits = logits;
+        TRY(step_run(engine, &step));
+        TRY(row.status);
+        done += count;
+    }
+    return success();
+}
+
+/* The emulation is slow, so there only every fourth row is tried. */
+static Status check_rows_alone(const Trial *trial, size_t step, Engine *engine,
+                               const Answers *batch)
+{
+    size_t width = trial->script.model.config.vocab_size;
+    float *alone = test_allocate(width, sizeof *alone);
+
+    if (engine->info.model.backend->numerics[0] == '\0') {
+        return failure(STATUS_INTERNAL, "the warm-up found that bits depend on the batch");
+    }
+
+    for (size_t index = 0; index < trial->script.row_counts[step]; index++) {
+        const StepRow *row = &trial->script.rows[step][index];
+        const float *in_batch = batch->logits + (row->first_output + row->output_count - 1) * width;
+        if (trial->is_tiny && (step + index) % 4 != 1) {
+            continue;
+        }
+
+        TRY(run_row_alone(engine, row, alone));
+        if (memcmp((char *)alone, (const char *)in_batch, width * sizeof(float)) != 0) {
+            return failure(STATUS_INTERNAL, "row %zu has other bits alone than in its batch",
+                           index);
+        }
+    }
+    return success();
+}
+
+static bool promises_bits(const Case *shape)
+{
+    return shape->dtype != DTYPE_F32 && shape->kv_dtype != DTYPE_F32;
+}
+
 static Status run_batch(Trial *trial, size_t step, Engine *engine)
 {
     size_t rows = trial->expected[step].count;
@@ -139,7 +190,8 @@ static Status run_batch(Trial *trial, size_t step, Engine *engine)
     if (memcmp(first.logits, again.logits, rows * width * sizeof(float)) != 0) {
         return failure(STATUS_INTERNAL, "the same batch gives other bits the second time");
     }
-    return compare_sampled(&again, &first);
+    TRY(compare_sampled(&again, &first));
+    return promises_bits(trial->shape) ? check_rows_alone(trial, step, engine, &first) : success();
 }
 
 static Status run_batches(Trial *trial, Engine *engine)
@@ -170,10 +222,10 @@ static Status run_trial(Trial *trial)
     return run_on("cuda", run_batches, trial);
 }
 
-static bool check_case(const Case *shape)
+static bool check_case(const Case *shape, bool is_tiny)
 {
     ModelConfig config = config_of(shape);
-    Trial trial = {shape, script_make(&config, shape->dtype, shape->longest)};
+    Trial trial = {shape, is_tiny, script_make(&config, shape->dtype, shape->longest)};
     Status status = run_trial(&trial);
 
     printf("%-5s %-5s %6zu %3zu/%zu x %-4zu ", dtype_name(shape->dtype),
@@ -182,8 +234,9 @@ static bool check_case(const Case *shape)
     if (failed(status)) {
         printf("FAILED: %s\n", status.message);
     } else {
-        printf("%12.1e %10.1e %10.1e %10.1e\n", trial.errors.linear, trial.errors.attention,
-               trial.errors.others, trial.batch_error);
+        printf("%12.1e %10.1e %10.1e %10.1e  %s\n", trial.errors.linear, trial.errors.attention,
+               trial.errors.others, trial.batch_error,
+               promises_bits(shape) ? "same" : "not promised");
     }
     fflush(stdout);
 
@@ -208,11 +261,12 @@ int main(int count, char **arguments)
     log_enable(LOG_WARNINGS);
 
     puts("\nLargest relative L2 error of a row, against the CPU:\n\n"
-         "type  KV    hidden heads         projections  attention     others     logits");
+         "type  KV    hidden heads         projections  attention     others     logits  bits "
+         "alone");
     for (size_t index = 0; index < COUNT_OF(cases); index++) {
         test_seed(index);
         if (!is_tiny || cases[index].vocab_size == 0) {
-            passed &= check_case(&cases[index]);
+            passed &= check_case(&cases[index], is_tiny);
         }
     }
     return passed ? EXIT_SUCCESS : EXIT_FAILURE;

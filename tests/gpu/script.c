@@ -7,7 +7,8 @@ enum {
     PLAIN_ADAPTERS = 3, /* The last has extras. */
     KINDS = SCRIPT_ADAPTERS + 1,
     LONG_SEQUENCE = 1,
-    MOST_OTHER_TOKENS = 64,
+    MOST_OTHER_TOKENS = 64, /* In each sequence. */
+    MOST_OTHERS_IN_STEP = 100,
 };
 
 /* A bit for each sequence. Sequence s has adapter s % KINDS - 1, or none. */
@@ -99,6 +100,7 @@ Script script_make(const ModelConfig *config, DType dtype, size_t longest)
     size_t lengths[SCRIPT_SEQUENCES] = {0};
 
     script.kv_tokens = longest + (size_t)SCRIPT_SEQUENCES * MOST_OTHER_TOKENS;
+    script.step_tokens = longest + MOST_OTHERS_IN_STEP;
     for (size_t index = 0; index < SCRIPT_ADAPTERS; index++) {
         script.adapters[index] =
             index < PLAIN_ADAPTERS ? random_lora(config, ranks[index]) : random_adapter(config);
@@ -125,7 +127,8 @@ Script script_make(const ModelConfig *config, DType dtype, size_t longest)
 
 Status script_open(const Script *script, const char *device, const char *kv_dtype, Engine **engine)
 {
-    EngineOptions options = {kv_dtype, script->kv_tokens, .step_rows = 48};
+    EngineOptions options = {kv_dtype, script->kv_tokens, .step_rows = 48,
+                             .step_tokens = script->step_tokens};
 
     TRY(rig_open(device, 0, &script->model, &options, engine));
     for (size_t index = 0; index < SCRIPT_ADAPTERS; index++) {

@@ -14,6 +14,7 @@ typedef struct {
     ModelData model;
     AdapterData adapters[SCRIPT_ADAPTERS];
     size_t kv_tokens;
+    size_t step_tokens;
     StepRow *rows[SCRIPT_STEPS];
     size_t row_counts[SCRIPT_STEPS];
 } Script;

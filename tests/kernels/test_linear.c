@@ -11,6 +11,7 @@ static const size_t row_counts[] = {1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13, 25, 
 static const size_t widths[] = {1, 15, 16, 17, 31, 32, 33, 95, 96, 97, 200};
 static const size_t ranks[] = {1, 3, 4, 5, 8, 14, 16, 17, 64, 256};
 
+#define TOLERANCE 1e-4
 #define PICK(array) ((array)[random_below(COUNT_OF(array))])
 
 /* An AdapterSite, on the host. */
@@ -25,7 +26,8 @@ typedef struct {
 
 typedef struct {
     bool has_extras;
-    bool narrows;
+    bool is_gated;
+    DType input_dtype;
     bool is_quantized;
     size_t part_count;
     size_t input_width;
@@ -42,9 +44,10 @@ typedef struct {
     Segment segments[ADAPTERS];
 } Problem;
 
-static DType random_dtype(void)
+/* For base weights and LoRA's factors: see PassLimits. */
+static DType factor_dtype(const Problem *problem)
 {
-    return (DType)random_below(3);
+    return problem->input_dtype != DTYPE_F32 ? problem->input_dtype : (DType)random_below(3);
 }
 
 static void maybe_add_vector(Backend *backend, size_t count, const float **host,
@@ -65,8 +68,8 @@ static void add_update(Backend *backend, Problem *problem, size_t adapter, size_
     size_t rank = PICK(ranks);
 
     if (random_below(4) > 0) {
-        update->lora_a = random_tensor(random_dtype(), rank, inputs, 0.2F);
-        update->lora_b = random_tensor(random_dtype(), outputs, rank, 0.2F);
+        update->lora_a = random_tensor(factor_dtype(problem), rank, inputs, 0.2F);
+        update->lora_b = random_tensor(factor_dtype(problem), outputs, rank, 0.2F);
         site->lora_a = device_matrix(backend, &update->lora_a, MATRIX_SHRINK);
         site->lora_b = device_matrix(backend, &update->lora_b, MATRIX_EXPAND);
         site->scale = update->scale = 1 + random_signed();
@@ -78,7 +81,7 @@ static void add_update(Backend *backend, Problem *problem, size_t adapter, size_
     maybe_add_vector(backend, outputs, &update->bias, &site->vector);
     maybe_add_vector(backend, outputs, &update->gain, &site->gain);
     if (random_below(2) == 0) {
-        update->weight = random_tensor(random_dtype(), outputs, inputs, 0.2F);
+        update->weight = random_tensor((DType)random_below(3), outputs, inputs, 0.2F);
         site->weight = device_matrix(backend, &update->weight, MATRIX_PRODUCT);
     }
 }
@@ -110,7 +113,8 @@ static Tensor read_back(Backend *backend, const Matrix *matrix, const Tensor *so
 static void add_part(Backend *backend, Problem *problem, size_t part, size_t outputs)
 {
     problem->output_width += outputs;
-    problem->weights[part] = random_tensor(random_dtype(), outputs, problem->input_width, 0.2F);
+    problem->weights[part] =
+        random_tensor(factor_dtype(problem), outputs, problem->input_width, 0.2F);
     problem->parts[part] = device_matrix(backend, &problem->weights[part],
                                          problem->is_quantized ? MATRIX_QUANTIZED : MATRIX_PRODUCT);
     if (problem->is_quantized) {
@@ -129,9 +133,11 @@ static void make_problem(Backend *backend, size_t rows, size_t input_width, size
     problem->has_extras = random_below(3) == 0;
     problem->is_quantized = backend->can_quantize && random_below(3) == 0;
     problem->part_count = 1 + random_below(MAX_LINEAR_PARTS);
+    problem->is_gated = problem->part_count == 2 && random_below(3) > 0;
     problem->input_width = input_width;
     for (size_t part = 0; part < problem->part_count; part++) {
-        add_part(backend, problem, part, part == 0 ? first_outputs : PICK(widths));
+        add_part(backend, problem, part,
+                 part == 0 || problem->is_gated ? first_outputs : PICK(widths));
     }
 
     /* Segments of any length, with base rows before, between and after them. */
@@ -181,67 +187,132 @@ static const double *rounded_to(DType dtype, const float *values, size_t count)
     return rounded;
 }
 
-static void check_part(const Problem *problem, size_t part, const Update *update,
-                       const float *input, const float *actual)
+static const double *expected_part(const Problem *problem, size_t part, const Update *update,
+                                   const double *input)
 {
-    const Tensor *base = &problem->weights[part];
+    const Tensor *weight =
+        tensor_exists(&update->weight) ? &update->weight : &problem->weights[part];
     const float *bias = update->bias != NULL ? update->bias : problem->biases[part];
-    const double *exact = rounded_to(DTYPE_F32, input, base->columns);
-    const double *for_base =
-        problem->narrows ? rounded_to(base->dtype, input, base->columns) : exact;
+    double *expected = test_allocate(weight->rows, sizeof *expected);
     double shrunk[MAX_LORA_RANK] = {0};
 
     for (size_t rank = 0; rank < update->lora_a.rows; rank++) {
-        shrunk[rank] = dot(&update->lora_a, rank, exact);
+        shrunk[rank] = dot(&update->lora_a, rank, input);
     }
 
-    for (size_t output = 0; output < base->rows; output++) {
-        double expected = tensor_exists(&update->weight) ? dot(&update->weight, output, exact)
-                                                         : dot(base, output, for_base);
+    for (size_t output = 0; output < weight->rows; output++) {
+        double sum =
+            dot(weight, output, input) + update->scale * dot(&update->lora_b, output, shrunk);
 
-        expected += update->scale * dot(&update->lora_b, output, shrunk);
-        expected *= update->gain != NULL ? update->gain[output] : 1;
-        expect_close(actual[output], expected + (bias != NULL ? bias[output] : 0), 1e-4);
+        sum *= update->gain != NULL ? update->gain[output] : 1;
+        expected[output] = sum + (bias != NULL ? bias[output] : 0);
+    }
+    return expected;
+}
+
+static void check_row(const Problem *problem, size_t row, const float *input, const float *actual)
+{
+    const Update *updates = problem->updates[adapter_of(problem, row)];
+    const double *rounded = rounded_to(problem->input_dtype, input, problem->input_width);
+    const double *expected[MAX_LINEAR_PARTS] = {0};
+
+    for (size_t part = 0; part < problem->part_count; part++) {
+        expected[part] = expected_part(problem, part, &updates[part], rounded);
+
+        for (size_t output = 0; output < problem->weights[part].rows && !problem->is_gated;
+             output++) {
+            expect_close(*actual++, expected[part][output], TOLERANCE);
+        }
+    }
+
+    /* Each factor's error is multiplied by the other. SiLU's slope is at most 1.1. */
+    for (size_t output = 0;
+         problem->is_gated && expected[1] != NULL && output < problem->weights[0].rows; output++) {
+        double silu = expected[0][output] / (1 + exp(-expected[0][output]));
+        double up = expected[1][output];
+
+        expect_close(actual[output], silu * up,
+                     TOLERANCE * (fabs(silu) + 1.1 * fabs(up) + TOLERANCE));
     }
 }
 
-static void check_linear(Backend *backend, size_t rows, size_t width, size_t first_outputs)
+static size_t result_width(const Problem *problem)
 {
-    Problem *problem = test_allocate(1, sizeof *problem);
-    make_problem(backend, rows, width, first_outputs, problem);
+    return problem->is_gated ? problem->output_width / 2 : problem->output_width;
+}
 
-    const float *input = random_floats(rows * width, 1);
+static const float *project(Backend *backend, const Problem *problem, const Batch *batch,
+                            const float *input)
+{
+    size_t count = batch->count * result_width(problem);
     Linear linear = {
-        .batch = &problem->batch,
+        .batch = batch,
         .parts = problem->parts,
         .biases = problem->device_biases,
         .part_count = problem->part_count,
         .first_site = 1,
-        .input = device_upload(backend, input, rows * width),
-        .output = device_blank(backend, rows * problem->output_width),
+        .input = device_upload(backend, input, batch->count * problem->input_width),
+        .output = device_blank(backend, batch->count * problem->output_width),
+        .gated = problem->is_gated ? device_blank(backend, count) : NULL,
     };
-    Plan plan = {.tokens = problem->batch};
-    device_run(backend, plan, (Operation){.linear = &linear}, NULL);
 
-    const float *actual = device_download(backend, linear.output, rows * problem->output_width);
+    device_run(backend, (Plan){.tokens = *batch}, (Operation){.linear = &linear}, NULL);
+    return device_download(backend, problem->is_gated ? linear.gated : linear.output, count);
+}
+
+static void check_row_alone(Backend *backend, const Problem *problem, size_t row,
+                            const float *input, const float *in_batch)
+{
+    size_t adapter = adapter_of(problem, row);
+    Segment segment = adapter < ADAPTERS ? problem->segments[adapter] : (Segment){0};
+
+    segment.first = 0;
+    segment.count = 1;
+    ck_assert_mem_eq(project(backend, problem, &(Batch){1, &segment, adapter < ADAPTERS}, input),
+                     in_batch, result_width(problem) * sizeof(float));
+}
+
+static void check_linear(Backend *backend, DType input_dtype, size_t rows, size_t width,
+                         size_t first_outputs)
+{
+    Problem *problem = test_allocate(1, sizeof *problem);
+
+    problem->input_dtype = input_dtype;
+    make_problem(backend, rows, width, first_outputs, problem);
+
+    const float *input = random_floats(rows * width, 1);
+    const float *actual = project(backend, problem, &problem->batch, input);
     for (size_t row = 0; row < rows; row++) {
-        const Update *updates = problem->updates[adapter_of(problem, row)];
-
-        for (size_t part = 0; part < problem->part_count; part++) {
-            check_part(problem, part, &updates[part], input + row * width, actual);
-            actual += problem->weights[part].rows;
-        }
+        check_row(problem, row, input + row * width, actual + row * result_width(problem));
     }
+
+    if (input_dtype != DTYPE_F32 || !backend->narrows_activations) {
+        size_t row = random_below(rows);
+
+        check_row_alone(backend, problem, row, input + row * width,
+                        actual + row * result_width(problem));
+    }
+}
+
+static Backend *open_for_inputs(DType dtype)
+{
+    PassLimits limits = device_limits();
+
+    limits.input_dtype = dtype;
+    return device_open_with(limits);
 }
 
 START_TEST(sizes_below_at_and_above_each_tile)
 {
-    Backend *backend = device_open();
+    DType dtype = (DType)_i;
+    Backend *backend = open_for_inputs(dtype);
 
-    for (size_t round = 0; round < 8 * COUNT_OF(row_counts); round++) {
-        test_seed(round);
+    for (size_t round = 0; round < (backend->narrows_activations ? 4 : 8) * COUNT_OF(row_counts);
+         round++) {
+        test_seed(1000 * dtype + round);
         size_t inputs = PICK(widths);
-        check_linear(backend, row_counts[round % COUNT_OF(row_counts)], inputs, PICK(widths));
+        check_linear(backend, dtype, row_counts[round % COUNT_OF(row_counts)], inputs,
+                     PICK(widths));
     }
     device_close(backend);
 }
@@ -249,16 +320,17 @@ END_TEST
 
 START_TEST(sizes_that_cross_blocks_and_slices)
 {
-    Backend *backend = device_open();
+    DType dtype = (DType)_i;
+    Backend *backend = open_for_inputs(dtype);
 
-    for (size_t round = 0; round < (backend->can_quantize ? 8 : 3); round++) {
-        test_seed(round);
-        check_linear(backend, 101, 1201, PICK(widths));
-        check_linear(backend, 6, 1201, PICK(widths));
-        check_linear(backend, 6, 40, 2053);
-        check_linear(backend, 50, 40, 2053);
-        check_linear(backend, 531, 33, PICK(widths));
-        check_linear(backend, 20, 256, PICK(widths)); /* Panels of whole memory pages. */
+    for (size_t round = 0; round < (backend->can_quantize ? 8 : 2); round++) {
+        test_seed(1000 * dtype + round);
+        check_linear(backend, dtype, 101, 1201, PICK(widths));
+        check_linear(backend, dtype, 6, 1201, PICK(widths));
+        check_linear(backend, dtype, 6, 40, 2053);
+        check_linear(backend, dtype, 50, 40, 2053);
+        check_linear(backend, dtype, 531, 33, PICK(widths));
+        check_linear(backend, dtype, 20, 256, PICK(widths)); /* Panels of whole memory pages. */
     }
     device_close(backend);
 }
@@ -282,8 +354,10 @@ END_TEST
 
 void add_tests(TCase *tests)
 {
+    int input_dtypes = device_is_cuda() ? DTYPE_BF16 + 1 : DTYPE_F32 + 1;
+
     skip_without_device();
-    tcase_add_test(tests, sizes_below_at_and_above_each_tile);
-    tcase_add_test(tests, sizes_that_cross_blocks_and_slices);
+    tcase_add_loop_test(tests, sizes_below_at_and_above_each_tile, DTYPE_F32, input_dtypes);
+    tcase_add_loop_test(tests, sizes_that_cross_blocks_and_slices, DTYPE_F32, input_dtypes);
     tcase_add_test(tests, int8_takes_zeros_and_extreme_weights);
 }

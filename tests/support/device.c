@@ -15,6 +15,11 @@ const char *device_name(void)
     return getenv("TEST_DEVICE") != NULL ? getenv("TEST_DEVICE") : "cpu";
 }
 
+bool device_is_cuda(void)
+{
+    return starts_with(device_name(), "cuda");
+}
+
 void skip_without_device(void)
 {
     Backend *backend = NULL;

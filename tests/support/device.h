@@ -6,6 +6,7 @@
 
 /* The one that TEST_DEVICE names, or else the best build of the CPU's kernels. */
 const char *device_name(void);
+bool device_is_cuda(void);
 
 /* For add_tests: reports a skip if this processor lacks the device's instructions. */
 void skip_without_device(void);

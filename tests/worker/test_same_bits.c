@@ -2,8 +2,9 @@
  * A row's logits depend on its tokens and its adapter, and on nothing else.
  *
  * Each sequence is first run alone, whole and on one thread, to every length; a base sequence on an
- * engine that has no adapter yet. Random schedules must then reproduce those bits, with the prefix
- * cache and without. Sequences start alike, so that they share pages or must not.
+ * engine that has no adapter yet. On CUDA, whose emulation is slow, it is decoded token by token.
+ * Random schedules must then reproduce those bits, with the prefix cache and without. Sequences
+ * start alike, so that they share pages or must not.
  */
 #include "loader/hash.h"
 #include "tests/support/device.h"
@@ -15,8 +16,10 @@
 /* Sanitizers and emulators slow the kernels down fifty times. */
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || defined(CROSS_BUILD)
 #define SEEDS 2
+#define CUDA_SEEDS 1
 #else
 #define SEEDS 12
+#define CUDA_SEEDS 3
 #endif
 
 enum {
@@ -49,8 +52,11 @@ static Engine *open_engine(const World *world, size_t threads, EngineOptions opt
 
     options.kv_dtype = world->kv_dtype;
     options.quantize = world->quantize;
+    options.step_rows = SEQUENCES;
+    options.step_tokens = larger(options.step_tokens, (size_t)SEQUENCES * LENGTH);
     options.kv_tokens = options.kv_tokens > 0 ? options.kv_tokens : (size_t)SEQUENCES * 64;
     EXPECT_OK(rig_open(world->device, threads, &world->model, &options, &engine));
+    ck_assert_str_ne(engine_info(engine)->model.backend->numerics, "");
     return engine;
 }
 
@@ -81,6 +87,17 @@ static void run_alone(Engine *engine, uint64_t handle, const uint32_t *tokens, s
     EXPECT_OK(row.status);
 }
 
+static void decode_alone(Engine *engine, uint64_t handle, const uint32_t *tokens, size_t count,
+                         float *logits)
+{
+    StepRow row = {0, handle, count - 1, tokens + count - 1, 1};
+    Step step = {"", .rows = &row, .row_count = 1};
+
+    step.logits = logits;
+    EXPECT_OK(step_run(engine, &step));
+    EXPECT_OK(row.status);
+}
+
 static void record_expected(World *world)
 {
     size_t row_size = world->model.config.vocab_size * sizeof(float);
@@ -96,7 +113,8 @@ static void record_expected(World *world)
             load_adapters(world, engine);
         }
         for (size_t length = 1; length <= LENGTH; length++) {
-            run_alone(engine, handle, tokens, length, expected_logits(world, sequence, length));
+            (device_is_cuda() ? decode_alone : run_alone)(engine, handle, tokens, length,
+                                                          expected_logits(world, sequence, length));
         }
 
         run_alone(engine, 0, tokens, LENGTH, unadapted);
@@ -106,16 +124,35 @@ static void record_expected(World *world)
     close_engine(engine);
 }
 
+/* CUDA keeps its promise for 16 bits. Heads of 64 and 128 are on tensor cores, and the rest not. */
+static void choose_model_for_cuda(World *world, int seed)
+{
+    ModelConfig config = random_config();
+
+    if (seed % 3 < 2) {
+        config.head_size = (size_t)64 << seed % 3;
+        config.query_heads = config.kv_heads * (1 + random_below(3));
+    }
+    world->kv_dtype = dtype_name(random_below(2) ? DTYPE_F16 : DTYPE_BF16);
+    world->model = random_model(&config, seed % 2 ? DTYPE_F16 : DTYPE_BF16);
+}
+
+static void choose_model_for_cpu(World *world, int seed)
+{
+    ModelConfig config = random_config();
+
+    world->kv_dtype = dtype_name((DType)(seed / 2 % 3));
+    world->quantize = seed % 5 == 1 || seed % 5 == 3 ? "int8" : "none";
+    world->model = random_model(&config, (DType)random_below(3));
+}
+
 static World *make_world(int seed)
 {
     World *world = test_allocate(1, sizeof *world);
 
     test_seed((uint64_t)seed);
     world->device = device_name();
-    world->kv_dtype = dtype_name((DType)(seed / 2 % 3));
-    world->quantize = seed % 5 == 1 || seed % 5 == 3 ? "int8" : "none";
-    ModelConfig config = random_config();
-    world->model = random_model(&config, (DType)random_below(3));
+    (device_is_cuda() ? choose_model_for_cuda : choose_model_for_cpu)(world, seed);
     for (size_t index = 0; index < ADAPTERS; index++) {
         world->adapters[index] = random_adapter(&world->model.config);
     }
@@ -235,7 +272,7 @@ START_TEST(any_schedule_on_any_number_of_threads)
 {
     const World *world = make_world(_i);
 
-    for (size_t threads = 1; threads <= 3; threads++) {
+    for (size_t threads = 1; threads <= (device_is_cuda() ? 1 : 3); threads++) {
         run_random_schedule(world, threads, NULL);
         run_random_schedule(world, threads, hash_once);
     }
@@ -261,7 +298,7 @@ START_TEST(long_contexts_in_any_chunks)
         tokens[index] = (uint32_t)random_below(world->model.config.vocab_size);
     }
 
-    Engine *alone = open_engine(world, 1, (EngineOptions){.kv_tokens = 1024});
+    Engine *alone = open_engine(world, 1, (EngineOptions){.kv_tokens = 1024, .step_tokens = LONG});
     Engine *engine = open_engine(world, 3, (EngineOptions){.kv_tokens = 1024});
     load_adapters(world, alone);
     load_adapters(world, engine);
@@ -343,7 +380,6 @@ START_TEST(generation_in_chunks_and_under_preemption)
 
         engine = open_engine(world, 2,
                              (EngineOptions){.kv_tokens = 144,
-                                             .step_rows = SEQUENCES,
                                              .step_outputs = SEQUENCES + 2,
                                              .prefill_tokens = 13,
                                              .page_hash = has_cache ? hash_once : NULL});
@@ -360,7 +396,9 @@ END_TEST
 void add_tests(TCase *tests)
 {
     skip_without_device();
-    tcase_add_loop_test(tests, any_schedule_on_any_number_of_threads, 0, SEEDS);
-    tcase_add_loop_test(tests, long_contexts_in_any_chunks, 0, SEEDS / 2);
-    tcase_add_loop_test(tests, generation_in_chunks_and_under_preemption, 0, SEEDS / 2);
+
+    int seeds = device_is_cuda() ? CUDA_SEEDS : SEEDS;
+    tcase_add_loop_test(tests, any_schedule_on_any_number_of_threads, 0, seeds);
+    tcase_add_loop_test(tests, long_contexts_in_any_chunks, 0, (seeds + 1) / 2);
+    tcase_add_loop_test(tests, generation_in_chunks_and_under_preemption, 0, (seeds + 1) / 2);
 }

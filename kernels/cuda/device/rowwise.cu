@@ -117,56 +117,25 @@ __global__ void __launch_bounds__(MAX_BLOCK) add_and_normalize(ARGUMENTS(NormLau
     }
 }
 
-/* For grids of packs_grid(). */
-DEVICE uint32_t this_column()
-{
-    return (blockIdx.y * THREADS + threadIdx.x) * PACK;
-}
-
-dim3 packs_grid(uint32_t rows, uint32_t width)
-{
-    return {rows, pieces(width, THREADS * PACK)};
-}
-
-__global__ void __launch_bounds__(THREADS) apply_gate(ARGUMENTS(GateLaunch) gate)
-{
-    admit_and_await();
-
-    size_t row = blockIdx.x;
-    uint32_t width = gate.output.width;
-    if (this_column() >= width) {
-        return;
-    }
-
-    Floats values = load_floats(gate.input + 2 * row * width, this_column(), width);
-    Floats ups = load_floats(gate.input + (2 * row + 1) * width, this_column(), width);
-
-    UNROLL
-    for (uint32_t index = 0; index < PACK; index++) {
-        values.at[index] = values.at[index] / (1 + expf(-values.at[index])) * ups.at[index];
-    }
-    store_activations(gate.output, row, this_column(), values);
-}
-
+/* A block for each [row, share of the columns]. */
 __global__ void __launch_bounds__(THREADS) copy_rows(ARGUMENTS(CopyLaunch) copy)
 {
     admit_and_await();
 
     size_t source = copy.rows != nullptr ? copy.rows[blockIdx.x] : blockIdx.x;
-    uint32_t width = copy.output.width;
-
-    if (this_column() >= width) {
+    uint32_t column = (blockIdx.y * THREADS + threadIdx.x) * PACK;
+    if (column >= copy.output.width) {
         return;
     }
 
-    Floats values = load_floats(copy.input + source * width, this_column(), width);
+    Floats values = load_activations(copy.input, source, column);
     DType dtype = copy.output.narrow_dtype;
 
     UNROLL
     for (float &value : values.at) {
         value -= copy.takes_remainder ? widen(dtype, narrow(dtype, value)) : 0;
     }
-    store_activations(copy.output, blockIdx.x, this_column(), values);
+    store_activations(copy.output, blockIdx.x, column, values);
 }
 
 } // namespace
@@ -188,12 +157,9 @@ cudaError_t launch_norm(const NormLaunch *norm, Queue queue)
     return launch(add_and_normalize, norm->count, threads_for(norm->output.width), norm, queue);
 }
 
-cudaError_t launch_gate(const GateLaunch *gate, Queue queue)
-{
-    return launch(apply_gate, packs_grid(gate->count, gate->output.width), THREADS, gate, queue);
-}
-
 cudaError_t launch_copy(const CopyLaunch *copy, Queue queue)
 {
-    return launch(copy_rows, packs_grid(copy->count, copy->output.width), THREADS, copy, queue);
+    dim3 grid(copy->count, pieces(copy->output.width, THREADS * PACK));
+
+    return launch(copy_rows, grid, THREADS, copy, queue);
 }

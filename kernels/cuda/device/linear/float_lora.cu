@@ -1,11 +1,11 @@
 /*
- * LoRA for tiles of rows that share an adapter, on tensor cores.
+ * LoRA for inputs in float32, on tensor cores, for tiles of 1 to 16 rows.
  *
- * The products are made of TF32 pieces, so a row gets what BGMV would give it, to float32's
- * precision, and adapters of every type take one path. That costs two or three products for one,
- * but at rank 16 there are only 4 FLOPs for each byte of activations that moves.
+ * The products are made of TF32 pieces, so they have float32's precision, and factors of every type
+ * take one path. That costs two or three products for one, but at rank 16 there are only 4 FLOPs
+ * for each byte of activations that moves.
  */
-#include "kernels/cuda/device/sites.cuh"
+#include "kernels/cuda/device/linear/projection.cuh"
 #include "kernels/cuda/device/tensor_cores.cuh"
 
 namespace
@@ -28,8 +28,9 @@ template <DType TYPE>
 DEVICE void shrink_slice(const LoraLaunch &lora, const Segment &tile, const Matrix &lora_a,
                          uint32_t slice, uint32_t first_rank, float (&sums)[2][4])
 {
+    const Activations &input = lora.projection.input;
     uint32_t first = slice * lora.slice_width;
-    uint32_t end = min(first + lora.slice_width, lora.projection.input_width);
+    uint32_t end = min(first + lora.slice_width, input.width);
 
     for (first += this_warp() * QUAD * PACK; first < end; first += WARPS * QUAD * PACK) {
         uint32_t column = first + place_in_quad() * PACK;
@@ -43,8 +44,8 @@ DEVICE void shrink_slice(const LoraLaunch &lora, const Segment &tile, const Matr
 
             weights[side] = load_pack<TYPE>(lora_a.data, rank * padded(lora_a.columns) + column,
                                             column < end && rank < lora_a.rows);
-            inputs[side] = load_floats(input_row(lora.projection, tile.first + line), column,
-                                       line < tile.count ? end : 0);
+            inputs[side] = load_floats(input.values + (size_t)(tile.first + line) * input.width,
+                                       column, line < tile.count ? end : 0);
         }
 
         UNROLL
@@ -59,13 +60,13 @@ DEVICE void shrink_slice(const LoraLaunch &lora, const Segment &tile, const Matr
 }
 
 /* A block for each [tile, part, slice]. */
-__global__ void __launch_bounds__(THREADS) sgmv_shrink(ARGUMENTS(LoraLaunch) lora)
+__global__ void __launch_bounds__(THREADS) float_lora_shrink(ARGUMENTS(LoraLaunch) lora)
 {
     __shared__ float of_warp[WARPS][TILE_TOKENS][SHRINK_RANKS];
 
     admit_and_await();
 
-    Segment tile = lora.segments[blockIdx.x];
+    Segment tile = lora.tiles[blockIdx.x];
     uint32_t part = blockIdx.y;
     uint32_t slice = blockIdx.z;
     const AdapterSite *site = lora_site(lora, tile, part);
@@ -155,13 +156,13 @@ DEVICE void add_to_outputs(const Projection &projection, const Segment &tile, ui
 }
 
 /* A block for each [tile, part, share of the outputs]. */
-__global__ void __launch_bounds__(THREADS) sgmv_expand(ARGUMENTS(LoraLaunch) lora)
+__global__ void __launch_bounds__(THREADS) float_lora_expand(ARGUMENTS(LoraLaunch) lora)
 {
     __shared__ ShrunkTile shrunk;
 
     admit_and_await();
 
-    Segment tile = lora.segments[blockIdx.x];
+    Segment tile = lora.tiles[blockIdx.x];
     uint32_t part = blockIdx.y;
     uint32_t first = blockIdx.z * BLOCK_OUTPUTS;
     uint32_t end = min(first + BLOCK_OUTPUTS, part_width(lora.projection, part));
@@ -192,13 +193,14 @@ __global__ void __launch_bounds__(THREADS) sgmv_expand(ARGUMENTS(LoraLaunch) lor
 
 } // namespace
 
-cudaError_t launch_sgmv(const LoraLaunch *lora, Queue queue)
+cudaError_t launch_float_lora(const LoraLaunch *lora, Queue queue)
 {
     const Projection &projection = lora->projection;
-    dim3 shrink_grid(lora->segment_count, projection.part_count, lora->slice_count);
-    dim3 expand_grid(lora->segment_count, projection.part_count,
+    dim3 shrink_grid(lora->tile_count, projection.part_count, lora->slice_count);
+    dim3 expand_grid(lora->tile_count, projection.part_count,
                      pieces(projection.widest_part, BLOCK_OUTPUTS));
 
-    cudaError_t error = launch(sgmv_shrink, shrink_grid, THREADS, lora, queue);
-    return error != cudaSuccess ? error : launch(sgmv_expand, expand_grid, THREADS, lora, queue);
+    cudaError_t error = launch(float_lora_shrink, shrink_grid, THREADS, lora, queue);
+    return error != cudaSuccess ? error
+                                : launch(float_lora_expand, expand_grid, THREADS, lora, queue);
 }

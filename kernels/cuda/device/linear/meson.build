@@ -1,0 +1,8 @@
+cuda_kernels += [
+  'linear/agreement',
+  'linear/expand',
+  'linear/extras',
+  'linear/float_lora',
+  'linear/product',
+  'linear/shrink',
+]

@@ -1,0 +1,104 @@
+/* What the kernels that follow a base product share. */
+#pragma once
+
+#include "kernels/cuda/device/linear/launches.h"
+#include "kernels/cuda/device/sites.cuh"
+
+HOST_AND_DEVICE inline bool is_gated(const Projection &projection)
+{
+    return projection.gated.width > 0;
+}
+
+HOST_AND_DEVICE inline uint32_t part_width(const Projection &projection, uint32_t part)
+{
+    bool is_last = part + 1 == projection.part_count;
+
+    return (is_last ? projection.output_width : projection.offsets[part + 1]) -
+           projection.offsets[part];
+}
+
+DEVICE float *output_row(const Projection &projection, size_t row, uint32_t part)
+{
+    return projection.output + row * projection.output_width + projection.offsets[part];
+}
+
+/* NULL if the tile has no LoRA factors for that part. */
+DEVICE const AdapterSite *lora_site(const LoraLaunch &lora, const Segment &tile, uint32_t part)
+{
+    if (tile.sites == nullptr) {
+        return nullptr;
+    }
+
+    const AdapterSite *site = tile.sites + lora.projection.first_site + part;
+    return site->lora_a.data != nullptr ? site : nullptr;
+}
+
+DEVICE float *shrunk_slot(const LoraLaunch &lora, size_t row, uint32_t part, uint32_t slice)
+{
+    return lora.shrunk + (row * SHRUNK_SLOTS + (part * lora.slice_count + slice)) * MAX_LORA_RANK;
+}
+
+/* All the loads are issued before the first is used. */
+DEVICE float sum_of_slices(const LoraLaunch &lora, size_t row, uint32_t part, uint32_t rank)
+{
+    const float *first = shrunk_slot(lora, row, part, 0) + rank;
+    float slices[SHRUNK_SLOTS];
+    float sum = 0;
+
+    UNROLL
+    for (size_t slice = 0; slice < SHRUNK_SLOTS; slice++) {
+        slices[slice] = slice < lora.slice_count ? first[slice * MAX_LORA_RANK] : 0;
+    }
+    for (float slice : slices) {
+        sum += slice;
+    }
+    return sum;
+}
+
+/* What is left to do to one part of a row once LoRA is added. Either may be NULL. */
+struct GainAndBias {
+    const float *gain;
+    const float *bias;
+
+    /* `sites` is the row's adapter, or NULL. */
+    DEVICE GainAndBias(const Projection &projection, const AdapterSite *sites, uint32_t part)
+        : gain(nullptr), bias(projection.biases[part])
+    {
+        if (sites != nullptr) {
+            const AdapterSite &site = sites[projection.first_site + part];
+
+            gain = site.gain;
+            bias = site.vector != nullptr ? site.vector : bias;
+        }
+    }
+
+    DEVICE bool changes_anything() const
+    {
+        return gain != nullptr || bias != nullptr;
+    }
+
+    DEVICE void apply(Floats &values, uint32_t column, uint32_t width) const
+    {
+        if (!changes_anything()) {
+            return;
+        }
+
+        Floats gains = load_floats(gain, column, gain != nullptr ? width : 0);
+        Floats biases = load_floats(bias, column, bias != nullptr ? width : 0);
+
+        UNROLL
+        for (uint32_t index = 0; index < PACK; index++) {
+            values.at[index] =
+                fmaf(values.at[index], gain != nullptr ? gains.at[index] : 1, biases.at[index]);
+        }
+    }
+};
+
+DEVICE Floats gated(Floats gates, const Floats &ups)
+{
+    UNROLL
+    for (uint32_t index = 0; index < PACK; index++) {
+        gates.at[index] = gates.at[index] / (1 + expf(-gates.at[index])) * ups.at[index];
+    }
+    return gates;
+}
