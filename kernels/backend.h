@@ -38,7 +38,6 @@ typedef struct {
     Computation computation; /* The whole model. Its `logits` are the first output's. */
     Plan *plan;              /* The computation's, for the back end to fill in. */
     size_t site_count;
-    size_t page_count;
 } Rehearsal;
 
 typedef struct Backend Backend;

@@ -1,5 +1,4 @@
-/* One step that prefills several prompts of equal length, each with its own adapter or with none.
- */
+/* One step that prefills several prompts of equal length, with an adapter each or with none. */
 #include <stdio.h>
 
 #include "bench/gpu/measures.h"

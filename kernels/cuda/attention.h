@@ -22,7 +22,6 @@ AttentionScratch attention_scratch(const PassLimits *limits, Scratch *scratch);
 
 /* The most that attention_plan_write claims. */
 size_t attention_plan_capacity(const PassLimits *limits);
-AttentionPlan attention_plan_write(PlanWriter *writer, const PassLimits *limits,
-                                   const Token *tokens, uint32_t count);
+AttentionPlan attention_plan_write(PlanWriter *writer, const Token *tokens, uint32_t count);
 
 void cuda_attention(Backend *backend, const Attention *attention);

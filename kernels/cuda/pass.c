@@ -1,5 +1,4 @@
-/* Launching enqueues one upload, the kernels or their graph, and the downloads. Collecting waits.
- */
+/* Launching enqueues one upload, the kernels or their graph, and downloads. Collecting waits. */
 #include "kernels/cuda/state.h"
 
 static Status issue_operations(Cuda *cuda)

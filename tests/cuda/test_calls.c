@@ -91,18 +91,40 @@ START_TEST(launches_do_not_depend_on_the_number_of_adapters)
     World world = make_world(LAYERS);
     EXPECT_OK(open_engine(&world, ADAPTERS));
 
-    /* A layer has two norms, the KV write, attention and the gate. Five more are outside them. */
+    /*
+     * A layer has two norms, the KV write, attention and the gate. Outside the layers are the
+     * embedding, the rotations, the last norm, the gather, sampling's three and the head's product.
+     */
     EmulationCounts base = count_step(&world, "--------", 0);
-    ck_assert_uint_eq(base.kernels, 5 * LAYERS + 5);
-    ck_assert_uint_eq(base.products, 4 * LAYERS + 1);
+    ck_assert_uint_eq(base.kernels, 5 * LAYERS + 8);
+    ck_assert_uint_eq(base.products, 4 * LAYERS);
 
+    /* Each projection gains a shrink and an expand, and one of those applies the gate. */
     const char *mixes[] = {"0-------", "0011-2-3", "01234567"};
     for (size_t index = 0; index < COUNT_OF(mixes); index++) {
         EmulationCounts mixed = count_step(&world, mixes[index], 0);
 
-        ck_assert_uint_eq(mixed.kernels, base.kernels + 2 * base.products);
+        ck_assert_uint_eq(mixed.kernels, base.kernels + 2 * (4 * LAYERS + 1) - LAYERS);
         ck_assert_uint_eq(mixed.products, base.products);
     }
+    rig_close(world.engine);
+}
+END_TEST
+
+START_TEST(logits_come_back_in_one_pinned_copy)
+{
+    float logits[ADAPTERS * VOCAB_SIZE];
+    World world = make_world(1);
+    EXPECT_OK(open_engine(&world, 2));
+
+    EmulationCounts before = emulation_counts();
+    EXPECT_OK(run_mix(&world, "01-10-01", 0, logits));
+    EmulationCounts after = emulation_counts();
+
+    /* The other one has the sampled tokens. */
+    ck_assert_uint_eq(after.downloads - before.downloads, 2);
+    ck_assert_uint_eq(after.pinned_downloads - before.pinned_downloads, 2);
+    ck_assert_uint_eq(after.waits - before.waits, 1);
     rig_close(world.engine);
 }
 END_TEST
@@ -117,9 +139,9 @@ START_TEST(one_graph_serves_a_bucket_whatever_the_mix)
         count_step(&world, mixes[index], 0);
         EmulationCounts decode = count_step(&world, mixes[index], PROMPT);
 
-        ck_assert_uint_eq(decode.captures, index == 0);
-        ck_assert_uint_eq(decode.graph_launches, index > 0);
-        ck_assert(index == 0 || decode.kernels + decode.products == 0);
+        ck_assert_uint_eq(decode.captures, 0);
+        ck_assert_uint_eq(decode.graph_launches, 1);
+        ck_assert_uint_eq(decode.kernels + decode.products, 0);
     }
     rig_close(world.engine);
 }
@@ -131,7 +153,7 @@ START_TEST(a_draft_is_no_decode_pass)
     World world = make_world(LAYERS);
     EXPECT_OK(open_engine(&world, 0));
     count_step(&world, "----", 0);
-    ck_assert_uint_eq(count_step(&world, "----", PROMPT).captures, 1);
+    ck_assert_uint_eq(count_step(&world, "----", PROMPT).graph_launches, 1);
 
     StepRow draft = {.position = PROMPT, .tokens = tokens, .token_count = 4, .output_count = 4};
     EmulationCounts before = emulation_counts();
@@ -259,6 +281,7 @@ END_TEST
 void add_tests(TCase *tests)
 {
     tcase_add_test(tests, launches_do_not_depend_on_the_number_of_adapters);
+    tcase_add_test(tests, logits_come_back_in_one_pinned_copy);
     tcase_add_test(tests, one_graph_serves_a_bucket_whatever_the_mix);
     tcase_add_test(tests, a_draft_is_no_decode_pass);
     tcase_add_test(tests, a_token_is_delivered_while_the_next_pass_runs);

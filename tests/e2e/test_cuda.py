@@ -1,5 +1,6 @@
 """The whole program on CUDA: emulated in both thread orders, and on a GPU if there is one."""
 
+import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -29,7 +30,8 @@ def test_every_adapter_in_one_batch_against_peft(model, program):
     with start_fixture(model, "--device=cuda", "--prefix-cache=off", program=program) as worker:
         is_f32 = "tokens in f32" in worker.log
         assert is_f32 == (model == "llama")
-        assert (worker.info().device, worker.info().numerics_id) == ("cuda:0", "")
+        assert worker.info().device == "cuda:0"
+        assert re.fullmatch("" if is_f32 else r"cuda-sm\d+-v1-kv-b?f16", worker.info().numerics_id)
 
         print("largest error:", check_batch(worker, rows, 1e-4 if is_f32 else 3e-2, margin=2))
         assert run_batch(worker, rows).tobytes() == run_batch(worker, rows).tobytes()

@@ -181,6 +181,12 @@ struct Multiplication {
         }
     }
 
+    /* The gaps between the output's columns count too, which errs on the strict side. */
+    void note_footprint() const
+    {
+        note_library_kernel({{a.data, a.size()}, {b.data, b.size()}}, {{c.data, c.size()}});
+    }
+
     void operator()() const
     {
         /* A graph may outlive them. */
@@ -188,6 +194,7 @@ struct Multiplication {
             matrix->check_memory();
         }
         multiply();
+        note_footprint();
 
         /* A kernel takes 1. The algorithm that disagrees is the fastest, to tempt the warm-up. */
         bool is_slow = c.columns <= 32 && !setting_is("EMULATION_BLAS", "fast");

@@ -39,7 +39,7 @@ Status pass_warm_up(Pass *pass)
 {
     const ModelWeights *model = pass->forward.model;
     Rehearsal rehearsal = {forward_computation(&pass->forward), &pass->plan,
-                           site_count(&model->config), pass->forward.kv->page_count};
+                           site_count(&model->config)};
 
     return model->backend->warm_up != NULL ? model->backend->warm_up(model->backend, &rehearsal)
                                            : success();

@@ -9,8 +9,8 @@
  *      keys and values of earlier passes.
  *   2. At least one block of every kernel waits. The end of a kernel then implies the end of all
  *      before it.
- *   3. No load goes through the read-only cache, because the compiler may move such a load above
- * the wait. So we use neither __ldg nor `const __restrict__`.
+ *   3. No load goes through the read-only cache, because the compiler may move such a load
+ *      above the wait. So we use neither __ldg nor `const __restrict__`.
  */
 #pragma once
 
