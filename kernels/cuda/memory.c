@@ -28,7 +28,8 @@ void cuda_release(Backend *backend, DeviceMemory *memory)
     Cuda *cuda = cuda_of(backend);
 
     /* A GPU that has failed frees nothing until the process ends. */
-    if (memory->data != NULL && !failed(cuda_enter(cuda))) {
+    if (memory->data != NULL && !failed(cuda_health(backend))) {
+        cuda_warn(cuda, cuda_enter(cuda));
         pthread_mutex_lock(&cuda->capture_mutex);
         cudaError_t error = cudaFree(memory->data);
         pthread_mutex_unlock(&cuda->capture_mutex);

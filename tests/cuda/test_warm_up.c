@@ -10,6 +10,7 @@
 
 enum {
     VOCAB_SIZE = 128,
+    HIDDEN_SIZE = 128, /* Wide enough that splitting a sum changes its order. */
     LONG = 150, /* More rows than our own product is used for. */
     ROWS = 12,
 };
@@ -28,11 +29,12 @@ typedef struct {
 
 static World open_world(const char *kv_dtype, size_t step_tokens)
 {
-    ModelConfig config = plain_config(VOCAB_SIZE / 2, 2, 1, 64);
+    ModelConfig config = plain_config(HIDDEN_SIZE, 2, 1, 64);
     EngineOptions options = {kv_dtype, 512, .step_rows = ROWS, .step_tokens = step_tokens};
 
     test_seed(1);
     config.layer_count = 1;
+    config.vocab_size = VOCAB_SIZE;
     World world = {random_model(&config, DTYPE_BF16), random_lora(&config, 8)};
     for (size_t index = 0; index < LONG; index++) {
         world.tokens[index] = (uint32_t)random_below(VOCAB_SIZE);
@@ -61,11 +63,17 @@ static bool are_equal(Logits first, Logits second)
     return memcmp((char *)first.at, (char *)second.at, sizeof first.at) == 0;
 }
 
+/* Every token gives output, since rounding to 16 bits can hide what the layers' products differ by. */
 static bool decoding_equals_prefilling(const World *world, size_t length)
 {
-    Logits prefilled = run_tokens(world, 0, length);
+    StepRow row = {0, adapter_handle(&world->adapter.digest), 0, world->tokens, length,
+                   .output_count = length};
+    Logits *prefilled = test_allocate(length, sizeof *prefilled);
 
-    return are_equal(prefilled, run_tokens(world, length - 1, length));
+    EXPECT_OK(step_run(world->engine,
+                       &(Step){"", .rows = &row, .row_count = 1, .logits = (float *)prefilled}));
+    EXPECT_OK(row.status);
+    return are_equal(prefilled[length - 1], run_tokens(world, length - 1, length));
 }
 
 static size_t blas_products_in_prompt(const World *world, size_t length)

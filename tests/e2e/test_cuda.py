@@ -99,6 +99,27 @@ def test_a_second_gpu_is_used_from_every_thread(golden):
         check_batch(worker, [golden["a"], golden[""]], 1e-4)
 
 
+@needs_emulation
+@pytest.mark.parametrize(
+    ("card", "numerics_id", "said"),
+    [
+        ({}, "cuda-sm90-v1-kv-bf16", "its kernels overlap, and a row's bits are the same"),
+        ({"MACHINE": "sm80"}, "cuda-sm80-v1-kv-bf16", "its kernels run in single file"),
+        ({"MACHINE": "broken-pdl"}, "cuda-sm90-v1-kv-bf16", "warning .* without programmatic"),
+        ({"BLAS": "disagreeing"}, "", "warning .* no product of cuBLASLt agrees"),
+    ],
+    ids=["sound", "sm80", "broken-pdl", "disagreeing"],
+)
+def test_the_warm_up_says_what_it_chose(card, numerics_id, said):
+    rows = list(golden_rows("heads-64").values())
+
+    with start_fixture("heads-64", "--device=cuda", program=emulated(**card)) as worker:
+        assert re.search(said, worker.log)
+        assert "weights with our kernel up to" in worker.log
+        assert worker.info().numerics_id == numerics_id
+        check_batch(worker, rows, 3e-2, margin=2)
+
+
 def start_up_error(program, *flags):
     command = [*program, "serve", "--model", FIXTURES / "llama/model", "--grpc=127.0.0.1:0", *flags]
     result = subprocess.run(command, capture_output=True, text=True, timeout=120)
@@ -161,13 +182,16 @@ def test_an_adapter_that_does_not_fit_is_refused_alone(golden):
             files = pb.AdapterFiles(config_json=changed, safetensors=weights)
             load(worker, str(alpha), files=files)
 
-        with refused(Code.RESOURCE_EXHAUSTED, "out of memory"):
+        with refused(Code.RESOURCE_EXHAUSTED, "unload one or raise --adapter-memory"):
             for alpha in range(1, 500):
                 load_variant(alpha)
 
-        check_batch(worker, [golden["a"], golden[""]], 1e-4)
-        unload(worker, "1")
+        assert "MiB asked for adapters" in worker.log
+        check_batch(worker, [golden[""]], 1e-4)
+        for name in "123":
+            unload(worker, name)
         load_variant(999)
+        check_batch(worker, [golden["a"], golden[""]], 1e-4)
 
 
 @needs_emulation

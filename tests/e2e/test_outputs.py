@@ -71,7 +71,7 @@ def test_a_draft_of_four_tokens_right_after_a_decode_step_of_four_rows(model, pr
             return [pb.Row(sequence_id=id, tokens=tokens, **fields) for id in range(count)]
 
         worker.step(rows(4, 0, row.tokens[: known - 1], no_output=True))
-        for _ in range(2):  # On CUDA, the second replays the graph that the first made.
+        for _ in range(2):  # On CUDA these replay the graph for four rows.
             worker.step(rows(4, known - 1, [row.tokens[known - 1]]))
         draft = worker.client.step(rows(1, known, row.tokens[known:], output_count=4), logits=True)
 

@@ -192,7 +192,7 @@ cudaError_t cudaMalloc(void **data, size_t size)
 cudaError_t cudaFree(void *data)
 {
     Call call;
-    if (call.error != cudaSuccess || data == nullptr) {
+    if (sticky_error != cudaSuccess || data == nullptr) {
         return call.error;
     }
 
@@ -204,7 +204,7 @@ cudaError_t cudaFree(void *data)
     on_device.erase(found);
     counts.frees++;
     counts.live_objects--;
-    return cudaSuccess;
+    return call.error;
 }
 
 cudaError_t cudaMallocHost(void **data, size_t size)

@@ -12,7 +12,7 @@ from local_worker import DEMO_ADAPTERS, ROOT, LocalWorker, chat_prompt, download
 from polylora import pb
 from reference import oracle
 from support.calls import Finish, all_logits, generate
-from support.cuda import CUDA_PROGRAMS
+from support.cuda import CUDA_PROGRAMS, emulated, needs_emulation
 from support.files import copy_fixture
 from support.golden import Expected, check_batch, relative_error, run_batch
 from support.texts import check_tokenizer, with_split_pipeline
@@ -22,6 +22,13 @@ QUESTIONS = {
     "pirate": "Explain, in words that a child of ten would follow, why the sea is salty.",
     "": "Summarise this: " + "One resident model serves many adapters in a single batch. " * 55,
 }
+
+# Neither setting changes a bit, and they save the emulation minutes of warming up.
+ON_CUDA = [
+    pytest.param(emulated(MACHINE="sm80", BLAS="fast"), id="emulated", marks=needs_emulation),
+    CUDA_PROGRAMS[-1],
+]
+SMALL_PASSES = ["--device=cuda", "--kv-tokens=4096", "--max-step-rows=2", "--max-step-tokens=128"]
 
 
 @pytest.fixture(scope="module")
@@ -62,16 +69,16 @@ def test_a_mixed_batch_with_the_default_kv_type(folder, flags, rows):
         print("largest error:", check_batch(worker, rows, 1e-2))
 
 
-@pytest.mark.parametrize("program", [CUDA_PROGRAMS[0], CUDA_PROGRAMS[-1]])
+@pytest.mark.parametrize("program", ON_CUDA)
 def test_a_mixed_batch_on_cuda(folder, flags, rows, program):
     """The adapters' rows only: the long prompt would take the emulation minutes."""
-    flags = ["--device=cuda", "--kv-dtype=f32", "--kv-tokens=4096", *flags]
+    flags = [*SMALL_PASSES, "--kv-dtype=f32", *flags]
 
     with LocalWorker(folder, *flags, program=program) as worker:
         print("largest error:", check_batch(worker, rows[:2], 1e-3))
 
 
-@pytest.mark.parametrize("program", [CUDA_PROGRAMS[0], CUDA_PROGRAMS[-1]])
+@pytest.mark.parametrize("program", ON_CUDA)
 def test_cuda_in_bf16_is_as_near_to_float32_as_transformers_in_bf16(folder, flags, rows, program):
     def largest_error(logits):
         return np.max([relative_error(*pair) for pair in zip(logits, rows[0].logits, strict=True)])
@@ -79,9 +86,7 @@ def test_cuda_in_bf16_is_as_near_to_float32_as_transformers_in_bf16(folder, flag
     narrow_model = oracle.load(folder, DEMO_ADAPTERS / rows[0].adapter).bfloat16()
     theirs = largest_error(oracle.logits(narrow_model, rows[0].tokens)[-len(rows[0].logits) :])
 
-    with LocalWorker(
-        folder, "--device=cuda", "--kv-tokens=4096", *flags, program=program
-    ) as worker:
+    with LocalWorker(folder, *SMALL_PASSES, *flags, program=program) as worker:
         ours = largest_error(run_batch(worker, rows[:1])[0])
     print("largest error:", ours, "against", theirs)
     assert ours < theirs

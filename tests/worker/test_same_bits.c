@@ -2,7 +2,7 @@
  * A row's logits depend on its tokens and its adapter, and on nothing else.
  *
  * Each sequence is first run alone, whole and on one thread, to every length; a base sequence on an
- * engine that has no adapter yet. On CUDA, whose emulation is slow, it is decoded token by token.
+ * engine that has no adapter yet. On CUDA, whose emulation is slow, one pass gives all lengths.
  * Random schedules must then reproduce those bits, with the prefix cache and without. Sequences
  * start alike, so that they share pages or must not.
  */
@@ -27,6 +27,7 @@ enum {
     SEQUENCES = 9,
     LENGTH = 51,
     STEPS = 40,
+    CUDA_STEPS = 12,
 };
 
 typedef struct {
@@ -87,15 +88,22 @@ static void run_alone(Engine *engine, uint64_t handle, const uint32_t *tokens, s
     EXPECT_OK(row.status);
 }
 
-static void decode_alone(Engine *engine, uint64_t handle, const uint32_t *tokens, size_t count,
-                         float *logits)
+static void run_to_every_length(const World *world, Engine *engine, size_t sequence)
 {
-    StepRow row = {0, handle, count - 1, tokens + count - 1, 1};
-    Step step = {"", .rows = &row, .row_count = 1};
+    const uint32_t *tokens = world->tokens[sequence];
+    uint64_t handle = world->handles[sequence];
 
-    step.logits = logits;
-    EXPECT_OK(step_run(engine, &step));
-    EXPECT_OK(row.status);
+    if (device_is_cuda()) {
+        StepRow row = {0, handle, 0, tokens, LENGTH, .output_count = LENGTH};
+
+        EXPECT_OK(step_run(engine, &(Step){"", .rows = &row, .row_count = 1,
+                                           .logits = expected_logits(world, sequence, 1)}));
+        EXPECT_OK(row.status);
+        return;
+    }
+    for (size_t length = 1; length <= LENGTH; length++) {
+        run_alone(engine, handle, tokens, length, expected_logits(world, sequence, length));
+    }
 }
 
 static void record_expected(World *world)
@@ -112,10 +120,7 @@ static void record_expected(World *world)
         if (handle != 0) {
             load_adapters(world, engine);
         }
-        for (size_t length = 1; length <= LENGTH; length++) {
-            (device_is_cuda() ? decode_alone : run_alone)(engine, handle, tokens, length,
-                                                          expected_logits(world, sequence, length));
-        }
+        run_to_every_length(world, engine, sequence);
 
         run_alone(engine, 0, tokens, LENGTH, unadapted);
         bool differs = memcmp(unadapted, expected_logits(world, sequence, LENGTH), row_size) != 0;
@@ -124,7 +129,7 @@ static void record_expected(World *world)
     close_engine(engine);
 }
 
-/* CUDA keeps its promise for 16 bits. Heads of 64 and 128 are on tensor cores, and the rest not. */
+/* CUDA keeps its promise for 16 bits. Heads of 64 and 128 are on tensor cores, and small ones not. */
 static void choose_model_for_cuda(World *world, int seed)
 {
     ModelConfig config = random_config();
@@ -250,7 +255,7 @@ static void run_random_schedule(const World *world, size_t threads, HashFunction
     StepRow *rows = test_allocate(SEQUENCES, sizeof *rows);
 
     load_adapters(world, engine);
-    for (size_t round = 0; round < STEPS; round++) {
+    for (size_t round = 0; round < (device_is_cuda() ? CUDA_STEPS : STEPS); round++) {
         Step step = {"", .rows = rows, .row_count = random_rows(world, lengths, rows),
                      .sequential = random_below(4) == 0, .logits = logits};
 
@@ -292,8 +297,11 @@ START_TEST(long_contexts_in_any_chunks)
     uint64_t handle = world->handles[SEQUENCES - 1];
     uint32_t tokens[LONG];
 
+    /* Over two spans of keys, which on CUDA are half as long. */
+    size_t length = device_is_cuda() ? LONG / 2 : LONG;
+
     world->model.config.max_context = LONG;
-    world->model.config.window = 200 + random_below(200);
+    world->model.config.window = length / 3 + random_below(length / 3);
     for (size_t index = 0; index < LONG; index++) {
         tokens[index] = (uint32_t)random_below(world->model.config.vocab_size);
     }
@@ -303,9 +311,9 @@ START_TEST(long_contexts_in_any_chunks)
     load_adapters(world, alone);
     load_adapters(world, engine);
 
-    for (size_t position = 0, round = 0; position < LONG; round++) {
-        size_t count = smaller(round % 2 == 0 ? 150 + random_below(150) : 1 + random_below(3),
-                               LONG - position);
+    for (size_t position = 0, round = 0; position < length; round++) {
+        size_t count = smaller(round % 2 == 0 ? length / 4 + random_below(length / 4) : 1 + random_below(3),
+                               length - position);
         StepRow row = {0, handle, position, tokens + position, count};
 
         EXPECT_OK(step_run(engine, &(Step){"", .rows = &row, .row_count = 1, .logits = actual}));
@@ -400,5 +408,6 @@ void add_tests(TCase *tests)
     int seeds = device_is_cuda() ? CUDA_SEEDS : SEEDS;
     tcase_add_loop_test(tests, any_schedule_on_any_number_of_threads, 0, seeds);
     tcase_add_loop_test(tests, long_contexts_in_any_chunks, 0, (seeds + 1) / 2);
-    tcase_add_loop_test(tests, generation_in_chunks_and_under_preemption, 0, (seeds + 1) / 2);
+    tcase_add_loop_test(tests, generation_in_chunks_and_under_preemption, 0,
+                        device_is_cuda() ? 1 : (seeds + 1) / 2);
 }

@@ -14,12 +14,15 @@ typedef struct {
     AdapterSite *sites;
 } Packing;
 
-/* Tensor cores multiply operands of one type, so 16-bit inputs need factors of theirs. */
-static Status place_factor(Placer *placer, const Packing *packing, const Tensor *factor,
-                           MatrixUse use, Matrix *matrix)
+/*
+ * Tensor cores multiply operands of one type, so 16-bit inputs need factors of theirs. The
+ * embedding's factors are only looked up, and stay as they are.
+ */
+static Status place_factor(Placer *placer, const Packing *packing, size_t site,
+                           const Tensor *factor, MatrixUse use, Matrix *matrix)
 {
     DType input = packing->model->input_dtype;
-    DType dtype = input != DTYPE_F32 ? input : factor->dtype;
+    DType dtype = input != DTYPE_F32 && site != MODULE_EMBEDDING ? input : factor->dtype;
 
     return place_matrix_as(placer, factor, dtype, use, matrix);
 }
@@ -32,8 +35,8 @@ static Status describe_site(Placer *placer, const Packing *packing, size_t index
     AdapterSite *site = &packing->sites[index];
 
     site->scale = update->scale;
-    TRY(place_factor(placer, packing, &update->lora_a, MATRIX_SHRINK, &site->lora_a));
-    TRY(place_factor(placer, packing, &update->lora_b, MATRIX_EXPAND, &site->lora_b));
+    TRY(place_factor(placer, packing, index, &update->lora_a, MATRIX_SHRINK, &site->lora_a));
+    TRY(place_factor(placer, packing, index, &update->lora_b, MATRIX_EXPAND, &site->lora_b));
 
     if (index == MODULE_HEAD && tensor_equals(&derived->weight, own_embedding)) {
         site->weight = packing->sites[MODULE_EMBEDDING].weight;

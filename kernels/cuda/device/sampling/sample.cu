@@ -59,6 +59,18 @@ DEVICE void list_likeliest(const Row &row, Softmax softmax, TokenLogprob *list)
     }
 }
 
+/* As on the CPU, no part of a result is left over from another pass. */
+DEVICE void clear_unwanted(const Row &row, Sampled &sampled)
+{
+    if (threadIdx.x >= row.sampler.top_count && threadIdx.x < MAX_TOP_LOGPROBS) {
+        sampled.top_logprobs[threadIdx.x] = {};
+    }
+    if (!row.sampler.scores) {
+        write_once(sampled.scored, {});
+        write_once(sampled.scored_rank, 0U);
+    }
+}
+
 DEVICE void score(const Row &row, Softmax softmax, Sampled &sampled)
 {
     uint32_t token = row.sampler.scored_token;
@@ -131,6 +143,7 @@ __global__ void __launch_bounds__(MAX_THREADS_OF_SLICE, 2)
     if (row.sampler.scores) {
         score(row, softmax, sampled);
     }
+    clear_unwanted(row, sampled);
 }
 
 } // namespace
