@@ -42,13 +42,14 @@ static World make_world(size_t layers)
     return world;
 }
 
-/* For tests that start an engine hundreds of times: the smaller its passes, the less it warms up. */
+/* For tests that start an engine hundreds of times: the smaller its passes, the less it warms up.
+ */
 static World make_small_world(void)
 {
     World world = make_world(1);
 
-    world.options = (EngineOptions){.kv_tokens = 64, .step_rows = 2, .step_tokens = (size_t)2 * PROMPT,
-                                    .step_outputs = 2};
+    world.options = (EngineOptions){
+        .kv_tokens = 64, .step_rows = 2, .step_tokens = (size_t)2 * PROMPT, .step_outputs = 2};
     return world;
 }
 
@@ -238,7 +239,8 @@ START_TEST(any_call_may_fail_once)
     size_t calls = emulation_counts().calls;
     rig_close(world.engine);
 
-    for (size_t number = 1; number <= calls; number += number < start_up_calls ? START_UP_STRIDE : 1) {
+    for (size_t number = 1; number <= calls;
+         number += number < start_up_calls ? START_UP_STRIDE : 1) {
         emulation_reset();
         emulation_fail_call(number, false);
         Status status = live_a_life(&world, actual);

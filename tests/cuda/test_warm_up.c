@@ -11,7 +11,7 @@
 enum {
     VOCAB_SIZE = 128,
     HIDDEN_SIZE = 128, /* Wide enough that splitting a sum changes its order. */
-    LONG = 150, /* More rows than our own product is used for. */
+    LONG = 150,        /* More rows than our own product is used for. */
     ROWS = 12,
 };
 
@@ -63,11 +63,13 @@ static bool are_equal(Logits first, Logits second)
     return memcmp((char *)first.at, (char *)second.at, sizeof first.at) == 0;
 }
 
-/* Every token gives output, since rounding to 16 bits can hide what the layers' products differ by. */
+/* Every token gives output, since rounding to 16 bits can hide what the layers' products differ by.
+ */
 static bool decoding_equals_prefilling(const World *world, size_t length)
 {
-    StepRow row = {0, adapter_handle(&world->adapter.digest), 0, world->tokens, length,
-                   .output_count = length};
+    StepRow row = {0,      adapter_handle(&world->adapter.digest),
+                   0,      world->tokens,
+                   length, .output_count = length};
     Logits *prefilled = test_allocate(length, sizeof *prefilled);
 
     EXPECT_OK(step_run(world->engine,

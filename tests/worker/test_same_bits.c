@@ -129,7 +129,8 @@ static void record_expected(World *world)
     close_engine(engine);
 }
 
-/* CUDA keeps its promise for 16 bits. Heads of 64 and 128 are on tensor cores, and small ones not. */
+/* CUDA keeps its promise for 16 bits. Heads of 64 and 128 are on tensor cores, and small ones not.
+ */
 static void choose_model_for_cuda(World *world, int seed)
 {
     ModelConfig config = random_config();
@@ -312,8 +313,9 @@ START_TEST(long_contexts_in_any_chunks)
     load_adapters(world, engine);
 
     for (size_t position = 0, round = 0; position < length; round++) {
-        size_t count = smaller(round % 2 == 0 ? length / 4 + random_below(length / 4) : 1 + random_below(3),
-                               length - position);
+        size_t count =
+            smaller(round % 2 == 0 ? length / 4 + random_below(length / 4) : 1 + random_below(3),
+                    length - position);
         StepRow row = {0, handle, position, tokens + position, count};
 
         EXPECT_OK(step_run(engine, &(Step){"", .rows = &row, .row_count = 1, .logits = actual}));
