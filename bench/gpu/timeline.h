@@ -11,10 +11,10 @@ enum {
 };
 
 typedef struct {
-    char name[KERNEL_NAME_SIZE];
     uint64_t start; /* In nanoseconds. */
     uint64_t end;
     uint32_t blocks;
+    char name[KERNEL_NAME_SIZE];
 } KernelRun;
 
 /* Keeps the function's own name, if `symbol` is mangled. */

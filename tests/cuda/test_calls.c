@@ -116,7 +116,7 @@ START_TEST(launches_do_not_depend_on_the_number_of_adapters)
      */
     EmulationCounts base = count_step(&world, "--------", 0);
     ck_assert_uint_eq(base.kernels, 5 * LAYERS + 8);
-    ck_assert_uint_eq(base.products, 4 * LAYERS);
+    ck_assert_uint_eq(base.products, (size_t)4 * LAYERS);
 
     /*
      * Each projection gains a shrink and an expand, and one of those applies the gate. The head has
@@ -127,7 +127,7 @@ START_TEST(launches_do_not_depend_on_the_number_of_adapters)
         EmulationCounts mixed = count_step(&world, mixes[index], 0);
 
         ck_assert_uint_eq(mixed.kernels,
-                          base.kernels + 2 * (4 * LAYERS + 1) - LAYERS + (index == 0));
+                          base.kernels + (size_t)2 * (4 * LAYERS + 1) - LAYERS + (index == 0));
         ck_assert_uint_eq(mixed.products, base.products);
     }
     rig_close(world.engine);

@@ -309,7 +309,7 @@ START_TEST(sizes_below_at_and_above_each_tile)
 
     for (size_t round = 0; round < (backend->narrows_activations ? 4 : 8) * COUNT_OF(row_counts);
          round++) {
-        test_seed(1000 * dtype + round);
+        test_seed((uint64_t)1000 * dtype + round);
         size_t inputs = PICK(widths);
         check_linear(backend, dtype, row_counts[round % COUNT_OF(row_counts)], inputs,
                      PICK(widths));
@@ -324,7 +324,7 @@ START_TEST(sizes_that_cross_blocks_and_slices)
     Backend *backend = open_for_inputs(dtype);
 
     for (size_t round = 0; round < (backend->can_quantize ? 8 : 2); round++) {
-        test_seed(1000 * dtype + round);
+        test_seed((uint64_t)1000 * dtype + round);
         check_linear(backend, dtype, 101, 1201, PICK(widths));
         check_linear(backend, dtype, 6, 1201, PICK(widths));
         check_linear(backend, dtype, 6, 40, 2053);

@@ -66,6 +66,24 @@ static void disown(ImageCache *cache, PinnedImage *image)
     }
 }
 
+/* An image only saves time, so a failure is logged and gives NULL. */
+static PinnedImage *create_image(Backend *backend, size_t size)
+{
+    PinnedImage *image = calloc(1, sizeof *image);
+    Status status = out_of_memory("an image");
+
+    if (image != NULL) {
+        image->capacity = size;
+        status = backend->allocate_pinned(backend, size, &image->data);
+    }
+    if (failed(status)) {
+        log_warning("an adapter is not kept in host memory: %s", status.message);
+        free(image);
+        return NULL;
+    }
+    return image;
+}
+
 /* It lets go of the mutex meanwhile. */
 static void unpin(ImageCache *cache, PinnedImage *image)
 {
@@ -80,27 +98,18 @@ static void unpin(ImageCache *cache, PinnedImage *image)
     free(image);
 }
 
-/* So does this. An image only saves time, so a failure is logged and gives NULL. */
+/* So does this. It gives NULL if there is no memory to pin. */
 static PinnedImage *pin(ImageCache *cache, size_t size)
 {
-    PinnedImage *image = calloc(1, sizeof *image);
-
     cache->load.pinned_bytes += size;
     pthread_mutex_unlock(&cache->mutex);
-    Status status = image != NULL
-                        ? cache->backend->allocate_pinned(cache->backend, size, &image->data)
-                        : out_of_memory("an image");
-    if (failed(status)) {
-        log_warning("an adapter is not kept in host memory: %s", status.message);
-    }
+    PinnedImage *image = create_image(cache->backend, size);
     pthread_mutex_lock(&cache->mutex);
 
-    if (failed(status)) {
+    if (image == NULL) {
         cache->load.pinned_bytes -= size;
-        free(image);
         return NULL;
     }
-    image->capacity = size;
     LIST_INSERT_HEAD(&cache->images, image, link);
     return image;
 }

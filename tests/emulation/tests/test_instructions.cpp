@@ -43,7 +43,8 @@ enum Omission {
 /* Each thread copies a vector, and reads that of a thread in the other warp. */
 size_t wrong_reads(Omission omitted)
 {
-    const auto *source = (const uint4 *)upload(open_queue(), counting<uint32_t>(4 * THREADS));
+    const auto *source =
+        (const uint4 *)upload(open_queue(), counting<uint32_t>(size_t{4} * THREADS));
 
     auto exchange = [=] {
         auto *shared = (uint4 *)dynamic_shared();
