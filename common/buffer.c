@@ -41,6 +41,11 @@ Status buffer_append(Buffer *buffer, const void *data, size_t size)
     return success();
 }
 
+Status buffer_append_string(Buffer *buffer, const char *string)
+{
+    return buffer_append(buffer, string, strlen(string));
+}
+
 void buffer_remove_front(Buffer *buffer, size_t size)
 {
     if (size > 0) {
@@ -120,6 +125,11 @@ bool text_equals(Text first, Text second)
 {
     return first.size == second.size &&
            (first.size == 0 || memcmp(first.data, second.data, first.size) == 0);
+}
+
+bool text_starts_with(Text text, Text prefix)
+{
+    return text.size >= prefix.size && text_equals((Text){text.data, prefix.size}, prefix);
 }
 
 bool starts_with(const char *string, const char *prefix)

@@ -32,6 +32,7 @@ typedef struct {
 /* Makes room for `extra` more bytes. */
 Status buffer_reserve(Buffer *buffer, size_t extra);
 Status buffer_append(Buffer *buffer, const void *data, size_t size);
+Status buffer_append_string(Buffer *buffer, const char *string);
 void buffer_remove_front(Buffer *buffer, size_t size);
 void buffer_free(Buffer *buffer);
 
@@ -46,6 +47,7 @@ bool ids_contain(const uint32_t *ids, size_t count, uint32_t id);
 Text text_of(const char *string);
 Text text_of_buffer(const Buffer *buffer);
 bool text_equals(Text first, Text second);
+bool text_starts_with(Text text, Text prefix);
 
 static inline Text text_after(Text text, size_t offset)
 {

@@ -63,6 +63,24 @@ static StatusCode code_for_errno(int error_number)
     }
 }
 
+Status status_of_field(const char *field, Status status)
+{
+    return failed(status)
+               ? status_about(field, failure(status.code, "'%s': %s", field, status.message))
+               : status;
+}
+
+Status status_of_item(const char *list, size_t index, Status status)
+{
+    char field[STATUS_PARAMETER_SIZE];
+
+    if (!failed(status)) {
+        return status;
+    }
+    snprintf(field, sizeof field, "%s[%zu]", list, index);
+    return status_of_field(field, status);
+}
+
 Status status_from_errno(int error_number, const char *subject)
 {
     char storage[128];

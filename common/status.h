@@ -7,6 +7,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 
 /* The numbers are gRPC's. */
 typedef enum {
@@ -101,6 +102,12 @@ static inline Status status_about(const char *parameter, Status status)
     }
     return status_with_code(code, status);
 }
+
+/* Both of the above, for a failure within a field: "'field': message". Success passes through. */
+Status status_of_field(const char *field, Status status);
+
+/* The same for "list[index]". */
+Status status_of_item(const char *list, size_t index, Status status);
 
 /* The failure that fits a system call's `error_number`, as "subject: reason". */
 Status status_from_errno(int error_number, const char *subject);

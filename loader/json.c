@@ -93,6 +93,20 @@ Status json_check_values(Text text, size_t *tree_size)
     return success();
 }
 
+Status json_parse_embedded(Text text, size_t *room, json_t **object)
+{
+    size_t tree_size = 0;
+
+    TRY(json_check_values(text, &tree_size));
+    if (tree_size > *room) {
+        return failure(STATUS_INVALID_ARGUMENT,
+                       "the JSON in a request's strings is over the limit of %zu MiB once parsed",
+                       MAX_EMBEDDED_JSON / MEBIBYTE);
+    }
+    *room -= tree_size;
+    return json_parse_object(text, JSON_ALLOW_NUL, object);
+}
+
 Status json_parse_config(const char *name, Text text, json_t **object)
 {
     size_t flags = JSON_REJECT_DUPLICATES;
@@ -144,6 +158,32 @@ bool json_is_unset(const json_t *value)
         return false;
     }
     return json_string_length(value) + json_array_size(value) + json_object_size(value) == 0;
+}
+
+void json_list_append(json_t **list, json_t *item)
+{
+    if (json_array_append_new(*list, item) != 0) {
+        json_decref(*list);
+        *list = NULL;
+    }
+}
+
+void json_object_put(json_t **object, Text key, json_t *value)
+{
+    if (json_object_setn_new(*object, key.data, key.size, value) != 0) {
+        json_decref(*object);
+        *object = NULL;
+    }
+}
+
+bool json_list_has(const json_t *list, const json_t *value)
+{
+    for (size_t index = 0; index < json_array_size(list); index++) {
+        if (json_equal(json_array_get(list, index), value)) {
+            return true;
+        }
+    }
+    return false;
 }
 
 bool json_field_is(const json_t *object, const char *name, const char *string)

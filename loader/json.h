@@ -25,6 +25,10 @@ Status json_parse_object(Text text, size_t flags, json_t **object);
  */
 Status json_check_values(Text text, size_t *tree_size);
 
+/* For a schema or a call's arguments in a string. `room` starts at this for each prompt. */
+#define MAX_EMBEDDED_JSON (32 * MEBIBYTE)
+Status json_parse_embedded(Text text, size_t *room, json_t **object);
+
 /*
  * Parses an object that people edit. A field that they add may be there already, further down,
  * so a repeated key gets a warning. `name` is for that.
@@ -40,6 +44,14 @@ json_t *json_field(const json_t *object, const char *name);
 
 /* Missing, null, false, or an empty string, list or object. */
 bool json_is_unset(const json_t *value);
+
+/* Takes the item. A list that loses one becomes NULL, which fails whatever it is put in. */
+void json_list_append(json_t **list, json_t *item);
+
+/* The same for an object's field. */
+void json_object_put(json_t **object, Text key, json_t *value);
+
+bool json_list_has(const json_t *list, const json_t *value);
 
 /* Whether the field is this string. */
 bool json_field_is(const json_t *object, const char *name, const char *string);

@@ -293,7 +293,7 @@ static Work schedule(Turn *turn, Stream *stream)
     if ((turn->pages_are_awaited && !stream_is_running(stream)) || !has_adapter(turn, stream)) {
         return nothing;
     }
-    if (!is_decoding && turn->budget == 0) {
+    if (stream->is_paused || (!is_decoding && turn->budget == 0)) {
         turn->seats++;
         return nothing;
     }

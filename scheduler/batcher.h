@@ -45,6 +45,7 @@ typedef struct Stream {
     Sequence sequence;  /* Its tokens are the prompt and all that was generated. */
     double place;       /* From batcher_place. */
     bool scores_prompt; /* Every token of the prompt gives output, not only the last. */
+    bool is_paused;     /* Its owner is not ready for its next token. It keeps its row meanwhile. */
 
     StreamState state;
     size_t next_output;   /* The first position whose output is still to come. */
@@ -101,7 +102,7 @@ void batcher_remove(Batcher *batcher, Stream *stream);
 
 /*
  * Fills `work` with an entry for each row, and gives their number. That can be zero while streams
- * wait: for an adapter to be read, or for Step sequences to release pages or adapter memory.
+ * are paused, or wait for an adapter to be read or for Step sequences to release pages or memory.
  */
 size_t batcher_next(Batcher *batcher, Work *work);
 

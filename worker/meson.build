@@ -1,4 +1,5 @@
 subdir('cli')
+subdir('constraints')
 subdir('http')
 subdir('library')
 subdir('model')
@@ -8,15 +9,16 @@ subdir('serving')
 model_library = static_library(
   'model',
   model_sources,
-  dependencies: [engine, loader],
+  dependencies: constraints,
   kwargs: internal_library,
 )
-model = declare_dependency(link_with: model_library, dependencies: [engine, loader])
+model = declare_dependency(link_with: model_library, dependencies: constraints)
 
 polylora_library = shared_library(
   'polylora',
   library_sources,
   dependencies: [model, gpu],
+  link_args: '-Wl,--exclude-libs,ALL', # C++'s templates ignore the visibility that is asked for.
   soversion: 0,
   version: meson.project_version(),
   install: true,

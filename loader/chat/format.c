@@ -14,16 +14,25 @@ static Status fill_in(Buffer *buffer, const json_t *string)
                                               : success();
 }
 
+/* NULL if the list has no such template. */
+static const json_t *named_template(const json_t *list, const char *name)
+{
+    for (size_t index = 0; index < json_array_size(list); index++) {
+        if (json_field_is(json_array_get(list, index), "name", name)) {
+            return json_field(json_array_get(list, index), "template");
+        }
+    }
+    return NULL;
+}
+
 /* A string, or a list of named templates. */
 static Status take_template(const json_t *config, ChatFormat *format)
 {
     const json_t *template = json_field(config, "chat_template");
 
-    for (size_t index = 0; index < json_array_size(template); index++) {
-        if (json_field_is(json_array_get(template, index), "name", "default")) {
-            return fill_in(&format->source,
-                           json_field(json_array_get(template, index), "template"));
-        }
+    if (format->source.size == 0 && named_template(template, "default") != NULL) {
+        TRY(fill_in(&format->tool_source, named_template(template, "tool_use")));
+        return fill_in(&format->source, named_template(template, "default"));
     }
     if (template != NULL && !json_is_string(template) && format->source.size == 0) {
         return json_wrong_field(config, "chat_template", "a string, or a list with a 'default'");
@@ -79,6 +88,7 @@ Status chat_format_create(const ChatFormatFiles *files, const ChatFormat *model,
 void chat_format_free(ChatFormat *format)
 {
     buffer_free(&format->source);
+    buffer_free(&format->tool_source);
     json_decref(format->special_tokens);
     buffer_free(&format->tokenizer_class);
 }
@@ -121,10 +131,52 @@ Status chat_add_message(Chat *chat, Text role, Text content)
                                                                : out_of_memory("a message");
 }
 
+Status chat_parse_call(json_t *call, size_t *room)
+{
+    json_t *function = json_field(call, "function");
+    json_t *arguments = json_field(function, "arguments");
+    json_t *parsed = NULL;
+
+    if (json_field(call, "type") != NULL && !json_field_is(call, "type", "function")) {
+        return json_unsupported_field(call, "type", "a tool can only be a function");
+    }
+    if (json_string_length(json_field(function, "name")) == 0) {
+        return json_wrong_field(call, "function", "an object with a 'name'");
+    }
+    if (json_is_object(arguments)) {
+        return success();
+    }
+
+    if (json_is_unset(arguments)) {
+        parsed = json_object();
+    } else if (json_is_string(arguments)) {
+        TRY(status_of_field("arguments", json_parse_embedded(json_text(arguments), room, &parsed)));
+    } else {
+        return json_wrong_field(function, "arguments", "a JSON object in a string");
+    }
+    return json_object_set_new(function, "arguments", parsed) == 0 ? success()
+                                                                   : out_of_memory("a message");
+}
+
+Status chat_parse_calls(json_t *message, size_t *room)
+{
+    json_t *calls = json_field(message, "tool_calls");
+
+    if (calls != NULL && !json_is_array(calls)) {
+        return json_wrong_field(message, "tool_calls", "a list");
+    }
+    for (size_t index = 0; index < json_array_size(calls); index++) {
+        TRY(status_of_item("tool_calls", index,
+                           chat_parse_call(json_array_get(calls, index), room)));
+    }
+    return success();
+}
+
 void chat_free(Chat *chat)
 {
     json_decref(chat->messages);
     json_decref(chat->variables);
+    json_decref(chat->tools);
     *chat = (Chat){0};
 }
 
@@ -133,8 +185,8 @@ static json_t *make_variables(const ChatFormat *format, const Chat *chat)
 {
     bool opens_turn = !chat->omits_generation_prompt && !chat->continues_final_message;
     json_t *variables = json_object();
-    json_t *fixed = json_pack("{sO sn sn sb}", "messages", chat->messages, "tools", "documents",
-                              "add_generation_prompt", opens_turn);
+    json_t *fixed = json_pack("{sO sO? sn sb}", "messages", chat->messages, "tools", chat->tools,
+                              "documents", "add_generation_prompt", opens_turn);
 
     bool is_whole =
         copy_special_tokens(format, variables) && json_object_update(variables, fixed) == 0 &&
@@ -179,7 +231,9 @@ static Status render(const ChatFormat *format, const ChatFormat *author, const C
         return out_of_memory("a chat");
     }
 
-    Status status = jinja_render(text_of_buffer(&author->source), variables, text);
+    bool is_for_tools = chat->tools != NULL && author->tool_source.size > 0;
+    Status status = jinja_render(
+        text_of_buffer(is_for_tools ? &author->tool_source : &author->source), variables, text);
     json_decref(variables);
     return status_within(place_of(author), status);
 }

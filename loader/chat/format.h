@@ -7,6 +7,7 @@
 typedef struct ChatFormat {
     Status fault;           /* Of one of its files. It then fails to render. */
     Buffer source;          /* Empty if it has no template of its own. */
+    Buffer tool_source;     /* The one named "tool_use", for chats that have tools; or empty. */
     json_t *special_tokens; /* From a role, such as "eos_token", to its spelling. */
     Buffer tokenizer_class;
     const struct ChatFormat *model; /* In an adapter's: where the rest comes from. */
@@ -35,11 +36,19 @@ typedef struct {
     bool omits_generation_prompt;
     bool continues_final_message; /* The text ends inside that message, and opens no new turn. */
     bool adds_special_tokens;     /* For the tokenizer, beyond those that the template writes. */
+    json_t *tools;                /* As they were sent; or NULL. */
 } Chat;
 
 /* For a chat that starts zeroed and owns its JSON. */
 Status chat_add_message(Chat *chat, Text role, Text content);
 void chat_free(Chat *chat);
+
+/*
+ * Checks a message's `tool_calls`, and parses their `arguments`: clients send those as strings, and
+ * templates expect objects. For `room`, see json_parse_embedded.
+ */
+Status chat_parse_calls(json_t *message, size_t *room);
+Status chat_parse_call(json_t *call, size_t *room);
 
 /* `text` starts empty. */
 Status chat_render(const ChatFormat *format, const Chat *chat, Buffer *text);

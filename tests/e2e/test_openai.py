@@ -261,7 +261,7 @@ TOOL = {"type": "function", "function": {"name": "f"}}
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        ("tools", [TOOL]),
+        ("tools", {"name": "f"}),
         ("tool_choice", "required"),
         ("response_format", {"type": "json_schema", "json_schema": {"name": "s"}}),
         ("guided_regex", "a"),
@@ -288,7 +288,7 @@ def test_a_parameter_is_refused_by_name(client, name, value):
 @pytest.mark.parametrize(
     ("message", "word"),
     [
-        ({"role": "assistant", "tool_calls": [TOOL]}, "tool_calls"),
+        ({"role": "assistant", "tool_calls": [TOOL | {"type": "custom"}]}, "tool_calls"),
         ({"role": "user", "content": [{"type": "image_url"}]}, "image_url"),
         ({"role": "user"}, "content"),
         ("hello", "role"),

@@ -25,14 +25,20 @@ TEMPLATE = (
     "{% for m in messages %}{{ m.role }}: {{ m.content }};{% endfor %}"
     "{% if enable_thinking is false %}<think></think>{% endif %}"
 )
-TOOL = {"type": "function", "function": {"name": "f"}}
 
 # Other tests show that these are applied.
 APPLIED = {
     *("model", "prompt", "messages", "n", "stream", "stream_options", "seed", "stop", "echo"),
     *("max_tokens", "max_completion_tokens", "temperature", "top_p", "logprobs", "top_logprobs"),
-    *("presence_penalty", "frequency_penalty", "logit_bias"),
+    *(
+        "presence_penalty",
+        "frequency_penalty",
+        "logit_bias",
+        "response_format",
+        "structured_outputs",
+    ),
 }
+APPLIED_TO_CHAT = APPLIED | {"tools", "tool_choice", "include_reasoning"}
 
 # For each other field: the values that ask for nothing, and those that ask for what we lack.
 OPENAI = {
@@ -49,13 +55,10 @@ OPENAI = {
     "prompt_cache_options": ([{}, {"mode": "explicit", "ttl": "30m"}], []),
     "prompt_cache_retention": (["in_memory", "24h"], []),
     "reasoning_effort": (["none"], ["minimal", "low", "medium", "high", "xhigh", "max"]),
-    "response_format": ([{"type": "text"}], [{"type": "json_object"}]),
     "safety_identifier": (["a"], []),
     "service_tier": (["auto", "default", "flex", "scale", "priority", "fast"], []),
     "store": ([True, False], []),
     "suffix": ([""], ["a"]),
-    "tool_choice": (["none", "auto"], ["required", TOOL]),
-    "tools": ([[]], [[TOOL]]),
     "user": (["a"], []),
     "verbosity": (["medium"], ["low", "high"]),
     "web_search_options": ([], [{}]),
@@ -86,7 +89,6 @@ VLLM = {
     "session_id": (["a"], []),
     "spaces_between_special_tokens": ([True, False], []),
     "stream_interval": ([1, 4], []),
-    "structured_outputs": ([{}], [{"regex": "a"}]),
     "thinking_token_budget": ([-1], [5]),
     "truncation_side": (["left", "right"], []),
     "use_beam_search": ([False], [True]),
@@ -129,7 +131,7 @@ def words_of(kind):
 @pytest.mark.parametrize("path", REQUESTS)
 def test_each_field_and_each_listed_value_has_been_decided(path):
     for name, kind in typing.get_type_hints(REQUESTS[path]).items():
-        if name not in APPLIED:
+        if name not in APPLIED_TO_CHAT:
             idle, refused = OPENAI[name]
             assert all(word in idle + refused for word in words_of(kind)), name
 
@@ -141,7 +143,7 @@ def test_a_value_asks_for_nothing_or_is_refused_by_name(served, path):
     expected = post(served, path)[1]["choices"]
     assert post(served, path, **nulls)[1]["choices"] == expected
 
-    for name in names - APPLIED:
+    for name in names - (APPLIED_TO_CHAT if path == CHAT else APPLIED):
         idle, refused = (OPENAI | VLLM)[name]
         for value in idle:
             status, response = post(served, path, **{name: value})
@@ -176,7 +178,11 @@ def test_no_reasoning_effort_turns_thinking_off_as_in_vllm(served):
 def test_each_field_of_each_kind_of_message(served):
     part = {"type": "text", "text": "a", "prompt_cache_breakpoint": {"mode": "explicit"}}
     idle = {"content": [part], "name": "n", "tool_call_id": "i", "refusal": None}
-    refused = {"audio": {"id": "i"}, "function_call": {"name": "f"}, "tool_calls": [TOOL]}
+    refused = {
+        "audio": {"id": "i"},
+        "function_call": {"name": "f"},
+        "tool_calls": [{"type": "custom"}],
+    }
 
     for kind in typing.get_args(chat.ChatCompletionMessageParam):
         fields = typing.get_type_hints(kind)
@@ -190,7 +196,7 @@ def test_each_field_of_each_kind_of_message(served):
             assert rendered(served, messages=[message | {"content": None}]) == f"{shown}: ;"
         for name in fields.keys() & refused.keys():
             status, response = post(served, CHAT, messages=[message | {name: refused[name]}])
-            assert (status, f"'{name}'" in response["error"]["message"]) == (400, True)
+            assert (status, f"'{name}" in response["error"]["message"]) == (400, True)
 
 
 def test_each_kind_of_part_but_text_is_refused_by_name(served):

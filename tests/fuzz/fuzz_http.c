@@ -77,6 +77,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (is_accepted(read_json_body(&request, &body))) {
         complete(&text_dialect, body);
         complete(&chat_dialect, body);
+        complete(&responses_dialect, body);
         check_answer(tokenizer_answer_tokenize(&request, model.format, body, &response), &response);
         check_answer(tokenizer_answer_detokenize(&request, model.format, body, &response),
                      &response);

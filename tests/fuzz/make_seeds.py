@@ -66,8 +66,24 @@ def http_seeds():
     idle = {"tools": [], "tool_choice": "none", "response_format": {"type": "text"}, "best_of": 1}
     parts = [{"role": "developer", "content": [{"type": "text", "text": "é"}]}]
     chat = {"messages": [*parts, {"role": "assistant", "tool_calls": None}]}
+    schema = {
+        "$defs": {"a": {"type": ["string", "null"], "pattern": r"^(a|[^\d-]){2,5}$"}},
+        "properties": {
+            "a": {"$ref": "#/$defs/a", "maxLength": 9},
+            "b": {"oneOf": [{"const": 1}, {"type": "array", "items": {"$ref": "#"}}]},
+            "c": {"allOf": [{"type": "integer", "multipleOf": 2}, {"minimum": 0, "maximum": 9}]},
+        },
+        "required": ["a"],
+    }
+    function = {"name": "f", "parameters": schema}
+    call = {"type": "function_call", "name": "f", "arguments": "{}", "call_id": "1"}
 
     for body in (
+        {"prompt": "a", "structured_outputs": {"json": schema}},
+        {"prompt": "a", "structured_outputs": {"regex": r"(?:é\w+|[\x41-\u0100]{3,})?$"}},
+        chat | {"tools": [{"function": function}], "tool_choice": "required"},
+        {"input": [*parts, call], "tools": [{"type": "function"} | function], "instructions": "a"},
+        {"input": "a", "separate_reasoning": True, "text": {"format": {"type": "json_object"}}},
         {"prompt": "Hi <s>", "model": "a"} | sampling | penalties,
         {"prompt": [[5, 6], [7]], "echo": True, "logprobs": 2} | streaming | idle,
         {"prompt": ["a", "b"], "prompt_logprobs": 1, "max_tokens": 0},

@@ -64,6 +64,18 @@ def test_the_program_serves_a_mixed_batch(prefix):
     run("protoc", f"-I{prefix / 'include'}", "-o", os.devnull, "polylora/v1/worker.proto")
 
 
+def test_the_package_has_constraints_and_a_build_without_xgrammar_refuses_them(installed):
+    arguments = ["generate", f"--model={FIXTURES}/llama/model", "--regex=yes", "Hi"]
+    assert run(installed / "package/usr/bin/polylora", *arguments) == "yes\n"
+    assert (
+        "Apache" in (installed / "package/usr/share/doc/polylora/xgrammar-licenses.txt").read_text()
+    )
+
+    command = [installed / "prefix/bin/polylora", *arguments]
+    refusal = subprocess.run(command, capture_output=True, text=True).stderr
+    assert "'--regex': it needs XGrammar" in refusal
+
+
 def test_a_c_program_built_with_pkg_config_does_too(installed, prefix, tmp_path):
     [description] = prefix.rglob("polylora.pc")
     environment = os.environ | {

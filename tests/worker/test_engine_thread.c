@@ -101,7 +101,7 @@ static void block(void *gate)
 START_TEST(passes_go_on_while_a_reader_is_being_woken)
 {
     Prompt prompt = plain_prompt();
-    const OutputEvent *event = NULL;
+    OutputEvent *event = NULL;
     Generation *generation = NULL;
     Mailbox *mailbox = NULL;
     Loop *loop = NULL;

@@ -2,8 +2,10 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/log.h"
+#include "loader/file.h"
 #include "worker/cli/commands.h"
 #include "worker/cli/startup.h"
 #include "worker/model/prompts.h"
@@ -27,6 +29,7 @@ typedef struct {
     const char *system;
     Prompt common;
     size_t top_k;
+    AnswerShape shape;
 } Settings;
 
 typedef struct {
@@ -68,6 +71,45 @@ static Status parse_seed(const char *value, void *target)
     return success();
 }
 
+static Status read_format_file(const char *path, FormatKind kind, const char *flag,
+                               OutputFormat *format)
+{
+    Buffer contents = {0};
+    Status status = file_read_all(path, MAX_CONFIG_SIZE, &contents);
+    Text text = text_of_buffer(&contents);
+
+    if (!failed(status)) {
+        status = status_within(path, skip_byte_order_mark(&text));
+    }
+    if (!failed(status)) {
+        status = output_format_read(format, kind, flag, text);
+    }
+    buffer_free(&contents);
+    return status;
+}
+
+static Status parse_schema(const char *value, void *format)
+{
+    return value[strspn(value, " \n")] == '{'
+               ? output_format_read(format, FORMAT_SCHEMA, "--json-schema", text_of(value))
+               : read_format_file(value, FORMAT_SCHEMA, "--json-schema", format);
+}
+
+static Status parse_grammar(const char *value, void *format)
+{
+    return read_format_file(value, FORMAT_GRAMMAR, "--grammar", format);
+}
+
+static Status parse_regex(const char *value, void *format)
+{
+    return output_format_read(format, FORMAT_REGEX, "--regex", text_of(value));
+}
+
+static Status parse_choice(const char *value, void *format)
+{
+    return output_format_read(format, FORMAT_CHOICE, "--choice", text_of(value));
+}
+
 static Status read_settings(int count, char **arguments, Settings *settings)
 {
     Sampling *sampling = &settings->common.sampling;
@@ -94,7 +136,18 @@ static Status read_settings(int count, char **arguments, Settings *settings)
         {"seed", "N", "Make sampling repeatable.", parse_seed, sampling},
         {0},
     };
-    const FlagGroup groups[] = {startup_flags(&settings->startup), {"Prompts", flags}};
+    OutputFormat *format = &settings->shape.format;
+    const Flag constraints[] = {
+        {"json-schema", "FILE_OR_JSON", "Each answer is JSON that is valid under this.",
+         parse_schema, format},
+        {"regex", "PATTERN", "Each answer matches this, as a whole.", parse_regex, format},
+        {"choice", "TEXT", "Each answer is one of these. Repeatable.", parse_choice, format},
+        {"grammar", "FILE", "Each answer follows this EBNF or Lark grammar.", parse_grammar,
+         format},
+        {0},
+    };
+    const FlagGroup groups[] = {
+        startup_flags(&settings->startup), {"Prompts", flags}, {"Constraints", constraints}};
 
     TRY(flags_parse(&(Usage){summary, groups, COUNT_OF(groups)}, count, arguments));
     TRY(startup_check(&settings->startup));
@@ -153,6 +206,10 @@ static bool print_output(void *context, const Output *output)
         printer->status =
             failed(status) ? status : status_of_prompt(output->index, *output->status);
     }
+    if (output->finish == FINISH_LENGTH &&
+        printer->prompts->items[output->index].constraint != NULL) {
+        log_warning("answer %zu was cut off, and may not meet its constraint", output->index);
+    }
     return !failed(status);
 }
 
@@ -170,7 +227,8 @@ static Status add_prompt(const Settings *settings, size_t index, Job *job)
     Text text = text_of(settings->texts.items[index]);
     Chat chat = {0};
     bool is_chat = settings->is_chat || settings->system != NULL;
-    PromptInput input = {&prompt, .text = is_chat ? NULL : &text, .chat = is_chat ? &chat : NULL};
+    PromptInput input = {&prompt, .text = is_chat ? NULL : &text, .chat = is_chat ? &chat : NULL,
+                         .shape = &settings->shape};
 
     prompt.adapter = settings->adapters.items[index];
     TRY(catalogue_find(job->catalogue, prompt.adapter, &input.format));
@@ -238,6 +296,7 @@ Status command_generate(int count, char **arguments)
     strings_free(&settings.texts);
     strings_free(&settings.adapters);
     strings_free(&settings.stops);
+    output_format_free(&settings.shape.format);
     startup_free(&settings.startup);
     return status;
 }

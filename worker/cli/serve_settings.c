@@ -49,6 +49,20 @@ static Status parse_host_memory(const char *value, void *target)
     return mebibytes > 0 ? parse_mebibytes(value, &sizing->adapter_host_bytes) : success();
 }
 
+static Status parse_call_format(const char *value, void *format)
+{
+    return call_format_find(value, format);
+}
+
+/* vLLM has a name for each family, and these all write <think>. */
+static Status parse_reasoning(const char *value, void *separates)
+{
+    *(bool *)separates = true;
+    return name_in(value, "think qwen3 deepseek_r1")
+               ? success()
+               : failure(STATUS_INVALID_ARGUMENT, "'%s' is not think, qwen3 or deepseek_r1", value);
+}
+
 static Status parse_flags(int count, char **arguments, ServeSettings *settings,
                           SecurityOptions *secrets)
 {
@@ -72,6 +86,13 @@ static Status parse_flags(int count, char **arguments, ServeSettings *settings,
          parse_seconds, &settings->stall_timeout},
         {"served-model-name", "NAME", "What clients call the base model. Default: --model.",
          parse_string, &settings->model_name},
+        {"tool-call-parser", "FORMAT",
+         "hermes, llama3_json, mistral or mistral_args.\nDefault: what each chat template writes.",
+         parse_call_format, &settings->startup.options.call_format},
+        {"reasoning-parser", "think",
+         "Send what a chat's answer has in <think> as its\nreasoning. Default: it stays in the "
+         "text.",
+         parse_reasoning, &settings->startup.options.separates_reasoning},
         {"adapter-dir", "DIR",
          "A folder that requests may load adapters from, also\nby just using a name. Repeatable.",
          parse_root, &settings->startup.adapter_roots, .is_list = true},

@@ -57,6 +57,8 @@ const ForeignFlags vllm_flags[] = {
      "enable-tokenizer-info-endpoint scheduling-policy",
      "leave it out: adapters, the prefix cache, chunked prefill, priorities, the count of cached "
      "tokens and /tokenizer_info need no flag"},
+    {"enable-auto-tool-choice structured-outputs-config guided-decoding-backend",
+     "leave it out: tools and structured outputs need no flag"},
     {"trust-remote-code", "leave it out: no code from a model's folder is ever run"},
     {"disable-log-requests no-enable-log-requests disable-log-stats disable-uvicorn-access-log "
      "uvicorn-log-level",

@@ -1,7 +1,5 @@
 #include "worker/engine/answer.h"
 
-#include <string.h>
-
 #include "common/system.h"
 
 enum {
@@ -11,45 +9,6 @@ enum {
 static size_t generated_count(const Answer *answer)
 {
     return answer->stream.sequence.tokens.count - answer->prompt.token_count;
-}
-
-/* A config may name an end token that the model lacks. */
-static void set_allowed(Buffer *mask, TokenSet tokens, bool is_allowed)
-{
-    uint8_t *bytes = (uint8_t *)mask->data;
-
-    for (size_t index = 0; index < tokens.count; index++) {
-        size_t byte = tokens.ids[index] / 8;
-        unsigned bit = 1U << tokens.ids[index] % 8;
-
-        if (byte < mask->size) {
-            bytes[byte] = (uint8_t)(is_allowed ? bytes[byte] | bit : bytes[byte] & ~bit);
-        }
-    }
-}
-
-/* The mask changes only once, when the answer has reached its least length. */
-static Status build_mask(Answer *answer, size_t vocab_size)
-{
-    const Prompt *prompt = &answer->prompt;
-    bool is_too_short = generated_count(answer) < prompt->stop.min_tokens;
-    Buffer *mask = &answer->mask;
-
-    mask->size = 0;
-    if (!is_too_short && prompt->allowed_tokens.count == 0) {
-        return success();
-    }
-
-    TRY(buffer_reserve(mask, divide_up(vocab_size, 8)));
-    mask->size = divide_up(vocab_size, 8);
-    memset(mask->data, prompt->allowed_tokens.count > 0 ? 0 : UINT8_MAX, mask->size);
-    set_allowed(mask, prompt->allowed_tokens, true);
-
-    if (is_too_short) {
-        set_allowed(mask, prompt->stop.end_tokens, false);
-        set_allowed(mask, prompt->stop.stop_tokens, false);
-    }
-    return success();
 }
 
 /* All choices and prompts of a request point to one list, which is sorted and kept once. */
@@ -69,6 +28,24 @@ static Status take_biases(Answer *answer, const Answer *previous, size_t vocab_s
                : success();
 }
 
+static TextStream start_text(const Prompt *prompt)
+{
+    TextStream text = {
+        .decoder = text_decoder_start(prompt->vocabulary, prompt->tokens, prompt->token_count),
+        .stops = prompt->stop.strings,
+        .stop_count = prompt->stop.string_count,
+        .includes_stop = prompt->stop.includes_stop,
+    };
+
+    text.decoder.special_tokens = prompt->special_tokens;
+    text.decoder.strips_space &= prompt->constraint == NULL; /* A constraint counts every byte. */
+    if (prompt->syntax != NULL) {
+        text.decoder.markers = prompt->syntax->markers;
+        text.decoder.marker_count = prompt->syntax->marker_count;
+    }
+    return text;
+}
+
 Status answer_start(Answer *answer, const Prompt *prompt, const Answer *previous, size_t vocab_size)
 {
     answer->prompt = *prompt;
@@ -81,17 +58,11 @@ Status answer_start(Answer *answer, const Prompt *prompt, const Answer *previous
 
     answer->stream.scores_prompt = prompt->scores_prompt;
     if (prompt->vocabulary != NULL) {
-        answer->text = (TextStream){
-            .decoder = text_decoder_start(prompt->vocabulary, prompt->tokens, prompt->token_count),
-            .stops = prompt->stop.strings,
-            .stop_count = prompt->stop.string_count,
-            .includes_stop = prompt->stop.includes_stop,
-        };
-        answer->text.decoder.special_tokens = prompt->special_tokens;
+        answer->text = start_text(prompt);
     }
 
     TRY(id_list_extend(&answer->stream.sequence.tokens, prompt->tokens, prompt->token_count));
-    TRY(build_mask(answer, vocab_size));
+    TRY(mask_start(&answer->mask, &answer->prompt, vocab_size));
     TRY(take_biases(answer, previous, vocab_size));
     return adjustments_start(&answer->adjustments, &prompt->penalties, prompt->tokens,
                              prompt->token_count, vocab_size);
@@ -103,7 +74,7 @@ void answer_free(Answer *answer)
     text_stream_free(&answer->text);
     adjustments_free(&answer->adjustments);
     buffer_free(&answer->sorted_biases);
-    buffer_free(&answer->mask);
+    mask_free(&answer->mask);
 }
 
 size_t answer_adjustment_count(const Answer *answer)
@@ -131,7 +102,7 @@ void answer_describe_row(const Work *work, PassRow *row)
         return;
     }
     row->newest.sampling = prompt->sampling;
-    row->newest.mask = (Text){answer->mask.data, answer->mask.size};
+    row->newest.mask = (Text){answer->mask.bits.data, answer->mask.bits.size};
     row->newest.biases = (const TokenBias *)answer->biases->data;
     row->newest.bias_count = answer->biases->size / sizeof(TokenBias);
     row->newest.adjustments = (const LogitAdjustment *)answer->adjustments.list.data;
@@ -144,8 +115,9 @@ static Finish finish_after(const Answer *answer, const EngineInfo *info, uint32_
     const StopRules *stop = &answer->prompt.stop;
     size_t length = answer->stream.sequence.tokens.count;
     bool is_end_token = token_set_has(stop->end_tokens, token);
+    bool ignores_end = stop->ignores_end_tokens && answer->mask.guide == NULL; /* See mask.c. */
 
-    if ((is_end_token && !stop->ignores_end_tokens) || token_set_has(stop->stop_tokens, token)) {
+    if ((is_end_token && !ignores_end) || token_set_has(stop->stop_tokens, token)) {
         return FINISH_STOP;
     }
     if (generated_count(answer) == stop->max_tokens || length == info->max_context ||
@@ -179,8 +151,12 @@ static Status add_token(Answer *answer, const EngineInfo *info, const Sampled *s
 
     TRY(id_list_push(&answer->stream.sequence.tokens, sampled->token));
     TRY(adjustments_add_generated(&answer->adjustments, &prompt->penalties, sampled->token));
-    if (generated_count(answer) == prompt->stop.min_tokens) {
-        TRY(build_mask(answer, info->limits.vocab_size));
+    if (answer->mask.guide != NULL) {
+        answer->mask_job.mask = &answer->mask;
+        answer->mask_job.token = sampled->token;
+        answer->mask_job.length = generated_count(answer);
+    } else {
+        TRY(mask_advance(&answer->mask, sampled->token, generated_count(answer)));
     }
 
     Finish finish = finish_after(answer, info, sampled->token);
@@ -189,7 +165,11 @@ static Status add_token(Answer *answer, const EngineInfo *info, const Sampled *s
     if (prompt->stop.string_count > 0) {
         answer->text.ignores_stops = generated_count(answer) <= prompt->stop.min_tokens;
         TRY(add_text(answer, sampled->token, finish));
-        finish = answer->text.stopped ? FINISH_STOP : finish;
+
+        bool is_cut_short = prompt->constraint != NULL && !prompt->constraint->allows_free_text;
+        if (answer->text.stopped) {
+            finish = is_cut_short ? FINISH_LENGTH : FINISH_STOP;
+        }
     }
 
     answer->news.sampled = sampled;

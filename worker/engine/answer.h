@@ -3,6 +3,7 @@
 
 #include "scheduler/batcher.h"
 #include "worker/engine/generation.h"
+#include "worker/engine/masker.h"
 #include "worker/forward/plan.h"
 #include "worker/text/text_stream.h"
 
@@ -13,7 +14,7 @@ typedef struct Answer {
     const Buffer *biases; /* Its own, or those of an earlier answer to the same request. */
     Adjustments adjustments;
     size_t missed_passes; /* For lack of room for its adjustments, since its last. */
-    Buffer mask;          /* The tokens that may come next; see sampling_check_mask. */
+    Mask mask;            /* While its stream is paused, this is the masker's. */
 
     Generation *generation;
     double last_token_time;
@@ -22,9 +23,9 @@ typedef struct Answer {
     bool is_undelivered;
     TAILQ_ENTRY(Answer) link;
 
-    /* Last, since most turns do not touch it between passes. Without a vocabulary it stays empty.
-     */
-    TextStream text;
+    /* Last, since most turns do not touch them between passes. */
+    TextStream text; /* Without a vocabulary it stays empty. */
+    MaskJob mask_job;
 } Answer;
 
 /*
@@ -45,7 +46,10 @@ void answer_describe_row(const Work *work, PassRow *row);
 void answer_prefetch(const Answer *answer);
 void answer_prefetch_lists(const Answer *answer);
 
-/* Takes the outputs of a row that its sequence has advanced over, and writes them in `news`. */
+/*
+ * Takes the outputs of a row that its sequence has advanced over, and writes them in `news`. A
+ * guided mask is left for the masker to advance, by `mask_job`.
+ */
 Status answer_accept(Answer *answer, const EngineInfo *info, const PassRow *row);
 
 /* Call once before the news is delivered. It does what need not hold up the next pass. */

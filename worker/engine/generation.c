@@ -55,7 +55,12 @@ void generation_destroy(Generation *generation)
 {
     for (size_t index = 0; generation != NULL && index < generation->request.prompt_count;
          index++) {
-        answer_free(&generation->answers[index]);
+        Answer *answer = &generation->answers[index];
+
+        if (answer->mask.guide != NULL) {
+            masker_forget(generation->engine->masker, &answer->mask_job);
+        }
+        answer_free(answer);
     }
     free(generation);
 }
@@ -76,6 +81,9 @@ Status generation_start(Generation *generation)
     TRY(engine_check_admission(engine));
     for (size_t index = 0; index < count; index++) {
         TRY(find_adapter(generation, index, &adapter));
+        if (generation->answers[index].mask.guide != NULL) {
+            TRY(masker_start(engine->masker));
+        }
     }
     if (count > engine->info.max_prompts - engine->batcher.count) {
         return failure(STATUS_RESOURCE_EXHAUSTED,
@@ -94,9 +102,19 @@ Status generation_start(Generation *generation)
     return success();
 }
 
+static void set_paused(Engine *engine, Answer *answer, bool is_paused)
+{
+    engine->paused_count = is_paused ? engine->paused_count + 1 : engine->paused_count - 1;
+    answer->stream.is_paused = is_paused;
+}
+
 /* Frees its pages and its adapter, or leaves that to the pass that has a lease on them. */
 static void dequeue(Engine *engine, Answer *answer, Finish finish)
 {
+    if (answer->stream.is_paused) {
+        masker_cancel(engine->masker, &answer->mask_job);
+        set_paused(engine, answer, false);
+    }
     batcher_remove(&engine->batcher, &answer->stream);
     engine->statistics.endings[finish]++;
 }
@@ -168,8 +186,26 @@ static void sort_if_crowded(Engine *engine, size_t work_count)
     }
 }
 
+static void take_masks(Engine *engine)
+{
+    masker_wait_briefly(engine->masker, engine->pass.seconds);
+
+    for (MaskJob *job = NULL; (job = masker_take(engine->masker)) != NULL;) {
+        Answer *answer = (Answer *)((char *)job - offsetof(Answer, mask_job));
+
+        set_paused(engine, answer, false);
+        if (failed(job->status)) {
+            fail(engine, answer, job->status);
+        }
+    }
+}
+
 bool generation_schedule(Engine *engine)
 {
+    if (engine->paused_count > 0) {
+        take_masks(engine);
+    }
+
     size_t work_count = batcher_next(&engine->batcher, engine->work);
 
     sort_if_crowded(engine, work_count);
@@ -229,6 +265,9 @@ static Status settle_row(Engine *engine, Answer *answer, const PassRow *row)
     }
     if (news->finish != FINISH_NONE) {
         dequeue(engine, answer, news->finish);
+    } else if (news->sampled != NULL && answer->mask.guide != NULL) {
+        set_paused(engine, answer, true);
+        masker_submit(engine->masker, &answer->mask_job);
     }
     set_undelivered(engine, answer, true);
     return success();
@@ -265,6 +304,9 @@ void generation_settle(Engine *engine)
         if (failed(status)) {
             fail(engine, answer, status);
         }
+    }
+    if (engine->paused_count > 0) {
+        masker_dispatch(engine->masker);
     }
 }
 
@@ -311,7 +353,12 @@ bool generation_deliver(Engine *engine)
 static bool take_turn(Engine *engine)
 {
     if (!generation_schedule(engine)) {
-        return generation_deliver(engine);
+        bool has_news = generation_deliver(engine);
+
+        if (engine->paused_count > 0) {
+            masker_wait_for_any(engine->masker);
+        }
+        return has_news || engine->paused_count > 0;
     }
 
     pass_launch(&engine->pass);

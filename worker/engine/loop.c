@@ -40,7 +40,7 @@ struct Loop {
     pthread_cond_t wake;
     Tickets jobs;
     Tickets steps;
-    bool was_interjected; /* Since the turn began. */
+    bool was_woken; /* Since the turn began. */
     bool is_stopping;
 };
 
@@ -204,18 +204,29 @@ static void *loop_main(void *argument)
 
     pthread_mutex_lock(&loop->mutex);
     while (!loop->is_stopping) {
-        loop->was_interjected = false;
+        loop->was_woken = false;
         pthread_mutex_unlock(&loop->mutex);
         bool is_busy = take_turn(loop);
         pthread_mutex_lock(&loop->mutex);
 
         if (!is_busy && STAILQ_EMPTY(&loop->jobs) && STAILQ_EMPTY(&loop->steps) &&
-            !loop->was_interjected && !loop->is_stopping) {
+            !loop->was_woken && !loop->is_stopping) {
             sleep_until_needed(loop);
         }
     }
     pthread_mutex_unlock(&loop->mutex);
     return NULL;
+}
+
+/* For another thread that has made work for the engine's. */
+static void wake_loop(void *argument)
+{
+    Loop *loop = argument;
+
+    pthread_mutex_lock(&loop->mutex);
+    loop->was_woken = true;
+    pthread_cond_signal(&loop->wake);
+    pthread_mutex_unlock(&loop->mutex);
 }
 
 static Status start_threads(Loop *loop)
@@ -253,6 +264,7 @@ Status loop_start(Engine *engine, const LoopOptions *options, Loop **started)
         free(loop);
         return status;
     }
+    masker_on_late_job(engine->masker, wake_loop, loop);
     *started = loop;
     return success();
 }
@@ -269,6 +281,7 @@ void loop_stop(Loop *loop)
     pthread_mutex_unlock(&loop->mutex);
 
     pthread_join(loop->thread, NULL);
+    masker_on_late_job(loop->engine->masker, NULL, NULL);
     courier_stop(loop->courier);
     free(loop);
 }
@@ -288,10 +301,7 @@ Status loop_interject(Loop *loop, LoopJob job, void *argument)
     Status status = job(loop->engine, argument);
     pthread_mutex_unlock(&loop->observers);
 
-    pthread_mutex_lock(&loop->mutex);
-    loop->was_interjected = true;
-    pthread_cond_signal(&loop->wake);
-    pthread_mutex_unlock(&loop->mutex);
+    wake_loop(loop);
     return status;
 }
 

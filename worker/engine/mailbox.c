@@ -135,7 +135,7 @@ bool mailbox_post(void *context, const Output *output)
     return posted;
 }
 
-Status mailbox_take(Mailbox *mailbox, size_t index, const OutputEvent **event)
+Status mailbox_take(Mailbox *mailbox, size_t index, OutputEvent **event)
 {
     OutputEvent *waiting = &mailbox->waiting[index];
 

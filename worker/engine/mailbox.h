@@ -33,4 +33,4 @@ bool mailbox_post(void *mailbox, const Output *output);
 
 /* For one reader at a time. Gives NULL if the prompt has no news. The event lasts until the next
  * call. */
-Status mailbox_take(Mailbox *mailbox, size_t index, const OutputEvent **event);
+Status mailbox_take(Mailbox *mailbox, size_t index, OutputEvent **event);

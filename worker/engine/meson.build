@@ -11,6 +11,8 @@ engine_library = static_library(
     'invariants.c',
     'loop.c',
     'mailbox.c',
+    'mask.c',
+    'masker.c',
     'penalties.c',
     'prompt.c',
     'returns.c',

@@ -3,10 +3,11 @@
 
 #include <stdio.h>
 
+#include "worker/engine/constraint.h"
 #include "worker/engine/engine.h"
 #include "worker/engine/penalties.h"
 #include "worker/forward/sampling.h"
-#include "worker/text/text_decoder.h"
+#include "worker/text/reply_syntax.h"
 
 /* litellm and langchain know an overflow by these words. */
 #define PROMPT_TOO_LONG "the prompt is too long: "
@@ -58,6 +59,9 @@ typedef struct {
     StopRules stop;
     const Vocabulary *vocabulary; /* NULL: the answer has no text. */
     SpecialTokens special_tokens;
+
+    const Constraint *constraint; /* Or NULL. */
+    const ReplySyntax *syntax;    /* NULL, or its reader parses the text, which then has markers. */
 } Prompt;
 
 /* Any thread may ask both. What fails here would fail however long it waited. */

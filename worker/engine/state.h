@@ -6,6 +6,7 @@
 #include "scheduler/batcher.h"
 #include "scheduler/owners.h"
 #include "worker/engine/engine.h"
+#include "worker/engine/masker.h"
 #include "worker/forward/pass.h"
 #include "worker/weights/adapter_weights.h"
 
@@ -30,6 +31,8 @@ struct Engine {
     Owners owners;
     Batcher batcher;
     Work *work; /* The batcher's next batch. */
+    Masker *masker;
+    size_t paused_count; /* Of answers whose next mask has not been taken from the masker. */
 
     TAILQ_HEAD(, Answer) undelivered; /* Those with news for their listeners. */
     Statistics statistics;

@@ -25,16 +25,20 @@ Status sampling_check(const Sampling *sampling)
     return check_fraction("min_p", sampling->min_p);
 }
 
+bool sampling_mask_allows_any(Text mask, size_t vocab_size)
+{
+    for (size_t byte = 0; byte < mask.size; byte++) {
+        if (mask.data[byte] != 0) {
+            return byte * 8 + (size_t)__builtin_ctz((uint8_t)mask.data[byte]) < vocab_size;
+        }
+    }
+    return false;
+}
+
 Status sampling_check_mask(Text mask, size_t vocab_size)
 {
-    if (mask.size == 0) {
+    if (mask.size == 0 || sampling_mask_allows_any(mask, vocab_size)) {
         return success();
-    }
-
-    for (size_t token = 0; token < smaller(vocab_size, mask.size * 8); token++) {
-        if ((uint8_t)mask.data[token / 8] >> token % 8 & 1) {
-            return success();
-        }
     }
     return failure(STATUS_INVALID_ARGUMENT,
                    "the allowed_tokens mask allows no token of the vocabulary");

@@ -16,6 +16,8 @@ typedef struct {
 
 Status sampling_check(const Sampling *sampling);
 
+bool sampling_mask_allows_any(Text mask, size_t vocab_size);
+
 /* A mask is empty, or has a bit for each token and allows at least one. */
 Status sampling_check_mask(Text mask, size_t vocab_size);
 

@@ -2,12 +2,29 @@
 #include "worker/http/completion.h"
 #include "worker/http/fields.h"
 #include "worker/http/inputs.h"
+#include "worker/http/shape.h"
 
-#define APPLIED COMMON_PARAMETERS CHAT_INPUTS "max_completion_tokens top_logprobs"
+#define APPLIED                                                                     \
+    CHOICE_PARAMETERS CHAT_INPUTS "max_completion_tokens top_logprobs tool_choice " \
+                                  "separate_reasoning include_reasoning"
+
+/* The first is SGLang's field, and the second vLLM's. */
+static Status read_reasoning(const json_t *body, Parameters *parameters)
+{
+    bool includes_reasoning = true;
+
+    TRY(json_get_bool(body, "separate_reasoning", &parameters->shape.separates_reasoning));
+    TRY(json_get_bool(body, "include_reasoning", &includes_reasoning));
+    parameters->hides_reasoning = !includes_reasoning;
+    parameters->shape.separates_reasoning |= !includes_reasoning;
+    return success();
+}
 
 static Status read_parameters(json_t *body, Parameters *parameters)
 {
     TRY(fields_refuse_others(body, APPLIED));
+    TRY(shape_read_tool_use(body, &parameters->shape.tools));
+    TRY(read_reasoning(body, parameters));
     TRY(json_get_bool(body, "logprobs", &parameters->wants_logprobs));
     TRY(parameters_read_top_count(body, "top_logprobs", &parameters->common.top_count));
 
@@ -30,15 +47,63 @@ static json_t *write_opening(const Completion *completion, size_t index)
                      "assistant", "content", "", "refusal", "logprobs", logprobs, "finish_reason");
 }
 
-/* Takes the message, and puts the choice's text in it. */
+static json_t *string_of(Text text)
+{
+    return json_stringn(text.data, text.size);
+}
+
+/* In a stream, only a call's first piece has its id and its name. */
+static json_t *write_call(const PartNews *news, bool streams)
+{
+    const Part *part = news->part;
+
+    return json_pack("{so* ss* ss* s{ss* so}}", "index",
+                     streams ? json_integer((json_int_t)part->call_index) : NULL, "id",
+                     news->is_first ? part->id : NULL, "type", news->is_first ? "function" : NULL,
+                     "function", "name", news->is_first ? part->name : NULL, "arguments",
+                     string_of(news->text));
+}
+
+/* vLLM has renamed `reasoning_content`, and clients know one name or the other. */
+static void put_reply(const Parameters *parameters, Reply *reply, json_t **message)
+{
+    json_t *calls = json_array();
+    bool has_calls = false;
+
+    if (!parameters->streams) {
+        json_object_put(message, text_of("content"), json_null());
+    }
+    for (PartNews news; reply_take_news(reply, &news);) {
+        if (news.part->kind == PART_CALL) {
+            json_list_append(&calls, write_call(&news, parameters->streams));
+            has_calls = true;
+        } else if (news.part->kind == PART_TEXT) {
+            json_object_put(message, text_of("content"), string_of(news.text));
+        } else if (!parameters->hides_reasoning) {
+            json_object_put(message, text_of("reasoning"), string_of(news.text));
+            json_object_put(message, text_of("reasoning_content"), string_of(news.text));
+        }
+    }
+
+    if (has_calls) {
+        json_object_put(message, text_of("tool_calls"), json_incref(calls));
+    }
+    json_decref(calls);
+}
+
+/* Takes the message, and puts in it what the choice has not yet sent. */
 static json_t *write_choice(Completion *completion, size_t index, const char *field,
                             json_t *message)
 {
     ChoiceState *choice = &completion->choices[index];
     Logprobs logprobs = completion_logprobs(completion, index);
-    Text text = text_of_buffer(&choice->text);
+    Reply *reply = exchange_reply(&completion->exchange, index);
 
-    json_object_put(&message, text_of("content"), json_stringn(text.data, text.size));
+    if (reply != NULL) {
+        put_reply(&completion->parameters, reply, &message);
+    } else {
+        json_object_put(&message, text_of("content"), string_of(text_of_buffer(&choice->text)));
+    }
     json_t *object = json_pack(
         "{sI so so ss?}", "index", (json_int_t)index, field, message, "logprobs",
         completion->parameters.wants_logprobs ? logprobs_for_chat(&logprobs) : json_null(),
@@ -70,7 +135,8 @@ static json_t *write_whole(Completion *completion)
 }
 
 const Dialect chat_dialect = {
-    .id_prefix = "chatcmpl",
+    .id_prefix = "chatcmpl-",
+    .framing = &chunk_framing,
     .chunk_kind = "chat.completion.chunk",
     .read_parameters = read_parameters,
     .read_prompts = inputs_from_messages,

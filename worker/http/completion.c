@@ -105,6 +105,7 @@ static Status read_prompts(void *argument, Prompts *prompts)
 static Status accept_event(Completion *completion, size_t index, const OutputEvent *event)
 {
     ChoiceState *choice = &completion->choices[index];
+    const Reply *reply = exchange_reply(&completion->exchange, index);
     size_t kept = event->scores.size + (completion->parameters.streams ? 0 : event->sampled.size);
 
     TRY(event->status);
@@ -116,8 +117,8 @@ static Status accept_event(Completion *completion, size_t index, const OutputEve
     TRY(buffer_append(&choice->scores, event->scores.data, event->scores.size));
     choice->token_count += event->tokens.count;
     choice->finish = event->finish;
-    choice->has_news |=
-        event->text.size > 0 || event->sampled.size > 0 || event->finish != FINISH_NONE;
+    choice->has_news |= event->text.size > 0 || event->sampled.size > 0 ||
+                        event->finish != FINISH_NONE || (reply != NULL && reply_has_news(reply));
 
     completion->generated_tokens += event->tokens.count;
     if (event->finish != FINISH_NONE && index % completion->parameters.choices == 0) {
@@ -192,7 +193,7 @@ static Status start(Completion *completion)
                      completion};
     TRY(exchange_start(exchange, completion->serving, &caller));
 
-    snprintf(completion->id, sizeof completion->id, "%s-%016" PRIx64 "%016" PRIx64,
+    snprintf(completion->id, sizeof completion->id, "%s%016" PRIx64 "%016" PRIx64,
              completion->dialect->id_prefix, system_random(), system_random());
     completion->created = time(NULL);
     completion->unsent_endings = exchange->prompts.count;
@@ -270,4 +271,9 @@ Status route_completions(const Serving *serving, HttpRequest *request, json_t *b
 Status route_chat_completions(const Serving *serving, HttpRequest *request, json_t *body)
 {
     return complete(&chat_dialect, serving, request, body);
+}
+
+Status route_responses(const Serving *serving, HttpRequest *request, json_t *body)
+{
+    return complete(&responses_dialect, serving, request, body);
 }

@@ -28,10 +28,20 @@ typedef struct {
 
 typedef struct Completion Completion;
 
+/* How a stream's news becomes events. Each function appends to the completion's `events`. */
+typedef struct {
+    Status (*begin)(Completion *completion);
+    Status (*add_news)(Completion *completion, size_t index);
+    Status (*end)(Completion *completion, Status status);
+} Framing;
+
+/* Chunks with one choice each, and then [DONE]. */
+extern const Framing chunk_framing;
+
 /* Those that write give NULL for no memory. They use up what a choice has not yet sent. */
 typedef struct {
     const char *id_prefix;
-    const char *chunk_kind;       /* A chunk's `object`. */
+    const Framing *framing;
     bool repeats_prompt_logprobs; /* Each choice has them, and not the response once. */
 
     /* The parameters start zeroed. Free them whether or not this succeeds. */
@@ -41,15 +51,18 @@ typedef struct {
     Status (*read_prompts)(json_t *body, const Parameters *parameters, const Model *model,
                            TextFormat *format, Prompts *prompts);
 
-    /* Each gives the one choice of a chunk. The first is NULL if choices need no opening chunk. */
+    /* For chunk_framing. Each function gives the one choice of a chunk, and the first may be NULL.
+     */
+    const char *chunk_kind; /* A chunk's `object`. */
     json_t *(*write_opening)(const Completion *completion, size_t index);
     json_t *(*write_chunk)(Completion *completion, size_t index);
 
     json_t *(*write_whole)(Completion *completion);
 } Dialect;
 
-extern const Dialect text_dialect; /* /v1/completions */
-extern const Dialect chat_dialect; /* /v1/chat/completions */
+extern const Dialect text_dialect;      /* /v1/completions */
+extern const Dialect chat_dialect;      /* /v1/chat/completions */
+extern const Dialect responses_dialect; /* /v1/responses */
 
 struct Completion {
     const Dialect *dialect;
@@ -70,10 +83,13 @@ struct Completion {
     Status stand_in_status;
 
     /* For a stream. */
-    Buffer chunk_start;
     Buffer events; /* They are not yet sent. */
     size_t unsent_endings;
+
+    /* Its framing's. */
+    Buffer chunk_start;
     bool has_opened;
+    size_t event_count;
 };
 
 /* Waits for news, and adds it to the choices. */
@@ -93,6 +109,7 @@ static inline size_t completion_first_choice(const Completion *completion, size_
 
 /* The rest is what the dialects' responses share. */
 
+const char *completion_model(const Completion *completion);
 const Vocabulary *completion_vocabulary(const Completion *completion);
 
 /* The prompt that a choice answers, without its text. */

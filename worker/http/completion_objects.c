@@ -32,7 +32,11 @@ const char *completion_finish_reason(const Completion *completion, size_t index)
     static const char *const reasons[FINISH_KINDS] = {
         [FINISH_STOP] = "stop", [FINISH_LENGTH] = "length"};
 
-    return reasons[completion->choices[index].finish];
+    const Reply *reply = exchange_reply(&completion->exchange, index);
+    Finish finish = completion->choices[index].finish;
+
+    return finish == FINISH_STOP && reply != NULL && reply->call_count > 0 ? "tool_calls"
+                                                                           : reasons[finish];
 }
 
 static json_t *count_tokens(size_t prompted, size_t generated)
@@ -64,13 +68,17 @@ json_t *completion_choice_usage(const Completion *completion, size_t index, size
     return count_tokens(completion->exchange.prompts.items[index].token_count, generated);
 }
 
-json_t *completion_heading(const Completion *completion, const char *kind)
+const char *completion_model(const Completion *completion)
 {
     const char *adapter = completion->parameters.common.adapter;
 
+    return adapter[0] != '\0' ? adapter : completion->serving->model_name;
+}
+
+json_t *completion_heading(const Completion *completion, const char *kind)
+{
     return json_pack("{ss ss sI ss}", "id", completion->id, "object", kind, "created",
-                     (json_int_t)completion->created, "model",
-                     adapter[0] != '\0' ? adapter : completion->serving->model_name);
+                     (json_int_t)completion->created, "model", completion_model(completion));
 }
 
 json_t *completion_object(const Completion *completion, const char *kind, json_t *choices,

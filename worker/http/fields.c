@@ -7,15 +7,16 @@
 #define HARMLESS                                                                                 \
     "user metadata store service_tier safety_identifier request_id session_id prompt_cache_key " \
     "prompt_cache_retention prompt_cache_options prediction parallel_tool_calls "                \
-    "stream_interval spaces_between_special_tokens mm_payload return_mm_kwargs"
+    "stream_interval spaces_between_special_tokens mm_payload return_mm_kwargs max_tool_calls"
 
 /* These ask for nothing when they are false or empty. An empty `web_search_options` does ask. */
-#define IDLE_WHEN_UNSET                                                                     \
-    "tools functions modalities response_format echo suffix use_beam_search bad_words "     \
-    "continue_final_message documents logprob_token_ids structured_outputs watermarking "   \
-    "vllm_xargs media_io_kwargs mm_processor_kwargs kv_transfer_params ec_transfer_params " \
-    "return_token_ids return_tokens_as_token_ids return_token_offsets return_prompt_text "  \
-    "return_weight_versions"
+#define IDLE_WHEN_UNSET                                                                          \
+    "tools functions modalities response_format structured_outputs echo suffix use_beam_search " \
+    "bad_words "                                                                                 \
+    "continue_final_message documents logprob_token_ids watermarking "                           \
+    "vllm_xargs media_io_kwargs mm_processor_kwargs kv_transfer_params ec_transfer_params "      \
+    "return_token_ids return_tokens_as_token_ids return_token_offsets return_prompt_text "       \
+    "return_weight_versions background context_management"
 
 #define IDLE_WHEN_TRUE "include_reasoning"
 
@@ -23,10 +24,8 @@ static const struct {
     const char *name;
     const char *words;
 } idle_words[] = {
-    {"tool_choice", "none auto"},
-    {"function_call", "none auto"},
-    {"reasoning_effort", "none"},
-    {"verbosity", "medium"},
+    {"tool_choice", "none auto"}, {"function_call", "none auto"}, {"reasoning_effort", "none"},
+    {"verbosity", "medium"},      {"truncation", "disabled"},
 };
 
 static const struct {

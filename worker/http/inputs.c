@@ -1,6 +1,5 @@
 #include "worker/http/inputs.h"
 
-#include <stdio.h>
 #include <string.h>
 
 #define PROMPT_KINDS "a string, a list of token ids, or a list of either"
@@ -67,7 +66,7 @@ Status inputs_from_prompt(json_t *body, const Parameters *parameters, const Mode
     size_t count = is_batch ? json_array_size(json_field(body, "prompt")) : 1;
     PromptInput input = {&parameters->common, format,
                          .omits_special_tokens = parameters->omits_special_tokens,
-                         .truncation = parameters->truncation};
+                         .truncation = parameters->truncation, .shape = &parameters->shape};
 
     TRY(prompts_create(model, count * parameters->choices, prompts));
     for (size_t index = 0; index < count; index++) {
@@ -167,9 +166,9 @@ static void drop_nulls(json_t *message)
     }
 }
 
-static Status tidy_message(json_t *message)
+static Status tidy_message(json_t *message, size_t *room)
 {
-    static const char *const refused[] = {"tool_calls", "function_call", "audio"};
+    static const char *const refused[] = {"function_call", "audio"};
 
     if (json_string_length(json_field(message, "role")) == 0) {
         return json_wrong_field(message, "role", "a string, such as \"user\"");
@@ -182,6 +181,10 @@ static Status tidy_message(json_t *message)
         }
         json_object_del(message, refused[index]);
     }
+    if (json_is_unset(json_field(message, "tool_calls"))) {
+        json_object_del(message, "tool_calls");
+    }
+    TRY(chat_parse_calls(message, room));
 
     if (json_field_is(message, "role", "developer")) {
         TRY(set_string(message, "role", text_of("system")));
@@ -227,15 +230,13 @@ Status inputs_read_chat(json_t *body, Chat *chat)
                                 "false when 'add_generation_prompt' is true");
     }
 
+    size_t room = MAX_EMBEDDED_JSON;
     for (size_t index = 0; index < json_array_size(chat->messages); index++) {
-        Status status = tidy_message(json_array_get(chat->messages, index));
-
-        if (failed(status)) {
-            char name[40];
-            snprintf(name, sizeof name, "messages[%zu]", index);
-            return status_about(name, failure(status.code, "'%s': %s", name, status.message));
-        }
+        TRY(status_of_item("messages", index,
+                           tidy_message(json_array_get(chat->messages, index), &room)));
     }
+
+    chat->tools = json_is_unset(json_field(body, "tools")) ? NULL : json_field(body, "tools");
     return success();
 }
 
@@ -244,7 +245,7 @@ Status inputs_from_messages(json_t *body, const Parameters *parameters, const Mo
 {
     Chat chat;
     PromptInput input = {&parameters->common, format, .chat = &chat,
-                         .truncation = parameters->truncation};
+                         .truncation = parameters->truncation, .shape = &parameters->shape};
 
     TRY(inputs_read_chat(body, &chat));
     TRY(prompts_create(model, parameters->choices, prompts));

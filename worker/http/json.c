@@ -25,22 +25,6 @@ Status read_name(const json_t *object, const char *field, const char **name)
     return json_get_string(object, field, name);
 }
 
-void json_list_append(json_t **list, json_t *item)
-{
-    if (json_array_append_new(*list, item) != 0) {
-        json_decref(*list);
-        *list = NULL;
-    }
-}
-
-void json_object_put(json_t **object, Text key, json_t *value)
-{
-    if (json_object_setn_new(*object, key.data, key.size, value) != 0) {
-        json_decref(*object);
-        *object = NULL;
-    }
-}
-
 static int append_piece(const char *data, size_t size, void *buffer)
 {
     return failed(buffer_append(buffer, data, size)) ? -1 : 0;
@@ -54,6 +38,24 @@ Status append_json(Buffer *buffer, json_t *value)
 
     json_decref(value);
     return result == 0 ? success() : out_of_memory("a response");
+}
+
+Status append_event(Buffer *events, const char *name, json_t *value)
+{
+    size_t size = events->size;
+    char start[96] = "data: ";
+
+    if (name != NULL) {
+        snprintf(start, sizeof start, "event: %s\ndata: ", name);
+    }
+    Status opened = buffer_append_string(events, start);
+    Status status = append_json(events, value);
+
+    if (failed(opened) || failed(status) || failed(buffer_append_string(events, "\n\n"))) {
+        events->size = size;
+        return out_of_memory("a response");
+    }
+    return success();
 }
 
 static Status respond(HttpRequest *request, unsigned http_code, json_t *value)

@@ -10,15 +10,12 @@ Status read_json_body(HttpRequest *request, json_t **object);
 /* A string field without NUL. It stays as it is if the field is missing. */
 Status read_name(const json_t *object, const char *field, const char **name);
 
-/* Takes the item. A list that loses one becomes NULL, which fails whatever it is put in. */
-void json_list_append(json_t **list, json_t *item);
-
-/* The same for an object's field. */
-void json_object_put(json_t **object, Text key, json_t *value);
-
 /* Both take the value, which may be NULL for no memory. A response stops the meter. */
 Status append_json(Buffer *buffer, json_t *value);
 Status respond_with_json(HttpRequest *request, json_t *value);
+
+/* A server-sent event, whole or not at all. It takes the value. `name` may be NULL. */
+Status append_event(Buffer *events, const char *name, json_t *value);
 
 /* Appends a list of ids, which is in the body's `field`. `expected` is for the message. */
 Status read_ids(const json_t *body, const char *field, const json_t *list, const char *expected,

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "worker/http/shape.h"
+
 static Status read_number(const json_t *body, const char *name, double lowest, double highest,
                           float *value)
 {
@@ -228,6 +230,7 @@ static Status read_max_tokens(const json_t *body, uint32_t default_count, Parame
 
     TRY(read_integer(body, "max_tokens", fewest, UINT32_MAX, &count));
     TRY(read_integer(body, "max_completion_tokens", fewest, UINT32_MAX, &count));
+    TRY(read_integer(body, "max_output_tokens", fewest, UINT32_MAX, &count));
     parameters->common.stop.max_tokens = (size_t)count;
     parameters->common.is_prompt_only = count == 0;
     return success();
@@ -252,11 +255,13 @@ Status parameters_read(const json_t *body, uint32_t default_max_tokens, Paramete
     TRY(read_truncation(body, parameters));
     TRY(read_streaming(body, parameters));
     TRY(read_scoring(body, parameters));
+    TRY(shape_read_format(body, &parameters->shape.format));
     return read_max_tokens(body, default_max_tokens, parameters);
 }
 
 void parameters_free(Parameters *parameters)
 {
+    output_format_free(&parameters->shape.format);
     buffer_free(&parameters->biases);
     id_list_free(&parameters->stop_tokens);
     id_list_free(&parameters->allowed_tokens);

@@ -10,11 +10,14 @@ enum {
 };
 
 /* The fields that every dialect applies. */
-#define COMMON_PARAMETERS                                                                        \
-    "model n stream stream_options max_tokens temperature top_p top_k min_p seed stop logprobs " \
-    "presence_penalty frequency_penalty repetition_penalty logit_bias ignore_eos priority "      \
-    "prompt_logprobs min_tokens stop_token_ids include_stop_str_in_output skip_special_tokens "  \
-    "allowed_token_ids truncate_prompt_tokens "
+#define COMMON_PARAMETERS                                                                   \
+    "model stream stream_options temperature top_p top_k min_p seed stop presence_penalty " \
+    "frequency_penalty repetition_penalty logit_bias ignore_eos priority min_tokens "       \
+    "stop_token_ids include_stop_str_in_output skip_special_tokens allowed_token_ids "      \
+    "truncate_prompt_tokens structured_outputs "
+
+/* And those that have choices. */
+#define CHOICE_PARAMETERS COMMON_PARAMETERS "n max_tokens logprobs prompt_logprobs response_format "
 
 /* Where a stream has the usage of the whole request. Clients add up all that they see. */
 typedef enum {
@@ -38,6 +41,9 @@ typedef struct {
     /* vLLM's own list of the prompt's logprobs. */
     bool wants_prompt_logprobs;
     size_t prompt_top_count;
+
+    AnswerShape shape;
+    bool hides_reasoning;
 
     Prompt common; /* Without tokens and adapter. */
     Text stops[MAX_STOP_STRINGS];

@@ -22,6 +22,7 @@ static Status route_health(const Serving *serving, HttpRequest *request, json_t 
 static const Route routes[] = {
     {"/v1/completions", "POST", route_completions},
     {"/v1/chat/completions", "POST", route_chat_completions},
+    {"/v1/responses", "POST", route_responses},
     {"/v1/models", "GET HEAD", route_models},
     {ONE_MODEL_PATH, "GET HEAD", route_one_model},
     {"/v1/load_lora_adapter", "POST", route_load_adapter},

@@ -4,7 +4,7 @@
 #include "worker/http/fields.h"
 #include "worker/http/inputs.h"
 
-#define APPLIED COMMON_PARAMETERS "prompt add_special_tokens echo"
+#define APPLIED CHOICE_PARAMETERS "prompt add_special_tokens echo"
 #define KIND "text_completion"
 
 enum {
@@ -157,7 +157,8 @@ static json_t *write_whole(Completion *completion)
 }
 
 const Dialect text_dialect = {
-    .id_prefix = "cmpl",
+    .id_prefix = "cmpl-",
+    .framing = &chunk_framing,
     .chunk_kind = KIND,
     .repeats_prompt_logprobs = true,
     .read_parameters = read_parameters,

@@ -191,6 +191,16 @@ typedef struct {
     int64_t truncate_prompt_tokens; /* Use only the last so many; -1 is as many as fit. */
     bool include_stop;              /* The text keeps the string or the token that ended it. */
     bool keep_special_tokens;       /* Spell them out in the text. */
+
+    /*
+     * What the text must be; at most one of these. An answer that is cut off first ends with
+     * PL_FINISH_LENGTH. What cannot be enforced is a bad prompt.
+     */
+    const char *json_schema; /* {"type": "object"} is any JSON object. */
+    const char *regex;
+    const char *grammar; /* In EBNF, or in Lark's syntax. */
+    const char *const *choices;
+    size_t choice_count;
 } pl_prompt;
 
 typedef enum {

@@ -31,6 +31,40 @@ static bool relay_output(void *context, const Output *output)
     return relay->callback(relay->context, &public);
 }
 
+static Status read_format(const pl_prompt *given, OutputFormat *format)
+{
+    if (given->json_schema != NULL) {
+        TRY(output_format_read(format, FORMAT_SCHEMA, "json_schema", text_of(given->json_schema)));
+    }
+    if (given->regex != NULL) {
+        TRY(output_format_read(format, FORMAT_REGEX, "regex", text_of(given->regex)));
+    }
+    if (given->grammar != NULL) {
+        TRY(output_format_read(format, FORMAT_GRAMMAR, "grammar", text_of(given->grammar)));
+    }
+
+    for (size_t index = 0; index < given->choice_count; index++) {
+        TRY(require(given->choices, "choices"));
+        TRY(require(given->choices[index], "choices[i]"));
+        TRY(output_format_read(format, FORMAT_CHOICE, "choices", text_of(given->choices[index])));
+    }
+    return success();
+}
+
+static Status add_with_format(const pl_model *model, const pl_prompt *given, PromptInput input,
+                              Prompts *prompts)
+{
+    AnswerShape shape = {0};
+    Status status = read_format(given, &shape.format);
+
+    if (!failed(status)) {
+        input.shape = &shape;
+        status = prompts_add(prompts, &model->model, &input);
+    }
+    output_format_free(&shape.format);
+    return status;
+}
+
 static Status add_prompt(const pl_model *model, const pl_prompt *given, const pl_adapter *adapter,
                          Prompts *prompts)
 {
@@ -58,7 +92,7 @@ static Status add_prompt(const pl_model *model, const pl_prompt *given, const pl
     TRY(given->allowed_token_count > 0 ? require(given->allowed_tokens, "allowed_tokens")
                                        : success());
     TRY(truncation_of(given->truncate_prompt_tokens, &input.truncation));
-    TRY(prompts_add(prompts, &model->model, &input));
+    TRY(add_with_format(model, given, input, prompts));
 
     for (size_t index = 0; index < given->stop_count; index++) {
         TRY(require(given->stops, "stops"));

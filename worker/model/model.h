@@ -4,6 +4,7 @@
 #include "loader/adapter_files.h"
 #include "loader/model_files.h"
 #include "loader/text_format.h"
+#include "worker/constraints/answer_rules.h"
 #include "worker/engine/arrival.h"
 #include "worker/engine/prompt.h"
 
@@ -14,7 +15,9 @@ typedef struct {
     EngineOptions engine; /* Without `page_hash`. */
     bool lacks_prefix_cache;
     Progress progress;
-    Text chat_template; /* If it is not empty, it takes the place of the model's own. */
+    Text chat_template;            /* If it is not empty, it takes the place of the model's own. */
+    const CallFormat *call_format; /* These two are as in Rulebook. */
+    bool separates_reasoning;
 } ModelOptions;
 
 /* Apart from what engine.h says of the engine, any thread may use it. */
@@ -23,6 +26,7 @@ typedef struct {
     Engine *engine;
     TextFormat *format;
     Digest digest;
+    Rulebook rulebook;
 } Model;
 
 /* On failure there is nothing to close. */

@@ -28,6 +28,7 @@ void prompts_destroy(Prompts *prompts)
         id_list_free(&prompts->storage[index].tokens);
         buffer_free(&prompts->storage[index].adapter);
         buffer_free(&prompts->storage[index].stops);
+        answer_rules_destroy(prompts->storage[index].rules);
         text_format_release(prompts->storage[index].format);
     }
     free(prompts->items);
@@ -88,6 +89,9 @@ Status prompts_add(Prompts *prompts, const Model *model, const PromptInput *inpu
     TRY(text_format_check_tokenizer(input->format));
     TRY(buffer_append(&storage->adapter, adapter, strlen(adapter)));
     TRY(cancellation_check());
+    if (input->chat != NULL && input->shape != NULL) {
+        TRY(tools_check(input->chat->tools, &input->shape->tools));
+    }
     TRY(prompts->has_overflow ? success() : tokenize(model, input, &storage->tokens));
 
     *prompt = *input->settings;
@@ -99,7 +103,13 @@ Status prompts_add(Prompts *prompts, const Model *model, const PromptInput *inpu
 
     truncate_prompt(model, input->truncation, prompt);
     prompts->has_overflow |= prompt->token_count > engine_info(model->engine)->limits.context;
-    return success();
+    if (input->shape == NULL || prompts->has_overflow) {
+        return success();
+    }
+
+    RulesRequest request = {&model->rulebook, input->shape, input->chat,
+                            text_format_chat(input->format)};
+    return answer_rules_apply(&request, prompt, &storage->rules);
 }
 
 bool prompts_was_truncated(const Prompts *prompts, size_t index)

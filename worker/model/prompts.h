@@ -16,6 +16,8 @@ typedef struct {
     bool omits_special_tokens; /* For a text: leave out what the post-processor adds. */
     const Chat *chat;
     size_t truncation; /* Keep only the last so many tokens; 0 keeps all. */
+
+    const AnswerShape *shape; /* NULL: the settings' own constraint and syntax, if any. */
 } PromptInput;
 
 /* What one Prompt points to. */
@@ -24,6 +26,7 @@ typedef struct {
     Buffer adapter;
     Buffer stops; /* Of Text. */
     TextFormat *format;
+    AnswerRules *rules;
 } PromptStorage;
 
 /* Zeroed, it can be destroyed. */
@@ -41,7 +44,8 @@ void prompts_destroy(Prompts *prompts);
 
 /*
  * Copies the settings, their tokens and their adapter's name, and shares the format. A text that is
- * far too long is refused here, as soon as that is sure, unless it is to be truncated.
+ * far too long is refused here, as soon as that is sure, unless it is to be truncated. A grammar is
+ * compiled here too.
  */
 Status prompts_add(Prompts *prompts, const Model *model, const PromptInput *input);
 

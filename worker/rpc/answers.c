@@ -8,7 +8,7 @@
 #include <math.h>
 
 #include "worker/rpc/logprobs.h"
-#include "worker/rpc/wire.h"
+#include "worker/rpc/reply.h"
 
 _Static_assert((int)FINISH_ERROR == (int)WIRE__GENERATE_RESPONSE__FINISH__FINISH_ERROR,
                "Finish has the proto's numbers");
@@ -57,7 +57,10 @@ static Status start_sending_event(Answers *answers)
         response.code = (int32_t)event->status.code;
         response.message = string_to_wire(event->status.message);
     }
-    return call_start_sending(answers->call, &response.base);
+
+    Reply *reply = exchange_reply(&answers->exchange, answers->index);
+    return reply != NULL ? reply_start_sending(answers->call, reply, &response)
+                         : call_start_sending(answers->call, &response.base);
 }
 
 /* On the courier's thread. */

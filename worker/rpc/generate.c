@@ -32,6 +32,41 @@ static Status add_input(const Serving *serving, const Wire__Prompt *wire, Prompt
     return status;
 }
 
+static Status read_choices(const Wire__Choices *wire, OutputFormat *format)
+{
+    if (wire->n_choices == 0) {
+        return failure(STATUS_INVALID_ARGUMENT, "'choice' must have at least one");
+    }
+    for (size_t index = 0; index < wire->n_choices; index++) {
+        TRY(output_format_read(format, FORMAT_CHOICE, "choice",
+                               text_from_wire(wire->choices[index])));
+    }
+    return success();
+}
+
+static Status read_shape(const Wire__Prompt *wire, AnswerShape *shape)
+{
+    OutputFormat *format = &shape->format;
+
+    if (wire->input_case == WIRE__PROMPT__INPUT_CHAT) {
+        TRY(chat_shape_from_wire(wire->chat, shape));
+    }
+
+    switch (wire->constraint_case) {
+    case WIRE__PROMPT__CONSTRAINT_JSON_SCHEMA:
+        return output_format_read(format, FORMAT_SCHEMA, "json_schema",
+                                  text_from_wire(wire->json_schema));
+    case WIRE__PROMPT__CONSTRAINT_REGEX:
+        return output_format_read(format, FORMAT_REGEX, "regex", text_from_wire(wire->regex));
+    case WIRE__PROMPT__CONSTRAINT_GRAMMAR:
+        return output_format_read(format, FORMAT_GRAMMAR, "grammar", text_from_wire(wire->grammar));
+    case WIRE__PROMPT__CONSTRAINT_CHOICE:
+        return read_choices(wire->choice, format);
+    default:
+        return success();
+    }
+}
+
 static Prompt settings_from_wire(const Wire__Prompt *wire, const char *adapter)
 {
     bool has_tokens = wire->input_case == WIRE__PROMPT__INPUT_TOKENS;
@@ -63,11 +98,16 @@ static Status add_prompt(const Serving *serving, const Wire__Prompt *wire, Promp
     TRY(string_from_wire(wire->adapter, "adapter", MAX_ADAPTER_NAME, adapter));
 
     Prompt settings = settings_from_wire(wire, adapter);
-    PromptInput input = {&settings};
+    AnswerShape shape = {0};
+    PromptInput input = {&settings, .shape = &shape};
     TRY(truncation_of(wire->truncate_prompt_tokens, &input.truncation));
     TRY(catalogue_find(serving->catalogue, adapter, &input.format));
 
-    Status status = add_input(serving, wire, input, prompts);
+    Status status = read_shape(wire, &shape);
+    if (!failed(status)) {
+        status = add_input(serving, wire, input, prompts);
+    }
+    output_format_free(&shape.format);
     text_format_release(input.format);
 
     for (size_t index = 0; index < wire->n_stop && !failed(status); index++) {

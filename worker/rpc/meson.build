@@ -20,6 +20,7 @@ rpc_sources = files(
   'reflection.c',
   'registration.c',
   'relay.c',
+  'reply.c',
   'server.c',
   'service.c',
   'step.c',

@@ -1,5 +1,7 @@
 #include "worker/serving/exchange.h"
 
+#include <stdlib.h>
+
 enum {
     START_ATTEMPTS = 16
 };
@@ -46,12 +48,32 @@ static Status start_job(Engine *engine, void *argument)
     return generation_start(exchange->generation);
 }
 
+static Status start_replies(Exchange *exchange)
+{
+    const Prompts *prompts = &exchange->prompts;
+
+    for (size_t index = 0; index < prompts->count; index++) {
+        if (prompts->items[index].syntax == NULL) {
+            continue;
+        }
+        if (exchange->replies == NULL) {
+            exchange->replies = calloc(prompts->count, sizeof *exchange->replies);
+        }
+        if (exchange->replies == NULL) {
+            return out_of_memory("the answers");
+        }
+        exchange->replies[index].syntax = prompts->items[index].syntax;
+    }
+    return success();
+}
+
 static Status try_to_start(Exchange *exchange, const Serving *serving, const Caller *caller)
 {
     Prompts *prompts = &exchange->prompts;
 
     exchange->serving = serving;
     TRY(caller->read_prompts(caller->request, prompts));
+    TRY(start_replies(exchange));
     TRY(mailbox_create(prompts->count, caller->keeps_logprobs, loop_courier(serving->loop),
                        (Recipient){caller->wake, caller->waiter}, &exchange->mailbox));
 
@@ -74,17 +96,34 @@ Status exchange_start(Exchange *exchange, const Serving *serving, const Caller *
     return status.code == STATUS_ABORTED ? status_with_code(STATUS_UNAVAILABLE, status) : status;
 }
 
+static Status parse_event(Reply *reply, OutputEvent *event)
+{
+    TRY(reply_push(reply, text_of_buffer(&event->text), &event->tokens,
+                   event->finish != FINISH_NONE));
+    event->text.size = 0;
+
+    /* Only a stop string can end an answer there. */
+    if (event->finish == FINISH_STOP && reply->place == IN_ARGUMENTS) {
+        event->finish = FINISH_LENGTH;
+    }
+    return success();
+}
+
 Status exchange_take(Exchange *exchange, size_t *index, const OutputEvent **event)
 {
-    *event = NULL;
+    OutputEvent *taken = NULL;
 
+    *event = NULL;
     while (exchange->next < exchange->prompts.count) {
         *index = exchange->next++;
-        TRY(mailbox_take(exchange->mailbox, *index, event));
+        TRY(mailbox_take(exchange->mailbox, *index, &taken));
 
-        if (*event != NULL) {
-            exchange->unfinished -= (*event)->finish != FINISH_NONE;
-            return success();
+        if (taken != NULL) {
+            Reply *reply = exchange_reply(exchange, *index);
+
+            *event = taken;
+            exchange->unfinished -= taken->finish != FINISH_NONE;
+            return reply != NULL ? parse_event(reply, taken) : success();
         }
     }
     exchange->next = 0;
@@ -106,6 +145,10 @@ void exchange_close(Exchange *exchange)
 
     mailbox_destroy(exchange->mailbox);
     generation_destroy(exchange->generation);
+    for (size_t index = 0; exchange->replies != NULL && index < exchange->prompts.count; index++) {
+        reply_free(&exchange->replies[index]);
+    }
+    free(exchange->replies);
     prompts_destroy(&exchange->prompts);
     *exchange = (Exchange){0};
 }

@@ -5,6 +5,7 @@
 #include "worker/engine/mailbox.h"
 #include "worker/model/prompts.h"
 #include "worker/serving/serving.h"
+#include "worker/text/reply.h"
 
 /* Zeroed, it can be closed. */
 typedef struct {
@@ -18,6 +19,7 @@ typedef struct {
     Mailbox *mailbox;
     Generation *generation;
     size_t next;
+    Reply *replies; /* One for each prompt, if any has a syntax. */
 } Exchange;
 
 /* How a transport takes part. */
@@ -40,6 +42,12 @@ Status exchange_start(Exchange *exchange, const Serving *serving, const Caller *
 
 /* After each wake, call it until it gives NULL. An event lasts until the next call. */
 Status exchange_take(Exchange *exchange, size_t *index, const OutputEvent **event);
+
+/* NULL unless the prompt has a syntax. Then this has the answer's text, in its events' place. */
+static inline Reply *exchange_reply(const Exchange *exchange, size_t index)
+{
+    return exchange->prompts.items[index].syntax != NULL ? &exchange->replies[index] : NULL;
+}
 
 /* Cancels what is unfinished. */
 void exchange_close(Exchange *exchange);

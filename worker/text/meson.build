@@ -1,6 +1,6 @@
 text_library = static_library(
   'text',
-  ['text_decoder.c', 'text_stream.c'],
+  ['call_format.c', 'reply.c', 'reply_syntax.c', 'text_decoder.c', 'text_stream.c'],
   dependencies: common,
   kwargs: internal_library,
 )

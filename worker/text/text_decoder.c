@@ -85,7 +85,8 @@ static Status release_characters(TextDecoder *decoder, bool is_final, Buffer *te
 bool text_decoder_skips(const TextDecoder *decoder, uint32_t token)
 {
     return decoder->special_tokens == SPECIAL_SKIP &&
-           vocabulary_entry(decoder->vocabulary, token).special_size > 0;
+           vocabulary_entry(decoder->vocabulary, token).special_size > 0 &&
+           !ids_contain(decoder->markers, decoder->marker_count, token);
 }
 
 Status text_decoder_push(TextDecoder *decoder, uint32_t token, Buffer *text)
@@ -99,6 +100,9 @@ Status text_decoder_push(TextDecoder *decoder, uint32_t token, Buffer *text)
 
     if (decoder->holds_run && !bytes.is_fallback) {
         TRY(release_run(decoder, text));
+    }
+    if (ids_contain(decoder->markers, decoder->marker_count, token)) {
+        TRY(buffer_append(&decoder->held, &(char){MARKER_ESCAPE}, 1));
     }
     TRY(buffer_append(&decoder->held, spelling.data, spelling.size));
 

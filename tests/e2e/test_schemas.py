@@ -1,0 +1,291 @@
+"""A finished answer is valid under its whole schema, or the schema is refused by name."""
+
+import datetime
+import enum
+import json
+import os
+import re
+import uuid
+from collections import Counter
+from decimal import Decimal
+from random import Random
+from typing import Annotated, Literal
+
+import pytest
+from jsonschema import Draft7Validator, Draft202012Validator
+from openai.lib._pydantic import to_strict_json_schema
+from pydantic import BaseModel, Field, HttpUrl
+
+from support.schemas import REPEATS, random_pattern, random_schema
+from support.scripts import END, TEMPLATES, add_adapter, refusal, start_roomy
+from support.web import events, fetch
+
+TEXT, CHAT = "/v1/completions", "/v1/chat/completions"
+SEEDS = range(int(os.environ.get("POLYLORA_SEEDS", "3")))
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    with start_roomy(tmp_path_factory.mktemp("served")) as worker:
+        yield worker
+        assert "XGrammar" not in worker.log  # It warns of what it ignores.
+
+
+@pytest.fixture(scope="module")
+def wild(served):
+    """A high temperature, with a lean towards closing what is open so that most answers finish."""
+    closers = {served.client.tokenize(text, special_tokens=False)[0]: 9 for text in '"]},'}
+    return {
+        "temperature": 3,
+        "n": 4,
+        "max_tokens": 120,
+        "logit_bias": closers | {END: 9},
+        "seed": 1,
+    }
+
+
+def constrained(wild, **outputs):
+    return wild | {"prompt": "Hi", "structured_outputs": outputs}
+
+
+def finished(text):
+    return [choice for choice in json.loads(text)["choices"] if choice["finish_reason"] != "length"]
+
+
+def streamed_texts(worker, body):
+    texts = [""] * body["n"]
+    for chunk in events(worker, TEXT, body):
+        for choice in chunk["choices"]:
+            texts[choice["index"]] += choice["text"]
+    return texts
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_random_schema_is_refused_or_met(served, wild, seed):
+    random, outcomes = Random(seed), Counter()
+
+    for _ in range(100):
+        schema = random_schema(random)
+        body = constrained(wild, json=schema)
+        status, text = fetch(served, TEXT, body)
+
+        if status != 200:
+            assert re.match(
+                r"'structured_outputs': '\S+' at #", json.loads(text)["error"]["message"]
+            )
+            outcomes["refused"] += 1
+            continue
+        for choice in finished(text):
+            assert Draft202012Validator(schema).is_valid(json.loads(choice["text"])), (
+                schema,
+                choice,
+            )
+            outcomes["valid"] += 1
+        if random.random() < 0.2:
+            assert streamed_texts(served, body) == [c["text"] for c in json.loads(text)["choices"]]
+
+    print(outcomes)
+    assert outcomes["refused"] > 10
+    assert outcomes["valid"] > 120
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_tool_without_strict_takes_any_schema_and_gives_an_object(served, wild, seed):
+    random, calls = Random(seed), 0
+    chat = wild | {"messages": [{"role": "user", "content": "Hi"}], "tool_choice": "required"}
+    chat |= {"model": add_adapter(served, TEMPLATES["mistral_args"].replace("tools |", "1 |"))}
+
+    for _ in range(40):
+        schema = random_schema(random)
+        schema = random.choice([schema, {"properties": {"a": schema}, "required": ["a"]}])
+        tools = [{"type": "function", "function": {"name": "f", "parameters": schema}}]
+        status, text = fetch(served, CHAT, chat | {"tools": tools, "parallel_tool_calls": False})
+
+        assert status == 200, (schema, text)
+        for choice in finished(text):
+            [call] = choice["message"]["tool_calls"]
+            assert isinstance(json.loads(call["function"]["arguments"]), dict)
+            calls += 1
+    assert calls > 80
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_random_regular_expression_is_refused_or_matched(served, wild, seed):
+    random, matches = Random(seed), 0
+
+    for _ in range(60):
+        pattern = random_pattern(random, REPEATS[2:-1])
+        status, text = fetch(served, TEXT, constrained(wild, regex=pattern) | {"max_tokens": 12})
+
+        assert status == 200 or "the regular expression has" in text, (pattern, text)
+        for choice in finished(text) if status == 200 else []:
+            assert re.fullmatch(pattern, choice["text"]), (pattern, choice)
+            matches += 1
+    assert matches > 50
+
+
+class Color(enum.Enum):
+    RED = "red"
+    BLUE = "blue"
+
+
+class Cat(BaseModel):
+    kind: Literal["cat"] = "cat"
+    lives: int = Field(ge=1, le=9)
+
+
+class Dog(BaseModel):
+    kind: Literal["dog"] = "dog"
+    friend: Annotated["Cat | Dog", Field(discriminator="kind")] | None = None
+
+
+class Owner(BaseModel):
+    """Has a description."""
+
+    name: str = Field(min_length=1, max_length=20, description="A name")
+    login: str = Field(pattern=r"^[a-z_]+$", max_length=8)
+    color: Color = Field(Color.RED, description="Beside a $ref")
+    pets: list[Annotated[Cat | Dog, Field(discriminator="kind")]] = Field(max_length=2)
+    share: float = Field(gt=0, lt=1)
+    place: tuple[int, bool]
+    price: Decimal
+    born: datetime.date | None
+    key: uuid.UUID
+    site: HttpUrl
+    scores: dict[Literal["x", "y"], int]
+    extra: dict[Annotated[str, Field(pattern="^a+$")], bool]
+
+
+SAFE = 2**53 - 1
+ZOD = {
+    "$schema": "https://json-schema.org/draft/2020-12/schema",
+    "type": "object",
+    "properties": {
+        "id": {"type": "integer", "exclusiveMinimum": 0, "maximum": SAFE},
+        "count": {"type": "integer", "minimum": -SAFE, "maximum": SAFE},
+        "email": {
+            "type": "string",
+            "format": "email",
+            "pattern": r"^(?!\.)(?!.*\.\.)([A-Za-z0-9_'+\-\.]*)[A-Za-z0-9_+-]@"
+            r"([A-Za-z0-9][A-Za-z0-9\-]*\.)+[A-Za-z]{2,}$",
+        },
+        "price": {"type": "string", "pattern": r"^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$"},
+        "data": {"type": "string", "contentEncoding": "base64", "pattern": "^$|^(?:[a-z]{4})*$"},
+        "file": {"type": "string", "pattern": r"^src/.*"},
+        "flags": {
+            "type": "object",
+            "propertyNames": {"type": "string", "enum": ["a", "b"]},
+            "additionalProperties": {"type": "boolean"},
+            "required": ["a", "b"],
+        },
+        "tags": {
+            "type": "object",
+            "propertyNames": {"type": "string"},
+            "additionalProperties": {"type": "null"},
+        },
+        "next": {"anyOf": [{"$ref": "#"}, {"type": "null"}], "readOnly": True},
+    },
+    "required": ["id", "count", "email", "price", "data", "file", "flags", "tags", "next"],
+    "additionalProperties": False,
+}
+ZOD_3 = {
+    "$schema": "http://json-schema.org/draft-07/schema#",
+    "$ref": "#/definitions/Pair",
+    "definitions": {
+        "Pair": {
+            "type": "array",
+            "minItems": 2,
+            "maxItems": 2,
+            "items": [{"type": ["string", "null"]}, {"$ref": "#/definitions/Pair/items/0"}],
+        }
+    },
+}
+
+
+@pytest.mark.parametrize(
+    ("schema", "validator"),
+    [
+        (Owner.model_json_schema(), Draft202012Validator),
+        (to_strict_json_schema(Owner), Draft202012Validator),
+        (ZOD, Draft202012Validator),
+        (ZOD_3, Draft7Validator),
+    ],
+    ids=["pydantic", "openai", "zod", "zod-3"],
+)
+def test_what_pydantic_and_zod_write_passes(served, wild, schema, validator):
+    body = constrained(wild, json=schema) | {"max_tokens": 1500, "n": 6}
+    body["logit_bias"] = body["logit_bias"] | {served.client.tokenize("@")[-1]: 9}
+    status, text = fetch(served, TEXT, body)
+
+    assert status == 200, text
+    assert finished(text)
+    for choice in finished(text):
+        validator(schema).validate(json.loads(choice["text"]))
+
+
+@pytest.mark.parametrize(
+    ("schema", "keyword"),
+    [
+        ({"not": {"type": "null"}}, "not"),
+        ({"allOf": [{"minimum": 1}, {"minimum": 2}]}, "allOf"),
+        ({"type": "string", "pattern": "^a+b+$", "maxLength": 3}, "pattern"),
+        ({"type": "string", "pattern": "^(?=a)"}, "pattern"),
+        ({"required": ["a"], "additionalProperties": False}, "required"),
+        ({"type": "number", "multipleOf": 0.5}, "multipleOf"),
+        ({"type": "integer", "multipleOf": 3, "minimum": 0}, "multipleOf"),
+        ({"oneOf": [{"type": "integer"}, {"type": "number"}]}, "oneOf"),
+        ({"enum": ["a", "bb"], "minLength": 2}, "minLength"),
+        ({"const": 1, "type": "string"}, "const"),
+        ({"type": "array", "uniqueItems": True}, "uniqueItems"),
+        ({"$ref": "other.json"}, "$ref"),
+        ({"type": "text"}, "type"),
+        ({"type": "array", "minItems": 10001}, "minItems"),
+        ({"enum": list(range(20001))}, "schema"),
+    ],
+)
+def test_a_refusal_names_the_keyword_and_its_place(served, schema, keyword):
+    outer = {"type": "object", "properties": {"list": {"type": "array", "items": schema}}}
+    wanted = {"type": "json_schema", "json_schema": {"name": "s", "schema": outer}}
+    error = refusal(served, TEXT, {"prompt": "Hi", "response_format": wanted})
+
+    assert (error["param"], error["code"]) == ("response_format", "unsupported_parameter")
+    assert f"'{keyword}' at #/properties/list/items " in error["message"]
+
+
+def answer_with(worker, schema, favourites):
+    biases = {worker.client.tokenize(text)[-1]: 100 - 20 * n for n, text in enumerate(favourites)}
+    body = {"prompt": "Hi", "temperature": 0, "max_tokens": 60, "logit_bias": biases}
+    status, text = fetch(worker, TEXT, body | {"structured_outputs": {"json": schema}})
+    assert status == 200, text
+    return json.loads(text)["choices"][0]
+
+
+def test_a_string_with_lengths_has_no_control_character_and_may_have_escapes(served):
+    bounded = answer_with(served, {"type": "string", "maxLength": 3}, ["\t", "x"])
+    assert json.loads(bounded["text"]) == "xxx"
+    assert answer_with(served, {"type": "string", "minLength": 1}, "\\x")["text"][:4] == '"x\\\\'
+
+
+def test_whitespace_cannot_run_on(served):
+    choice = answer_with(served, {"properties": {"a": {"const": 1}}, "required": ["a"]}, "\n")
+    assert (choice["finish_reason"], json.loads(choice["text"])) == ("stop", {"a": 1})
+    assert "\n" * 12 in choice["text"]
+
+
+def nested(depth, wrap):
+    schema = {"type": "null"}
+    for _ in range(depth):
+        schema = wrap(schema)
+    return schema
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [lambda inner: {"items": inner}, lambda inner: {"properties": {"a": inner}}],
+    ids=["items", "properties"],
+)
+def test_the_deepest_schema_compiles_and_a_deeper_one_is_refused(served, wrap):
+    assert answer_with(served, nested(125, wrap), "]}")["finish_reason"] == "stop"
+
+    body = {"prompt": "Hi", "structured_outputs": {"json": nested(130, wrap)}}
+    assert "128 levels" in refusal(served, TEXT, body)["message"]

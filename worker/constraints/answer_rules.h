@@ -1,0 +1,44 @@
+/* Turns what a request asks of its answer into a constraint for the engine and a syntax to parse.
+ */
+#pragma once
+
+#include "loader/chat/format.h"
+#include "worker/constraints/grammars.h"
+#include "worker/constraints/output_format.h"
+#include "worker/constraints/tools.h"
+#include "worker/engine/prompt.h"
+
+/* Zeroed, it asks for plain text. */
+typedef struct {
+    OutputFormat format;
+
+    /* For a chat. */
+    ToolUse tools;
+    bool separates_reasoning;
+} AnswerShape;
+
+/* What a worker has for all requests. */
+typedef struct {
+    Grammars *grammars;
+    const CallFormat *call_format; /* NULL: each template's own. */
+    bool separates_reasoning;
+} Rulebook;
+
+typedef struct {
+    const Rulebook *rulebook;
+    const AnswerShape *shape;
+    const Chat *chat; /* NULL, as is the next, for a prompt that is no chat. */
+    const ChatFormat *chat_format;
+} RulesRequest;
+
+typedef struct AnswerRules AnswerRules;
+
+/*
+ * Gives the prompt, which has its tokens and its vocabulary, the constraint and the syntax that it
+ * needs. They point into `rules`, which is left NULL if it needs neither. Destroy it also after a
+ * failure.
+ */
+Status answer_rules_apply(const RulesRequest *request, Prompt *prompt, AnswerRules **rules);
+
+/* Accepts NULL. */
+void answer_rules_destroy(AnswerRules *rules);

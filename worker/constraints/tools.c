@@ -1,0 +1,118 @@
+#include "worker/constraints/tools.h"
+
+#include "worker/constraints/schema.h"
+
+static json_t *function_of(const json_t *tools, size_t index)
+{
+    return json_field(json_array_get(tools, index), "function");
+}
+
+static Text name_of(const json_t *tools, size_t index)
+{
+    return json_text(json_field(function_of(tools, index), "name"));
+}
+
+/* A name stands in a call as it is, so it cannot have what JSON would escape. */
+static bool is_plain_name(Text name)
+{
+    for (size_t index = 0; index < name.size; index++) {
+        if ((uint8_t)name.data[index] < ' ' || name.data[index] == '"' ||
+            name.data[index] == '\\') {
+            return false;
+        }
+    }
+    return name.size > 0 && name.size <= MAX_TOOL_NAME;
+}
+
+static Status check_tool(const json_t *tools, size_t index)
+{
+    const json_t *tool = json_array_get(tools, index);
+    const json_t *function = function_of(tools, index);
+
+    if (json_field(tool, "type") != NULL && !json_field_is(tool, "type", "function")) {
+        return json_unsupported_field(tool, "type", "a tool can only be a function");
+    }
+    if (!json_is_object(function)) {
+        return json_wrong_field(tool, "function", "an object");
+    }
+    if (!is_plain_name(name_of(tools, index))) {
+        return json_wrong_field(function, "name",
+                                "1 to 128 bytes, with no quote, backslash or control character");
+    }
+    for (size_t earlier = 0; earlier < index; earlier++) {
+        if (text_equals(name_of(tools, earlier), name_of(tools, index))) {
+            return json_wrong_field(function, "name", "different from the other tools'");
+        }
+    }
+    return json_get_bool(function, "strict", &(bool){0});
+}
+
+static bool may_be_called(const json_t *tools, size_t index, const ToolUse *use)
+{
+    return use->name.size == 0 || text_equals(use->name, name_of(tools, index));
+}
+
+Status tools_check(const json_t *tools, const ToolUse *use)
+{
+    bool has_callable = false;
+
+    if (tools != NULL && (!json_is_array(tools) || json_array_size(tools) > MAX_TOOLS)) {
+        return status_about("tools", failure(STATUS_INVALID_ARGUMENT,
+                                             "'tools' must be a list of up to %d", MAX_TOOLS));
+    }
+    for (size_t index = 0; index < json_array_size(tools); index++) {
+        TRY(status_of_item("tools", index, check_tool(tools, index)));
+        has_callable |= may_be_called(tools, index, use);
+    }
+
+    if (use->choice == TOOLS_REQUIRED && !has_callable) {
+        return status_about("tool_choice",
+                            failure(STATUS_INVALID_ARGUMENT,
+                                    "'tool_choice' asks for a call to a tool that 'tools' lacks"));
+    }
+    return success();
+}
+
+Status tools_list_names(const json_t *tools, const ToolUse *use, Buffer *names)
+{
+    for (size_t index = 0; index < json_array_size(tools); index++) {
+        if (may_be_called(tools, index, use)) {
+            TRY(buffer_append(names, name_of(tools, index).data, name_of(tools, index).size + 1));
+        }
+    }
+    return success();
+}
+
+static Status narrow_parameters(const json_t *function, bool is_strict_only, size_t *nodes,
+                                json_t **narrowed)
+{
+    json_t *parameters = json_field(function, "parameters");
+    bool is_lenient = !json_is_true(json_field(function, "strict"));
+
+    if (parameters == NULL || (is_lenient && is_strict_only)) {
+        *narrowed =
+            json_pack("{ss sb}", "type", "object", "additionalProperties", parameters != NULL);
+        return success();
+    }
+    return schema_narrow(parameters, &(SchemaOptions){is_lenient, .is_object = true, nodes},
+                         narrowed);
+}
+
+Status tools_narrow(const json_t *tools, const ToolUse *use, bool is_strict_only, size_t *nodes,
+                    json_t *schemas)
+{
+    for (size_t index = 0; index < json_array_size(tools); index++) {
+        json_t *narrowed = NULL;
+
+        if (!may_be_called(tools, index, use)) {
+            continue;
+        }
+        TRY(status_of_item(
+            "tools", index,
+            narrow_parameters(function_of(tools, index), is_strict_only, nodes, &narrowed)));
+        if (json_array_append_new(schemas, narrowed) != 0) {
+            return out_of_memory("the tools");
+        }
+    }
+    return success();
+}

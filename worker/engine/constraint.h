@@ -1,0 +1,24 @@
+/* What limits an answer token by token, such as a grammar. The engine knows no more of it. */
+#pragma once
+
+#include <stdint.h>
+
+#include "common/status.h"
+
+/* Follows one answer. One thread at a time uses it, and that is never the engine's. */
+typedef struct Guide {
+    Status (*accept)(struct Guide *guide, uint32_t token);
+
+    /*
+     * Writes a bit for each token, which is set if it may come next. `is_complete` says whether the
+     * answer may end here.
+     */
+    Status (*fill_mask)(struct Guide *guide, uint32_t *mask, bool *is_complete);
+
+    void (*destroy)(struct Guide *guide);
+} Guide;
+
+typedef struct Constraint {
+    Status (*start)(const struct Constraint *constraint, Guide **guide);
+    bool allows_free_text; /* If not, a stop string can only cut the answer short. */
+} Constraint;

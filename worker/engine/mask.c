@@ -1,0 +1,118 @@
+#include "worker/engine/mask.h"
+
+#include <string.h>
+
+/* A config may name an end token that the model lacks. */
+static void set_allowed(Buffer *bits, TokenSet tokens, bool is_allowed)
+{
+    uint8_t *bytes = (uint8_t *)bits->data;
+
+    for (size_t index = 0; index < tokens.count; index++) {
+        size_t byte = tokens.ids[index] / 8;
+        unsigned bit = 1U << tokens.ids[index] % 8;
+
+        if (byte < bits->size) {
+            bytes[byte] = (uint8_t)(is_allowed ? bytes[byte] | bit : bytes[byte] & ~bit);
+        }
+    }
+}
+
+/* There is room for whole words, which is what a guide writes. */
+static Status allow_listed(const Mask *mask, Buffer *bits)
+{
+    TokenSet listed = mask->prompt->allowed_tokens;
+
+    bits->size = 0;
+    TRY(buffer_reserve(bits, round_up(mask->vocab_size, 32) / 8));
+    bits->size = divide_up(mask->vocab_size, 8);
+    memset(bits->data, listed.count > 0 ? 0 : UINT8_MAX, bits->size);
+    set_allowed(bits, listed, true);
+    return success();
+}
+
+static void forbid_ending(Mask *mask)
+{
+    set_allowed(&mask->bits, mask->prompt->stop.end_tokens, false);
+    set_allowed(&mask->bits, mask->prompt->stop.stop_tokens, false);
+}
+
+/* Without a guide the mask changes only once, when the answer has reached its least length. */
+static Status build_plain(Mask *mask, size_t length)
+{
+    bool is_too_short = length < mask->prompt->stop.min_tokens;
+
+    if (!is_too_short && mask->prompt->allowed_tokens.count == 0) {
+        mask->bits.size = 0;
+        return success();
+    }
+
+    TRY(allow_listed(mask, &mask->bits));
+    if (is_too_short) {
+        forbid_ending(mask);
+    }
+    return success();
+}
+
+static bool allows_any(const Mask *mask)
+{
+    return sampling_mask_allows_any(text_of_buffer(&mask->bits), mask->vocab_size);
+}
+
+/* `min_tokens` and `ignore_eos` put the end off, for as long as anything else can come. */
+static Status build_guided(Mask *mask, size_t length)
+{
+    const StopRules *stop = &mask->prompt->stop;
+    bool is_complete = false;
+
+    TRY(mask->guide->fill_mask(mask->guide, (uint32_t *)mask->bits.data, &is_complete));
+    for (size_t index = 0; index < mask->allowed.size; index++) {
+        mask->bits.data[index] = (char)(mask->bits.data[index] & mask->allowed.data[index]);
+    }
+    forbid_ending(mask);
+
+    bool must_end = !allows_any(mask);
+    if (is_complete && (must_end || length >= stop->min_tokens)) {
+        set_allowed(&mask->bits, stop->end_tokens, must_end || !stop->ignores_end_tokens);
+        set_allowed(&mask->bits, stop->stop_tokens, true);
+    }
+
+    if (must_end && !allows_any(mask)) {
+        return failure(STATUS_FAILED_PRECONDITION, "%s",
+                       is_complete ? "the constraint is met, but the model has no end token; give "
+                                     "'stop_token_ids'"
+                                   : "no allowed token can go on with the constraint");
+    }
+    return success();
+}
+
+Status mask_start(Mask *mask, const Prompt *prompt, size_t vocab_size)
+{
+    *mask = (Mask){.prompt = prompt, .vocab_size = vocab_size};
+    if (prompt->constraint == NULL) {
+        return build_plain(mask, 0);
+    }
+
+    TRY(prompt->constraint->start(prompt->constraint, &mask->guide));
+    TRY(allow_listed(mask, &mask->bits));
+    TRY(prompt->allowed_tokens.count > 0 ? allow_listed(mask, &mask->allowed) : success());
+    return build_guided(mask, 0);
+}
+
+void mask_free(Mask *mask)
+{
+    if (mask->guide != NULL) {
+        mask->guide->destroy(mask->guide);
+    }
+    buffer_free(&mask->bits);
+    buffer_free(&mask->allowed);
+}
+
+Status mask_advance(Mask *mask, uint32_t token, size_t length)
+{
+    if (mask->guide == NULL) {
+        return length == mask->prompt->stop.min_tokens ? build_plain(mask, length) : success();
+    }
+
+    TRY(mask->guide->accept(mask->guide, token));
+    return build_guided(mask, length);
+}

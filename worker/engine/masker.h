@@ -1,0 +1,65 @@
+/*
+ * The threads that advance guided masks, so that a costly grammar delays only its own answer.
+ *
+ * A mask needs the token of the last pass, and most take some microseconds. So the engine's thread
+ * waits a moment for them, and a row whose mask is late sits out a pass. A mask that was slow last
+ * time is not waited for, and goes to threads of its own, which have a low priority.
+ */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "worker/engine/mask.h"
+
+typedef enum {
+    JOB_IDLE,
+    JOB_QUEUED,
+    JOB_RUNNING,
+    JOB_ABANDONED, /* It is running, and nobody wants its result. */
+    JOB_DONE,
+} MaskJobState;
+
+/* The arguments of mask_advance, and its result. It starts zeroed. */
+typedef struct MaskJob {
+    Mask *mask;
+    uint32_t token;
+    size_t length;
+    Status status;
+
+    /* The masker's. */
+    MaskJobState state;
+    bool is_slow;
+    uint64_t round;
+    TAILQ_ENTRY(MaskJob) link;
+} MaskJob;
+
+typedef struct Masker Masker;
+
+/* It has no threads until masker_start, which may be called again. */
+Status masker_create(Masker **masker);
+Status masker_start(Masker *masker);
+
+/* Every job must have been forgotten. Accepts NULL. */
+void masker_destroy(Masker *masker);
+
+/* `wake` is called when a job is done that nobody waits for. It must not block. It may be NULL. */
+void masker_on_late_job(Masker *masker, void (*wake)(void *context), void *context);
+
+/* Jobs begin by the time of the next dispatch. */
+void masker_submit(Masker *masker, MaskJob *job);
+void masker_dispatch(Masker *masker);
+
+/* Waits for the quick jobs that were submitted since it last did, but no longer than they merit. */
+void masker_wait_briefly(Masker *masker, double pass_seconds);
+
+/* Waits until a job is done. One must have been dispatched. */
+void masker_wait_for_any(Masker *masker);
+
+/* A job that is done, or NULL. */
+MaskJob *masker_take(Masker *masker);
+
+/* The job will not be taken. This does not wait. */
+void masker_cancel(Masker *masker, MaskJob *job);
+
+/* Waits until a cancelled job is no longer running. Any thread may call this. */
+void masker_forget(Masker *masker, const MaskJob *job);

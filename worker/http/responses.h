@@ -1,0 +1,27 @@
+/* What the files of /v1/responses share. Those that give JSON give NULL for no memory. */
+#pragma once
+
+#include "worker/http/completion.h"
+
+/* responses_input.c. Adds to `chat` the `messages` and `tools` that say what the request's do. */
+Status responses_as_chat(json_t *body, json_t *chat);
+
+/* responses_objects.c. A response has an item for each part of its one reply. */
+
+typedef struct {
+    char text[80];
+} ItemId;
+
+ItemId response_item_id(const Completion *completion, size_t index);
+
+/* What a message or a reasoning holds. */
+json_t *response_content(PartKind kind, Text text);
+
+/* An item that is not done is still empty. */
+json_t *response_item(const Completion *completion, size_t index, bool is_done);
+
+/* Until it has ended, it is in progress and has no items. */
+json_t *response_object(const Completion *completion, bool has_ended, Status status);
+
+/* responses_events.c */
+extern const Framing response_framing;

@@ -1,0 +1,95 @@
+/* /v1/responses: a chat in another shape. It keeps no state, so each request has its whole history.
+ */
+#include "worker/http/fields.h"
+#include "worker/http/inputs.h"
+#include "worker/http/responses.h"
+#include "worker/http/shape.h"
+
+#define APPLIED                                                                              \
+    COMMON_PARAMETERS "input instructions tools tool_choice max_output_tokens text include " \
+                      "reasoning chat_template_kwargs separate_reasoning"
+
+static Status refuse_state(const json_t *body)
+{
+    static const char *const names[] = {"previous_response_id", "conversation"};
+
+    for (size_t index = 0; index < COUNT_OF(names); index++) {
+        if (json_field(body, names[index]) != NULL) {
+            return json_unsupported_field(
+                body, names[index], "the worker stores nothing, so send the history as 'input'");
+        }
+    }
+    return success();
+}
+
+/* Hosted tools are refused, and reasoning comes in the clear. So only logprobs would be missed. */
+static Status check_include(const json_t *body)
+{
+    const json_t *list = json_field(body, "include");
+
+    for (size_t index = 0; index < json_array_size(list); index++) {
+        if (ends_with(json_text(json_array_get(list, index)).data, "logprobs")) {
+            return json_unsupported_field(body, "include", "for logprobs, use chat completions");
+        }
+    }
+    return success();
+}
+
+static Status check_setting(const json_t *body, const char *field, const char *name,
+                            const char *idle)
+{
+    const json_t *settings = json_field(body, field);
+
+    if (settings != NULL && !json_is_object(settings)) {
+        return json_wrong_field(body, field, "an object");
+    }
+    return json_field(settings, name) == NULL || json_field_is(settings, name, idle)
+               ? success()
+               : status_of_field(field, json_unsupported_field(settings, name, "leave it out"));
+}
+
+static Status read_parameters(json_t *body, Parameters *parameters)
+{
+    static const ReplySyntax only_text;
+    const json_t *format = json_field(json_field(body, "text"), "format");
+
+    TRY(refuse_state(body));
+    TRY(fields_refuse_others(body, APPLIED));
+    TRY(check_include(body));
+    TRY(check_setting(body, "text", "verbosity", "medium"));
+    TRY(check_setting(body, "reasoning", "effort", "none"));
+
+    TRY(shape_read_tool_use(body, &parameters->shape.tools));
+    TRY(shape_read_typed_format("text.format", format, format, &parameters->shape.format));
+    TRY(json_get_bool(body, "separate_reasoning", &parameters->shape.separates_reasoning));
+    parameters->common.syntax = &only_text;
+    return parameters_read(body, UINT32_MAX, parameters);
+}
+
+static Status read_prompts(json_t *body, const Parameters *parameters, const Model *model,
+                           TextFormat *format, Prompts *prompts)
+{
+    json_t *chat =
+        json_pack("{sO* sO*}", "chat_template_kwargs", json_field(body, "chat_template_kwargs"),
+                  "reasoning_effort", json_field(json_field(body, "reasoning"), "effort"));
+    Status status = chat != NULL ? responses_as_chat(body, chat) : out_of_memory("a chat");
+
+    if (!failed(status)) {
+        status = inputs_from_messages(chat, parameters, model, format, prompts);
+    }
+    json_decref(chat);
+    return status;
+}
+
+static json_t *write_whole(Completion *completion)
+{
+    return response_object(completion, true, success());
+}
+
+const Dialect responses_dialect = {
+    .id_prefix = "resp_",
+    .framing = &response_framing,
+    .read_parameters = read_parameters,
+    .read_prompts = read_prompts,
+    .write_whole = write_whole,
+};

@@ -1,0 +1,138 @@
+/*
+ * A response's stream. Each item is added, grows by deltas, and is done, before the next is added:
+ *
+ *   response.created, response.in_progress
+ *     output_item.added, [content_part.added], delta..., done, [content_part.done],
+ * output_item.done response.completed, or .incomplete, or .failed
+ */
+#include "worker/http/responses.h"
+
+static const struct {
+    const char *delta;
+    const char *done;
+    const char *field; /* Of the second, for the whole text. */
+} kinds[] = {
+    [PART_REASONING] = {"response.reasoning_text.delta", "response.reasoning_text.done", "text"},
+    [PART_TEXT] = {"response.output_text.delta", "response.output_text.done", "text"},
+    [PART_CALL] = {"response.function_call_arguments.delta",
+                   "response.function_call_arguments.done", "arguments"},
+};
+
+/* Takes the fields. */
+static Status add_event(Completion *completion, const char *type, json_t *fields)
+{
+    json_t *event = json_pack("{ss sI}", "type", type, "sequence_number",
+                              (json_int_t)completion->event_count++);
+
+    if (json_object_update_new(event, fields) != 0) {
+        json_decref(event);
+        event = NULL;
+    }
+    return append_event(&completion->events, type, event);
+}
+
+static const Part *part_of(const Completion *completion, size_t index)
+{
+    return reply_part(exchange_reply(&completion->exchange, 0), index);
+}
+
+static Status add_item_event(Completion *completion, const char *type, size_t index, bool is_done)
+{
+    return add_event(completion, type,
+                     json_pack("{sI so}", "output_index", (json_int_t)index, "item",
+                               response_item(completion, index, is_done)));
+}
+
+/* For an event within an item. Takes the value. */
+static json_t *fields_within(const Completion *completion, size_t index, const char *name,
+                             json_t *value)
+{
+    bool is_call = part_of(completion, index)->kind == PART_CALL;
+
+    return json_pack("{ss sI so* so}", "item_id", response_item_id(completion, index).text,
+                     "output_index", (json_int_t)index, "content_index",
+                     is_call ? NULL : json_integer(0), name, value);
+}
+
+static Status add_text_event(Completion *completion, const char *type, size_t index,
+                             const char *name, Text text)
+{
+    json_t *fields = fields_within(completion, index, name, json_stringn(text.data, text.size));
+
+    if (part_of(completion, index)->kind == PART_TEXT) {
+        json_object_put(&fields, text_of("logprobs"), json_array());
+    }
+    return add_event(completion, type, fields);
+}
+
+/* A call has no content. */
+static Status add_content_event(Completion *completion, const char *type, size_t index, Text text)
+{
+    PartKind kind = part_of(completion, index)->kind;
+
+    return kind == PART_CALL
+               ? success()
+               : add_event(completion, type,
+                           fields_within(completion, index, "part", response_content(kind, text)));
+}
+
+static Status open_item(Completion *completion, size_t index)
+{
+    TRY(add_item_event(completion, "response.output_item.added", index, false));
+    return add_content_event(completion, "response.content_part.added", index, text_of(""));
+}
+
+static Status close_item(Completion *completion, size_t index)
+{
+    const Part *part = part_of(completion, index);
+    Text text = text_of_buffer(&part->text);
+
+    TRY(add_text_event(completion, kinds[part->kind].done, index, kinds[part->kind].field, text));
+    TRY(add_content_event(completion, "response.content_part.done", index, text));
+    return add_item_event(completion, "response.output_item.done", index, true);
+}
+
+static Status add_news(Completion *completion, size_t choice)
+{
+    Reply *reply = exchange_reply(&completion->exchange, choice);
+
+    for (PartNews news; reply_take_news(reply, &news);) {
+        size_t index = (size_t)(news.part - reply_part(reply, 0));
+
+        if (news.is_first) {
+            TRY(index > 0 ? close_item(completion, index - 1) : success());
+            TRY(open_item(completion, index));
+        }
+        if (news.text.size > 0) {
+            TRY(add_text_event(completion, kinds[news.part->kind].delta, index, "delta",
+                               news.text));
+        }
+    }
+    return completion->choices[choice].finish != FINISH_NONE
+               ? close_item(completion, reply_part_count(reply) - 1)
+               : success();
+}
+
+static Status add_response_event(Completion *completion, const char *type, bool has_ended,
+                                 Status status)
+{
+    return add_event(completion, type,
+                     json_pack("{so}", "response", response_object(completion, has_ended, status)));
+}
+
+static Status begin(Completion *completion)
+{
+    TRY(add_response_event(completion, "response.created", false, success()));
+    return add_response_event(completion, "response.in_progress", false, success());
+}
+
+static Status end(Completion *completion, Status status)
+{
+    const char *type = failed(status)                                   ? "response.failed"
+                       : completion->choices[0].finish == FINISH_LENGTH ? "response.incomplete"
+                                                                        : "response.completed";
+
+    return add_response_event(completion, type, true, status);
+}
+
+const Framing response_framing = {begin, add_news, end};
