@@ -1,4 +1,4 @@
-"""Many adapters, the prefix cache, memory and the host's work. See docs/performance.md."""
+"""Many adapters, the prefix cache, memory, constraints and the host's work: docs/performance.md."""
 
 import argparse
 import json
@@ -11,11 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from constraints import constraint_figures
 from host import TINY, host_figures
 from local_worker import LocalWorker, download_model
 from polylora import pb
 from shapes import Lora, Shape
-from workbench import MEGABYTE, conclude, describe_machine
+from workbench import MEGABYTE, Workbench, conclude, describe_machine
 
 FEW = 8
 MANY = 2000
@@ -151,6 +152,13 @@ def measure_serving(threads: int, rounds: int) -> list[tuple[str, bool]]:
         ]
 
 
+def measure_constraints(threads: int, rounds: int) -> list[tuple[str, bool]]:
+    """Its rounds are short, so it takes three times as many."""
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Workbench(Path(download_model()), Path(folder), threads)
+        return list(constraint_figures(bench, 3 * rounds))
+
+
 def measure_host(beside: Path | None, rounds: int) -> list[tuple[str, bool]]:
     with tempfile.TemporaryDirectory() as name:
         adapters = Path(name, "adapters")
@@ -162,16 +170,18 @@ def measure_host(beside: Path | None, rounds: int) -> list[tuple[str, bool]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench-load", description=__doc__)
-    parser.add_argument("--only", choices=["serving", "host"])
+    parser.add_argument("--only", choices=["serving", "constraints", "host"])
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--beside", type=Path, help="another build's polylora-stand-in, to compare")
     arguments = parser.parse_args()
 
     results = []
-    if arguments.only != "host":
+    if arguments.only in (None, "serving"):
         results += measure_serving(arguments.threads, arguments.rounds)
-    if arguments.only != "serving":
+    if arguments.only in (None, "constraints"):
+        results += measure_constraints(arguments.threads, arguments.rounds)
+    if arguments.only in (None, "host"):
         results += measure_host(arguments.beside, arguments.rounds)
     conclude(results)
 

@@ -1,0 +1,225 @@
+"""Each library, unchanged, gets a structured output and runs a two-turn tool loop.
+
+The model is too small to decide on a call by itself, so the first turn forces one.
+"""
+
+import asyncio
+import json
+from typing import Literal
+
+import agents
+import litellm
+import openai
+import pydantic_ai
+import pytest
+from langchain_core.messages import HumanMessage
+from langchain_core.tools import tool
+from langchain_openai import ChatOpenAI
+from pydantic import BaseModel
+from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
+
+MODEL = "pirate"
+QUESTION = "What is the weather in Oslo?"
+ASKED = [{"role": "user", "content": QUESTION}]
+
+pytestmark = pytest.mark.parametrize("streams", [False, True], ids=["whole", "streamed"])
+both_routes = pytest.mark.parametrize("route", ["responses", "chat"])
+
+
+class Forecast(BaseModel):
+    city: Literal["Oslo", "Paris"]
+    is_cold: bool
+
+
+class Place(BaseModel):
+    city: Literal["Oslo", "Paris"]
+
+
+@pytest.fixture
+def get_weather():
+    def get_weather(city: Literal["Oslo", "Paris"]) -> str:
+        """Give the weather in a city."""
+        cities.append(city)
+        return f"It is snowing in {city}."
+
+    cities = []
+    yield get_weather
+    assert cities, "the tool was never called"
+
+
+def openai_chat(streams, **fields):
+    chats = openai.OpenAI().chat.completions
+    fields |= {"model": MODEL, "temperature": 0, "max_tokens": 99}
+
+    if not streams:
+        return chats.parse(**fields).choices[0].message
+    with chats.stream(**fields) as stream:
+        return stream.get_final_completion().choices[0].message
+
+
+def openai_response(streams, **fields):
+    responses = openai.OpenAI().responses
+    fields |= {"model": MODEL, "temperature": 0, "max_output_tokens": 99}
+
+    if not streams:
+        return responses.parse(**fields)
+    with responses.stream(**fields) as stream:
+        return stream.get_final_response()
+
+
+def test_openai_structured_output(streams):
+    assert type(openai_chat(streams, messages=ASKED, response_format=Forecast).parsed) is Forecast
+    assert (
+        type(openai_response(streams, input=QUESTION, text_format=Forecast).output_parsed)
+        is Forecast
+    )
+
+
+def test_openai_chat_tool_loop(streams, get_weather):
+    tools = [openai.pydantic_function_tool(Place, name="get_weather")]
+    first = openai_chat(streams, messages=ASKED, tools=tools, tool_choice="required")
+    results = [
+        {
+            "role": "tool",
+            "tool_call_id": call.id,
+            "content": get_weather(call.function.parsed_arguments.city),
+        }
+        for call in first.tool_calls
+    ]
+    assert openai_chat(streams, messages=[*ASKED, first, *results], tools=tools).content
+
+
+def test_openai_responses_tool_loop(streams, get_weather):
+    tools = [openai.pydantic_function_tool(Place, name="get_weather")]
+    first = openai_response(streams, input=ASKED, tools=tools, tool_choice="required")
+    results = [
+        {
+            "type": "function_call_output",
+            "call_id": call.call_id,
+            "output": get_weather(call.parsed_arguments.city),
+        }
+        for call in first.output
+    ]
+    assert openai_response(
+        streams, input=[*ASKED, *first.output, *results], tools=tools
+    ).output_text
+
+
+def run_agent(streams, route, tool_choice=None, **fields):
+    chat = agents.OpenAIChatCompletionsModel(MODEL, openai.AsyncOpenAI())
+    settings = agents.ModelSettings(temperature=0, max_tokens=99, tool_choice=tool_choice)
+    model = MODEL if route == "responses" else chat
+    agent = agents.Agent("Forecaster", model=model, model_settings=settings, **fields)
+
+    async def run():
+        if not streams:
+            return await agents.Runner.run(agent, QUESTION)
+        result = agents.Runner.run_streamed(agent, QUESTION)
+        async for _ in result.stream_events():
+            pass
+        return result
+
+    agents.set_default_openai_client(openai.AsyncOpenAI(), use_for_tracing=False)
+    return asyncio.run(run()).final_output
+
+
+@both_routes
+def test_openai_agents_structured_output(streams, route):
+    assert type(run_agent(streams, route, output_type=Forecast)) is Forecast
+
+
+@both_routes
+@pytest.mark.parametrize("output_type", [str, Forecast])
+def test_openai_agents_tool_loop(streams, route, get_weather, output_type):
+    tools = [agents.function_tool(get_weather)]
+    output = run_agent(streams, route, "required", tools=tools, output_type=output_type)
+    assert output
+    assert type(output) is output_type
+
+
+def run_pydantic_agent(streams, route, **fields):
+    def settings(context):
+        forces = context.run_step == 1 and "tools" in fields
+        return {"temperature": 0, "max_tokens": 99} | (
+            {"tool_choice": "required"} if forces else {}
+        )
+
+    model = (OpenAIResponsesModel if route == "responses" else OpenAIChatModel)(MODEL)
+    agent = pydantic_ai.Agent(model, model_settings=settings, **fields)
+
+    async def run():
+        if not streams:
+            return (await agent.run(QUESTION)).output
+        async with agent.run_stream(QUESTION) as result:
+            return await result.get_output()
+
+    return asyncio.run(run())
+
+
+@both_routes
+@pytest.mark.parametrize(
+    "output_type", [Forecast, pydantic_ai.NativeOutput(Forecast)], ids=["tool", "native"]
+)
+def test_pydantic_ai_structured_output(streams, route, output_type):
+    assert type(run_pydantic_agent(streams, route, output_type=output_type)) is Forecast
+
+
+@both_routes
+def test_pydantic_ai_tool_loop(streams, route, get_weather):
+    assert run_pydantic_agent(streams, route, tools=[get_weather])
+
+
+def langchain_model(route):
+    return ChatOpenAI(
+        model=MODEL, temperature=0, max_tokens=99, use_responses_api=route == "responses"
+    )
+
+
+@both_routes
+@pytest.mark.parametrize("method", ["json_schema", "function_calling"])
+def test_langchain_structured_output(streams, route, method):
+    model = langchain_model(route).with_structured_output(Forecast, method=method)
+    assert type(list(model.stream(QUESTION))[-1] if streams else model.invoke(QUESTION)) is Forecast
+
+
+@both_routes
+def test_langchain_tool_loop(streams, route, get_weather):
+    def ask(**options):
+        model = langchain_model(route).bind_tools([weather], **options)
+        if not streams:
+            return model.invoke(history)
+        first, *rest = model.stream(history)
+        return first + rest
+
+    weather, history = tool(get_weather), [HumanMessage(QUESTION)]
+    first = ask(tool_choice="required")
+    history += [first, *(weather.invoke(call) for call in first.tool_calls)]
+    assert ask().text
+
+
+def litellm_chat(streams, **fields):
+    fields |= {"model": f"openai/{MODEL}", "temperature": 0, "max_tokens": 99, "stream": streams}
+    response = litellm.completion(**fields)
+    return (
+        (litellm.stream_chunk_builder(list(response)) if streams else response).choices[0].message
+    )
+
+
+def test_litellm_structured_output(streams):
+    message = litellm_chat(streams, messages=ASKED, response_format=Forecast)
+    assert Forecast.model_validate_json(message.content)
+
+
+def test_litellm_tool_loop(streams, get_weather):
+    function = {"name": "get_weather", "parameters": Place.model_json_schema()}
+    tools = [{"type": "function", "function": function}]
+    first = litellm_chat(streams, messages=ASKED, tools=tools, tool_choice="required")
+    results = [
+        {
+            "role": "tool",
+            "tool_call_id": call.id,
+            "content": get_weather(**json.loads(call.function.arguments)),
+        }
+        for call in first.tool_calls
+    ]
+    assert litellm_chat(streams, messages=[*ASKED, first, *results], tools=tools).content

@@ -1,0 +1,82 @@
+"""Tools with the templates that models ship, and the agents' demo."""
+
+import json
+import subprocess
+from importlib.metadata import distribution
+from pathlib import Path
+
+import pytest
+from transformers.utils.chat_template_utils import render_jinja_template
+
+from local_worker import ROOT
+from support.conversations import QUESTION, TRIP, WEATHER, calls
+from support.scripts import add_adapter, refusal, start_roomy
+from support.web import fetch
+
+PACKAGED = Path(distribution("trl").locate_file("trl/chat_templates"))
+CHAT = "/v1/chat/completions"
+STARTS = {
+    "qwen2_5": "<tool_call>",
+    "qwen3": "<tool_call>",
+    "qwen3_instruct_2507": "<tool_call>",
+    "llama3_1": ('{"name": "now", "parameters": ', '<|python_tag|>{"name": "now", "parameters": '),
+    "llama3_2": ('{"name": "now", "parameters": ', '<|python_tag|>{"name": "now", "parameters": '),
+    "mistral_medium_3_5": "[TOOL_CALLS]now[ARGS]",
+}
+NOW = {"messages": [QUESTION], "tools": [{"type": "function", "function": {"name": "now"}}]}
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    with start_roomy(tmp_path_factory.mktemp("served")) as worker:
+        yield worker
+
+
+def source_of(name):
+    return (PACKAGED / f"{name}.jinja").read_text()
+
+
+@pytest.mark.parametrize("name", STARTS)
+def test_the_format_is_recognised(served, name):
+    body = NOW | {"model": add_adapter(served, source_of(name)), "max_tokens": 60, "seed": 1}
+    assert fetch(served, CHAT, body)[0] == 200
+
+    _, text = fetch(served, CHAT, body | {"tool_choice": "required", "logprobs": True})
+    tokens = json.loads(text)["choices"][0]["logprobs"]["content"]
+    assert "".join(entry["token"] for entry in tokens).startswith(STARTS[name])
+
+
+@pytest.mark.parametrize(
+    ("name", "words"), [("smollm2", "ignores"), ("qwen3_coder", "unknown format")]
+)
+def test_a_template_that_cannot_serve_auto_is_refused(served, name, words):
+    body = NOW | {"model": add_adapter(served, source_of(name))}
+    assert words in refusal(served, CHAT, body)["message"]
+
+
+@pytest.mark.parametrize("name", STARTS)
+def test_a_clients_history_gives_transformers_prompt(served, name):
+    variables = {"date_string": "1 May 2025", "bos_token": "", "eos_token": ""}
+    [expected], _ = render_jinja_template(
+        [[QUESTION, *calls(1, content="")]],
+        tools=[WEATHER, TRIP],
+        chat_template=source_of(name),
+        add_generation_prompt=True,
+        **variables,
+    )
+
+    body = {"messages": [QUESTION, *calls(1, json.dumps, content=None)], "tools": [WEATHER, TRIP]}
+    body |= {"model": add_adapter(served, source_of(name)), "chat_template_kwargs": variables}
+    tokens = json.loads(fetch(served, "/tokenize", body)[1])["tokens"]
+    assert served.client.detokenize(tokens, special_tokens=True) == expected
+
+
+def test_each_of_the_demos_agents_calls_its_tool_and_then_answers():
+    command = [ROOT / "dev", "demo-agents"]
+    output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+    for story in output.strip().split("\n\n"):
+        roles, texts = zip(*(line.split(None, 1) for line in story.splitlines()[1:]), strict=True)
+        assert roles == ("user", "assistant", "tool", "assistant")
+        assert texts[1].startswith("get_")
+    assert output.count("get_") == 3
