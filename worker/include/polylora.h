@@ -165,6 +165,7 @@ PL_API pl_status pl_release_sequence(pl_model *model, uint64_t sequence_id);
 
 /* Generation */
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): fields are only added at the end. */
 typedef struct {
     size_t size;
     const char *text; /* UTF-8; or NULL, to give tokens. */
