@@ -185,6 +185,11 @@ def test_what_is_malformed_or_over_a_limit_is_refused(served, outputs, words):
     assert words in refusal(served, TEXT, PLAIN | {"structured_outputs": outputs})["message"]
 
 
+def nested_chain(prefix, count):
+    rules = (f"{prefix}{n}: {'(' * 190}{prefix}{n + 1}{')?' * 190}" for n in range(count))
+    return "\n".join([f"start: {prefix}0", *rules, f'{prefix}{count}: "c"'])
+
+
 @pytest.mark.parametrize(
     "grammar",
     [
@@ -192,8 +197,16 @@ def test_what_is_malformed_or_over_a_limit_is_refused(served, outputs, words):
         "root ::= " + '("a" ' * 990 + ")" * 990,
         "start: r0\n" + "\n".join(f'r{n}: "a" r{n + 1}?' for n in range(400)) + '\nr400: "c"',
         "start: T0\n" + "\n".join(f"T{n}: T{n + 1}" for n in range(4000)) + '\nT4000: "c"',
+        nested_chain("T", 20),
+        nested_chain("r", 20),
+        nested_chain("r", 150),
+        'root ::= Regex("' + "(" * 4000 + "a" + ")" * 4000 + '")',
+        "start: %json " + '{"items":' * 4000 + "{}" + "}" * 4000,
     ],
-    ids=["chain", "nest", "lark-rules", "lark-terminals"],
+    ids=[
+        *("chain", "nest", "lark-rules", "lark-terminals"),
+        *("nested-terminals", "nested-rules", "too-many", "regex", "json"),
+    ],
 )
 def test_a_long_or_deep_grammar_does_not_end_the_worker(served, grammar):
     status, text = fetch(served, TEXT, PLAIN | {"structured_outputs": {"grammar": grammar}})

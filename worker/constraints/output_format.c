@@ -9,6 +9,7 @@
 #include "worker/constraints/schema.h"
 
 #define MAX_GRAMMAR_SOURCE (64 * KIBIBYTE)
+#define MAX_GRAMMAR_PARTS 4096
 
 static Status check_is_first(const OutputFormat *format, const char *field)
 {
@@ -107,12 +108,28 @@ static Status choice_tag(const json_t *choices, json_t **tag)
     return success();
 }
 
+/* Each may become a rule. XGrammar's stack grows with a chain of those, and its memory faster. */
+static size_t count_lines_and_brackets(Text source)
+{
+    size_t count = 0;
+
+    for (size_t index = 0; index < source.size; index++) {
+        count += strchr("\n\r([{", source.data[index]) != NULL;
+    }
+    return count;
+}
+
 /* As in vLLM, a grammar without EBNF's ::= is Lark's. */
 static Status grammar_tag(json_t *source, json_t **tag)
 {
     if (json_string_length(source) > MAX_GRAMMAR_SOURCE) {
         return failure(STATUS_INVALID_ARGUMENT, "the grammar is over the limit of %zu KiB",
                        MAX_GRAMMAR_SOURCE / KIBIBYTE);
+    }
+    if (count_lines_and_brackets(json_text(source)) > MAX_GRAMMAR_PARTS) {
+        return failure(STATUS_INVALID_ARGUMENT,
+                       "the grammar is over the limit of %d lines and opening brackets together",
+                       MAX_GRAMMAR_PARTS);
     }
 
     *tag = json_pack("{ss sO ss}", "type", "grammar", "grammar", source, "syntax",

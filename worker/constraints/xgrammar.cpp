@@ -1,4 +1,6 @@
 #include <dlpack/dlpack.h>
+#include <future>
+#include <pthread.h>
 #include <xgrammar/xgrammar.h>
 
 /* Not among its public headers. It lets a compile go state by state, and so be given up. */
@@ -43,6 +45,10 @@ namespace
 constexpr int64_t COMPILER_CACHE_SIZE = 48 << 20;
 constexpr size_t STATES_BETWEEN_SIZINGS = 1024;
 
+constexpr size_t LEAST_STACK_SIZE = 2 << 20;
+constexpr size_t STACK_FOR_SOURCE_BYTE = 2 << 10;
+constexpr size_t MOST_STACK_SIZE = 32 << 20;
+
 template <typename Work> Status guarded(StatusCode code, const Work &work) noexcept
 {
     try {
@@ -52,6 +58,36 @@ template <typename Work> Status guarded(StatusCode code, const Work &work) noexc
     } catch (const std::exception &error) {
         return failure(code, "%s", error.what());
     }
+}
+
+/*
+ * XGrammar recurses once for each rule of a chain, and for each bracket. That can take more stack
+ * than a request's thread has, so the parse gets a thread of its own.
+ */
+xgrammar::CompiledGrammar parse(xgrammar::GrammarCompiler &compiler, Text source)
+{
+    using Task = std::packaged_task<xgrammar::CompiledGrammar()>;
+    Task task([&] { return compiler.CompileStructuralTag({source.data, source.size}); });
+    auto result = task.get_future();
+    auto run = [](void *argument) -> void * {
+        (*static_cast<Task *>(argument))();
+        return nullptr;
+    };
+
+    size_t stack_size = LEAST_STACK_SIZE + source.size * STACK_FOR_SOURCE_BYTE;
+    pthread_attr_t attributes;
+    pthread_t thread;
+
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, std::min(stack_size, MOST_STACK_SIZE));
+    int error = pthread_create(&thread, &attributes, run, &task);
+    pthread_attr_destroy(&attributes);
+    if (error != 0) {
+        throw std::bad_alloc();
+    }
+
+    pthread_join(thread, nullptr);
+    return result.get();
 }
 
 /* Each state that takes a byte has a mask, which may take milliseconds. */
@@ -120,7 +156,7 @@ void xg_compiler_destroy(XgCompiler *compiler)
 Status xg_compile(XgCompiler *compiler, Text source, const XgLimits *limits, XgGrammar **grammar)
 {
     return guarded(STATUS_INVALID_ARGUMENT, [&] {
-        auto compiled = compiler->compiler.CompileStructuralTag({source.data, source.size});
+        auto compiled = parse(compiler->compiler, source);
 
         TRY(compute_masks(compiled, *limits));
         *grammar = new XgGrammar{compiled};
