@@ -1,5 +1,5 @@
 # Edits to XGrammar's source. The hash in requirements/xgrammar.txt pins the lines that they find,
-# and tests/e2e/test_schemas.py fails without any but the last.
+# and a test in tests/e2e fails without any but the last two.
 
 # A string with a length takes raw control characters, which are no JSON.
 /^ \+builder_.AddCharacterClass({{'"', '"'}.*, true);$/ s/{{/{{0, 31}, {/
@@ -20,3 +20,6 @@ if (outgoing_row[0].min == FSMEdge::EdgeType::kRepeatRef) incoming_distinct_coun
 
 # This reads the whole grammar for each state. worker/constraints/xgrammar.cpp calls it once.
 /PopulateRepeatInteriorBitsets(.*&generated_cache);/ d
+
+# This cache would keep failures for ever, even a cancelled compile's. The worker has its own.
+s/grammar_level_cache_.Get(StructuralTagKey{\(.*\)})/no_cache_compiler_.CompileStructuralTag(\1)/

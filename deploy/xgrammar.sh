@@ -23,6 +23,9 @@ sed -i -f "$root/deploy/xgrammar.sed" \
             -Iinclude -I3rdparty/picojson -I3rdparty/dlpack/include -c {} -o {}.o
     find cpp -name '*.o' -print0 | xargs -0 ar qcs libxgrammar.a
     find cpp -name '*.o' -delete
+
+    # Its operator new and delete become those of worker/constraints/xgrammar_parse.cpp.
+    objcopy --redefine-sym _Znwm=xg_allocate --redefine-sym _ZdlPvm=xg_free libxgrammar.a
     { cat NOTICE LICENSE && sed '/\*\//q' 3rdparty/picojson/picojson.h; } >xgrammar-licenses.txt
 )
 

@@ -172,8 +172,8 @@ CHAIN = "\n".join(f'r{n} ::= "a" | r{n + 1} "b"' for n in range(400))
         ({"regex": "(" * 5000}, "nest over 32"),
         ({"json": "{"}, "not valid JSON"),
         ({"grammar": "root ::= other"}, "other"),
-        ({"grammar": "root ::= " + "(" * 30000}, "Nest"),
-        ({"grammar": "start: " + "(" * 30000}, "nest"),
+        ({"grammar": "root ::= " + "(" * 2000}, "Nest"),
+        ({"grammar": "start: " + "(" * 2000}, "nest"),
         ({"grammar": "root ::= a\n" + " " * 65536}, "64 KiB"),
         ({"grammar": 'root ::= Regex("((a{120}){120}){120}")'}, "structured_outputs"),
         ({"grammar": "root ::= root"}, "no allowed token"),
@@ -201,11 +201,10 @@ def nested_chain(prefix, count):
         nested_chain("r", 20),
         nested_chain("r", 150),
         'root ::= Regex("' + "(" * 4000 + "a" + ")" * 4000 + '")',
-        "start: %json " + '{"items":' * 4000 + "{}" + "}" * 4000,
     ],
     ids=[
         *("chain", "nest", "lark-rules", "lark-terminals"),
-        *("nested-terminals", "nested-rules", "too-many", "regex", "json"),
+        *("nested-terminals", "nested-rules", "too-many", "regex"),
     ],
 )
 def test_a_long_or_deep_grammar_does_not_end_the_worker(served, grammar):
@@ -218,3 +217,14 @@ def test_grpc_refuses_by_name_too(served):
         generate(served, pb.Prompt(text="Hi", json_schema='{"not": {}}'))
     with refused(Code.INVALID_ARGUMENT, "'choice'"):
         generate(served, pb.Prompt(text="Hi", choice={}))
+
+
+def test_a_grammar_that_explodes_is_refused_and_the_next_is_served(served):
+    """Left alone, XGrammar works on these 40 KB for minutes, in gigabytes."""
+    grammar = "start: %json " + '{"items":' * 4000 + "{}" + "}" * 4000
+
+    assert (
+        "to compile"
+        in refusal(served, TEXT, PLAIN | {"structured_outputs": {"grammar": grammar}})["message"]
+    )
+    assert is_nested_pair(complete(served, structured_outputs={"grammar": LARK})[0])

@@ -9,6 +9,7 @@
 
 #define MAX_SOURCE_SIZE (2 * MEBIBYTE)
 #define MAX_GRAMMAR_SIZE (64 * MEBIBYTE)
+#define MAX_WORKING_SIZE (256 * MEBIBYTE)
 #define LEAST_COUNTED_SIZE (64 * KIBIBYTE) /* So that the list stays short enough to search. */
 #define MAX_COMPILE_SECONDS 10.0
 #define SECONDS_BETWEEN_CHECKS 0.05
@@ -138,13 +139,13 @@ static Status add_lexicon(Grammars *grammars, const Vocabulary *vocabulary, cons
     return success();
 }
 
-static Status check_compile(void *start, size_t bytes)
+static Status check_compile(size_t bytes, double seconds)
 {
     if (bytes > MAX_GRAMMAR_SIZE) {
         return failure(STATUS_INVALID_ARGUMENT, "its grammar is over the limit of %zu MiB",
                        MAX_GRAMMAR_SIZE / MEBIBYTE);
     }
-    if (system_thread_seconds() - *(double *)start > MAX_COMPILE_SECONDS) {
+    if (seconds > MAX_COMPILE_SECONDS) {
         return failure(STATUS_INVALID_ARGUMENT, "its grammar takes over %g s to compile",
                        MAX_COMPILE_SECONDS);
     }
@@ -172,7 +173,7 @@ static Status compile(Grammars *grammars, const Order *order, Entry *entry)
     pthread_mutex_unlock(&grammars->lexicon_mutex);
     TRY(status);
 
-    XgLimits limits = {check_compile, &(double){system_thread_seconds()}, MAX_STATES};
+    XgLimits limits = {check_compile, MAX_STATES, MAX_WORKING_SIZE};
     entry->grammar.lexicon = entry->lexicon->lexicon;
     return xg_compile(lexicon_compiler(entry->grammar.lexicon), order->source, &limits,
                       &entry->grammar.compiled);

@@ -29,7 +29,7 @@ if xgrammar_folder != ''
   xgrammar_wrapper = declare_dependency(
     link_with: static_library(
       'xgrammar_wrapper',
-      'xgrammar.cpp',
+      ['xgrammar.cpp', 'xgrammar_parse.cpp'],
       cpp_args: xgrammar_flags + ['-Wno-missing-field-initializers'],
       dependencies: xgrammar,
       override_options: ['cpp_std=c++17'],

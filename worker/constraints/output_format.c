@@ -108,7 +108,7 @@ static Status choice_tag(const json_t *choices, json_t **tag)
     return success();
 }
 
-/* Each may become a rule. XGrammar's stack grows with a chain of those, and its memory faster. */
+/* Each may become a rule. XGrammar's stack grows with a chain of those. */
 static size_t count_lines_and_brackets(Text source)
 {
     size_t count = 0;

@@ -1,6 +1,4 @@
 #include <dlpack/dlpack.h>
-#include <future>
-#include <pthread.h>
 #include <xgrammar/xgrammar.h>
 
 /* Not among its public headers. It lets a compile go state by state, and so be given up. */
@@ -9,9 +7,10 @@
 extern "C" {
 #include "common/buffer.h"
 #include "common/log.h"
+#include "common/system.h"
 }
 
-#include "worker/constraints/xgrammar.h"
+#include "worker/constraints/xgrammar_parse.h"
 
 struct XgCompiler {
     xgrammar::GrammarCompiler compiler;
@@ -41,13 +40,9 @@ void xgrammar::LogMessageImpl(const std::string & /*file*/, int /*lineno*/, int 
 namespace
 {
 
-/* A third of it keeps the masks of rules that grammars have in common, such as JSON's strings. */
+/* A third of it keeps the masks of rules that grammars have in common; the rest is unused. */
 constexpr int64_t COMPILER_CACHE_SIZE = 48 << 20;
 constexpr size_t STATES_BETWEEN_SIZINGS = 1024;
-
-constexpr size_t LEAST_STACK_SIZE = 2 << 20;
-constexpr size_t STACK_FOR_SOURCE_BYTE = 2 << 10;
-constexpr size_t MOST_STACK_SIZE = 32 << 20;
 
 template <typename Work> Status guarded(StatusCode code, const Work &work) noexcept
 {
@@ -60,40 +55,11 @@ template <typename Work> Status guarded(StatusCode code, const Work &work) noexc
     }
 }
 
-/*
- * XGrammar recurses once for each rule of a chain, and for each bracket. That can take more stack
- * than a request's thread has, so the parse gets a thread of its own.
- */
-xgrammar::CompiledGrammar parse(xgrammar::GrammarCompiler &compiler, Text source)
-{
-    using Task = std::packaged_task<xgrammar::CompiledGrammar()>;
-    Task task([&] { return compiler.CompileStructuralTag({source.data, source.size}); });
-    auto result = task.get_future();
-    auto run = [](void *argument) -> void * {
-        (*static_cast<Task *>(argument))();
-        return nullptr;
-    };
-
-    size_t stack_size = LEAST_STACK_SIZE + source.size * STACK_FOR_SOURCE_BYTE;
-    pthread_attr_t attributes;
-    pthread_t thread;
-
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, std::min(stack_size, MOST_STACK_SIZE));
-    int error = pthread_create(&thread, &attributes, run, &task);
-    pthread_attr_destroy(&attributes);
-    if (error != 0) {
-        throw std::bad_alloc();
-    }
-
-    pthread_join(thread, nullptr);
-    return result.get();
-}
-
 /* Each state that takes a byte has a mask, which may take milliseconds. */
-Status compute_masks(xgrammar::CompiledGrammar &compiled, const XgLimits &limits)
+Status compute_masks(xgrammar::CompiledGrammar &compiled, const XgLimits &limits, double spent)
 {
     const xgrammar::Grammar &grammar = compiled->grammar;
+    double start = system_thread_seconds() - spent;
     size_t count = 0;
     size_t bytes = 0;
 
@@ -112,7 +78,7 @@ Status compute_masks(xgrammar::CompiledGrammar &compiled, const XgLimits &limits
                 compiled->GetAdaptiveTokenMask({rule, grammar->GetRule(rule).body_expr_id, state,
                                                 xgrammar::ParserState::kNoPrevInputPos});
                 bytes = ++count % STATES_BETWEEN_SIZINGS == 0 ? compiled.MemorySizeBytes() : bytes;
-                TRY(limits.check(limits.context, bytes));
+                TRY(limits.check(bytes, system_thread_seconds() - start));
             }
         }
     }
@@ -120,7 +86,7 @@ Status compute_masks(xgrammar::CompiledGrammar &compiled, const XgLimits &limits
     xgrammar::PopulateRepeatInteriorBitsets(grammar, compiled->tokenizer_info,
                                             &compiled->adaptive_token_mask_cache);
     compiled->enable_dynamic_compilation = false; /* No mask is missing, so none needs a lock. */
-    return limits.check(limits.context, compiled.MemorySizeBytes());
+    return limits.check(compiled.MemorySizeBytes(), system_thread_seconds() - start);
 }
 
 } // namespace
@@ -156,9 +122,11 @@ void xg_compiler_destroy(XgCompiler *compiler)
 Status xg_compile(XgCompiler *compiler, Text source, const XgLimits *limits, XgGrammar **grammar)
 {
     return guarded(STATUS_INVALID_ARGUMENT, [&] {
-        auto compiled = parse(compiler->compiler, source);
+        xgrammar::CompiledGrammar compiled{xgrammar::NullObj{}};
+        double seconds = 0;
 
-        TRY(compute_masks(compiled, *limits));
+        TRY(xg_parse(compiler->compiler, source, *limits, &compiled, &seconds));
+        TRY(compute_masks(compiled, *limits, seconds));
         *grammar = new XgGrammar{compiled};
         return success();
     });

@@ -18,11 +18,11 @@ Status xg_check_presence(void);
 Status xg_compiler_create(const Text *spellings, size_t vocab_size, XgCompiler **compiler);
 void xg_compiler_destroy(XgCompiler *compiler);
 
-/* Asked again and again during a compile, which ends if it fails. `bytes` is the size so far. */
 typedef struct {
-    Status (*check)(void *context, size_t bytes);
-    void *context;
+    /* Asked again and again, with the size and the processor time so far. A failure ends it. */
+    Status (*check)(size_t bytes, double seconds);
     size_t most_states;
+    size_t most_working_bytes; /* While its source is parsed. */
 } XgLimits;
 
 /* `source` is the JSON of one of XGrammar's structural tags. Threads may share a compiler. */
