@@ -1,4 +1,4 @@
-"""Many adapters, the prefix cache, memory, constraints and the host's work: docs/performance.md."""
+"""Many adapters, the cache, memory, tenants, constraints and the host: docs/performance.md."""
 
 import argparse
 import json
@@ -16,6 +16,7 @@ from host import TINY, host_figures
 from local_worker import LocalWorker, download_model
 from polylora import pb
 from shapes import Lora, Shape
+from tenants import tenant_figures
 from workbench import MEGABYTE, Workbench, conclude, describe_machine
 
 FEW = 8
@@ -159,6 +160,13 @@ def measure_constraints(threads: int, rounds: int) -> list[tuple[str, bool]]:
         return list(constraint_figures(bench, 3 * rounds))
 
 
+def measure_tenants(threads: int, rounds: int) -> list[tuple[str, bool]]:
+    with tempfile.TemporaryDirectory() as folder:
+        return list(
+            tenant_figures(Workbench(Path(download_model()), Path(folder), threads), rounds)
+        )
+
+
 def measure_host(beside: Path | None, rounds: int) -> list[tuple[str, bool]]:
     with tempfile.TemporaryDirectory() as name:
         adapters = Path(name, "adapters")
@@ -170,7 +178,7 @@ def measure_host(beside: Path | None, rounds: int) -> list[tuple[str, bool]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench-load", description=__doc__)
-    parser.add_argument("--only", choices=["serving", "constraints", "host"])
+    parser.add_argument("--only", choices=["serving", "tenants", "constraints", "host"])
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--beside", type=Path, help="another build's polylora-stand-in, to compare")
@@ -179,6 +187,8 @@ def main() -> None:
     results = []
     if arguments.only in (None, "serving"):
         results += measure_serving(arguments.threads, arguments.rounds)
+    if arguments.only in (None, "tenants"):
+        results += measure_tenants(arguments.threads, arguments.rounds)
     if arguments.only in (None, "constraints"):
         results += measure_constraints(arguments.threads, arguments.rounds)
     if arguments.only in (None, "host"):

@@ -1,6 +1,7 @@
 #include "common/log.h"
 
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <time.h>
 
@@ -11,7 +12,8 @@ static void write_directly(Text text)
     fwrite(text.data, 1, text.size, stderr);
 }
 
-static LogLevel enabled;
+static _Atomic LogLevel enabled;
+static atomic_bool is_json;
 static void (*write_text)(Text text) = write_directly;
 
 void log_enable(LogLevel level)
@@ -19,46 +21,102 @@ void log_enable(LogLevel level)
     enabled = level;
 }
 
+void log_use_json(bool uses_json)
+{
+    is_json = uses_json;
+}
+
 void log_divert(void (*sink)(Text text))
 {
     write_text = sink;
 }
 
-static void compose(const char *prefix, const char *message, LogLine *line)
+/* For the program's own words, for which a line always has room. */
+PRINTF_LIKE(2) static void append(LogLine *line, const char *format, ...)
 {
-    size_t size = (size_t)snprintf(line->text, sizeof line->text, "%.60s ", prefix);
+    va_list arguments;
 
-    for (; *message != '\0' && size + 5 < sizeof line->text; message++) {
-        unsigned char byte = (unsigned char)*message;
+    va_start(arguments, format);
+    line->size += (size_t)vsnprintf(line->text + line->size, sizeof line->text - line->size, format,
+                                    arguments);
+    va_end(arguments);
+}
+
+/* A quoted text is a JSON string. The log must work without memory, so no library writes that. */
+static void append_text(LogLine *line, const char *text, bool is_quoted)
+{
+    append(line, "%s", is_quoted ? "\"" : "");
+
+    for (; *text != '\0' && line->size < MAX_LOG_MESSAGE_SIZE * (size_t)6; text++) {
+        unsigned char byte = (unsigned char)*text;
+
         if (byte < 0x20 || byte == 0x7F) {
-            size += (size_t)snprintf(line->text + size, 5, "\\x%02x", byte);
+            append(line, is_quoted ? "\\u%04x" : "\\x%02x", byte);
+        } else if (is_quoted && (byte == '"' || byte == '\\')) {
+            append(line, "\\%c", byte);
         } else {
-            line->text[size++] = *message;
+            line->text[line->size++] = *text;
         }
     }
-    line->text[size] = '\0';
+    append(line, "%s", is_quoted ? "\"" : "");
+}
 
+static void append_field(LogLine *line, const LogField *field)
+{
+    append(line, is_json ? ",\"%.40s\":" : " %.40s=", field->name);
+    if (field->text != NULL) {
+        append_text(line, field->text, true);
+    } else {
+        append(line, "%.10g", field->number);
+    }
+}
+
+static void end_line(LogLine *line)
+{
+    append(line, "\n");
     utf8_scrub(line->text);
-    line->text[size] = '\n';
-    line->size = size + 1;
+}
+
+static void compose(LogLevel level, const char *message, const LogField *fields, size_t count,
+                    LogLine *line)
+{
+    static const char *const levels[] = {
+        [LOG_NOTHING] = "error", [LOG_WARNINGS] = "warning", [LOG_EVERYTHING] = "info"};
+    char moment[32];
+    struct tm calendar;
+    time_t now = time(NULL);
+
+    strftime(moment, sizeof moment, "%FT%TZ", gmtime_r(&now, &calendar));
+    line->size = 0;
+    append(line, is_json ? "{\"time\":\"%s\",\"level\":\"%s\",\"message\":" : "%s %s ", moment,
+           levels[level]);
+    append_text(line, message, is_json);
+
+    for (size_t index = 0; index < count && index < MAX_LOG_FIELDS; index++) {
+        append_field(line, &fields[index]);
+    }
+    append(line, "%s", is_json ? "}" : "");
+    end_line(line);
 }
 
 void log_compose(LogLevel level, const char *message, LogLine *line)
 {
-    char prefix[64];
-    struct tm calendar;
-    time_t now = time(NULL);
-    size_t size = strftime(prefix, sizeof prefix, "%FT%TZ ", gmtime_r(&now, &calendar));
-
-    snprintf(prefix + size, sizeof prefix - size, "%s", level == LOG_WARNINGS ? "warning" : "info");
-    compose(prefix, message, line);
+    compose(level, message, NULL, 0, line);
 }
 
 void log_write_line(FILE *stream, const char *prefix, const char *message)
 {
     LogLine line;
 
-    compose(prefix, message, &line);
+    if (is_json) {
+        log_compose(LOG_NOTHING, message, &line);
+    } else {
+        line.size = 0;
+        append(&line, "%.60s ", prefix);
+        append_text(&line, message, false);
+        end_line(&line);
+    }
+
     if (stream == stderr) {
         write_text((Text){line.text, line.size});
     } else {
@@ -68,22 +126,28 @@ void log_write_line(FILE *stream, const char *prefix, const char *message)
 
 void log_write_text(const char *text)
 {
-    write_text(text_of(text));
+    if (!is_json) {
+        write_text(text_of(text));
+    }
+}
+
+void log_with_fields(LogLevel level, const char *message, const LogField *fields, size_t count)
+{
+    LogLine line;
+
+    if (level <= enabled) {
+        compose(level, message, fields, count, &line);
+        write_text((Text){line.text, line.size});
+    }
 }
 
 __attribute__((format(printf, 2, 0))) static void log_event(LogLevel level, const char *format,
                                                             va_list arguments)
 {
-    if (level > enabled) {
-        return;
-    }
-
     char message[MAX_LOG_MESSAGE_SIZE];
-    LogLine line;
 
     vsnprintf(message, sizeof message, format, arguments);
-    log_compose(level, message, &line);
-    write_text((Text){line.text, line.size});
+    log_with_fields(level, message, NULL, 0);
 }
 
 void log_info(const char *format, ...)

@@ -15,11 +15,25 @@ typedef enum {
     LOG_EVERYTHING,
 } LogLevel;
 
-/* Call before any thread starts. */
+/* Call both before other threads log. With JSON, each line is an object. */
 void log_enable(LogLevel level);
+void log_use_json(bool uses_json);
 
 void log_info(const char *format, ...) PRINTF_LIKE(1);
 void log_warning(const char *format, ...) PRINTF_LIKE(1);
+
+/* A named value of an event: a text, or else a number. */
+typedef struct {
+    const char *name;
+    const char *text;
+    double number;
+} LogField;
+
+enum {
+    MAX_LOG_FIELDS = 16
+};
+
+void log_with_fields(LogLevel level, const char *message, const LogField *fields, size_t count);
 
 /* Writes "prefix message", escaped, whether or not logging is enabled. */
 void log_write_line(FILE *stream, const char *prefix, const char *message);
@@ -34,9 +48,9 @@ enum {
     MAX_LOG_MESSAGE_SIZE = 2048
 };
 
-/* With its newline. Each byte of a message may take four once it is escaped. */
+/* With its newline. A byte of text may take six once it is escaped, and a field's name up to 40. */
 typedef struct {
-    char text[MAX_LOG_MESSAGE_SIZE * 4 + 64];
+    char text[MAX_LOG_MESSAGE_SIZE * 6 + (MAX_LOG_FIELDS + 2) * 64];
     size_t size;
 } LogLine;
 

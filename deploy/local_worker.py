@@ -56,11 +56,11 @@ class LocalWorker:
         self._reader = threading.Thread(target=self._read_log, daemon=True)
         self._reader.start()
 
-        self.address = self.wait_for_log(r"listening on (\S+)")[1]
+        self.address = self.wait_for_log(r'listening on ([^\s"]+)')[1]
         self.client = Client(self.address, token=token, tls=tls)
         self.channel, self.stub = self.client.channel, self.client.stub
-        self.wait_for_log(r"info ready")
-        http = re.search(r"serving (https?://\S+)", self.log)
+        self.wait_for_log(r'info ready|"message":"ready"')
+        http = re.search(r'serving (https?://[^\s"]+)', self.log)
         self.url = http[1] if http else ""
 
     def _read_log(self) -> None:

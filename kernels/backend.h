@@ -70,7 +70,7 @@ struct Backend {
     size_t (*page_size)(const KvPool *pool);
     Status (*write_matrix)(Backend *backend, const Matrix *matrix, TensorRows rows); /* In order. */
     Status (*read_matrix)(Backend *backend, const Matrix *matrix, size_t first_row, size_t count,
-                          float *host); /* Not for LoRA's factors. */
+                          float *host);
     Status (*upload)(Backend *backend, void *device, const void *host, size_t size);
     Status (*download)(Backend *backend, void *host, const void *device, size_t size);
 

@@ -15,7 +15,7 @@
 static const char applied_fields[] =
     "peft_type task_type r lora_alpha use_rslora use_dora lora_bias bias init_lora_weights "
     "rank_pattern alpha_pattern target_modules exclude_modules layers_to_transform layers_pattern "
-    "modules_to_save trainable_token_indices ensure_weight_tying";
+    "modules_to_save trainable_token_indices ensure_weight_tying alora_invocation_tokens";
 
 /* Labels, and settings of training or of PEFT's own plumbing. */
 static const char harmless_fields[] =
@@ -28,7 +28,6 @@ static const struct {
     const char *name;
     const char *remedy;
 } refused_fields[] = {
-    {"alora_invocation_tokens", "aLoRA applies from a point in the prompt; train a plain LoRA"},
     {"enable_lora", "it is for fused projections, which these models lack; check the base model"},
     {"layer_replication", "it adds layers; " MERGE_INSTEAD},
     {"target_parameters", "it adapts raw parameters; " MERGE_INSTEAD},

@@ -22,6 +22,7 @@ typedef struct {
 typedef struct {
     ModuleUpdate *updates; /* By site. */
     size_t site_count;
+    IdList invocation; /* aLoRA: it applies from where a prompt last has these tokens. */
     Digest digest;
 } AdapterData;
 

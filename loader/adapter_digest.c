@@ -45,7 +45,25 @@ Status adapter_digest(const AdapterData *adapter, Digest *digest)
     for (size_t site = 0; site < adapter->site_count && !failed(status); site++) {
         status = hash_update(&hash, site, &adapter->updates[site]);
     }
+    if (adapter->invocation.count > 0) {
+        hash_string(&hash, "alora_invocation_tokens");
+        hash_bytes(&hash, adapter->invocation.items, adapter->invocation.count * sizeof(uint32_t));
+    }
 
     Status finished = hash_finish(&hash, digest);
     return failed(status) ? status : finished;
+}
+
+Status blend_digest(const WeightedDigest *parts, size_t count, Digest *digest)
+{
+    Hash hash = hash_start();
+
+    hash_string(&hash, "polylora blend 1");
+    for (const WeightedDigest *part = parts; part < parts + count; part++) {
+        float weight = part->weight != 0 ? part->weight : 0; /* JSON may spell zero as -0. */
+
+        hash_bytes(&hash, &part->digest, sizeof part->digest);
+        hash_bytes(&hash, &weight, sizeof weight);
+    }
+    return hash_finish(&hash, digest);
 }

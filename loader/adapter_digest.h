@@ -8,3 +8,14 @@
  * gives the bytes.
  */
 Status adapter_digest(const AdapterData *adapter, Digest *digest);
+
+typedef struct {
+    Digest digest;
+    float weight;
+} WeightedDigest;
+
+/*
+ * A blend's comes from its parts' and not from its own tensors, since those are made of what the
+ * device has, which may be rounded. It must not change either.
+ */
+Status blend_digest(const WeightedDigest *parts, size_t count, Digest *digest);

@@ -11,6 +11,7 @@
 #include "loader/adapter_tensors.h"
 #include "loader/file_changes.h"
 #include "loader/hub.h"
+#include "loader/invocation.h"
 
 #define CONFIG_FILE "adapter_config.json"
 #define WEIGHTS_FILE "adapter_model.safetensors"
@@ -233,6 +234,11 @@ static Status parse_contents(const Contents *contents, const AdapterSource *sour
         status = adapter_tensors_attach(&input, model, &files->data);
     }
     if (!failed(status)) {
+        size_t vocab_size = model != NULL ? model->vocab_size : MAX_VOCAB_SIZE;
+        status =
+            status_within(input.config_name, invocation_read(&config, vocab_size, &files->data));
+    }
+    if (!failed(status)) {
         status = adapter_digest(&files->data, &files->data.digest);
     }
 
@@ -278,6 +284,7 @@ void adapter_files_free(AdapterFiles *files)
         id_list_free(&files->data.updates[site].token_ids);
     }
     free(files->data.updates);
+    id_list_free(&files->data.invocation);
     buffer_free(&files->weights);
     *files = (AdapterFiles){0};
 }

@@ -25,6 +25,7 @@ loader_library = static_library(
     'file_changes.c',
     'hash.c',
     'hub.c',
+    'invocation.c',
     'json.c',
     'json_memory.c',
     'model_config.c',

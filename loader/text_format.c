@@ -14,6 +14,10 @@ struct TextFormat {
     ChatFormat chat;
     IdList end_tokens;
 
+    /* A format with an invocation borrows all of the above from `plain`, and is in no list. */
+    IdList invocation;
+    TextFormat *plain;
+
     TextFormat *model; /* A model's format points to itself. */
     Digest digest;     /* Of its files. */
 
@@ -236,6 +240,23 @@ Status text_format_of_adapter(TextFormat *model, const TextFiles *files, TextFor
     return *format != NULL ? success() : build(model, files, &digest, format);
 }
 
+Status text_format_add_invocation(TextFormat **format, IdList *invocation)
+{
+    TextFormat *plain = *format;
+    TextFormat *activated = malloc(sizeof *activated);
+    if (activated == NULL) {
+        return out_of_memory("an adapter's invocation");
+    }
+
+    *activated = (TextFormat){plain->tokenizer, plain->tokenizer_fault,
+                              plain->chat,      plain->end_tokens,
+                              *invocation,      plain,
+                              plain->model,     .users = 1};
+    *invocation = (IdList){0};
+    *format = activated;
+    return success();
+}
+
 void text_format_warn(const TextFormat *format, const char *place)
 {
     if (failed(format->tokenizer_fault)) {
@@ -265,12 +286,16 @@ void text_format_release(TextFormat *format)
 
     pthread_mutex_lock(&format->model->mutex);
     bool is_unused = --format->users == 0;
-    if (is_unused) {
+    if (is_unused && format->plain == NULL) {
         LIST_REMOVE(format, link);
     }
     pthread_mutex_unlock(&format->model->mutex);
 
-    if (is_unused) {
+    if (is_unused && format->plain != NULL) {
+        text_format_release(format->plain);
+        id_list_free(&format->invocation);
+        free(format);
+    } else if (is_unused) {
         destroy(format);
     }
 }
@@ -336,4 +361,9 @@ const ChatFormat *text_format_chat(const TextFormat *format)
 const IdList *text_format_end_tokens(const TextFormat *format)
 {
     return &format->end_tokens;
+}
+
+const IdList *text_format_invocation(const TextFormat *format)
+{
+    return &format->invocation;
 }

@@ -1,6 +1,7 @@
 /*
  * How a model, or one adapter's name, turns text into tokens and back: its tokenizer, its chat
- * format and the tokens that end an answer. What an adapter's files leave open is the model's.
+ * format, the tokens that end an answer and those that activate the adapter. What an adapter's
+ * files leave open is the model's.
  *
  * A format never changes, and any thread may share and release it. Adapters whose files are the
  * same share one. The model's must outlast its adapters'.
@@ -21,6 +22,9 @@ typedef struct TextFormat TextFormat;
 Status text_format_of_model(const char *folder, Text chat_template, TextFormat **format);
 Status text_format_of_adapter(TextFormat *model, const TextFiles *files, TextFormat **format);
 void text_format_warn(const TextFormat *format, const char *place);
+
+/* Exchanges an adapter's format for one that also has an invocation, and takes that list. */
+Status text_format_add_invocation(TextFormat **format, IdList *invocation);
 
 /* Both accept NULL. */
 TextFormat *text_format_share(TextFormat *format);
@@ -46,3 +50,4 @@ const Vocabulary *text_format_vocabulary(const TextFormat *format);
 
 const ChatFormat *text_format_chat(const TextFormat *format);
 const IdList *text_format_end_tokens(const TextFormat *format);
+const IdList *text_format_invocation(const TextFormat *format);

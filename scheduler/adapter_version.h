@@ -7,6 +7,7 @@
 
 #include "common/digest.h"
 #include "common/status.h"
+#include "scheduler/share.h"
 
 /* The first member of whatever holds an adapter on the device. */
 typedef struct AdapterWeights {
@@ -20,6 +21,7 @@ typedef struct {
     Digest digest;
     size_t max_rank;
     size_t size_bytes;
+    bool is_activated;       /* aLoRA: it applies only from a position that each sequence gives. */
     AdapterWeights *weights; /* NULL while they are not in memory. */
 } AdapterContent;
 
@@ -54,6 +56,8 @@ typedef struct AdapterVersion {
     size_t users;           /* Sequences and readers that point to it, also while it is evicted. */
     size_t holds;           /* Those of them that need it in memory. */
     size_t waiting_streams; /* Those of its users that wait in the batcher. */
+    Share share;
+    size_t step_tokens; /* Of all the Step rows that it has served. */
 
     Residence residence;
     Status failure; /* Why it last failed to return. */

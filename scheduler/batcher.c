@@ -1,20 +1,20 @@
 #include "scheduler/batcher.h"
 
-#include <math.h>
-
 #include "common/sizes.h"
-
-/* For each doubling of a priority. The most is then 155 s either way. */
-#define HEAD_START_SECONDS 5.0
+#include "scheduler/prefill.h"
 
 /* The making of one batch. Shared pages and adapters count once for each stream. */
 typedef struct {
     Batcher *batcher;
-    size_t seats;  /* Rows that are taken, or kept for streams whose adapters are returning. */
-    size_t budget; /* Of prompt tokens. */
-    size_t spare_outputs; /* Beyond the one that every row may have. */
+    Walk walk;
+    Prefill prefill;
+    Work *work;
+    size_t work_count;
 
-    /* Held by the streams before and after the one that is being scheduled. */
+    size_t seats; /* Rows that are taken, or kept for streams that are paused or about to start. */
+    size_t deferred_prompts; /* Those that the budget of tokens had no room for. */
+
+    /* Held by the streams that it has seen, and by those that it has not. */
     size_t pages_ahead;
     size_t pages_behind;
     size_t adapter_bytes; /* Held by any stream. */
@@ -22,25 +22,13 @@ typedef struct {
     /* A stream ahead is waiting for it, so later ones must take no more. */
     bool pages_are_awaited;
     bool memory_is_awaited;
-
-    Stream *last_started; /* The last such that it has looked at; or NULL. */
-    size_t patience;      /* How many more streams that cannot start it will look at. */
-    Stream *bookmark;     /* Where it may look on once, when its patience has run out. */
-    bool has_resumed;
 } Turn;
 
 void batcher_init(Batcher *batcher, Resources *resources, BatchLimits limits)
 {
     limits.rows = smaller(limits.rows, limits.tokens);
     *batcher = (Batcher){resources, limits};
-    TAILQ_INIT(&batcher->streams);
-    TAILQ_INIT(&batcher->started);
-}
-
-double batcher_place(double arrival_seconds, int32_t priority)
-{
-    return arrival_seconds +
-           copysign(HEAD_START_SECONDS * log2(1 + fabs((double)priority)), priority);
+    queue_init(&batcher->queue);
 }
 
 static void set_state(Stream *stream, StreamState state)
@@ -51,44 +39,28 @@ static void set_state(Stream *stream, StreamState state)
         adapter->waiting_streams -= stream->state == STREAM_WAITING;
         adapter->waiting_streams += state == STREAM_WAITING;
     }
+    stream->share->running_count -= stream_is_running(stream);
     stream->state = state;
+    stream->share->running_count += stream_is_running(stream);
 }
 
 void batcher_add(Batcher *batcher, Stream *stream)
 {
-    Stream *ahead = TAILQ_LAST(&batcher->streams, StreamList);
-
-    while (ahead != NULL && ahead->place > stream->place) {
-        ahead = TAILQ_PREV(ahead, StreamList, link);
-    }
-
-    if (ahead != NULL) {
-        TAILQ_INSERT_AFTER(&batcher->streams, ahead, stream, link);
-    } else {
-        TAILQ_INSERT_HEAD(&batcher->streams, stream, link);
-    }
-    batcher->count++;
-
+    queue_add(&batcher->queue, stream);
     set_state(stream, STREAM_WAITING);
-    stream->serial = batcher->next_serial++;
     stream->next_output = stream->scores_prompt ? 0 : stream->sequence.tokens.count - 1;
 }
 
 void batcher_remove(Batcher *batcher, Stream *stream)
 {
-    set_state(stream, STREAM_OUTSIDE);
-    sequence_clear(batcher->resources, &stream->sequence);
-    buffer_free(&stream->page_keys);
-
     if (batcher->bookmark == stream) {
         batcher->bookmark = TAILQ_NEXT(stream, link);
     }
-    if (stream->has_started) {
-        TAILQ_REMOVE(&batcher->started, stream, started_link);
-        stream->has_started = false;
-    }
-    TAILQ_REMOVE(&batcher->streams, stream, link);
-    batcher->count--;
+    set_state(stream, STREAM_OUTSIDE);
+    queue_remove(&batcher->queue, stream);
+
+    sequence_clear(batcher->resources, &stream->sequence);
+    buffer_free(&stream->page_keys);
 }
 
 void batcher_advance(Batcher *batcher, Stream *stream, size_t count)
@@ -102,21 +74,17 @@ void batcher_advance(Batcher *batcher, Stream *stream, size_t count)
     }
 }
 
-/* Some stream must be running. Gives how many pages the last one had. */
-static size_t preempt_last(Batcher *batcher)
+/* Some stream that it has not seen must be running. */
+static void preempt_one(Turn *turn)
 {
-    Stream *last = TAILQ_LAST(&batcher->started, StreamList);
+    Stream *victim = walk_find_victim(&turn->walk);
 
-    while (!stream_is_running(last)) {
-        last = TAILQ_PREV(last, StreamList, started_link);
-    }
-
-    size_t pages = last->sequence.pages.count;
-    last->furthest = larger(last->furthest, last->sequence.length);
-    sequence_truncate(batcher->resources, &last->sequence, 0);
-    set_state(last, STREAM_WAITING);
-    batcher->preemptions++;
-    return pages;
+    turn->pages_behind -= victim->sequence.pages.count;
+    victim->furthest = larger(victim->furthest, victim->sequence.length);
+    victim->awaited_page = 0;
+    sequence_truncate(turn->batcher->resources, &victim->sequence, 0);
+    set_state(victim, STREAM_WAITING);
+    turn->batcher->preemptions++;
 }
 
 static size_t held_bytes(const Stream *stream)
@@ -126,24 +94,26 @@ static size_t held_bytes(const Stream *stream)
     return stream->sequence.holds_adapter && adapter->pins == 0 ? adapter->content.size_bytes : 0;
 }
 
-static Turn begin_turn(Batcher *batcher)
+static void begin_turn(Batcher *batcher, Work *work, Turn *turn)
 {
     const BatchLimits *limits = &batcher->limits;
     const Stream *stream = NULL;
-    Turn turn = {batcher};
     size_t decoding = 0;
 
-    TAILQ_FOREACH (stream, &batcher->started, started_link) {
+    *turn = (Turn){batcher, .work = work};
+    walk_begin(&batcher->queue, &turn->walk);
+
+    TAILQ_FOREACH (stream, &batcher->queue.started, started_link) {
         decoding += stream->state == STREAM_DECODE;
-        turn.pages_behind += stream->sequence.pages.count;
-        turn.adapter_bytes += held_bytes(stream);
+        turn->pages_behind += stream->sequence.pages.count;
+        turn->adapter_bytes += held_bytes(stream);
     }
 
     /* A prompt takes a row itself, so one fewer decodes beside it. That leaves it a token. */
     decoding = smaller(decoding, limits->rows - 1);
-    turn.budget = smaller(limits->prompt_tokens, limits->tokens - decoding);
-    turn.spare_outputs = limits->outputs - smaller(limits->rows, batcher->count);
-    return turn;
+    prefill_begin(&turn->prefill, &batcher->resources->pages,
+                  smaller(limits->prompt_tokens, limits->tokens - decoding),
+                  limits->outputs - smaller(limits->rows, batcher->queue.count));
 }
 
 static bool hold_adapter(Turn *turn, Stream *stream)
@@ -203,6 +173,22 @@ static size_t known_lack(const PagePool *pool, const Stream *stream, size_t spar
     return needed - smaller(needed, page_pool_available(pool));
 }
 
+/* All the tokens that it has yet to compute. */
+static Extension extension_of(Stream *stream)
+{
+    const Sequence *sequence = &stream->sequence;
+
+    return (Extension){
+        .adapter = sequence->adapter,
+        .position = sequence->length,
+        .tokens = sequence->tokens.items + sequence->length,
+        .count = sequence->tokens.count - sequence->length,
+        .output_count = sequence->tokens.count - stream->next_output,
+        .scope = sequence->scope,
+        .page_keys = stream->state == STREAM_WAITING ? &stream->page_keys : NULL,
+    };
+}
+
 /* Gives how many pages it lacks. A stream never rewinds, so it never has a page to copy. */
 static size_t try_to_extend(Resources *resources, Stream *stream, size_t spare_pages)
 {
@@ -210,17 +196,10 @@ static size_t try_to_extend(Resources *resources, Stream *stream, size_t spare_p
     Sequence *sequence = &stream->sequence;
     bool is_waiting = stream->state == STREAM_WAITING;
     size_t reached = larger(stream->furthest, sequence->length);
+    Extension extension = extension_of(stream);
     Placement placement;
-    Extension extension = {
-        .adapter = sequence->adapter,
-        .position = sequence->length,
-        .tokens = sequence->tokens.items + sequence->length,
-        .count = sequence->tokens.count - sequence->length,
-        .output_count = sequence->tokens.count - stream->next_output,
-        .spare_pages = spare_pages,
-        .page_keys = is_waiting ? &stream->page_keys : NULL,
-    };
 
+    extension.spare_pages = spare_pages;
     Status status = sequence_extend(resources, sequence, &extension, &placement);
     stream->shortage = (Shortage){0};
 
@@ -266,122 +245,135 @@ static bool has_pages(Turn *turn, Stream *stream)
             turn->pages_are_awaited |= lacking <= obtainable;
             return false;
         }
-        turn->pages_behind -= preempt_last(turn->batcher);
+        preempt_one(turn);
     }
 }
 
-/* Cuts what is left of a prompt to the tokens and the outputs that the batch has room for. */
-static Work take_chunk(Turn *turn, Stream *stream)
+/* Whether a prompt ahead of it is about to compute the first page that the cache lacks for it. */
+static bool awaits_other_prompt(const Turn *turn, Stream *stream)
 {
-    const Sequence *sequence = &stream->sequence;
-    size_t without_output = stream->next_output - sequence->length;
-    size_t most = smaller(turn->budget, without_output + 1 + turn->spare_outputs);
-    size_t count = smaller(sequence->tokens.count - sequence->length, most);
-    size_t outputs = count - smaller(count, without_output);
+    if (stream->state != STREAM_WAITING || turn->prefill.wanted_tokens == 0) {
+        return false;
+    }
 
-    turn->budget -= count;
-    turn->spare_outputs -= outputs - smaller(outputs, 1);
-    return (Work){stream, count, outputs};
+    Extension extension = extension_of(stream);
+    Digest key;
+    return extension_find_uncached(turn->prefill.pool, &extension, &stream->awaited_page, &key) &&
+           prefill_computes_page(&turn->prefill, &key);
 }
 
-/* What the stream runs in this turn, which may be nothing. */
-static Work schedule(Turn *turn, Stream *stream)
+static void schedule_prompt(Turn *turn, Stream *stream)
 {
-    Work nothing = {stream};
-    bool is_decoding = stream->state == STREAM_DECODE;
-
-    if ((turn->pages_are_awaited && !stream_is_running(stream)) || !has_adapter(turn, stream)) {
-        return nothing;
-    }
-    if (stream->is_paused || (!is_decoding && turn->budget == 0)) {
-        turn->seats++;
-        return nothing;
-    }
-    if (!has_pages(turn, stream)) {
-        return nothing;
-    }
-    return is_decoding ? (Work){stream, .count = 1, .output_count = 1} : take_chunk(turn, stream);
-}
-
-/* Call once for each stream that the turn has looked at, in their order. */
-static void note_progress(Turn *turn, Stream *stream)
-{
-    struct StreamList *started = &turn->batcher->started;
-
-    if (!stream->has_started && !stream_is_running(stream) && !stream->sequence.holds_adapter) {
-        turn->patience -= turn->patience > 0;
+    if (prefill_has_room(&turn->prefill, stream)) {
+        if (has_adapter(turn, stream) && !awaits_other_prompt(turn, stream) &&
+            has_pages(turn, stream)) {
+            prefill_add(&turn->prefill, stream);
+            turn->seats++;
+        }
         return;
     }
 
-    if (!stream->has_started && turn->last_started != NULL) {
-        TAILQ_INSERT_AFTER(started, turn->last_started, stream, started_link);
-    } else if (!stream->has_started) {
-        TAILQ_INSERT_HEAD(started, stream, started_link);
+    /* It will soon have a row, so an evicted adapter can start to come back. */
+    if (turn->seats + turn->deferred_prompts++ < turn->batcher->limits.rows) {
+        has_adapter(turn, stream);
     }
-    stream->has_started = true;
-    turn->last_started = stream;
 }
 
-static bool is_ahead(const Stream *first, const Stream *second)
+static void add_work(Turn *turn, Work work)
 {
-    return first->place != second->place ? first->place < second->place
-                                         : first->serial < second->serial;
+    turn->work[turn->work_count++] = work;
+    turn->seats++;
 }
 
-/*
- * The next in line, while the turn has patience. After that only those that have started, and one
- * more stretch of the line, which moves on with each turn so that every stream is seen.
- */
-static Stream *next_to_look_at(Turn *turn, Stream *stream)
+static void schedule(Turn *turn, Stream *stream)
+{
+    if (turn->pages_are_awaited && !stream_is_running(stream)) {
+        return;
+    }
+
+    if (stream->is_paused) {
+        turn->seats++;
+    } else if (stream->state != STREAM_DECODE) {
+        schedule_prompt(turn, stream);
+    } else if (has_pages(turn, stream)) {
+        add_work(turn, (Work){stream, .count = 1, .output_count = 1});
+    }
+}
+
+/* Gives the stream what it can have in this turn, and says whether that took a row. */
+static bool serve(Turn *turn, Stream *stream)
+{
+    size_t seats = turn->seats;
+
+    walk_mark_seen(&turn->walk, stream);
+    turn->pages_behind -= stream->sequence.pages.count;
+    schedule(turn, stream);
+    turn->pages_ahead += stream->sequence.pages.count;
+
+    if (stream_is_running(stream) || stream->sequence.holds_adapter) {
+        queue_note_start(&turn->batcher->queue, stream);
+    }
+    if (failed(stream->failure)) {
+        add_work(turn, (Work){stream});
+    }
+    return turn->seats > seats;
+}
+
+static bool has_free_row(const Turn *turn)
+{
+    return turn->seats < turn->batcher->limits.rows;
+}
+
+/* Until it has met `patience` streams that get no row. */
+static void serve_in_order(Turn *turn, size_t patience)
+{
+    while (patience > 0 && has_free_row(turn) && !turn->pages_are_awaited) {
+        Stream *stream = walk_next(&turn->walk);
+        if (stream == NULL) {
+            return;
+        }
+        patience -= !serve(turn, stream);
+    }
+}
+
+static void serve_started(Turn *turn)
+{
+    for (Stream *stream = TAILQ_FIRST(&turn->batcher->queue.started);
+         stream != NULL && has_free_row(turn); stream = TAILQ_NEXT(stream, started_link)) {
+        if (!walk_has_seen(&turn->walk, stream)) {
+            serve(turn, stream);
+        }
+    }
+}
+
+/* One more stretch of the line, which moves on with each turn so that every stream is seen. */
+static void serve_beyond_blocked(Turn *turn)
 {
     Batcher *batcher = turn->batcher;
-    Stream *next = TAILQ_NEXT(stream, link);
-    Stream *next_started = turn->last_started != NULL ? TAILQ_NEXT(turn->last_started, started_link)
-                                                      : TAILQ_FIRST(&batcher->started);
+    Stream *stream = batcher->bookmark != NULL ? batcher->bookmark : turn->walk.first_unseen;
+    size_t patience = batcher->limits.rows;
 
-    if (turn->pages_are_awaited) {
-        return next_started;
+    for (; stream != NULL && patience > 0 && has_free_row(turn) && !turn->pages_are_awaited &&
+           turn->prefill.wanted_tokens < turn->prefill.budget;
+         stream = TAILQ_NEXT(stream, link)) {
+        if (!walk_has_seen(&turn->walk, stream)) {
+            patience -= !serve(turn, stream);
+        }
     }
-    if (turn->patience > 0) {
-        batcher->bookmark = next != NULL ? TAILQ_NEXT(next, link) : NULL;
-        return next;
-    }
-
-    Stream *resumed =
-        turn->bookmark != NULL && is_ahead(stream, turn->bookmark) ? turn->bookmark : next;
-    if (turn->has_resumed || resumed == NULL ||
-        (next_started != NULL && is_ahead(next_started, resumed))) {
-        return next_started;
-    }
-
-    turn->has_resumed = true;
-    turn->patience = batcher->limits.rows;
-    batcher->bookmark = TAILQ_NEXT(resumed, link);
-    return resumed;
+    batcher->bookmark = stream;
 }
 
 static size_t fill_batch(Batcher *batcher, size_t patience, Work *work)
 {
-    Turn turn = begin_turn(batcher);
-    size_t rows = 0;
+    Turn turn;
 
-    turn.patience = patience;
-    turn.bookmark = batcher->bookmark;
-
-    for (Stream *stream = TAILQ_FIRST(&batcher->streams);
-         stream != NULL && turn.seats < batcher->limits.rows;
-         stream = next_to_look_at(&turn, stream)) {
-        turn.pages_behind -= stream->sequence.pages.count;
-        Work own = schedule(&turn, stream);
-        turn.pages_ahead += stream->sequence.pages.count;
-        note_progress(&turn, stream);
-
-        if (own.count > 0 || failed(stream->failure)) {
-            work[rows++] = own;
-            turn.seats++;
-        }
+    begin_turn(batcher, work, &turn);
+    serve_in_order(&turn, patience);
+    if (turn.walk.first_unseen != NULL) {
+        serve_started(&turn);
+        serve_beyond_blocked(&turn);
     }
-    return rows;
+    return turn.work_count + prefill_divide(&turn.prefill, work + turn.work_count);
 }
 
 size_t batcher_next(Batcher *batcher, Work *work)
@@ -394,9 +386,14 @@ size_t batcher_next(Batcher *batcher, Work *work)
 
 bool batcher_yield_pages(Batcher *batcher, size_t lacking_pages)
 {
-    size_t held = begin_turn(batcher).pages_behind;
+    Turn turn;
 
-    return held >= batcher->resources->pages.total / 2 + lacking_pages && preempt_last(batcher) > 0;
+    begin_turn(batcher, NULL, &turn);
+    if (turn.pages_behind < batcher->resources->pages.total / 2 + lacking_pages) {
+        return false;
+    }
+    preempt_one(&turn);
+    return true;
 }
 
 size_t batcher_running(const Batcher *batcher)
@@ -404,7 +401,7 @@ size_t batcher_running(const Batcher *batcher)
     const Stream *stream = NULL;
     size_t count = 0;
 
-    TAILQ_FOREACH (stream, &batcher->started, started_link) {
+    TAILQ_FOREACH (stream, &batcher->queue.started, started_link) {
         count += stream_is_running(stream);
     }
     return count;

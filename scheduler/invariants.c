@@ -25,13 +25,35 @@ bool sequence_is_sound(const Resources *resources, const Sequence *sequence, siz
     return true;
 }
 
+static void check_shares(const Queue *queue)
+{
+    const Share *share = NULL;
+    size_t count = 0;
+
+    TAILQ_FOREACH (share, &queue->shares, link) {
+        const Stream *stream = NULL;
+        size_t running = 0;
+
+        TAILQ_FOREACH (stream, &share->streams, share_link) {
+            const Stream *next = TAILQ_NEXT(stream, share_link);
+
+            assert(stream->share == share && (next == NULL || stream->place <= next->place));
+            running += stream_is_running(stream);
+            count++;
+        }
+        assert(!TAILQ_EMPTY(&share->streams) && running == share->running_count);
+        assert(share->wanted_tokens == 0);
+    }
+    assert(count == queue->count);
+}
+
 bool batcher_is_sound(const Batcher *batcher, size_t *held_pages)
 {
-    const Stream *next_started = TAILQ_FIRST(&batcher->started);
+    const Stream *next_started = TAILQ_FIRST(&batcher->queue.started);
     const Stream *stream = NULL;
     size_t count = 0;
 
-    TAILQ_FOREACH (stream, &batcher->streams, link) {
+    TAILQ_FOREACH (stream, &batcher->queue.streams, link) {
         const Sequence *sequence = &stream->sequence;
 
         assert(stream->state != STREAM_OUTSIDE);
@@ -47,7 +69,8 @@ bool batcher_is_sound(const Batcher *batcher, size_t *held_pages)
         sequence_is_sound(batcher->resources, sequence, held_pages);
         count++;
     }
-    assert(count == batcher->count && next_started == NULL);
+    assert(count == batcher->queue.count && next_started == NULL);
+    check_shares(&batcher->queue);
     return true;
 }
 

@@ -23,21 +23,21 @@ void prefix_cache_destroy(PrefixCache *cache)
     free(cache->buckets);
 }
 
-bool prefix_cache_make_key(const PrefixCache *cache, const Digest *previous, const uint32_t *tokens,
-                           size_t count, Digest *key)
+bool prefix_cache_make_key(const PrefixCache *cache, const PageContent *content, Digest *key)
 {
-    struct {
-        Digest previous;
-        uint32_t tokens[MAX_PAGE_TOKENS];
-    } content;
+    char bytes[2 * sizeof(Digest) + MAX_PAGE_TOKENS * sizeof(uint32_t) + sizeof(uint64_t)];
 
-    if (cache->hash == NULL || previous == NULL) {
+    if (cache->hash == NULL || content->previous == NULL) {
         return false;
     }
 
-    content.previous = *previous;
-    memcpy(content.tokens, tokens, count * sizeof *tokens);
-    return cache->hash(&content, sizeof(Digest) + count * sizeof *tokens, key);
+    char *end = mempcpy(bytes, content->previous, sizeof(Digest));
+    end = mempcpy(end, content->tokens, content->token_count * sizeof(uint32_t));
+    if (content->adapter != NULL) {
+        end = mempcpy(end, content->adapter, sizeof(Digest));
+        end = mempcpy(end, &content->activation, sizeof content->activation);
+    }
+    return cache->hash(bytes, (size_t)(end - bytes), key);
 }
 
 const Digest *prefix_cache_key_of(const PrefixCache *cache, uint32_t page)

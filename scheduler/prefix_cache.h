@@ -1,9 +1,13 @@
 /*
  * Finds full KV pages by their content.
  *
- * A page's key is the hash of the key before it and of its own tokens; the adapter's digest stands
- * before the first. So a key names an adapter's weights and a whole prefix. Of pages with equal
- * keys only one is listed. A listed page that no sequence uses is idle, until it is hit or evicted.
+ * A page's key is the hash of the key before it and of its own tokens; the sequence's salt stands
+ * before the first. The page in which an adapter begins to apply also has that position and the
+ * adapter's digest in its key. So a key names a whole prefix and the weights that computed it, and
+ * the pages before an activated adapter's position are the base model's.
+ *
+ * Of pages with equal keys only one is listed. A listed page that no sequence uses is idle, until
+ * it is hit or evicted.
  */
 #pragma once
 
@@ -45,9 +49,17 @@ typedef struct {
 Status prefix_cache_create(size_t page_count, HashFunction hash, PrefixCache *cache);
 void prefix_cache_destroy(PrefixCache *cache);
 
+/* What a page's key is made of. */
+typedef struct {
+    const Digest *previous;
+    const uint32_t *tokens;
+    size_t token_count;
+    const Digest *adapter; /* NULL unless one begins to apply in this page. */
+    uint64_t activation;
+} PageContent;
+
 /* False if the cache is off, or if `previous` is NULL. */
-bool prefix_cache_make_key(const PrefixCache *cache, const Digest *previous, const uint32_t *tokens,
-                           size_t count, Digest *key);
+bool prefix_cache_make_key(const PrefixCache *cache, const PageContent *content, Digest *key);
 
 /* NULL if the page has none. */
 const Digest *prefix_cache_key_of(const PrefixCache *cache, uint32_t page);

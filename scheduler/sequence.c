@@ -4,15 +4,23 @@
 #include <string.h>
 
 /* The key that stands before page `index` of a sequence with these pages; NULL if there is none. */
-static const Digest *key_before(const PagePool *pool, const AdapterVersion *adapter,
-                                const uint32_t *pages, size_t index)
+static const Digest *key_before(const PagePool *pool, const Scope *scope, const uint32_t *pages,
+                                size_t index)
 {
-    static const Digest base_model;
+    return index > 0 ? prefix_cache_key_of(&pool->cache, pages[index - 1]) : &scope->salt;
+}
 
-    if (index > 0) {
-        return prefix_cache_key_of(&pool->cache, pages[index - 1]);
-    }
-    return adapter != NULL ? &adapter->content.digest : &base_model;
+/* Without its previous key and its tokens. */
+static PageContent content_of_page(const PagePool *pool, const AdapterVersion *adapter,
+                                   const Scope *scope, size_t index)
+{
+    bool activates = adapter != NULL && scope->activation / pool->page_tokens == index;
+
+    return (PageContent){
+        .token_count = pool->page_tokens,
+        .adapter = activates ? &adapter->content.digest : NULL,
+        .activation = scope->activation,
+    };
 }
 
 /* The key of page `index` of the extended sequence. False if it has none. */
@@ -34,12 +42,38 @@ static bool key_of_page(const PagePool *pool, const Sequence *sequence, const Ex
         tokens[offset] = at < extension->position ? sequence->tokens.items[at]
                                                   : extension->tokens[at - extension->position];
     }
-    if (!prefix_cache_make_key(&pool->cache, previous, tokens, size, key)) {
-        return false;
-    }
 
-    /* sequence_extend has made the room. */
-    return known == NULL || !failed(buffer_append(known, key, sizeof *key));
+    PageContent content = content_of_page(pool, extension->adapter, &extension->scope, index);
+    content.previous = previous;
+    content.tokens = tokens;
+
+    return prefix_cache_make_key(&pool->cache, &content, key) &&
+           (known == NULL || !failed(buffer_append(known, key, sizeof *key)));
+}
+
+/* How many pages lie wholly before its first output. */
+static size_t cacheable_pages(const PagePool *pool, const Extension *extension)
+{
+    return (extension->position + extension->count - extension->output_count) / pool->page_tokens;
+}
+
+bool extension_find_uncached(const PagePool *pool, const Extension *extension, size_t *index,
+                             Digest *key)
+{
+    static const Sequence empty;
+
+    for (; *index < cacheable_pages(pool, extension); ++*index) {
+        const Digest *keys = (const Digest *)extension->page_keys->data;
+        const Digest *previous = *index > 0 ? &keys[*index - 1] : &extension->scope.salt;
+
+        if (!key_of_page(pool, &empty, extension, previous, *index, key)) {
+            return false;
+        }
+        if (!prefix_cache_find(&pool->cache, key, &(uint32_t){0})) {
+            return true;
+        }
+    }
+    return false;
 }
 
 /*
@@ -50,12 +84,11 @@ static size_t share_cached(PagePool *pool, Sequence *sequence, const Extension *
                            size_t kept)
 {
     uint32_t *found = sequence->pages.items + sequence->pages.count;
-    const Digest *previous = key_before(pool, extension->adapter, sequence->pages.items, kept);
-    size_t first_output = extension->position + extension->count - extension->output_count;
+    const Digest *previous = key_before(pool, &extension->scope, sequence->pages.items, kept);
     size_t count = 0;
     Digest key;
 
-    while ((kept + count + 1) * pool->page_tokens <= first_output &&
+    while (kept + count < cacheable_pages(pool, extension) &&
            key_of_page(pool, sequence, extension, previous, kept + count, &key) &&
            prefix_cache_find(&pool->cache, &key, &found[count])) {
         page_share(pool, found[count]);
@@ -142,23 +175,38 @@ Status sequence_extend(Resources *resources, Sequence *sequence, const Extension
     memmove(sequence->tokens.items + extension->position, extension->tokens,
             extension->count * sizeof(uint32_t));
     sequence->tokens.count = token_count;
+    sequence->scope = extension->scope;
     sequence->length =
         found.count > 0 ? (kept + found.count) * pool->page_tokens : extension->position;
     return success();
 }
 
+static bool key_of_own_page(const PagePool *pool, const Sequence *sequence, size_t index,
+                            Digest *key)
+{
+    PageContent content = content_of_page(pool, sequence->adapter, &sequence->scope, index);
+
+    content.previous = key_before(pool, &sequence->scope, sequence->pages.items, index);
+    content.tokens = sequence->tokens.items + index * pool->page_tokens;
+    return prefix_cache_make_key(&pool->cache, &content, key);
+}
+
+bool sequence_next_key(const PagePool *pool, const Sequence *sequence, Digest *key)
+{
+    size_t index = sequence->length / pool->page_tokens;
+
+    return index < sequence->tokens.count / pool->page_tokens &&
+           key_of_own_page(pool, sequence, index, key);
+}
+
 void sequence_advance(Resources *resources, Sequence *sequence, size_t count)
 {
     PagePool *pool = &resources->pages;
-    size_t size = pool->page_tokens;
-    size_t index = sequence->length / size;
+    size_t index = sequence->length / pool->page_tokens;
     Digest key;
 
-    for (sequence->length += count; index < sequence->length / size; index++) {
-        const Digest *previous = key_before(pool, sequence->adapter, sequence->pages.items, index);
-
-        if (prefix_cache_make_key(&pool->cache, previous, sequence->tokens.items + index * size,
-                                  size, &key)) {
+    for (sequence->length += count; index < sequence->length / pool->page_tokens; index++) {
+        if (key_of_own_page(pool, sequence, index, &key)) {
             prefix_cache_add(&pool->cache, sequence->pages.items[index], &key);
         }
     }
@@ -209,6 +257,7 @@ void sequence_clear(Resources *resources, Sequence *sequence)
     sequence_set_adapter(resources, sequence, NULL);
     id_list_free(&sequence->tokens);
     id_list_free(&sequence->pages);
+    sequence->scope = (Scope){0};
 }
 
 void lease_begin(Lease *lease, Sequence *sequence)

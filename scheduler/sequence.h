@@ -12,6 +12,12 @@ typedef struct {
 
 typedef struct Lease Lease;
 
+/* What is fixed when a sequence starts, beside its adapter. Zeroed, it is the usual. */
+typedef struct {
+    size_t activation; /* The first position that the adapter applies to. It may never come. */
+    Digest salt;       /* Only sequences with the same one share pages. */
+} Scope;
+
 /*
  * Zeroed, it is empty and holds nothing. Invariants:
  *
@@ -27,6 +33,7 @@ typedef struct {
     AdapterVersion *adapter; /* Retained. */
     bool holds_adapter;
     Lease *lease; /* Set while a pass reads it. Only sequence_clear may change it then. */
+    Scope scope;
 } Sequence;
 
 /*
@@ -46,6 +53,7 @@ typedef struct {
     size_t count;
     size_t output_count; /* The last so many give output, so the cache cannot stand in for them. */
     size_t spare_pages;  /* So many must stay available. */
+    Scope scope;         /* The sequence's own, unless `position` is 0. */
 
     /*
      * NULL, or the keys of the first pages, which are added to as they are needed. It is for a
@@ -70,6 +78,17 @@ typedef struct {
  */
 Status sequence_extend(Resources *resources, Sequence *sequence, const Extension *extension,
                        Placement *placement);
+
+/*
+ * For an extension from position 0 that has `page_keys`: moves `index` past the pages that the
+ * cache has, and gives the next one's key. False if the cache could not stand in for that page
+ * anyway.
+ */
+bool extension_find_uncached(const PagePool *pool, const Extension *extension, size_t *index,
+                             Digest *key);
+
+/* The key of the page that its next token goes in. False if its tokens do not fill that page. */
+bool sequence_next_key(const PagePool *pool, const Sequence *sequence, Digest *key);
 
 /* The next `count` tokens have been computed. The pages that they fill enter the cache. */
 void sequence_advance(Resources *resources, Sequence *sequence, size_t count);

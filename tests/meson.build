@@ -50,6 +50,7 @@ endforeach
 
 if not get_option('engine_only')
   books = declare_dependency(sources: files('scheduler/books.c'), dependencies: [scheduler, loader])
+  jobs = declare_dependency(sources: files('scheduler/jobs.c'), dependencies: books)
 
   failing = declare_dependency(sources: files('support/failing.c'))
   foreach name : ['calloc', 'malloc', 'open64', 'posix_memalign', 'pread64', 'realloc', 'reallocarray', 'strdup', 'tsearch']
@@ -61,9 +62,10 @@ if not get_option('engine_only')
     'loader/test_changes': [loader],
     'loader/test_reader': [loader, declare_dependency(link_args: '-Wl,--wrap=pread64')],
     'loader/test_token_limit': [loader],
-    'scheduler/test_batcher': [books],
+    'scheduler/test_batcher': [jobs],
     'scheduler/test_registry': [books],
     'scheduler/test_sequences': [books],
+    'scheduler/test_shares': [jobs],
     'worker/test_arena': [engine, gpu],
     'worker/test_arrivals': [engine, gpu, failing, loader],
     'worker/test_engine_thread': [engine, gpu],
@@ -71,6 +73,7 @@ if not get_option('engine_only')
     'worker/test_failures': [serving, gpu, failing],
     'worker/test_grammars': [libpolylora, constraints],
     'worker/test_in_flight': [engine, gpu],
+    'worker/test_ledger': [serving],
     'worker/test_library': [libpolylora, loader],
     'worker/test_library_tokens': [libpolylora, loader],
     'worker/test_masker': [engine, gpu],

@@ -42,6 +42,7 @@ class Job:
     has_failed: bool = False
     identity: str = ""  # Of the weights and kernels that the answer began on.
     end_tokens: list[int] = field(default_factory=list)  # Its adapter's, on its present worker.
+    activation: int = 0  # Where that adapter begins to apply.
     computed: int = 0  # How many of its tokens its present worker has.
 
     def tokens(self, count: int) -> list[int]:

@@ -13,7 +13,7 @@ import grpc
 
 from jobs import Job, log
 from journal import Journal
-from polylora import Client, pb
+from polylora import Client, activation_of, pb
 
 OWNER = "example-controller"
 CHUNK_TOKENS = 256  # Of prompts, in one step: more would stall the rows that decode.
@@ -103,6 +103,7 @@ class Peer:
                 tokens=tokens,
                 sampling=job.sampling,
                 no_output=len(tokens) < job.uncomputed,
+                activation=job.activation,
             )
             rows.append((job, row))
         return rows
@@ -177,6 +178,7 @@ class Mesh:
             peer.handles[job] = adapter.handle
             job.identity = peer.identity(adapter)
             job.end_tokens = list(adapter.end_tokens or peer.info.end_tokens)
+            job.activation = activation_of(adapter, job.prompt)
             self.waiting.remove(job)
             self.changed.notify_all()
 

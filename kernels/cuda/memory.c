@@ -237,9 +237,33 @@ static Status cuda_write_matrix(Backend *backend, const Matrix *matrix, TensorRo
                                         : write_rows_as_lines(backend, matrix, rows);
 }
 
+/* LoRA's B has a line for each column. */
+static Status read_transposed(Backend *backend, const Matrix *matrix, size_t first_row,
+                              size_t count, float *host)
+{
+    char *lines = malloc(cuda_matrix_size(matrix));
+    if (lines == NULL) {
+        return out_of_memory("reading a matrix");
+    }
+
+    Status status = cuda_download(backend, lines, matrix->data, cuda_matrix_size(matrix));
+    for (size_t row = 0; row < count && !failed(status); row++) {
+        for (size_t column = 0; column < matrix->columns; column++) {
+            host[row * matrix->columns + column] =
+                dtype_load(matrix->dtype, lines + column * line_size(matrix), first_row + row);
+        }
+    }
+    free(lines);
+    return status;
+}
+
 static Status cuda_read_matrix(Backend *backend, const Matrix *matrix, size_t first_row,
                                size_t count, float *host)
 {
+    if (matrix->use == MATRIX_EXPAND) {
+        return read_transposed(backend, matrix, first_row, count, host);
+    }
+
     size_t stride = line_size(matrix);
     char *lines = calloc(count, stride);
     if (lines == NULL) {

@@ -65,7 +65,7 @@ OPENAI = {
 }
 VLLM = {
     "bad_words": ([[]], [["a"]]),
-    "cache_salt": ([], ["a"]),
+    "cache_salt": (["a"], []),
     "chat_template": ([], ["a"]),
     "documents": ([[]], [[{"text": "a"}]]),
     "ec_transfer_params": ([{}], [{"a": 1}]),
@@ -81,7 +81,7 @@ VLLM = {
     "request_id": (["a"], []),
     "return_mm_kwargs": ([False], []),
     "return_prompt_text": ([False], [True]),
-    "return_token_ids": ([False], [True]),
+    "return_token_ids": ([False], []),
     "return_token_offsets": ([False], [True]),
     "return_tokens_as_token_ids": ([False], [True]),
     "return_weight_versions": ([False], [True]),

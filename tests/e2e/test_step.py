@@ -193,7 +193,8 @@ def test_a_live_sequence_keeps_its_adapter_after_unload(worker, scratch):
     assert logits_of(response)[0].tobytes() == expected.tobytes()
 
     restart = pb.Row(sequence_id=1, adapter_handle=handle, tokens=LIVE)
-    assert codes(worker.step([restart])) == [Code.NOT_FOUND]
+    assert codes(worker.step([restart])) == [Code.OK]
+    assert codes(worker.step([restart], release=[1])) == [Code.NOT_FOUND]
 
 
 def test_a_stream_answers_in_order_and_its_sequences_outlive_it(worker):

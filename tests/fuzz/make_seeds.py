@@ -87,7 +87,7 @@ def http_seeds():
         {"prompt": "Hi <s>", "model": "a"} | sampling | penalties,
         {"prompt": [[5, 6], [7]], "echo": True, "logprobs": 2} | streaming | idle,
         {"prompt": ["a", "b"], "prompt_logprobs": 1, "max_tokens": 0},
-        {"prompt": [5, 6], "add_special_tokens": False} | ending,
+        {"prompt": [5, 6], "add_special_tokens": False, "cache_salt": "a"} | ending,
         chat | {"logprobs": True, "top_logprobs": 2, "max_completion_tokens": 1} | sampling,
         chat | {"chat_template_kwargs": {"mood": [1]}, "add_generation_prompt": True},
         {"prompt": "日本", "return_token_strs": True},

@@ -2,10 +2,9 @@
 
 import pytest
 
-from local_worker import PROGRAM
 from polylora import pb
 from reference import oracle
-from support.cuda import CUDA_PROGRAMS
+from support.cuda import PROGRAMS
 from support.golden import (
     FIXTURES,
     MODELS,
@@ -28,9 +27,7 @@ def model(request):
     return request.param, rows
 
 
-@pytest.mark.parametrize(
-    "program", [pytest.param([PROGRAM], id="cpu"), CUDA_PROGRAMS[0], CUDA_PROGRAMS[-1]]
-)
+@pytest.mark.parametrize("program", PROGRAMS)
 def test_every_adapter_in_one_pass(model, program):
     name, rows = model
     flags = "--kv-dtype=f32", "--max-step-outputs=2048"

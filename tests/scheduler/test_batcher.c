@@ -1,107 +1,6 @@
-/* Which streams run, with turns in place of seconds. */
+/* Which streams run. */
 #include "loader/hash.h"
-#include "scheduler/invariants.h"
-#include "tests/scheduler/books.h"
-
-enum {
-    ROWS = 5,
-    BUDGET = 6,
-    OUTPUTS = ROWS + 1,
-    LONGEST = PAGES * TOKENS_PER_PAGE,
-};
-
-typedef struct {
-    Stream stream;
-    size_t final_length;
-    size_t last_count; /* In the last turn. */
-    size_t outputs_left;
-    bool is_finished;
-} Job;
-
-static Batcher batcher;
-static double now;
-static bool scores_prompts; /* For the jobs that are submitted next. */
-
-static void open_batcher(bool has_cache, size_t rows, size_t adapter_budget)
-{
-    open_books(has_cache, adapter_budget);
-    batcher_init(&batcher, &resources, (BatchLimits){rows, BUDGET + 2, BUDGET, OUTPUTS});
-}
-
-static Job *submit(const char *adapter, size_t prompt, size_t final_length, int32_t priority)
-{
-    Job *job = test_allocate(1, sizeof *job);
-
-    for (size_t index = 0; index < prompt; index++) {
-        EXPECT_OK(id_list_push(&job->stream.sequence.tokens, random_below(9) == 0));
-    }
-    job->final_length = final_length;
-    job->stream.scores_prompt = scores_prompts;
-    job->outputs_left = scores_prompts ? final_length : final_length - prompt + 1;
-    job->stream.place = batcher_place(now, priority);
-    sequence_set_adapter(&resources, &job->stream.sequence, version_of(adapter));
-    batcher_add(&batcher, &job->stream);
-    return job;
-}
-
-static void do_work(Work work)
-{
-    Job *job = (Job *)work.stream;
-    Sequence *sequence = &job->stream.sequence;
-
-    EXPECT_OK(job->stream.failure);
-    ck_assert(sequence->adapter == NULL || sequence->adapter->content.weights != NULL);
-    ck_assert(sequence->length + work.count <= sequence->pages.count * TOKENS_PER_PAGE);
-    batcher_advance(&batcher, &job->stream, work.count);
-
-    /* Each wanted position gives output once and in order, whatever was cached or preempted. */
-    job->outputs_left -= work.output_count;
-    ck_assert(work.output_count == 0 || sequence->length + job->outputs_left == job->final_length);
-
-    job->last_count = work.count;
-    job->is_finished = sequence->length == job->final_length;
-    if (job->is_finished) {
-        ck_assert_uint_eq(job->outputs_left, 0);
-        batcher_remove(&batcher, &job->stream);
-    } else if (sequence->length == sequence->tokens.count) {
-        EXPECT_OK(id_list_push(&sequence->tokens, 0));
-    }
-}
-
-/* False if nothing could move. */
-static bool take_turn(void)
-{
-    Work work[ROWS];
-    size_t tokens = 0;
-    size_t outputs = 0;
-    size_t held_pages = 0;
-
-    for (Stream *next = TAILQ_FIRST(&batcher.streams); next != NULL;
-         next = TAILQ_NEXT(next, link)) {
-        ((Job *)next)->last_count = 0;
-    }
-
-    size_t rows = batcher_next(&batcher, work);
-    for (size_t row = 0; row < rows; row++) {
-        tokens += work[row].count;
-        outputs += work[row].output_count;
-        do_work(work[row]);
-    }
-
-    ck_assert(rows <= batcher.limits.rows && tokens <= batcher.limits.tokens);
-    ck_assert(outputs <= OUTPUTS && batcher_is_sound(&batcher, &held_pages));
-    ck_assert(live_bytes <= resources.adapters.memory.budget);
-    now++;
-    return finish_a_read(success()) || rows > 0;
-}
-
-static void finish_all(void)
-{
-    while (batcher.count > 0) {
-        ck_assert(take_turn());
-    }
-    close_books();
-}
+#include "tests/scheduler/jobs.h"
 
 START_TEST(every_stream_finishes_within_a_small_pool_and_budget)
 {
@@ -119,10 +18,11 @@ START_TEST(every_stream_finishes_within_a_small_pool_and_budget)
 
         scores_prompts = random_below(3) == 0;
         submit(names[random_below(COUNT_OF(names))], prompt,
-               prompt + random_below(LONGEST - prompt + 1), (int32_t)random_below(41) - 20);
+               prompt + random_below(LONGEST - prompt + 1),
+               random_below(3) < (size_t)_i % 3 ? (int32_t)random_below(41) - 20 : 0);
 
         for (size_t turns = random_below(8); turns > 0; turns--) {
-            ck_assert(take_turn() || batcher.count == 0);
+            ck_assert(take_turn() || batcher.queue.count == 0);
         }
     }
     finish_all();
@@ -292,13 +192,15 @@ START_TEST(a_stream_behind_many_blocked_ones_is_seen_within_a_few_turns)
     size_t blocked = 1 + (size_t)_i * 3;
 
     open_batcher(false, ROWS, 2);
-    EXPECT_OK(bind_adapter((Binding){"evicted"}, 1, 2));
-    EXPECT_OK(bind_adapter((Binding){"held"}, 2, 1));
+    for (size_t number = 0; number < blocked; number++) {
+        EXPECT_OK(bind_adapter((Binding){name_of(number)}, 2 + number, 2));
+    }
+    EXPECT_OK(bind_adapter((Binding){"held"}, 1, 1));
     const Job *running = submit("held", 1, 30, 0);
     take_turn();
 
-    for (size_t count = 0; count < blocked; count++) {
-        submit("evicted", 1, 1, 0);
+    for (size_t number = 0; number < blocked; number++) {
+        submit(name_of(number), 1, 1, 0);
     }
     const Job *last = submit("", 1, 1, 0);
     for (size_t turn = 0; turn <= blocked / ROWS; turn++) {
@@ -306,14 +208,14 @@ START_TEST(a_stream_behind_many_blocked_ones_is_seen_within_a_few_turns)
         ck_assert(turn > 0 || blocked < (size_t)2 * ROWS || !last->is_finished);
     }
     ck_assert(last->is_finished);
-    ck_assert_uint_eq(version_of("evicted")->waiting_streams, blocked);
+    ck_assert_uint_eq(version_of(name_of(0))->waiting_streams, 1);
     finish_all();
 }
 END_TEST
 
 void add_tests(TCase *tests)
 {
-    tcase_add_loop_test(tests, every_stream_finishes_within_a_small_pool_and_budget, 0, 30);
+    tcase_add_loop_test(tests, every_stream_finishes_within_a_small_pool_and_budget, 0, 60);
     tcase_add_test(tests, a_long_prompt_does_not_stall_a_running_stream);
     tcase_add_test(tests, a_scored_prompt_is_cut_to_the_outputs_that_decoding_leaves);
     tcase_add_test(tests, urgent_prompts_get_in_when_answers_have_every_token);

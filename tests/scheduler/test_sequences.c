@@ -9,17 +9,24 @@ enum {
     LONGEST = 20,
 };
 
-/* Stands in for keys and values: a number that depends on the adapter and on the whole prefix. */
+/* Stands in for keys and values: a number that depends on the salt, the prefix and its weights. */
 static uint64_t slots[PAGES][TOKENS_PER_PAGE];
 
 static uint64_t value_at(const Sequence *sequence, size_t position)
 {
-    uint64_t value = handle_of(sequence->adapter);
+    uint64_t value = sequence->scope.salt.bytes[0];
 
     for (size_t index = 0; index <= position; index++) {
-        value = value * 31 + sequence->tokens.items[index] + 1;
+        uint64_t weights = index >= sequence->scope.activation ? handle_of(sequence->adapter) : 0;
+
+        value = value * 31 + sequence->tokens.items[index] + 2 * weights + 1;
     }
     return value;
+}
+
+static Scope random_scope(void)
+{
+    return (Scope){random_below(2) * random_below(LONGEST + 1), {{random_below(4) == 0}}};
 }
 
 static uint64_t *slot_at(const Sequence *sequence, size_t position)
@@ -68,6 +75,7 @@ START_TEST(shared_pages_are_right_and_never_overwritten)
         Extension extension = {adapter, position, tokens, 1 + random_below(LONGEST - position)};
         Placement placement;
 
+        extension.scope = position > 0 ? sequence->scope : random_scope();
         extension.output_count = random_below(random_below(4) == 0 ? extension.count + 1 : 2);
         for (size_t index = 0; index < extension.count; index++) {
             tokens[index] = random_below(12) == 0;

@@ -71,6 +71,7 @@ class Answer:
     tokens: list = field(default_factory=list)
     text: str = ""
     scores: list = field(default_factory=list)
+    logprobs: list = field(default_factory=list)
     last: object = None  # The response that finished it.
 
 
@@ -82,6 +83,7 @@ def collect(responses, count):
         assert not (response.prompt_logprobs and answer.tokens), "scores came after a token"
         answer.scores += response.prompt_logprobs
         answer.tokens += response.tokens
+        answer.logprobs += response.logprobs
         answer.text += response.text
         if response.finish:
             answer.last = response

@@ -36,3 +36,6 @@ CUDA_PROGRAMS = [
         ["env", f"CUDA_VISIBLE_DEVICES={VISIBLE_GPUS}", PROGRAM], id="gpu", marks=needs_gpu
     ),
 ]
+
+# Each back end once.
+PROGRAMS = [pytest.param([PROGRAM], id="cpu"), CUDA_PROGRAMS[0], CUDA_PROGRAMS[-1]]

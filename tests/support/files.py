@@ -70,3 +70,10 @@ def make_variants(folder, count):
     for number in range(count):
         path = copy_fixture("llama/adapters/a", folder / str(number))
         edit_json(path / ADAPTER_CONFIG, lora_alpha=5 + 3 * number)
+
+
+def make_activated(path, destination, invocation):
+    """An activated LoRA's tensors are those of an ordinary one."""
+    folder = copy_fixture(path, destination)
+    edit_json(folder / ADAPTER_CONFIG, alora_invocation_tokens=invocation)
+    return folder

@@ -1,4 +1,4 @@
-/* An adapter's own tokens and the stop rules, through libpolylora. */
+/* An adapter's own tokens, its invocation and the stop rules, through libpolylora. */
 #include <ftw.h>
 #include <polylora.h>
 #include <stdio.h>
@@ -44,23 +44,39 @@ static int remove_entry(const char *path, const struct stat *facts, int kind, st
     return remove(path);
 }
 
-static void set_up(void)
+static void write_file(const char *folder, const char *name, const char *text)
+{
+    Path path;
+
+    EXPECT_OK(path_join(folder, name, &path));
+    FILE *file = fopen(path.text, "w");
+    ck_assert(file != NULL && fputs(text, file) >= 0 && fclose(file) == 0);
+}
+
+/* The fixture's adapter "a", with one file added or replaced. */
+static pl_adapter *load_with_file(const char *name, const char *text)
 {
     char folder[] = "/tmp/polylora-XXXXXX";
-    pl_model_options options = {sizeof options, "cpu", 1, .kv_tokens = 256};
-    Path config;
+    pl_adapter *loaded = NULL;
 
-    EXPECT_OK(path_join(mkdtemp(folder), "added_tokens.json", &config));
-    link_file(folder, "adapter_config.json");
+    ck_assert_ptr_nonnull(mkdtemp(folder));
+    write_file(folder, name, text);
     link_file(folder, "adapter_model.safetensors");
+    if (strcmp(name, "adapter_config.json") != 0) {
+        link_file(folder, "adapter_config.json");
+    }
 
-    FILE *file = fopen(config.text, "w");
-    ck_assert(file != NULL && fputs("{\"<turn>\": 326, \"<done>\": 327}", file) >= 0 &&
-              fclose(file) == 0);
+    EXPECT_FINE(pl_adapter_load(model, folder, NULL, &loaded));
+    ck_assert_int_eq(nftw(folder, remove_entry, 1, FTW_DEPTH | FTW_PHYS), 0);
+    return loaded;
+}
+
+static void set_up(void)
+{
+    pl_model_options options = {sizeof options, "cpu", 1, .kv_tokens = 256};
 
     EXPECT_FINE(pl_model_load(FIXTURES "/llama/model", &options, &model));
-    EXPECT_FINE(pl_adapter_load(model, folder, NULL, &adapter));
-    ck_assert_int_eq(nftw(folder, remove_entry, 1, FTW_DEPTH | FTW_PHYS), 0);
+    adapter = load_with_file("added_tokens.json", "{\"<turn>\": 326, \"<done>\": 327}");
 }
 
 static void tear_down(void)
@@ -119,9 +135,40 @@ START_TEST(an_answer_follows_its_stop_rules)
 }
 END_TEST
 
+START_TEST(an_activated_adapter_applies_from_its_invocation)
+{
+    static const uint32_t tokens[] = {5, 7, 8, 6, 7, 8, 9};
+    pl_adapter *adapters[2] = {load_with_file(
+        "adapter_config.json", "{\"peft_type\": \"LORA\", \"target_modules\": \"all-linear\", "
+                               "\"alora_invocation_tokens\": [7, 8]}")};
+    float logprobs[2][6];
+    pl_row rows[2];
+
+    for (size_t row = 0; row < 2; row++) {
+        rows[row] = (pl_row){sizeof(pl_row),
+                             row,
+                             0,
+                             tokens,
+                             7,
+                             .output_count = 7,
+                             .next_logprobs = logprobs[row],
+                             .has_activation = true,
+                             .activation = pl_adapter_activation(adapters[row], tokens, 7)};
+    }
+    ck_assert(rows[0].activation == 4 && rows[1].activation == 0);
+    ck_assert_uint_eq(pl_adapter_activation(adapters[0], tokens, 2), UINT32_MAX);
+
+    EXPECT_FINE(pl_forward_with_adapters(model, rows, adapters, 2, NULL, NULL));
+    for (size_t position = 0; position < 6; position++) {
+        ck_assert((logprobs[0][position] == logprobs[1][position]) == (position < 4));
+    }
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, text_goes_through_the_adapters_tokens);
     tcase_add_test(tests, an_answer_follows_its_stop_rules);
+    tcase_add_test(tests, an_activated_adapter_applies_from_its_invocation);
 }

@@ -188,20 +188,29 @@ static Status read_variable(const Flag *flag)
                                              : success();
 }
 
+static Status read_values(Reading *reading, int count, char **arguments)
+{
+    const Usage *usage = reading->usage;
+
+    for (size_t group = 0; group < usage->group_count; group++) {
+        for (const Flag *flag = usage->groups[group].flags; flag->name != NULL; flag++) {
+            TRY(is_given(reading, flag) ? success() : read_variable(flag));
+        }
+    }
+
+    reading->is_looking = false;
+    return parse_arguments(reading, count, arguments);
+}
+
 Status flags_parse(const Usage *usage, int count, char **arguments)
 {
     Reading reading = {usage, .is_looking = true};
     TRY(parse_arguments(&reading, count, arguments));
+
+    /* The advice comes last, so that it has the format that the flags have asked of the log. */
+    Status status = read_values(&reading, count, arguments);
     advice_on_variables(usage);
-
-    for (size_t group = 0; group < usage->group_count; group++) {
-        for (const Flag *flag = usage->groups[group].flags; flag->name != NULL; flag++) {
-            TRY(is_given(&reading, flag) ? success() : read_variable(flag));
-        }
-    }
-
-    reading.is_looking = false;
-    return parse_arguments(&reading, count, arguments);
+    return status;
 }
 
 Status parse_switch(const char *value, void *target)

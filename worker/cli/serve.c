@@ -133,6 +133,7 @@ static Status start_listening(Worker *worker)
     TRY(security_watch(settings->security));
     TRY(create_budgets(worker));
     worker->serving.budgets = &worker->budgets;
+    TRY(ledger_create(&settings->ledger, &worker->serving.ledger));
     TRY(server_start(&(ServerOptions){settings->grpc.host, settings->grpc.port, &whole_service,
                                       &worker->serving, settings->grpc_connection_age},
                      &worker->server));
@@ -252,6 +253,7 @@ static void stop_worker(Worker *worker)
     reloader_stop(worker->reloader);
     loop_stop(worker->serving.loop);
     catalogue_destroy(worker->serving.catalogue);
+    ledger_destroy(worker->serving.ledger);
     model_close(&worker->model);
     serve_settings_free(&worker->settings);
 }

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "common/log.h"
 #include "worker/cli/vllm.h"
 
 #define LONGEST_SECONDS 1e9F
@@ -61,6 +62,30 @@ static Status parse_reasoning(const char *value, void *separates)
     return name_in(value, "think qwen3 deepseek_r1")
                ? success()
                : failure(STATUS_INVALID_ARGUMENT, "'%s' is not think, qwen3 or deepseek_r1", value);
+}
+
+/* These two apply at once, since the flags that follow may have something to log. */
+static Status parse_log_level(const char *value, void *unused)
+{
+    (void)unused;
+
+    if (!name_in(value, "info warning error")) {
+        return failure(STATUS_INVALID_ARGUMENT, "'%s' is not info, warning or error", value);
+    }
+    log_enable(name_in(value, "info")      ? LOG_EVERYTHING
+               : name_in(value, "warning") ? LOG_WARNINGS
+                                           : LOG_NOTHING);
+    return success();
+}
+
+static Status parse_log_format(const char *value, void *unused)
+{
+    (void)unused;
+
+    log_use_json(name_in(value, "json"));
+    return name_in(value, "text json")
+               ? success()
+               : failure(STATUS_INVALID_ARGUMENT, "'%s' is neither text nor json", value);
 }
 
 static Status parse_flags(int count, char **arguments, ServeSettings *settings,
@@ -122,6 +147,16 @@ static Status parse_flags(int count, char **arguments, ServeSettings *settings,
          &settings->sizing.grpc_calls},
         {0},
     };
+    const Flag reporting[] = {
+        {"log-level", "LEVEL", "info, warning or error. Default: info.", parse_log_level},
+        {"log-format", "text|json", "Default: text.", parse_log_format},
+        {"log-requests", NULL,
+         "Log a line for every request, never its text.\nDefault: for failures.", parse_switch,
+         &settings->ledger.logs_requests},
+        {"max-adapter-labels", "N", "Adapters that have metrics of their own.\nDefault: 100.",
+         parse_count, &settings->ledger.most_adapters},
+        {0},
+    };
     const Flag mesh[] = {
         {"controller", "HOST:PORT", "Register there, and send heartbeats.", parse_address,
          &settings->controller},
@@ -151,6 +186,7 @@ static Status parse_flags(int count, char **arguments, ServeSettings *settings,
     };
     const FlagGroup groups[] = {startup_flags(&settings->startup),
                                 {"Serving", serving},
+                                {"Logs and metrics", reporting},
                                 {"Mesh", mesh},
                                 {"Security", security}};
     const Usage usage = {summary, groups, COUNT_OF(groups), vllm_flags, .owns_environment = true};
@@ -191,6 +227,7 @@ Status serve_settings_read(int count, char **arguments, ServeSettings *settings)
         .sequence_ttl = 600,
         .stall_timeout = 60,
         .drain_timeout = 30,
+        .ledger.most_adapters = 100,
     };
     TRY(parse_flags(count, arguments, settings, &secrets));
     settings->sizing.has_http = address_is_given(&settings->http);

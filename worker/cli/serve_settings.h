@@ -3,6 +3,7 @@
 
 #include "worker/cli/address.h"
 #include "worker/cli/startup.h"
+#include "worker/serving/ledger.h"
 #include "worker/serving/security.h"
 #include "worker/serving/sizing.h"
 
@@ -18,6 +19,7 @@ typedef struct {
     float sequence_ttl;
     float stall_timeout;
     SizingOptions sizing;
+    LedgerOptions ledger;
 
     Address controller;
     Address advertised;

@@ -18,6 +18,16 @@ AdapterFacts adapter_facts(const AdapterVersion *version)
     return facts;
 }
 
+Status engine_find_adapter(const Engine *engine, const char *name, AdapterFacts *facts)
+{
+    AdapterVersion *version = NULL;
+
+    TRY(adapter_name_check(name));
+    TRY(adapter_registry_find_name(&engine->resources.adapters, name, &version));
+    *facts = adapter_facts(version);
+    return success();
+}
+
 Status engine_unbind_adapter(Engine *engine, const char *name)
 {
     return adapter_registry_unbind(&engine->resources.adapters, name);
@@ -46,6 +56,7 @@ Status engine_copy_adapters(const Engine *engine, AdapterList *list)
         list->items[list->count++] = (ListedAdapter){
             .facts = adapter_facts(version),
             .is_awaited = version->residence == ADAPTER_RETURNING || version->waiting_streams > 0,
+            .step_tokens = version->step_tokens,
         };
     }
 

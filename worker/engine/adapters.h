@@ -12,6 +12,8 @@ typedef struct {
 
 AdapterFacts adapter_facts(const AdapterVersion *version);
 
+Status engine_find_adapter(const Engine *engine, const char *name, AdapterFacts *facts);
+
 /* Binding is in arrival.h. */
 Status engine_unbind_adapter(Engine *engine, const char *name);
 
@@ -19,6 +21,7 @@ typedef struct {
     const char *name;
     AdapterFacts facts;
     bool is_awaited; /* It is being read again, or a prompt for it waits. */
+    size_t step_tokens;
 } ListedAdapter;
 
 /* The loaded names at one moment, in the order of their loading. Zeroed, it is empty. */

@@ -56,7 +56,9 @@ Status answer_start(Answer *answer, const Prompt *prompt, const Answer *previous
         answer->prompt.sampling.seed = system_random();
     }
 
+    answer->stream.priority = prompt->priority;
     answer->stream.scores_prompt = prompt->scores_prompt;
+    answer->stream.sequence.scope = prompt->scope;
     if (prompt->vocabulary != NULL) {
         answer->text = start_text(prompt);
     }
@@ -187,7 +189,7 @@ static void prefetch(const void *start, const void *end)
 void answer_prefetch(const Answer *answer)
 {
     if (answer != NULL) {
-        prefetch(&answer->stream, &answer->stream.failure);
+        prefetch(&answer->stream, &answer->stream.chunk);
         prefetch(&answer->prompt, &answer->text);
     }
 }

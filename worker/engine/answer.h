@@ -17,7 +17,7 @@ typedef struct Answer {
     Mask mask;            /* While its stream is paused, this is the masker's. */
 
     Generation *generation;
-    double last_token_time;
+    AnswerUsage usage;
 
     Output news;
     bool is_undelivered;
@@ -26,6 +26,7 @@ typedef struct Answer {
     /* Last, since most turns do not touch them between passes. */
     TextStream text; /* Without a vocabulary it stays empty. */
     MaskJob mask_job;
+    Digest adapter_digest;
 } Answer;
 
 /*

@@ -269,7 +269,7 @@ EngineLoad engine_load(const Engine *engine)
         .free_pages = page_pool_available(&engine->resources.pages),
         .step_sequences = engine->owners.sequence_count,
         .running_prompts = running,
-        .waiting_prompts = engine->batcher.count - running,
+        .waiting_prompts = engine->batcher.queue.count - running,
         .adapter_names = adapters->name_count,
         .resident_adapters = adapters->memory.resident_count,
         .adapter_bytes = adapters->memory.used,

@@ -24,7 +24,7 @@ static Status add_answer(Generation *generation, size_t index)
 
     TRY(prompt_check(generation->engine, prompt));
     answer->generation = generation;
-    answer->stream.place = batcher_place(request->arrival, prompt->priority);
+    answer->stream.arrival = request->arrival;
     return answer_start(answer, prompt, index > 0 ? answer - 1 : NULL,
                         generation->engine->info.limits.vocab_size);
 }
@@ -85,10 +85,10 @@ Status generation_start(Generation *generation)
             TRY(masker_start(engine->masker));
         }
     }
-    if (count > engine->info.max_prompts - engine->batcher.count) {
+    if (count > engine->info.max_prompts - engine->batcher.queue.count) {
         return failure(STATUS_RESOURCE_EXHAUSTED,
                        "the queue is full: it holds %zu prompts of at most %zu, and %zu more came",
-                       engine->batcher.count, engine->info.max_prompts, count);
+                       engine->batcher.queue.count, engine->info.max_prompts, count);
     }
 
     for (size_t index = 0; index < count; index++) {
@@ -97,9 +97,20 @@ Status generation_start(Generation *generation)
         find_adapter(generation, index, &adapter);
         sequence_set_adapter(&engine->resources, &answer->stream.sequence, adapter);
         batcher_add(&engine->batcher, &answer->stream);
+        answer->adapter_digest = adapter != NULL ? adapter->content.digest : (Digest){0};
     }
     generation->unfinished = count;
     return success();
+}
+
+const Digest *generation_adapter_digest(const Generation *generation, size_t index)
+{
+    return &generation->answers[index].adapter_digest;
+}
+
+AnswerUsage generation_usage(const Generation *generation, size_t index)
+{
+    return generation->answers[index].usage;
 }
 
 static void set_paused(Engine *engine, Answer *answer, bool is_paused)
@@ -116,7 +127,8 @@ static void dequeue(Engine *engine, Answer *answer, Finish finish)
         set_paused(engine, answer, false);
     }
     batcher_remove(&engine->batcher, &answer->stream);
-    engine->statistics.endings[finish]++;
+    answer->usage.finish = finish;
+    statistics_count_ending(&engine->statistics, &answer->usage);
 }
 
 static void set_undelivered(Engine *engine, Answer *answer, bool is_undelivered)
@@ -155,8 +167,8 @@ static void fail(Engine *engine, Answer *answer, Status status)
 
 void generation_fail_all(Engine *engine, Status status)
 {
-    while (engine->batcher.count > 0) {
-        fail(engine, (Answer *)TAILQ_FIRST(&engine->batcher.streams), status);
+    while (engine->batcher.queue.count > 0) {
+        fail(engine, (Answer *)TAILQ_FIRST(&engine->batcher.queue.streams), status);
     }
 }
 
@@ -233,20 +245,20 @@ bool generation_schedule(Engine *engine)
 /* For news that has a token, or that ends a prompt which asked for none. */
 static void count_news(Statistics *statistics, Answer *answer, double now)
 {
-    const GenerationRequest *request = &answer->generation->request;
+    AnswerUsage *usage = &answer->usage;
+    double seconds = now - answer->stream.arrival;
 
-    if (answer->last_token_time == 0) {
-        statistics->prompt_tokens += answer->prompt.token_count;
-        statistics->cached_tokens += answer->stream.cached_tokens;
-        histogram_add(&statistics->first_token, now - request->arrival);
+    if (usage->prompt_tokens == 0) {
+        usage->prompt_tokens = answer->prompt.token_count;
+        usage->cached_tokens = answer->stream.cached_tokens;
+        usage->first_token_seconds = seconds;
+        statistics_count_first_token(statistics, usage);
     } else {
-        histogram_add(&statistics->next_token, now - answer->last_token_time);
-    }
-    if (answer->news.finish != FINISH_NONE) {
-        histogram_add(&statistics->whole_answer, now - request->arrival);
+        histogram_add(&statistics->next_token, seconds - usage->last_token_seconds);
     }
     statistics->sampled_tokens += answer->news.sampled != NULL;
-    answer->last_token_time = now;
+    usage->generated_tokens += answer->news.sampled != NULL;
+    usage->last_token_seconds = seconds;
 }
 
 static Status settle_row(Engine *engine, Answer *answer, const PassRow *row)
@@ -254,6 +266,10 @@ static Status settle_row(Engine *engine, Answer *answer, const PassRow *row)
     const Output *news = &answer->news;
 
     TRY(pass_row_status(&engine->pass, row));
+    if (answer->usage.queue_seconds == 0) {
+        answer->usage.queue_seconds = engine->pass.launch_time - answer->stream.arrival;
+    }
+
     batcher_advance(&engine->batcher, &answer->stream, row->token_count);
     if (row->output_count == 0) {
         return success();

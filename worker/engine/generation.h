@@ -37,6 +37,12 @@ Status generation_create(Engine *engine, const GenerationRequest *request, Gener
 /* Queues all the prompts, or none if an adapter is unknown or there is no room. */
 Status generation_start(Generation *generation);
 
+/* Of the version that a prompt has been started with. Any thread may ask. */
+const Digest *generation_adapter_digest(const Generation *generation, size_t index);
+
+/* Any thread may ask, once it could destroy the generation. */
+AnswerUsage generation_usage(const Generation *generation, size_t index);
+
 /* Ends what is unfinished, without another word to the listener. A pass may be in flight. */
 void generation_cancel(Generation *generation);
 

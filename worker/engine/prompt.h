@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "scheduler/sequence.h"
 #include "worker/engine/constraint.h"
 #include "worker/engine/engine.h"
 #include "worker/engine/penalties.h"
@@ -46,11 +47,13 @@ typedef struct {
     size_t token_count;
     const char *adapter; /* A name; empty for the base model. */
     int32_t priority;    /* Lower runs sooner. */
+    Scope scope;
 
     Sampling sampling;
     Penalties penalties;
     TokenSet allowed_tokens; /* Empty allows all. */
     size_t top_count;        /* How many of the likeliest tokens to list beside each sampled one. */
+    bool wants_logprobs;     /* For its reader. The engine gives them in any case. */
 
     bool scores_prompt;  /* Give the logprob of each token of the prompt but the first. */
     bool is_prompt_only; /* Generate nothing. The prompt may then fill the context. */

@@ -1,6 +1,7 @@
 /* What an engine has done since it started. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 
 enum {
@@ -12,23 +13,17 @@ static const double histogram_bounds[HISTOGRAM_BOUNDS] = {
     0.001, 0.0025, 0.005, 0.01, 0.02, 0.04, 0.08, 0.15, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 600,
 };
 
+static const double histogram_token_bounds[HISTOGRAM_BOUNDS] = {
+    1, 2, 5, 10, 20, 50, 100, 200, 500, 1e3, 2e3, 5e3, 1e4, 2e4, 5e4, 1e5, 2e5, 5e5,
+};
+
 typedef struct {
     size_t counts[HISTOGRAM_BOUNDS + 1]; /* Between each bound and the one before it. */
     size_t count;
     double sum;
 } Histogram;
 
-static inline void histogram_add(Histogram *histogram, double seconds)
-{
-    size_t index = 0;
-
-    while (index < HISTOGRAM_BOUNDS && seconds > histogram_bounds[index]) {
-        index++;
-    }
-    histogram->counts[index]++;
-    histogram->count++;
-    histogram->sum += seconds;
-}
+void histogram_add(Histogram *histogram, double seconds);
 
 typedef enum {
     FINISH_NONE, /* More follows. As an ending: it was cancelled. */
@@ -37,6 +32,23 @@ typedef enum {
     FINISH_ERROR,
     FINISH_KINDS,
 } Finish;
+
+/* What one prompt has had so far. Its times count from its arrival. */
+typedef struct {
+    size_t prompt_tokens; /* Zero until they have all been computed or found. */
+    size_t cached_tokens;
+    size_t generated_tokens;
+    Finish finish;
+
+    double queue_seconds; /* Until its first pass. */
+    double first_token_seconds;
+    double last_token_seconds;
+} AnswerUsage;
+
+static inline bool is_whole_answer(const AnswerUsage *usage)
+{
+    return usage->finish == FINISH_STOP || usage->finish == FINISH_LENGTH;
+}
 
 typedef struct {
     size_t prompt_tokens;
@@ -57,4 +69,15 @@ typedef struct {
     Histogram whole_answer;
     Histogram pass;
     Histogram adapter_read;
+
+    /* Of whole answers. The lengths have histogram_token_bounds. */
+    Histogram queue;
+    Histogram prefill;
+    Histogram decode;
+    Histogram mean_next_token;
+    Histogram prompt_length;
+    Histogram answer_length;
 } Statistics;
+
+void statistics_count_first_token(Statistics *statistics, const AnswerUsage *usage);
+void statistics_count_ending(Statistics *statistics, const AnswerUsage *usage);

@@ -93,6 +93,31 @@ static Status check_place(const Engine *engine, const StepRow *row, const Sequen
     return success();
 }
 
+static Status check_activation(const StepRow *row, const AdapterVersion *adapter,
+                               const Sequence *sequence)
+{
+    bool is_activated = adapter != NULL && adapter->content.is_activated;
+
+    if (row->position == 0 && is_activated && !row->has_activation) {
+        return failure(STATUS_INVALID_ARGUMENT,
+                       "the adapter is an activated LoRA, so a row at position 0 needs "
+                       "'activation': where the prompt's last invocation starts");
+    }
+    if (!is_activated && row->scope.activation > 0) {
+        return failure(STATUS_INVALID_ARGUMENT,
+                       "'activation' is %zu, but the row's adapter is not an activated LoRA",
+                       row->scope.activation);
+    }
+    if (row->position > 0 && row->has_activation &&
+        row->scope.activation != sequence->scope.activation) {
+        return failure(STATUS_FAILED_PRECONDITION,
+                       "sequence %" PRIu64 " began with 'activation' %zu; restart it at position 0 "
+                       "to change that",
+                       row->sequence_id, sequence->scope.activation);
+    }
+    return success();
+}
+
 static const Sequence *sequence_of(const Step *step, const StepRow *row)
 {
     static const Sequence none;
@@ -112,13 +137,14 @@ static Status check_row(const Engine *engine, const Step *step, const StepRow *r
     TRY(sampling_check(&row->sampling));
     TRY(sampling_check_mask(row->allowed_tokens, engine->info.limits.vocab_size));
 
-    /* A live sequence goes on with its adapter, even one that has been unloaded. */
+    /* A live sequence may go on or start again with its adapter, even one that has no name now. */
     *adapter = sequence->adapter;
-    if (row->position == 0 || row->adapter_handle != handle_of(*adapter)) {
+    if (row->adapter_handle != handle_of(*adapter)) {
         TRY(adapter_registry_find_handle(&engine->resources.adapters, row->adapter_handle,
                                          adapter));
     }
-    return check_place(engine, row, sequence);
+    TRY(check_place(engine, row, sequence));
+    return check_activation(row, *adapter, sequence);
 }
 
 /* The adapter memory that restarting this row's sequence will set free. */
@@ -241,6 +267,9 @@ static void complete_row(Engine *engine, OwnedSequence *owned, StepRow *row, siz
     engine->statistics.cached_tokens += row->cached_tokens;
     engine->statistics.prompt_tokens += is_prefill ? row->token_count : 0;
     engine->statistics.sampled_tokens += step_row_outputs(row);
+    if (owned->sequence.adapter != NULL) {
+        owned->sequence.adapter->step_tokens += row->token_count;
+    }
 
     sequence_advance(&engine->resources, &owned->sequence, computed);
     end_row(engine, owned, row, row->position + row->token_count);
@@ -276,8 +305,12 @@ static Status admit_row(Engine *engine, const Step *step, StepRow *row)
     if (is_new) {
         TRY(owners_add(&engine->owners, step->sequences, row->sequence_id, &owned));
     }
-    Extension extension = {adapter, row->position, row->tokens, row->token_count,
-                           step_row_outputs(row)};
+    Extension extension = {adapter,
+                           row->position,
+                           row->tokens,
+                           row->token_count,
+                           step_row_outputs(row),
+                           .scope = row->position == 0 ? row->scope : owned->sequence.scope};
     Status status = take_pages(engine, &owned->sequence, &extension, &placement);
     if (failed(status)) {
         owners_release(&engine->owners, is_new ? owned : NULL);

@@ -15,6 +15,8 @@ typedef struct {
     Text allowed_tokens;
     size_t output_count;
     bool no_output;
+    bool has_activation;
+    Scope scope; /* For a row at position 0. */
 
     /* Filled in by the step. */
     Status status;

@@ -75,24 +75,31 @@ static bool are_in_order(const PassRow *rows, size_t count)
     return true;
 }
 
-/* Adds `count` rows of activations to a batch whose segments are `segments`. */
-static void extend_batch(Batch *batch, Segment *segments, const AdapterVersion *adapter,
-                         size_t count)
+/*
+ * Adds the activations of a row's last `count` tokens to a batch whose segments are `segments`.
+ * Those before the sequence's activation are base rows.
+ */
+static void extend_batch(Batch *batch, Segment *segments, const PassRow *row, size_t count)
 {
-    if (adapter != NULL && count > 0) {
+    const AdapterVersion *adapter = row->sequence->adapter;
+    size_t end = row->sequence->length + row->token_count;
+    size_t adapted = smaller(count, end - smaller(end, row->sequence->scope.activation));
+
+    batch->count += count - adapted;
+    if (adapter != NULL && adapted > 0) {
         Segment segment = adapter_weights_segment(adapter);
         size_t used = batch->segment_count;
 
         if (used > 0 && segments[used - 1].sites == segment.sites &&
             segments[used - 1].first + segments[used - 1].count == batch->count) {
-            segments[used - 1].count += (uint32_t)count;
+            segments[used - 1].count += (uint32_t)adapted;
         } else {
             segment.first = (uint32_t)batch->count;
-            segment.count = (uint32_t)count;
+            segment.count = (uint32_t)adapted;
             segments[batch->segment_count++] = segment;
         }
     }
-    batch->count += count;
+    batch->count += adapted;
 }
 
 static void add_tokens(Builder *builder, const PassRow *row)
@@ -107,7 +114,7 @@ static void add_tokens(Builder *builder, const PassRow *row)
         storage->positions[token] = (uint32_t)(sequence->length + index);
         storage->page_tables[token] = (uint32_t)plan->page_count;
     }
-    extend_batch(&plan->tokens, storage->token_segments, sequence->adapter, row->token_count);
+    extend_batch(&plan->tokens, storage->token_segments, row, row->token_count);
 
     size_t pages = divide_up(sequence->length + row->token_count, PAGE_TOKENS);
     memcpy(storage->pages + plan->page_count, sequence->pages.items, pages * sizeof(uint32_t));
@@ -155,7 +162,7 @@ static void add_outputs(Builder *builder, const PassRow *row)
 
         storage->output_tokens[output] = (uint32_t)(first_token + index);
     }
-    extend_batch(&plan->outputs, storage->output_segments, sequence->adapter, row->output_count);
+    extend_batch(&plan->outputs, storage->output_segments, row, row->output_count);
 }
 
 Plan plan_build(const PlanStorage *storage, PassRow *rows, size_t count)

@@ -43,7 +43,8 @@ Status plan_storage_create(const PassLimits *limits, PlanStorage *storage);
 void plan_storage_destroy(PlanStorage *storage);
 
 /*
- * Sorts the rows so that each adapter becomes one segment. The outputs are in that order. The plan
- * has its own copy of all that it reads on the host, and lasts until `storage` is used again.
+ * Sorts the rows so that each adapter becomes one segment, or more if it is activated within a row.
+ * The outputs are in that order. The plan has its own copy of all that it reads on the host, and
+ * lasts until `storage` is used again.
  */
 Plan plan_build(const PlanStorage *storage, PassRow *rows, size_t count);

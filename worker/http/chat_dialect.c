@@ -25,10 +25,10 @@ static Status read_parameters(json_t *body, Parameters *parameters)
     TRY(fields_refuse_others(body, APPLIED));
     TRY(shape_read_tool_use(body, &parameters->shape.tools));
     TRY(read_reasoning(body, parameters));
-    TRY(json_get_bool(body, "logprobs", &parameters->wants_logprobs));
+    TRY(json_get_bool(body, "logprobs", &parameters->common.wants_logprobs));
     TRY(parameters_read_top_count(body, "top_logprobs", &parameters->common.top_count));
 
-    if (parameters->common.top_count > 0 && !parameters->wants_logprobs) {
+    if (parameters->common.top_count > 0 && !parameters->common.wants_logprobs) {
         return json_wrong_field(body, "logprobs", "true when 'top_logprobs' is set");
     }
     return parameters_read(body, UINT32_MAX, parameters);
@@ -40,8 +40,9 @@ static Status read_parameters(json_t *body, Parameters *parameters)
  */
 static json_t *write_opening(const Completion *completion, size_t index)
 {
-    json_t *logprobs =
-        completion->parameters.wants_logprobs ? logprobs_for_chat(&(Logprobs){0}) : json_null();
+    json_t *logprobs = completion->parameters.common.wants_logprobs
+                           ? logprobs_for_chat(&(Logprobs){0})
+                           : json_null();
 
     return json_pack("{sI s{ss ss sn} so sn}", "index", (json_int_t)index, "delta", "role",
                      "assistant", "content", "", "refusal", "logprobs", logprobs, "finish_reason");
@@ -106,12 +107,12 @@ static json_t *write_choice(Completion *completion, size_t index, const char *fi
     }
     json_t *object = json_pack(
         "{sI so so ss?}", "index", (json_int_t)index, field, message, "logprobs",
-        completion->parameters.wants_logprobs ? logprobs_for_chat(&logprobs) : json_null(),
+        completion->parameters.common.wants_logprobs ? logprobs_for_chat(&logprobs) : json_null(),
         "finish_reason", completion_finish_reason(completion, index));
 
     buffer_free(&choice->text);
     buffer_free(&choice->sampled);
-    return object;
+    return completion_with_token_ids(completion, index, object);
 }
 
 static json_t *write_chunk(Completion *completion, size_t index)
@@ -128,10 +129,12 @@ static json_t *write_whole(Completion *completion)
         json_list_append(&choices, write_choice(completion, index, "message", message));
     }
 
-    /* A chat has one prompt, so vLLM puts its logprobs here and not in each choice. */
-    return completion_with_prompt_logprobs(
-        completion, 0,
-        completion_object(completion, "chat.completion", choices, completion_usage(completion)));
+    json_t *object =
+        completion_object(completion, "chat.completion", choices, completion_usage(completion));
+
+    /* A chat has one prompt, so vLLM puts its ids and logprobs here and not in each choice. */
+    object = completion_with_prompt_ids(completion, 0, object);
+    return completion_with_prompt_logprobs(completion, 0, object);
 }
 
 const Dialect chat_dialect = {

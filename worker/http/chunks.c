@@ -53,19 +53,28 @@ static json_t *usage_of_chunk(const Completion *completion, size_t index, size_t
     return has_total ? completion_usage(completion) : running_usage(completion, index, generated);
 }
 
+/* The first also has the prompt's ids, as in vLLM. */
+static Status append_opening(const Completion *completion, size_t index, Buffer *events)
+{
+    json_t *chunk =
+        completion_object(completion, completion->dialect->chunk_kind,
+                          json_pack("[o]", completion->dialect->write_opening(completion, index)),
+                          running_usage(completion, index, 0));
+
+    return append_event(events, NULL,
+                        index == 0 ? completion_with_prompt_ids(completion, 0, chunk) : chunk);
+}
+
 /* All at once and in order: OpenAI's Python library numbers the choices as it first meets them. */
 static Status append_openings(Completion *completion, Buffer *events)
 {
-    const Dialect *dialect = completion->dialect;
-
-    if (completion->has_opened || dialect->write_opening == NULL) {
+    if (completion->has_opened || completion->dialect->write_opening == NULL) {
         return success();
     }
     completion->has_opened = true;
 
     for (size_t index = 0; index < completion->exchange.prompts.count; index++) {
-        TRY(append_chunk(completion, json_pack("[o]", dialect->write_opening(completion, index)),
-                         running_usage(completion, index, 0), events));
+        TRY(append_opening(completion, index, events));
     }
     return success();
 }

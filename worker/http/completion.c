@@ -24,6 +24,7 @@ static void destroy(void *argument)
         buffer_free(&completion->choices[index].text);
         buffer_free(&completion->choices[index].sampled);
         buffer_free(&completion->choices[index].scores);
+        id_list_free(&completion->choices[index].tokens);
         offsets_free(&completion->choices[index].offsets);
     }
     exchange_close(&completion->exchange);
@@ -52,11 +53,11 @@ static size_t count_prompt_logprobs(const Completion *completion)
 {
     const Parameters *parameters = &completion->parameters;
     const Prompts *prompts = &completion->exchange.prompts;
-    size_t lists = completion->dialect->repeats_prompt_logprobs ? prompts->count : 1;
+    size_t lists = completion->dialect->repeats_prompt ? prompts->count : 1;
     size_t per_token = 0;
     size_t count = 0;
 
-    if (parameters->echoes && parameters->wants_logprobs) {
+    if (parameters->echoes && parameters->common.wants_logprobs) {
         per_token += 1 + parameters->common.top_count;
     }
     if (parameters->wants_prompt_logprobs) {
@@ -115,10 +116,14 @@ static Status accept_event(Completion *completion, size_t index, const OutputEve
     TRY(buffer_append(&choice->text, event->text.data, event->text.size));
     TRY(buffer_append(&choice->sampled, event->sampled.data, event->sampled.size));
     TRY(buffer_append(&choice->scores, event->scores.data, event->scores.size));
+    if (completion->parameters.returns_token_ids) {
+        TRY(id_list_extend(&choice->tokens, event->tokens.items, event->tokens.count));
+    }
     choice->token_count += event->tokens.count;
     choice->finish = event->finish;
     choice->has_news |= event->text.size > 0 || event->sampled.size > 0 ||
-                        event->finish != FINISH_NONE || (reply != NULL && reply_has_news(reply));
+                        choice->tokens.count > 0 || event->finish != FINISH_NONE ||
+                        (reply != NULL && reply_has_news(reply));
 
     completion->generated_tokens += event->tokens.count;
     if (event->finish != FINISH_NONE && index % completion->parameters.choices == 0) {
@@ -153,7 +158,8 @@ static bool is_light(const Completion *completion)
 {
     const Parameters *parameters = &completion->parameters;
 
-    return !parameters->wants_logprobs && !parameters->wants_prompt_logprobs && !parameters->echoes;
+    return !parameters->common.wants_logprobs && !parameters->wants_prompt_logprobs &&
+           !parameters->echoes && !parameters->returns_token_ids;
 }
 
 /* On the courier's thread. False if the connection's thread is needed after all. */
@@ -186,11 +192,13 @@ static Status start(Completion *completion)
 {
     Exchange *exchange = &completion->exchange;
 
+    /* Before anything can fail, so that a refusal is counted for the adapter too. */
+    record_name_adapter(&completion->request->record,
+                        json_text(json_field(completion->body, "model")).data);
     TRY(engine_check_admission(completion->serving->model->engine));
     TRY(read_parameters(completion));
 
-    Caller caller = {read_prompts, completion, completion->parameters.wants_logprobs, wake,
-                     completion};
+    Caller caller = {read_prompts, completion, &completion->request->record, wake, completion};
     TRY(exchange_start(exchange, completion->serving, &caller));
 
     snprintf(completion->id, sizeof completion->id, "%s%016" PRIx64 "%016" PRIx64,
@@ -224,7 +232,7 @@ static Status respond_with_stream(Completion *completion)
 static Status respond_at_the_end(Completion *completion)
 {
     const Parameters *parameters = &completion->parameters;
-    size_t logprobs_per_token = parameters->wants_logprobs + parameters->common.top_count;
+    size_t logprobs_per_token = parameters->common.wants_logprobs + parameters->common.top_count;
     size_t for_prompts = count_prompt_logprobs(completion);
 
     completion->allows_stand_in = is_light(completion);

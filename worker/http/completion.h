@@ -14,6 +14,7 @@ typedef struct {
     /* What it has not yet sent. */
     Buffer text;
     Buffer sampled;
+    IdList tokens; /* If their ids are asked for. */
     bool has_news;
 
     Buffer scores; /* Of its prompt, if it is that prompt's first choice. They stay to the end. */
@@ -42,7 +43,7 @@ extern const Framing chunk_framing;
 typedef struct {
     const char *id_prefix;
     const Framing *framing;
-    bool repeats_prompt_logprobs; /* Each choice has them, and not the response once. */
+    bool repeats_prompt; /* Each choice has its logprobs and ids, and not the response once. */
 
     /* The parameters start zeroed. Free them whether or not this succeeds. */
     Status (*read_parameters)(json_t *body, Parameters *parameters);
@@ -137,3 +138,7 @@ json_t *completion_object(const Completion *completion, const char *kind, json_t
 
 /* Adds vLLM's `prompt_logprobs` for a choice's prompt, if the request asks for them. */
 json_t *completion_with_prompt_logprobs(const Completion *completion, size_t index, json_t *object);
+
+/* The same for `prompt_token_ids`, and for the `token_ids` that a choice has not yet sent. */
+json_t *completion_with_prompt_ids(const Completion *completion, size_t index, json_t *object);
+json_t *completion_with_token_ids(Completion *completion, size_t index, json_t *object);

@@ -70,15 +70,14 @@ json_t *completion_choice_usage(const Completion *completion, size_t index, size
 
 const char *completion_model(const Completion *completion)
 {
-    const char *adapter = completion->parameters.common.adapter;
-
-    return adapter[0] != '\0' ? adapter : completion->serving->model_name;
+    return serving_model_name(completion->serving, completion->parameters.common.adapter);
 }
 
 json_t *completion_heading(const Completion *completion, const char *kind)
 {
-    return json_pack("{ss ss sI ss}", "id", completion->id, "object", kind, "created",
-                     (json_int_t)completion->created, "model", completion_model(completion));
+    return json_pack("{ss ss sI ss ss}", "id", completion->id, "object", kind, "created",
+                     (json_int_t)completion->created, "model", completion_model(completion),
+                     "system_fingerprint", exchange_fingerprint(&completion->exchange, 0).text);
 }
 
 json_t *completion_object(const Completion *completion, const char *kind, json_t *choices,
@@ -100,6 +99,28 @@ json_t *completion_with_prompt_logprobs(const Completion *completion, size_t ind
         json_object_put(&object, text_of("prompt_logprobs"),
                         logprobs_for_prompt(completion_vocabulary(completion), &prompt,
                                             parameters->prompt_top_count));
+    }
+    return object;
+}
+
+json_t *completion_with_prompt_ids(const Completion *completion, size_t index, json_t *object)
+{
+    ScoredPrompt prompt = completion_prompt(completion, index);
+
+    if (completion->parameters.returns_token_ids) {
+        json_object_put(&object, text_of("prompt_token_ids"),
+                        ids_to_json(prompt.tokens, prompt.count));
+    }
+    return object;
+}
+
+json_t *completion_with_token_ids(Completion *completion, size_t index, json_t *object)
+{
+    IdList *tokens = &completion->choices[index].tokens;
+
+    if (completion->parameters.returns_token_ids) {
+        json_object_put(&object, text_of("token_ids"), ids_to_json(tokens->items, tokens->count));
+        tokens->count = 0;
     }
     return object;
 }

@@ -87,6 +87,11 @@ Status completion_stream(Completion *completion)
 {
     Status status = send_answers(completion);
 
+    if (failed(status)) {
+        completion->request->code = http_code_of(status);
+        record_note_failure(&completion->request->record, &status);
+    }
+
     /* A client that has gone, or stopped reading, would not take an error either. */
     if (status.code == STATUS_CANCELLED && !stream_is_flushed(completion->request)) {
         return status;

@@ -91,6 +91,16 @@ Status read_ids(const json_t *body, const char *field, const json_t *list, const
     return success();
 }
 
+json_t *ids_to_json(const uint32_t *ids, size_t count)
+{
+    json_t *list = json_array();
+
+    for (size_t index = 0; index < count && list != NULL; index++) {
+        json_list_append(&list, json_integer(ids[index]));
+    }
+    return list;
+}
+
 Status status_of_input(Status status)
 {
     const char *overflow = strstr(status.message, PROMPT_TOO_LONG);
@@ -161,5 +171,6 @@ json_t *error_object(unsigned http_code, Status status)
 
 void respond_with_error(HttpRequest *request, unsigned http_code, Status status)
 {
+    record_note_failure(&request->record, &status);
     respond(request, http_code, error_object(http_code, status));
 }

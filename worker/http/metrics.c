@@ -1,155 +1,21 @@
-/* /metrics, in Prometheus's text format. The vllm: gauges are the ones that routers read. */
-#include <stdio.h>
+/* /metrics, and the engine's own part of it. */
+#include "worker/http/metrics.h"
+
 #include <stdlib.h>
-#include <string.h>
-#include <time.h>
 
-#include "worker/http/budget_metrics.h"
 #include "worker/http/routes.h"
-
-typedef struct {
-    const char *name;
-    const char *help;
-    double value;
-} Figure;
-
-/* All that the page says of the engine. The engine waits while this is copied, and no longer. */
-typedef struct {
-    const EngineInfo *info;
-    EngineLoad load;
-    Statistics done;
-    AdapterList adapters;
-} Snapshot;
 
 static Status take_snapshot(const Engine *engine, void *argument)
 {
     Snapshot *snapshot = argument;
 
-    *snapshot = (Snapshot){engine_info(engine), engine_load(engine), engine_statistics(engine)};
+    snapshot->load = engine_load(engine);
+    snapshot->done = engine_statistics(engine);
     return engine_copy_adapters(engine, &snapshot->adapters);
-}
-
-static void write_heading(FILE *page, const char *name, const char *type, const char *help)
-{
-    fprintf(page, "# HELP %s %s\n# TYPE %s %s\n", name, help, name, type);
-}
-
-static void write_figures(FILE *page, const Figure *figures, size_t count)
-{
-    for (const Figure *figure = figures; figure < figures + count; figure++) {
-        write_heading(page, figure->name, ends_with(figure->name, "_total") ? "counter" : "gauge",
-                      figure->help);
-        fprintf(page, "%s %.15g\n", figure->name, figure->value);
-    }
-}
-
-static void write_histogram(FILE *page, const char *name, const char *help, const Histogram *values)
-{
-    write_heading(page, name, "histogram", help);
-
-    for (size_t index = 0, at_most = 0; index < HISTOGRAM_BOUNDS; index++) {
-        at_most += values->counts[index];
-        fprintf(page, "%s_bucket{le=\"%g\"} %zu\n", name, histogram_bounds[index], at_most);
-    }
-    fprintf(page, "%s_bucket{le=\"+Inf\"} %zu\n%s_sum %.15g\n%s_count %zu\n", name, values->count,
-            name, values->sum, name, values->count);
-}
-
-static void write_label_text(FILE *page, const char *text)
-{
-    for (; *text != '\0'; text++) {
-        if (*text == '\\' || *text == '"' || *text == '\n') {
-            fputc('\\', page);
-        }
-        fputc(*text == '\n' ? 'n' : *text, page);
-    }
-}
-
-static bool is_resident(const ListedAdapter *adapter)
-{
-    return adapter->facts.is_resident;
-}
-
-static bool is_awaited(const ListedAdapter *adapter)
-{
-    return adapter->is_awaited;
-}
-
-/* Gives how many it wrote. A router would read a name with a comma as two others. */
-static size_t write_adapter_names(FILE *page, const AdapterList *adapters,
-                                  bool (*is_listed)(const ListedAdapter *))
-{
-    size_t count = 0;
-
-    for (size_t index = 0; index < adapters->count; index++) {
-        const ListedAdapter *adapter = &adapters->items[index];
-
-        if (is_listed(adapter) && strchr(adapter->name, ',') == NULL) {
-            fputs(count++ > 0 ? "," : "", page);
-            write_label_text(page, adapter->name);
-        }
-    }
-    return count;
-}
-
-/* How many more adapters fit without an eviction, if they are as large as the largest. */
-static size_t room_for_adapters(const Snapshot *snapshot)
-{
-    const EngineLoad *load = &snapshot->load;
-    size_t largest = 1;
-
-    for (size_t index = 0; index < snapshot->adapters.count; index++) {
-        largest = larger(largest, snapshot->adapters.items[index].facts.content.size_bytes);
-    }
-    return (load->adapter_budget - smaller(load->adapter_bytes, load->adapter_budget)) / largest;
-}
-
-/*
- * The Inference Extension prefers a worker whose running list has the adapter, and then one whose
- * two lists together are shorter than max_lora. So that list has the idle ones too, and max_lora
- * passes the rows of a batch when it must, to say that there is still room.
- */
-static void write_adapters(FILE *page, const Snapshot *snapshot)
-{
-    write_heading(page, "vllm:lora_requests_info", "gauge",
-                  "The adapters in memory, and those that are waited for. The value is the time, "
-                  "in seconds since 1970.");
-
-    fputs("vllm:lora_requests_info{running_lora_adapters=\"", page);
-    size_t resident = write_adapter_names(page, &snapshot->adapters, is_resident);
-    fputs("\",waiting_lora_adapters=\"", page);
-    size_t waiting = write_adapter_names(page, &snapshot->adapters, is_awaited);
-
-    size_t most = smaller(resident + room_for_adapters(snapshot),
-                          larger(snapshot->info->limits.rows, resident + waiting + 1));
-    fprintf(page, "\",max_lora=\"%zu\"} %lld\n", most, (long long)time(NULL));
-}
-
-static void write_for_routers(FILE *page, const Snapshot *snapshot)
-{
-    const EngineInfo *info = snapshot->info;
-    const EngineLoad *load = &snapshot->load;
-    const Figure figures[] = {
-        {"vllm:num_requests_waiting", "Prompts that wait for a row, pages or an adapter.",
-         (double)load->waiting_prompts},
-        {"vllm:num_requests_running", "Prompts and Step sequences that hold pages.",
-         (double)(load->running_prompts + load->step_sequences)},
-        {"vllm:kv_cache_usage_perc", "The share of the KV pool that sequences hold, from 0 to 1.",
-         1 - (double)load->free_pages / (double)info->kv.page_count},
-    };
-    write_figures(page, figures, COUNT_OF(figures));
-
-    write_heading(page, "vllm:cache_config_info", "gauge", "The KV pool's settings.");
-    fprintf(page,
-            "vllm:cache_config_info{block_size=\"%d\",num_gpu_blocks=\"%zu\","
-            "enable_prefix_caching=\"%s\"} 1\n",
-            PAGE_TOKENS, info->kv.page_count, info->has_prefix_cache ? "True" : "False");
-    write_adapters(page, snapshot);
 }
 
 static void write_counts(FILE *page, const Statistics *done, const EngineLoad *load)
 {
-    static const char *const endings[FINISH_KINDS] = {"cancelled", "stop", "length", "error"};
     const Figure figures[] = {
         {"polylora_prompt_tokens_total", "Tokens of prompts and of prefill rows.",
          (double)done->prompt_tokens},
@@ -181,30 +47,50 @@ static void write_counts(FILE *page, const Statistics *done, const EngineLoad *l
         {"polylora_adapter_host_budget_bytes", "The most that may be pinned for them.",
          (double)load->host_image_budget},
     };
-    write_figures(page, figures, COUNT_OF(figures));
+    write_figures(page, figures, COUNT_OF(figures), (Label){0});
 
     write_heading(page, "polylora_answers_total", "counter", "Answers, by how they ended.");
     for (size_t finish = 0; finish < FINISH_KINDS; finish++) {
-        fprintf(page, "polylora_answers_total{finish=\"%s\"} %zu\n", endings[finish],
-                done->endings[finish]);
+        write_sample(page, "polylora_answers_total", (Label){"finish", finish_labels[finish]},
+                     (Label){0}, (double)done->endings[finish]);
     }
 }
 
-static void write_page(FILE *page, const Snapshot *snapshot)
+static void write_times(FILE *page, const Statistics *done)
 {
-    const Statistics *done = &snapshot->done;
+    const Distribution distributions[] = {
+        {"polylora_time_to_first_token_seconds", "From a request to an answer's first token.",
+         &done->first_token},
+        {"polylora_inter_token_seconds", "Between an answer's tokens.", &done->next_token},
+        {"polylora_answer_seconds", "From a request to an answer's last token.",
+         &done->whole_answer},
+        {"polylora_forward_pass_seconds", "One forward pass.", &done->pass},
+        {"polylora_adapter_read_seconds", "Reading an adapter and putting it on the device.",
+         &done->adapter_read},
+    };
 
-    write_for_routers(page, snapshot);
-    write_counts(page, done, &snapshot->load);
-    write_histogram(page, "polylora_time_to_first_token_seconds",
-                    "From a request to an answer's first token.", &done->first_token);
-    write_histogram(page, "polylora_inter_token_seconds", "Between an answer's tokens.",
-                    &done->next_token);
-    write_histogram(page, "polylora_answer_seconds", "From a request to an answer's last token.",
-                    &done->whole_answer);
-    write_histogram(page, "polylora_forward_pass_seconds", "One forward pass.", &done->pass);
-    write_histogram(page, "polylora_adapter_read_seconds",
-                    "Reading an adapter and putting it on the device.", &done->adapter_read);
+    write_distributions(page, distributions, COUNT_OF(distributions), (Label){0});
+}
+
+/* False if there was no memory. */
+static bool write_page(FILE *page, const Serving *serving)
+{
+    Snapshot snapshot = {serving};
+    bool has_snapshot = !failed(loop_observe(serving->loop, take_snapshot, &snapshot)) &&
+                        !failed(ledger_copy(serving->ledger, &snapshot.accounts, &snapshot.routes));
+
+    if (has_snapshot) {
+        write_vllm_metrics(page, &snapshot);
+        write_counts(page, &snapshot.done, &snapshot.load);
+        write_times(page, &snapshot.done);
+        write_budget_metrics(page, serving->budgets);
+        write_tenant_metrics(page, &snapshot);
+    }
+
+    adapter_list_free(&snapshot.adapters);
+    buffer_free(&snapshot.accounts);
+    buffer_free(&snapshot.routes);
+    return has_snapshot && ferror(page) == 0;
 }
 
 Status route_metrics(const Serving *serving, HttpRequest *request, json_t *body)
@@ -218,15 +104,7 @@ Status route_metrics(const Serving *serving, HttpRequest *request, json_t *body)
         return out_of_memory("the metrics");
     }
 
-    Snapshot snapshot = {0};
-    bool is_whole = !failed(loop_observe(serving->loop, take_snapshot, &snapshot));
-    if (is_whole) {
-        write_page(page, &snapshot);
-        budget_metrics_write(page, serving->budgets);
-    }
-    adapter_list_free(&snapshot.adapters);
-
-    is_whole &= ferror(page) == 0;
+    bool is_whole = write_page(page, serving);
     is_whole &= fclose(page) == 0;
     if (is_whole) {
         http_respond(request, MHD_HTTP_OK, "text/plain; version=0.0.4; charset=utf-8",

@@ -1,26 +1,37 @@
-/* The list of models, and vLLM's routes that add adapters to it and take them out. */
+/* The list of models. */
 #include <string.h>
 
 #include "worker/http/meter.h"
 #include "worker/http/routes.h"
+#include "worker/serving/fingerprint.h"
 
-/* `name` is empty for the base model. */
-static json_t *describe(const Serving *serving, const char *name)
+/* `name` is empty for the base model. `fingerprint` is NULL for an adapter that is not loaded. */
+static json_t *describe(const Serving *serving, const char *name, const char *fingerprint)
 {
-    bool is_adapter = name[0] != '\0';
-    const char *id = is_adapter ? name : serving->model_name;
+    const char *id = serving_model_name(serving, name);
 
-    return json_pack("{ss ss sI ss ss ss? sI}", "id", id, "object", "model", "created",
+    return json_pack("{ss ss sI ss ss ss? sI ss?}", "id", id, "object", "model", "created",
                      (json_int_t)serving->start_time, "owned_by", "polylora", "root", id, "parent",
-                     is_adapter ? serving->model_name : NULL, "max_model_len",
-                     (json_int_t)serving_engine_info(serving)->limits.context);
+                     name[0] != '\0' ? serving->model_name : NULL, "max_model_len",
+                     (json_int_t)serving_engine_info(serving)->limits.context, "system_fingerprint",
+                     fingerprint);
 }
 
-/* `names` is an object, so it has each as a key once, in the order of their adding. */
-static Status add_name(void *names, const char *name)
+static json_t *describe_base(const Serving *serving)
 {
-    return json_object_set_new(names, name, json_null()) == 0 ? success()
+    return describe(serving, "", fingerprint_of(&serving->model->digest).text);
+}
+
+/* `names` is an object from each name to its fingerprint, in the order of their adding. */
+static Status put_name(json_t *names, const char *name, json_t *fingerprint)
+{
+    return json_object_set_new(names, name, fingerprint) == 0 ? success()
                                                               : out_of_memory("the list of models");
+}
+
+static Status add_loadable_name(void *names, const char *name)
+{
+    return json_object_get(names, name) == NULL ? put_name(names, name, json_null()) : success();
 }
 
 static Status copy_adapters(const Engine *engine, void *list)
@@ -34,7 +45,10 @@ static Status add_loaded_names(const Serving *serving, json_t *names)
     Status status = loop_observe(serving->loop, copy_adapters, &adapters);
 
     for (size_t index = 0; index < adapters.count && !failed(status); index++) {
-        status = add_name(names, adapters.items[index].name);
+        const ListedAdapter *adapter = &adapters.items[index];
+
+        status = put_name(names, adapter->name,
+                          json_string(fingerprint_of(&adapter->facts.content.digest).text));
     }
     adapter_list_free(&adapters);
     return status;
@@ -43,13 +57,14 @@ static Status add_loaded_names(const Serving *serving, json_t *names)
 /* NULL for no memory. */
 static json_t *describe_all(const Serving *serving, json_t *names)
 {
-    json_t *list = json_pack("[o]", describe(serving, ""));
+    json_t *list = json_pack("[o]", describe_base(serving));
 
     /* A request for that name gets the base model. */
     json_object_del(names, serving->model_name);
 
     for (void *at = json_object_iter(names); at != NULL; at = json_object_iter_next(names, at)) {
-        json_list_append(&list, describe(serving, json_object_iter_key(at)));
+        json_list_append(&list, describe(serving, json_object_iter_key(at),
+                                         json_string_value(json_object_iter_value(at))));
     }
     return json_pack("{ss so}", "object", "list", "data", list);
 }
@@ -61,7 +76,7 @@ Status route_models(const Serving *serving, HttpRequest *request, json_t *body)
 
     Status status = add_loaded_names(serving, names);
     if (!failed(status)) {
-        status = catalogue_list_loadable(serving->catalogue, add_name, names);
+        status = catalogue_list_loadable(serving->catalogue, add_loadable_name, names);
     }
     if (!failed(status)) {
         meter_start(request);
@@ -69,6 +84,18 @@ Status route_models(const Serving *serving, HttpRequest *request, json_t *body)
     }
     json_decref(names);
     return status;
+}
+
+typedef struct {
+    const char *name;
+    AdapterFacts facts;
+} Lookup;
+
+static Status look_up(const Engine *engine, void *argument)
+{
+    Lookup *lookup = argument;
+
+    return engine_find_adapter(engine, lookup->name, &lookup->facts);
 }
 
 Status route_one_model(const Serving *serving, HttpRequest *request, json_t *body)
@@ -79,42 +106,16 @@ Status route_one_model(const Serving *serving, HttpRequest *request, json_t *bod
     if (id[0] == '\0') {
         return route_models(serving, request, body);
     }
-    if (name[0] != '\0' && !catalogue_offers(serving->catalogue, name)) {
+    if (name[0] == '\0') {
+        return respond_with_json(request, describe_base(serving));
+    }
+    if (!catalogue_offers(serving->catalogue, name)) {
         return adapter_name_unknown(name);
     }
-    return respond_with_json(request, describe(serving, name));
-}
 
-static Status require_name(const json_t *body, const char *field, const char **name)
-{
-    *name = "";
-    TRY(read_name(body, field, name));
-    return **name != '\0' ? success() : json_wrong_field(body, field, "a string that is not empty");
-}
+    Lookup lookup = {name};
+    bool is_loaded = !failed(loop_observe(serving->loop, look_up, &lookup));
+    Fingerprint fingerprint = fingerprint_of(&lookup.facts.content.digest);
 
-Status route_load_adapter(const Serving *serving, HttpRequest *request, json_t *body)
-{
-    LoadRequest load = {.is_confined = true};
-    AdapterFacts facts;
-
-    TRY(require_name(body, "lora_name", &load.name));
-    TRY(require_name(body, "lora_path", &load.source.path));
-    TRY(json_get_bool(body, "load_inplace", &load.replace));
-    TRY(json_get_bool(body, "pin", &load.pin));
-    if (adapter_of_model(serving, load.name)[0] == '\0') {
-        return json_wrong_field(body, "lora_name", "other than the base model's name");
-    }
-
-    TRY(catalogue_load(serving->catalogue, &load, &facts));
-    return respond_with_json(request, json_pack("{ss ss}", "lora_name", load.name, "digest",
-                                                digest_hex(&facts.content.digest).text));
-}
-
-Status route_unload_adapter(const Serving *serving, HttpRequest *request, json_t *body)
-{
-    const char *name = NULL;
-
-    TRY(require_name(body, "lora_name", &name));
-    TRY(catalogue_unload(serving->catalogue, name));
-    return respond_with_json(request, json_pack("{ss}", "lora_name", name));
+    return respond_with_json(request, describe(serving, name, is_loaded ? fingerprint.text : NULL));
 }

@@ -215,7 +215,7 @@ static Status read_scoring(const json_t *body, Parameters *parameters)
                                       "leave out 'stream', or use 'echo' with 'logprobs'");
     }
 
-    bool echoes_logprobs = parameters->echoes && parameters->wants_logprobs;
+    bool echoes_logprobs = parameters->echoes && parameters->common.wants_logprobs;
     prompt->scores_prompt = echoes_logprobs || parameters->wants_prompt_logprobs;
     prompt->prompt_top_count =
         larger(parameters->prompt_top_count, echoes_logprobs ? prompt->top_count : 0);
@@ -236,6 +236,17 @@ static Status read_max_tokens(const json_t *body, uint32_t default_count, Parame
     return success();
 }
 
+static Status read_salt(const json_t *body, Digest *salt)
+{
+    const json_t *field = json_field(body, "cache_salt");
+
+    /* An empty one is more likely a lost secret than a wish to share. */
+    if (field != NULL && json_string_length(field) == 0) {
+        return json_wrong_field(body, "cache_salt", "a string that is not empty");
+    }
+    return salt_of(json_text(field), salt);
+}
+
 Status parameters_read(const json_t *body, uint32_t default_max_tokens, Parameters *parameters)
 {
     Prompt *prompt = &parameters->common;
@@ -248,6 +259,8 @@ Status parameters_read(const json_t *body, uint32_t default_max_tokens, Paramete
     TRY(read_integer(body, "priority", INT32_MIN, INT32_MAX, &priority));
     prompt->priority = (int32_t)priority;
 
+    TRY(json_get_bool(body, "return_token_ids", &parameters->returns_token_ids));
+    TRY(read_salt(body, &prompt->scope.salt));
     TRY(read_sampling(body, &prompt->sampling));
     TRY(read_penalties(body, parameters));
     TRY(read_allowed_tokens(body, parameters));

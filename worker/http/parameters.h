@@ -14,10 +14,11 @@ enum {
     "model stream stream_options temperature top_p top_k min_p seed stop presence_penalty " \
     "frequency_penalty repetition_penalty logit_bias ignore_eos priority min_tokens "       \
     "stop_token_ids include_stop_str_in_output skip_special_tokens allowed_token_ids "      \
-    "truncate_prompt_tokens structured_outputs "
+    "truncate_prompt_tokens structured_outputs cache_salt "
 
 /* And those that have choices. */
-#define CHOICE_PARAMETERS COMMON_PARAMETERS "n max_tokens logprobs prompt_logprobs response_format "
+#define CHOICE_PARAMETERS \
+    COMMON_PARAMETERS "n max_tokens logprobs prompt_logprobs response_format return_token_ids "
 
 /* Where a stream has the usage of the whole request. Clients add up all that they see. */
 typedef enum {
@@ -33,7 +34,7 @@ typedef struct {
     bool streams;
     UsagePlace usage_place;
     bool has_running_usage; /* Each other chunk has its own choice's usage so far. */
-    bool wants_logprobs;
+    bool returns_token_ids;
     bool omits_special_tokens;
     size_t truncation; /* As in PromptInput. */
     bool echoes; /* The prompt comes back before the answer, with logprobs if that has them. */

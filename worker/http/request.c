@@ -12,6 +12,7 @@
 #define PROTECTED_LINGERING_SECONDS 0.5 /* In a crowd, a probe may need the connection. */
 #define LINGERING_SILENCE_MILLISECONDS 2000
 #define RETRY_AFTER_SECONDS "1"
+#define CLIENT_HAS_GONE 499 /* As nginx has it. */
 
 const char *http_header(const HttpRequest *request, const char *name)
 {
@@ -79,6 +80,10 @@ static Status check_headers(HttpRequest *request)
 
 void http_request_admit(HttpRequest *request)
 {
+    record_begin(&request->record, request->serving,
+                 text_of(http_header(request, REQUEST_ID_HEADER)));
+    request->record.is_probe = request->is_probe;
+
     connection_set_activity(request->connection, ACTIVITY_UPLOADING);
     request->refusal = check_headers(request);
     request->is_cut_short = failed(request->refusal);
@@ -126,11 +131,21 @@ void http_request_set_busy(HttpRequest *request, bool is_busy)
                               is_busy ? 0U : request->idle_seconds);
 }
 
+static void end_record(const HttpRequest *request)
+{
+    bool has_gone = request->code == 0 || request->record.fault.code == STATUS_CANCELLED;
+    char status[16];
+
+    snprintf(status, sizeof status, "%u", has_gone ? CLIENT_HAS_GONE : request->code);
+    record_end(&request->record, status);
+}
+
 void http_request_end(HttpRequest *request)
 {
     if (request->stream.close != NULL) {
         request->stream.close(request->stream.context);
     }
+    end_record(request);
     buffer_free(&request->body);
     buffer_free(&request->unsent);
 
@@ -191,6 +206,7 @@ void http_queue(HttpRequest *request, unsigned code, const char *content_type,
     MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, content_type);
     MHD_add_response_header(response, MHD_HTTP_HEADER_CACHE_CONTROL, "no-cache");
     MHD_add_response_header(response, "X-Content-Type-Options", "nosniff");
+    MHD_add_response_header(response, REQUEST_ID_HEADER, request->record.id);
     if (code == MHD_HTTP_UNAUTHORIZED) {
         MHD_add_response_header(response, MHD_HTTP_HEADER_WWW_AUTHENTICATE, "Bearer");
     }
@@ -200,6 +216,7 @@ void http_queue(HttpRequest *request, unsigned code, const char *content_type,
     if (should_close(request, code)) {
         MHD_add_response_header(response, MHD_HTTP_HEADER_CONNECTION, "close");
     }
+    request->code = code;
     request->has_responded = MHD_queue_response(request->handle, code, response) == MHD_YES;
     MHD_destroy_response(response);
 }

@@ -7,8 +7,9 @@
 #include "common/buffer.h"
 #include "common/sizes.h"
 #include "worker/http/connections.h"
-#include "worker/serving/serving.h"
+#include "worker/serving/record.h"
 
+#define REQUEST_ID_HEADER "X-Request-Id"
 #define MAX_BODY_SIZE (16 * MEBIBYTE)
 
 /* A response up to this size is outside the budget, so that an error can always be sent. */
@@ -42,6 +43,8 @@ typedef struct {
     size_t held; /* Of the budget of bytes. */
     size_t most_held;
 
+    RequestRecord record;
+    unsigned code; /* Of the response, or of the failure that ended its stream; 0 until then. */
     bool has_responded;
     HttpStream stream;
     Buffer unsent; /* Of the stream, from `sent` on. */

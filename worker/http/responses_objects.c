@@ -110,8 +110,9 @@ json_t *response_object(const Completion *completion, bool has_ended, Status sta
                                          : "completed";
 
     json_t *response = json_pack(
-        "{ss ss sI ss ss so so so so}", "id", completion->id, "object", "response", "created_at",
-        (json_int_t)completion->created, "model", completion_model(completion), "status", state,
+        "{ss ss sI ss ss ss so so so so}", "id", completion->id, "object", "response", "created_at",
+        (json_int_t)completion->created, "model", completion_model(completion),
+        "system_fingerprint", exchange_fingerprint(&completion->exchange, 0).text, "status", state,
         "error",
         failed(status) ? json_pack("{ss ss}", "code", "server_error", "message", status.message)
                        : json_null(),

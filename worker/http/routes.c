@@ -70,6 +70,7 @@ void routes_handle(HttpRequest *request)
 {
     const Route *route = find_route(request->path);
 
+    request->record.route = route != NULL ? route->path : UNKNOWN_ROUTE;
     if (failed(request->access) && (route == NULL || !route->is_public)) {
         respond_with_error(request, http_code_of(request->access), request->access);
     } else if (route == NULL) {

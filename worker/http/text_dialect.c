@@ -25,8 +25,8 @@ static Status read_parameters(json_t *body, Parameters *parameters)
     }
 
     /* Here `logprobs` is the number of alternatives, but some clients send chat's `false`. */
-    parameters->wants_logprobs = logprobs != NULL && !json_is_false(logprobs);
-    if (parameters->wants_logprobs) {
+    parameters->common.wants_logprobs = logprobs != NULL && !json_is_false(logprobs);
+    if (parameters->common.wants_logprobs) {
         TRY(parameters_read_top_count(body, "logprobs", &parameters->common.top_count));
     }
     return parameters_read(body, DEFAULT_MAX_TOKENS, parameters);
@@ -51,7 +51,7 @@ static Status append_echo(const Completion *completion, size_t index, Buffer *te
     TRY(is_verbatim
             ? buffer_append(text, sent.data, sent.size)
             : decode_tokens(logprobs.vocabulary, prompt.tokens, prompt.count, SPECIAL_KEEP, text));
-    if (!completion->parameters.wants_logprobs) {
+    if (!completion->parameters.common.wants_logprobs) {
         return success();
     }
 
@@ -131,8 +131,9 @@ static Status take_unsent(Completion *completion, size_t index, Buffer *text,
 
 static json_t *write_choice(Completion *completion, size_t index)
 {
-    bool wants_logprobs = completion->parameters.wants_logprobs;
+    bool wants_logprobs = completion->parameters.common.wants_logprobs;
     LogprobColumns columns = wants_logprobs ? logprob_columns_start() : (LogprobColumns){0};
+    bool is_first = !completion->choices[index].has_begun;
     Buffer text = {0};
 
     Status status = take_unsent(completion, index, &text, &columns);
@@ -143,6 +144,10 @@ static json_t *write_choice(Completion *completion, size_t index)
                   completion_finish_reason(completion, index));
 
     buffer_free(&text);
+    if (is_first) {
+        object = completion_with_prompt_ids(completion, index, object);
+    }
+    object = completion_with_token_ids(completion, index, object);
     return completion_with_prompt_logprobs(completion, index, object);
 }
 
@@ -160,7 +165,7 @@ const Dialect text_dialect = {
     .id_prefix = "cmpl-",
     .framing = &chunk_framing,
     .chunk_kind = KIND,
-    .repeats_prompt_logprobs = true,
+    .repeats_prompt = true,
     .read_parameters = read_parameters,
     .read_prompts = inputs_from_prompt,
     .write_chunk = write_choice,

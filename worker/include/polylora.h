@@ -143,7 +143,18 @@ typedef struct {
     uint32_t *sampled_tokens; /* One for each output. */
     float *next_logprobs;     /* Of the given token that follows each output, so one fewer. */
     size_t *cached_tokens;    /* How many of the row's tokens the prefix cache had. */
+
+    /* An activated LoRA needs this at position 0: see pl_adapter_activation. */
+    bool has_activation;
+    size_t activation;
 } pl_row;
+
+/*
+ * The first position of a prompt that an adapter applies to. For an activated LoRA that is where
+ * its invocation last starts, or UINT32_MAX if it is not there. For any other, and NULL, it is 0.
+ */
+PL_API size_t pl_adapter_activation(const pl_adapter *adapter, const uint32_t *tokens,
+                                    size_t token_count);
 
 /*
  * One forward pass, with adapters[i] for rows[i]. A NULL entry, or a NULL array, is the base model.

@@ -1,6 +1,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "loader/invocation.h"
 #include "worker/library/library.h"
 
 Status check_adapter(const pl_model *model, const pl_adapter *adapter)
@@ -79,6 +80,13 @@ pl_status pl_adapter_load(pl_model *model, const char *path, const pl_adapter_op
                           pl_adapter **adapter)
 {
     return to_public(load(model, path, options, adapter));
+}
+
+size_t pl_adapter_activation(const pl_adapter *adapter, const uint32_t *tokens, size_t token_count)
+{
+    return adapter != NULL ? invocation_find(text_format_invocation(adapter->format), tokens,
+                                             tokens != NULL ? token_count : 0)
+                           : 0;
 }
 
 static void discard_if_unused(pl_model *model, pl_adapter *adapter)

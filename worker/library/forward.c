@@ -32,6 +32,8 @@ static Status read_rows(const pl_model *model, const Request *request, StepRow *
             .sampling = {row.temperature, row.top_k, row.top_p, row.min_p, row.use_seed, row.seed},
             .output_count = row.output_count,
             .no_output = row.no_output,
+            .has_activation = row.has_activation,
+            .scope.activation = row.has_activation ? row.activation : 0,
         };
     }
     return success();

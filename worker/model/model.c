@@ -84,7 +84,8 @@ void model_close(Model *model)
     *model = (Model){0};
 }
 
-AdapterRead model_read_adapter(const Model *model, const AdapterSource *source)
+/* The caller frees `invocation`. */
+static AdapterRead read_adapter(const Model *model, const AdapterSource *source, IdList *invocation)
 {
     const ModelWeights *weights = &engine_info(model->engine)->model;
     fenv_t callers = use_default_arithmetic();
@@ -94,10 +95,21 @@ AdapterRead model_read_adapter(const Model *model, const AdapterSource *source)
 
     if (!failed(read.status)) {
         read = engine_pack_adapter(model->engine, &files.data);
+        *invocation = files.data.invocation;
+        files.data.invocation = (IdList){0};
         adapter_files_free(&files);
     }
     read.seconds = system_seconds() - start;
     fesetenv(&callers);
+    return read;
+}
+
+AdapterRead model_read_adapter(const Model *model, const AdapterSource *source)
+{
+    IdList invocation = {0};
+    AdapterRead read = read_adapter(model, source, &invocation);
+
+    id_list_free(&invocation);
     return read;
 }
 
@@ -107,17 +119,24 @@ AdapterRead model_read_adapter_and_format(const Model *model, const AdapterSourc
     const char *name = source->path != NULL ? source->path : "an adapter's inline files";
     AdapterSource with_text = *source;
     TextFiles files = {0};
+    IdList invocation = {0};
 
     with_text.text_files = source->text_files != NULL ? source->text_files : &files;
-    AdapterRead read = model_read_adapter(model, &with_text);
+    AdapterRead read = read_adapter(model, &with_text, &invocation);
     if (!failed(read.status)) {
         read.status = text_format_of_adapter(model->format, with_text.text_files, format);
     }
+    bool is_own = *format != model->format;
+
+    if (!failed(read.status) && invocation.count > 0) {
+        read.status = text_format_add_invocation(format, &invocation);
+    }
     text_files_free(&files);
+    id_list_free(&invocation);
 
     if (failed(read.status)) {
         engine_free_read(model->engine, &read);
-    } else if (*format != model->format) {
+    } else if (is_own) {
         text_format_warn(*format, name);
     }
     return read;

@@ -5,6 +5,8 @@
 
 #include "common/cancellation.h"
 #include "common/system.h"
+#include "loader/hash.h"
+#include "loader/invocation.h"
 
 /* So that a prompt that is only somewhat too long is told by how much. */
 #define COUNTED_PAST_CONTEXT 8192
@@ -102,6 +104,8 @@ Status prompts_add(Prompts *prompts, const Model *model, const PromptInput *inpu
     prompt->stop.end_tokens = (TokenSet){end_tokens->items, end_tokens->count};
 
     truncate_prompt(model, input->truncation, prompt);
+    prompt->scope.activation =
+        invocation_find(text_format_invocation(input->format), prompt->tokens, prompt->token_count);
     prompts->has_overflow |= prompt->token_count > engine_info(model->engine)->limits.context;
     if (input->shape == NULL || prompts->has_overflow) {
         return success();
@@ -137,6 +141,20 @@ Status truncation_of(int64_t truncate_prompt_tokens, size_t *truncation)
     }
     *truncation = truncate_prompt_tokens == -1 ? TRUNCATE_TO_FIT : (size_t)truncate_prompt_tokens;
     return success();
+}
+
+Status salt_of(Text cache_salt, Digest *salt)
+{
+    if (cache_salt.size == 0) {
+        *salt = (Digest){0};
+        return success();
+    }
+
+    /* The label keeps a caller from choosing a salt that equals the key of someone else's page. */
+    Hash hash = hash_start();
+    hash_string(&hash, "polylora salt of the prefix cache");
+    hash_bytes(&hash, cache_salt.data, cache_salt.size);
+    return hash_finish(&hash, salt);
 }
 
 GenerationRequest prompts_request(const Prompts *prompts, Listener listen, void *context)

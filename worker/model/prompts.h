@@ -57,4 +57,7 @@ Status prompts_add_stop(Prompts *prompts, Text stop);
 /* Reads vLLM's truncate_prompt_tokens, where -1 is as many as fit. */
 Status truncation_of(int64_t truncate_prompt_tokens, size_t *truncation);
 
+/* Reads vLLM's cache_salt. An empty one is none. */
+Status salt_of(Text cache_salt, Digest *salt);
+
 GenerationRequest prompts_request(const Prompts *prompts, Listener listen, void *context);

@@ -187,6 +187,19 @@ static void describe_update(size_t site, ModuleUpdate *update, json_t *report, s
     }
 }
 
+static void describe_invocation(const IdList *invocation, json_t *report)
+{
+    if (invocation->count == 0) {
+        return;
+    }
+
+    json_t *list = add_list(report, "invocation_tokens");
+    for (size_t index = 0; index < invocation->count; index++) {
+        json_array_append_new(list, json_integer(invocation->items[index]));
+    }
+    add_once(json_object_get(report, "features"), json_string("activated"));
+}
+
 static void describe_base_model(const AdapterFiles *files, json_t *report)
 {
     json_object_set_new(report, "base_model",
@@ -223,6 +236,7 @@ static Status report_on_adapter(const AdapterSource *source, const char *base, j
         describe_update(site, &files.data.updates[site], report, &size);
     }
     set_size(report, "memory_bytes", size);
+    describe_invocation(&files.data.invocation, report);
 
     /* On a tied base the head may share in an update, which the digest then shows. */
     if (base != NULL) {

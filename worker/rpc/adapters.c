@@ -1,6 +1,8 @@
 /* LoadAdapter and UnloadAdapter. */
 #include "worker/rpc/adapters.h"
 
+#include <stdlib.h>
+
 #include "loader/chat/jinja.h"
 #include "worker/rpc/methods.h"
 #include "worker/rpc/wire.h"
@@ -23,6 +25,8 @@ void adapter_to_wire(Catalogue *catalogue, const char *name, AdapterFacts facts,
     if (adapter->format != NULL) {
         message->n_end_tokens = text_format_end_tokens(adapter->format)->count;
         message->end_tokens = text_format_end_tokens(adapter->format)->items;
+        message->n_invocation_tokens = text_format_invocation(adapter->format)->count;
+        message->invocation_tokens = text_format_invocation(adapter->format)->items;
     }
 }
 
@@ -46,8 +50,35 @@ static Status take_text_files(const Wire__AdapterFiles *wire, TextFiles *files)
     return text_files_put(files, text_of(text_file_name(TEXT_FILE_TEMPLATE)), template);
 }
 
+/* What a LoadRequest points to. */
+typedef struct {
+    TextFiles text_files;
+    BlendPart parts[MAX_BLEND_PARTS];
+    char (*part_names)[MAX_ADAPTER_NAME + 1];
+} LoadStorage;
+
+static Status read_blend(const Wire__Blend *wire, LoadStorage *storage, Recipe *recipe)
+{
+    TRY(recipe_check_count(wire->n_parts));
+    storage->part_names = calloc(wire->n_parts, sizeof *storage->part_names);
+    if (storage->part_names == NULL) {
+        return out_of_memory("a blend");
+    }
+
+    for (size_t index = 0; index < wire->n_parts; index++) {
+        char *name = storage->part_names[index];
+
+        TRY(status_of_item(
+            "blend", index,
+            string_from_wire(wire->parts[index]->name, "name", MAX_ADAPTER_NAME, name)));
+        storage->parts[index] = (BlendPart){name, wire->parts[index]->weight};
+    }
+    *recipe = (Recipe){storage->parts, wire->n_parts};
+    return success();
+}
+
 static Status load_adapter(const Serving *serving, Call *call,
-                           const Wire__LoadAdapterRequest *request, TextFiles *text_files)
+                           const Wire__LoadAdapterRequest *request, LoadStorage *storage)
 {
     char name[MAX_ADAPTER_NAME + 1];
     Path path;
@@ -61,14 +92,16 @@ static Status load_adapter(const Serving *serving, Call *call,
     if (request->source_case == WIRE__LOAD_ADAPTER_REQUEST__SOURCE_FILES) {
         load.source.config_json = text_from_wire(request->files->config_json);
         load.source.safetensors = text_from_wire(request->files->safetensors);
-        load.source.text_files = text_files;
-        TRY(take_text_files(request->files, text_files));
+        load.source.text_files = &storage->text_files;
+        TRY(take_text_files(request->files, &storage->text_files));
+    } else if (request->source_case == WIRE__LOAD_ADAPTER_REQUEST__SOURCE_BLEND) {
+        TRY(read_blend(request->blend, storage, &load.blend));
     } else if (request->source_case == WIRE__LOAD_ADAPTER_REQUEST__SOURCE_PATH &&
                request->path.len > 0) {
         TRY(string_from_wire(request->path, "path", sizeof path.text - 1, path.text));
         load.source.path = path.text;
     } else {
-        return failure(STATUS_INVALID_ARGUMENT, "the request needs a 'path' or 'files'");
+        return failure(STATUS_INVALID_ARGUMENT, "the request needs a 'path', 'files' or a 'blend'");
     }
 
     AdapterFacts facts;
@@ -83,10 +116,11 @@ static Status load_adapter(const Serving *serving, Call *call,
 
 Status handle_load_adapter(const Serving *serving, Call *call, const void *message)
 {
-    TextFiles text_files = {0};
-    Status status = load_adapter(serving, call, message, &text_files);
+    LoadStorage storage = {0};
+    Status status = load_adapter(serving, call, message, &storage);
 
-    text_files_free(&text_files);
+    text_files_free(&storage.text_files);
+    free(storage.part_names);
     return status;
 }
 

@@ -34,22 +34,61 @@ static const Prompt *prompt_of_event(const Answers *answers)
     return &answers->exchange.prompts.items[answers->index];
 }
 
-/* All of the event but its scores. */
+/* Sends `count` of the event's tokens. The response has all else, and `reply` may be NULL. */
+static Status start_sending_tokens(const Answers *answers, size_t first, size_t count, Reply *reply,
+                                   Wire__GenerateResponse response)
+{
+    const Prompt *prompt = prompt_of_event(answers);
+    Fingerprint fingerprint = exchange_fingerprint(&answers->exchange, answers->index);
+    LogprobList logprobs = {0};
+    Status status = success();
+
+    response.index = (uint32_t)answers->index;
+    response.system_fingerprint = string_to_wire(fingerprint.text);
+    response.n_tokens = count;
+    response.tokens = count > 0 ? answers->event->tokens.items + first : NULL;
+
+    if (prompt->wants_logprobs && count > 0) {
+        status = logprob_list_of_answer((const Sampled *)answers->event->sampled.data + first,
+                                        count, prompt->top_count, &logprobs);
+        response.n_logprobs = logprobs.count;
+        response.logprobs = logprobs.messages;
+    }
+    if (!failed(status)) {
+        status = reply != NULL ? reply_start_sending(answers->call, reply, &response)
+                               : call_start_sending(answers->call, &response.base);
+    }
+    logprob_list_free(&logprobs);
+    return status;
+}
+
+/* How many of the event's tokens must go ahead, because a client that is far behind has so many. */
+static size_t count_backlog(const Answers *answers)
+{
+    size_t count = prompt_of_event(answers)->wants_logprobs ? answers->event->tokens.count : 0;
+
+    return count > 0 ? (count - 1) / LOGPROBS_PER_MESSAGE * LOGPROBS_PER_MESSAGE : 0;
+}
+
+static Status send_backlog(const Answers *answers)
+{
+    for (size_t first = 0; first < count_backlog(answers); first += LOGPROBS_PER_MESSAGE) {
+        TRY(start_sending_tokens(answers, first, LOGPROBS_PER_MESSAGE, NULL,
+                                 (Wire__GenerateResponse)WIRE__GENERATE_RESPONSE__INIT));
+        TRY(call_finish_sending(answers->call));
+    }
+    return success();
+}
+
+/* All of the event but its scores and its backlog. */
 static Status start_sending_event(Answers *answers)
 {
     Wire__GenerateResponse response = WIRE__GENERATE_RESPONSE__INIT;
     const OutputEvent *event = answers->event;
+    size_t backlog = count_backlog(answers);
+    Status status = success();
 
-    answers->event = NULL;
-    if (event->tokens.count == 0 && event->finish == FINISH_NONE) {
-        return success();
-    }
-
-    response.index = (uint32_t)answers->index;
-    response.n_tokens = event->tokens.count;
-    response.tokens = event->tokens.items;
     response.text = text_to_wire(text_of_buffer(&event->text));
-
     if (event->finish != FINISH_NONE) {
         response.finish = (Wire__GenerateResponse__Finish)event->finish;
         response.prompt_tokens = (uint32_t)prompt_of_event(answers)->token_count;
@@ -58,9 +97,12 @@ static Status start_sending_event(Answers *answers)
         response.message = string_to_wire(event->status.message);
     }
 
-    Reply *reply = exchange_reply(&answers->exchange, answers->index);
-    return reply != NULL ? reply_start_sending(answers->call, reply, &response)
-                         : call_start_sending(answers->call, &response.base);
+    if (event->tokens.count > 0 || event->finish != FINISH_NONE) {
+        status = start_sending_tokens(answers, backlog, event->tokens.count - backlog,
+                                      exchange_reply(&answers->exchange, answers->index), response);
+    }
+    answers->event = NULL;
+    return status;
 }
 
 /* On the courier's thread. */
@@ -70,7 +112,8 @@ static Status send_without_waiting(Answers *answers, bool *has_sent_all)
 
     while (!atomic_load(&answers->call->is_sending)) {
         TRY(take_event(answers));
-        if (answers->event == NULL || answers->event->scores.size > 0) {
+        if (answers->event == NULL || answers->event->scores.size > 0 ||
+            count_backlog(answers) > 0) {
             *has_sent_all = answers->event == NULL;
             break;
         }
@@ -116,6 +159,7 @@ static Status finish_round(Answers *answers)
 
         TRY(logprobs_send_for_prompt(answers->call, answers->index, prompt_of_event(answers),
                                      &answers->event->scores));
+        TRY(send_backlog(answers));
         TRY(start_sending_event(answers));
     }
 }

@@ -120,16 +120,44 @@ static size_t prepare_sending(Call *call, grpc_byte_buffer *message, grpc_op *op
     return count;
 }
 
+void call_end_record(Call *call, const Status *status)
+{
+    static const char *const names[] = {
+        [STATUS_OK] = "OK",
+        [STATUS_CANCELLED] = "CANCELLED",
+        [STATUS_INVALID_ARGUMENT] = "INVALID_ARGUMENT",
+        [STATUS_NOT_FOUND] = "NOT_FOUND",
+        [STATUS_ALREADY_EXISTS] = "ALREADY_EXISTS",
+        [STATUS_PERMISSION_DENIED] = "PERMISSION_DENIED",
+        [STATUS_RESOURCE_EXHAUSTED] = "RESOURCE_EXHAUSTED",
+        [STATUS_FAILED_PRECONDITION] = "FAILED_PRECONDITION",
+        [STATUS_ABORTED] = "ABORTED",
+        [STATUS_OUT_OF_RANGE] = "OUT_OF_RANGE",
+        [STATUS_UNIMPLEMENTED] = "UNIMPLEMENTED",
+        [STATUS_INTERNAL] = "INTERNAL",
+        [STATUS_UNAVAILABLE] = "UNAVAILABLE",
+        [STATUS_UNAUTHENTICATED] = "UNAUTHENTICATED",
+    };
+
+    record_note_failure(&call->record, status);
+    record_end(&call->record, names[status->code]);
+}
+
+/* The id is among the trailers, because a client does not retry a call that has sent it headers. */
 void call_finish(Call *call, Status status)
 {
     grpc_op operations[3];
     size_t count = prepare_sending(call, failed(status) ? NULL : call->reply, operations);
     grpc_slice details = grpc_slice_from_copied_string(status.message);
+    grpc_metadata id = {grpc_slice_from_static_string(REQUEST_ID_KEY),
+                        grpc_slice_from_copied_string(call->record.id)};
     grpc_event event = {0};
 
     operations[count++] = (grpc_op){
         .op = GRPC_OP_SEND_STATUS_FROM_SERVER,
-        .data.send_status_from_server = {.status = (grpc_status_code)status.code,
+        .data.send_status_from_server = {.trailing_metadata_count = 1,
+                                         .trailing_metadata = &id,
+                                         .status = (grpc_status_code)status.code,
                                          .status_details = &details},
     };
     if (start_batch(call, operations, count, &batch_tag)) {
@@ -141,6 +169,7 @@ void call_finish(Call *call, Status status)
         grpc_call_cancel(call->handle, NULL);
     }
     grpc_slice_unref(details);
+    grpc_slice_unref(id.value);
 }
 
 Status call_reserve(Call *call, size_t size)

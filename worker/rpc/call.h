@@ -9,12 +9,16 @@
 
 #include "worker/rpc/messages.h"
 #include "worker/rpc/relay.h"
+#include "worker/serving/record.h"
+
+#define REQUEST_ID_KEY "x-request-id"
 
 typedef struct {
     grpc_call *handle;
     grpc_completion_queue *queue;
     Text method;
     Text authorization; /* Empty if the client sent none. */
+    RequestRecord record;
     Relay *relay;
     Peer *peer;
     uint32_t stream_id;
@@ -41,6 +45,9 @@ typedef struct {
 /* Makes the queue. The server then fills in what the client sent, and calls call_begin. */
 void call_init(Call *call, Budget *bytes);
 void call_begin(Call *call);
+
+/* Call once, with what the call is about to end with. */
+void call_end_record(Call *call, const Status *status);
 
 /* Sends the reply, if there is one and `status` is a success, and then the status. */
 void call_finish(Call *call, Status status);

@@ -75,6 +75,7 @@ static void *call_main(void *argument)
     TAILQ_REMOVE(&threads->wakeable, accepted, link);
     pthread_mutex_unlock(&threads->mutex);
 
+    call_end_record(&accepted->call, &status);
     call_finish(&accepted->call, status);
     accepted_destroy(accepted);
 

@@ -19,7 +19,8 @@ typedef enum {
 typedef struct {
     Status (*handle)(const Serving *serving, Call *call); /* Gives a whole call's final status. */
     CallKind (*classify)(Text method);
-    bool is_for_probes; /* See relay_start. */
+    const char *(*name_route)(Text method); /* As a RequestRecord has it. */
+    bool is_for_probes;                     /* See relay_start. */
 } Service;
 
 typedef struct CallThreads CallThreads;

@@ -79,6 +79,8 @@ static Prompt settings_from_wire(const Wire__Prompt *wire, const char *adapter)
         .sampling = sampling_from_wire(wire->sampling),
         .penalties = {wire->presence_penalty, wire->frequency_penalty, wire->repetition_penalty},
         .allowed_tokens = {wire->allowed_token_ids, wire->n_allowed_token_ids},
+        .wants_logprobs = wire->answer_scoring_case == WIRE__PROMPT__ANSWER_SCORING_LOGPROBS,
+        .top_count = wire->logprobs,
         .scores_prompt = wire->scoring_case == WIRE__PROMPT__SCORING_PROMPT_LOGPROBS,
         .prompt_top_count = wire->prompt_logprobs,
         .is_prompt_only = wire->prompt_only,
@@ -91,15 +93,24 @@ static Prompt settings_from_wire(const Wire__Prompt *wire, const char *adapter)
     };
 }
 
-static Status add_prompt(const Serving *serving, const Wire__Prompt *wire, Prompts *prompts)
+typedef struct {
+    const Serving *serving;
+    const Wire__GenerateRequest *wire;
+    RequestRecord *record;
+} Request;
+
+static Status add_prompt(const Request *request, const Wire__Prompt *wire, Prompts *prompts)
 {
+    const Serving *serving = request->serving;
     char adapter[MAX_ADAPTER_NAME + 1];
 
     TRY(string_from_wire(wire->adapter, "adapter", MAX_ADAPTER_NAME, adapter));
+    record_name_adapter(request->record, adapter);
 
     Prompt settings = settings_from_wire(wire, adapter);
     AnswerShape shape = {0};
     PromptInput input = {&settings, .shape = &shape};
+    TRY(salt_of(text_from_wire(wire->cache_salt), &settings.scope.salt));
     TRY(truncation_of(wire->truncate_prompt_tokens, &input.truncation));
     TRY(catalogue_find(serving->catalogue, adapter, &input.format));
 
@@ -116,11 +127,6 @@ static Status add_prompt(const Serving *serving, const Wire__Prompt *wire, Promp
     return status;
 }
 
-typedef struct {
-    const Serving *serving;
-    const Wire__GenerateRequest *wire;
-} Request;
-
 static Status read_prompts(void *argument, Prompts *prompts)
 {
     const Request *request = argument;
@@ -129,13 +135,15 @@ static Status read_prompts(void *argument, Prompts *prompts)
     TRY(prompts_create(request->serving->model, wire->n_prompts, prompts));
     for (size_t index = 0; index < wire->n_prompts; index++) {
         TRY(cancellation_check());
-        TRY(status_of_prompt(index, add_prompt(request->serving, wire->prompts[index], prompts)));
+        TRY(status_of_prompt(index, add_prompt(request, wire->prompts[index], prompts)));
     }
     return success();
 }
 
-Status handle_generate(const Serving *serving, Call *call, const void *request)
+Status handle_generate(const Serving *serving, Call *call, const void *wire)
 {
+    Request request = {serving, wire, &call->record};
+
     TRY(engine_check_admission(serving->model->engine));
-    return answers_stream(serving, call, (Caller){read_prompts, &(Request){serving, request}});
+    return answers_stream(serving, call, (Caller){read_prompts, &request, &call->record});
 }

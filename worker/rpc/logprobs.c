@@ -3,59 +3,83 @@
 #include <stdlib.h>
 
 #include "common/sizes.h"
-#include "proto/worker.pb-c.h"
 
-/* With 20 of the likeliest each, that is under 200 KB. Clients take 4 MiB by default. */
-enum {
-    TOKENS_PER_MESSAGE = 1024
-};
-
-typedef struct {
+typedef struct WireLogprobs {
     Wire__TokenLogprobs message;
     uint32_t top_tokens[MAX_TOP_LOGPROBS];
     float top_logprobs[MAX_TOP_LOGPROBS];
 } WireLogprobs;
 
-static Wire__TokenLogprobs *score_to_wire(const Sampled *score, size_t top_count,
-                                          WireLogprobs *wire)
+/* Without the token that it is about. */
+static Wire__TokenLogprobs *alternatives_to_wire(const Sampled *output, size_t top_count,
+                                                 WireLogprobs *wire)
 {
     Wire__TokenLogprobs *message = &wire->message;
 
     wire__token_logprobs__init(message);
-    message->token = score->scored.token;
-    message->logprob = score->scored.logprob;
-    message->rank = score->scored_rank;
     message->n_top_tokens = message->n_top_logprobs = top_count;
     message->top_tokens = wire->top_tokens;
     message->top_logprobs = wire->top_logprobs;
 
     for (size_t place = 0; place < top_count; place++) {
-        wire->top_tokens[place] = score->top_logprobs[place].token;
-        wire->top_logprobs[place] = score->top_logprobs[place].logprob;
+        wire->top_tokens[place] = output->top_logprobs[place].token;
+        wire->top_logprobs[place] = output->top_logprobs[place].logprob;
     }
     return message;
+}
+
+Status logprob_list_of_answer(const Sampled *outputs, size_t count, size_t top_count,
+                              LogprobList *list)
+{
+    *list = (LogprobList){calloc(count + 1, sizeof(Wire__TokenLogprobs *)), count,
+                          calloc(count + 1, sizeof(WireLogprobs))};
+    if (list->messages == NULL || list->storage == NULL) {
+        return out_of_memory("logprobs");
+    }
+
+    for (size_t index = 0; index < count; index++) {
+        list->messages[index] =
+            alternatives_to_wire(&outputs[index], top_count, &list->storage[index]);
+        list->messages[index]->token = outputs[index].token;
+        list->messages[index]->logprob = outputs[index].logprob;
+    }
+    return success();
+}
+
+/* The same of the tokens that they have scored. */
+static Status list_of_prompt(const Sampled *outputs, size_t count, size_t top_count,
+                             LogprobList *list)
+{
+    TRY(logprob_list_of_answer(outputs, count, top_count, list));
+
+    for (size_t index = 0; index < count; index++) {
+        list->messages[index]->token = outputs[index].scored.token;
+        list->messages[index]->logprob = outputs[index].scored.logprob;
+        list->messages[index]->rank = outputs[index].scored_rank;
+    }
+    return success();
+}
+
+void logprob_list_free(LogprobList *list)
+{
+    free(list->messages);
+    free(list->storage);
 }
 
 static Status send_scores(Call *call, size_t index, const Sampled *scores, size_t count,
                           size_t top_count)
 {
-    Wire__TokenLogprobs *messages[TOKENS_PER_MESSAGE];
-    WireLogprobs *storage = calloc(count, sizeof *storage);
-    if (storage == NULL) {
-        return out_of_memory("a prompt's logprobs");
-    }
-
-    for (size_t position = 0; position < count; position++) {
-        messages[position] = score_to_wire(&scores[position], top_count, &storage[position]);
-    }
-
     Wire__GenerateResponse response = WIRE__GENERATE_RESPONSE__INIT;
-    response.index = (uint32_t)index;
-    response.n_prompt_logprobs = count;
-    response.prompt_logprobs = messages;
+    LogprobList list;
+    Status status = list_of_prompt(scores, count, top_count, &list);
 
-    Status status = call_send(call, &response.base);
-    free(storage);
+    if (!failed(status)) {
+        response.index = (uint32_t)index;
+        response.n_prompt_logprobs = list.count;
+        response.prompt_logprobs = list.messages;
+        status = call_send(call, &response.base);
+    }
+    logprob_list_free(&list);
     return status;
 }
 
@@ -64,9 +88,9 @@ Status logprobs_send_for_prompt(Call *call, size_t index, const Prompt *prompt,
 {
     size_t count = scores->size / sizeof(Sampled);
 
-    for (size_t first = 0; first < count; first += TOKENS_PER_MESSAGE) {
+    for (size_t first = 0; first < count; first += LOGPROBS_PER_MESSAGE) {
         TRY(send_scores(call, index, (const Sampled *)scores->data + first,
-                        smaller(TOKENS_PER_MESSAGE, count - first), prompt->prompt_top_count));
+                        smaller(LOGPROBS_PER_MESSAGE, count - first), prompt->prompt_top_count));
     }
     return success();
 }

@@ -54,19 +54,24 @@ static Accepted *accept_call(Server *server)
 
 static Status admit_call(Server *server, Accepted *accepted)
 {
+    const Service *service = server->options.service;
     Call *call = &accepted->call;
     Origin origin = origin_of(find_header(&accepted->metadata, ORIGIN_HEADER));
-
-    if (atomic_load(&server->is_stopping)) {
-        return failure(STATUS_UNAVAILABLE, STOPPING);
-    }
 
     call->method = text_of_slice(&accepted->details.method);
     call->authorization = find_header(&accepted->metadata, "authorization");
     call->relay = server->relay;
     call->stream_id = origin.stream_id;
 
-    CallKind kind = server->options.service->classify(call->method);
+    CallKind kind = service->classify(call->method);
+    record_begin(&call->record, server->options.serving,
+                 find_header(&accepted->metadata, REQUEST_ID_KEY));
+    call->record.route = service->name_route(call->method);
+    call->record.is_probe = kind != CALL_WORK;
+
+    if (atomic_load(&server->is_stopping)) {
+        return failure(STATUS_UNAVAILABLE, STOPPING);
+    }
     TRY(peers_enter(relay_peers(server->relay), origin, kind != CALL_WORK, &call->peer));
     return call_threads_run(server->threads, accepted, kind);
 }
@@ -78,6 +83,7 @@ static void *acceptor_main(void *argument)
     for (Accepted *accepted = NULL; (accepted = accept_call(server)) != NULL;) {
         Status status = admit_call(server, accepted);
         if (failed(status)) {
+            call_end_record(&accepted->call, &status);
             call_abort(&accepted->call, status);
             accepted_destroy(accepted);
         }

@@ -65,19 +65,34 @@ static Status run_route(const Serving *serving, const Route *route, Call *call)
     return success();
 }
 
+static const Route *find_route(Text method)
+{
+    for (const Route *route = routes; route < routes + COUNT_OF(routes); route++) {
+        if (text_equals(method, text_of(route->path))) {
+            return route;
+        }
+    }
+    return NULL;
+}
+
+static const char *name_route(Text method)
+{
+    const Route *route = find_route(method);
+
+    return route != NULL ? route->path : UNKNOWN_ROUTE;
+}
+
 /* Serves the routes that start with `prefix`. */
 static Status dispatch(const Serving *serving, const char *prefix, Call *call)
 {
     Text method = call->method;
+    const Route *route = find_route(method);
 
-    for (size_t index = 0; index < COUNT_OF(routes); index++) {
-        if (text_equals(method, text_of(routes[index].path)) &&
-            starts_with(routes[index].path, prefix)) {
-            return run_route(serving, &routes[index], call);
-        }
+    if (route == NULL || !starts_with(route->path, prefix)) {
+        return failure(STATUS_UNIMPLEMENTED, "there is no method %.*s",
+                       (int)smaller(method.size, 200), method.data);
     }
-    return failure(STATUS_UNIMPLEMENTED, "there is no method %.*s", (int)smaller(method.size, 200),
-                   method.data);
+    return run_route(serving, route, call);
 }
 
 static Status handle_any(const Serving *serving, Call *call)
@@ -98,5 +113,5 @@ static CallKind classify(Text method)
     return text_equals(method, text_of(HEALTH "Watch")) ? CALL_WATCH : CALL_WORK;
 }
 
-const Service whole_service = {handle_any, classify};
-const Service health_service = {handle_health, classify, .is_for_probes = true};
+const Service whole_service = {handle_any, classify, name_route};
+const Service health_service = {handle_health, classify, name_route, .is_for_probes = true};

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "worker/engine/step.h"
+#include "worker/model/prompts.h"
 #include "worker/rpc/methods.h"
 #include "worker/rpc/wire.h"
 
@@ -47,19 +48,23 @@ static Status check_request(const Serving *serving, const Wire__StepRequest *req
     return step_check_rows(serving->model->engine, request->n_rows);
 }
 
-static StepRow row_from_wire(const Wire__Row *row)
+static Status row_from_wire(const Wire__Row *wire, StepRow *row)
 {
-    return (StepRow){
-        .sequence_id = row->sequence_id,
-        .adapter_handle = row->adapter_handle,
-        .position = row->position,
-        .tokens = row->tokens,
-        .token_count = row->n_tokens,
-        .sampling = sampling_from_wire(row->sampling),
-        .allowed_tokens = text_from_wire(row->allowed_tokens),
-        .output_count = row->output_count,
-        .no_output = row->no_output,
+    *row = (StepRow){
+        .sequence_id = wire->sequence_id,
+        .adapter_handle = wire->adapter_handle,
+        .position = wire->position,
+        .tokens = wire->tokens,
+        .token_count = wire->n_tokens,
+        .sampling = sampling_from_wire(wire->sampling),
+        .allowed_tokens = text_from_wire(wire->allowed_tokens),
+        .output_count = wire->output_count,
+        .no_output = wire->no_output,
+        .has_activation = wire->activating_case == WIRE__ROW__ACTIVATING_ACTIVATION,
+        .scope.activation = wire->activation,
     };
+    return wire->position == 0 ? salt_of(text_from_wire(wire->cache_salt), &row->scope.salt)
+                               : success();
 }
 
 static Status decode_step(const Serving *serving, const Wire__StepRequest *request,
@@ -85,7 +90,7 @@ static Status decode_step(const Serving *serving, const Wire__StepRequest *reque
     }
 
     for (size_t index = 0; index < step->row_count; index++) {
-        step->rows[index] = row_from_wire(request->rows[index]);
+        TRY(row_from_wire(request->rows[index], &step->rows[index]));
     }
     return step_count_outputs(serving->model->engine, step, &step_call->output_count);
 }
@@ -159,6 +164,7 @@ static Status answer_step(const Serving *serving, Call *call, const StepCall *st
     for (size_t index = 0; index < step->row_count; index++) {
         row_to_wire(step_call, &step->rows[index], &step_call->results[index]);
         step_call->result_pointers[index] = &step_call->results[index];
+        record_note_failure(&call->record, &step->rows[index].status);
     }
 
     Wire__Logits logits = WIRE__LOGITS__INIT;

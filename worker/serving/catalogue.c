@@ -123,7 +123,8 @@ static void end_load(Catalogue *catalogue)
     pthread_mutex_unlock(&catalogue->mutex);
 }
 
-/* The caller has claimed the name. `arrival` starts with only its `facts`. */
+/* The caller has claimed the name. `arrival` starts with only its `facts`, and a blend's `format`.
+ */
 static Status load(Catalogue *catalogue, const LoadRequest *request, Name *name, Arrival *arrival)
 {
     AdapterOrigin origin = {request->source.path, request->source.alpha, request->is_confined};
@@ -135,7 +136,10 @@ static Status load(Catalogue *catalogue, const LoadRequest *request, Name *name,
     arrival->name = name;
 
     TRY(begin_load(catalogue));
-    arrival->read = model_read_adapter_and_format(catalogue->model, &source, &arrival->format);
+    arrival->read =
+        request->blend.parts != NULL
+            ? recipe_read(&request->blend, catalogue->model, catalogue->loop)
+            : model_read_adapter_and_format(catalogue->model, &source, &arrival->format);
 
     /* A read that was cancelled says nothing of the adapter, so it is not counted as a failure. */
     Status status = failed(arrival->read.status) ? cancellation_check() : success();
@@ -144,7 +148,6 @@ static Status load(Catalogue *catalogue, const LoadRequest *request, Name *name,
     }
     engine_free_read(catalogue->model->engine, &arrival->read);
     end_load(catalogue);
-    text_format_release(arrival->format);
     TRY(status);
 
     log_info("loaded adapter '%s', digest %.16s", request->name,
@@ -160,15 +163,44 @@ static Status log_refusal(const Catalogue *catalogue, const char *name, Status s
     return status;
 }
 
-Status catalogue_load(Catalogue *catalogue, const LoadRequest *request, AdapterFacts *facts)
+/* Loads those that load on first use. A blend has the text format of its first part. */
+static Status find_parts(Catalogue *catalogue, const Recipe *recipe, TextFormat **first_format)
+{
+    TRY(recipe_check(recipe));
+    TRY(catalogue_find(catalogue, recipe->parts[0].name, first_format));
+
+    for (size_t index = 1; index < recipe->count; index++) {
+        TextFormat *format = NULL;
+
+        TRY(catalogue_find(catalogue, recipe->parts[index].name, &format));
+        text_format_release(format);
+    }
+    return success();
+}
+
+static Status claim_and_load(Catalogue *catalogue, const LoadRequest *request, Arrival *arrival)
 {
     Name *name = NULL;
 
-    TRY(adapter_name_check(request->name));
+    /* Before the claim, since a part may have the blend's own name. */
+    if (request->blend.parts != NULL) {
+        TRY(find_parts(catalogue, &request->blend, &arrival->format));
+    }
     TRY(names_claim(&catalogue->names, request->name, &name));
 
-    Status status = load(catalogue, request, name, &(Arrival){.facts = facts});
+    Status status = load(catalogue, request, name, arrival);
     names_release(&catalogue->names, name);
+    return status;
+}
+
+Status catalogue_load(Catalogue *catalogue, const LoadRequest *request, AdapterFacts *facts)
+{
+    Arrival arrival = {.facts = facts};
+
+    TRY(adapter_name_check(request->name));
+    Status status = claim_and_load(catalogue, request, &arrival);
+
+    text_format_release(arrival.format);
     return log_refusal(catalogue, request->name, status);
 }
 
@@ -221,6 +253,7 @@ static Status load_on_first_use(Catalogue *catalogue, const char *text, Name *na
     TRY(discovery_find(catalogue->roots, text, &path));
 
     Status status = log_refusal(catalogue, text, load(catalogue, &request, name, &arrival));
+    text_format_release(arrival.format);
     if (!failed(arrival.read.status)) {
         return status;
     }

@@ -7,6 +7,7 @@
 #include "worker/engine/loop.h"
 #include "worker/model/model.h"
 #include "worker/serving/discovery.h"
+#include "worker/serving/recipe.h"
 
 enum {
     MAX_CONCURRENT_LOADS = 4,   /* Each has an adapter in memory that the budget does not count. */
@@ -21,6 +22,7 @@ typedef struct {
     bool is_confined;
     bool replace;
     bool pin;
+    Recipe blend; /* In place of the source. It needs a loop. */
 } LoadRequest;
 
 /* Until it is given a loop, its caller must have the engine to itself. */

@@ -67,6 +67,16 @@ static Status start_replies(Exchange *exchange)
     return success();
 }
 
+static bool any_wants_logprobs(const Prompts *prompts)
+{
+    for (size_t index = 0; index < prompts->count; index++) {
+        if (prompts->items[index].wants_logprobs) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static Status try_to_start(Exchange *exchange, const Serving *serving, const Caller *caller)
 {
     Prompts *prompts = &exchange->prompts;
@@ -74,7 +84,7 @@ static Status try_to_start(Exchange *exchange, const Serving *serving, const Cal
     exchange->serving = serving;
     TRY(caller->read_prompts(caller->request, prompts));
     TRY(start_replies(exchange));
-    TRY(mailbox_create(prompts->count, caller->keeps_logprobs, loop_courier(serving->loop),
+    TRY(mailbox_create(prompts->count, any_wants_logprobs(prompts), loop_courier(serving->loop),
                        (Recipient){caller->wake, caller->waiter}, &exchange->mailbox));
 
     GenerationRequest request = prompts_request(prompts, mailbox_post, exchange->mailbox);
@@ -82,6 +92,7 @@ static Status try_to_start(Exchange *exchange, const Serving *serving, const Cal
     TRY(loop_call(serving->loop, start_job, exchange));
 
     exchange->unfinished = prompts->count;
+    exchange->record = caller->record;
     return success();
 }
 
@@ -123,11 +134,19 @@ Status exchange_take(Exchange *exchange, size_t *index, const OutputEvent **even
 
             *event = taken;
             exchange->unfinished -= taken->finish != FINISH_NONE;
+            record_note_failure(exchange->record, &taken->status);
             return reply != NULL ? parse_event(reply, taken) : success();
         }
     }
     exchange->next = 0;
     return success();
+}
+
+Fingerprint exchange_fingerprint(const Exchange *exchange, size_t index)
+{
+    return fingerprint_of(exchange->prompts.items[index].adapter[0] != '\0'
+                              ? generation_adapter_digest(exchange->generation, index)
+                              : &exchange->serving->model->digest);
 }
 
 static Status cancel_job(Engine *engine, void *generation)
@@ -144,6 +163,12 @@ void exchange_close(Exchange *exchange)
     }
 
     mailbox_destroy(exchange->mailbox);
+    for (size_t index = 0; exchange->record != NULL && index < exchange->prompts.count; index++) {
+        AnswerUsage usage = generation_usage(exchange->generation, index);
+
+        record_add_answer(exchange->record, exchange->prompts.items[index].adapter, &usage);
+    }
+
     generation_destroy(exchange->generation);
     for (size_t index = 0; exchange->replies != NULL && index < exchange->prompts.count; index++) {
         reply_free(&exchange->replies[index]);

@@ -4,7 +4,8 @@
 #include "worker/engine/loop.h"
 #include "worker/engine/mailbox.h"
 #include "worker/model/prompts.h"
-#include "worker/serving/serving.h"
+#include "worker/serving/fingerprint.h"
+#include "worker/serving/record.h"
 #include "worker/text/reply.h"
 
 /* Zeroed, it can be closed. */
@@ -16,6 +17,7 @@ typedef struct {
     bool may_need_reload;
 
     const Serving *serving;
+    RequestRecord *record; /* NULL until the prompts are queued. */
     Mailbox *mailbox;
     Generation *generation;
     size_t next;
@@ -27,7 +29,7 @@ typedef struct {
     /* Fills in the prompts. It is called again if one of their adapters is replaced meanwhile. */
     Status (*read_prompts)(void *request, Prompts *prompts);
     void *request;
-    bool keeps_logprobs;
+    RequestRecord *record; /* It gets the answers' usage when the exchange is closed. */
 
     /*
      * Called when there is news, until the exchange is closed. That is on the courier's thread,
@@ -48,6 +50,8 @@ static inline Reply *exchange_reply(const Exchange *exchange, size_t index)
 {
     return exchange->prompts.items[index].syntax != NULL ? &exchange->replies[index] : NULL;
 }
+
+Fingerprint exchange_fingerprint(const Exchange *exchange, size_t index);
 
 /* Cancels what is unfinished. */
 void exchange_close(Exchange *exchange);

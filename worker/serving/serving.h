@@ -6,6 +6,7 @@
 #include "common/system.h"
 #include "worker/serving/budget.h"
 #include "worker/serving/catalogue.h"
+#include "worker/serving/ledger.h"
 #include "worker/serving/security.h"
 
 /* Fill it in, then set `is_ready`. Until then only the first group is read. */
@@ -13,6 +14,7 @@ typedef struct {
     atomic_bool is_ready;
     const Security *security;
     Budgets *budgets;
+    Ledger *ledger;
     _Atomic(const char *)
         fault; /* Why only a restart can help, such as a dead listener; or NULL. */
     _Atomic double drain_deadline; /* By system_seconds. Zero outside a drain. */
@@ -71,4 +73,10 @@ static inline Status serving_check_health(const Serving *serving)
     TRY(serving_check_ready(serving));
     TRY(serving_check_life(serving));
     return engine_check_admission(serving->model->engine);
+}
+
+/* What clients call an adapter, or the base model if `adapter` is empty. */
+static inline const char *serving_model_name(const Serving *serving, const char *adapter)
+{
+    return adapter[0] != '\0' ? adapter : serving->model_name;
 }

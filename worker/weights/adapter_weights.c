@@ -220,12 +220,37 @@ Status adapter_weights_create(AdapterStore *store, const AdapterData *data, Adap
         .handle = adapter_handle(&data->digest),
         .digest = data->digest,
         .size_bytes = ((Placed *)weights)->block.size,
+        .is_activated = data->invocation.count > 0,
         .weights = weights,
     };
     for (size_t site = 0; site < data->site_count; site++) {
         content->max_rank = larger(content->max_rank, data->updates[site].lora_a.rows);
     }
     return success();
+}
+
+Status adapter_weights_visit(const AdapterWeights *base, SiteVisitor visit, void *context)
+{
+    const Placed *weights = (const Placed *)base;
+    AdapterStore *store = weights->store;
+    Backend *backend = store->model->backend;
+    size_t count = sites_in(store);
+
+    AdapterSite *sites = calloc(count, sizeof *sites);
+    if (sites == NULL) {
+        return out_of_memory("an adapter");
+    }
+
+    /* Only filling an adapter moves the others. */
+    pthread_mutex_lock(&store->fill_mutex);
+    Status status = backend->download(backend, sites, address_of(weights), count * sizeof *sites);
+    for (size_t index = 0; index < count && !failed(status); index++) {
+        status = visit(context, index, &sites[index]);
+    }
+    pthread_mutex_unlock(&store->fill_mutex);
+
+    free(sites);
+    return status;
 }
 
 Segment adapter_weights_segment(const AdapterVersion *version)

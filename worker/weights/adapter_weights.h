@@ -53,5 +53,12 @@ Status adapter_weights_create_empty(AdapterStore *store, size_t size, AdapterWei
  */
 Status adapter_weights_fill(AdapterWeights *weights, void *image);
 
+/*
+ * Lets `visit` read each site of an adapter that stays resident. Their pointers are the device's.
+ * No other adapter can arrive meanwhile, so it is not for the engine's thread.
+ */
+typedef Status (*SiteVisitor)(void *context, size_t index, const AdapterSite *site);
+Status adapter_weights_visit(const AdapterWeights *weights, SiteVisitor visit, void *context);
+
 /* A segment of this resident adapter, with no rows yet. It is good for one pass: see arena.h. */
 Segment adapter_weights_segment(const AdapterVersion *version);

@@ -4,6 +4,7 @@ weights_library = static_library(
     'adapter_image.c',
     'adapter_weights.c',
     'arena.c',
+    'blend.c',
     'derived.c',
     'image_cache.c',
     'model_weights.c',

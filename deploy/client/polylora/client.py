@@ -4,7 +4,7 @@ import json
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from os import PathLike
@@ -30,6 +30,7 @@ TEXT_FILES = (
     "config.json",
 )
 
+NEVER_ACTIVATED = 2**32 - 1
 RETRY_STEP_SECONDS = 0.25  # The first retry is at once, and each pause is this much longer.
 
 # Logits outgrow gRPC's 4 MiB at once.
@@ -73,6 +74,18 @@ def logits_of(response: pb.StepResponse) -> NDArray[np.float32]:
     """As a read-only [outputs, vocab] array. By default each row has one output."""
     logits = response.logits
     return np.frombuffer(logits.data, dtype="<f4").reshape(logits.rows, logits.vocab)
+
+
+def activation_of(adapter: pb.Adapter, prompt: Sequence[int]) -> int:
+    """The first position that the adapter applies to, for a Row's `activation`."""
+    invocation = list(adapter.invocation_tokens)
+    if not invocation:
+        return 0
+
+    for start in range(len(prompt) - len(invocation), -1, -1):
+        if list(prompt[start : start + len(invocation)]) == invocation:
+            return start
+    return NEVER_ACTIVATED
 
 
 class Stepper(ABC):
@@ -200,6 +213,15 @@ class Client(Stepper):
             ],
         )
         request = pb.LoadAdapterRequest(name=name, files=files, replace=replace)
+        adapter: pb.Adapter = self.stub.LoadAdapter(request, **self._options)
+        return adapter
+
+    def blend_adapters(
+        self, name: str, weights: Mapping[str, float], *, replace: bool = False
+    ) -> pb.Adapter:
+        """The sum of these adapters' updates, each times its weight."""
+        parts = [pb.BlendPart(name=part, weight=weight) for part, weight in weights.items()]
+        request = pb.LoadAdapterRequest(name=name, blend=pb.Blend(parts=parts), replace=replace)
         adapter: pb.Adapter = self.stub.LoadAdapter(request, **self._options)
         return adapter
 

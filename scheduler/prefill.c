@@ -1,0 +1,111 @@
+#include "scheduler/prefill.h"
+
+#include "common/sizes.h"
+
+void prefill_begin(Prefill *prefill, const PagePool *pool, size_t budget, size_t spare_outputs)
+{
+    *prefill = (Prefill){pool, budget, spare_outputs};
+    STAILQ_INIT(&prefill->prompts);
+}
+
+/* Each part is at least a page, since reading an adapter's weights for a few tokens is a waste. */
+bool prefill_has_room(const Prefill *prefill, const Stream *stream)
+{
+    size_t most_shares = larger(prefill->budget / prefill->pool->page_tokens, 2);
+    size_t wanted = stream->share->wanted_tokens;
+
+    return wanted > 0 ? wanted < prefill->budget : prefill->share_count < most_shares;
+}
+
+static size_t tokens_without_output(const Stream *stream)
+{
+    return stream->next_output - stream->sequence.length;
+}
+
+/* How long its chunk can be before it needs more spare outputs than it has taken. */
+static size_t paid_length(const Stream *stream)
+{
+    return larger(stream->chunk, tokens_without_output(stream) + 1);
+}
+
+static size_t room_to_grow(const Prefill *prefill, const Stream *stream)
+{
+    size_t left = stream->sequence.tokens.count - stream->sequence.length;
+
+    return smaller(left, paid_length(stream) + prefill->spare_outputs) - stream->chunk;
+}
+
+void prefill_add(Prefill *prefill, Stream *stream)
+{
+    stream->chunk = 0;
+    stream->has_next_key = sequence_next_key(prefill->pool, &stream->sequence, &stream->next_key);
+    STAILQ_INSERT_TAIL(&prefill->prompts, stream, prompt_link);
+
+    size_t wanted = room_to_grow(prefill, stream);
+    prefill->share_count += stream->share->wanted_tokens == 0;
+    prefill->wanted_tokens += wanted;
+    stream->share->wanted_tokens += wanted;
+}
+
+bool prefill_computes_page(const Prefill *prefill, const Digest *key)
+{
+    const Stream *stream = NULL;
+
+    STAILQ_FOREACH (stream, &prefill->prompts, prompt_link) {
+        if (stream->has_next_key && digests_equal(&stream->next_key, key)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void grow_chunk(Prefill *prefill, Stream *stream)
+{
+    size_t most = smaller(stream->share->allowed_tokens, prefill->budget);
+    size_t count = smaller(room_to_grow(prefill, stream), most);
+    size_t paid = paid_length(stream);
+
+    stream->chunk += count;
+    stream->share->allowed_tokens -= count;
+    prefill->budget -= count;
+    prefill->spare_outputs -= paid_length(stream) - paid;
+}
+
+/* Lets each share have up to `part` more tokens. */
+static void deal_round(Prefill *prefill, size_t part)
+{
+    int32_t most_urgent = INT32_MAX; /* Of the prompts ahead that want more. */
+    Stream *stream = NULL;
+
+    STAILQ_FOREACH (stream, &prefill->prompts, prompt_link) {
+        stream->share->allowed_tokens = part;
+    }
+    STAILQ_FOREACH (stream, &prefill->prompts, prompt_link) {
+        if (stream->priority <= most_urgent) {
+            grow_chunk(prefill, stream);
+            most_urgent = room_to_grow(prefill, stream) > 0 ? stream->priority : most_urgent;
+        }
+    }
+}
+
+size_t prefill_divide(Prefill *prefill, Work *work)
+{
+    size_t part = larger(prefill->budget / larger(prefill->share_count, 1), 1);
+    Stream *stream = NULL;
+    size_t count = 0;
+
+    for (size_t before = SIZE_MAX; prefill->budget > 0 && prefill->budget < before;) {
+        before = prefill->budget;
+        deal_round(prefill, part);
+    }
+
+    STAILQ_FOREACH (stream, &prefill->prompts, prompt_link) {
+        size_t outputs = stream->chunk - smaller(stream->chunk, tokens_without_output(stream));
+
+        if (stream->chunk > 0) {
+            work[count++] = (Work){stream, stream->chunk, outputs};
+        }
+        stream->share->wanted_tokens = 0;
+    }
+    return count;
+}

@@ -1,0 +1,36 @@
+/* A batcher whose streams do no real work, with turns in place of seconds. */
+#pragma once
+
+#include "scheduler/batcher.h"
+#include "tests/scheduler/books.h"
+
+enum {
+    ROWS = 5,
+    BUDGET = 6,
+    OUTPUTS = ROWS + 1,
+    LONGEST = PAGES * TOKENS_PER_PAGE,
+};
+
+typedef struct {
+    Stream stream;
+    size_t final_length;
+    size_t last_count; /* In the last turn. */
+    size_t outputs_left;
+    bool is_finished;
+} Job;
+
+extern Batcher batcher;
+extern double now;
+extern bool scores_prompts; /* For the jobs that are submitted next. */
+
+void open_batcher(bool has_cache, size_t rows, size_t adapter_budget);
+Job *submit(const char *adapter, size_t prompt, size_t final_length, int32_t priority);
+
+/* False if nothing could move. */
+bool take_turn(void);
+
+/* Runs what is left, and closes the books. */
+void finish_all(void);
+
+/* An adapter's name, which lasts until the next call. */
+const char *name_of(size_t number);

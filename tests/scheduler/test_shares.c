@@ -1,0 +1,187 @@
+/* How adapters share rows, prompt tokens and pages, and how prompts share their work. */
+#include "tests/scheduler/jobs.h"
+
+static void open_with_adapters(bool has_cache, size_t rows)
+{
+    open_batcher(has_cache, rows, SIZE_MAX);
+    EXPECT_OK(bind_adapter((Binding){"a"}, 1, 1));
+    EXPECT_OK(bind_adapter((Binding){"b"}, 2, 1));
+}
+
+static void flood(const char *adapter, size_t prompt, size_t final_length, int32_t priority)
+{
+    for (size_t count = 0; count < 30; count++) {
+        submit(adapter, prompt, final_length, priority);
+    }
+}
+
+/* In the last turn, of the streams that go on. */
+static size_t rows_of(const char *adapter)
+{
+    const Stream *stream = NULL;
+    size_t rows = 0;
+
+    TAILQ_FOREACH (stream, &batcher.queue.streams, link) {
+        rows += stream->sequence.adapter == version_of(adapter) && ((Job *)stream)->last_count > 0;
+    }
+    return rows;
+}
+
+START_TEST(a_walk_gives_each_adapter_its_turn)
+{
+    static const char *const line[] = {"a", "a", "a", "a", "b", "b", ""};
+    static const size_t order[] = {0, 4, 6, 1, 5, 2, 3};
+    Job *jobs[COUNT_OF(line)];
+    Walk walk;
+
+    open_with_adapters(false, ROWS);
+    for (size_t index = 0; index < COUNT_OF(line); index++) {
+        jobs[index] = submit(line[index], 1, 1, 0);
+    }
+
+    walk_begin(&batcher.queue, &walk);
+    for (size_t index = 0; index < COUNT_OF(order); index++) {
+        ck_assert_ptr_eq(walk_next(&walk), &jobs[order[index]]->stream);
+    }
+    ck_assert_ptr_null(walk_next(&walk));
+    finish_all();
+}
+END_TEST
+
+START_TEST(one_adapter_has_every_row_until_another_wants_some)
+{
+    open_with_adapters(false, 4);
+    flood("a", 1, 8, 0);
+    take_turn();
+    ck_assert_uint_eq(rows_of("a"), 4);
+
+    now += 1000;
+    const Job *brief = submit("b", 1, 1, -_i);
+    take_turn();
+    ck_assert(brief->is_finished && rows_of("a") == 3);
+    take_turn();
+    ck_assert_uint_eq(rows_of("a"), 4);
+
+    flood("b", 1, 8, 0);
+    take_turn();
+    ck_assert(rows_of("a") == 2 && rows_of("b") == 2 && batcher.preemptions == 0);
+    finish_all();
+}
+END_TEST
+
+START_TEST(a_less_urgent_adapter_gets_no_share_and_blocks_no_other)
+{
+    open_with_adapters(false, 4);
+    flood("a", 1, 8, 0);
+    flood("b", 1, 8, 1);
+    take_turn();
+    ck_assert(rows_of("a") == 4 && rows_of("b") == 0);
+
+    now += 1000;
+    flood("", 1, 8, 0);
+    take_turn();
+    ck_assert(rows_of("a") == 2 && rows_of("b") == 0 && rows_of("") == 2);
+    finish_all();
+}
+END_TEST
+
+START_TEST(adapters_take_turns_when_there_are_more_than_rows)
+{
+    open_with_adapters(false, 2);
+    flood("a", 1, 2, 0);
+    flood("b", 1, 2, 0);
+
+    const Job *late = submit("", 1, 1, 0);
+    for (size_t turn = 0; turn < 3; turn++) {
+        take_turn();
+    }
+    ck_assert(late->is_finished);
+    finish_all();
+}
+END_TEST
+
+START_TEST(prompt_tokens_are_divided_equally_and_none_is_left_over)
+{
+    open_with_adapters(false, ROWS);
+    const Job *first = submit("a", 20, 20, 0);
+    const Job *second = submit("a", 8, 8, 0);
+    const Job *other = submit("b", 4, 4, 0);
+
+    take_turn();
+    ck_assert(first->last_count == 3 && second->last_count == 0 && other->last_count == 3);
+    take_turn();
+    ck_assert(first->last_count == 5 && second->last_count == 0 && other->last_count == 1);
+
+    const Job *urgent = submit("b", 8, 8, -100);
+    take_turn();
+    ck_assert(first->last_count == 0 && urgent->last_count == BUDGET);
+    finish_all();
+}
+END_TEST
+
+START_TEST(a_flood_that_fills_the_pool_gives_pages_up)
+{
+    open_with_adapters(false, ROWS);
+    flood("a", 5, 16, 0);
+    while (batcher_running(&batcher) < 4) {
+        take_turn();
+    }
+
+    size_t preemptions = batcher.preemptions;
+    const Job *other = submit("b", 20, 20, 0);
+    take_turn();
+    ck_assert(other->last_count > 0 && batcher.preemptions > preemptions);
+    finish_all();
+}
+END_TEST
+
+static Job *submit_same_prompt(const char *adapter, size_t activation)
+{
+    Job *job = submit(adapter, 21, 21, 0);
+
+    memset(job->stream.sequence.tokens.items, 0, 21 * sizeof(uint32_t));
+    job->stream.sequence.scope.activation = activation;
+    return job;
+}
+
+/* The choices of one request; and activated adapters, which share only the first four pages. */
+START_TEST(prompts_that_want_the_same_pages_compute_them_once)
+{
+    open_with_adapters(true, ROWS);
+    const Job *first = submit_same_prompt("a", _i == 0 ? 0 : 17);
+    const Job *second = submit_same_prompt(_i == 0 ? "a" : "b", _i == 0 ? 0 : 18);
+    const Job *third = submit_same_prompt(_i == 0 ? "a" : "", 0);
+
+    finish_all();
+    ck_assert_uint_eq(first->stream.cached_tokens, 0);
+    ck_assert_uint_eq(second->stream.cached_tokens, _i == 0 ? 20 : 16);
+    ck_assert_uint_eq(third->stream.cached_tokens, _i == 0 ? 20 : 16);
+}
+END_TEST
+
+START_TEST(a_prompt_goes_on_alone_when_the_one_that_it_waits_for_is_cancelled)
+{
+    open_with_adapters(true, ROWS);
+    Job *first = submit_same_prompt("a", 17);
+    const Job *second = submit_same_prompt("b", 17);
+
+    take_turn();
+    ck_assert(first->last_count == BUDGET && second->last_count == 0);
+    batcher_remove(&batcher, &first->stream);
+    take_turn();
+    ck_assert(second->last_count == BUDGET && second->stream.cached_tokens == TOKENS_PER_PAGE);
+    finish_all();
+}
+END_TEST
+
+void add_tests(TCase *tests)
+{
+    tcase_add_test(tests, a_walk_gives_each_adapter_its_turn);
+    tcase_add_loop_test(tests, one_adapter_has_every_row_until_another_wants_some, 0, 2);
+    tcase_add_test(tests, a_less_urgent_adapter_gets_no_share_and_blocks_no_other);
+    tcase_add_test(tests, adapters_take_turns_when_there_are_more_than_rows);
+    tcase_add_test(tests, prompt_tokens_are_divided_equally_and_none_is_left_over);
+    tcase_add_test(tests, a_flood_that_fills_the_pool_gives_pages_up);
+    tcase_add_loop_test(tests, prompts_that_want_the_same_pages_compute_them_once, 0, 2);
+    tcase_add_test(tests, a_prompt_goes_on_alone_when_the_one_that_it_waits_for_is_cancelled);
+}

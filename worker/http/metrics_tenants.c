@@ -1,0 +1,139 @@
+/* Who uses the worker: metrics by adapter and by route. */
+#include <stddef.h>
+
+#include "worker/http/metrics.h"
+
+/* A family with a series for each account. */
+typedef struct {
+    const char *name;
+    const char *help;
+    size_t offset; /* Of its count or its histogram, in an AdapterAccount. */
+} Family;
+
+static const Family token_families[] = {
+    {"polylora_adapter_prompt_tokens_total", "Tokens of prompts.",
+     offsetof(AdapterAccount, prompt_tokens)},
+    {"polylora_adapter_cached_tokens_total", "Those of them that the prefix cache had.",
+     offsetof(AdapterAccount, cached_tokens)},
+    {"polylora_adapter_generated_tokens_total", "Tokens of answers.",
+     offsetof(AdapterAccount, generated_tokens)},
+};
+
+static const Family latency_families[] = {
+    {"polylora_adapter_time_to_first_token_seconds", "From a request to an answer's first token.",
+     offsetof(AdapterAccount, first_token)},
+    {"polylora_adapter_answer_seconds", "From a request to an answer's last token.",
+     offsetof(AdapterAccount, whole_answer)},
+};
+
+static Label adapter_label(const char *name)
+{
+    return (Label){"adapter", name};
+}
+
+static const void *member_of(const AdapterAccount *account, const Family *family)
+{
+    return (const char *)account + family->offset;
+}
+
+static void write_requests(FILE *page, const AdapterAccount *accounts, size_t count)
+{
+    const char *name = "polylora_adapter_requests_total";
+
+    write_heading(page, name, "counter", "Prompts by how they ended, and refused requests.");
+    for (size_t index = 0; index < count; index++) {
+        const AdapterAccount *account = &accounts[index];
+        Label adapter = adapter_label(account->name);
+
+        for (size_t finish = 0; finish < FINISH_KINDS; finish++) {
+            write_sample(page, name, adapter, (Label){"outcome", finish_labels[finish]},
+                         (double)account->endings[finish]);
+        }
+        write_sample(page, name, adapter, (Label){"outcome", "refused"}, (double)account->refusals);
+    }
+}
+
+static void write_tokens(FILE *page, const Family *family, const AdapterAccount *accounts,
+                         size_t count)
+{
+    write_heading(page, family->name, "counter", family->help);
+    for (size_t index = 0; index < count; index++) {
+        write_sample(page, family->name, adapter_label(accounts[index].name), (Label){0},
+                     (double)*(const size_t *)member_of(&accounts[index], family));
+    }
+}
+
+static void write_latencies(FILE *page, const Family *family, const AdapterAccount *accounts,
+                            size_t count)
+{
+    write_heading(page, family->name, "histogram", family->help);
+    for (size_t index = 0; index < count; index++) {
+        write_histogram(page, family->name, adapter_label(accounts[index].name),
+                        member_of(&accounts[index], family));
+    }
+}
+
+/* Writes the first `most` loaded adapters whose value is not zero. */
+static void write_loaded(FILE *page, const char *name, const AdapterList *adapters, size_t most,
+                         size_t (*value_of)(const ListedAdapter *adapter))
+{
+    for (size_t index = 0; index < adapters->count && most > 0; index++) {
+        const ListedAdapter *adapter = &adapters->items[index];
+
+        if (value_of(adapter) > 0) {
+            write_sample(page, name, adapter_label(adapter->name), (Label){0},
+                         (double)value_of(adapter));
+            most--;
+        }
+    }
+}
+
+static size_t resident_bytes_of(const ListedAdapter *adapter)
+{
+    return adapter->facts.is_resident ? adapter->facts.content.size_bytes : 0;
+}
+
+static size_t step_tokens_of(const ListedAdapter *adapter)
+{
+    return adapter->step_tokens;
+}
+
+static void write_catalogue(FILE *page, const AdapterList *adapters, size_t most)
+{
+    const char *resident = "polylora_adapter_resident_bytes";
+    const char *stepped = "polylora_adapter_step_tokens_total";
+
+    write_heading(page, resident, "gauge", "The size of each adapter that is in memory.");
+    write_loaded(page, resident, adapters, most, resident_bytes_of);
+    write_heading(page, stepped, "counter", "Tokens of Step rows, for a name's present weights.");
+    write_loaded(page, stepped, adapters, most, step_tokens_of);
+}
+
+static void write_routes(FILE *page, const Buffer *routes)
+{
+    const RouteAccount *accounts = (const RouteAccount *)routes->data;
+    const char *name = "polylora_requests_total";
+
+    write_heading(page, name, "counter", "HTTP requests and gRPC calls that have ended.");
+    for (size_t index = 0; index < routes->size / sizeof *accounts; index++) {
+        write_sample(page, name, (Label){"route", accounts[index].route},
+                     (Label){"status", accounts[index].status}, (double)accounts[index].count);
+    }
+}
+
+void write_tenant_metrics(FILE *page, const Snapshot *snapshot)
+{
+    const AdapterAccount *accounts = (const AdapterAccount *)snapshot->accounts.data;
+    size_t count = snapshot->accounts.size / sizeof *accounts;
+
+    write_routes(page, &snapshot->routes);
+    write_requests(page, accounts, count);
+    for (size_t index = 0; index < COUNT_OF(token_families); index++) {
+        write_tokens(page, &token_families[index], accounts, count);
+    }
+    for (size_t index = 0; index < COUNT_OF(latency_families); index++) {
+        write_latencies(page, &latency_families[index], accounts, count);
+    }
+    write_catalogue(page, &snapshot->adapters,
+                    ledger_options(snapshot->serving->ledger)->most_adapters);
+}
