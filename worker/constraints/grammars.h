@@ -1,5 +1,5 @@
 /*
- * Compiles grammars on the calling thread, and keeps them for other requests within a budget of
+ * Compiles grammars while the caller waits, and keeps them for other requests within a budget of
  * memory. Those that were used longest ago go first. Any thread may use it.
  */
 #pragma once
