@@ -52,7 +52,7 @@ def test_metrics_with_a_long_queue_over_many_adapters(tmp_path):
 
         [info] = [one.labels for one in samples(worker) if one.name == "vllm:lora_requests_info"]
         assert info["running_lora_adapters"].split(",") == names
-        assert info["waiting_lora_adapters"].split(",") == names[2:]
+        assert info["waiting_lora_adapters"].split(",") == names  # Each has a prompt to go.
         call.cancel()
 
 

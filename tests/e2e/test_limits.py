@@ -6,15 +6,15 @@ import re
 import resource
 import signal
 import subprocess
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from types import SimpleNamespace
 
-import grpc
 import pytest
 
 from local_worker import PROGRAM
 from polylora import Client
 from support.calls import generate, is_serving, load, prompt, wait_until
+from support.files import inline
 from support.golden import FIXTURES, start_fixture
 from support.web import HTTP, metric
 
@@ -88,8 +88,7 @@ def start_with_log(stack, stderr, read_more):
 def make_lines(worker, numbers):
     """A line of 2 KiB for each, since the log escapes these characters."""
     for number in numbers:
-        with suppress(grpc.RpcError):
-            load(worker, f"n{number}-" + "\x01" * 500, path="none")
+        load(worker, f"n{number}-" + "\x01" * 500, files=inline(FIXTURES / "llama/adapters/a"))
 
 
 def check_account(worker, count):
@@ -98,7 +97,7 @@ def check_account(worker, count):
     assert all(line.count("Z warning ") <= 1 for line in worker.log.splitlines())
     expected = dropped = 0
 
-    for number, gap in re.findall(r"refused adapter 'n(\d+)-|dropped (\d+) lines", worker.log):
+    for number, gap in re.findall(r"loaded adapter 'n(\d+)-|dropped (\d+) lines", worker.log):
         assert gap or int(number) == expected
         expected += int(gap or 1)
         dropped += int(gap or 0)

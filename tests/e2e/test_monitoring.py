@@ -112,8 +112,6 @@ def test_vllms_names_have_our_figures_and_its_label(scraped):
         **{f"request_{stage}_time_seconds": 2 for stage in ("queue", "prefill", "decode")},
     }
     expected = {
-        ("num_requests_running",): 1,
-        ("num_requests_waiting",): 0,
         ("prompt_tokens_total",): 80,
         ("generation_tokens_total",): 7,
         ("prefix_cache_hits_total",): 32,

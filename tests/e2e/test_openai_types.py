@@ -253,6 +253,6 @@ def test_models_and_errors_have_the_packages_types(served):
     assert (models["object"], len(models["data"]) > 2) == ("list", True)
 
     for model in *models["data"], json.loads(fetch(served, "/v1/models/a")[1]):
-        validate(Model, model, "root", "parent", "max_model_len")
+        validate(Model, model, "root", "parent", "max_model_len", "system_fingerprint")
     for fields in {"model": "nobody"}, {"n": 0}, {"suffix": "a"}:
         validate(ErrorObject, post(served, TEXT, **fields)[1]["error"])

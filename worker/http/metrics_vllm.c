@@ -65,7 +65,8 @@ static void write_adapters(FILE *page, const Snapshot *snapshot)
     fprintf(page, "\",max_lora=\"%zu\"} %lld\n", most, (long long)time(NULL));
 }
 
-static void write_for_routers(FILE *page, const Snapshot *snapshot, Label model)
+/* These have no model_name: a new label would break the queries that are written against them. */
+static void write_for_routers(FILE *page, const Snapshot *snapshot)
 {
     const EngineInfo *info = serving_engine_info(snapshot->serving);
     const EngineLoad *load = &snapshot->load;
@@ -77,7 +78,7 @@ static void write_for_routers(FILE *page, const Snapshot *snapshot, Label model)
         {"vllm:kv_cache_usage_perc", "The share of the KV pool that sequences hold, from 0 to 1.",
          1 - (double)load->free_pages / (double)info->kv.page_count},
     };
-    write_figures(page, figures, COUNT_OF(figures), model);
+    write_figures(page, figures, COUNT_OF(figures), (Label){0});
 
     write_heading(page, "vllm:cache_config_info", "gauge", "The KV pool's settings.");
     fprintf(page,
@@ -128,7 +129,7 @@ void write_vllm_metrics(FILE *page, const Snapshot *snapshot)
         {"vllm:request_generation_tokens", "The length of an answer.", &done->answer_length},
     };
 
-    write_for_routers(page, snapshot, model);
+    write_for_routers(page, snapshot);
     write_counters(page, done, model);
     write_distributions(page, distributions, COUNT_OF(distributions), model);
 }
