@@ -278,25 +278,34 @@ TextFormat *text_format_share(TextFormat *format)
     return format;
 }
 
-void text_format_release(TextFormat *format)
+/* Says whether that was its last user. */
+static bool drop_user(TextFormat *format)
 {
-    if (format == NULL) {
-        return;
-    }
-
     pthread_mutex_lock(&format->model->mutex);
     bool is_unused = --format->users == 0;
     if (is_unused && format->plain == NULL) {
         LIST_REMOVE(format, link);
     }
     pthread_mutex_unlock(&format->model->mutex);
+    return is_unused;
+}
 
-    if (is_unused && format->plain != NULL) {
-        text_format_release(format->plain);
-        id_list_free(&format->invocation);
-        free(format);
-    } else if (is_unused) {
+void text_format_release(TextFormat *format)
+{
+    if (format == NULL || !drop_user(format)) {
+        return;
+    }
+
+    TextFormat *plain = format->plain;
+    if (plain == NULL) {
         destroy(format);
+        return;
+    }
+
+    id_list_free(&format->invocation);
+    free(format);
+    if (drop_user(plain)) {
+        destroy(plain);
     }
 }
 
