@@ -223,8 +223,10 @@ def test_by_default_failures_alone_are_logged():
         ("error", {"error"}),
     ],
 )
-def test_the_level_picks_the_lines(level, expected):
+def test_the_level_picks_the_lines(level, expected, monkeypatch):
     variables = {"POLYLORA_LOG_LEVEL": level, "POLYLORA_LOG_FORMAT": "json", "VLLM_API_KEY": "a"}
-    result = run_program("serve", "--model=/nowhere", "--grpc=127.0.0.1:0", env=variables)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    result = run_program("serve", "--model=/nowhere", "--grpc=127.0.0.1:0")
 
     assert {json.loads(line)["level"] for line in result.stderr.splitlines()} == expected
