@@ -30,6 +30,9 @@ NEED_NOT_FIT = {
     "attend_prefill": "It runs only in prefill, where a kernel takes far longer than its launch.",
 }
 
+# For heads of 256 this kernel takes most of a processor, and starts once its neighbour has ended.
+WIDE_HEADS = re.compile(r"attend_decode<\d, 256>")
+
 FORBIDDEN_INSTRUCTIONS = {
     r"\bld\.global\S*\.nc\b": "loads through the read-only cache, which may happen before its wait",
     r"\b(atom|red|cp\.reduce)\.\S*\.b?f(16|32|64)": "has a floating-point atomic",
@@ -207,7 +210,7 @@ def faults_of(kernel: Kernel, neighbours: list[Kernel]) -> Iterator[str]:
     if kernel.threads == 0:
         yield "has no __launch_bounds__"
 
-    if kernel.name not in NEED_NOT_FIT:
+    if kernel.name not in NEED_NOT_FIT and not WIDE_HEADS.fullmatch(kernel.title):
         if kernel.has_dynamic_shared != (kernel.name in DYNAMIC_SHARED):
             yield "must be in DYNAMIC_SHARED if it uses dynamic shared memory, and only then"
         yield from crowding_faults(kernel, neighbours)
@@ -225,6 +228,7 @@ def print_table(kernels: list[Kernel]) -> None:
         registers = "/".join(str(usage.registers) for usage in kernel.usage.values())
         static = "/".join(str(usage.static_shared) for usage in kernel.usage.values())
         dynamic = DYNAMIC_SHARED.get(kernel.name, "some" if kernel.has_dynamic_shared else 0)
+        dynamic = "more" if WIDE_HEADS.fullmatch(kernel.title) else dynamic
         print(row.format(kernel.title, kernel.threads, registers, static, dynamic, width=width))
 
     for name, reason in NEED_NOT_FIT.items():

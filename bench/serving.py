@@ -9,11 +9,12 @@ import generations
 from chart import draw_chart
 from footprint import measure_footprint
 from local_worker import BUILD, download_model
+from quantized import measure_quantized
 from report import Report
 from steps import measure_contexts, measure_large, measure_steps
 from workbench import Workbench, conclude
 
-PARTS = ["generations", "steps", "contexts", "large"]
+PARTS = ["generations", "steps", "contexts", "large", "quantized"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -53,6 +54,8 @@ def measure(bench: Workbench, arguments: argparse.Namespace, report: Report) -> 
         measure_contexts(bench, 8 * rounds, report)
     if "large" in parts:
         measure_large(bench, rounds, report)
+    if "quantized" in parts:
+        measure_quantized(bench, llama_server, rounds, report)
 
     report.skipped += [part for part in PARTS if part not in parts]
     report.skipped += [] if llama_server else ["llama.cpp, for want of --llama-server"]

@@ -22,6 +22,10 @@ LLAMA_1B = {
     "vocab_size": 128256,
     "max_position_embeddings": 8192,
     "tie_word_embeddings": True,
+    "rms_norm_eps": 1e-5,
+    "rope_theta": 500000.0,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
 }
 
 

@@ -6,10 +6,10 @@
  */
 #pragma once
 
-#include "common/dtype.h"
 #include "common/status.h"
+#include "common/weight_format.h"
 
-/* Whole rows of a tensor. `data` need not be aligned. */
+/* Whole rows of a tensor, which are CodedRows if it is quantised. `data` need not be aligned. */
 typedef struct {
     const void *data;
     size_t first;
@@ -24,13 +24,15 @@ typedef struct {
 typedef struct Tensor Tensor;
 
 struct Tensor {
-    DType dtype;
+    DType dtype; /* If it is quantised, that of the model's other weights. */
     size_t rows; /* Zero: there is no such tensor. */
     size_t columns;
 
     const void *data;
     Status (*stream)(const Tensor *tensor, TensorSink sink); /* Used when `data` is NULL. */
     void *source;                                            /* For `stream`. */
+
+    WeightFormat format;
 };
 
 static inline bool tensor_exists(const Tensor *tensor)
@@ -38,9 +40,15 @@ static inline bool tensor_exists(const Tensor *tensor)
     return tensor->rows > 0;
 }
 
+static inline size_t tensor_row_size(const Tensor *tensor)
+{
+    return is_quantized(tensor->format) ? coded_row_size(tensor->format, tensor->columns)
+                                        : tensor->columns * dtype_size(tensor->dtype);
+}
+
 static inline size_t tensor_size(const Tensor *tensor)
 {
-    return tensor->rows * tensor->columns * dtype_size(tensor->dtype);
+    return tensor->rows * tensor_row_size(tensor);
 }
 
 /* For tensors in memory: the same type, shape and bits. */

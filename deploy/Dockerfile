@@ -9,7 +9,7 @@
 ARG BUILD_IMAGE=debian:12-slim
 ARG RUN_IMAGE=debian:12-slim
 
-# The worker downloads nothing, so an init container does.
+# With an init container for the download, the worker's own needs no token and can keep its cache read-only.
 FROM debian:12-slim AS download
 RUN apt-get update \
     && apt-get install -y --no-install-recommends ca-certificates python3-venv \

@@ -48,7 +48,6 @@ struct Backend {
 
     bool has_own_memory;      /* No other part of the process needs what `free_memory` reports. */
     bool narrows_activations; /* They are rounded to a 16-bit weight's type to be multiplied. */
-    bool can_quantize;        /* It takes MATRIX_QUANTIZED. */
 
     size_t threads; /* That it computes on. 0: it leaves the host's processors free. */
 
@@ -103,6 +102,7 @@ struct Backend {
     void (*linear)(Backend *backend, const Linear *linear);
     void (*attention)(Backend *backend, const Attention *attention);
     void (*gather)(Backend *backend, const Gather *gather);
+    void (*scale_logits)(Backend *backend, const ScaleLogits *scale);
     void (*sample)(Backend *backend, const Sample *sample);
 };
 

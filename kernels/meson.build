@@ -61,7 +61,6 @@ kernels_library = static_library(
     'cpu/layout.c',
     'cpu/linear.c',
     'cpu/pool.c',
-    'cpu/quantize.c',
     'cpu/rowwise.c',
   ],
   link_with: simd_libraries + [cuda_host],

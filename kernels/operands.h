@@ -10,14 +10,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "common/activation.h"
 #include "common/capacity.h"
-#include "common/dtype.h"
-
-#ifdef __CUDACC__
-#define HOST_AND_DEVICE __host__ __device__
-#else
-#define HOST_AND_DEVICE
-#endif
+#include "common/weight_format.h"
 
 enum {
     PAGE_TOKENS = 16,
@@ -32,10 +27,9 @@ typedef struct {
 
 /* How a matrix will be read. The back end picks a layout to suit. */
 typedef enum {
-    MATRIX_PRODUCT,   /* Many long rows: a projection, an embedding. */
-    MATRIX_SHRINK,    /* Few long rows: LoRA's A. */
-    MATRIX_EXPAND,    /* Many short rows: LoRA's B. */
-    MATRIX_QUANTIZED, /* As MATRIX_PRODUCT, but rounded to int8 as it is written. */
+    MATRIX_PRODUCT, /* Many long rows: a projection, an embedding. */
+    MATRIX_SHRINK,  /* Few long rows: LoRA's A. */
+    MATRIX_EXPAND,  /* Many short rows: LoRA's B. */
 } MatrixUse;
 
 /* [rows, columns] as PyTorch has it: a row for each output. */
@@ -45,6 +39,9 @@ typedef struct {
     MatrixUse use;
     size_t rows;
     size_t columns;
+
+    /* Only a MATRIX_PRODUCT is quantised. A product in 16 bits rounds its weights to `dtype`. */
+    WeightFormat format;
 } Matrix;
 
 /*
@@ -179,6 +176,10 @@ typedef struct {
      * LoRA's factors. With float32, those may be of any type.
      */
     DType input_dtype;
+
+    /* The most weights in a layer's Linear, if any are quantised, with rows of whole groups. */
+    size_t quantized_weights;
+    bool has_input_orders;
 } PassLimits;
 
 typedef struct {
@@ -190,21 +191,29 @@ typedef struct {
     size_t page_count;
 } KvPool;
 
-/* output = the row of `table` for each token */
+/* output = the row of `table` for each token, times `scale` */
 typedef struct {
     const Matrix *table;
     float *output; /* device */
     size_t site;
+    float scale;
 } Embed;
 
-/* residual += values, if `add`; then values = RMSNorm(residual) * weight */
+/*
+ * Ends one block and begins the next:
+ *
+ *   values = RMSNorm(values) * post_weight, if there is such a weight
+ *   residual += values * added_scale, unless that is zero
+ *   values = RMSNorm(residual) * weight
+ */
 typedef struct {
     float *residual; /* device */
     float *values;   /* device */
     SiteVector weight;
     size_t width;
     float epsilon;
-    bool add;
+    SiteVector post_weight;
+    float added_scale;
 } Norm;
 
 /* Projections of one input, side by side in one output, each with its rows' adapters applied. */
@@ -217,11 +226,15 @@ typedef struct {
     const float *input; /* device */
     float *output;      /* device */
 
+    /* For each part: NULL, or in device memory the input that each of its columns multiplies. */
+    const uint32_t *input_orders[MAX_LINEAR_PARTS];
+
     /*
-     * NULL, or device memory for SiLU(gate) * up, which are the two parts. It is then the only
-     * result: `output` is scratch space.
+     * NULL, or device memory for activation(gate) * up, which are the two parts, or the halves of
+     * one. It is then the only result: `output` is scratch space.
      */
     float *gated;
+    Activation activation;
 
     /* Hints, for fetching ahead: the batch's next Linear, and whether attention comes first. */
     const Matrix *next_parts;
@@ -229,6 +242,11 @@ typedef struct {
     size_t next_count;
     bool precedes_attention;
 } Linear;
+
+static inline size_t gated_width(const Linear *linear)
+{
+    return linear->part_count == 1 ? linear->parts[0].rows / 2 : linear->parts[0].rows;
+}
 
 /*
  * Normalises each query and key head if there are weights for that, applies RoPE, stores keys and
@@ -239,9 +257,12 @@ typedef struct {
     size_t layer;
     size_t query_heads;
     size_t window; /* A token sees this many keys, its own included; 0 for all. */
+    float scale;   /* Of a query's product with a key, which is its score. */
+    float cap;     /* Unless it is zero, a score becomes cap * tanh(score / cap). */
     SiteVector query_norm;
     SiteVector key_norm;
     float epsilon;
+    size_t rotary_size;     /* RoPE turns this many of a head's dimensions, the first ones. */
     const float *rotations; /* device, from Rotations */
     float *projected;       /* device: queries, keys and values side by side; overwritten */
     float *output;          /* device */
@@ -249,8 +270,8 @@ typedef struct {
 
 /* For each token, the cosines and then the sines of position * frequency, times `amplitude`. */
 typedef struct {
-    const float *frequencies; /* device, head_size / 2 of them */
-    size_t head_size;
+    const float *frequencies; /* device, rotary_size / 2 of them */
+    size_t rotary_size;
     float amplitude;
     float *output; /* device */
 } Rotations;
@@ -261,6 +282,14 @@ typedef struct {
     float *output;      /* device */
     size_t width;
 } Gather;
+
+/* Multiplies each output's logits by `scale`, and then caps them as Attention does its scores. */
+typedef struct {
+    float *logits; /* device */
+    size_t vocab_size;
+    float scale;
+    float cap;
+} ScaleLogits;
 
 /* Samples and scores each output, as the plan's samplers say. */
 typedef struct {

@@ -13,8 +13,6 @@
 #include "loader/hub.h"
 #include "loader/invocation.h"
 
-#define CONFIG_FILE "adapter_config.json"
-#define WEIGHTS_FILE "adapter_model.safetensors"
 #define MAX_WEIGHTS_SIZE (16384 * MEBIBYTE)
 
 enum {
@@ -32,20 +30,21 @@ typedef struct {
 /* Trainers put checkpoints, and PEFT puts named adapters, in folders of their own. */
 static Status explain_missing_config(const char *folder)
 {
-    Status status = failure(STATUS_INVALID_ARGUMENT,
-                            "has no " CONFIG_FILE "; name the folder that PEFT saved, or a bare "
-                            ".safetensors file");
+    Status status = failure(STATUS_INVALID_ARGUMENT, "has no " ADAPTER_CONFIG_FILE
+                                                     "; name the folder that PEFT saved, or a bare "
+                                                     ".safetensors file");
     DIR *listing = opendir(folder);
     Path inner;
 
     for (const struct dirent *entry; listing != NULL && (entry = readdir(listing)) != NULL;) {
         if (entry->d_name[0] != '.' && entry->d_type != DT_LNK &&
             !failed(path_join(folder, entry->d_name, &inner)) &&
-            folder_has(inner.text, CONFIG_FILE)) {
-            status = failure(STATUS_INVALID_ARGUMENT,
-                             "has no " CONFIG_FILE " of its own; name the folder inside it that "
-                             "you mean, such as '%s'",
-                             entry->d_name);
+            folder_has(inner.text, ADAPTER_CONFIG_FILE)) {
+            status =
+                failure(STATUS_INVALID_ARGUMENT,
+                        "has no " ADAPTER_CONFIG_FILE " of its own; name the folder inside it that "
+                        "you mean, such as '%s'",
+                        entry->d_name);
             break;
         }
     }
@@ -57,11 +56,11 @@ static Status explain_missing_config(const char *folder)
 
 static Status name_folder_files(const char *folder, Contents *contents)
 {
-    if (!folder_has(folder, CONFIG_FILE)) {
+    if (!folder_has(folder, ADAPTER_CONFIG_FILE)) {
         TRY(hub_refuse_repository(folder));
         return explain_missing_config(folder);
     }
-    if (!folder_has(folder, WEIGHTS_FILE)) {
+    if (!folder_has(folder, ADAPTER_WEIGHTS_FILE)) {
         static const char *const pickles[] = {"adapter_model.bin", "adapter_model.pt"};
 
         for (size_t index = 0; index < COUNT_OF(pickles); index++) {
@@ -76,11 +75,11 @@ static Status name_folder_files(const char *folder, Contents *contents)
             return failure(STATUS_UNIMPLEMENTED,
                            "adapters.safetensors is MLX's format; convert the adapter to PEFT's");
         }
-        return failure(STATUS_INVALID_ARGUMENT, "has no " WEIGHTS_FILE);
+        return failure(STATUS_INVALID_ARGUMENT, "has no " ADAPTER_WEIGHTS_FILE);
     }
 
-    TRY(path_join(folder, CONFIG_FILE, &contents->config_name));
-    return path_join(folder, WEIGHTS_FILE, &contents->weights_name);
+    TRY(path_join(folder, ADAPTER_CONFIG_FILE, &contents->config_name));
+    return path_join(folder, ADAPTER_WEIGHTS_FILE, &contents->weights_name);
 }
 
 static Status name_files(const char *path, Contents *contents)
@@ -97,8 +96,9 @@ static Status name_files(const char *path, Contents *contents)
     Path folder = contents->weights_name;
     folder.text[folder_length] = '\0';
 
-    if (strcmp(path + folder_length, WEIGHTS_FILE) == 0 && folder_has(folder.text, CONFIG_FILE)) {
-        return path_join(folder.text, CONFIG_FILE, &contents->config_name);
+    if (strcmp(path + folder_length, ADAPTER_WEIGHTS_FILE) == 0 &&
+        folder_has(folder.text, ADAPTER_CONFIG_FILE)) {
+        return path_join(folder.text, ADAPTER_CONFIG_FILE, &contents->config_name);
     }
     return success();
 }
@@ -117,7 +117,8 @@ static Status locate_files(const AdapterSource *source, Contents *contents)
 
 static Stamp stamp_folder(const char *folder)
 {
-    static const char *const names[] = {CONFIG_FILE, WEIGHTS_FILE, TEXT_FILE_NAMES, NULL};
+    static const char *const names[] = {ADAPTER_CONFIG_FILE, ADAPTER_WEIGHTS_FILE, TEXT_FILE_NAMES,
+                                        NULL};
 
     return stamp_files(folder, names);
 }
@@ -197,11 +198,13 @@ static Status read_config(const Contents *contents, float alpha, AdapterConfig *
 static void log_assumption(const char *name, float alpha)
 {
     if (alpha == 0) {
-        log_warning("%s has no " CONFIG_FILE ": assuming that alpha equals the rank; give the "
+        log_warning("%s has no " ADAPTER_CONFIG_FILE
+                    ": assuming that alpha equals the rank; give the "
                     "alpha that it was trained with if that is wrong",
                     name);
     } else {
-        log_info("%s has no " CONFIG_FILE ": assuming plain LoRA with alpha %g", name, alpha);
+        log_info("%s has no " ADAPTER_CONFIG_FILE ": assuming plain LoRA with alpha %g", name,
+                 alpha);
     }
 }
 
@@ -264,8 +267,9 @@ Status adapter_files_load(const AdapterSource *source, const ModelConfig *model,
     if (source->path != NULL) {
         status = read_contents(source, &config, &files->weights, &contents);
     } else {
-        contents.config_name = source->config_json.size > 0 ? (Path){CONFIG_FILE} : (Path){""};
-        contents.weights_name = (Path){WEIGHTS_FILE};
+        contents.config_name =
+            source->config_json.size > 0 ? (Path){ADAPTER_CONFIG_FILE} : (Path){""};
+        contents.weights_name = (Path){ADAPTER_WEIGHTS_FILE};
     }
 
     if (!failed(status)) {

@@ -6,6 +6,9 @@
 #include "loader/model_name.h"
 #include "loader/text_files.h"
 
+#define ADAPTER_CONFIG_FILE "adapter_config.json"
+#define ADAPTER_WEIGHTS_FILE "adapter_model.safetensors"
+
 typedef struct {
     /* A PEFT folder or a bare .safetensors file. With `roots`, it must lie inside them. */
     const char *path;

@@ -141,7 +141,13 @@ Status adapter_key_parse(const char *name, AdapterKey *key)
     unwrap(name, plain);
 
     size_t prefix = starts_with(plain, PEFT_PREFIX) ? strlen(PEFT_PREFIX) : 0;
+    if (is_for_images(plain + prefix)) {
+        *key = (AdapterKey){.role = ROLE_UNUSED, .is_for_images = true};
+        return success();
+    }
+
     const char *suffix = module_parse(plain + prefix, &key->site);
+    key->nesting = nesting_of(plain + prefix);
 
     for (size_t index = 0; suffix != NULL && index < COUNT_OF(spellings); index++) {
         const Spelling *spelling = &spellings[index];

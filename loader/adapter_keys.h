@@ -23,9 +23,11 @@ typedef enum {
 typedef struct {
     size_t site; /* It may be past a model's last layer. */
     Role role;
-    bool is_wrapped;  /* The name shows a LoRA or token layer around the module. */
-    bool is_copy;     /* The name shows that it is from modules_to_save. */
-    char adapter[64]; /* The adapter's name in a raw state dict; else empty. */
+    Nesting nesting;
+    bool is_for_images; /* It then has no site. */
+    bool is_wrapped;    /* The name shows a LoRA or token layer around the module. */
+    bool is_copy;       /* The name shows that it is from modules_to_save. */
+    char adapter[64];   /* The adapter's name in a raw state dict; else empty. */
 } AdapterKey;
 
 /* Refuses a name that it does not know, with the likely reason. */

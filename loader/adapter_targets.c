@@ -237,7 +237,8 @@ static Status select_lora(const Selection *selection)
     for (size_t site = 0; site < selection->count; site++) {
         Target *target = &selection->targets[site];
         target->is_saved = target->is_matched && has_site(selection->model, site);
-        target->has_lora &= !target->is_saved && !is_norm(site_kind(site));
+        target->has_lora &=
+            !target->is_saved && !is_norm(site_kind(site)) && has_site(selection->model, site);
     }
     return success();
 }
@@ -330,13 +331,13 @@ static Status select_tokens(const Selection *selection)
 }
 
 Status adapter_targets_select(const AdapterConfig *config, const ModelConfig *model,
-                              Target *targets)
+                              Nesting nesting, Target *targets)
 {
     Selection selection = {config->fields, model, targets, site_count(model),
                            system_thread_seconds() + MATCHING_SECONDS};
 
     for (size_t site = 0; site < selection.count; site++) {
-        targets[site].name = module_name(site, "");
+        targets[site].name = module_name_in(nesting, site, "");
         targets[site].rank = config->rank;
         targets[site].alpha = config->alpha;
     }

@@ -18,6 +18,6 @@ typedef struct {
     bool is_settled;
 } Target;
 
-/* Fills in a zeroed Target for each site of the model. */
+/* Fills in a zeroed Target for each site of the model. `nesting` is that of the adapter's names. */
 Status adapter_targets_select(const AdapterConfig *config, const ModelConfig *model,
-                              Target *targets);
+                              Nesting nesting, Target *targets);

@@ -20,12 +20,28 @@ typedef struct {
 
     ModelConfig model;
     bool knows_model; /* If not, `model` is a guess that has no sizes. */
+    Nesting nesting;
     Target *targets;
     ModuleUpdate *updates;
 } Attachment;
 
+static void widen_guess(const AdapterKey *key, ModelConfig *guess)
+{
+    ModuleKind kind = site_kind(key->site);
+
+    if (key->site >= MODULE_QUERY) {
+        guess->layer_count =
+            larger(guess->layer_count, smaller(site_layer(key->site) + 1, MAX_LAYERS));
+    }
+    guess->has_head_norms |= kind == MODULE_QUERY_NORM || kind == MODULE_KEY_NORM;
+    guess->has_post_norms |= kind == MODULE_PRE_MLP_NORM || kind == MODULE_POST_MLP_NORM;
+    guess->is_fused &= !is_projection(kind) || has_module(guess, kind);
+    guess->has_bias[kind] |= key->role == ROLE_BIAS;
+    guess->tied_head |= key->site == MODULE_HEAD;
+}
+
 /* Parses every name once, before anything depends on one, and guesses a model that fits them. */
-static Status survey_keys(const Safetensors *index, ModelConfig *guess)
+static Status survey_keys(const Safetensors *index, ModelConfig *guess, Nesting *nesting)
 {
     AdapterKey named = {0};
 
@@ -34,6 +50,10 @@ static Status survey_keys(const Safetensors *index, ModelConfig *guess)
                        "the file has no tensors; a sharded trainer (ZeRO-3, FSDP) must gather its "
                        "weights before saving");
     }
+
+    /* Until a name says otherwise. PEFT passes over the targets that a fused model lacks. */
+    guess->is_fused = true;
+    guess->may_be_multimodal = true;
 
     for (const SafetensorsEntry *entry = index->entries; entry < index->entries + index->count;
          entry++) {
@@ -48,13 +68,8 @@ static Status survey_keys(const Safetensors *index, ModelConfig *guess)
                            entry->name, named.adapter);
         }
 
-        if (key.site >= MODULE_QUERY) {
-            guess->layer_count =
-                larger(guess->layer_count, smaller(site_layer(key.site) + 1, MAX_LAYERS));
-        }
-        guess->has_head_norms |= site_kind(key.site) >= MODULE_QUERY_NORM;
-        guess->has_bias[site_kind(key.site)] |= key.role == ROLE_BIAS;
-        guess->tied_head |= key.site == MODULE_HEAD;
+        widen_guess(&key, guess);
+        *nesting = key.nesting != NESTING_NONE ? key.nesting : *nesting;
     }
     return success();
 }
@@ -93,6 +108,12 @@ static Status attach(Attachment *attachment, const SafetensorsEntry *entry)
     AdapterKey key;
 
     TRY(adapter_key_parse(entry->name, &key));
+    if ((key.nesting != NESTING_NONE || key.is_for_images) && !model->may_be_multimodal) {
+        return failure(STATUS_UNIMPLEMENTED,
+                       "tensor '%s' is not supported: it is for a multimodal model; export the "
+                       "language model's adapter",
+                       entry->name);
+    }
     if (!has_site(model, key.site) ||
         (key.role == ROLE_BIAS && !model->has_bias[site_kind(key.site)])) {
         return failure(STATUS_INVALID_ARGUMENT, "tensor '%s' has no place in this model: %s",
@@ -347,7 +368,8 @@ static Status run(const AdapterInput *input, const ModelConfig *model, Attachmen
                   AdapterData *adapter)
 {
     TRY(status_within(input->weights_name, safetensors_parse(input->weights, &attachment->index)));
-    TRY(status_within(input->weights_name, survey_keys(&attachment->index, &attachment->model)));
+    TRY(status_within(input->weights_name,
+                      survey_keys(&attachment->index, &attachment->model, &attachment->nesting)));
     if (model != NULL) {
         attachment->model = *model;
     }
@@ -361,9 +383,9 @@ static Status run(const AdapterInput *input, const ModelConfig *model, Attachmen
     adapter->site_count = count;
 
     if (!attachment->is_bare) {
-        TRY(status_within(
-            input->config_name,
-            adapter_targets_select(input->config, &attachment->model, attachment->targets)));
+        TRY(status_within(input->config_name,
+                          adapter_targets_select(input->config, &attachment->model,
+                                                 attachment->nesting, attachment->targets)));
     }
     return status_within(input->weights_name, attach_all(attachment));
 }

@@ -13,28 +13,28 @@
 
 enum {
     MAX_HUB_NAME = 200,
+    COMMIT_DIGITS = 40,
     SHARED_HASH_DIGITS = 64,
 };
 
-/* The same order as huggingface_hub's. */
-static Status find_cache(Path *cache)
+typedef struct {
+    const char *variable;
+    const char *below;
+} Place;
+
+/* The first of the places whose variable is set, in the same order as huggingface_hub's. */
+static Status find_place(const Place *places, const char *otherwise, Path *found)
 {
-    static const struct {
-        const char *variable;
-        const char *below;
-    } places[] = {
-        {"HF_HUB_CACHE", ""},
-        {"HUGGINGFACE_HUB_CACHE", ""},
-        {"HF_HOME", "hub"},
-        {"XDG_CACHE_HOME", "huggingface/hub"},
-    };
-    Path written = {"~/.cache/huggingface/hub"};
+    Path written;
     Path expanded;
 
-    for (size_t index = 0; index < COUNT_OF(places); index++) {
-        const char *value = getenv(places[index].variable);
+    TRY(path_join("", otherwise, &written));
+    for (const Place *place = places; place->variable != NULL; place++) {
+        const char *value = getenv(place->variable);
+
         if (value != NULL && value[0] != '\0') {
-            TRY(path_join(value, places[index].below, &written));
+            TRY(place->below != NULL ? path_join(value, place->below, &written)
+                                     : path_join("", value, &written));
             break;
         }
     }
@@ -42,7 +42,32 @@ static Status find_cache(Path *cache)
     /* huggingface_hub expands its home, and then the cache in it. So "$DATA" may stand for "~/x".
      */
     TRY(path_expand(written.text, &expanded));
-    return path_expand(expanded.text, cache);
+    return path_expand(expanded.text, found);
+}
+
+static Status find_cache(Path *cache)
+{
+    static const Place places[] = {
+        {"HF_HUB_CACHE"},
+        {"HUGGINGFACE_HUB_CACHE"},
+        {"HF_HOME", "hub"},
+        {"XDG_CACHE_HOME", "huggingface/hub"},
+        {0},
+    };
+
+    return find_place(places, "~/.cache/huggingface/hub", cache);
+}
+
+Status hub_token_file(Path *path)
+{
+    static const Place places[] = {
+        {"HF_TOKEN_PATH"},
+        {"HF_HOME", "token"},
+        {"XDG_CACHE_HOME", "huggingface/token"},
+        {0},
+    };
+
+    return find_place(places, "~/.cache/huggingface/token", path);
 }
 
 /* The length of the owner in "owner/model"; zero for any other form. */
@@ -57,18 +82,53 @@ static size_t owner_length(const char *name)
     return model[0] != '\0' && model[strspn(model, NAME_CHARACTERS)] == '\0' ? owner : 0;
 }
 
+bool is_hub_name(const char *name)
+{
+    size_t owner = owner_length(name);
+
+    return owner > 0 && name[owner + 1] != '.';
+}
+
+Status hub_check_revision(const char *revision)
+{
+    size_t length = strlen(revision);
+
+    if (length == 0 || length > MAX_HUB_NAME || strspn(revision, NAME_CHARACTERS "/+") != length ||
+        revision[0] == '/' || strstr(revision, "..") != NULL) {
+        return failure(STATUS_INVALID_ARGUMENT, "'%.200s' is no branch, tag or commit", revision);
+    }
+    return success();
+}
+
+bool is_commit_hash(const char *text)
+{
+    return strlen(text) == COMMIT_DIGITS && strspn(text, "0123456789abcdef") == COMMIT_DIGITS;
+}
+
+Status hub_repository(const char *name, Path *repository, Path *locks)
+{
+    int owner = (int)owner_length(name);
+    char entry[MAX_HUB_NAME + 32];
+    Path cache;
+
+    TRY(find_cache(&cache));
+    snprintf(entry, sizeof entry, ".locks/models--%.*s--%s", owner, name, name + owner + 1);
+    TRY(path_join(cache.text, entry, locks));
+    return path_join(cache.text, entry + strlen(".locks/"), repository);
+}
+
 static Status not_cached(const char *name, const char *cache)
 {
     bool has_old_variable = getenv("TRANSFORMERS_CACHE") != NULL;
 
     return failure(STATUS_NOT_FOUND,
                    "no such folder, and not in the Hugging Face cache at %.400s; "
-                   "fetch it with 'hf download %s'%s",
+                   "fetch it with 'hf download %s', or serve it without HF_HUB_OFFLINE%s",
                    cache, name,
                    has_old_variable ? ", or set HF_HUB_CACHE: TRANSFORMERS_CACHE is not read" : "");
 }
 
-/* `revision` is what refs/main holds. */
+/* `revision` is a commit's hash, or what a reference holds. */
 static Status name_snapshot(const char *name, const char *repository, Text revision, Path *folder)
 {
     static const char spaces[] = " \t\r\n";
@@ -95,28 +155,31 @@ static Status name_snapshot(const char *name, const char *repository, Text revis
     return success();
 }
 
-static Status find_snapshot(const char *name, size_t owner, Path *folder)
+static Status find_snapshot(const char *name, const char *branch, Path *folder)
 {
     Path cache;
     Path repository;
+    Path references;
     Path reference;
-    char entry[MAX_HUB_NAME + 32];
     Buffer revision = {0};
 
     TRY(find_cache(&cache));
-    snprintf(entry, sizeof entry, "models--%.*s--%s", (int)owner, name, name + owner + 1);
-    TRY(path_join(cache.text, entry, &repository));
-    TRY(path_join(repository.text, "refs/main", &reference));
+    TRY(hub_repository(name, &repository, &(Path){0}));
+    TRY(path_join(repository.text, "refs", &references));
+    TRY(path_join(references.text, branch, &reference));
     TRY(folder_check_access(repository.text));
 
     if (!folder_has(repository.text, "snapshots") && !folder_has("", reference.text)) {
         return not_cached(name, cache.text);
     }
+    if (is_commit_hash(branch)) {
+        return name_snapshot(name, repository.text, text_of(branch), folder);
+    }
     if (!folder_has("", reference.text)) {
         return failure(STATUS_NOT_FOUND,
-                       "the cache has no refs/main for it, as when another revision was "
+                       "the cache has no refs/%s for it, as when another revision was "
                        "downloaded; name a folder in %.400s/snapshots, or run 'hf download %s'",
-                       repository.text, name);
+                       branch, repository.text, name);
     }
 
     TRY(file_read_all(reference.text, MEBIBYTE, &revision));
@@ -125,7 +188,7 @@ static Status find_snapshot(const char *name, size_t owner, Path *folder)
     return status_within(reference.text, status);
 }
 
-Status hub_resolve(const char *name, Path *folder)
+Status hub_resolve(const char *name, const char *revision, Path *folder)
 {
     if (is_folder(name)) {
         return path_join("", name, folder);
@@ -137,9 +200,9 @@ Status hub_resolve(const char *name, Path *folder)
     }
     TRY(folder_check_access(name));
 
-    size_t owner = owner_length(name);
-    return status_within(name, owner > 0 ? find_snapshot(name, owner, folder)
-                                         : failure(STATUS_NOT_FOUND, "no such folder"));
+    return status_within(
+        name, is_hub_name(name) ? find_snapshot(name, revision != NULL ? revision : "main", folder)
+                                : failure(STATUS_NOT_FOUND, "no such folder"));
 }
 
 /* Whether `target` is CACHE/blobs/AB/ABCDEF... for the repository CACHE/models--OWNER--NAME. */

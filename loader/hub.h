@@ -10,11 +10,24 @@
 
 #include "loader/file.h"
 
+/* Whether it has the form "owner/model". */
+bool is_hub_name(const char *name);
+
+/* For a branch, a tag or a commit: it becomes part of a path. */
+Status hub_check_revision(const char *revision);
+bool is_commit_hash(const char *text);
+
+/* Where the cache has, or would have, the repository of a hub name, and its locks. */
+Status hub_repository(const char *name, Path *repository, Path *locks);
+
+/* Where `hf auth login` leaves the user's token. */
+Status hub_token_file(Path *path);
+
 /*
- * The folder of a model: `name` itself if that is one, else the main snapshot of the hub name
- * "owner/model" in the cache. Nothing is downloaded.
+ * The folder of a model or an adapter: `name` itself if that is one, else a snapshot of that hub
+ * name in the cache. A NULL `revision` is "main". Nothing is downloaded.
  */
-Status hub_resolve(const char *name, Path *folder);
+Status hub_resolve(const char *name, const char *revision, Path *folder);
 
 /*
  * Whether `link`, which lies in `folder`, is a snapshot's way to a blob of its own repository.

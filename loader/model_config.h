@@ -3,6 +3,9 @@
 
 #include "loader/json.h"
 #include "loader/model_data.h"
+#include "loader/quantization.h"
 
 Status model_config_parse(json_t *object, ModelConfig *config);
-Status model_config_read(const char *folder, ModelConfig *config);
+
+/* `quantization` is NULL for a caller that reads no weights. */
+Status model_config_read(const char *folder, ModelConfig *config, Quantization *quantization);

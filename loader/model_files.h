@@ -8,6 +8,7 @@
 
 #include "common/digest.h"
 #include "loader/model_data.h"
+#include "loader/quantization.h"
 
 typedef struct ModelFiles ModelFiles;
 
@@ -17,10 +18,12 @@ typedef struct {
     void *context;
 } Progress;
 
-Status model_files_open(const char *folder, Progress progress, ModelFiles **files);
+/* `context` is the longest that will be served, or zero for the model's own. */
+Status model_files_open(const char *folder, size_t context, Progress progress, ModelFiles **files);
 void model_files_close(ModelFiles *files);
 
-/* It lasts as long as `files`. */
+/* These last as long as `files`. */
+const Quantization *model_files_quantization(const ModelFiles *files);
 const ModelData *model_files_data(const ModelFiles *files);
 
 /*

@@ -6,17 +6,7 @@
 #include "common/log.h"
 
 #define ORIGINAL_CONTEXT "original_max_position_embeddings"
-
-static Status check_whole_rotation(const json_t *object)
-{
-    double fraction = 1;
-
-    TRY(json_get_number(object, "partial_rotary_factor", &fraction));
-    if (fraction != 1) {
-        return json_unsupported_field(object, "partial_rotary_factor", "it must be 1");
-    }
-    return success();
-}
+#define USUAL_THETA 10000.0
 
 static Status get_positive(const json_t *object, const char *name, double *value)
 {
@@ -24,22 +14,38 @@ static Status get_positive(const json_t *object, const char *name, double *value
     return *value >= 1e-30 ? success() : json_wrong_field(object, name, "a positive number");
 }
 
-/* Rounded to float at the same steps as in transformers, since positions magnify any difference. */
-static void set_base_frequencies(ModelConfig *config, double theta)
-{
-    for (size_t pair = 0; pair < config->head_size / 2; pair++) {
-        float exponent = (float)(2 * pair) / (float)config->head_size;
-        config->rope_frequencies[pair] = 1.0F / (float)pow((double)(float)theta, (double)exponent);
-    }
-}
-
-/* A RoPE block, and what its kind needs from outside it. */
+/* A RoPE block, what its kind needs from outside it, and the table that it gives. */
 typedef struct {
     const char *name;
     json_t *block;
+    const Family *family;
     double theta;
+    double fraction; /* Of a head's dimensions that are turned. */
     size_t original_context;
+    float *frequencies;
+    float *amplitude;
 } Rope;
+
+/* Rounded to float at the same steps as in transformers, since positions magnify any difference. */
+static float wavelength_of(const Rope *rope, const ModelConfig *config, size_t pair)
+{
+    float exponent = (float)(2 * pair) / (float)config->rotary_size;
+
+    return (float)pow((double)(float)rope->theta, (double)exponent);
+}
+
+static Status parse_fraction(const json_t *object, Rope *rope)
+{
+    static const char name[] = "partial_rotary_factor";
+
+    TRY(json_get_number(object, name, &rope->fraction));
+    if (rope->fraction != 1 && !rope->family->may_rotate_partly) {
+        return json_unsupported_field(object, name, "it must be 1");
+    }
+    return rope->fraction > 0 && rope->fraction <= 1
+               ? success()
+               : json_wrong_field(object, name, "above 0 and at most 1");
+}
 
 static double clamp_fraction(double value)
 {
@@ -57,8 +63,8 @@ static Status scale_linear(const Rope *rope, ModelConfig *config)
     double factor = 0;
     TRY(get_positive(rope->block, "factor", &factor));
 
-    for (size_t pair = 0; pair < config->head_size / 2; pair++) {
-        stretch(&config->rope_frequencies[pair], factor, 1);
+    for (size_t pair = 0; pair < config->rotary_size / 2; pair++) {
+        stretch(&rope->frequencies[pair], factor, 1);
     }
     return success();
 }
@@ -76,8 +82,8 @@ static Status scale_llama3(const Rope *rope, ModelConfig *config)
         return json_wrong_field(rope->block, "high_freq_factor", "at least low_freq_factor");
     }
 
-    for (size_t pair = 0; pair < config->head_size / 2; pair++) {
-        float *frequency = &config->rope_frequencies[pair];
+    for (size_t pair = 0; pair < config->rotary_size / 2; pair++) {
+        float *frequency = &rope->frequencies[pair];
         double turns = (double)rope->original_context * *frequency / (2 * M_PI);
         stretch(frequency, factor, 1 - clamp_fraction((turns - low) / (high - low)));
     }
@@ -89,7 +95,7 @@ static double yarn_gain(double factor, double weight)
     return factor > 1 ? 1 + 0.1 * weight * log(factor) : 1;
 }
 
-static Status set_yarn_amplitude(const Rope *rope, double factor, ModelConfig *config)
+static Status set_yarn_amplitude(const Rope *rope, double factor)
 {
     double weight = 0;
     double all_weight = 0;
@@ -101,14 +107,14 @@ static Status set_yarn_amplitude(const Rope *rope, double factor, ModelConfig *c
                            ? yarn_gain(factor, weight) / yarn_gain(factor, all_weight)
                            : yarn_gain(factor, 1);
     TRY(get_positive(rope->block, "attention_factor", &amplitude));
-    config->rope_amplitude = (float)amplitude;
+    *rope->amplitude = (float)amplitude;
     return success();
 }
 
 /* The pair, as a real number, that turns `turns` times in the original context. */
 static double pair_that_turns(const Rope *rope, const ModelConfig *config, double turns)
 {
-    return (double)config->head_size * log((double)rope->original_context / (2 * M_PI * turns)) /
+    return (double)config->rotary_size * log((double)rope->original_context / (2 * M_PI * turns)) /
            (2 * log(rope->theta));
 }
 
@@ -127,17 +133,57 @@ static Status scale_yarn(const Rope *rope, ModelConfig *config)
     double low = pair_that_turns(rope, config, fast);
     double high = pair_that_turns(rope, config, slow);
     low = fmax(truncate ? floor(low) : low, 0);
-    high = fmin(truncate ? ceil(high) : high, (double)config->head_size - 1);
+    high = fmin(truncate ? ceil(high) : high, (double)config->rotary_size - 1);
 
-    for (size_t pair = 0; pair < config->head_size / 2; pair++) {
+    for (size_t pair = 0; pair < config->rotary_size / 2; pair++) {
         double share = ((double)pair - low) / (high != low ? high - low : 0.001);
-        stretch(&config->rope_frequencies[pair], factor, clamp_fraction(share));
+        stretch(&rope->frequencies[pair], factor, clamp_fraction(share));
     }
 
     /* Qwen's instructions add the block and leave max_position_embeddings as it was. */
     double reach = fmin((double)rope->original_context * factor, MAX_CONTEXT);
     config->max_context = larger(config->max_context, (size_t)reach);
-    return set_yarn_amplitude(rope, factor, config);
+    return set_yarn_amplitude(rope, factor);
+}
+
+/* Each pair's wavelength times its own factor. */
+static Status divide_by_list(const Rope *rope, const ModelConfig *config, const char *name,
+                             float *frequencies)
+{
+    const json_t *list = json_field(rope->block, name);
+    size_t pairs = config->rotary_size / 2;
+    bool is_valid = json_array_size(list) == pairs;
+
+    for (size_t pair = 0; pair < pairs && is_valid; pair++) {
+        double factor = json_number_value(json_array_get(list, pair));
+
+        is_valid = factor >= 1e-9 && factor <= 1e9;
+        frequencies[pair] = is_valid ? 1 / ((float)factor * wavelength_of(rope, config, pair)) : 0;
+    }
+    if (!is_valid) {
+        return failure(STATUS_INVALID_ARGUMENT, "'%s' must be a list of %zu positive numbers", name,
+                       pairs);
+    }
+    return success();
+}
+
+static Status scale_longrope(const Rope *rope, ModelConfig *config)
+{
+    double original = (double)larger(rope->original_context, 2);
+    double factor = (double)config->max_context / original;
+
+    if (rope->family->has_sliding_rope) {
+        return failure(STATUS_UNIMPLEMENTED, "LongRoPE is not supported in this family");
+    }
+    TRY(get_positive(rope->block, "factor", &factor));
+
+    double amplitude = factor > 1 ? sqrt(1 + log(factor) / log(original)) : 1;
+    TRY(get_positive(rope->block, "attention_factor", &amplitude));
+
+    *rope->amplitude = config->short_rope.amplitude = (float)amplitude;
+    config->short_context = rope->original_context;
+    TRY(divide_by_list(rope, config, "short_factor", config->short_rope.frequencies));
+    return divide_by_list(rope, config, "long_factor", rope->frequencies);
 }
 
 typedef struct {
@@ -155,6 +201,8 @@ static const RopeKind kinds[] = {
     {"yarn", scale_yarn,
      "factor attention_factor beta_fast beta_slow mscale mscale_all_dim "
      "truncate " ORIGINAL_CONTEXT},
+    {"longrope", scale_longrope,
+     "factor attention_factor short_factor long_factor " ORIGINAL_CONTEXT},
 };
 
 static const char common_fields[] = "rope_type type rope_theta partial_rotary_factor finetuned";
@@ -164,10 +212,13 @@ static const char *kind_field(const json_t *block)
     return json_field(block, "rope_type") != NULL ? "rope_type" : "type";
 }
 
-static Status find_kind(const json_t *block, const RopeKind **kind)
+static Status find_kind(const Rope *rope, const RopeKind **kind)
 {
+    const json_t *block = rope->block;
     const char *name = "default";
+
     TRY(json_get_string(block, kind_field(block), &name));
+    name = rope->family->calls_longrope_yarn && name_in(name, "su yarn") ? "longrope" : name;
 
     for (size_t index = 0; index < COUNT_OF(kinds); index++) {
         if (strcmp(name, kinds[index].name) == 0) {
@@ -176,7 +227,7 @@ static Status find_kind(const json_t *block, const RopeKind **kind)
         }
     }
     return json_unsupported_field(block, kind_field(block),
-                                  "it must be default, linear, dynamic, llama3 or yarn");
+                                  "it must be default, linear, dynamic, llama3, yarn or longrope");
 }
 
 static bool is_known_field(const char *name)
@@ -204,7 +255,7 @@ static Status check_block_fields(const Rope *rope, const RopeKind *kind)
         log_warning("config.json: '%s' in '%s' has no effect, since '%s' is \"%s\"", name,
                     rope->name, kind_field(rope->block), kind->name);
     }
-    return check_whole_rotation(rope->block);
+    return success();
 }
 
 /* 10000 and 10000.0 are the same. */
@@ -256,13 +307,24 @@ static Status parse_block(const json_t *object, Rope *rope, ModelConfig *config)
     TRY(get_positive(rope->block, "rope_theta", &rope->theta));
     TRY(json_get_size(rope->block, ORIGINAL_CONTEXT, MAX_CONTEXT, &rope->original_context));
     TRY(json_get_size(object, ORIGINAL_CONTEXT, MAX_CONTEXT, &rope->original_context));
+    TRY(parse_fraction(rope->block, rope));
 
-    set_base_frequencies(config, rope->theta);
-    config->rope_amplitude = 1;
-    TRY(find_kind(rope->block, &kind));
+    config->rotary_size = (size_t)((double)config->head_size * rope->fraction);
+    if (config->rotary_size == 0 || config->rotary_size % 2 != 0) {
+        return failure(STATUS_UNIMPLEMENTED,
+                       "'partial_rotary_factor' leaves %zu dimensions to turn, but they must be "
+                       "whole pairs",
+                       config->rotary_size);
+    }
+
+    for (size_t pair = 0; pair < config->rotary_size / 2; pair++) {
+        rope->frequencies[pair] = 1 / wavelength_of(rope, config, pair);
+    }
+    *rope->amplitude = 1;
+    TRY(find_kind(rope, &kind));
     TRY(kind->scale != NULL ? kind->scale(rope, config) : success());
 
-    if (!dtype_all_finite(DTYPE_F32, config->rope_frequencies, config->head_size / 2)) {
+    if (!dtype_all_finite(DTYPE_F32, rope->frequencies, config->rotary_size / 2)) {
         return failure(STATUS_INVALID_ARGUMENT, "'rope_theta' and 'factor' are too small");
     }
     warn_of_overridden_fields(object, rope);
@@ -283,7 +345,7 @@ static bool survives(const Rope *rope, const char *name, const json_t *value)
         return json_number_value(value) == (double)rope->original_context;
     }
     if (strcmp(name, "partial_rotary_factor") == 0) {
-        return json_number_value(value) == 1;
+        return json_number_value(value) == rope->fraction;
     }
     return is_same_value(value, json_field(rope->block, name));
 }
@@ -310,19 +372,80 @@ static Status check_nothing_is_lost(json_t *parameters, const Rope *rope)
     return success();
 }
 
-Status rope_parse(json_t *object, ModelConfig *config)
+static Rope rope_for(const Family *family, const ModelConfig *config, RopeTable *table)
 {
-    bool has_scaling = !json_is_unset(json_field(object, "rope_scaling"));
-    const char *name = has_scaling ? "rope_scaling" : "rope_parameters";
-    Rope rope = {name, json_field(object, name), 10000, config->max_context};
+    const Defaults *defaults = &family->defaults;
 
-    if (rope.block != NULL && !json_is_object(rope.block)) {
-        return json_wrong_field(object, name, "an object");
+    return (Rope){
+        .family = family,
+        .theta = defaults->rope_theta > 0 ? defaults->rope_theta : USUAL_THETA,
+        .fraction = 1,
+        .original_context =
+            defaults->original_context > 0 ? defaults->original_context : config->max_context,
+        .frequencies = table->frequencies,
+        .amplitude = &table->amplitude,
+    };
+}
+
+/* Its block is the field `name` of `parent`. `object` has the settings around it. */
+static Status parse_table(const json_t *object, const json_t *parent, const char *name, Rope *rope,
+                          ModelConfig *config)
+{
+    rope->name = name;
+    rope->block = json_field(parent, name);
+
+    if (rope->block != NULL && !json_is_object(rope->block)) {
+        return json_wrong_field(parent, name, "an object");
     }
-    TRY(check_whole_rotation(object));
-    TRY(get_positive(object, "rope_theta", &rope.theta));
-    TRY(status_within(name, parse_block(object, &rope, config)));
+    return status_within(name, parse_block(object, rope, config));
+}
 
-    return has_scaling ? check_nothing_is_lost(json_field(object, "rope_parameters"), &rope)
-                       : success();
+/* The top level's other settings are for the layers that do not slide. */
+static Status parse_sliding_table(const json_t *object, const Family *family, ModelConfig *config)
+{
+    Rope rope = rope_for(family, config, &config->sliding_rope);
+
+    rope.theta = USUAL_THETA;
+    TRY(get_positive(object, "rope_local_base_freq", &rope.theta));
+    return parse_table(NULL, json_field(object, "rope_parameters"), "sliding_attention", &rope,
+                       config);
+}
+
+Status rope_parse(json_t *object, const Family *family, ModelConfig *config)
+{
+    Rope rope = rope_for(family, config, &config->rope);
+    const json_t *parent = object;
+    const char *name = "rope_parameters";
+
+    if (family->has_sliding_rope) {
+        TRY(parse_sliding_table(object, family, config));
+        parent = json_field(object, name);
+        name = "full_attention";
+    }
+    TRY(parse_fraction(object, &rope));
+    TRY(get_positive(object, "rope_theta", &rope.theta));
+
+    if (json_is_unset(json_field(object, "rope_scaling"))) {
+        return parse_table(object, parent, name, &rope, config);
+    }
+    TRY(parse_table(object, object, "rope_scaling", &rope, config));
+    return check_nothing_is_lost(json_field(parent, name), &rope);
+}
+
+void rope_fix_context(ModelConfig *config, size_t context)
+{
+    size_t longest = context > 0 ? context : config->max_context;
+
+    if (config->short_context == 0) {
+        return;
+    }
+    if (longest <= config->short_context) {
+        config->rope = config->short_rope;
+        log_info("LongRoPE uses its short factors, since the context is at most %zu tokens",
+                 config->short_context);
+    } else {
+        log_info("LongRoPE uses its long factors for every sequence; with --max-model-len %zu it "
+                 "uses the short ones, as transformers does for sequences up to that length",
+                 config->short_context);
+    }
 }

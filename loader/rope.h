@@ -1,7 +1,14 @@
+/* A model's RoPE tables, from either of transformers' spellings. */
 #pragma once
 
-#include "loader/json.h"
-#include "loader/model_data.h"
+#include "loader/family.h"
 
-/* Fills in the RoPE of a config whose head size and context are known, from either spelling. */
-Status rope_parse(json_t *object, ModelConfig *config);
+/* `config` has its head size and its context. */
+Status rope_parse(json_t *object, const Family *family, ModelConfig *config);
+
+/*
+ * LongRoPE has a table for short sequences and one for long ones. transformers changes over as a
+ * sequence grows, which would make a token's bits depend on what follows it. So we choose once, by
+ * the longest `context` that will be served. Zero is the model's own.
+ */
+void rope_fix_context(ModelConfig *config, size_t context);

@@ -9,8 +9,15 @@ enum {
     MAX_SHARDS = 1000
 };
 
-static Status open_shard(const char *folder, const char *name, Shards *shards)
+typedef struct {
+    const char *folder;
+    Shards *shards;
+} Opening;
+
+static Status open_shard(void *context, const char *name)
 {
+    const char *folder = ((Opening *)context)->folder;
+    Shards *shards = ((Opening *)context)->shards;
     Path path;
     Shard *shard = &shards->items[shards->count++];
 
@@ -44,7 +51,7 @@ static Status collect_names(void *names, json_t *index)
     return success();
 }
 
-static Status open_indexed(const char *folder, json_t *names, Shards *shards)
+static Status visit_names(const char *folder, json_t *names, ShardVisitor visit, void *context)
 {
     Path path;
     const char *name = NULL;
@@ -54,9 +61,18 @@ static Status open_indexed(const char *folder, json_t *names, Shards *shards)
     TRY(json_use_file(path.text, MAX_CONFIG_SIZE, collect_names, names));
 
     json_object_foreach (names, name, unused) {
-        TRY(open_shard(folder, name, shards));
+        TRY(visit(context, name));
     }
     return success();
+}
+
+Status shards_for_each_name(const char *folder, ShardVisitor visit, void *context)
+{
+    json_t *names = json_object();
+    Status status = visit_names(folder, names, visit, context);
+
+    json_decref(names);
+    return status;
 }
 
 /* As in transformers, the single file wins. It may be left over from an earlier save. */
@@ -91,13 +107,10 @@ Status shards_open(const char *folder, Shards *shards)
 
         /* An index that is missing or broken hides nothing. */
         json_use_file(index.text, MAX_CONFIG_SIZE, warn_of_unread_shards, (void *)folder);
-        return open_shard(folder, SINGLE_SHARD_FILE, shards);
+        return open_shard(&(Opening){folder, shards}, SINGLE_SHARD_FILE);
     }
     if (folder_has(folder, SHARD_INDEX_FILE)) {
-        json_t *names = json_object();
-        Status status = open_indexed(folder, names, shards);
-        json_decref(names);
-        return status;
+        return shards_for_each_name(folder, open_shard, &(Opening){folder, shards});
     }
 
     if (folder_has(folder, "pytorch_model.bin") ||

@@ -20,3 +20,7 @@ typedef struct {
 /* Close the shards whether or not this succeeds. */
 Status shards_open(const char *folder, Shards *shards);
 void shards_close(Shards *shards);
+
+/* For each file that the folder's index names. None has a slash. */
+typedef Status (*ShardVisitor)(void *context, const char *name);
+Status shards_for_each_name(const char *folder, ShardVisitor visit, void *context);

@@ -74,6 +74,7 @@ if not get_option('engine_only')
     'worker/test_grammars': [libpolylora, constraints],
     'worker/test_in_flight': [engine, gpu],
     'worker/test_ledger': [serving],
+    'worker/test_quantize': [engine],
     'worker/test_library': [libpolylora, loader],
     'worker/test_library_tokens': [libpolylora, loader],
     'worker/test_masker': [engine, gpu],

@@ -1,5 +1,6 @@
 subdir('cli')
 subdir('constraints')
+subdir('download')
 subdir('http')
 subdir('library')
 subdir('model')
@@ -67,10 +68,11 @@ rpc_library = static_library(
   kwargs: internal_library,
 )
 
-cli_dependencies = http_dependencies + rpc_dependencies
+cli_dependencies = http_dependencies + rpc_dependencies + dependency('libcurl', version: '>=7.85')
 cli_library = static_library(
   'cli',
   cli_sources,
+  download_sources,
   link_with: [http_library, rpc_library],
   dependencies: cli_dependencies,
   kwargs: internal_library,

@@ -111,6 +111,8 @@ static void attend(Bench *bench, size_t repeat)
         .pool = &pool,
         .layer = repeat % POOL_LAYERS,
         .query_heads = bench->workload->query_heads,
+        .scale = usual_scales(pool.head_size).attention,
+        .rotary_size = pool.head_size,
         .rotations = bench->rotations.data,
         .projected = projected,
         .output = projected + projected_count(bench),

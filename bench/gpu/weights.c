@@ -52,7 +52,7 @@ AdapterData noise_adapter(const ModelData *model, size_t rank)
     for (size_t site = 0; site < count; site++) {
         Shape shape = module_shape(&model->config, site_kind(site));
 
-        if (is_projection(site_kind(site))) {
+        if (is_projection(site_kind(site)) && has_site(&model->config, site)) {
             adapter.updates[site] = (ModuleUpdate){
                 .lora_a = {DTYPE_BF16, rank, shape.columns, somewhere(noise, rank * shape.columns)},
                 .lora_b = {DTYPE_BF16, shape.rows, rank, somewhere(noise, shape.rows * rank)},

@@ -35,19 +35,21 @@ def finish(writer: gguf.GGUFWriter) -> None:
 def add_tokenizer(writer: gguf.GGUFWriter, model: Path, shape: Shape) -> None:
     tokenizer = json.loads((model / "tokenizer.json").read_text())["model"]
     merges = [pair if isinstance(pair, str) else " ".join(pair) for pair in tokenizer["merges"]]
+    tokens = sorted(tokenizer["vocab"], key=tokenizer["vocab"].get)
 
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
-    writer.add_token_list(sorted(tokenizer["vocab"], key=tokenizer["vocab"].get))
+    writer.add_token_list(tokens + [f"<{id_}>" for id_ in range(len(tokens), shape.vocabulary)])
     writer.add_token_merges(merges)
     writer.add_bos_token_id(shape.config["bos_token_id"])
     writer.add_eos_token_id(shape.config["eos_token_id"])
 
 
-def write_model(model: Path, shape: Shape, kind: str, path: Path) -> None:
-    """`kind` is "F16" or "Q8_0"."""
+def write_model(
+    model: Path, shape: Shape, kind: str, path: Path, tokenizer: Path | None = None
+) -> None:
+    """`kind` is "F16", "Q8_0" or "Q4_0", which leaves 8 bits to the embedding."""
     config = shape.config
-    encoding = gguf.GGMLQuantizationType[kind]
     writer = gguf.GGUFWriter(path, "llama")
 
     writer.add_block_count(shape.layers)
@@ -58,9 +60,10 @@ def write_model(model: Path, shape: Shape, kind: str, path: Path) -> None:
     writer.add_head_count_kv(config["num_key_value_heads"])
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
     writer.add_rope_freq_base(config["rope_theta"])
-    add_tokenizer(writer, model, shape)
+    add_tokenizer(writer, tokenizer or model, shape)
 
     for name, tensor in load_file(model / "model.safetensors").items():
+        encoding = gguf.GGMLQuantizationType["Q8_0" if kind == "Q4_0" and "embed" in name else kind]
         name, values = gguf_tensor(shape, name, tensor)
         if values.ndim == 1:
             writer.add_tensor(name, values)

@@ -26,7 +26,7 @@ Maintainer: The polylora project
 Section: science
 Priority: optional
 Installed-Size: $(du -sk "$root/usr" | cut -f 1)
-Depends: ${depends#shlibs:Depends=}
+Depends: ${depends#shlibs:Depends=}, ca-certificates
 Description: serves one language model with many LoRA adapters
  A gRPC and HTTP worker that runs batches in which every row has its own
  adapter. With the C library, its header and the protocol's definition.

@@ -57,7 +57,8 @@ static void rotate_and_store(const Job *job, size_t token)
     float *heads = projected_row(attention, token);
 
     for (size_t head = 0; head < attention->query_heads + pool->head_count; head++) {
-        routines->rotate(heads + head * size, attention->rotations + token * size, size);
+        routines->rotate(heads + head * size, attention->rotations + token * attention->rotary_size,
+                         attention->rotary_size);
     }
 
     size_t position = plan->positions[token];
@@ -140,6 +141,8 @@ static bool next_bundle(const Job *job, size_t task, size_t *done, Bundle *bundl
         .pages = plan->pages + plan->page_tables[run.first],
         .queries = bundle->queries,
         .query_count = count,
+        .scale = job->attention->scale,
+        .cap = job->attention->cap,
     };
     bundle->task = task;
     bundle->first_query = head * plan->tokens.count * job->group + first;
@@ -225,7 +228,7 @@ static void attend_task(void *context, size_t task, size_t thread)
 
             for (size_t index = 0; index < bundle.span.query_count; index++) {
                 routines->merge(partial_at(merged, size, index), partial_at(later, size, index),
-                                head_size);
+                                head_size, job->attention->scale);
             }
         }
         for (size_t index = 0; index < bundle.span.query_count; index++) {

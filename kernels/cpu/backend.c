@@ -114,10 +114,13 @@ static Status cpu_prepare(Backend *backend, const PassLimits *limits)
 
     cpu->scratch = allocate_lines(cpu->thread_count * cpu->scratch_count);
     cpu->shrunk = allocate_lines(MAX_LINEAR_PARTS * limits->tokens * SHRUNK_STRIDE);
+    cpu->reordered = allocate_lines(
+        limits->has_input_orders ? MAX_LINEAR_PARTS * limits->tokens * limits->input_width : 1);
     cpu->partials = allocate_lines(cpu->partials_count);
     cpu->runs = calloc(limits->tokens, sizeof *cpu->runs);
 
-    if (cpu->scratch == NULL || cpu->shrunk == NULL || cpu->partials == NULL || cpu->runs == NULL) {
+    if (cpu->scratch == NULL || cpu->shrunk == NULL || cpu->reordered == NULL ||
+        cpu->partials == NULL || cpu->runs == NULL) {
         return out_of_memory("the kernels' scratch space");
     }
     return success();
@@ -175,13 +178,13 @@ static void cpu_destroy(Backend *backend)
     pool_destroy(cpu->pool);
     free(cpu->scratch);
     free(cpu->shrunk);
+    free(cpu->reordered);
     free(cpu->partials);
     free(cpu->runs);
     free(cpu);
 }
 
 static const Backend cpu_table = {
-    .can_quantize = true,
     .prefill_tokens = 256,
     .destroy = cpu_destroy,
     .health = cpu_health,
@@ -204,6 +207,7 @@ static const Backend cpu_table = {
     .linear = cpu_linear,
     .attention = cpu_attention,
     .gather = cpu_gather,
+    .scale_logits = cpu_scale_logits,
     .sample = cpu_sample,
 };
 

@@ -16,8 +16,9 @@ typedef struct {
     Pool *pool;
     size_t thread_count;
 
-    float *shrunk;  /* LoRA's intermediate: [part, token, SHRUNK_STRIDE] */
-    float *scratch; /* [thread, scratch_count] */
+    float *shrunk;    /* LoRA's intermediate: [part, token, SHRUNK_STRIDE] */
+    float *reordered; /* The input of each part that has an order of its own. */
+    float *scratch;   /* [thread, scratch_count] */
     size_t scratch_count;
     float *partials; /* Of queries whose spans are shared among threads. */
     size_t partials_count;
@@ -72,13 +73,20 @@ static inline const float *vector_for_row(SiteVector vector, const Batch *batch,
     return site != NULL && site->vector != NULL ? site->vector : vector.base;
 }
 
+static inline float *reordered_input(const Cpu *cpu, const Linear *linear, size_t part)
+{
+    return cpu->reordered + part * linear->batch->count * linear->parts[0].columns;
+}
+
 void cpu_embed(Backend *backend, const Embed *embed);
 void cpu_rotations(Backend *backend, const Rotations *rotations);
 void cpu_norm(Backend *backend, const Norm *norm);
 void cpu_linear(Backend *backend, const Linear *linear);
 void cpu_attention(Backend *backend, const Attention *attention);
 void cpu_gather(Backend *backend, const Gather *gather);
+void cpu_scale_logits(Backend *backend, const ScaleLogits *scale);
 void cpu_sample(Backend *backend, const Sample *sample);
 
-/* The last step of a Linear that is gated. */
+/* The first step of a Linear that has input orders, and the last of one that is gated. */
+void cpu_reorder(const Cpu *cpu, const Linear *linear);
 void cpu_gate(const Cpu *cpu, const Linear *linear);

@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "kernels/cpu/quantize.h"
-
 KvHead kv_head(const KvPool *pool, size_t layer, size_t head)
 {
     size_t block_size = kv_block_size(pool);
@@ -71,6 +69,33 @@ static void write_shrink_row(const Matrix *matrix, size_t row, const char *sourc
     }
 }
 
+static void write_coded_row(const Matrix *matrix, size_t row, CodedRow source)
+{
+    WeightFormat format = matrix->format;
+    char *panel = (char *)matrix->data + row / LANES * panel_size(matrix);
+    size_t lane = row % LANES;
+    size_t size = scale_size(format);
+
+    for (size_t group = 0; group < group_count(format, matrix->columns); group++) {
+        size_t first = group << format.group_shift;
+        size_t end = smaller((group + 1) << format.group_shift, matrix->columns);
+        uint8_t *code = (uint8_t *)panel + codes_offset(format, first) + lane;
+
+        memcpy(panel + scales_offset(format, first) + lane_slot(format.scale_dtype, lane) * size,
+               source.scales + group * size, size);
+        if (has_zeros(format)) {
+            panel[zeros_offset(format, first) + lane] = (char)source.zeros[group];
+        }
+
+        for (size_t column = first; column < end; column++, code += LANES) {
+            *code = source.codes[column];
+            if (format.codes == CODES_UINT4 && ++column < end) {
+                *code |= (uint8_t)(source.codes[column] << 4);
+            }
+        }
+    }
+}
+
 void layout_write_rows(const Matrix *matrix, TensorRows rows)
 {
     size_t row_size = matrix->columns * dtype_size(matrix->dtype);
@@ -81,14 +106,15 @@ void layout_write_rows(const Matrix *matrix, TensorRows rows)
     }
 
     for (size_t index = 0; index < rows.count; index++) {
-        const char *source = (const char *)rows.data + index * row_size;
+        size_t row = rows.first + index;
 
-        if (matrix->use == MATRIX_SHRINK) {
-            write_shrink_row(matrix, rows.first + index, source);
-        } else if (is_quantized(matrix)) {
-            quantize_row(matrix, rows.first + index, source);
+        if (is_quantized(matrix->format)) {
+            write_coded_row(matrix, row,
+                            coded_row(matrix->format, matrix->columns, rows.data, index));
+        } else if (matrix->use == MATRIX_SHRINK) {
+            write_shrink_row(matrix, row, (const char *)rows.data + index * row_size);
         } else {
-            write_product_row(matrix, rows.first + index, source);
+            write_product_row(matrix, row, (const char *)rows.data + index * row_size);
         }
     }
 }
@@ -96,6 +122,17 @@ void layout_write_rows(const Matrix *matrix, TensorRows rows)
 static float read_lane(DType dtype, const char *line, size_t lane)
 {
     return dtype_load(dtype, line, lane_slot(dtype, lane));
+}
+
+static float read_coded(WeightFormat format, const char *panel, size_t lane, size_t column)
+{
+    uint8_t code = (uint8_t)panel[codes_offset(format, column) + lane];
+    uint8_t zero = has_zeros(format) ? (uint8_t)panel[zeros_offset(format, column) + lane] : 0;
+
+    code = (uint8_t)(format.codes == CODES_UINT4 ? code >> column % 2 * 4 & 0xF : code);
+    return weight_of_code(
+        format, code, zero,
+        read_lane(format.scale_dtype, panel + scales_offset(format, column), lane));
 }
 
 float layout_read(const Matrix *matrix, size_t row, size_t column)
@@ -108,12 +145,9 @@ float layout_read(const Matrix *matrix, size_t row, size_t column)
     }
 
     const char *panel = (const char *)matrix->data + row / LANES * panel_size(matrix);
-    const char *line = panel + line_offset(dtype, is_quantized(matrix), column);
-    if (is_quantized(matrix)) {
-        return (float)(int8_t)line[row % LANES] *
-               read_lane(DTYPE_BF16, panel + scales_offset(column), row % LANES);
-    }
-    return read_lane(dtype, line, row % LANES);
+    return is_quantized(matrix->format)
+               ? read_coded(matrix->format, panel, row % LANES, column)
+               : read_lane(dtype, panel + column * line_size(dtype), row % LANES);
 }
 
 void layout_read_row(const Matrix *matrix, size_t row, float *values)

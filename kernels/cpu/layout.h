@@ -9,10 +9,11 @@
  * is why a row's bits never depend on its batch.
  *
  *   MATRIX_PRODUCT   a panel for each LANES rows; MATRIX_EXPAND too
- *   MATRIX_QUANTIZED the same panels in groups of inputs: a line of bf16 scales, then lines of int8
- *   MATRIX_SHRINK    each row as lines along its length, so that rank 1 costs one row
- *   a page's keys    one panel: lanes are tokens, inputs are the head's dimensions
- *   a page's values  a panel for each LANES dimensions: inputs are tokens
+ *   if quantised     the same in groups of inputs: a line of scales, a line of zero points if it
+ * has any, and lines of bytes. In 4 bits, a byte has two inputs, the first one low. MATRIX_SHRINK
+ * each row as lines along its length, so that rank 1 costs one row a page's keys    one panel:
+ * lanes are tokens, inputs are the head's dimensions a page's values  a panel for each LANES
+ * dimensions: inputs are tokens
  *
  * Lanes past the edge of a matrix are zero.
  */
@@ -24,9 +25,6 @@
 
 enum {
     LANES = 16,
-    GROUP_INPUTS = 32,
-    SCALES_SIZE = LANES * sizeof(uint16_t),
-    GROUP_SIZE = SCALES_SIZE + GROUP_INPUTS * LANES,
 };
 
 _Static_assert((int)PAGE_TOKENS == (int)LANES, "a page's keys are one panel");
@@ -42,22 +40,34 @@ static inline size_t lane_slot(DType dtype, size_t lane)
     return dtype == DTYPE_BF16 ? lane % 8 * 2 + lane / 8 : lane;
 }
 
-static inline bool is_quantized(const Matrix *matrix)
+static inline size_t group_header_size(WeightFormat format)
 {
-    return matrix->use == MATRIX_QUANTIZED;
+    return LANES * (scale_size(format) + has_zeros(format));
+}
+
+/* Of so many inputs of a panel. */
+static inline size_t codes_size(WeightFormat format, size_t inputs)
+{
+    return inputs * code_bits(format) / 8 * LANES;
 }
 
 /* Where a quantised panel has the scales for `input`. */
-static inline size_t scales_offset(size_t input)
+static inline size_t scales_offset(WeightFormat format, size_t input)
 {
-    return input / GROUP_INPUTS * GROUP_SIZE;
+    size_t group = input >> format.group_shift;
+
+    return group * group_header_size(format) + codes_size(format, group << format.group_shift);
 }
 
-/* Where a panel has the line for `input`. */
-static inline size_t line_offset(DType dtype, bool is_quantized, size_t input)
+static inline size_t zeros_offset(WeightFormat format, size_t input)
 {
-    return is_quantized ? scales_offset(input) + SCALES_SIZE + input % GROUP_INPUTS * LANES
-                        : input * line_size(dtype);
+    return scales_offset(format, input) + LANES * scale_size(format);
+}
+
+static inline size_t codes_offset(WeightFormat format, size_t input)
+{
+    return ((input >> format.group_shift) + 1) * group_header_size(format) +
+           codes_size(format, input);
 }
 
 /*
@@ -73,8 +83,11 @@ enum {
 
 static inline size_t panel_size(const Matrix *matrix)
 {
-    size_t size = is_quantized(matrix) ? divide_up(matrix->columns, GROUP_INPUTS) * GROUP_SIZE
-                                       : matrix->columns * line_size(matrix->dtype);
+    WeightFormat format = matrix->format;
+    size_t size = is_quantized(format)
+                      ? group_count(format, matrix->columns) * group_header_size(format) +
+                            codes_size(format, round_up(matrix->columns, SMALLEST_GROUP))
+                      : matrix->columns * line_size(matrix->dtype);
 
     return matrix->use != MATRIX_EXPAND && size % MEMORY_PAGE == 0 ? size + PANEL_GAP : size;
 }

@@ -25,6 +25,7 @@ typedef struct {
     bool has_own_weights;
     bool has_gain_or_bias;
     bool has_token_rows;
+    bool has_input_orders;
 } Job;
 
 static float *shrunk_row(const Job *job, size_t part, size_t row)
@@ -134,9 +135,16 @@ static void add_next_shrinks(const Job *job, size_t task, Prefetcher *prefetcher
 
 static void multiply(const Job *job, size_t task, size_t part, Range rows, const Product *block)
 {
+    Product whole_base = *block;
     Range base_rows = rows;
     Prefetcher prefetcher;
     Update update;
+
+    /* Adapters' own weights and factors take the input as it came. */
+    if (job->linear->input_orders[part] != NULL) {
+        whole_base.input =
+            reordered_input(job->cpu, job->linear, part) + rows.first * job->input_width;
+    }
 
     for (size_t cursor = 0;
          job->has_own_weights && next_segment(job, part, rows, &cursor, &update);) {
@@ -145,7 +153,7 @@ static void multiply(const Job *job, size_t task, size_t part, Range rows, const
         }
 
         Range before = {base_rows.first, update.rows.first};
-        Product base = narrowed(*block, rows, before, block->matrix);
+        Product base = narrowed(whole_base, rows, before, block->matrix);
         Product own = narrowed(*block, rows, update.rows, &update.site->weight);
         cpu_multiply(job->cpu, &base);
         cpu_multiply(job->cpu, &own);
@@ -163,7 +171,7 @@ static void multiply(const Job *job, size_t task, size_t part, Range rows, const
     add_next_shrinks(job, task, &prefetcher);
 
     if (base_rows.first < base_rows.end) {
-        Product rest = narrowed(*block, rows, base_rows, block->matrix);
+        Product rest = narrowed(whole_base, rows, base_rows, block->matrix);
         job->cpu->routines->product(&rest, &prefetcher);
     }
 }
@@ -267,6 +275,7 @@ static void survey_part(Job *job, size_t part)
     const Linear *linear = job->linear;
 
     job->has_gain_or_bias |= linear->biases[part] != NULL;
+    job->has_input_orders |= linear->input_orders[part] != NULL;
 
     for (size_t index = 0; index < linear->batch->segment_count; index++) {
         const AdapterSite *site = &linear->batch->segments[index].sites[linear->first_site + part];
@@ -296,6 +305,9 @@ void cpu_linear(Backend *backend, const Linear *linear)
         survey_part(&job, part);
     }
 
+    if (job.has_input_orders) {
+        cpu_reorder(cpu, linear);
+    }
     if (job.has_lora) {
         pool_run(cpu->pool, divide_up(row_count, job.shrink_rows), shrink_task, &job);
     }

@@ -88,6 +88,8 @@ typedef struct {
     size_t index;
     const Query *queries;
     size_t query_count;
+    float scale; /* These two are Attention's. */
+    float cap;
     KeyPages next; /* What this thread reads next. */
 } Span;
 
@@ -118,15 +120,16 @@ typedef struct {
     void (*shrink)(const Shrink *shrink);
 
     void (*norm)(const Norm *norm, size_t row, const float *weight);
-    void (*gate)(const float *gates, size_t width, float *output);
-    void (*rotate)(float *head, const float *rotation, size_t head_size);
+    void (*gate)(Activation activation, const float *gates, size_t width, float *output);
+    void (*scale_logits)(const ScaleLogits *scale, size_t row);
+    void (*rotate)(float *head, const float *rotation, size_t rotary_size);
 
     /* `slot` is page * PAGE_TOKENS + the token's place in it. */
     void (*store_kv)(const KvHead *head, size_t slot, const float *key, const float *value);
 
     /* A Partial for each query. Its output is its Partials, merged in span order and concluded. */
     void (*attend)(const Span *span, float *partials);
-    void (*merge)(Partial *earlier, const Partial *later, size_t head_size);
+    void (*merge)(Partial *earlier, const Partial *later, size_t head_size, float scale);
     void (*conclude)(const Partial *partial, size_t head_size, float *output);
 
     /* `scratch` has 2 * round_up(vocab_size, LANES) floats. */

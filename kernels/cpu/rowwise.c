@@ -74,6 +74,9 @@ static void embed_row(const Cpu *cpu, const void *operands, size_t row, size_t t
     for (size_t column = 0; site->gain != NULL && column < width; column++) {
         output[column] *= site->gain[column];
     }
+    for (size_t column = 0; column < width; column++) {
+        output[column] *= embed->scale;
+    }
 }
 
 void cpu_embed(Backend *backend, const Embed *embed)
@@ -87,8 +90,8 @@ static void rotations_row(const Cpu *cpu, const void *operands, size_t row, size
 {
     (void)thread;
     const Rotations *rotations = operands;
-    size_t half = rotations->head_size / 2;
-    float *output = rotations->output + row * rotations->head_size;
+    size_t half = rotations->rotary_size / 2;
+    float *output = rotations->output + row * rotations->rotary_size;
 
     for (size_t pair = 0; pair < half; pair++) {
         /* The angle is rounded to float, as in training. Doubles then hide the libm's quirks. */
@@ -102,15 +105,22 @@ void cpu_rotations(Backend *backend, const Rotations *rotations)
 {
     const Cpu *cpu = cpu_of(backend);
 
-    for_each_row(cpu, &cpu->plan->tokens, rotations->head_size, rotations_row, rotations);
+    for_each_row(cpu, &cpu->plan->tokens, rotations->rotary_size, rotations_row, rotations);
 }
 
 static void norm_row(const Cpu *cpu, const void *operands, size_t row, size_t thread)
 {
     (void)thread;
     const Norm *norm = operands;
+    const Batch *batch = &cpu->plan->tokens;
 
-    cpu->routines->norm(norm, row, vector_for_row(norm->weight, &cpu->plan->tokens, row));
+    if (norm->post_weight.base != NULL) {
+        Norm in_place = {norm->values, norm->values, .width = norm->width,
+                         .epsilon = norm->epsilon};
+
+        cpu->routines->norm(&in_place, row, vector_for_row(norm->post_weight, batch, row));
+    }
+    cpu->routines->norm(norm, row, vector_for_row(norm->weight, batch, row));
 }
 
 void cpu_norm(Backend *backend, const Norm *norm)
@@ -124,14 +134,36 @@ static void gate_row(const Cpu *cpu, const void *operands, size_t row, size_t th
 {
     (void)thread;
     const Linear *linear = operands;
-    size_t width = linear->parts[0].rows;
+    size_t width = gated_width(linear);
 
-    cpu->routines->gate(linear->output + row * 2 * width, width, linear->gated + row * width);
+    cpu->routines->gate(linear->activation, linear->output + row * 2 * width, width,
+                        linear->gated + row * width);
 }
 
 void cpu_gate(const Cpu *cpu, const Linear *linear)
 {
-    for_each_row(cpu, linear->batch, 2 * linear->parts[0].rows, gate_row, linear);
+    for_each_row(cpu, linear->batch, 2 * gated_width(linear), gate_row, linear);
+}
+
+static void reorder_row(const Cpu *cpu, const void *operands, size_t row, size_t thread)
+{
+    (void)thread;
+    const Linear *linear = operands;
+    size_t width = linear->parts[0].columns;
+    const float *input = linear->input + row * width;
+
+    for (size_t part = 0; part < linear->part_count; part++) {
+        const uint32_t *order = linear->input_orders[part];
+
+        for (size_t column = 0; order != NULL && column < width; column++) {
+            reordered_input(cpu, linear, part)[row * width + column] = input[order[column]];
+        }
+    }
+}
+
+void cpu_reorder(const Cpu *cpu, const Linear *linear)
+{
+    for_each_row(cpu, linear->batch, linear->parts[0].columns, reorder_row, linear);
 }
 
 void cpu_gather(Backend *backend, const Gather *gather)
@@ -143,6 +175,19 @@ void cpu_gather(Backend *backend, const Gather *gather)
                gather->input + plan->output_tokens[row] * gather->width,
                gather->width * sizeof(float));
     }
+}
+
+static void scale_row(const Cpu *cpu, const void *operands, size_t row, size_t thread)
+{
+    (void)thread;
+    cpu->routines->scale_logits(operands, row);
+}
+
+void cpu_scale_logits(Backend *backend, const ScaleLogits *scale)
+{
+    const Cpu *cpu = cpu_of(backend);
+
+    for_each_row(cpu, &cpu->plan->outputs, scale->vocab_size, scale_row, scale);
 }
 
 static void sample_row(const Cpu *cpu, const void *operands, size_t row, size_t thread)

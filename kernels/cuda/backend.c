@@ -96,6 +96,7 @@ static const Backend cuda_table = {
     .linear = cuda_linear,
     .attention = cuda_attention,
     .gather = cuda_gather,
+    .scale_logits = cuda_scale_logits,
     .sample = cuda_sample,
 };
 

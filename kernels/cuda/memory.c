@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "kernels/cuda/lines.h"
 #include "kernels/cuda/state.h"
 
 Status cuda_allocate(Backend *backend, size_t size, DeviceMemory *memory)
@@ -73,16 +74,10 @@ static Status cuda_free_memory(Backend *backend, size_t *size)
     return cuda_leave(cuda, cuda_status(cudaMemGetInfo(size, &total), "measuring free memory"));
 }
 
-static size_t line_size(const Matrix *matrix)
-{
-    size_t length = matrix->use == MATRIX_EXPAND ? matrix->rows : matrix->columns;
-
-    return padded(length) * dtype_size(matrix->dtype);
-}
-
 size_t cuda_matrix_size(const Matrix *matrix)
 {
-    return (matrix->use == MATRIX_EXPAND ? matrix->columns : matrix->rows) * line_size(matrix);
+    return (matrix->use == MATRIX_EXPAND ? matrix->columns : matrix->rows) *
+           matrix_line_size(matrix);
 }
 
 size_t cuda_page_size(const KvPool *pool)
@@ -146,22 +141,13 @@ static Status cuda_copy_page(Backend *backend, const KvPool *pool, size_t source
     return cuda_leave(cuda, cuda_status(error != cudaSuccess ? error : waited, "copying a page"));
 }
 
-static void pack_rows(const Matrix *matrix, TensorRows rows, char *lines)
-{
-    size_t row_size = matrix->columns * dtype_size(matrix->dtype);
-
-    for (size_t row = 0; row < rows.count; row++) {
-        memcpy(lines + row * line_size(matrix), (const char *)rows.data + row * row_size, row_size);
-    }
-}
-
 static Status write_rows_as_lines(Backend *backend, const Matrix *matrix, TensorRows rows)
 {
     size_t row_size = matrix->columns * dtype_size(matrix->dtype);
-    size_t stride = line_size(matrix);
+    size_t stride = matrix_line_size(matrix);
     char *target = (char *)matrix->data + rows.first * stride;
 
-    if (row_size == stride) {
+    if (row_size == stride && !is_quantized(matrix->format)) {
         return cuda_upload(backend, target, rows.data, rows.count * stride);
     }
 
@@ -169,32 +155,11 @@ static Status write_rows_as_lines(Backend *backend, const Matrix *matrix, Tensor
     if (lines == NULL) {
         return out_of_memory("padding a matrix");
     }
-    pack_rows(matrix, rows, lines);
+    lines_write_rows(matrix, rows, lines);
 
     Status status = cuda_upload(backend, target, lines, rows.count * stride);
     free(lines);
     return status;
-}
-
-/* A constant `size` turns each copy into one move. */
-static inline void transpose(const char *source, size_t rows, size_t columns, size_t size,
-                             char *lines, size_t stride)
-{
-    for (size_t row = 0; row < rows; row++) {
-        for (size_t column = 0; column < columns; column++) {
-            memcpy(lines + column * stride + row * size, source + (row * columns + column) * size,
-                   size);
-        }
-    }
-}
-
-static void pack_columns(const Matrix *matrix, TensorRows rows, char *lines, size_t stride)
-{
-    if (matrix->dtype == DTYPE_F32) {
-        transpose(rows.data, rows.count, matrix->columns, sizeof(float), lines, stride);
-    } else {
-        transpose(rows.data, rows.count, matrix->columns, sizeof(uint16_t), lines, stride);
-    }
 }
 
 static void cuda_pack_matrix(const Matrix *matrix, TensorRows rows)
@@ -202,10 +167,10 @@ static void cuda_pack_matrix(const Matrix *matrix, TensorRows rows)
     char *data = matrix->data;
 
     if (matrix->use == MATRIX_EXPAND) {
-        pack_columns(matrix, rows, data + rows.first * dtype_size(matrix->dtype),
-                     line_size(matrix));
+        lines_write_columns(matrix, rows, data + rows.first * dtype_size(matrix->dtype),
+                            matrix_line_size(matrix));
     } else {
-        pack_rows(matrix, rows, data + rows.first * line_size(matrix));
+        lines_write_rows(matrix, rows, data + rows.first * matrix_line_size(matrix));
     }
 }
 
@@ -221,12 +186,12 @@ static Status write_columns_as_lines(Cuda *cuda, const Matrix *matrix, TensorRow
         return out_of_memory("transposing a matrix");
     }
 
-    pack_columns(matrix, rows, lines, stride);
+    lines_write_columns(matrix, rows, lines, stride);
 
     Status status = finish_copy(cuda, cudaMemcpy2DAsync((char *)matrix->data + rows.first * size,
-                                                        line_size(matrix), lines, stride, stride,
-                                                        matrix->columns, cudaMemcpyHostToDevice,
-                                                        cuda->copy_stream));
+                                                        matrix_line_size(matrix), lines, stride,
+                                                        stride, matrix->columns,
+                                                        cudaMemcpyHostToDevice, cuda->copy_stream));
     free(lines);
     return status;
 }
@@ -249,8 +214,8 @@ static Status read_transposed(Backend *backend, const Matrix *matrix, size_t fir
     Status status = cuda_download(backend, lines, matrix->data, cuda_matrix_size(matrix));
     for (size_t row = 0; row < count && !failed(status); row++) {
         for (size_t column = 0; column < matrix->columns; column++) {
-            host[row * matrix->columns + column] =
-                dtype_load(matrix->dtype, lines + column * line_size(matrix), first_row + row);
+            host[row * matrix->columns + column] = dtype_load(
+                matrix->dtype, lines + column * matrix_line_size(matrix), first_row + row);
         }
     }
     free(lines);
@@ -264,7 +229,7 @@ static Status cuda_read_matrix(Backend *backend, const Matrix *matrix, size_t fi
         return read_transposed(backend, matrix, first_row, count, host);
     }
 
-    size_t stride = line_size(matrix);
+    size_t stride = matrix_line_size(matrix);
     char *lines = calloc(count, stride);
     if (lines == NULL) {
         return out_of_memory("reading a matrix");
@@ -273,8 +238,7 @@ static Status cuda_read_matrix(Backend *backend, const Matrix *matrix, size_t fi
     Status status =
         cuda_download(backend, lines, (char *)matrix->data + first_row * stride, count * stride);
     for (size_t row = 0; row < count && !failed(status); row++) {
-        dtype_convert(DTYPE_F32, host + row * matrix->columns, matrix->dtype, lines + row * stride,
-                      matrix->columns);
+        lines_read_row(matrix, lines + row * stride, host + row * matrix->columns);
     }
     free(lines);
     return status;

@@ -35,6 +35,7 @@ void cuda_embed(Backend *backend, const Embed *embed)
         .sites = cuda->plan.tokens.sites,
         .site = embed->site,
         .table = *embed->table,
+        .scale = embed->scale,
         .output = embed->output,
     };
 
@@ -70,4 +71,12 @@ void cuda_gather(Backend *backend, const Gather *gather)
 
     launch.output = input_in(cuda, cuda->narrow_outputs, gather->output, gather->width);
     cuda_note_launch(cuda, launch_copy(&launch, cuda_queue(cuda)));
+}
+
+void cuda_scale_logits(Backend *backend, const ScaleLogits *scale)
+{
+    Cuda *cuda = cuda_of(backend);
+    ScaleLaunch launch = {cuda->plan.outputs.count, *scale};
+
+    cuda_note_launch(cuda, launch_scale_logits(&launch, cuda_queue(cuda)));
 }

@@ -8,6 +8,7 @@ static ProductShape *find_shape(Products *products, const Product *product)
 
         if (known->weights.rows == product->weights.rows &&
             known->weights.columns == product->weights.columns &&
+            formats_equal(known->weights.format, product->weights.format) &&
             known->output == product->output && known->output_stride == product->output_stride) {
             return &products->shapes[index];
         }

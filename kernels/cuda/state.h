@@ -56,6 +56,9 @@ typedef struct {
     void *device_plan;
     void *narrow_tokens; /* The input of a projection, in 16 bits. */
     void *narrow_outputs;
+    void *reordered; /* The same, or floats, in the order that one part wants. */
+    void *unpacked;
+    size_t unpacked_size;
     float *shrunk;
     AttentionScratch attention;
     SamplingScratch sampling;
@@ -131,6 +134,7 @@ void cuda_embed(Backend *backend, const Embed *embed);
 void cuda_rotations(Backend *backend, const Rotations *rotations);
 void cuda_norm(Backend *backend, const Norm *norm);
 void cuda_gather(Backend *backend, const Gather *gather);
+void cuda_scale_logits(Backend *backend, const ScaleLogits *scale);
 
 /* linear.c */
 
@@ -139,6 +143,21 @@ void cuda_linear(Backend *backend, const Linear *linear);
 
 /* Adds the Linear's products to those that will be pinned. */
 void cuda_note_products(Cuda *cuda, const Linear *linear);
+
+/* unpacking.c */
+
+void cuda_lay_out_unpacking(Cuda *cuda, Scratch *scratch);
+
+/* The product as cuBLAS gets it. There is room for any layer's weights, but maybe not the head's.
+ */
+Product cuda_unpacked_product(const Cuda *cuda, Product product);
+bool cuda_can_unpack(const Cuda *cuda, const Product *product);
+
+/* For weights that are not quantised, or can be unpacked. */
+Status cuda_multiply_by(const Cuda *cuda, const Product *product, const BlasAlgorithm *algorithm);
+
+/* For quantised weights of any size, by whatever algorithm cuBLAS likes. */
+Status cuda_multiply_in_pieces(const Cuda *cuda, const Product *product);
 
 /* warm_up.c and pinning.c */
 

@@ -11,7 +11,7 @@ static const char *const standard_roles[] = {"bos_token", "eos_token", "unk_toke
 /* The classes that transformers rebuilds from the vocabulary, with the tokens that they presume. */
 typedef struct {
     const char *names;
-    const char *defaults[3][2];
+    const char *defaults[5][2];
 } TokenizerClass;
 
 static const TokenizerClass rebuilt_classes[] = {
@@ -25,6 +25,12 @@ static const TokenizerClass rebuilt_classes[] = {
      {{"bos_token", "<|endoftext|>"},
       {"eos_token", "<|endoftext|>"},
       {"unk_token", "<|endoftext|>"}}},
+    {"GemmaTokenizer GemmaTokenizerFast",
+     {{"bos_token", "<bos>"},
+      {"eos_token", "<eos>"},
+      {"unk_token", "<unk>"},
+      {"pad_token", "<pad>"},
+      {"mask_token", "<mask>"}}},
 };
 
 Decimal decimal_of(size_t id)
@@ -73,7 +79,8 @@ static Status take_class(const json_t *fields, TokenizerConfig *config)
         }
 
         config->rebuilds_added_tokens = true;
-        for (size_t role = 0; role < COUNT_OF(class->defaults); role++) {
+        for (size_t role = 0; role < COUNT_OF(class->defaults) && class->defaults[role][0] != NULL;
+             role++) {
             TRY(put(config->named, class->defaults[role][0],
                     json_string(class->defaults[role][1])));
         }

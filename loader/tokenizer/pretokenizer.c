@@ -32,18 +32,43 @@ static Status add_digits(Pretokenizer *pretokenizer, const json_t *step)
     return add_isolation(pretokenizer, text_of(individual ? "\\p{N}" : "\\p{N}+"));
 }
 
+static Status add_split_at_string(Pretokenizer *pretokenizer, const json_t *step)
+{
+    PretokenizerStep cutting = {PRETOKENIZE_CUT_AFTER_MARK};
+
+    if (!json_field_is(step, "behavior", "MergedWithPrevious")) {
+        return json_unsupported_field(step, "behavior",
+                                      "for a String it must be \"MergedWithPrevious\"");
+    }
+    if (json_is_true(json_field(step, "invert"))) {
+        return json_unsupported_field(step, "invert", "for a String it must be false");
+    }
+    return copy_string_field(json_field(step, "pattern"), "String",
+                             &add_step(pretokenizer, cutting)->mark);
+}
+
 static Status add_split(Pretokenizer *pretokenizer, const json_t *step)
 {
     Text pattern = json_text(json_field(json_field(step, "pattern"), "Regex"));
 
+    if (json_text(json_field(json_field(step, "pattern"), "String")).size > 0) {
+        return add_split_at_string(pretokenizer, step);
+    }
     if (pattern.size == 0) {
-        return json_unsupported_field(step, "pattern", "it must be a Regex");
+        return json_unsupported_field(step, "pattern", "it must be a Regex or a String");
     }
-    if (!json_field_is(step, "behavior", "Isolated")) {
-        return json_unsupported_field(step, "behavior", "it must be \"Isolated\"");
-    }
+
     /* "invert" swaps matches and gaps, which this behaviour treats alike. */
-    return add_isolation(pretokenizer, pattern);
+    if (json_field_is(step, "behavior", "Isolated")) {
+        return add_isolation(pretokenizer, pattern);
+    }
+    if (json_field_is(step, "behavior", "Removed") && json_is_true(json_field(step, "invert"))) {
+        PretokenizerStep keeping = {PRETOKENIZE_KEEP_MATCHES};
+        return regex_compile(pattern, &add_step(pretokenizer, keeping)->regex);
+    }
+    return json_unsupported_field(step, "behavior",
+                                  "for a Regex it must be \"Isolated\", or \"Removed\" with "
+                                  "\"invert\"");
 }
 
 static Status add_byte_level(Pretokenizer *pretokenizer, const json_t *step)
@@ -147,6 +172,13 @@ static Status isolate_match(void *context, size_t start, size_t end)
     return pass_on(link->next, link->piece, start, end);
 }
 
+static Status keep_match(void *context, size_t start, size_t end)
+{
+    const Link *link = context;
+
+    return pass_on(link->next, link->piece, start, end);
+}
+
 static bool has_mark_at(Text text, size_t offset, const Buffer *mark)
 {
     return mark->size <= text.size - offset &&
@@ -160,6 +192,21 @@ static Status cut_at_marks(Link *link)
         if (has_mark_at(link->piece.text, offset, &link->step->mark)) {
             TRY(pass_on(link->next, link->piece, link->passed, offset));
             link->passed = offset;
+        }
+    }
+    return success();
+}
+
+/* A mark that follows another becomes a piece of its own. */
+static Status cut_after_marks(Link *link)
+{
+    const Buffer *mark = &link->step->mark;
+
+    for (size_t offset = 0; offset < link->piece.text.size; offset++) {
+        TRY_CANCELLATION(offset);
+        if (offset >= link->passed && has_mark_at(link->piece.text, offset, mark)) {
+            TRY(pass_on(link->next, link->piece, link->passed, offset + mark->size));
+            link->passed = offset + mark->size;
         }
     }
     return success();
@@ -190,6 +237,11 @@ static Status run_step(void *context, Piece piece)
         break;
     case PRETOKENIZE_CUT_AT_MARK:
         TRY(cut_at_marks(link));
+        break;
+    case PRETOKENIZE_KEEP_MATCHES:
+        return regex_for_each(link->step->regex, piece.text, keep_match, link);
+    case PRETOKENIZE_CUT_AFTER_MARK:
+        TRY(cut_after_marks(link));
         break;
     case PRETOKENIZE_MARK_SPACES:
         TRY(mark_spaces(link->step, piece, &link->rewritten));

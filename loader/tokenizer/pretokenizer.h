@@ -13,9 +13,11 @@ typedef enum {
 /* The library's steps come down to these. */
 typedef struct {
     enum {
-        PRETOKENIZE_ISOLATE,     /* Each match of `regex` becomes a piece of its own. */
-        PRETOKENIZE_MARK_SPACES, /* Spaces become `mark`, and one may be put in front. */
-        PRETOKENIZE_CUT_AT_MARK, /* A piece starts at each `mark`. */
+        PRETOKENIZE_ISOLATE,      /* Each match of `regex` becomes a piece of its own. */
+        PRETOKENIZE_KEEP_MATCHES, /* The same, and the text between them is dropped. */
+        PRETOKENIZE_MARK_SPACES,  /* Spaces become `mark`, and one may be put in front. */
+        PRETOKENIZE_CUT_AT_MARK,  /* A piece starts at each `mark`. */
+        PRETOKENIZE_CUT_AFTER_MARK,
         PRETOKENIZE_SPELL_BYTES,
     } kind;
     Regex *regex;

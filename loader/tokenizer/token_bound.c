@@ -66,10 +66,12 @@ void token_bound_create(const Pretokenizer *pretokenizer, const Bpe *bpe, TokenB
                 : share_of_byte(bpe, (uint8_t)byte);
     }
 
-    /* The other steps only cut. */
+    /* The other steps only cut. One that may drop any text leaves no bound. */
     for (size_t index = count; index-- > 0;) {
         if (pretokenizer->steps[index].kind == PRETOKENIZE_MARK_SPACES) {
             undo_marking(&pretokenizer->steps[index], bound);
+        } else if (pretokenizer->steps[index].kind == PRETOKENIZE_KEEP_MATCHES) {
+            *bound = (TokenBound){0};
         }
     }
 }

@@ -1,7 +1,12 @@
+import os
+
 import pytest
 
 from support.calls import is_empty, unload, wait_until
 from support.golden import golden_rows, start_fixture
+
+# A name that is no folder must reach no real hub. The tests of downloads have a hub of their own.
+os.environ["HF_HUB_OFFLINE"] = "1"
 
 
 @pytest.fixture(scope="session")

@@ -152,7 +152,6 @@ def test_without_a_usable_gpu_auto_takes_the_cpu_and_cuda_fails(machine, level, 
         (300, ["--device=cuda:2"], "no GPU 2 among the 2 visible"),
         (300, ["--device=cuda:-1"], "unknown device"),
         (300, ["--kv-tokens=9999999"], "lower --kv-tokens"),
-        (300, ["--quantize=int8"], "int8 quantisation is not supported on cuda:0"),
         (2, [], "out of memory"),
     ],
 )

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from local_worker import LocalWorker
+from support.cuda import CUDA_PROGRAMS
 from support.files import copy_fixture, edit_tensors
-from support.golden import FIXTURES, MODELS, golden_rows, run_batch, start_fixture
+from support.golden import FIXTURES, MODELS, check_batch, golden_rows, run_batch, start_fixture
 from support.int8 import rounded
 
 
@@ -31,3 +32,21 @@ def test_every_adapter_has_the_bits_of_a_model_that_was_saved_rounded(model, tmp
         assert np.array_equal(run_batch(worker, rows), expected)
         for row, together in zip(rows, expected, strict=True):
             assert np.array_equal(run_batch(worker, [row])[0], together), row.adapter
+
+
+@pytest.mark.parametrize("program", CUDA_PROGRAMS)
+@pytest.mark.parametrize("model", ["heads-64", "llama-tied-sharded"])
+def test_cuda_rounds_to_the_same_weights(model, program):
+    rows = list(golden_rows(model).values())
+    flags = "--quantize=int8", "--prefix-cache=off", "--max-step-tokens=256"
+
+    with start_fixture(model, *flags, "--kv-dtype=f32") as worker:
+        for row, logits in zip(rows, run_batch(worker, rows), strict=True):
+            row.logits = logits
+
+    with start_fixture(model, *flags, "--device=cuda", "--kv-dtype=f32", program=program) as worker:
+        check_batch(worker, rows, 1e-4)
+    with start_fixture(model, *flags, "--device=cuda", program=program) as worker:
+        assert worker.info().numerics_id.endswith("-kv-bf16-int8")
+        check_batch(worker, rows, 3e-2, margin=2)
+        assert np.array_equal(run_batch(worker, rows[:1])[0], run_batch(worker, rows)[0])

@@ -199,7 +199,7 @@ def test_a_head_that_differs_stays_untied(folder):
 @pytest.mark.parametrize(
     ("fields", "code", "words"),
     [
-        ({"model_type": "gemma2"}, UNSUPPORTED, ["model_type", "gemma2"]),
+        ({"model_type": "falcon"}, UNSUPPORTED, ["model_type", "falcon"]),
         ({"quantization_config": {"bits": 4}}, UNSUPPORTED, ["quantization_config", "unquant"]),
         ({"hidden_act": "gelu"}, UNSUPPORTED, ["hidden_act", "gelu"]),
         ({"is_causal": False}, UNSUPPORTED, ["is_causal"]),
@@ -207,7 +207,7 @@ def test_a_head_that_differs_stays_untied(folder):
         ({"transformers_weights": "b.safetensors"}, UNSUPPORTED, ["transformers_weights"]),
         ({"configuration_files": ["config.5.0.json"]}, UNSUPPORTED, ["configuration_files"]),
         ({"auto_map": {"AutoModel": "x.Y"}}, UNSUPPORTED, ["auto_map"]),
-        ({"rope_scaling": {"type": "longrope"}}, UNSUPPORTED, ["rope_scaling", "longrope"]),
+        ({"rope_scaling": {"type": "mrope"}}, UNSUPPORTED, ["rope_scaling", "mrope"]),
         ({"rope_parameters": {"full_attention": {"a": 1}}}, UNSUPPORTED, ["full_attention"]),
         ({"partial_rotary_factor": 0.5}, UNSUPPORTED, ["partial_rotary_factor"]),
         ({"rope_interleaved": True}, UNSUPPORTED, ["rope_interleaved"]),

@@ -12,6 +12,10 @@ from support.golden import FIXTURES, SAMPLES, needs_samples
 from support.texts import check_tokenizer, with_split_pipeline
 
 BYTE_LEVEL = FIXTURES / "llama/model/tokenizer.json"
+PHI_4_PATTERN = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 
 
 def test_the_fixtures_tokenizer(worker):
@@ -69,6 +73,23 @@ def test_unknown_characters_and_normalized_added_tokens(folder, fuse):
 @pytest.mark.parametrize("family", ["llama3", "qwen"])
 def test_split_pipelines(folder, family):
     check_variant(folder, with_split_pipeline(Tokenizer.from_file(str(BYTE_LEVEL)), family))
+
+
+@pytest.mark.parametrize(
+    "split",
+    [
+        pre_tokenizers.Split(" ", "merged_with_previous"),
+        pre_tokenizers.Split("aa", "merged_with_previous"),
+        pre_tokenizers.Split(Regex(PHI_4_PATTERN), "removed", invert=True),
+        pre_tokenizers.Split(Regex(r"\p{L}+| +"), "removed", invert=True),
+    ],
+    ids=["gemma", "overlapping", "phi-4", "dropping"],
+)
+def test_other_splits(folder, split):
+    tokenizer = Tokenizer.from_file(str(BYTE_LEVEL))
+    spelling = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([split, spelling])
+    check_variant(folder, tokenizer)
 
 
 def test_added_token_flags_and_training_leftovers(folder):

@@ -27,7 +27,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     }
 
     ModelFiles *files = NULL;
-    if (succeeded(model_files_open(folder, (Progress){0}, &files))) {
+    if (succeeded(model_files_open(folder, 0, (Progress){0}, &files))) {
         Digest digest;
         succeeded(model_files_finish(files, &digest));
         model_files_close(files);

@@ -11,7 +11,7 @@ from safetensors.numpy import load_file, save
 
 from local_worker import ROOT
 from support.conversations import HISTORIES, WEATHER
-from support.golden import FIXTURES
+from support.golden import FIXTURES, QUANTIZED
 from support.templates import MESSAGES, TEMPLATES
 from support.texts import hard_strings
 
@@ -19,6 +19,8 @@ SEPARATOR = b"\n=====\n"
 
 # The fixtures' sizes, made small enough to fuzz quickly. Ranks stay as they are.
 SMALLER = {101: 12, 40: 8, 42: 14, 52: 10, 20: 4, 10: 2, 24: 2, 96: 8, 48: 4}
+
+LATER_FAMILIES = "granite", "gemma2", "gemma3", "phi3-longrope"
 
 # Whole pieces of syntax, which the parsers' sources spell only in parts.
 JINJA_WORDS = {
@@ -103,6 +105,12 @@ def model_seeds():
         weights = save({key: np.ones(shape, np.float16) for key, shape in shapes.items()})
         index = b'{"weight_map": {"a": "shard"}}'
         yield compact(small_config(folder)), b'{"eos_token_id": [1, 2]}', index, weights
+
+    # These cannot be made smaller without their libraries.
+    for folder in [*sorted(QUANTIZED.iterdir()), *(FIXTURES / name for name in LATER_FAMILIES)]:
+        config = compact(json.loads((folder / "model/config.json").read_text()))
+        weights = (folder / "model/model.safetensors").read_bytes()
+        yield config, b"{}", b'{"weight_map": {"a": "shard"}}', weights
 
 
 def safetensors_seeds():

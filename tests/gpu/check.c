@@ -28,6 +28,8 @@ typedef struct {
     size_t head_size;
     size_t window;
     size_t vocab_size; /* Set for the large models. */
+    bool is_gemma;     /* It has caps, post-norms and GELU. */
+    bool is_quantized;
 } Case;
 
 static const Case cases[] = {
@@ -36,6 +38,10 @@ static const Case cases[] = {
     {DTYPE_BF16, DTYPE_F32, 40},
     {DTYPE_BF16, DTYPE_BF16, 290, 64, 3, 1, 64},
     {DTYPE_F16, DTYPE_F16, 70, 64, 2, 2, 128, 37},
+    {DTYPE_BF16, DTYPE_BF16, 40, 48, 2, 1, 256, 20, .is_gemma = true},
+    {DTYPE_F16, DTYPE_F16, 40, 136, 2, 1, 64, .is_quantized = true},
+    {DTYPE_BF16, DTYPE_BF16, 700, 2304, 8, 4, 256, 300, 32000, .is_gemma = true},
+    {DTYPE_BF16, DTYPE_BF16, 700, 2048, 32, 8, 64, 0, 32000, .is_quantized = true},
     {DTYPE_F32, DTYPE_F32, 700, 1280, 10, 2, 128, 0, 9001},
     {DTYPE_F16, DTYPE_F16, 700, 1152, 18, 1, 64, 300, 32000},
     {DTYPE_BF16, DTYPE_BF16, 1500, 4096, 32, 8, 128, 0, 32000},
@@ -63,6 +69,13 @@ static ModelConfig config_of(const Case *shape)
     config.window = shape->window;
     config.slides[0] = config.has_head_norms = shape->window > 0;
     config.vocab_size = shape->vocab_size > 0 ? shape->vocab_size : config.vocab_size;
+
+    if (shape->is_gemma) {
+        config.has_post_norms = true;
+        config.activation = ACTIVATION_GELU;
+        config.scales.attention_cap = 5;
+        config.scales.logit_cap = 10;
+    }
     return config;
 }
 
@@ -226,6 +239,10 @@ static bool check_case(const Case *shape, bool is_tiny)
 {
     ModelConfig config = config_of(shape);
     Trial trial = {shape, is_tiny, script_make(&config, shape->dtype, shape->longest)};
+
+    if (shape->is_quantized) {
+        quantize_randomly(&trial.script.model);
+    }
     Status status = run_trial(&trial);
 
     printf("%-5s %-5s %6zu %3zu/%zu x %-4zu ", dtype_name(shape->dtype),

@@ -98,8 +98,8 @@ static void probe_embed(Backend *backend, const Embed *embed)
 static void probe_rotations(Backend *backend, const Rotations *rotations)
 {
     check(backend, (Operation){.rotations = rotations},
-          (Result){"rotations of size", rotations->head_size, rotations->output,
-                   token_count(backend), rotations->head_size});
+          (Result){"rotations of size", rotations->rotary_size, rotations->output,
+                   token_count(backend), rotations->rotary_size});
 }
 
 static void probe_norm(Backend *backend, const Norm *norm)
@@ -136,6 +136,13 @@ static void probe_gather(Backend *backend, const Gather *gather)
     check(backend, (Operation){.gather = gather},
           (Result){"gather of width", gather->width, gather->output,
                    probe_of(backend)->computation.plan->outputs.count, gather->width});
+}
+
+static void probe_scale_logits(Backend *backend, const ScaleLogits *scale)
+{
+    check(backend, (Operation){.scale_logits = scale},
+          (Result){"scaling of logits of width", scale->vocab_size, scale->logits,
+                   probe_of(backend)->computation.plan->outputs.count, scale->vocab_size});
 }
 
 /* Its logits are the record's, so the caller can compare the tokens. */
@@ -188,6 +195,7 @@ Probe probe_start(Backend *inner, Buffer *record, Errors allowed)
         .linear = probe_linear,
         .attention = probe_attention,
         .gather = probe_gather,
+        .scale_logits = probe_scale_logits,
         .sample = probe_sample,
     };
 

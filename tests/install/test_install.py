@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from local_worker import ROOT
+from local_worker import DEMO_MODEL, ROOT, LocalWorker
 from polylora import pb
 from support.golden import FIXTURES, check_batch, golden_rows, relative_error, start_fixture
 
@@ -62,6 +62,16 @@ def test_the_program_serves_a_mixed_batch(prefix):
     with start_fixture("llama", adapters="ab", program=[prefix / "bin/polylora"]) as worker:
         check_batch(worker, [rows["a"], rows["b"], rows[""]], 1e-4)
     run("protoc", f"-I{prefix / 'include'}", "-o", os.devnull, "polylora/v1/worker.proto")
+
+
+def test_the_package_fetches_a_real_model_and_serves_it(installed, tmp_path):
+    program = [installed / "package/usr/bin/polylora"]
+    bare = {"HF_HUB_CACHE": str(tmp_path), "PATH": ""}
+
+    with LocalWorker(DEMO_MODEL, "--kv-tokens=256", program=program, environment=bare) as worker:
+        question = pb.Prompt(text="The capital of France is", max_tokens=4)
+        assert "Paris" in "".join(piece.text for piece in worker.client.generate(question))
+        assert "downloading" in worker.log
 
 
 def test_the_package_has_constraints_and_a_build_without_xgrammar_refuses_them(installed):

@@ -18,20 +18,31 @@ typedef struct {
     size_t kv_heads;
     size_t head_size;
     size_t window;
+    float cap;       /* With one, the scale is not the usual either. */
+    size_t unturned; /* The dimensions that RoPE leaves alone. */
 } Heads;
 
+static float scale_of(Heads heads)
+{
+    return (heads.cap > 0 ? 1.3F : 1) / sqrtf((float)heads.head_size);
+}
+
 static const Heads shapes[] = {
-    {1, 1, 2},      {2, 2, 16},  {4, 2, 20},    {9, 3, 64},      {4, 1, 128},   {5, 1, 34},
-    {14, 2, 8},     {13, 1, 6},  {2, 1, 8, 1},  {3, 1, 64, 15},  {2, 2, 8, 16}, {2, 1, 128, 17},
-    {4, 2, 20, 40}, {17, 1, 64}, {2, 2, 64, 1}, {1, 1, 128, 70}, {1, 1, 258},   {1, 1, 512},
+    {1, 1, 2},         {2, 2, 16},          {4, 2, 20},     {9, 3, 64},   {4, 1, 128},
+    {5, 1, 34},        {14, 2, 8},          {13, 1, 6},     {2, 1, 8, 1}, {3, 1, 64, 15},
+    {2, 2, 8, 16},     {2, 1, 128, 17},     {4, 2, 20, 40}, {17, 1, 64},  {2, 2, 64, 1},
+    {1, 1, 128, 70},   {1, 1, 258},         {1, 1, 512},    {2, 1, 256},  {2, 1, 128, 0, 0, 32},
+    {3, 1, 64, 20, 2}, {2, 1, 20, 0, 3, 6},
 };
 
 /* With contexts and windows that cross the CPU's spans of 256 keys. */
-static const Heads long_shapes[] = {{3, 1, 64}, {2, 2, 20, 300}, {7, 1, 8, 256}, {1, 1, 80, 9}};
+static const Heads long_shapes[] = {
+    {3, 1, 64}, {2, 2, 20, 300}, {7, 1, 8, 256}, {1, 1, 80, 9}, {2, 1, 24, 0, 2}};
 
 /* For CUDA's spans of 128 keys and tiles of 16 queries. The last takes the plain kernel. */
 static const Heads span_shapes[] = {{1, 1, 128},      {6, 2, 64, 130}, {7, 1, 96, 5},
-                                    {18, 1, 64, 128}, {2, 1, 64, 257}, {2, 1, 20, 140}};
+                                    {18, 1, 64, 128}, {2, 1, 64, 257}, {2, 1, 256, 140, 2},
+                                    {2, 1, 20, 140}};
 
 /* How many tokens each pass adds, up to a zero. */
 static const size_t short_chunks[] = {1, 14, 1, 1, 33, 1, 16, 2, 79, 1, 1, 0};
@@ -66,8 +77,11 @@ static void rotate(const Problem *problem, size_t position, size_t head)
 {
     const float *values = head_at(problem, position, head);
     double *rotated = rotated_at(problem, position, head);
-    size_t half = problem->heads.head_size / 2;
+    size_t half = (problem->heads.head_size - problem->heads.unturned) / 2;
 
+    for (size_t index = 2 * half; index < problem->heads.head_size; index++) {
+        rotated[index] = values[index];
+    }
     for (size_t pair = 0; pair < half; pair++) {
         double angle = (double)position * problem->frequencies[pair];
         rotated[pair] = values[pair] * cos(angle) - values[half + pair] * sin(angle);
@@ -92,7 +106,8 @@ static void check_head(const Problem *problem, size_t position, size_t head, con
             score += query[index] * key[index];
         }
 
-        double weight = exp(score / sqrt((double)heads.head_size));
+        score *= scale_of(heads);
+        double weight = exp(heads.cap > 0 ? heads.cap * tanh(score / heads.cap) : score);
         total += weight;
         for (size_t index = 0; index < heads.head_size; index++) {
             sums[index] += weight * head_at(problem, other, key_head + heads.kv_heads)[index];
@@ -112,7 +127,7 @@ static Attention prepare_attention(Backend *backend, const Problem *problem, con
     size_t count = plan.tokens.count;
     Rotations rotations = {
         .frequencies = device_upload(backend, problem->frequencies, heads.head_size / 2),
-        .head_size = heads.head_size,
+        .rotary_size = heads.head_size - heads.unturned,
         .amplitude = 1,
         .output = device_blank(backend, count * heads.head_size),
     };
@@ -123,6 +138,9 @@ static Attention prepare_attention(Backend *backend, const Problem *problem, con
         .layer = LAYERS - 1,
         .query_heads = heads.query_heads,
         .window = heads.window,
+        .scale = scale_of(heads),
+        .cap = heads.cap,
+        .rotary_size = rotations.rotary_size,
         .rotations = rotations.output,
         .projected = device_upload(backend, head_at(problem, first, 0), count * problem->width),
         .output = device_blank(backend, count * output_width(heads)),
@@ -312,6 +330,7 @@ static const Rows batches[] = {
     {{4, 2, 128}, {1, 1100, 127, 129, 255, 257, 700, 385, 40}},
     {{18, 1, 64, 400}, {3000, 130, 511, 513, 399, 1025}},
     {{3, 1, 96}, {900, 2500, 300, 1500, 600}},
+    {{2, 1, 256, 0, 2}, {700, 130, 300}},
 };
 
 enum {

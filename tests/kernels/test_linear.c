@@ -28,12 +28,14 @@ typedef struct {
     bool has_extras;
     bool is_gated;
     DType input_dtype;
-    bool is_quantized;
+    Activation activation;
+    WeightFormat format;
     size_t part_count;
     size_t input_width;
     size_t output_width;
     Tensor weights[MAX_LINEAR_PARTS];
     Matrix parts[MAX_LINEAR_PARTS];
+    const uint32_t *device_orders[MAX_LINEAR_PARTS];
     const float *biases[MAX_LINEAR_PARTS];
     const float *device_biases[MAX_LINEAR_PARTS];
 
@@ -86,40 +88,46 @@ static void add_update(Backend *backend, Problem *problem, size_t adapter, size_
     }
 }
 
-/* What int8 made of `source`: within half a step, in groups of 32 inputs with a bf16 scale. */
-static Tensor read_back(Backend *backend, const Matrix *matrix, const Tensor *source)
+/* The weights that the product is to use, in the order of their inputs. */
+static Tensor unpacked(const Tensor *coded, const uint32_t *order, DType dtype)
 {
-    size_t columns = source->columns;
-    float *rounded = test_allocate(source->rows * columns, sizeof(float));
+    void *values = test_allocate(coded->rows * coded->columns, dtype_size(dtype));
 
-    EXPECT_OK(backend->read_matrix(backend, matrix, 0, source->rows, rounded));
-    for (size_t row = 0; row < source->rows; row++) {
-        for (size_t first = 0; first < columns; first += 32) {
-            size_t end = smaller(first + 32, columns);
-            double largest = 0;
+    for (size_t row = 0; row < coded->rows; row++) {
+        for (size_t column = 0; column < coded->columns; column++) {
+            size_t input = order != NULL ? order[column] : column;
 
-            for (size_t column = first; column < end; column++) {
-                largest = fmax(largest, fabs(tensor_at(source, row, column)));
-            }
-            for (size_t column = first; column < end; column++) {
-                expect_close(rounded[row * columns + column], tensor_at(source, row, column),
-                             largest / 127 / 2 * 1.008 + 1e-40);
-            }
+            dtype_store(dtype, values, row * coded->columns + input,
+                        (float)tensor_at(coded, row, column));
         }
     }
-    return (Tensor){.data = rounded, .dtype = DTYPE_F32, .rows = source->rows, .columns = columns};
+    return (Tensor){dtype, coded->rows, coded->columns, values};
+}
+
+static void add_weights(Backend *backend, Problem *problem, size_t part, size_t outputs)
+{
+    size_t inputs = problem->input_width;
+    DType dtype = factor_dtype(problem);
+
+    if (!is_quantized(problem->format)) {
+        problem->weights[part] = random_tensor(dtype, outputs, inputs, 0.2F);
+        problem->parts[part] = device_matrix(backend, &problem->weights[part], MATRIX_PRODUCT);
+        return;
+    }
+
+    Tensor coded = random_quantized(problem->format, dtype, outputs, inputs, 0.2F);
+    const uint32_t *order = random_below(3) == 0 ? random_order(inputs) : NULL;
+
+    problem->weights[part] = unpacked(&coded, order, problem->input_dtype);
+    problem->parts[part] = device_matrix(backend, &coded, MATRIX_PRODUCT);
+    problem->device_orders[part] =
+        order != NULL ? device_copy(backend, order, inputs * sizeof *order) : NULL;
 }
 
 static void add_part(Backend *backend, Problem *problem, size_t part, size_t outputs)
 {
     problem->output_width += outputs;
-    problem->weights[part] =
-        random_tensor(factor_dtype(problem), outputs, problem->input_width, 0.2F);
-    problem->parts[part] = device_matrix(backend, &problem->weights[part],
-                                         problem->is_quantized ? MATRIX_QUANTIZED : MATRIX_PRODUCT);
-    if (problem->is_quantized) {
-        problem->weights[part] = read_back(backend, &problem->parts[part], &problem->weights[part]);
-    }
+    add_weights(backend, problem, part, outputs);
     maybe_add_vector(backend, outputs, &problem->biases[part], &problem->device_biases[part]);
 
     for (size_t adapter = 0; adapter < ADAPTERS; adapter++) {
@@ -131,9 +139,12 @@ static void make_problem(Backend *backend, size_t rows, size_t input_width, size
                          Problem *problem)
 {
     problem->has_extras = random_below(3) == 0;
-    problem->is_quantized = backend->can_quantize && random_below(3) == 0;
+    problem->format = random_below(2) == 0 ? random_format() : (WeightFormat){0};
+    problem->activation = random_below(2) == 0 ? ACTIVATION_SILU : ACTIVATION_GELU;
     problem->part_count = 1 + random_below(MAX_LINEAR_PARTS);
-    problem->is_gated = problem->part_count == 2 && random_below(3) > 0;
+    problem->is_gated = problem->part_count == 2
+                            ? random_below(3) > 0
+                            : problem->part_count == 1 && first_outputs % 2 == 0;
     problem->input_width = input_width;
     for (size_t part = 0; part < problem->part_count; part++) {
         add_part(backend, problem, part,
@@ -210,6 +221,18 @@ static const double *expected_part(const Problem *problem, size_t part, const Up
     return expected;
 }
 
+/* Each factor's error is multiplied by the other. Neither activation's slope passes 1.13. */
+static void check_gated(const Problem *problem, const double *gates, const double *ups,
+                        const float *actual)
+{
+    for (size_t output = 0; gates != NULL && output < problem->output_width / 2; output++) {
+        double gate = activate(problem->activation, gates[output]);
+
+        expect_close(actual[output], gate * ups[output],
+                     TOLERANCE * (fabs(gate) + 1.13 * fabs(ups[output]) + TOLERANCE));
+    }
+}
+
 static void check_row(const Problem *problem, size_t row, const float *input, const float *actual)
 {
     const Update *updates = problem->updates[adapter_of(problem, row)];
@@ -225,14 +248,11 @@ static void check_row(const Problem *problem, size_t row, const float *input, co
         }
     }
 
-    /* Each factor's error is multiplied by the other. SiLU's slope is at most 1.1. */
-    for (size_t output = 0;
-         problem->is_gated && expected[1] != NULL && output < problem->weights[0].rows; output++) {
-        double silu = expected[0][output] / (1 + exp(-expected[0][output]));
-        double up = expected[1][output];
+    if (problem->is_gated) {
+        size_t width = problem->output_width / 2;
 
-        expect_close(actual[output], silu * up,
-                     TOLERANCE * (fabs(silu) + 1.1 * fabs(up) + TOLERANCE));
+        check_gated(problem, expected[0], expected[1] != NULL ? expected[1] : expected[0] + width,
+                    actual);
     }
 }
 
@@ -254,8 +274,10 @@ static const float *project(Backend *backend, const Problem *problem, const Batc
         .input = device_upload(backend, input, batch->count * problem->input_width),
         .output = device_blank(backend, batch->count * problem->output_width),
         .gated = problem->is_gated ? device_blank(backend, count) : NULL,
+        .activation = problem->activation,
     };
 
+    memcpy(linear.input_orders, problem->device_orders, sizeof linear.input_orders);
     device_run(backend, (Plan){.tokens = *batch}, (Operation){.linear = &linear}, NULL);
     return device_download(backend, problem->is_gated ? linear.gated : linear.output, count);
 }
@@ -299,6 +321,7 @@ static Backend *open_for_inputs(DType dtype)
     PassLimits limits = device_limits();
 
     limits.input_dtype = dtype;
+    limits.has_input_orders = true;
     return device_open_with(limits);
 }
 
@@ -323,7 +346,7 @@ START_TEST(sizes_that_cross_blocks_and_slices)
     DType dtype = (DType)_i;
     Backend *backend = open_for_inputs(dtype);
 
-    for (size_t round = 0; round < (backend->can_quantize ? 8 : 2); round++) {
+    for (size_t round = 0; round < (backend->narrows_activations ? 2 : 8); round++) {
         test_seed((uint64_t)1000 * dtype + round);
         check_linear(backend, dtype, 101, 1201, PICK(widths));
         check_linear(backend, dtype, 6, 1201, PICK(widths));
@@ -336,17 +359,20 @@ START_TEST(sizes_that_cross_blocks_and_slices)
 }
 END_TEST
 
-START_TEST(int8_takes_zeros_and_extreme_weights)
+START_TEST(quantised_weights_read_back_exactly)
 {
-    static const float magnitudes[] = {0, 1e-44F, 1e-38F, 1e-20F, 1, 1e20F, 1e38F};
-    Backend *backend = NULL;
+    Backend *backend = device_open();
 
-    EXPECT_OK(backend_create("cpu", 1, &backend));
-    for (size_t index = 0; index < COUNT_OF(magnitudes); index++) {
-        Tensor source = random_tensor(DTYPE_F32, 17, 70, magnitudes[index]);
-        Matrix matrix = device_matrix(backend, &source, MATRIX_QUANTIZED);
+    for (size_t round = 0; round < 100; round++) {
+        size_t columns = PICK(widths) + 100 * random_below(4);
+        Tensor coded = random_quantized(random_format(), DTYPE_BF16, 19, columns, 1);
+        Matrix matrix = device_matrix(backend, &coded, MATRIX_PRODUCT);
+        float *values = test_allocate(coded.rows * columns, sizeof *values);
 
-        read_back(backend, &matrix, &source);
+        EXPECT_OK(backend->read_matrix(backend, &matrix, 0, coded.rows, values));
+        for (size_t index = 0; index < coded.rows * columns; index++) {
+            expect_close(values[index], tensor_at(&coded, index / columns, index % columns), 0);
+        }
     }
     device_close(backend);
 }
@@ -359,5 +385,5 @@ void add_tests(TCase *tests)
     skip_without_device();
     tcase_add_loop_test(tests, sizes_below_at_and_above_each_tile, DTYPE_F32, input_dtypes);
     tcase_add_loop_test(tests, sizes_that_cross_blocks_and_slices, DTYPE_F32, input_dtypes);
-    tcase_add_test(tests, int8_takes_zeros_and_extreme_weights);
+    tcase_add_test(tests, quantised_weights_read_back_exactly);
 }

@@ -103,7 +103,7 @@ START_TEST(a_model_is_read_from_one_version_of_its_folder)
     Digest digest;
 
     ck_assert_int_eq(symlink(MODEL, "current"), 0);
-    EXPECT_OK(model_files_open("current", (Progress){0}, &files));
+    EXPECT_OK(model_files_open("current", 0, (Progress){0}, &files));
     EXPECT_OK(model_files_finish(files, &digest));
 
     ck_assert(unlink("current") == 0 && symlink(FIXTURES "/untied/model", "current") == 0);

@@ -104,6 +104,39 @@ BIAS_ADAPTERS = {
     "saved-projection": lora(2, QV, modules_to_save=["k_proj"]),
 }
 
+GEMMA_NORMS = [*NORMS, "pre_feedforward_layernorm", "post_feedforward_layernorm"]
+GEMMA_ADAPTERS = {
+    "a": lora(3),
+    "dora": lora(3, [*QV, "embed_tokens"], use_dora=True),
+    "norms": lora(2, QV, modules_to_save=GEMMA_NORMS),
+    **{name: EMBEDDING_ADAPTERS[name] for name in ("tables", "saved-embedding", "tokens")},
+}
+GEMMA_3 = shape(
+    "gemma3_text",
+    head_dim=12,
+    num_hidden_layers=3,
+    sliding_window=9,
+    sliding_window_pattern=2,
+    query_pre_attn_scalar=20,
+    rope_local_base_freq=50.0,
+    rope_theta=900.0,
+    rope_scaling={"rope_type": "linear", "factor": 8.0},
+)
+EYE = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+
+PHI_ADAPTERS = {
+    "a": lora(3),
+    "dora": lora(3, use_dora=True),
+    "lora-bias": lora(2, ["gate_up_proj"], lora_bias=True),
+    "llamas-targets": lora(3, PROJECTIONS),  # PEFT finds two of them.
+    "saved": lora(2, ["qkv_proj"], modules_to_save=["gate_up_proj"]),
+}
+LONGROPE = {
+    "rope_type": "longrope",
+    "short_factor": [1 + pair / 10 for pair in range(6)],
+    "long_factor": [1.5 + pair for pair in range(6)],
+}
+
 MODELS = {
     "llama": Model(
         shape(
@@ -172,5 +205,64 @@ MODELS = {
     "qwen3": Model(
         shape("qwen3", head_dim=24, tie_word_embeddings=True),
         {"a": lora(3), "norms": lora(2, QV, modules_to_save=[*NORMS, "q_norm", "k_norm"])},
+    ),
+    "granite": Model(
+        shape(
+            "granite",
+            embedding_multiplier=3.0,
+            attention_multiplier=0.2,
+            residual_multiplier=0.6,
+            logits_scaling=2.5,
+            mlp_bias=True,
+        ),
+        {name: GEMMA_ADAPTERS[name] for name in ("a", "dora", "tables", "tokens")},
+    ),
+    "gemma2": Model(
+        shape(
+            "gemma2",
+            head_dim=12,
+            sliding_window=9,
+            query_pre_attn_scalar=7,
+            attn_logit_softcapping=3.0,
+            final_logit_softcapping=4.0,
+        ),
+        GEMMA_ADAPTERS,
+    ),
+    "gemma3-text": Model(GEMMA_3, GEMMA_ADAPTERS),
+    "gemma3": Model(
+        {
+            "model_type": "gemma3",
+            "text_config": GEMMA_3,
+            "vision_config": EYE | {"image_size": 8, "patch_size": 4},
+            "mm_tokens_per_image": 4,
+        },
+        {"a": lora(3, QV), "regex": lora(2, r".*language_model\..*\.(o|up)_proj")},
+    ),
+    "heads-256": Model(
+        shape(
+            "gemma2",
+            hidden_size=16,
+            num_attention_heads=2,
+            num_key_value_heads=1,
+            sliding_window=21,
+            query_pre_attn_scalar=64,
+            attn_logit_softcapping=3.0,
+        ),
+        {"a": lora(4)},
+    ),
+    "phi3": Model(shape("phi3", pad_token_id=0, sliding_window=19), PHI_ADAPTERS),
+    # Every row of the tests is longer than its original context.
+    "phi3-longrope": Model(
+        shape(
+            "phi3",
+            pad_token_id=0,
+            hidden_size=64,
+            num_hidden_layers=1,
+            tie_word_embeddings=True,
+            partial_rotary_factor=0.75,
+            original_max_position_embeddings=16,
+            rope_scaling=LONGROPE,
+        ),
+        {"a": lora(3)},
     ),
 }

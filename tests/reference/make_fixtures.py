@@ -52,9 +52,10 @@ def seed_from(name):
 @torch.no_grad()
 def make_model(spec, folder):
     model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**spec.config))
+    norm_mean = 0 if spec.config["model_type"].startswith("gemma") else 1  # Gemma adds the 1.
     for name, parameter in model.named_parameters():
         # Far larger than the library's own start, so that attention is sharp and faults show.
-        parameter.normal_(1 if "norm" in name else 0, 0.2)
+        parameter.normal_(norm_mean if "norm" in name else 0, 0.2)
 
     model.to(spec.dtype).save_pretrained(folder, max_shard_size=spec.shard_size)
     if spec.has_tokenizer:
@@ -81,7 +82,7 @@ def make_adapter(spec, model_folder, folder):
 def golden_row(name, model_folder, adapter_folder, length):
     model = oracle.load(model_folder, adapter_folder)
     generator = random.Random(name)
-    tokens = [generator.randrange(model.config.vocab_size) for _ in range(length)]
+    tokens = [generator.randrange(model.config.get_text_config().vocab_size) for _ in range(length)]
     tokens[1] = 7  # A token that the adapters with trainable tokens change.
     return {
         f"{name}.tokens": np.array(tokens, np.uint32),

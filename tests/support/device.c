@@ -1,5 +1,6 @@
 #include "tests/support/device.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "common/buffer.h"
@@ -18,6 +19,13 @@ const char *device_name(void)
 bool device_is_cuda(void)
 {
     return starts_with(device_name(), "cuda");
+}
+
+double activate(Activation activation, double x)
+{
+    return activation == ACTIVATION_SILU
+               ? x / (1 + exp(-x))
+               : x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * pow(x, 3))));
 }
 
 void skip_without_device(void)
@@ -44,9 +52,10 @@ PassLimits device_limits(void)
         .adjustments = 100000,
         .vocab_size = 50000,
         .query_heads = 20,
-        .head_size = 128,
+        .head_size = 256,
         .input_width = 8500,
         .input_dtype = DTYPE_F32,
+        .quantized_weights = 1,
     };
 }
 
@@ -112,8 +121,8 @@ float *device_download(Backend *backend, const float *device, size_t count)
 
 Matrix device_matrix(Backend *backend, const Tensor *tensor, MatrixUse use)
 {
-    Matrix matrix = {NULL, tensor->dtype, use, tensor->rows, tensor->columns};
-    size_t row_size = tensor->columns * dtype_size(tensor->dtype);
+    Matrix matrix = {NULL, tensor->dtype, use, tensor->rows, tensor->columns, tensor->format};
+    size_t row_size = tensor_row_size(tensor);
 
     matrix.data = device_allocate(backend, backend->matrix_size(&matrix)).data;
 

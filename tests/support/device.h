@@ -8,6 +8,9 @@
 const char *device_name(void);
 bool device_is_cuda(void);
 
+/* By the textbook's formulas. */
+double activate(Activation activation, double x);
+
 /* For add_tests: reports a skip if this processor lacks the device's instructions. */
 void skip_without_device(void);
 

@@ -14,7 +14,8 @@ from polylora import logits_of, pb
 FIXTURES = ROOT / "tests/fixtures"
 SAMPLES = Path(os.environ.get("POLYLORA_SAMPLES", ROOT.parent / "shared/samples"))
 needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason="POLYLORA_SAMPLES is no folder")
-MODELS = sorted(path.name for path in FIXTURES.iterdir() if path.is_dir())
+MODELS = sorted(path.parent.name for path in FIXTURES.glob("*/model"))
+QUANTIZED = FIXTURES / "quantized"
 BASE = "base"
 GOLDEN_POSITIONS = 4  # A prefill and three decode steps.
 

@@ -22,6 +22,8 @@ static void issue(void *context)
         backend->attention(backend, operation.attention);
     } else if (operation.gather != NULL) {
         backend->gather(backend, operation.gather);
+    } else if (operation.scale_logits != NULL) {
+        backend->scale_logits(backend, operation.scale_logits);
     } else {
         backend->sample(backend, operation.sample);
     }

@@ -11,6 +11,7 @@ typedef struct {
     const Linear *linear;
     const Attention *attention;
     const Gather *gather;
+    const ScaleLogits *scale_logits;
     const Sample *sample;
 } Operation;
 

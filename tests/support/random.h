@@ -14,4 +14,12 @@ float random_signed(void); /* In [-1, 1). */
 
 float *random_floats(size_t count, float scale);
 Tensor random_tensor(DType dtype, size_t rows, size_t columns, float scale);
+
+/* Any format and any codes, for weights of about that scale. */
+WeightFormat random_format(void);
+Tensor random_quantized(WeightFormat format, DType dtype, size_t rows, size_t columns, float scale);
+
+/* The numbers below `count`, shuffled. */
+uint32_t *random_order(size_t count);
+
 double tensor_at(const Tensor *tensor, size_t row, size_t column);

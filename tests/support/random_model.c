@@ -10,11 +10,33 @@ static Tensor random_weight(DType dtype, size_t rows, size_t columns)
     return random_tensor(dtype, rows, columns, rows == 1 ? 1.5F : 1.5F / sqrtf((float)columns));
 }
 
-static void set_frequencies(ModelConfig *config)
+static RopeTable rope_table(float ratio, float amplitude)
 {
-    for (size_t pair = 0; pair < config->head_size / 2; pair++) {
-        config->rope_frequencies[pair] = powf(0.6F, (float)pair);
+    RopeTable table = {.amplitude = amplitude};
+
+    for (size_t pair = 0; pair < COUNT_OF(table.frequencies); pair++) {
+        table.frequencies[pair] = powf(ratio, (float)pair);
     }
+    return table;
+}
+
+/* What the families after Llama's have, in any mix. */
+static void add_variants(ModelConfig *config)
+{
+    config->is_fused = random_below(2);
+    config->has_post_norms = random_below(2);
+    config->activation = random_below(2) == 0 ? ACTIVATION_SILU : ACTIVATION_GELU;
+    config->rotary_size -= 2 * random_below(3);
+    config->sliding_rope = rope_table(0.8F, (float)random_below(2));
+    config->scales = (Scales){
+        .embedding = 3,
+        .attention = config->scales.attention * 0.8F,
+        .attention_cap = 4 * (float)random_below(2),
+        .residual = 0.7F,
+        .logits = 1.5F,
+        .logit_cap = 6 * (float)random_below(2),
+        .norm_offset = 0.25F,
+    };
 }
 
 ModelConfig random_config(void)
@@ -32,20 +54,24 @@ ModelConfig random_config(void)
         .has_head_norms = random_below(2),
         .window = 5 + random_below(30),
         .slides = {random_below(2), random_below(2)},
-        .rope_amplitude = 1.1F,
+        .rope = rope_table(0.6F, 1.1F),
     };
 
     config.query_heads = config.kv_heads * (1 + random_below(7));
-    for (ModuleKind kind = MODULE_QUERY; kind <= MODULE_DOWN; kind++) {
-        config.has_bias[kind] = random_below(3) == 0;
+    config.rotary_size = config.head_size;
+    config.scales = usual_scales(config.head_size);
+    if (random_below(2) == 0) {
+        add_variants(&config);
     }
-    set_frequencies(&config);
+    for (ModuleKind kind = MODULE_QUERY; is_projection(kind); kind++) {
+        config.has_bias[kind] = has_module(&config, kind) && random_below(3) == 0;
+    }
     return config;
 }
 
 ModelConfig plain_config(size_t hidden_size, size_t query_heads, size_t kv_heads, size_t head_size)
 {
-    ModelConfig config = {
+    return (ModelConfig){
         .vocab_size = 2 * hidden_size,
         .hidden_size = hidden_size,
         .intermediate_size = 2 * hidden_size,
@@ -55,11 +81,10 @@ ModelConfig plain_config(size_t hidden_size, size_t query_heads, size_t kv_heads
         .head_size = head_size,
         .max_context = 4096,
         .norm_epsilon = 1e-5F,
-        .rope_amplitude = 1,
+        .scales = usual_scales(head_size),
+        .rotary_size = head_size,
+        .rope = rope_table(0.6F, 1),
     };
-
-    set_frequencies(&config);
-    return config;
 }
 
 ModelData random_model(const ModelConfig *config, DType dtype)
@@ -78,6 +103,26 @@ ModelData random_model(const ModelConfig *config, DType dtype)
         }
     }
     return model;
+}
+
+void quantize_randomly(ModelData *model)
+{
+    WeightFormat usual = random_format();
+
+    for (size_t site = 0; site < site_count(&model->config); site++) {
+        ModuleData *module = &model->modules[site];
+        Tensor *weight = &module->weight;
+
+        if (!tensor_exists(weight) || is_norm(site_kind(site)) || random_below(8) == 0) {
+            continue;
+        }
+        *weight =
+            random_quantized(random_below(4) == 0 ? random_format() : usual, weight->dtype,
+                             weight->rows, weight->columns, 2 / sqrtf((float)weight->columns));
+        if (site != MODULE_EMBEDDING && random_below(3) == 0) {
+            module->input_order = random_order(weight->columns);
+        }
+    }
 }
 
 static bool rarely(void)
@@ -164,7 +209,7 @@ AdapterData random_lora(const ModelConfig *config, size_t rank)
 
     for (size_t site = 0; site < adapter.site_count; site++) {
         Shape shape = module_shape(config, site_kind(site));
-        if (is_projection(site_kind(site))) {
+        if (is_projection(site_kind(site)) && has_site(config, site)) {
             add_factors(&adapter.updates[site], dtype, shape.rows, rank, shape.columns);
         }
     }

@@ -12,6 +12,9 @@ ModelConfig plain_config(size_t hidden_size, size_t query_heads, size_t kv_heads
 
 ModelData random_model(const ModelConfig *config, DType dtype);
 
+/* Replaces most matrices with quantised ones, of several formats and some in act-order. */
+void quantize_randomly(ModelData *model);
+
 /* With all that an adapter can have; and with LoRA on the projections alone. */
 AdapterData random_adapter(const ModelConfig *config);
 AdapterData random_lora(const ModelConfig *config, size_t rank);

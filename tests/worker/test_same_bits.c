@@ -137,6 +137,8 @@ static void choose_model_for_cuda(World *world, int seed)
 
     if (seed % 3 < 2) {
         config.head_size = (size_t)64 << seed % 3;
+        config.rotary_size = config.head_size;
+        config.scales.attention = usual_scales(config.head_size).attention;
         config.query_heads = config.kv_heads * (1 + random_below(3));
     }
     world->kv_dtype = dtype_name(random_below(2) ? DTYPE_F16 : DTYPE_BF16);
@@ -159,6 +161,9 @@ static World *make_world(int seed)
     test_seed((uint64_t)seed);
     world->device = device_name();
     (device_is_cuda() ? choose_model_for_cuda : choose_model_for_cpu)(world, seed);
+    if (seed % 4 >= 2) {
+        quantize_randomly(&world->model);
+    }
     for (size_t index = 0; index < ADAPTERS; index++) {
         world->adapters[index] = random_adapter(&world->model.config);
     }

@@ -5,6 +5,7 @@ cli_sources = files(
   'generate.c',
   'inspect.c',
   'main.c',
+  'progress.c',
   'serve.c',
   'serve_settings.c',
   'startup.c',

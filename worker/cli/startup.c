@@ -1,15 +1,14 @@
 #include "worker/cli/startup.h"
 
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <unistd.h>
 
-#include "common/log.h"
 #include "common/utf8.h"
+#include "worker/cli/progress.h"
 #include "worker/cli/template.h"
+#include "worker/download/download.h"
 
 static size_t name_size(const char *pair)
 {
@@ -83,10 +82,14 @@ FlagGroup startup_flags(Startup *startup)
     ModelOptions *options = &startup->options;
     const Flag flags[] = {
         {"model", "DIR_OR_HUB_NAME",
-         "A Hugging Face model folder, or a hub name that is\nin the local cache. Required.",
+         "A Hugging Face model folder, or a hub name, which\nis downloaded unless it is cached. "
+         "Required.",
          parse_string, &options->name},
-        {"adapter", "NAME=PATH", "Load a PEFT folder or a bare .safetensors file.\nRepeatable.",
-         parse_pair, &startup->adapters, .is_list = true},
+        {"revision", "REVISION", "The hub name's branch, tag or commit.\nDefault: main.",
+         parse_string, &startup->revision},
+        {"adapter", "NAME=PATH",
+         "Load a PEFT folder, a bare .safetensors file or a\nhub name. Repeatable.", parse_pair,
+         &startup->adapters, .is_list = true},
         {"adapter-alpha", "NAME=ALPHA", "The alpha of a bare file. Default: its rank.", parse_pair,
          &startup->alphas, .is_list = true},
         {"max-model-len", "N",
@@ -103,8 +106,7 @@ FlagGroup startup_flags(Startup *startup)
         {"threads", "N",
          "The default, and the most, is what the affinity\nmask and the cgroup quota allow.",
          parse_count, &options->threads},
-        {"quantize", "none|int8",
-         "Round the base model's weights as they load. On\nthe CPU only. Default: none.",
+        {"quantize", "none|int8", "Round the base model's weights as they load.\nDefault: none.",
          parse_string, &options->engine.quantize},
         {"kv-dtype", "TYPE",
          "auto, f32, f16 or bf16. auto (default) is the\nmodel's type, but f16 for bf16 on the "
@@ -176,55 +178,20 @@ Status startup_check(const Startup *startup)
     return success();
 }
 
-static Status check_signals(void)
+static Status find_folder(DownloadKind kind, const char *name, const char *revision, Path *folder)
 {
-    sigset_t pending;
+    ProgressBar bar = {0};
+    Status status = download_if_needed(kind, name, revision, progress_of_download(&bar), folder);
 
-    sigpending(&pending);
-    if (sigismember(&pending, SIGINT) || sigismember(&pending, SIGTERM)) {
-        return failure(STATUS_CANCELLED, "interrupted");
-    }
-    return success();
-}
-
-typedef struct {
-    bool is_terminal;
-    bool is_showing;
-    size_t percent;
-} ProgressBar;
-
-static void erase(ProgressBar *bar)
-{
-    if (bar->is_showing) {
-        log_write_text("\r\033[K");
-        bar->is_showing = false;
-    }
-}
-
-static Status show_progress(void *context, size_t done, size_t total)
-{
-    static const char full[] = "=========================";
-    ProgressBar *bar = context;
-    size_t percent = done * 100 / total;
-
-    if (done == total) {
-        erase(bar);
-    } else if (bar->is_terminal && percent != bar->percent) {
-        char text[96];
-
-        snprintf(text, sizeof text, "\rloading [%-25.*s] %3zu%% of %zu MiB", (int)percent / 4, full,
-                 percent, divide_up(total, MEBIBYTE));
-        log_write_text(text);
-        bar->percent = percent;
-        bar->is_showing = true;
-    }
-    return check_signals();
+    progress_erase(&bar);
+    return status;
 }
 
 static Status load_adapter(const Startup *startup, Catalogue *catalogue, const char *pair)
 {
     char name[MAX_ADAPTER_NAME + 1];
-    LoadRequest request = {name, {.path = value_of(pair)}};
+    Path folder;
+    LoadRequest request = {name, {.path = folder.text}};
     AdapterFacts facts;
     const char *alpha = find_pair(&startup->alphas, pair);
 
@@ -232,22 +199,26 @@ static Status load_adapter(const Startup *startup, Catalogue *catalogue, const c
     if (alpha != NULL) {
         TRY(status_within("--adapter-alpha", parse_number(value_of(alpha), &request.source.alpha)));
     }
+    TRY(find_folder(DOWNLOAD_ADAPTER, value_of(pair), NULL, &folder));
     TRY(catalogue_load(catalogue, &request, &facts));
     return check_signals();
 }
 
 Status startup_open_model(const Startup *startup, Model *model)
 {
-    ProgressBar bar = {.is_terminal = isatty(STDERR_FILENO)};
+    ProgressBar bar = {0};
     ModelOptions options = startup->options;
     Buffer template = {0};
+    Path folder;
 
     TRY(status_within("--chat-template", template_read(startup->chat_template, &template)));
     options.chat_template = text_of_buffer(&template);
-    options.progress = (Progress){show_progress, &bar};
+    options.progress = progress_of_loading(&bar);
+    options.name = folder.text;
 
-    Status status = model_open(&options, model);
-    erase(&bar);
+    Status status = find_folder(DOWNLOAD_MODEL, startup->options.name, startup->revision, &folder);
+    status = failed(status) ? status : model_open(&options, model);
+    progress_erase(&bar);
     if (!failed(status) && template.size > 0) {
         template_try(text_format_chat(model->format));
     }

@@ -6,10 +6,11 @@
 
 typedef struct {
     ModelOptions options;
+    const char *revision;
     Strings adapters;          /* NAME=PATH */
     Strings alphas;            /* NAME=ALPHA */
     const char *chat_template; /* A file, or the template itself. */
-    Flag flags[16];
+    Flag flags[17];
 
     AdapterRoots adapter_roots; /* `serve` has a flag for these. */
 } Startup;
@@ -21,7 +22,7 @@ void startup_free(Startup *startup);
 Status startup_check(const Startup *startup);
 
 /*
- * The first shows progress on a terminal. CANCELLED if a blocked SIGINT or SIGTERM arrives
+ * Both download what they must, and show progress. CANCELLED if a blocked SIGINT or SIGTERM arrives
  * meanwhile. Both results start zeroed, and are the caller's to free whether or not this succeeds.
  */
 Status startup_open_model(const Startup *startup, Model *model);

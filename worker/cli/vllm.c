@@ -38,14 +38,14 @@ const ForeignFlags vllm_flags[] = {
     {"long-prefill-token-threshold", "use --prefill-tokens N (POLYLORA_PREFILL_TOKENS)"},
     {"max-num-queued-reqs", "use --max-prompts N (POLYLORA_MAX_PROMPTS)"},
 
-    {"quantization q",
-     "use --quantize int8 (POLYLORA_QUANTIZE), on a model that is saved unquantised"},
+    {"quantization q", "leave it out for a model that is saved quantised; for another, use "
+                       "--quantize int8 (POLYLORA_QUANTIZE)"},
     {"dtype", "leave it out: weights stay in the type that they are saved in"},
     {"device-ids", "use --device cuda:N (POLYLORA_DEVICE)"},
     {"tensor-parallel-size tp pipeline-parallel-size pp data-parallel-size dp",
      "a worker has one device; run one for each, with --device cuda:N"},
-    {"download-dir revision hf-token",
-     "the worker downloads nothing; run 'hf download', and give --model its folder"},
+    {"download-dir", "set HF_HUB_CACHE"},
+    {"hf-token", "set HF_TOKEN"},
     {"tokenizer tokenizer-mode tokenizer-revision",
      "leave it out: the tokenizer is the tokenizer.json in the model's folder"},
 

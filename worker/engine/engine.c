@@ -34,14 +34,15 @@ static DType choose_input_dtype(const Backend *backend, const ModelData *data, D
         return DTYPE_F32;
     }
     for (size_t site = 0; site < site_count(&data->config); site++) {
-        if (is_projection(site_kind(site)) && data->modules[site].weight.dtype != dtype) {
+        if (is_projection(site_kind(site)) && has_site(&data->config, site) &&
+            data->modules[site].weight.dtype != dtype) {
             return DTYPE_F32;
         }
     }
     return dtype;
 }
 
-static Status choose_quantization(const char *name, const Backend *backend, bool *quantize)
+static Status choose_quantization(const char *name, bool *quantize)
 {
     *quantize = name != NULL && strcmp(name, "none") != 0;
 
@@ -49,13 +50,24 @@ static Status choose_quantization(const char *name, const Backend *backend, bool
         return failure(STATUS_INVALID_ARGUMENT, "unknown quantisation '%s'; use none or int8",
                        name);
     }
-    if (*quantize && !backend->can_quantize) {
-        return failure(STATUS_UNIMPLEMENTED,
-                       "int8 quantisation is not supported on %s; use --device cpu, or leave out "
-                       "--quantize",
-                       backend->name);
-    }
     return success();
+}
+
+static void note_quantized_weights(const ModelData *data, bool quantize, PassLimits *limits)
+{
+    static const ModuleKind widest[] = {MODULE_QKV, MODULE_OUTPUT, MODULE_GATE_UP, MODULE_DOWN};
+    bool has_codes = quantize;
+
+    for (size_t site = 0; site < site_count(&data->config); site++) {
+        has_codes |= is_quantized(data->modules[site].weight.format);
+        limits->has_input_orders |= data->modules[site].input_order != NULL;
+    }
+    for (size_t index = 0; has_codes && index < COUNT_OF(widest); index++) {
+        Shape shape = module_shape(&data->config, widest[index]);
+
+        limits->quantized_weights =
+            larger(limits->quantized_weights, shape.rows * round_up(shape.columns, SMALLEST_GROUP));
+    }
 }
 
 static Status check_option(const char *name, size_t value, size_t most)
@@ -127,8 +139,10 @@ static Status apply_options(EngineInfo *info, const Backend *backend, const Mode
         .head_size = config->head_size,
         .page_count = divide_up(options->kv_tokens, PAGE_TOKENS),
     };
-    TRY(choose_kv_dtype(options->kv_dtype, backend,
-                        data->modules[layer_site(0, MODULE_KEY)].weight.dtype, &info->kv.dtype));
+    TRY(choose_kv_dtype(
+        options->kv_dtype, backend,
+        data->modules[layer_site(0, config->is_fused ? MODULE_QKV : MODULE_KEY)].weight.dtype,
+        &info->kv.dtype));
 
     info->limits.input_dtype = choose_input_dtype(backend, data, info->kv.dtype);
     return success();
@@ -183,7 +197,8 @@ static Status set_up(Engine *engine, Backend *backend, const ModelData *data,
     bool quantize = false;
 
     TRY(apply_options(info, backend, data, options));
-    TRY(choose_quantization(options->quantize, backend, &quantize));
+    TRY(choose_quantization(options->quantize, &quantize));
+    note_quantized_weights(data, quantize, &info->limits);
     TRY(model_weights_create(backend, data, quantize, limits->input_dtype, &info->model));
     TRY(workspace_create(&info->model, limits, &engine->workspace));
     TRY(create_kv_pool(engine, options->page_hash));

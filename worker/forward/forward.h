@@ -11,7 +11,8 @@ typedef struct {
     float *projected; /* Queries, keys and values; or gate and up. */
     float *mixed;     /* What attention or the gate makes of those. */
     float *rotations;
-    float *logits; /* A row for each output of the plan. */
+    float *sliding_rotations; /* The same, unless the layers that slide have their own. */
+    float *logits;            /* A row for each output of the plan. */
 } Workspace;
 
 Status workspace_create(const ModelWeights *model, const PassLimits *limits, Workspace *workspace);

@@ -42,8 +42,8 @@ static Status load(const ModelOptions *options, Model *model, ModelFiles **files
 
     TRY(backend_create(options->device != NULL ? options->device : "auto",
                        usable_threads(options->threads), &model->backend));
-    TRY(hub_resolve(options->name, &folder));
-    TRY(model_files_open(folder.text, options->progress, files));
+    TRY(hub_resolve(options->name, NULL, &folder));
+    TRY(model_files_open(folder.text, engine.context, options->progress, files));
 
     /* Before the weights: it fails sooner, and its parse tree is gone by the time they come. */
     TRY(load_format(folder.text, options->chat_template, model));

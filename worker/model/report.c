@@ -65,6 +65,32 @@ static void describe_config(const ModelConfig *config, json_t *report)
              config->layer_count * config->kv_heads * config->head_size * 2 * sizeof(uint16_t));
 }
 
+/* Such as "uint4 with f16 scales for each 128 inputs in act-order". */
+static json_t *describe_format(const ModuleData *module)
+{
+    static const char *const codes[] = {[CODES_INT8] = "int8",
+                                        [CODES_UINT8] = "uint8",
+                                        [CODES_UINT4] = "uint4",
+                                        [CODES_FP8] = "fp8"};
+    WeightFormat format = module->weight.format;
+    char group[32] = "row";
+
+    if (format.group_shift != WHOLE_ROW_SHIFT) {
+        snprintf(group, sizeof group, "%d inputs", 1 << format.group_shift);
+    }
+    return json_sprintf("%s with %s scales for each %s%s", codes[format.codes],
+                        dtype_name(format.scale_dtype), group,
+                        module->input_order != NULL ? " in act-order" : "");
+}
+
+/* A row on the host has a whole byte for each code, which a device's has not. */
+static size_t memory_of(const Tensor *tensor)
+{
+    bool has_half_bytes = tensor->format.codes == CODES_UINT4;
+
+    return tensor_size(tensor) - (has_half_bytes ? tensor->rows * tensor->columns / 2 : 0);
+}
+
 static Status describe_weights(ModelFiles *files, json_t *report)
 {
     const ModelData *data = model_files_data(files);
@@ -75,8 +101,11 @@ static Status describe_weights(ModelFiles *files, json_t *report)
     for (size_t site = 0; site < site_count(&data->config); site++) {
         const ModuleData *module = &data->modules[site];
 
-        size += tensor_size(&module->weight) + tensor_size(&module->bias);
-        if (tensor_exists(&module->weight)) {
+        size += memory_of(&module->weight) + memory_of(&module->bias);
+        if (is_quantized(module->weight.format)) {
+            set_string(report, "quantization", quantization_name(model_files_quantization(files)));
+            add_once(dtypes, describe_format(module));
+        } else if (tensor_exists(&module->weight)) {
             add_once(dtypes, json_string(dtype_name(module->weight.dtype)));
         }
     }
@@ -131,13 +160,13 @@ static Status report_on_model(const char *name, json_t *report)
     ModelConfig config;
     ModelFiles *files = NULL;
 
-    TRY(hub_resolve(name, &folder));
+    TRY(hub_resolve(name, NULL, &folder));
     set_string(report, "kind", "model");
 
     /* The shape is worth showing even if the weights turn out to be unfit. */
-    Status opened = model_files_open(folder.text, (Progress){0}, &files);
+    Status opened = model_files_open(folder.text, 0, (Progress){0}, &files);
     if (failed(opened)) {
-        if (!failed(model_config_read(folder.text, &config))) {
+        if (!failed(model_config_read(folder.text, &config, NULL))) {
             describe_config(&config, report);
         }
         return opened;
@@ -223,8 +252,8 @@ static Status report_on_adapter(const AdapterSource *source, const char *base, j
     set_string(report, "kind", "adapter");
     json_object_set_new(report, "checked_against_model", json_boolean(base != NULL));
     if (base != NULL) {
-        TRY(hub_resolve(base, &folder));
-        TRY(model_config_read(folder.text, &config));
+        TRY(hub_resolve(base, NULL, &folder));
+        TRY(model_config_read(folder.text, &config, NULL));
     }
     TRY(adapter_files_load(source, base != NULL ? &config : NULL, &files));
 

@@ -43,7 +43,8 @@ static Status describe_site(Placer *placer, const Packing *packing, size_t index
     } else {
         TRY(place_matrix(placer, &derived->weight, MATRIX_PRODUCT, &site->weight));
     }
-    TRY(place_vector(placer, &derived->vector, &site->vector));
+    TRY(place_vector_plus(placer, &derived->vector, vector_offset(&packing->model->config, index),
+                          &site->vector));
     TRY(place_vector(placer, &derived->gain, &site->gain));
 
     TRY(place_matrix(placer, &update->token_rows, MATRIX_SHRINK, &site->token_rows));

@@ -24,8 +24,7 @@ static Status read_rows(const ModelWeights *model, size_t site, const Tensor *ow
                         size_t count, float *values)
 {
     if (!tensor_exists(own)) {
-        return model->backend->read_matrix(model->backend, &model->matrices[site], first, count,
-                                           values);
+        return model_weights_read(model, site, first, count, values);
     }
     for (size_t index = 0; index < count * own->columns; index++) {
         values[index] = element(own, first, index);

@@ -9,6 +9,7 @@ weights_library = static_library(
     'image_cache.c',
     'model_weights.c',
     'placement.c',
+    'quantize.c',
   ],
   dependencies: [kernels, scheduler],
   kwargs: internal_library,

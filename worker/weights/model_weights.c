@@ -3,38 +3,67 @@
 #include <stdlib.h>
 
 #include "worker/weights/placement.h"
+#include "worker/weights/quantize.h"
 
 typedef struct {
     const ModelData *data;
     ModelWeights *weights;
 } Upload;
 
+static Status place_weight(Placer *placer, const ModelData *data, size_t site,
+                           ModelWeights *weights)
+{
+    const Tensor *weight = &data->modules[site].weight;
+
+    if (is_norm(site_kind(site))) {
+        return place_vector_plus(placer, weight, vector_offset(&data->config, site),
+                                 &weights->vectors[site]);
+    }
+
+    Tensor placed =
+        weights->rounds_to_int8 && !is_quantized(weight->format) ? quantize_int8(weight) : *weight;
+    return place_matrix(placer, &placed, MATRIX_PRODUCT, &weights->matrices[site]);
+}
+
+static Status place_order(Placer *placer, const ModuleData *module, const uint32_t **order)
+{
+    size_t count = module->input_order != NULL ? module->weight.columns : 0;
+    const void *placed = NULL;
+
+    TRY(place_bytes(placer, module->input_order, count * sizeof(uint32_t), &placed));
+    *order = placed;
+    return success();
+}
+
+static Status place_rope(Placer *placer, const ModelConfig *config, const RopeTable *table,
+                         const float **frequencies)
+{
+    Tensor tensor = {DTYPE_F32, 1, config->rotary_size / 2, table->frequencies};
+
+    return place_vector(placer, &tensor, frequencies);
+}
+
 static Status describe(Placer *placer, void *context)
 {
     const ModelData *data = ((Upload *)context)->data;
+    const ModelConfig *config = &data->config;
     ModelWeights *weights = ((Upload *)context)->weights;
-    MatrixUse use = weights->is_quantized ? MATRIX_QUANTIZED : MATRIX_PRODUCT;
 
-    for (size_t site = 0; site < site_count(&data->config); site++) {
-        const Tensor *weight = &data->modules[site].weight;
-
-        if (is_norm(site_kind(site))) {
-            TRY(place_vector(placer, weight, &weights->vectors[site]));
-        } else {
-            TRY(place_matrix(placer, weight, use, &weights->matrices[site]));
-        }
+    for (size_t site = 0; site < site_count(config); site++) {
+        TRY(place_weight(placer, data, site, weights));
     }
 
     /* After all the matrices, so that projections of one input stay side by side. */
-    for (size_t site = 0; site < site_count(&data->config); site++) {
+    for (size_t site = 0; site < site_count(config); site++) {
         TRY(place_vector(placer, &data->modules[site].bias, &weights->vectors[site]));
+        TRY(place_order(placer, &data->modules[site], &weights->input_orders[site]));
     }
-    if (data->config.tied_head) {
+    if (config->tied_head) {
         weights->matrices[MODULE_HEAD] = weights->matrices[MODULE_EMBEDDING];
     }
 
-    Tensor frequencies = {DTYPE_F32, 1, data->config.head_size / 2, data->config.rope_frequencies};
-    return place_vector(placer, &frequencies, &weights->rope_frequencies);
+    TRY(place_rope(placer, config, &config->rope, &weights->rope_frequencies));
+    return place_rope(placer, config, &config->sliding_rope, &weights->sliding_frequencies);
 }
 
 Status model_weights_create(Backend *backend, const ModelData *data, bool quantize,
@@ -45,12 +74,13 @@ Status model_weights_create(Backend *backend, const ModelData *data, bool quanti
     *weights = (ModelWeights){
         .backend = backend,
         .config = data->config,
-        .is_quantized = quantize,
+        .rounds_to_int8 = quantize,
         .input_dtype = input_dtype,
         .matrices = calloc(sites, sizeof *weights->matrices),
         .vectors = calloc(sites, sizeof *weights->vectors),
+        .input_orders = calloc(sites, sizeof *weights->input_orders),
     };
-    if (weights->matrices == NULL || weights->vectors == NULL) {
+    if (weights->matrices == NULL || weights->vectors == NULL || weights->input_orders == NULL) {
         return out_of_memory("the model");
     }
     return place_all(backend, describe, &(Upload){data, weights}, &weights->memory);
@@ -63,5 +93,41 @@ void model_weights_destroy(ModelWeights *weights)
     }
     free(weights->matrices);
     free(weights->vectors);
+    free(weights->input_orders);
     *weights = (ModelWeights){0};
+}
+
+/* Puts the columns of `count` rows back in the order of their inputs. */
+static Status undo_order(const ModelWeights *weights, size_t site, size_t count, float *values)
+{
+    Backend *backend = weights->backend;
+    size_t width = weights->matrices[site].columns;
+    uint32_t *order = calloc(width, sizeof *order);
+    float *stored = calloc(width, sizeof *stored);
+    Status status = out_of_memory("reading the base weights");
+
+    if (order != NULL && stored != NULL) {
+        status =
+            backend->download(backend, order, weights->input_orders[site], width * sizeof *order);
+
+        for (float *row = values; row < values + count * width && !failed(status); row += width) {
+            memcpy(stored, row, width * sizeof *stored);
+            for (size_t column = 0; column < width; column++) {
+                row[order[column]] = stored[column];
+            }
+        }
+    }
+    free(order);
+    free(stored);
+    return status;
+}
+
+Status model_weights_read(const ModelWeights *weights, size_t site, size_t first_row, size_t count,
+                          float *values)
+{
+    Backend *backend = weights->backend;
+
+    TRY(backend->read_matrix(backend, &weights->matrices[site], first_row, count, values));
+    return weights->input_orders[site] != NULL ? undo_order(weights, site, count, values)
+                                               : success();
 }

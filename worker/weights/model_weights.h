@@ -8,17 +8,23 @@ typedef struct {
     Backend *backend;
     ModelConfig config;
     DeviceMemory memory;
-    bool is_quantized;
-    DType input_dtype; /* As in PassLimits. */
+    bool rounds_to_int8; /* The matrices that were not saved quantised. */
+    DType input_dtype;   /* As in PassLimits. */
 
     /* By site. */
     Matrix *matrices;
-    const float **vectors; /* device: a norm's weight or a projection's bias */
+    const float **vectors;         /* device: a norm's weight or a projection's bias */
+    const uint32_t **input_orders; /* device: see Linear */
 
-    const float *rope_frequencies; /* device */
+    const float *rope_frequencies;    /* device */
+    const float *sliding_frequencies; /* device */
 } ModelWeights;
 
 /* Destroy the weights whether or not this succeeds. The back end must outlast them. */
 Status model_weights_create(Backend *backend, const ModelData *data, bool quantize,
                             DType input_dtype, ModelWeights *weights);
 void model_weights_destroy(ModelWeights *weights);
+
+/* Some rows of a site's matrix, as the checkpoint means them. */
+Status model_weights_read(const ModelWeights *weights, size_t site, size_t first_row, size_t count,
+                          float *values);

@@ -16,6 +16,7 @@ typedef struct {
     const Placer *placer;
     const Tensor *tensor;
     void *target;
+    float offset; /* Added to a vector. */
 } Transfer;
 
 static void *claim(Placer *placer, size_t size)
@@ -94,7 +95,7 @@ Status place_matrix_as(Placer *placer, const Tensor *tensor, DType dtype, Matrix
         return success();
     }
 
-    *matrix = (Matrix){NULL, dtype, use, tensor->rows, tensor->columns};
+    *matrix = (Matrix){NULL, dtype, use, tensor->rows, tensor->columns, tensor->format};
     matrix->data = claim(placer, placer->backend->matrix_size(matrix));
     if (matrix->data == NULL) {
         return success();
@@ -115,6 +116,7 @@ static Status write_vector(void *context, TensorRows rows)
 
     for (size_t index = 0; index < count; index++) {
         values[index] = dtype_load(transfer->tensor->dtype, rows.data, index);
+        values[index] = transfer->offset != 0 ? values[index] + transfer->offset : values[index];
     }
     Status status = write_bytes(transfer->placer, transfer->target, values, count * sizeof *values);
     free(values);
@@ -123,11 +125,16 @@ static Status write_vector(void *context, TensorRows rows)
 
 Status place_vector(Placer *placer, const Tensor *tensor, const float **vector)
 {
+    return place_vector_plus(placer, tensor, 0, vector);
+}
+
+Status place_vector_plus(Placer *placer, const Tensor *tensor, float offset, const float **vector)
+{
     if (!tensor_exists(tensor)) {
         return success();
     }
 
-    Transfer transfer = {placer, tensor, claim(placer, tensor->columns * sizeof(float))};
+    Transfer transfer = {placer, tensor, claim(placer, tensor->columns * sizeof(float)), offset};
     *vector = transfer.target;
     return *vector != NULL ? tensor_read(tensor, (TensorSink){write_vector, &transfer}) : success();
 }

@@ -18,7 +18,7 @@ Status place_all(Backend *backend, Status (*describe)(Placer *placer, void *cont
 Status place_all_on_host(Backend *backend, Status (*describe)(Placer *placer, void *context),
                          void *context, DeviceMemory *image);
 
-/* In its stored precision. All three skip a tensor that does not exist. */
+/* In its stored precision. These four skip a tensor that does not exist. */
 Status place_matrix(Placer *placer, const Tensor *tensor, MatrixUse use, Matrix *matrix);
 
 /* Rounded to `dtype`. It fails if that cannot hold one of the values. */
@@ -27,6 +27,7 @@ Status place_matrix_as(Placer *placer, const Tensor *tensor, DType dtype, Matrix
 
 /* Widened to float. */
 Status place_vector(Placer *placer, const Tensor *tensor, const float **vector);
+Status place_vector_plus(Placer *placer, const Tensor *tensor, float offset, const float **vector);
 
 /* As they are. `size` may be zero, which places nothing. */
 Status place_bytes(Placer *placer, const void *data, size_t size, const void **placed);

@@ -4,8 +4,6 @@
  * A row's scores are all computed first, and its values are then summed in position order. So its
  * partial result depends on the keys' positions alone: not on their pages, nor on the other rows.
  */
-#include <math.h>
-
 #include "kernels/cpu/simd/simd.h"
 #include "kernels/cpu/simd/tile.h"
 
@@ -80,7 +78,7 @@ INLINE void prefetch_step(TileShape shape, Ahead ahead, size_t step)
 /* A tile that reaches past the last page repeats it, into scores that nobody reads. */
 INLINE void score_keys(size_t count, DType dtype, Rows *rows)
 {
-    TileShape shape = {dtype, false, count, attention_panels[count]};
+    TileShape shape = {dtype, CODES_NONE, count, attention_panels[count]};
     const KvHead *head = rows->head;
     Range pages = pages_of(rows->any_keys);
     size_t share = divide_up(head->head_size, shape.panels);
@@ -113,11 +111,19 @@ INLINE void score_keys(size_t count, DType dtype, Rows *rows)
     }
 }
 
+/* The scores are not scaled yet, so `cap` is not either. */
+static void cap_scores(Range keys, float cap, float *scores)
+{
+    for (size_t slot = keys.first / LANES * LANES; slot < keys.end; slot += LANES) {
+        vector_store(scores + slot, vector_cap(vector_load(scores + slot), cap));
+    }
+}
+
 /* Turns a row's scores into softmax's numerators. */
-static void exponentiate(Range keys, size_t head_size, float *scores, Partial *partial)
+static void exponentiate(Range keys, float score_scale, float *scores, Partial *partial)
 {
     Range slots = {keys.first / LANES * LANES, round_up(keys.end, LANES)};
-    Vector scale = vector_broadcast(1.0F / sqrtf((float)head_size));
+    Vector scale = vector_broadcast(score_scale);
 
     /* Slots outside the view hold other keys, or whatever the page held before. */
     vector_store(scores + slots.first,
@@ -141,7 +147,7 @@ static void exponentiate(Range keys, size_t head_size, float *scores, Partial *p
 /* A tile that reaches past the last panel repeats it, into sums that nobody reads. */
 INLINE void sum_values(size_t count, DType dtype, const Rows *rows, size_t first_row, Range keys)
 {
-    TileShape shape = {dtype, false, count, attention_panels[count]};
+    TileShape shape = {dtype, CODES_NONE, count, attention_panels[count]};
     const KvHead *head = rows->head;
     size_t panels = divide_up(head->head_size, LANES);
     size_t panel_size = PAGE_TOKENS * line_size(dtype);
@@ -212,16 +218,23 @@ static void sum_own_values(const Rows *rows, Range limits)
     }
 }
 
-static void attend_rows(Rows *rows)
+static void attend_rows(const Span *span, Rows *rows)
 {
     Range common = rows->common_keys;
 
     SPECIALISE(score_keys_of_type, rows->head->dtype, rows);
     for (size_t row = 0; row < rows->count; row++) {
-        if (rows->keys[row].first < rows->keys[row].end) {
-            exponentiate(rows->keys[row], rows->head->head_size, rows->scores + row * SCORE_STRIDE,
-                         partial_at(rows->partials, rows->partial_size, row));
+        Range keys = rows->keys[row];
+        float *scores = rows->scores + row * SCORE_STRIDE;
+
+        if (keys.first == keys.end) {
+            continue;
         }
+        if (span->cap > 0) {
+            cap_scores(keys, span->cap / span->scale, scores);
+        }
+        exponentiate(keys, span->scale, scores,
+                     partial_at(rows->partials, rows->partial_size, row));
     }
 
     sum_own_values(rows, (Range){0, common.first});
@@ -266,13 +279,13 @@ void SIMD(attend)(const Span *span, float *partials)
 
         take_rows(span, span->queries + first, &rows);
         if (rows.any_keys.first < rows.any_keys.end) {
-            attend_rows(&rows);
+            attend_rows(span, &rows);
         }
         rows.next.page_count = 0;
     }
 }
 
-void SIMD(merge)(Partial *earlier, const Partial *later, size_t head_size)
+void SIMD(merge)(Partial *earlier, const Partial *later, size_t head_size, float scale)
 {
     if (later->total == 0) {
         return;
@@ -286,7 +299,7 @@ void SIMD(merge)(Partial *earlier, const Partial *later, size_t head_size)
     bool has_risen = later->largest > earlier->largest;
     const Partial *lower = has_risen ? earlier : later;
     const Partial *higher = has_risen ? later : earlier;
-    float gap = (lower->largest - higher->largest) * (1.0F / sqrtf((float)head_size));
+    float gap = (lower->largest - higher->largest) * scale;
     Vector factor = vector_exponential(vector_broadcast(gap));
 
     for (size_t column = 0; column < head_size; column += LANES) {

@@ -1,4 +1,4 @@
-/* RMSNorm, the SiLU gate and RoPE, for one row. */
+/* RMSNorm, the gate, the cap on logits and RoPE, for one row. */
 #include <math.h>
 
 #include "kernels/cpu/simd/simd.h"
@@ -9,12 +9,15 @@ void SIMD(norm)(const Norm *norm, size_t row, const float *weight)
     size_t width = norm->width;
     float *residual = norm->residual + row * width;
     float *values = norm->values + row * width;
+    Vector added_scale = vector_broadcast(norm->added_scale);
     Vector squares = vector_broadcast(0);
 
     for (size_t column = 0; column < width; column += LANES) {
         Vector sum = vector_load_up_to(residual + column, width - column);
-        if (norm->add) {
-            sum = vector_add(sum, vector_load_up_to(values + column, width - column));
+        if (norm->added_scale != 0) {
+            sum =
+                vector_add(sum, vector_multiply(vector_load_up_to(values + column, width - column),
+                                                added_scale));
             vector_store_up_to(residual + column, width - column, sum);
         }
         squares = vector_multiply_add(sum, sum, squares);
@@ -30,24 +33,48 @@ void SIMD(norm)(const Norm *norm, size_t row, const float *weight)
     }
 }
 
-void SIMD(gate)(const float *gates, size_t width, float *output)
+/* See activation.h. */
+INLINE Vector sigmoid_input(Activation activation, Vector x)
+{
+    if (activation == ACTIVATION_SILU) {
+        return x;
+    }
+    RETURN_EACH(x.at[index] * (GELU_LINEAR + GELU_CUBIC * x.at[index] * x.at[index]));
+}
+
+void SIMD(gate)(Activation activation, const float *gates, size_t width, float *output)
 {
     const float *ups = gates + width;
 
     for (size_t column = 0; column < width; column += LANES) {
         Vector x = vector_load_up_to(gates + column, width - column);
         Vector up = vector_load_up_to(ups + column, width - column);
-        Vector decay = vector_exponential(vector_subtract(vector_broadcast(0), x));
-        Vector silu = vector_divide(x, vector_add(vector_broadcast(1), decay));
+        Vector decay =
+            vector_exponential(vector_subtract(vector_broadcast(0), sigmoid_input(activation, x)));
+        Vector gate = vector_divide(x, vector_add(vector_broadcast(1), decay));
 
-        vector_store_up_to(output + column, width - column, vector_multiply(silu, up));
+        vector_store_up_to(output + column, width - column, vector_multiply(gate, up));
     }
 }
 
-/* Element i pairs with element i + head_size / 2. */
-void SIMD(rotate)(float *head, const float *rotation, size_t head_size)
+void SIMD(scale_logits)(const ScaleLogits *scale, size_t row)
 {
-    size_t half = head_size / 2;
+    size_t width = scale->vocab_size;
+    float *logits = scale->logits + row * width;
+
+    for (size_t column = 0; column < width; column += LANES) {
+        Vector scaled = vector_multiply(vector_load_up_to(logits + column, width - column),
+                                        vector_broadcast(scale->scale));
+
+        vector_store_up_to(logits + column, width - column,
+                           scale->cap > 0 ? vector_cap(scaled, scale->cap) : scaled);
+    }
+}
+
+/* Element i pairs with element i + rotary_size / 2. */
+void SIMD(rotate)(float *head, const float *rotation, size_t rotary_size)
+{
+    size_t half = rotary_size / 2;
 
     for (size_t pair = 0; pair < half; pair += LANES) {
         size_t left = half - pair;

@@ -11,15 +11,18 @@
 enum {
     STREAM_AHEAD = 2048, /* In bytes. */
     QUANTIZED_ROWS_WORTH_WIDENING = 3 * PRODUCT_ROWS,
-    CHUNK_STEPS = 48, /* A turn of the prefetcher, which stays within one extent. */
+    PANELS_WITH_ZEROS = 3, /* In a tile. More would not leave those the registers. */
+    MOST_PAIRED_SUMS = 18, /* In a tile of int8 that takes its steps in pairs. */
+    CHUNK_STEPS = 48,      /* A turn of the prefetcher, which stays within one extent. */
 };
 
 /* Some inputs of some panels, and the rows that they multiply. */
 typedef struct {
     DType dtype;
-    bool is_quantized;
+    WeightFormat format;
     bool is_widened;
-    const char *lines;
+    const char *lines; /* If it is quantised they start with the panel, and this says how far in. */
+    size_t first_input;
     size_t panel_stride; /* In bytes. */
     size_t panel_count;
     size_t depth;
@@ -33,16 +36,41 @@ typedef struct {
     Prefetcher *prefetcher;
 } Slice;
 
-INLINE void tile_seek(TileShape shape, Tile *tile, const Slice *slice, size_t input)
+INLINE Vector load_negated_zeros(const char *zeros)
+{
+    RETURN_EACH(
+        register_of_integers(-(register_load_bytes(zeros + index * REGISTER_LANES) & 0xFF)));
+}
+
+INLINE void load_scales(DType dtype, TileShape shape, Tile *tile, const char *scales, size_t stride)
 {
     UNROLL
     for (size_t panel = 0; panel < shape.panels; panel++) {
-        const char *lines = slice->lines + panel * slice->panel_stride;
+        const char *line = scales + panel * stride;
 
-        tile->lines[panel] = lines + line_offset(shape.dtype, shape.is_quantized, input);
-        if (shape.is_quantized) {
-            tile->scales[panel] = vector_load_line(DTYPE_BF16, lines + scales_offset(input));
-        }
+        tile->scales[panel] = vector_load_line(dtype, line);
+        tile->negated_zeros[panel] = has_zeros((WeightFormat){(uint8_t)shape.codes})
+                                         ? load_negated_zeros(line + line_size(dtype))
+                                         : vector_broadcast(0);
+    }
+}
+
+/* If the slice is quantised, `input` is a multiple of SMALLEST_GROUP. */
+INLINE void tile_seek(TileShape shape, Tile *tile, const Slice *slice, size_t input)
+{
+    WeightFormat format = {(uint8_t)shape.codes, slice->format.scale_dtype,
+                           slice->format.group_shift};
+    size_t in_panel = slice->first_input + input;
+    size_t offset =
+        is_quantized(format) ? codes_offset(format, in_panel) : input * line_size(shape.dtype);
+
+    UNROLL
+    for (size_t panel = 0; panel < shape.panels; panel++) {
+        tile->lines[panel] = slice->lines + panel * slice->panel_stride + offset;
+    }
+    if (is_quantized(format)) {
+        SPECIALISE(load_scales, format.scale_dtype, shape, tile,
+                   slice->lines + scales_offset(format, in_panel), slice->panel_stride);
     }
 }
 
@@ -51,7 +79,7 @@ INLINE size_t stream_ahead(TileShape shape, const Slice *slice, size_t input)
 {
     bool wraps = (slice->depth - input) * tile_line_size(shape) <= STREAM_AHEAD;
 
-    if (shape.panels == BLOCK_PANELS && !shape.is_quantized &&
+    if (shape.panels == BLOCK_PANELS && shape.codes == CODES_NONE &&
         (int)BLOCK_STREAM_AHEAD < STREAM_AHEAD) {
         return BLOCK_STREAM_AHEAD;
     }
@@ -75,6 +103,20 @@ INLINE void multiply_chunk(TileShape shape, Tile *tile, const Slice *slice, size
 
     wanted = wanted != NULL ? wanted : (const char *)input;
     tile_seek(shape, tile, slice, first);
+
+    /* GCC mixes the two steps of a pair, and beside the scales it would then spill sums. */
+    if (shape.codes == CODES_INT8 && shape.rows * shape.panels > MOST_PAIRED_SUMS) {
+        NO_UNROLL
+        for (; step < steps; step++, wanted += pace) {
+            UNROLL
+            for (size_t panel = 0; panel < shape.panels; panel++) {
+                prefetch_soon(tile->lines[panel] + step * tile_line_size(shape) + ahead);
+            }
+            prefetch_later(wanted);
+            tile_step(shape, tile, input, slice->input_stride, step);
+        }
+        return;
+    }
 
     NO_UNROLL
     for (; step + 2 <= steps; step += 2, wanted += 2 * pace) {
@@ -100,7 +142,7 @@ INLINE void multiply_chunk(TileShape shape, Tile *tile, const Slice *slice, size
 /* A widened slice is in cache already, and any instruction but a multiply-add would slow it. */
 INLINE void multiply_tile(TileShape shape, bool is_widened, const Slice *slice)
 {
-    size_t chunk = shape.is_quantized ? GROUP_INPUTS : CHUNK_STEPS;
+    size_t chunk = shape.codes != CODES_NONE ? SMALLEST_GROUP : CHUNK_STEPS;
     Tile tile;
 
     if (slice->accumulate) {
@@ -126,18 +168,18 @@ INLINE void multiply_tile(TileShape shape, bool is_widened, const Slice *slice)
     tile_store(shape, &tile, slice->output, slice->output_stride);
 }
 
-INLINE void multiply_panels(size_t rows, DType dtype, bool is_quantized, bool is_widened,
-                            Slice slice)
+INLINE void multiply_panels(size_t rows, DType dtype, Codes codes, bool is_widened, Slice slice)
 {
-    size_t widest = product_panels[rows];
+    size_t most = codes == CODES_UINT4 || codes == CODES_UINT8 ? PANELS_WITH_ZEROS : BLOCK_PANELS;
+    size_t widest = smaller(product_panels[rows], most);
 
     while (slice.panel_count > 0) {
         size_t panels = slice.panel_count >= widest ? widest : 1;
 
         if (panels == widest) {
-            multiply_tile((TileShape){dtype, is_quantized, rows, widest}, is_widened, &slice);
+            multiply_tile((TileShape){dtype, codes, rows, widest}, is_widened, &slice);
         } else {
-            multiply_tile((TileShape){dtype, is_quantized, rows, 1}, is_widened, &slice);
+            multiply_tile((TileShape){dtype, codes, rows, 1}, is_widened, &slice);
         }
         slice.panel_count -= panels;
         slice.lines += panels * slice.panel_stride;
@@ -145,9 +187,32 @@ INLINE void multiply_panels(size_t rows, DType dtype, bool is_quantized, bool is
     }
 }
 
-INLINE void multiply_stored(DType dtype, bool is_quantized, size_t rows, const Slice *slice)
+/* Calls function(dtype, codes, ...) with a quantised slice's codes as a constant. */
+#define SPECIALISE_CODES(function, codes, ...)         \
+    switch (codes) {                                   \
+    case CODES_UINT4:                                  \
+        function(DTYPE_F32, CODES_UINT4, __VA_ARGS__); \
+        break;                                         \
+    case CODES_UINT8:                                  \
+        function(DTYPE_F32, CODES_UINT8, __VA_ARGS__); \
+        break;                                         \
+    case CODES_FP8:                                    \
+        function(DTYPE_F32, CODES_FP8, __VA_ARGS__);   \
+        break;                                         \
+    default:                                           \
+        function(DTYPE_F32, CODES_INT8, __VA_ARGS__);  \
+        break;                                         \
+    }
+
+INLINE void multiply_stored(DType dtype, Codes codes, size_t rows, const Slice *slice)
 {
-    SPECIALISE_ROWS(multiply_panels, rows, PRODUCT_ROWS, dtype, is_quantized, false, *slice);
+    SPECIALISE_ROWS(multiply_panels, rows, PRODUCT_ROWS, dtype, codes, false, *slice);
+}
+
+/* A function of its own, so that it has no say in the registers of the other products. */
+__attribute__((noinline)) static void multiply_coded(size_t rows, Slice slice)
+{
+    SPECIALISE_CODES(multiply_stored, slice.format.codes, rows, &slice);
 }
 
 static void multiply_rows(size_t rows, Slice slice)
@@ -158,11 +223,11 @@ static void multiply_rows(size_t rows, Slice slice)
         rows -= count;
 
         if (slice.is_widened && count == PRODUCT_ROWS) {
-            multiply_panels(PRODUCT_ROWS, DTYPE_F32, false, true, slice);
-        } else if (slice.is_quantized) {
-            multiply_stored(DTYPE_BF16, true, count, &slice);
+            multiply_panels(PRODUCT_ROWS, DTYPE_F32, CODES_NONE, true, slice);
+        } else if (is_quantized(slice.format)) {
+            multiply_coded(count, slice);
         } else {
-            SPECIALISE(multiply_stored, slice.dtype, false, count, &slice);
+            SPECIALISE(multiply_stored, slice.dtype, CODES_NONE, count, &slice);
         }
         slice.input += count * slice.input_stride;
         slice.output += count * slice.output_stride;
@@ -193,14 +258,14 @@ static void multiply_narrow_panel(size_t rows, size_t width, Slice slice)
     }
 }
 
-INLINE void widen_panel(DType dtype, bool is_quantized, const Slice *slice, float *floats)
+INLINE void widen_panel(DType dtype, Codes codes, const Slice *slice, float *floats)
 {
-    TileShape shape = {dtype, is_quantized, 1, 1};
+    TileShape shape = {dtype, codes, 1, 1};
     Tile tile;
 
-    for (size_t first = 0; first < slice->depth; first += GROUP_INPUTS) {
+    for (size_t first = 0; first < slice->depth; first += SMALLEST_GROUP) {
         tile_seek(shape, &tile, slice, first);
-        for (size_t step = 0; step < smaller(GROUP_INPUTS, slice->depth - first); step++) {
+        for (size_t step = 0; step < smaller(SMALLEST_GROUP, slice->depth - first); step++) {
             prefetch_soon(tile.lines[0] + step * tile_line_size(shape) + STREAM_AHEAD);
             vector_store(floats + (first + step) * LANES, tile_weights(shape, &tile, 0, step));
         }
@@ -212,36 +277,40 @@ static Slice widened(Slice slice, float *scratch)
     Slice source = slice;
 
     for (size_t panel = 0; panel < slice.panel_count; panel++) {
-        if (slice.is_quantized) {
-            widen_panel(DTYPE_BF16, true, &source, scratch + panel * WIDENED_PANEL);
+        if (is_quantized(slice.format)) {
+            SPECIALISE_CODES(widen_panel, slice.format.codes, &source,
+                             scratch + panel * WIDENED_PANEL);
         } else {
-            SPECIALISE(widen_panel, slice.dtype, false, &source, scratch + panel * WIDENED_PANEL);
+            SPECIALISE(widen_panel, slice.dtype, CODES_NONE, &source,
+                       scratch + panel * WIDENED_PANEL);
         }
         source.lines += slice.panel_stride;
     }
 
     slice.dtype = DTYPE_F32;
-    slice.is_quantized = false;
+    slice.format = (WeightFormat){0};
     slice.is_widened = true;
     slice.lines = (const char *)scratch;
     slice.panel_stride = WIDENED_PANEL * sizeof(float);
     return slice;
 }
 
-/* Where the inputs from `first`, a multiple of GROUP_INPUTS, start in a panel. */
+/* Where the inputs from `first`, a multiple of SMALLEST_GROUP, start in a panel. */
 static const char *lines_at(const Matrix *matrix, size_t panel, size_t first)
 {
-    size_t offset = is_quantized(matrix) ? scales_offset(first) : first * line_size(matrix->dtype);
+    WeightFormat format = matrix->format;
+    size_t offset = is_quantized(format) ? codes_offset(format, first) - group_header_size(format)
+                                         : first * line_size(matrix->dtype);
 
     return (const char *)matrix->data + panel * panel_size(matrix) + offset;
 }
 
-/* Slices are even, and whole groups. */
+/* Slices are even, and no smallest group is in two. */
 static size_t slice_depth(const Matrix *matrix)
 {
     size_t inputs = matrix->columns;
 
-    return round_up(divide_up(inputs, divide_up(inputs, SLICE_INPUTS)), GROUP_INPUTS);
+    return round_up(divide_up(inputs, divide_up(inputs, SLICE_INPUTS)), SMALLEST_GROUP);
 }
 
 static void add_slice(Panels panels, size_t first, Prefetcher *prefetcher)
@@ -263,8 +332,9 @@ static void multiply_slice(const Product *product, size_t first, size_t depth,
         smaller(product->panel_count, matrix->rows / LANES - product->first_panel);
     Slice slice = {
         .dtype = matrix->dtype,
-        .is_quantized = is_quantized(matrix),
-        .lines = lines_at(matrix, product->first_panel, first),
+        .format = matrix->format,
+        .lines = lines_at(matrix, product->first_panel, is_quantized(matrix->format) ? 0 : first),
+        .first_input = first,
         .panel_stride = panel_size(matrix),
         .panel_count = product->panel_count,
         .depth = smaller(depth, matrix->columns - first),
@@ -281,7 +351,7 @@ static void multiply_slice(const Product *product, size_t first, size_t depth,
     prefetcher_spread(prefetcher, tiles * slice.depth);
 
     if (rows >= ROWS_WORTH_WIDENING ||
-        (slice.is_quantized && rows >= QUANTIZED_ROWS_WORTH_WIDENING)) {
+        (is_quantized(slice.format) && rows >= QUANTIZED_ROWS_WORTH_WIDENING)) {
         slice = widened(slice, product->scratch);
     }
     slice.panel_count = whole_panels;
@@ -298,7 +368,7 @@ static void multiply_slice(const Product *product, size_t first, size_t depth,
 /* One row times a whole block of its B, which is in cache and too small to repay any set-up. */
 INLINE void expand_row(DType dtype, const Product *product)
 {
-    TileShape shape = {dtype, false, 1, BLOCK_PANELS / 2};
+    TileShape shape = {dtype, CODES_NONE, 1, BLOCK_PANELS / 2};
     size_t stride = product->matrix->columns * line_size(dtype);
     size_t end = product->first_panel + BLOCK_PANELS;
 

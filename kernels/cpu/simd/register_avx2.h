@@ -21,6 +21,7 @@ static const uint8_t attention_panels[1 + ATTENTION_ROWS] = {0, 4, 2, 2, 1, 1, 1
 
 typedef float Register __attribute__((vector_size(32)));
 typedef uint32_t RegisterBits __attribute__((vector_size(32)));
+typedef int32_t RegisterIntegers __attribute__((vector_size(32)));
 
 static inline Register register_broadcast(float value)
 {
@@ -32,9 +33,9 @@ static inline Register register_multiply_add(Register first, Register second, Re
     return _mm256_fmadd_ps(first, second, addend);
 }
 
-static inline Register register_load_bytes(const void *source)
+static inline RegisterIntegers register_load_bytes(const void *source)
 {
-    return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64(source)));
+    return (RegisterIntegers)_mm256_cvtepi8_epi32(_mm_loadl_epi64(source));
 }
 
 static inline Register register_load_halves(const void *source)

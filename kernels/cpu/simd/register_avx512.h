@@ -24,6 +24,7 @@ static const uint8_t attention_panels[1 + ATTENTION_ROWS] = {0, 4, 4, 4, 4, 4, 4
 
 typedef float Register __attribute__((vector_size(64)));
 typedef uint32_t RegisterBits __attribute__((vector_size(64)));
+typedef int32_t RegisterIntegers __attribute__((vector_size(64)));
 
 static inline Register register_broadcast(float value)
 {
@@ -35,9 +36,9 @@ static inline Register register_multiply_add(Register first, Register second, Re
     return _mm512_fmadd_ps(first, second, addend);
 }
 
-static inline Register register_load_bytes(const void *source)
+static inline RegisterIntegers register_load_bytes(const void *source)
 {
-    return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128(source)));
+    return (RegisterIntegers)_mm512_cvtepi8_epi32(_mm_loadu_si128(source));
 }
 
 static inline Register register_load_halves(const void *source)

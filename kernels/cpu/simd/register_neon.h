@@ -22,6 +22,7 @@ static const uint8_t attention_panels[1 + ATTENTION_ROWS] = {0, 4, 2, 1, 1, 1, 1
 
 typedef float32x4_t Register;
 typedef uint32x4_t RegisterBits;
+typedef int32x4_t RegisterIntegers;
 
 static inline Register register_broadcast(float value)
 {
@@ -33,14 +34,14 @@ static inline Register register_multiply_add(Register first, Register second, Re
     return vfmaq_f32(addend, first, second);
 }
 
-static inline Register register_load_bytes(const void *source)
+static inline RegisterIntegers register_load_bytes(const void *source)
 {
     uint32_t word;
     memcpy(&word, source, sizeof word);
 
     /* Each lane shifts its own byte to the top, and back down with its sign. */
     int32x4_t topped = vshlq_s32((int32x4_t)vdupq_n_u32(word), (int32x4_t){24, 16, 8, 0});
-    return vcvtq_f32_s32(vshrq_n_s32(topped, 24));
+    return vshrq_n_s32(topped, 24);
 }
 
 static inline Register register_load_halves(const void *source)

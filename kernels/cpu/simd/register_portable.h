@@ -23,6 +23,7 @@ static const uint8_t attention_panels[1 + ATTENTION_ROWS] = {0, 2, 1, 1};
 
 typedef float Register __attribute__((vector_size(16)));
 typedef uint32_t RegisterBits __attribute__((vector_size(16)));
+typedef int32_t RegisterIntegers __attribute__((vector_size(16)));
 
 static inline Register register_broadcast(float value)
 {
@@ -34,11 +35,11 @@ static inline Register register_multiply_add(Register first, Register second, Re
     return first * second + addend;
 }
 
-static inline Register register_load_bytes(const void *source)
+static inline RegisterIntegers register_load_bytes(const void *source)
 {
     const int8_t *bytes = source;
 
-    return (Register){bytes[0], bytes[1], bytes[2], bytes[3]};
+    return (RegisterIntegers){bytes[0], bytes[1], bytes[2], bytes[3]};
 }
 
 static inline Register register_load_halves(const void *source)

@@ -10,11 +10,12 @@
 void SIMD(product)(const Product *product, Prefetcher *prefetcher);
 void SIMD(shrink)(const Shrink *shrink);
 void SIMD(norm)(const Norm *norm, size_t row, const float *weight);
-void SIMD(gate)(const float *gates, size_t width, float *output);
-void SIMD(rotate)(float *head, const float *rotation, size_t head_size);
+void SIMD(gate)(Activation activation, const float *gates, size_t width, float *output);
+void SIMD(scale_logits)(const ScaleLogits *scale, size_t row);
+void SIMD(rotate)(float *head, const float *rotation, size_t rotary_size);
 void SIMD(store_kv)(const KvHead *head, size_t slot, const float *key, const float *value);
 void SIMD(attend)(const Span *span, float *partials);
-void SIMD(merge)(Partial *earlier, const Partial *later, size_t head_size);
+void SIMD(merge)(Partial *earlier, const Partial *later, size_t head_size, float scale);
 void SIMD(conclude)(const Partial *partial, size_t head_size, float *output);
 Sampled SIMD(sample)(const float *logits, size_t vocab_size, const SamplerSettings *sampler,
                      float *scratch);

@@ -9,6 +9,7 @@ const Routines SIMD(routines) = {
     .shrink = SIMD(shrink),
     .norm = SIMD(norm),
     .gate = SIMD(gate),
+    .scale_logits = SIMD(scale_logits),
     .rotate = SIMD(rotate),
     .store_kv = SIMD(store_kv),
     .attend = SIMD(attend),

@@ -11,14 +11,15 @@
 /* Constants, with rows * panels <= TILE_SUMS. */
 typedef struct {
     DType dtype;
-    bool is_quantized;
+    Codes codes;
     size_t rows;
     size_t panels;
 } TileShape;
 
 typedef struct {
     Vector sums[TILE_SUMS];      /* [row, panel] */
-    Vector scales[BLOCK_PANELS]; /* Of the current group, if quantised. */
+    Vector scales[BLOCK_PANELS]; /* These two are of the current group, if quantised. */
+    Vector negated_zeros[BLOCK_PANELS];
     const char *lines[BLOCK_PANELS];
 } Tile;
 
@@ -48,20 +49,47 @@ INLINE void tile_store(TileShape shape, const Tile *tile, float *sums, size_t st
     }
 }
 
+/* The bytes for one input. */
 INLINE size_t tile_line_size(TileShape shape)
 {
-    return shape.is_quantized ? LANES : line_size(shape.dtype);
+    if (shape.codes == CODES_NONE) {
+        return line_size(shape.dtype);
+    }
+    return shape.codes == CODES_UINT4 ? LANES / 2 : LANES;
 }
 
-/* A byte times a bf16 is exact in a float, so a quantised weight is one number on every path. */
+/* A code less its zero point, which is exact. */
+INLINE Register decode(Codes codes, RegisterIntegers bytes, size_t step, Register negated_zero)
+{
+    switch (codes) {
+    case CODES_UINT4:
+        /* The high half stays where it is, since a multiply-add costs no more than an add. */
+        return register_multiply_add(register_of_integers(bytes & (step % 2 == 0 ? 0x0F : 0xF0)),
+                                     register_broadcast(step % 2 == 0 ? 1 : 1.0F / 16),
+                                     negated_zero);
+    case CODES_UINT8:
+        return register_of_integers(bytes & 0xFF) + negated_zero;
+    case CODES_FP8:
+        return (Register)((RegisterBits)bytes << 20 & 0x87F00000) * FP8_REBIAS;
+    default:
+        return register_of_integers(bytes);
+    }
+}
+
+/* A quantised weight is rounded once, by its scale, so it is one number on every path. */
 INLINE Register tile_register(TileShape shape, const Tile *tile, size_t panel, size_t step,
                               size_t index)
 {
-    const char *line = tile->lines[panel] + step * tile_line_size(shape);
+    const char *lines = tile->lines[panel];
 
-    return shape.is_quantized
-               ? register_load_bytes(line + index * REGISTER_LANES) * tile->scales[panel].at[index]
-               : register_of_line(shape.dtype, line, index);
+    if (shape.codes == CODES_NONE) {
+        return register_of_line(shape.dtype, lines + step * line_size(shape.dtype), index);
+    }
+
+    const char *line = lines + (shape.codes == CODES_UINT4 ? step / 2 : step) * LANES;
+    return decode(shape.codes, register_load_bytes(line + index * REGISTER_LANES), step,
+                  tile->negated_zeros[panel].at[index]) *
+           tile->scales[panel].at[index];
 }
 
 INLINE Vector tile_weights(TileShape shape, const Tile *tile, size_t panel, size_t step)

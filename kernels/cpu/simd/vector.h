@@ -145,9 +145,9 @@ INLINE Vector vector_load_line(DType dtype, const char *line)
     RETURN_EACH(register_of_line(dtype, line, index));
 }
 
-INLINE Vector vector_load_bytes(const char *bytes)
+INLINE Register register_of_integers(RegisterIntegers integers)
 {
-    RETURN_EACH(register_load_bytes(bytes + index * REGISTER_LANES));
+    return __builtin_convertvector(integers, Register);
 }
 
 /* The bf16 nearest to each lane, in its high 16 bits. */
@@ -299,4 +299,10 @@ INLINE Register register_exponential(Register x)
 INLINE Vector vector_exponential(Vector x)
 {
     RETURN_EACH(register_exponential(x.at[index]));
+}
+
+/* cap * tanh(x / cap), where tanh(y) = 1 - 2 / (e^2y + 1). */
+INLINE Vector vector_cap(Vector x, float cap)
+{
+    RETURN_EACH(cap - 2 * cap / (register_exponential(x.at[index] * (2 / cap)) + 1));
 }

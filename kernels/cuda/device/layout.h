@@ -7,18 +7,52 @@
  *   MATRIX_PRODUCT, MATRIX_SHRINK   a line for each row
  *   MATRIX_EXPAND                   a line for each column, so that rank 1 costs one line
  *   the KV pool                     a line for each [layer, page, head, keys or values, token]
+ *
+ * A quantised line is made of blocks of 128 columns, each of which has all that it takes to unpack
+ * it: its codes, then a scale for each 32 of them, then a zero point for each 32 if it has any. In
+ * 4 bits that is 80 bytes, and a byte has two codes, the first one low.
  */
 #pragma once
 
 #include "kernels/operands.h"
 
 enum {
-    PACK = 8
+    PACK = 8,
+    PACK_SIZE = 16, /* In 16 bits. */
+    BLOCK_COLUMNS = 128,
+    BLOCK_SCALES = BLOCK_COLUMNS / SMALLEST_GROUP,
 };
 
 HOST_AND_DEVICE static inline size_t padded(size_t count)
 {
     return (count + PACK - 1) / PACK * PACK;
+}
+
+HOST_AND_DEVICE static inline size_t block_scales_offset(WeightFormat format)
+{
+    return BLOCK_COLUMNS * code_bits(format) / 8;
+}
+
+HOST_AND_DEVICE static inline size_t block_zeros_offset(WeightFormat format)
+{
+    return block_scales_offset(format) + BLOCK_SCALES * scale_size(format);
+}
+
+HOST_AND_DEVICE static inline size_t block_size(WeightFormat format)
+{
+    size_t size = block_zeros_offset(format) + (has_zeros(format) ? BLOCK_SCALES : 0);
+
+    return (size + PACK_SIZE - 1) / PACK_SIZE * PACK_SIZE;
+}
+
+HOST_AND_DEVICE static inline size_t matrix_line_size(const Matrix *matrix)
+{
+    size_t length = matrix->use == MATRIX_EXPAND ? matrix->rows : matrix->columns;
+
+    if (is_quantized(matrix->format)) {
+        return (length + BLOCK_COLUMNS - 1) / BLOCK_COLUMNS * block_size(matrix->format);
+    }
+    return padded(length) * (matrix->dtype == DTYPE_F32 ? 4 : 2);
 }
 
 /* One layer of the pool. */

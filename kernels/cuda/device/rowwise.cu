@@ -1,4 +1,5 @@
 /* The operations that treat each row on its own. */
+#include "kernels/cuda/device/codes.cuh"
 #include "kernels/cuda/device/sites.cuh"
 
 namespace
@@ -53,11 +54,10 @@ __global__ void __launch_bounds__(THREADS) embed_tokens(ARGUMENTS(EmbedLaunch) e
     uint32_t token = embed.tokens[row].id;
     const AdapterSite *site = row_site(embed.sites, row, embed.site);
     Line line = embedding_of(embed.table, site, token);
-    float value =
-        load_element(line.matrix->dtype, line.matrix->data, line.row * padded(width) + column);
+    float value = load_weight(*line.matrix, line.row, column);
 
-    embed.output[row * width + column] =
-        site != nullptr ? adapt_embedding(*site, token, column, value) : value;
+    value = site != nullptr ? adapt_embedding(*site, token, column, value) : value;
+    embed.output[row * width + column] = value * embed.scale;
 }
 
 __global__ void __launch_bounds__(WARP) compute_rotations(ARGUMENTS(RotationsLaunch) job)
@@ -65,8 +65,8 @@ __global__ void __launch_bounds__(WARP) compute_rotations(ARGUMENTS(RotationsLau
     admit_and_await();
 
     const Rotations &rotations = job.rotations;
-    float *output = rotations.output + blockIdx.x * rotations.head_size;
-    size_t pairs = rotations.head_size / 2;
+    float *output = rotations.output + blockIdx.x * rotations.rotary_size;
+    size_t pairs = rotations.rotary_size / 2;
 
     for (size_t pair = threadIdx.x; pair < pairs; pair += WARP) {
         /* The angle is rounded to float, as in training. */
@@ -80,6 +80,45 @@ __global__ void __launch_bounds__(WARP) compute_rotations(ARGUMENTS(RotationsLau
     }
 }
 
+DEVICE float inverse_rms(float own_squares, const Norm &norm)
+{
+    return 1 / sqrtf(across_block(own_squares, Add{}) / (float)norm.width + norm.epsilon);
+}
+
+/* Writes `values` times `scale` and the row's weight to `output`. */
+DEVICE void scale_row(const NormLaunch &job, const float *values, float scale, SiteVector vector,
+                      const Activations &output)
+{
+    const float *weight = row_vector(job.sites, blockIdx.x, vector);
+    uint32_t width = output.width;
+
+    for (uint32_t column = threadIdx.x * PACK; column < width; column += blockDim.x * PACK) {
+        Floats scaled = load_floats(values, column, width);
+        Floats gains = load_floats(weight, column, width);
+
+        UNROLL
+        for (uint32_t index = 0; index < PACK; index++) {
+            scaled.at[index] = scaled.at[index] * scale * gains.at[index];
+        }
+        store_activations(output, blockIdx.x, column, scaled);
+    }
+}
+
+DEVICE void apply_post_norm(const NormLaunch &job)
+{
+    uint32_t width = job.output.width;
+    const float *values = job.norm.values + (size_t)blockIdx.x * width;
+    float squares = 0;
+
+    for (uint32_t column = threadIdx.x * PACK; column < width; column += blockDim.x * PACK) {
+        for (float value : load_floats(values, column, width).at) {
+            squares = fmaf(value, value, squares);
+        }
+    }
+    scale_row(job, values, inverse_rms(squares, job.norm), job.norm.post_weight,
+              {job.norm.values, nullptr, DTYPE_F32, width});
+}
+
 /* A thread reads back only what it wrote itself. */
 __global__ void __launch_bounds__(MAX_BLOCK) add_and_normalize(ARGUMENTS(NormLaunch) job)
 {
@@ -88,33 +127,47 @@ __global__ void __launch_bounds__(MAX_BLOCK) add_and_normalize(ARGUMENTS(NormLau
     size_t row = blockIdx.x;
     uint32_t width = job.output.width;
     float *residual = job.norm.residual + row * width;
-    const float *weight = row_vector(job.sites, blockIdx.x, job.norm.weight);
+    float added_scale = job.norm.added_scale;
     float squares = 0;
+
+    if (job.norm.post_weight.base != nullptr) {
+        apply_post_norm(job);
+    }
 
     for (uint32_t column = threadIdx.x * PACK; column < width; column += blockDim.x * PACK) {
         Floats sum = load_floats(residual, column, width);
-        Floats added = load_floats(job.norm.values + row * width, column, job.norm.add ? width : 0);
+        Floats added =
+            load_floats(job.norm.values + row * width, column, added_scale != 0 ? width : 0);
 
         UNROLL
         for (uint32_t index = 0; index < PACK; index++) {
-            sum.at[index] += added.at[index];
+            sum.at[index] += added.at[index] * added_scale;
             squares = fmaf(sum.at[index], sum.at[index], squares);
         }
         store_floats(residual, column, width, sum);
     }
+    scale_row(job, residual, inverse_rms(squares, job.norm), job.norm.weight, job.output);
+}
 
-    float scale = 1 / sqrtf(across_block(squares, Add{}) / (float)width + job.norm.epsilon);
+/* Zeros past the row's end. */
+DEVICE Floats load_reordered(const Activations &input, size_t row, uint32_t column,
+                             const uint32_t *order)
+{
+    Floats values = {};
 
-    for (uint32_t column = threadIdx.x * PACK; column < width; column += blockDim.x * PACK) {
-        Floats values = load_floats(residual, column, width);
-        Floats gains = load_floats(weight, column, width);
-
-        UNROLL
-        for (uint32_t index = 0; index < PACK; index++) {
-            values.at[index] = values.at[index] * scale * gains.at[index];
+    UNROLL
+    for (uint32_t index = 0; index < PACK; index++) {
+        if (column + index >= input.width) {
+            continue;
         }
-        store_activations(job.output, row, column, values);
+
+        uint32_t source = order[column + index];
+        values.at[index] = input.values != nullptr
+                               ? input.values[row * input.width + source]
+                               : load_element(input.narrow_dtype, input.narrow,
+                                              row * padded(input.width) + source);
     }
+    return values;
 }
 
 /* A block for each [row, share of the columns]. */
@@ -128,7 +181,9 @@ __global__ void __launch_bounds__(THREADS) copy_rows(ARGUMENTS(CopyLaunch) copy)
         return;
     }
 
-    Floats values = load_activations(copy.input, source, column);
+    Floats values = copy.columns != nullptr
+                        ? load_reordered(copy.input, source, column, copy.columns)
+                        : load_activations(copy.input, source, column);
     DType dtype = copy.output.narrow_dtype;
 
     UNROLL
@@ -136,6 +191,24 @@ __global__ void __launch_bounds__(THREADS) copy_rows(ARGUMENTS(CopyLaunch) copy)
         value -= copy.takes_remainder ? widen(dtype, narrow(dtype, value)) : 0;
     }
     store_activations(copy.output, blockIdx.x, column, values);
+}
+
+/* A block for each [output, share of the vocabulary]. */
+__global__ void __launch_bounds__(THREADS) scale_logits(ARGUMENTS(ScaleLaunch) job)
+{
+    admit_and_await();
+
+    const ScaleLogits &scale = job.scale;
+    float *logits = scale.logits + blockIdx.x * scale.vocab_size;
+    uint32_t column = (blockIdx.y * THREADS + threadIdx.x) * PACK;
+    Floats values = load_floats(logits, column, (uint32_t)scale.vocab_size);
+
+    UNROLL
+    for (float &value : values.at) {
+        value *= scale.scale;
+        value = scale.cap > 0 ? scale.cap * tanhf(value / scale.cap) : value;
+    }
+    store_floats(logits, column, (uint32_t)scale.vocab_size, values);
 }
 
 } // namespace
@@ -162,4 +235,11 @@ cudaError_t launch_copy(const CopyLaunch *copy, Queue queue)
     dim3 grid(copy->count, pieces(copy->output.width, THREADS * PACK));
 
     return launch(copy_rows, grid, THREADS, copy, queue);
+}
+
+cudaError_t launch_scale_logits(const ScaleLaunch *scale, Queue queue)
+{
+    dim3 grid(scale->count, pieces((uint32_t)scale->scale.vocab_size, THREADS * PACK));
+
+    return launch(scale_logits, grid, THREADS, scale, queue);
 }

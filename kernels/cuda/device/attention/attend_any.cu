@@ -11,9 +11,9 @@ constexpr uint32_t THREADS = 128;
 constexpr uint32_t THREAD_DIMENSIONS = MAX_HEAD_SIZE / THREADS;
 
 /* Softmax's numerator for a score that is `below` the largest, before scaling. */
-DEVICE float softmax_weight(float below, uint32_t head_size)
+DEVICE float softmax_weight(float below, const Attending &attend)
 {
-    return exp2f(below * score_scale(head_size));
+    return exp2f(below * attend.score_scale);
 }
 
 DEVICE const float *query_of(const AttendAnyLaunch &any, size_t token, size_t head)
@@ -64,14 +64,15 @@ __global__ void __launch_bounds__(THREADS, 4) attend_any(ARGUMENTS(AttendAnyLaun
             start = (key_line(&kv, page, kv_head) + key % PAGE_TOKENS) * padded(kv.head_size);
             with_dtype(kv.dtype,
                        [&](auto type) { score = score_key<type.value>(kv, start, query); });
+            score = attend.cap > 0 ? capped(score, attend.cap / attend.score_scale) : score;
         }
 
         /* Its barriers also keep the last round's readers ahead of the writes below. */
         float new_largest = fmaxf(largest, across_block(score, Larger{}));
-        float fading = softmax_weight(largest - new_largest, kv.head_size);
+        float fading = softmax_weight(largest - new_largest, attend);
 
         largest = new_largest;
-        weights[threadIdx.x] = softmax_weight(score - largest, kv.head_size);
+        weights[threadIdx.x] = softmax_weight(score - largest, attend);
         value_starts[threadIdx.x] = start + PAGE_TOKENS * padded(kv.head_size);
         __syncthreads();
 

@@ -1,6 +1,6 @@
 /*
  * Attention for rows with one token. A block goes through its stretch of the list of spans. Each
- * warp scores one page of a span, and then weighs 16 dimensions of all its values.
+ * warp scores one page of a span, and then weighs 16 dimensions of all its values, or 32 of 256.
  *
  * If the stretch has all of a tile's spans, the block folds them and writes the output. Otherwise
  * it leaves each span's result for fold_spans.cu.
@@ -23,6 +23,8 @@ template <uint32_t SIZE> struct Staging {
     Weights weights[SPAN_PAGES][WARP];
     float2 largest[SPAN_PAGES][QUADS];
 };
+
+static_assert(sizeof(Staging<256>) <= WIDEST_HEADS_SHARED, "the host knows what a card must have");
 
 /* An entry of the list, and where its keys are. */
 struct Span {
@@ -57,7 +59,7 @@ template <DType TYPE, uint32_t SIZE> class DecodingBlock
             Softmax softmax = weigh_own_page(scores);
             await_copies<1>();
             __syncthreads();
-            if (this_warp() < SIZE / STEP) {
+            if (this_warp() < SIZE / COLUMNS) {
                 weigh_own_columns(span, softmax);
             }
             __syncthreads();
@@ -70,12 +72,14 @@ template <DType TYPE, uint32_t SIZE> class DecodingBlock
     }
 
   private:
+    static constexpr uint32_t COLUMNS = SIZE > SPAN_PAGES *STEP ? 2 * STEP : STEP; /* A warp's. */
+
     const DecodeLaunch &decode;
     const Attending &attend;
     Staging<SIZE> &staging;
     uint32_t first;
     uint32_t end;
-    Fold<STEP> fold;
+    Fold<COLUMNS> fold;
 
     /* A row that only fills a bucket has none. It sees one key of zeros, and its output is zero. */
     DEVICE KeyRange stored_keys(const Entry &entry) const
@@ -109,15 +113,20 @@ template <DType TYPE, uint32_t SIZE> class DecodingBlock
 
     DEVICE void fetch_queries(const Span &span) const
     {
-        uint32_t line = threadIdx.x / Tile<SIZE>::PACKS;
-        uint32_t pack = threadIdx.x % Tile<SIZE>::PACKS;
-        bool exists =
-            line < head_count(attend, span.entry.tile) && span.entry.row.page_table != NO_PAGES;
-        uint32_t head = span.entry.tile.first_head + (exists ? line : 0);
+        constexpr uint32_t PACKS = Tile<SIZE>::PACKS;
 
-        if (line < TILE_TOKENS) {
-            copy_async(&staging.queries.lines[line][pack],
-                       narrow_query<SIZE>(attend, span.entry.row.token, head) + pack, exists);
+        UNROLL
+        for (uint32_t done = 0; done < TILE_TOKENS * PACKS; done += SPAN_THREADS) {
+            uint32_t line = (done + threadIdx.x) / PACKS;
+            uint32_t pack = (done + threadIdx.x) % PACKS;
+            bool exists =
+                line < head_count(attend, span.entry.tile) && span.entry.row.page_table != NO_PAGES;
+            uint32_t head = span.entry.tile.first_head + (exists ? line : 0);
+
+            if (line < TILE_TOKENS) {
+                copy_async(&staging.queries.lines[line][pack],
+                           narrow_query<SIZE>(attend, span.entry.row.token, head) + pack, exists);
+            }
         }
     }
 
@@ -179,6 +188,7 @@ template <DType TYPE, uint32_t SIZE> class DecodingBlock
         Sums<PAGE_TOKENS> scores =
             score_keys<TYPE, 1>(Queries<SIZE>(staging.queries), &staging.keys[this_warp()]);
 
+        cap_scores(scores, attend.cap);
         hide_unseen(scores, 0, span.page.first_key, seen);
         hide_unseen(scores, 1, span.page.first_key, seen);
 
@@ -213,7 +223,8 @@ template <DType TYPE, uint32_t SIZE> class DecodingBlock
             weights[page] = staging.weights[page][this_lane()];
         }
         total_weights<TYPE>(softmax, weights);
-        Sums<STEP> sums = weigh_values<TYPE, STEP>(weights, staging.values, this_warp() * STEP);
+        Sums<COLUMNS> sums =
+            weigh_values<TYPE, COLUMNS>(weights, staging.values, this_warp() * COLUMNS);
 
         if (first_of_tile >= first && first_of_tile + span.entry.span_count <= end) {
             fold_span(span, softmax, sums);
@@ -222,7 +233,7 @@ template <DType TYPE, uint32_t SIZE> class DecodingBlock
         }
     }
 
-    DEVICE void fold_span(const Span &span, const Softmax &softmax, const Sums<STEP> &sums)
+    DEVICE void fold_span(const Span &span, const Softmax &softmax, const Sums<COLUMNS> &sums)
     {
         fold.begin_span(softmax);
         fold.add(0, sums);
@@ -235,13 +246,14 @@ template <DType TYPE, uint32_t SIZE> class DecodingBlock
             uint32_t line = side * QUADS + this_quad();
             if (line < head_count(attend, span.entry.tile)) {
                 fold.store(side, attend.output, span.entry.row.token,
-                           (span.entry.tile.first_head + line) * SIZE + this_warp() * STEP);
+                           (span.entry.tile.first_head + line) * SIZE + this_warp() * COLUMNS);
             }
         }
         fold = {};
     }
 
-    DEVICE void leave_span(const Span &span, const Softmax &softmax, const Sums<STEP> &sums) const
+    DEVICE void leave_span(const Span &span, const Softmax &softmax,
+                           const Sums<COLUMNS> &sums) const
     {
         UNROLL
         for (uint32_t side = 0; side < 2; side++) {
@@ -252,10 +264,12 @@ template <DType TYPE, uint32_t SIZE> class DecodingBlock
 
             size_t partial = partial_index(attend, span.entry, span.entry.offset,
                                            span.entry.tile.first_head + line);
-            float *columns = &decode.partials.sums[partial * SIZE + size_t{STEP} * this_warp()];
+            float *columns = &decode.partials.sums[partial * SIZE + size_t{COLUMNS} * this_warp()];
 
-            *(float2 *)&columns[Sums<STEP>::column_of_pair(0)] = sums.pair(side, 0);
-            *(float2 *)&columns[Sums<STEP>::column_of_pair(1)] = sums.pair(side, 1);
+            UNROLL
+            for (uint32_t pair = 0; pair < Sums<COLUMNS>::PAIRS; pair++) {
+                *(float2 *)&columns[Sums<COLUMNS>::column_of_pair(pair)] = sums.pair(side, pair);
+            }
             if (this_warp() == 0 && place_in_quad() == 0) {
                 ((float2 *)decode.partials.softmax)[partial] = {softmax.largest[side],
                                                                 softmax.totals[side]};
@@ -266,10 +280,11 @@ template <DType TYPE, uint32_t SIZE> class DecodingBlock
 
 /*
  * The first block always has spans, and so it waits. The bounds leave half of a processor's
- * registers to the kernels before and after this one.
+ * registers to the kernels before and after this one, unless the heads are too wide for that.
  */
 template <DType TYPE, uint32_t SIZE>
-__global__ void __launch_bounds__(SPAN_THREADS, 2) attend_decode(ARGUMENTS(DecodeLaunch) decode)
+__global__ void __launch_bounds__(SPAN_THREADS, SIZE < 256 ? 2 : 1)
+    attend_decode(ARGUMENTS(DecodeLaunch) decode)
 {
     admit_next_kernel();
 

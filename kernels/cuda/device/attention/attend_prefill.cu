@@ -2,6 +2,8 @@
  * Attention for runs of tokens. A block takes 128 queries of one KV head, 16 for each warp, and
  * goes through their spans in order. The values arrive under the scores, and the next keys under
  * the values.
+ *
+ * The sums for a head of 256 would not fit the registers, so two blocks each take half of them.
  */
 #include "kernels/cuda/device/attention/span.cuh"
 
@@ -12,6 +14,11 @@ constexpr uint32_t BLOCK_QUERIES = SPAN_PAGES * TILE_TOKENS;
 constexpr uint32_t COLUMNS_AT_ONCE = 32; /* Four chains of products, in 16 registers. */
 
 static_assert(BLOCK_QUERIES == RUN_TOKENS, "a run needs at most a block for each query head");
+
+HOST_AND_DEVICE constexpr uint32_t block_columns(uint32_t head_size)
+{
+    return head_size < 128 ? head_size : 128;
+}
 
 template <uint32_t SIZE> struct Staging {
     Tile<SIZE> keys[SPAN_PAGES];
@@ -101,13 +108,19 @@ DEVICE void hide_unseen(Sums<SPAN_KEYS> &scores, uint32_t span, const KeyRange (
     }
 }
 
+template <uint32_t SIZE> DEVICE uint32_t first_column()
+{
+    return block_columns(SIZE) < SIZE ? blockIdx.y * block_columns(SIZE) : 0;
+}
+
 template <DType TYPE, uint32_t SIZE>
-DEVICE void add_values(Fold<SIZE> &fold, const Weights (&weights)[SPAN_PAGES],
+DEVICE void add_values(Fold<block_columns(SIZE)> &fold, const Weights (&weights)[SPAN_PAGES],
                        const Tile<SIZE> *values)
 {
     UNROLL
-    for (uint32_t column = 0; column < SIZE; column += COLUMNS_AT_ONCE) {
-        fold.add(column, weigh_values<TYPE, COLUMNS_AT_ONCE>(weights, values, column));
+    for (uint32_t column = 0; column < block_columns(SIZE); column += COLUMNS_AT_ONCE) {
+        fold.add(column, weigh_values<TYPE, COLUMNS_AT_ONCE>(weights, values,
+                                                             first_column<SIZE>() + column));
     }
 }
 
@@ -136,7 +149,7 @@ template <DType TYPE, uint32_t SIZE> DEVICE void attend_task(const Attending &at
     await_block_copies();
 
     Queries<SIZE> queries(staging.values[this_warp()]);
-    Fold<SIZE> fold;
+    Fold<block_columns(SIZE)> fold;
 
     for (; span * SPAN_KEYS < wanted.end; span++) {
         Weights weights[SPAN_PAGES] = {};
@@ -147,6 +160,7 @@ template <DType TYPE, uint32_t SIZE> DEVICE void attend_task(const Attending &at
         if (has_queries) {
             Sums<SPAN_KEYS> scores = score_keys<TYPE, SPAN_PAGES>(queries, staging.keys);
 
+            cap_scores(scores, attend.cap);
             hide_unseen(scores, span, seen);
             fold.begin_span(weigh_span<TYPE>(weights, scores));
         }
@@ -164,7 +178,8 @@ template <DType TYPE, uint32_t SIZE> DEVICE void attend_task(const Attending &at
     for (uint32_t side = 0; side < 2; side++) {
         uint32_t query = own_query + side * QUADS;
         if (query < task.end_query) {
-            fold.store(side, attend.output, task.token_of(query), task.head_of(query) * SIZE);
+            fold.store(side, attend.output, task.token_of(query),
+                       task.head_of(query) * SIZE + first_column<SIZE>());
         }
     }
 }
@@ -188,7 +203,9 @@ cudaError_t launch_attend_prefill(const PrefillLaunch *prefill, Queue queue)
     uint32_t blocks = prefill->count * prefill->attend.query_heads;
 
     return with_kv_shape(prefill->attend.kv, [&](auto type, auto size) {
-        return launch(attend_prefill<type.value, size.value>, blocks, SPAN_THREADS, prefill, queue,
+        dim3 grid(blocks, size.value / block_columns(size.value));
+
+        return launch(attend_prefill<type.value, size.value>, grid, SPAN_THREADS, prefill, queue,
                       sizeof(Staging<size.value>));
     });
 }

@@ -7,10 +7,10 @@
 /* Where a running maximum starts. It is finite, so that a masked score minus it is no NaN. */
 constexpr float NO_SCORE = -1e30F;
 
-/* Turns the product of a query and a key into the power of 2 that softmax takes. */
-DEVICE float score_scale(uint32_t head_size)
+/* cap * tanh(score / cap), where tanh(y) = 1 - 2 / (e^2y + 1). */
+DEVICE float capped(float score, float cap)
 {
-    return (float)M_LOG2E / sqrtf((float)head_size);
+    return cap - __fdividef(2 * cap, fast_exp2(score * __fdividef(2 * (float)M_LOG2E, cap)) + 1);
 }
 
 /* Positions in a sequence. */

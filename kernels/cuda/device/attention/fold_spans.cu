@@ -10,7 +10,7 @@
 namespace
 {
 
-constexpr uint32_t THREADS = 128; /* One for each dimension of the largest head. */
+constexpr uint32_t THREADS = 128; /* One for each dimension. A wider head has more blocks. */
 constexpr uint32_t BATCH = 64;
 constexpr uint32_t CHAIN_PIECE = 16; /* A short batch ends at a multiple of this. */
 
@@ -25,6 +25,11 @@ struct Folded {
     float sum = 0;
 };
 
+DEVICE uint32_t own_dimension()
+{
+    return blockIdx.z * THREADS + threadIdx.x;
+}
+
 /* The batch that starts at `offset`. Past the row's last span, it is filled with empty ones. */
 DEVICE void fold_batch(Folded &folded, const DecodeLaunch &decode, const Entry &entry,
                        uint32_t offset, uint32_t head)
@@ -36,7 +41,7 @@ DEVICE void fold_batch(Folded &folded, const DecodeLaunch &decode, const Entry &
     uint32_t count = min(entry.span_count - offset, BATCH);
     size_t first = partial_index(decode.attend, entry, offset, head);
     const float2 *softmax = (const float2 *)decode.partials.softmax + first;
-    const float *column = decode.partials.sums + first * size + threadIdx.x % size;
+    const float *column = decode.partials.sums + first * size + own_dimension() % size;
     float2 own = threadIdx.x < count ? softmax[(size_t)threadIdx.x * heads] : float2{NO_SCORE, 0};
     float sums[BATCH];
 
@@ -71,7 +76,7 @@ DEVICE bool is_first_split(const DecodeLaunch &decode, const SpanList &list, con
     return may_split(decode, start) && start.offset > 0 && start.offset <= list.stretch;
 }
 
-/* A block for each [stretch, head of a tile]. Most find nothing to do, and end without waiting. */
+/* A block for each [stretch, head of a tile, share of it]. Most end without waiting or working. */
 __global__ void __launch_bounds__(THREADS, 4) fold_spans(ARGUMENTS(DecodeLaunch) decode)
 {
     const Attending &attend = decode.attend;
@@ -99,8 +104,9 @@ __global__ void __launch_bounds__(THREADS, 4) fold_spans(ARGUMENTS(DecodeLaunch)
     for (uint32_t offset = 0; offset < entry.span_count; offset += BATCH) {
         fold_batch(folded, decode, entry, offset, head);
     }
-    if (threadIdx.x < attend.kv.head_size) {
-        store_activation(attend.output, entry.row.token, head * attend.kv.head_size + threadIdx.x,
+    if (own_dimension() < attend.kv.head_size) {
+        store_activation(attend.output, entry.row.token,
+                         head * attend.kv.head_size + own_dimension(),
                          weighted_mean(folded.sum, folded.total));
     }
 }
@@ -109,7 +115,8 @@ __global__ void __launch_bounds__(THREADS, 4) fold_spans(ARGUMENTS(DecodeLaunch)
 
 cudaError_t launch_fold_spans(const DecodeLaunch *decode, Queue queue)
 {
-    dim3 grid(queue.processors, min(decode->attend.group, (uint32_t)TILE_TOKENS));
+    dim3 grid(queue.processors, min(decode->attend.group, (uint32_t)TILE_TOKENS),
+              pieces(decode->attend.kv.head_size, THREADS));
 
     return launch(fold_spans, grid, THREADS, decode, queue);
 }

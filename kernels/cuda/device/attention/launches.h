@@ -10,6 +10,7 @@ extern "C" {
 enum {
     SPAN_KEYS = 128,  /* Keys that share a softmax. A span starts at a multiple of this. */
     RUN_TOKENS = 128, /* The most in a Run. */
+    WIDEST_HEADS_SHARED = 146 * 1024,
 };
 
 /* Consecutive tokens of one sequence. */
@@ -35,6 +36,8 @@ typedef struct {
     SiteVector query_norm;
     SiteVector key_norm;
     float epsilon;
+    float score_scale; /* As in Attending. */
+    uint32_t rotary_size;
     const float *rotations;
     float *projected;
     void *narrow_queries; /* NULL: the queries are rotated in place. */
@@ -47,6 +50,10 @@ typedef struct {
     uint32_t query_heads;
     uint32_t group; /* The query heads of one KV head. */
     uint32_t window;
+
+    /* Turns the product of a query and a key into the power of 2 that softmax takes. */
+    float score_scale;
+    float cap; /* On that power, or zero. */
     Activations output;
 
     /* For tensor cores: [token, head], in the KV type, and multiplied by score_scale. */
@@ -84,10 +91,13 @@ typedef struct {
 
 cudaError_t launch_rotate_and_store(const StoreLaunch *store, Queue queue);
 
-static inline bool suits_tensor_cores(const KvLayer *kv)
+/* Heads of 256 need more shared memory than the 99 KiB of sm_86 and sm_89. */
+static inline bool suits_tensor_cores(const KvLayer *kv, uint32_t most_shared)
 {
-    return kv->dtype != DTYPE_F32 &&
-           (kv->head_size == 64 || kv->head_size == 96 || kv->head_size == 128);
+    uint32_t size = kv->head_size;
+
+    return kv->dtype != DTYPE_F32 && (size == 64 || size == 96 || size == 128 ||
+                                      (size == 256 && most_shared >= WIDEST_HEADS_SHARED));
 }
 
 /* For pools that suit tensor cores. The fold finishes the rows whose keys decode has split. */

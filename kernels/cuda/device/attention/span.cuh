@@ -145,6 +145,19 @@ DEVICE Sums<PAGES * PAGE_TOKENS> score_keys(const Queries<SIZE> &queries, const 
     return scores;
 }
 
+template <uint32_t COUNT> DEVICE void cap_scores(Sums<COUNT> &scores, float cap)
+{
+    if (cap == 0) {
+        return;
+    }
+
+    UNROLL
+    for (uint32_t index = 0; index < 4 * Sums<COUNT>::PAIRS; index++) {
+        float &score = scores.pairs[index / 4][index % 4];
+        score = capped(score, cap);
+    }
+}
+
 template <uint32_t COUNT>
 DEVICE void hide_unseen(Sums<COUNT> &scores, uint32_t side, uint32_t first_key, KeyRange seen)
 {
@@ -310,7 +323,10 @@ template <typename Function> cudaError_t with_kv_shape(const KvLayer &kv, Functi
         if (kv.head_size == 96) {
             return function(type, std::integral_constant<uint32_t, 96>{});
         }
-        return function(type, std::integral_constant<uint32_t, 128>{});
+        if (kv.head_size == 128) {
+            return function(type, std::integral_constant<uint32_t, 128>{});
+        }
+        return function(type, std::integral_constant<uint32_t, 256>{});
     };
 
     return kv.dtype == DTYPE_BF16 ? with_size(Constant<DTYPE_BF16>{})

@@ -17,13 +17,13 @@ DEVICE float norm_scale(const float *head, uint32_t size, float epsilon)
     return 1 / sqrtf(across_lanes(squares, Add{}) / (float)size + epsilon);
 }
 
-/* Gives each element of the result to `write`. Element i pairs with i + size / 2. */
+/* Gives each element of the result to `write`. Element i pairs with i + rotary_size / 2. */
 template <typename Write>
 DEVICE void rotate(const StoreLaunch &store, const float *head, SiteVector norm, Write write)
 {
     uint32_t size = store.kv.head_size;
-    uint32_t pairs = size / 2;
-    const float *rotation = store.rotations + (size_t)blockIdx.x * size;
+    uint32_t pairs = store.rotary_size / 2;
+    const float *rotation = store.rotations + (size_t)blockIdx.x * store.rotary_size;
     const float *weight = row_vector(store.sites, blockIdx.x, norm);
     float scale = weight != nullptr ? norm_scale(head, size, store.epsilon) : 1;
 
@@ -36,6 +36,9 @@ DEVICE void rotate(const StoreLaunch &store, const float *head, SiteVector norm,
 
         write(pair, low * cosine - high * sine);
         write(pairs + pair, high * cosine + low * sine);
+    }
+    for (uint32_t index = store.rotary_size + this_lane(); index < size; index += WARP) {
+        write(index, weight != nullptr ? head[index] * scale * weight[index] : head[index]);
     }
 }
 
@@ -77,7 +80,7 @@ DEVICE void store_key_and_value(const StoreLaunch &store, size_t line_of_key, co
 DEVICE void store_query(const StoreLaunch &store, uint32_t head, float *query)
 {
     size_t start = ((size_t)blockIdx.x * store.query_heads + head) * store.kv.head_size;
-    float scale = score_scale(store.kv.head_size);
+    float scale = store.score_scale;
 
     rotate(store, query, store.query_norm, [&](uint32_t index, float rotated) {
         if (store.narrow_queries != nullptr) {

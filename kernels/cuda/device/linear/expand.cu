@@ -314,8 +314,9 @@ __global__ void __launch_bounds__(S::THREADS, 512 / S::THREADS)
         auto place = gate.place_of(pack);
 
         if (place.exists) {
-            store_activations(lora.projection.gated, tile.first + place.row, place.column,
-                              gated(gate.values[pack], up.values[pack]));
+            store_activations(
+                lora.projection.gated, tile.first + place.row, place.column,
+                gated(lora.projection.activation, gate.values[pack], up.values[pack]));
         }
     }
 }

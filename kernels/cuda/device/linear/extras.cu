@@ -75,7 +75,7 @@ __global__ void __launch_bounds__(THREADS) finish_rows(ARGUMENTS(RowsLaunch) row
     Floats values = finished_pack(rows, part, column);
     if (is_gated(projection)) {
         store_activations(projection.gated, blockIdx.x, column,
-                          gated(values, finished_pack(rows, 1, column)));
+                          gated(projection.activation, values, finished_pack(rows, 1, column)));
     } else {
         store_floats(output_row(projection, blockIdx.x, part), column, width, values);
     }

@@ -5,4 +5,5 @@ cuda_kernels += [
   'linear/float_lora',
   'linear/product',
   'linear/shrink',
+  'linear/unpack',
 ]

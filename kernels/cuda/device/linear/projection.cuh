@@ -94,11 +94,15 @@ struct GainAndBias {
     }
 };
 
-DEVICE Floats gated(Floats gates, const Floats &ups)
+/* See activation.h. */
+DEVICE Floats gated(Activation activation, Floats gates, const Floats &ups)
 {
     UNROLL
     for (uint32_t index = 0; index < PACK; index++) {
-        gates.at[index] = gates.at[index] / (1 + expf(-gates.at[index])) * ups.at[index];
+        float x = gates.at[index];
+        float z = activation == ACTIVATION_GELU ? x * (GELU_LINEAR + GELU_CUBIC * x * x) : x;
+
+        gates.at[index] = x / (1 + expf(-z)) * ups.at[index];
     }
     return gates;
 }

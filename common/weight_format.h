@@ -1,0 +1,103 @@
+/*
+ * Quantised weights. Each is a small code, and a group of neighbouring inputs of one row shares a
+ * scale and perhaps a zero point:
+ *
+ *   weight = (code - zero) * scale, rounded once to float32
+ *
+ * Every kind of checkpoint is brought into one of these formats without loss.
+ */
+#pragma once
+
+#include "common/dtype.h"
+
+typedef enum {
+    CODES_NONE, /* It is not quantised. */
+    CODES_INT8,
+    CODES_UINT8, /* This and the next have zero points. */
+    CODES_UINT4,
+    CODES_FP8, /* e4m3 */
+} Codes;
+
+enum {
+    SMALLEST_GROUP_SHIFT = 5,
+    SMALLEST_GROUP = 1 << SMALLEST_GROUP_SHIFT,
+    WHOLE_ROW_SHIFT = 24, /* No row is as long as such a group. */
+};
+
+/* Zeroed, it is not quantised. The fields are bytes because an adapter has thousands of them. */
+typedef struct {
+    uint8_t codes;
+    uint8_t scale_dtype;
+    uint8_t group_shift; /* A group has 2 to this power inputs. */
+} WeightFormat;
+
+#ifdef __CUDACC__
+#define HOST_AND_DEVICE __host__ __device__
+#else
+#define HOST_AND_DEVICE
+#endif
+
+HOST_AND_DEVICE static inline bool is_quantized(WeightFormat format)
+{
+    return format.codes != CODES_NONE;
+}
+
+HOST_AND_DEVICE static inline bool has_zeros(WeightFormat format)
+{
+    return format.codes == CODES_UINT8 || format.codes == CODES_UINT4;
+}
+
+HOST_AND_DEVICE static inline size_t code_bits(WeightFormat format)
+{
+    return format.codes == CODES_UINT4 ? 4 : 8;
+}
+
+HOST_AND_DEVICE static inline size_t scale_size(WeightFormat format)
+{
+    return format.scale_dtype == DTYPE_F32 ? 4 : 2;
+}
+
+static inline size_t group_count(WeightFormat format, size_t columns)
+{
+    return ((columns - 1) >> format.group_shift) + 1;
+}
+
+static inline bool formats_equal(WeightFormat first, WeightFormat second)
+{
+    return first.codes == second.codes && first.scale_dtype == second.scale_dtype &&
+           first.group_shift == second.group_shift;
+}
+
+/* On the host, a row is a byte for each code, then its scales, then a byte for each zero point. */
+typedef struct {
+    uint8_t *codes;
+    char *scales;
+    uint8_t *zeros;
+} CodedRow;
+
+static inline size_t coded_row_size(WeightFormat format, size_t columns)
+{
+    return columns + group_count(format, columns) * (scale_size(format) + has_zeros(format));
+}
+
+static inline CodedRow coded_row(WeightFormat format, size_t columns, const void *rows,
+                                 size_t index)
+{
+    uint8_t *codes = (uint8_t *)rows + index * coded_row_size(format, columns);
+    uint8_t *scales = codes + columns;
+    CodedRow row = {codes, (char *)scales,
+                    scales + group_count(format, columns) * scale_size(format)};
+
+    return row;
+}
+
+/* With an FP8's fields at the low end of a float's, this corrects the exponent, subnormals too. */
+#define FP8_REBIAS 0x1p120F
+
+static inline float weight_of_code(WeightFormat format, uint8_t code, uint8_t zero, float scale)
+{
+    if (format.codes == CODES_FP8) {
+        return float_from_bits((code & 0x80U) << 24 | (code & 0x7FU) << 20) * FP8_REBIAS * scale;
+    }
+    return (float)(format.codes == CODES_INT8 ? (int8_t)code : code - zero) * scale;
+}

@@ -1,0 +1,90 @@
+#include "kernels/cuda/lines.h"
+
+#include "common/sizes.h"
+
+/* The columns from `first` on that share a scale. Those past the row's end get a weight of zero. */
+static void write_span(const Matrix *matrix, CodedRow row, size_t first, char *line)
+{
+    WeightFormat format = matrix->format;
+    uint8_t *block = (uint8_t *)line + first / BLOCK_COLUMNS * block_size(format);
+    size_t span = first % BLOCK_COLUMNS / SMALLEST_GROUP;
+    size_t group = first >> format.group_shift;
+    size_t size = scale_size(format);
+    uint8_t zero = has_zeros(format) ? row.zeros[group] : 0;
+    uint8_t codes[SMALLEST_GROUP];
+
+    memcpy(block + block_scales_offset(format) + span * size, row.scales + group * size, size);
+    if (has_zeros(format)) {
+        block[block_zeros_offset(format) + span] = zero;
+    }
+
+    memset(codes, zero, sizeof codes);
+    memcpy(codes, row.codes + first, smaller(SMALLEST_GROUP, matrix->columns - first));
+    for (size_t pair = 0; format.codes == CODES_UINT4 && pair < SMALLEST_GROUP / 2; pair++) {
+        codes[pair] = (uint8_t)(codes[2 * pair] | codes[2 * pair + 1] << 4);
+    }
+
+    size_t span_size = SMALLEST_GROUP * code_bits(format) / 8;
+    memcpy(block + span * span_size, codes, span_size);
+}
+
+void lines_write_rows(const Matrix *matrix, TensorRows rows, char *lines)
+{
+    size_t row_size = matrix->columns * dtype_size(matrix->dtype);
+
+    for (size_t row = 0; row < rows.count; row++, lines += matrix_line_size(matrix)) {
+        if (!is_quantized(matrix->format)) {
+            memcpy(lines, (const char *)rows.data + row * row_size, row_size);
+            continue;
+        }
+        for (size_t first = 0; first < matrix->columns; first += SMALLEST_GROUP) {
+            write_span(matrix, coded_row(matrix->format, matrix->columns, rows.data, row), first,
+                       lines);
+        }
+    }
+}
+
+static float read_coded(WeightFormat format, const char *line, size_t column)
+{
+    const uint8_t *block = (const uint8_t *)line + column / BLOCK_COLUMNS * block_size(format);
+    size_t place = column % BLOCK_COLUMNS;
+    size_t span = place / SMALLEST_GROUP;
+    uint8_t code = (uint8_t)(format.codes == CODES_UINT4 ? block[place / 2] >> place % 2 * 4 & 0xF
+                                                         : block[place]);
+
+    return weight_of_code(
+        format, code, has_zeros(format) ? block[block_zeros_offset(format) + span] : 0,
+        dtype_load(format.scale_dtype, block + block_scales_offset(format), span));
+}
+
+void lines_read_row(const Matrix *matrix, const char *line, float *values)
+{
+    if (!is_quantized(matrix->format)) {
+        dtype_convert(DTYPE_F32, values, matrix->dtype, line, matrix->columns);
+        return;
+    }
+    for (size_t column = 0; column < matrix->columns; column++) {
+        values[column] = read_coded(matrix->format, line, column);
+    }
+}
+
+/* A constant `size` turns each copy into one move. */
+static inline void transpose(const char *source, size_t rows, size_t columns, size_t size,
+                             char *lines, size_t stride)
+{
+    for (size_t row = 0; row < rows; row++) {
+        for (size_t column = 0; column < columns; column++) {
+            memcpy(lines + column * stride + row * size, source + (row * columns + column) * size,
+                   size);
+        }
+    }
+}
+
+void lines_write_columns(const Matrix *matrix, TensorRows rows, char *lines, size_t stride)
+{
+    if (matrix->dtype == DTYPE_F32) {
+        transpose(rows.data, rows.count, matrix->columns, sizeof(float), lines, stride);
+    } else {
+        transpose(rows.data, rows.count, matrix->columns, sizeof(uint16_t), lines, stride);
+    }
+}

@@ -1,0 +1,268 @@
+"""Hub names that the cache lacks, against a hub of our own."""
+
+import json
+import signal
+import subprocess
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from huggingface_hub import hf_hub_download, scan_cache_dir
+
+from local_worker import PROGRAM, LocalWorker
+from support.calls import Code, generate, inspect, load, prompt, refused, run_program, wait_until
+from support.golden import FIXTURES, check_batch
+from support.hub import TOKEN, etag_of, start_hub
+from support.web import HTTP, fetch
+
+MODEL = "some-one/tiny"
+WEIGHTS = "model.safetensors"
+VARIABLES = "HF_HUB_OFFLINE", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN", "HF_TOKEN_PATH"
+CLUTTER = {"README.md": b"a", "pytorch_model.bin": b"b", "consolidated.safetensors": b"c"}
+
+
+def files_of(fixture):
+    return {path.name: path.read_bytes() for path in (FIXTURES / fixture).iterdir()}
+
+
+FILES = files_of("llama/model")
+SIZE = len(FILES[WEIGHTS])
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    for variable in VARIABLES:
+        monkeypatch.delenv(variable, raising=False)
+    monkeypatch.setenv("HF_HOME", str(tmp_path))
+    monkeypatch.setenv("no_proxy", "*")
+    monkeypatch.chdir(tmp_path)
+
+    with start_hub() as started:
+        monkeypatch.setenv("HF_ENDPOINT", started.url)
+        started.commit = started.publish(MODEL, FILES | CLUTTER)
+        started.cache = tmp_path / "hub"
+        started.repository = started.cache / "models--some-one--tiny"
+        started.partial = (
+            started.repository / f"blobs/{etag_of(WEIGHTS, FILES[WEIGHTS])}.incomplete"
+        )
+        yield started
+
+
+def run(*flags, model=MODEL):
+    return run_program("generate", f"--model={model}", "--max-tokens=1", *flags, "a")
+
+
+def assert_fails(result, *words):
+    assert result.returncode == 1
+    assert all(word in result.stderr for word in words), result.stderr
+
+
+def assert_is_cached(hub):
+    """By huggingface_hub's own reading of the cache."""
+    for name, content in FILES.items():
+        path = hf_hub_download(MODEL, name, cache_dir=hub.cache, local_files_only=True)
+        assert Path(path).read_bytes() == content
+    assert scan_cache_dir(hub.cache).warnings == []
+    assert not hub.partial.exists()
+
+
+def starts_of(hub):
+    return [each.start for each in hub.requests if each.is_to_store]
+
+
+def test_a_model_and_an_adapter_are_fetched_once_and_no_more_of_them_than_is_needed(hub, golden):
+    adapter = files_of("llama/adapters/a")
+    hub.publish("some-one/sql", adapter | CLUTTER)
+
+    for expected in sorted([*FILES, *adapter]), []:
+        hub.requests.clear()
+        with LocalWorker(MODEL, "--adapter=a=some-one/sql", "--kv-tokens=512") as worker:
+            check_batch(worker, [golden["a"], golden[""]], 1e-4)
+        assert hub.fetched() == expected
+    assert hub.requests == []
+    assert_is_cached(hub)
+
+
+def test_shards_and_a_model_without_a_tokenizer(hub):
+    hub.publish("some-one/shards", files_of("llama-tied-sharded/model"))
+
+    for has_asked in True, False:
+        hub.requests.clear()
+        with LocalWorker("some-one/shards", "--kv-tokens=512"):
+            assert bool(hub.requests) == has_asked
+    assert inspect("some-one/shards") == inspect(FIXTURES / "llama-tied-sharded/model")
+
+
+@pytest.mark.parametrize("missing", ["tokenizer.json", WEIGHTS])
+def test_what_another_tool_has_left_out_is_added(hub, missing):
+    assert run().returncode == 0
+    link = hub.repository / "snapshots" / hub.commit / missing
+    link.resolve().unlink()
+    hub.requests.clear()
+
+    assert run().returncode == 0
+    assert hub.fetched() == [missing]
+    assert_is_cached(hub)
+
+
+def test_revisions(hub):
+    config = json.loads(FILES["config.json"]) | {"max_position_embeddings": 99}
+    commit = hub.publish(MODEL, FILES | {"config.json": json.dumps(config).encode()}, "refs/pr/1")
+
+    for revision, context in ("refs/pr/1", 99), (commit, 99), ("main", 256), (hub.commit, 256):
+        with LocalWorker(MODEL, f"--revision={revision}", "--kv-tokens=512") as worker:
+            assert worker.info().max_context == context
+    assert hub.fetched().count(WEIGHTS) == 1
+
+    assert_fails(run("--revision=v9"), "no such revision")
+    assert_fails(run("--revision=../../x"), "no branch, tag or commit")
+    assert_fails(run("--revision=main", model=FIXTURES / "llama/model"), "is a path")
+
+
+def test_a_gated_model_says_what_to_do_and_the_token_stays_with_the_endpoint(
+    hub, tmp_path, monkeypatch
+):
+    hub.gated.add(MODEL)
+    assert_fails(run(), "gated", f"{hub.url}/{MODEL}", "put that account's token in HF_TOKEN")
+
+    (tmp_path / "token").write_text(f"{TOKEN}\n")
+    monkeypatch.setenv("HF_TOKEN", "hf_of_someone_else")
+    result = run()
+    assert_fails(result, "gated", "check that the token")
+    assert "hf_of" not in result.stderr
+
+    monkeypatch.delenv("HF_TOKEN")
+    hub.renamed["old/name"] = MODEL
+    hub.requests.clear()
+    assert run(model="old/name").returncode == 0
+    assert {(each.is_to_store, each.token) for each in hub.requests} == {
+        (False, f"Bearer {TOKEN}"),
+        (True, None),
+    }
+
+
+def test_what_cannot_be_served_is_not_fetched(hub):
+    experts = b'{"model_type": "mixtral", "num_local_experts": 8}'
+    hub.publish("some-one/experts", FILES | {"config.json": experts})
+    hub.publish("some-one/pickled", {"config.json": FILES["config.json"], **CLUTTER})
+    hub.publish(
+        "some-one/sly",
+        {
+            "config.json": FILES["config.json"],
+            "model.safetensors.index.json": b'{"weight_map": {"a": "../../x"}}',
+        },
+    )
+
+    assert_fails(run(model="no-one/nothing"), "no-one/nothing", "check the name", "HF_TOKEN")
+    assert_fails(run(model="some-one/experts"), "mixture of experts")
+    assert_fails(run(model="some-one/pickled"), "safetensors")
+    assert_fails(run(model="some-one/sly"), "a file in this folder")
+    assert WEIGHTS not in hub.fetched()
+    assert_fails(run(f"--adapter=a={MODEL}"), "adapter_config.json", "PEFT adapter")
+
+
+def test_nothing_but_a_flag_asks_the_hub(hub, tmp_path, monkeypatch):
+    hub.publish("some-one/sql", files_of("llama/adapters/a"))
+    (tmp_path / "adapters").mkdir()
+
+    with LocalWorker(
+        FIXTURES / "llama/model", HTTP, "--adapter-dir=adapters", "--kv-tokens=512"
+    ) as worker:
+        with refused(Code.NOT_FOUND):
+            load(worker, "sql", path="some-one/sql")
+        with refused(Code.NOT_FOUND):
+            generate(worker, prompt([5], adapter="some-one/sql"))
+        assert fetch(worker, "/v1/completions", {"model": "some-one/sql", "prompt": "a"})[0] == 404
+
+    assert not inspect(MODEL)["accepted"]
+    assert_fails(run("--adapter=a=adapters/sqk", model=FIXTURES / "llama/model"), "adapters/sqk")
+    monkeypatch.setenv("HF_HUB_OFFLINE", "TRUE")
+    assert_fails(run(), "HF_HUB_OFFLINE")
+    assert hub.requests == []
+
+
+def test_dropped_connections_and_busy_servers_are_outlasted(hub):
+    piece = SIZE // 7 + 1
+    hub.tamper = lambda _, rest: rest[:piece]
+    hub.errors = [503, 429]
+
+    assert run().returncode == 0
+    assert starts_of(hub) == list(range(0, SIZE, piece))
+    assert_is_cached(hub)
+
+
+@pytest.mark.parametrize("has_ranges", [True, False])
+def test_a_later_start_goes_on_from_where_one_gave_up(hub, has_ranges):
+    hub.tamper = lambda _, rest: rest[: max(0, len(rest) - SIZE + 1000)]
+    assert_fails(run(), WEIGHTS, "cannot download")
+    assert hub.partial.stat().st_size == 1000
+
+    hub.tamper, hub.has_ranges = (lambda _, rest: rest), has_ranges
+    hub.requests.clear()
+    assert run().returncode == 0
+    assert starts_of(hub) == [1000]
+    assert_is_cached(hub)
+
+
+def test_a_wrong_hash_is_never_kept(hub):
+    hub.tamper = lambda _, rest: rest[:-1] + bytes([rest[-1] ^ 1])
+    assert_fails(run(), WEIGHTS, "hash")
+    assert not hub.partial.with_suffix("").exists()
+
+    hub.tamper = lambda _, rest: rest
+    hub.partial.write_bytes(b"what a crash has left")
+    assert run().returncode == 0
+    assert_is_cached(hub)
+
+
+def test_a_full_disk(hub):
+    hub.partial.parent.mkdir(parents=True)
+    hub.partial.symlink_to("/dev/full")
+    assert_fails(run(), "No space left on device", "free 1 MiB", "HF_HOME")
+    assert len(starts_of(hub)) == 1
+    assert not (hub.repository / "refs/main").exists()
+
+    hub.partial.unlink()
+    assert run().returncode == 0
+    assert_is_cached(hub)
+
+
+def hold_the_weights(hub):
+    released = threading.Event()
+    hub.tamper = lambda _, rest: released.wait(60) and rest
+    return released
+
+
+def test_two_workers_that_start_at_once_fetch_each_file_once(hub):
+    released = hold_the_weights(hub)
+
+    def both_want_the_weights():
+        return sum(each.method == "HEAD" and each.file == WEIGHTS for each in hub.requests) == 2
+
+    with ThreadPoolExecutor() as pool:
+        starts = [pool.submit(LocalWorker, MODEL, "--kv-tokens=512") for _ in range(2)]
+        try:
+            wait_until(both_want_the_weights)
+            time.sleep(0.3)
+        finally:
+            released.set()
+
+    with starts[0].result() as first, starts[1].result() as second:
+        assert "waiting for another process" in first.log + second.log
+    assert hub.fetched() == sorted(FILES)
+    assert_is_cached(hub)
+
+
+def test_a_signal_ends_a_download(hub):
+    released = hold_the_weights(hub)
+
+    with subprocess.Popen([PROGRAM, "serve", f"--model={MODEL}", "--grpc=127.0.0.1:0"]) as process:
+        try:
+            wait_until(lambda: starts_of(hub))
+            process.send_signal(signal.SIGTERM)
+            assert process.wait(30) == 0
+        finally:
+            process.kill()
+            released.set()

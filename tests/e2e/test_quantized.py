@@ -1,0 +1,196 @@
+"""Checkpoints that were saved quantised, against what their makers' libraries unpack them to."""
+
+import json
+import struct
+
+import numpy as np
+import pytest
+
+from support.calls import Code, assert_refusal, inspect, warnings_of
+from support.cuda import CUDA_PROGRAMS
+from support.files import copy_fixture
+from support.golden import QUANTIZED, check_batch, golden_rows, run_batch, start_fixture
+from support.processors import CPU_DEVICES
+
+FORMATS = sorted(path.name for path in QUANTIZED.iterdir())
+DOWN = "model.layers.0.mlp.down_proj"
+INVALID, UNSUPPORTED = Code.INVALID_ARGUMENT, Code.UNIMPLEMENTED
+
+
+def check_same_bits_alone(worker, rows):
+    for row, together in zip(rows, run_batch(worker, rows), strict=True):
+        assert run_batch(worker, [row])[0].tobytes() == together.tobytes(), row.adapter
+
+
+@pytest.mark.parametrize("device", CPU_DEVICES)
+@pytest.mark.parametrize("name", FORMATS)
+def test_on_the_cpu(name, device):
+    rows = list(golden_rows(f"quantized/{name}").values())
+
+    with start_fixture(f"quantized/{name}", "--kv-dtype=f32", f"--device={device}") as worker:
+        print("largest error:", check_batch(worker, rows, 1e-5))
+        check_same_bits_alone(worker, rows)
+
+
+@pytest.mark.parametrize("program", CUDA_PROGRAMS)
+@pytest.mark.parametrize(("kv_dtype", "tolerance"), [("auto", 3e-2), ("f32", 1e-4)])
+@pytest.mark.parametrize("name", FORMATS)
+def test_on_cuda(name, kv_dtype, tolerance, program):
+    rows = list(golden_rows(f"quantized/{name}").values())
+    flags = "--device=cuda", "--prefix-cache=off", f"--kv-dtype={kv_dtype}", "--max-step-tokens=128"
+
+    with start_fixture(f"quantized/{name}", *flags, program=program) as worker:
+        print("largest error:", check_batch(worker, rows, tolerance, margin=2))
+        if kv_dtype == "auto":
+            assert worker.info().numerics_id != ""
+            check_same_bits_alone(worker, rows)
+
+
+def read_raw(folder):
+    """Each tensor as [type, shape, bytes], since NumPy has no FP8."""
+    data = (folder / "model.safetensors").read_bytes()
+    end = 8 + struct.unpack("<Q", data[:8])[0]
+    header = json.loads(data[8:end])
+    header.pop("__metadata__", None)
+    return {
+        name: [entry["dtype"], entry["shape"], data[end:][slice(*entry["data_offsets"])]]
+        for name, entry in header.items()
+    }
+
+
+def write_raw(folder, tensors):
+    header, data = {}, b""
+    for name, (dtype, shape, content) in tensors.items():
+        header[name] = {
+            "dtype": dtype,
+            "shape": shape,
+            "data_offsets": [len(data), len(data) + len(content)],
+        }
+        data += content
+    text = json.dumps(header).encode()
+    (folder / "model.safetensors").write_bytes(struct.pack("<Q", len(text)) + text + data)
+
+
+def edited(tmp_path, name, settings=None, tensors=None):
+    """`tensors` has for each suffix of DOWN a function of the old tensor, the new one, or None."""
+    folder = copy_fixture(f"quantized/{name}/model", tmp_path / "model")
+    config = json.loads((folder / "config.json").read_text())
+    config["quantization_config"] |= settings or {}
+    (folder / "config.json").write_text(json.dumps(config))
+
+    raw = read_raw(folder)
+    for suffix, change in (tensors or {}).items():
+        old = raw.pop(f"{DOWN}.{suffix}", None)
+        if change is not None:
+            raw[f"{DOWN}.{suffix}"] = change(*old) if callable(change) else change
+    write_raw(folder, raw)
+    return folder
+
+
+def starting_with(start):
+    return lambda dtype, shape, content: [dtype, shape, start + content[len(start) :]]
+
+
+def one_group(**weights):
+    return {"config_groups": {"group_0": {"weights": {"num_bits": 4} | weights}}}
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "words"),
+    [
+        ("awq", {"quant_method": "bitsandbytes"}, ["bitsandbytes", "unquantised", "gptq"]),
+        ("awq", {"version": "GEMV"}, ["version", "GEMV"]),
+        ("awq", {"bits": 8}, ["bits"]),
+        ("awq", {"zero_point": False}, ["zero_point"]),
+        ("gptq-8", {"bits": 3}, ["bits", "4 or 8"]),
+        ("gptq-8", {"checkpoint_format": "marlin"}, ["checkpoint_format", "marlin"]),
+        ("gptq-8", {"group_size": 48}, ["group_size", "power of two"]),
+        ("gptq-8", {"dynamic": {".*": {"bits": 4}}}, ["dynamic"]),
+        ("fp8", {"fmt": "e5m2"}, ["fmt", "e5m2"]),
+        ("compressed-int4", {"format": "nvfp4-pack-quantized"}, ["format", "nvfp4"]),
+        ("compressed-int4", {"sparsity_config": {"format": "sparse-24-bitmask"}}, ["sparse-24"]),
+        ("compressed-int4", {"transform_config": {"config_groups": {}}}, ["transform_config"]),
+        ("compressed-int4", one_group(type="float"), ["group_0", "num_bits"]),
+        ("compressed-int4", one_group(group_size=16), ["group_0", "group_size"]),
+    ],
+)
+def test_other_schemes_are_refused_by_name(tmp_path, name, settings, words):
+    report = inspect(edited(tmp_path, name, settings))
+    assert_refusal(report, UNSUPPORTED, "quantization_config", *words)
+    assert report["layers"] == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "tensors", "code", "words"),
+    [
+        ("awq", {"group_size": 64}, {}, INVALID, ["scales", "shape"]),
+        ("awq", {"quant_method": "gptq", "format": "gptq"}, {}, INVALID, ["qweight", "shape"]),
+        ("awq", {}, {"scales": None}, INVALID, [DOWN, "without its scales"]),
+        ("awq", {}, {"qzeros": None}, INVALID, [DOWN, "without its zero points"]),
+        ("awq", {}, {"qweight": None}, INVALID, [DOWN, "without its quantised weights"]),
+        ("awq", {}, {"scales": starting_with(b"\0\x7c")}, INVALID, [DOWN, "infinite"]),
+        ("awq", {}, {"qweight": ["I32", [128, 8], b"1234"]}, INVALID, [DOWN, "4 bytes"]),
+        ("awq", {}, {"weight": ["F16", [64, 128], b"1" * 16384]}, INVALID, [DOWN, "two forms"]),
+        ("gptq-v2", {"bits": 8}, {}, INVALID, ["qweight", "shape"]),
+        ("gptq-v2", {}, {"g_idx": starting_with(b"\2\0\0\0")}, INVALID, ["g_idx", "groups"]),
+        ("gptq-v2", {}, {"g_idx": ["I32", [128], bytes(512)]}, INVALID, ["g_idx", "groups"]),
+        ("gptq-v2", {}, {"bias": ["F16", [64], b"1" * 128]}, INVALID, [DOWN, "not zero"]),
+        ("fp8", {}, {"weight": starting_with(b"\xff")}, INVALID, [DOWN, "NaN"]),
+        ("fp8", {}, {"weight": lambda _, *rest: ["F8_E5M2", *rest]}, UNSUPPORTED, ["F8_E5M2"]),
+        ("fp8", {"weight_block_size": [16, 64]}, {}, INVALID, ["weight_scale_inv", "shape"]),
+    ],
+)
+def test_files_that_disagree_with_themselves(tmp_path, name, settings, tensors, code, words):
+    assert_refusal(inspect(edited(tmp_path, name, settings, tensors)), code, *words)
+
+
+def test_a_file_that_is_cut_off(tmp_path):
+    weights = edited(tmp_path, "gptq-8") / "model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-9])
+    assert_refusal(inspect(weights.parent), INVALID, "truncated")
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "tensors"),
+    [
+        ("awq", {"version": "GEMM"}, {}),
+        ("gptq-8", {}, {"bias": ["F16", [64], bytes(128)], "g_idx": None}),
+        ("fp8", {"activation_scheme": "static"}, {"input_scale": ["F32", [], bytes(4)]}),
+        ("compressed-phi3", {}, {"weight_g_idx": ["I32", [128], b"\xff" * 512]}),
+    ],
+)
+def test_what_older_writers_left_changes_nothing(tmp_path, name, settings, tensors):
+    digest = inspect(QUANTIZED / name / "model")["digest"]
+    assert inspect(edited(tmp_path, name, settings, tensors))["digest"] == digest
+
+
+def test_act_order_in_compressed_tensors_enters_the_digest(tmp_path):
+    groups = (np.arange(128, dtype="<i4") % 4).tobytes()
+    report = inspect(
+        edited(tmp_path, "compressed-phi3", {}, {"weight_g_idx": ["I32", [128], groups]})
+    )
+
+    assert "uint4 with bf16 scales for each 32 inputs in act-order" in report["dtypes"]
+    assert report["digest"] != inspect(QUANTIZED / "compressed-phi3/model")["digest"]
+
+
+def test_inspect_names_the_formats_and_what_is_not_done():
+    report = inspect(QUANTIZED / "awq/model")
+    codes = 64 * (64 + 32 + 32 + 64 + 3 * 128)
+    others = 2 * (272 * 64 + 3 * 64 + 128)
+
+    assert report["quantization"] == "awq"
+    assert report["dtypes"] == ["f16", "uint4 with f16 scales for each 32 inputs"]
+    assert report["memory_bytes"] == codes // 2 + codes // 32 * 3 + others
+
+    for name in FORMATS:
+        asks = name in ("fp8", "compressed-fp8", "compressed-int8")
+        warnings = warnings_of(QUANTIZED / name / "model")
+        assert ["quantised activations" in line for line in warnings] == [True] * asks
+
+
+def test_int8_rounds_only_what_was_saved_unquantised():
+    rows = list(golden_rows("quantized/awq").values())
+
+    with start_fixture("quantized/awq", "--quantize=int8") as worker:
+        assert check_batch(worker, rows, 3e-2, margin=2) > 1e-4

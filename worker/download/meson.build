@@ -1,0 +1,5 @@
+download_sources = files(
+  'blob.c',
+  'download.c',
+  'endpoint.c',
+)
