@@ -41,6 +41,7 @@ def test_on_cuda(name, kv_dtype, tolerance, program):
 
     with start_fixture(f"quantized/{name}", *flags, program=program) as worker:
         print("largest error:", check_batch(worker, rows, tolerance, margin=2))
+        assert "not finite" not in worker.log
         if kv_dtype == "auto":
             assert worker.info().numerics_id != ""
             check_same_bits_alone(worker, rows)
