@@ -242,8 +242,7 @@ typedef struct {
     Tensor weight;
     Tensor bias;
 
-    /* NULL, or the input that each of the weight's columns multiplies: act-order puts them by
-     * group. */
+    /* NULL, or the input that each column multiplies, since act-order sorts columns by group. */
     const uint32_t *input_order;
 } ModuleData;
 

@@ -42,8 +42,9 @@ typedef struct {
     uint64_t number;
     Stream *first_unseen; /* No stream ahead of it is unseen. NULL once all are seen. */
     Share *first_unmet;
-    TAILQ_HEAD(, Share)
-    round; /* Those that it has met and that have more, in their turns' order. */
+
+    /* The shares that it has met and that have more streams, in the order of their turns. */
+    TAILQ_HEAD(, Share) round;
 } Walk;
 
 void walk_begin(Queue *queue, Walk *walk);

@@ -10,10 +10,10 @@
  *
  *   MATRIX_PRODUCT   a panel for each LANES rows; MATRIX_EXPAND too
  *   if quantised     the same in groups of inputs: a line of scales, a line of zero points if it
- * has any, and lines of bytes. In 4 bits, a byte has two inputs, the first one low. MATRIX_SHRINK
- * each row as lines along its length, so that rank 1 costs one row a page's keys    one panel:
- * lanes are tokens, inputs are the head's dimensions a page's values  a panel for each LANES
- * dimensions: inputs are tokens
+ *                    has any, and lines of bytes. In 4 bits, a byte has two inputs, the first low.
+ *   MATRIX_SHRINK    each row as lines along its length, so that rank 1 costs one row
+ *   a page's keys    one panel: lanes are tokens, inputs are the head's dimensions
+ *   a page's values  a panel for each LANES dimensions: inputs are tokens
  *
  * Lanes past the edge of a matrix are zero.
  */

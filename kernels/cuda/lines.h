@@ -4,8 +4,7 @@
 #include "common/tensor.h"
 #include "kernels/cuda/device/layout.h"
 
-/* For a matrix that has a line for each row. `lines` is zeroed, and is that of the first of these.
- */
+/* For a matrix that has a line for each row. `lines` is zeroed, and starts at `rows.first`. */
 void lines_write_rows(const Matrix *matrix, TensorRows rows, char *lines);
 void lines_read_row(const Matrix *matrix, const char *line, float *values);
 

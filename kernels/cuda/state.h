@@ -148,8 +148,7 @@ void cuda_note_products(Cuda *cuda, const Linear *linear);
 
 void cuda_lay_out_unpacking(Cuda *cuda, Scratch *scratch);
 
-/* The product as cuBLAS gets it. There is room for any layer's weights, but maybe not the head's.
- */
+/* The product as cuBLAS gets it. Any layer's weights fit, but the head's may not. */
 Product cuda_unpacked_product(const Cuda *cuda, Product product);
 bool cuda_can_unpack(const Cuda *cuda, const Product *product);
 

@@ -128,8 +128,7 @@ static Status take_up(Partial *partial)
     return partial->size > partial->file->size ? restart(partial) : success();
 }
 
-/* A try that gets further than any before it is no failure, so a long download outlasts many drops.
- */
+/* A try that gets further than the others is no failure, so a download outlasts many drops. */
 static Status fetch_rest(Endpoint *endpoint, Partial *partial)
 {
     Receiver receiver = {append, restart, partial, &partial->size};

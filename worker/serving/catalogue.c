@@ -123,8 +123,7 @@ static void end_load(Catalogue *catalogue)
     pthread_mutex_unlock(&catalogue->mutex);
 }
 
-/* The caller has claimed the name. `arrival` starts with only its `facts`, and a blend's `format`.
- */
+/* The caller has claimed the name. `arrival` has only its `facts` yet, and a blend's `format`. */
 static Status load(Catalogue *catalogue, const LoadRequest *request, Name *name, Arrival *arrival)
 {
     AdapterOrigin origin = {request->source.path, request->source.alpha, request->is_confined};

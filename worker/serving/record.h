@@ -16,8 +16,9 @@ typedef struct {
     bool is_probe;     /* It is counted, and not logged. */
     double start;
 
-    char adapter[MAX_ADAPTER_NAME +
-                 1];     /* As clients call it; of the last prompt, if there are many. */
+    /* As clients call it; of the last prompt, if there are many. */
+    char adapter[MAX_ADAPTER_NAME + 1];
+
     size_t prompt_count; /* Of those that were queued. */
     AnswerUsage usage;   /* Their tokens together, and their first token's time. */
     Status fault;        /* The first. */

@@ -21,8 +21,8 @@ typedef struct {
     DType dtype;
     WeightFormat format;
     bool is_widened;
-    const char *lines; /* If it is quantised they start with the panel, and this says how far in. */
-    size_t first_input;
+    const char *lines;
+    size_t first_input;  /* Quantised lines start at the panel's first input, not at this one. */
     size_t panel_stride; /* In bytes. */
     size_t panel_count;
     size_t depth;
