@@ -176,6 +176,16 @@ void json_object_put(json_t **object, Text key, json_t *value)
     }
 }
 
+json_t *ids_to_json(const uint32_t *ids, size_t count)
+{
+    json_t *list = json_array();
+
+    for (size_t index = 0; index < count && list != NULL; index++) {
+        json_list_append(&list, json_integer(ids[index]));
+    }
+    return list;
+}
+
 bool json_list_has(const json_t *list, const json_t *value)
 {
     for (size_t index = 0; index < json_array_size(list); index++) {

@@ -51,6 +51,9 @@ void json_list_append(json_t **list, json_t *item);
 /* The same for an object's field. */
 void json_object_put(json_t **object, Text key, json_t *value);
 
+/* NULL for no memory. */
+json_t *ids_to_json(const uint32_t *ids, size_t count);
+
 bool json_list_has(const json_t *list, const json_t *value);
 
 /* Whether the field is this string. */

@@ -1,6 +1,7 @@
 """Hub names that the cache lacks, against a hub of our own."""
 
 import json
+import os
 import signal
 import subprocess
 import threading
@@ -227,6 +228,15 @@ def test_a_full_disk(hub):
     hub.partial.unlink()
     assert run().returncode == 0
     assert_is_cached(hub)
+
+
+def test_a_cache_that_cannot_be_written(hub):
+    hub.cache.mkdir(mode=0o555)
+    without_privilege = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
+    command = [*without_privilege, PROGRAM, "generate", f"--model={MODEL}", "a"]
+
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert_fails(result, "Permission denied", "HF_HOME")
 
 
 def hold_the_weights(hub):

@@ -116,9 +116,19 @@ def one_group(**weights):
     ],
 )
 def test_other_schemes_are_refused_by_name(tmp_path, name, settings, words):
-    report = inspect(edited(tmp_path, name, settings))
-    assert_refusal(report, UNSUPPORTED, "quantization_config", *words)
-    assert report["layers"] == 1
+    folder = edited(tmp_path, name, settings)
+
+    for report in inspect(folder), inspect(folder / "config.json"):
+        assert_refusal(report, UNSUPPORTED, "quantization_config", *words)
+        assert report["layers"] == 1
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_config_alone_names_its_method(name):
+    path = QUANTIZED / name / "model/config.json"
+    method = json.loads(path.read_text())["quantization_config"]["quant_method"]
+
+    assert inspect(path)["quantization"] == method
 
 
 @pytest.mark.parametrize(

@@ -46,10 +46,12 @@ static Status make_folders(const char *path)
     for (char *slash = strchr(partial.text + 1, '/'); slash != NULL;
          slash = strchr(slash + 1, '/')) {
         *slash = '\0';
-        if (mkdir(partial.text, 0777) != 0 && !is_folder(partial.text)) {
+
+        int error = mkdir(partial.text, 0777) != 0 ? errno : 0;
+        if (error != 0 && !is_folder(partial.text)) {
             return failure(STATUS_PERMISSION_DENIED,
                            "%s; set HF_HOME to a folder that can be written",
-                           status_from_errno(errno, partial.text).message);
+                           status_from_errno(error, partial.text).message);
         }
         *slash = '/';
     }

@@ -91,16 +91,6 @@ Status read_ids(const json_t *body, const char *field, const json_t *list, const
     return success();
 }
 
-json_t *ids_to_json(const uint32_t *ids, size_t count)
-{
-    json_t *list = json_array();
-
-    for (size_t index = 0; index < count && list != NULL; index++) {
-        json_list_append(&list, json_integer(ids[index]));
-    }
-    return list;
-}
-
 Status status_of_input(Status status)
 {
     const char *overflow = strstr(status.message, PROMPT_TOO_LONG);

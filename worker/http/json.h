@@ -21,9 +21,6 @@ Status append_event(Buffer *events, const char *name, json_t *value);
 Status read_ids(const json_t *body, const char *field, const json_t *list, const char *expected,
                 IdList *tokens);
 
-/* NULL for no memory. */
-json_t *ids_to_json(const uint32_t *ids, size_t count);
-
 /*
  * For a failure to make prompts of a request. What is too large now will be too large later, and a
  * 429 would invite a retry. A lack of memory is the worker's own, and stays as it is.

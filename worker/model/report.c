@@ -222,10 +222,8 @@ static void describe_invocation(const IdList *invocation, json_t *report)
         return;
     }
 
-    json_t *list = add_list(report, "invocation_tokens");
-    for (size_t index = 0; index < invocation->count; index++) {
-        json_array_append_new(list, json_integer(invocation->items[index]));
-    }
+    json_object_set_new(report, "invocation_tokens",
+                        ids_to_json(invocation->items, invocation->count));
     add_once(json_object_get(report, "features"), json_string("activated"));
 }
 
@@ -278,19 +276,30 @@ static Status report_on_adapter(const AdapterSource *source, const char *base, j
     return base != NULL ? describe_text_format(folder.text, source, report) : success();
 }
 
+static Status report_on_model_config(json_t *object, json_t *report)
+{
+    ModelConfig config;
+    Quantization quantization;
+    IdList end_tokens = {0};
+
+    set_string(report, "kind", "model config");
+    TRY(model_config_parse(object, &config));
+    describe_config(&config, report);
+    TRY(quantization_parse(object, &quantization));
+    if (quantization_name(&quantization) != NULL) {
+        set_string(report, "quantization", quantization_name(&quantization));
+    }
+
+    Status status = end_tokens_parse(object, &end_tokens);
+    describe_end_tokens(&end_tokens, report);
+    id_list_free(&end_tokens);
+    return status;
+}
+
 static Status report_on_json(void *report, json_t *object)
 {
     if (json_field(object, "model_type") != NULL) {
-        ModelConfig config;
-        set_string(report, "kind", "model config");
-        TRY(model_config_parse(object, &config));
-        describe_config(&config, report);
-
-        IdList end_tokens = {0};
-        Status status = end_tokens_parse(object, &end_tokens);
-        describe_end_tokens(&end_tokens, report);
-        id_list_free(&end_tokens);
-        return status;
+        return report_on_model_config(object, report);
     }
 
     if (json_is_object(json_field(object, "model"))) {
