@@ -17,6 +17,10 @@ class Measure:
     def median(self) -> float:
         return statistics.median(self.samples)
 
+    def ratio_to(self, other: "Measure") -> float:
+        """The median of the rounds' own ratios, in which slow changes of the host's speed cancel."""
+        return statistics.median(a / b for a, b in zip(self.samples, other.samples, strict=True))
+
     def __str__(self) -> str:
         spread = f"{min(self.samples):.1f} - {max(self.samples):.1f}"
         share = f"{self.floor_share:.0%} of the floor" if self.floor_share else ""

@@ -11,10 +11,11 @@ from footprint import measure_footprint
 from local_worker import BUILD, download_model
 from quantized import measure_quantized
 from report import Report
+from speculation import measure_speculation
 from steps import measure_contexts, measure_large, measure_steps
 from workbench import Workbench, conclude
 
-PARTS = ["generations", "steps", "contexts", "large", "quantized"]
+PARTS = ["generations", "steps", "contexts", "large", "quantized", "speculation"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -56,6 +57,8 @@ def measure(bench: Workbench, arguments: argparse.Namespace, report: Report) -> 
         measure_large(bench, rounds, report)
     if "quantized" in parts:
         measure_quantized(bench, llama_server, rounds, report)
+    if "speculation" in parts:
+        measure_speculation(bench, rounds, report)
 
     report.skipped += [part for part in PARTS if part not in parts]
     report.skipped += [] if llama_server else ["llama.cpp, for want of --llama-server"]

@@ -35,8 +35,11 @@ class Workbench:
 
     def start_worker(self, rows: list[Lora | None], *flags: str) -> LocalWorker:
         adapters = [f"--adapter={lora.name}={self.adapter(lora)}" for lora in set(rows) if lora]
-        usual = [f"--device={self.device}", f"--threads={self.threads}", "--prefix-cache=off"]
-        return LocalWorker(self.model, *usual, *adapters, *flags)
+        usual = [f"--device={self.device}", f"--threads={self.threads}"]
+
+        # Both would flatter a workload of random tokens, so one that wants them turns them on.
+        shortcuts = ["--prefix-cache=off", "--speculate=off"]
+        return LocalWorker(self.model, *usual, *shortcuts, *adapters, *flags)
 
 
 def name_of(lora: Lora | None) -> str:

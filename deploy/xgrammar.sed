@@ -18,6 +18,9 @@ if (spec.max_length == -1) return Sequence({ByteString("\\""),\
 /outgoing_distinct_count\[state\] = 1;/ a\
 if (outgoing_row[0].min == FSMEdge::EdgeType::kRepeatRef) incoming_distinct_count[state] = 2;
 
+# Forced text is measured for each drafted token, and that of `root ::= "a" root` never ends.
+s/while (can_find_next_char)/while (can_find_next_char \&\& num_accepted_chars < 64)/
+
 # This reads the whole grammar for each state. worker/constraints/xgrammar.cpp calls it once.
 /PopulateRepeatInteriorBitsets(.*&generated_cache);/ d
 

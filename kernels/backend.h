@@ -40,6 +40,12 @@ typedef struct {
     size_t site_count;
 } Rehearsal;
 
+/* What it costs a pass to check drafted tokens. */
+typedef struct {
+    float ridge;        /* So many tokens' arithmetic takes as long as reading the weights. */
+    float least_chance; /* A token that is less likely to be right is never worth checking. */
+} DraftCosts;
+
 typedef struct Backend Backend;
 
 struct Backend {
@@ -53,6 +59,8 @@ struct Backend {
 
     /* Prompt tokens in a pass that keep running answers steady, by default. 0: any number. */
     size_t prefill_tokens;
+
+    DraftCosts draft_costs; /* Final once it is prepared. */
 
     void (*destroy)(Backend *backend);
 

@@ -181,6 +181,27 @@ Status sequence_extend(Resources *resources, Sequence *sequence, const Extension
     return success();
 }
 
+bool sequence_reserve(Resources *resources, Sequence *sequence, size_t count, size_t spare_pages)
+{
+    PagePool *pool = &resources->pages;
+    IdList *pages = &sequence->pages;
+    size_t wanted = page_pool_pages_for(pool, count);
+
+    assert(sequence->lease == NULL);
+    if (wanted <= pages->count) {
+        return true;
+    }
+    if (wanted - pages->count + spare_pages > page_pool_available(pool) ||
+        failed(id_list_reserve(pages, wanted))) {
+        return false;
+    }
+
+    while (pages->count < wanted) {
+        pages->items[pages->count++] = page_take(pool);
+    }
+    return true;
+}
+
 static bool key_of_own_page(const PagePool *pool, const Sequence *sequence, size_t index,
                             Digest *key)
 {

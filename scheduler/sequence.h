@@ -90,6 +90,9 @@ bool extension_find_uncached(const PagePool *pool, const Extension *extension, s
 /* The key of the page that its next token goes in. False if its tokens do not fill that page. */
 bool sequence_next_key(const PagePool *pool, const Sequence *sequence, Digest *key);
 
+/* Gives it pages for so many tokens, unless that would leave fewer than `spare_pages`. */
+bool sequence_reserve(Resources *resources, Sequence *sequence, size_t count, size_t spare_pages);
+
 /* The next `count` tokens have been computed. The pages that they fill enter the cache. */
 void sequence_advance(Resources *resources, Sequence *sequence, size_t count);
 

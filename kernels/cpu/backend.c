@@ -186,6 +186,7 @@ static void cpu_destroy(Backend *backend)
 
 static const Backend cpu_table = {
     .prefill_tokens = 256,
+    .draft_costs = {.ridge = 6, .least_chance = 0.15F},
     .destroy = cpu_destroy,
     .health = cpu_health,
     .allocate = cpu_allocate,

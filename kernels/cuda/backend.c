@@ -83,6 +83,9 @@ static void cuda_destroy(Backend *backend)
 
 static const Backend cuda_table = {
     .has_own_memory = true,
+
+    /* Both are cautious, because a pass with a draft replays no graph. */
+    .draft_costs = {.ridge = 32, .least_chance = 0.5F},
     .narrows_activations = true,
     .destroy = cuda_destroy,
     .health = cuda_health,

@@ -59,6 +59,8 @@ const ForeignFlags vllm_flags[] = {
      "tokens and /tokenizer_info need no flag"},
     {"enable-auto-tool-choice structured-outputs-config guided-decoding-backend",
      "leave it out: tools and structured outputs need no flag"},
+    {"speculative-config", "leave it out: drafts come from the prompt and the grammar, unless "
+                           "--speculate is off (POLYLORA_SPECULATE)"},
     {"trust-remote-code", "leave it out: no code from a model's folder is ever run"},
     {"enable-log-requests", "use --log-requests (POLYLORA_LOG_REQUESTS)"},
     {"uvicorn-log-level", "use --log-level info|warning|error (POLYLORA_LOG_LEVEL)"},

@@ -2,20 +2,44 @@
 
 #include <stdlib.h>
 
+#include "worker/forward/sampling.h"
+
 typedef struct {
     Guide table;
     const Lexicon *lexicon;
     const ReplySyntax *syntax;
     XgMatcher *matcher;
-    Utf8State state;
+
+    size_t length;                   /* The tokens that it has taken. */
+    Utf8State states[MAX_DRAFT + 1]; /* A ring, by length. */
 } GrammarGuide;
+
+static Utf8State *current_state(GrammarGuide *guide)
+{
+    return &guide->states[guide->length % COUNT_OF(guide->states)];
+}
 
 static Status accept_token(Guide *table, uint32_t token)
 {
     GrammarGuide *guide = (GrammarGuide *)table;
+    Utf8State next = lexicon_next_state(guide->lexicon, *current_state(guide), token);
 
-    guide->state = lexicon_next_state(guide->lexicon, guide->state, token);
+    guide->length++;
+    *current_state(guide) = next;
     return xg_matcher_accept(guide->matcher, token);
+}
+
+static Status undo(Guide *table, size_t count)
+{
+    GrammarGuide *guide = (GrammarGuide *)table;
+
+    guide->length -= count;
+    return xg_matcher_undo(guide->matcher, count);
+}
+
+static Status measure_forced(Guide *table, size_t *size)
+{
+    return xg_matcher_measure_forced(((GrammarGuide *)table)->matcher, size);
 }
 
 static Status fill_mask(Guide *table, uint32_t *mask, bool *is_complete)
@@ -23,9 +47,9 @@ static Status fill_mask(Guide *table, uint32_t *mask, bool *is_complete)
     GrammarGuide *guide = (GrammarGuide *)table;
 
     TRY(xg_matcher_fill_mask(guide->matcher, mask, is_complete));
-    lexicon_filter(guide->lexicon, guide->state, guide->syntax->markers,
+    lexicon_filter(guide->lexicon, *current_state(guide), guide->syntax->markers,
                    guide->syntax->marker_count, mask);
-    *is_complete &= guide->state == 0;
+    *is_complete &= *current_state(guide) == 0;
     return success();
 }
 
@@ -46,7 +70,7 @@ Status guide_start(const Constraint *table, Guide **started)
     }
 
     *guide = (GrammarGuide){
-        {accept_token, fill_mask, destroy}, constraint->grammar->lexicon, constraint->syntax};
+        {accept_token, undo, measure_forced, fill_mask, destroy}, constraint->grammar->lexicon, constraint->syntax};
     Status status = xg_matcher_create(constraint->grammar->compiled, &guide->matcher);
     if (failed(status)) {
         free(guide);

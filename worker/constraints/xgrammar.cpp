@@ -161,6 +161,22 @@ Status xg_matcher_accept(XgMatcher *matcher, uint32_t token)
     });
 }
 
+Status xg_matcher_undo(XgMatcher *matcher, size_t count)
+{
+    return guarded(STATUS_INTERNAL, [&] {
+        matcher->matcher.Rollback((int)count);
+        return success();
+    });
+}
+
+Status xg_matcher_measure_forced(XgMatcher *matcher, size_t *size)
+{
+    return guarded(STATUS_INTERNAL, [&] {
+        *size = matcher->matcher.FindJumpForwardString().size();
+        return success();
+    });
+}
+
 Status xg_matcher_fill_mask(XgMatcher *matcher, uint32_t *mask, bool *is_complete)
 {
     return guarded(STATUS_INTERNAL, [&] {

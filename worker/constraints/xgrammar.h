@@ -32,6 +32,8 @@ void xg_grammar_destroy(XgGrammar *grammar);
 
 Status xg_matcher_create(const XgGrammar *grammar, XgMatcher **matcher);
 Status xg_matcher_accept(XgMatcher *matcher, uint32_t token);
+Status xg_matcher_undo(XgMatcher *matcher, size_t count);
+Status xg_matcher_measure_forced(XgMatcher *matcher, size_t *size);
 Status xg_matcher_fill_mask(XgMatcher *matcher, uint32_t *mask, bool *is_complete);
 void xg_matcher_destroy(XgMatcher *matcher);
 

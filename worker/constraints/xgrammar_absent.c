@@ -42,6 +42,16 @@ Status xg_matcher_accept(XgMatcher *matcher, uint32_t token)
     return xg_check_presence();
 }
 
+Status xg_matcher_undo(XgMatcher *matcher, size_t count)
+{
+    return xg_check_presence();
+}
+
+Status xg_matcher_measure_forced(XgMatcher *matcher, size_t *size)
+{
+    return xg_check_presence();
+}
+
 Status xg_matcher_fill_mask(XgMatcher *matcher, uint32_t *mask, bool *is_complete)
 {
     return xg_check_presence();

@@ -1,5 +1,7 @@
 #include "worker/engine/answer.h"
 
+#include <math.h>
+
 #include "common/system.h"
 
 enum {
@@ -63,6 +65,8 @@ Status answer_start(Answer *answer, const Prompt *prompt, const Answer *previous
         answer->text = start_text(prompt);
     }
 
+    drafter_start(&answer->drafter, prompt);
+
     TRY(id_list_extend(&answer->stream.sequence.tokens, prompt->tokens, prompt->token_count));
     TRY(mask_start(&answer->mask, &answer->prompt, vocab_size));
     TRY(take_biases(answer, previous, vocab_size));
@@ -76,7 +80,9 @@ void answer_free(Answer *answer)
     text_stream_free(&answer->text);
     adjustments_free(&answer->adjustments);
     buffer_free(&answer->sorted_biases);
+    buffer_free(&answer->news_text);
     mask_free(&answer->mask);
+    drafter_free(&answer->drafter);
 }
 
 size_t answer_adjustment_count(const Answer *answer)
@@ -95,6 +101,7 @@ void answer_describe_row(const Work *work, PassRow *row)
     row->sequence = sequence;
     row->token_count = work->count;
     row->output_count = work->output_count;
+    row->draft_count = 0;
     row->logits = NULL;
     row->scoring = greedy;
     row->scoring.top_count = prompt->prompt_top_count;
@@ -112,21 +119,22 @@ void answer_describe_row(const Work *work, PassRow *row)
     row->newest.top_count = prompt->top_count;
 }
 
+/* How many more tokens it may get. The last that fits the pool is sampled, but never computed. */
+static size_t room_left(const Answer *answer, const EngineInfo *info)
+{
+    size_t most = answer->prompt.stop.max_tokens;
+    size_t room = smaller(info->max_context, info->limits.context + 1) -
+                  answer->stream.sequence.tokens.count;
+
+    return most > 0 ? smaller(room, most - generated_count(answer)) : room;
+}
+
 static Finish finish_after(const Answer *answer, const EngineInfo *info, uint32_t token)
 {
-    const StopRules *stop = &answer->prompt.stop;
-    size_t length = answer->stream.sequence.tokens.count;
-    bool is_end_token = token_set_has(stop->end_tokens, token);
-    bool ignores_end = stop->ignores_end_tokens && answer->mask.guide == NULL; /* See mask.c. */
-
-    if ((is_end_token && !ignores_end) || token_set_has(stop->stop_tokens, token)) {
+    if (prompt_ends_at(&answer->prompt, token)) {
         return FINISH_STOP;
     }
-    if (generated_count(answer) == stop->max_tokens || length == info->max_context ||
-        length > info->limits.context) {
-        return FINISH_LENGTH;
-    }
-    return FINISH_NONE;
+    return room_left(answer, info) == 0 ? FINISH_LENGTH : FINISH_NONE;
 }
 
 static Status add_text(Answer *answer, uint32_t token, Finish finish)
@@ -141,40 +149,42 @@ static Status add_text(Answer *answer, uint32_t token, Finish finish)
     bool goes_in =
         finish != FINISH_STOP || stop->includes_stop || text_decoder_skips(&text->decoder, token);
 
-    TRY(text_stream_push(text, goes_in ? &token : NULL,
-                         finish == FINISH_STOP || finish == FINISH_LENGTH));
-    answer->news.text = text_stream_released(text);
+    return text_stream_push(text, goes_in ? &token : NULL,
+                            finish == FINISH_STOP || finish == FINISH_LENGTH);
+}
+
+/* Only a stop string makes the text decide whether the answer is in the next pass. */
+static Status look_for_stops(Answer *answer, uint32_t token, Finish *finish)
+{
+    const Prompt *prompt = &answer->prompt;
+    size_t index = answer->news.token_count;
+
+    answer->text.ignores_stops = generated_count(answer) <= prompt->stop.min_tokens;
+    TRY(add_text(answer, token, *finish));
+
+    Text released = text_stream_released(&answer->text);
+    answer->news_text.size = index > 0 ? answer->news_text.size : 0;
+    TRY(buffer_append(&answer->news_text, released.data, released.size));
+    answer->text_ends[index] = answer->news_text.size;
+
+    bool is_cut_short = prompt->constraint != NULL && !prompt->constraint->allows_free_text;
+    if (answer->text.stopped) {
+        *finish = is_cut_short ? FINISH_LENGTH : FINISH_STOP;
+    }
     return success();
 }
 
-static Status add_token(Answer *answer, const EngineInfo *info, const Sampled *sampled)
+static Status add_token(Answer *answer, const EngineInfo *info, uint32_t token)
 {
-    const Prompt *prompt = &answer->prompt;
+    TRY(id_list_push(&answer->stream.sequence.tokens, token));
+    TRY(adjustments_add_generated(&answer->adjustments, &answer->prompt.penalties, token));
 
-    TRY(id_list_push(&answer->stream.sequence.tokens, sampled->token));
-    TRY(adjustments_add_generated(&answer->adjustments, &prompt->penalties, sampled->token));
-    if (answer->mask.guide != NULL) {
-        answer->mask_job.mask = &answer->mask;
-        answer->mask_job.token = sampled->token;
-        answer->mask_job.length = generated_count(answer);
-    } else {
-        TRY(mask_advance(&answer->mask, sampled->token, generated_count(answer)));
+    Finish finish = finish_after(answer, info, token);
+    if (answer->prompt.stop.string_count > 0) {
+        TRY(look_for_stops(answer, token, &finish));
     }
 
-    Finish finish = finish_after(answer, info, sampled->token);
-
-    /* Only a stop string makes the text decide whether the answer is in the next pass. */
-    if (prompt->stop.string_count > 0) {
-        answer->text.ignores_stops = generated_count(answer) <= prompt->stop.min_tokens;
-        TRY(add_text(answer, sampled->token, finish));
-
-        bool is_cut_short = prompt->constraint != NULL && !prompt->constraint->allows_free_text;
-        if (answer->text.stopped) {
-            finish = is_cut_short ? FINISH_LENGTH : FINISH_STOP;
-        }
-    }
-
-    answer->news.sampled = sampled;
+    answer->news.token_count++;
     answer->news.finish = finish;
     return success();
 }
@@ -190,7 +200,7 @@ void answer_prefetch(const Answer *answer)
 {
     if (answer != NULL) {
         prefetch(&answer->stream, &answer->stream.chunk);
-        prefetch(&answer->prompt, &answer->text);
+        prefetch(&answer->prompt, &answer->drafter.history);
     }
 }
 
@@ -204,32 +214,102 @@ void answer_prefetch_lists(const Answer *answer)
     }
 }
 
-Status answer_accept(Answer *answer, const EngineInfo *info, const PassRow *row)
+/*
+ * The output after a drafted token counts if that token was sampled. If its logits are not finite,
+ * the next pass computes the token again, and fails as it would have without the draft.
+ */
+static bool was_drafted_right(const News *news, const PassRow *row)
+{
+    size_t last = news->token_count - 1;
+
+    return last < row->draft_count && news->tokens[last].token == row->draft[last].token &&
+           !isnan(news->tokens[last + 1].logprob);
+}
+
+Status answer_accept(Answer *answer, Batcher *batcher, const EngineInfo *info, const PassRow *row)
 {
     const Sequence *sequence = &answer->stream.sequence;
-    bool has_caught_up = sequence->length == sequence->tokens.count;
+    News *news = &answer->news;
+
+    batcher_advance(batcher, &answer->stream, row->token_count - row->draft_count);
 
     /* Only the output of the sequence's last token has no known token to score. */
-    answer->news.scores = row->outputs;
-    answer->news.score_count = row->output_count - has_caught_up;
+    bool has_caught_up = sequence->length == sequence->tokens.count;
+    news->scores = row->outputs;
+    news->score_count = row->output_count - row->draft_count - has_caught_up;
+    news->tokens = row->outputs + news->score_count;
 
     if (!has_caught_up) {
         return success();
     }
     if (answer->prompt.is_prompt_only) {
-        answer->news.finish = FINISH_LENGTH;
+        news->finish = FINISH_LENGTH;
         return success();
     }
-    return add_token(answer, info, &row->outputs[row->output_count - 1]);
+
+    TRY(add_token(answer, info, news->tokens[0].token));
+    while (news->finish == FINISH_NONE && was_drafted_right(news, row)) {
+        batcher_advance(batcher, &answer->stream, 1);
+        TRY(add_token(answer, info, news->tokens[news->token_count].token));
+    }
+    return success();
 }
 
-Status answer_complete_news(Answer *answer)
+static Status run_mask_job(MaskJob *job)
 {
-    const Prompt *prompt = &answer->prompt;
-    const Output *news = &answer->news;
-    bool lacks_text = prompt->vocabulary != NULL && prompt->stop.string_count == 0;
+    Answer *answer = answer_of_job(job);
 
-    return news->sampled != NULL && lacks_text
-               ? add_text(answer, news->sampled->token, news->finish)
-               : success();
+    TRY(mask_advance(&answer->mask, answer->mask_advance.token, answer->mask_advance.count,
+                     answer->mask_advance.length));
+    return drafter_draft(&answer->drafter, &answer->mask, &answer->adjustments);
+}
+
+Status answer_prepare_next(Answer *answer, const EngineInfo *info, DraftLimits limits)
+{
+    const IdList *tokens = &answer->stream.sequence.tokens;
+    uint32_t token = tokens->items[tokens->count - 1];
+    size_t count = answer->news.token_count;
+
+    /* A pass yields one token more than its draft has. */
+    limits.count = smaller(limits.count, room_left(answer, info) - 1);
+    drafter_learn(&answer->drafter, tokens->items + tokens->count - count, count);
+    TRY(drafter_prepare(&answer->drafter, tokens, limits));
+
+    if (answer->mask.guide != NULL) {
+        answer->mask_job.run = run_mask_job;
+        answer->mask_advance.token = token;
+        answer->mask_advance.count = count;
+        answer->mask_advance.length = generated_count(answer);
+        return success();
+    }
+
+    TRY(mask_advance(&answer->mask, token, count, generated_count(answer)));
+    return drafter_draft(&answer->drafter, &answer->mask, &answer->adjustments);
+}
+
+Status answer_tell(Answer *answer, size_t index, Output *output)
+{
+    const News *news = &answer->news;
+
+    *output = (Output){
+        .scores = news->scores,
+        .score_count = index == 0 ? news->score_count : 0,
+        .sampled = index < news->token_count ? &news->tokens[index] : NULL,
+        .finish = index + 1 >= news->token_count ? news->finish : FINISH_NONE,
+        .cached_tokens = answer->stream.cached_tokens,
+    };
+    if (output->sampled == NULL || answer->prompt.vocabulary == NULL) {
+        return success();
+    }
+
+    if (answer->prompt.stop.string_count > 0) {
+        size_t start = index > 0 ? answer->text_ends[index - 1] : 0;
+
+        output->text = (Text){answer->news_text.data + start, answer->text_ends[index] - start};
+        return success();
+    }
+
+    TRY(add_text(answer, output->sampled->token, output->finish));
+    output->text = text_stream_released(&answer->text);
+    return success();
 }

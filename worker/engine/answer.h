@@ -2,10 +2,20 @@
 #pragma once
 
 #include "scheduler/batcher.h"
+#include "worker/engine/drafter.h"
 #include "worker/engine/generation.h"
 #include "worker/engine/masker.h"
 #include "worker/forward/plan.h"
 #include "worker/text/text_stream.h"
+
+/* What the last pass gave an answer. It points into that pass's results. */
+typedef struct {
+    const Sampled *scores;
+    size_t score_count;
+    const Sampled *tokens; /* Several, if some of a draft were right. */
+    size_t token_count;
+    Finish finish;
+} News;
 
 typedef struct Answer {
     Stream stream; /* First, so that a pointer to the stream or to its sequence is also ours. */
@@ -14,18 +24,30 @@ typedef struct Answer {
     const Buffer *biases; /* Its own, or those of an earlier answer to the same request. */
     Adjustments adjustments;
     size_t missed_passes; /* For lack of room for its adjustments, since its last. */
-    Mask mask;            /* While its stream is paused, this is the masker's. */
+    Mask mask;            /* While its stream is paused, this and the drafter are the masker's. */
 
     Generation *generation;
     AnswerUsage usage;
 
-    Output news;
+    News news;
     bool is_undelivered;
     TAILQ_ENTRY(Answer) link;
 
-    /* Last, since most turns do not touch them between passes. */
+    /* Last, since most turns touch no more of these between passes than the drafter's counts. */
+    Drafter drafter;
     TextStream text; /* Without a vocabulary it stays empty. */
+
+    /* With stop strings, the text of the news's tokens is made early, and waits here. */
+    Buffer news_text;
+    size_t text_ends[MAX_DRAFT + 1];
+
     MaskJob mask_job;
+    struct {
+        uint32_t token;
+        size_t count;
+        size_t length;
+    } mask_advance; /* Its arguments. */
+
     Digest adapter_digest;
 } Answer;
 
@@ -37,6 +59,11 @@ Status answer_start(Answer *answer, const Prompt *prompt, const Answer *previous
                     size_t vocab_size);
 void answer_free(Answer *answer);
 
+static inline Answer *answer_of_job(MaskJob *job)
+{
+    return (Answer *)((char *)job - offsetof(Answer, mask_job));
+}
+
 /* No fewer than its row will have. */
 size_t answer_adjustment_count(const Answer *answer);
 
@@ -47,11 +74,17 @@ void answer_describe_row(const Work *work, PassRow *row);
 void answer_prefetch(const Answer *answer);
 void answer_prefetch_lists(const Answer *answer);
 
-/*
- * Takes the outputs of a row that its sequence has advanced over, and writes them in `news`. A
- * guided mask is left for the masker to advance, by `mask_job`.
- */
-Status answer_accept(Answer *answer, const EngineInfo *info, const PassRow *row);
+/* Advances the stream over a row and the right tokens of its draft, and writes `news`. */
+Status answer_accept(Answer *answer, Batcher *batcher, const EngineInfo *info, const PassRow *row);
 
-/* Call once before the news is delivered. It does what need not hold up the next pass. */
-Status answer_complete_news(Answer *answer);
+/*
+ * For an answer that has got tokens and goes on: makes its next mask and draft. If it has a guide,
+ * that is left for the masker, as `mask_job`.
+ */
+Status answer_prepare_next(Answer *answer, const EngineInfo *info, DraftLimits limits);
+
+/*
+ * The news is told in an output for each token, or in one if it has none. Call once for each, in
+ * order. This does what need not hold up the next pass.
+ */
+Status answer_tell(Answer *answer, size_t index, Output *output);

@@ -9,6 +9,12 @@
 typedef struct Guide {
     Status (*accept)(struct Guide *guide, uint32_t token);
 
+    /* Takes back so many of the last tokens, which are no more than a draft has. */
+    Status (*undo)(struct Guide *guide, size_t count);
+
+    /* Counts the next bytes that all its answers have in common. It may stop at a few dozen. */
+    Status (*measure_forced)(struct Guide *guide, size_t *size);
+
     /*
      * Writes a bit for each token, which is set if it may come next. `is_complete` says whether the
      * answer may end here.

@@ -209,6 +209,9 @@ static Status set_up(Engine *engine, Backend *backend, const ModelData *data,
                     limits, &engine->pass));
     TRY(pass_warm_up(&engine->pass));
 
+    /* A draft changes no token only if a row's bits do not depend on its length. */
+    info->speculates = !options->never_speculates && backend->numerics[0] != '\0';
+
     size_t prefill_tokens =
         or_default(options->prefill_tokens, or_default(backend->prefill_tokens, limits->tokens));
     batcher_init(&engine->batcher, &engine->resources,

@@ -35,6 +35,7 @@ typedef struct {
     HashFunction page_hash; /* For the prefix cache, which is off without it. */
     const char *quantize;   /* "none" or "int8" */
     size_t context;         /* No more than the model's own, which is the default. */
+    bool never_speculates;
 } EngineOptions;
 
 /* What is fixed when the engine is created. */
@@ -45,6 +46,7 @@ typedef struct {
     size_t max_context; /* The model's, or the option's. `limits.context` is cut to the pool too. */
     size_t max_prompts;
     bool has_prefix_cache;
+    bool speculates;
 } EngineInfo;
 
 /* What it holds at one moment. */

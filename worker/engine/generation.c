@@ -4,6 +4,7 @@
 
 #include "scheduler/tree.h"
 #include "worker/engine/answer.h"
+#include "worker/engine/speculation.h"
 #include "worker/engine/state.h"
 
 #define PREFETCH_DISTANCE ((size_t)3) /* In rows. */
@@ -203,7 +204,7 @@ static void take_masks(Engine *engine)
     masker_wait_briefly(engine->masker, engine->pass.seconds);
 
     for (MaskJob *job = NULL; (job = masker_take(engine->masker)) != NULL;) {
-        Answer *answer = (Answer *)((char *)job - offsetof(Answer, mask_job));
+        Answer *answer = answer_of_job(job);
 
         set_paused(engine, answer, false);
         if (failed(job->status)) {
@@ -239,6 +240,7 @@ bool generation_schedule(Engine *engine)
         row->tag = index;
         answer->missed_passes = pass_add_row(&engine->pass) ? 0 : answer->missed_passes + 1;
     }
+    speculation_add_drafts(engine);
     return engine_schedule_pass(engine);
 }
 
@@ -256,34 +258,51 @@ static void count_news(Statistics *statistics, Answer *answer, double now)
     } else {
         histogram_add(&statistics->next_token, seconds - usage->last_token_seconds);
     }
-    statistics->sampled_tokens += answer->news.sampled != NULL;
-    usage->generated_tokens += answer->news.sampled != NULL;
+
+    /* The tokens of one pass arrive together. */
+    for (size_t index = 1; index < answer->news.token_count; index++) {
+        histogram_add(&statistics->next_token, 0);
+    }
+    statistics->sampled_tokens += answer->news.token_count;
+    usage->generated_tokens += answer->news.token_count;
     usage->last_token_seconds = seconds;
 }
 
-static Status settle_row(Engine *engine, Answer *answer, const PassRow *row)
+static void count_draft(Statistics *statistics, const PassRow *row, const News *news)
 {
-    const Output *news = &answer->news;
+    statistics->drafts++;
+    statistics->draft_tokens += row->draft_count;
+    statistics->accepted_draft_tokens += news->token_count - 1;
+}
+
+static Status settle_row(Engine *engine, Answer *answer, const PassRow *row, DraftLimits limits)
+{
+    const News *news = &answer->news;
 
     TRY(pass_row_status(&engine->pass, row));
     if (answer->usage.queue_seconds == 0) {
         answer->usage.queue_seconds = engine->pass.launch_time - answer->stream.arrival;
     }
 
-    batcher_advance(&engine->batcher, &answer->stream, row->token_count);
+    TRY(answer_accept(answer, &engine->batcher, &engine->info, row));
     if (row->output_count == 0) {
         return success();
     }
-
-    TRY(answer_accept(answer, &engine->info, row));
-    if (news->sampled != NULL || news->finish != FINISH_NONE) {
+    if (row->draft_count > 0) {
+        count_draft(&engine->statistics, row, news);
+    }
+    if (news->token_count > 0 || news->finish != FINISH_NONE) {
         count_news(&engine->statistics, answer, engine->pass.launch_time + engine->pass.seconds);
     }
+
     if (news->finish != FINISH_NONE) {
         dequeue(engine, answer, news->finish);
-    } else if (news->sampled != NULL && answer->mask.guide != NULL) {
-        set_paused(engine, answer, true);
-        masker_submit(engine->masker, &answer->mask_job);
+    } else if (news->token_count > 0) {
+        TRY(answer_prepare_next(answer, &engine->info, limits));
+        if (answer->mask.guide != NULL) {
+            set_paused(engine, answer, true);
+            masker_submit(engine->masker, &answer->mask_job);
+        }
     }
     set_undelivered(engine, answer, true);
     return success();
@@ -306,6 +325,7 @@ static void prefetch_ahead(const Pass *pass, size_t index)
 void generation_settle(Engine *engine)
 {
     const Pass *pass = &engine->pass;
+    DraftLimits limits = speculation_limits(engine);
 
     engine_release_pass(engine);
     for (size_t index = 0; index < pass->row_count; index++) {
@@ -316,7 +336,7 @@ void generation_settle(Engine *engine)
         }
 
         prefetch_ahead(pass, index);
-        Status status = settle_row(engine, answer, row);
+        Status status = settle_row(engine, answer, row, limits);
         if (failed(status)) {
             fail(engine, answer, status);
         }
@@ -326,33 +346,40 @@ void generation_settle(Engine *engine)
     }
 }
 
-/* A listener that has heard the last ending may destroy the generation at once. */
-static void deliver(Answer *answer)
+/*
+ * Gives the listener one output of the news, and says whether another follows. A listener that has
+ * heard the last ending may destroy the generation at once.
+ */
+static bool deliver(Answer *answer, size_t index)
 {
     Generation *generation = answer->generation;
-    Status status = answer_complete_news(answer);
+    Output output;
+    Status status = answer_tell(answer, index, &output);
 
     if (failed(status)) {
         fail(generation->engine, answer, status);
+        output.finish = FINISH_ERROR;
     }
-
-    Output output = answer->news;
     if (output.finish == FINISH_ERROR) {
         status = answer->stream.failure;
     }
     output.index = (size_t)(answer - generation->answers);
     output.text = output.text.size > 0 ? output.text : text_of("");
-    output.cached_tokens = answer->stream.cached_tokens;
     output.status = &status;
 
-    answer->news = (Output){0};
-    set_undelivered(generation->engine, answer, false);
-    generation->unfinished -= output.finish != FINISH_NONE;
+    bool is_last = output.finish != FINISH_NONE || index + 1 >= answer->news.token_count;
+    if (is_last) {
+        answer->news = (News){0};
+        set_undelivered(generation->engine, answer, false);
+        generation->unfinished -= output.finish != FINISH_NONE;
+    }
 
     if (!generation->request.listen(generation->request.context, &output)) {
         generation->was_declined = true;
         generation_cancel(generation);
+        return false;
     }
+    return !is_last;
 }
 
 bool generation_deliver(Engine *engine)
@@ -360,7 +387,12 @@ bool generation_deliver(Engine *engine)
     bool has_news = !TAILQ_EMPTY(&engine->undelivered);
 
     while (!TAILQ_EMPTY(&engine->undelivered)) {
-        deliver(TAILQ_FIRST(&engine->undelivered));
+        Answer *answer = TAILQ_FIRST(&engine->undelivered);
+        size_t index = 0;
+
+        while (deliver(answer, index)) {
+            index++;
+        }
     }
     return has_news;
 }

@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "common/sizes.h"
 #include "common/system.h"
 
 /* A late row loses a whole pass, and waiting costs every row. These weigh one against the other. */
@@ -83,7 +84,7 @@ static void run_first(Lane *lane)
     pthread_mutex_unlock(&masker->mutex);
 
     double start = system_thread_seconds();
-    job->status = mask_advance(job->mask, job->token, job->length);
+    job->status = job->run(job);
     bool was_slow = system_thread_seconds() - start > SLOW_SECONDS;
 
     pthread_mutex_lock(&masker->mutex);

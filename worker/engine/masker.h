@@ -7,9 +7,10 @@
  */
 #pragma once
 
+#include <stdint.h>
 #include <sys/queue.h>
 
-#include "worker/engine/mask.h"
+#include "common/status.h"
 
 typedef enum {
     JOB_IDLE,
@@ -19,11 +20,9 @@ typedef enum {
     JOB_DONE,
 } MaskJobState;
 
-/* The arguments of mask_advance, and its result. It starts zeroed. */
+/* It starts zeroed. */
 typedef struct MaskJob {
-    Mask *mask;
-    uint32_t token;
-    size_t length;
+    Status (*run)(struct MaskJob *job);
     Status status;
 
     /* The masker's. */

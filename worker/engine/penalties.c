@@ -140,21 +140,42 @@ Status adjustments_start(Adjustments *adjustments, const Penalties *penalties,
     return status;
 }
 
+bool penalties_follow_answer(const Penalties *penalties)
+{
+    return penalties->presence != 0 || penalties->frequency != 0 ||
+           repetition_factor(penalties) != 1;
+}
+
+static LogitAdjustment adjustment_after(const Penalties *penalties, uint32_t token, size_t count)
+{
+    return (LogitAdjustment){token, .factor = repetition_factor(penalties),
+                             .penalty = penalties->presence + (float)count * penalties->frequency};
+}
+
 Status adjustments_add_generated(Adjustments *adjustments, const Penalties *penalties,
                                  uint32_t token)
 {
     size_t place = 0;
 
-    if (penalties->presence == 0 && penalties->frequency == 0 &&
-        repetition_factor(penalties) == 1) {
+    if (!penalties_follow_answer(penalties)) {
         return success();
     }
-    TRY(find_adjustment(adjustments, token, &place));
 
-    float count = (float)++adjustments->counts.items[place];
-    adjustment_at(adjustments, place)->factor = repetition_factor(penalties);
-    adjustment_at(adjustments, place)->penalty = penalties->presence + count * penalties->frequency;
+    TRY(find_adjustment(adjustments, token, &place));
+    *adjustment_at(adjustments, place) =
+        adjustment_after(penalties, token, ++adjustments->counts.items[place]);
     return success();
+}
+
+LogitAdjustment adjustments_foresee(const Adjustments *adjustments, const Penalties *penalties,
+                                    uint32_t token, size_t times)
+{
+    size_t place = find_place(adjustments, token);
+    bool is_listed =
+        place < adjustments->counts.count && adjustment_at(adjustments, place)->token == token;
+
+    return adjustment_after(penalties, token,
+                            times + (is_listed ? adjustments->counts.items[place] : 0));
 }
 
 void adjustments_free(Adjustments *adjustments)

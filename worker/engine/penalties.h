@@ -14,6 +14,9 @@ typedef struct {
 
 Status penalties_check(const Penalties *penalties, size_t vocab_size);
 
+/* Whether a token that is generated changes the adjustments. */
+bool penalties_follow_answer(const Penalties *penalties);
+
 /* Appends checked biases in the order of their tokens. Of two for one token the later counts. */
 Status penalties_sort_biases(const Penalties *penalties, size_t vocab_size, Buffer *sorted);
 
@@ -28,4 +31,9 @@ Status adjustments_start(Adjustments *adjustments, const Penalties *penalties,
                          const uint32_t *prompt, size_t count, size_t vocab_size);
 Status adjustments_add_generated(Adjustments *adjustments, const Penalties *penalties,
                                  uint32_t token);
+
+/* What the token's adjustment would be if it were generated so many more times. */
+LogitAdjustment adjustments_foresee(const Adjustments *adjustments, const Penalties *penalties,
+                                    uint32_t token, size_t times);
+
 void adjustments_free(Adjustments *adjustments);

@@ -67,6 +67,16 @@ typedef struct {
     const ReplySyntax *syntax;    /* NULL, or its reader parses the text, which then has markers. */
 } Prompt;
 
+/* Under a constraint, `ignore_eos` works through the mask: see mask.c. */
+static inline bool prompt_ends_at(const Prompt *prompt, uint32_t token)
+{
+    const StopRules *stop = &prompt->stop;
+    bool ignores_end = stop->ignores_end_tokens && prompt->constraint == NULL;
+
+    return (!ignores_end && token_set_has(stop->end_tokens, token)) ||
+           token_set_has(stop->stop_tokens, token);
+}
+
 /* Any thread may ask both. What fails here would fail however long it waited. */
 Status prompt_check_count(const Engine *engine, size_t count);
 Status prompt_check(const Engine *engine, const Prompt *prompt);

@@ -57,6 +57,10 @@ typedef struct {
     size_t preemptions;
     size_t endings[FINISH_KINDS];
 
+    size_t drafts; /* That a pass has checked. */
+    size_t draft_tokens;
+    size_t accepted_draft_tokens;
+
     size_t adapter_loads;
     size_t adapter_evictions;
     size_t adapter_reloads;

@@ -49,6 +49,8 @@ void pass_begin(Pass *pass)
 {
     assert(pass->state == PASS_IDLE);
     pass->row_count = 0;
+    pass->token_count = 0;
+    pass->output_count = 0;
     pass->adjustment_count = 0;
 }
 
@@ -70,7 +72,30 @@ bool pass_add_row(Pass *pass)
         return false;
     }
     pass->adjustment_count += adjustments;
+    pass->token_count += row->token_count;
+    pass->output_count += row->output_count;
     pass->row_count++;
+    return true;
+}
+
+bool pass_add_draft_token(Pass *pass, PassRow *row)
+{
+    const PassLimits *limits = &pass->limits;
+    size_t adjustments = count_adjustments(&row->newest, limits->vocab_size) +
+                         (row->draft->is_penalized ? row->draft_count + 1 : 0);
+
+    assert(pass->state == PASS_IDLE);
+    if (pass->token_count == limits->tokens || pass->output_count == limits->outputs ||
+        pass->adjustment_count + adjustments > limits->adjustments) {
+        return false;
+    }
+
+    pass->adjustment_count += adjustments;
+    pass->token_count++;
+    pass->output_count++;
+    row->token_count++;
+    row->output_count++;
+    row->draft_count++;
     return true;
 }
 
@@ -162,7 +187,7 @@ Status pass_row_status(const Pass *pass, const PassRow *row)
         return pass->status;
     }
 
-    for (size_t index = 0; index < row->output_count; index++) {
+    for (size_t index = 0; index < row->output_count - row->draft_count; index++) {
         if (isnan(row->outputs[index].logprob)) {
             bool may_be_kv = pass->forward.kv->dtype == DTYPE_F16;
 

@@ -27,6 +27,8 @@ typedef struct {
     PassState state;
     PassRow *rows;
     size_t row_count;
+    size_t token_count;
+    size_t output_count;
     size_t adjustment_count;
     Plan plan;
 
@@ -56,6 +58,9 @@ PassRow *pass_next_row(Pass *pass);
 /* The caller keeps to the other limits. False if the row's adjustments do not fit this pass. */
 bool pass_add_row(Pass *pass);
 
+/* Lengthens a row that was added by the next token of its `draft`. False if there is no room. */
+bool pass_add_draft_token(Pass *pass, PassRow *row);
+
 /* False if there is no row, and so nothing to launch. */
 bool pass_schedule(Pass *pass);
 
@@ -65,5 +70,5 @@ void pass_collect(Pass *pass);
 /* Ends the leases. A row whose sequence was cleared meanwhile gets NULL for it. */
 void pass_release(Pass *pass, Resources *resources);
 
-/* What became of a row of the collected pass. */
+/* What became of a row of the collected pass. The outputs of its draft do not count. */
 Status pass_row_status(const Pass *pass, const PassRow *row);

@@ -107,10 +107,13 @@ static void add_tokens(Builder *builder, const PassRow *row)
     const PlanStorage *storage = builder->storage;
     const Sequence *sequence = row->sequence;
     Plan *plan = &builder->plan;
+    size_t known = row->token_count - row->draft_count;
 
     for (size_t index = 0; index < row->token_count; index++) {
         size_t token = plan->tokens.count + index;
-        storage->token_ids[token] = sequence->tokens.items[sequence->length + index];
+
+        storage->token_ids[token] = index < known ? sequence->tokens.items[sequence->length + index]
+                                                  : row->draft[index - known].token;
         storage->positions[token] = (uint32_t)(sequence->length + index);
         storage->page_tables[token] = (uint32_t)plan->page_count;
     }
@@ -121,22 +124,29 @@ static void add_tokens(Builder *builder, const PassRow *row)
     plan->page_count += pages;
 }
 
-/* A request that is cancelled while the pass is in flight frees the originals. */
-static void copy_sampler_arrays(Builder *builder, size_t output, const OutputSettings *settings,
-                                SamplerSettings *sampler)
+/* A request that is cancelled while the pass is in flight frees the originals of both. */
+static void copy_mask(const Builder *builder, size_t output, Text mask, SamplerSettings *sampler)
 {
     const PlanStorage *storage = builder->storage;
-    LogitAdjustment *adjustments = storage->adjustments + builder->adjustment_count;
+    uint8_t *copy = storage->masks + output * storage->mask_size;
 
-    sampler->adjustment_count = (uint32_t)merge_adjustments(settings, adjustments);
-    sampler->adjustments = sampler->adjustment_count > 0 ? adjustments : NULL;
-    builder->adjustment_count += sampler->adjustment_count;
+    sampler->allowed_size = smaller(mask.size, storage->mask_size);
+    sampler->allowed = mask.size > 0 ? memcpy(copy, mask.data, sampler->allowed_size) : NULL;
+}
 
-    if (sampler->allowed != NULL) {
-        sampler->allowed_size = smaller(sampler->allowed_size, storage->mask_size);
-        sampler->allowed = memcpy(storage->masks + output * storage->mask_size, sampler->allowed,
-                                  sampler->allowed_size);
+/* `draft` has the `drafted` guesses that come before this output. */
+static void copy_adjustments(Builder *builder, const OutputSettings *settings,
+                             const DraftToken *draft, size_t drafted, SamplerSettings *sampler)
+{
+    LogitAdjustment *adjustments = builder->storage->adjustments + builder->adjustment_count;
+    size_t count = merge_adjustments(settings, adjustments);
+
+    for (size_t index = 0; index < drafted && draft[index].is_penalized; index++) {
+        count = replace_adjustment(adjustments, count, draft[index].adjustment);
     }
+    sampler->adjustments = count > 0 ? adjustments : NULL;
+    sampler->adjustment_count = (uint32_t)count;
+    builder->adjustment_count += count;
 }
 
 /* For the row whose tokens were added last. */
@@ -152,13 +162,16 @@ static void add_outputs(Builder *builder, const PassRow *row)
         size_t output = plan->outputs.count + index;
         size_t next = first_position + index + 1;
         bool scores = next < sequence->tokens.count;
+        size_t drafted = scores ? 0 : next - sequence->tokens.count;
         const OutputSettings *settings = scores ? &row->scoring : &row->newest;
         SamplerSettings *sampler = &storage->samplers[output];
 
         *sampler = sampler_settings(settings, next);
         sampler->scores = scores;
         sampler->scored_token = scores ? sequence->tokens.items[next] : 0;
-        copy_sampler_arrays(builder, output, settings, sampler);
+        copy_mask(builder, output, drafted > 0 ? row->draft[drafted - 1].mask : settings->mask,
+                  sampler);
+        copy_adjustments(builder, settings, row->draft, drafted, sampler);
 
         storage->output_tokens[output] = (uint32_t)(first_token + index);
     }

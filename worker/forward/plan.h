@@ -14,6 +14,10 @@ typedef struct {
     OutputSettings scoring; /* For those. It has no biases or adjustments. */
     OutputSettings newest;  /* For the output of the sequence's last token. */
 
+    /* Guesses that follow the sequence's last token. Both counts above include them. */
+    const DraftToken *draft;
+    size_t draft_count;
+
     float *logits; /* Host memory to copy the outputs' logits to, or NULL. */
     size_t tag;    /* The caller's, to know the row by: rows get reordered. */
 

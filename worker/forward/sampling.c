@@ -1,6 +1,7 @@
 #include "worker/forward/sampling.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "common/random.h"
 #include "common/sizes.h"
@@ -93,5 +94,22 @@ size_t merge_adjustments(const OutputSettings *settings, LogitAdjustment *merged
     while (taken < settings->adjustment_count) {
         merged[count++] = adjustments[taken++];
     }
+    return count;
+}
+
+size_t replace_adjustment(LogitAdjustment *merged, size_t count, LogitAdjustment adjustment)
+{
+    size_t place = 0;
+
+    while (place < count && merged[place].token < adjustment.token) {
+        place++;
+    }
+
+    if (place < count && merged[place].token == adjustment.token) {
+        adjustment.bias = merged[place].bias;
+    } else {
+        memmove(merged + place + 1, merged + place, (count++ - place) * sizeof *merged);
+    }
+    merged[place] = adjustment;
     return count;
 }

@@ -16,6 +16,12 @@ typedef struct {
 
 Status sampling_check(const Sampling *sampling);
 
+static inline bool sampling_mask_allows(Text mask, uint32_t token)
+{
+    return mask.size == 0 ||
+           (token / 8 < mask.size && ((uint8_t)mask.data[token / 8] >> token % 8 & 1) != 0);
+}
+
 bool sampling_mask_allows_any(Text mask, size_t vocab_size);
 
 /* A mask is empty, or has a bit for each token and allows at least one. */
@@ -40,6 +46,18 @@ typedef struct {
     size_t top_count; /* How many of the likeliest tokens to list. */
 } OutputSettings;
 
+enum {
+    MAX_DRAFT = 15
+};
+
+/* A guess at a sequence's next token, and how the output after it differs from the one before. */
+typedef struct {
+    uint32_t token;
+    Text mask;
+    bool is_penalized;
+    LogitAdjustment adjustment; /* If it is: the token's own from then on, without a bias. */
+} DraftToken;
+
 /* For the token that will stand at `position`. It has the same mask, and no adjustments yet. */
 SamplerSettings sampler_settings(const OutputSettings *settings, size_t position);
 
@@ -48,3 +66,6 @@ size_t count_adjustments(const OutputSettings *settings, size_t vocab_size);
 
 /* Writes one adjustment for each token of either list, and gives their number. */
 size_t merge_adjustments(const OutputSettings *settings, LogitAdjustment *merged);
+
+/* Puts one into a merged list that has room for it. The token keeps its bias. Gives the count. */
+size_t replace_adjustment(LogitAdjustment *merged, size_t count, LogitAdjustment adjustment);

@@ -100,6 +100,11 @@ static void write_counters(FILE *page, const Statistics *done, Label model)
          (double)done->cached_tokens},
         {"vllm:num_preemptions_total", "Times that a prompt gave up its pages.",
          (double)done->preemptions},
+        {"vllm:spec_decode_num_drafts_total", "Drafts that a pass has checked.",
+         (double)done->drafts},
+        {"vllm:spec_decode_num_draft_tokens_total", "Their tokens.", (double)done->draft_tokens},
+        {"vllm:spec_decode_num_accepted_tokens_total", "Those of them that were right.",
+         (double)done->accepted_draft_tokens},
     };
     write_figures(page, figures, COUNT_OF(figures), model);
 
