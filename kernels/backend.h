@@ -54,6 +54,7 @@ struct Backend {
 
     bool has_own_memory;      /* No other part of the process needs what `free_memory` reports. */
     bool narrows_activations; /* They are rounded to a 16-bit weight's type to be multiplied. */
+    bool multiplies_integers; /* It takes a MATRIX_INTEGER. */
 
     size_t threads; /* That it computes on. 0: it leaves the host's processors free. */
 

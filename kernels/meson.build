@@ -1,12 +1,32 @@
-instruction_sets = {'portable': []}
+avx2 = ['-mavx2', '-mfma', '-mf16c']
+avx512 = ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-mfma', '-mf16c']
+
+# A build has its set's own routines if `registers` is its name, and an integer product if it has `dots`.
+instruction_sets = {'portable': {'flags': [], 'registers': 'portable', 'dots': 'portable'}}
 if host_machine.cpu_family() == 'x86_64'
   instruction_sets += {
-    'avx2': ['-mavx2', '-mfma', '-mf16c'],
-    'avx512': ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-mfma', '-mf16c'],
+    'avx2': {'flags': avx2, 'registers': 'avx2', 'dots': 'avx2'},
+    'avxvnni': {'flags': avx2 + ['-mavxvnni'], 'registers': 'avx2', 'dots': 'vnni'},
+    'avx512': {'flags': avx512, 'registers': 'avx512'},
+    'avx512vnni': {'flags': avx512 + ['-mavx512vnni'], 'registers': 'avx512', 'dots': 'vnni'},
   }
 elif host_machine.cpu_family() == 'aarch64'
-  instruction_sets += {'neon': []}
+  instruction_sets += {
+    'neon': {'flags': [], 'registers': 'neon', 'dots': 'neon'},
+    'neondot': {'flags': ['-march=armv8.2-a+dotprod'], 'registers': 'neon', 'dots': 'neon'},
+  }
 endif
+
+routine_sources = files(
+  'cpu/simd/attend.c',
+  'cpu/simd/elementwise.c',
+  'cpu/simd/product.c',
+  'cpu/simd/round_inputs.c',
+  'cpu/simd/sample.c',
+  'cpu/simd/shrink.c',
+  'cpu/simd/store_kv.c',
+  'cpu/simd/table.c',
+)
 
 # A loop's speed must not depend on where it lands. On Skylake and its kin, one whose jump crosses a
 # 32-byte boundary runs at as little as half speed.
@@ -19,7 +39,14 @@ aligned_loops = compiler.get_supported_arguments('-falign-loops=64') + compiler.
 line_tables = get_option('debug') ? ['-g1'] : []
 
 simd_libraries = []
-foreach name, flags : instruction_sets
+foreach name, set : instruction_sets
+  flags = set['flags']
+  sources = set['registers'] == name ? routine_sources : []
+  if 'dots' in set
+    sources += files('cpu/simd/integer_product.c')
+    flags += '-DDOTS_HEADER="kernels/cpu/simd/dots_@0@.h"'.format(set['dots'])
+  endif
+
   # TSan slows these fifty times. Every set has the same source and the same tasks, so it watches
   # the portable one, and the tests of other things run on the processor's own at full speed.
   if get_option('b_sanitize') == 'thread'
@@ -31,18 +58,10 @@ foreach name, flags : instruction_sets
 
   simd_libraries += static_library(
     'simd_' + name,
-    [
-      'cpu/simd/attend.c',
-      'cpu/simd/elementwise.c',
-      'cpu/simd/product.c',
-      'cpu/simd/sample.c',
-      'cpu/simd/shrink.c',
-      'cpu/simd/store_kv.c',
-      'cpu/simd/table.c',
-    ],
+    sources,
     c_args: flags + aligned_loops + line_tables + [
       '-DINSTRUCTION_SET=' + name,
-      '-DREGISTER_HEADER="kernels/cpu/simd/register_@0@.h"'.format(name),
+      '-DREGISTER_HEADER="kernels/cpu/simd/register_@0@.h"'.format(set['registers']),
     ],
     dependencies: common,
     kwargs: internal_library,
@@ -58,6 +77,8 @@ kernels_library = static_library(
     'cpu/attention.c',
     'cpu/backend.c',
     'cpu/blocks.c',
+    'cpu/inputs.c',
+    'cpu/instruction_sets.c',
     'cpu/layout.c',
     'cpu/linear.c',
     'cpu/pool.c',

@@ -30,6 +30,12 @@ typedef enum {
     MATRIX_PRODUCT, /* Many long rows: a projection, an embedding. */
     MATRIX_SHRINK,  /* Few long rows: LoRA's A. */
     MATRIX_EXPAND,  /* Many short rows: LoRA's B. */
+
+    /*
+     * A MATRIX_PRODUCT with integer codes, whose inputs are rounded to 8 bits: each 32 share a
+     * scale, which is the largest |x[2i]| + |x[2i + 1]| over 127. Not every back end takes one.
+     */
+    MATRIX_INTEGER,
 } MatrixUse;
 
 /* [rows, columns] as PyTorch has it: a row for each output. */
@@ -40,7 +46,7 @@ typedef struct {
     size_t rows;
     size_t columns;
 
-    /* Only a MATRIX_PRODUCT is quantised. A product in 16 bits rounds its weights to `dtype`. */
+    /* LoRA's are never quantised. A product in 16 bits rounds its weights to `dtype`. */
     WeightFormat format;
 } Matrix;
 
@@ -180,6 +186,7 @@ typedef struct {
     /* The most weights in a layer's Linear, if any are quantised, with rows of whole groups. */
     size_t quantized_weights;
     bool has_input_orders;
+    bool has_integer_matrices;
 } PassLimits;
 
 typedef struct {

@@ -6,10 +6,6 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#if defined(__x86_64__)
-#include <cpuid.h>
-#endif
-
 #include "common/arithmetic.h"
 #include "common/system.h"
 #include "kernels/cpu/cpu.h"
@@ -102,6 +98,13 @@ static float *allocate_lines(size_t count)
     return posix_memalign(&floats, CACHE_LINE, count * sizeof(float)) == 0 ? floats : NULL;
 }
 
+static size_t rounded_count(const PassLimits *limits)
+{
+    size_t copies = 1 + (limits->has_input_orders ? MAX_LINEAR_PARTS : 0);
+
+    return limits->has_integer_matrices ? copies * rounded_size(limits->tokens, limits->input_width) : 0;
+}
+
 static Status cpu_prepare(Backend *backend, const PassLimits *limits)
 {
     Cpu *cpu = cpu_of(backend);
@@ -116,12 +119,18 @@ static Status cpu_prepare(Backend *backend, const PassLimits *limits)
     cpu->shrunk = allocate_lines(MAX_LINEAR_PARTS * limits->tokens * SHRUNK_STRIDE);
     cpu->reordered = allocate_lines(
         limits->has_input_orders ? MAX_LINEAR_PARTS * limits->tokens * limits->input_width : 1);
+    cpu->rounded = calloc(larger(rounded_count(limits), 1), sizeof *cpu->rounded);
     cpu->partials = allocate_lines(cpu->partials_count);
     cpu->runs = calloc(limits->tokens, sizeof *cpu->runs);
 
     if (cpu->scratch == NULL || cpu->shrunk == NULL || cpu->reordered == NULL ||
-        cpu->partials == NULL || cpu->runs == NULL) {
+        cpu->rounded == NULL || cpu->partials == NULL || cpu->runs == NULL) {
         return out_of_memory("the kernels' scratch space");
+    }
+
+    /* Only integer products tell apart the instruction sets that share a table. */
+    if (limits->has_integer_matrices) {
+        snprintf(backend->name, sizeof backend->name, "cpu:%s", cpu->instruction_set->name);
     }
     return success();
 }
@@ -179,12 +188,14 @@ static void cpu_destroy(Backend *backend)
     free(cpu->scratch);
     free(cpu->shrunk);
     free(cpu->reordered);
+    free(cpu->rounded);
     free(cpu->partials);
     free(cpu->runs);
     free(cpu);
 }
 
 static const Backend cpu_table = {
+    .multiplies_integers = true,
     .prefill_tokens = 256,
     .draft_costs = {.ridge = 6, .least_chance = 0.15F},
     .destroy = cpu_destroy,
@@ -212,52 +223,10 @@ static const Backend cpu_table = {
     .sample = cpu_sample,
 };
 
-#if defined(__x86_64__)
-static bool has_avx2(void)
-{
-    unsigned registers[4] = {0};
-
-    /* Not every compiler's builtin knows F16C. */
-    __get_cpuid(1, &registers[0], &registers[1], &registers[2], &registers[3]);
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-           (registers[2] & bit_F16C) != 0;
-}
-
-static bool has_avx512(void)
-{
-    return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-}
-#endif
-
-static const Routines *find_routines(const char *name)
-{
-    const struct {
-        const Routines *routines;
-        bool usable;
-    } best_first[] = {
-#if defined(__x86_64__)
-        {&routines_avx512, has_avx512()},
-        {&routines_avx2, has_avx2()},
-#elif defined(__aarch64__)
-        {&routines_neon, true},
-#endif
-        {&routines_portable, true},
-    };
-
-    for (size_t index = 0; index < COUNT_OF(best_first); index++) {
-        const Routines *routines = best_first[index].routines;
-        if (best_first[index].usable && (name == NULL || strcmp(name, routines->name) == 0)) {
-            return routines;
-        }
-    }
-    return NULL;
-}
-
 Status cpu_backend_create(const char *instruction_set, size_t threads, Backend **backend)
 {
-    const Routines *routines = find_routines(instruction_set);
-    if (routines == NULL) {
+    const InstructionSet *set = instruction_set_find(instruction_set);
+    if (set == NULL) {
         return failure(STATUS_UNIMPLEMENTED,
                        "device 'cpu:%s' is not available here; 'cpu' picks the best that is",
                        instruction_set);
@@ -268,10 +237,10 @@ Status cpu_backend_create(const char *instruction_set, size_t threads, Backend *
         return out_of_memory("the CPU back end");
     }
 
-    *cpu = (Cpu){.table = cpu_table, .routines = routines, .thread_count = threads};
+    *cpu = (Cpu){cpu_table, set, set->routines, .thread_count = threads};
     cpu->table.threads = threads;
-    snprintf(cpu->table.name, sizeof cpu->table.name, "cpu:%s", routines->name);
-    snprintf(cpu->table.numerics, sizeof cpu->table.numerics, "cpu-%s-v%d", routines->name,
+    snprintf(cpu->table.name, sizeof cpu->table.name, "cpu:%s", set->routines->name);
+    snprintf(cpu->table.numerics, sizeof cpu->table.numerics, "cpu-%s-v%d", set->routines->name,
              NUMERICS_VERSION);
 
     Status status = pool_create(threads, &cpu->pool);

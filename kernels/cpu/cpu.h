@@ -2,8 +2,8 @@
 #pragma once
 
 #include "kernels/backend.h"
+#include "kernels/cpu/instruction_sets.h"
 #include "kernels/cpu/pool.h"
-#include "kernels/cpu/routines.h"
 
 enum {
     SHRUNK_STRIDE = MAX_LORA_RANK + LANES, /* The spare line keeps rows in different cache sets. */
@@ -12,12 +12,14 @@ enum {
 
 typedef struct {
     Backend table; /* First, so that a Backend pointer is also a Cpu pointer. */
-    const Routines *routines;
+    const InstructionSet *instruction_set;
+    const Routines *routines; /* Its table. */
     Pool *pool;
     size_t thread_count;
 
     float *shrunk;    /* LoRA's intermediate: [part, token, SHRUNK_STRIDE] */
     float *reordered; /* The input of each part that has an order of its own. */
+    RoundedGroup *rounded; /* The input, and then each of those, for integer products. */
     float *scratch;   /* [thread, scratch_count] */
     size_t scratch_count;
     float *partials; /* Of queries whose spans are shared among threads. */
@@ -40,13 +42,22 @@ static inline float *cpu_scratch(const Cpu *cpu, size_t thread)
     return cpu->scratch + thread * cpu->scratch_count;
 }
 
-/* With nothing to fetch meanwhile. */
+static inline void cpu_multiply_and_fetch(const Cpu *cpu, const Product *product,
+                                          Prefetcher *prefetcher)
+{
+    if (product->matrix->use == MATRIX_INTEGER) {
+        cpu->instruction_set->integer_product(product, prefetcher);
+    } else {
+        cpu->routines->product(product, prefetcher);
+    }
+}
+
 static inline void cpu_multiply(const Cpu *cpu, const Product *product)
 {
     Prefetcher prefetcher;
 
     prefetcher_clear(&prefetcher);
-    cpu->routines->product(product, &prefetcher);
+    cpu_multiply_and_fetch(cpu, product, &prefetcher);
 }
 
 /* What a row's adapter does at `site`; NULL for a base row. */
@@ -73,11 +84,6 @@ static inline const float *vector_for_row(SiteVector vector, const Batch *batch,
     return site != NULL && site->vector != NULL ? site->vector : vector.base;
 }
 
-static inline float *reordered_input(const Cpu *cpu, const Linear *linear, size_t part)
-{
-    return cpu->reordered + part * linear->batch->count * linear->parts[0].columns;
-}
-
 void cpu_embed(Backend *backend, const Embed *embed);
 void cpu_rotations(Backend *backend, const Rotations *rotations);
 void cpu_norm(Backend *backend, const Norm *norm);
@@ -87,6 +93,5 @@ void cpu_gather(Backend *backend, const Gather *gather);
 void cpu_scale_logits(Backend *backend, const ScaleLogits *scale);
 void cpu_sample(Backend *backend, const Sample *sample);
 
-/* The first step of a Linear that has input orders, and the last of one that is gated. */
-void cpu_reorder(const Cpu *cpu, const Linear *linear);
+/* The last step of a Linear that is gated. */
 void cpu_gate(const Cpu *cpu, const Linear *linear);

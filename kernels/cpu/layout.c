@@ -69,6 +69,42 @@ static void write_shrink_row(const Matrix *matrix, size_t row, const char *sourc
     }
 }
 
+/* Where a code is, from the start of its group's. */
+typedef struct {
+    size_t byte;
+    unsigned shift;
+} CodePlace;
+
+/* `column` counts from the group's first. */
+static inline CodePlace code_place(size_t side_by_side, size_t bits, size_t lane, size_t column)
+{
+    size_t step = column / side_by_side;
+    size_t line = step * bits / 8;
+
+    return (CodePlace){(line * LANES + lane) * side_by_side + column % side_by_side,
+                       (unsigned)(step * bits % 8)};
+}
+
+static uint8_t code_bias(const Matrix *matrix)
+{
+    return matrix->use == MATRIX_INTEGER && matrix->format.codes == CODES_INT8 ? 128 : 0;
+}
+
+/* With `side_by_side` a constant, it divides nothing. */
+static inline void write_codes(size_t side_by_side, const Matrix *matrix, uint8_t *group, size_t lane,
+                               const uint8_t *codes, size_t count)
+{
+    size_t bits = code_bits(matrix->format);
+    uint8_t bias = code_bias(matrix);
+
+    for (size_t column = 0; column < count; column++) {
+        CodePlace place = code_place(side_by_side, bits, lane, column);
+        uint8_t low_half = place.shift > 0 ? group[place.byte] : 0;
+
+        group[place.byte] = (uint8_t)(low_half | (codes[column] + bias) << place.shift);
+    }
+}
+
 static void write_coded_row(const Matrix *matrix, size_t row, CodedRow source)
 {
     WeightFormat format = matrix->format;
@@ -79,7 +115,7 @@ static void write_coded_row(const Matrix *matrix, size_t row, CodedRow source)
     for (size_t group = 0; group < group_count(format, matrix->columns); group++) {
         size_t first = group << format.group_shift;
         size_t end = smaller((group + 1) << format.group_shift, matrix->columns);
-        uint8_t *code = (uint8_t *)panel + codes_offset(format, first) + lane;
+        uint8_t *codes = (uint8_t *)panel + codes_offset(format, first);
 
         memcpy(panel + scales_offset(format, first) + lane_slot(format.scale_dtype, lane) * size,
                source.scales + group * size, size);
@@ -87,11 +123,11 @@ static void write_coded_row(const Matrix *matrix, size_t row, CodedRow source)
             panel[zeros_offset(format, first) + lane] = (char)source.zeros[group];
         }
 
-        for (size_t column = first; column < end; column++, code += LANES) {
-            *code = source.codes[column];
-            if (format.codes == CODES_UINT4 && ++column < end) {
-                *code |= (uint8_t)(source.codes[column] << 4);
-            }
+        if (matrix->use == MATRIX_INTEGER) {
+            write_codes(INTEGER_INPUTS, matrix, codes, lane, source.codes + first,
+                        end - first);
+        } else {
+            write_codes(1, matrix, codes, lane, source.codes + first, end - first);
         }
     }
 }
@@ -124,12 +160,16 @@ static float read_lane(DType dtype, const char *line, size_t lane)
     return dtype_load(dtype, line, lane_slot(dtype, lane));
 }
 
-static float read_coded(WeightFormat format, const char *panel, size_t lane, size_t column)
+static float read_coded(const Matrix *matrix, const char *panel, size_t lane, size_t column)
 {
-    uint8_t code = (uint8_t)panel[codes_offset(format, column) + lane];
+    WeightFormat format = matrix->format;
+    size_t first = column >> format.group_shift << format.group_shift;
+    CodePlace place = code_place(matrix->use == MATRIX_INTEGER ? INTEGER_INPUTS : 1,
+                                 code_bits(format), lane, column - first);
+    uint8_t byte = (uint8_t)panel[codes_offset(format, first) + place.byte];
+    uint8_t code = (uint8_t)(format.codes == CODES_UINT4 ? byte >> place.shift & 0xF : byte - code_bias(matrix));
     uint8_t zero = has_zeros(format) ? (uint8_t)panel[zeros_offset(format, column) + lane] : 0;
 
-    code = (uint8_t)(format.codes == CODES_UINT4 ? code >> column % 2 * 4 & 0xF : code);
     return weight_of_code(
         format, code, zero,
         read_lane(format.scale_dtype, panel + scales_offset(format, column), lane));
@@ -146,7 +186,7 @@ float layout_read(const Matrix *matrix, size_t row, size_t column)
 
     const char *panel = (const char *)matrix->data + row / LANES * panel_size(matrix);
     return is_quantized(matrix->format)
-               ? read_coded(matrix->format, panel, row % LANES, column)
+               ? read_coded(matrix, panel, row % LANES, column)
                : read_lane(dtype, panel + column * line_size(dtype), row % LANES);
 }
 

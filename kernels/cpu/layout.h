@@ -11,6 +11,9 @@
  *   MATRIX_PRODUCT   a panel for each LANES rows; MATRIX_EXPAND too
  *   if quantised     the same in groups of inputs: a line of scales, a line of zero points if it
  *                    has any, and lines of bytes. In 4 bits, a byte has two inputs, the first low.
+ *   MATRIX_INTEGER   the same, but a lane has four neighbouring inputs side by side, for one dot
+ *                    product. In 4 bits, the high halves of those bytes have the next four. Signed
+ *                    codes are stored with 128 added.
  *   MATRIX_SHRINK    each row as lines along its length, so that rank 1 costs one row
  *   a page's keys    one panel: lanes are tokens, inputs are the head's dimensions
  *   a page's values  a panel for each LANES dimensions: inputs are tokens
@@ -25,6 +28,8 @@
 
 enum {
     LANES = 16,
+    INTEGER_INPUTS = 4,
+    INTEGER_LINE_SIZE = LANES * INTEGER_INPUTS,
 };
 
 _Static_assert((int)PAGE_TOKENS == (int)LANES, "a page's keys are one panel");

@@ -6,17 +6,17 @@
  * LoRA is bound by memory, so its B, and the next projection's A, are fetched under the base.
  */
 #include "kernels/cpu/blocks.h"
-#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/inputs.h"
 
 enum {
-    SHRINK_BLOCK_ROWS = 16
+    MOST_TASK_ROWS = 16
 };
 
 typedef struct {
     const Cpu *cpu;
     const Linear *linear;
     size_t input_width;
-    size_t shrink_rows;
+    size_t task_rows;
     Blocks blocks;
     Blocks next_blocks;
 
@@ -25,7 +25,7 @@ typedef struct {
     bool has_own_weights;
     bool has_gain_or_bias;
     bool has_token_rows;
-    bool has_input_orders;
+    bool prepares_inputs;
 } Job;
 
 static float *shrunk_row(const Job *job, size_t part, size_t row)
@@ -69,12 +69,9 @@ static bool next_update(const Job *job, size_t part, Range rows, size_t *cursor,
 }
 
 /* Each shrink waits until the next is known, so that it can fetch that one's weights. */
-static void shrink_task(void *context, size_t task, size_t thread)
+static void shrink(const Job *job, Range rows)
 {
-    (void)thread;
-    const Job *job = context;
     const Linear *linear = job->linear;
-    Range rows = {task * job->shrink_rows, (task + 1) * job->shrink_rows};
     Shrink waiting = {0};
     Update update;
 
@@ -97,6 +94,20 @@ static void shrink_task(void *context, size_t task, size_t thread)
     if (waiting.lora_a != NULL) {
         job->cpu->routines->shrink(&waiting);
     }
+}
+
+/* All that some rows need before the blocks. */
+static void rows_task(void *context, size_t task, size_t thread)
+{
+    (void)thread;
+    const Job *job = context;
+    Range rows = {task * job->task_rows,
+                  smaller((task + 1) * job->task_rows, job->linear->batch->count)};
+
+    if (job->prepares_inputs) {
+        inputs_prepare(job->cpu, job->linear, rows);
+    }
+    shrink(job, rows);
 }
 
 /* The share of a block's product that falls to `inner`, with another matrix. */
@@ -133,18 +144,21 @@ static void add_next_shrinks(const Job *job, size_t task, Prefetcher *prefetcher
     }
 }
 
+/* Adapters' own weights and factors take the input as it came, but the base's may not. */
+static Product base_share(const Job *job, size_t part, const Product *block, Range rows,
+                          Range inner)
+{
+    Product product = narrowed(*block, rows, inner, block->matrix);
+
+    inputs_point(job->cpu, job->linear, part, inner.first, &product);
+    return product;
+}
+
 static void multiply(const Job *job, size_t task, size_t part, Range rows, const Product *block)
 {
-    Product whole_base = *block;
     Range base_rows = rows;
     Prefetcher prefetcher;
     Update update;
-
-    /* Adapters' own weights and factors take the input as it came. */
-    if (job->linear->input_orders[part] != NULL) {
-        whole_base.input =
-            reordered_input(job->cpu, job->linear, part) + rows.first * job->input_width;
-    }
 
     for (size_t cursor = 0;
          job->has_own_weights && next_segment(job, part, rows, &cursor, &update);) {
@@ -153,7 +167,7 @@ static void multiply(const Job *job, size_t task, size_t part, Range rows, const
         }
 
         Range before = {base_rows.first, update.rows.first};
-        Product base = narrowed(whole_base, rows, before, block->matrix);
+        Product base = base_share(job, part, block, rows, before);
         Product own = narrowed(*block, rows, update.rows, &update.site->weight);
         cpu_multiply(job->cpu, &base);
         cpu_multiply(job->cpu, &own);
@@ -171,8 +185,8 @@ static void multiply(const Job *job, size_t task, size_t part, Range rows, const
     add_next_shrinks(job, task, &prefetcher);
 
     if (base_rows.first < base_rows.end) {
-        Product rest = narrowed(whole_base, rows, base_rows, block->matrix);
-        job->cpu->routines->product(&rest, &prefetcher);
+        Product rest = base_share(job, part, block, rows, base_rows);
+        cpu_multiply_and_fetch(job->cpu, &rest, &prefetcher);
     }
 }
 
@@ -275,7 +289,6 @@ static void survey_part(Job *job, size_t part)
     const Linear *linear = job->linear;
 
     job->has_gain_or_bias |= linear->biases[part] != NULL;
-    job->has_input_orders |= linear->input_orders[part] != NULL;
 
     for (size_t index = 0; index < linear->batch->segment_count; index++) {
         const AdapterSite *site = &linear->batch->segments[index].sites[linear->first_site + part];
@@ -296,20 +309,18 @@ void cpu_linear(Backend *backend, const Linear *linear)
         .cpu = cpu,
         .linear = linear,
         .input_width = linear->parts[0].columns,
-        .shrink_rows = smaller(divide_up(row_count, threads), SHRINK_BLOCK_ROWS),
+        .task_rows = smaller(divide_up(row_count, threads), MOST_TASK_ROWS),
         .blocks = blocks_cut(linear->parts, linear->part_count, row_count, threads),
         .next_blocks = blocks_cut(linear->next_parts, linear->next_count, row_count, threads),
+        .prepares_inputs = inputs_need_preparing(linear),
     };
 
     for (size_t part = 0; part < linear->part_count; part++) {
         survey_part(&job, part);
     }
 
-    if (job.has_input_orders) {
-        cpu_reorder(cpu, linear);
-    }
-    if (job.has_lora) {
-        pool_run(cpu->pool, divide_up(row_count, job.shrink_rows), shrink_task, &job);
+    if (job.has_lora || job.prepares_inputs) {
+        pool_run(cpu->pool, divide_up(row_count, job.task_rows), rows_task, &job);
     }
     pool_run(cpu->pool, job.blocks.count, block_task, &job);
     if (job.has_token_rows) {

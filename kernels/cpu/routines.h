@@ -41,6 +41,48 @@ typedef struct {
     size_t count;
 } Panels;
 
+/* Neighbouring inputs of one row, for a MATRIX_INTEGER. Each is its code times `scale`. */
+typedef struct {
+    int8_t codes[SMALLEST_GROUP];
+    float scale;
+
+    /* Minus the sum of the codes, times 1 and 128. They take a zero point out of a dot product. */
+    float negated_sum;
+    int32_t negated_sum_128;
+} RoundedGroup;
+
+/*
+ * Rounded rows, as [stretch, row, group]. A row's next group is at most a stretch away, and the
+ * next row always the same distance, so a tile needs one pointer for all its rows.
+ */
+enum {
+    STRETCH_GROUPS = 32,
+    STRETCH_INPUTS = STRETCH_GROUPS * SMALLEST_GROUP,
+};
+
+typedef struct {
+    RoundedGroup *groups;
+    size_t stretch_stride;
+} RoundedRows;
+
+static inline RoundedRows rounded_rows_from(RoundedRows rows, size_t first_row)
+{
+    return (RoundedRows){rows.groups + first_row * STRETCH_GROUPS, rows.stretch_stride};
+}
+
+/* Of the first row. */
+static inline RoundedGroup *rounded_group(RoundedRows rows, size_t input)
+{
+    return rows.groups + input / STRETCH_INPUTS * rows.stretch_stride +
+           input % STRETCH_INPUTS / SMALLEST_GROUP;
+}
+
+/* The groups that so many rows take. */
+static inline size_t rounded_size(size_t rows, size_t inputs)
+{
+    return rows * divide_up(inputs, STRETCH_INPUTS) * STRETCH_GROUPS;
+}
+
 /* Some panels of `matrix` times some rows of activations. */
 typedef struct {
     const Matrix *matrix;
@@ -54,7 +96,12 @@ typedef struct {
     bool accumulate; /* Continue each output's chain instead of starting it at zero. */
     float *scratch;  /* PRODUCT_SCRATCH floats */
     Panels next;     /* What this thread multiplies next, if anything. */
+
+    RoundedRows rounded; /* The input of a MATRIX_INTEGER, which never accumulates. */
 } Product;
+
+/* It also fetches what is in `prefetcher`. */
+typedef void ProductRoutine(const Product *product, Prefetcher *prefetcher);
 
 /* output = scale * A input, for rows of input that lie back to back */
 typedef struct {
@@ -115,8 +162,8 @@ static inline Partial *partial_at(float *partials, size_t size, size_t index)
 typedef struct {
     const char *name;
 
-    /* Also fetches what is in `prefetcher`. */
-    void (*product)(const Product *product, Prefetcher *prefetcher);
+    ProductRoutine *product;
+    void (*round_inputs)(const float *values, size_t count, RoundedRows row);
     void (*shrink)(const Shrink *shrink);
 
     void (*norm)(const Norm *norm, size_t row, const float *weight);
@@ -141,3 +188,11 @@ extern const Routines routines_portable;
 extern const Routines routines_avx2; /* These two in x86-64 builds. */
 extern const Routines routines_avx512;
 extern const Routines routines_neon; /* In Arm builds. */
+
+/* For a MATRIX_INTEGER. Processors that share a table may differ in their dot products. */
+ProductRoutine integer_product_portable;
+ProductRoutine integer_product_avx2;
+ProductRoutine integer_product_avxvnni;
+ProductRoutine integer_product_avx512vnni;
+ProductRoutine integer_product_neon;
+ProductRoutine integer_product_neondot;

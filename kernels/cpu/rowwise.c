@@ -145,27 +145,6 @@ void cpu_gate(const Cpu *cpu, const Linear *linear)
     for_each_row(cpu, linear->batch, 2 * gated_width(linear), gate_row, linear);
 }
 
-static void reorder_row(const Cpu *cpu, const void *operands, size_t row, size_t thread)
-{
-    (void)thread;
-    const Linear *linear = operands;
-    size_t width = linear->parts[0].columns;
-    const float *input = linear->input + row * width;
-
-    for (size_t part = 0; part < linear->part_count; part++) {
-        const uint32_t *order = linear->input_orders[part];
-
-        for (size_t column = 0; order != NULL && column < width; column++) {
-            reordered_input(cpu, linear, part)[row * width + column] = input[order[column]];
-        }
-    }
-}
-
-void cpu_reorder(const Cpu *cpu, const Linear *linear)
-{
-    for_each_row(cpu, linear->batch, linear->parts[0].columns, reorder_row, linear);
-}
-
 void cpu_gather(Backend *backend, const Gather *gather)
 {
     const Plan *plan = cpu_of(backend)->plan;

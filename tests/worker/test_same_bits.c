@@ -369,7 +369,7 @@ START_TEST(generation_in_chunks_and_under_preemption)
     Transcript *alone = test_allocate(1, sizeof *alone);
     Prompt *prompts = test_allocate(SEQUENCES, sizeof *prompts);
     DigestHex names[SEQUENCES];
-    Engine *engine = open_engine(world, 1, (EngineOptions){0});
+    Engine *engine = open_engine(world, 1, (EngineOptions){.never_speculates = true});
 
     load_adapters(world, engine);
     for (size_t index = 0; index < SEQUENCES; alone->first = ++index) {
@@ -408,6 +408,76 @@ START_TEST(generation_in_chunks_and_under_preemption)
 }
 END_TEST
 
+/* A choice of two tokens makes drafts that are often right, and often wrong. */
+static Prompt repetitive_prompt(const World *world, size_t index, DigestHex *name)
+{
+    static const uint32_t few[] = {3, 4};
+    static const TokenBias biases[] = {{3, 2}};
+
+    *name = digest_hex(&world->adapters[index % ADAPTERS].digest);
+    return (Prompt){world->tokens[index],
+                    5,
+                    world->handles[index] != 0 ? name->text : "",
+                    .sampling = {(float)(index % 2), .has_seed = true, .seed = index},
+                    .penalties = {0.5F, 0.05F * (float)(index % 3), 1.1F, biases, index % 2},
+                    .allowed_tokens = {few, COUNT_OF(few)},
+                    .top_count = 2,
+                    .stop.max_tokens = LENGTH - 5};
+}
+
+/* Each answer is then scored from the cache, whose pages must hold none of the wrong guesses. */
+static Transcript *answer_in_pairs(const World *world, bool never_speculates, float *logits)
+{
+    size_t count = device_is_cuda() ? 4 : SEQUENCES - 1;
+    Transcript *transcript = test_allocate(1, sizeof *transcript);
+    Prompt *prompts = test_allocate(SEQUENCES, sizeof *prompts);
+    DigestHex names[SEQUENCES];
+    Engine *engine = open_engine(
+        world, 2, (EngineOptions){.page_hash = hash_once, .never_speculates = never_speculates});
+
+    load_adapters(world, engine);
+    for (size_t index = 0; index < count; index++) {
+        prompts[index] = repetitive_prompt(world, index, &names[index]);
+    }
+    for (transcript->first = 0; transcript->first < count; transcript->first += 2) {
+        generate(engine, prompts, 2, transcript);
+    }
+
+    Statistics done = engine_statistics(engine);
+    ck_assert((done.accepted_draft_tokens > 0) == !never_speculates);
+    ck_assert((done.draft_tokens > done.accepted_draft_tokens) == !never_speculates);
+
+    for (size_t index = 0; index < count; index++) {
+        uint32_t tokens[LENGTH];
+
+        for (size_t at = 0; at < LENGTH; at++) {
+            tokens[at] =
+                at < 5 ? world->tokens[index][at] : transcript->sampled[index][at - 5].token;
+        }
+        run_alone(engine, world->handles[index], tokens, LENGTH,
+                  logits + index * world->model.config.vocab_size);
+    }
+    ck_assert_uint_eq(engine_statistics(engine).cached_tokens - done.cached_tokens,
+                      count * (LENGTH - LENGTH % PAGE_TOKENS));
+    close_engine(engine);
+    return transcript;
+}
+
+START_TEST(generation_with_drafts_and_without)
+{
+    const World *world = make_world(_i);
+    size_t size = SEQUENCES * world->model.config.vocab_size * sizeof(float);
+    float *expected = test_allocate(1, size);
+    float *actual = test_allocate(1, size);
+    const Transcript *plain = answer_in_pairs(world, true, expected);
+    const Transcript *drafted = answer_in_pairs(world, false, actual);
+
+    ck_assert(memcmp((const char *)drafted->sampled, (const char *)plain->sampled,
+                     sizeof plain->sampled) == 0);
+    ck_assert_mem_eq(actual, expected, size);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     skip_without_device();
@@ -416,5 +486,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, any_schedule_on_any_number_of_threads, 0, seeds);
     tcase_add_loop_test(tests, long_contexts_in_any_chunks, 0, (seeds + 1) / 2);
     tcase_add_loop_test(tests, generation_in_chunks_and_under_preemption, 0,
+                        device_is_cuda() ? 1 : (seeds + 1) / 2);
+    tcase_add_loop_test(tests, generation_with_drafts_and_without, 0,
                         device_is_cuda() ? 1 : (seeds + 1) / 2);
 }

@@ -99,15 +99,17 @@ FlagGroup startup_flags(Startup *startup)
         {"chat-template", "FILE_OR_TEXT", "Jinja to use in place of the model's chat template.",
          parse_string, &startup->chat_template},
         {"device", "DEVICE",
-         "auto (default) takes a GPU if one is usable. Or\ncuda, cuda:N, cpu, cpu:avx512, "
-         "cpu:avx2,\n"
-         "cpu:neon or cpu:portable.",
+         "auto (default) takes a GPU if one is usable. Or\ncuda, cuda:N, cpu, or cpu: and avx512, "
+         "avxvnni,\navx2, neondot, neon or portable.",
          parse_string, &options->device},
         {"threads", "N",
          "The default, and the most, is what the affinity\nmask and the cgroup quota allow.",
          parse_count, &options->threads},
         {"quantize", "none|int8", "Round the base model's weights as they load.\nDefault: none.",
          parse_string, &options->engine.quantize},
+        {"quantize-activations", "none|int8",
+         "On the CPU, round the inputs of integer weights too,\nand multiply in integers. Default: none.",
+         parse_string, &options->engine.quantize_activations},
         {"kv-dtype", "TYPE",
          "auto, f32, f16 or bf16. auto (default) is the\nmodel's type, but f16 for bf16 on the "
          "CPU.",

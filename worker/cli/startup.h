@@ -10,7 +10,7 @@ typedef struct {
     Strings adapters;          /* NAME=PATH */
     Strings alphas;            /* NAME=ALPHA */
     const char *chat_template; /* A file, or the template itself. */
-    Flag flags[18];
+    Flag flags[19];
 
     AdapterRoots adapter_roots; /* `serve` has a flag for these. */
 } Startup;

@@ -42,25 +42,42 @@ static DType choose_input_dtype(const Backend *backend, const ModelData *data, D
     return dtype;
 }
 
-static Status choose_quantization(const char *name, bool *quantize)
+static Status parse_rounding(const char *name, bool *rounds)
 {
-    *quantize = name != NULL && strcmp(name, "none") != 0;
+    *rounds = name != NULL && strcmp(name, "none") != 0;
 
-    if (*quantize && strcmp(name, "int8") != 0) {
+    if (*rounds && strcmp(name, "int8") != 0) {
         return failure(STATUS_INVALID_ARGUMENT, "unknown quantisation '%s'; use none or int8",
                        name);
     }
     return success();
 }
 
-static void note_quantized_weights(const ModelData *data, bool quantize, PassLimits *limits)
+static Status check_rounding(const Backend *backend, Rounding rounding, const PassLimits *limits)
+{
+    if (rounding.activations && !backend->multiplies_integers) {
+        return failure(STATUS_UNIMPLEMENTED,
+                       "--quantize-activations is for the CPU, and the device is %s; leave it "
+                       "out, or add --device cpu",
+                       backend->name);
+    }
+    if (rounding.activations && !limits->has_integer_matrices) {
+        return failure(STATUS_INVALID_ARGUMENT,
+                       "--quantize-activations needs integer weights, and this model has none; "
+                       "add --quantize int8");
+    }
+    return success();
+}
+
+static void note_quantized_weights(const ModelData *data, Rounding rounding, PassLimits *limits)
 {
     static const ModuleKind widest[] = {MODULE_QKV, MODULE_OUTPUT, MODULE_GATE_UP, MODULE_DOWN};
-    bool has_codes = quantize;
+    bool has_codes = rounding.weights;
 
     for (size_t site = 0; site < site_count(&data->config); site++) {
         has_codes |= is_quantized(data->modules[site].weight.format);
         limits->has_input_orders |= data->modules[site].input_order != NULL;
+        limits->has_integer_matrices |= is_integer_matrix(&data->modules[site].weight, rounding);
     }
     for (size_t index = 0; has_codes && index < COUNT_OF(widest); index++) {
         Shape shape = module_shape(&data->config, widest[index]);
@@ -194,12 +211,14 @@ static Status set_up(Engine *engine, Backend *backend, const ModelData *data,
 {
     EngineInfo *info = &engine->info;
     const PassLimits *limits = &info->limits;
-    bool quantize = false;
+    Rounding rounding = {0};
 
     TRY(apply_options(info, backend, data, options));
-    TRY(choose_quantization(options->quantize, &quantize));
-    note_quantized_weights(data, quantize, &info->limits);
-    TRY(model_weights_create(backend, data, quantize, limits->input_dtype, &info->model));
+    TRY(parse_rounding(options->quantize, &rounding.weights));
+    TRY(parse_rounding(options->quantize_activations, &rounding.activations));
+    note_quantized_weights(data, rounding, &info->limits);
+    TRY(check_rounding(backend, rounding, limits));
+    TRY(model_weights_create(backend, data, rounding, limits->input_dtype, &info->model));
     TRY(workspace_create(&info->model, limits, &engine->workspace));
     TRY(create_kv_pool(engine, options->page_hash));
     TRY(masker_create(&engine->masker));

@@ -36,6 +36,7 @@ typedef struct {
     const char *quantize;   /* "none" or "int8" */
     size_t context;         /* No more than the model's own, which is the default. */
     bool never_speculates;
+    const char *quantize_activations; /* "none" or "int8" */
 } EngineOptions;
 
 /* What is fixed when the engine is created. */

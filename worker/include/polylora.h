@@ -64,8 +64,11 @@ typedef struct {
     size_t max_rows;      /* In one forward call; default 128. */
     size_t max_tokens;    /* In one forward call; default 2048. */
     bool no_prefix_cache; /* Compute every token, even where an equal prefix was computed before. */
-    const char *quantize; /* "none" or "int8": the base model's weights, on the CPU only. */
+    const char *quantize; /* "none" or "int8": the base model's weights. */
     size_t max_outputs;   /* In one forward call; default 256, or max_rows if that is more. */
+
+    const char *quantize_activations; /* "none" or "int8": integer weights' inputs, on the CPU. */
+    bool no_speculation;              /* Generate one token in each pass. The tokens are the same. */
 } pl_model_options;
 
 typedef struct {

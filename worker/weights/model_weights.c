@@ -10,6 +10,14 @@ typedef struct {
     ModelWeights *weights;
 } Upload;
 
+bool is_integer_matrix(const Tensor *weight, Rounding rounding)
+{
+    bool has_integers =
+        is_quantized(weight->format) ? weight->format.codes != CODES_FP8 : rounding.weights;
+
+    return rounding.activations && has_integers;
+}
+
 static Status place_weight(Placer *placer, const ModelData *data, size_t site,
                            ModelWeights *weights)
 {
@@ -21,8 +29,10 @@ static Status place_weight(Placer *placer, const ModelData *data, size_t site,
     }
 
     Tensor placed =
-        weights->rounds_to_int8 && !is_quantized(weight->format) ? quantize_int8(weight) : *weight;
-    return place_matrix(placer, &placed, MATRIX_PRODUCT, &weights->matrices[site]);
+        weights->rounding.weights && !is_quantized(weight->format) ? quantize_int8(weight) : *weight;
+    MatrixUse use = is_integer_matrix(weight, weights->rounding) ? MATRIX_INTEGER : MATRIX_PRODUCT;
+
+    return place_matrix(placer, &placed, use, &weights->matrices[site]);
 }
 
 static Status place_order(Placer *placer, const ModuleData *module, const uint32_t **order)
@@ -66,7 +76,7 @@ static Status describe(Placer *placer, void *context)
     return place_rope(placer, config, &config->sliding_rope, &weights->sliding_frequencies);
 }
 
-Status model_weights_create(Backend *backend, const ModelData *data, bool quantize,
+Status model_weights_create(Backend *backend, const ModelData *data, Rounding rounding,
                             DType input_dtype, ModelWeights *weights)
 {
     size_t sites = site_count(&data->config);
@@ -74,7 +84,7 @@ Status model_weights_create(Backend *backend, const ModelData *data, bool quanti
     *weights = (ModelWeights){
         .backend = backend,
         .config = data->config,
-        .rounds_to_int8 = quantize,
+        .rounding = rounding,
         .input_dtype = input_dtype,
         .matrices = calloc(sites, sizeof *weights->matrices),
         .vectors = calloc(sites, sizeof *weights->vectors),

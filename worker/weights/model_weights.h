@@ -4,11 +4,17 @@
 #include "kernels/backend.h"
 #include "loader/model_data.h"
 
+/* What the operator has asked to have rounded to 8 bits. */
+typedef struct {
+    bool weights;     /* The matrices that were not saved quantised. */
+    bool activations; /* The inputs of the matrices that then have integer codes. */
+} Rounding;
+
 typedef struct {
     Backend *backend;
     ModelConfig config;
     DeviceMemory memory;
-    bool rounds_to_int8; /* The matrices that were not saved quantised. */
+    Rounding rounding;
     DType input_dtype;   /* As in PassLimits. */
 
     /* By site. */
@@ -20,8 +26,11 @@ typedef struct {
     const float *sliding_frequencies; /* device */
 } ModelWeights;
 
+/* Whether a site's matrix will be multiplied in integers. */
+bool is_integer_matrix(const Tensor *weight, Rounding rounding);
+
 /* Destroy the weights whether or not this succeeds. The back end must outlast them. */
-Status model_weights_create(Backend *backend, const ModelData *data, bool quantize,
+Status model_weights_create(Backend *backend, const ModelData *data, Rounding rounding,
                             DType input_dtype, ModelWeights *weights);
 void model_weights_destroy(ModelWeights *weights);
 

@@ -61,12 +61,12 @@ static void round_row(const Tensor *tensor, const void *source, CodedRow row)
 typedef struct {
     const Tensor *rounded;
     TensorSink sink;
-} Rounding;
+} Transfer;
 
 static Status round_rows(void *context, TensorRows rows)
 {
-    const Rounding *rounding = context;
-    const Tensor *rounded = rounding->rounded;
+    const Transfer *transfer = context;
+    const Tensor *rounded = transfer->rounded;
     const Tensor *source = rounded->source;
 
     void *coded = calloc(rows.count, tensor_row_size(rounded));
@@ -80,14 +80,14 @@ static Status round_rows(void *context, TensorRows rows)
     }
     rows.data = coded;
 
-    Status status = rounding->sink.receive(rounding->sink.context, rows);
+    Status status = transfer->sink.receive(transfer->sink.context, rows);
     free(coded);
     return status;
 }
 
 static Status stream_rounded(const Tensor *rounded, TensorSink sink)
 {
-    return tensor_read(rounded->source, (TensorSink){round_rows, &(Rounding){rounded, sink}});
+    return tensor_read(rounded->source, (TensorSink){round_rows, &(Transfer){rounded, sink}});
 }
 
 Tensor quantize_int8(const Tensor *source)

@@ -1,15 +1,9 @@
-/*
- * A block of panels times any number of rows.
- *
- * The rows of one tile are bound by memory: each panel is a stream, fetched a little ahead. More
- * rows are bound by arithmetic: a slice of the block stays in cache for all of them, while the next
- * slice is fetched.
- */
+/* A block of panels times any number of rows, in float32. */
 #include "kernels/cpu/simd/simd.h"
+#include "kernels/cpu/simd/slices.h"
 #include "kernels/cpu/simd/tile.h"
 
 enum {
-    STREAM_AHEAD = 2048, /* In bytes. */
     QUANTIZED_ROWS_WORTH_WIDENING = 3 * PRODUCT_ROWS,
     PANELS_WITH_ZEROS = 3, /* In a tile. More would not leave those the registers. */
     MOST_PAIRED_SUMS = 18, /* In a tile of int8 that takes its steps in pairs. */
@@ -295,34 +289,6 @@ static Slice widened(Slice slice, float *scratch)
     return slice;
 }
 
-/* Where the inputs from `first`, a multiple of SMALLEST_GROUP, start in a panel. */
-static const char *lines_at(const Matrix *matrix, size_t panel, size_t first)
-{
-    WeightFormat format = matrix->format;
-    size_t offset = is_quantized(format) ? codes_offset(format, first) - group_header_size(format)
-                                         : first * line_size(matrix->dtype);
-
-    return (const char *)matrix->data + panel * panel_size(matrix) + offset;
-}
-
-/* Slices are even, and no smallest group is in two. */
-static size_t slice_depth(const Matrix *matrix)
-{
-    size_t inputs = matrix->columns;
-
-    return round_up(divide_up(inputs, divide_up(inputs, SLICE_INPUTS)), SMALLEST_GROUP);
-}
-
-static void add_slice(Panels panels, size_t first, Prefetcher *prefetcher)
-{
-    for (size_t panel = panels.first; panel < panels.first + panels.count; panel++) {
-        const char *start = lines_at(panels.matrix, panel, first);
-        const char *end = lines_at(panels.matrix, panel, first + slice_depth(panels.matrix));
-
-        prefetcher_add(prefetcher, start, (size_t)(end - start));
-    }
-}
-
 static void multiply_slice(const Product *product, size_t first, size_t depth,
                            Prefetcher *prefetcher)
 {
@@ -398,30 +364,9 @@ static bool is_one_row_of_expand(const Product *product)
 
 void SIMD(product)(const Product *product, Prefetcher *prefetcher)
 {
-    size_t inputs = product->matrix->columns;
-
-    if (product->row_count == 0) {
-        return;
-    }
     if (is_one_row_of_expand(product)) {
         SPECIALISE(expand_row, product->matrix->dtype, product);
-        return;
-    }
-    if (product->row_count <= PRODUCT_ROWS) {
-        multiply_slice(product, 0, inputs, prefetcher);
-        return;
-    }
-
-    Panels panels = {product->matrix, product->first_panel, product->panel_count};
-    size_t depth = slice_depth(product->matrix);
-
-    for (size_t first = 0; first < inputs; first += depth) {
-        if (first + depth < inputs) {
-            add_slice(panels, first + depth, prefetcher);
-        } else {
-            add_slice(product->next, 0, prefetcher);
-        }
-        multiply_slice(product, first, depth, prefetcher);
-        prefetcher_clear(prefetcher);
+    } else if (product->row_count > 0) {
+        multiply_in_slices(product, PRODUCT_ROWS, multiply_slice, prefetcher);
     }
 }

@@ -8,6 +8,7 @@
 #define SIMD(name) EXPAND_AND_JOIN(name, INSTRUCTION_SET)
 
 void SIMD(product)(const Product *product, Prefetcher *prefetcher);
+void SIMD(round_inputs)(const float *values, size_t count, RoundedRows row);
 void SIMD(shrink)(const Shrink *shrink);
 void SIMD(norm)(const Norm *norm, size_t row, const float *weight);
 void SIMD(gate)(Activation activation, const float *gates, size_t width, float *output);

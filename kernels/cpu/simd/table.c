@@ -6,6 +6,7 @@
 const Routines SIMD(routines) = {
     .name = EXPAND_AND_QUOTE(INSTRUCTION_SET),
     .product = SIMD(product),
+    .round_inputs = SIMD(round_inputs),
     .shrink = SIMD(shrink),
     .norm = SIMD(norm),
     .gate = SIMD(gate),

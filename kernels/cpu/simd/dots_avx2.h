@@ -1,0 +1,40 @@
+/* What dots_portable.h has, for AVX2. Its `maddubs` adds pairs of products in 16 bits. */
+#pragma once
+
+#include "kernels/cpu/simd/vector.h"
+
+enum {
+    DOT_SUMS = 4,
+    DOT_ROWS = 4,
+    DOTS_TAKE_SIGNED_WEIGHTS = false,
+};
+
+static const uint8_t dot_panels[1 + DOT_ROWS] = {0, 3, 2, 1, 1};
+
+INLINE RegisterIntegers add_neighbours(__m256i halves)
+{
+    return (RegisterIntegers)_mm256_madd_epi16(halves, _mm256_set1_epi16(1));
+}
+
+/* No pair overflows: see round_inputs.c. */
+INLINE RegisterIntegers dot_bytes(RegisterIntegers sums, RegisterBits weights, RegisterBits inputs)
+{
+    sums += add_neighbours(_mm256_maddubs_epi16((__m256i)weights, (__m256i)inputs));
+
+    /* Or GCC would put the additions off, and run out of registers for the products. */
+    __asm__("" : "+x"(sums));
+    return sums;
+}
+
+/* Eight pairs are at most 15,360, so they are added in 16 bits. */
+INLINE RegisterIntegers dot_nibbles(RegisterIntegers sums, RegisterBits weights,
+                                    RegisterBits inputs)
+{
+    return (RegisterIntegers)_mm256_add_epi16(
+        (__m256i)sums, _mm256_maddubs_epi16((__m256i)weights, (__m256i)inputs));
+}
+
+INLINE RegisterIntegers finish_nibbles(RegisterIntegers sums)
+{
+    return add_neighbours((__m256i)sums);
+}
