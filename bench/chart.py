@@ -12,7 +12,7 @@ COLOURS = {OURS: "#0b6bcb", LLAMA: "#e08a1e", PEFT: "#9aa0a6"}
 
 
 def draw_chart(measures: list[Measure], machine: str, path: Path) -> None:
-    figure = Figure(figsize=(8, 4), layout="constrained")
+    figure = Figure(figsize=(8, 5.5), layout="constrained")
     axes = figure.subplots()
     legend = {}
 

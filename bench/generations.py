@@ -1,6 +1,8 @@
 """Whole generations, prompt included, against the peers."""
 
+import json
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -17,14 +19,18 @@ from workbench import ANSWER_TOKENS, DISTINCT, PROMPT_TOKENS, ROWS, Workbench, n
 
 TITLE = "Whole generations"
 OURS, LLAMA, PEFT = "polylora", "llama.cpp", "transformers + PEFT"
-INT8 = "1 stream, 8-bit weights"
+INTEGERS = "--quantize=int8", "--quantize-activations=int8"
+BASE: list[Lora | None] = [None] * ROWS
 
-# Each with how many times as fast as llama.cpp it must be.
-WORKLOADS: dict[str, tuple[list[Lora | None], float]] = {
-    "8 streams, 8 adapters": (DISTINCT, 4.5),
-    "8 streams": ([None] * ROWS, 1.6),
-    "1 stream, 1 adapter": (DISTINCT[:1], 1.4),
-    INT8: ([None], 1),
+# Each has its rows, whether they are in 8 bits, and how many times as fast as llama.cpp it must be.
+WORKLOADS: dict[str, tuple[list[Lora | None], bool, float]] = {
+    "8 streams, 8 adapters": (DISTINCT, False, 5),
+    "8 streams": (BASE, False, 2.3),
+    "1 stream, 1 adapter": (DISTINCT[:1], False, 1.8),
+    "8 streams, 8 adapters, 8 bits": (DISTINCT, True, 1),
+    "8 streams, 8 bits": (BASE, True, 1),
+    "1 stream, 1 adapter, 8 bits": (DISTINCT[:1], True, 1),
+    "1 stream, 8 bits": (BASE[:1], True, 1),
 }
 
 CHECKED_TEXT = "The worker keeps one model in memory, and every row of a batch picks its own"
@@ -46,6 +52,17 @@ class Polylora:
         with ThreadPoolExecutor(len(prompts)) as clients:
             list(clients.map(answer, prompts, loras))
 
+    def stream(
+        self, prompt: list[int], lora: Lora | None, schema: object, most: int, agent: int
+    ) -> Iterator[list[int]]:
+        request = pb.Prompt(adapter=name_of(lora), max_tokens=most, json_schema=json.dumps(schema))
+        request.tokens.ids.extend(prompt)
+
+        for response in self.worker.client.generate(request):
+            if response.code != 0:
+                raise RuntimeError(f"agent {agent} failed: {response.message}")
+            yield list(response.tokens)
+
     def check(self, name: str, peer: Peer, loras: list[Lora | None], tolerance: float) -> None:
         """The peer's logprobs must be near ours, and nearest for the adapter that it was given."""
         prompt = self.worker.tokenize(CHECKED_TEXT)
@@ -65,26 +82,22 @@ class Polylora:
                 raise RuntimeError(f"{name} disagrees on adapter '{name_of(lora)}': {errors}")
 
 
-def start_llama_cpp(
-    bench: Workbench, program: Path, adapters: dict[Lora, Path], stack: ExitStack
-) -> tuple[Peer, Peer]:
-    """In f16 with the adapters, and in Q8_0."""
-    plain, quantized = bench.folder / "f16.gguf", bench.folder / "q8_0.gguf"
-    gguf_files.write_model(bench.model, bench.shape, "F16", plain)
+def write_gguf_files(bench: Workbench, program: Path) -> tuple[list[Path], dict[Lora, Path]]:
+    """The model in f16 and in Q8_0, and the adapters. It also checks the program's build."""
+    models = [bench.folder / "f16.gguf", bench.folder / "q8_0.gguf"]
+    adapters = {lora: bench.adapter(lora).with_suffix(".gguf") for lora in DISTINCT if lora}
+
+    for encoding, path in zip(("F16", "Q8_0"), models, strict=True):
+        gguf_files.write_model(bench.model, bench.shape, encoding, path)
+    for lora, path in adapters.items():
+        gguf_files.write_adapter(bench.adapter(lora), bench.shape, path)
 
     # The level that logs the build would slow a measurement.
-    with llama_cpp.start_server(program, plain, {}, bench.threads, "--verbosity", "4") as server:
+    with llama_cpp.start_server(
+        program, models[0], {}, bench.threads, "--verbosity", "4"
+    ) as server:
         llama_cpp.check_build(server.start_log, Path("/proc/cpuinfo").read_text())
-
-    gguf_files.write_model(bench.model, bench.shape, "Q8_0", quantized)
-    converted = {lora: folder.with_suffix(".gguf") for lora, folder in adapters.items()}
-    for lora, path in converted.items():
-        gguf_files.write_adapter(adapters[lora], bench.shape, path)
-
-    return (
-        stack.enter_context(llama_cpp.start_server(program, plain, converted, bench.threads)),
-        stack.enter_context(llama_cpp.start_server(program, quantized, {}, bench.threads)),
-    )
+    return models, adapters
 
 
 def start_contenders(
@@ -95,13 +108,17 @@ def start_contenders(
     ours = Polylora(stack.enter_context(bench.start_worker(DISTINCT)))
     plain: dict[str, Generator] = {OURS: ours}
     int8: dict[str, Generator] = {
-        OURS: Polylora(stack.enter_context(bench.start_worker([], "--quantize=int8")))
+        OURS: Polylora(stack.enter_context(bench.start_worker(DISTINCT, *INTEGERS)))
     }
 
     if llama_server is not None:
-        plain[LLAMA], int8[LLAMA] = f16, q8 = start_llama_cpp(bench, llama_server, adapters, stack)
-        ours.check(LLAMA, f16, [None, *DISTINCT], 0.1)
-        ours.check(LLAMA, q8, [None], 0.5)
+        models, converted = write_gguf_files(bench, llama_server)
+
+        for contenders, model, tolerance in zip((plain, int8), models, (0.1, 0.5), strict=True):
+            contenders[LLAMA] = server = stack.enter_context(
+                llama_cpp.start_server(llama_server, model, converted, bench.threads)
+            )
+            ours.check(LLAMA, server, [None, *DISTINCT], tolerance)
     if has_peft:
         from peers.peft_batches import PeftBatches
 
@@ -110,8 +127,8 @@ def start_contenders(
 
     return {
         (workload, name): contender
-        for workload in WORKLOADS
-        for name, contender in (int8 if workload == INT8 else plain).items()
+        for workload, (_, is_int8, _) in WORKLOADS.items()
+        for name, contender in (int8 if is_int8 else plain).items()
     }
 
 
@@ -137,6 +154,6 @@ def measure_generations(
     report.add_table(TITLE, list(measures.values()))
     for (workload, name), measure in measures.items():
         if name == LLAMA:
-            speedup = measures[workload, OURS].median / measure.median
-            bound = WORKLOADS[workload][1]
+            speedup = measures[workload, OURS].ratio_to(measure)
+            bound = WORKLOADS[workload][2]
             report.targets.append(Target(f"{workload}, against {name}", speedup, bound, TIMES))

@@ -1,9 +1,9 @@
 /*
- * This machine's limits. `machine BYTES THREADS` answers each line of its input with a fresh
+ * This machine's limits. `machine BYTES THREADS DEVICE` answers each line of its input with a fresh
  * measurement: bytes read per second, and floating-point operations per second.
  *
- * They are the yardsticks for a step, so they get every advantage: huge pages, the widest vectors,
- * and whichever way of reading is fastest. They share no inner loop with the kernels.
+ * They are the yardsticks for a step, so they get every advantage: huge pages, the device's widest
+ * vectors, and whichever way of reading is fastest. They share no inner loop with the kernels.
  */
 #include <stdatomic.h>
 #include <stdio.h>
@@ -135,20 +135,22 @@ static double read_rate(Pool *pool, DeviceMemory memory)
     return best;
 }
 
-static double operation_rate(Pool *pool, size_t threads)
+static double operation_rate(const Backend *backend, Pool *pool, size_t threads)
 {
     PoolTask task = multiply_4;
     size_t lanes = 4;
     size_t tasks = threads * TASKS_PER_THREAD;
 
 #if defined(__x86_64__)
-    if (__builtin_cpu_supports("avx512f")) {
+    if (strcmp(backend->name, "cpu:avx512") == 0) {
         task = multiply_16;
         lanes = 16;
-    } else if (__builtin_cpu_supports("fma")) {
+    } else if (strcmp(backend->name, "cpu:avx2") == 0) {
         task = multiply_8;
         lanes = 8;
     }
+#else
+    (void)backend;
 #endif
     return (double)(tasks * CHAIN_LENGTH * CHAINS * lanes * 2) /
            median_seconds(pool, tasks, task, &(Work){0});
@@ -163,7 +165,7 @@ static Status answer(Backend *backend, Pool *pool, size_t size, size_t threads)
 
     for (int letter = getchar(); letter != EOF; letter = getchar()) {
         if (letter == '\n') {
-            printf("%.0f %.0f\n", read_rate(pool, memory), operation_rate(pool, threads));
+            printf("%.0f %.0f\n", read_rate(pool, memory), operation_rate(backend, pool, threads));
             fflush(stdout);
         }
     }
@@ -173,14 +175,14 @@ static Status answer(Backend *backend, Pool *pool, size_t size, size_t threads)
 
 int main(int count, char **arguments)
 {
-    size_t size = count == 3 ? strtoull(arguments[1], NULL, 10) : 0;
-    size_t threads = count == 3 ? strtoull(arguments[2], NULL, 10) : 0;
+    size_t size = count == 4 ? strtoull(arguments[1], NULL, 10) : 0;
+    size_t threads = count == 4 ? strtoull(arguments[2], NULL, 10) : 0;
     Backend *backend = NULL;
     Pool *pool = NULL;
 
     Status status = size > 0 && threads > 0
-                        ? backend_create("cpu", 1, &backend)
-                        : failure(STATUS_INVALID_ARGUMENT, "usage: machine BYTES THREADS");
+                        ? backend_create(arguments[3], 1, &backend)
+                        : failure(STATUS_INVALID_ARGUMENT, "usage: machine BYTES THREADS DEVICE");
     if (!failed(status)) {
         status = pool_create(threads, &pool);
         status = failed(status) ? status : answer(backend, pool, size, threads);

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from safetensors.numpy import load_file, save_file
 
 from footprint import model_memory
-from generations import LLAMA, Polylora
+from generations import INTEGERS, LLAMA, Polylora
 from peers import Generator, gguf_files, llama_cpp
 from report import TIMES, Measure, Report, Target
 from shapes import LLAMA_1B, Shape
@@ -98,6 +98,7 @@ def measure_quantized(
             BF16: start(plain),
             FOUR_BITS: start(packed),
             SMALL_HEAD: ours,
+            "The same, with integer products": start(packed, *INTEGERS),
         }
         if llama_server is not None:
             contenders[f"{LLAMA}, Q4_0"] = peer = start_peer(

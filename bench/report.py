@@ -18,7 +18,7 @@ class Measure:
         return statistics.median(self.samples)
 
     def ratio_to(self, other: "Measure") -> float:
-        """The median of the rounds' own ratios, in which slow changes of the host's speed cancel."""
+        """The median of the rounds' own ratios, in which the host's slow changes cancel."""
         return statistics.median(a / b for a, b in zip(self.samples, other.samples, strict=True))
 
     def __str__(self) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import generations
 from chart import draw_chart
+from conversations import measure_agents
 from footprint import measure_footprint
 from local_worker import BUILD, download_model
 from quantized import measure_quantized
@@ -15,7 +16,7 @@ from speculation import measure_speculation
 from steps import measure_contexts, measure_large, measure_steps
 from workbench import Workbench, conclude
 
-PARTS = ["generations", "steps", "contexts", "large", "quantized", "speculation"]
+PARTS = ["generations", "agents", "steps", "contexts", "large", "quantized", "speculation"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -49,6 +50,8 @@ def measure(bench: Workbench, arguments: argparse.Namespace, report: Report) -> 
         generations.measure_generations(bench, llama_server, arguments.peft, rounds, report)
         chart = arguments.output / "generations.svg"
         draw_chart(report.tables[generations.TITLE], report.machine, chart)
+    if "agents" in parts:
+        measure_agents(bench, llama_server, (rounds + 1) // 2, report)
     if "steps" in parts:
         measure_steps(bench, 8 * rounds, report)
     if "contexts" in parts:

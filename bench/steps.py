@@ -1,29 +1,37 @@
 """The steps that are timed, and their targets."""
 
 import statistics
+from pathlib import Path
 
 import numpy as np
 
+from generations import BASE, INTEGERS
 from report import TIMES, Measure, Report, Target
 from shapes import LLAMA_1B, Lora, Shape
 from turns import Decode, Prefill, Yardsticks, open_stream, take_turns
 from workbench import DISTINCT, ROWS, Workbench
 
-BASE: list[Lora | None] = [None] * ROWS
 INT8_BYTES = 34 / 32  # A weight, and its share of a scale.
 SEQUENTIAL = "EXECUTION_SEQUENTIAL"
 
 ONE_ROW_SHARE = 0.75
 BATCH_SHARE = 0.65
-PREFILL_SHARE = 0.75
+LARGE_BATCH_SHARE = 0.6
+PREFILL_SHARE = 0.85
 
 
 def share_target(case: Decode | Prefill, bound: float) -> Target:
     return Target(f"{case.measure.name}, share of the floor", case.measure.floor_share or 0, bound)
 
 
-def ratio(first: Decode, second: Decode) -> float:
-    return first.measure.median / second.measure.median
+def ratio(first: Decode | Prefill, second: Decode | Prefill) -> float:
+    return first.measure.ratio_to(second.measure)
+
+
+def integer_gain(device: str) -> float:
+    """How many times as fast as bf16 the integer products must be."""
+    has_vnni = "_vnni" in Path("/proc/cpuinfo").read_text()
+    return 2 if has_vnni and device != "cpu:avx2" else 1.4
 
 
 def check_answers(mixed: Decode, alike: list[Decode], base: Decode) -> None:
@@ -47,6 +55,7 @@ def measure_steps(bench: Workbench, rounds: int, report: Report) -> None:
     with (
         open_stream(bench, many + ranks + wide) as stream,
         open_stream(bench, DISTINCT, "--quantize=int8") as int8_stream,
+        open_stream(bench, DISTINCT, *INTEGERS) as integer_stream,
         open_stream(bench, DISTINCT, f"--threads={crowd}") as crowded_stream,
     ):
         one = Decode("1 row", stream, [None])
@@ -59,6 +68,8 @@ def measure_steps(bench: Workbench, rounds: int, report: Report) -> None:
         thirty_two = Decode("32 rows, 32 adapters", stream, many)
         int8 = Decode("1 row, int8", int8_stream, [None], weight_bytes=INT8_BYTES)
         prefill = Prefill("Prefill of 512 tokens", stream, None)
+        integers = Decode("8 rows, integers", integer_stream, BASE)
+        integer_prefill = Prefill("Prefill of 512 tokens, integers", integer_stream, None)
         cases: list[Decode | Prefill] = [
             *(one, int8, adapted, base, mixed, crowded, apart, sixteen, thirty_two),
             Decode("8 rows, 8 adapters of rank 8 to 64", stream, ranks),
@@ -67,6 +78,10 @@ def measure_steps(bench: Workbench, rounds: int, report: Report) -> None:
             prefill,
             Prefill("Prefill of 512 tokens, 1 adapter", stream, DISTINCT[0]),
             Prefill("Prefill of 512 tokens, int8", int8_stream, None),
+            Decode("1 row, integers", integer_stream, [None]),
+            integers,
+            Decode("8 rows, 8 adapters, integers", integer_stream, DISTINCT),
+            integer_prefill,
         ]
 
         alike = [adapted, apart, crowded, sixteen, thirty_two]
@@ -74,11 +89,19 @@ def measure_steps(bench: Workbench, rounds: int, report: Report) -> None:
         sticks = take_turns(bench, cases, rounds)
         check_answers(mixed, alike, base)
 
+    # The floor is that of float32 arithmetic.
+    for case in cases:
+        if case.stream is integer_stream:
+            case.measure.floor_share = None
+
+    gain = integer_gain(bench.device)
     report.add_table("Steps", sticks.measures + [case.measure for case in cases])
     report.targets += [
         share_target(one, ONE_ROW_SHARE),
         share_target(adapted, ONE_ROW_SHARE),
         share_target(mixed, BATCH_SHARE),
+        share_target(sixteen, LARGE_BATCH_SHARE),
+        share_target(thirty_two, LARGE_BATCH_SHARE),
         share_target(prefill, PREFILL_SHARE),
         Target("8 adapters against 8 rows with none", ratio(base, mixed), 0.85),
         Target("8 adapters against a pass for each", ratio(apart, mixed), 2.5, TIMES),
@@ -86,6 +109,8 @@ def measure_steps(bench: Workbench, rounds: int, report: Report) -> None:
         Target("Time of 32 rows against 16", ratio(thirty_two, sixteen), 2, TIMES, is_ceiling=True),
         Target(f"--threads {crowd} against {bench.threads}", ratio(mixed, crowded), 0.9),
         Target("1 row, int8 against bf16", ratio(one, int8), 1.4, TIMES),
+        Target("8 rows, integers against bf16", ratio(base, integers), gain, TIMES),
+        Target("Prefill, integers against bf16", ratio(prefill, integer_prefill), gain, TIMES),
     ]
 
 

@@ -142,7 +142,8 @@ class Yardsticks:
 def take_turns(bench: Workbench, cases: Sequence[Decode | Prefill], rounds: int) -> Yardsticks:
     """Fills in the cases' measures."""
     sticks = Yardsticks()
-    command = [str(BUILD / "bench/machine"), str(2 * bench.shape.weights), str(bench.threads)]
+    size = 2 * bench.shape.weights
+    command = [str(BUILD / "bench/machine"), str(size), str(bench.threads), bench.device]
 
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as machine:
         assert machine.stdin is not None

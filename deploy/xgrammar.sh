@@ -12,7 +12,7 @@ trap 'rm -rf "$work"' EXIT
 mkdir "$work/source"
 tar -xf "$work"/xgrammar-*.tar.gz -C "$work/source" --strip-components=1
 sed -i -f "$root/deploy/xgrammar.sed" \
-    "$work"/source/cpp/{fsm,grammar_compiler,json_schema_converter}.cc
+    "$work"/source/cpp/{fsm,grammar_compiler,json_schema_converter,grammar_matcher}.cc
 
 # It is linked into libpolylora.so too, which must not export it. The worker takes over its logging.
 (

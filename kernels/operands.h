@@ -221,6 +221,7 @@ typedef struct {
     float epsilon;
     SiteVector post_weight;
     float added_scale;
+    bool is_for_outputs; /* Its rows are the plan's outputs, not its tokens. */
 } Norm;
 
 /* Projections of one input, side by side in one output, each with its rows' adapters applied. */

@@ -43,7 +43,10 @@ hash = declare_dependency(
 kernel_suites = ['test_attention', 'test_linear', 'test_rowwise', 'test_sample']
 
 # Each suite names only the layer that it tests.
-suites = {'worker/test_same_bits': [engine, hash, gpu]}
+suites = {
+  'kernels/test_integer_product': [kernels, gpu],
+  'worker/test_same_bits': [engine, hash, gpu],
+}
 foreach name : kernel_suites
   suites += {'kernels' / name: [kernels, gpu]}
 endforeach
@@ -104,6 +107,19 @@ foreach path, layers : suites
     foreach set : ['avx512', 'avx2', 'neon', 'portable']
       environment = {'TEST_DEVICE': 'cpu:' + set}
       test(name + '-' + set, program, env: environment, suite: [set, 'kernels'], timeout: 900)
+    endforeach
+  elif name == 'test_integer_product'
+    dot_products = {
+      'avx512': 'avx512',
+      'avxvnni': 'avx2',
+      'avx2': 'avx2',
+      'neondot': 'neon',
+      'neon': 'neon',
+      'portable': 'portable',
+    }
+    foreach set, suite : dot_products
+      environment = {'TEST_DEVICE': 'cpu:' + set}
+      test(name + '-' + set, program, env: environment, suite: [suite, 'kernels'], timeout: 900)
     endforeach
   elif name == 'test_in_flight'
     test(name, program, env: {'TEST_DEVICE': 'cpu:portable'}, timeout: 900)

@@ -55,12 +55,17 @@ class LlamaServer:
         self.port, self.loras = port, loras
         self.start_log = ""
 
-    def call(self, path: str, body: Any = None) -> Any:
+    @contextmanager
+    def send(self, path: str, body: Any) -> Iterator[http.client.HTTPResponse]:
         with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=600)) as connection:
             connection.request("POST" if body else "GET", path, json.dumps(body) if body else None)
             response = connection.getresponse()
             if response.status != http.HTTPStatus.OK:
                 raise ConnectionError(f"llama-server answered {response.read()!r}")
+            yield response
+
+    def call(self, path: str, body: Any = None) -> Any:
+        with self.send(path, body) as response:
             return json.load(response)
 
     def is_ready(self) -> bool:
@@ -69,13 +74,27 @@ class LlamaServer:
         except ConnectionError:
             return False
 
-    def complete(self, prompt: list[int], lora: Lora | None, **fields: Any) -> Any:
+    def request(self, prompt: list[int], lora: Lora | None) -> dict[str, Any]:
         # A request that names no adapter gets all of them.
         scales = [
             {"id": index, "scale": int(each == lora)} for index, each in enumerate(self.loras)
         ]
-        greedy = {"temperature": 0, "top_k": 1, "ignore_eos": True, "cache_prompt": False}
-        return self.call("/completion", {"prompt": prompt, "lora": scales, **greedy, **fields})
+        return {"prompt": prompt, "lora": scales, "temperature": 0, "top_k": 1}
+
+    def complete(self, prompt: list[int], lora: Lora | None, **fields: Any) -> Any:
+        body = self.request(prompt, lora) | {"ignore_eos": True, "cache_prompt": False}
+        return self.call("/completion", body | fields)
+
+    def stream(
+        self, prompt: list[int], lora: Lora | None, schema: object, most: int, agent: int
+    ) -> Iterator[list[int]]:
+        body = self.request(prompt, lora) | {"json_schema": schema, "n_predict": most}
+        body |= {"stream": True, "return_tokens": True, "cache_prompt": True, "id_slot": agent}
+
+        with self.send("/completion", body) as events:
+            for line in events:
+                if line.startswith(b"data: ") and (tokens := json.loads(line[6:])["tokens"]):
+                    yield tokens
 
     def generate(self, prompts: list[list[int]], loras: list[Lora | None], count: int) -> None:
         def answer(prompt: list[int], lora: Lora | None) -> None:

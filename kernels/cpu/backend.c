@@ -8,6 +8,7 @@
 
 #include "common/arithmetic.h"
 #include "common/system.h"
+#include "kernels/cpu/blocks.h"
 #include "kernels/cpu/cpu.h"
 
 /* Raise it whenever a kernel's arithmetic changes: it is part of `numerics_id`. */
@@ -102,7 +103,8 @@ static size_t rounded_count(const PassLimits *limits)
 {
     size_t copies = 1 + (limits->has_input_orders ? MAX_LINEAR_PARTS : 0);
 
-    return limits->has_integer_matrices ? copies * rounded_size(limits->tokens, limits->input_width) : 0;
+    return limits->has_integer_matrices ? copies * rounded_size(limits->tokens, limits->input_width)
+                                        : 0;
 }
 
 static Status cpu_prepare(Backend *backend, const PassLimits *limits)
@@ -111,7 +113,7 @@ static Status cpu_prepare(Backend *backend, const PassLimits *limits)
     size_t for_attention = (size_t)2 * MOST_QUERIES * partial_size(MAX_HEAD_SIZE);
     size_t for_sampling = 2 * round_up(limits->vocab_size, LANES);
 
-    cpu->scratch_count = larger(PRODUCT_SCRATCH, larger(for_attention, for_sampling));
+    cpu->scratch_count = larger(BLOCK_SCRATCH, larger(for_attention, for_sampling));
     cpu->partials_count = SHARING_TOKENS * limits->query_heads *
                           divide_up(limits->context, SPAN_KEYS) * partial_size(limits->head_size);
 
@@ -127,6 +129,10 @@ static Status cpu_prepare(Backend *backend, const PassLimits *limits)
         cpu->rounded == NULL || cpu->partials == NULL || cpu->runs == NULL) {
         return out_of_memory("the kernels' scratch space");
     }
+
+    /* Quantised weights are read in half the time, and only integers are multiplied any faster. */
+    bool unpacks = limits->quantized_weights > 0 && !limits->has_integer_matrices;
+    backend->draft_costs.ridge = cpu->instruction_set->ridge / (unpacks ? 2.0F : 1.0F);
 
     /* Only integer products tell apart the instruction sets that share a table. */
     if (limits->has_integer_matrices) {
@@ -197,7 +203,7 @@ static void cpu_destroy(Backend *backend)
 static const Backend cpu_table = {
     .multiplies_integers = true,
     .prefill_tokens = 256,
-    .draft_costs = {.ridge = 6, .least_chance = 0.15F},
+    .draft_costs = {.least_chance = 0.15F},
     .destroy = cpu_destroy,
     .health = cpu_health,
     .allocate = cpu_allocate,

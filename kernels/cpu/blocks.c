@@ -1,7 +1,6 @@
 #include "kernels/cpu/blocks.h"
 
 enum {
-    MOST_BLOCK_ROWS = 512,
     FEWEST_BLOCK_ROWS = 64,
     ROW_MULTIPLE = 8,
     TASKS_PER_THREAD = 2, /* At least, where the work can be cut that fine. */

@@ -3,6 +3,14 @@
 
 #include "kernels/cpu/routines.h"
 
+enum {
+    MOST_BLOCK_ROWS = 512,
+
+    /* A thread's scratch space: a product's own, and then a block of gates beside one of ups. */
+    GATED_STRIDE = 2 * BLOCK_PANELS * LANES,
+    BLOCK_SCRATCH = PRODUCT_SCRATCH + MOST_BLOCK_ROWS * GATED_STRIDE,
+};
+
 typedef struct {
     const Matrix *parts;
     size_t row_count;

@@ -17,10 +17,10 @@ typedef struct {
     Pool *pool;
     size_t thread_count;
 
-    float *shrunk;    /* LoRA's intermediate: [part, token, SHRUNK_STRIDE] */
-    float *reordered; /* The input of each part that has an order of its own. */
+    float *shrunk;         /* LoRA's intermediate: [part, token, SHRUNK_STRIDE] */
+    float *reordered;      /* The input of each part that has an order of its own. */
     RoundedGroup *rounded; /* The input, and then each of those, for integer products. */
-    float *scratch;   /* [thread, scratch_count] */
+    float *scratch;        /* [thread, scratch_count] */
     size_t scratch_count;
     float *partials; /* Of queries whose spans are shared among threads. */
     size_t partials_count;
@@ -93,5 +93,5 @@ void cpu_gather(Backend *backend, const Gather *gather);
 void cpu_scale_logits(Backend *backend, const ScaleLogits *scale);
 void cpu_sample(Backend *backend, const Sample *sample);
 
-/* The last step of a Linear that is gated. */
+/* The last step of a gated Linear whose gate and up are one part. */
 void cpu_gate(const Cpu *cpu, const Linear *linear);

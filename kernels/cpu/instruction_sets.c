@@ -51,15 +51,15 @@ static bool has_dot_products(void)
 
 static const InstructionSet best_first[] = {
 #if defined(__x86_64__)
-    {"avx512", &routines_avx512, integer_product_avx512vnni, has_avx512_vnni},
-    {"avx512", &routines_avx512, integer_product_avx2, has_avx512},
-    {"avxvnni", &routines_avx2, integer_product_avxvnni, has_avx_vnni},
-    {"avx2", &routines_avx2, integer_product_avx2, has_avx2},
+    {"avx512", &routines_avx512, integer_product_avx512vnni, has_avx512_vnni, 8},
+    {"avx512", &routines_avx512, integer_product_avx2, has_avx512, 6},
+    {"avxvnni", &routines_avx2, integer_product_avxvnni, has_avx_vnni, 4},
+    {"avx2", &routines_avx2, integer_product_avx2, has_avx2, 4},
 #elif defined(__aarch64__)
-    {"neondot", &routines_neon, integer_product_neondot, has_dot_products},
-    {"neon", &routines_neon, integer_product_neon, always},
+    {"neondot", &routines_neon, integer_product_neondot, has_dot_products, 3},
+    {"neon", &routines_neon, integer_product_neon, always, 3},
 #endif
-    {"portable", &routines_portable, integer_product_portable, always},
+    {"portable", &routines_portable, integer_product_portable, always, 1.5F},
 };
 
 const InstructionSet *instruction_set_find(const char *name)

@@ -8,6 +8,7 @@ typedef struct {
     const Routines *routines;
     ProductRoutine *integer_product;
     bool (*is_usable)(void);
+    float ridge; /* See DraftCosts. For 16-bit weights. NEON's is a guess. */
 } InstructionSet;
 
 /* The best usable one that has this name, or of all if that is NULL. NULL if there is none. */

@@ -91,8 +91,8 @@ static uint8_t code_bias(const Matrix *matrix)
 }
 
 /* With `side_by_side` a constant, it divides nothing. */
-static inline void write_codes(size_t side_by_side, const Matrix *matrix, uint8_t *group, size_t lane,
-                               const uint8_t *codes, size_t count)
+static inline void write_codes(size_t side_by_side, const Matrix *matrix, uint8_t *group,
+                               size_t lane, const uint8_t *codes, size_t count)
 {
     size_t bits = code_bits(matrix->format);
     uint8_t bias = code_bias(matrix);
@@ -124,8 +124,7 @@ static void write_coded_row(const Matrix *matrix, size_t row, CodedRow source)
         }
 
         if (matrix->use == MATRIX_INTEGER) {
-            write_codes(INTEGER_INPUTS, matrix, codes, lane, source.codes + first,
-                        end - first);
+            write_codes(INTEGER_INPUTS, matrix, codes, lane, source.codes + first, end - first);
         } else {
             write_codes(1, matrix, codes, lane, source.codes + first, end - first);
         }
@@ -167,7 +166,8 @@ static float read_coded(const Matrix *matrix, const char *panel, size_t lane, si
     CodePlace place = code_place(matrix->use == MATRIX_INTEGER ? INTEGER_INPUTS : 1,
                                  code_bits(format), lane, column - first);
     uint8_t byte = (uint8_t)panel[codes_offset(format, first) + place.byte];
-    uint8_t code = (uint8_t)(format.codes == CODES_UINT4 ? byte >> place.shift & 0xF : byte - code_bias(matrix));
+    uint8_t code = (uint8_t)(format.codes == CODES_UINT4 ? byte >> place.shift & 0xF
+                                                         : byte - code_bias(matrix));
     uint8_t zero = has_zeros(format) ? (uint8_t)panel[zeros_offset(format, column) + lane] : 0;
 
     return weight_of_code(

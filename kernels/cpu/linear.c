@@ -4,6 +4,7 @@
  * First the rows are shrunk: multiplied by their adapter's A. Each task then computes one block of
  * the base product, and expands, adding B times the shrunk rows, while the block is still in cache.
  * LoRA is bound by memory, so its B, and the next projection's A, are fetched under the base.
+ * A gate and its up are computed by one task, and multiplied while they too are in cache.
  */
 #include "kernels/cpu/blocks.h"
 #include "kernels/cpu/inputs.h"
@@ -17,6 +18,7 @@ typedef struct {
     const Linear *linear;
     size_t input_width;
     size_t task_rows;
+    bool pairs_parts; /* The blocks are the gate's, and each stands for the up's too. */
     Blocks blocks;
     Blocks next_blocks;
 
@@ -121,24 +123,25 @@ static Product narrowed(Product block, Range rows, Range inner, const Matrix *ma
 }
 
 /* Every block fetches a share of the A's that the next Linear starts with, in the order of rows. */
-static void add_next_shrinks(const Job *job, size_t task, Prefetcher *prefetcher)
+static void add_next_shrinks(const Job *job, size_t task, size_t part, Prefetcher *prefetcher)
 {
     const Linear *linear = job->linear;
     size_t count = linear->batch->segment_count * linear->next_count;
-    size_t tasks = job->blocks.count;
+    size_t blocks = job->pairs_parts ? 2 * job->blocks.count : job->blocks.count;
+    size_t block = job->pairs_parts ? 2 * task + part : task;
 
-    /* In units of which each matrix has `tasks`, and each task `count`. */
-    Range share = {task * count, (task + 1) * count};
+    /* In units of which each matrix has `blocks`, and each block `count`. */
+    Range share = {block * count, (block + 1) * count};
 
-    for (size_t index = share.first / tasks; index * tasks < share.end; index++) {
+    for (size_t index = share.first / blocks; index * blocks < share.end; index++) {
         const Segment *segment = &linear->batch->segments[index / linear->next_count];
         const Matrix *lora_a =
             &segment->sites[linear->next_site + index % linear->next_count].lora_a;
-        Range units = overlap(share, (Range){index * tasks, (index + 1) * tasks});
-        size_t unit = divide_up(lora_a->rows * shrink_row_size(lora_a), tasks);
+        Range units = overlap(share, (Range){index * blocks, (index + 1) * blocks});
+        size_t unit = divide_up(lora_a->rows * shrink_row_size(lora_a), blocks);
 
         if (lora_a->data != NULL) {
-            prefetcher_add(prefetcher, (const char *)lora_a->data + units.first % tasks * unit,
+            prefetcher_add(prefetcher, (const char *)lora_a->data + units.first % blocks * unit,
                            (units.end - units.first) * unit);
         }
     }
@@ -182,7 +185,7 @@ static void multiply(const Job *job, size_t task, size_t part, Range rows, const
                        block->panel_count * size);
     }
 
-    add_next_shrinks(job, task, &prefetcher);
+    add_next_shrinks(job, task, part, &prefetcher);
 
     if (base_rows.first < base_rows.end) {
         Product rest = base_share(job, part, block, rows, base_rows);
@@ -209,7 +212,7 @@ static void apply_gain_and_bias(const Job *job, size_t part, Range rows, const P
     const Linear *linear = job->linear;
     SiteVector biases = {linear->biases[part], linear->first_site + part};
     size_t first = block->first_panel * LANES;
-    size_t end = smaller(first + block->panel_count * LANES, block->matrix->rows);
+    size_t width = product_width(block);
 
     for (size_t row = rows.first; row < rows.end; row++) {
         const AdapterSite *site = batch_site(linear->batch, row, biases.site);
@@ -217,11 +220,11 @@ static void apply_gain_and_bias(const Job *job, size_t part, Range rows, const P
         const float *bias = vector_for_row(biases, linear->batch, row);
         float *output = block->output + (row - rows.first) * block->output_stride;
 
-        for (size_t column = first; gain != NULL && column < end; column++) {
-            output[column] *= gain[column];
+        for (size_t column = 0; gain != NULL && column < width; column++) {
+            output[column] *= gain[first + column];
         }
-        for (size_t column = first; bias != NULL && column < end; column++) {
-            output[column] += bias[column];
+        for (size_t column = 0; bias != NULL && column < width; column++) {
+            output[column] += bias[first + column];
         }
     }
 }
@@ -239,30 +242,66 @@ static Panels panels_after(const Job *job, size_t task, size_t thread)
     return next < blocks->count ? block_at(blocks, next).panels : (Panels){0};
 }
 
+/* All but its output. */
+static Product product_of(const Job *job, const Block *block, size_t task, size_t thread)
+{
+    return (Product){
+        .matrix = block->panels.matrix,
+        .first_panel = block->panels.first,
+        .panel_count = block->panels.count,
+        .row_count = block->rows.end - block->rows.first,
+        .input = job->linear->input + block->rows.first * job->input_width,
+        .input_stride = job->input_width,
+        .scratch = cpu_scratch(job->cpu, thread),
+        .next = panels_after(job, task, thread),
+    };
+}
+
+static void project(const Job *job, size_t task, size_t part, Range rows, const Product *block)
+{
+    multiply(job, task, part, rows, block);
+    expand(job, part, rows, block);
+    if (job->has_gain_or_bias) {
+        apply_gain_and_bias(job, part, rows, block);
+    }
+}
+
 static void block_task(void *context, size_t task, size_t thread)
+{
+    const Job *job = context;
+    Block block = block_at(&job->blocks, task);
+    Product product = product_of(job, &block, task, thread);
+
+    product.output_stride = job->blocks.output_width;
+    product.output = job->linear->output + block.rows.first * product.output_stride +
+                     block.part_offset + block.panels.first * LANES;
+    project(job, task, block.part, block.rows, &product);
+}
+
+static void gated_task(void *context, size_t task, size_t thread)
 {
     const Job *job = context;
     const Linear *linear = job->linear;
     Block block = block_at(&job->blocks, task);
-    Range rows = block.rows;
-    size_t part = block.part;
-    Product product = {
-        .matrix = block.panels.matrix,
-        .first_panel = block.panels.first,
-        .panel_count = block.panels.count,
-        .row_count = rows.end - rows.first,
-        .input = linear->input + rows.first * job->input_width,
-        .input_stride = job->input_width,
-        .output = linear->output + rows.first * job->blocks.output_width + block.part_offset,
-        .output_stride = job->blocks.output_width,
-        .scratch = cpu_scratch(job->cpu, thread),
-        .next = panels_after(job, task, thread),
-    };
+    Product gates = product_of(job, &block, task, thread);
 
-    multiply(job, task, part, rows, &product);
-    expand(job, part, rows, &product);
-    if (job->has_gain_or_bias) {
-        apply_gain_and_bias(job, part, rows, &product);
+    gates.output = gates.scratch + PRODUCT_SCRATCH;
+    gates.output_stride = GATED_STRIDE;
+
+    Product ups = gates;
+    ups.matrix = &linear->parts[1];
+    ups.output += GATED_STRIDE / 2;
+    gates.next = (Panels){ups.matrix, ups.first_panel, ups.panel_count};
+
+    project(job, task, 0, block.rows, &gates);
+    project(job, task, 1, block.rows, &ups);
+
+    for (size_t row = 0; row < gates.row_count; row++) {
+        float *output = linear->gated + (block.rows.first + row) * gated_width(linear);
+
+        job->cpu->routines->gate(linear->activation, gates.output + row * GATED_STRIDE,
+                                 ups.output + row * GATED_STRIDE, product_width(&gates),
+                                 output + gates.first_panel * LANES);
     }
 }
 
@@ -305,13 +344,20 @@ void cpu_linear(Backend *backend, const Linear *linear)
     const Cpu *cpu = cpu_of(backend);
     size_t row_count = linear->batch->count;
     size_t threads = cpu->thread_count;
+    bool pairs_parts = linear->gated != NULL && linear->part_count == 2;
+
+    /* In a forward pass, only a gate and its up come as two parts. */
+    size_t next_count = linear->next_count == 2 ? 1 : linear->next_count;
+
     Job job = {
         .cpu = cpu,
         .linear = linear,
         .input_width = linear->parts[0].columns,
         .task_rows = smaller(divide_up(row_count, threads), MOST_TASK_ROWS),
-        .blocks = blocks_cut(linear->parts, linear->part_count, row_count, threads),
-        .next_blocks = blocks_cut(linear->next_parts, linear->next_count, row_count, threads),
+        .pairs_parts = pairs_parts,
+        .blocks =
+            blocks_cut(linear->parts, pairs_parts ? 1 : linear->part_count, row_count, threads),
+        .next_blocks = blocks_cut(linear->next_parts, next_count, row_count, threads),
         .prepares_inputs = inputs_need_preparing(linear),
     };
 
@@ -322,11 +368,11 @@ void cpu_linear(Backend *backend, const Linear *linear)
     if (job.has_lora || job.prepares_inputs) {
         pool_run(cpu->pool, divide_up(row_count, job.task_rows), rows_task, &job);
     }
-    pool_run(cpu->pool, job.blocks.count, block_task, &job);
+    pool_run(cpu->pool, job.blocks.count, pairs_parts ? gated_task : block_task, &job);
     if (job.has_token_rows) {
         pool_run(cpu->pool, row_count, token_rows_task, &job);
     }
-    if (linear->gated != NULL) {
+    if (linear->gated != NULL && !pairs_parts) {
         cpu_gate(cpu, linear);
     }
 }

@@ -91,7 +91,7 @@ typedef struct {
     size_t row_count;
     const float *input;
     size_t input_stride;
-    float *output; /* Where the matrix's first output goes, whatever `first_panel` is. */
+    float *output; /* Where the first output of `first_panel` goes. */
     size_t output_stride;
     bool accumulate; /* Continue each output's chain instead of starting it at zero. */
     float *scratch;  /* PRODUCT_SCRATCH floats */
@@ -99,6 +99,12 @@ typedef struct {
 
     RoundedRows rounded; /* The input of a MATRIX_INTEGER, which never accumulates. */
 } Product;
+
+static inline size_t product_width(const Product *product)
+{
+    return smaller(product->panel_count * LANES,
+                   product->matrix->rows - product->first_panel * LANES);
+}
 
 /* It also fetches what is in `prefetcher`. */
 typedef void ProductRoutine(const Product *product, Prefetcher *prefetcher);
@@ -167,7 +173,8 @@ typedef struct {
     void (*shrink)(const Shrink *shrink);
 
     void (*norm)(const Norm *norm, size_t row, const float *weight);
-    void (*gate)(Activation activation, const float *gates, size_t width, float *output);
+    void (*gate)(Activation activation, const float *gates, const float *ups, size_t width,
+                 float *output);
     void (*scale_logits)(const ScaleLogits *scale, size_t row);
     void (*rotate)(float *head, const float *rotation, size_t rotary_size);
 

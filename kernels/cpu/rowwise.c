@@ -68,7 +68,8 @@ static void embed_row(const Cpu *cpu, const void *operands, size_t row, size_t t
         }
         for (size_t panel = 0; panel < divide_up(width, LANES); panel++) {
             cpu_multiply(cpu, &(Product){&site->lora_b, panel, .panel_count = 1, .row_count = 1,
-                                         .input = shrunk, .output = output, .accumulate = true});
+                                         .input = shrunk, .output = output + panel * LANES,
+                                         .accumulate = true});
         }
     }
     for (size_t column = 0; site->gain != NULL && column < width; column++) {
@@ -108,11 +109,16 @@ void cpu_rotations(Backend *backend, const Rotations *rotations)
     for_each_row(cpu, &cpu->plan->tokens, rotations->rotary_size, rotations_row, rotations);
 }
 
+static const Batch *batch_of_norm(const Cpu *cpu, const Norm *norm)
+{
+    return norm->is_for_outputs ? &cpu->plan->outputs : &cpu->plan->tokens;
+}
+
 static void norm_row(const Cpu *cpu, const void *operands, size_t row, size_t thread)
 {
     (void)thread;
     const Norm *norm = operands;
-    const Batch *batch = &cpu->plan->tokens;
+    const Batch *batch = batch_of_norm(cpu, norm);
 
     if (norm->post_weight.base != NULL) {
         Norm in_place = {norm->values, norm->values, .width = norm->width,
@@ -127,7 +133,7 @@ void cpu_norm(Backend *backend, const Norm *norm)
 {
     const Cpu *cpu = cpu_of(backend);
 
-    for_each_row(cpu, &cpu->plan->tokens, norm->width, norm_row, norm);
+    for_each_row(cpu, batch_of_norm(cpu, norm), norm->width, norm_row, norm);
 }
 
 static void gate_row(const Cpu *cpu, const void *operands, size_t row, size_t thread)
@@ -135,8 +141,9 @@ static void gate_row(const Cpu *cpu, const void *operands, size_t row, size_t th
     (void)thread;
     const Linear *linear = operands;
     size_t width = gated_width(linear);
+    const float *gates = linear->output + row * 2 * width;
 
-    cpu->routines->gate(linear->activation, linear->output + row * 2 * width, width,
+    cpu->routines->gate(linear->activation, gates, gates + width, width,
                         linear->gated + row * width);
 }
 

@@ -2,20 +2,15 @@
 #include "kernels/cuda/state.h"
 
 /* In a whole pass nothing reads the floats, so they are not written. */
-static Activations input_in(Cuda *cuda, void *lines, float *values, size_t width)
+Activations cuda_projection_input(Cuda *cuda, float *values, size_t width)
 {
     if (!cuda_is_narrow(cuda)) {
         return (Activations){values, .width = (uint32_t)width};
     }
 
-    cuda->narrowed = (Narrowed){values, lines};
-    return (Activations){cuda->computation.is_whole_model ? NULL : values, lines,
+    cuda->narrowed = (Narrowed){values, cuda->narrow_tokens};
+    return (Activations){cuda->computation.is_whole_model ? NULL : values, cuda->narrow_tokens,
                          cuda->limits.input_dtype, (uint32_t)width};
-}
-
-Activations cuda_projection_input(Cuda *cuda, float *values, size_t width)
-{
-    return input_in(cuda, cuda->narrow_tokens, values, width);
 }
 
 Activations cuda_written_input(const Cuda *cuda, const float *values, size_t width)
@@ -53,9 +48,10 @@ void cuda_rotations(Backend *backend, const Rotations *rotations)
 void cuda_norm(Backend *backend, const Norm *norm)
 {
     Cuda *cuda = cuda_of(backend);
+    const DeviceBatch *batch = norm->is_for_outputs ? &cuda->plan.outputs : &cuda->plan.tokens;
     NormLaunch launch = {
-        .count = cuda->plan.tokens.count,
-        .sites = sites_with_extras(cuda, &cuda->plan.tokens),
+        .count = batch->count,
+        .sites = sites_with_extras(cuda, batch),
         .norm = *norm,
         .output = cuda_projection_input(cuda, norm->values, norm->width),
     };
@@ -66,10 +62,11 @@ void cuda_norm(Backend *backend, const Norm *norm)
 void cuda_gather(Backend *backend, const Gather *gather)
 {
     Cuda *cuda = cuda_of(backend);
+    uint32_t width = (uint32_t)gather->width;
     CopyLaunch launch = {cuda->plan.outputs.count, cuda->plan.output_tokens,
-                         cuda_written_input(cuda, gather->input, gather->width)};
+                         .input = {(float *)gather->input, .width = width},
+                         .output = {gather->output, .width = width}};
 
-    launch.output = input_in(cuda, cuda->narrow_outputs, gather->output, gather->width);
     cuda_note_launch(cuda, launch_copy(&launch, cuda_queue(cuda)));
 }
 

@@ -55,8 +55,7 @@ typedef struct {
     void *blas_workspace;
     void *device_plan;
     void *narrow_tokens; /* The input of a projection, in 16 bits. */
-    void *narrow_outputs;
-    void *reordered; /* The same, or floats, in the order that one part wants. */
+    void *reordered;     /* The same, or floats, in the order that one part wants. */
     void *unpacked;
     size_t unpacked_size;
     float *shrunk;

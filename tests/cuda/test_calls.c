@@ -112,22 +112,23 @@ START_TEST(launches_do_not_depend_on_the_number_of_adapters)
 
     /*
      * A layer has two norms, the KV write, attention and the gate. Outside the layers are the
-     * embedding, the rotations, the last norm, the gather, sampling's three and the head's product.
+     * embedding, the rotations, two gathers, the last norm and sampling's three. The last MLP and
+     * the head have few rows, so their three products are our own kernel's.
      */
     EmulationCounts base = count_step(&world, "--------", 0);
-    ck_assert_uint_eq(base.kernels, 5 * LAYERS + 8);
-    ck_assert_uint_eq(base.products, (size_t)4 * LAYERS);
+    ck_assert_uint_eq(base.kernels, 5 * LAYERS + 8 + 3);
+    ck_assert_uint_eq(base.products, (size_t)4 * LAYERS - 2);
 
     /*
-     * Each projection gains a shrink and an expand, and one of those applies the gate. The head has
-     * a second expand where some of its rows stand alone and others share a tile.
+     * Each projection gains a shrink and an expand, and one of those applies the gate. The three
+     * with few rows have a second expand where some rows stand alone and others share a tile.
      */
     const char *mixes[] = {"0-------", "0011-2-3", "01234567"};
     for (size_t index = 0; index < COUNT_OF(mixes); index++) {
         EmulationCounts mixed = count_step(&world, mixes[index], 0);
 
-        ck_assert_uint_eq(mixed.kernels,
-                          base.kernels + (size_t)2 * (4 * LAYERS + 1) - LAYERS + (index == 0));
+        ck_assert_uint_eq(mixed.kernels, base.kernels + (size_t)2 * (4 * LAYERS + 1) - LAYERS +
+                                             (index == 0 ? 3 : 0));
         ck_assert_uint_eq(mixed.products, base.products);
     }
     rig_close(world.engine);

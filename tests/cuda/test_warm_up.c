@@ -78,11 +78,16 @@ static bool decoding_equals_prefilling(const World *world, size_t length)
     return are_equal(prefilled[length - 1], run_tokens(world, length - 1, length));
 }
 
+/* Every token gives output, so that all five products have as many rows. */
 static size_t blas_products_in_prompt(const World *world, size_t length)
 {
     size_t before = emulation_counts().products;
+    StepRow row = {0,      adapter_handle(&world->adapter.digest),
+                   0,      world->tokens,
+                   length, .output_count = length};
 
-    run_tokens(world, 0, length);
+    EXPECT_OK(step_run(world->engine, &(Step){"", .rows = &row, .row_count = 1}));
+    EXPECT_OK(row.status);
     return emulation_counts().products - before;
 }
 
@@ -92,7 +97,7 @@ START_TEST(a_sound_card_gets_the_fastest_products_that_agree)
 
     ck_assert_str_eq(world.backend->numerics, "cuda-sm90-v1");
     ck_assert_uint_eq(blas_products_in_prompt(&world, 32), 0);
-    ck_assert_uint_eq(blas_products_in_prompt(&world, 33), 4);
+    ck_assert_uint_eq(blas_products_in_prompt(&world, 33), 5);
     ck_assert(decoding_equals_prefilling(&world, 33));
     ck_assert(decoding_equals_prefilling(&world, LONG));
 

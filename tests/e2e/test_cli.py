@@ -68,6 +68,8 @@ def test_help(command, word):
         ([*SERVE, "--kv-tokens=1000000000"], "lower --kv-tokens"),
         ([*SERVE, "--kv-dtype=f8"], "f8"),
         ([*SERVE, "--quantize=int4"], "'int4'; use none or int8"),
+        ([*SERVE, "--quantize-activations=fp8"], "'fp8'; use none or int8"),
+        ([*SERVE, "--speculate=maybe"], "--speculate"),
         ([*SERVE, "--device=cpu:sse"], "'cpu:sse' is not available"),
         ([*SERVE, "--device=tpu"], "unknown device"),
         ([*SERVE, "--device=cuda"], "CUDA"),

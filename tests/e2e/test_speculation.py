@@ -5,19 +5,21 @@ import random
 
 import pytest
 
+from polylora import pb
 from support.calls import generate, is_empty
 from support.cuda import CUDA_PROGRAMS
 from support.golden import FIXTURES, start_fixture
 from support.scripts import start_roomy
 from support.web import HTTP, events, fetch, metric
 
-from polylora import pb
-
 TEXT = "/v1/completions"
 ADAPTERS = [f"--adapter={name}={FIXTURES / 'llama/adapters' / name}" for name in "ab"]
 ITEM = {
     "type": "object",
-    "properties": {"größe": {"enum": ["klein", "groß"]}, "name": {"type": "string", "maxLength": 3}},
+    "properties": {
+        "größe": {"enum": ["klein", "groß"]},
+        "name": {"type": "string", "maxLength": 3},
+    },
     "required": ["größe", "name"],
 }
 CONSTRAINTS = [
@@ -121,7 +123,7 @@ def test_forced_text_without_an_end_is_cut_off(speculating):
 
 def test_a_draft_stops_at_the_end_of_the_context_and_of_the_pool():
     for limit, total in ("--max-model-len=40", 40), ("--kv-tokens=32", 33):
-        with start_fixture("llama", *HTTP, limit, adapters="") as worker:
+        with start_fixture("llama", HTTP, limit, adapters="") as worker:
             [answer] = generate(worker, pb.Prompt(tokens={"ids": [70] * 5}, regex="z{99}"))
 
             assert len(answer.tokens) == total - 5
@@ -131,17 +133,19 @@ def test_a_draft_stops_at_the_end_of_the_context_and_of_the_pool():
 def test_a_full_batch_drafts_nothing(speculating):
     before = counts(speculating)
 
-    generate(speculating, *[pb.Prompt(text="Hi", logit_bias={70: 100}, max_tokens=20)] * 64)
+    generate(speculating, *[pb.Prompt(text="Hi", allowed_token_ids=[70], max_tokens=20)] * 64)
     assert counts(speculating) == before
 
 
 @pytest.mark.parametrize("program", CUDA_PROGRAMS[::2])
 def test_cuda_speculates_only_where_it_promises_the_same_bits(program):
-    prompt = pb.Prompt(tokens={"ids": [70] * 13}, logit_bias={70: 100}, max_tokens=6)
+    prompt = pb.Prompt(tokens={"ids": [70] * 13}, allowed_token_ids=[70], max_tokens=6)
 
     for kv_dtype in "auto", "f32":
-        flags = *HTTP, "--device=cuda", f"--kv-dtype={kv_dtype}", "--max-step-tokens=32"
+        flags = HTTP, "--device=cuda", f"--kv-dtype={kv_dtype}", "--max-step-tokens=32"
 
         with start_fixture("heads-64", *flags, adapters="", program=program) as worker:
             assert generate(worker, prompt)[0].tokens == [70] * 6
-            assert (counts(worker)[1] > 0) == (worker.info().numerics_id != "") == (kv_dtype == "auto")
+            assert (
+                (counts(worker)[1] > 0) == (worker.info().numerics_id != "") == (kv_dtype == "auto")
+            )

@@ -104,9 +104,11 @@ static void probe_rotations(Backend *backend, const Rotations *rotations)
 
 static void probe_norm(Backend *backend, const Norm *norm)
 {
+    size_t rows = norm->is_for_outputs ? probe_of(backend)->computation.plan->outputs.count
+                                       : token_count(backend);
+
     check(backend, (Operation){.norm = norm},
-          (Result){"norm at site", norm->weight.site, norm->values, token_count(backend),
-                   norm->width});
+          (Result){"norm at site", norm->weight.site, norm->values, rows, norm->width});
 }
 
 static void probe_linear(Backend *backend, const Linear *linear)

@@ -366,7 +366,10 @@ START_TEST(quantised_weights_read_back_exactly)
     for (size_t round = 0; round < 100; round++) {
         size_t columns = PICK(widths) + 100 * random_below(4);
         Tensor coded = random_quantized(random_format(), DTYPE_BF16, 19, columns, 1);
-        Matrix matrix = device_matrix(backend, &coded, MATRIX_PRODUCT);
+        bool is_integer =
+            backend->multiplies_integers && coded.format.codes != CODES_FP8 && round % 2 == 0;
+        Matrix matrix =
+            device_matrix(backend, &coded, is_integer ? MATRIX_INTEGER : MATRIX_PRODUCT);
         float *values = test_allocate(coded.rows * columns, sizeof *values);
 
         EXPECT_OK(backend->read_matrix(backend, &matrix, 0, coded.rows, values));

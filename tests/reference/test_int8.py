@@ -9,8 +9,8 @@ import torch
 from tokenizers import Tokenizer
 
 from local_worker import DEMO_ADAPTERS, LocalWorker, chat_prompt, download_model
-from polylora import logits_of, pb
 from reference import oracle
+from support.calls import all_logits
 from support.golden import Expected, check_batch
 from support.int8 import rounded
 
@@ -47,22 +47,30 @@ def surprise(logits, tokens):
     return torch.nn.functional.cross_entropy(torch.tensor(logits), torch.tensor(tokens)).item()
 
 
-def test_perplexity_on_pythons_reference_manual(folder, tokenizer):
+@pytest.fixture(scope="module")
+def passages(tokenizer):
     texts = sorted(set(topics.values()), key=len, reverse=True)[:PASSAGES]
-    passages = np.array([tokenizer.encode(text).ids[: PASSAGE_TOKENS + 1] for text in texts])
+    return np.array([tokenizer.encode(text).ids[: PASSAGE_TOKENS + 1] for text in texts])
+
+
+def perplexity(logits_of_tokens, passages):
+    return np.exp(
+        np.mean([surprise(logits_of_tokens(each[:-1].tolist()), each[1:]) for each in passages])
+    )
+
+
+@pytest.fixture(scope="module")
+def float32_perplexity(folder, passages):
     model = oracle.load(folder)
-    theirs = [surprise(oracle.logits(model, each[:-1].tolist()), each[1:]) for each in passages]
-    ours = []
+    return perplexity(lambda tokens: oracle.logits(model, tokens), passages)
 
-    with LocalWorker(folder, "--quantize=int8", "--kv-tokens=8192") as worker:
-        for position in range(PASSAGE_TOKENS):
-            rows = [
-                pb.Row(sequence_id=index, position=position, tokens=[token])
-                for index, token in enumerate(passages[:, position])
-            ]
-            logits = logits_of(worker.step(rows, output="OUTPUT_LOGITS"))
-            ours.append(surprise(logits, passages[:, position + 1]))
 
-    int8, float32 = np.exp(np.mean(ours)), np.exp(np.mean(theirs))
-    print(f"perplexity: {int8:.3f} against {float32:.3f}")
-    assert abs(int8 / float32 - 1) < 0.01
+@pytest.mark.parametrize("activations", ["none", "int8"])
+def test_perplexity_on_pythons_reference_manual(folder, passages, float32_perplexity, activations):
+    flags = "--quantize=int8", f"--quantize-activations={activations}", "--kv-tokens=512"
+
+    with LocalWorker(folder, *flags) as worker:
+        ours = perplexity(lambda tokens: all_logits(worker, tokens), passages)
+
+    print(f"perplexity: {ours:.3f} against {float32_perplexity:.3f}")
+    assert abs(ours / float32_perplexity - 1) < 0.01

@@ -360,6 +360,14 @@ START_TEST(int8_is_near_the_stored_weights_and_not_the_same)
     ck_assert(relative_error(&actual, &expected) > 0);
     ck_assert(relative_error(&actual, &expected) < 0.05);
     pl_model_free(rounded);
+
+    options.quantize_activations = "int8";
+    EXPECT_FINE(pl_model_load(FIXTURE "model", &options, &rounded));
+
+    Logits in_integers = plain_forward(rounded);
+    ck_assert(relative_error(&in_integers, &actual) > 0);
+    ck_assert(relative_error(&in_integers, &expected) < 0.05);
+    pl_model_free(rounded);
 }
 END_TEST
 

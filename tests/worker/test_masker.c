@@ -55,7 +55,8 @@ static Status start_guide(const Constraint *table, Guide **started)
 {
     CountingGuide *guide = malloc(sizeof *guide);
 
-    *guide = (CountingGuide){{accept_token, .fill_mask = fill_mask, destroy_guide}, (const Counting *)table};
+    *guide = (CountingGuide){{accept_token, .fill_mask = fill_mask, destroy_guide},
+                             (const Counting *)table};
     *started = &guide->table;
     return success();
 }

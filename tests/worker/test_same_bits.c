@@ -34,6 +34,7 @@ typedef struct {
     const char *device;
     const char *kv_dtype;
     const char *quantize;
+    const char *quantize_activations;
     ModelData model;
     AdapterData adapters[ADAPTERS];
 
@@ -53,6 +54,7 @@ static Engine *open_engine(const World *world, size_t threads, EngineOptions opt
 
     options.kv_dtype = world->kv_dtype;
     options.quantize = world->quantize;
+    options.quantize_activations = world->quantize_activations;
     options.step_rows = SEQUENCES;
     options.step_tokens = larger(options.step_tokens, (size_t)SEQUENCES * LENGTH);
     options.kv_tokens = options.kv_tokens > 0 ? options.kv_tokens : (size_t)SEQUENCES * 64;
@@ -151,6 +153,7 @@ static void choose_model_for_cpu(World *world, int seed)
 
     world->kv_dtype = dtype_name((DType)(seed / 2 % 3));
     world->quantize = seed % 5 == 1 || seed % 5 == 3 ? "int8" : "none";
+    world->quantize_activations = seed % 2 == 1 ? world->quantize : "none";
     world->model = random_model(&config, (DType)random_below(3));
 }
 

@@ -108,7 +108,8 @@ FlagGroup startup_flags(Startup *startup)
         {"quantize", "none|int8", "Round the base model's weights as they load.\nDefault: none.",
          parse_string, &options->engine.quantize},
         {"quantize-activations", "none|int8",
-         "On the CPU, round the inputs of integer weights too,\nand multiply in integers. Default: none.",
+         "On the CPU, round the inputs of integer weights too,\nand multiply in integers. Default: "
+         "none.",
          parse_string, &options->engine.quantize_activations},
         {"kv-dtype", "TYPE",
          "auto, f32, f16 or bf16. auto (default) is the\nmodel's type, but f16 for bf16 on the "
@@ -121,7 +122,8 @@ FlagGroup startup_flags(Startup *startup)
         {"prefix-cache", "on|off", "Reuse the KV pages of equal prefixes. Default: on.",
          parse_is_off, &options->lacks_prefix_cache},
         {"speculate", "on|off",
-         "Guess an answer's next tokens, and check them in\none pass. No token changes. Default: on.",
+         "Guess an answer's next tokens, and check them in\none pass. No token changes. Default: "
+         "on.",
          parse_is_off, &options->engine.never_speculates},
         {"max-step-rows", "N", "Rows in one forward pass. Default: 128.", parse_count,
          &options->engine.step_rows},

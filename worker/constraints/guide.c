@@ -69,8 +69,9 @@ Status guide_start(const Constraint *table, Guide **started)
         return out_of_memory("a constraint");
     }
 
-    *guide = (GrammarGuide){
-        {accept_token, undo, measure_forced, fill_mask, destroy}, constraint->grammar->lexicon, constraint->syntax};
+    *guide = (GrammarGuide){{accept_token, undo, measure_forced, fill_mask, destroy},
+                            constraint->grammar->lexicon,
+                            constraint->syntax};
     Status status = xg_matcher_create(constraint->grammar->compiled, &guide->matcher);
     if (failed(status)) {
         free(guide);

@@ -123,8 +123,8 @@ void answer_describe_row(const Work *work, PassRow *row)
 static size_t room_left(const Answer *answer, const EngineInfo *info)
 {
     size_t most = answer->prompt.stop.max_tokens;
-    size_t room = smaller(info->max_context, info->limits.context + 1) -
-                  answer->stream.sequence.tokens.count;
+    size_t room =
+        smaller(info->max_context, info->limits.context + 1) - answer->stream.sequence.tokens.count;
 
     return most > 0 ? smaller(room, most - generated_count(answer)) : room;
 }

@@ -12,10 +12,10 @@ static const struct {
     size_t match_length; /* The least. */
     float first_hit_rate;
 } kinds[EVIDENCE_KINDS] = {
-    [EVIDENCE_FORCED] = {0, 0.9F},    [EVIDENCE_FORCED_START] = {0, 0.7F},
-    [EVIDENCE_MATCH_1] = {1, 0.25F},  [EVIDENCE_MATCH_2] = {2, 0.4F},
-    [EVIDENCE_MATCH_3] = {3, 0.55F},  [EVIDENCE_MATCH_5] = {5, 0.7F},
-    [EVIDENCE_MATCH_8] = {8, 0.8F},   [EVIDENCE_LONGEST_MATCH] = {LONGEST_MATCH, 0.9F},
+    [EVIDENCE_FORCED] = {0, 0.9F},   [EVIDENCE_FORCED_START] = {0, 0.7F},
+    [EVIDENCE_MATCH_1] = {1, 0.25F}, [EVIDENCE_MATCH_2] = {2, 0.4F},
+    [EVIDENCE_MATCH_3] = {3, 0.55F}, [EVIDENCE_MATCH_5] = {5, 0.7F},
+    [EVIDENCE_MATCH_8] = {8, 0.8F},  [EVIDENCE_LONGEST_MATCH] = {LONGEST_MATCH, 0.9F},
 };
 
 typedef struct {

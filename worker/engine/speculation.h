@@ -3,8 +3,8 @@
  *
  * A pass of n tokens takes a time in proportion to sqrt(ridge^2 + n^2), where the ridge is the
  * back end's. A drafted token is added if it raises the tokens that the pass can expect to yield by
- * a larger share than it raises that time. With a ridge of 6, it needs a chance of 31% beside 4
- * rows, 64% beside 8 and 88% beside 16, and a full batch drafts nothing.
+ * a larger share than it raises that time. With a ridge of 8, it needs a chance of 20% beside 4
+ * rows, 50% beside 8 and 80% beside 16, and a full batch drafts nothing.
  */
 #pragma once
 

@@ -20,11 +20,14 @@ static Status describe_workspace(Placer *placer, void *context)
     const ModelConfig *config = layout->config;
     Workspace *workspace = layout->workspace;
     size_t tokens = layout->limits->tokens;
+    size_t outputs = layout->limits->outputs;
     size_t queries = config->query_heads * config->head_size;
     size_t projected = queries + 2 * config->kv_heads * config->head_size;
 
     place_scratch(placer, tokens * config->hidden_size, &workspace->residual);
     place_scratch(placer, tokens * config->hidden_size, &workspace->hidden);
+    place_scratch(placer, outputs * config->hidden_size, &workspace->output_residual);
+    place_scratch(placer, outputs * config->hidden_size, &workspace->output_hidden);
     place_scratch(placer, tokens * larger(projected, 2 * config->intermediate_size),
                   &workspace->projected);
     place_scratch(placer, tokens * larger(queries, config->intermediate_size), &workspace->mixed);
@@ -33,7 +36,7 @@ static Status describe_workspace(Placer *placer, void *context)
     if (has_sliding_rope(config)) {
         place_scratch(placer, tokens * config->rotary_size, &workspace->sliding_rotations);
     }
-    place_scratch(placer, layout->limits->outputs * config->vocab_size, &workspace->logits);
+    place_scratch(placer, outputs * config->vocab_size, &workspace->logits);
     return success();
 }
 
@@ -42,6 +45,13 @@ Status workspace_create(const ModelWeights *model, const PassLimits *limits, Wor
     return place_all(model->backend, describe_workspace,
                      &(Layout){&model->config, limits, workspace}, &workspace->memory);
 }
+
+/* The rows that a block works on. */
+typedef struct {
+    const Batch *batch; /* The plan's tokens, or its outputs. */
+    float *residual;
+    float *hidden;
+} Rows;
 
 static SiteVector vector_at(const Forward *pass, size_t site)
 {
@@ -52,15 +62,16 @@ static SiteVector vector_at(const Forward *pass, size_t site)
  * Adds the last block's output to the residual, and normalises that for the next block. `last` is
  * the site of the last block's post-norm, whether or not the model has those.
  */
-static void normalize(const Forward *pass, size_t last, size_t site)
+static void normalize(const Forward *pass, Rows rows, size_t last, size_t site)
 {
     const ModelConfig *config = &pass->model->config;
     Norm norm = {
-        .residual = pass->work->residual,
-        .values = pass->work->hidden,
+        .residual = rows.residual,
+        .values = rows.hidden,
         .weight = vector_at(pass, site),
         .width = config->hidden_size,
         .epsilon = config->norm_epsilon,
+        .is_for_outputs = rows.batch == &pass->plan->outputs,
     };
 
     if (last != NO_BLOCK) {
@@ -93,13 +104,14 @@ static Sites mlp_inputs(const ModelConfig *config, size_t layer)
                             : (Sites){layer_site(layer, MODULE_GATE), 2};
 }
 
-/* `gated` is NULL, but for the MLP's gate and up. */
-static void project(const Forward *pass, Sites sites, Sites next, const float *input, float *output,
-                    float *gated)
+/* The result of the MLP's gate and up is their gated product. */
+static void project(const Forward *pass, const Batch *batch, Sites sites, Sites next,
+                    const float *input, float *result)
 {
     ModuleKind kind = site_kind(sites.first);
+    bool is_gated = kind == MODULE_GATE || kind == MODULE_GATE_UP;
     Linear linear = {
-        .batch = sites.first == MODULE_HEAD ? &pass->plan->outputs : &pass->plan->tokens,
+        .batch = batch,
         .parts = &pass->model->matrices[sites.first],
         .biases = &pass->model->vectors[sites.first],
         .part_count = sites.count,
@@ -115,13 +127,13 @@ static void project(const Forward *pass, Sites sites, Sites next, const float *i
     for (size_t part = 0; part < sites.count; part++) {
         linear.input_orders[part] = pass->model->input_orders[sites.first + part];
     }
-    linear.output = output;
-    linear.gated = gated;
+    linear.output = is_gated ? pass->work->projected : result;
+    linear.gated = is_gated ? result : NULL;
     pass->model->backend->linear(pass->model->backend, &linear);
     atomic_store_explicit(pass->last_progress, system_seconds(), memory_order_relaxed);
 }
 
-static void attention_block(const Forward *pass, size_t layer)
+static void attention_block(const Forward *pass, Rows rows, size_t layer)
 {
     const ModelConfig *config = &pass->model->config;
     const Workspace *work = pass->work;
@@ -142,13 +154,15 @@ static void attention_block(const Forward *pass, size_t layer)
         .output = work->mixed,
     };
 
-    normalize(pass, norm_of_mlp_before(layer), layer_site(layer, MODULE_ATTENTION_NORM));
-    project(pass, attention_inputs(config, layer), output, work->hidden, work->projected, NULL);
+    normalize(pass, rows, norm_of_mlp_before(layer), layer_site(layer, MODULE_ATTENTION_NORM));
+    project(pass, rows.batch, attention_inputs(config, layer), output, rows.hidden,
+            work->projected);
     pass->model->backend->attention(pass->model->backend, &attention);
-    project(pass, output, mlp_inputs(config, layer), work->mixed, work->hidden, NULL);
+    project(pass, rows.batch, output, mlp_inputs(config, layer), work->mixed, rows.hidden);
 }
 
-static void mlp_block(const Forward *pass, size_t layer)
+/* Its output is in `hidden` whatever its rows: a GPU has tuned each product for its address. */
+static void mlp_block(const Forward *pass, Rows rows, size_t layer)
 {
     const ModelConfig *config = &pass->model->config;
     const Workspace *work = pass->work;
@@ -156,23 +170,36 @@ static void mlp_block(const Forward *pass, size_t layer)
     Sites down = {layer_site(layer, MODULE_DOWN), 1};
     Sites next = layer + 1 < config->layer_count ? attention_inputs(config, layer + 1) : (Sites){0};
 
-    normalize(pass, layer_site(layer, MODULE_POST_ATTENTION_NORM), layer_site(layer, norm));
-    project(pass, mlp_inputs(config, layer), down, work->hidden, work->projected, work->mixed);
-    project(pass, down, next, work->mixed, work->hidden, NULL);
+    normalize(pass, rows, layer_site(layer, MODULE_POST_ATTENTION_NORM), layer_site(layer, norm));
+    project(pass, rows.batch, mlp_inputs(config, layer), down, rows.hidden, work->mixed);
+    project(pass, rows.batch, down, next, work->mixed, work->hidden);
 }
 
-static void head_block(const Forward *pass)
+static Rows keep_outputs(const Forward *pass, Rows rows)
+{
+    Backend *backend = pass->model->backend;
+    size_t width = pass->model->config.hidden_size;
+    Rows kept = {&pass->plan->outputs, pass->work->output_residual, pass->work->output_hidden};
+
+    if (kept.batch->count == rows.batch->count) {
+        return rows;
+    }
+    backend->gather(backend, &(Gather){rows.residual, kept.residual, width});
+    backend->gather(backend, &(Gather){rows.hidden, kept.hidden, width});
+    return kept;
+}
+
+static void head_block(const Forward *pass, Rows rows)
 {
     Backend *backend = pass->model->backend;
     const ModelConfig *config = &pass->model->config;
     const Workspace *work = pass->work;
-    float *output_rows = work->residual; /* The final norm is the last to need it. */
     ScaleLogits scale = {work->logits, config->vocab_size, config->scales.logits,
                          config->scales.logit_cap};
 
-    normalize(pass, norm_of_mlp_before(config->layer_count), MODULE_FINAL_NORM);
-    backend->gather(backend, &(Gather){work->hidden, output_rows, config->hidden_size});
-    project(pass, (Sites){MODULE_HEAD, 1}, (Sites){0}, output_rows, work->logits, NULL);
+    normalize(pass, rows, norm_of_mlp_before(config->layer_count), MODULE_FINAL_NORM);
+    project(pass, &pass->plan->outputs, (Sites){MODULE_HEAD, 1}, (Sites){0}, rows.hidden,
+            work->logits);
 
     if (scale.scale != 1 || scale.cap > 0) {
         backend->scale_logits(backend, &scale);
@@ -201,14 +228,21 @@ static void input_block(const Forward *pass)
 static void issue_operations(void *context)
 {
     const Forward *pass = context;
+    size_t last = pass->model->config.layer_count - 1;
+    Rows rows = {&pass->plan->tokens, pass->work->residual, pass->work->hidden};
 
     input_block(pass);
-    for (size_t layer = 0; layer < pass->model->config.layer_count; layer++) {
-        attention_block(pass, layer);
-        mlp_block(pass, layer);
+    for (size_t layer = 0; layer < last; layer++) {
+        attention_block(pass, rows, layer);
+        mlp_block(pass, rows, layer);
     }
+    attention_block(pass, rows, last);
+
+    /* Every key and value is now stored, so the rest is of use to the outputs alone. */
     if (pass->plan->outputs.count > 0) {
-        head_block(pass);
+        rows = keep_outputs(pass, rows);
+        mlp_block(pass, rows, last);
+        head_block(pass, (Rows){rows.batch, rows.residual, pass->work->hidden});
     }
 }
 

@@ -7,7 +7,9 @@
 typedef struct {
     DeviceMemory memory;
     float *residual;
-    float *hidden;    /* A block's normalised input, then its output. */
+    float *hidden;          /* A block's normalised input, then its output. */
+    float *output_residual; /* The same two, with only the rows of the plan's outputs. */
+    float *output_hidden;
     float *projected; /* Queries, keys and values; or gate and up. */
     float *mixed;     /* What attention or the gate makes of those. */
     float *rotations;

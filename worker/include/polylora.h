@@ -68,7 +68,7 @@ typedef struct {
     size_t max_outputs;   /* In one forward call; default 256, or max_rows if that is more. */
 
     const char *quantize_activations; /* "none" or "int8": integer weights' inputs, on the CPU. */
-    bool no_speculation;              /* Generate one token in each pass. The tokens are the same. */
+    bool no_speculation; /* Generate one token in each pass. The tokens are the same. */
 } pl_model_options;
 
 typedef struct {

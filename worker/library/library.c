@@ -94,7 +94,8 @@ static Status load(const char *name, const pl_model_options *given, pl_model **l
         .lacks_prefix_cache = options.no_prefix_cache,
         .engine = {options.kv_dtype, options.kv_tokens, options.max_rows, options.max_tokens,
                    options.max_outputs, .prompts = SIZE_MAX, .quantize = options.quantize,
-.never_speculates = options.no_speculation, .quantize_activations = options.quantize_activations},
+                   .never_speculates = options.no_speculation,
+                   .quantize_activations = options.quantize_activations},
     };
     Status status = model_open(&model_options, &model->model);
     if (failed(status)) {

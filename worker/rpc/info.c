@@ -64,7 +64,7 @@ static void describe(const Serving *serving, EngineLoad load, Info *described)
     if (backend->numerics[0] != '\0') {
         snprintf(described->numerics, sizeof described->numerics, "%s-kv-%s%s%s", backend->numerics,
                  dtype_name(fixed->kv.dtype), fixed->model.rounding.weights ? "-int8" : "",
- fixed->model.rounding.activations ? "-a8" : "");
+                 fixed->model.rounding.activations ? "-a8" : "");
     }
 
     Wire__WorkerInfo info = WIRE__WORKER_INFO__INIT;

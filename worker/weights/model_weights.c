@@ -28,8 +28,9 @@ static Status place_weight(Placer *placer, const ModelData *data, size_t site,
                                  &weights->vectors[site]);
     }
 
-    Tensor placed =
-        weights->rounding.weights && !is_quantized(weight->format) ? quantize_int8(weight) : *weight;
+    Tensor placed = weights->rounding.weights && !is_quantized(weight->format)
+                        ? quantize_int8(weight)
+                        : *weight;
     MatrixUse use = is_integer_matrix(weight, weights->rounding) ? MATRIX_INTEGER : MATRIX_PRODUCT;
 
     return place_matrix(placer, &placed, use, &weights->matrices[site]);

@@ -15,7 +15,7 @@ typedef struct {
     ModelConfig config;
     DeviceMemory memory;
     Rounding rounding;
-    DType input_dtype;   /* As in PassLimits. */
+    DType input_dtype; /* As in PassLimits. */
 
     /* By site. */
     Matrix *matrices;

@@ -11,6 +11,16 @@ enum {
 
 static const uint8_t dot_panels[1 + DOT_ROWS] = {0, 3, 2, 1, 1};
 
+/* In a loop, GCC moves each sum to another register and back. */
+#define TURNS_LOOP UNROLL
+
+/* Without this GCC puts the additions off, and runs out of registers for the products. */
+INLINE RegisterIntegers computed_now(RegisterIntegers sums)
+{
+    __asm__("" : "+x"(sums));
+    return sums;
+}
+
 INLINE RegisterIntegers add_neighbours(__m256i halves)
 {
     return (RegisterIntegers)_mm256_madd_epi16(halves, _mm256_set1_epi16(1));
@@ -19,19 +29,16 @@ INLINE RegisterIntegers add_neighbours(__m256i halves)
 /* No pair overflows: see round_inputs.c. */
 INLINE RegisterIntegers dot_bytes(RegisterIntegers sums, RegisterBits weights, RegisterBits inputs)
 {
-    sums += add_neighbours(_mm256_maddubs_epi16((__m256i)weights, (__m256i)inputs));
-
-    /* Or GCC would put the additions off, and run out of registers for the products. */
-    __asm__("" : "+x"(sums));
-    return sums;
+    return computed_now(sums +
+                        add_neighbours(_mm256_maddubs_epi16((__m256i)weights, (__m256i)inputs)));
 }
 
 /* Eight pairs are at most 15,360, so they are added in 16 bits. */
 INLINE RegisterIntegers dot_nibbles(RegisterIntegers sums, RegisterBits weights,
                                     RegisterBits inputs)
 {
-    return (RegisterIntegers)_mm256_add_epi16(
-        (__m256i)sums, _mm256_maddubs_epi16((__m256i)weights, (__m256i)inputs));
+    return computed_now((RegisterIntegers)_mm256_add_epi16(
+        (__m256i)sums, _mm256_maddubs_epi16((__m256i)weights, (__m256i)inputs)));
 }
 
 INLINE RegisterIntegers finish_nibbles(RegisterIntegers sums)

@@ -17,7 +17,7 @@ INLINE RegisterIntegers dot_bytes(RegisterIntegers sums, RegisterBits weights, R
 {
     for (int index = 0; index < 4; index++) {
         sums += (RegisterIntegers)(weights >> 8 * index & 0xFF) *
- ((RegisterIntegers)(inputs << (24 - 8 * index)) >> 24);
+                ((RegisterIntegers)(inputs << (24 - 8 * index)) >> 24);
     }
     return sums;
 }

@@ -42,10 +42,9 @@ INLINE Vector sigmoid_input(Activation activation, Vector x)
     RETURN_EACH(x.at[index] * (GELU_LINEAR + GELU_CUBIC * x.at[index] * x.at[index]));
 }
 
-void SIMD(gate)(Activation activation, const float *gates, size_t width, float *output)
+void SIMD(gate)(Activation activation, const float *gates, const float *ups, size_t width,
+                float *output)
 {
-    const float *ups = gates + width;
-
     for (size_t column = 0; column < width; column += LANES) {
         Vector x = vector_load_up_to(gates + column, width - column);
         Vector up = vector_load_up_to(ups + column, width - column);

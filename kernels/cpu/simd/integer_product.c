@@ -11,6 +11,10 @@
 
 #include DOTS_HEADER /* Set by the build. */
 
+#ifndef TURNS_LOOP
+#define TURNS_LOOP NO_UNROLL
+#endif
+
 enum {
     TURN_INPUTS = 2 * INTEGER_INPUTS, /* Those of one line of 4-bit codes. */
     SUM_STRIDE = BLOCK_PANELS * LANES,
@@ -81,8 +85,7 @@ INLINE void dot_half(TileShape shape, Dots *dots, const Slice *slice, const char
                                           half);
         uint32_t word;
 
-        memcpy(&word,
-               inputs + row * STRETCH_GROUPS * sizeof(RoundedGroup) + half * INTEGER_INPUTS,
+        memcpy(&word, inputs + row * STRETCH_GROUPS * sizeof(RoundedGroup) + half * INTEGER_INPUTS,
                sizeof word);
         *dot = shape.codes == CODES_UINT4 ? dot_nibbles(*dot, weights, broadcast_word(word))
                                           : dot_bytes(*dot, weights, broadcast_word(word));
@@ -111,7 +114,7 @@ INLINE void dot_group(TileShape shape, Dots *dots, const Slice *slice, Cursor at
         dots->at[index] = (RegisterIntegers){0} + correction * code_offset(shape.codes);
     }
 
-    NO_UNROLL
+    TURNS_LOOP
     for (size_t first = 0; first < SMALLEST_GROUP; first += TURN_INPUTS, lines += turn_size) {
         UNROLL
         for (size_t panel = 0; panel < shape.panels; panel++) {
@@ -174,13 +177,18 @@ static void fetch_for_others(Prefetcher *prefetcher)
 
 INLINE void multiply_tile(TileShape shape, const Slice *slice)
 {
-    for (size_t input = slice->inputs.first; input < slice->inputs.end; input += SMALLEST_GROUP) {
-        Cursor at = {rounded_group(slice->rows, input),
-                     slice->panels + scales_offset(slice->format, input),
-                     slice->panels + codes_offset(slice->format, input)};
+    WeightFormat format = slice->format;
+    size_t group_inputs = (size_t)1 << format.group_shift;
+    size_t input = slice->inputs.first;
+    Cursor at = {rounded_group(slice->rows, input), slice->panels + scales_offset(format, input),
+                 slice->panels + codes_offset(format, input)};
+
+    while (input < slice->inputs.end) {
         Dots dots;
 
-        fetch_for_others(slice->prefetcher);
+        if (slice->prefetcher->pace > 0) {
+            fetch_for_others(slice->prefetcher);
+        }
         dot_group(shape, &dots, slice, at, stream_ahead(shape, slice, input));
 
         /* Or GCC would keep the float sums in registers, and spill the dots to make room. */
@@ -189,6 +197,14 @@ INLINE void multiply_tile(TileShape shape, const Slice *slice)
         UNROLL
         for (size_t panel = 0; panel < shape.panels; panel++) {
             add_panel(shape, &dots, slice, at, panel);
+        }
+
+        input += SMALLEST_GROUP;
+        at.group = input % STRETCH_INPUTS == 0 ? rounded_group(slice->rows, input) : at.group + 1;
+        at.lines += codes_size(format, SMALLEST_GROUP);
+        if ((input & (group_inputs - 1)) == 0) {
+            at.scales = at.lines;
+            at.lines += group_header_size(format);
         }
     }
 }
@@ -227,8 +243,7 @@ static void multiply_slice(const Product *product, size_t first, size_t depth,
                            Prefetcher *prefetcher)
 {
     const Matrix *matrix = product->matrix;
-    size_t first_output = product->first_panel * LANES;
-    size_t width = smaller(product->panel_count * LANES, matrix->rows - first_output);
+    size_t width = product_width(product);
     Slice slice = {
         .format = matrix->format,
         .panels = lines_at(matrix, product->first_panel, 0),
@@ -244,7 +259,7 @@ static void multiply_slice(const Product *product, size_t first, size_t depth,
     prefetcher_spread(prefetcher, tiles * (slice.inputs.end - first));
 
     for (size_t done = 0, rows = 0; done < product->row_count; done += rows) {
-        float *output = product->output + done * product->output_stride + first_output;
+        float *output = product->output + done * product->output_stride;
 
         rows = next_tile_rows(product->row_count - done, DOT_ROWS);
         slice.rows = rounded_rows_from(product->rounded, done);

@@ -83,8 +83,8 @@ INLINE size_t stream_ahead(TileShape shape, const Slice *slice, size_t input)
 /*
  * Each step also fetches for the prefetcher, at its pace. Pairs halve the streams' prefetches.
  *
- * Six rows of bf16 take every AVX2 register, and a spilt sum costs a third: after a change here,
- * compare the benchmark's 16 rows with its 8.
+ * Six rows of bf16 take every AVX2 register, and a spilt sum costs a third. .ci/spills.py looks for
+ * one in what the compiler has made.
  */
 INLINE void multiply_chunk(TileShape shape, Tile *tile, const Slice *slice, size_t first,
                            size_t steps)
@@ -306,7 +306,7 @@ static void multiply_slice(const Product *product, size_t first, size_t depth,
         .depth = smaller(depth, matrix->columns - first),
         .input = product->input + first,
         .input_stride = product->input_stride,
-        .output = product->output + product->first_panel * LANES,
+        .output = product->output,
         .output_stride = product->output_stride,
         .accumulate = product->accumulate || first > 0,
         .prefetcher = prefetcher,
@@ -336,14 +336,14 @@ INLINE void expand_row(DType dtype, const Product *product)
 {
     TileShape shape = {dtype, CODES_NONE, 1, BLOCK_PANELS / 2};
     size_t stride = product->matrix->columns * line_size(dtype);
-    size_t end = product->first_panel + BLOCK_PANELS;
+    const char *panels = (const char *)product->matrix->data + product->first_panel * stride;
 
-    for (size_t first = product->first_panel; first < end; first += shape.panels) {
+    for (size_t first = 0; first < BLOCK_PANELS; first += shape.panels) {
         Tile tile;
 
         UNROLL
         for (size_t panel = 0; panel < shape.panels; panel++) {
-            tile.lines[panel] = (const char *)product->matrix->data + (first + panel) * stride;
+            tile.lines[panel] = panels + (first + panel) * stride;
         }
 
         tile_load(shape, &tile, product->output + first * LANES, 0);

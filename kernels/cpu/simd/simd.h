@@ -11,7 +11,8 @@ void SIMD(product)(const Product *product, Prefetcher *prefetcher);
 void SIMD(round_inputs)(const float *values, size_t count, RoundedRows row);
 void SIMD(shrink)(const Shrink *shrink);
 void SIMD(norm)(const Norm *norm, size_t row, const float *weight);
-void SIMD(gate)(Activation activation, const float *gates, size_t width, float *output);
+void SIMD(gate)(Activation activation, const float *gates, const float *ups, size_t width,
+                float *output);
 void SIMD(scale_logits)(const ScaleLogits *scale, size_t row);
 void SIMD(rotate)(float *head, const float *rotation, size_t rotary_size);
 void SIMD(store_kv)(const KvHead *head, size_t slot, const float *key, const float *value);
