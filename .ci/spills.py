@@ -65,7 +65,7 @@ def main() -> None:
         print("This build has no x86 kernels.")
         return
 
-    faults = []
+    faults: list[str] = []
     for name, largest_tile in LARGEST_TILES.items():
         path = Path(sys.argv[1]) / f"kernels/libsimd_{name}.a.p/cpu_simd_product.c.o"
         faults += faults_of(path, largest_tile)

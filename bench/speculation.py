@@ -2,6 +2,7 @@
 
 import json
 import time
+from typing import Any
 
 from local_worker import LocalWorker, chat_prompt
 from polylora import pb
@@ -57,7 +58,7 @@ EXTRACTIONS = {
 SUBJECTS = ["a lighthouse", "a fox", "an old train", "a lost key"]
 
 
-def prompt(question: str, max_tokens: int, **fields: object) -> pb.Prompt:
+def prompt(question: str, max_tokens: int, **fields: Any) -> pb.Prompt:
     return pb.Prompt(text=chat_prompt(question), max_tokens=max_tokens, **fields)
 
 
