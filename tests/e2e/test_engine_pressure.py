@@ -43,7 +43,10 @@ def test_a_stuck_engine_fails_liveness_and_an_idle_one_does_not():
 def test_metrics_with_a_long_queue_over_many_adapters(tmp_path):
     names = [str(number) for number in range(2000)]
     make_variants(tmp_path, len(names))
-    flags = f"--adapter-dir={tmp_path}", "--max-prompts=4000", "--max-step-rows=4"
+    flags = [f"--adapter-dir={tmp_path}", "--max-prompts=4000", "--max-step-rows=4"]
+
+    # They take 205 MiB. The default budget is about that, and differs from machine to machine.
+    flags.append("--adapter-memory=256")
 
     with with_stand_in(0.05, *flags, program=[*CAPPED, STAND_IN]) as worker:
         prompts = [prompt([1], adapter=name, ignore_eos=True) for name in names for _ in range(2)]
