@@ -357,6 +357,13 @@ Status text_format_encode_chat_within(const TextFormat *format, const Chat *chat
                                    chat->adds_special_tokens, most, tokens);
 }
 
+const Digest *text_format_digest(const TextFormat *format)
+{
+    const TextFormat *plain = format->plain != NULL ? format->plain : format;
+
+    return plain != plain->model ? &plain->digest : NULL;
+}
+
 const Vocabulary *text_format_vocabulary(const TextFormat *format)
 {
     return format->tokenizer != NULL ? tokenizer_vocabulary(format->tokenizer) : NULL;

@@ -45,6 +45,12 @@ Status text_format_encode_within(const TextFormat *format, Text text, bool with_
 Status text_format_encode_chat_within(const TextFormat *format, const Chat *chat, size_t most,
                                       Buffer *text, IdList *tokens);
 
+/*
+ * The SHA-256 of an adapter's text files, which is the same on every worker. It tells apart formats
+ * that differ in a chat template, a token or an end token. It is NULL for the model's own format.
+ */
+const Digest *text_format_digest(const TextFormat *format);
+
 /* NULL if there is no tokenizer. */
 const Vocabulary *text_format_vocabulary(const TextFormat *format);
 
