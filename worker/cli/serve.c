@@ -133,6 +133,7 @@ static Status start_listening(Worker *worker)
     TRY(security_watch(settings->security));
     TRY(create_budgets(worker));
     worker->serving.budgets = &worker->budgets;
+    worker->serving.has_public_adapter_metrics = settings->has_public_adapter_metrics;
     TRY(ledger_create(&settings->ledger, &worker->serving.ledger));
     TRY(server_start(&(ServerOptions){settings->grpc.host, settings->grpc.port, &whole_service,
                                       &worker->serving, settings->grpc_connection_age},

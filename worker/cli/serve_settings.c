@@ -155,6 +155,9 @@ static Status parse_flags(int count, char **arguments, ServeSettings *settings,
          &settings->ledger.logs_requests},
         {"max-adapter-labels", "N", "Adapters that have metrics of their own.\nDefault: 100.",
          parse_count, &settings->ledger.most_adapters},
+        {"public-adapter-metrics", NULL,
+         "Name adapters in /metrics even to callers that\nlack the token.", parse_switch,
+         &settings->has_public_adapter_metrics},
         {0},
     };
     const Flag mesh[] = {

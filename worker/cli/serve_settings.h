@@ -20,6 +20,7 @@ typedef struct {
     float stall_timeout;
     SizingOptions sizing;
     LedgerOptions ledger;
+    bool has_public_adapter_metrics;
 
     Address controller;
     Address advertised;

@@ -83,6 +83,13 @@ void call_begin(Call *call)
     atomic_store(&call->is_closed, !start_batch(call, &watch, 1, &close_tag));
 }
 
+const Digest *call_certificate(const Call *call)
+{
+    const Connection *connection = &call->peer->connection;
+
+    return connection->has_certificate ? &connection->certificate : NULL;
+}
+
 void call_abort(Call *call, Status status)
 {
     grpc_call_cancel_with_status(call->handle, (grpc_status_code)status.code, status.message, NULL);

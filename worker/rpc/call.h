@@ -46,6 +46,9 @@ typedef struct {
 void call_init(Call *call, Budget *bytes);
 void call_begin(Call *call);
 
+/* The SHA-256 of the client's certificate, or NULL if it has shown none. */
+const Digest *call_certificate(const Call *call);
+
 /* Call once, with what the call is about to end with. */
 void call_end_record(Call *call, const Status *status);
 

@@ -54,7 +54,11 @@ static void flush_to_grpc(Connection *connection)
 
 static bool join_to_grpc(Connection *connection)
 {
+    const SSL *session = connection->client.session;
     int pair[2];
+
+    connection->has_certificate =
+        session != NULL && tls_identify_client(session, &connection->certificate);
 
     /*
      * TSan tracks the descriptors from socketpair(), but does not see gRPC close its end, and would
@@ -76,11 +80,13 @@ static bool carry_from_client(Connection *connection)
     char storage[READ_SIZE];
     Text bytes;
 
-    if (!receive(&connection->client, storage, &bytes) ||
-        failed(inflow_read_client(&connection->inflow, bytes, &connection->grpc.unsent))) {
+    if (!receive(&connection->client, storage, &bytes)) {
         return false;
     }
     if (bytes.size > 0 && connection->grpc.socket < 0 && !join_to_grpc(connection)) {
+        return false;
+    }
+    if (failed(inflow_read_client(&connection->inflow, bytes, &connection->grpc.unsent))) {
         return false;
     }
     flush_to_grpc(connection);

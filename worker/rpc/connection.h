@@ -23,6 +23,8 @@ struct Connection {
     Side client;
     Side grpc; /* It gets its socket once the client has said something. */
     Inflow inflow;
+    bool has_certificate; /* The client's. These two are set before its first call. */
+    Digest certificate;
     atomic_bool is_behind; /* The client has yet to take bytes that gRPC has sent. */
 };
 

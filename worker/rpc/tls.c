@@ -131,6 +131,13 @@ SSL *tls_accept(Tls *tls, int socket)
     return session;
 }
 
+bool tls_identify_client(const SSL *session, Digest *digest)
+{
+    const X509 *certificate = SSL_get0_peer_certificate(session);
+
+    return certificate != NULL && X509_digest(certificate, EVP_sha256(), digest->bytes, NULL) == 1;
+}
+
 static ssize_t outcome(const SSL *session, int result)
 {
     if (result > 0) {

@@ -3,6 +3,7 @@
 
 #include <openssl/ssl.h>
 
+#include "common/digest.h"
 #include "worker/serving/security.h"
 
 /* It starts with only `security` set, and is for one thread. */
@@ -18,6 +19,9 @@ void tls_free(Tls *tls);
 
 /* The server's side of a new connection, whose handshake the first reads do. NULL if it fails. */
 SSL *tls_accept(Tls *tls, int socket);
+
+/* The SHA-256 of the client's certificate, after the handshake. False if it has shown none. */
+bool tls_identify_client(const SSL *session, Digest *digest);
 
 /* As read and write on a socket that does not block: -1 and EAGAIN mean that it is too early. */
 ssize_t tls_read(SSL *session, void *bytes, size_t size);

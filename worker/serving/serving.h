@@ -15,6 +15,7 @@ typedef struct {
     const Security *security;
     Budgets *budgets;
     Ledger *ledger;
+    bool has_public_adapter_metrics; /* /metrics names adapters to callers without the token too. */
     _Atomic(const char *)
         fault; /* Why only a restart can help, such as a dead listener; or NULL. */
     _Atomic double drain_deadline; /* By system_seconds. Zero outside a drain. */
