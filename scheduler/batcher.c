@@ -48,7 +48,7 @@ void batcher_add(Batcher *batcher, Stream *stream)
 {
     queue_add(&batcher->queue, stream);
     set_state(stream, STREAM_WAITING);
-    stream->next_output = stream->scores_prompt ? 0 : stream->sequence.tokens.count - 1;
+    stream->next_output = stream->scores_prompt ? 0 : tokens_count(&stream->sequence.tokens) - 1;
 }
 
 void batcher_remove(Batcher *batcher, Stream *stream)
@@ -60,7 +60,6 @@ void batcher_remove(Batcher *batcher, Stream *stream)
     queue_remove(&batcher->queue, stream);
 
     sequence_clear(batcher->resources, &stream->sequence);
-    buffer_free(&stream->page_keys);
 }
 
 void batcher_advance(Batcher *batcher, Stream *stream, size_t count)
@@ -69,7 +68,7 @@ void batcher_advance(Batcher *batcher, Stream *stream, size_t count)
 
     sequence_advance(batcher->resources, sequence, count);
     stream->next_output = larger(stream->next_output, sequence->length);
-    if (sequence->length == sequence->tokens.count) {
+    if (sequence->length == tokens_count(&sequence->tokens)) {
         stream->state = STREAM_DECODE;
     }
 }
@@ -83,6 +82,7 @@ static void preempt_one(Turn *turn)
     victim->furthest = larger(victim->furthest, victim->sequence.length);
     victim->awaited_page = 0;
     sequence_truncate(turn->batcher->resources, &victim->sequence, 0);
+    id_list_free(&victim->sequence.pages);
     set_state(victim, STREAM_WAITING);
     turn->batcher->preemptions++;
 }
@@ -160,13 +160,13 @@ static bool has_adapter(Turn *turn, Stream *stream)
 static size_t known_lack(const PagePool *pool, const Stream *stream, size_t spare_pages)
 {
     const Shortage *shortage = &stream->shortage;
-    const Digest *keys = (const Digest *)stream->page_keys.data;
+    const Digest *keys = (const Digest *)stream->page_keys->data;
     size_t needed = shortage->pages + spare_pages;
 
     if (shortage->pages == 0 || shortage->cache_moves != pool->cache.moves) {
         return 0;
     }
-    if (shortage->found_pages < stream->page_keys.size / sizeof *keys &&
+    if (shortage->found_pages < stream->page_keys->size / sizeof *keys &&
         prefix_cache_find(&pool->cache, &keys[shortage->found_pages], &(uint32_t){0})) {
         return 0;
     }
@@ -181,11 +181,10 @@ static Extension extension_of(Stream *stream)
     return (Extension){
         .adapter = sequence->adapter,
         .position = sequence->length,
-        .tokens = sequence->tokens.items + sequence->length,
-        .count = sequence->tokens.count - sequence->length,
-        .output_count = sequence->tokens.count - stream->next_output,
+        .count = tokens_count(&sequence->tokens) - sequence->length,
+        .output_count = tokens_count(&sequence->tokens) - stream->next_output,
         .scope = sequence->scope,
-        .page_keys = stream->state == STREAM_WAITING ? &stream->page_keys : NULL,
+        .page_keys = stream->state == STREAM_WAITING ? stream->page_keys : NULL,
     };
 }
 
@@ -212,6 +211,7 @@ static size_t try_to_extend(Resources *resources, Stream *stream, size_t spare_p
         size_t pages = placement.lacking_pages + page_pool_available(pool) - spare_pages;
 
         stream->shortage = (Shortage){pages, pool->cache.moves, placement.found_pages};
+        id_list_free(&sequence->pages); /* Only a running stream keeps a page table. */
     }
     return placement.lacking_pages;
 }
@@ -223,7 +223,7 @@ static bool has_pages(Turn *turn, Stream *stream)
 
     /* Fifteen of sixteen decoded tokens go into a page that the stream has. */
     if (stream->state == STREAM_DECODE &&
-        sequence->tokens.count <= sequence->pages.count * resources->pages.page_tokens) {
+        tokens_count(&sequence->tokens) <= sequence->pages.count * resources->pages.page_tokens) {
         return true;
     }
 
@@ -258,7 +258,8 @@ static bool awaits_other_prompt(const Turn *turn, Stream *stream)
 
     Extension extension = extension_of(stream);
     Digest key;
-    return extension_find_uncached(turn->prefill.pool, &extension, &stream->awaited_page, &key) &&
+    return sequence_find_uncached(turn->prefill.pool, &stream->sequence, &extension,
+                                  &stream->awaited_page, &key) &&
            prefill_computes_page(&turn->prefill, &key);
 }
 

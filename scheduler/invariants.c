@@ -9,7 +9,7 @@ bool sequence_is_sound(const Resources *resources, const Sequence *sequence, siz
 {
     const IdList *pages = &sequence->pages;
 
-    assert(sequence->length <= sequence->tokens.count);
+    assert(sequence->length <= tokens_count(&sequence->tokens));
     assert(pages->count >= page_pool_pages_for(&resources->pages, sequence->length));
     assert(sequence->lease == NULL || sequence->lease->sequence == sequence);
 
@@ -58,9 +58,10 @@ bool batcher_is_sound(const Batcher *batcher, size_t *held_pages)
 
         assert(stream->state != STREAM_OUTSIDE);
         assert((stream->state == STREAM_WAITING) == (sequence->pages.count == 0));
-        assert(stream->state != STREAM_DECODE || sequence->length + 1 == sequence->tokens.count);
+        assert(stream->state != STREAM_DECODE ||
+               sequence->length + 1 == tokens_count(&sequence->tokens));
         assert(sequence->length <= stream->next_output);
-        assert(stream->next_output < sequence->tokens.count);
+        assert(stream->next_output < tokens_count(&sequence->tokens));
 
         assert(stream->has_started || (sequence->pages.count == 0 && !sequence->holds_adapter));
         assert(stream->has_started == (stream == next_started));

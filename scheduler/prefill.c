@@ -30,7 +30,7 @@ static size_t paid_length(const Stream *stream)
 
 static size_t room_to_grow(const Prefill *prefill, const Stream *stream)
 {
-    size_t left = stream->sequence.tokens.count - stream->sequence.length;
+    size_t left = tokens_count(&stream->sequence.tokens) - stream->sequence.length;
 
     return smaller(left, paid_length(stream) + prefill->spare_outputs) - stream->chunk;
 }

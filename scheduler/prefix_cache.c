@@ -25,17 +25,21 @@ void prefix_cache_destroy(PrefixCache *cache)
 
 bool prefix_cache_make_key(const PrefixCache *cache, const PageContent *content, Digest *key)
 {
-    char bytes[2 * sizeof(Digest) + MAX_PAGE_TOKENS * sizeof(uint32_t) + sizeof(uint64_t)];
+    char bytes[3 * sizeof(Digest) + MAX_PAGE_TOKENS * sizeof(uint32_t) + sizeof(uint64_t)];
 
     if (cache->hash == NULL || content->previous == NULL) {
         return false;
     }
 
+    /* The optional parts differ in size, so the total size tells which of them a key has. */
     char *end = mempcpy(bytes, content->previous, sizeof(Digest));
     end = mempcpy(end, content->tokens, content->token_count * sizeof(uint32_t));
     if (content->adapter != NULL) {
         end = mempcpy(end, content->adapter, sizeof(Digest));
         end = mempcpy(end, &content->activation, sizeof content->activation);
+    }
+    if (content->user != NULL) {
+        end = mempcpy(end, content->user, sizeof(Digest));
     }
     return cache->hash(bytes, (size_t)(end - bytes), key);
 }

@@ -4,7 +4,8 @@
  * A page's key is the hash of the key before it and of its own tokens; the sequence's salt stands
  * before the first. The page in which an adapter begins to apply also has that position and the
  * adapter's digest in its key. So a key names a whole prefix and the weights that computed it, and
- * the pages before an activated adapter's position are the base model's.
+ * the pages before an activated adapter's position are the base model's. In the same way, a user's
+ * first private page has that user in its key, so no other caller finds it or any page after it.
  *
  * Of pages with equal keys only one is listed. A listed page that no sequence uses is idle, until
  * it is hit or evicted.
@@ -56,6 +57,7 @@ typedef struct {
     size_t token_count;
     const Digest *adapter; /* NULL unless one begins to apply in this page. */
     uint64_t activation;
+    const Digest *user; /* NULL unless this is the first page that is private to one. */
 } PageContent;
 
 /* False if the cache is off, or if `previous` is NULL. */

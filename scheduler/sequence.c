@@ -3,6 +3,8 @@
 #include <assert.h>
 #include <string.h>
 
+#include "common/sizes.h"
+
 /* The key that stands before page `index` of a sequence with these pages; NULL if there is none. */
 static const Digest *key_before(const PagePool *pool, const Scope *scope, const uint32_t *pages,
                                 size_t index)
@@ -10,44 +12,57 @@ static const Digest *key_before(const PagePool *pool, const Scope *scope, const 
     return index > 0 ? prefix_cache_key_of(&pool->cache, pages[index - 1]) : &scope->salt;
 }
 
-/* Without its previous key and its tokens. */
-static PageContent content_of_page(const PagePool *pool, const AdapterVersion *adapter,
-                                   const Scope *scope, size_t index)
+static bool starts_private_pages(const PagePool *pool, const Scope *scope, size_t index)
 {
-    bool activates = adapter != NULL && scope->activation / pool->page_tokens == index;
+    static const Digest nobody;
 
-    return (PageContent){
-        .token_count = pool->page_tokens,
-        .adapter = activates ? &adapter->content.digest : NULL,
+    return scope->shared_tokens / pool->page_tokens == index &&
+           !digests_equal(&scope->user, &nobody);
+}
+
+static size_t prompt_pages(const PagePool *pool, const Sequence *sequence)
+{
+    return sequence->tokens.prompt_count / pool->page_tokens;
+}
+
+static bool make_key(const PagePool *pool, const Sequence *sequence, const Extension *extension,
+                     const Digest *previous, size_t index, Digest *key)
+{
+    const Scope *scope = &extension->scope;
+    size_t size = pool->page_tokens;
+    bool activates = extension->adapter != NULL && scope->activation / size == index;
+    uint32_t tokens[MAX_PAGE_TOKENS];
+
+    for (size_t offset = 0; offset < size; offset++) {
+        size_t at = index * size + offset;
+
+        tokens[offset] = extension->tokens == NULL || at < extension->position
+                             ? tokens_at(&sequence->tokens, at)
+                             : extension->tokens[at - extension->position];
+    }
+
+    PageContent content = {
+        .previous = previous,
+        .tokens = tokens,
+        .token_count = size,
+        .adapter = activates ? &extension->adapter->content.digest : NULL,
         .activation = scope->activation,
+        .user = starts_private_pages(pool, scope, index) ? &scope->user : NULL,
     };
+    return prefix_cache_make_key(&pool->cache, &content, key);
 }
 
 /* The key of page `index` of the extended sequence. False if it has none. */
 static bool key_of_page(const PagePool *pool, const Sequence *sequence, const Extension *extension,
                         const Digest *previous, size_t index, Digest *key)
 {
-    Buffer *known = extension->page_keys;
-    size_t size = pool->page_tokens;
-    uint32_t tokens[MAX_PAGE_TOKENS];
+    Buffer *known = index < prompt_pages(pool, sequence) ? extension->page_keys : NULL;
 
     if (known != NULL && index < known->size / sizeof *key) {
         *key = ((const Digest *)known->data)[index];
         return true;
     }
-
-    for (size_t offset = 0; offset < size; offset++) {
-        size_t at = index * size + offset;
-
-        tokens[offset] = at < extension->position ? sequence->tokens.items[at]
-                                                  : extension->tokens[at - extension->position];
-    }
-
-    PageContent content = content_of_page(pool, extension->adapter, &extension->scope, index);
-    content.previous = previous;
-    content.tokens = tokens;
-
-    return prefix_cache_make_key(&pool->cache, &content, key) &&
+    return make_key(pool, sequence, extension, previous, index, key) &&
            (known == NULL || !failed(buffer_append(known, key, sizeof *key)));
 }
 
@@ -57,16 +72,16 @@ static size_t cacheable_pages(const PagePool *pool, const Extension *extension)
     return (extension->position + extension->count - extension->output_count) / pool->page_tokens;
 }
 
-bool extension_find_uncached(const PagePool *pool, const Extension *extension, size_t *index,
-                             Digest *key)
+bool sequence_find_uncached(const PagePool *pool, const Sequence *sequence,
+                            const Extension *extension, size_t *index, Digest *key)
 {
-    static const Sequence empty;
+    size_t end = smaller(cacheable_pages(pool, extension), prompt_pages(pool, sequence));
 
-    for (; *index < cacheable_pages(pool, extension); ++*index) {
+    for (; *index < end; ++*index) {
         const Digest *keys = (const Digest *)extension->page_keys->data;
         const Digest *previous = *index > 0 ? &keys[*index - 1] : &extension->scope.salt;
 
-        if (!key_of_page(pool, &empty, extension, previous, *index, key)) {
+        if (!key_of_page(pool, sequence, extension, previous, *index, key)) {
             return false;
         }
         if (!prefix_cache_find(&pool->cache, key, &(uint32_t){0})) {
@@ -129,18 +144,17 @@ Status sequence_extend(Resources *resources, Sequence *sequence, const Extension
 {
     PagePool *pool = &resources->pages;
     IdList *pages = &sequence->pages;
+    IdList *own = &sequence->tokens.own;
     size_t token_count = extension->position + extension->count;
     size_t wanted = page_pool_pages_for(pool, token_count);
     size_t kept = extension->position / pool->page_tokens;
+    size_t findable = cacheable_pages(pool, extension) - kept;
 
     assert(sequence->lease == NULL && extension->output_count <= extension->count);
+    assert(extension->tokens == NULL || sequence->tokens.prompt_count == 0);
     *placement = (Placement){0};
-    TRY(id_list_reserve(&sequence->tokens, token_count));
-    TRY(id_list_reserve(pages, pages->count + wanted));
-    if (extension->page_keys != NULL) {
-        Buffer *keys = extension->page_keys;
-        TRY(buffer_reserve(keys, wanted * sizeof(Digest) - keys->size));
-    }
+    TRY(extension->tokens != NULL ? id_list_reserve(own, token_count) : success());
+    TRY(id_list_reserve(pages, larger(wanted, pages->count + findable)));
 
     size_t moves = pool->cache.moves;
     IdList found = {pages->items + pages->count, share_cached(pool, sequence, extension, kept)};
@@ -172,9 +186,11 @@ Status sequence_extend(Resources *resources, Sequence *sequence, const Extension
         pages->items[pages->count++] = page_take(pool);
     }
 
-    memmove(sequence->tokens.items + extension->position, extension->tokens,
-            extension->count * sizeof(uint32_t));
-    sequence->tokens.count = token_count;
+    if (extension->tokens != NULL) {
+        memcpy(own->items + extension->position, extension->tokens,
+               extension->count * sizeof(uint32_t));
+        own->count = token_count;
+    }
     sequence->scope = extension->scope;
     sequence->length =
         found.count > 0 ? (kept + found.count) * pool->page_tokens : extension->position;
@@ -205,18 +221,17 @@ bool sequence_reserve(Resources *resources, Sequence *sequence, size_t count, si
 static bool key_of_own_page(const PagePool *pool, const Sequence *sequence, size_t index,
                             Digest *key)
 {
-    PageContent content = content_of_page(pool, sequence->adapter, &sequence->scope, index);
+    Extension as_it_is = {sequence->adapter, .scope = sequence->scope};
+    const Digest *previous = key_before(pool, &sequence->scope, sequence->pages.items, index);
 
-    content.previous = key_before(pool, &sequence->scope, sequence->pages.items, index);
-    content.tokens = sequence->tokens.items + index * pool->page_tokens;
-    return prefix_cache_make_key(&pool->cache, &content, key);
+    return make_key(pool, sequence, &as_it_is, previous, index, key);
 }
 
 bool sequence_next_key(const PagePool *pool, const Sequence *sequence, Digest *key)
 {
     size_t index = sequence->length / pool->page_tokens;
 
-    return index < sequence->tokens.count / pool->page_tokens &&
+    return index < tokens_count(&sequence->tokens) / pool->page_tokens &&
            key_of_own_page(pool, sequence, index, key);
 }
 
@@ -276,9 +291,9 @@ void sequence_clear(Resources *resources, Sequence *sequence)
 
     sequence_truncate(resources, sequence, 0);
     sequence_set_adapter(resources, sequence, NULL);
-    id_list_free(&sequence->tokens);
+    id_list_free(&sequence->tokens.own);
     id_list_free(&sequence->pages);
-    sequence->scope = (Scope){0};
+    *sequence = (Sequence){0};
 }
 
 void lease_begin(Lease *lease, Sequence *sequence)

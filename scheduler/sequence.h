@@ -3,6 +3,7 @@
 
 #include "scheduler/adapters.h"
 #include "scheduler/pages.h"
+#include "scheduler/tokens.h"
 
 /* What sequences draw on. */
 typedef struct {
@@ -16,6 +17,10 @@ typedef struct Lease Lease;
 typedef struct {
     size_t activation; /* The first position that the adapter applies to. It may never come. */
     Digest salt;       /* Only sequences with the same one share pages. */
+
+    /* Other users share only the pages that lie wholly within the first `shared_tokens`. */
+    Digest user; /* All zero: there is none, and no page is private. */
+    size_t shared_tokens;
 } Scope;
 
 /*
@@ -26,7 +31,7 @@ typedef struct {
  * - While it has pages, it holds its adapter, which is resident.
  */
 typedef struct {
-    IdList tokens;
+    Tokens tokens;
     size_t length; /* How many of the tokens have been computed. */
     IdList pages;  /* They may reach past `length`, for tokens about to be computed. */
 
@@ -45,19 +50,22 @@ struct Lease {
     Sequence remains;
 };
 
-/* Tokens to stand from `position` on, which is at most the sequence's length. */
+/*
+ * Tokens to stand from `position` on, which is at most the sequence's length. A sequence that
+ * borrows a prompt is never given new tokens this way.
+ */
 typedef struct {
     const AdapterVersion *adapter;
     size_t position;
-    const uint32_t *tokens; /* They may be the sequence's own, at that position. */
+    const uint32_t *tokens; /* NULL: they are the rest of those that the sequence has. */
     size_t count;
     size_t output_count; /* The last so many give output, so the cache cannot stand in for them. */
     size_t spare_pages;  /* So many must stay available. */
     Scope scope;         /* The sequence's own, unless `position` is 0. */
 
     /*
-     * NULL, or the keys of the first pages, which are added to as they are needed. It is for a
-     * caller that will try the same tokens and adapter again from position 0.
+     * NULL, or the keys of the borrowed prompt's first pages, which are added to as they are
+     * needed. Extensions from position 0 with the same prompt, adapter and scope may share it.
      */
     Buffer *page_keys;
 } Extension;
@@ -82,10 +90,10 @@ Status sequence_extend(Resources *resources, Sequence *sequence, const Extension
 /*
  * For an extension from position 0 that has `page_keys`: moves `index` past the pages that the
  * cache has, and gives the next one's key. False if the cache could not stand in for that page
- * anyway.
+ * anyway, or if it reaches past the prompt.
  */
-bool extension_find_uncached(const PagePool *pool, const Extension *extension, size_t *index,
-                             Digest *key);
+bool sequence_find_uncached(const PagePool *pool, const Sequence *sequence,
+                            const Extension *extension, size_t *index, Digest *key);
 
 /* The key of the page that its next token goes in. False if its tokens do not fill that page. */
 bool sequence_next_key(const PagePool *pool, const Sequence *sequence, Digest *key);

@@ -27,6 +27,7 @@ typedef struct {
  */
 typedef struct Stream {
     Sequence sequence;  /* Its tokens are the prompt and all that was generated. */
+    Buffer *page_keys;  /* See Extension. The stream's owner keeps them. */
     double arrival;     /* In seconds. */
     int32_t priority;   /* A lower one runs sooner. */
     bool scores_prompt; /* Every token of the prompt gives output, not only the last. */
@@ -53,7 +54,6 @@ typedef struct Stream {
     Digest next_key; /* Of the page that it fills next. */
     STAILQ_ENTRY(Stream) prompt_link;
 
-    Buffer page_keys;    /* See Extension. */
     size_t awaited_page; /* While it waits: the cache has had all of its pages before this one. */
     Shortage shortage;
     Status failure;

@@ -19,8 +19,10 @@ Job *submit(const char *adapter, size_t prompt, size_t final_length, int32_t pri
     Job *job = test_allocate(1, sizeof *job);
 
     for (size_t index = 0; index < prompt; index++) {
-        EXPECT_OK(id_list_push(&job->stream.sequence.tokens, random_below(9) == 0));
+        job->prompt[index] = random_below(9) == 0;
     }
+    job->stream.sequence.tokens = (Tokens){job->prompt, prompt};
+    job->stream.page_keys = &job->page_keys;
     job->final_length = final_length;
     job->stream.scores_prompt = scores_prompts;
     job->outputs_left = scores_prompts ? final_length : final_length - prompt + 1;
@@ -29,6 +31,12 @@ Job *submit(const char *adapter, size_t prompt, size_t final_length, int32_t pri
     sequence_set_adapter(&resources, &job->stream.sequence, version_of(adapter));
     batcher_add(&batcher, &job->stream);
     return job;
+}
+
+void cancel(Job *job)
+{
+    batcher_remove(&batcher, &job->stream);
+    buffer_free(&job->page_keys);
 }
 
 static void do_work(Work work)
@@ -49,9 +57,9 @@ static void do_work(Work work)
     job->is_finished = sequence->length == job->final_length;
     if (job->is_finished) {
         ck_assert_uint_eq(job->outputs_left, 0);
-        batcher_remove(&batcher, &job->stream);
-    } else if (sequence->length == sequence->tokens.count) {
-        EXPECT_OK(id_list_push(&sequence->tokens, 0));
+        cancel(job);
+    } else if (sequence->length == tokens_count(&sequence->tokens)) {
+        EXPECT_OK(id_list_push(&sequence->tokens.own, 0));
     }
 }
 

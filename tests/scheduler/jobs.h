@@ -13,6 +13,8 @@ enum {
 
 typedef struct {
     Stream stream;
+    uint32_t prompt[LONGEST];
+    Buffer page_keys;
     size_t final_length;
     size_t last_count; /* In the last turn. */
     size_t outputs_left;
@@ -25,6 +27,8 @@ extern bool scores_prompts; /* For the jobs that are submitted next. */
 
 void open_batcher(bool has_cache, size_t rows, size_t adapter_budget);
 Job *submit(const char *adapter, size_t prompt, size_t final_length, int32_t priority);
+
+void cancel(Job *job);
 
 /* False if nothing could move. */
 bool take_turn(void);

@@ -161,7 +161,7 @@ START_TEST(a_waiting_prompt_is_hashed_once_and_starts_when_its_pages_come)
     sequence_advance(&resources, &sharing, shared);
 
     Job *waiting = submit("", COUNT_OF(tokens), COUNT_OF(tokens), 0);
-    memcpy(waiting->stream.sequence.tokens.items, tokens, sizeof tokens);
+    memcpy(waiting->prompt, tokens, sizeof tokens);
     resources.pages.cache.hash = count_hash;
     for (size_t turn = 0; turn < 20; turn++) {
         ck_assert(!take_turn());

@@ -9,24 +9,29 @@ enum {
     LONGEST = 20,
 };
 
-/* Stands in for keys and values: a number that depends on the salt, the prefix and its weights. */
+/* Stands in for keys and values: a number that depends on the scope, the prefix and its weights. */
 static uint64_t slots[PAGES][TOKENS_PER_PAGE];
 
 static uint64_t value_at(const Sequence *sequence, size_t position)
 {
-    uint64_t value = sequence->scope.salt.bytes[0];
+    const Scope *scope = &sequence->scope;
+    bool is_private = position / TOKENS_PER_PAGE >= scope->shared_tokens / TOKENS_PER_PAGE;
+    uint64_t value = scope->salt.bytes[0] + (is_private ? 2U * scope->user.bytes[0] : 0);
 
     for (size_t index = 0; index <= position; index++) {
-        uint64_t weights = index >= sequence->scope.activation ? handle_of(sequence->adapter) : 0;
+        uint64_t weights = index >= scope->activation ? handle_of(sequence->adapter) : 0;
 
-        value = value * 31 + sequence->tokens.items[index] + 2 * weights + 1;
+        value = value * 31 + tokens_at(&sequence->tokens, index) + 2 * weights + 1;
     }
     return value;
 }
 
 static Scope random_scope(void)
 {
-    return (Scope){random_below(2) * random_below(LONGEST + 1), {{random_below(4) == 0}}};
+    return (Scope){random_below(2) * random_below(LONGEST + 1),
+                   {{random_below(4) == 0}},
+                   .user = {{(uint8_t)random_below(3)}},
+                   .shared_tokens = random_below(LONGEST)};
 }
 
 static uint64_t *slot_at(const Sequence *sequence, size_t position)
@@ -94,10 +99,10 @@ START_TEST(shared_pages_are_right_and_never_overwritten)
         hits += sequence->length > position;
 
         ck_assert_uint_le(sequence->length + extension.output_count, position + extension.count);
-        for (size_t next = sequence->length; next < sequence->tokens.count; next++) {
+        for (size_t next = sequence->length; next < tokens_count(&sequence->tokens); next++) {
             *slot_at(sequence, next) = value_at(sequence, next);
         }
-        sequence_advance(&resources, sequence, sequence->tokens.count - sequence->length);
+        sequence_advance(&resources, sequence, tokens_count(&sequence->tokens) - sequence->length);
         check_all(sequences);
     }
 

@@ -139,7 +139,7 @@ static Job *submit_same_prompt(const char *adapter, size_t activation)
 {
     Job *job = submit(adapter, 21, 21, 0);
 
-    memset(job->stream.sequence.tokens.items, 0, 21 * sizeof(uint32_t));
+    memset(job->prompt, 0, sizeof job->prompt);
     job->stream.sequence.scope.activation = activation;
     return job;
 }
@@ -159,6 +159,33 @@ START_TEST(prompts_that_want_the_same_pages_compute_them_once)
 }
 END_TEST
 
+static size_t cached_tokens_of(uint8_t user, size_t shared_tokens)
+{
+    Job *job = submit_same_prompt("a", 0);
+
+    job->stream.sequence.scope = (Scope){.user = {{user}}, .shared_tokens = shared_tokens};
+    while (take_turn()) {
+    }
+    return job->stream.cached_tokens;
+}
+
+/* User 0 is none. Whatever a caller claims to be shared, it finds no other's private page. */
+START_TEST(users_share_only_the_pages_within_their_shared_tokens)
+{
+    static const struct {
+        uint8_t user;
+        size_t shared_tokens;
+        size_t cached_tokens;
+    } guesses[] = {{1, 10, 20}, {2, 10, 8}, {2, 21, 8}, {0, 10, 8}, {0, 0, 8}, {2, 3, 0}};
+
+    open_with_adapters(true, ROWS);
+    ck_assert_uint_eq(cached_tokens_of(1, 10), 0);
+    ck_assert_uint_eq(cached_tokens_of(guesses[_i].user, guesses[_i].shared_tokens),
+                      guesses[_i].cached_tokens);
+    finish_all();
+}
+END_TEST
+
 START_TEST(a_prompt_goes_on_alone_when_the_one_that_it_waits_for_is_cancelled)
 {
     open_with_adapters(true, ROWS);
@@ -167,7 +194,7 @@ START_TEST(a_prompt_goes_on_alone_when_the_one_that_it_waits_for_is_cancelled)
 
     take_turn();
     ck_assert(first->last_count == BUDGET && second->last_count == 0);
-    batcher_remove(&batcher, &first->stream);
+    cancel(first);
     take_turn();
     ck_assert(second->last_count == BUDGET && second->stream.cached_tokens == TOKENS_PER_PAGE);
     finish_all();
@@ -183,5 +210,6 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, prompt_tokens_are_divided_equally_and_none_is_left_over);
     tcase_add_test(tests, a_flood_that_fills_the_pool_gives_pages_up);
     tcase_add_loop_test(tests, prompts_that_want_the_same_pages_compute_them_once, 0, 2);
+    tcase_add_loop_test(tests, users_share_only_the_pages_within_their_shared_tokens, 0, 6);
     tcase_add_test(tests, a_prompt_goes_on_alone_when_the_one_that_it_waits_for_is_cancelled);
 }

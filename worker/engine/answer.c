@@ -5,29 +5,13 @@
 #include "common/system.h"
 
 enum {
-    CACHE_LINE_SIZE = 64
+    CACHE_LINE_SIZE = 64,
+    GUIDE_MASKS = 3, /* The answer's own mask, and a guide's working space. */
 };
 
 static size_t generated_count(const Answer *answer)
 {
-    return answer->stream.sequence.tokens.count - answer->prompt.token_count;
-}
-
-/* All choices and prompts of a request point to one list, which is sorted and kept once. */
-static Status take_biases(Answer *answer, const Answer *previous, size_t vocab_size)
-{
-    const Penalties *penalties = &answer->prompt.penalties;
-
-    if (previous != NULL && previous->prompt.penalties.biases == penalties->biases &&
-        previous->prompt.penalties.bias_count == penalties->bias_count) {
-        answer->biases = previous->biases;
-        return success();
-    }
-
-    answer->biases = &answer->sorted_biases;
-    return penalties->bias_count > 0
-               ? penalties_sort_biases(penalties, vocab_size, &answer->sorted_biases)
-               : success();
+    return answer->stream.sequence.tokens.own.count;
 }
 
 static TextStream start_text(const Prompt *prompt)
@@ -48,7 +32,7 @@ static TextStream start_text(const Prompt *prompt)
     return text;
 }
 
-Status answer_start(Answer *answer, const Prompt *prompt, const Answer *previous, size_t vocab_size)
+void answer_start(Answer *answer, const Prompt *prompt, SharedPrompt *shared)
 {
     answer->prompt = *prompt;
 
@@ -58,6 +42,8 @@ Status answer_start(Answer *answer, const Prompt *prompt, const Answer *previous
         answer->prompt.sampling.seed = system_random();
     }
 
+    answer->stream.sequence.tokens = (Tokens){prompt->tokens, prompt->token_count};
+    answer->stream.page_keys = &shared->page_keys;
     answer->stream.priority = prompt->priority;
     answer->stream.scores_prompt = prompt->scores_prompt;
     answer->stream.sequence.scope = prompt->scope;
@@ -66,28 +52,38 @@ Status answer_start(Answer *answer, const Prompt *prompt, const Answer *previous
     }
 
     drafter_start(&answer->drafter, prompt);
-
-    TRY(id_list_extend(&answer->stream.sequence.tokens, prompt->tokens, prompt->token_count));
-    TRY(mask_start(&answer->mask, &answer->prompt, vocab_size));
-    TRY(take_biases(answer, previous, vocab_size));
-    return adjustments_start(&answer->adjustments, &prompt->penalties, prompt->tokens,
-                             prompt->token_count, vocab_size);
+    answer->mask = mask_start(&answer->prompt, &shared->masks);
+    answer->biases = shared->biases;
+    answer->adjustments = &shared->adjustments;
 }
 
-void answer_free(Answer *answer)
+size_t answer_running_size(const EngineInfo *info, const Prompt *prompt)
 {
-    id_list_free(&answer->stream.sequence.tokens);
-    text_stream_free(&answer->text);
-    adjustments_free(&answer->adjustments);
-    buffer_free(&answer->sorted_biases);
-    buffer_free(&answer->news_text);
+    size_t vocab_size = info->limits.vocab_size;
+    size_t page_table = 2 * divide_up(prompt->token_count, PAGE_TOKENS) * sizeof(uint32_t);
+    size_t masks = GUIDE_MASKS + (info->speculates ? MAX_DRAFT : 0);
+
+    return page_table + adjustments_size(&prompt->penalties, prompt->token_count, vocab_size) +
+           (prompt->constraint != NULL ? masks * mask_size(vocab_size) : 0);
+}
+
+void answer_free_running_state(Answer *answer)
+{
+    adjustments_free(&answer->own_adjustments);
     mask_free(&answer->mask);
     drafter_free(&answer->drafter);
 }
 
+void answer_free(Answer *answer)
+{
+    answer_free_running_state(answer);
+    text_stream_free(&answer->text);
+    buffer_free(&answer->news_text);
+}
+
 size_t answer_adjustment_count(const Answer *answer)
 {
-    return answer->biases->size / sizeof(TokenBias) + answer->adjustments.counts.count;
+    return answer->biases->size / sizeof(TokenBias) + answer->adjustments->counts.count;
 }
 
 /* Field by field, which is several times as fast as zeroing a whole row and copying it. */
@@ -106,16 +102,16 @@ void answer_describe_row(const Work *work, PassRow *row)
     row->scoring = greedy;
     row->scoring.top_count = prompt->prompt_top_count;
 
-    if (sequence->length + work->count < sequence->tokens.count) {
+    if (sequence->length + work->count < tokens_count(&sequence->tokens)) {
         row->newest = greedy;
         return;
     }
     row->newest.sampling = prompt->sampling;
-    row->newest.mask = (Text){answer->mask.bits.data, answer->mask.bits.size};
+    row->newest.mask = answer->mask.bits;
     row->newest.biases = (const TokenBias *)answer->biases->data;
     row->newest.bias_count = answer->biases->size / sizeof(TokenBias);
-    row->newest.adjustments = (const LogitAdjustment *)answer->adjustments.list.data;
-    row->newest.adjustment_count = answer->adjustments.counts.count;
+    row->newest.adjustments = (const LogitAdjustment *)answer->adjustments->list.data;
+    row->newest.adjustment_count = answer->adjustments->counts.count;
     row->newest.top_count = prompt->top_count;
 }
 
@@ -123,8 +119,8 @@ void answer_describe_row(const Work *work, PassRow *row)
 static size_t room_left(const Answer *answer, const EngineInfo *info)
 {
     size_t most = answer->prompt.stop.max_tokens;
-    size_t room =
-        smaller(info->max_context, info->limits.context + 1) - answer->stream.sequence.tokens.count;
+    size_t room = smaller(info->max_context, info->limits.context + 1) -
+                  tokens_count(&answer->stream.sequence.tokens);
 
     return most > 0 ? smaller(room, most - generated_count(answer)) : room;
 }
@@ -174,10 +170,24 @@ static Status look_for_stops(Answer *answer, uint32_t token, Finish *finish)
     return success();
 }
 
+static Status penalize(Answer *answer, uint32_t token)
+{
+    const Penalties *penalties = &answer->prompt.penalties;
+
+    if (!penalties_follow_answer(penalties)) {
+        return success();
+    }
+    if (answer->adjustments != &answer->own_adjustments) {
+        TRY(adjustments_copy(answer->adjustments, &answer->own_adjustments));
+        answer->adjustments = &answer->own_adjustments;
+    }
+    return adjustments_add_generated(&answer->own_adjustments, penalties, token);
+}
+
 static Status add_token(Answer *answer, const EngineInfo *info, uint32_t token)
 {
-    TRY(id_list_push(&answer->stream.sequence.tokens, token));
-    TRY(adjustments_add_generated(&answer->adjustments, &answer->prompt.penalties, token));
+    TRY(id_list_push(&answer->stream.sequence.tokens.own, token));
+    TRY(penalize(answer, token));
 
     Finish finish = finish_after(answer, info, token);
     if (answer->prompt.stop.string_count > 0) {
@@ -209,7 +219,7 @@ void answer_prefetch_lists(const Answer *answer)
     if (answer != NULL) {
         const Sequence *sequence = &answer->stream.sequence;
 
-        __builtin_prefetch(sequence->tokens.items + sequence->length);
+        __builtin_prefetch(sequence->tokens.own.items + sequence->tokens.own.count);
         __builtin_prefetch(sequence->pages.items);
     }
 }
@@ -234,7 +244,7 @@ Status answer_accept(Answer *answer, Batcher *batcher, const EngineInfo *info, c
     batcher_advance(batcher, &answer->stream, row->token_count - row->draft_count);
 
     /* Only the output of the sequence's last token has no known token to score. */
-    bool has_caught_up = sequence->length == sequence->tokens.count;
+    bool has_caught_up = sequence->length == tokens_count(&sequence->tokens);
     news->scores = row->outputs;
     news->score_count = row->output_count - row->draft_count - has_caught_up;
     news->tokens = row->outputs + news->score_count;
@@ -261,12 +271,12 @@ static Status run_mask_job(MaskJob *job)
 
     TRY(mask_advance(&answer->mask, answer->mask_advance.token, answer->mask_advance.count,
                      answer->mask_advance.length));
-    return drafter_draft(&answer->drafter, &answer->mask, &answer->adjustments);
+    return drafter_draft(&answer->drafter, &answer->mask, answer->adjustments);
 }
 
 Status answer_prepare_next(Answer *answer, const EngineInfo *info, DraftLimits limits)
 {
-    const IdList *tokens = &answer->stream.sequence.tokens;
+    const IdList *tokens = &answer->stream.sequence.tokens.own;
     uint32_t token = tokens->items[tokens->count - 1];
     size_t count = answer->news.token_count;
 
@@ -275,7 +285,7 @@ Status answer_prepare_next(Answer *answer, const EngineInfo *info, DraftLimits l
     drafter_learn(&answer->drafter, tokens->items + tokens->count - count, count);
     TRY(drafter_prepare(&answer->drafter, tokens, limits));
 
-    if (answer->mask.guide != NULL) {
+    if (answer_is_guided(answer)) {
         answer->mask_job.run = run_mask_job;
         answer->mask_advance.token = token;
         answer->mask_advance.count = count;
@@ -284,7 +294,7 @@ Status answer_prepare_next(Answer *answer, const EngineInfo *info, DraftLimits l
     }
 
     TRY(mask_advance(&answer->mask, token, count, generated_count(answer)));
-    return drafter_draft(&answer->drafter, &answer->mask, &answer->adjustments);
+    return drafter_draft(&answer->drafter, &answer->mask, answer->adjustments);
 }
 
 Status answer_tell(Answer *answer, size_t index, Output *output)

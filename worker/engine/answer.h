@@ -5,6 +5,7 @@
 #include "worker/engine/drafter.h"
 #include "worker/engine/generation.h"
 #include "worker/engine/masker.h"
+#include "worker/engine/shared_prompt.h"
 #include "worker/forward/plan.h"
 #include "worker/text/text_stream.h"
 
@@ -20,9 +21,9 @@ typedef struct {
 typedef struct Answer {
     Stream stream; /* First, so that a pointer to the stream or to its sequence is also ours. */
     Prompt prompt; /* A copy, which saves each turn a cache miss. It has a seed if it samples. */
-    Buffer sorted_biases;
-    const Buffer *biases; /* Its own, or those of an earlier answer to the same request. */
-    Adjustments adjustments;
+    const Buffer *biases;
+    const Adjustments *adjustments; /* The prompt's, until a generated token changes them. */
+    Adjustments own_adjustments;
     size_t missed_passes; /* For lack of room for its adjustments, since its last. */
     Mask mask;            /* While its stream is paused, this and the drafter are the masker's. */
 
@@ -51,20 +52,27 @@ typedef struct Answer {
     Digest adapter_digest;
 } Answer;
 
-/*
- * The answer starts zeroed. Free it whether or not this succeeds. `previous` is NULL, or an answer
- * that lasts as long as this one.
- */
-Status answer_start(Answer *answer, const Prompt *prompt, const Answer *previous,
-                    size_t vocab_size);
+/* The answer starts zeroed, and allocates nothing until it runs. `shared` must outlast it. */
+void answer_start(Answer *answer, const Prompt *prompt, SharedPrompt *shared);
+
+/* An upper bound on what it allocates while it runs, less what grows with its own tokens. */
+size_t answer_running_size(const EngineInfo *info, const Prompt *prompt);
+
+/* Both may be called again. The first frees what only an answer that goes on needs. */
+void answer_free_running_state(Answer *answer);
 void answer_free(Answer *answer);
+
+static inline bool answer_is_guided(const Answer *answer)
+{
+    return answer->prompt.constraint != NULL;
+}
 
 static inline Answer *answer_of_job(MaskJob *job)
 {
     return (Answer *)((char *)job - offsetof(Answer, mask_job));
 }
 
-/* No fewer than its row will have. */
+/* An upper bound on the logit adjustments of this answer's row. */
 size_t answer_adjustment_count(const Answer *answer);
 
 /* For the pass that does this work of the answer's. */

@@ -5,7 +5,7 @@
 
 #include "common/status.h"
 
-/* Follows one answer. One thread at a time uses it, and that is never the engine's. */
+/* Follows one answer. One thread at a time uses it. The engine's only ever destroys it. */
 typedef struct Guide {
     Status (*accept)(struct Guide *guide, uint32_t token);
 

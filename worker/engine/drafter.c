@@ -52,15 +52,15 @@ void drafter_learn(Drafter *drafter, const uint32_t *tokens, size_t count)
     drafter->count = drafter->guess_count = 0;
 }
 
-Status drafter_prepare(Drafter *drafter, const IdList *tokens, DraftLimits limits)
+Status drafter_prepare(Drafter *drafter, const IdList *answer, DraftLimits limits)
 {
     drafter->limits = limits;
     if (limits.count == 0) {
         return success();
     }
 
-    size_t known = history_count(&drafter->history);
-    TRY(id_list_extend(&drafter->history.answer, tokens->items + known, tokens->count - known));
+    size_t known = drafter->history.answer.count;
+    TRY(id_list_extend(&drafter->history.answer, answer->items + known, answer->count - known));
     return id_list_reserve(&drafter->history.answer, drafter->history.answer.count + MAX_DRAFT);
 }
 
@@ -134,7 +134,7 @@ static Status add_guess(Drafter *drafter, Mask *mask, const Adjustments *adjustm
     }
 
     drafted->mask =
-        text_of_buffer(mask->guide != NULL ? &drafter->masks[drafter->count] : &mask->bits);
+        mask->guide != NULL ? text_of_buffer(&drafter->masks[drafter->count]) : mask->bits;
     drafted->is_penalized = penalties_follow_answer(&mask->prompt->penalties);
     drafted->adjustment = adjustments_foresee(adjustments, &mask->prompt->penalties, drafted->token,
                                               times_drafted(drafter, drafted->token) + 1);
@@ -146,7 +146,7 @@ static Status add_guess(Drafter *drafter, Mask *mask, const Adjustments *adjustm
 static Status fill_draft(Drafter *drafter, Mask *mask, const Adjustments *adjustments)
 {
     double deadline = mask->guide != NULL ? system_seconds() + GUIDED_SECONDS : 0;
-    Text allowed = text_of_buffer(&mask->bits);
+    Text allowed = mask->bits;
     Guess guess = {0};
     float chance = 1;
 

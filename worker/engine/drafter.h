@@ -51,8 +51,8 @@ void drafter_free(Drafter *drafter);
 /* Ends the draft. The answer has got these tokens since it was made. */
 void drafter_learn(Drafter *drafter, const uint32_t *tokens, size_t count);
 
-/* Call before a draft. `tokens` are those of the prompt and the whole answer. */
-Status drafter_prepare(Drafter *drafter, const IdList *tokens, DraftLimits limits);
+/* Call before a draft. `answer` has all the tokens that were generated. */
+Status drafter_prepare(Drafter *drafter, const IdList *answer, DraftLimits limits);
 
 /* `mask` and `adjustments` are those of the next token. A guide is left looking ahead. */
 Status drafter_draft(Drafter *drafter, Mask *mask, const Adjustments *adjustments);

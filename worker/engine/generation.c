@@ -2,8 +2,10 @@
 
 #include <stdlib.h>
 
+#include "common/cancellation.h"
 #include "scheduler/tree.h"
 #include "worker/engine/answer.h"
+#include "worker/engine/mailbox.h"
 #include "worker/engine/speculation.h"
 #include "worker/engine/state.h"
 
@@ -14,8 +16,48 @@ struct Generation {
     GenerationRequest request;
     size_t unfinished; /* Prompts whose ending the listener has not heard. */
     bool was_declined;
+
+    SharedPrompt *shared; /* One for each prompt that is not another choice. */
+    size_t shared_count;
     Answer answers[];
 };
+
+static bool is_first_choice(const Prompt *prompts, size_t index)
+{
+    return index == 0 || !prompts[index].is_another_choice;
+}
+
+size_t generation_size(const Engine *engine, const Prompt *prompts, size_t count)
+{
+    const EngineInfo *info = &engine->info;
+    size_t size = sizeof(Generation) + count * (sizeof(Answer) + sizeof(OutputEvent));
+    size_t all_running = 0;
+    size_t largest_running = 0;
+
+    for (size_t index = 0; index < count; index++) {
+        const Prompt *prompt = &prompts[index];
+        size_t running = answer_running_size(info, prompt);
+
+        if (is_first_choice(prompts, index)) {
+            size += shared_prompt_size(info, prompt, index > 0 ? prompt - 1 : NULL);
+        }
+        all_running += running;
+        largest_running = larger(largest_running, running);
+    }
+
+    /* A request's answers start only as rows become free. */
+    return size + smaller(all_running, info->limits.rows * largest_running);
+}
+
+static Status add_shared_prompt(Generation *generation, const Prompt *prompt)
+{
+    TRY(cancellation_check());
+    TRY(prompt_check(generation->engine, prompt));
+
+    SharedPrompt *shared = &generation->shared[generation->shared_count++];
+    return shared_prompt_create(&generation->engine->info, prompt,
+                                shared > generation->shared ? shared - 1 : NULL, shared);
+}
 
 static Status add_answer(Generation *generation, size_t index)
 {
@@ -23,11 +65,31 @@ static Status add_answer(Generation *generation, size_t index)
     const Prompt *prompt = &request->prompts[index];
     Answer *answer = &generation->answers[index];
 
-    TRY(prompt_check(generation->engine, prompt));
+    TRY(is_first_choice(request->prompts, index) ? add_shared_prompt(generation, prompt)
+                                                 : sampling_check(&prompt->sampling));
     answer->generation = generation;
     answer->stream.arrival = request->arrival;
-    return answer_start(answer, prompt, index > 0 ? answer - 1 : NULL,
-                        generation->engine->info.limits.vocab_size);
+    answer_start(answer, prompt, &generation->shared[generation->shared_count - 1]);
+    return success();
+}
+
+static Status add_answers(Generation *generation)
+{
+    const GenerationRequest *request = &generation->request;
+    size_t shared_count = 1;
+
+    for (size_t index = 1; index < request->prompt_count; index++) {
+        shared_count += is_first_choice(request->prompts, index);
+    }
+    generation->shared = calloc(shared_count, sizeof *generation->shared);
+    if (generation->shared == NULL) {
+        return out_of_memory("a generation");
+    }
+
+    for (size_t index = 0; index < request->prompt_count; index++) {
+        TRY(status_of_prompt(index, add_answer(generation, index)));
+    }
+    return success();
 }
 
 Status generation_create(Engine *engine, const GenerationRequest *request, Generation **created)
@@ -41,12 +103,10 @@ Status generation_create(Engine *engine, const GenerationRequest *request, Gener
     generation->engine = engine;
     generation->request = *request;
 
-    for (size_t index = 0; index < request->prompt_count; index++) {
-        Status status = add_answer(generation, index);
-        if (failed(status)) {
-            generation_destroy(generation);
-            return status_of_prompt(index, status);
-        }
+    Status status = add_answers(generation);
+    if (failed(status)) {
+        generation_destroy(generation);
+        return status;
     }
     *created = generation;
     return success();
@@ -54,15 +114,22 @@ Status generation_create(Engine *engine, const GenerationRequest *request, Gener
 
 void generation_destroy(Generation *generation)
 {
-    for (size_t index = 0; generation != NULL && index < generation->request.prompt_count;
-         index++) {
+    if (generation == NULL) {
+        return;
+    }
+
+    for (size_t index = 0; index < generation->request.prompt_count; index++) {
         Answer *answer = &generation->answers[index];
 
-        if (answer->mask.guide != NULL) {
+        if (answer_is_guided(answer)) {
             masker_forget(generation->engine->masker, &answer->mask_job);
         }
         answer_free(answer);
     }
+    for (size_t index = 0; index < generation->shared_count; index++) {
+        shared_prompt_free(&generation->shared[index]);
+    }
+    free(generation->shared);
     free(generation);
 }
 
@@ -82,7 +149,7 @@ Status generation_start(Generation *generation)
     TRY(engine_check_admission(engine));
     for (size_t index = 0; index < count; index++) {
         TRY(find_adapter(generation, index, &adapter));
-        if (generation->answers[index].mask.guide != NULL) {
+        if (answer_is_guided(&generation->answers[index])) {
             TRY(masker_start(engine->masker));
         }
     }
@@ -299,7 +366,7 @@ static Status settle_row(Engine *engine, Answer *answer, const PassRow *row, Dra
         dequeue(engine, answer, news->finish);
     } else if (news->token_count > 0) {
         TRY(answer_prepare_next(answer, &engine->info, limits));
-        if (answer->mask.guide != NULL) {
+        if (answer_is_guided(answer)) {
             set_paused(engine, answer, true);
             masker_submit(engine->masker, &answer->mask_job);
         }
@@ -372,6 +439,10 @@ static bool deliver(Answer *answer, size_t index)
         answer->news = (News){0};
         set_undelivered(generation->engine, answer, false);
         generation->unfinished -= output.finish != FINISH_NONE;
+    }
+    /* An answer that has failed may still have a mask job running. */
+    if (output.finish == FINISH_STOP || output.finish == FINISH_LENGTH) {
+        answer_free_running_state(answer);
     }
 
     if (!generation->request.listen(generation->request.context, &output)) {

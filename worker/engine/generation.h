@@ -31,7 +31,13 @@ typedef struct {
 
 typedef struct Generation Generation;
 
-/* Checks the prompts and copies them. Any thread may call this. */
+/*
+ * An upper bound on the bytes that a generation of these prompts and its mailbox make the worker
+ * hold, less the prompts themselves and what grows with the answers. Any thread may ask.
+ */
+size_t generation_size(const Engine *engine, const Prompt *prompts, size_t count);
+
+/* Checks the prompts. Any thread may call this. It ends with its caller: see cancellation.h. */
 Status generation_create(Engine *engine, const GenerationRequest *request, Generation **generation);
 
 /* Queues all the prompts, or none if an adapter is unknown or there is no room. */

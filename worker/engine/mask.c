@@ -18,13 +18,17 @@ static void set_allowed(Buffer *bits, TokenSet tokens, bool is_allowed)
 }
 
 /* There is room for whole words, which is what a guide writes. */
+size_t mask_size(size_t vocab_size)
+{
+    return round_up(vocab_size, 32) / 8;
+}
+
 static Status allow_listed(const Mask *mask, Buffer *bits)
 {
     TokenSet listed = mask->prompt->allowed_tokens;
 
-    bits->size = 0;
-    TRY(buffer_reserve(bits, round_up(mask->vocab_size, 32) / 8));
-    bits->size = divide_up(mask->vocab_size, 8);
+    TRY(buffer_reserve(bits, mask_size(mask->shared->vocab_size)));
+    bits->size = divide_up(mask->shared->vocab_size, 8);
     memset(bits->data, listed.count > 0 ? 0 : UINT8_MAX, bits->size);
     set_allowed(bits, listed, true);
     return success();
@@ -36,37 +40,21 @@ static void forbid_ending(const Mask *mask, Buffer *bits)
     set_allowed(bits, mask->prompt->stop.stop_tokens, false);
 }
 
-/* Without a guide the mask changes only once, when the answer has reached its least length. */
-static Status build_plain(Mask *mask, size_t length)
-{
-    bool is_too_short = length < mask->prompt->stop.min_tokens;
-
-    if (!is_too_short && mask->prompt->allowed_tokens.count == 0) {
-        mask->bits.size = 0;
-        return success();
-    }
-
-    TRY(allow_listed(mask, &mask->bits));
-    if (is_too_short) {
-        forbid_ending(mask, &mask->bits);
-    }
-    return success();
-}
-
 static bool allows_any(const Mask *mask, const Buffer *bits)
 {
-    return sampling_mask_allows_any(text_of_buffer(bits), mask->vocab_size);
+    return sampling_mask_allows_any(text_of_buffer(bits), mask->shared->vocab_size);
 }
 
 /* `min_tokens` and `ignore_eos` put the end off, for as long as anything else can come. */
 static Status build_guided(const Mask *mask, size_t length, Buffer *bits)
 {
     const StopRules *stop = &mask->prompt->stop;
+    const Buffer *allowed = &mask->shared->allowed;
     bool is_complete = false;
 
     TRY(mask->guide->fill_mask(mask->guide, (uint32_t *)bits->data, &is_complete));
-    for (size_t index = 0; index < mask->allowed.size; index++) {
-        bits->data[index] = (char)(bits->data[index] & mask->allowed.data[index]);
+    for (size_t index = 0; index < allowed->size; index++) {
+        bits->data[index] = (char)(bits->data[index] & allowed->data[index]);
     }
     forbid_ending(mask, bits);
 
@@ -85,42 +73,91 @@ static Status build_guided(const Mask *mask, size_t length, Buffer *bits)
     return success();
 }
 
-Status mask_start(Mask *mask, const Prompt *prompt, size_t vocab_size)
+/* Without a constraint, this mask stays until the answer has reached its least length. */
+static Status build_first(Mask *mask, Buffer *bits)
 {
-    *mask = (Mask){.prompt = prompt, .vocab_size = vocab_size};
-    if (prompt->constraint == NULL) {
-        return build_plain(mask, 0);
-    }
+    const Constraint *constraint = mask->prompt->constraint;
 
-    TRY(prompt->constraint->start(prompt->constraint, &mask->guide));
-    TRY(allow_listed(mask, &mask->bits));
-    TRY(prompt->allowed_tokens.count > 0 ? allow_listed(mask, &mask->allowed) : success());
-    return build_guided(mask, 0, &mask->bits);
+    TRY(allow_listed(mask, bits));
+    if (constraint != NULL) {
+        TRY(constraint->start(constraint, &mask->guide));
+        return build_guided(mask, 0, bits);
+    }
+    if (mask->prompt->stop.min_tokens > 0) {
+        forbid_ending(mask, bits);
+    }
+    return success();
+}
+
+static bool has_masks(const Prompt *prompt)
+{
+    return prompt->constraint != NULL || prompt->stop.min_tokens > 0 ||
+           prompt->allowed_tokens.count > 0;
+}
+
+Status prompt_masks_create(const Prompt *prompt, size_t vocab_size, PromptMasks *masks)
+{
+    Mask mask = {.prompt = prompt, .shared = masks};
+
+    *masks = (PromptMasks){.vocab_size = vocab_size};
+    TRY(prompt->allowed_tokens.count > 0 ? allow_listed(&mask, &masks->allowed) : success());
+
+    Status status = has_masks(prompt) ? build_first(&mask, &masks->first) : success();
+    mask_free(&mask);
+    return status;
+}
+
+void prompt_masks_free(PromptMasks *masks)
+{
+    buffer_free(&masks->first);
+    buffer_free(&masks->allowed);
+}
+
+size_t prompt_masks_size(const Prompt *prompt, size_t vocab_size)
+{
+    return has_masks(prompt) ? 2 * mask_size(vocab_size) : 0;
+}
+
+Mask mask_start(const Prompt *prompt, const PromptMasks *shared)
+{
+    return (Mask){text_of_buffer(&shared->first), prompt, shared};
 }
 
 void mask_free(Mask *mask)
 {
     if (mask->guide != NULL) {
         mask->guide->destroy(mask->guide);
+        mask->guide = NULL;
     }
-    buffer_free(&mask->bits);
-    buffer_free(&mask->allowed);
+    buffer_free(&mask->guided_bits);
+}
+
+static Status start_guide(Mask *mask)
+{
+    const Constraint *constraint = mask->prompt->constraint;
+
+    TRY(allow_listed(mask, &mask->guided_bits));
+    mask->bits = text_of_buffer(&mask->guided_bits);
+    return constraint->start(constraint, &mask->guide);
 }
 
 Status mask_advance(Mask *mask, uint32_t token, size_t count, size_t length)
 {
-    Guide *guide = mask->guide;
-
-    if (guide == NULL) {
-        return length == mask->prompt->stop.min_tokens ? build_plain(mask, length) : success();
+    if (mask->prompt->constraint == NULL) {
+        if (length == mask->prompt->stop.min_tokens) {
+            mask->bits = text_of_buffer(&mask->shared->allowed);
+        }
+        return success();
     }
+    TRY(mask->guide == NULL ? start_guide(mask) : success());
 
+    Guide *guide = mask->guide;
     size_t rejected = mask->ahead - (count - 1);
     mask->ahead = 0;
 
     TRY(rejected > 0 ? guide->undo(guide, rejected) : success());
     TRY(guide->accept(guide, token));
-    return build_guided(mask, length, &mask->bits);
+    return build_guided(mask, length, &mask->guided_bits);
 }
 
 Status mask_look_ahead(Mask *mask, uint32_t token, size_t length, Buffer *bits, bool *can_go_on)

@@ -3,20 +3,34 @@
 
 #include "worker/engine/prompt.h"
 
-/* Zeroed, it can be freed. */
+/* The masks that a prompt's choices share. See sampling_check_mask. Zeroed, they can be freed. */
 typedef struct {
-    Buffer bits; /* See sampling_check_mask. */
-    const Prompt *prompt;
+    Buffer first;   /* The mask of the first token. */
+    Buffer allowed; /* The prompt's own list, as bits. Empty if it has none. */
     size_t vocab_size;
+} PromptMasks;
+
+/* With a constraint, this can take long. Free them whether or not it succeeds. */
+Status prompt_masks_create(const Prompt *prompt, size_t vocab_size, PromptMasks *masks);
+void prompt_masks_free(PromptMasks *masks);
+
+/* The bytes of one mask, and an upper bound on those of a prompt's shared ones. */
+size_t mask_size(size_t vocab_size);
+size_t prompt_masks_size(const Prompt *prompt, size_t vocab_size);
+
+/* One answer's mask. It allocates nothing before the first token. Zeroed, it can be freed. */
+typedef struct {
+    Text bits;
+    const Prompt *prompt;
+    const PromptMasks *shared;
 
     /* For a prompt with a constraint. */
     Guide *guide;
-    Buffer allowed; /* The prompt's own list, as bits. */
-    size_t ahead;   /* Drafted tokens that the guide has taken. */
+    Buffer guided_bits;
+    size_t ahead; /* Drafted tokens that the guide has taken. */
 } Mask;
 
-/* Makes the mask of the first token. Free it whether or not this succeeds. */
-Status mask_start(Mask *mask, const Prompt *prompt, size_t vocab_size);
+Mask mask_start(const Prompt *prompt, const PromptMasks *shared);
 void mask_free(Mask *mask);
 
 /*

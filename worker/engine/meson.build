@@ -19,6 +19,7 @@ engine_library = static_library(
     'penalties.c',
     'prompt.c',
     'returns.c',
+    'shared_prompt.c',
     'speculation.c',
     'statistics.c',
     'step.c',

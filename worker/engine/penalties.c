@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/sizes.h"
+
 #define MAX_BIAS 100.0F
 
 static Status check_size(const char *name, float value, float most)
@@ -140,6 +142,19 @@ Status adjustments_start(Adjustments *adjustments, const Penalties *penalties,
     return status;
 }
 
+size_t adjustments_size(const Penalties *penalties, size_t count, size_t vocab_size)
+{
+    size_t listed = repetition_factor(penalties) != 1 ? smaller(count, vocab_size) : 0;
+
+    return 2 * listed * (sizeof(LogitAdjustment) + sizeof(uint32_t)); /* The lists double. */
+}
+
+Status adjustments_copy(const Adjustments *adjustments, Adjustments *copy)
+{
+    TRY(buffer_append(&copy->list, adjustments->list.data, adjustments->list.size));
+    return id_list_extend(&copy->counts, adjustments->counts.items, adjustments->counts.count);
+}
+
 bool penalties_follow_answer(const Penalties *penalties)
 {
     return penalties->presence != 0 || penalties->frequency != 0 ||
@@ -156,10 +171,6 @@ Status adjustments_add_generated(Adjustments *adjustments, const Penalties *pena
                                  uint32_t token)
 {
     size_t place = 0;
-
-    if (!penalties_follow_answer(penalties)) {
-        return success();
-    }
 
     TRY(find_adjustment(adjustments, token, &place));
     *adjustment_at(adjustments, place) =

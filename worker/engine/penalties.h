@@ -29,6 +29,14 @@ typedef struct {
 /* The prompt's tokens are in the vocabulary. */
 Status adjustments_start(Adjustments *adjustments, const Penalties *penalties,
                          const uint32_t *prompt, size_t count, size_t vocab_size);
+
+/* An upper bound on the bytes of the adjustments for a prompt of `count` tokens. */
+size_t adjustments_size(const Penalties *penalties, size_t count, size_t vocab_size);
+
+/* `copy` starts empty. */
+Status adjustments_copy(const Adjustments *adjustments, Adjustments *copy);
+
+/* For penalties that follow the answer. */
 Status adjustments_add_generated(Adjustments *adjustments, const Penalties *penalties,
                                  uint32_t token);
 

@@ -49,6 +49,9 @@ typedef struct {
     int32_t priority;    /* Lower runs sooner. */
     Scope scope;
 
+    /* Set on a copy of the prompt before it, from which only `sampling` may differ. */
+    bool is_another_choice;
+
     Sampling sampling;
     Penalties penalties;
     TokenSet allowed_tokens; /* Empty allows all. */

@@ -326,7 +326,7 @@ static Status admit_row(Engine *engine, const Step *step, StepRow *row)
     }
 
     /* A chunk without output that the cache has in full needs no pass. */
-    row->awaits_pass = owned->sequence.length < owned->sequence.tokens.count;
+    row->awaits_pass = owned->sequence.length < tokens_count(&owned->sequence.tokens);
     if (!row->awaits_pass) {
         complete_row(engine, owned, row, 0);
     }
@@ -364,7 +364,7 @@ static void add_row(Engine *engine, const Step *step, StepRow *row)
 
     *pass_next_row(&engine->pass) = (PassRow){
         .sequence = &owned->sequence,
-        .token_count = owned->sequence.tokens.count - owned->sequence.length,
+        .token_count = tokens_count(&owned->sequence.tokens) - owned->sequence.length,
         .output_count = step_row_outputs(row),
         .scoring = settings,
         .newest = settings,

@@ -112,8 +112,9 @@ static void add_tokens(Builder *builder, const PassRow *row)
     for (size_t index = 0; index < row->token_count; index++) {
         size_t token = plan->tokens.count + index;
 
-        storage->token_ids[token] = index < known ? sequence->tokens.items[sequence->length + index]
-                                                  : row->draft[index - known].token;
+        storage->token_ids[token] = index < known
+                                        ? tokens_at(&sequence->tokens, sequence->length + index)
+                                        : row->draft[index - known].token;
         storage->positions[token] = (uint32_t)(sequence->length + index);
         storage->page_tables[token] = (uint32_t)plan->page_count;
     }
@@ -161,14 +162,14 @@ static void add_outputs(Builder *builder, const PassRow *row)
     for (size_t index = 0; index < row->output_count; index++) {
         size_t output = plan->outputs.count + index;
         size_t next = first_position + index + 1;
-        bool scores = next < sequence->tokens.count;
-        size_t drafted = scores ? 0 : next - sequence->tokens.count;
+        bool scores = next < tokens_count(&sequence->tokens);
+        size_t drafted = scores ? 0 : next - tokens_count(&sequence->tokens);
         const OutputSettings *settings = scores ? &row->scoring : &row->newest;
         SamplerSettings *sampler = &storage->samplers[output];
 
         *sampler = sampler_settings(settings, next);
         sampler->scores = scores;
-        sampler->scored_token = scores ? sequence->tokens.items[next] : 0;
+        sampler->scored_token = scores ? tokens_at(&sequence->tokens, next) : 0;
         copy_mask(builder, output, drafted > 0 ? row->draft[drafted - 1].mask : settings->mask,
                   sampler);
         copy_adjustments(builder, settings, row->draft, drafted, sampler);
