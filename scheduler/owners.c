@@ -42,6 +42,18 @@ static void leave_idle(Owners *owners, Owner *owner)
     owners->idle_count--;
 }
 
+static void remove_idle_owner(Owners *owners, Owner *owner)
+{
+    leave_idle(owners, owner);
+    tdelete(owner, &owners->by_name, compare_owners);
+    free(owner);
+}
+
+static Owner *find_owner(const Owners *owners, const char *name)
+{
+    return tree_find(&owners->by_name, &(Owner){.name = (char *)name}, compare_owners);
+}
+
 static Status add_owner(Owners *owners, const char *name, Owner **added)
 {
     size_t size = strlen(name) + 1;
@@ -51,10 +63,7 @@ static Status add_owner(Owners *owners, const char *name, Owner **added)
     }
 
     if (owners->idle_count >= MAX_IDLE_OWNERS) {
-        Owner *stalest = TAILQ_FIRST(&owners->idle);
-        leave_idle(owners, stalest);
-        tdelete(stalest, &owners->by_name, compare_owners);
-        free(stalest);
+        remove_idle_owner(owners, TAILQ_FIRST(&owners->idle));
     }
 
     Owner *owner = calloc(1, sizeof *owner + size);
@@ -74,7 +83,7 @@ static Status add_owner(Owners *owners, const char *name, Owner **added)
 
 Status owners_get(Owners *owners, const char *name, Owner **owner)
 {
-    *owner = tree_find(&owners->by_name, &(Owner){.name = (char *)name}, compare_owners);
+    *owner = find_owner(owners, name);
 
     if (*owner == NULL) {
         return add_owner(owners, name, owner);
@@ -84,6 +93,16 @@ Status owners_get(Owners *owners, const char *name, Owner **owner)
         enter_idle(owners, *owner);
     }
     return success();
+}
+
+void owners_forget(Owners *owners, const char *name)
+{
+    Owner *owner = find_owner(owners, name);
+
+    if (owner != NULL) {
+        owners_release_all(owners, owner);
+        remove_idle_owner(owners, owner);
+    }
 }
 
 OwnedSequence *owner_find(const Owner *owner, uint64_t id)

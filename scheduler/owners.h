@@ -45,6 +45,9 @@ void owners_clear(Owners *owners);
 /* Finds or adds an owner. It stays valid until the next call of this function. */
 Status owners_get(Owners *owners, const char *name, Owner **owner);
 
+/* Frees the owner of this name, if there is one, with its sequences and its step number. */
+void owners_forget(Owners *owners, const char *name);
+
 /* NULL if the owner has no such sequence. */
 OwnedSequence *owner_find(const Owner *owner, uint64_t id);
 

@@ -175,6 +175,13 @@ START_TEST(only_stale_sequences_and_idle_owners_are_forgotten)
     ck_assert_uint_eq(owners.idle_count, MAX_IDLE_OWNERS);
     EXPECT_OK(owners_get(&owners, "busy", &other));
     ck_assert_ptr_nonnull(owner_find(other, 2));
+
+    other->highest_step = 7;
+    owners_forget(&owners, "busy");
+    owners_forget(&owners, "unknown");
+    ck_assert(owners.sequence_count == 0 && owners.idle_count == MAX_IDLE_OWNERS);
+    EXPECT_OK(owners_get(&owners, "busy", &other));
+    ck_assert_uint_eq(other->highest_step, 0);
     owners_clear(&owners);
     close_books();
 }

@@ -3,16 +3,18 @@
 #include <math.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/log.h"
 #include "common/system.h"
 #include "worker/engine/generation.h"
 #include "worker/engine/state.h"
 
-/* A job or a step. It lives on the stack of the thread that waits for it. */
+/* A job or a step. It lives on the stack of the thread that waits for it, unless it is detached. */
 typedef struct Ticket {
     LoopJob job;
     void *argument;
+    bool is_detached; /* Nobody waits for it, and the engine's thread frees it. */
 
     Step *step;
     bool has_begun;
@@ -66,6 +68,11 @@ static Ticket *pop_ticket(Tickets *tickets)
 /* The ticket is gone once this returns. */
 static void answer_ticket(Loop *loop, Ticket *ticket, Status status)
 {
+    if (ticket->is_detached) {
+        free(ticket);
+        return;
+    }
+
     pthread_mutex_lock(&loop->mutex);
     ticket->status = status;
     ticket->is_done = true;
@@ -281,6 +288,7 @@ void loop_stop(Loop *loop)
     pthread_mutex_unlock(&loop->mutex);
 
     pthread_join(loop->thread, NULL);
+    run_jobs(loop); /* Only detached ones can be left. */
     masker_on_late_job(loop->engine->masker, NULL, NULL);
     courier_stop(loop->courier);
     free(loop);
@@ -330,6 +338,27 @@ Status loop_call(Loop *loop, LoopJob job, void *argument)
 Status loop_step(Loop *loop, Step *step)
 {
     return wait_for_ticket(loop, &loop->steps, &(Ticket){.step = step});
+}
+
+static Status forget_owner(Engine *engine, void *name)
+{
+    owners_forget(&engine->owners, name);
+    return success();
+}
+
+void loop_forget_owner(Loop *loop, const char *name)
+{
+    size_t size = strlen(name) + 1;
+    Ticket *ticket = malloc(sizeof *ticket + size);
+    if (ticket == NULL) {
+        return;
+    }
+
+    *ticket = (Ticket){forget_owner, memcpy(ticket + 1, name, size), .is_detached = true};
+    pthread_mutex_lock(&loop->mutex);
+    STAILQ_INSERT_TAIL(&loop->jobs, ticket, link);
+    pthread_cond_signal(&loop->wake);
+    pthread_mutex_unlock(&loop->mutex);
 }
 
 Courier *loop_courier(const Loop *loop)

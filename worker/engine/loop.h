@@ -32,6 +32,12 @@ void loop_stop(Loop *loop);
 Status loop_call(Loop *loop, LoopJob job, void *argument);
 Status loop_step(Loop *loop, Step *step);
 
+/*
+ * Has an owner of Step sequences freed, with all of them. No step of its own may be in progress.
+ * This does not wait for the engine. If memory is short, the sequences are left to expire.
+ */
+void loop_forget_owner(Loop *loop, const char *name);
+
 /* Lets the calling thread read the engine. It does not wait for a forward pass to end. */
 Status loop_observe(Loop *loop, LoopObserver observer, void *argument);
 
