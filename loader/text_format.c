@@ -6,20 +6,22 @@
 #include <sys/queue.h>
 
 #include "common/log.h"
+#include "loader/chat/encoding.h"
 #include "loader/end_tokens.h"
 
 struct TextFormat {
-    Tokenizer *tokenizer; /* NULL if the model has none, or after `tokenizer_fault`. */
-    Status tokenizer_fault;
+    Tokenizer *tokenizer; /* NULL if the model has none. */
     ChatFormat chat;
     IdList end_tokens;
+    Digest behaviour; /* Of what the three above do, however the files spell it. */
 
     /* A format with an invocation borrows all of the above from `plain`, and is in no list. */
     IdList invocation;
     TextFormat *plain;
 
     TextFormat *model; /* A model's format points to itself. */
-    Digest digest;     /* Of its files. */
+    Digest files_digest;
+    Digest folder_behaviour; /* In a model's: `behaviour`, had no template replaced its own. */
 
     /* The model's mutex guards these, in every format of that model. */
     size_t users;
@@ -43,11 +45,7 @@ static Status parse_tokenizer_config(const TextFiles *files, Configs *configs)
     TRY(text_files_parse(files, TEXT_FILE_SPECIAL_TOKENS, &parsed->special_tokens_map));
     TRY(text_files_parse(files, TEXT_FILE_ADDED_TOKENS, &parsed->added_tokens));
 
-    Status status = tokenizer_config_parse(parsed, &configs->tokenizer);
-    if (failed(status)) {
-        tokenizer_config_free(&configs->tokenizer);
-    }
-    return status;
+    return tokenizer_config_parse(parsed, &configs->tokenizer);
 }
 
 static void free_configs(Configs *configs)
@@ -57,18 +55,6 @@ static void free_configs(Configs *configs)
     json_decref(configs->tokenizer_files.added_tokens);
     tokenizer_config_free(&configs->tokenizer);
     id_list_free(&configs->end_tokens.ids);
-}
-
-/* Keeps a file's first fault for the requests that need the file. Other failures pass through. */
-static Status defer(Status status, Status *fault)
-{
-    if (!is_file_fault(status)) {
-        return status;
-    }
-    if (!failed(*fault)) {
-        *fault = status;
-    }
-    return success();
 }
 
 /* NULL in a model's own format. */
@@ -86,15 +72,10 @@ static Status build_tokenizer(const TextFiles *files, const Configs *configs, Te
         return success();
     }
 
-    /* A scheduler that sends ids can use an adapter whose tokenizer is a Git LFS pointer. */
-    Status status = text_files_parse(files, TEXT_FILE_TOKENIZER, &file);
-    if (failed(status)) {
-        return model != NULL ? defer(status, &format->tokenizer_fault) : status;
-    }
-
-    status = model != NULL
-                 ? tokenizer_derive(model->tokenizer, file, &configs->tokenizer, &format->tokenizer)
-                 : tokenizer_parse(file, &configs->tokenizer, &format->tokenizer);
+    TRY(text_files_parse(files, TEXT_FILE_TOKENIZER, &file));
+    Status status = model != NULL ? tokenizer_derive(model->tokenizer, file, &configs->tokenizer,
+                                                     &format->tokenizer)
+                                  : tokenizer_parse(file, &configs->tokenizer, &format->tokenizer);
     if (file != NULL) {
         /* Without the trim, each thread that has parsed one would hold on to tens of megabytes. */
         json_decref(file);
@@ -131,25 +112,83 @@ static Status check_template_file(const TextFiles *files)
     return success();
 }
 
-static Status build_parts(const TextFiles *files, Configs *configs, TextFormat *format)
+static Status create_chat(Text template, const Configs *configs, const ChatFormat *model,
+                          ChatFormat *chat)
+{
+    ChatFormatFiles files = {template, configs->tokenizer_files.tokenizer_config,
+                             configs->tokenizer.named};
+
+    return chat_format_create(&files, model, chat);
+}
+
+static Status build_chat(const TextFiles *files, const Configs *configs, TextFormat *format)
 {
     const TextFormat *model = fallback_of(format);
     ChatFormat *chat = &format->chat;
 
-    TRY(defer(parse_tokenizer_config(files, configs), &chat->fault));
-    TRY(defer(check_template_file(files), &chat->fault));
+    Status created = create_chat(text_of_buffer(&files->contents[TEXT_FILE_TEMPLATE]), configs,
+                                 model != NULL ? &model->chat : NULL, chat);
+    Status status = failed(created) ? created : check_template_file(files);
 
-    ChatFormatFiles chat_files = {text_of_buffer(&files->contents[TEXT_FILE_TEMPLATE]),
-                                  configs->tokenizer_files.tokenizer_config,
-                                  configs->tokenizer.named};
-    TRY(defer(chat_format_create(&chat_files, model != NULL ? &model->chat : NULL, chat),
-              &chat->fault));
+    if (model != NULL) {
+        TRY(status);
+        return status_within("the adapter's chat template", chat_format_check(chat));
+    }
 
-    Status status = end_tokens_read(files, &configs->end_tokens);
-    TRY(model != NULL ? defer(status, &chat->fault) : status);
+    /* A model whose template is at fault still gives right answers to plain prompts. */
+    chat->fault = status;
+    return is_file_fault(status) ? success() : status;
+}
 
+/* The end tokens are a set, so they are hashed in ascending order. */
+static void hash_end_tokens(const IdList *tokens, Hash *hash)
+{
+    for (size_t lowest = 0; lowest != SIZE_MAX;) {
+        size_t next = SIZE_MAX;
+
+        for (size_t index = 0; index < tokens->count; index++) {
+            next = tokens->items[index] >= lowest ? smaller(next, tokens->items[index]) : next;
+        }
+        hash_size(hash, next);
+        lowest = next + (next != SIZE_MAX);
+    }
+}
+
+static Status hash_behaviour(const TextFormat *format, Digest *digest)
+{
+    Hash hash = hash_start();
+
+    if (format->tokenizer != NULL) {
+        hash_bytes(&hash, tokenizer_digest(format->tokenizer), sizeof(Digest));
+    }
+    hash_end_tokens(&format->end_tokens, &hash);
+    chat_format_hash(&format->chat, &hash);
+    return hash_finish(&hash, digest);
+}
+
+/* The format then differs from its files, so no adapter that has the same files may share it. */
+static Status replace_template(Text template, const Configs *configs, TextFormat *format)
+{
+    chat_format_free(&format->chat);
+    format->chat = (ChatFormat){0};
+    format->files_digest = (Digest){0};
+
+    TRY(create_chat(template, configs, NULL, &format->chat));
+    return hash_behaviour(format, &format->behaviour);
+}
+
+static Status build_parts(const TextFiles *files, Text template, Configs *configs,
+                          TextFormat *format)
+{
+    TRY(parse_tokenizer_config(files, configs));
+    TRY(build_chat(files, configs, format));
+    TRY(end_tokens_read(files, &configs->end_tokens));
     TRY(build_tokenizer(files, configs, format));
-    return gather_end_tokens(&configs->end_tokens, format);
+    TRY(gather_end_tokens(&configs->end_tokens, format));
+
+    TRY(hash_behaviour(format, &format->behaviour));
+    format->folder_behaviour = format->behaviour;
+    return template.size > 0 ? replace_template(template, configs, format) : success();
 }
 
 static void destroy(TextFormat *format)
@@ -160,7 +199,7 @@ static void destroy(TextFormat *format)
     free(format);
 }
 
-static Status build(TextFormat *model, const TextFiles *files, const Digest *digest,
+static Status build(TextFormat *model, const TextFiles *files, Text template, const Digest *digest,
                     TextFormat **built)
 {
     TextFormat *format = malloc(sizeof *format);
@@ -169,10 +208,10 @@ static Status build(TextFormat *model, const TextFiles *files, const Digest *dig
     }
     model = model != NULL ? model : format;
     *format = (TextFormat){
-        .model = model, .digest = *digest, .users = 1, .mutex = PTHREAD_MUTEX_INITIALIZER};
+        .model = model, .files_digest = *digest, .users = 1, .mutex = PTHREAD_MUTEX_INITIALIZER};
 
     Configs configs = {0};
-    Status status = build_parts(files, &configs, format);
+    Status status = build_parts(files, template, &configs, format);
     free_configs(&configs);
     if (failed(status)) {
         destroy(format);
@@ -194,11 +233,8 @@ static Status read_model(const char *folder, Text chat_template, TextFiles *file
 
     TRY(path_join("", folder, &pinned.path));
     TRY(text_files_read(&pinned, files));
-    if (chat_template.size > 0) {
-        TRY(text_files_put(files, text_of(text_file_name(TEXT_FILE_TEMPLATE)), chat_template));
-    }
     TRY(text_files_digest(files, &digest));
-    return status_within(folder, build(NULL, files, &digest, format));
+    return status_within(folder, build(NULL, files, chat_template, &digest, format));
 }
 
 Status text_format_of_model(const char *folder, Text chat_template, TextFormat **format)
@@ -217,7 +253,7 @@ static TextFormat *share_equal(TextFormat *model, const Digest *digest)
 
     pthread_mutex_lock(&model->mutex);
     LIST_FOREACH (format, &model->formats, link) {
-        if (digests_equal(&format->digest, digest)) {
+        if (digests_equal(&format->files_digest, digest)) {
             format->users++;
             break;
         }
@@ -237,7 +273,7 @@ Status text_format_of_adapter(TextFormat *model, const TextFiles *files, TextFor
     TRY(text_files_digest(files, &digest));
 
     *format = has_files ? share_equal(model, &digest) : text_format_share(model);
-    return *format != NULL ? success() : build(model, files, &digest, format);
+    return *format != NULL ? success() : build(model, files, text_of(""), &digest, format);
 }
 
 Status text_format_add_invocation(TextFormat **format, IdList *invocation)
@@ -248,10 +284,8 @@ Status text_format_add_invocation(TextFormat **format, IdList *invocation)
         return out_of_memory("an adapter's invocation");
     }
 
-    *activated = (TextFormat){plain->tokenizer, plain->tokenizer_fault,
-                              plain->chat,      plain->end_tokens,
-                              *invocation,      plain,
-                              plain->model,     .users = 1};
+    *activated = (TextFormat){plain->tokenizer, plain->chat, plain->end_tokens, plain->behaviour,
+                              *invocation,      plain,       plain->model,      .users = 1};
     *invocation = (IdList){0};
     *format = activated;
     return success();
@@ -259,10 +293,6 @@ Status text_format_add_invocation(TextFormat **format, IdList *invocation)
 
 void text_format_warn(const TextFormat *format, const char *place)
 {
-    if (failed(format->tokenizer_fault)) {
-        log_warning("%s: %s; only steps can use this adapter", place,
-                    format->tokenizer_fault.message);
-    }
     if (failed(format->chat.fault)) {
         log_warning("%s: %s; chats are refused", place, format->chat.fault.message);
     }
@@ -309,18 +339,8 @@ void text_format_release(TextFormat *format)
     }
 }
 
-Status text_format_check_tokenizer(const TextFormat *format)
-{
-    if (failed(format->tokenizer_fault)) {
-        return failure(STATUS_FAILED_PRECONDITION, "the adapter's tokens are unknown: %s",
-                       format->tokenizer_fault.message);
-    }
-    return success();
-}
-
 Status text_format_require_tokenizer(const TextFormat *format)
 {
-    TRY(text_format_check_tokenizer(format));
     if (format->tokenizer == NULL) {
         return failure(STATUS_FAILED_PRECONDITION,
                        "the model has no tokenizer.json, so it serves token ids only");
@@ -330,38 +350,43 @@ Status text_format_require_tokenizer(const TextFormat *format)
 
 Status text_format_encode(const TextFormat *format, Text text, bool with_template, IdList *tokens)
 {
-    return text_format_encode_within(format, text, with_template, SIZE_MAX, tokens);
-}
-
-Status text_format_encode_chat(const TextFormat *format, const Chat *chat, Buffer *text,
-                               IdList *tokens)
-{
-    return text_format_encode_chat_within(format, chat, SIZE_MAX, text, tokens);
+    return text_format_encode_within(format, text, with_template, (TokenLimits){0}, tokens);
 }
 
 Status text_format_encode_within(const TextFormat *format, Text text, bool with_template,
-                                 size_t most, IdList *tokens)
+                                 TokenLimits limits, IdList *tokens)
 {
     TRY(text_format_require_tokenizer(format));
-    return tokenizer_encode_within(format->tokenizer, text, with_template, most, tokens);
+    return tokenizer_encode(format->tokenizer, text, (EncodingOptions){with_template, limits},
+                            tokens);
 }
 
-Status text_format_encode_chat_within(const TextFormat *format, const Chat *chat, size_t most,
-                                      Buffer *text, IdList *tokens)
+static ChatEncoder encoder_of(const TextFormat *format)
 {
-    TRY(text_format_require_tokenizer(format));
-    TRY(chat_render(&format->chat, chat, text));
+    return (ChatEncoder){&format->chat, format->tokenizer, &format->invocation};
+}
 
-    /* The template has written BOS, if the model wants one. */
-    return tokenizer_encode_within(format->tokenizer, text_of_buffer(text),
-                                   chat->adds_special_tokens, most, tokens);
+Status text_format_encode_chat(const TextFormat *format, const Chat *chat, TokenLimits limits,
+                               Buffer *text, IdList *tokens)
+{
+    ChatEncoder encoder = encoder_of(format);
+
+    TRY(text_format_require_tokenizer(format));
+    return chat_encode(&encoder, chat, limits, text, tokens);
+}
+
+Status text_format_count_preamble(const TextFormat *format, const Chat *chat, const IdList *tokens,
+                                  size_t *count)
+{
+    ChatEncoder encoder = encoder_of(format);
+
+    return chat_count_preamble(&encoder, chat, tokens, count);
 }
 
 const Digest *text_format_digest(const TextFormat *format)
 {
-    const TextFormat *plain = format->plain != NULL ? format->plain : format;
-
-    return plain != plain->model ? &plain->digest : NULL;
+    return digests_equal(&format->behaviour, &format->model->folder_behaviour) ? NULL
+                                                                               : &format->behaviour;
 }
 
 const Vocabulary *text_format_vocabulary(const TextFormat *format)

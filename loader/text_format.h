@@ -15,8 +15,8 @@
 typedef struct TextFormat TextFormat;
 
 /*
- * A malformed tokenizer config or template gives a format in which only chat fails. An adapter's
- * unreadable tokenizer.json gives one in which all text does. text_format_warn logs both.
+ * A malformed file fails both, but for a model's template: then only chats fail, which
+ * text_format_warn logs.
  * A `chat_template` that is not empty takes the place of the folder's.
  */
 Status text_format_of_model(const char *folder, Text chat_template, TextFormat **format);
@@ -30,24 +30,22 @@ Status text_format_add_invocation(TextFormat **format, IdList *invocation);
 TextFormat *text_format_share(TextFormat *format);
 void text_format_release(TextFormat *format);
 
-/* The first fails if the tokenizer is unreadable, and the second also if there is none. */
-Status text_format_check_tokenizer(const TextFormat *format);
 Status text_format_require_tokenizer(const TextFormat *format);
 
-/* Both append. `text` receives the chat as it was rendered. */
+/* Both append. */
 Status text_format_encode(const TextFormat *format, Text text, bool with_template, IdList *tokens);
-Status text_format_encode_chat(const TextFormat *format, const Chat *chat, Buffer *text,
-                               IdList *tokens);
-
-/* The same, but they stop with OUT_OF_RANGE as soon as there are sure to be more than `most`. */
 Status text_format_encode_within(const TextFormat *format, Text text, bool with_template,
-                                 size_t most, IdList *tokens);
-Status text_format_encode_chat_within(const TextFormat *format, const Chat *chat, size_t most,
-                                      Buffer *text, IdList *tokens);
+                                 TokenLimits limits, IdList *tokens);
+
+/* For both, see chat/encoding.h. */
+Status text_format_encode_chat(const TextFormat *format, const Chat *chat, TokenLimits limits,
+                               Buffer *text, IdList *tokens);
+Status text_format_count_preamble(const TextFormat *format, const Chat *chat, const IdList *tokens,
+                                  size_t *count);
 
 /*
- * The SHA-256 of an adapter's text files, which is the same on every worker. It tells apart formats
- * that differ in a chat template, a token or an end token. It is NULL for the model's own format.
+ * A SHA-256 of the chat templates, the added tokens, the tokenizer's stages and the end tokens,
+ * which is the same on every worker. It is NULL where they all equal those of the model's folder.
  */
 const Digest *text_format_digest(const TextFormat *format);
 

@@ -191,7 +191,7 @@ static int64_t place_bound(const Value *bound, int64_t length, bool is_backwards
 
 static const Value *join_characters(Jinja *jinja, const Value *string, Items characters)
 {
-    Buffer joined = {0};
+    Writing joined = {0};
 
     for (size_t index = 0; index < characters.count; index++) {
         append_text(jinja, &joined, characters.data[index]->text);

@@ -5,6 +5,8 @@
 #include "loader/chat/jinja.h"
 #include "loader/tokenizer/config.h"
 
+#define WORD_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
+
 /* The first file to have a value wins. */
 static Status fill_in(Buffer *buffer, const json_t *string)
 {
@@ -91,6 +93,41 @@ void chat_format_free(ChatFormat *format)
     buffer_free(&format->tool_source);
     json_decref(format->special_tokens);
     buffer_free(&format->tokenizer_class);
+}
+
+Status chat_format_check(const ChatFormat *format)
+{
+    TRY(jinja_check_syntax(text_of_buffer(&format->source)));
+    return jinja_check_syntax(text_of_buffer(&format->tool_source));
+}
+
+/* The format whose templates this one uses. */
+static const ChatFormat *author_of(const ChatFormat *format)
+{
+    return format->source.size == 0 && format->model != NULL ? format->model : format;
+}
+
+/* Hashes the special tokens that the template names, in the order in which it names them. */
+static void hash_template(const ChatFormat *format, Text source, Hash *hash)
+{
+    hash_size(hash, source.size);
+    hash_bytes(hash, source.data, source.size);
+
+    for (size_t offset = 0, size = 0; offset < source.size; offset += larger(size, 1)) {
+        size = strspn(source.data + offset, WORD_CHARACTERS);
+        const json_t *token = json_object_getn(format->special_tokens, source.data + offset, size);
+
+        if (token != NULL) {
+            hash_size(hash, offset);
+            hash_string(hash, json_string_value(token));
+        }
+    }
+}
+
+void chat_format_hash(const ChatFormat *format, Hash *hash)
+{
+    hash_template(format, text_of_buffer(&author_of(format)->source), hash);
+    hash_template(format, text_of_buffer(&author_of(format)->tool_source), hash);
 }
 
 Text chat_end_token(const ChatFormat *format)
@@ -180,23 +217,51 @@ void chat_free(Chat *chat)
     *chat = (Chat){0};
 }
 
-/* What transformers gives a template. NULL for no memory. */
-static json_t *make_variables(const ChatFormat *format, const Chat *chat)
+static bool is_plain_word(Text text)
+{
+    return strspn(text.data, WORD_CHARACTERS) == text.size;
+}
+
+/* Appends a string that is a plain word, and nothing else. */
+static void trust_word(json_t **trusted, json_t *value)
+{
+    if (json_is_string(value) && is_plain_word(json_text(value))) {
+        json_list_append(trusted, json_incref(value));
+    }
+}
+
+/*
+ * Lists the strings that a template may build special tokens from. Those are the format's own, and
+ * roles and settings that are plain words, for templates such as `'<|' + message.role + '|>'`.
+ * NULL for no memory.
+ */
+static json_t *list_trusted(json_t *special_tokens, const Chat *chat)
+{
+    json_t *trusted = json_array();
+    const char *name = NULL;
+    json_t *value = NULL;
+
+    json_object_foreach (special_tokens, name, value) {
+        json_list_append(&trusted, json_incref(value));
+    }
+    json_object_foreach (chat->variables, name, value) {
+        trust_word(&trusted, value);
+    }
+    for (size_t index = 0; index < json_array_size(chat->messages); index++) {
+        trust_word(&trusted, json_field(json_array_get(chat->messages, index), "role"));
+    }
+    return trusted;
+}
+
+/* Adds what transformers gives a template beside the special tokens. False for no memory. */
+static bool add_chat_variables(const Chat *chat, json_t *variables)
 {
     bool opens_turn = !chat->omits_generation_prompt && !chat->continues_final_message;
-    json_t *variables = json_object();
     json_t *fixed = json_pack("{sO sO? sn sb}", "messages", chat->messages, "tools", chat->tools,
                               "documents", "add_generation_prompt", opens_turn);
 
-    bool is_whole =
-        copy_special_tokens(format, variables) && json_object_update(variables, fixed) == 0 &&
-        (chat->variables == NULL || json_object_update(variables, chat->variables) == 0);
-    json_decref(fixed);
-    if (!is_whole) {
-        json_decref(variables);
-        return NULL;
-    }
-    return variables;
+    return json_object_update_new(variables, fixed) == 0 &&
+           (chat->variables == NULL || json_object_update(variables, chat->variables) == 0);
 }
 
 static Status check_chat(const Chat *chat)
@@ -223,28 +288,29 @@ static const char *place_of(const ChatFormat *format)
     return format->model != NULL ? "the adapter's chat template" : "the model's chat template";
 }
 
-static Status render(const ChatFormat *format, const ChatFormat *author, const Chat *chat,
-                     Buffer *text)
+static Status render(const ChatFormat *format, const Chat *chat, Writing *writing)
 {
-    json_t *variables = make_variables(format, chat);
-    if (variables == NULL) {
-        return out_of_memory("a chat");
-    }
-
+    const ChatFormat *author = author_of(format);
     bool is_for_tools = chat->tools != NULL && author->tool_source.size > 0;
-    Status status = jinja_render(
-        text_of_buffer(is_for_tools ? &author->tool_source : &author->source), variables, text);
+    Text source = text_of_buffer(is_for_tools ? &author->tool_source : &author->source);
+
+    json_t *variables = json_object();
+    json_t *trusted = copy_special_tokens(format, variables) ? list_trusted(variables, chat) : NULL;
+    Status status =
+        trusted != NULL && add_chat_variables(chat, variables)
+            ? status_within(place_of(author), jinja_render(source, variables, trusted, writing))
+            : out_of_memory("a chat");
+
+    json_decref(trusted);
     json_decref(variables);
-    return status_within(place_of(author), status);
+    return status;
 }
 
-Status chat_render(const ChatFormat *format, const Chat *chat, Buffer *text)
+Status chat_write(const ChatFormat *format, const Chat *chat, Writing *writing)
 {
-    bool borrows_template = format->source.size == 0 && format->model != NULL;
-    const ChatFormat *author = borrows_template ? format->model : format;
+    const ChatFormat *author = author_of(format);
 
     TRY(check_chat(chat));
-    TRY(status_within(place_of(format), format->fault));
     TRY(status_within(place_of(author), author->fault));
     if (author->source.size == 0) {
         return failure(STATUS_FAILED_PRECONDITION,
@@ -252,13 +318,23 @@ Status chat_render(const ChatFormat *format, const Chat *chat, Buffer *text)
                        "tokenizer_config.json; add one, or send a plain prompt");
     }
     if (!chat->continues_final_message) {
-        return render(format, author, chat, text);
+        return render(format, chat, writing);
     }
 
     Chat marked = *chat;
     TRY(final_message_mark(chat->messages, &marked.messages));
 
-    Status status = render(format, author, &marked, text);
+    Status status = render(format, &marked, writing);
     json_decref(marked.messages);
-    return failed(status) ? status : final_message_cut(chat->messages, text);
+    return failed(status) ? status : final_message_cut(chat->messages, &writing->text);
+}
+
+Status chat_render(const ChatFormat *format, const Chat *chat, Buffer *text)
+{
+    Writing writing = {*text};
+    Status status = chat_write(format, chat, &writing);
+
+    spans_free(&writing.trusted);
+    *text = writing.text;
+    return status;
 }

@@ -1,11 +1,12 @@
 /* How a model or an adapter wants a conversation written: its template and its special tokens. */
 #pragma once
 
+#include "loader/hash.h"
 #include "loader/json.h"
 
 /* Zeroed, it can be freed. */
 typedef struct ChatFormat {
-    Status fault;           /* Of one of its files. It then fails to render. */
+    Status fault;           /* Of a model's template, which then fails to render. */
     Buffer source;          /* Empty if it has no template of its own. */
     Buffer tool_source;     /* The one named "tool_use", for chats that have tools; or empty. */
     json_t *special_tokens; /* From a role, such as "eos_token", to its spelling. */
@@ -24,6 +25,12 @@ Status chat_format_create(const ChatFormatFiles *files, const ChatFormat *model,
                           ChatFormat *format);
 void chat_format_free(ChatFormat *format);
 
+/* Fails if one of its own templates is malformed. */
+Status chat_format_check(const ChatFormat *format);
+
+/* Hashes all that its renderings depend on: the templates, and the special tokens they name. */
+void chat_format_hash(const ChatFormat *format, Hash *hash);
+
 /* Empty if there is none. */
 Text chat_end_token(const ChatFormat *format);
 
@@ -37,6 +44,7 @@ typedef struct {
     bool continues_final_message; /* The text ends inside that message, and opens no new turn. */
     bool adds_special_tokens;     /* For the tokenizer, beyond those that the template writes. */
     json_t *tools;                /* As they were sent; or NULL. */
+    bool parses_special_tokens;   /* A special token that the chat spells out becomes that token. */
 } Chat;
 
 /* For a chat that starts zeroed and owns its JSON. */
@@ -50,5 +58,8 @@ void chat_free(Chat *chat);
 Status chat_parse_calls(json_t *message, size_t *room);
 Status chat_parse_call(json_t *call, size_t *room);
 
-/* `text` starts empty. */
+struct Writing; /* See writing.h. */
+
+/* The result starts empty. The first also tells the template's bytes from the chat's. */
+Status chat_write(const ChatFormat *format, const Chat *chat, struct Writing *writing);
 Status chat_render(const ChatFormat *format, const Chat *chat, Buffer *text);

@@ -32,7 +32,7 @@ typedef struct {
 typedef struct {
     Jinja *jinja;
     Text rest;
-    Buffer output;
+    Writing output;
     Items values;
     size_t used_count;
     bool has_numbered_fields;
@@ -73,7 +73,7 @@ static int64_t take_count(Text *text)
 static void append_padded(Filler *filler, const Style *style, const char *sign, Text body)
 {
     Jinja *jinja = filler->jinja;
-    Buffer *output = &filler->output;
+    Writing *output = &filler->output;
     int64_t gap = style->width - (int64_t)(strlen(sign) + count_characters(body));
     int64_t before = style->align == '<' ? 0 : style->align == '^' ? gap / 2 : gap;
 
@@ -123,8 +123,7 @@ static void append_number(Filler *filler, const Style *style, const Value *numbe
     const char sign[] = {
         (char)(signbit(real_of(number)) && !isnan(real_of(number)) ? '-' : style->sign), '\0'};
     char digits[MAX_NUMBER_SIZE];
-    char grouped[2 * MAX_NUMBER_SIZE];
-    size_t size = 0;
+    Writing grouped = {0};
 
     if (style->precision > MAX_PRECISION) {
         refuse(filler->jinja, "a precision of over %d digits", MAX_PRECISION);
@@ -139,12 +138,13 @@ static void append_number(Filler *filler, const Style *style, const Value *numbe
     size_t whole_size = style->grouping != '\0' ? strspn(digits, "0123456789") : 0;
     for (size_t index = 0; digits[index] != '\0'; index++) {
         if (index > 0 && index < whole_size && (whole_size - index) % 3 == 0) {
-            grouped[size++] = style->grouping;
+            append_own(filler->jinja, &grouped, (Text){&style->grouping, 1});
         }
-        grouped[size++] = digits[index];
+        append_own(filler->jinja, &grouped, (Text){&digits[index], 1});
     }
-    spend(filler->jinja, FLOAT_COST + size * STEP_COST);
-    append_padded(filler, style, sign, (Text){grouped, size});
+    spend(filler->jinja, FLOAT_COST);
+    append_padded(filler, style, sign,
+                  as_text(filler->jinja, finish_string(filler->jinja, &grouped)));
 }
 
 static const Value *value_at(Filler *filler, size_t index)

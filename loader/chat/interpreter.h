@@ -16,7 +16,7 @@ const Value *evaluate(Jinja *jinja, Scope *scope, const Node *node);
 const Value *evaluate_call(Jinja *jinja, Scope *scope, const Node *node, const Value *first);
 
 /* statements.c */
-void render_block(Jinja *jinja, Scope *scope, const Node *block, Buffer *output);
+void render_block(Jinja *jinja, Scope *scope, const Node *block, Writing *output);
 
 /* The block's output, as a string. */
 const Value *capture_block(Jinja *jinja, Scope *scope, const Node *block);

@@ -14,7 +14,19 @@ Status jinja_check_source(Text source)
     return success();
 }
 
-static void render(Jinja *jinja, Text source, const json_t *variables, Buffer *output)
+Status jinja_check_syntax(Text source)
+{
+    Jinja jinja;
+
+    TRY(jinja_check_source(source));
+    jinja_begin(&jinja);
+    parse_template(&jinja, source);
+
+    Status status = jinja_end(&jinja);
+    return status.code == STATUS_UNIMPLEMENTED ? success() : status;
+}
+
+static void render(Jinja *jinja, Text source, const json_t *variables, Writing *output)
 {
     const Value *given = value_of_json(jinja, variables);
     Node *root = parse_template(jinja, source);
@@ -28,12 +40,15 @@ static void render(Jinja *jinja, Text source, const json_t *variables, Buffer *o
     render_block(jinja, open_scope(jinja, root, &outermost), root->first, output);
 }
 
-Status jinja_render(Text source, const json_t *variables, Buffer *output)
+Status jinja_render(Text source, const json_t *variables, const json_t *trusted, Writing *output)
 {
     Jinja jinja;
 
     TRY(jinja_check_source(source));
     jinja_begin(&jinja);
+    for (size_t index = 0; index < json_array_size(trusted); index++) {
+        trust_text(&jinja, json_text(json_array_get(trusted, index)));
+    }
     render(&jinja, source, variables, output);
     return jinja_end(&jinja);
 }

@@ -26,10 +26,10 @@ typedef struct {
 typedef struct {
     int32_t first;
     int32_t last;
-} Span;
+} CharacterRange;
 
 /* Unicode's Other_Lowercase and Other_Uppercase, and what Case_Ignorable adds to its categories. */
-static const Span other_lowercase[] = {
+static const CharacterRange other_lowercase[] = {
     {0xAA, 0xAA},       {0xBA, 0xBA},       {0x2B0, 0x2B8},     {0x2C0, 0x2C1},
     {0x2E0, 0x2E4},     {0x345, 0x345},     {0x37A, 0x37A},     {0x1D2C, 0x1D6A},
     {0x1D78, 0x1D78},   {0x1D9B, 0x1DBF},   {0x2071, 0x2071},   {0x207F, 0x207F},
@@ -37,11 +37,11 @@ static const Span other_lowercase[] = {
     {0xA69C, 0xA69D},   {0xA770, 0xA770},   {0xA7F8, 0xA7F9},   {0xAB5C, 0xAB5F},
     {0x10780, 0x10780}, {0x10783, 0x107B0}, {0x107B2, 0x107BA}, {0},
 };
-static const Span other_uppercase[] = {
+static const CharacterRange other_uppercase[] = {
     {0x2160, 0x216F},   {0x24B6, 0x24CF},   {0x1F130, 0x1F149},
     {0x1F150, 0x1F169}, {0x1F170, 0x1F189}, {0},
 };
-static const Span inside_words[] = {
+static const CharacterRange inside_words[] = {
     {'\'', '\''},
     {'.', '.'},
     {':', ':'},
@@ -61,7 +61,7 @@ static const Span inside_words[] = {
     {0},
 };
 
-static bool is_in_spans(int32_t character, const Span *span)
+static bool is_in_spans(int32_t character, const CharacterRange *span)
 {
     for (; span->first != 0 && span->first <= character; span++) {
         if (character <= span->last) {
@@ -187,9 +187,29 @@ static Spelling respell(int32_t character, Text before, Text after, LetterCase w
     }
 }
 
+/* Writes the characters of `run`, which is a part of `text`, and gives their size. */
+static size_t respell_run(Text text, Text run, LetterCase wanted, char *changed)
+{
+    size_t size = 0;
+
+    for (Text rest = text_after(text, (size_t)(run.data - text.data));
+         rest.data < run.data + run.size;) {
+        Text before = {text.data, text.size - rest.size};
+        int32_t character = take_first(&rest);
+        Spelling spelling = respell(character, before, rest, wanted);
+
+        for (size_t index = 0; index < spelling.count; index++) {
+            size +=
+                (size_t)utf8proc_encode_char(spelling.characters[index], (uint8_t *)changed + size);
+        }
+    }
+    return size;
+}
+
 const Value *change_case(Jinja *jinja, Text text, LetterCase wanted)
 {
-    uint8_t *changed = reserve(jinja, MAX_EXPANSION * text.size);
+    char *changed = reserve(jinja, MAX_EXPANSION * text.size);
+    bool is_trusted = false;
     size_t size = 0;
 
     if (changed == NULL || !spend_each(jinja, text.size, CHARACTER_COST)) {
@@ -197,13 +217,11 @@ const Value *change_case(Jinja *jinja, Text text, LetterCase wanted)
     }
 
     for (Text rest = text; rest.size > 0;) {
-        Text before = {text.data, text.size - rest.size};
-        int32_t character = take_first(&rest);
-        Spelling spelling = respell(character, before, rest, wanted);
+        Text run = take_run(jinja, &rest, &is_trusted);
+        size_t run_size = respell_run(text, run, wanted, changed + size);
 
-        for (size_t index = 0; index < spelling.count; index++) {
-            size += (size_t)utf8proc_encode_char(spelling.characters[index], changed + size);
-        }
+        trust_text(jinja, (Text){changed + size, is_trusted ? run_size : 0});
+        size += run_size;
     }
-    return make_string(jinja, (Text){(const char *)changed, size});
+    return make_string(jinja, (Text){changed, size});
 }

@@ -47,7 +47,7 @@ static void emit(const Lexer *lexer, LexemeKind kind, const Value *value)
 {
     Lexeme lexeme = {kind, lexer->jinja->line, value};
 
-    append_text(lexer->jinja, lexer->lexemes, (Text){(const char *)&lexeme, sizeof lexeme});
+    append_bytes(lexer->jinja, lexer->lexemes, (Text){(const char *)&lexeme, sizeof lexeme});
 }
 
 static void take(Lexer *lexer, LexemeKind kind, size_t size)
@@ -56,7 +56,7 @@ static void take(Lexer *lexer, LexemeKind kind, size_t size)
     advance(lexer, size);
 }
 
-static void append_code_point(Jinja *jinja, Buffer *string, long code_point)
+static void append_code_point(Jinja *jinja, Writing *string, long code_point)
 {
     utf8proc_uint8_t bytes[4];
 
@@ -66,11 +66,11 @@ static void append_code_point(Jinja *jinja, Buffer *string, long code_point)
     }
 
     size_t size = (size_t)utf8proc_encode_char((int32_t)code_point, bytes);
-    append_text(jinja, string, (Text){(const char *)bytes, size});
+    append_own(jinja, string, (Text){(const char *)bytes, size});
 }
 
 /* An octal escape may have fewer digits. */
-static void lex_code_point(Lexer *lexer, int base, size_t digit_count, Buffer *string)
+static void lex_code_point(Lexer *lexer, int base, size_t digit_count, Writing *string)
 {
     char digits[9] = "";
 
@@ -86,7 +86,7 @@ static void lex_code_point(Lexer *lexer, int base, size_t digit_count, Buffer *s
 }
 
 /* As in Python, a backslash that starts no escape stands for itself. */
-static void lex_escape(Lexer *lexer, Buffer *string)
+static void lex_escape(Lexer *lexer, Writing *string)
 {
     static const char letters[] = "abfnrtv\\'\"";
     static const char meanings[] = "\a\b\f\n\r\t\v\\'\"";
@@ -94,7 +94,7 @@ static void lex_escape(Lexer *lexer, Buffer *string)
     const char *known = memchr(letters, letter, sizeof letters - 1);
 
     if (known != NULL) {
-        append_text(lexer->jinja, string, (Text){&meanings[known - letters], 1});
+        append_own(lexer->jinja, string, (Text){&meanings[known - letters], 1});
         advance(lexer, 1);
     } else if (letter == 'x' || letter == 'u' || letter == 'U') {
         advance(lexer, 1);
@@ -104,14 +104,14 @@ static void lex_escape(Lexer *lexer, Buffer *string)
     } else if (letter == 'N' || (letter & 0x80) != 0) {
         refuse(lexer->jinja, "the escape '\\%.*s'", QUOTED(first_characters(lexer->rest, 1)));
     } else if (!accept(lexer, "\n")) {
-        append_text(lexer->jinja, string, text_of("\\"));
+        append_own(lexer->jinja, string, text_of("\\"));
     }
 }
 
 static void lex_string(Lexer *lexer)
 {
     const char quote[] = {lexer->rest.data[0], '\0'};
-    Buffer string = {0};
+    Writing string = {0};
 
     advance(lexer, 1);
     while (is_running(lexer->jinja) && !accept(lexer, quote)) {
@@ -122,7 +122,7 @@ static void lex_string(Lexer *lexer)
         } else {
             size_t size = larger(strcspn(lexer->rest.data, "\\'\""), 1);
 
-            append_text(lexer->jinja, &string, (Text){lexer->rest.data, size});
+            append_own(lexer->jinja, &string, (Text){lexer->rest.data, size});
             advance(lexer, size);
         }
     }
@@ -343,6 +343,7 @@ void lex(Jinja *jinja, Text source, Buffer *lexemes)
     Text lines = normalize_lines(jinja, source);
     Lexer lexer = {jinja, lines.data, lines, lexemes};
 
+    trust_text(jinja, lines);
     for (const char *tag = NULL; is_running(jinja) && (tag = find_tag(lexer.rest)) != NULL;) {
         bool is_raw = is_bare_tag(&lexer, tag, "raw");
 

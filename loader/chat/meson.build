@@ -12,6 +12,7 @@ chat_sources = files(
   'calls.c',
   'characters.c',
   'comparing.c',
+  'encoding.c',
   'expressions.c',
   'final_message.c',
   'format.c',
@@ -31,4 +32,5 @@ chat_sources = files(
   'scopes.c',
   'statements.c',
   'values.c',
+  'writing.c',
 )

@@ -61,15 +61,15 @@ static Decimal shortest_decimal(Jinja *jinja, double number)
     return decimal;
 }
 
-void append_float(Jinja *jinja, Buffer *buffer, double number)
+void append_float(Jinja *jinja, Writing *output, double number)
 {
     static const char zeros[] = "0000000000000000";
     char digits[24];
     char text[64];
 
-    append_string(jinja, buffer, signbit(number) && !isnan(number) ? "-" : "");
+    append_string(jinja, output, signbit(number) && !isnan(number) ? "-" : "");
     if (!isfinite(number)) {
-        append_string(jinja, buffer, isnan(number) ? "nan" : "inf");
+        append_string(jinja, output, isnan(number) ? "nan" : "inf");
         return;
     }
 
@@ -87,15 +87,15 @@ void append_float(Jinja *jinja, Buffer *buffer, double number)
     } else {
         snprintf(text, sizeof text, "%.*s.%s", point, digits, digits + point);
     }
-    append_string(jinja, buffer, text);
+    append_string(jinja, output, text);
 }
 
-void append_integer(Jinja *jinja, Buffer *buffer, int64_t number)
+void append_integer(Jinja *jinja, Writing *output, int64_t number)
 {
     char digits[24];
 
     snprintf(digits, sizeof digits, "%" PRId64, number);
-    append_string(jinja, buffer, digits);
+    append_string(jinja, output, digits);
 }
 
 /* '\0' past the end. */

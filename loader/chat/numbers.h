@@ -7,8 +7,8 @@
 #define FLOAT_COST 256
 
 /* As repr does: with the fewest digits that give the float back. */
-void append_float(Jinja *jinja, Buffer *buffer, double number);
-void append_integer(Jinja *jinja, Buffer *buffer, int64_t number);
+void append_float(Jinja *jinja, Writing *output, double number);
+void append_integer(Jinja *jinja, Writing *output, int64_t number);
 
 /* The size of the digits at the start of the text, which may have single underscores between. */
 size_t span_digits(Text text, int base);

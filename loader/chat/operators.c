@@ -174,7 +174,7 @@ static bool can_repeat(const Value *value, const Value *count)
 
 static const Value *repeat(Jinja *jinja, const Value *value, int64_t count)
 {
-    Buffer text = {0};
+    Writing text = {0};
     Items items = {0};
 
     if (value->kind == VALUE_STRING) {

@@ -93,7 +93,7 @@ static Escape escape_of(int32_t character, Escapes escapes)
     }
 }
 
-static void append_escaped(Jinja *jinja, Buffer *output, Text text, Escapes escapes)
+static void append_escaped(Jinja *jinja, Writing *output, Text text, Escapes escapes)
 {
     Text plain = {text.data, 0};
 
@@ -111,7 +111,7 @@ static void append_escaped(Jinja *jinja, Buffer *output, Text text, Escapes esca
     append_text(jinja, output, plain);
 }
 
-static void append_quoted(Jinja *jinja, Buffer *output, Text text, Escapes escapes)
+static void append_quoted(Jinja *jinja, Writing *output, Text text, Escapes escapes)
 {
     const char *quote = escapes == ESCAPES_SINGLE_QUOTED ? "'" : "\"";
 
@@ -120,9 +120,9 @@ static void append_quoted(Jinja *jinja, Buffer *output, Text text, Escapes escap
     append_string(jinja, output, quote);
 }
 
-static void append_repr(Jinja *jinja, Buffer *output, const Value *value);
+static void append_repr(Jinja *jinja, Writing *output, const Value *value);
 
-static void append_string_repr(Jinja *jinja, Buffer *output, const Value *string)
+static void append_string_repr(Jinja *jinja, Writing *output, const Value *string)
 {
     Text text = string->text;
     bool prefers_double =
@@ -135,7 +135,7 @@ static void append_string_repr(Jinja *jinja, Buffer *output, const Value *string
 }
 
 /* `keys` is NULL unless the items are a mapping's values. */
-static void append_members(Jinja *jinja, Buffer *output, const char *opener, const Items *keys,
+static void append_members(Jinja *jinja, Writing *output, const char *opener, const Items *keys,
                            const Items *items, const char *closer)
 {
     append_string(jinja, output, opener);
@@ -150,7 +150,7 @@ static void append_members(Jinja *jinja, Buffer *output, const char *opener, con
     append_string(jinja, output, closer);
 }
 
-static void append_repr(Jinja *jinja, Buffer *output, const Value *value)
+static void append_repr(Jinja *jinja, Writing *output, const Value *value)
 {
     if (!descend(jinja)) {
         return;
@@ -207,7 +207,7 @@ static void append_repr(Jinja *jinja, Buffer *output, const Value *value)
 
 const Value *as_repr(Jinja *jinja, const Value *value)
 {
-    Buffer text = {0};
+    Writing text = {0};
 
     append_repr(jinja, &text, value);
     return finish_string(jinja, &text);
@@ -230,7 +230,7 @@ Text as_text(Jinja *jinja, const Value *value)
 
 const Value *as_escaped(Jinja *jinja, const Value *value)
 {
-    Buffer text = {0};
+    Writing text = {0};
 
     if (value->is_markup) {
         return value;
@@ -242,7 +242,7 @@ const Value *as_escaped(Jinja *jinja, const Value *value)
 typedef struct {
     Jinja *jinja;
     const JsonStyle *style;
-    Buffer text;
+    Writing text;
     int64_t level;
 } Dump;
 

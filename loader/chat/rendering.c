@@ -1,7 +1,7 @@
 #include "loader/chat/rendering.h"
 
+#include <search.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "common/cancellation.h"
 
@@ -20,8 +20,14 @@ void jinja_begin(Jinja *jinja)
     *jinja = (Jinja){.line = 1, .max_depth = MAX_RENDERING_DEPTH};
 }
 
+static void leave_allocated(void *entry)
+{
+    (void)entry;
+}
+
 Status jinja_end(Jinja *jinja)
 {
+    tdestroy(jinja->trusted, leave_allocated);
     while (jinja->newest != NULL) {
         Allocation *allocation = jinja->newest;
 
@@ -39,7 +45,7 @@ __attribute__((noinline)) void stop_rendering(Jinja *jinja, StatusCode code, con
     }
 }
 
-static void run_out_of_memory(Jinja *jinja)
+void run_out_of_memory(Jinja *jinja)
 {
     stop_rendering(jinja, STATUS_RESOURCE_EXHAUSTED, "out of memory for a chat template");
 }
@@ -117,32 +123,10 @@ void *reserve(Jinja *jinja, size_t size)
     return allocation->contents;
 }
 
-void append_text(Jinja *jinja, Buffer *buffer, Text text)
+void append_bytes(Jinja *jinja, Buffer *buffer, Text bytes)
 {
-    if (text.size > 0 && spend(jinja, STEP_COST + text.size) &&
-        failed(buffer_append(buffer, text.data, text.size))) {
+    if (bytes.size > 0 && spend(jinja, STEP_COST + bytes.size) &&
+        failed(buffer_append(buffer, bytes.data, bytes.size))) {
         run_out_of_memory(jinja);
     }
-}
-
-void append_string(Jinja *jinja, Buffer *buffer, const char *string)
-{
-    append_text(jinja, buffer, text_of(string));
-}
-
-void append_repeated(Jinja *jinja, Buffer *buffer, Text text, int64_t count)
-{
-    if (count <= 0 || text.size == 0 || !spend_each(jinja, (size_t)count, text.size)) {
-        return;
-    }
-    if (failed(buffer_reserve(buffer, (size_t)count * text.size))) {
-        run_out_of_memory(jinja);
-        return;
-    }
-
-    for (; count > 0; count--) {
-        memcpy(buffer->data + buffer->size, text.data, text.size);
-        buffer->size += text.size;
-    }
-    buffer->data[buffer->size] = '\0';
 }

@@ -37,6 +37,7 @@ typedef struct {
     size_t max_depth;
     size_t spent;
     Allocation *newest;
+    void *trusted; /* A tsearch tree of the addresses that are trusted: see writing.h. */
 } Jinja;
 
 void jinja_begin(Jinja *jinja);
@@ -49,6 +50,7 @@ static inline bool is_running(const Jinja *jinja)
 
 /* Records a failure at the current line, unless there was one already. */
 void stop_rendering(Jinja *jinja, StatusCode code, const char *message);
+void run_out_of_memory(Jinja *jinja);
 
 /* Each says whether the rendering goes on. Only a `descend` that does is followed by `ascend`. */
 bool spend(Jinja *jinja, size_t cost);
@@ -63,6 +65,4 @@ void ascend_by(Jinja *jinja, size_t levels);
 /* Zeroed memory, or NULL if the rendering has failed. */
 void *reserve(Jinja *jinja, size_t size);
 
-void append_text(Jinja *jinja, Buffer *buffer, Text text);
-void append_string(Jinja *jinja, Buffer *buffer, const char *string);
-void append_repeated(Jinja *jinja, Buffer *buffer, Text text, int64_t count);
+void append_bytes(Jinja *jinja, Buffer *buffer, Text bytes);

@@ -10,9 +10,9 @@ typedef enum {
     FLOW_CONTINUE,
 } Flow;
 
-static Flow run(Jinja *jinja, Scope *scope, const Node *node, Buffer *output);
+static Flow run(Jinja *jinja, Scope *scope, const Node *node, Writing *output);
 
-static Flow run_block(Jinja *jinja, Scope *scope, const Node *block, Buffer *output)
+static Flow run_block(Jinja *jinja, Scope *scope, const Node *block, Writing *output)
 {
     Flow flow = FLOW_NEXT;
 
@@ -22,7 +22,7 @@ static Flow run_block(Jinja *jinja, Scope *scope, const Node *block, Buffer *out
     return flow;
 }
 
-static Flow run_if(Jinja *jinja, Scope *scope, const Node *node, Buffer *output)
+static Flow run_if(Jinja *jinja, Scope *scope, const Node *node, Writing *output)
 {
     for (const Node *condition = node->first; condition != NULL;
          condition = condition->next->next) {
@@ -45,7 +45,7 @@ static Scope *enter(Jinja *jinja, const Scope *outer, const Node *node, const Va
 }
 
 static Flow run_in_scope(Jinja *jinja, const Scope *outer, const Node *node, const Value *value,
-                         Buffer *output)
+                         Writing *output)
 {
     Scope *scope = enter(jinja, outer, node, value);
 
@@ -78,7 +78,7 @@ static const Value *start_loop(Jinja *jinja, const Scope *outer, const Node *nod
 }
 
 static Flow run_for(Jinja *jinja, const Scope *outer, const Node *node, const Value *subject,
-                    size_t depth, Buffer *output)
+                    size_t depth, Writing *output)
 {
     static const Value loop_name = {VALUE_STRING, .text = {"loop", 4}};
     const Node *body = node->first->next;
@@ -108,7 +108,7 @@ static Flow run_for(Jinja *jinja, const Scope *outer, const Node *node, const Va
     return has_finished_a_round ? FLOW_NEXT : run_in_scope(jinja, outer, body->next, NULL, output);
 }
 
-static Flow run_node(Jinja *jinja, Scope *scope, const Node *node, Buffer *output)
+static Flow run_node(Jinja *jinja, Scope *scope, const Node *node, Writing *output)
 {
     const Node *first = node->first;
 
@@ -133,7 +133,7 @@ static Flow run_node(Jinja *jinja, Scope *scope, const Node *node, Buffer *outpu
 }
 
 /* A failure unwinds like a break. */
-static Flow run(Jinja *jinja, Scope *scope, const Node *node, Buffer *output)
+static Flow run(Jinja *jinja, Scope *scope, const Node *node, Writing *output)
 {
     if (!descend(jinja)) {
         return FLOW_BREAK;
@@ -144,14 +144,14 @@ static Flow run(Jinja *jinja, Scope *scope, const Node *node, Buffer *output)
     return flow;
 }
 
-void render_block(Jinja *jinja, Scope *scope, const Node *block, Buffer *output)
+void render_block(Jinja *jinja, Scope *scope, const Node *block, Writing *output)
 {
     run_block(jinja, scope, block, output);
 }
 
 const Value *capture_block(Jinja *jinja, Scope *scope, const Node *block)
 {
-    Buffer output = {0};
+    Writing output = {0};
 
     run_block(jinja, scope, block, &output);
     return finish_string(jinja, &output);
@@ -159,7 +159,7 @@ const Value *capture_block(Jinja *jinja, Scope *scope, const Node *block)
 
 const Value *recurse_loop(Jinja *jinja, const Loop *loop, const Value *subject)
 {
-    Buffer output = {0};
+    Writing output = {0};
 
     run_for(jinja, loop->scope, loop->node, subject, loop->depth + 1, &output);
     return finish_string(jinja, &output);

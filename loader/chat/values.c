@@ -150,15 +150,20 @@ const Value *make_markup(Jinja *jinja, Text text)
     return make_value(jinja, (Value){VALUE_STRING, .is_markup = true, .text = text});
 }
 
-const Value *finish_string(Jinja *jinja, Buffer *buffer)
+const Value *finish_string(Jinja *jinja, Writing *writing)
 {
-    Text text = text_of_buffer(buffer);
+    Text text = text_of_buffer(&writing->text);
     char *copy = reserve(jinja, text.size);
 
     if (copy != NULL) {
         memcpy(copy, text.data, text.size);
+        for (size_t index = 0; index < spans_count(&writing->trusted); index++) {
+            Span span = spans_at(&writing->trusted, index);
+
+            trust_text(jinja, (Text){copy + span.start, span.end - span.start});
+        }
     }
-    buffer_free(buffer);
+    writing_free(writing);
     return make_string(jinja, (Text){copy, text.size});
 }
 
@@ -176,10 +181,10 @@ const Value *extend_string(Jinja *jinja, const Value *string, Text tail)
             return UNDEFINED;
         }
         room->capacity = capacity;
-        memcpy(room->data, head.data, head.size);
+        copy_text(jinja, room->data, head);
     }
 
-    memcpy(room->data + head.size, tail.data, tail.size);
+    copy_text(jinja, room->data + head.size, tail);
     room->size = size;
     return make_value(jinja, (Value){VALUE_STRING, .text = {room->data, size}, .room = room});
 }

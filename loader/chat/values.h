@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "loader/chat/rendering.h"
+#include "loader/chat/writing.h"
 #include "loader/json.h"
 
 typedef enum {
@@ -111,8 +111,8 @@ const Value *make_generator(Jinja *jinja, Iterator iterator);
 const Value *make_string(Jinja *jinja, Text text);
 const Value *make_markup(Jinja *jinja, Text text);
 
-/* Frees the buffer. */
-const Value *finish_string(Jinja *jinja, Buffer *buffer);
+/* Frees the writing. */
+const Value *finish_string(Jinja *jinja, Writing *writing);
 
 /* A string's text and then `tail`. Adding to a string again and again takes linear work. */
 const Value *extend_string(Jinja *jinja, const Value *string, Text tail);

@@ -47,6 +47,7 @@ Status added_tokens_insert(AddedTokens *added, Text content, AddedToken token)
     }
 
     added->starts_token[(uint8_t)content.data[0]] = true;
+    added->needs_trust |= token.needs_trust;
     node_at(added, index)->has_token = true;
     node_at(added, index)->token = token;
     return success();
@@ -57,8 +58,19 @@ void added_tokens_free(AddedTokens *added)
     buffer_free(&added->nodes);
 }
 
-/* The longest token that starts at `start`, and where it ends; or NULL. */
-static const AddedToken *longest_at(const AddedTokens *added, Text text, size_t start, size_t *end)
+static bool is_allowed(const AddedToken *token, Trust trust, size_t start, size_t end)
+{
+    if (trust.trusted == NULL || !token->needs_trust ||
+        spans_cover(trust.trusted, (Span){start + token->prefix_size, end})) {
+        return true;
+    }
+    *trust.has_left_text = true;
+    return false;
+}
+
+/* The longest allowed token that starts at `start`, and where it ends; or NULL. */
+static const AddedToken *longest_at(const AddedTokens *added, Text text, Trust trust, size_t start,
+                                    size_t *end)
 {
     const AddedToken *longest = NULL;
     uint32_t index = 0;
@@ -68,8 +80,10 @@ static const AddedToken *longest_at(const AddedTokens *added, Text text, size_t 
         if (index == 0) {
             break;
         }
-        if (node_at(added, index)->has_token) {
-            longest = &node_at(added, index)->token;
+
+        const Node *node = node_at(added, index);
+        if (node->has_token && is_allowed(&node->token, trust, start, offset + 1)) {
+            longest = &node->token;
             *end = offset + 1;
         }
     }
@@ -126,7 +140,7 @@ static bool touches_word(Text text, size_t start, size_t end)
     return is_word(character_before(text, start)) || is_word(character_after(text, end));
 }
 
-Status added_tokens_split(const AddedTokens *added, Piece piece,
+Status added_tokens_split(const AddedTokens *added, Piece piece, Trust trust,
                           Status (*found)(void *context, uint32_t token), PieceSink between)
 {
     Text text = piece.text;
@@ -142,7 +156,7 @@ Status added_tokens_split(const AddedTokens *added, Piece piece,
 
         size_t start = offset;
         size_t end = offset + 1;
-        const AddedToken *token = longest_at(added, text, start, &end);
+        const AddedToken *token = longest_at(added, text, trust, start, &end);
 
         offset = end;
         if (token == NULL || (token->single_word && touches_word(text, start, end))) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "loader/tokenizer/stages.h"
+#include "loader/vocabulary.h"
 
 #define NO_TOKEN UINT32_MAX
 
@@ -49,6 +50,10 @@ void bpe_borrow_tables(Bpe *bpe, const Bpe *lender);
 /* NO_TOKEN if the vocabulary lacks it. */
 uint32_t bpe_find(const Bpe *bpe, Text token);
 
-/* Appends the word's tokens, in time n log n. */
-Status bpe_encode(const Bpe *bpe, Text word, BpeScratch *scratch, IdList *tokens);
+/*
+ * Appends the word's tokens, in time n log n. A special token may be in the BPE's own vocabulary
+ * too. Unless `avoided` is NULL, no merge makes a token that is special there.
+ */
+Status bpe_encode(const Bpe *bpe, Text word, const Vocabulary *avoided, BpeScratch *scratch,
+                  IdList *tokens);
 void bpe_scratch_free(BpeScratch *scratch);

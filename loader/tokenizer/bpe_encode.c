@@ -12,6 +12,7 @@ typedef struct {
 
 typedef struct {
     const Bpe *bpe;
+    const Vocabulary *avoided;
     Symbol *symbols;
     uint32_t count;
     uint64_t *queue; /* A rank above a symbol's index, so that ties go to the leftmost. */
@@ -104,10 +105,15 @@ static const Merge *merge_at(const Word *word, uint32_t index)
     return low < end && merges[low].right == right ? &merges[low] : NULL;
 }
 
+static bool is_avoided(const Vocabulary *avoided, uint32_t token)
+{
+    return avoided != NULL && vocabulary_entry(avoided, token).special_size > 0;
+}
+
 static void offer_merge(Word *word, uint32_t index)
 {
     const Merge *merge = merge_at(word, index);
-    if (merge == NULL) {
+    if (merge == NULL || is_avoided(word->avoided, merge->result)) {
         return;
     }
 
@@ -174,10 +180,11 @@ static Status merge_all(Word *word)
     return success();
 }
 
-Status bpe_encode(const Bpe *bpe, Text text, BpeScratch *scratch, IdList *tokens)
+Status bpe_encode(const Bpe *bpe, Text text, const Vocabulary *avoided, BpeScratch *scratch,
+                  IdList *tokens)
 {
     uint32_t whole = bpe->ignore_merges ? bpe_find(bpe, text) : NO_TOKEN;
-    if (whole != NO_TOKEN) {
+    if (whole != NO_TOKEN && !is_avoided(avoided, whole)) {
         return id_list_push(tokens, whole);
     }
 
@@ -186,6 +193,7 @@ Status bpe_encode(const Bpe *bpe, Text text, BpeScratch *scratch, IdList *tokens
     TRY(buffer_reserve(&scratch->queue, 2 * text.size * sizeof(uint64_t)));
 
     Word word = {.bpe = bpe,
+                 .avoided = avoided,
                  .symbols = (Symbol *)scratch->symbols.data,
                  .queue = (uint64_t *)scratch->queue.data};
     TRY(add_characters(&word, text));

@@ -54,13 +54,13 @@ void normalizer_free(Normalizer *normalizer)
     normalizer->count = 0;
 }
 
-static Status run_step(const NormalizerStep *step, Text text, Buffer *output)
+static Status run_step(const NormalizerStep *step, Text text, bool is_first_part, Buffer *output)
 {
     switch (step->kind) {
     case NORMALIZE_NFC:
         return nfc_append(text, output);
     case NORMALIZE_PREPEND:
-        TRY(buffer_append(output, step->content.data, step->content.size));
+        TRY(buffer_append(output, step->content.data, is_first_part ? step->content.size : 0));
         return buffer_append(output, text.data, text.size);
     default:
         return append_replacing(output, text, text_of_buffer(&step->pattern),
@@ -68,23 +68,30 @@ static Status run_step(const NormalizerStep *step, Text text, Buffer *output)
     }
 }
 
-Status normalizer_run(const Normalizer *normalizer, Text text, Buffer *output)
+static Status check_growth(size_t size, size_t original_size)
 {
-    output->size = 0;
-    TRY(buffer_append(output, text.data, text.size));
+    return size <= MAX_GROWTH * (original_size + MAX_CONTENT_SIZE)
+               ? success()
+               : failure(STATUS_UNIMPLEMENTED, "the normalizer grows text more than %d-fold",
+                         MAX_GROWTH);
+}
 
-    for (size_t index = 0; index < normalizer->count; index++) {
-        Buffer input = *output;
-        *output = (Buffer){0};
+Status normalizer_run(const Normalizer *normalizer, Text text, bool is_first_part, Buffer *output)
+{
+    Status status = normalizer->count > 0 ? success() : buffer_append(output, text.data, text.size);
+    Buffer input = {0};
 
-        Status status = run_step(&normalizer->steps[index], text_of_buffer(&input), output);
+    for (size_t index = 0; index < normalizer->count && !failed(status); index++) {
+        Buffer next = {0};
+        Buffer *target = index + 1 < normalizer->count ? &next : output;
+        size_t start = target->size;
+
+        status = run_step(&normalizer->steps[index], index > 0 ? text_of_buffer(&input) : text,
+                          is_first_part, target);
+        status = failed(status) ? status : check_growth(target->size - start, text.size);
         buffer_free(&input);
-        TRY(status);
-
-        if (output->size > MAX_GROWTH * (text.size + MAX_CONTENT_SIZE)) {
-            return failure(STATUS_UNIMPLEMENTED, "the normalizer grows text more than %d-fold",
-                           MAX_GROWTH);
-        }
+        input = next;
     }
-    return success();
+    buffer_free(&input);
+    return status;
 }

@@ -23,5 +23,8 @@ typedef struct {
 Status normalizer_parse(const json_t *stage, Normalizer *normalizer);
 void normalizer_free(Normalizer *normalizer);
 
-/* Replaces what `output` holds. */
-Status normalizer_run(const Normalizer *normalizer, Text text, Buffer *output);
+/*
+ * Appends the normalized text. A text may come in parts, of which only the first gets what a step
+ * prepends.
+ */
+Status normalizer_run(const Normalizer *normalizer, Text text, bool is_first_part, Buffer *output);

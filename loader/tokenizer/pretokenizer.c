@@ -17,11 +17,15 @@ static PretokenizerStep *add_step(Pretokenizer *pretokenizer, PretokenizerStep s
     return &pretokenizer->steps[pretokenizer->count++];
 }
 
+static Status set_pattern(PretokenizerStep *step, Text pattern)
+{
+    TRY(regex_compile(pattern, &step->regex));
+    return buffer_append(&step->pattern, pattern.data, pattern.size);
+}
+
 static Status add_isolation(Pretokenizer *pretokenizer, Text pattern)
 {
-    PretokenizerStep *step = add_step(pretokenizer, (PretokenizerStep){PRETOKENIZE_ISOLATE});
-
-    return regex_compile(pattern, &step->regex);
+    return set_pattern(add_step(pretokenizer, (PretokenizerStep){PRETOKENIZE_ISOLATE}), pattern);
 }
 
 static Status add_digits(Pretokenizer *pretokenizer, const json_t *step)
@@ -64,7 +68,7 @@ static Status add_split(Pretokenizer *pretokenizer, const json_t *step)
     }
     if (json_field_is(step, "behavior", "Removed") && json_is_true(json_field(step, "invert"))) {
         PretokenizerStep keeping = {PRETOKENIZE_KEEP_MATCHES};
-        return regex_compile(pattern, &add_step(pretokenizer, keeping)->regex);
+        return set_pattern(add_step(pretokenizer, keeping), pattern);
     }
     return json_unsupported_field(step, "behavior",
                                   "for a Regex it must be \"Isolated\", or \"Removed\" with "
@@ -148,6 +152,7 @@ void pretokenizer_free(Pretokenizer *pretokenizer)
 {
     for (size_t index = 0; index < pretokenizer->count; index++) {
         regex_destroy(pretokenizer->steps[index].regex);
+        buffer_free(&pretokenizer->steps[index].pattern);
         buffer_free(&pretokenizer->steps[index].mark);
     }
     pretokenizer->count = 0;

@@ -21,6 +21,7 @@ typedef struct {
         PRETOKENIZE_SPELL_BYTES,
     } kind;
     Regex *regex;
+    Buffer pattern; /* The source of `regex`. */
     Buffer mark;
     PrefixScheme prefix;
 } PretokenizerStep;

@@ -18,6 +18,7 @@ struct Tokenizer {
     Template template;
     Decoding decoding;
     TokenBound bound;
+    Digest digest;
 
     Vocabulary vocabulary; /* It points into the next three, or into the model's `ordinary`. */
     DecodedTokens ordinary;
@@ -28,3 +29,6 @@ struct Tokenizer {
     json_t *stages;
     TokenList list;
 };
+
+/* digest.c. Sets the tokenizer's digest, while it still has its `list`. */
+Status tokenizer_make_digest(Tokenizer *tokenizer);

@@ -22,20 +22,43 @@ static Status parse_stages(const json_t *file, Tokenizer *tokenizer)
                          decoding_parse(json_field(file, "decoder"), &tokenizer->decoding));
 }
 
-static Status add_token(Tokenizer *tokenizer, ListedToken *token, Buffer *normalized)
+/* Gives the spelling that is looked for, and notes how much of it the normalizer has prepended. */
+static Status normalize_token(const Normalizer *normalizer, ListedToken *token, Buffer *normalized)
 {
-    NamedToken named = {token->content, token->content, token->is_special};
+    normalized->size = 0;
+    TRY(normalizer_run(normalizer, token->content, false, normalized));
+    size_t own_size = normalized->size;
+
+    normalized->size = 0;
+    TRY(normalizer_run(normalizer, token->content, true, normalized));
+    token->match.prefix_size = (uint32_t)(normalized->size - smaller(own_size, normalized->size));
+    return success();
+}
+
+/* `model` is NULL while the model's own tokenizer is built. */
+static bool is_models_token(const Tokenizer *model, const ListedToken *token)
+{
+    return model == NULL ||
+           (vocabulary_is_added(&model->vocabulary, token->match.id) &&
+            text_equals(vocabulary_name(&model->vocabulary, token->match.id), token->content));
+}
+
+static Status add_token(Tokenizer *tokenizer, const Tokenizer *model, ListedToken token,
+                        Buffer *normalized)
+{
+    NamedToken named = {token.content, token.content, token.is_special};
     AddedTokens *matcher = &tokenizer->raw_tokens;
 
-    if (token->is_normalized) {
-        TRY(normalizer_run(&tokenizer->normalizer, token->content, normalized));
+    token.match.needs_trust = token.is_special && is_models_token(model, &token);
+    if (token.is_normalized) {
+        TRY(normalize_token(&tokenizer->normalizer, &token, normalized));
         named.content = text_of_buffer(normalized);
         matcher = &tokenizer->normalized_tokens;
     }
-    TRY(added_tokens_insert(matcher, named.content, token->match));
+    TRY(added_tokens_insert(matcher, named.content, token.match));
     TRY(decoded_tokens_set(&tokenizer->added, tokenizer->added_ids.count, &tokenizer->decoding,
                            named));
-    return id_list_push(&tokenizer->added_ids, token->match.id);
+    return id_list_push(&tokenizer->added_ids, token.match.id);
 }
 
 static Status check_spellings(const TokenList *list, size_t limit)
@@ -51,14 +74,14 @@ static Status check_spellings(const TokenList *list, size_t limit)
                                    limit / MEBIBYTE);
 }
 
-static Status add_listed_tokens(Tokenizer *tokenizer)
+static Status add_listed_tokens(Tokenizer *tokenizer, const Tokenizer *model)
 {
     size_t count = token_list_count(&tokenizer->list);
     Buffer normalized = {0};
     Status status = decoded_tokens_create(count, &tokenizer->added);
 
     for (size_t index = 0; index < count && !failed(status); index++) {
-        status = add_token(tokenizer, token_list_at(&tokenizer->list, index), &normalized);
+        status = add_token(tokenizer, model, *token_list_at(&tokenizer->list, index), &normalized);
     }
     buffer_free(&normalized);
 
@@ -67,7 +90,7 @@ static Status add_listed_tokens(Tokenizer *tokenizer)
         .added_ids = tokenizer->added_ids.items,
         .strips_leading_space = tokenizer->decoding.strips_leading_space,
     };
-    return status;
+    return failed(status) ? status : tokenizer_make_digest(tokenizer);
 }
 
 static Status parse_file(json_t *file, const TokenizerConfig *config, Tokenizer *tokenizer)
@@ -116,7 +139,7 @@ static Status keep_for_adapters(const json_t *file, Tokenizer *tokenizer)
 static Status build_for_model(json_t *file, const TokenizerConfig *config, Tokenizer *tokenizer)
 {
     TRY(parse_file(file, config, tokenizer));
-    TRY(add_listed_tokens(tokenizer));
+    TRY(add_listed_tokens(tokenizer, NULL));
     TRY(decode_ordinary_tokens(tokenizer));
     return keep_for_adapters(file, tokenizer);
 }
@@ -174,7 +197,7 @@ static Status build_for_adapter(const Tokenizer *model, json_t *file, const Toke
     }
 
     TRY(check_spellings(&tokenizer->list, MAX_ADAPTER_SPELLINGS));
-    TRY(add_listed_tokens(tokenizer));
+    TRY(add_listed_tokens(tokenizer, model));
     TRY(file != NULL ? check_same_words(tokenizer, model) : success());
 
     bpe_borrow_tables(&tokenizer->bpe, &model->bpe);

@@ -7,7 +7,9 @@
  */
 #pragma once
 
+#include "common/digest.h"
 #include "loader/tokenizer/config.h"
+#include "loader/tokenizer/spans.h"
 #include "loader/vocabulary.h"
 
 #define MAX_TOKENIZER_SIZE (128 * MEBIBYTE)
@@ -28,12 +30,29 @@ Status tokenizer_derive(const Tokenizer *model, json_t *file, const TokenizerCon
 
 void tokenizer_destroy(Tokenizer *tokenizer);
 
-/* Appends to `tokens`. `with_template` adds what the post-processor adds, such as BOS. */
-Status tokenizer_encode(const Tokenizer *tokenizer, Text text, bool with_template, IdList *tokens);
+/* How many of a text's tokens a caller can use. Zeroed, it takes them all. */
+typedef struct {
+    size_t most; /* Encoding stops with OUT_OF_RANGE as soon as the list is sure to pass this. */
+    size_t last; /* Only so many at the end are needed, and the list may lose earlier ones. */
+} TokenLimits;
 
-/* The same, but it stops with OUT_OF_RANGE as soon as the list is sure to pass `most`. */
-Status tokenizer_encode_within(const Tokenizer *tokenizer, Text text, bool with_template,
-                               size_t most, IdList *tokens);
+typedef struct {
+    bool with_template; /* Add what the post-processor adds, such as BOS. */
+    TokenLimits limits;
+
+    /*
+     * A special token's spelling becomes that token only if it lies wholly within these spans.
+     * Elsewhere it stays text, unless an adapter has added the token. NULL trusts the whole text.
+     */
+    const Spans *trusted;
+} EncodingOptions;
+
+/* Appends to `tokens`. */
+Status tokenizer_encode(const Tokenizer *tokenizer, Text text, EncodingOptions options,
+                        IdList *tokens);
+
+/* A hash of the added tokens and the stages. Two files that say the same give the same one. */
+const Digest *tokenizer_digest(const Tokenizer *tokenizer);
 
 const Vocabulary *tokenizer_vocabulary(const Tokenizer *tokenizer);
 

@@ -16,7 +16,6 @@ from support.calls import (
     collect,
     generate,
     inspect,
-    last_logits,
     load,
     prompt,
     refused,
@@ -231,15 +230,32 @@ def test_another_vocabulary_or_other_merges_are_refused(worker, folder, change, 
     assert_refusal(report, Code.INVALID_ARGUMENT, "tokenizer.json", word)
 
 
-@pytest.mark.parametrize(("contents", "word"), [(LFS_POINTER, "LFS"), (b'{"model": ', "JSON")])
-def test_an_unreadable_tokenizer_leaves_only_steps(worker, folder, contents, word):
-    (folder / "tokenizer.json").write_bytes(contents)
-    loaded = load(worker, "own", path=str(folder))
-    worker.wait_for_log(rf"warning.*{folder.name}.*tokenizer.json.*{word}")
+@pytest.mark.parametrize(
+    ("name", "contents", "words"),
+    [
+        ("tokenizer.json", LFS_POINTER, "tokenizer.json.*LFS"),
+        ("tokenizer.json", b'{"model": ', "tokenizer.json.*JSON"),
+        ("tokenizer_config.json", b"", "tokenizer_config.json.*empty"),
+        ("special_tokens_map.json", b'{"eos_token": 5}', "eos_token"),
+        ("added_tokens.json", b"[]", "added_tokens.json"),
+        ("generation_config.json", b'{"eos_token_id": "x"}', "generation_config.json"),
+        ("chat_template.jinja", b"", "chat_template.jinja.*empty"),
+        ("chat_template.jinja", b"{% for m in messages %}", "chat template"),
+    ],
+)
+def test_a_malformed_file_refuses_the_adapter(worker, folder, name, contents, words):
+    (folder / name).write_bytes(contents)
+    with refused(Code.INVALID_ARGUMENT, *words.split(".*")):
+        load(worker, "own", path=str(folder))
 
-    assert last_logits(worker, [1, 5], loaded.handle).size == 331
-    with refused(Code.FAILED_PRECONDITION, "tokenizer.json", word):
-        generate(worker, pb.Prompt(text="hi", adapter="own"))
+
+def test_a_malformed_tokenizer_config_refuses_the_model(tmp_path):
+    model = copy_fixture("llama/model", tmp_path / "model")
+    (model / "tokenizer_config.json").write_text('{"eos_token": ')
+    result = run_program("generate", "--model", model, "--max-tokens=1", "hi")
+
+    assert result.returncode != 0
+    assert "tokenizer_config.json: not valid JSON" in result.stderr
 
 
 def test_a_token_beyond_the_models_rows_fails_only_where_it_is_used(worker, folder):

@@ -107,24 +107,17 @@ def test_whose_template_it_is_and_that_bos_comes_once(model, tmp_path):
             render(worker, HELLO, "broken")
         with refused(Code.PERMISSION_DENIED, "outside"):
             render(worker, HELLO, "linked")
-        assert generate(worker, prompt([5], adapter="broken", max_tokens=1))[0].tokens
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
-def test_no_other_template_stands_in_for_an_empty_file(model, tmp_path, encoding):
-    adapter = copy_fixture("llama/adapters/a", tmp_path / "a")
-    for folder in model, adapter:
-        (folder / "chat_template.jinja").write_text("", encoding)
+def test_no_other_template_stands_in_for_an_empty_file(model, encoding):
+    (model / "chat_template.jinja").write_text("", encoding)
 
     with LocalWorker(model) as worker, refused(Code.INVALID_ARGUMENT, "chat_template.jinja: empty"):
         render(worker, HELLO)
 
-    with LocalWorker(model, "--chat-template={{ 'hi' }}", f"--adapter=a={adapter}") as worker:
-        assert "chat_template.jinja: empty" in worker.log
-        with refused(Code.INVALID_ARGUMENT, "the adapter's", "chat_template.jinja: empty"):
-            render(worker, HELLO, "a")
+    with LocalWorker(model, "--chat-template={{ 'hi' }}") as worker:
         assert render(worker, HELLO).text == "hi"
-        assert generate(worker, prompt([5], adapter="a", max_tokens=1))[0].tokens
 
 
 def test_a_chat_ends_at_its_formats_end_token(model):

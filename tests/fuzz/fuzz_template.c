@@ -6,13 +6,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     Text source = {(const char *)data, size};
     json_t *variables = NULL;
-    Buffer output = {0};
+    Writing output = {0};
 
     if (succeeded(json_parse_object(take_file(&source), JSON_ALLOW_NUL, &variables)) &&
-        succeeded(jinja_render(source, variables, &output))) {
-        demand(is_utf8(text_of_buffer(&output)));
+        succeeded(jinja_render(source, variables, NULL, &output))) {
+        demand(is_utf8(text_of_buffer(&output.text)));
     }
     json_decref(variables);
-    buffer_free(&output);
+    writing_free(&output);
     return 0;
 }

@@ -26,7 +26,8 @@ static void try_as_model(Text input)
         succeeded(tokenizer_parse(object, &(TokenizerConfig){0}, &tokenizer));
         json_decref(object);
     }
-    if (tokenizer != NULL && succeeded(tokenizer_encode(tokenizer, input, true, &tokens))) {
+    if (tokenizer != NULL &&
+        succeeded(tokenizer_encode(tokenizer, input, (EncodingOptions){true}, &tokens))) {
         check_decoding(tokenizer_vocabulary(tokenizer), &tokens);
     }
     id_list_free(&tokens);

@@ -25,12 +25,12 @@ time_t __wrap_time(time_t *unused)
 
 static json_t *render_one(Text template, const json_t *variables)
 {
-    Buffer output = {0};
-    Status status = jinja_render(template, variables, &output);
-    Text text = failed(status) ? text_of(status.message) : text_of_buffer(&output);
+    Writing output = {0};
+    Status status = jinja_render(template, variables, NULL, &output);
+    Text text = failed(status) ? text_of(status.message) : text_of_buffer(&output.text);
     json_t *result = json_pack("[i s%]", status.code, text.data, text.size);
 
-    buffer_free(&output);
+    writing_free(&output);
     return result;
 }
 

@@ -73,13 +73,15 @@ START_TEST(a_limit_refuses_just_the_texts_that_pass_it)
         }
         Text whole = text_of_buffer(&text);
 
-        EXPECT_OK(tokenizer_encode(tokenizer, whole, true, &all));
-        EXPECT_OK(tokenizer_encode_within(tokenizer, whole, true, all.count, &within));
+        EXPECT_OK(tokenizer_encode(tokenizer, whole, (EncodingOptions){true}, &all));
+        EXPECT_OK(
+            tokenizer_encode(tokenizer, whole, (EncodingOptions){true, {all.count}}, &within));
         ck_assert_uint_eq(within.count, all.count);
-        if (all.count > 0) {
+        if (all.count > 1) {
             ck_assert_mem_eq(within.items, all.items, all.count * sizeof *all.items);
             within.count = 0;
-            EXPECT_FAILURE(tokenizer_encode_within(tokenizer, whole, true, all.count - 1, &within),
+            EXPECT_FAILURE(tokenizer_encode(tokenizer, whole,
+                                            (EncodingOptions){true, {all.count - 1}}, &within),
                            STATUS_OUT_OF_RANGE, "more than");
         }
         buffer_free(&text);
@@ -107,9 +109,9 @@ START_TEST(it_stops_at_the_limit_or_before_it_begins)
     IdList tokens = {0};
 
     append_run(&text, cases[_i].unit, 100000);
-    EXPECT_FAILURE(
-        tokenizer_encode_within(tokenizer, text_of_buffer(&text), false, cases[_i].most, &tokens),
-        STATUS_OUT_OF_RANGE, "more than");
+    EXPECT_FAILURE(tokenizer_encode(tokenizer, text_of_buffer(&text),
+                                    (EncodingOptions){false, {cases[_i].most}}, &tokens),
+                   STATUS_OUT_OF_RANGE, "more than");
     ck_assert_uint_le(tokens.count, cases[_i].made);
 
     buffer_free(&text);

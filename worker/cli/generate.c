@@ -27,6 +27,7 @@ typedef struct {
     Strings stops;
     bool is_chat;
     const char *system;
+    bool parses_special_tokens;
     Prompt common;
     size_t top_k;
     AnswerShape shape;
@@ -122,6 +123,9 @@ static Status read_settings(int count, char **arguments, Settings *settings)
          &settings->is_chat},
         {"system", "TEXT", "A system message before each prompt. Implies --chat.", parse_string,
          &settings->system},
+        {"parse-special-tokens", NULL,
+         "A special token that a chat spells out becomes\nthat token. Default: it stays text.",
+         parse_switch, &settings->parses_special_tokens},
         {"max-tokens", "N", "For each answer. Default: 256. 0 is no limit.", parse_whole,
          &settings->common.stop.max_tokens},
         {"stop", "TEXT", "End an answer before this text. Repeatable.", parse_strings,
@@ -225,7 +229,7 @@ static Status add_prompt(const Settings *settings, size_t index, Job *job)
 {
     Prompt prompt = settings->common;
     Text text = text_of(settings->texts.items[index]);
-    Chat chat = {0};
+    Chat chat = {.parses_special_tokens = settings->parses_special_tokens};
     bool is_chat = settings->is_chat || settings->system != NULL;
     PromptInput input = {&prompt, .text = is_chat ? NULL : &text, .chat = is_chat ? &chat : NULL,
                          .shape = &settings->shape};

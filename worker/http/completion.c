@@ -42,6 +42,7 @@ static Status read_parameters(Completion *completion)
     Parameters *parameters = &completion->parameters;
     Prompt *common = &parameters->common;
 
+    TRY(http_certificate(completion->request, &parameters->certificate));
     TRY(completion->dialect->read_parameters(completion->body, parameters));
     common->adapter = parameters->model != NULL ? adapter_of_model(serving, parameters->model) : "";
     common->top_count = smaller(common->top_count, serving_engine_info(serving)->limits.vocab_size);

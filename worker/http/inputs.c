@@ -4,20 +4,11 @@
 
 #define PROMPT_KINDS "a string, a list of token ids, or a list of either"
 
-/*
- * Each gets the next seed, so that the first choice is what n = 1 gives. Only the first scores the
- * prompt, for all of them.
- */
 static Status add_other_choices(const Parameters *parameters, const Model *model, Prompts *prompts)
 {
-    Prompt prompt = prompts->items[prompts->count - 1];
-    PromptInput input = {&prompt, prompts->storage[prompts->count - 1].format};
-
-    TRY(prompt_check(model->engine, &prompt));
-    prompt.scores_prompt = false;
+    TRY(prompt_check(model->engine, &prompts->items[prompts->count - 1]));
     for (size_t choice = 1; choice < parameters->choices; choice++) {
-        prompt.sampling.seed++;
-        TRY(prompts_add(prompts, model, &input));
+        prompts_add_choice(prompts);
     }
     return success();
 }
@@ -224,6 +215,7 @@ Status inputs_read_chat(json_t *body, Chat *chat)
     *chat = (Chat){json_field(body, "messages"), json_field(body, "chat_template_kwargs"),
                    !adds_generation_prompt};
     TRY(json_get_bool(body, "add_special_tokens", &chat->adds_special_tokens));
+    TRY(json_get_bool(body, "parse_special_tokens", &chat->parses_special_tokens));
     TRY(json_get_bool(body, "continue_final_message", &chat->continues_final_message));
     if (chat->continues_final_message && json_is_true(json_field(body, "add_generation_prompt"))) {
         return json_wrong_field(body, "continue_final_message",

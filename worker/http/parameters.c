@@ -247,6 +247,50 @@ static Status read_salt(const json_t *body, Digest *salt)
     return salt_of(json_text(field), salt);
 }
 
+/* Some clients send a user's number. */
+static Status append_user(const json_t *body, const char *name, Buffer *user)
+{
+    const json_t *field = json_field(body, name);
+
+    if (json_is_integer(field)) {
+        char digits[24];
+
+        snprintf(digits, sizeof digits, "%" JSON_INTEGER_FORMAT, json_integer_value(field));
+        return buffer_append_string(user, digits);
+    }
+    if (field != NULL && !json_is_string(field)) {
+        return json_wrong_field(body, name, "a string");
+    }
+    return buffer_append(user, json_text(field).data, json_text(field).size);
+}
+
+/* OpenAI has renamed the field, so one name in either or both is one user. Two names are a pair. */
+static Status join_users(const json_t *body, Buffer *user)
+{
+    const json_t *first = json_field(body, "user");
+    const json_t *second = json_field(body, "safety_identifier");
+
+    TRY(append_user(body, "user", user));
+    if (json_is_unset(second) || json_equal(first, second)) {
+        return success();
+    }
+    TRY(buffer_append(user, "\xFF", user->size > 0)); /* No UTF-8 has this byte. */
+    return append_user(body, "safety_identifier", user);
+}
+
+static Status read_caller(const json_t *body, Parameters *parameters)
+{
+    Buffer user = {0};
+    Status status = join_users(body, &user);
+
+    if (!failed(status)) {
+        status = scope_set_caller(&parameters->common.scope, &parameters->certificate,
+                                  text_of_buffer(&user));
+    }
+    buffer_free(&user);
+    return status;
+}
+
 Status parameters_read(const json_t *body, uint32_t default_max_tokens, Parameters *parameters)
 {
     Prompt *prompt = &parameters->common;
@@ -261,6 +305,7 @@ Status parameters_read(const json_t *body, uint32_t default_max_tokens, Paramete
 
     TRY(json_get_bool(body, "return_token_ids", &parameters->returns_token_ids));
     TRY(read_salt(body, &prompt->scope.salt));
+    TRY(read_caller(body, parameters));
     TRY(read_sampling(body, &prompt->sampling));
     TRY(read_penalties(body, parameters));
     TRY(read_allowed_tokens(body, parameters));

@@ -29,8 +29,9 @@ typedef enum {
 
 /* It points into the request's body, and into itself. */
 typedef struct {
-    const char *model; /* NULL if none was named. */
-    size_t choices;    /* For each prompt. */
+    const char *model;  /* NULL if none was named. */
+    Digest certificate; /* As http_certificate gives it, before the body is read. */
+    size_t choices;     /* For each prompt. */
     bool streams;
     UsagePlace usage_place;
     bool has_running_usage; /* Each other chunk has its own choice's usage so far. */

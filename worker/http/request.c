@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "common/system.h"
+#include "loader/hash.h"
 
 #define UPLOAD_STEP (16 * KIBIBYTE) /* Less is no progress, or a trickle could keep its place. */
 #define LARGE_REQUEST_SIZE (8 * MEBIBYTE)
@@ -19,6 +20,18 @@ const char *http_header(const HttpRequest *request, const char *name)
     const char *value = MHD_lookup_connection_value(request->handle, MHD_HEADER_KIND, name);
 
     return value != NULL ? value : "";
+}
+
+Status http_certificate(const HttpRequest *request, Digest *digest)
+{
+    const gnutls_datum_t *chain =
+        request->session != NULL ? gnutls_certificate_get_peers(request->session, &(unsigned){0})
+                                 : NULL;
+
+    *digest = (Digest){0};
+    return chain == NULL || hash_once(chain[0].data, chain[0].size, digest)
+               ? success()
+               : out_of_memory("the client's certificate");
 }
 
 Status http_hold(HttpRequest *request, size_t size)

@@ -61,6 +61,9 @@ void http_request_linger(const HttpRequest *request);
 /* Empty if there is none. */
 const char *http_header(const HttpRequest *request, const char *name);
 
+/* The SHA-256 of the client's certificate, or all zeros if it has sent none. */
+Status http_certificate(const HttpRequest *request, Digest *digest);
+
 /*
  * Counts memory against the worker's budget, until it is released or the request ends. It fails
  * with RESOURCE_EXHAUSTED while others hold too much, and with INVALID_ARGUMENT if it never fits.

@@ -7,7 +7,7 @@
 
 #define APPLIED                                                                              \
     COMMON_PARAMETERS "input instructions tools tool_choice max_output_tokens text include " \
-                      "reasoning chat_template_kwargs separate_reasoning"
+                      "reasoning chat_template_kwargs separate_reasoning parse_special_tokens"
 
 static Status refuse_state(const json_t *body)
 {
@@ -70,7 +70,8 @@ static Status read_prompts(json_t *body, const Parameters *parameters, const Mod
                            TextFormat *format, Prompts *prompts)
 {
     json_t *chat =
-        json_pack("{sO* sO*}", "chat_template_kwargs", json_field(body, "chat_template_kwargs"),
+        json_pack("{sO* sO* sO*}", "chat_template_kwargs", json_field(body, "chat_template_kwargs"),
+                  "parse_special_tokens", json_field(body, "parse_special_tokens"),
                   "reasoning_effort", json_field(json_field(body, "reasoning"), "effort"));
     Status status = chat != NULL ? responses_as_chat(body, chat) : out_of_memory("a chat");
 

@@ -42,7 +42,7 @@ static Status encode_chat(const TextFormat *format, json_t *body, IdList *tokens
     TRY(fields_refuse_others(body, APPLIED_TO_CHAT));
     TRY(inputs_read_chat(body, &chat));
 
-    Status status = text_format_encode_chat(format, &chat, &text, tokens);
+    Status status = text_format_encode_chat(format, &chat, (TokenLimits){0}, &text, tokens);
     buffer_free(&text);
     return status;
 }

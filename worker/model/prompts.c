@@ -38,18 +38,18 @@ void prompts_destroy(Prompts *prompts)
     *prompts = (Prompts){0};
 }
 
-static Status tokenize_within(const PromptInput *input, size_t most, IdList *tokens)
+static Status tokenize_within(const PromptInput *input, TokenLimits limits, IdList *tokens)
 {
     if (input->text != NULL) {
         return text_format_encode_within(input->format, *input->text, !input->omits_special_tokens,
-                                         most, tokens);
+                                         limits, tokens);
     }
     if (input->chat == NULL) {
         return id_list_extend(tokens, input->settings->tokens, input->settings->token_count);
     }
 
     Buffer text = {0};
-    Status status = text_format_encode_chat_within(input->format, input->chat, most, &text, tokens);
+    Status status = text_format_encode_chat(input->format, input->chat, limits, &text, tokens);
 
     buffer_free(&text);
     return status;
@@ -58,8 +58,12 @@ static Status tokenize_within(const PromptInput *input, size_t most, IdList *tok
 static Status tokenize(const Model *model, const PromptInput *input, IdList *tokens)
 {
     size_t context = engine_info(model->engine)->max_context;
-    size_t most = input->truncation > 0 ? SIZE_MAX : context + COUNTED_PAST_CONTEXT;
-    Status status = tokenize_within(input, most, tokens);
+    size_t most = context + COUNTED_PAST_CONTEXT;
+    size_t kept = input->truncation == TRUNCATE_TO_FIT ? context : input->truncation;
+
+    /* One token more than is kept shows that the prompt was truncated. */
+    TokenLimits limits = kept > 0 ? (TokenLimits){.last = kept + 1} : (TokenLimits){.most = most};
+    Status status = tokenize_within(input, limits, tokens);
 
     if (status.code == STATUS_OUT_OF_RANGE) {
         return failure(STATUS_OUT_OF_RANGE,
@@ -80,6 +84,18 @@ static void truncate_prompt(const Model *model, size_t truncation, Prompt *promp
     }
 }
 
+/* A prompt that names nobody shares all its pages, with all other such prompts. */
+static Status count_shared_tokens(const PromptInput *input, const IdList *tokens, Prompt *prompt)
+{
+    bool has_caller = !digests_equal(&prompt->scope.user, &(Digest){0});
+    bool is_whole = prompt->token_count == tokens->count;
+
+    return input->chat != NULL && has_caller && is_whole
+               ? text_format_count_preamble(input->format, input->chat, tokens,
+                                            &prompt->scope.shared_tokens)
+               : success();
+}
+
 Status prompts_add(Prompts *prompts, const Model *model, const PromptInput *input)
 {
     PromptStorage *storage = &prompts->storage[prompts->count];
@@ -88,7 +104,6 @@ Status prompts_add(Prompts *prompts, const Model *model, const PromptInput *inpu
     const IdList *end_tokens = text_format_end_tokens(input->format);
 
     storage->format = text_format_share(input->format);
-    TRY(text_format_check_tokenizer(input->format));
     TRY(buffer_append(&storage->adapter, adapter, strlen(adapter)));
     TRY(cancellation_check());
     if (input->chat != NULL && input->shape != NULL) {
@@ -107,13 +122,30 @@ Status prompts_add(Prompts *prompts, const Model *model, const PromptInput *inpu
     prompt->scope.activation =
         invocation_find(text_format_invocation(input->format), prompt->tokens, prompt->token_count);
     prompts->has_overflow |= prompt->token_count > engine_info(model->engine)->limits.context;
-    if (input->shape == NULL || prompts->has_overflow) {
+    if (prompts->has_overflow) {
+        return success();
+    }
+
+    TRY(count_shared_tokens(input, &storage->tokens, prompt));
+    if (input->shape == NULL) {
         return success();
     }
 
     RulesRequest request = {&model->rulebook, input->shape, input->chat,
                             text_format_chat(input->format)};
     return answer_rules_apply(&request, prompt, &storage->rules);
+}
+
+void prompts_add_choice(Prompts *prompts)
+{
+    size_t index = prompts->count++;
+    Prompt *prompt = &prompts->items[index];
+
+    prompts->storage[index].format = text_format_share(prompts->storage[index - 1].format);
+    *prompt = prompts->items[index - 1];
+    prompt->is_another_choice = true;
+    prompt->scores_prompt = false;
+    prompt->sampling.seed++;
 }
 
 bool prompts_was_truncated(const Prompts *prompts, size_t index)
@@ -155,6 +187,23 @@ Status salt_of(Text cache_salt, Digest *salt)
     hash_string(&hash, "polylora salt of the prefix cache");
     hash_bytes(&hash, cache_salt.data, cache_salt.size);
     return hash_finish(&hash, salt);
+}
+
+Status scope_set_caller(Scope *scope, const Digest *certificate, Text user)
+{
+    static const Digest none;
+
+    certificate = certificate != NULL ? certificate : &none;
+    if (digests_equal(certificate, &none) && user.size == 0) {
+        scope->user = none;
+        return success();
+    }
+
+    Hash hash = hash_start();
+    hash_string(&hash, "polylora user of the prefix cache");
+    hash_bytes(&hash, certificate, sizeof *certificate);
+    hash_bytes(&hash, user.data, user.size);
+    return hash_finish(&hash, &scope->user);
 }
 
 GenerationRequest prompts_request(const Prompts *prompts, Listener listen, void *context)

@@ -49,6 +49,13 @@ void prompts_destroy(Prompts *prompts);
  */
 Status prompts_add(Prompts *prompts, const Model *model, const PromptInput *input);
 
+/*
+ * Adds another choice for the prompt added last, and copies none of its tokens. It gets the next
+ * seed, so that the first choice is what n = 1 gives. Only the first scores the prompt.
+ */
+void prompts_add_choice(Prompts *prompts);
+
+/* `index` is that of a prompt's first choice. */
 bool prompts_was_truncated(const Prompts *prompts, size_t index);
 
 /* For the prompt added last, which had none. The string itself is not copied. */
@@ -59,5 +66,12 @@ Status truncation_of(int64_t truncate_prompt_tokens, size_t *truncation);
 
 /* Reads vLLM's cache_salt. An empty one is none. */
 Status salt_of(Text cache_salt, Digest *salt);
+
+/*
+ * Keeps a sequence's pages for those with the same client certificate and end user. The first may
+ * be NULL or all zeros, and the second empty. prompts_add then shares a chat's system prompt and
+ * tools.
+ */
+Status scope_set_caller(Scope *scope, const Digest *certificate, Text user);
 
 GenerationRequest prompts_request(const Prompts *prompts, Listener listen, void *context);

@@ -97,6 +97,7 @@ Status chat_from_wire(const Wire__Chat *wire, Charge *charge, Chat *chat)
 {
     chat->omits_generation_prompt = wire->omit_generation_prompt;
     chat->continues_final_message = wire->continue_final_message;
+    chat->parses_special_tokens = wire->parse_special_tokens;
 
     TRY(add_messages_and_tools(wire, chat));
     if (wire->variables_json.len == 0) {

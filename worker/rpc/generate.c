@@ -96,7 +96,7 @@ static Prompt settings_from_wire(const Wire__Prompt *wire, const char *adapter)
 typedef struct {
     const Serving *serving;
     const Wire__GenerateRequest *wire;
-    RequestRecord *record;
+    Call *call;
 } Request;
 
 static Status add_prompt(const Request *request, const Wire__Prompt *wire, Prompts *prompts)
@@ -105,12 +105,14 @@ static Status add_prompt(const Request *request, const Wire__Prompt *wire, Promp
     char adapter[MAX_ADAPTER_NAME + 1];
 
     TRY(string_from_wire(wire->adapter, "adapter", MAX_ADAPTER_NAME, adapter));
-    record_name_adapter(request->record, adapter);
+    record_name_adapter(&request->call->record, adapter);
 
     Prompt settings = settings_from_wire(wire, adapter);
     AnswerShape shape = {0};
     PromptInput input = {&settings, .shape = &shape};
     TRY(salt_of(text_from_wire(wire->cache_salt), &settings.scope.salt));
+    TRY(scope_set_caller(&settings.scope, call_certificate(request->call),
+                         text_from_wire(wire->user)));
     TRY(truncation_of(wire->truncate_prompt_tokens, &input.truncation));
     TRY(catalogue_find(serving->catalogue, adapter, &input.format));
 
@@ -142,7 +144,7 @@ static Status read_prompts(void *argument, Prompts *prompts)
 
 Status handle_generate(const Serving *serving, Call *call, const void *wire)
 {
-    Request request = {serving, wire, &call->record};
+    Request request = {serving, wire, call};
 
     TRY(engine_check_admission(serving->model->engine));
     return answers_stream(serving, call, (Caller){read_prompts, &request, &call->record});

@@ -28,7 +28,7 @@ static Status encode(const TextFormat *format, const Wire__TokenizeRequest *requ
     Chat chat = {0};
     Status status = chat_from_wire(request->chat, charge, &chat);
     if (!failed(status)) {
-        status = text_format_encode_chat(format, &chat, text, tokens);
+        status = text_format_encode_chat(format, &chat, (TokenLimits){0}, text, tokens);
     }
     chat_free(&chat);
     return status;

@@ -161,7 +161,7 @@ static const Value *run_join(const Invocation *call)
     Jinja *jinja = call->jinja;
     Text separator = as_text(jinja, argument_or(call, 0, UNDEFINED));
     Items items = pluck(jinja, subject_items(call), argument_or(call, 1, NONE), NONE);
-    Buffer joined = {0};
+    Writing joined = {0};
 
     for (size_t index = 0; index < items.count && spend(jinja, STEP_COST); index++) {
         append_text(jinja, &joined, index > 0 ? separator : text_of(""));

@@ -144,7 +144,7 @@ static const Value *run_splitlines(const Invocation *call)
 
 const Value *replace_text(Jinja *jinja, Text text, Text old, Text new, int64_t count)
 {
-    Buffer result = {0};
+    Writing result = {0};
     Text piece = text_of("");
 
     for (uint64_t done = 0; done < (uint64_t)count && spend(jinja, STEP_COST); done++) {
@@ -184,7 +184,7 @@ static const Value *run_join(const Invocation *call)
 {
     Jinja *jinja = call->jinja;
     Items items = as_items(jinja, call->arguments[0]);
-    Buffer joined = {0};
+    Writing joined = {0};
 
     for (size_t index = 0; index < items.count && spend(jinja, STEP_COST); index++) {
         const Value *item = items.data[index];
@@ -209,7 +209,7 @@ const Value *pad_text(Jinja *jinja, Text text, int64_t width, Text fill, Side si
 {
     int64_t length = (int64_t)count_characters(text);
     int64_t gap = width > length ? width - length : 0;
-    Buffer padded = {0};
+    Writing padded = {0};
 
     /* What is left over in centring goes to the start if the width is odd. */
     int64_t before = side == SIDE_START ? gap : side == SIDE_END ? 0 : gap / 2 + (gap & width & 1);

@@ -79,7 +79,7 @@ static const Value *run_title(const Invocation *call)
 {
     Jinja *jinja = call->jinja;
     Text rest = subject_text(call);
-    Buffer result = {0};
+    Writing result = {0};
 
     spend_each(jinja, rest.size, CHARACTER_COST);
     while (rest.size > 0 && is_running(jinja)) {
@@ -129,7 +129,7 @@ static const Value *run_indent(const Invocation *call)
 {
     Jinja *jinja = call->jinja;
     Text indent = indent_argument(call, 0, 4);
-    Buffer result = {0};
+    Writing result = {0};
 
     if (call->subject->kind != VALUE_STRING) {
         return wrong_type(jinja, "indent", call->subject);

@@ -1,0 +1,25 @@
+/*
+ * A chat's tokens. A special token comes only from the template: where a message, a tool or a
+ * variable spells one out, it stays text. An adapter's invocation keeps its ids wherever it is.
+ */
+#pragma once
+
+#include "loader/chat/format.h"
+#include "loader/tokenizer/tokenizer.h"
+
+typedef struct {
+    const ChatFormat *format;
+    const Tokenizer *tokenizer;
+    const IdList *invocation;
+} ChatEncoder;
+
+/* `tokens` starts empty, and so does `text`, which receives the chat as it was rendered. */
+Status chat_encode(const ChatEncoder *encoder, const Chat *chat, TokenLimits limits, Buffer *text,
+                   IdList *tokens);
+
+/*
+ * Counts the chat's first `tokens` that come of its leading system messages, its tools and its
+ * variables alone, and so say nothing of the conversation after them.
+ */
+Status chat_count_preamble(const ChatEncoder *encoder, const Chat *chat, const IdList *tokens,
+                           size_t *count);
