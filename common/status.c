@@ -40,15 +40,13 @@ void status_set_parameter(Status *status, const char *parameter)
     utf8_scrub(status->parameter);
 }
 
+/* EACCES is INTERNAL: it is the worker that lacks a permission, and not whoever called it. */
 static StatusCode code_for_errno(int error_number)
 {
     switch (error_number) {
     case ENOENT:
     case ENOTDIR:
         return STATUS_NOT_FOUND;
-    case EACCES:
-    case EPERM:
-        return STATUS_PERMISSION_DENIED;
     case ENOMEM:
     case EMFILE:
     case ENFILE:

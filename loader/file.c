@@ -82,6 +82,21 @@ static Status examine(File *file)
     return refuse_lfs_pointer(file);
 }
 
+/* safetensors writes its files with mode 0600, which no other user can read. */
+static Status cannot_open(int error, const char *path)
+{
+    Status status = status_from_errno(error, path);
+    struct stat facts;
+
+    if (error != EACCES || stat(path, &facts) != 0) {
+        return status;
+    }
+    return failure(status.code,
+                   "%s: the worker is user %u, and the file is user %u's with mode %04o; make it "
+                   "readable, as with 'chmod a+r'",
+                   status.message, geteuid(), facts.st_uid, facts.st_mode & 07777);
+}
+
 /* Takes the descriptor over. */
 static Status adopt(int descriptor, const char *path, File *file)
 {
@@ -113,7 +128,7 @@ Status file_open(const char *path, File *file)
                                            "this is a link to a file that is not there; copy, "
                                            "mount or download what it points to as well"));
     }
-    return status_from_errno(error, path);
+    return cannot_open(error, path);
 }
 
 Status file_open_real(const char *real_path, File *file)
@@ -138,8 +153,7 @@ Status file_open_real(const char *real_path, File *file)
         close(folder);
         part = next;
     }
-    return descriptor >= 0 ? adopt(descriptor, real_path, file)
-                           : status_from_errno(error, real_path);
+    return descriptor >= 0 ? adopt(descriptor, real_path, file) : cannot_open(error, real_path);
 }
 
 void file_close(File *file)
