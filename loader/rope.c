@@ -434,18 +434,21 @@ Status rope_parse(json_t *object, const Family *family, ModelConfig *config)
 
 void rope_fix_context(ModelConfig *config, size_t context)
 {
-    size_t longest = context > 0 ? context : config->max_context;
+    size_t original = config->short_context;
 
-    if (config->short_context == 0) {
+    if (original == 0) {
         return;
     }
-    if (longest <= config->short_context) {
-        config->rope = config->short_rope;
-        log_info("LongRoPE uses its short factors, since the context is at most %zu tokens",
-                 config->short_context);
-    } else {
-        log_info("LongRoPE uses its long factors for every sequence; with --max-model-len %zu it "
-                 "uses the short ones, as transformers does for sequences up to that length",
-                 config->short_context);
+    if (context > original) {
+        log_info("LongRoPE uses its long factors for every sequence, since --max-model-len is "
+                 "over %zu; transformers uses the short ones up to that length",
+                 original);
+        return;
     }
+
+    log_info("LongRoPE uses its short factors, for up to %zu tokens; a longer --max-model-len, up "
+             "to %zu, selects the long ones",
+             original, config->max_context);
+    config->rope = config->short_rope;
+    config->max_context = smaller(config->max_context, original);
 }

@@ -7,7 +7,7 @@ import pytest
 from local_worker import LocalWorker
 from support.calls import Code, assert_refusal, inspect, warnings_of
 from support.files import copy_fixture, edit_tensors
-from support.golden import FIXTURES, check_batch, golden_rows, start_fixture
+from support.golden import FIXTURES, check_batch, golden_rows
 
 INVALID, UNSUPPORTED = Code.INVALID_ARGUMENT, Code.UNIMPLEMENTED
 
@@ -133,14 +133,22 @@ def test_refusals(tmp_path, fixture, fields, code, words):
     assert_refusal(inspect(with_config(tmp_path, fixture, fields)), code, *words)
 
 
-def test_longrope_is_fixed_by_the_context_and_says_so():
-    digests = set()
+def test_longrope_has_its_original_context_unless_a_longer_one_is_asked_for():
+    folder = FIXTURES / "phi3-longrope/model"
+    digests = []
 
-    for flags, words in ([], "long factors"), (["--max-model-len=16"], "short factors"):
-        with start_fixture("phi3-longrope", *flags) as worker:
+    for flags, context, words in (
+        ([], 16, "short factors"),
+        (["--max-model-len=16"], 16, "short factors"),
+        (["--max-model-len=17"], 17, "long factors"),
+        (["--max-model-len=256"], 256, "long factors"),
+    ):
+        with LocalWorker(folder, "--kv-tokens=512", *flags) as worker:
+            assert worker.info().max_context == context
             assert f"LongRoPE uses its {words}" in worker.log
-            digests.add(worker.info().model_digest)
-    assert len(digests) == 2
+            digests.append(worker.info().model_digest)
+    assert digests[0] == digests[1] != digests[2] == digests[3]
+    assert inspect(folder)["max_context"] == 16
 
 
 def test_an_adapter_for_gemma_3_may_have_the_names_of_any_release(tmp_path):

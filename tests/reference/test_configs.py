@@ -75,11 +75,11 @@ def test_of_two_settings_the_same_one_wins(tmp_path, fixture, fields, in_block):
         assert relative_error(all_logits(worker, TOKENS), expected) < 1e-4
 
 
-def test_longrope_in_a_short_context_is_what_transformers_gives_a_short_sequence():
+def test_longrope_by_default_is_what_transformers_gives_a_short_sequence():
     folder = FIXTURES / "phi3-longrope/model"
     expected = oracle.logits(oracle.load(folder), TOKENS[:16])
 
-    with LocalWorker(folder, "--kv-dtype=f32", "--max-model-len=16") as worker:
-        assert relative_error(all_logits(worker, TOKENS[:16]), expected) < 1e-4
     with LocalWorker(folder, "--kv-dtype=f32") as worker:
+        assert relative_error(all_logits(worker, TOKENS[:16]), expected) < 1e-4
+    with LocalWorker(folder, "--kv-dtype=f32", "--max-model-len=256") as worker:
         assert relative_error(all_logits(worker, TOKENS[:16]), expected) > 1e-2

@@ -18,6 +18,7 @@ MODELS = sorted(path.parent.name for path in FIXTURES.glob("*/model"))
 QUANTIZED = FIXTURES / "quantized"
 BASE = "base"
 GOLDEN_POSITIONS = 4  # A prefill and three decode steps.
+LONG_CONTEXTS = {"phi3-longrope": 256}  # Their golden rows are longer than their default context.
 
 
 @dataclass
@@ -54,7 +55,8 @@ def start_fixture(fixture, *flags, adapters=None, kv_tokens=4096, **options):
         adapters = sorted(path.name for path in (folder / "adapters").iterdir())
     loads = [f"--adapter={name}={folder / 'adapters' / name}" for name in adapters]
     pool = [f"--kv-tokens={kv_tokens}"] if kv_tokens else []
-    return LocalWorker(folder / "model", *pool, *loads, *flags, **options)
+    context = [f"--max-model-len={LONG_CONTEXTS[fixture]}"] if fixture in LONG_CONTEXTS else []
+    return LocalWorker(folder / "model", *pool, *context, *loads, *flags, **options)
 
 
 def relative_error(actual, expected):
