@@ -3,8 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/log.h"
-
 enum {
     MAX_SHARDS = 1000
 };
@@ -75,23 +73,28 @@ Status shards_for_each_name(const char *folder, ShardVisitor visit, void *contex
     return status;
 }
 
-/* As in transformers, the single file wins. It may be left over from an earlier save. */
-static Status warn_of_unread_shards(void *folder, json_t *index)
+static Status check_is_not_there(void *folder, const char *name)
 {
-    const char *tensor = NULL;
-    json_t *file = NULL;
+    return strcmp(name, SINGLE_SHARD_FILE) != 0 && folder_has(folder, name)
+               ? failure(STATUS_ALREADY_EXISTS, "%s", name)
+               : success();
+}
 
-    json_object_foreach (json_field(index, "weight_map"), tensor, file) {
-        const char *name = json_string_value(file);
+/*
+ * Saving shards leaves an earlier save's single file in place, and transformers then reads that
+ * one. An index that is broken, or whose shards are gone, hides nothing.
+ */
+static Status check_has_no_shards(const char *folder)
+{
+    Status status = shards_for_each_name(folder, check_is_not_there, (void *)folder);
 
-        if (name != NULL && strcmp(name, SINGLE_SHARD_FILE) != 0 && folder_has(folder, name)) {
-            log_warning("%s: " SINGLE_SHARD_FILE " is read, and the shards of " SHARD_INDEX_FILE
-                        " are not; remove whichever is stale",
-                        (const char *)folder);
-            break;
-        }
+    if (status.code != STATUS_ALREADY_EXISTS) {
+        return success();
     }
-    return success();
+    return failure(STATUS_INVALID_ARGUMENT,
+                   "it has weights both in " SINGLE_SHARD_FILE " and in shards such as %.200s; "
+                   "remove the stale ones, or " SHARD_INDEX_FILE " to use the single file",
+                   status.message);
 }
 
 Status shards_open(const char *folder, Shards *shards)
@@ -102,11 +105,7 @@ Status shards_open(const char *folder, Shards *shards)
     }
 
     if (folder_has(folder, SINGLE_SHARD_FILE)) {
-        Path index;
-        TRY(path_join(folder, SHARD_INDEX_FILE, &index));
-
-        /* An index that is missing or broken hides nothing. */
-        json_use_file(index.text, MAX_CONFIG_SIZE, warn_of_unread_shards, (void *)folder);
+        TRY(status_within(folder, check_has_no_shards(folder)));
         return open_shard(&(Opening){folder, shards}, SINGLE_SHARD_FILE);
     }
     if (folder_has(folder, SHARD_INDEX_FILE)) {

@@ -168,7 +168,7 @@ def test_sharding_does_not_change_the_model(tmp_path):
     assert inspect(folder)["digest"] == digest_of("llama-tied-sharded")
 
     save_file(tensors, folder / WEIGHTS)
-    assert "stale" in warnings_of(folder)[0]
+    assert_refusal(inspect(folder), INVALID, "both in model.safetensors and in shards", "stale")
     (folder / WEIGHTS).unlink()
 
     shards[1].unlink()
