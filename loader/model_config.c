@@ -440,5 +440,12 @@ Status model_config_read(const char *folder, ModelConfig *config, Quantization *
     TRY(path_join(folder, "config.json", &path));
     TRY(json_use_file(path.text, MAX_CONFIG_SIZE, use_config, &(Parsed){config, quantization}));
     name_after_folder(folder, config);
-    return success();
+
+    if (quantization == NULL || quantization->method != METHOD_NONE ||
+        !folder_has(folder, MODELOPT_CONFIG_FILE)) {
+        return success();
+    }
+    TRY(path_join(folder, MODELOPT_CONFIG_FILE, &path));
+    return json_use_file(path.text, MAX_CONFIG_SIZE, quantization_parse_modelopt_file,
+                         quantization);
 }

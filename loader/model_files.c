@@ -280,7 +280,8 @@ static Status check_complete(const ModelData *data)
 /* The shards stay open, and are checked through their descriptors. */
 static Stamp stamp_folder(const char *folder)
 {
-    static const char *const names[] = {SHARD_INDEX_FILE, TEXT_FILE_NAMES, NULL};
+    static const char *const names[] = {SHARD_INDEX_FILE, MODELOPT_CONFIG_FILE, TEXT_FILE_NAMES,
+                                        NULL};
 
     return stamp_files(folder, names);
 }

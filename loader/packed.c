@@ -23,6 +23,7 @@ bool packed_find_part(const Quantization *quantization, const char *suffix,
                                        ".weight_zero_point", ".weight_g_idx"},
         [METHOD_AWQ] = {".qweight", ".scales", ".qzeros"},
         [METHOD_GPTQ] = {".qweight", ".scales", ".qzeros", ".g_idx", ".bias"},
+        [METHOD_MODELOPT] = {".weight", ".weight_scale"},
     };
 
     if (strcmp(suffix, ".weight") == 0 && has_type(entry, "F32 F16 BF16")) {
@@ -112,19 +113,22 @@ static Status settle_scales(Packed *packed, const Scheme *scheme, Shape shape)
     const SafetensorsEntry *entry = packed->parts[PART_SCALES].entry;
     WeightFormat *format = &packed->format;
 
-    format->scale_dtype = has_type(entry, "F16")    ? DTYPE_F16
-                          : has_type(entry, "BF16") ? DTYPE_BF16
-                                                    : DTYPE_F32;
+    packed->stored_scale_dtype = has_type(entry, "F16")    ? DTYPE_F16
+                                 : has_type(entry, "BF16") ? DTYPE_BF16
+                                                           : DTYPE_F32;
+    format->scale_dtype =
+        (uint8_t)(packed->divides_by_scales ? DTYPE_F32 : packed->stored_scale_dtype);
     format->group_shift = scheme->group_columns > 0 ? (uint8_t)__builtin_ctzl(scheme->group_columns)
                                                     : WHOLE_ROW_SHIFT;
 
-    bool is_one_scale = scheme->group_columns == 0 && entry->size == scale_size(*format);
+    size_t stored_size = dtype_size(packed->stored_scale_dtype);
+    bool is_one_scale = scheme->group_columns == 0 && entry->size == stored_size;
     packed->group_rows = is_one_scale ? shape.rows : larger(scheme->group_rows, 1);
     packed->scale_shape =
         (Shape){divide_up(shape.rows, packed->group_rows), group_count(*format, shape.columns)};
 
     Shape stored = packed->scale_shape;
-    return check_stored(entry, "F32 F16 BF16", scale_size(*format),
+    return check_stored(entry, "F32 F16 BF16", stored_size,
                         packed->has_transposed_scales ? (Shape){stored.columns, stored.rows}
                                                       : stored);
 }
@@ -297,6 +301,7 @@ Status packed_settle(Packed *packed, const Quantization *quantization, Shape sha
     }
 
     packed->zeros_lack_one = quantization->zeros_lack_one;
+    packed->divides_by_scales = quantization->divides_by_scales;
     packed->has_transposed_scales = has_qweight(quantization);
     TRY(fit_any_scheme(packed, quantization, shape));
     TRY(parts[PART_EMPTY_BIAS].entry != NULL

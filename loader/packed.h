@@ -31,6 +31,8 @@ typedef struct {
     BitGrid zeros;
     bool zeros_lack_one;
     bool has_transposed_scales;
+    bool divides_by_scales; /* The format's scales are then the reciprocals, in float32. */
+    DType stored_scale_dtype;
     Shape scale_shape;
     size_t group_rows;
     uint32_t *input_order; /* As in ModuleData. */

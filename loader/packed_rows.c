@@ -38,7 +38,7 @@ static Status check_values(const Reading *reading)
     const Packed *packed = reading->packed;
     const SafetensorsEntry *codes = packed->parts[PART_CODES].entry;
     Shape shape = packed->scale_shape;
-    Tensor scales = {packed->format.scale_dtype, shape.rows, shape.columns};
+    Tensor scales = {packed->stored_scale_dtype, shape.rows, shape.columns};
 
     if (packed->format.codes == CODES_FP8 && (memchr(reading->codes, 0x7F, codes->size) != NULL ||
                                               memchr(reading->codes, 0xFF, codes->size) != NULL)) {
@@ -47,6 +47,29 @@ static Status check_values(const Reading *reading)
     }
     return check_finite(packed->parts[PART_SCALES].entry->name, &scales,
                         (TensorRows){reading->scales, 0, shape.rows});
+}
+
+/* The kernels only multiply, so each divisor is replaced by its reciprocal. */
+static Status invert_scales(Reading *reading)
+{
+    const Packed *packed = reading->packed;
+    size_t count = packed->scale_shape.rows * packed->scale_shape.columns;
+    float *reciprocals = calloc(count, sizeof *reciprocals);
+
+    if (reciprocals == NULL) {
+        return out_of_memory("a quantised matrix");
+    }
+    for (size_t index = 0; index < count; index++) {
+        reciprocals[index] = 1 / dtype_load(packed->stored_scale_dtype, reading->scales, index);
+    }
+    free(reading->scales);
+    reading->scales = (uint8_t *)reciprocals;
+
+    return dtype_all_finite(DTYPE_F32, reciprocals, count)
+               ? success()
+               : failure(STATUS_INVALID_ARGUMENT,
+                         "tensor '%.200s' holds a divisor of zero; quantise the model again",
+                         packed->parts[PART_SCALES].entry->name);
 }
 
 static Status read_parts(Reading *reading)
@@ -66,7 +89,9 @@ static Status read_parts(Reading *reading)
             add_one_to_zeros(packed, reading->zeros);
         }
     }
-    return status_within(codes.shard->file.path, check_values(reading));
+    TRY(status_within(codes.shard->file.path, check_values(reading)));
+    return packed->divides_by_scales ? status_within(codes.shard->file.path, invert_scales(reading))
+                                     : success();
 }
 
 static void fill_groups(const Reading *reading, size_t row, CodedRow coded)

@@ -8,8 +8,16 @@ import pytest
 
 from support.calls import Code, assert_refusal, inspect, warnings_of
 from support.cuda import CUDA_PROGRAMS
-from support.files import copy_fixture
-from support.golden import QUANTIZED, check_batch, golden_rows, run_batch, start_fixture
+from support.files import ABSENT, copy_fixture, edit_json
+from support.golden import (
+    QUANTIZED,
+    SAMPLES,
+    check_batch,
+    golden_rows,
+    needs_samples,
+    run_batch,
+    start_fixture,
+)
 from support.processors import CPU_DEVICES
 
 FORMATS = sorted(path.name for path in QUANTIZED.iterdir())
@@ -102,11 +110,24 @@ def one_group(**weights):
         ("awq", {"quant_method": "bitsandbytes"}, ["bitsandbytes", "unquantised", "gptq"]),
         ("awq", {"version": "GEMV"}, ["version", "GEMV"]),
         ("awq", {"bits": 8}, ["bits"]),
-        ("awq", {"zero_point": False}, ["zero_point"]),
+        ("awq", {"rotation": "hadamard"}, ["rotation"]),
         ("gptq-8", {"bits": 3}, ["bits", "4 or 8"]),
         ("gptq-8", {"checkpoint_format": "marlin"}, ["checkpoint_format", "marlin"]),
         ("gptq-8", {"group_size": 48}, ["group_size", "power of two"]),
         ("gptq-8", {"dynamic": {".*": {"bits": 4}}}, ["dynamic"]),
+        ("awq", {"dynamic": {"-:a": {}, "+:b": {"group_size": 64}}}, ["dynamic"]),
+        ("gptq-8", {"packing_format": "auto_round"}, ["packing_format"]),
+        ("fp8-inverse", {"weight_scale_semantics": "root"}, ["weight_scale_semantics", "root"]),
+        ("fp8-inverse", {"format": "float8_e4m3fnuz"}, ["format", "fnuz"]),
+        ("modelopt", {"quant_algo": "NVFP4"}, ["quant_algo", "NVFP4"]),
+        ("compressed-int4", {"format": "dense"}, ["format", "dense"]),
+        ("compressed-int4", one_group(codebook="nf4"), ["group_0", "codebook", "not known"]),
+        ("compressed-int4", {"config_groups": {"a": {"offset": 1}}}, ["offset", "not known"]),
+        *(
+            (name, {"is_negated": value}, ["is_negated", "not known"])
+            for name in ("fp8", "compressed-int4", "awq", "gptq-8", "modelopt")
+            for value in (False, "yes")
+        ),
         ("fp8", {"fmt": "e5m2"}, ["fmt", "e5m2"]),
         ("compressed-int4", {"format": "nvfp4-pack-quantized"}, ["format", "nvfp4"]),
         ("compressed-int4", {"sparsity_config": {"format": "sparse-24-bitmask"}}, ["sparse-24"]),
@@ -149,6 +170,15 @@ def test_a_config_alone_names_its_method(name):
         ("fp8", {}, {"weight": starting_with(b"\xff")}, INVALID, [DOWN, "NaN"]),
         ("fp8", {}, {"weight": lambda _, *rest: ["F8_E5M2", *rest]}, UNSUPPORTED, ["F8_E5M2"]),
         ("fp8", {"weight_block_size": [16, 64]}, {}, INVALID, ["weight_scale_inv", "shape"]),
+        ("fp8-inverse", {}, {"weight_scale_inv": starting_with(bytes(4))}, INVALID, [DOWN, "zero"]),
+        (
+            "fp8-inverse",
+            {},
+            {"weight_scale_inv": starting_with(struct.pack("<f", np.inf))},
+            INVALID,
+            [DOWN, "infinite"],
+        ),
+        ("gptq-8", {"format": "gptq_v2"}, {}, INVALID, ["format", "checkpoint_format"]),
     ],
 )
 def test_files_that_disagree_with_themselves(tmp_path, name, settings, tensors, code, words):
@@ -161,9 +191,41 @@ def test_a_file_that_is_cut_off(tmp_path):
     assert_refusal(inspect(weights.parent), INVALID, "truncated")
 
 
+AUTOGPTQ = {
+    "damp_percent": 0.01,
+    "static_groups": False,
+    "true_sequential": True,
+    "is_marlin_format": False,
+    "model_name_or_path": None,
+    "model_file_base_name": "model",
+}
+TRANSFORMERS_4 = {
+    "batch_size": 1,
+    "cache_block_outputs": True,
+    "dataset": "c4",
+    "exllama_config": {"version": 1},
+    "use_cuda_fp16": False,
+    "use_exllama": True,
+}
+AUTOROUND = {
+    "autoround_version": "0.5.1",
+    "provider": "auto-round",
+    "data_type": "int",
+    "enable_norm_bias_tuning": False,
+    "iters": 1000,
+    "scale_dtype": "torch.float16",
+}
+
+
 @pytest.mark.parametrize(
     ("name", "settings", "tensors"),
     [
+        ("gptq-8", AUTOGPTQ | TRANSFORMERS_4 | AUTOROUND | {"meta": {"quantizer": "any"}}, {}),
+        ("awq", AUTOROUND | {"backend": "autoawq", "do_fuse": False}, {}),
+        ("awq", {"a_later_field": None, "another": {}}, {}),
+        ("fp8", {"fmt": "e4m3", "ignored_layers": ["lm_head"], "kv_cache_scheme": "static"}, {}),
+        ("fp8-inverse", {"weight_scale_semantics": None}, {}),
+        ("modelopt", {"quant_method": None, "quant_library": "modelopt"}, {}),
         ("awq", {"version": "GEMM"}, {}),
         ("gptq-8", {}, {"bias": ["F16", [64], bytes(128)], "g_idx": None}),
         ("fp8", {"activation_scheme": "static"}, {"input_scale": ["F32", [], bytes(4)]}),
@@ -173,6 +235,39 @@ def test_a_file_that_is_cut_off(tmp_path):
 def test_what_older_writers_left_changes_nothing(tmp_path, name, settings, tensors):
     digest = inspect(QUANTIZED / name / "model")["digest"]
     assert inspect(edited(tmp_path, name, settings, tensors))["digest"] == digest
+
+
+def test_older_modelopt_has_only_its_own_file(tmp_path):
+    folder = copy_fixture("quantized/modelopt/model", tmp_path / "model")
+    edit_json(folder / "config.json", quantization_config=ABSENT)
+    assert inspect(folder) == inspect(QUANTIZED / "modelopt/model")
+
+    edit_json(folder / "hf_quant_config.json", quantization={"quant_algo": "W4A16_AWQ"})
+    assert_refusal(inspect(folder), UNSUPPORTED, "hf_quant_config.json", "W4A16_AWQ")
+
+
+def test_divisors_in_16_bits_lose_nothing(tmp_path):
+    divisors = np.arange(700, 764)
+    digests = {
+        inspect(
+            edited(
+                tmp_path / name,
+                "fp8-inverse",
+                tensors={"weight_scale_inv": [name, [64], divisors.astype(dtype).tobytes()]},
+            )
+        )["digest"]
+        for name, dtype in (("F16", "<f2"), ("F32", "<f4"))
+    }
+    assert len(digests) == 1
+
+
+@needs_samples
+def test_a_published_fp8_config_is_accepted(tmp_path):
+    sample = json.loads((SAMPLES / "newer_configs/Qwen3-30B-A3B-FP8.json").read_text())
+    config = copy_fixture("llama/model", tmp_path / "model") / "config.json"
+    edit_json(config, quantization_config=sample["quantization_config"])
+
+    assert inspect(config)["accepted"]
 
 
 def test_act_order_in_compressed_tensors_enters_the_digest(tmp_path):
@@ -195,9 +290,13 @@ def test_inspect_names_the_formats_and_what_is_not_done():
     assert report["memory_bytes"] == codes // 2 + codes // 32 * 3 + others
 
     for name in FORMATS:
-        asks = name in ("fp8", "compressed-fp8", "compressed-int8")
+        asks = name in ("fp8", "compressed-fp8", "compressed-int8", "modelopt", "modelopt-rows")
         warnings = warnings_of(QUANTIZED / name / "model")
-        assert ["quantised activations" in line for line in warnings] == [True] * asks
+        has_kv = name in ("compressed-kv", "modelopt", "modelopt-rows")
+
+        assert sum("quantised activations" in line for line in warnings) == asks
+        assert sum("quantised keys and values" in line for line in warnings) == has_kv
+        assert len(warnings) == asks + has_kv
 
 
 def test_int8_rounds_only_what_was_saved_unquantised():

@@ -4,6 +4,7 @@ A library quantises a small random model and saves it. The saved tensors are the
 library in float32, and transformers and PEFT give the golden logits of those weights.
 """
 
+import copy
 import json
 import shutil
 import sys
@@ -67,7 +68,7 @@ def extremes_of(weight, arguments):
 
 
 @torch.no_grad()
-def by_compressed_tensors(source, folder, groups):
+def by_compressed_tensors(source, folder, groups, **settings):
     from compressed_tensors import ModelCompressor
     from compressed_tensors.compressors import BaseCompressor
     from compressed_tensors.quantization import QuantizationConfig, apply_quantization_config
@@ -76,7 +77,7 @@ def by_compressed_tensors(source, folder, groups):
     model = AutoModelForCausalLM.from_pretrained(source)
     config_groups = {f"group_{number}": group for number, group in enumerate(groups)}
     apply_quantization_config(
-        model, QuantizationConfig(config_groups=config_groups, ignore=["lm_head"])
+        model, QuantizationConfig(config_groups=config_groups, ignore=["lm_head"], **settings)
     )
     modules = {
         name: module
@@ -90,6 +91,10 @@ def by_compressed_tensors(source, folder, groups):
         module.weight_scale.copy_(scale.view_as(module.weight_scale))
         if hasattr(module, "weight_zero_point"):
             module.weight_zero_point.copy_(zero.view_as(module.weight_zero_point))
+
+    for name, parameter in model.named_parameters():
+        if name.endswith((".k_scale", ".v_scale")):
+            parameter.fill_(0.05)
 
     compressor = ModelCompressor.from_pretrained_model(model)
     compressor.compress_model(model)
@@ -167,7 +172,10 @@ def by_gptqmodel(source, folder, **settings):
 
     config = QuantizeConfig(device="cpu", offload_to_disk=False, **settings)
     model = GPTQModel.load(str(source), config, dtype=torch.float16)
-    model.quantize(texts, backend=BACKEND.TORCH)
+    backend = {"awq": BACKEND.AWQ_TORCH, "fp8": BACKEND.FP8_TORCH}.get(
+        settings.get("method"), BACKEND.TORCH
+    )
+    model.quantize(texts, backend=backend)
     saved = source.parent / "saved"
     model.save(str(saved))
 
@@ -177,23 +185,58 @@ def by_gptqmodel(source, folder, **settings):
     del fields["quantization_config"]["meta"]  # It has the paths and versions of this run.
     (folder / "config.json").write_text(json.dumps(fields, indent=2) + "\n")
 
-    loaded = GPTQModel.load(
-        str(saved), backend=BACKEND.TORCH, device="cpu", dtype=torch.float16
-    ).model
+    loaded = GPTQModel.load(str(saved), backend=backend, device="cpu", dtype=torch.float16).model
     unpacked = {}
     for name, module in loaded.named_modules():
         if hasattr(module, "qweight"):
             module.scales = module.scales.float()
-            unpacked[name] = module.dequantize_weight().T
+            unpacked[name] = unpack_qweight(module).T
+        elif hasattr(module, "weight_scale_inv"):
+            module.weight_scale_inv = tensors_of(folder, name)["weight_scale_inv"]
+            unpacked[name] = module.dequantize_weight(dtype=torch.float32).T
     return unpacked
+
+
+def unpack_qweight(module):
+    from gptqmodel.quantization.awq.utils.packing_utils import dequantize_gemm
+
+    if "awq" not in type(module).__name__.lower():
+        return module.dequantize_weight()
+    return dequantize_gemm(
+        module.qweight, module.qzeros, module.scales, module.bits, module.group_size
+    )
+
+
+# ModelOpt still decorates a function with torch.jit.script, which PyTorch has dropped.
+@mock.patch("torch.jit.script", lambda function: function, create=True)
+@torch.no_grad()
+def by_modelopt(source, folder, recipe):
+    import modelopt.torch.quantization as quantization
+    from modelopt.torch.export import export_hf_checkpoint
+    from modelopt.torch.export.quant_utils import from_quantized_weight
+
+    model = AutoModelForCausalLM.from_pretrained(source)
+    names = list(projections_of(model))
+    texts = torch.randint(3, VOCAB_SIZE, (8, 64))
+    config = copy.deepcopy(getattr(quantization, recipe))
+    config["quant_cfg"] += quantization.FP8_KV_CFG["quant_cfg"]
+
+    quantization.quantize(model, config, lambda calibrated: calibrated(texts))
+    export_hf_checkpoint(model, export_dir=folder)
+
+    def unpack(tensors):
+        scale = tensors["weight_scale"].reshape(-1, 1)
+        return from_quantized_weight(tensors["weight"], scale, "fp8", torch.float32)
+
+    return {name: unpack(tensors_of(folder, name)) for name in names}
 
 
 def weights(targets="Linear", inputs=None, **arguments):
     return {"targets": [targets], "weights": arguments, "input_activations": inputs}
 
 
-def compressed(*groups):
-    return partial(by_compressed_tensors, groups=groups)
+def compressed(*groups, **settings):
+    return partial(by_compressed_tensors, groups=groups, **settings)
 
 
 INT4 = {"num_bits": 4, "strategy": "group", "group_size": 32}
@@ -254,12 +297,29 @@ FORMATS = {
         F16,
         partial(by_gptqmodel, bits=4, group_size=64, desc_act=True, sym=False, format="gptq_v2"),
     ),
+    "gptq-excluding": (
+        F16,
+        partial(by_gptqmodel, bits=4, group_size=32, dynamic={r"-:.*\.(k|up)_proj": {}}),
+    ),
+    "awq-symmetric": (
+        Model(LLAMA | {"num_key_value_heads": 4}, dtype=torch.float16),  # It takes 64 rows at once.
+        partial(by_gptqmodel, method="awq", bits=4, group_size=32),
+    ),
+    "fp8-inverse": (F16, partial(by_gptqmodel, method="fp8", bits=8)),
+    "modelopt": (BF16, partial(by_modelopt, recipe="FP8_DEFAULT_CFG")),
+    "modelopt-rows": (BF16, partial(by_modelopt, recipe="FP8_PER_CHANNEL_PER_TOKEN_CFG")),
+    "compressed-kv": (BF16, compressed(kv_cache_scheme=FP8 | {"strategy": "tensor"})),
 }
 
 
 @torch.no_grad()
-def save_unpacked(source, unpacked, folder):
+def save_unpacked(source, quantized, unpacked, folder):
     model = oracle.load(source)
+
+    # AWQ moves scales into the norms.
+    norms = {name: each for name, each in load_file(quantized / WEIGHTS).items() if "norm" in name}
+    model.load_state_dict(norms, strict=False)
+
     for name, weight in unpacked.items():
         own = model.get_submodule(name).weight
         assert weight.dtype == torch.float32
@@ -275,7 +335,7 @@ def make_fixture(name, scratch):
     shutil.rmtree(folder, ignore_errors=True)
     seed_from(name)
     make_model(spec, source)
-    save_unpacked(source, quantize(source, folder / "model"), unpacked)
+    save_unpacked(source, folder / "model", quantize(source, folder / "model"), unpacked)
 
     golden = golden_row(BASE, unpacked, None, 37)
     for adapter, adapter_spec in ADAPTERS.items():
