@@ -89,6 +89,28 @@ bool is_hub_name(const char *name)
     return owner > 0 && name[owner + 1] != '.';
 }
 
+bool hub_parse_source(const char *text, HubSource *source)
+{
+    size_t owner = strcspn(text, "/@");
+    size_t path = strcspn(text, "@");
+
+    if (text[owner] != '/' || strlen(text) >= PATH_MAX) {
+        return false;
+    }
+
+    size_t name = owner + 1 + strcspn(text + owner + 1, "/@");
+    size_t below = smaller(name + 1, path);
+    size_t end = path > below && text[path - 1] == '/' ? path - 1 : path;
+
+    snprintf(source->name.text, PATH_MAX, "%.*s", (int)name, text);
+    snprintf(source->subfolder.text, PATH_MAX, "%.*s", (int)(end - below), text + below);
+    snprintf(source->revision.text, PATH_MAX, "%s", text[path] == '@' ? text + path + 1 : "main");
+
+    /* The subfolder becomes part of a path in the cache, which it must not leave. */
+    return is_hub_name(source->name.text) && memmem(text, path, "/.", 2) == NULL &&
+           memmem(text, path, "//", 2) == NULL;
+}
+
 Status hub_check_revision(const char *revision)
 {
     size_t length = strlen(revision);
@@ -123,7 +145,8 @@ static Status not_cached(const char *name, const char *cache)
 
     return failure(STATUS_NOT_FOUND,
                    "no such folder, and not in the Hugging Face cache at %.400s; "
-                   "fetch it with 'hf download %s', or serve it without HF_HUB_OFFLINE%s",
+                   "fetch it with 'hf download %s', or serve it without HF_HUB_OFFLINE and "
+                   "TRANSFORMERS_OFFLINE%s",
                    cache, name,
                    has_old_variable ? ", or set HF_HUB_CACHE: TRANSFORMERS_CACHE is not read" : "");
 }

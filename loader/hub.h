@@ -13,6 +13,15 @@
 /* Whether it has the form "owner/model". */
 bool is_hub_name(const char *name);
 
+typedef struct {
+    Path name;      /* "owner/model" */
+    Path subfolder; /* Empty for the repository's root. */
+    Path revision;  /* "main" unless the text has one. It is not checked. */
+} HubSource;
+
+/* False unless `text` has the form OWNER/NAME[/SUBFOLDER][@REVISION]. */
+bool hub_parse_source(const char *text, HubSource *source);
+
 /* For a branch, a tag or a commit: it becomes part of a path. */
 Status hub_check_revision(const char *revision);
 bool is_commit_hash(const char *text);

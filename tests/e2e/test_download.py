@@ -4,23 +4,45 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from email.utils import formatdate
 from pathlib import Path
 
 import pytest
-from huggingface_hub import hf_hub_download, scan_cache_dir
+from huggingface_hub import (
+    _CACHED_NO_EXIST,
+    hf_hub_download,
+    scan_cache_dir,
+    try_to_load_from_cache,
+)
+from huggingface_hub._tree_cache import TreeCacheEntry, write_tree_cache
 
 from local_worker import PROGRAM, LocalWorker
-from support.calls import Code, generate, inspect, load, prompt, refused, run_program, wait_until
+from support.calls import (
+    Code,
+    detokenize,
+    generate,
+    inspect,
+    load,
+    prompt,
+    refused,
+    render,
+    run_program,
+    wait_until,
+)
 from support.golden import FIXTURES, check_batch
 from support.hub import TOKEN, etag_of, start_hub
 from support.web import HTTP, fetch
 
 MODEL = "some-one/tiny"
 WEIGHTS = "model.safetensors"
-VARIABLES = "HF_HUB_OFFLINE", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN", "HF_TOKEN_PATH"
+ADAPTER = "some-one/sql"
+TEMPLATE = "chat_template.jinja"
+VARIABLES = """HF_HUB_OFFLINE TRANSFORMERS_OFFLINE HF_HUB_CACHE HUGGINGFACE_HUB_CACHE HF_TOKEN
+    HUGGING_FACE_HUB_TOKEN HF_TOKEN_PATH HF_HUB_DISABLE_IMPLICIT_TOKEN"""
 CLUTTER = {"README.md": b"a", "pytorch_model.bin": b"b", "consolidated.safetensors": b"c"}
 
 
@@ -34,9 +56,10 @@ SIZE = len(FILES[WEIGHTS])
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
-    for variable in VARIABLES:
+    for variable in VARIABLES.split():
         monkeypatch.delenv(variable, raising=False)
     monkeypatch.setenv("HF_HOME", str(tmp_path))
+    monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
     monkeypatch.setenv("no_proxy", "*")
     monkeypatch.chdir(tmp_path)
 
@@ -75,7 +98,7 @@ def starts_of(hub):
 
 def test_a_model_and_an_adapter_are_fetched_once_and_no_more_of_them_than_is_needed(hub, golden):
     adapter = files_of("llama/adapters/a")
-    hub.publish("some-one/sql", adapter | CLUTTER)
+    hub.publish(ADAPTER, adapter | CLUTTER)
 
     for expected in sorted([*FILES, *adapter]), []:
         hub.requests.clear()
@@ -106,6 +129,170 @@ def test_what_another_tool_has_left_out_is_added(hub, missing):
     assert run().returncode == 0
     assert hub.fetched() == [missing]
     assert_is_cached(hub)
+
+
+def download_with_huggingface_hub(repository, *names):
+    """In a process of its own, since the library reads its variables as it is imported."""
+    lines = [f"hf_hub_download({repository!r}, {name!r})" for name in names]
+    script = "\n".join(["from huggingface_hub import hf_hub_download", *lines])
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
+
+
+def publish_adapter(hub, **others):
+    """It has a template of its own. Gives its commit."""
+    return hub.publish(ADAPTER, files_of("llama/adapters/a") | {TEMPLATE: b"own"} | others)
+
+
+def cache_as_peft_does(*others):
+    download_with_huggingface_hub(ADAPTER, *files_of("llama/adapters/a"), *others)
+
+
+def adapters_template(source=ADAPTER):
+    flags = f"--adapter=a={source}", "--chat-template={{ 'base' }}", "--kv-tokens=512"
+    with LocalWorker(FIXTURES / "llama/model", *flags) as worker:
+        tokens = render(worker, [{"role": "user", "content": "a"}], adapter="a").tokens
+        return detokenize(worker, tokens)
+
+
+def run_with_adapter(source=ADAPTER):
+    return run(f"--adapter=a={source}", model=FIXTURES / "llama/model")
+
+
+def is_marked_absent(hub, name):
+    return try_to_load_from_cache(ADAPTER, name, cache_dir=hub.cache) is _CACHED_NO_EXIST
+
+
+def test_an_adapter_that_peft_has_cached_gets_its_other_files_from_the_same_commit(hub):
+    publish_adapter(hub)
+    cache_as_peft_does()
+    publish_adapter(hub, **{TEMPLATE: b"newer"})
+
+    for expected in [TEMPLATE], []:
+        hub.requests.clear()
+        assert adapters_template() == "own"
+        assert hub.fetched() == expected
+    assert hub.requests == []
+    assert is_marked_absent(hub, "tokenizer.json")
+
+
+def test_a_model_that_lacks_only_a_small_file_gets_it(hub):
+    download_with_huggingface_hub(MODEL, *FILES.keys() - {"generation_config.json"})
+    hub.requests.clear()
+
+    assert run().returncode == 0
+    assert hub.fetched() == ["generation_config.json"]
+
+
+def test_a_snapshot_that_may_not_be_whole_is_refused_without_the_hub(hub, monkeypatch):
+    commit = publish_adapter(hub)
+    cache_as_peft_does()
+    snapshot = hub.cache / "models--some-one--sql/snapshots" / commit
+
+    hub.errors = [(400, {})]
+    assert_fails(run_with_adapter(), "the cache lacks", str(snapshot), "answers 400")
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    assert_fails(run_with_adapter(), "the cache lacks", str(snapshot), "HF_HUB_OFFLINE")
+    assert adapters_template(snapshot) == "base"
+
+
+def test_what_hf_download_has_fetched_is_served_offline(hub, monkeypatch):
+    commit = publish_adapter(hub, **{".gitattributes": b"*"})
+    cache_as_peft_does(TEMPLATE, ".gitattributes")
+    repository = hub.cache / "models--some-one--sql"
+    snapshot = repository / "snapshots" / commit
+
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    assert adapters_template() == "own"
+
+    # Its newer versions list the commit's files, which also shows what a filter has left out.
+    write_tree_cache(repository, commit, dict.fromkeys(hub.files[commit], TreeCacheEntry(1, "a")))
+    (snapshot / TEMPLATE).rename(snapshot / "aside")
+    assert_fails(run_with_adapter(), f"the cache lacks {TEMPLATE}")
+
+    (snapshot / "aside").rename(snapshot / TEMPLATE)
+    (snapshot / ".gitattributes").unlink()
+    monkeypatch.delenv("HF_HUB_OFFLINE")
+    hub.requests.clear()
+    assert adapters_template() == "own"
+    assert hub.requests == []
+
+
+def test_one_404_from_a_proxy_loses_no_file(hub):
+    publish_adapter(hub)
+    hub.hidden[TEMPLATE] = [{}]
+
+    assert adapters_template() == "own"
+    assert hub.hidden[TEMPLATE] == []
+
+
+@pytest.mark.parametrize("headers", [{}, {"X-Error-Code": "EntryNotFound"}])
+def test_only_the_hubs_own_404_marks_a_file_absent(hub, monkeypatch, headers):
+    publish_adapter(hub)
+    hub.hidden[TEMPLATE] = [headers] * 9
+    assert run_with_adapter().returncode == 0
+    assert not is_marked_absent(hub, TEMPLATE)
+
+    # Some mirrors never say more, and what they have given is served offline.
+    with monkeypatch.context() as changed:
+        changed.setenv("HF_HUB_OFFLINE", "1")
+        assert run_with_adapter().returncode == 0
+
+    hub.hidden.clear()
+    assert adapters_template() == "own"
+
+
+def test_an_adapters_subfolder_and_revision(hub, golden):
+    def in_folder(folder, name):
+        files = files_of(f"llama/adapters/{name}") | {TEMPLATE: name.encode()}
+        return {f"{folder}{file}": content for file, content in files.items()}
+
+    commit = hub.publish(ADAPTER, in_folder("", "a") | in_folder("runs/step-9/", "b"))
+    hub.publish(ADAPTER, in_folder("", "b") | in_folder("old/", "a"), "refs/pr/1")
+
+    for a, b in (
+        ("", "/runs/step-9"),
+        ("/old/@refs/pr/1", "@refs/pr/1"),
+        (f"@{commit}", "@refs/pr/1"),
+    ):
+        flags = f"--adapter=a={ADAPTER}{a}", f"--adapter=b={ADAPTER}{b}", "--kv-tokens=512"
+        with LocalWorker(FIXTURES / "llama/model", *flags) as worker:
+            check_batch(worker, [golden["a"], golden["b"]], 1e-4)
+
+    hub.requests.clear()
+    assert adapters_template(f"{ADAPTER}/runs/step-9") == "b"
+    assert hub.requests == []
+    cached = hf_hub_download(
+        ADAPTER, TEMPLATE, subfolder="runs/step-9", cache_dir=hub.cache, local_files_only=True
+    )
+    assert Path(cached).read_text() == "b"
+    assert is_marked_absent(hub, "runs/step-9/tokenizer.json")
+
+    for source in f"{ADAPTER}/../../x", f"{ADAPTER}/runs//x", f"{ADAPTER}@../x", f"{ADAPTER}@":
+        assert_fails(run_with_adapter(source), source)
+    assert hub.requests == []
+    assert_fails(run_with_adapter(f"{ADAPTER}/new"), "new/adapter_config.json")
+    assert_fails(run_with_adapter(f"{ADAPTER}@v9"), "no such revision")
+
+
+def test_a_second_subfolder_leaves_the_first_at_its_commit(hub):
+    def publish(template):
+        files = files_of("llama/adapters/a") | {TEMPLATE: template}
+        hub.publish(ADAPTER, {f"{sub}/{name}": files[name] for sub in "xy" for name in files})
+
+    publish(b"first")
+    assert adapters_template(f"{ADAPTER}/x") == "first"
+    publish(b"second")
+    assert [adapters_template(f"{ADAPTER}/{sub}") for sub in "yx"] == ["first", "first"]
+
+
+def test_modelopts_own_file_is_fetched(hub):
+    files = files_of("quantized/modelopt/model")
+    config = json.loads(files["config.json"])
+    del config["quantization_config"]
+    hub.publish("some-one/fp8", files | {"config.json": json.dumps(config).encode()})
+
+    with LocalWorker("some-one/fp8", "--kv-tokens=512"):
+        assert inspect("some-one/fp8") == inspect(FIXTURES / "quantized/modelopt/model")
 
 
 def test_revisions(hub):
@@ -142,6 +329,87 @@ def test_a_gated_model_says_what_to_do_and_the_token_stays_with_the_endpoint(
         (False, f"Bearer {TOKEN}"),
         (True, None),
     }
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"HUGGING_FACE_HUB_TOKEN": "hf_older"},
+        {"HUGGING_FACE_HUB_TOKEN": "hf_older", "HF_TOKEN": "hf_newer"},
+        {"HUGGING_FACE_HUB_TOKEN": "hf_older", "HF_TOKEN": ""},
+        {"HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"},
+        {"HF_HUB_DISABLE_IMPLICIT_TOKEN": "on", "HF_TOKEN": "hf_newer"},
+        {"HF_HUB_DISABLE_IMPLICIT_TOKEN": "0"},
+    ],
+)
+def test_the_token_is_the_one_that_huggingface_hub_sends(hub, tmp_path, monkeypatch, variables):
+    (tmp_path / "token").write_text("hf_saved")
+    for variable, value in variables.items():
+        monkeypatch.setenv(variable, value)
+    download_with_huggingface_hub(MODEL, "README.md")
+    [expected] = {each.token for each in hub.requests if each.file == "README.md"}
+
+    hub.requests.clear()
+    assert run().returncode == 0
+    assert {each.token for each in hub.requests if not each.is_to_store} == {expected}
+
+
+def test_the_token_follows_a_redirect_out_of_the_endpoints_path(hub, monkeypatch):
+    hub.gated.add(MODEL)
+    hub.prefix = "/mirror/hf"
+    monkeypatch.setenv("HF_ENDPOINT", hub.url + hub.prefix)
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
+
+    assert run().returncode == 0
+    assert {each.token for each in hub.requests if each.is_to_store} == {None}
+
+
+def test_the_token_follows_no_redirect_to_another_port(hub, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
+    hub.errors = [(307, {"Location": f"{hub.store_url}/{hub.commit}/config.json"})]
+
+    assert_fails(run(), "does not answer as a hub does")
+    assert [each.token for each in hub.requests] == [f"Bearer {TOKEN}", None]
+
+
+def test_a_refusal_has_the_hubs_own_words_and_no_password(hub, monkeypatch):
+    monkeypatch.setenv("HF_ENDPOINT", hub.url.replace("//", "//user:made-up@"))
+    hub.errors = [(403, {"X-Error-Message": "Your token has expired."})]
+
+    result = run()
+    assert_fails(result, hub.url, "Your token has expired.")
+    assert "made-up" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    "make_headers",
+    [
+        lambda: {"Retry-After": "2"},
+        lambda: {"Retry-After": formatdate(time.time() + 6, usegmt=True)},
+        lambda: {"RateLimit": '"resolvers";r=0;t=1', "RateLimit-Policy": '"fixed";q=9;w=300'},
+    ],
+    ids=["seconds", "date", "rate-limit"],
+)
+def test_a_429_is_waited_out(hub, make_headers):
+    hub.errors = [(429, make_headers())]
+
+    assert run().returncode == 0
+    assert hub.requests[1].time - hub.requests[0].time > 1
+
+
+def test_a_wait_of_hours_is_not_begun(hub):
+    hub.errors = [(429, {"Retry-After": "7200"})]
+    assert_fails(run(), "429", "a wait of 7200 s")
+
+
+@pytest.mark.parametrize(("newer", "is_offline"), [(None, True), ("", True), ("0", False)])
+def test_the_older_variable_for_offline(hub, monkeypatch, newer, is_offline):
+    monkeypatch.setenv("TRANSFORMERS_OFFLINE", "1")
+    if newer is not None:
+        monkeypatch.setenv("HF_HUB_OFFLINE", newer)
+
+    assert run().returncode == is_offline
+    assert (hub.requests == []) == is_offline
 
 
 def test_what_cannot_be_served_is_not_fetched(hub):
@@ -187,7 +455,7 @@ def test_nothing_but_a_flag_asks_the_hub(hub, tmp_path, monkeypatch):
 def test_dropped_connections_and_busy_servers_are_outlasted(hub):
     piece = SIZE // 7 + 1
     hub.tamper = lambda _, rest: rest[:piece]
-    hub.errors = [503, 429]
+    hub.errors = [(503, {}), (429, {})]
 
     assert run().returncode == 0
     assert starts_of(hub) == list(range(0, SIZE, piece))

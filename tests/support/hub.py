@@ -2,6 +2,7 @@
 
 import hashlib
 import threading
+import time
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -17,6 +18,7 @@ class Request:
     is_to_store: bool
     token: str | None
     start: int
+    time: float = field(default_factory=time.monotonic)
 
 
 @dataclass
@@ -30,7 +32,10 @@ class Hub:
     gated: set = field(default_factory=set)
     renamed: dict = field(default_factory=dict)
     has_ranges: bool = True
-    errors: list = field(default_factory=list)  # Statuses for the next requests.
+    prefix: str = ""  # The path of its endpoint. Requests below it are redirected to the root.
+
+    errors: list = field(default_factory=list)  # Statuses and headers for the next requests.
+    hidden: dict = field(default_factory=dict)  # A file to the headers of its next 404s.
 
     # Gives what the store is to send in place of the rest of a file, which it has announced.
     tamper: object = field(default_factory=lambda: lambda _, rest: rest)
@@ -84,22 +89,29 @@ class Handler(BaseHTTPRequestHandler):
     def refusal(self, repository, revision, name):
         hub = self.server.hub
         if hub.errors:
-            return hub.errors.pop(0), {}
+            return hub.errors.pop(0)
+        if hub.hidden.get(name):
+            return 404, hub.hidden[name].pop(0)
         if (repository, "main") not in hub.commits:
             return 401, {"X-Error-Code": "RepoNotFound"}
         if repository in hub.gated and self.token != f"Bearer {TOKEN}":
             return 401 if self.token is None else 403, {"X-Error-Code": "GatedRepo"}
         if (repository, revision) not in hub.commits:
             return 404, {"X-Error-Code": "RevisionNotFound"}
-        if name not in hub.files[hub.commits[repository, revision]]:
-            return 404, {"X-Error-Code": "EntryNotFound"}
+
+        commit = hub.commits[repository, revision]
+        if name not in hub.files[commit]:
+            return 404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit}
         return None
 
     def serve_hub(self):
         hub = self.server.hub
         repository, _, rest = self.path[1:].partition("/resolve/")
-        revision, name = map(unquote, rest.split("/", 1))
+        revision, _, name = rest.partition("/")
+        revision = unquote(revision)
 
+        if hub.prefix and self.path.startswith(hub.prefix):
+            return self.reply(307, {"Location": self.path.removeprefix(hub.prefix)})
         if repository in hub.renamed:
             return self.reply(307, {"Location": f"/{hub.renamed[repository]}/resolve/{rest}"})
         if refusal := self.refusal(repository, revision, name):
@@ -124,7 +136,8 @@ class Handler(BaseHTTPRequestHandler):
         )
 
         if self.server.is_store:
-            self.send_file(name, hub.files[self.path.split("/")[1]][name], {})
+            commit, path = self.path[1:].split("/", 1)
+            self.send_file(name, hub.files[commit][path], {})
         else:
             self.serve_hub()
 

@@ -38,9 +38,7 @@ static Status disk_failure(const Partial *partial, int error)
                        status.message, divide_up(partial->file->size - partial->size, MEBIBYTE));
     }
 
-    /* No other try would mend it. */
-    return status_with_code(status.code == STATUS_UNAVAILABLE ? STATUS_INTERNAL : status.code,
-                            status);
+    return status;
 }
 
 /* A large file's ETag is its SHA-256. A small one's is Git's: a SHA-1 with a header. */

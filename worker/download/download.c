@@ -1,258 +1,266 @@
 #include "worker/download/download.h"
 
-#include <errno.h>
-#include <inttypes.h>
-#include <libgen.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <strings.h>
-#include <unistd.h>
+#include <string.h>
 
 #include "common/log.h"
-#include "common/system.h"
 #include "loader/adapter_files.h"
 #include "loader/hub.h"
 #include "loader/model_config.h"
 #include "loader/shards.h"
 #include "loader/text_files.h"
 #include "worker/download/blob.h"
+#include "worker/download/environment.h"
+#include "worker/download/snapshot.h"
+
+#define RECHECK_SECONDS 0.25
+
+static const char *const model_extras[] = {MODELOPT_CONFIG_FILE, TEXT_FILE_NAMES, NULL};
+static const char *const adapter_extras[] = {TEXT_FILE_NAMES, NULL};
 
 static const struct {
     const char *config;
     const char *weights;
+    const char *const *extras; /* The files that are read if the repository has them. */
     const char *what;
 } kinds[] = {
-    [DOWNLOAD_MODEL] = {"config.json", SINGLE_SHARD_FILE, "model"},
-    [DOWNLOAD_ADAPTER] = {ADAPTER_CONFIG_FILE, ADAPTER_WEIGHTS_FILE, "PEFT adapter"},
+    [DOWNLOAD_MODEL] = {"config.json", SINGLE_SHARD_FILE, model_extras, "model"},
+    [DOWNLOAD_ADAPTER] = {ADAPTER_CONFIG_FILE, ADAPTER_WEIGHTS_FILE, adapter_extras,
+                          "PEFT adapter"},
 };
 
 typedef struct {
     DownloadKind kind;
-    const char *name;
-    Endpoint *endpoint;
-    Path repository;
-    Path locks;
-    Path blobs;
-
-    RemoteFile config; /* Its commit is that of all the other files. */
-    Path snapshot;
+    HubSource source;
+    DownloadProgress progress;
+    Endpoint *endpoint; /* NULL until the first request. */
+    HubSnapshot snapshot;
+    bool lacks_known_file; /* The hub has described a file, which then could not be fetched. */
 } Download;
 
-static Status make_folders(const char *path)
+static bool is_cached(const Download *download, const char *name)
 {
-    Path partial;
-
-    TRY(path_join(path, ".", &partial));
-    for (char *slash = strchr(partial.text + 1, '/'); slash != NULL;
-         slash = strchr(slash + 1, '/')) {
-        *slash = '\0';
-
-        int error = mkdir(partial.text, 0777) != 0 ? errno : 0;
-        if (error != 0 && !is_folder(partial.text)) {
-            return failure(STATUS_PERMISSION_DENIED,
-                           "%s; set HF_HOME to a folder that can be written",
-                           status_from_errno(error, partial.text).message);
-        }
-        *slash = '/';
-    }
-    return success();
+    return snapshot_file_state(&download->snapshot, name) == FILE_CACHED;
 }
 
-/* A link to `target`, or a file with that text. Another process sees the old one or the new. */
-static Status put_in_place(const char *path, const char *target, bool is_link)
+static Status move_to_commit(Download *download, const char *commit)
 {
-    Path parent;
-    Path temporary;
-    char name[32];
-
-    TRY(path_join("", path, &parent));
-    snprintf(name, sizeof name, ".%016" PRIx64, system_random());
-    const char *folder = dirname(parent.text);
-    TRY(make_folders(folder));
-    TRY(path_join(folder, name, &temporary));
-
-    FILE *file = is_link ? NULL : fopen(temporary.text, "we");
-    bool is_written =
-        is_link ? symlink(target, temporary.text) == 0 : file != NULL && fputs(target, file) >= 0;
-    is_written = (file == NULL || fclose(file) == 0) && is_written;
-
-    if (!is_written || rename(temporary.text, path) != 0) {
-        Status status = status_from_errno(errno, path);
-        unlink(temporary.text);
-        return status;
-    }
-    return success();
+    return snapshot_locate(download->source.name.text, commit, download->source.subfolder.text,
+                           &download->snapshot);
 }
 
-/* huggingface_hub notes a file that a commit lacks in the same way. */
-static Status absence_marker(const char *snapshot, const char *name, Path *marker)
-{
-    char relative[128];
-
-    snprintf(relative, sizeof relative, "../../.no_exist/%.64s/%s", strrchr(snapshot, '/') + 1,
-             name);
-    return path_join(snapshot, relative, marker);
-}
-
-static bool is_readable(const char *folder, const char *name)
-{
-    Path path;
-
-    return !failed(path_join(folder, name, &path)) && access(path.text, F_OK) == 0;
-}
-
-static Status describe(const Download *download, const char *revision, const char *name,
-                       RemoteFile *file)
+static Status describe(Download *download, const char *revision, const char *name, RemoteFile *file)
 {
     Status status;
     size_t failures = 0;
+    Path path;
 
+    if (download->endpoint == NULL) {
+        TRY(endpoint_open(download->source.name.text, download->progress, &download->endpoint));
+    }
+    TRY(path_join(download->source.subfolder.text, name, &path));
     do {
-        status = endpoint_describe(download->endpoint, revision, name, file);
+        status = endpoint_describe(download->endpoint, revision, path.text, file);
     } while (failed(status) && endpoint_may_retry(download->endpoint, ++failures, &status));
     return status;
 }
 
-static Status add_to_snapshot(const Download *download, const RemoteFile *file)
+static Status add_to_snapshot(const Download *download, const char *name, const RemoteFile *file)
 {
-    Path link;
-    Path target;
+    const HubSnapshot *snapshot = &download->snapshot;
 
-    TRY(status_within(file->name, blob_fetch(download->endpoint, file, download->blobs.text,
-                                             download->locks.text)));
-    TRY(path_join(download->snapshot.text, file->name, &link));
-    TRY(path_join("../../blobs", file->etag, &target));
-    return put_in_place(link.text, target.text, true);
+    TRY(snapshot_prepare(snapshot));
+    TRY(status_within(file->name, blob_fetch(download->endpoint, file, snapshot->blobs.text,
+                                             snapshot->locks.text)));
+    return snapshot_link(snapshot, name, file->etag);
 }
 
-static Status fetch_if_there(const Download *download, const char *name, bool *is_there)
+static Status fetch_if_there(Download *download, const char *name)
 {
+    const char *commit = download->snapshot.commit.text;
+    FileState state = snapshot_file_state(&download->snapshot, name);
     RemoteFile file;
 
-    *is_there = is_readable(download->snapshot.text, name);
-    if (*is_there) {
+    if (state == FILE_CACHED || state == FILE_ABSENT) {
         return success();
     }
+    TRY(describe(download, commit, name, &file));
 
-    TRY(describe(download, download->config.commit, name, &file));
-    *is_there = file.exists;
-    return file.exists ? add_to_snapshot(download, &file) : success();
+    /* A bare 404 may be a proxy's slip, but it is all that some mirrors ever say. */
+    if (!file.exists && !file.is_surely_absent && state != FILE_PROBABLY_ABSENT) {
+        TRY(endpoint_pause(download->endpoint, RECHECK_SECONDS));
+        TRY(describe(download, commit, name, &file));
+    }
+    if (file.exists) {
+        Status status = add_to_snapshot(download, name, &file);
+        download->lacks_known_file = failed(status);
+        return status;
+    }
+    if (state == FILE_NOT_FETCHED && !file.is_surely_absent) {
+        return failure(STATUS_UNAVAILABLE, "it has %.200s, but asking for that gives a 404", name);
+    }
+    snapshot_note_absence(&download->snapshot, name, file.is_surely_absent);
+    return success();
 }
 
-static Status fetch_text_files(const Download *download)
+static Status fetch_extras(Download *download)
 {
-    for (TextFile file = 0; file < TEXT_FILE_COUNT; file++) {
-        bool is_there = false;
-        Path marker;
-
-        TRY(fetch_if_there(download, text_file_name(file), &is_there));
-        TRY(absence_marker(download->snapshot.text, text_file_name(file), &marker));
-        TRY(is_there ? success() : put_in_place(marker.text, "", false));
+    for (const char *const *name = kinds[download->kind].extras; *name != NULL; name++) {
+        TRY(fetch_if_there(download, *name));
     }
     return success();
 }
 
-static Status fetch_shard(void *download, const char *name)
+static Status check_shard(void *download, const char *name)
 {
-    bool is_there = false;
-
-    TRY(fetch_if_there(download, name, &is_there));
-    return is_there
+    return is_cached(download, name)
                ? success()
                : failure(STATUS_NOT_FOUND, "its index names %.200s, which the hub lacks", name);
+}
+
+static Status fetch_shard(void *download, const char *name)
+{
+    TRY(fetch_if_there(download, name));
+    return check_shard(download, name);
 }
 
 static Status fetch_weights(Download *download)
 {
     const char *weights = kinds[download->kind].weights;
-    bool is_there = false;
 
-    TRY(fetch_if_there(download, weights, &is_there));
-    if (!is_there && download->kind == DOWNLOAD_MODEL) {
-        TRY(fetch_if_there(download, SHARD_INDEX_FILE, &is_there));
-        TRY(is_there ? shards_for_each_name(download->snapshot.text, fetch_shard, download)
-                     : success());
+    TRY(fetch_if_there(download, weights));
+    if (is_cached(download, weights)) {
+        return success();
     }
-    return is_there ? success()
-                    : failure(STATUS_NOT_FOUND,
-                              "it has no %s; pickles and GGUF are never read, so name a "
-                              "repository that has safetensors",
-                              weights);
+
+    TRY(download->kind == DOWNLOAD_MODEL ? fetch_if_there(download, SHARD_INDEX_FILE) : success());
+    if (download->kind == DOWNLOAD_MODEL && is_cached(download, SHARD_INDEX_FILE)) {
+        return shards_for_each_name(download->snapshot.folder.text, fetch_shard, download);
+    }
+    return failure(STATUS_NOT_FOUND,
+                   "it has no %s; pickles and GGUF are never read, so name a repository that has "
+                   "safetensors",
+                   weights);
 }
 
+/* The config's commit becomes that of all the other files. */
 static Status fetch_config(Download *download, const char *revision)
 {
     const char *name = kinds[download->kind].config;
-    Path snapshots;
+    RemoteFile file;
 
-    TRY(describe(download, revision, name, &download->config));
-    if (!download->config.exists) {
+    TRY(describe(download, revision, name, &file));
+    if (!file.exists) {
         return failure(STATUS_NOT_FOUND,
-                       "no such folder, and the hub has no %s for it; check that it names a %s",
-                       name, kinds[download->kind].what);
+                       "no such folder, and the hub has no %.300s for it; check that it names a %s",
+                       file.name, kinds[download->kind].what);
     }
-
-    TRY(path_join(download->repository.text, "blobs", &download->blobs));
-    TRY(path_join(download->repository.text, "snapshots", &snapshots));
-    TRY(path_join(snapshots.text, download->config.commit, &download->snapshot));
-    TRY(make_folders(download->blobs.text));
-    TRY(make_folders(download->locks.text));
-    return add_to_snapshot(download, &download->config);
+    TRY(move_to_commit(download, file.commit));
+    return add_to_snapshot(download, name, &file);
 }
 
-/* The weights come last, and then the reference, so a snapshot that has them is whole. */
+/* The reference comes last, so that a download which fails leaves the older snapshot in use. */
 static Status fetch_all(Download *download, const char *revision)
 {
+    const HubSnapshot *snapshot = &download->snapshot;
     ModelConfig config;
-    Path references;
-    Path reference;
 
-    TRY(hub_repository(download->name, &download->repository, &download->locks));
     TRY(fetch_config(download, revision));
-    log_info("downloading %s at %s into %s", download->name, download->config.commit,
-             download->repository.text);
+    log_info("downloading %s at %s into %s", download->source.name.text, snapshot->commit.text,
+             snapshot->repository.text);
+    TRY(fetch_extras(download));
 
     /* A model that would be refused is not worth its gigabytes. */
     TRY(download->kind == DOWNLOAD_MODEL
-            ? model_config_read(download->snapshot.text, &config, &(Quantization){0})
+            ? model_config_read(snapshot->folder.text, &config, &(Quantization){0})
             : success());
-    TRY(fetch_text_files(download));
     TRY(fetch_weights(download));
-
-    TRY(path_join(download->repository.text, "refs", &references));
-    TRY(path_join(references.text, revision, &reference));
-    return is_commit_hash(revision) ? success()
-                                    : put_in_place(reference.text, download->config.commit, false);
+    return is_commit_hash(revision) ? success() : snapshot_set_reference(snapshot, revision);
 }
 
-static Status check_shard(void *folder, const char *name)
+/* Another subfolder may be served from the cached commit, so the reference moves only if it must.
+ */
+static Status fetch_beside_cached(Download *download)
 {
-    return is_readable(folder, name) ? success() : failure(STATUS_NOT_FOUND, "a shard is missing");
+    Path commit = download->snapshot.commit;
+
+    if (download->source.subfolder.text[0] != '\0') {
+        Status status = fetch_all(download, commit.text);
+        if (status.code != STATUS_NOT_FOUND) {
+            return status;
+        }
+    }
+    return fetch_all(download, download->source.revision.text);
 }
 
-static bool has_weights(DownloadKind kind, const char *snapshot)
+static bool has_weights(Download *download)
 {
-    return is_readable(snapshot, kinds[kind].config) &&
-           (is_readable(snapshot, kinds[kind].weights) ||
-            !failed(shards_for_each_name(snapshot, check_shard, (void *)snapshot)));
+    return is_cached(download, kinds[download->kind].config) &&
+           (is_cached(download, kinds[download->kind].weights) ||
+            !failed(shards_for_each_name(download->snapshot.folder.text, check_shard, download)));
 }
 
-/* Another tool may have fetched the weights alone. */
-static bool may_lack_tokenizer(DownloadKind kind, const char *snapshot)
+/*
+ * The first text file that the repository may have and the cache lacks, or NULL. A file in a
+ * folder counts only if it is known to exist, since transformers never marks those absent.
+ */
+static const char *first_unknown_file(const Download *download)
 {
-    const char *name = text_file_name(TEXT_FILE_TOKENIZER);
-    Path marker;
+    for (TextFile file = 0; file < TEXT_FILE_COUNT; file++) {
+        const char *name = text_file_name(file);
+        FileState state = snapshot_file_state(&download->snapshot, name);
 
-    return kind == DOWNLOAD_MODEL && !is_readable(snapshot, name) &&
-           !failed(absence_marker(snapshot, name, &marker)) && !folder_has("", marker.text);
+        if (state == FILE_NOT_FETCHED || (state == FILE_UNKNOWN && strchr(name, '/') == NULL)) {
+            return name;
+        }
+    }
+    return NULL;
 }
 
-static bool is_offline(void)
+/* PEFT, for one, fetches the config and the weights alone. The snapshot stays at its commit. */
+static Status complete_snapshot(Download *download)
 {
-    const char *value = getenv("HF_HUB_OFFLINE");
+    bool is_offline = environment_is_offline();
+    Status status = is_offline ? failure(STATUS_UNAVAILABLE, "HF_HUB_OFFLINE or "
+                                                             "TRANSFORMERS_OFFLINE is set")
+                               : fetch_extras(download);
 
-    return value != NULL && (strcmp(value, "1") == 0 || strcasecmp(value, "true") == 0 ||
-                             strcasecmp(value, "yes") == 0 || strcasecmp(value, "on") == 0);
+    if (!failed(status) || status.code == STATUS_CANCELLED || download->lacks_known_file) {
+        return status;
+    }
+
+    const char *unknown = first_unknown_file(download);
+    if (unknown != NULL) {
+        return failure(status.code,
+                       "the cache lacks %s, which the repository may have; start once with the hub "
+                       "in reach, or to serve only what is cached name the folder %.300s; %s",
+                       unknown, download->snapshot.folder.text, status.message);
+    }
+    if (!is_offline) {
+        log_warning("%s: %s; going on with the cache", download->source.name.text, status.message);
+    }
+    return success();
+}
+
+/* `cached` is the outcome of looking for the revision in the cache, and `root` what that found. */
+static Status bring_into_cache(Download *download, Status cached, const Path *root)
+{
+    if (failed(cached)) {
+        return environment_is_offline()
+                   ? cached
+                   : status_within(download->source.name.text,
+                                   fetch_all(download, download->source.revision.text));
+    }
+
+    TRY(move_to_commit(download, strrchr(root->text, '/') + 1));
+    if (has_weights(download)) {
+        return status_within(download->source.name.text, complete_snapshot(download));
+    }
+
+    /* Offline, the loader will say which file is missing. */
+    return environment_is_offline()
+               ? success()
+               : status_within(download->source.name.text, fetch_beside_cached(download));
 }
 
 /* "adapters/sqk" is a slip of the finger if there is a folder "adapters", and is told to no hub. */
@@ -260,56 +268,39 @@ static bool starts_with_folder(const char *name)
 {
     Path first;
 
-    return !failed(path_join("", name, &first)) && is_folder(dirname(first.text));
+    snprintf(first.text, sizeof first.text, "%.*s", (int)strcspn(name, "/"), name);
+    return is_folder(first.text);
 }
 
-static Status fetch(DownloadKind kind, const char *name, const char *revision,
-                    DownloadProgress progress, Path *folder)
+static bool names_a_path(DownloadKind kind, const char *name, HubSource *source)
 {
-    Download download = {kind, name};
-    Status status = endpoint_open(name, progress, &download.endpoint);
-
-    status = failed(status) ? status : fetch_all(&download, revision);
-    endpoint_close(download.endpoint);
-    if (!failed(status)) {
-        *folder = download.snapshot;
-    }
-    return status_within(name, status);
+    return !hub_parse_source(name, source) || (kind == DOWNLOAD_MODEL && !is_hub_name(name)) ||
+           folder_has("", name) || folder_has("", source->name.text);
 }
 
 Status download_if_needed(DownloadKind kind, const char *name, const char *revision,
                           DownloadProgress progress, Path *folder)
 {
-    if (!is_hub_name(name) || folder_has("", name)) {
+    Download download = {kind, .progress = progress};
+    HubSource *source = &download.source;
+
+    if (names_a_path(kind, name, source)) {
         return revision == NULL
                    ? path_join("", name, folder)
                    : failure(STATUS_INVALID_ARGUMENT,
                              "--revision is for a hub name, and %.200s is a path", name);
     }
+    TRY(revision != NULL ? path_join("", revision, &source->revision) : success());
+    TRY(status_within(revision != NULL ? "--revision" : name,
+                      hub_check_revision(source->revision.text)));
 
-    revision = revision != NULL ? revision : "main";
-    TRY(status_within("--revision", hub_check_revision(revision)));
-
-    Status cached = hub_resolve(name, revision, folder);
+    Status cached = hub_resolve(source->name.text, source->revision.text, folder);
     if (failed(cached) && starts_with_folder(name)) {
         return kind == DOWNLOAD_ADAPTER ? path_join("", name, folder) : cached;
     }
-    if (is_offline()) {
-        return cached;
-    }
-    if (failed(cached) || !has_weights(kind, folder->text)) {
-        return fetch(kind, name, revision, progress, folder);
-    }
-    if (!may_lack_tokenizer(kind, folder->text)) {
-        return success();
-    }
 
-    /* It is served as it is if the hub cannot help, and stays at the commit that it has. */
-    Path snapshot = *folder;
-    Status fetched = fetch(kind, name, strrchr(snapshot.text, '/') + 1, progress, folder);
-    if (failed(fetched) && fetched.code != STATUS_CANCELLED) {
-        log_warning("%s; going on with what the cache has", fetched.message);
-        return success();
-    }
-    return fetched;
+    Status status = bring_into_cache(&download, cached, folder);
+    endpoint_close(download.endpoint);
+    *folder = download.snapshot.folder;
+    return status;
 }

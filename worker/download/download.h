@@ -13,8 +13,8 @@ typedef enum {
 
 /*
  * Gives the folder to load: `name` itself if that is a path, and else a snapshot of that hub name.
- * It asks nobody if the cache has all that is needed, or under HF_HUB_OFFLINE. A NULL `revision`
- * is "main".
+ * An adapter's hub name is OWNER/NAME[/SUBFOLDER][@REVISION]. It asks nobody if the cache is known
+ * to have all that is needed, or under HF_HUB_OFFLINE. A NULL `revision` is "main".
  */
 Status download_if_needed(DownloadKind kind, const char *name, const char *revision,
                           DownloadProgress progress, Path *folder);

@@ -1,15 +1,17 @@
 #include "worker/download/endpoint.h"
 
 #include <curl/curl.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "common/log.h"
 #include "common/sizes.h"
 #include "common/system.h"
 #include "loader/hub.h"
+#include "worker/download/environment.h"
 
-#define DEFAULT_ENDPOINT "https://huggingface.co"
 #define ETAG_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_"
 #define FIRST_PAUSE_SECONDS 0.25
 #define POLL_SECONDS 0.05
@@ -19,13 +21,14 @@ enum {
     MOST_FAILURES = 5,
     CONNECT_SECONDS = 15,
     SILENT_SECONDS = 60,
-    MAX_TOKEN_SIZE = 4096,
+    LONGEST_WAIT_SECONDS = 900, /* The hub's rate limits have windows of five minutes. */
 };
 
 struct Endpoint {
     CURL *curl;
     const char *repository;
-    Path address; /* It ends in a slash. */
+    Path address;       /* The hub's URL, with a slash at its end. */
+    Path shown_address; /* For messages: the same without a user or a password. */
     Buffer token;
     DownloadProgress progress;
 
@@ -37,41 +40,41 @@ struct Endpoint {
     char error[CURL_ERROR_SIZE];
 };
 
-static Status keep_token(Endpoint *endpoint, const char *text, const char *origin)
+/* One part of a URL, whose user and password are dropped first. Empty if there is no such part. */
+static Path part_of_url(const char *text, CURLUPart part, unsigned flags)
 {
-    static const char spaces[] = " \t\r\n";
-    const char *start = text + strspn(text, spaces);
-    size_t size = strcspn(start, spaces);
+    CURLU *url = curl_url();
+    char *found = NULL;
+    Path copy = {""};
 
-    if (start[size + strspn(start + size, spaces)] != '\0') {
-        return failure(STATUS_INVALID_ARGUMENT, "%.400s has more than a token", origin);
+    if (curl_url_set(url, CURLUPART_URL, text, 0) == CURLUE_OK &&
+        curl_url_set(url, CURLUPART_USER, NULL, 0) == CURLUE_OK &&
+        curl_url_set(url, CURLUPART_PASSWORD, NULL, 0) == CURLUE_OK &&
+        curl_url_get(url, part, &found, flags) == CURLUE_OK) {
+        snprintf(copy.text, sizeof copy.text, "%s", found);
     }
-    return buffer_append(&endpoint->token, start, size);
+    curl_free(found);
+    curl_url_cleanup(url);
+    return copy;
 }
 
-static Status read_token(Endpoint *endpoint)
+static bool have_same_origin(const char *first, const char *second)
 {
-    const char *variable = getenv("HF_TOKEN");
-    Buffer saved = {0};
-    Path path;
+    static const CURLUPart parts[] = {CURLUPART_SCHEME, CURLUPART_HOST, CURLUPART_PORT};
 
-    if (variable != NULL && variable[0] != '\0') {
-        return keep_token(endpoint, variable, "HF_TOKEN");
-    }
-    TRY(hub_token_file(&path));
-    if (!folder_has("", path.text)) {
-        return success();
-    }
+    for (size_t index = 0; index < COUNT_OF(parts); index++) {
+        Path one = part_of_url(first, parts[index], CURLU_DEFAULT_PORT);
+        Path other = part_of_url(second, parts[index], CURLU_DEFAULT_PORT);
 
-    TRY(file_read_all(path.text, MAX_TOKEN_SIZE, &saved));
-    Status status = keep_token(endpoint, text_of_buffer(&saved).data, path.text);
-    buffer_free(&saved);
-    return status;
+        if (one.text[0] == '\0' || strcasecmp(one.text, other.text) != 0) {
+            return false;
+        }
+    }
+    return true;
 }
 
 Status endpoint_open(const char *repository, DownloadProgress progress, Endpoint **opened)
 {
-    const char *address = getenv("HF_ENDPOINT");
     Endpoint *endpoint = *opened = malloc(sizeof *endpoint);
 
     if (endpoint == NULL) {
@@ -82,13 +85,12 @@ Status endpoint_open(const char *repository, DownloadProgress progress, Endpoint
         return out_of_memory("a download");
     }
 
-    address = address != NULL && address[0] != '\0' ? address : DEFAULT_ENDPOINT;
-    if (!starts_with(address, "https://") && !starts_with(address, "http://")) {
-        return failure(STATUS_INVALID_ARGUMENT, "HF_ENDPOINT must start with https:// or http://");
+    TRY(environment_hub_address(&endpoint->address));
+    endpoint->shown_address = part_of_url(endpoint->address.text, CURLUPART_URL, 0);
+    if (endpoint->shown_address.text[0] == '\0') {
+        return failure(STATUS_INVALID_ARGUMENT, "HF_ENDPOINT is no valid URL");
     }
-    snprintf(endpoint->address.text, sizeof endpoint->address.text, "%s%s", address,
-             ends_with(address, "/") ? "" : "/");
-    return read_token(endpoint);
+    return environment_hub_token(&endpoint->token);
 }
 
 void endpoint_close(Endpoint *endpoint)
@@ -178,7 +180,7 @@ static void trust_named_authorities(CURL *curl)
     }
 }
 
-/* libcurl itself keeps the token from any other host, port or scheme that it is redirected to. */
+/* The token goes only to the hub's scheme, host and port. libcurl's own redirects keep to that. */
 static void begin_request(Endpoint *endpoint, const char *url)
 {
     CURL *curl = endpoint->curl;
@@ -199,7 +201,7 @@ static void begin_request(Endpoint *endpoint, const char *url)
     curl_easy_setopt(curl, CURLOPT_XFERINFODATA, endpoint);
     trust_named_authorities(curl);
 
-    if (endpoint->token.size > 0 && starts_with(url, endpoint->address.text)) {
+    if (endpoint->token.size > 0 && have_same_origin(url, endpoint->address.text)) {
         curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
         curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, text_of_buffer(&endpoint->token).data);
     }
@@ -207,31 +209,48 @@ static void begin_request(Endpoint *endpoint, const char *url)
     endpoint->has_body = false;
 }
 
+static const char *advice_on_token(const Endpoint *endpoint)
+{
+    if (environment_withholds_token()) {
+        return "unset HF_HUB_DISABLE_IMPLICIT_TOKEN, which keeps every token back";
+    }
+    return endpoint->token.size > 0 ? "check that the token in HF_TOKEN is of that account"
+                                    : "put that account's token in HF_TOKEN";
+}
+
 /* The hub does not tell a caller without access whether a repository exists. */
-static Status explain_refusal(const Endpoint *endpoint, long code)
+static Status explain_code(const Endpoint *endpoint, long code)
 {
     const char *kind = header_of(endpoint, "X-Error-Code");
-    const char *token = endpoint->token.size > 0
-                            ? "check that the token in HF_TOKEN is of that account"
-                            : "put that account's token in HF_TOKEN";
+    const char *hub = endpoint->shown_address.text;
 
     if (strcmp(kind, "GatedRepo") == 0) {
         return failure(STATUS_PERMISSION_DENIED,
-                       "it is gated: accept its terms at %.200s%s, and %s", endpoint->address.text,
-                       endpoint->repository, token);
+                       "it is gated: accept its terms at %.200s%s, and %s", hub,
+                       endpoint->repository, advice_on_token(endpoint));
     }
     if (strcmp(kind, "RevisionNotFound") == 0) {
-        return failure(STATUS_NOT_FOUND, "the hub has no such revision of it; check --revision");
+        return failure(STATUS_NOT_FOUND, "the hub has no such revision of it");
     }
     if (code == 401 || code == 403 || code == 404) {
         return failure(STATUS_NOT_FOUND,
                        "no such folder, and %.200s answers %ld for it; check the name, or if it is "
                        "private to an account, %s",
-                       endpoint->address.text, code, token);
+                       hub, code, advice_on_token(endpoint));
     }
     return failure(code == 408 || code == 429 || code >= 500 ? STATUS_UNAVAILABLE
                                                              : STATUS_INVALID_ARGUMENT,
-                   "%.200s answers %ld", endpoint->address.text, code);
+                   "%.200s answers %ld", hub, code);
+}
+
+static Status explain_refusal(const Endpoint *endpoint, long code)
+{
+    const char *message = header_of(endpoint, "X-Error-Message");
+    Status status = explain_code(endpoint, code);
+
+    return message[0] != '\0'
+               ? failure(status.code, "%s (the hub says: %.300s)", status.message, message)
+               : status;
 }
 
 static Status perform(Endpoint *endpoint)
@@ -244,16 +263,28 @@ static Status perform(Endpoint *endpoint)
     }
     if (result != CURLE_OK) {
         return failure(STATUS_UNAVAILABLE, "cannot download from %.200s: %s",
-                       endpoint->address.text,
+                       endpoint->shown_address.text,
                        endpoint->error[0] != '\0' ? endpoint->error : curl_easy_strerror(result));
     }
     return success();
 }
 
+/* Escapes a file's name for a URL, but keeps the slashes between its folders. */
+static char *escape_path(CURL *curl, const char *name)
+{
+    char *escaped = curl_easy_escape(curl, name, 0);
+
+    for (char *slash = escaped; slash != NULL && (slash = strstr(slash, "%2F")) != NULL;) {
+        *slash++ = '/';
+        memmove(slash, slash + 2, strlen(slash + 2) + 1);
+    }
+    return escaped;
+}
+
 static Status url_of(const Endpoint *endpoint, const char *revision, const char *name, Path *url)
 {
     char *escaped_revision = curl_easy_escape(endpoint->curl, revision, 0);
-    char *escaped_name = curl_easy_escape(endpoint->curl, name, 0);
+    char *escaped_name = escape_path(endpoint->curl, name);
     Status status = out_of_memory("a download");
 
     if (escaped_revision != NULL && escaped_name != NULL) {
@@ -289,7 +320,7 @@ static Status read_headers(const Endpoint *endpoint, RemoteFile *file)
         return failure(STATUS_INVALID_ARGUMENT,
                        "%.200s does not answer as a hub does, with a commit, a size and an ETag; "
                        "check HF_ENDPOINT and any proxy",
-                       endpoint->address.text);
+                       endpoint->shown_address.text);
     }
     memcpy(file->etag, etag, length);
     file->exists = true;
@@ -304,12 +335,20 @@ static bool lacks_only_the_file(const Endpoint *endpoint)
            (kind[0] == '\0' || strcmp(kind, "EntryNotFound") == 0);
 }
 
+/* A proxy may answer 404 too, but only a hub says which commit lacks the file. */
+static bool confirms_absence(const Endpoint *endpoint, const char *commit)
+{
+    return strcmp(header_of(endpoint, "X-Error-Code"), "EntryNotFound") == 0 &&
+           strcmp(header_of(endpoint, "X-Repo-Commit"), commit) == 0;
+}
+
 Status endpoint_describe(Endpoint *endpoint, const char *revision, const char *name,
                          RemoteFile *file)
 {
     Path url;
 
-    *file = (RemoteFile){name};
+    *file = (RemoteFile){0};
+    snprintf(file->name, sizeof file->name, "%s", name);
     TRY(url_of(endpoint, revision, name, &url));
 
     for (size_t redirects = 0; redirects < MOST_REDIRECTS; redirects++) {
@@ -319,6 +358,7 @@ Status endpoint_describe(Endpoint *endpoint, const char *revision, const char *n
         curl_easy_setopt(endpoint->curl, CURLOPT_NOBODY, 1L);
         Status status = perform(endpoint);
         if (failed(status)) {
+            file->is_surely_absent = confirms_absence(endpoint, revision);
             return lacks_only_the_file(endpoint) ? success() : status;
         }
 
@@ -333,7 +373,8 @@ Status endpoint_describe(Endpoint *endpoint, const char *revision, const char *n
         }
         TRY(path_join("", next, &url));
     }
-    return failure(STATUS_INVALID_ARGUMENT, "%.200s redirects without end", endpoint->address.text);
+    return failure(STATUS_INVALID_ARGUMENT, "%.200s redirects without end",
+                   endpoint->shown_address.text);
 }
 
 Status endpoint_fetch(Endpoint *endpoint, const RemoteFile *file, Receiver receiver)
@@ -375,14 +416,48 @@ Status endpoint_pause(Endpoint *endpoint, double seconds)
     return success();
 }
 
+/* The value of a parameter of the RateLimit header, such as "api";r=0;t=55. -1 if it has none. */
+static long rate_limit_parameter(const char *header, char name)
+{
+    for (const char *rest = strchr(header, ';'); rest != NULL; rest = strchr(rest, ';')) {
+        rest += strspn(rest, "; ");
+        if (rest[0] == name && rest[1] == '=') {
+            return strtol(rest + 2, NULL, 10);
+        }
+    }
+    return -1;
+}
+
+/* How long the last response asks us to stay away. Zero or less if it does not say. */
+static double requested_wait(const Endpoint *endpoint)
+{
+    const char *limit = header_of(endpoint, "RateLimit");
+    curl_off_t seconds = 0;
+
+    /* RateLimit has the requests that remain, and the whole seconds until there are new ones. */
+    if (response_code(endpoint) == 429 && rate_limit_parameter(limit, 'r') == 0) {
+        return (double)rate_limit_parameter(limit, 't') + 1;
+    }
+    curl_easy_getinfo(endpoint->curl, CURLINFO_RETRY_AFTER, &seconds);
+    return (double)seconds;
+}
+
 bool endpoint_may_retry(Endpoint *endpoint, size_t failures, Status *status)
 {
     if (status->code != STATUS_UNAVAILABLE || failures >= MOST_FAILURES) {
         return false;
     }
 
-    log_warning("%s: %s; trying again", endpoint->repository, status->message);
-    Status paused = endpoint_pause(endpoint, FIRST_PAUSE_SECONDS * (double)(1U << failures) / 2);
+    double seconds =
+        fmax(requested_wait(endpoint), FIRST_PAUSE_SECONDS * (double)(1U << failures) / 2);
+    if (seconds > LONGEST_WAIT_SECONDS) {
+        *status = failure(STATUS_UNAVAILABLE, "%s, and asks for a wait of %.0f s; start again then",
+                          status->message, seconds);
+        return false;
+    }
+
+    log_warning("%s: %s; trying again in %.3g s", endpoint->repository, status->message, seconds);
+    Status paused = endpoint_pause(endpoint, seconds);
     *status = failed(paused) ? paused : *status;
     return !failed(paused);
 }

@@ -18,8 +18,9 @@ Status endpoint_open(const char *repository, DownloadProgress progress, Endpoint
 void endpoint_close(Endpoint *endpoint);
 
 typedef struct {
-    const char *name;
+    char name[PATH_MAX]; /* From the root of the repository. */
     bool exists;
+    bool is_surely_absent; /* The hub itself has said that the commit in question lacks it. */
     char commit[41];
     char etag[129]; /* Safe as a file's name. */
     size_t size;
@@ -43,7 +44,10 @@ typedef struct {
 /* Fetches what the receiver lacks. */
 Status endpoint_fetch(Endpoint *endpoint, const RemoteFile *file, Receiver receiver);
 
-/* Waits a little longer after each failure. False once `failures` in a row are too many. */
+/*
+ * Waits a little longer after each failure, or as long as the hub has asked. False once `failures`
+ * in a row are too many.
+ */
 bool endpoint_may_retry(Endpoint *endpoint, size_t failures, Status *status);
 
 /* Waits, and goes on reporting progress. */

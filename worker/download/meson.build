@@ -2,4 +2,6 @@ download_sources = files(
   'blob.c',
   'download.c',
   'endpoint.c',
+  'environment.c',
+  'snapshot.c',
 )
