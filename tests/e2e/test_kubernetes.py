@@ -1,5 +1,6 @@
 """The manifests: their schemas, and a worker started as they would start it."""
 
+import json
 import os
 import re
 import shutil
@@ -9,8 +10,11 @@ import tempfile
 from pathlib import Path
 
 import kubernetes_validate
+import numpy as np
 import pytest
 import yaml
+from huggingface_hub.utils import filter_repo_objects
+from safetensors.numpy import save_file
 
 from local_worker import PROGRAM, ROOT, LocalWorker
 from polylora import Client, pb
@@ -51,6 +55,73 @@ def test_the_schemas(overlay):
     if overlay == "inference-pool":
         assert pool["spec"]["selector"]["matchLabels"] == pod["metadata"]["labels"]
         assert pool["spec"]["targetPorts"] == [{"number": ports["http"]}]
+
+
+def render_the_docs_overlay(folder):
+    [text] = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/deploying.md").read_text(), re.DOTALL)
+    shutil.copytree(ROOT / "deploy/kubernetes", folder / "polylora/deploy/kubernetes")
+    (folder / "mine").mkdir()
+    (folder / "mine/kustomization.yaml").write_text(text)
+    return render(folder / "mine")
+
+
+def make_model_with_kv_of_qwen3(folder):
+    """Qwen3-0.6B has 28 layers with 8 KV heads of 128. All else is tiny."""
+    width, heads = 8, 8 * 128
+    shapes = {"model.embed_tokens": (32, width), "model.norm": (width,)}
+    for layer in range(28):
+        parts = {
+            **{f"self_attn.{name}_proj": (heads, width) for name in "qkv"},
+            "self_attn.o_proj": (width, heads),
+            **{f"mlp.{name}_proj": (width, width) for name in ("gate", "up", "down")},
+            **{f"{name}_layernorm": (width,) for name in ("input", "post_attention")},
+        }
+        shapes |= {f"model.layers.{layer}.{name}": shape for name, shape in parts.items()}
+
+    tensors = {f"{name}.weight": np.ones(shape, np.float16) for name, shape in shapes.items()}
+    save_file(tensors, folder / "model.safetensors")
+    sizes = {"hidden_size": width, "intermediate_size": width, "vocab_size": 32, "head_dim": 128}
+    counts = {"num_hidden_layers": 28, "num_attention_heads": 8, "max_position_embeddings": 40960}
+    config = {"model_type": "llama", "tie_word_embeddings": True} | sizes | counts
+    (folder / "config.json").write_text(json.dumps(config))
+
+
+@pytest.mark.unsanitized
+def test_the_overlay_in_the_docs_fits_its_pod(tmp_path):
+    manifests = render_the_docs_overlay(tmp_path)
+    settings = manifests["ConfigMap"]["data"]
+    [container] = manifests["Deployment"]["spec"]["template"]["spec"]["containers"]
+    limit = int(container["resources"]["limits"]["memory"].removesuffix("Gi")) * 2**30
+    weights = 2 * 596_000_000
+    assert settings["MODEL_REPOSITORY"] == "Qwen/Qwen3-0.6B"
+
+    make_model_with_kv_of_qwen3(tmp_path)
+    program = ["prlimit", f"--data={limit - weights}", PROGRAM]
+    with LocalWorker(tmp_path, program=program, environment=settings) as worker:
+        assert worker.info().total_pages * 16 > 8192
+        assert "has no more to spare" not in worker.log
+
+
+def test_every_pod_downloads_the_same_commit(tmp_path):
+    revisions = {
+        manifests["ConfigMap"]["data"]["MODEL_REVISION"]
+        for manifests in (render("cpu"), render_the_docs_overlay(tmp_path))
+    }
+    assert [bool(re.fullmatch("[0-9a-f]{40}", each)) for each in revisions] == [True, True]
+
+
+def test_the_download_takes_what_is_read_and_no_more():
+    [download] = render("cpu")["Deployment"]["spec"]["template"]["spec"]["initContainers"]
+    read = ["config.json", "model-1-of-2.safetensors", "additional_chat_templates/tool_use.jinja"]
+    others = ["consolidated.safetensors", "onnx/config.json", "model_fp8/model.safetensors"]
+
+    def patterns(flag):
+        return [each.removeprefix(flag) for each in download["args"] if each.startswith(flag)]
+
+    taken = filter_repo_objects(
+        read + others, allow_patterns=patterns("--include="), ignore_patterns=patterns("--exclude=")
+    )
+    assert list(taken) == read
 
 
 def test_the_validator_notices_a_misspelt_field():

@@ -39,7 +39,8 @@ spec:
             - --include=*.json
             - --include=*.jinja
             - --include=model*.safetensors
-            - --exclude=*/*
+            - --exclude=*/*.json # Of the subfolders, only chat templates are read.
+            - --exclude=*/*.safetensors
           envFrom:
             - configMapRef:
                 name: polylora

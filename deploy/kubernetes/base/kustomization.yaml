@@ -15,4 +15,5 @@ configMapGenerator:
       - POLYLORA_DRAIN_TIMEOUT=30
       - POLYLORA_GRPC_CONNECTION_AGE=10 # Below the pause before SIGTERM.
       - MODEL_REPOSITORY=HuggingFaceTB/SmolLM2-135M-Instruct
-      - MODEL_REVISION=main # Pin a commit, so that all pods have the same weights.
+      # A commit of that repository. With a branch, a later pod could get other weights.
+      - MODEL_REVISION=12fd25f77366fa6b3b4b768ec3050bf629380bac

@@ -9,10 +9,8 @@ configMapGenerator:
     behavior: merge
     literals:
       - POLYLORA_DEVICE=cpu
-      - POLYLORA_KV_TOKENS=65536
-      - POLYLORA_ADAPTER_MEMORY=1024
 
-# The worker takes as many threads as its limit allows.
+# The worker fits its threads, its KV pool and its budgets to these limits, whatever the model.
 patches:
   - patch: |-
       apiVersion: apps/v1
