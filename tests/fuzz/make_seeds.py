@@ -10,6 +10,7 @@ import numpy as np
 from safetensors.numpy import load_file, save
 
 from local_worker import ROOT
+from support import frames
 from support.conversations import HISTORIES, WEATHER
 from support.golden import FIXTURES, QUANTIZED
 from support.templates import MESSAGES, TEMPLATES
@@ -173,11 +174,27 @@ def text_seeds():
         yield text[-2:].encode(), text.encode()
 
 
+def relay_seeds():
+    call = frames.opening(1, "Step")
+    request = frames.frame(frames.DATA, 0, 1, frames.prefix(300) + bytes(200))
+    rest = frames.frame(frames.DATA, frames.END_STREAM, 1, bytes(100) + frames.prefix(7))
+    split = frames.frame(frames.HEADERS, 0, 3, b"a")
+    split += frames.frame(frames.CONTINUATION, frames.END_HEADERS, 3, b"b")
+    reset = frames.frame(frames.RST_STREAM, 0, 1, bytes(4))
+    reply = frames.frame(frames.DATA, 0, 1, bytes(1100))
+    status = frames.frame(frames.HEADERS, frames.END_HEADERS | frames.END_STREAM, 1, b"c")
+
+    for client in call + request + rest, call + split + request + reset:
+        for server in reply, reply + status, reset, b"0123456789abcdef 00000001":
+            yield frames.greeting() + client, server
+
+
 def main(corpus):
     for seeds in (
         adapter_seeds,
         http_seeds,
         model_seeds,
+        relay_seeds,
         safetensors_seeds,
         template_seeds,
         text_seeds,

@@ -2,11 +2,20 @@
 
 #include <math.h>
 
+#include "common/log.h"
 #include "common/system.h"
 #include "worker/rpc/plumbing.h"
 
 /* A message that has begun to arrive holds a part of the budget, so it may not stall for ever. */
 #define LONGEST_SILENCE 30.0
+
+/*
+ * While memory for requests is short, a client must take this much of a waiting reply in each
+ * period. A large reply, which is charged to the budget, has the shorter period.
+ */
+#define LEAST_PROGRESS MEBIBYTE
+#define LARGE_REPLY_PERIOD 3.0
+#define SMALL_REPLY_PERIOD 60.0
 
 /* Tags: only their addresses matter. */
 static char batch_tag;
@@ -62,6 +71,56 @@ static grpc_event next_event(Call *call, double seconds)
         call->was_woken = true;
     }
     return event;
+}
+
+/* How a reply was getting on at the start of the present period. Zeroed, none has begun. */
+typedef struct {
+    double period_end;
+    uint64_t sent_bytes;
+    size_t refusals; /* The budget's. */
+    bool has_aborted;
+} Pace;
+
+static bool is_memory_short(const Budget *budget, const Pace *pace)
+{
+    return atomic_load(&budget->used) > atomic_load(&budget->limit) / 2 ||
+           atomic_load(&budget->refusals) != pace->refusals;
+}
+
+/* gRPC keeps an aborted call's reply for as long as that is stuck in the connection's socket. */
+static void end_slow_call(Call *call, Pace *pace)
+{
+    if (pace->has_aborted) {
+        peers_cut_off(relay_peers(call->relay), call->peer);
+        return;
+    }
+
+    log_warning("ending call %s: its client does not read its reply, and memory is short",
+                call->record.id);
+    call_abort(call, failure(STATUS_RESOURCE_EXHAUSTED,
+                             "the reply was not read, and other requests needed its memory"));
+    pace->has_aborted = true;
+}
+
+/* As next_event, while a reply is on its way. */
+static grpc_event next_event_of_reply(Call *call, Pace *pace)
+{
+    const Budget *budget = call->reply_charge.budget;
+    double now = system_seconds();
+
+    if (now >= pace->period_end) {
+        uint64_t sent = inflow_sent_bytes(&call->peer->connection.inflow, call->stream_id);
+        bool is_slow = pace->period_end > 0 && sent < pace->sent_bytes + LEAST_PROGRESS;
+
+        if (pace->has_aborted || (is_slow && is_memory_short(budget, pace))) {
+            end_slow_call(call, pace);
+        }
+        pace->period_end =
+            now + (call->reply_charge.taken > 0 ? LARGE_REPLY_PERIOD : SMALL_REPLY_PERIOD);
+        pace->sent_bytes = sent;
+        pace->refusals = atomic_load(&budget->refusals);
+    }
+    return next_event(call, pace->period_end - now);
 }
 
 void call_init(Call *call, Budget *bytes)
@@ -168,8 +227,8 @@ void call_finish(Call *call, Status status)
                                          .status_details = &details},
     };
     if (start_batch(call, operations, count, &batch_tag)) {
-        while (event.tag != &batch_tag) {
-            event = next_event(call, INFINITY);
+        for (Pace pace = {0}; event.tag != &batch_tag;) {
+            event = next_event_of_reply(call, &pace);
         }
     }
     if (!event.success) {
@@ -214,9 +273,11 @@ Status call_start_sending(Call *call, const ProtobufCMessage *message)
 
 Status call_finish_sending(Call *call)
 {
-    while (atomic_load(&call->is_sending)) {
-        next_event(call, INFINITY);
+    for (Pace pace = {0}; atomic_load(&call->is_sending);) {
+        next_event_of_reply(call, &pace);
     }
+    grpc_byte_buffer_destroy(call->sent);
+    call->sent = NULL;
     charge_release(&call->reply_charge);
     return atomic_load(&call->is_closed) ? closed() : success();
 }

@@ -11,6 +11,10 @@
 enum {
     PREFIX_SIZE = 5, /* A byte that says whether a message is compressed, and four for its size. */
     ORIGIN_SIZE = 16 + 1 + 8,
+
+    /* Smaller frames, such as one token's, are not counted as sent, which saves a search for each.
+     */
+    LEAST_COUNTED_FRAME = 1024,
 };
 
 typedef struct InboundStream {
@@ -19,6 +23,7 @@ typedef struct InboundStream {
     uint32_t message_size;
     size_t message_left;
     double last_arrival;
+    uint64_t sent_bytes;
     Watcher watcher;
     LIST_ENTRY(InboundStream) link;
 } InboundStream;
@@ -150,25 +155,20 @@ static void read_data(Inflow *inflow, uint32_t id, Text data)
     pthread_mutex_unlock(&inflow->mutex);
 }
 
-static bool ends_stream(FrameHeader frame)
-{
-    bool has_end_flag = frame.type == FRAME_DATA || frame.type == FRAME_HEADERS;
-
-    return frame.type == FRAME_RST_STREAM || (has_end_flag && (frame.flags & FLAG_END_STREAM) != 0);
-}
-
 /* It judges nothing: gRPC ends a call or a connection whose frames make no sense, or are padded. */
 static Status pass_piece(Inflow *inflow, const FramePiece *piece, Buffer *output)
 {
     FrameHeader frame = inflow->from_client.frame;
 
-    if (frame.type == FRAME_HEADERS && frame.stream_id > inflow->last_stream_id) {
+    /* A client's streams have odd numbers. gRPC ignores the others, and would never close them. */
+    if (frame.type == FRAME_HEADERS && frame.stream_id > inflow->last_stream_id &&
+        frame.stream_id % 2 == 1) {
         TRY(open_stream(inflow, frame.stream_id));
     }
     if (frame.type == FRAME_DATA) {
         read_data(inflow, frame.stream_id, piece->payload);
     }
-    if (piece->is_last && ends_stream(frame)) {
+    if (piece->is_last && frame.type == FRAME_RST_STREAM) {
         close_stream(inflow, frame.stream_id);
     }
 
@@ -196,12 +196,26 @@ Status inflow_read_client(Inflow *inflow, Text input, Buffer *output)
     return success();
 }
 
-/* gRPC resets a stream whose call ends before the client has sent all. */
+static void count_sent(Inflow *inflow, uint32_t id, size_t size)
+{
+    pthread_mutex_lock(&inflow->mutex);
+    InboundStream *stream = find_stream(inflow, id);
+    if (stream != NULL) {
+        stream->sent_bytes += size;
+    }
+    pthread_mutex_unlock(&inflow->mutex);
+}
+
 void inflow_read_server(Inflow *inflow, Text input)
 {
     for (FramePiece piece; frame_read(&inflow->from_server, &input, &piece);) {
-        if (inflow->from_server.frame.type == FRAME_RST_STREAM) {
-            close_stream(inflow, inflow->from_server.frame.stream_id);
+        FrameHeader frame = inflow->from_server.frame;
+        bool has_status = frame.type == FRAME_HEADERS && (frame.flags & FLAG_END_STREAM) != 0;
+
+        if (frame.type == FRAME_RST_STREAM || has_status) {
+            close_stream(inflow, frame.stream_id);
+        } else if (frame.type == FRAME_DATA && frame.size >= LEAST_COUNTED_FRAME) {
+            count_sent(inflow, frame.stream_id, piece.payload.size);
         }
     }
 }
@@ -226,4 +240,14 @@ double inflow_silence(Inflow *inflow, uint32_t stream_id)
     pthread_mutex_unlock(&inflow->mutex);
 
     return silence;
+}
+
+uint64_t inflow_sent_bytes(Inflow *inflow, uint32_t stream_id)
+{
+    pthread_mutex_lock(&inflow->mutex);
+    const InboundStream *stream = find_stream(inflow, stream_id);
+    uint64_t size = stream != NULL ? stream->sent_bytes : 0;
+    pthread_mutex_unlock(&inflow->mutex);
+
+    return size;
 }

@@ -1,5 +1,5 @@
 /*
- * The messages that are on their way in over one connection.
+ * The messages that are on their way in over one connection, and how far the replies have got.
  *
  * gRPC gathers a whole message, of up to 4 GiB, before it compares it with a limit or tells anyone
  * of it. But a message's first five bytes give its size, so we read those as they pass. To say
@@ -36,7 +36,7 @@ typedef struct {
     bool owes_origin; /* The headers of the last stream are not yet complete. */
 
     pthread_mutex_t mutex;
-    LIST_HEAD(, InboundStream) streams; /* Those on which the client may send more. */
+    LIST_HEAD(, InboundStream) streams; /* Those that neither side has reset or finished. */
 } Inflow;
 
 void inflow_init(Inflow *inflow);
@@ -54,3 +54,6 @@ void inflow_watch(Inflow *inflow, uint32_t stream_id, Watcher watcher);
 
 /* For how long the client has sent nothing of a message that it has begun; otherwise zero. */
 double inflow_silence(Inflow *inflow, uint32_t stream_id);
+
+/* How much of a call's replies gRPC has sent, which it does as the client makes room for them. */
+uint64_t inflow_sent_bytes(Inflow *inflow, uint32_t stream_id);

@@ -1,6 +1,9 @@
 #include "worker/rpc/peers.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <sys/socket.h>
 
 void peers_init(Peers *peers, Budget *budget, bool is_for_probes)
 {
@@ -28,6 +31,30 @@ static Peer *find_idle(const Peers *peers, bool is_spare)
     return peer;
 }
 
+/* The id is random, so no other client can give this name as its own. */
+static void name_owner(const Peer *peer, char name[MAX_OWNER_NAME + 1])
+{
+    snprintf(name, MAX_OWNER_NAME + 1, "connection %016" PRIx64,
+             peer->connection.inflow.connection_id);
+}
+
+void peer_become_owner(Peer *peer, Loop *loop, char name[MAX_OWNER_NAME + 1])
+{
+    atomic_store(&peer->loop, loop);
+    name_owner(peer, name);
+}
+
+static void free_sequences(Peer *peer)
+{
+    Loop *loop = atomic_load(&peer->loop);
+    char name[MAX_OWNER_NAME + 1];
+
+    if (loop != NULL) {
+        name_owner(peer, name);
+        loop_forget_owner(loop, name);
+    }
+}
+
 /* With the mutex. gRPC keeps a descriptor for as long as a call lasts, so the place is kept too. */
 static void release_peer(Peers *peers, Peer *peer)
 {
@@ -40,6 +67,7 @@ static void release_peer(Peers *peers, Peer *peer)
     } else {
         budget_give(peers->budget, 1);
     }
+    free_sequences(peer);
     connection_destroy(&peer->connection);
     free(peer);
 }
@@ -88,6 +116,7 @@ bool peers_have_room(Peers *peers)
 void peers_add(Peers *peers, Peer *peer)
 {
     pthread_mutex_lock(&peers->mutex);
+    atomic_init(&peer->loop, NULL);
     peer->holders = 1;
     peer->is_open = true;
     peer->is_spare = !take_place(peers);
@@ -120,6 +149,15 @@ void peers_close_all(Peers *peers)
     for (Peer *peer = TAILQ_FIRST(&peers->closing), *next = NULL; peer != NULL; peer = next) {
         next = TAILQ_NEXT(peer, link);
         finish_closing(peers, peer);
+    }
+    pthread_mutex_unlock(&peers->mutex);
+}
+
+void peers_cut_off(Peers *peers, Peer *peer)
+{
+    pthread_mutex_lock(&peers->mutex);
+    if (peer->is_open) {
+        shutdown(peer->connection.client.socket, SHUT_RDWR);
     }
     pthread_mutex_unlock(&peers->mutex);
 }

@@ -8,11 +8,13 @@
  */
 #pragma once
 
+#include "worker/engine/loop.h"
 #include "worker/rpc/connection.h"
 #include "worker/serving/budget.h"
 
 typedef struct Peer {
     Connection connection; /* First, so that a Connection leads to its Peer. */
+    _Atomic(Loop *) loop;  /* Set once the connection owns Step sequences there. */
 
     /* Under the mutex of Peers. */
     size_t holders; /* Its calls, and the relay until both sockets are closed. */
@@ -46,6 +48,15 @@ void peers_close_all(Peers *peers);
 
 /* Whether some client has yet to take bytes that gRPC has sent. Any thread may ask. */
 bool peers_are_behind(Peers *peers);
+
+/* Any thread may cut off a client that takes no bytes. The relay then closes the connection. */
+void peers_cut_off(Peers *peers, Peer *peer);
+
+/*
+ * Gives the name under which a connection owns the Step sequences of calls that name no owner. They
+ * are freed when it has closed, since no other connection can reach them.
+ */
+void peer_become_owner(Peer *peer, Loop *loop, char name[MAX_OWNER_NAME + 1]);
 
 /* A call enters its connection, and leaves it at its end if this succeeds. */
 Status peers_enter(Peers *peers, Origin origin, bool is_probe, Peer **peer);
