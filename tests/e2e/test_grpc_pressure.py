@@ -343,6 +343,17 @@ def test_a_watch_notices_a_stuck_engine():
         assert list(call)
 
 
+def test_sigterm_ends_a_worker_whose_engine_is_stuck():
+    with start_stand_in(600, "--drain-timeout=0.2", "--stall-timeout=0.1") as worker:
+        call = start_generating(worker, prompt([5], max_tokens=1))
+        wait_until(lambda: not is_serving(worker.channel, "liveness"))
+
+        worker.process.terminate()
+        assert worker.process.wait(20) == 0
+        assert call.code() == Code.UNAVAILABLE
+    assert "ends by force" in worker.log
+
+
 def processor_ticks(worker):
     fields = Path(f"/proc/{worker.process.pid}/stat").read_text().rpartition(")")[2].split()
     return int(fields[11]) + int(fields[12])

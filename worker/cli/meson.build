@@ -1,6 +1,7 @@
 cli_sources = files(
   'address.c',
   'advice.c',
+  'exit_timer.c',
   'flags.c',
   'generate.c',
   'inspect.c',

@@ -10,6 +10,7 @@
 #include "common/system.h"
 #include "common/utf8.h"
 #include "worker/cli/commands.h"
+#include "worker/cli/exit_timer.h"
 #include "worker/cli/serve_settings.h"
 #include "worker/http/routes.h"
 #include "worker/http/server.h"
@@ -211,7 +212,10 @@ static void supervise(Worker *worker, const sigset_t *signals)
             return;
         }
 
-        is_terminating |= number == SIGTERM;
+        if (number == SIGTERM) {
+            is_terminating = true;
+            exit_timer_note_signal();
+        }
         if (drain_switch(&drain, is_terminating || controller_wants_drain(worker->controller)) ||
             number == NEWS_SIGNAL) {
             atomic_store(&worker->serving.drain_deadline, drain.is_on ? drain.deadline : 0);
@@ -234,6 +238,7 @@ static Status run_worker(Worker *worker)
     sigaddset(&signals, SIGTERM);
     sigaddset(&signals, NEWS_SIGNAL);
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    TRY(exit_timer_start(worker->settings.drain_timeout));
 
     /* Listen first: a busy port fails at once, and health can answer during the load. */
     TRY(start_listening(worker));
