@@ -22,7 +22,7 @@ static const char harmless_fields[] =
     "base_model_name_or_path revision auto_mapping peft_version inference_mode lora_dropout "
     "loftq_config eva_config corda_config astra_config lora_ga_config velora_config "
     "monteclora_config megatron_config megatron_core runtime_config fan_in_fan_out merge_weights "
-    "qalora_group_size";
+    "qalora_group_size invocation_string";
 
 static const struct {
     const char *name;
@@ -135,8 +135,28 @@ static bool is_unknown(const char *name, const json_t *value)
            !name_in(name, harmless_fields);
 }
 
+/* Forks of PEFT name their variants as PEFT does its own: "use_mora" beside "use_dora". */
+static bool is_switch_of_variant(const char *name)
+{
+    return starts_with(name, "use_") && !name_in(name, "use_cache use_gradient_checkpointing");
+}
+
+/* IBM's library for activated LoRA gave the invocation as text, before PEFT took that over. */
+static Status check_older_invocation(const json_t *object)
+{
+    if (json_is_unset(json_field(object, "invocation_string")) ||
+        !json_is_unset(json_field(object, "alora_invocation_tokens"))) {
+        return success();
+    }
+    return json_unsupported_field(object, "invocation_string",
+                                  "it is the older form of an activated LoRA; tokenize that text "
+                                  "without added special tokens, and put the ids in "
+                                  "'alora_invocation_tokens'");
+}
+
 static Status check_other_fields(json_t *object)
 {
+    TRY(check_older_invocation(object));
     for (size_t index = 0; index < COUNT_OF(refused_fields); index++) {
         if (!json_is_unset(json_field(object, refused_fields[index].name))) {
             return json_unsupported_field(object, refused_fields[index].name,
@@ -144,15 +164,18 @@ static Status check_other_fields(json_t *object)
         }
     }
 
-    /* What the PEFT that saved a file did not have, some other tool added, as a label. */
-    if (is_from_known_peft(object)) {
-        return success();
-    }
-
+    /* What the PEFT that saved a file did not have, some other tool added, mostly as a label. */
+    bool has_labels = is_from_known_peft(object);
     const char *name = NULL;
     json_t *value = NULL;
+
     json_object_foreach (object, name, value) {
-        if (is_unknown(name, value)) {
+        if (is_unknown(name, value) && is_switch_of_variant(name)) {
+            return json_unsupported_field(object, name,
+                                          "it may switch on a variant of LoRA that PEFT lacks; "
+                                          "remove it if it does not change the result");
+        }
+        if (is_unknown(name, value) && !has_labels) {
             return json_unsupported_field(
                 object, name,
                 "the field is unknown, and 'peft_version' is not " NEWEST_PEFT

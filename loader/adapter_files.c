@@ -1,15 +1,14 @@
 #include "loader/adapter_files.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/log.h"
 #include "common/utf8.h"
 #include "loader/adapter_digest.h"
 #include "loader/adapter_tensors.h"
-#include "loader/file_changes.h"
 #include "loader/hub.h"
 #include "loader/invocation.h"
 
@@ -82,25 +81,29 @@ static Status name_folder_files(const char *folder, Contents *contents)
     return path_join(folder, ADAPTER_WEIGHTS_FILE, &contents->weights_name);
 }
 
+/* Whether the path names PEFT's weights file with a config beside it, which must not be lost. */
+static bool is_weights_of_folder(const char *path, Path *folder)
+{
+    const char *slash = strrchr(path, '/');
+    int folder_length = slash != NULL ? (int)(slash - path) + 1 : 0;
+
+    snprintf(folder->text, sizeof folder->text, "%.*s", folder_length, path);
+    return strcmp(path + folder_length, ADAPTER_WEIGHTS_FILE) == 0 &&
+           folder_has(folder->text, ADAPTER_CONFIG_FILE);
+}
+
 static Status name_files(const char *path, Contents *contents)
 {
+    Path folder;
+
     if (is_folder(path)) {
         TRY(folder_check_access(path));
         return status_within(path, name_folder_files(path, contents));
     }
     TRY(path_join("", path, &contents->weights_name));
-
-    /* Naming PEFT's weights file must not lose the config that lies beside it. */
-    const char *slash = strrchr(path, '/');
-    size_t folder_length = slash != NULL ? (size_t)(slash - path) + 1 : 0;
-    Path folder = contents->weights_name;
-    folder.text[folder_length] = '\0';
-
-    if (strcmp(path + folder_length, ADAPTER_WEIGHTS_FILE) == 0 &&
-        folder_has(folder.text, ADAPTER_CONFIG_FILE)) {
-        return path_join(folder.text, ADAPTER_CONFIG_FILE, &contents->config_name);
-    }
-    return success();
+    return is_weights_of_folder(path, &folder)
+               ? path_join(folder.text, ADAPTER_CONFIG_FILE, &contents->config_name)
+               : success();
 }
 
 static Status locate_files(const AdapterSource *source, Contents *contents)
@@ -121,6 +124,25 @@ static Stamp stamp_folder(const char *folder)
                                         NULL};
 
     return stamp_files(folder, names);
+}
+
+Status adapter_files_stamp(const char *path, Stamp *stamp)
+{
+    Path folder;
+
+    if (is_folder(path)) {
+        *stamp = stamp_folder(path);
+    } else if (is_weights_of_folder(path, &folder)) {
+        *stamp = stamp_folder(folder.text);
+    } else {
+        *stamp = stamp_files("", (const char *const[]){path, NULL});
+    }
+
+    if (stamp->error != 0) {
+        return status_from_errno(stamp->error, path);
+    }
+    /* The config and the weights are the first two of a folder's names. */
+    return stamp->first_present < 2 ? success() : status_from_errno(ENOENT, path);
 }
 
 static Status read_weights_file(const PinnedFolder *folder, const char *path, Buffer *weights)
@@ -195,21 +217,22 @@ static Status read_config(const Contents *contents, float alpha, AdapterConfig *
     return status_within(name, adapter_config_parse(name, contents->config, config));
 }
 
-static void log_assumption(const char *name, float alpha)
+/* A wrong alpha scales every update, and the answers still read well. */
+static Status check_alpha(const char *name, const AdapterOptions *options)
 {
-    if (alpha == 0) {
-        log_warning("%s has no " ADAPTER_CONFIG_FILE
-                    ": assuming that alpha equals the rank; give the "
-                    "alpha that it was trained with if that is wrong",
-                    name);
-    } else {
-        log_info("%s has no " ADAPTER_CONFIG_FILE ": assuming plain LoRA with alpha %g", name,
-                 alpha);
+    if (options->alpha != 0 || options->alpha_is_rank) {
+        return success();
     }
+    return status_within(
+        name, failure(STATUS_INVALID_ARGUMENT,
+                      "there is no " ADAPTER_CONFIG_FILE " to give its alpha; state the one that "
+                      "it was trained with, in --adapter-alpha or the load's 'alpha', or say that "
+                      "it equals the rank, with --alpha-is-rank or 'alpha_is_rank'"));
 }
 
-static void check_base_model(const char *name, const AdapterConfig *config,
-                             const ModelConfig *model, AdapterFiles *files)
+static Status check_base_model(const char *name, const AdapterConfig *config,
+                               const AdapterOptions *options, const ModelConfig *model,
+                               AdapterFiles *files)
 {
     const char *base = json_text(json_field(config->fields, "base_model_name_or_path")).data;
     ModelName base_name = model_name_of(base);
@@ -218,11 +241,15 @@ static void check_base_model(const char *name, const AdapterConfig *config,
     utf8_scrub(files->base_model);
     files->base_verdict = model != NULL ? model_name_compare(&base_name, model) : NAMES_DO_NOT_TELL;
 
-    if (files->base_verdict == NAMES_DIFFER) {
-        log_warning("%.400s: 'base_model_name_or_path' is '%s', but the model is '%s'; on another "
-                    "model than it was trained on, an adapter gives worse answers",
-                    name, files->base_model, model_name_shown(model));
+    if (files->base_verdict != NAMES_DIFFER || options->allows_other_base) {
+        return success();
     }
+    return status_within(
+        name, failure(STATUS_INVALID_ARGUMENT,
+                      "'base_model_name_or_path' is '%.128s', but the model is '%.128s'; serve "
+                      "that base, or insist with --allow-other-base or the load's "
+                      "'allow_other_base'",
+                      base_name.text, model_name_shown(model)));
 }
 
 static Status parse_contents(const Contents *contents, const AdapterSource *source,
@@ -232,7 +259,7 @@ static Status parse_contents(const Contents *contents, const AdapterSource *sour
     AdapterInput input = {contents->config_name.text, &config, contents->weights_name.text,
                           contents->weights};
 
-    Status status = read_config(contents, source->alpha, &config);
+    Status status = read_config(contents, source->options.alpha, &config);
     if (!failed(status)) {
         status = adapter_tensors_attach(&input, model, &files->data);
     }
@@ -245,12 +272,12 @@ static Status parse_contents(const Contents *contents, const AdapterSource *sour
         status = adapter_digest(&files->data, &files->data.digest);
     }
 
-    bool warns = !failed(status) && !source->is_reload;
-    if (warns && config.fields == NULL) {
-        log_assumption(input.weights_name, source->alpha);
-    } else if (warns) {
+    bool is_new = !failed(status) && !source->is_reload;
+    if (is_new && config.fields == NULL) {
+        status = check_alpha(input.weights_name, &source->options);
+    } else if (is_new) {
         adapter_config_warn_of_labels(&config, input.config_name);
-        check_base_model(input.config_name, &config, model, files);
+        status = check_base_model(input.config_name, &config, &source->options, model, files);
     }
     adapter_config_free(&config);
     return status;
@@ -290,5 +317,5 @@ void adapter_files_free(AdapterFiles *files)
     free(files->data.updates);
     id_list_free(&files->data.invocation);
     buffer_free(&files->weights);
-    *files = (AdapterFiles){0};
+    files->data = (AdapterData){0};
 }

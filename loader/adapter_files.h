@@ -3,11 +3,19 @@
 
 #include "loader/adapter_data.h"
 #include "loader/adapter_roots.h"
+#include "loader/file_changes.h"
 #include "loader/model_name.h"
 #include "loader/text_files.h"
 
 #define ADAPTER_CONFIG_FILE "adapter_config.json"
 #define ADAPTER_WEIGHTS_FILE "adapter_model.safetensors"
+
+/* What the operator or the caller states about an adapter, where its files leave a doubt. */
+typedef struct {
+    float alpha;            /* The alpha of a bare file, which has no config. Zero states none. */
+    bool alpha_is_rank;     /* A bare file with no stated alpha has each module's rank for one. */
+    bool allows_other_base; /* The config may name another model than the one that is served. */
+} AdapterOptions;
 
 typedef struct {
     /* A PEFT folder or a bare .safetensors file. With `roots`, it must lie inside them. */
@@ -22,8 +30,8 @@ typedef struct {
      * here. */
     TextFiles *text_files;
 
-    float alpha;    /* For a bare file; zero means the rank. */
-    bool is_reload; /* It was loaded before, and has had its warnings. */
+    AdapterOptions options;
+    bool is_reload; /* The adapter was accepted before, and has had its warnings. */
 } AdapterSource;
 
 typedef struct {
@@ -35,9 +43,16 @@ typedef struct {
 } AdapterFiles;
 
 /*
- * On failure there is nothing to free. With a NULL `model` it checks all that can be checked
- * without one, and the result is only fit to be looked at.
+ * On failure there is nothing to free, and only the base model's name and verdict are left. With a
+ * NULL `model` it checks all that can be checked without one, and the result is only fit to be
+ * looked at.
  */
 Status adapter_files_load(const AdapterSource *source, const ModelConfig *model,
                           AdapterFiles *files);
 void adapter_files_free(AdapterFiles *files);
+
+/*
+ * Stamps the files that a load of `path` would read. Fails with NOT_FOUND if the weights and the
+ * config are both absent, and with another code if the file system gives an error.
+ */
+Status adapter_files_stamp(const char *path, Stamp *stamp);

@@ -43,6 +43,16 @@ void adapter_roots_free(AdapterRoots *roots)
     *roots = (AdapterRoots){0};
 }
 
+Status adapter_roots_check(const AdapterRoots *roots)
+{
+    for (size_t index = 0; index < roots->count; index++) {
+        if (access(roots->folders[index], X_OK) != 0) {
+            return status_from_errno(errno, roots->folders[index]);
+        }
+    }
+    return success();
+}
+
 static bool is_below(const char *path, const char *folder)
 {
     size_t length = strlen(folder) - ends_with(folder, "/");

@@ -13,6 +13,9 @@ typedef struct {
 Status adapter_roots_add(AdapterRoots *roots, const char *folder);
 void adapter_roots_free(AdapterRoots *roots);
 
+/* Fails if a root cannot be searched, as when its volume is not mounted. */
+Status adapter_roots_check(const AdapterRoots *roots);
+
 /*
  * Finds `path`, which is absolute or relative to one of the roots. One that leads outside them is
  * PERMISSION_DENIED, whether or not anything is there.

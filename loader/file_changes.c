@@ -32,15 +32,13 @@ bool has_blank_space(Text bytes)
     return bytes.size > 0 && memmem(bytes.data, bytes.size, zeros, sizeof zeros) != NULL;
 }
 
-/* Not negative, though a file server's clock may be ahead of ours. */
-static double seconds_since_change(const File *file)
+/* The age of a change. It is not negative, though a file server's clock may be ahead of ours. */
+static double seconds_since(double change_time)
 {
-    struct timespec change = file->when_opened.st_ctim;
     struct timespec now;
 
     clock_gettime(CLOCK_REALTIME, &now);
-    return fmax(difftime(now.tv_sec, change.tv_sec) + (double)(now.tv_nsec - change.tv_nsec) / 1e9,
-                0);
+    return fmax((double)now.tv_sec + (double)now.tv_nsec / 1e9 - change_time, 0);
 }
 
 /*
@@ -86,7 +84,8 @@ static Status watch(const File *file, double seconds)
 
 Status file_check_complete(const File *file, bool is_partly_blank)
 {
-    double age = seconds_since_change(file);
+    struct timespec change = file->when_opened.st_ctim;
+    double age = seconds_since((double)change.tv_sec + (double)change.tv_nsec / 1e9);
     bool has_writer = (is_partly_blank || age < QUIET_SECONDS) && is_open_for_writing(file);
     bool is_sparse = is_partly_blank && has_hole(file);
 
@@ -104,26 +103,53 @@ Status file_check_complete(const File *file, bool is_partly_blank)
     return is_partly_blank || has_writer ? watch(file, QUIET_SECONDS - age) : success();
 }
 
+static void add_to_stamp(Stamp *stamp, const struct statx *facts)
+{
+    const uint64_t numbers[] = {facts->stx_dev_major,
+                                facts->stx_dev_minor,
+                                facts->stx_ino,
+                                facts->stx_size,
+                                (uint64_t)facts->stx_mtime.tv_sec,
+                                facts->stx_mtime.tv_nsec};
+
+    for (size_t index = 0; index < COUNT_OF(numbers); index++) {
+        stamp->value = (stamp->value ^ numbers[index]) * 0x100000001B3; /* FNV's prime */
+    }
+    stamp->change_time =
+        fmax(stamp->change_time, (double)facts->stx_ctime.tv_sec + facts->stx_ctime.tv_nsec / 1e9);
+}
+
 Stamp stamp_files(const char *folder, const char *const *names)
 {
-    uint64_t value = 0;
+    Stamp stamp = {.first_present = SIZE_MAX};
 
-    for (; *names != NULL; names++) {
-        struct stat facts = {0};
+    for (size_t index = 0; names[index] != NULL; index++) {
+        struct statx facts;
         Path path;
 
-        if (failed(path_join(folder, *names, &path)) || stat(path.text, &facts) != 0) {
+        if (failed(path_join(folder, names[index], &path))) {
             continue;
         }
 
-        const uint64_t numbers[] = {facts.st_dev, facts.st_ino, (uint64_t)facts.st_size,
-                                    (uint64_t)facts.st_mtim.tv_sec,
-                                    (uint64_t)facts.st_mtim.tv_nsec};
-        for (size_t index = 0; index < COUNT_OF(numbers); index++) {
-            value = (value ^ numbers[index]) * 0x100000001B3; /* FNV's prime */
+        /* Without the flag, a network file system may answer from a cache that is a minute old. */
+        if (statx(AT_FDCWD, path.text, AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, &facts) == 0) {
+            add_to_stamp(&stamp, &facts);
+            stamp.first_present = smaller(stamp.first_present, index);
+        } else if (errno != ENOENT && errno != ENOTDIR) {
+            stamp.error = errno;
         }
     }
-    return (Stamp){value};
+    return stamp;
+}
+
+bool stamps_equal(const Stamp *first, const Stamp *second)
+{
+    return first->value == second->value && first->change_time == second->change_time;
+}
+
+double stamp_seconds_to_settle(const Stamp *stamp)
+{
+    return fmax(QUIET_SECONDS - seconds_since(stamp->change_time), 0);
 }
 
 Status stamp_check(Stamp before, Stamp after)

@@ -36,7 +36,7 @@ def upload(model: Any, worker: Client) -> str:
     """Gives the new version's fingerprint. Answers in progress keep the version before."""
     with tempfile.TemporaryDirectory() as folder:
         model.save_pretrained(folder, save_embedding_layers=False)
-        return str(worker.upload_adapter(NAME, folder, replace=True).digest[:16])
+        return str(worker.upload_adapter(NAME, folder, replace=True).system_fingerprint)
 
 
 def draw_samples(worker: Client, prompt: list[int], version: str, seed: int) -> list[Sample]:
@@ -44,7 +44,7 @@ def draw_samples(worker: Client, prompt: list[int], version: str, seed: int) -> 
     prompts = [
         pb.Prompt(
             tokens=pb.TokenIds(ids=prompt),
-            adapter=NAME,
+            adapter=f"{NAME}@{version}",
             sampling=pb.Sampling(temperature=1, seed=seed * SAMPLES + index),
             max_tokens=ANSWER_TOKENS,
             logprobs=0,
@@ -53,8 +53,8 @@ def draw_samples(worker: Client, prompt: list[int], version: str, seed: int) -> 
     ]
 
     for piece in worker.generate(*prompts):
-        if piece.code != 0 or piece.system_fingerprint != version:
-            raise RuntimeError(piece.message or "someone else has replaced the adapter")
+        if piece.code != 0:
+            raise RuntimeError(piece.message)
         sample = samples[piece.index]
         sample.tokens += piece.tokens
         sample.logprobs += [each.logprob for each in piece.logprobs]

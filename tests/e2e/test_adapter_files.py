@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from support.calls import Code, inspect, last_logits, load, refused, warnings_of
+from polylora import pb
+from support.calls import Code, generate, inspect, last_logits, load, prompt, refused, warnings_of
 from support.files import (
     ABSENT,
     ADAPTER_CONFIG,
@@ -26,7 +27,8 @@ from support.files import (
     respell_json,
     with_length,
 )
-from support.golden import FIXTURES, relative_error
+from support.golden import FIXTURES, relative_error, start_fixture
+from support.web import HTTP, fetch
 
 INVALID, UNSUPPORTED = Code.INVALID_ARGUMENT, Code.UNIMPLEMENTED
 QUERY = "base_model.model.model.layers.0.self_attn.q_proj"
@@ -66,6 +68,8 @@ def folder(scratch):
         ("alora_invocation_tokens", [4, 331], INVALID, "token ids below 331"),
         ("alora_invocation_tokens", [4] * 1025, INVALID, "1 to 1024"),
         ("alora_invocation_tokens", "<check>", INVALID, "a list"),
+        ("invocation_string", "<|start_of_role|>check", UNSUPPORTED, "alora_invocation_tokens"),
+        ("use_mora", True, UNSUPPORTED, "variant of LoRA"),
         ("layer_replication", [[0, 2], [1, 3]], UNSUPPORTED, "merge"),
         ("target_parameters", ["mlp.up_proj.weight"], UNSUPPORTED, "merge"),
         ("use_qalora", True, UNSUPPORTED, "quantised"),
@@ -345,13 +349,41 @@ def test_a_pickled_adapter_is_refused(worker, folder):
     assert_refused_cleanly(worker, folder, UNSUPPORTED, "adapter_model.bin", "safe_serialization")
 
 
-def test_alpha_is_for_bare_files_and_its_absence_is_logged(worker, folder):
+def test_a_bare_file_needs_its_alpha_stated(worker, folder):
     with refused(INVALID, "lora_alpha"):
         load(worker, "both", files=inline(folder), alpha=3)
 
     bare = (folder / ADAPTER_WEIGHTS).rename(folder / "lone.safetensors")
-    load(worker, "bare", path=str(bare))
-    worker.wait_for_log(r"lone\.safetensors.*assuming that alpha equals the rank")
+    for source in {"path": str(bare)}, {"files": pb.AdapterFiles(safetensors=bare.read_bytes())}:
+        with refused(INVALID, "--adapter-alpha", "'alpha'", "--alpha-is-rank", "'alpha_is_rank'"):
+            load(worker, "bare", **source)
+    assert not inspect(bare)["accepted"]
+    assert inspect(bare, "--alpha-is-rank")["scales"] == [1]
+
+    by_rank = load(worker, "by rank", path=str(bare), alpha_is_rank=True)
+    assert by_rank.handle == load(worker, "by number", path=str(bare), alpha=4).handle
+
+
+def test_one_flag_serves_a_folder_of_bare_files(tmp_path):
+    for name in "a", "b":
+        weights = FIXTURES / "llama/adapters" / name / ADAPTER_WEIGHTS
+        shutil.copy(weights, tmp_path / f"{name}.safetensors")
+    flags = f"--adapter-dir={tmp_path}", "--alpha-is-rank", HTTP
+
+    with start_fixture("llama", *flags, adapters=["b"]) as worker:
+        for name in "a.safetensors", "b.safetensors":
+            generate(worker, prompt([5], adapter=name, max_tokens=1))
+            [adapter] = [each for each in worker.info().adapters if each.name == name]
+            assert (
+                load(worker, name[0] * 2, path=name, alpha=adapter.max_rank).digest
+                == adapter.digest
+            )
+
+        body = {"lora_name": "stated", "lora_path": "b.safetensors", "alpha": 8}
+        assert fetch(worker, "/v1/load_lora_adapter", body)[0] == 200
+        assert worker.handles()["stated"] == worker.handles()["b"]
+        with refused(Code.FAILED_PRECONDITION, "restart"):
+            load(worker, "b.safetensors", path="b.safetensors", alpha=8, replace=True)
 
 
 def test_a_file_that_is_rewritten_during_and_after_loading(worker, golden, scratch):

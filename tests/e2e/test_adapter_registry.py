@@ -68,7 +68,7 @@ def test_a_bare_file_takes_alpha_from_the_request(worker, scratch):
     bare.write_bytes(weights)
 
     assert load(worker, "path", path=str(bare), alpha=16).handle == worker.handles()["a"]
-    assert load(worker, "rank", path=str(bare)).handle != worker.handles()["a"]
+    assert load(worker, "rank", path=str(bare), alpha_is_rank=True).handle != worker.handles()["a"]
     files = pb.AdapterFiles(safetensors=weights)
     assert load(worker, "eight", files=files, alpha=8).handle == worker.handles()["rank"]
     with refused(Code.INVALID_ARGUMENT, "alpha"):

@@ -1,10 +1,11 @@
-"""An adapter that names another base model gets a warning. One that names a copy gets none."""
+"""An adapter that names another base model is refused. One that names a copy is not."""
 
 import pytest
 
 from local_worker import LocalWorker
-from support.calls import inspect, load, warnings_of
+from support.calls import Code, generate, inspect, load, prompt, refused, run_program
 from support.files import ADAPTER_CONFIG, copy_fixture, edit_json, inline
+from support.web import HTTP, fetch
 
 LLAMA = "meta-llama/Llama-3.1-8B-Instruct"
 SNAPSHOT = "snapshots/0e9e39f249a16976918f6564b8830bc894c8967b"
@@ -25,9 +26,9 @@ def make_adapter(tmp_path, base):
 
 
 def verdict(model, adapter):
-    matches = inspect(adapter, f"--model={model}")["base_model_matches"]
-    assert len(warnings_of(adapter, f"--model={model}")) == (matches is False)
-    return matches
+    report = inspect(adapter, f"--model={model}")
+    assert report["accepted"] == (report["base_model_matches"] is not False)
+    return report["base_model_matches"]
 
 
 SAME = [
@@ -107,13 +108,28 @@ def test_a_link_and_its_target_both_give_a_name(tmp_path, link, folder):
     assert verdict(tmp_path / link, make_adapter(tmp_path, LLAMA)) is False
 
 
-def test_a_worker_warns_and_serves(tmp_path):
+def test_a_worker_refuses_unless_the_load_insists(tmp_path):
     adapter = make_adapter(tmp_path, "acme/Other%s%n\n2026 info forged\x1b")
+    body = {"lora_name": "sent", "lora_path": "adapter"}
 
-    with LocalWorker(make_model(tmp_path, LLAMA), f"--adapter=first={adapter}") as worker:
-        assert load(worker, "sent", files=inline(adapter)).handle == worker.handles()["first"]
+    with LocalWorker(make_model(tmp_path, LLAMA), HTTP, f"--adapter-dir={tmp_path}") as worker:
+        with refused(Code.INVALID_ARGUMENT, LLAMA, "--allow-other-base", "'allow_other_base'"):
+            load(worker, "sent", files=inline(adapter))
+        with refused(Code.INVALID_ARGUMENT, "acme/Other"):
+            generate(worker, prompt([5], adapter="adapter"))
+        assert fetch(worker, "/v1/load_lora_adapter", body)[0] == 400
 
-    warnings = [line for line in worker.log.splitlines() if "base_model_name_or_path" in line]
-    assert len(warnings) == 2
-    for line in warnings:
-        assert rf"'acme/Other%s%n\x0a2026 info forged\x1b', but the model is '{LLAMA}'" in line
+        assert fetch(worker, "/v1/load_lora_adapter", body | {"allow_other_base": True})[0] == 200
+        worker.client.load_adapter("adapter", "adapter", allow_other_base=True)
+        assert generate(worker, prompt([5], adapter="adapter", max_tokens=1))[0].tokens
+
+    assert rf"'acme/Other%s%n\x0a2026 info forged\x1b', but the model is '{LLAMA}'" in worker.log
+
+
+def test_the_operator_may_insist(tmp_path):
+    model, adapter = make_model(tmp_path, LLAMA), make_adapter(tmp_path, "meta-llama/Llama-3.1-8B")
+    command = "generate", f"--model={model}", f"--adapter=a={adapter}", "--max-tokens=1", "Hi"
+
+    assert "--allow-other-base" in run_program(*command).stderr
+    assert run_program(*command, "--allow-other-base").returncode == 0
+    assert inspect(adapter, f"--model={model}", "--allow-other-base")["accepted"]

@@ -29,7 +29,7 @@ def test_a_blend_keeps_its_bits_and_its_digest_whatever_becomes_of_its_parts(pro
         alone = run_batch(worker, [mixed])[0]
         assert run_batch(worker, [*rows, mixed])[-1].tobytes() == alone.tobytes()
 
-        worker.client.blend_adapters("a", {"a": 2, "mix": 1}, replace=True)
+        worker.client.blend_adapters("a", {"a": 2, "mix": 1}, replace=True, temporary=True)
         unload(worker, "b")
         cold = pb.Row(adapter_handle=mix.handle, tokens=mixed.prompt, cache_salt="cold")
         assert worker.client.step([cold], logits=True).logits.tobytes() == alone[0].tobytes()

@@ -109,7 +109,7 @@ def test_a_slow_copy_is_refused_though_it_puts_the_times_back(worker, scratch, w
             file.write(data[:-1000] + bytes(1000))
         os.utime(weights, (0, 0))
 
-    with repeating(write_a_part), refused(INVALID, "load it again once"):
+    with repeating(write_a_part), refused(Code.UNAVAILABLE, "still being written"):
         first_use(worker, scratch.name)
 
 

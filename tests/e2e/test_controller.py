@@ -232,11 +232,12 @@ def test_jobs_say_why_they_wait_for_an_adapter(scene, reference):
 
 
 def test_an_adapter_that_no_worker_can_read_again(scene, reference):
+    """The names are not their paths, so they stay loaded when the files go."""
     for name in "ab":
-        shutil.copytree(ADAPTERS / name, scene.folder / name)
+        shutil.copytree(ADAPTERS / name, scene.folder / "runs" / name)
     flags = [f"--adapter-dir={scene.folder}"]
     with LocalWorker(MODEL, *flags) as sizer:
-        size = max(load(sizer, name, path=name).size_bytes for name in "ab")
+        size = max(load(sizer, name, path=f"runs/{name}").size_bytes for name in "ab")
     flags.append(f"--adapter-memory={(size + 99) / 2**20}")
     jobs = [JOBS[0] | {"adapter": "a"}]
     scene.write_jobs(jobs)
@@ -248,8 +249,8 @@ def test_an_adapter_that_no_worker_can_read_again(scene, reference):
     scene.controller.wait()
     for worker in workers:
         for name in "ab":
-            load(worker, name, path=name)
-    (scene.folder / "a").rename(scene.folder / "away")
+            load(worker, name, path=f"runs/{name}")
+    (scene.folder / "runs/a").rename(scene.folder / "away")
 
     scene.start("--workers=2", "--patience=2")
     scene.wait_for_log("which wait: a row of the adapter 'a' was refused: .* cannot read it again")
@@ -257,6 +258,6 @@ def test_an_adapter_that_no_worker_can_read_again(scene, reference):
         worker.wait_for_log("cannot be read again")
     assert scene.entries() == []
 
-    (scene.folder / "away").rename(scene.folder / "a")
+    (scene.folder / "away").rename(scene.folder / "runs/a")
     assert scene.finish() == 0
     assert scene.answers(1) == reference(jobs)

@@ -63,7 +63,7 @@ def test_changes_add_up_to_what_the_worker_has(worker, tmp_path):
         # The same weights with other end tokens.
         files = inline(tmp_path / "2")
         files.text_files.add(name="generation_config.json", contents=b'{"eos_token_id": [2, 7]}')
-        load(own, "2", files=files, replace=True)
+        load(own, "2", files=files, replace=True, temporary=True)
         assert follow(boss, known, own) == {"2"}
         assert 7 in known["2"].end_tokens
 

@@ -16,7 +16,9 @@ ADAPTER = FIXTURES / "llama/adapters/a"
 
 def start(*roots):
     flags = [f"--adapter-dir={root}" for root in roots]
-    return start_fixture("llama", HTTP, "--served-model-name=base", *flags, adapters=[])
+    return start_fixture(
+        "llama", HTTP, "--served-model-name=base", "--alpha-is-rank", *flags, adapters=[]
+    )
 
 
 def add(path):

@@ -122,27 +122,29 @@ SPOILERS = {
 
 @pytest.mark.parametrize("how", SPOILERS)
 def test_files_that_changed_after_eviction_fail_that_request_alone(start, tmp_path, how):
+    """A name that only the API has made does not follow its files."""
     with start(1) as worker:
-        expected = [answer.tokens for answer in ask(worker, "0", "1", "")]
+        load(worker, "x", path="0")
+        expected = [answer.tokens for answer in ask(worker, "x", "1", "")]
         saved = shutil.copytree(tmp_path / "0", tmp_path / "saved")
         SPOILERS[how](tmp_path / "0")
 
-        answers = ask(worker, "0", "1", "")
+        answers = ask(worker, "x", "1", "")
         assert (answers[0].last.finish, answers[0].last.code) == (Finish.FINISH_ERROR, UNAVAILABLE)
         assert tmp_path.name not in answers[0].last.message
         assert "evicted" in answers[0].last.message
         assert [answer.tokens for answer in answers] == [[], *expected[1:]]
 
         rows = [
-            pb.Row(adapter_handle=worker.handles()["0"], tokens=[5]),
+            pb.Row(adapter_handle=worker.handles()["x"], tokens=[5]),
             pb.Row(sequence_id=1, tokens=[5]),
         ]
         assert [row.code for row in worker.step(rows).rows] == [UNAVAILABLE, 0]
-        assert_unavailable_over_http(worker, "0", tmp_path)
+        assert_unavailable_over_http(worker, "x", tmp_path)
         worker.wait_for_log(str(tmp_path / "0"))
 
         shutil.copytree(saved, tmp_path / "0", dirs_exist_ok=True)
-        assert ask(worker, "0")[0].tokens == expected[0]
+        assert ask(worker, "x")[0].tokens == expected[0]
 
 
 @pytest.mark.parametrize(

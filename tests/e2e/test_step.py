@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from polylora import logits_of, pb
+from polylora import Client, logits_of, pb
 from support.calls import Code, code_of, is_empty, last_logits, load, refused, unload, wait_until
 from support.files import ADAPTER_CONFIG, copy_fixture, edit_json
 from support.golden import relative_error, start_fixture
@@ -130,6 +130,20 @@ def test_owners_have_their_own_ids(worker):
     worker.step(release_all=True, owner="other")
     assert worker.info().live_sequences == 1
     assert_continues(worker, 0)
+
+
+def test_callers_without_an_owner_have_their_own_sequences_until_they_go(worker):
+    with Client(worker.address) as first, Client(worker.address) as second:
+        first.step([pb.Row(sequence_id=1, tokens=[5, 6, 7])])
+        second.step([pb.Row(sequence_id=1, tokens=[9, 9, 9])])
+        with second.step_stream() as stream:
+            assert stream.step([pb.Row(sequence_id=1, position=3, tokens=[9])]).rows[0].length == 4
+        worker.step(release_all=True)
+
+        step = first.step([pb.Row(sequence_id=1, position=3, tokens=[8])], logits=True)
+        assert np.array_equal(step.logits[0], last_logits(worker, [5, 6, 7, 8]))
+        assert worker.info().live_sequences == 2
+    wait_until(lambda: is_empty(worker))
 
 
 def test_a_late_duplicate_is_refused_and_an_equal_one_runs_again(worker):

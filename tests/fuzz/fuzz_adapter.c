@@ -96,7 +96,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     }
 
     bool has_model = read_small_config(take_file(&input), &config);
-    AdapterSource source = {.config_json = take_file(&input)};
+    AdapterSource source = {.config_json = take_file(&input), .options.alpha_is_rank = true};
     demand(succeeded(buffer_append(&lines, input.data, input.size)));
     write_safetensors(lines.data, &weights);
     source.safetensors = text_of_buffer(&weights);

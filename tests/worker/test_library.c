@@ -3,6 +3,9 @@
 #include <math.h>
 #include <polylora.h>
 #include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
 
 #include "loader/safetensors.h"
 #include "tests/support/suite.h"
@@ -165,6 +168,29 @@ START_TEST(a_mixed_batch_matches_the_reference_whatever_is_active)
             expect_close(relative_error(&logits[row], &goldens[row].logits[step]), 0, 1e-4);
         }
     }
+}
+END_TEST
+
+START_TEST(a_bare_file_needs_its_alpha_stated)
+{
+    char folder[] = "/tmp/polylora-bare-XXXXXX";
+    char path[sizeof folder + 32];
+    pl_adapter_options options = {sizeof options};
+    pl_adapter *bare = NULL;
+
+    ck_assert_ptr_nonnull(mkdtemp(folder));
+    snprintf(path, sizeof path, "%s/b.safetensors", folder);
+    ck_assert_int_eq(symlink(FIXTURE "adapters/b/adapter_model.safetensors", path), 0);
+    EXPECT_CODE(pl_adapter_load(model, path, &options, &bare), PL_INVALID_ARGUMENT, "alpha");
+
+    options.alpha_is_rank = true;
+    EXPECT_FINE(pl_adapter_load(model, path, &options, &bare));
+    ck_assert(!same_bits(forward_with(bare, 0), forward_with(adapters[1], 0)));
+
+    options.alpha = 8;
+    EXPECT_FINE(pl_adapter_load(model, path, &options, &bare));
+    ck_assert(same_bits(forward_with(bare, 0), forward_with(adapters[1], 0)));
+    ck_assert(unlink(path) == 0 && rmdir(folder) == 0);
 }
 END_TEST
 
@@ -491,6 +517,7 @@ void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_loop_test(tests, a_mixed_batch_matches_the_reference_whatever_is_active, 0, 3);
+    tcase_add_test(tests, a_bare_file_needs_its_alpha_stated);
     tcase_add_test(tests, switching_the_active_adapter_leaves_nothing_behind);
     tcase_add_test(tests, the_hosts_rounding_mode_changes_no_bit);
     tcase_add_test(tests, a_bad_row_has_its_own_status);

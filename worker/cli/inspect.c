@@ -3,11 +3,11 @@
 
 #include "common/log.h"
 #include "worker/cli/commands.h"
-#include "worker/cli/flags.h"
+#include "worker/cli/startup.h"
 #include "worker/model/report.h"
 
 static const char summary[] =
-    "Usage: polylora inspect PATH [--model DIR_OR_HUB_NAME] [--json]\n"
+    "Usage: polylora inspect PATH [--model DIR_OR_HUB_NAME] [FLAGS]\n"
     "\n"
     "Describes a model, an adapter or one of their JSON files, and says whether and why a worker\n"
     "would refuse it. It reads every weight, but holds none of a model's. The exit status is 1\n"
@@ -67,10 +67,13 @@ Status command_inspect(int count, char **arguments)
     const char *path = NULL;
     const char *base = NULL;
     bool as_json = false;
+    AdapterOptions options = {0};
     const Flag flags[] = {
         {"", "PATH", "", parse_path, &path},
         {"model", "DIR_OR_HUB_NAME", "Check the adapter against this base model.", parse_string,
          &base},
+        alpha_is_rank_flag(&options),
+        allow_other_base_flag(&options),
         {"json", NULL, "Print one JSON object.", parse_switch, &as_json},
         {0},
     };
@@ -82,7 +85,7 @@ Status command_inspect(int count, char **arguments)
 
     log_enable(LOG_WARNINGS);
     json_t *report = json_object();
-    Status status = report_on(path, base, report);
+    Status status = report_on(path, base, &options, report);
 
     json_object_set_new(report, "accepted", json_boolean(!failed(status)));
     if (failed(status)) {

@@ -121,6 +121,10 @@ static Status parse_flags(int count, char **arguments, ServeSettings *settings,
         {"adapter-dir", "DIR",
          "A folder that requests may load adapters from, also\nby just using a name. Repeatable.",
          parse_root, &settings->startup.adapter_roots, .is_list = true},
+        {"temporary-replace", NULL,
+         "Let the API replace a name that a flag or a folder\nsupplies, though a restart undoes "
+         "it.",
+         parse_switch, &settings->startup.policy.allows_temporary_replace},
         {"adapter-memory", "MIB",
          "For resident adapters; others are evicted. Default:\nup to half of what the model and "
          "the KV "

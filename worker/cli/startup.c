@@ -77,6 +77,21 @@ static Status parse_context(const char *value, void *target)
     return success();
 }
 
+Flag alpha_is_rank_flag(AdapterOptions *options)
+{
+    return (Flag){"alpha-is-rank", NULL,
+                  "A bare file whose alpha is not stated has its rank\nfor one. Default: it is "
+                  "refused.",
+                  parse_switch, &options->alpha_is_rank};
+}
+
+Flag allow_other_base_flag(AdapterOptions *options)
+{
+    return (Flag){"allow-other-base", NULL,
+                  "Accept adapters whose config names another model.\nDefault: they are refused.",
+                  parse_switch, &options->allows_other_base};
+}
+
 FlagGroup startup_flags(Startup *startup)
 {
     ModelOptions *options = &startup->options;
@@ -88,13 +103,16 @@ FlagGroup startup_flags(Startup *startup)
         {"revision", "REVISION", "The hub name's branch, tag or commit.\nDefault: main.",
          parse_string, &startup->revision},
         {"adapter", "NAME=PATH",
-         "Load a PEFT folder, a bare .safetensors file or a\nhub name. Repeatable.", parse_pair,
-         &startup->adapters, .is_list = true},
-        {"adapter-alpha", "NAME=ALPHA", "The alpha of a bare file. Default: its rank.", parse_pair,
-         &startup->alphas, .is_list = true},
+         "Load a PEFT folder, a bare .safetensors file, or a\nhub's "
+         "OWNER/NAME[/SUBFOLDER][@REVISION]. Repeatable.",
+         parse_pair, &startup->adapters, .is_list = true},
+        {"adapter-alpha", "NAME=ALPHA", "The alpha of a bare file.", parse_pair, &startup->alphas,
+         .is_list = true},
+        alpha_is_rank_flag(&startup->policy.defaults),
+        allow_other_base_flag(&startup->policy.defaults),
         {"max-model-len", "N",
          "The most tokens of a prompt and its answer, such as\n4096 or 32K. Default: the model's "
-         "own.",
+         "own; with\nLongRoPE, its original one.",
          parse_context, &options->engine.context},
         {"chat-template", "FILE_OR_TEXT", "Jinja to use in place of the model's chat template.",
          parse_string, &startup->chat_template},
@@ -198,16 +216,16 @@ static Status load_adapter(const Startup *startup, Catalogue *catalogue, const c
 {
     char name[MAX_ADAPTER_NAME + 1];
     Path folder;
-    LoadRequest request = {name, {.path = folder.text}};
-    AdapterFacts facts;
+    Supply supply = {folder.text};
     const char *alpha = find_pair(&startup->alphas, pair);
 
     snprintf(name, sizeof name, "%.*s", (int)name_size(pair), pair);
     if (alpha != NULL) {
-        TRY(status_within("--adapter-alpha", parse_number(value_of(alpha), &request.source.alpha)));
+        TRY(status_within("--adapter-alpha", parse_number(value_of(alpha), &supply.options.alpha)));
     }
     TRY(find_folder(DOWNLOAD_ADAPTER, value_of(pair), NULL, &folder));
-    TRY(catalogue_load(catalogue, &request, &facts));
+    supply.is_snapshot = strcmp(folder.text, value_of(pair)) != 0;
+    TRY(catalogue_add_flag(catalogue, name, &supply));
     return check_signals();
 }
 
@@ -236,6 +254,7 @@ Status startup_open_model(const Startup *startup, Model *model)
 Status startup_load_adapters(const Startup *startup, const Model *model, Catalogue **catalogue)
 {
     TRY(catalogue_create(model, &startup->adapter_roots, catalogue));
+    catalogue_set_policy(*catalogue, &startup->policy);
 
     for (size_t index = 0; index < startup->adapters.count; index++) {
         TRY(load_adapter(startup, *catalogue, startup->adapters.items[index]));

@@ -10,10 +10,16 @@ typedef struct {
     Strings adapters;          /* NAME=PATH */
     Strings alphas;            /* NAME=ALPHA */
     const char *chat_template; /* A file, or the template itself. */
-    Flag flags[19];
+    Flag flags[21];
+
+    CataloguePolicy policy;
 
     AdapterRoots adapter_roots; /* `serve` has a flag for these. */
 } Startup;
+
+/* `inspect` has these two flags as well. */
+Flag alpha_is_rank_flag(AdapterOptions *options);
+Flag allow_other_base_flag(AdapterOptions *options);
 
 /* The group points into `startup`, which starts zeroed. */
 FlagGroup startup_flags(Startup *startup);

@@ -33,6 +33,30 @@ static Status read_blend(const json_t *body, BlendPart *parts, Recipe *recipe)
     return success();
 }
 
+static Status read_options(const json_t *body, LoadRequest *load)
+{
+    AdapterOptions *options = &load->source.options;
+    double alpha = 0;
+
+    TRY(json_get_number(body, "alpha", &alpha));
+    options->alpha = (float)alpha;
+    TRY(json_get_bool(body, "alpha_is_rank", &options->alpha_is_rank));
+    TRY(json_get_bool(body, "allow_other_base", &options->allows_other_base));
+    TRY(json_get_bool(body, "load_inplace", &load->replace));
+    TRY(json_get_bool(body, "temporary", &load->is_temporary));
+    return json_get_bool(body, "pin", &load->pin);
+}
+
+static json_t *describe_load(const Serving *serving, const char *name, const Digest *digest)
+{
+    TextFormat *format = catalogue_version(serving->catalogue, name).format;
+    Fingerprint fingerprint = fingerprint_of(digest, format);
+
+    text_format_release(format);
+    return json_pack("{ss ss ss}", "lora_name", name, "digest", digest_hex(digest).text,
+                     "system_fingerprint", fingerprint.text);
+}
+
 Status route_load_adapter(const Serving *serving, HttpRequest *request, json_t *body)
 {
     LoadRequest load = {.is_confined = true};
@@ -42,15 +66,13 @@ Status route_load_adapter(const Serving *serving, HttpRequest *request, json_t *
     TRY(require_name(body, "lora_name", &load.name));
     TRY(json_field(body, "blend") != NULL ? read_blend(body, parts, &load.blend)
                                           : require_name(body, "lora_path", &load.source.path));
-    TRY(json_get_bool(body, "load_inplace", &load.replace));
-    TRY(json_get_bool(body, "pin", &load.pin));
+    TRY(read_options(body, &load));
     if (adapter_of_model(serving, load.name)[0] == '\0') {
         return json_wrong_field(body, "lora_name", "other than the base model's name");
     }
 
     TRY(catalogue_load(serving->catalogue, &load, &facts));
-    return respond_with_json(request, json_pack("{ss ss}", "lora_name", load.name, "digest",
-                                                digest_hex(&facts.content.digest).text));
+    return respond_with_json(request, describe_load(serving, load.name, &facts.content.digest));
 }
 
 Status route_unload_adapter(const Serving *serving, HttpRequest *request, json_t *body)

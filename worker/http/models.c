@@ -3,9 +3,8 @@
 
 #include "worker/http/meter.h"
 #include "worker/http/routes.h"
-#include "worker/serving/fingerprint.h"
 
-/* `name` is empty for the base model. `fingerprint` is NULL for an adapter that is not loaded. */
+/* `name` is empty for the base model. `fingerprint` is empty for an adapter that is not loaded. */
 static json_t *describe(const Serving *serving, const char *name, const char *fingerprint)
 {
     const char *id = serving_model_name(serving, name);
@@ -14,24 +13,26 @@ static json_t *describe(const Serving *serving, const char *name, const char *fi
                      (json_int_t)serving->start_time, "owned_by", "polylora", "root", id, "parent",
                      name[0] != '\0' ? serving->model_name : NULL, "max_model_len",
                      (json_int_t)serving_engine_info(serving)->limits.context, "system_fingerprint",
-                     fingerprint);
+                     fingerprint[0] != '\0' ? fingerprint : NULL);
 }
 
 static json_t *describe_base(const Serving *serving)
 {
-    return describe(serving, "", fingerprint_of(&serving->model->digest).text);
+    return describe(serving, "",
+                    fingerprint_of(&serving->model->digest, serving->model->format).text);
 }
 
 /* `names` is an object from each name to its fingerprint, in the order of their adding. */
-static Status put_name(json_t *names, const char *name, json_t *fingerprint)
+static Status put_name(json_t *names, const char *name, const char *fingerprint)
 {
-    return json_object_set_new(names, name, fingerprint) == 0 ? success()
-                                                              : out_of_memory("the list of models");
+    return json_object_set_new(names, name, json_string(fingerprint)) == 0
+               ? success()
+               : out_of_memory("the list of models");
 }
 
 static Status add_loadable_name(void *names, const char *name)
 {
-    return json_object_get(names, name) == NULL ? put_name(names, name, json_null()) : success();
+    return json_object_get(names, name) == NULL ? put_name(names, name, "") : success();
 }
 
 static Status copy_adapters(const Engine *engine, void *list)
@@ -45,10 +46,12 @@ static Status add_loaded_names(const Serving *serving, json_t *names)
     Status status = loop_observe(serving->loop, copy_adapters, &adapters);
 
     for (size_t index = 0; index < adapters.count && !failed(status); index++) {
-        const ListedAdapter *adapter = &adapters.items[index];
+        const char *name = adapters.items[index].name;
+        Fingerprint fingerprint;
 
-        status = put_name(names, adapter->name,
-                          json_string(fingerprint_of(&adapter->facts.content.digest).text));
+        if (catalogue_offers(serving->catalogue, name, &fingerprint)) {
+            status = put_name(names, name, fingerprint.text);
+        }
     }
     adapter_list_free(&adapters);
     return status;
@@ -86,36 +89,19 @@ Status route_models(const Serving *serving, HttpRequest *request, json_t *body)
     return status;
 }
 
-typedef struct {
-    const char *name;
-    AdapterFacts facts;
-} Lookup;
-
-static Status look_up(const Engine *engine, void *argument)
-{
-    Lookup *lookup = argument;
-
-    return engine_find_adapter(engine, lookup->name, &lookup->facts);
-}
-
 Status route_one_model(const Serving *serving, HttpRequest *request, json_t *body)
 {
     const char *id = request->path + strlen(ONE_MODEL_PATH);
-    const char *name = adapter_of_model(serving, id);
+    Fingerprint fingerprint;
 
     if (id[0] == '\0') {
         return route_models(serving, request, body);
     }
-    if (name[0] == '\0') {
-        return respond_with_json(request, describe_base(serving));
-    }
-    if (!catalogue_offers(serving->catalogue, name)) {
-        return adapter_name_unknown(name);
-    }
 
-    Lookup lookup = {name};
-    bool is_loaded = !failed(loop_observe(serving->loop, look_up, &lookup));
-    Fingerprint fingerprint = fingerprint_of(&lookup.facts.content.digest);
-
-    return respond_with_json(request, describe(serving, name, is_loaded ? fingerprint.text : NULL));
+    AdapterReference reference = catalogue_parse(serving->catalogue, adapter_of_model(serving, id));
+    if (!catalogue_offers(serving->catalogue, reference.name, &fingerprint) ||
+        !reference_accepts(&reference, &fingerprint)) {
+        return adapter_name_unknown(id);
+    }
+    return respond_with_json(request, describe(serving, reference.name, fingerprint.text));
 }

@@ -24,9 +24,3 @@ RouteHandler route_tokenizer_info;
 RouteHandler route_metrics;
 
 #define ONE_MODEL_PATH "/v1/models/"
-
-/* The adapter that the name of a model stands for; empty for the base model. */
-static inline const char *adapter_of_model(const Serving *serving, const char *name)
-{
-    return text_equals(text_of(name), text_of(serving->model_name)) ? "" : name;
-}

@@ -96,7 +96,12 @@ PL_API pl_status pl_model_get_info(pl_model *model, pl_model_info *info);
 
 typedef struct {
     size_t size;
-    double alpha; /* For a bare file, which has no config; default: the rank. */
+
+    /* A bare file has no config, so it needs one of these two. */
+    double alpha;
+    bool alpha_is_rank;
+
+    bool allow_other_base; /* Accept an adapter whose config names another model. */
 } pl_adapter_options;
 
 /*

@@ -66,7 +66,10 @@ static Status load(pl_model *model, const char *path, const pl_adapter_options *
         return out_of_memory("an adapter");
     }
 
-    AdapterSource source = {.path = path, .alpha = (float)options.alpha};
+    AdapterSource source = {
+        .path = path,
+        .options = {(float)options.alpha, options.alpha_is_rank, options.allow_other_base},
+    };
     Status status = register_adapter(model, &source, adapter);
     if (failed(status)) {
         destroy_adapter(adapter);

@@ -253,9 +253,10 @@ static Status report_on_adapter(const AdapterSource *source, const char *base, j
         TRY(hub_resolve(base, NULL, &folder));
         TRY(model_config_read(folder.text, &config, NULL));
     }
-    TRY(adapter_files_load(source, base != NULL ? &config : NULL, &files));
+    Status status = adapter_files_load(source, base != NULL ? &config : NULL, &files);
 
     describe_base_model(&files, report);
+    TRY(status);
     for (size_t index = 0; index < COUNT_OF(lists); index++) {
         add_list(report, lists[index]);
     }
@@ -326,7 +327,7 @@ static Status report_on_json(void *report, json_t *object)
     return status;
 }
 
-Status report_on(const char *path, const char *base, json_t *report)
+Status report_on(const char *path, const char *base, const AdapterOptions *options, json_t *report)
 {
     bool is_file = folder_has("", path) && !is_folder(path);
 
@@ -342,8 +343,8 @@ Status report_on(const char *path, const char *base, json_t *report)
     }
 
     TextFiles text_files = {0};
-    Status status =
-        report_on_adapter(&(AdapterSource){path, .text_files = &text_files}, base, report);
+    AdapterSource source = {path, .text_files = &text_files, .options = *options};
+    Status status = report_on_adapter(&source, base, report);
 
     text_files_free(&text_files);
     return status;

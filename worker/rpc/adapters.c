@@ -21,7 +21,9 @@ void adapter_to_wire(Catalogue *catalogue, const char *name, AdapterFacts facts,
     message->size_bytes = facts.content.size_bytes;
     message->resident = facts.is_resident;
 
-    adapter->format = catalogue_format(catalogue, name);
+    adapter->format = catalogue_version(catalogue, name).format;
+    adapter->fingerprint = fingerprint_of(&facts.content.digest, adapter->format);
+    message->system_fingerprint = string_to_wire(adapter->fingerprint.text);
     if (adapter->format != NULL) {
         message->n_end_tokens = text_format_end_tokens(adapter->format)->count;
         message->end_tokens = text_format_end_tokens(adapter->format)->items;
@@ -82,11 +84,13 @@ static Status load_adapter(const Serving *serving, Call *call,
 {
     char name[MAX_ADAPTER_NAME + 1];
     Path path;
-    LoadRequest load = {name,
-                        {.alpha = request->alpha},
-                        .is_confined = true,
-                        .replace = request->replace,
-                        .pin = request->pin};
+    LoadRequest load = {
+        name,
+        {.options = {request->alpha, request->alpha_is_rank, request->allow_other_base}},
+        .is_confined = true,
+        .replace = request->replace,
+        .pin = request->pin,
+        .is_temporary = request->temporary};
 
     TRY(string_from_wire(request->name, "name", MAX_ADAPTER_NAME, name));
     if (request->source_case == WIRE__LOAD_ADAPTER_REQUEST__SOURCE_FILES) {

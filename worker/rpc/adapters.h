@@ -7,6 +7,7 @@
 typedef struct {
     Wire__Adapter message;
     DigestHex digest;
+    Fingerprint fingerprint;
     TextFormat *format;
 } WireAdapter;
 

@@ -27,18 +27,13 @@ static const Wire__Adapter *find_namesake(const Inventory *inventory, Wire__Adap
     return found != NULL ? *found : NULL;
 }
 
-static Text end_tokens_of(const Wire__Adapter *adapter)
-{
-    return text_from_wire((ProtobufCBinaryData){adapter->n_end_tokens * sizeof(uint32_t),
-                                                (uint8_t *)adapter->end_tokens});
-}
-
-/* The digest settles the handle, the rank and the size. */
+/* The digest settles the handle, the rank and the size, and the fingerprint the end tokens. */
 static bool are_alike(const Wire__Adapter *first, const Wire__Adapter *second)
 {
     return text_equals(text_from_wire(first->digest), text_from_wire(second->digest)) &&
            first->resident == second->resident &&
-           text_equals(end_tokens_of(first), end_tokens_of(second));
+           text_equals(text_from_wire(first->system_fingerprint),
+                       text_from_wire(second->system_fingerprint));
 }
 
 static void list_changes(Inventory *before, Inventory *now, Wire__Heartbeat *heartbeat)

@@ -15,6 +15,7 @@
 #define ROW_RESULT_SIZE 48
 #define OUTPUT_SIZE 9
 
+/* Encodes the response, and does not wait for the client to take it. */
 typedef Status (*Responder)(Call *call, const ProtobufCMessage *response);
 
 /* A step, and the memory for its answer, which is all taken before the step changes anything. */
@@ -48,7 +49,7 @@ static Status check_request(const Serving *serving, const Wire__StepRequest *req
     return step_check_rows(serving->model->engine, request->n_rows);
 }
 
-static Status row_from_wire(const Wire__Row *wire, StepRow *row)
+static Status row_from_wire(const Call *call, const Wire__Row *wire, StepRow *row)
 {
     *row = (StepRow){
         .sequence_id = wire->sequence_id,
@@ -63,17 +64,33 @@ static Status row_from_wire(const Wire__Row *wire, StepRow *row)
         .has_activation = wire->activating_case == WIRE__ROW__ACTIVATING_ACTIVATION,
         .scope.activation = wire->activation,
     };
-    return wire->position == 0 ? salt_of(text_from_wire(wire->cache_salt), &row->scope.salt)
-                               : success();
+    if (wire->position > 0) {
+        return success();
+    }
+    TRY(salt_of(text_from_wire(wire->cache_salt), &row->scope.salt));
+    return scope_set_caller(&row->scope, call_certificate(call), text_of(""));
 }
 
-static Status decode_step(const Serving *serving, const Wire__StepRequest *request,
+/* A sequence that starts is a use of its adapter's names, which may have moved on by now. */
+static Status use_adapters(const Serving *serving, const Step *step)
+{
+    for (const StepRow *row = step->rows; row < step->rows + step->row_count; row++) {
+        TRY(row->position == 0 ? catalogue_use_handle(serving->catalogue, row->adapter_handle)
+                               : success());
+    }
+    return success();
+}
+
+static Status decode_step(const Serving *serving, Call *call, const Wire__StepRequest *request,
                           StepCall *step_call)
 {
     Step *step = &step_call->step;
 
     TRY(check_request(serving, request));
     TRY(string_from_wire(request->owner, "owner", MAX_OWNER_NAME, step_call->owner));
+    if (step_call->owner[0] == '\0') {
+        peer_become_owner(call->peer, serving->loop, step_call->owner);
+    }
 
     *step = (Step){
         .owner = step_call->owner,
@@ -90,7 +107,7 @@ static Status decode_step(const Serving *serving, const Wire__StepRequest *reque
     }
 
     for (size_t index = 0; index < step->row_count; index++) {
-        TRY(row_from_wire(request->rows[index], &step->rows[index]));
+        TRY(row_from_wire(call, request->rows[index], &step->rows[index]));
     }
     return step_count_outputs(serving->model->engine, step, &step_call->output_count);
 }
@@ -188,7 +205,8 @@ static Status run_step(const Serving *serving, Call *call, const Wire__StepReque
 {
     bool wants_logits = request->output == WIRE__STEP_REQUEST__OUTPUT__OUTPUT_LOGITS;
 
-    TRY(decode_step(serving, request, step_call));
+    TRY(decode_step(serving, call, request, step_call));
+    TRY(use_adapters(serving, &step_call->step));
     TRY(reserve_answer(serving, call, wants_logits, step_call));
     return loop_step(serving->loop, &step_call->step);
 }
@@ -221,5 +239,6 @@ Status handle_step(const Serving *serving, Call *call, const void *request)
 
 Status handle_step_of_stream(const Serving *serving, Call *call, const void *request)
 {
-    return serve_step(serving, call, request, call_send);
+    TRY(serve_step(serving, call, request, call_start_sending));
+    return call_finish_sending(call);
 }

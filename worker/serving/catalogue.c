@@ -1,229 +1,56 @@
-#include "worker/serving/catalogue.h"
-
+/* Finds the version that a request's name stands for. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/cancellation.h"
 #include "common/log.h"
-#include "worker/serving/names.h"
-#include "worker/serving/waiting.h"
+#include "common/system.h"
+#include "worker/serving/catalogue_state.h"
+#include "worker/serving/following.h"
 
-struct Catalogue {
-    const Model *model;
-    const AdapterRoots *roots;
-    Loop *loop;
-    Names names;
-
-    pthread_mutex_t mutex;
-    pthread_cond_t load_ended;
-    size_t load_count;
-
-    /* An adapter cannot be evicted while it is copied, so a second would find less room. */
-    pthread_mutex_t copy_mutex;
-};
-
-/* A load, on its way to the engine's thread. */
-typedef struct {
-    Binding binding;
-    AdapterRead read;
-    AdapterFacts *facts;
-
-    Names *names;
-    Name *name;
-    TextFormat *format;
-} Arrival;
+/* A first use waits this long for a copy that is under way to end. */
+#define COPY_SECONDS 2.0
 
 Status catalogue_create(const Model *model, const AdapterRoots *roots, Catalogue **created)
 {
-    Catalogue *catalogue = *created = malloc(sizeof *catalogue);
+    Catalogue *catalogue = *created = calloc(1, sizeof *catalogue);
     if (catalogue == NULL) {
         return out_of_memory("the list of adapters");
     }
 
-    *catalogue = (Catalogue){model, roots, .mutex = PTHREAD_MUTEX_INITIALIZER,
-                             .copy_mutex = PTHREAD_MUTEX_INITIALIZER};
-    names_init(&catalogue->names, roots->count > 0 ? MAX_UNLOADED_NAMES : 0);
-    system_create_condition(&catalogue->load_ended);
+    catalogue->roots = roots;
+    loader_init(&catalogue->loader, model, roots->count > 0 ? MAX_UNLOADED_NAMES : 0);
     return success();
 }
 
 void catalogue_use_loop(Catalogue *catalogue, Loop *loop)
 {
-    catalogue->loop = loop;
+    catalogue->loader.loop = loop;
+}
+
+void catalogue_set_policy(Catalogue *catalogue, const CataloguePolicy *policy)
+{
+    catalogue->policy = *policy;
 }
 
 void catalogue_destroy(Catalogue *catalogue)
 {
     if (catalogue != NULL) {
-        names_clear(&catalogue->names);
-        pthread_cond_destroy(&catalogue->load_ended);
+        loader_clear(&catalogue->loader);
         free(catalogue);
     }
 }
 
-static Status run_job(const Catalogue *catalogue, LoopJob job, void *argument)
+Status catalogue_log_refusal(const Catalogue *catalogue, const char *name, Status status)
 {
-    return catalogue->loop != NULL ? loop_call(catalogue->loop, job, argument)
-                                   : job(catalogue->model->engine, argument);
-}
-
-static Status bind_job(Engine *engine, void *argument)
-{
-    Arrival *arrival = argument;
-
-    TRY(engine_bind_adapter(engine, &arrival->binding, &arrival->read, arrival->facts));
-    names_set(arrival->names, arrival->name, NAME_LOADED, text_format_share(arrival->format));
-    return success();
-}
-
-static Status finish_job(Engine *engine, void *argument)
-{
-    Arrival *arrival = argument;
-    Status status =
-        engine_finish_load(engine, arrival->binding.name, &arrival->read, arrival->facts);
-
-    if (failed(status)) {
-        names_set(arrival->names, arrival->name, NAME_UNKNOWN, NULL);
-    }
-    return status;
-}
-
-static Status bind_and_copy(Catalogue *catalogue, Arrival *arrival)
-{
-    if (arrival->read.image == NULL) {
-        return run_job(catalogue, bind_job, arrival);
-    }
-
-    pthread_mutex_lock(&catalogue->copy_mutex);
-    Status status = run_job(catalogue, bind_job, arrival);
-    if (!failed(status)) {
-        engine_copy_adapter(catalogue->model->engine, &arrival->read);
-        status = run_job(catalogue, finish_job, arrival);
-    }
-    pthread_mutex_unlock(&catalogue->copy_mutex);
-    return status;
-}
-
-static Status begin_load(Catalogue *catalogue)
-{
-    pthread_mutex_lock(&catalogue->mutex);
-    while (catalogue->load_count == MAX_CONCURRENT_LOADS) {
-        TRY(wait_or_give_up(&catalogue->load_ended, &catalogue->mutex));
-    }
-    catalogue->load_count++;
-    pthread_mutex_unlock(&catalogue->mutex);
-    return success();
-}
-
-static void end_load(Catalogue *catalogue)
-{
-    pthread_mutex_lock(&catalogue->mutex);
-    catalogue->load_count--;
-    pthread_cond_signal(&catalogue->load_ended);
-    pthread_mutex_unlock(&catalogue->mutex);
-}
-
-/* The caller has claimed the name. `arrival` has only its `facts` yet, and a blend's `format`. */
-static Status load(Catalogue *catalogue, const LoadRequest *request, Name *name, Arrival *arrival)
-{
-    AdapterOrigin origin = {request->source.path, request->source.alpha, request->is_confined};
-    AdapterSource source = request->source;
-
-    source.roots = request->is_confined ? catalogue->roots : NULL;
-    arrival->binding = (Binding){request->name, request->replace, request->pin, origin};
-    arrival->names = &catalogue->names;
-    arrival->name = name;
-
-    TRY(begin_load(catalogue));
-    arrival->read =
-        request->blend.parts != NULL
-            ? recipe_read(&request->blend, catalogue->model, catalogue->loop)
-            : model_read_adapter_and_format(catalogue->model, &source, &arrival->format);
-
-    /* A read that was cancelled says nothing of the adapter, so it is not counted as a failure. */
-    Status status = failed(arrival->read.status) ? cancellation_check() : success();
-    if (!failed(status)) {
-        status = bind_and_copy(catalogue, arrival);
-    }
-    engine_free_read(catalogue->model->engine, &arrival->read);
-    end_load(catalogue);
-    TRY(status);
-
-    log_info("loaded adapter '%s', digest %.16s", request->name,
-             digest_hex(&arrival->facts->content.digest).text);
-    return success();
-}
-
-static Status log_refusal(const Catalogue *catalogue, const char *name, Status status)
-{
-    if (failed(status) && catalogue->loop != NULL && !failed(cancellation_check())) {
+    if (failed(status) && catalogue->loader.loop != NULL && !failed(cancellation_check())) {
         log_warning("refused adapter '%s': %s", name, status.message);
     }
     return status;
 }
 
-/* Loads those that load on first use. A blend has the text format of its first part. */
-static Status find_parts(Catalogue *catalogue, const Recipe *recipe, TextFormat **first_format)
-{
-    TRY(recipe_check(recipe));
-    TRY(catalogue_find(catalogue, recipe->parts[0].name, first_format));
-
-    for (size_t index = 1; index < recipe->count; index++) {
-        TextFormat *format = NULL;
-
-        TRY(catalogue_find(catalogue, recipe->parts[index].name, &format));
-        text_format_release(format);
-    }
-    return success();
-}
-
-static Status claim_and_load(Catalogue *catalogue, const LoadRequest *request, Arrival *arrival)
-{
-    Name *name = NULL;
-
-    /* Before the claim, since a part may have the blend's own name. */
-    if (request->blend.parts != NULL) {
-        TRY(find_parts(catalogue, &request->blend, &arrival->format));
-    }
-    TRY(names_claim(&catalogue->names, request->name, &name));
-
-    Status status = load(catalogue, request, name, arrival);
-    names_release(&catalogue->names, name);
-    return status;
-}
-
-Status catalogue_load(Catalogue *catalogue, const LoadRequest *request, AdapterFacts *facts)
-{
-    Arrival arrival = {.facts = facts};
-
-    TRY(adapter_name_check(request->name));
-    Status status = claim_and_load(catalogue, request, &arrival);
-
-    text_format_release(arrival.format);
-    return log_refusal(catalogue, request->name, status);
-}
-
-static Status unbind_job(Engine *engine, void *name)
-{
-    return engine_unbind_adapter(engine, name);
-}
-
-Status catalogue_unload(Catalogue *catalogue, const char *text)
-{
-    Name *name = NULL;
-    TRY(names_claim(&catalogue->names, text, &name));
-
-    Status status = run_job(catalogue, unbind_job, (void *)text);
-    if (!failed(status)) {
-        names_set(&catalogue->names, name, NAME_UNLOADED, NULL);
-        engine_tidy_adapters(catalogue->model->engine);
-        log_info("unloaded adapter '%s'", text);
-    }
-    names_release(&catalogue->names, name);
-    return status;
-}
-
-/* It names the adapter and the file at fault. The whole path is in the log. */
+/* The message names the adapter and the file at fault. The whole path is in the log. */
 static Status refusal_for_caller(const char *name, Status status)
 {
     const char *end = strstr(status.message, ": ");
@@ -239,60 +66,173 @@ static Status refusal_for_caller(const char *name, Status status)
     return failure(status.code, "adapter '%.256s' cannot be loaded: %s", name, status.message);
 }
 
-static Status load_on_first_use(Catalogue *catalogue, const char *text, Name *name)
+/* A load finds any other fault of the files, and has the better words for it. */
+static Status await_copy(const Supply *supply)
 {
-    LoadRequest request = {text, {.path = text}, .is_confined = true};
-    AdapterFacts facts;
-    Arrival arrival = {.facts = &facts};
+    SupplyState state;
+
+    if (failed(supply_look(supply, &state))) {
+        return success();
+    }
+    if (state.is_gone) {
+        return supply->roots == NULL ? failure(STATUS_NOT_FOUND, "its files are gone") : success();
+    }
+
+    Status status = supply_settle(supply, COPY_SECONDS, &state);
+    return status.code == STATUS_ABORTED ? status_with_code(STATUS_UNAVAILABLE, status)
+                                         : cancellation_check();
+}
+
+static Status load_on_first_use(Catalogue *catalogue, Name *name)
+{
+    Supply supply = name->flag.path != NULL ? name->flag : supply_in_roots(catalogue, name);
+    Load load = load_of_supply(&supply);
     Path path;
 
     if (name->state == NAME_UNLOADED) {
-        return adapter_name_unknown(text);
+        return adapter_name_unknown(name->text);
     }
-    TRY(discovery_find(catalogue->roots, text, &path));
+    TRY(supply.roots != NULL ? discovery_find(supply.roots, name->text, &path) : success());
 
-    Status status = log_refusal(catalogue, text, load(catalogue, &request, name, &arrival));
-    text_format_release(arrival.format);
-    if (!failed(arrival.read.status)) {
+    Status status = await_copy(&supply);
+    if (failed(status)) {
+        return refusal_for_caller(name->text, status);
+    }
+    status = catalogue_log_refusal(catalogue, name->text,
+                                   following_load(&catalogue->loader, name, &supply, &load));
+    if (!load.is_unreadable) {
         return status;
     }
 
     TRY(cancellation_check());
-    return discovery_resembles_adapter(path.text) ? refusal_for_caller(text, status)
-                                                  : adapter_name_unknown(text);
+    return supply.roots == NULL || discovery_resembles_adapter(path.text)
+               ? refusal_for_caller(name->text, status)
+               : adapter_name_unknown(name->text);
 }
 
-TextFormat *catalogue_format(Catalogue *catalogue, const char *name)
+/* A check that began at `since` or later is as good as a new one. */
+static Status bring_up_to_date(Catalogue *catalogue, const char *text, double since, bool may_load)
 {
-    return name[0] == '\0' ? text_format_share(catalogue->model->format)
-                           : names_share_format(&catalogue->names, name);
+    Loader *loader = &catalogue->loader;
+    Status status = success();
+    Name *name = NULL;
+
+    TRY(names_claim(&loader->names, text, &name));
+
+    if (name->state == NAME_LOADED && name->following.check_time < since) {
+        status = following_check(loader, name);
+    }
+    if (!failed(status) && name->state != NAME_LOADED && may_load) {
+        status = load_on_first_use(catalogue, name);
+    }
+    names_release(&loader->names, name);
+    return status;
+}
+
+NamedVersion catalogue_version(Catalogue *catalogue, const char *name)
+{
+    const Model *model = catalogue->loader.model;
+
+    return name[0] != '\0' ? names_share_version(&catalogue->loader.names, name)
+                           : (NamedVersion){text_format_share(model->format),
+                                            fingerprint_of(&model->digest, model->format)};
+}
+
+AdapterReference catalogue_parse(Catalogue *catalogue, const char *text)
+{
+    AdapterReference reference = {0};
+    const char *suffix = fingerprint_suffix(text);
+    size_t size = strlen(text);
+
+    if (suffix != NULL && !catalogue_offers(catalogue, text, &(Fingerprint){0})) {
+        memcpy(reference.fingerprint.text, suffix + 1, FINGERPRINT_DIGITS);
+        size = (size_t)(suffix - text);
+    }
+    memcpy(reference.name, text, smaller(size, MAX_ADAPTER_NAME));
+    return reference;
+}
+
+/* Gives no format to release unless it succeeds. */
+static Status take_version(Catalogue *catalogue, const AdapterReference *reference,
+                           NamedVersion *version)
+{
+    *version = catalogue_version(catalogue, reference->name);
+    if (version->format == NULL) {
+        return adapter_name_unknown(reference->name);
+    }
+    if (reference_accepts(reference, &version->fingerprint)) {
+        return success();
+    }
+
+    text_format_release(version->format);
+    version->format = NULL;
+    return failure(STATUS_NOT_FOUND, "'%s@%s' is not loaded: this worker has version %s",
+                   reference->name, reference->fingerprint.text, version->fingerprint.text);
+}
+
+Status catalogue_find_version(Catalogue *catalogue, const AdapterReference *reference,
+                              NamedVersion *version)
+{
+    double now = system_seconds();
+
+    if (names_is_due(&catalogue->loader.names, reference->name)) {
+        TRY(bring_up_to_date(catalogue, reference->name, now - CHECK_SECONDS, true));
+    }
+
+    Status status = take_version(catalogue, reference, version);
+    if (!failed(status) || reference->name[0] == '\0') {
+        return status;
+    }
+
+    /* This is a first use, or a demand for a version that another worker may have seen first. */
+    TRY(bring_up_to_date(catalogue, reference->name, now, true));
+    return take_version(catalogue, reference, version);
 }
 
 Status catalogue_find(Catalogue *catalogue, const char *text, TextFormat **format)
 {
-    Name *name = NULL;
+    NamedVersion version = {0};
 
-    *format = catalogue_format(catalogue, text);
-    if (*format != NULL) {
-        return success();
-    }
-    TRY(adapter_name_check(text));
-    TRY(names_claim(&catalogue->names, text, &name));
+    TRY(text[0] != '\0' ? adapter_name_check(text) : success());
+    AdapterReference reference = catalogue_parse(catalogue, text);
+    Status status = catalogue_find_version(catalogue, &reference, &version);
 
-    /* Another caller may have loaded it while this one waited for the claim. */
-    Status status =
-        name->state == NAME_LOADED ? success() : load_on_first_use(catalogue, text, name);
-    *format = text_format_share(name->format);
-    names_release(&catalogue->names, name);
+    *format = version.format;
     return status;
 }
 
-bool catalogue_offers(Catalogue *catalogue, const char *name)
+Status catalogue_use_handle(Catalogue *catalogue, uint64_t handle)
 {
-    NameState state = names_state(&catalogue->names, name);
+    char name[MAX_ADAPTER_NAME + 1];
+    double now = system_seconds();
 
-    return state == NAME_LOADED ||
-           (state == NAME_UNKNOWN && discovery_has_adapter(catalogue->roots, name));
+    while (names_find_due(&catalogue->loader.names, handle, now, name)) {
+        TRY(bring_up_to_date(catalogue, name, now, false));
+    }
+    return success();
+}
+
+bool catalogue_offers(Catalogue *catalogue, const char *name, Fingerprint *fingerprint)
+{
+    Names *names = &catalogue->loader.names;
+    NamedVersion version = catalogue_version(catalogue, name);
+    Following following = names_following(names, name);
+    SupplyState state;
+
+    *fingerprint = version.fingerprint;
+    text_format_release(version.format);
+    if (version.format == NULL) {
+        return names_state(names, name) == NAME_UNKNOWN &&
+               discovery_has_adapter(catalogue->roots, name);
+    }
+
+    if (following.supply.path == NULL || following.is_stale ||
+        failed(supply_look(&following.supply, &state)) ||
+        supply_states_equal(&state, &following.loaded)) {
+        return true;
+    }
+    *fingerprint = (Fingerprint){0};
+    return !state.is_gone;
 }
 
 typedef struct {
@@ -312,5 +252,10 @@ static Status use_unless_unloaded(void *argument, const char *name)
 Status catalogue_list_loadable(Catalogue *catalogue, NameUser use, void *context)
 {
     return discovery_list(catalogue->roots, use_unless_unloaded,
-                          &(Listing){&catalogue->names, use, context});
+                          &(Listing){&catalogue->loader.names, use, context});
+}
+
+size_t catalogue_stale_count(Catalogue *catalogue)
+{
+    return names_stale_count(&catalogue->loader.names);
 }

@@ -1,20 +1,24 @@
 /*
- * Loads and unloads adapters by name, on the caller's thread, and knows what the engine need not:
- * each name's text format, and which names were unloaded. Any thread may use it.
+ * What each adapter's name stands for. The catalogue loads and unloads on the caller's thread, and
+ * knows what the engine need not: each name's text format and supply, and which names were
+ * unloaded. Any thread may use it.
  */
 #pragma once
 
-#include "worker/engine/loop.h"
-#include "worker/model/model.h"
 #include "worker/serving/discovery.h"
-#include "worker/serving/recipe.h"
+#include "worker/serving/loading.h"
 
 enum {
-    MAX_CONCURRENT_LOADS = 4,   /* Each has an adapter in memory that the budget does not count. */
     MAX_UNLOADED_NAMES = 65536, /* Past this, the oldest can load on first use again. */
 };
 
 typedef struct Catalogue Catalogue;
+
+/* What the operator's flags allow for every name. */
+typedef struct {
+    AdapterOptions defaults; /* Without an alpha. */
+    bool allows_temporary_replace;
+} CataloguePolicy;
 
 typedef struct {
     const char *name;
@@ -22,7 +26,8 @@ typedef struct {
     bool is_confined;
     bool replace;
     bool pin;
-    Recipe blend; /* In place of the source. It needs a loop. */
+    bool is_temporary; /* It may differ from the name's supply, which a restart goes back to. */
+    Recipe blend;      /* In place of the source. It needs a loop. */
 } LoadRequest;
 
 /* Until it is given a loop, its caller must have the engine to itself. */
@@ -30,23 +35,51 @@ Status catalogue_create(const Model *model, const AdapterRoots *roots, Catalogue
 void catalogue_use_loop(Catalogue *catalogue, Loop *loop);
 void catalogue_destroy(Catalogue *catalogue);
 
+/* Both are for start-up. The second loads an --adapter flag. */
+void catalogue_set_policy(Catalogue *catalogue, const CataloguePolicy *policy);
+Status catalogue_add_flag(Catalogue *catalogue, const char *name, const Supply *flag);
+
 Status catalogue_load(Catalogue *catalogue, const LoadRequest *request, AdapterFacts *facts);
 Status catalogue_unload(Catalogue *catalogue, const char *name);
 
-/*
- * Makes sure that a name is loaded: one that is a path in the roots loads on first use. The empty
- * name is the base model's. The caller releases `format`.
- */
-Status catalogue_find(Catalogue *catalogue, const char *name, TextFormat **format);
+/* What a request calls its adapter: NAME, or NAME@FINGERPRINT to demand one version. */
+typedef struct {
+    char name[MAX_ADAPTER_NAME + 1]; /* Empty for the base model. */
+    Fingerprint fingerprint;         /* Empty if any version will do. */
+} AdapterReference;
+
+static inline bool reference_accepts(const AdapterReference *reference, const Fingerprint *version)
+{
+    return reference->fingerprint.text[0] == '\0' ||
+           fingerprints_equal(&reference->fingerprint, version);
+}
+
+/* An adapter whose own name ends like a fingerprint keeps that name. */
+AdapterReference catalogue_parse(Catalogue *catalogue, const char *reference);
 
 /*
- * The format that goes with a name's weights, or NULL if it is not loaded. The two change together,
- * on the engine's thread. This neither loads nor waits. The caller releases the format.
+ * Makes sure that a reference's name is loaded, is up to date with its supply, and has the version
+ * that is demanded. A name with a supply loads on first use. The caller releases `format`.
  */
-TextFormat *catalogue_format(Catalogue *catalogue, const char *name);
+Status catalogue_find(Catalogue *catalogue, const char *reference, TextFormat **format);
 
-/* Whether the name is loaded, or looks as if it would load on first use. This loads nothing. */
-bool catalogue_offers(Catalogue *catalogue, const char *name);
+/* Brings the names that have this handle up to date, for a Step row that starts a sequence. */
+Status catalogue_use_handle(Catalogue *catalogue, uint64_t handle);
+
+/*
+ * The version that a name has now. It changes together with the engine's, on the engine's thread.
+ * This neither loads nor waits. The caller releases the version's format.
+ */
+NamedVersion catalogue_version(Catalogue *catalogue, const char *name);
+
+/*
+ * Whether a request for the name looks as if it would succeed. `fingerprint` is the version that it
+ * would get, or empty if that is yet to be loaded. This looks at files, but loads nothing.
+ */
+bool catalogue_offers(Catalogue *catalogue, const char *name, Fingerprint *fingerprint);
 
 /* Gives the names that discovery_list does, less those that were unloaded. */
 Status catalogue_list_loadable(Catalogue *catalogue, NameUser use, void *context);
+
+/* How many names serve an old version because their supply is damaged or cannot be read. */
+size_t catalogue_stale_count(Catalogue *catalogue);

@@ -33,17 +33,6 @@ static bool is_plain_relative_path(const char *path)
     }
 }
 
-/* A root that is gone, such as a volume that is not mounted, may be the one that has the name. */
-static Status check_roots(const AdapterRoots *roots)
-{
-    for (size_t index = 0; index < roots->count; index++) {
-        if (access(roots->folders[index], X_OK) != 0) {
-            return status_from_errno(errno, roots->folders[index]);
-        }
-    }
-    return success();
-}
-
 /* As adapter_roots_find, whose failures name the worker's paths. */
 static Status find(const AdapterRoots *roots, const char *name, Path *path)
 {
@@ -61,7 +50,9 @@ Status discovery_find(const AdapterRoots *roots, const char *name, Path *path)
 
     bool is_unreadable =
         found.code == STATUS_INTERNAL || (access(path->text, F_OK) != 0 && errno == EACCES);
-    Status fault = is_unreadable ? found : check_roots(roots);
+
+    /* A root that is gone may be the one that has the name. */
+    Status fault = is_unreadable ? found : adapter_roots_check(roots);
 
     if (failed(fault)) {
         log_warning("cannot look for adapter '%s': %s", name, fault.message);

@@ -23,25 +23,61 @@ static bool may_need_reload(const Engine *engine, const Prompts *prompts)
            engine_statistics(engine).adapter_evictions > 0;
 }
 
-/* Tokens that were made for one version of an adapter must not reach the next one's weights. */
-static bool has_stale_tokens(Catalogue *catalogue, const Prompts *prompts)
+/*
+ * Tokens that were made for one version of an adapter must not reach the next one's weights, and
+ * neither must a prompt that demands its version.
+ */
+static bool has_stale_prompt(const Exchange *exchange)
 {
+    const Prompts *prompts = &exchange->prompts;
     bool is_stale = false;
 
     for (size_t index = 0; index < prompts->count && !is_stale; index++) {
-        TextFormat *current = catalogue_format(catalogue, prompts->items[index].adapter);
+        NamedVersion current =
+            catalogue_version(exchange->serving->catalogue, prompts->items[index].adapter);
 
-        is_stale = current != NULL && current != prompts->storage[index].format;
-        text_format_release(current);
+        is_stale = current.format != NULL &&
+                   (current.format != prompts->storage[index].format ||
+                    (exchange->references != NULL &&
+                     !reference_accepts(&exchange->references[index], &current.fingerprint)));
+        text_format_release(current.format);
     }
     return is_stale;
+}
+
+/* The engine knows only names, so each NAME@FINGERPRINT is cut down to its name. */
+static Status take_references(Exchange *exchange)
+{
+    Prompt *prompts = exchange->prompts.items;
+    const char *previous = "";
+
+    for (size_t index = 0; index < exchange->prompts.count; index++) {
+        const char *text = prompts[index].adapter;
+
+        if (fingerprint_suffix(text) != NULL) {
+            if (exchange->references == NULL) {
+                exchange->references = calloc(exchange->prompts.count, sizeof(AdapterReference));
+            }
+            if (exchange->references == NULL) {
+                return out_of_memory("the prompts");
+            }
+
+            AdapterReference *reference = &exchange->references[index];
+            *reference = strcmp(text, previous) == 0
+                             ? reference[-1]
+                             : catalogue_parse(exchange->serving->catalogue, text);
+            prompts[index].adapter = reference->name;
+        }
+        previous = text;
+    }
+    return success();
 }
 
 static Status start_job(Engine *engine, void *argument)
 {
     Exchange *exchange = argument;
 
-    if (has_stale_tokens(exchange->serving->catalogue, &exchange->prompts)) {
+    if (has_stale_prompt(exchange)) {
         return failure(STATUS_ABORTED, "the adapter was replaced while the prompt was read");
     }
     exchange->may_need_reload = may_need_reload(engine, &exchange->prompts);
@@ -83,6 +119,7 @@ static Status try_to_start(Exchange *exchange, const Serving *serving, const Cal
 
     exchange->serving = serving;
     TRY(caller->read_prompts(caller->request, prompts));
+    TRY(take_references(exchange));
     TRY(start_replies(exchange));
     TRY(mailbox_create(prompts->count, any_wants_logprobs(prompts), loop_courier(serving->loop),
                        (Recipient){caller->wake, caller->waiter}, &exchange->mailbox));
@@ -146,7 +183,8 @@ Fingerprint exchange_fingerprint(const Exchange *exchange, size_t index)
 {
     return fingerprint_of(exchange->prompts.items[index].adapter[0] != '\0'
                               ? generation_adapter_digest(exchange->generation, index)
-                              : &exchange->serving->model->digest);
+                              : &exchange->serving->model->digest,
+                          exchange->prompts.storage[index].format);
 }
 
 static Status cancel_job(Engine *engine, void *generation)
@@ -174,6 +212,7 @@ void exchange_close(Exchange *exchange)
         reply_free(&exchange->replies[index]);
     }
     free(exchange->replies);
+    free(exchange->references);
     prompts_destroy(&exchange->prompts);
     *exchange = (Exchange){0};
 }

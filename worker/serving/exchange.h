@@ -21,7 +21,8 @@ typedef struct {
     Mailbox *mailbox;
     Generation *generation;
     size_t next;
-    Reply *replies; /* One for each prompt, if any has a syntax. */
+    Reply *replies;               /* One for each prompt, if any has a syntax. */
+    AdapterReference *references; /* One for each prompt, if any demands a version. */
 } Exchange;
 
 /* How a transport takes part. */

@@ -1,11 +1,15 @@
 serving_sources = files(
   'budget.c',
   'catalogue.c',
+  'catalogue_loads.c',
   'discovery.c',
   'drain.c',
   'exchange.c',
+  'fingerprint.c',
+  'following.c',
   'ledger.c',
   'listeners.c',
+  'loading.c',
   'names.c',
   'recipe.c',
   'record.c',
@@ -13,4 +17,5 @@ serving_sources = files(
   'secrets.c',
   'security.c',
   'sizing.c',
+  'supply.c',
 )

@@ -1,5 +1,6 @@
 #include "worker/serving/names.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -19,7 +20,8 @@ static Name *find(const Names *names, const char *text)
 
 static void destroy_name(void *name)
 {
-    text_format_release(((Name *)name)->format);
+    text_format_release(((Name *)name)->version.format);
+    free((char *)((Name *)name)->flag.path);
     free(name);
 }
 
@@ -36,14 +38,15 @@ void names_clear(Names *names)
     pthread_cond_destroy(&names->released);
 }
 
-TextFormat *names_share_format(Names *names, const char *text)
+NamedVersion names_share_version(Names *names, const char *text)
 {
     pthread_mutex_lock(&names->mutex);
     const Name *name = find(names, text);
-    TextFormat *format = name != NULL ? text_format_share(name->format) : NULL;
+    NamedVersion version = name != NULL ? name->version : (NamedVersion){0};
 
+    text_format_share(version.format);
     pthread_mutex_unlock(&names->mutex);
-    return format;
+    return version;
 }
 
 NameState names_state(Names *names, const char *text)
@@ -54,6 +57,63 @@ NameState names_state(Names *names, const char *text)
 
     pthread_mutex_unlock(&names->mutex);
     return state;
+}
+
+size_t names_stale_count(Names *names)
+{
+    pthread_mutex_lock(&names->mutex);
+    size_t count = names->stale_count;
+
+    pthread_mutex_unlock(&names->mutex);
+    return count;
+}
+
+Following names_following(Names *names, const char *text)
+{
+    pthread_mutex_lock(&names->mutex);
+    const Name *name = find(names, text);
+    Following following = name != NULL ? name->following : (Following){0};
+
+    pthread_mutex_unlock(&names->mutex);
+    if (following.supply.roots != NULL) {
+        following.supply.path = text; /* The name's own copy may be freed at any moment. */
+    }
+    return following;
+}
+
+/* While one request checks a name or loads it, the others use the old version for a second more. */
+static bool is_due(const Name *name, double time)
+{
+    double interval = name->is_claimed ? 2 * CHECK_SECONDS : CHECK_SECONDS;
+
+    return name->following.supply.path != NULL && time > name->following.check_time + interval;
+}
+
+bool names_is_due(Names *names, const char *text)
+{
+    double now = system_seconds();
+
+    pthread_mutex_lock(&names->mutex);
+    const Name *name = find(names, text);
+    bool needs_check = name != NULL && is_due(name, now);
+
+    pthread_mutex_unlock(&names->mutex);
+    return needs_check;
+}
+
+bool names_find_due(Names *names, uint64_t handle, double time, char text[MAX_ADAPTER_NAME + 1])
+{
+    pthread_mutex_lock(&names->mutex);
+    const Name *name = LIST_FIRST(&names->by_handle[handle % HANDLE_BUCKETS]);
+
+    while (name != NULL && (name->version.handle != handle || !is_due(name, time))) {
+        name = LIST_NEXT(name, handle_link);
+    }
+    if (name != NULL) {
+        snprintf(text, MAX_ADAPTER_NAME + 1, "%s", name->text);
+    }
+    pthread_mutex_unlock(&names->mutex);
+    return name != NULL;
 }
 
 /* NULL for no memory. */
@@ -90,7 +150,7 @@ Status names_claim(Names *names, const char *text, Name **claimed)
 
     if (name == NULL) {
         name = add(names, text);
-    } else if (name->state == NAME_UNLOADED) {
+    } else if (name->state == NAME_UNLOADED && name->flag.path == NULL) {
         leave_unloaded(names, name);
     }
     if (name != NULL) {
@@ -113,9 +173,9 @@ void names_release(Names *names, Name *name)
     pthread_mutex_lock(&names->mutex);
     name->is_claimed = false;
 
-    if (name->state == NAME_UNKNOWN) {
+    if (name->state == NAME_UNKNOWN && name->flag.path == NULL) {
         forget(names, name);
-    } else if (name->state == NAME_UNLOADED) {
+    } else if (name->state == NAME_UNLOADED && name->flag.path == NULL) {
         TAILQ_INSERT_TAIL(&names->unloaded, name, link);
         names->unloaded_count++;
     }
@@ -129,11 +189,43 @@ void names_release(Names *names, Name *name)
     pthread_mutex_unlock(&names->mutex);
 }
 
-void names_set(Names *names, Name *name, NameState state, TextFormat *format)
+/* With the mutex. */
+static void set_following(Names *names, Name *name, const Following *following)
+{
+    names->stale_count -= name->following.is_stale;
+    names->stale_count += following->is_stale;
+    name->following = *following;
+}
+
+void names_set(Names *names, Name *name, NameState state, NamedVersion version)
 {
     pthread_mutex_lock(&names->mutex);
-    text_format_release(name->format);
+    if (name->state == NAME_LOADED) {
+        LIST_REMOVE(name, handle_link);
+    }
+    if (state == NAME_LOADED) {
+        LIST_INSERT_HEAD(&names->by_handle[version.handle % HANDLE_BUCKETS], name, handle_link);
+    } else {
+        set_following(names, name, &(Following){0});
+    }
+    text_format_release(name->version.format);
     name->state = state;
-    name->format = format;
+    name->version = version;
     pthread_mutex_unlock(&names->mutex);
+}
+
+void names_set_following(Names *names, Name *name, const Following *following)
+{
+    pthread_mutex_lock(&names->mutex);
+    set_following(names, name, following);
+    pthread_mutex_unlock(&names->mutex);
+}
+
+Status names_set_flag(Name *name, const Supply *flag)
+{
+    if (name->flag.path == NULL) {
+        name->flag = *flag;
+        name->flag.path = strdup(flag->path);
+    }
+    return name->flag.path != NULL ? success() : out_of_memory("an adapter's path");
 }

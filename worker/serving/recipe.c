@@ -51,6 +51,10 @@ static Status add_parts(const Recipe *recipe, Loop *loop, Blend *blend, AdapterD
         digests[index].weight = part->weight;
         TRY(status_of_part(
             part, blend_add_loaded(blend, loop, part->name, part->weight, &digests[index].digest)));
+        if (part->handle != 0 && part->handle != adapter_handle(&digests[index].digest)) {
+            return status_of_part(
+                part, failure(STATUS_NOT_FOUND, "the version that was demanded has been replaced"));
+        }
     }
 
     TRY(blend_finish(blend, data));

@@ -11,6 +11,7 @@ enum {
 typedef struct {
     const char *name;
     float weight;
+    uint64_t handle; /* If it is not zero, the name must still have this version. */
 } BlendPart;
 
 typedef struct {

@@ -61,7 +61,7 @@ void record_note_failure(RequestRecord *record, const Status *status)
 static void count_refusal(const RequestRecord *record, double now)
 {
     const Serving *serving = record->serving;
-    TextFormat *format = catalogue_format(serving->catalogue, record->adapter);
+    TextFormat *format = catalogue_version(serving->catalogue, record->adapter).format;
 
     if (format != NULL || strcmp(record->adapter, serving->model_name) == 0) {
         ledger_count_refusal(serving->ledger, record->adapter, now);

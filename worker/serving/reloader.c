@@ -15,7 +15,7 @@ static AdapterRead read_origin(const Reloader *reloader, const AdapterVersion *v
                                const AdapterOrigin *origin)
 {
     AdapterSource source = {origin->path, origin->is_confined ? reloader->roots : NULL,
-                            .alpha = origin->alpha, .is_reload = true};
+                            .options.alpha = origin->alpha, .is_reload = true};
     AdapterRead read = model_read_adapter(reloader->model, &source);
 
     if (!failed(read.status) && !digests_equal(&read.content.digest, &version->content.digest)) {

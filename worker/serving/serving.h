@@ -76,8 +76,23 @@ static inline Status serving_check_health(const Serving *serving)
     return engine_check_admission(serving->model->engine);
 }
 
-/* What clients call an adapter, or the base model if `adapter` is empty. */
+/* What clients call an adapter. The base model's is empty, or only "@FINGERPRINT". */
 static inline const char *serving_model_name(const Serving *serving, const char *adapter)
 {
-    return adapter[0] != '\0' ? adapter : serving->model_name;
+    bool is_base = adapter[0] == '\0' || fingerprint_suffix(adapter) == adapter;
+
+    return is_base ? serving->model_name : adapter;
+}
+
+/* The other way round: the adapter that a client's name for a model stands for. */
+static inline const char *adapter_of_model(const Serving *serving, const char *model)
+{
+    Text base = text_of(serving->model_name);
+    const char *suffix = fingerprint_suffix(model);
+
+    if (text_equals(text_of(model), base)) {
+        return "";
+    }
+    return suffix != NULL && text_equals((Text){model, (size_t)(suffix - model)}, base) ? suffix
+                                                                                        : model;
 }

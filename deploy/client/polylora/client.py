@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, Self
+from typing import Any, Self, TypedDict, Unpack
 
 import grpc
 import numpy as np
@@ -33,18 +33,19 @@ TEXT_FILES = (
 NEVER_ACTIVATED = 2**32 - 1
 RETRY_STEP_SECONDS = 0.25  # The first retry is at once, and each pause is this much longer.
 
-# Logits outgrow gRPC's 4 MiB at once.
-CHANNEL_OPTIONS = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
+CHANNEL_OPTIONS = [
+    ("grpc.max_receive_message_length", -1),  # Logits outgrow gRPC's 4 MiB at once.
+    ("grpc.enable_http_proxy", 0),
+    # Each channel gets a connection of its own, which owns the sequences of steps without an owner.
+    ("grpc.use_local_subchannel_pool", 1),
+]
 
 # Of the policies that every gRPC has, only round_robin heeds the health service.
 FOLLOW_HEALTH = {
     "loadBalancingConfig": [{"round_robin": {}}],
     "healthCheckConfig": {"serviceName": ""},
 }
-RETRY_OPTIONS = [
-    ("grpc.service_config", json.dumps(FOLLOW_HEALTH)),
-    ("grpc.use_local_subchannel_pool", 1),  # A new connection, for a balancer to place anew.
-]
+RETRY_OPTIONS = [("grpc.service_config", json.dumps(FOLLOW_HEALTH))]
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,17 @@ class Tls:
         """The authority, the key and the certificate."""
         paths = self.authority, self.key, self.certificate
         return [None if path is None else Path(path).read_bytes() for path in paths]
+
+
+class LoadOptions(TypedDict, total=False):
+    """The fields of LoadAdapterRequest, beside its name and its source."""
+
+    replace: bool
+    temporary: bool
+    pin: bool
+    alpha: float
+    alpha_is_rank: bool
+    allow_other_base: bool
 
 
 @dataclass(frozen=True)
@@ -190,15 +202,18 @@ class Client(Stepper):
         info: pb.WorkerInfo = self.stub.GetInfo(pb.GetInfoRequest(), **self._options)
         return info
 
-    def load_adapter(
-        self, name: str, path: str, *, replace: bool = False, pin: bool = False, alpha: float = 0
-    ) -> pb.Adapter:
-        """From one of the worker's own --adapter-dir folders."""
-        request = pb.LoadAdapterRequest(name=name, path=path, replace=replace, pin=pin, alpha=alpha)
+    def _load(self, **fields: Any) -> pb.Adapter:
+        request = pb.LoadAdapterRequest(**fields)
         adapter: pb.Adapter = self.stub.LoadAdapter(request, **self._options)
         return adapter
 
-    def upload_adapter(self, name: str, folder: FilePath, *, replace: bool = False) -> pb.Adapter:
+    def load_adapter(self, name: str, path: str, **options: Unpack[LoadOptions]) -> pb.Adapter:
+        """From one of the worker's own --adapter-dir folders."""
+        return self._load(name=name, path=path, **options)
+
+    def upload_adapter(
+        self, name: str, folder: FilePath, **options: Unpack[LoadOptions]
+    ) -> pb.Adapter:
         """From a PEFT folder on this machine, with its tokenizer and chat template."""
         paths = (Path(folder, file) for file in TEXT_FILES)
         template = Path(folder, "chat_template.jinja")
@@ -212,18 +227,14 @@ class Client(Stepper):
                 if path.exists()
             ],
         )
-        request = pb.LoadAdapterRequest(name=name, files=files, replace=replace)
-        adapter: pb.Adapter = self.stub.LoadAdapter(request, **self._options)
-        return adapter
+        return self._load(name=name, files=files, **options)
 
     def blend_adapters(
-        self, name: str, weights: Mapping[str, float], *, replace: bool = False
+        self, name: str, weights: Mapping[str, float], **options: Unpack[LoadOptions]
     ) -> pb.Adapter:
         """The sum of these adapters' updates, each times its weight."""
         parts = [pb.BlendPart(name=part, weight=weight) for part, weight in weights.items()]
-        request = pb.LoadAdapterRequest(name=name, blend=pb.Blend(parts=parts), replace=replace)
-        adapter: pb.Adapter = self.stub.LoadAdapter(request, **self._options)
-        return adapter
+        return self._load(name=name, blend=pb.Blend(parts=parts), **options)
 
     def unload_adapter(self, name: str) -> None:
         self.stub.UnloadAdapter(pb.UnloadAdapterRequest(name=name), **self._options)
