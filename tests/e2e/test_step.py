@@ -7,6 +7,7 @@ import pytest
 
 from polylora import Client, logits_of, pb
 from support.calls import Code, code_of, is_empty, last_logits, load, refused, unload, wait_until
+from support.certificates import make_certificate, tls_flags
 from support.files import ADAPTER_CONFIG, copy_fixture, edit_json
 from support.golden import relative_error, start_fixture
 
@@ -144,6 +145,21 @@ def test_callers_without_an_owner_have_their_own_sequences_until_they_go(worker)
         assert np.array_equal(step.logits[0], last_logits(worker, [5, 6, 7, 8]))
         assert worker.info().live_sequences == 2
     wait_until(lambda: is_empty(worker))
+
+
+def test_callers_with_different_certificates_share_no_pages(tmp_path):
+    authority = make_certificate(tmp_path, "authority")
+    own, first, second = (make_certificate(tmp_path, name, authority) for name in "xyz")
+    flags = *tls_flags(own), f"--tls-client-ca={authority.certificate}"
+    rows = [pb.Row(tokens=range(5, 45))]
+
+    with (
+        start_fixture("llama", *flags, adapters=[], tls=first) as worker,
+        Client(worker.address, tls=first) as same,
+        Client(worker.address, tls=second) as other,
+    ):
+        hits = [each.step(rows).rows[0].cached_tokens for each in (worker.client, other, same)]
+    assert hits == [0, 0, 32]
 
 
 def test_a_late_duplicate_is_refused_and_an_equal_one_runs_again(worker):

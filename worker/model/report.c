@@ -147,7 +147,7 @@ static Status describe_text_format(const char *folder, const AdapterSource *adap
 
         describe_end_tokens(text_format_end_tokens(format), report);
         describe_vocabulary(text_format_vocabulary(format), report);
-        text_format_warn(format, adapter != NULL ? adapter->path : folder);
+        text_format_warn(model, folder);
     }
     text_format_release(own);
     text_format_release(model);
