@@ -45,10 +45,11 @@ Status exit_timer_start(double drain_timeout)
     timer.pending_signal = signalfd(-1, &signals, SFD_CLOEXEC);
     timer.taken_signal = eventfd(0, EFD_CLOEXEC);
     timer.drain_timeout = drain_timeout;
+    if (timer.pending_signal < 0 || timer.taken_signal < 0) {
+        return status_from_errno(errno, "starting the timer for SIGTERM");
+    }
 
-    int error = timer.pending_signal < 0 || timer.taken_signal < 0
-                    ? errno
-                    : pthread_create(&thread, NULL, timer_main, NULL);
+    int error = pthread_create(&thread, NULL, timer_main, NULL);
     if (error != 0) {
         return status_from_errno(error, "starting the timer for SIGTERM");
     }
