@@ -1,7 +1,9 @@
 #include "scheduler/batcher.h"
 
 #include "common/sizes.h"
+#include "scheduler/preemption.h"
 #include "scheduler/prefill.h"
+#include "scheduler/rotation.h"
 
 /* The making of one batch. Shared pages and adapters count once for each stream. */
 typedef struct {
@@ -10,6 +12,7 @@ typedef struct {
     Prefill prefill;
     Work *work;
     size_t work_count;
+    size_t decoding; /* Streams that were in decode when it began. */
 
     size_t seats; /* Rows that are taken, or kept for streams that are paused or about to start. */
     size_t deferred_prompts; /* Those that the budget of tokens had no room for. */
@@ -22,6 +25,8 @@ typedef struct {
     /* A stream ahead is waiting for it, so later ones must take no more. */
     bool pages_are_awaited;
     bool memory_is_awaited;
+    size_t blocked_streams; /* The waiting streams of the shares that may take no pages. */
+    bool has_no_victims;    /* A stream that fits its share found too few, as later ones would. */
 } Turn;
 
 void batcher_init(Batcher *batcher, Resources *resources, BatchLimits limits)
@@ -31,23 +36,9 @@ void batcher_init(Batcher *batcher, Resources *resources, BatchLimits limits)
     queue_init(&batcher->queue);
 }
 
-static void set_state(Stream *stream, StreamState state)
-{
-    AdapterVersion *adapter = stream->sequence.adapter;
-
-    if (adapter != NULL) {
-        adapter->waiting_streams -= stream->state == STREAM_WAITING;
-        adapter->waiting_streams += state == STREAM_WAITING;
-    }
-    stream->share->running_count -= stream_is_running(stream);
-    stream->state = state;
-    stream->share->running_count += stream_is_running(stream);
-}
-
 void batcher_add(Batcher *batcher, Stream *stream)
 {
     queue_add(&batcher->queue, stream);
-    set_state(stream, STREAM_WAITING);
     stream->next_output = stream->scores_prompt ? 0 : tokens_count(&stream->sequence.tokens) - 1;
 }
 
@@ -56,7 +47,6 @@ void batcher_remove(Batcher *batcher, Stream *stream)
     if (batcher->bookmark == stream) {
         batcher->bookmark = TAILQ_NEXT(stream, link);
     }
-    set_state(stream, STREAM_OUTSIDE);
     queue_remove(&batcher->queue, stream);
 
     sequence_clear(batcher->resources, &stream->sequence);
@@ -68,23 +58,45 @@ void batcher_advance(Batcher *batcher, Stream *stream, size_t count)
 
     sequence_advance(batcher->resources, sequence, count);
     stream->next_output = larger(stream->next_output, sequence->length);
-    if (sequence->length == tokens_count(&sequence->tokens)) {
-        stream->state = STREAM_DECODE;
+    if (stream->state != STREAM_DECODE && sequence->length == tokens_count(&sequence->tokens)) {
+        queue_set_state(&batcher->queue, stream, STREAM_DECODE);
     }
 }
 
-/* Some stream that it has not seen must be running. */
-static void preempt_one(Turn *turn)
+static void preempt(Turn *turn, Stream *victim)
 {
-    Stream *victim = walk_find_victim(&turn->walk);
+    Batcher *batcher = turn->batcher;
 
-    turn->pages_behind -= victim->sequence.pages.count;
+    *(walk_has_seen(&turn->walk, victim) ? &turn->pages_ahead : &turn->pages_behind) -=
+        victim->sequence.pages.count;
     victim->furthest = larger(victim->furthest, victim->sequence.length);
     victim->awaited_page = 0;
-    sequence_truncate(turn->batcher->resources, &victim->sequence, 0);
+    sequence_truncate(batcher->resources, &victim->sequence, 0);
     id_list_free(&victim->sequence.pages);
-    set_state(victim, STREAM_WAITING);
-    turn->batcher->preemptions++;
+    stream_count_pages(victim);
+    queue_set_state(&batcher->queue, victim, STREAM_WAITING);
+    batcher->preemptions++;
+
+    /* It may have a decode row in this batch already. */
+    for (size_t index = 0; index < turn->work_count; index++) {
+        if (turn->work[index].stream == victim && turn->work[index].count > 0) {
+            turn->work[index] = turn->work[--turn->work_count];
+        }
+    }
+}
+
+/* For a stream that lacks `what`. */
+static void note_lack(Turn *turn, Stream *stream, bool is_shut_out, const char *what)
+{
+    double now = turn->batcher->queue.now;
+
+    stream->shut_out_since = stream->is_shut_out ? stream->shut_out_since : now;
+    stream->is_shut_out = is_shut_out;
+    if (is_shut_out && now - stream->shut_out_since > MAX_SHUT_OUT_SECONDS) {
+        stream->failure = failure(STATUS_RESOURCE_EXHAUSTED,
+                                  "Step sequences have held the %s that it needs for %g s", what,
+                                  MAX_SHUT_OUT_SECONDS);
+    }
 }
 
 static size_t held_bytes(const Stream *stream)
@@ -97,20 +109,20 @@ static size_t held_bytes(const Stream *stream)
 static void begin_turn(Batcher *batcher, Work *work, Turn *turn)
 {
     const BatchLimits *limits = &batcher->limits;
-    const Stream *stream = NULL;
-    size_t decoding = 0;
+    Stream *stream = NULL;
 
     *turn = (Turn){batcher, .work = work};
     walk_begin(&batcher->queue, &turn->walk);
 
     TAILQ_FOREACH (stream, &batcher->queue.started, started_link) {
-        decoding += stream->state == STREAM_DECODE;
+        stream_count_pages(stream);
+        turn->decoding += stream->state == STREAM_DECODE;
         turn->pages_behind += stream->sequence.pages.count;
         turn->adapter_bytes += held_bytes(stream);
     }
 
-    /* A prompt takes a row itself, so one fewer decodes beside it. That leaves it a token. */
-    decoding = smaller(decoding, limits->rows - 1);
+    /* One row and one token of the pass are reserved for prefill. */
+    size_t decoding = smaller(turn->decoding, limits->rows - 1);
     prefill_begin(&turn->prefill, &batcher->resources->pages,
                   smaller(limits->prompt_tokens, limits->tokens - decoding),
                   limits->outputs - smaller(limits->rows, batcher->queue.count));
@@ -130,11 +142,15 @@ static bool hold_adapter(Turn *turn, Stream *stream)
 
     if (!failed(sequence_hold_adapter(resources, &stream->sequence, 0))) {
         turn->adapter_bytes += held_bytes(stream);
+        stream->is_shut_out = false;
         return true;
     }
     stream->failure = residency_check_size(memory, size, 0);
-    turn->memory_is_awaited =
-        !failed(stream->failure) && size <= residency_room(memory) + turn->adapter_bytes;
+    if (!failed(stream->failure)) {
+        turn->memory_is_awaited = size <= residency_room(memory) + turn->adapter_bytes;
+        turn->batcher->is_short = true;
+        note_lack(turn, stream, !turn->memory_is_awaited, "adapter memory");
+    }
     return false;
 }
 
@@ -189,8 +205,9 @@ static Extension extension_of(Stream *stream)
 }
 
 /* Gives how many pages it lacks. A stream never rewinds, so it never has a page to copy. */
-static size_t try_to_extend(Resources *resources, Stream *stream, size_t spare_pages)
+static size_t try_to_extend(Batcher *batcher, Stream *stream, size_t spare_pages)
 {
+    Resources *resources = batcher->resources;
     const PagePool *pool = &resources->pages;
     Sequence *sequence = &stream->sequence;
     bool is_waiting = stream->state == STREAM_WAITING;
@@ -204,7 +221,9 @@ static size_t try_to_extend(Resources *resources, Stream *stream, size_t spare_p
 
     if (!failed(status)) {
         stream->cached_tokens += larger(sequence->length, reached) - reached;
-        set_state(stream, is_waiting ? STREAM_PREFILL : stream->state);
+        if (is_waiting) {
+            queue_set_state(&batcher->queue, stream, STREAM_PREFILL);
+        }
     } else if (placement.lacking_pages == 0) {
         stream->failure = status;
     } else if (is_waiting) {
@@ -216,6 +235,63 @@ static size_t try_to_extend(Resources *resources, Stream *stream, size_t spare_p
     return placement.lacking_pages;
 }
 
+/* What its share will have, once the stream has pages for all its tokens. */
+static size_t share_pages_with(const Turn *turn, const Stream *stream)
+{
+    const PagePool *pool = &turn->batcher->resources->pages;
+
+    return stream->share->pages - stream->counted_pages +
+           page_pool_pages_for(pool, tokens_count(&stream->sequence.tokens));
+}
+
+/* Whether the stream fits its share's equal part of the pool. */
+static bool fits_share(const Turn *turn, const Stream *stream)
+{
+    const Batcher *batcher = turn->batcher;
+
+    return share_pages_with(turn, stream) <=
+           batcher->resources->pages.total / batcher->queue.share_count;
+}
+
+/* Later streams of its share take no pages in this turn. */
+static void block_share(Turn *turn, Share *share)
+{
+    if (share->blocked_walk != turn->walk.number) {
+        share->blocked_walk = turn->walk.number;
+        turn->blocked_streams += share->count - share->running_count;
+    }
+}
+
+static void wait_for_pages(Turn *turn, Stream *stream, size_t lacking, size_t spare_pages)
+{
+    Batcher *batcher = turn->batcher;
+    const PagePool *pool = &batcher->resources->pages;
+    size_t needed = page_pool_pages_for(pool, tokens_count(&stream->sequence.tokens));
+    bool is_shut_out = lacking > spare_pages + turn->pages_ahead + turn->pages_behind;
+
+    note_lack(turn, stream, is_shut_out, "KV pages");
+    if (is_shut_out) {
+        batcher->is_owed_pages |= needed <= pool->total / 2;
+        return;
+    }
+    turn->pages_are_awaited = true;
+    turn->has_no_victims |= fits_share(turn, stream);
+    block_share(turn, stream->share);
+}
+
+/* NULL unless preempting can give the stream all that it lacks. */
+static Stream *find_victim(Turn *turn, const Stream *stream, size_t lacking)
+{
+    if (lacking > turn->pages_ahead + turn->pages_behind ||
+        (turn->has_no_victims && !stream_is_running(stream))) {
+        return NULL;
+    }
+
+    PageClaim claim = {&turn->walk, stream, share_pages_with(turn, stream), turn->pages_ahead == 0};
+    Victims victims = preemption_find_victims(&claim);
+    return lacking <= victims.pages ? victims.next : NULL;
+}
+
 static bool has_pages(Turn *turn, Stream *stream)
 {
     Resources *resources = turn->batcher->resources;
@@ -223,7 +299,7 @@ static bool has_pages(Turn *turn, Stream *stream)
 
     /* Fifteen of sixteen decoded tokens go into a page that the stream has. */
     if (stream->state == STREAM_DECODE &&
-        tokens_count(&sequence->tokens) <= sequence->pages.count * resources->pages.page_tokens) {
+        sequence->length < sequence->pages.count * resources->pages.page_tokens) {
         return true;
     }
 
@@ -232,20 +308,20 @@ static bool has_pages(Turn *turn, Stream *stream)
 
     for (;;) {
         size_t lacking = known_lack(&resources->pages, stream, spare_pages);
-        if (lacking <= turn->pages_behind) {
-            lacking = try_to_extend(resources, stream, spare_pages);
-        }
 
+        lacking = lacking > 0 ? lacking : try_to_extend(turn->batcher, stream, spare_pages);
         if (lacking == 0) {
+            stream->is_shut_out = false;
             return !failed(stream->failure);
         }
-        if (lacking > turn->pages_behind) {
-            size_t obtainable = spare_pages + turn->pages_ahead + turn->pages_behind;
 
-            turn->pages_are_awaited |= lacking <= obtainable;
+        Stream *victim = find_victim(turn, stream, lacking);
+        turn->batcher->is_short = true;
+        if (victim == NULL) {
+            wait_for_pages(turn, stream, lacking, spare_pages);
             return false;
         }
-        preempt_one(turn);
+        preempt(turn, victim);
     }
 }
 
@@ -286,9 +362,16 @@ static void add_work(Turn *turn, Work work)
     turn->seats++;
 }
 
+/* Whether a waiting stream may start although an earlier one waits for pages. */
+static bool may_overtake(const Turn *turn, const Stream *stream)
+{
+    return stream->share->blocked_walk != turn->walk.number && fits_share(turn, stream);
+}
+
 static void schedule(Turn *turn, Stream *stream)
 {
-    if (turn->pages_are_awaited && !stream_is_running(stream)) {
+    if (turn->pages_are_awaited && !stream_is_running(stream) && !may_overtake(turn, stream)) {
+        block_share(turn, stream->share);
         return;
     }
 
@@ -310,6 +393,7 @@ static bool serve(Turn *turn, Stream *stream)
     turn->pages_behind -= stream->sequence.pages.count;
     schedule(turn, stream);
     turn->pages_ahead += stream->sequence.pages.count;
+    stream_count_pages(stream);
 
     if (stream_is_running(stream) || stream->sequence.holds_adapter) {
         queue_note_start(&turn->batcher->queue, stream);
@@ -325,10 +409,19 @@ static bool has_free_row(const Turn *turn)
     return turn->seats < turn->batcher->limits.rows;
 }
 
+/* The order no longer matters once no stream can start, and every running one has a row. */
+static bool is_order_settled(const Turn *turn)
+{
+    const Queue *queue = &turn->batcher->queue;
+
+    return turn->pages_are_awaited && queue->running_count <= turn->batcher->limits.rows &&
+           queue->count - queue->running_count <= turn->blocked_streams;
+}
+
 /* Until it has met `patience` streams that get no row. */
 static void serve_in_order(Turn *turn, size_t patience)
 {
-    while (patience > 0 && has_free_row(turn) && !turn->pages_are_awaited) {
+    while (patience > 0 && has_free_row(turn) && !is_order_settled(turn)) {
         Stream *stream = walk_next(&turn->walk);
         if (stream == NULL) {
             return;
@@ -368,17 +461,22 @@ static size_t fill_batch(Batcher *batcher, size_t patience, Work *work)
 {
     Turn turn;
 
+    batcher->is_short = batcher->is_owed_pages = false;
     begin_turn(batcher, work, &turn);
     serve_in_order(&turn, patience);
     if (turn.walk.first_unseen != NULL) {
         serve_started(&turn);
         serve_beyond_blocked(&turn);
     }
+    if (!has_free_row(&turn) && turn.decoding > turn.work_count) {
+        rotation_deal_rows(&turn.walk, batcher->resources, work, turn.work_count);
+    }
     return turn.work_count + prefill_divide(&turn.prefill, work + turn.work_count);
 }
 
-size_t batcher_next(Batcher *batcher, Work *work)
+size_t batcher_next(Batcher *batcher, double now, Work *work)
 {
+    batcher->queue.now = now;
     size_t rows = fill_batch(batcher, batcher->limits.rows, work);
 
     /* With no batch to run there is no next turn, and nobody is held up by a longer search. */
@@ -393,17 +491,6 @@ bool batcher_yield_pages(Batcher *batcher, size_t lacking_pages)
     if (turn.pages_behind < batcher->resources->pages.total / 2 + lacking_pages) {
         return false;
     }
-    preempt_one(&turn);
+    preempt(&turn, preemption_find_victims(&(PageClaim){&turn.walk, .is_first = true}).next);
     return true;
-}
-
-size_t batcher_running(const Batcher *batcher)
-{
-    const Stream *stream = NULL;
-    size_t count = 0;
-
-    TAILQ_FOREACH (stream, &batcher->queue.started, started_link) {
-        count += stream_is_running(stream);
-    }
-    return count;
 }

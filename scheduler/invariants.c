@@ -25,32 +25,56 @@ bool sequence_is_sound(const Resources *resources, const Sequence *sequence, siz
     return true;
 }
 
+static void check_share(const Share *share)
+{
+    const Share *next_share = TAILQ_NEXT(share, link);
+    const Stream *stream = NULL;
+    Share sums = {0};
+
+    TAILQ_FOREACH (stream, &share->streams, share_link) {
+        const Stream *next = TAILQ_NEXT(stream, share_link);
+
+        assert(stream->share == share && (next == NULL || stream->place <= next->place));
+        sums.count++;
+        sums.running_count += stream_is_running(stream);
+        sums.pages += stream->counted_pages;
+    }
+    assert(share->count > 0 && sums.count == share->count);
+    assert(sums.running_count == share->running_count && sums.pages == share->pages);
+    assert(share->wanted_tokens == 0 && (next_share == NULL || share->place <= next_share->place));
+}
+
 static void check_shares(const Queue *queue)
 {
     const Share *share = NULL;
-    size_t count = 0;
+    Queue sums = {0};
 
     TAILQ_FOREACH (share, &queue->shares, link) {
-        const Stream *stream = NULL;
-        size_t running = 0;
-
-        TAILQ_FOREACH (stream, &share->streams, share_link) {
-            const Stream *next = TAILQ_NEXT(stream, share_link);
-
-            assert(stream->share == share && (next == NULL || stream->place <= next->place));
-            running += stream_is_running(stream);
-            count++;
-        }
-        assert(!TAILQ_EMPTY(&share->streams) && running == share->running_count);
-        assert(share->wanted_tokens == 0);
+        check_share(share);
+        sums.share_count++;
+        sums.count += share->count;
+        sums.running_count += share->running_count;
     }
-    assert(count == queue->count);
+    assert(sums.share_count == queue->share_count && sums.count == queue->count);
+    assert(sums.running_count == queue->running_count);
+}
+
+static void check_decoding(const Queue *queue, size_t count)
+{
+    const Stream *stream = NULL;
+
+    TAILQ_FOREACH (stream, &queue->decoding, decoding_link) {
+        assert(stream->state == STREAM_DECODE);
+        count--;
+    }
+    assert(count == 0);
 }
 
 bool batcher_is_sound(const Batcher *batcher, size_t *held_pages)
 {
     const Stream *next_started = TAILQ_FIRST(&batcher->queue.started);
     const Stream *stream = NULL;
+    size_t decoding = 0;
     size_t count = 0;
 
     TAILQ_FOREACH (stream, &batcher->queue.streams, link) {
@@ -68,10 +92,12 @@ bool batcher_is_sound(const Batcher *batcher, size_t *held_pages)
         next_started = stream->has_started ? TAILQ_NEXT(stream, started_link) : next_started;
 
         sequence_is_sound(batcher->resources, sequence, held_pages);
+        decoding += stream->state == STREAM_DECODE;
         count++;
     }
     assert(count == batcher->queue.count && next_started == NULL);
     check_shares(&batcher->queue);
+    check_decoding(&batcher->queue, decoding);
     return true;
 }
 

@@ -30,6 +30,10 @@ static size_t paid_length(const Stream *stream)
 
 static size_t room_to_grow(const Prefill *prefill, const Stream *stream)
 {
+    if (!stream_is_running(stream)) {
+        return 0; /* It was preempted after it was added. */
+    }
+
     size_t left = tokens_count(&stream->sequence.tokens) - stream->sequence.length;
 
     return smaller(left, paid_length(stream) + prefill->spare_outputs) - stream->chunk;

@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "common/sizes.h"
+
 /* For each doubling of a priority. The most is then 155 s either way. */
 #define HEAD_START_SECONDS 5.0
 
@@ -14,6 +16,7 @@ void queue_init(Queue *queue)
     *queue = (Queue){0};
     TAILQ_INIT(&queue->streams);
     TAILQ_INIT(&queue->started);
+    TAILQ_INIT(&queue->decoding);
     TAILQ_INIT(&queue->shares);
 }
 
@@ -38,45 +41,95 @@ static bool is_ahead(const Stream *first, const Stream *second)
         }                                                  \
     } while (0)
 
+bool queue_has_room(const Queue *queue, const AdapterVersion *adapter, size_t count, size_t limit)
+{
+    const Share *share = adapter != NULL ? &adapter->share : &queue->base_share;
+    size_t shares = larger(queue->share_count + (share->count == 0), 2);
+    size_t left = 2 * smaller(limit, SIZE_MAX / 2) - queue->count;
+
+    return queue->count + count <= limit || share->count + count <= left / shares;
+}
+
+static double head_start(const Stream *stream)
+{
+    double priority = stream->priority;
+
+    return -copysign(HEAD_START_SECONDS * log2(1 + fabs(priority)), priority);
+}
+
+/* For a share that is not in the line of shares. It goes behind any that have the same place. */
+static void line_up_share(Queue *queue, Share *share)
+{
+    const Stream *first = TAILQ_FIRST(&share->streams);
+    Share *ahead = TAILQ_LAST(&queue->shares, ShareList);
+
+    share->place = fmax(first->arrival, share->served_at) - head_start(first);
+    while (ahead != NULL && share->place < ahead->place) {
+        ahead = TAILQ_PREV(ahead, ShareList, link);
+    }
+    if (ahead != NULL) {
+        TAILQ_INSERT_AFTER(&queue->shares, ahead, share, link);
+    } else {
+        TAILQ_INSERT_HEAD(&queue->shares, share, link);
+    }
+}
+
 static void join_share(Queue *queue, Stream *stream)
 {
     AdapterVersion *adapter = stream->sequence.adapter;
     Share *share = stream->share = adapter != NULL ? &adapter->share : &queue->base_share;
 
-    if (TAILQ_EMPTY(&share->streams)) {
+    if (share->count == 0) {
+        *share = (Share){0};
         TAILQ_INIT(&share->streams);
-        TAILQ_INSERT_TAIL(&queue->shares, share, link);
+        queue->share_count++;
     }
     INSERT_IN_ORDER(&share->streams, ShareStreams, stream, share_link);
+
+    if (stream == TAILQ_FIRST(&share->streams)) {
+        if (share->count > 0) {
+            TAILQ_REMOVE(&queue->shares, share, link);
+        }
+        line_up_share(queue, share);
+    }
+    share->count++;
 }
 
 void queue_add(Queue *queue, Stream *stream)
 {
-    double priority = stream->priority;
-
-    stream->place =
-        stream->arrival + copysign(HEAD_START_SECONDS * log2(1 + fabs(priority)), priority);
+    stream->place = stream->arrival - head_start(stream);
     stream->serial = queue->next_serial++;
 
     INSERT_IN_ORDER(&queue->streams, StreamList, stream, link);
     join_share(queue, stream);
     queue->count++;
+    queue_set_state(queue, stream, STREAM_WAITING);
 }
 
-/* Moving to the end lets the shares take turns when there are more of them than rows. */
 static void leave_share(Queue *queue, Stream *stream)
 {
     Share *share = stream->share;
+    bool was_first = stream == TAILQ_FIRST(&share->streams);
 
     TAILQ_REMOVE(&share->streams, stream, share_link);
+    share->pages -= stream->counted_pages;
+    share->count--;
+    if (!was_first) {
+        return;
+    }
+
     TAILQ_REMOVE(&queue->shares, share, link);
-    if (!TAILQ_EMPTY(&share->streams)) {
-        TAILQ_INSERT_TAIL(&queue->shares, share, link);
+    if (share->count > 0) {
+        share->served_at = queue->now;
+        line_up_share(queue, share);
+    } else {
+        queue->share_count--;
     }
 }
 
 void queue_remove(Queue *queue, Stream *stream)
 {
+    queue_set_state(queue, stream, STREAM_OUTSIDE);
     if (stream->has_started) {
         TAILQ_REMOVE(&queue->started, stream, started_link);
         stream->has_started = false;
@@ -84,6 +137,27 @@ void queue_remove(Queue *queue, Stream *stream)
     leave_share(queue, stream);
     TAILQ_REMOVE(&queue->streams, stream, link);
     queue->count--;
+}
+
+void queue_set_state(Queue *queue, Stream *stream, StreamState state)
+{
+    AdapterVersion *adapter = stream->sequence.adapter;
+    size_t was_running = stream_is_running(stream);
+
+    if (adapter != NULL) {
+        adapter->waiting_streams -= stream->state == STREAM_WAITING;
+        adapter->waiting_streams += state == STREAM_WAITING;
+    }
+    if (stream->state == STREAM_DECODE) {
+        TAILQ_REMOVE(&queue->decoding, stream, decoding_link);
+    }
+    if (state == STREAM_DECODE) {
+        TAILQ_INSERT_TAIL(&queue->decoding, stream, decoding_link);
+    }
+
+    stream->state = state;
+    stream->share->running_count += stream_is_running(stream) - was_running;
+    queue->running_count += stream_is_running(stream) - was_running;
 }
 
 void queue_note_start(Queue *queue, Stream *stream)
@@ -139,12 +213,16 @@ static Share *find_share_in_round(const Walk *walk, int32_t priority)
 
 static Share *choose_share(Walk *walk)
 {
+    Share *first_share = TAILQ_FIRST(&walk->queue->shares);
     const Stream *first = walk->first_unseen;
-    Share *share = NULL;
 
-    if (has_met(walk, first->share)) {
-        share = find_unmet_share(walk, first->priority);
-        share = share != NULL ? share : find_share_in_round(walk, first->priority);
+    if (!has_met(walk, first_share)) {
+        return first_share;
+    }
+
+    Share *share = find_unmet_share(walk, first->priority);
+    if (share == NULL && has_met(walk, first->share)) {
+        share = find_share_in_round(walk, first->priority);
     }
     return share != NULL ? share : first->share;
 }
@@ -179,22 +257,4 @@ Stream *walk_next(Walk *walk)
         walk->first_unseen = TAILQ_NEXT(walk->first_unseen, link);
     }
     return stream;
-}
-
-/* The last in line, unless an adapter that is no more urgent has more streams running. */
-Stream *walk_find_victim(const Walk *walk)
-{
-    Stream *victim = NULL;
-    Stream *stream = NULL;
-
-    TAILQ_FOREACH_REVERSE (stream, &walk->queue->started, StreamList, started_link) {
-        if (!stream_is_running(stream) || walk_has_seen(walk, stream)) {
-            continue;
-        }
-        if (victim == NULL || (stream->priority >= victim->priority &&
-                               stream->share->running_count > victim->share->running_count)) {
-            victim = stream;
-        }
-    }
-    return victim;
 }

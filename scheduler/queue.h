@@ -1,14 +1,18 @@
 /*
  * The order in which streams are served.
  *
- * They stand in line by their time of arrival, which priority shifts by a bounded amount. A walk
- * follows that line, with one exception: before an adapter gets another turn, the other adapters
- * get theirs, unless their streams have a less urgent priority. So this line
+ * They stand in line by their time of arrival, which priority shifts by a bounded amount. The
+ * shares stand in a line of their own, in the order of their first streams. When a share's first
+ * stream ends, its next counts there as if it had only just arrived, so a backlog holds up no other
+ * share.
  *
- *   a1 a2 a3 a4 b1 b2 c1    is walked as    a1 b1 c1 a2 b2 a3 a4
+ * A walk begins with the first share, and goes round the shares, taking one stream from each. It
+ * passes over a share whose next stream is less urgent than the first that is left in line. So
  *
- * The first in line always comes first, and every stream becomes that in time, so none starves.
- * A walk changes only when a stream is added or removed.
+ *   a1 a2 a3 a4 b1 b2 c1    is walked as    a1 b1 c1 a2 b2 a3 a4    and after a1 as    b1 c1 a2 ...
+ *
+ * Every stream comes first in time, and then stays first until it ends, so none starves. A walk
+ * changes only when a stream is added or removed.
  */
 #pragma once
 
@@ -18,20 +22,42 @@
 typedef struct {
     TAILQ_HEAD(StreamList, Stream) streams;
     struct StreamList started;
+    struct StreamList decoding; /* In the order of their turns: see rotation.h. */
     size_t count;
+    size_t running_count;
 
-    TAILQ_HEAD(, Share) shares; /* One moves to the end whenever a stream of its own has ended. */
+    TAILQ_HEAD(ShareList, Share) shares;
+    size_t share_count;
     Share base_share;
 
+    double now; /* When the last batch was made, by the clock of the streams' arrivals. */
     uint64_t next_serial;
     uint64_t walks;
+    uint64_t searches; /* For victims. */
 } Queue;
 
 void queue_init(Queue *queue);
 
+/*
+ * Whether `count` more streams of this adapter may join a queue that is meant for `limit`. Past
+ * that there are as many places again, of which a share may fill an equal part of those that are
+ * left. So one share alone stops at the limit, and a full queue still takes the other shares'
+ * streams.
+ */
+bool queue_has_room(const Queue *queue, const AdapterVersion *adapter, size_t count, size_t limit);
+
 /* The stream must keep its adapter until it has been removed. */
 void queue_add(Queue *queue, Stream *stream);
 void queue_remove(Queue *queue, Stream *stream);
+
+void queue_set_state(Queue *queue, Stream *stream, StreamState state);
+
+/* Brings its share's count of pages up to date. */
+static inline void stream_count_pages(Stream *stream)
+{
+    stream->share->pages += stream->sequence.pages.count - stream->counted_pages;
+    stream->counted_pages = stream->sequence.pages.count;
+}
 
 /* For a stream that has taken pages or adapter memory. */
 void queue_note_start(Queue *queue, Stream *stream);
@@ -62,6 +88,3 @@ static inline bool walk_has_seen(const Walk *walk, const Stream *stream)
 {
     return stream->last_walk == walk->number;
 }
-
-/* Of the running streams that it has yet to see, one that it would come to late. Or NULL. */
-Stream *walk_find_victim(const Walk *walk);

@@ -44,9 +44,11 @@ typedef struct Stream {
     uint64_t serial; /* Orders streams that have the same place. */
     uint64_t last_walk;
     bool has_started;
+    size_t counted_pages; /* Its pages when the batcher last counted them. */
     TAILQ_ENTRY(Stream) link;
     TAILQ_ENTRY(Stream) share_link;
     TAILQ_ENTRY(Stream) started_link;
+    TAILQ_ENTRY(Stream) decoding_link;
 
     /* For prefill.c, while a batch is made. */
     size_t chunk;
@@ -56,6 +58,8 @@ typedef struct Stream {
 
     size_t awaited_page; /* While it waits: the cache has had all of its pages before this one. */
     Shortage shortage;
+    bool is_shut_out; /* Step sequences hold what it needs, and have since this time. */
+    double shut_out_since;
     Status failure;
 } Stream;
 

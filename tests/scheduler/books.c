@@ -9,6 +9,7 @@ typedef struct {
 
 Resources resources;
 size_t live_bytes;
+size_t pool_pages = PAGES;
 
 static STAILQ_HEAD(, AdapterVersion) reads = STAILQ_HEAD_INITIALIZER(reads);
 
@@ -35,8 +36,8 @@ bool finish_a_read(Status status)
 
 void open_books(bool has_cache, size_t adapter_budget)
 {
-    EXPECT_OK(
-        page_pool_create(PAGES, TOKENS_PER_PAGE, has_cache ? hash_once : NULL, &resources.pages));
+    EXPECT_OK(page_pool_create(pool_pages, TOKENS_PER_PAGE, has_cache ? hash_once : NULL,
+                               &resources.pages));
     adapter_registry_init(&resources.adapters);
     resources.adapters.memory.budget = adapter_budget;
     resources.adapters.memory.start_reading = start_reading;
@@ -51,7 +52,7 @@ void close_books(void)
     adapter_registry_clear(&resources.adapters);
     ck_assert_uint_eq(live_bytes + memory->used + memory->pinned + memory->idle_size, 0);
     ck_assert_ptr_null(resources.adapters.by_handle);
-    ck_assert_uint_eq(page_pool_available(&resources.pages), PAGES);
+    ck_assert_uint_eq(page_pool_available(&resources.pages), pool_pages);
     page_pool_destroy(&resources.pages);
 }
 

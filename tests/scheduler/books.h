@@ -11,6 +11,7 @@ enum {
 
 extern Resources resources;
 extern size_t live_bytes; /* Of all weights. */
+extern size_t pool_pages; /* PAGES, unless a test sets it before it opens the books. */
 
 void open_books(bool has_cache, size_t adapter_budget);
 

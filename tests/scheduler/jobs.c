@@ -45,6 +45,7 @@ static void do_work(Work work)
     Sequence *sequence = &job->stream.sequence;
 
     EXPECT_OK(job->stream.failure);
+    ck_assert(stream_is_running(&job->stream) && job->last_count == 0); /* It has one row. */
     ck_assert(sequence->adapter == NULL || sequence->adapter->content.weights != NULL);
     ck_assert(sequence->length + work.count <= sequence->pages.count * TOKENS_PER_PAGE);
     batcher_advance(&batcher, &job->stream, work.count);
@@ -75,7 +76,7 @@ bool take_turn(void)
         ((Job *)next)->last_count = 0;
     }
 
-    size_t rows = batcher_next(&batcher, work);
+    size_t rows = batcher_next(&batcher, now, work);
     for (size_t row = 0; row < rows; row++) {
         tokens += work[row].count;
         outputs += work[row].output_count;

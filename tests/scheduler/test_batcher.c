@@ -7,6 +7,7 @@ START_TEST(every_stream_finishes_within_a_small_pool_and_budget)
     static const char *const names[] = {"", "a", "b", "c", "d", "e"};
 
     test_seed((uint64_t)_i);
+    pool_pages = PAGES * (1 + random_below(3));
     open_batcher(_i % 2, 1 + random_below(ROWS), 7);
     batcher.limits.tokens = batcher.limits.rows + random_below(4);
     for (size_t index = 1; index < COUNT_OF(names); index++) {
@@ -136,6 +137,36 @@ START_TEST(a_stream_that_waits_for_step_sequences_holds_up_nobody)
 }
 END_TEST
 
+/* The first lacks pages, and the second adapter memory. */
+START_TEST(a_stream_that_step_sequences_shut_out_for_long_is_refused)
+{
+    static const uint32_t tokens[LONGEST - TOKENS_PER_PAGE];
+    Sequence stepped = {0};
+    Placement placement;
+    Work work[ROWS];
+
+    open_batcher(false, ROWS, 2);
+    EXPECT_OK(bind_adapter((Binding){"other"}, 1, 2));
+    EXPECT_OK(bind_adapter((Binding){"held"}, 2, 1));
+    EXPECT_OK(sequence_extend(&resources, &stepped,
+                              &(Extension){.tokens = tokens, .count = COUNT_OF(tokens)},
+                              &placement));
+    sequence_set_adapter(&resources, &stepped, version_of("held"));
+    EXPECT_OK(sequence_hold_adapter(&resources, &stepped, 0));
+
+    Job *job = _i == 0 ? submit("", 9, 9, 0) : submit("other", 1, 1, 0);
+    while (now <= MAX_SHUT_OUT_SECONDS) {
+        ck_assert(!take_turn() && batcher.is_short && batcher.is_owed_pages == (_i == 0));
+    }
+    ck_assert(batcher_next(&batcher, now, work) == 1 && work[0].count == 0);
+    ck_assert_int_eq(job->stream.failure.code, STATUS_RESOURCE_EXHAUSTED);
+
+    cancel(job);
+    sequence_clear(&resources, &stepped);
+    finish_all();
+}
+END_TEST
+
 static size_t hashes;
 
 static bool count_hash(const void *data, size_t size, Digest *digest)
@@ -215,13 +246,14 @@ END_TEST
 
 void add_tests(TCase *tests)
 {
-    tcase_add_loop_test(tests, every_stream_finishes_within_a_small_pool_and_budget, 0, 60);
+    tcase_add_loop_test(tests, every_stream_finishes_within_a_small_pool_and_budget, 0, 90);
     tcase_add_test(tests, a_long_prompt_does_not_stall_a_running_stream);
     tcase_add_test(tests, a_scored_prompt_is_cut_to_the_outputs_that_decoding_leaves);
     tcase_add_test(tests, urgent_prompts_get_in_when_answers_have_every_token);
     tcase_add_test(tests, priority_goes_first_until_another_has_waited_long_enough);
     tcase_add_loop_test(tests, a_flood_of_small_streams_does_not_starve_a_large_one, 0, 2);
     tcase_add_test(tests, a_stream_that_waits_for_step_sequences_holds_up_nobody);
+    tcase_add_loop_test(tests, a_stream_that_step_sequences_shut_out_for_long_is_refused, 0, 2);
     tcase_add_loop_test(tests, a_waiting_prompt_is_hashed_once_and_starts_when_its_pages_come, 0,
                         2);
     tcase_add_loop_test(tests, a_stream_behind_many_blocked_ones_is_seen_within_a_few_turns, 0, 20);

@@ -123,7 +123,7 @@ START_TEST(a_flood_that_fills_the_pool_gives_pages_up)
 {
     open_with_adapters(false, ROWS);
     flood("a", 5, 16, 0);
-    while (batcher_running(&batcher) < 4) {
+    while (batcher.queue.running_count < 4) {
         take_turn();
     }
 
@@ -131,6 +131,103 @@ START_TEST(a_flood_that_fills_the_pool_gives_pages_up)
     const Job *other = submit("b", 20, 20, 0);
     take_turn();
     ck_assert(other->last_count > 0 && batcher.preemptions > preemptions);
+    finish_all();
+}
+END_TEST
+
+static size_t streams_of(const char *adapter)
+{
+    return version_of(adapter)->share.count;
+}
+
+/* Two of the long prompts never fit the pool together, and a short one fits beside either. */
+START_TEST(a_backlog_of_long_prompts_keeps_no_other_adapter_from_pages)
+{
+    open_with_adapters(false, ROWS);
+    flood("a", 26, 28, 0);
+    take_turn();
+    const Job *long_one = submit("b", 26, 28, 0);
+    take_turn();
+    const Job *short_one = submit("", 2, 3, 0);
+
+    while (!short_one->is_finished) {
+        ck_assert(take_turn() && streams_of("a") == 30);
+    }
+    while (!long_one->is_finished) {
+        ck_assert(take_turn() && streams_of("a") >= 29);
+    }
+    ck_assert_uint_eq(batcher.preemptions, 0);
+    finish_all();
+}
+END_TEST
+
+/* Two streams of "a" nearly fill the pool, and a walk comes to both before the second of "b". */
+START_TEST(short_streams_get_their_part_of_the_pool_beside_long_ones)
+{
+    pool_pages = 24;
+    open_with_adapters(false, ROWS);
+    flood("a", 41, 44, 0);
+    while (batcher.queue.running_count < 2) {
+        take_turn();
+    }
+
+    flood("b", 1, 4, 0);
+    take_turn();
+    take_turn();
+    ck_assert(rows_of("a") == 1 && rows_of("b") == ROWS - 1);
+    ck_assert_uint_eq(batcher.preemptions, 1);
+    finish_all();
+}
+END_TEST
+
+/* Those that take the rows are of one adapter, or of as many adapters as there are rows. */
+START_TEST(running_answers_take_turns_for_the_rows_that_are_left_to_them)
+{
+    const Job *running[4];
+    size_t missed[COUNT_OF(running)] = {0};
+
+    pool_pages = 100;
+    open_with_adapters(false, COUNT_OF(running));
+    for (size_t index = 0; index < COUNT_OF(running); index++) {
+        running[index] = submit("a", 1, 20, 0);
+    }
+    take_turn();
+    for (size_t index = 0; index < COUNT_OF(running); index++) {
+        EXPECT_OK(bind_adapter((Binding){name_of(index)}, 3 + index, 1));
+        submit(name_of(_i == 0 ? 0 : index), 1, 20, 0);
+    }
+
+    while (streams_of("a") > 0) {
+        ck_assert(take_turn());
+        for (size_t index = 0; index < COUNT_OF(running); index++) {
+            bool has_run = running[index]->is_finished || running[index]->last_count > 0;
+
+            missed[index] = has_run ? 0 : missed[index] + 1;
+            ck_assert_uint_le(missed[index], _i == 0 ? 1 : COUNT_OF(running));
+        }
+    }
+    finish_all();
+}
+END_TEST
+
+START_TEST(a_full_queue_still_takes_other_adapters_up_to_twice_its_limit)
+{
+    const size_t limit = 30;
+
+    open_with_adapters(false, ROWS);
+    flood("a", 1, 1, 0);
+    ck_assert(!queue_has_room(&batcher.queue, version_of("a"), 1, limit));
+    ck_assert(queue_has_room(&batcher.queue, version_of("b"), limit / 2, limit));
+    ck_assert(!queue_has_room(&batcher.queue, version_of("b"), limit / 2 + 1, limit));
+
+    for (size_t number = 0; number < limit; number++) {
+        EXPECT_OK(bind_adapter((Binding){name_of(number)}, 3 + number, 1));
+        while (queue_has_room(&batcher.queue, version_of(name_of(number)), 1, limit)) {
+            submit(name_of(number), 1, 1, 0);
+        }
+        ck_assert(number > 4 || streams_of(name_of(number)) > 0);
+    }
+    ck_assert_uint_le(batcher.queue.count, 2 * limit);
     finish_all();
 }
 END_TEST
@@ -209,6 +306,10 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, adapters_take_turns_when_there_are_more_than_rows);
     tcase_add_test(tests, prompt_tokens_are_divided_equally_and_none_is_left_over);
     tcase_add_test(tests, a_flood_that_fills_the_pool_gives_pages_up);
+    tcase_add_test(tests, a_backlog_of_long_prompts_keeps_no_other_adapter_from_pages);
+    tcase_add_test(tests, short_streams_get_their_part_of_the_pool_beside_long_ones);
+    tcase_add_loop_test(tests, running_answers_take_turns_for_the_rows_that_are_left_to_them, 0, 2);
+    tcase_add_test(tests, a_full_queue_still_takes_other_adapters_up_to_twice_its_limit);
     tcase_add_loop_test(tests, prompts_that_want_the_same_pages_compute_them_once, 0, 2);
     tcase_add_loop_test(tests, users_share_only_the_pages_within_their_shared_tokens, 0, 6);
     tcase_add_test(tests, a_prompt_goes_on_alone_when_the_one_that_it_waits_for_is_cancelled);

@@ -300,7 +300,7 @@ EngineLoad engine_load(const Engine *engine)
 {
     const AdapterRegistry *adapters = &engine->resources.adapters;
     ImageCacheLoad images = image_cache_load(&engine->store.images);
-    size_t running = batcher_running(&engine->batcher);
+    size_t running = engine->batcher.queue.running_count;
 
     return (EngineLoad){
         .free_pages = page_pool_available(&engine->resources.pages),

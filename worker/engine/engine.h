@@ -30,7 +30,7 @@ typedef struct {
     size_t step_rows;
     size_t step_tokens;
     size_t step_outputs;
-    size_t prompts;         /* Running and queued together. */
+    size_t prompts;         /* Running and queued together: see queue_has_room. */
     size_t prefill_tokens;  /* Of prompts, in one batch of generation. */
     HashFunction page_hash; /* For the prefix cache, which is off without it. */
     const char *quantize;   /* "none" or "int8" */

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "common/cancellation.h"
+#include "common/system.h"
 #include "scheduler/tree.h"
 #include "worker/engine/answer.h"
 #include "worker/engine/mailbox.h"
@@ -140,6 +141,18 @@ static Status find_adapter(const Generation *generation, size_t index, AdapterVe
                                           generation->request.prompts[index].adapter, adapter));
 }
 
+static Status check_room(const Engine *engine, const AdapterVersion *adapter, size_t count)
+{
+    const Queue *queue = &engine->batcher.queue;
+
+    if (!queue_has_room(queue, adapter, count, engine->info.max_prompts)) {
+        return failure(STATUS_RESOURCE_EXHAUSTED,
+                       "the queue is full: it holds %zu prompts of at most %zu, and %zu more came",
+                       queue->count, engine->info.max_prompts, count);
+    }
+    return success();
+}
+
 Status generation_start(Generation *generation)
 {
     Engine *engine = generation->engine;
@@ -149,14 +162,10 @@ Status generation_start(Generation *generation)
     TRY(engine_check_admission(engine));
     for (size_t index = 0; index < count; index++) {
         TRY(find_adapter(generation, index, &adapter));
+        TRY(check_room(engine, adapter, count));
         if (answer_is_guided(&generation->answers[index])) {
             TRY(masker_start(engine->masker));
         }
-    }
-    if (count > engine->info.max_prompts - engine->batcher.queue.count) {
-        return failure(STATUS_RESOURCE_EXHAUSTED,
-                       "the queue is full: it holds %zu prompts of at most %zu, and %zu more came",
-                       engine->batcher.queue.count, engine->info.max_prompts, count);
     }
 
     for (size_t index = 0; index < count; index++) {
@@ -286,7 +295,7 @@ bool generation_schedule(Engine *engine)
         take_masks(engine);
     }
 
-    size_t work_count = batcher_next(&engine->batcher, engine->work);
+    size_t work_count = batcher_next(&engine->batcher, system_seconds(), engine->work);
 
     sort_if_crowded(engine, work_count);
     pass_begin(&engine->pass);

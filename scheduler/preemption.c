@@ -1,0 +1,68 @@
+#include "scheduler/preemption.h"
+
+#include "common/sizes.h"
+
+/* Without a margin, shares that are nearly even would recompute much and gain little. */
+static bool is_much_richer(const PageClaim *claim, const Stream *victim)
+{
+    return victim->share->remaining_pages >= victim->counted_pages + claim->share_pages * 3 / 2;
+}
+
+static bool may_preempt(const PageClaim *claim, const Stream *victim)
+{
+    const Stream *stream = claim->stream;
+
+    if (walk_has_seen(claim->walk, victim)) {
+        return is_much_richer(claim, victim) && victim->priority >= stream->priority;
+    }
+    if (claim->is_first || stream_is_running(stream) || victim->share == stream->share ||
+        victim->priority > stream->priority) {
+        return true;
+    }
+    return stream->share->running_count == 0
+               ? victim->share->remaining_pages > victim->counted_pages
+               : is_much_richer(claim, victim);
+}
+
+static size_t pages_left_without(const Stream *stream)
+{
+    return stream->share->pages - stream->counted_pages;
+}
+
+/* The last in line goes first, unless one that is no more urgent leaves its share more pages. */
+static bool is_better_victim(const Stream *earlier, const Stream *later)
+{
+    return later == NULL ||
+           (earlier->priority >= later->priority && earlier->share != later->share &&
+            pages_left_without(earlier) > pages_left_without(later));
+}
+
+Victims preemption_find_victims(const PageClaim *claim)
+{
+    Queue *queue = claim->walk->queue;
+    uint64_t search = ++queue->searches;
+    Victims victims = {0};
+    Stream *stream = NULL;
+
+    TAILQ_FOREACH_REVERSE (stream, &queue->started, StreamList, started_link) {
+        Share *share = stream->share;
+
+        if (share->last_search != search) {
+            share->last_search = search;
+            share->remaining_pages = share->pages;
+        }
+        if (!stream_is_running(stream)) {
+            continue;
+        }
+
+        /* A share loses its streams from the last one on, so it is never richer by its first. */
+        if (may_preempt(claim, stream)) {
+            share->remaining_pages -= smaller(share->remaining_pages, stream->counted_pages);
+            victims.pages += stream->counted_pages;
+            victims.next = is_better_victim(stream, victims.next) ? stream : victims.next;
+        } else {
+            share->remaining_pages = 0;
+        }
+    }
+    return victims;
+}
