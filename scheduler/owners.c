@@ -169,6 +169,38 @@ void owners_release_all(Owners *owners, Owner *owner)
     }
 }
 
+void owners_preempt(Owners *owners, OwnedSequence *owned)
+{
+    Sequence *sequence = &owned->sequence;
+
+    sequence_truncate(owners->resources, sequence, 0);
+    sequence_set_adapter(owners->resources, sequence, sequence->adapter);
+    owned->owner->was_preempted = true;
+}
+
+size_t owners_preempt_silent(Owners *owners, double now)
+{
+    OwnedSequence *owned = NULL;
+    size_t count = 0;
+
+    if (now < owners->next_silence) {
+        return 0;
+    }
+
+    owners->next_silence = now + OWNER_SILENCE_SECONDS;
+    TAILQ_FOREACH (owned, &owners->by_age, age_link) {
+        double silence = owned->owner->last_heard + OWNER_SILENCE_SECONDS;
+
+        if (silence > now) {
+            owners->next_silence = fmin(owners->next_silence, silence);
+        } else if (owned->sequence.pages.count > 0 || owned->sequence.holds_adapter) {
+            owners_preempt(owners, owned);
+            count++;
+        }
+    }
+    return count;
+}
+
 size_t owners_expire(Owners *owners, double cutoff)
 {
     OwnedSequence *owned = TAILQ_FIRST(&owners->by_age);

@@ -1,10 +1,16 @@
 /*
  * The sequences that callers of Step keep between steps. Each owner has its own ids, and the
  * highest step number that it has sent.
+ *
+ * An owner that has sent no step for a while may be dead. When others need room, its sequences are
+ * preempted: they keep their tokens, and give up their pages and their hold on an adapter. So
+ * between steps a sequence's length, as its owner knows it, is the count of its tokens.
  */
 #pragma once
 
 #include "scheduler/sequence.h"
+
+#define OWNER_SILENCE_SECONDS 5.0
 
 enum {
     MAX_OWNER_NAME = 1024,
@@ -25,6 +31,8 @@ typedef struct OwnedSequence {
 struct Owner {
     char *name;
     uint64_t highest_step;
+    double last_heard;  /* When a step of its own was last in progress. */
+    bool was_preempted; /* Any of its sequences may have to be computed again. */
 
     void *sequences; /* A tree; NULL when the owner is idle. */
     TAILQ_ENTRY(Owner) idle_link;
@@ -37,6 +45,7 @@ typedef struct {
     TAILQ_HEAD(, OwnedSequence) by_age;
     size_t idle_count;
     size_t sequence_count;
+    double next_silence; /* No sequence can be preempted before this time. */
 } Owners;
 
 void owners_init(Owners *owners, Resources *resources);
@@ -59,6 +68,11 @@ void owners_touch(Owners *owners, OwnedSequence *owned, double now);
 /* Frees a sequence, with its pages and its hold on an adapter. Accepts NULL. */
 void owners_release(Owners *owners, OwnedSequence *owned);
 void owners_release_all(Owners *owners, Owner *owner);
+
+void owners_preempt(Owners *owners, OwnedSequence *owned);
+
+/* Preempts the sequences of all owners that are silent, and says how many. */
+size_t owners_preempt_silent(Owners *owners, double now);
 
 /* Releases the sequences last used before `cutoff`, and says how many. */
 size_t owners_expire(Owners *owners, double cutoff);

@@ -5,10 +5,16 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/cancellation.h"
 #include "common/log.h"
 #include "common/system.h"
 #include "worker/engine/generation.h"
+#include "worker/engine/replay.h"
+#include "worker/engine/room.h"
 #include "worker/engine/state.h"
+
+/* How often a waiting step asks for its caller, and a prompt that lacks room tries again. */
+#define POLL_SECONDS 0.1
 
 /* A job or a step. It lives on the stack of the thread that waits for it, unless it is detached. */
 typedef struct Ticket {
@@ -18,6 +24,7 @@ typedef struct Ticket {
 
     Step *step;
     bool has_begun;
+    atomic_bool is_unwanted;
 
     Status status;
     bool is_done;
@@ -33,7 +40,8 @@ struct Loop {
     double stall_timeout;
     Courier *courier;
     pthread_t thread;
-    Tickets begun_steps; /* They wait for their adapters. Only the engine's thread uses this. */
+    Tickets taken_steps; /* They wait for their turn or their adapters. Only the engine's thread
+                            uses this. */
 
     /* The engine's thread holds it during a turn, except while it launches or collects a pass. */
     pthread_mutex_t observers;
@@ -130,41 +138,81 @@ static Status run_step(Loop *loop, Step *step)
     return status;
 }
 
-/* Runs the steps that are ready, and says whether any was. */
-static bool run_steps(Loop *loop)
+typedef enum {
+    STEP_WAITS,
+    STEP_REPLAYED, /* It had a pass, and needs more. */
+    STEP_ANSWERED,
+} StepProgress;
+
+static Status begin_step(Loop *loop, Ticket *ticket)
 {
-    Tickets steps = STAILQ_HEAD_INITIALIZER(steps);
-    bool has_run = false;
+    if (ticket->has_begun) {
+        return success();
+    }
+    if (atomic_load(&ticket->is_unwanted)) {
+        return failure(STATUS_CANCELLED, "the caller went before its step's turn");
+    }
+    ticket->has_begun = true;
+    return step_begin(loop->engine, ticket->step);
+}
 
-    STAILQ_CONCAT(&steps, &loop->begun_steps);
-    take_tickets(loop, &loop->steps, &steps);
+static StepProgress advance_step(Loop *loop, Ticket *ticket)
+{
+    Step *step = ticket->step;
+    Status status = begin_step(loop, ticket);
+    if (failed(status)) {
+        answer_ticket(loop, ticket, status);
+        return STEP_ANSWERED;
+    }
 
-    for (Ticket *ticket = NULL; (ticket = pop_ticket(&steps)) != NULL;) {
-        Status status = ticket->has_begun ? success() : step_begin(loop->engine, ticket->step);
+    ReplayState replay = replay_schedule(loop->engine, step);
+    if (replay == REPLAY_SCHEDULED) {
+        run_pass(loop);
+        replay_settle(loop->engine, step);
+        return STEP_REPLAYED;
+    }
+    if (replay == REPLAY_WAITING || !step_is_ready(step)) {
+        return STEP_WAITS;
+    }
+    answer_ticket(loop, ticket, run_step(loop, step));
+    return STEP_ANSWERED;
+}
 
-        ticket->has_begun = true;
-        if (failed(status)) {
-            answer_ticket(loop, ticket, status);
-        } else if (step_is_ready(ticket->step)) {
-            answer_ticket(loop, ticket, run_step(loop, ticket->step));
-            has_run = true;
-        } else {
-            STAILQ_INSERT_TAIL(&loop->begun_steps, ticket, link);
+/* Gives the first step that can move its turn. False if all are waiting for their adapters. */
+static bool run_next_step(Loop *loop)
+{
+    Tickets waiting = STAILQ_HEAD_INITIALIZER(waiting);
+    StepProgress progress = STEP_WAITS;
+    Ticket *ticket = NULL;
+
+    take_tickets(loop, &loop->steps, &loop->taken_steps);
+    while (progress == STEP_WAITS && (ticket = pop_ticket(&loop->taken_steps)) != NULL) {
+        progress = advance_step(loop, ticket);
+        if (progress != STEP_ANSWERED) {
+            Tickets *line = progress == STEP_WAITS ? &waiting : &loop->taken_steps;
+
+            STAILQ_INSERT_TAIL(line, ticket, link);
         }
     }
-    return has_run;
+
+    STAILQ_CONCAT(&waiting, &loop->taken_steps);
+    STAILQ_CONCAT(&loop->taken_steps, &waiting);
+    return progress != STEP_WAITS;
 }
 
 /* False if no prompt could move. */
 static bool run_generation(Loop *loop)
 {
-    if (!generation_schedule(loop->engine)) {
-        return deliver(loop);
-    }
+    Engine *engine = loop->engine;
+    bool has_moved = generation_schedule(engine);
 
-    run_pass(loop);
-    generation_settle(loop->engine);
-    return true;
+    if (has_moved) {
+        run_pass(loop);
+        generation_settle(engine);
+    } else {
+        has_moved = deliver(loop);
+    }
+    return (engine->batcher.is_short && room_reclaim_from_silent(engine)) || has_moved;
 }
 
 static void expire_sequences(const Loop *loop)
@@ -180,6 +228,9 @@ static void sleep_until_needed(Loop *loop)
 {
     double deadline = owners_oldest_use(&loop->engine->owners) + loop->sequence_ttl;
 
+    if (loop->engine->batcher.is_short) {
+        deadline = fmin(deadline, system_seconds() + POLL_SECONDS);
+    }
     atomic_store(&loop->engine->last_progress, INFINITY);
     if (isinf(deadline)) {
         pthread_cond_wait(&loop->wake, &loop->mutex);
@@ -197,8 +248,7 @@ static bool take_turn(Loop *loop)
     run_jobs(loop);
     expire_sequences(loop);
 
-    /* A job that ran beside a step's pass may have brought the adapter that another waits for. */
-    bool may_be_ready = run_steps(loop) && !STAILQ_EMPTY(&loop->begun_steps);
+    bool may_be_ready = run_next_step(loop) && !STAILQ_EMPTY(&loop->taken_steps);
     bool has_generated = run_generation(loop);
     pthread_mutex_unlock(&loop->observers);
 
@@ -259,7 +309,7 @@ Status loop_start(Engine *engine, const LoopOptions *options, Loop **started)
         .mutex = PTHREAD_MUTEX_INITIALIZER,
         .wake = PTHREAD_COND_INITIALIZER,
     };
-    STAILQ_INIT(&loop->begun_steps);
+    STAILQ_INIT(&loop->taken_steps);
     STAILQ_INIT(&loop->jobs);
     STAILQ_INIT(&loop->steps);
 
@@ -313,16 +363,31 @@ Status loop_interject(Loop *loop, LoopJob job, void *argument)
     return status;
 }
 
+/* Waits a moment for a step's answer. It lets go of the mutex while it asks the transport. */
+static void watch_caller(Loop *loop, Ticket *ticket)
+{
+    system_wait_until(&ticket->done, &loop->mutex, system_seconds() + POLL_SECONDS);
+    if (!ticket->is_done) {
+        pthread_mutex_unlock(&loop->mutex);
+        atomic_store(&ticket->is_unwanted, failed(cancellation_check()));
+        pthread_mutex_lock(&loop->mutex);
+    }
+}
+
 static Status wait_for_ticket(Loop *loop, Tickets *queue, Ticket *ticket)
 {
-    pthread_cond_init(&ticket->done, NULL);
+    system_create_condition(&ticket->done);
 
     pthread_mutex_lock(&loop->mutex);
     STAILQ_INSERT_TAIL(queue, ticket, link);
     pthread_cond_signal(&loop->wake);
 
     while (!ticket->is_done) {
-        pthread_cond_wait(&ticket->done, &loop->mutex);
+        if (ticket->step == NULL) {
+            pthread_cond_wait(&ticket->done, &loop->mutex);
+        } else {
+            watch_caller(loop, ticket);
+        }
     }
     pthread_mutex_unlock(&loop->mutex);
 

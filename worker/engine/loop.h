@@ -1,8 +1,8 @@
 /*
  * The thread that owns an engine. Other threads hand it jobs and steps.
  *
- * It takes turns: the steps that are waiting, then one batch of generation. So neither Step nor
- * Generate can shut the other out. With nothing to do it sleeps. Every pass goes the same way:
+ * It takes turns: one of the steps that are waiting, then one batch of generation. So neither Step
+ * nor Generate can shut the other out. With nothing to do it sleeps. Every pass goes the same way:
  *
  *   schedule, launch, deliver the last pass's tokens and run jobs, collect, settle
  */
@@ -28,7 +28,10 @@ Status loop_start(Engine *engine, const LoopOptions *options, Loop **loop);
 /* No call may be in progress. The engine is the caller's again. */
 void loop_stop(Loop *loop);
 
-/* Both run on the engine's thread, and wait for the result. */
+/*
+ * Both run on the engine's thread, and wait for the result. A step whose caller goes before its
+ * turn is not run: see cancellation.h.
+ */
 Status loop_call(Loop *loop, LoopJob job, void *argument);
 Status loop_step(Loop *loop, Step *step);
 

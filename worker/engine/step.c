@@ -6,6 +6,8 @@
 
 #include "common/sizes.h"
 #include "common/system.h"
+#include "worker/engine/replay.h"
+#include "worker/engine/room.h"
 #include "worker/engine/state.h"
 
 Status step_check_rows(const Engine *engine, size_t row_count)
@@ -73,11 +75,12 @@ static Status check_outputs(const StepRow *row)
 static Status check_place(const Engine *engine, const StepRow *row, const Sequence *sequence)
 {
     size_t context = engine->info.max_context;
+    size_t length = tokens_count(&sequence->tokens);
 
-    if (row->position > sequence->length) {
+    if (row->position > length) {
         return failure(STATUS_OUT_OF_RANGE,
                        "position %zu is past the end of sequence %" PRIu64 ", whose length is %zu",
-                       row->position, row->sequence_id, sequence->length);
+                       row->position, row->sequence_id, length);
     }
     if (row->position > 0 && row->adapter_handle != handle_of(sequence->adapter)) {
         return failure(STATUS_FAILED_PRECONDITION,
@@ -150,9 +153,10 @@ static Status check_row(const Engine *engine, const Step *step, const StepRow *r
 /* The adapter memory that restarting this row's sequence will set free. */
 static size_t credit_of(const Step *step, const StepRow *row)
 {
-    const AdapterVersion *adapter = sequence_of(step, row)->adapter;
+    const Sequence *sequence = sequence_of(step, row);
+    const AdapterVersion *adapter = sequence->adapter;
 
-    if (adapter == NULL || adapter->holds > 1 ||
+    if (!sequence->holds_adapter || adapter->holds > 1 ||
         (!adapter_is_evictable(adapter) && (adapter->names > 0 || adapter->users > 1))) {
         return 0;
     }
@@ -173,7 +177,7 @@ static Status claim_adapter(Engine *engine, const Step *step, StepRow *row, size
     size_t own_credit = credit_of(step, row);
 
     sequence_set_adapter(&engine->resources, &row->claim, adapter);
-    TRY(sequence_hold_adapter(&engine->resources, &row->claim, *credit + own_credit));
+    TRY(room_hold_adapter(engine, &row->claim, *credit + own_credit));
     *credit += own_credit;
     return success();
 }
@@ -183,6 +187,7 @@ static Status find_owner(Engine *engine, Step *step)
     TRY(owners_get(&engine->owners, step->owner, &step->sequences));
     uint64_t highest = step->sequences->highest_step;
 
+    step->sequences->last_heard = system_seconds();
     if (step->number != 0 && step->number < highest) {
         return failure(STATUS_ABORTED,
                        "step_number %" PRIu64 " is late: this owner has already sent %" PRIu64,
@@ -234,25 +239,13 @@ bool step_is_ready(const Step *step)
     return true;
 }
 
-/* Generate's streams give way, down to their half of the pool. */
-static Status take_pages(Engine *engine, Sequence *sequence, const Extension *extension,
-                         Placement *placement)
-{
-    Status status = sequence_extend(&engine->resources, sequence, extension, placement);
-
-    while (placement->lacking_pages > 0 &&
-           batcher_yield_pages(&engine->batcher, placement->lacking_pages)) {
-        status = sequence_extend(&engine->resources, sequence, extension, placement);
-    }
-    return status;
-}
-
 /* Cuts a row's sequence to `length`, and frees it if that leaves nothing. */
 static void end_row(Engine *engine, OwnedSequence *owned, StepRow *row, size_t length)
 {
-    row->length = length;
+    row->length = owned->sequence.tokens.own.count = length;
     sequence_truncate(&engine->resources, &owned->sequence, length);
     owners_touch(&engine->owners, owned, system_seconds());
+    owned->owner->last_heard = owned->last_used;
     if (length == 0) {
         owners_release(&engine->owners, owned);
     }
@@ -296,13 +289,15 @@ static Status admit_row(Engine *engine, const Step *step, StepRow *row)
     AdapterVersion *adapter = row->claim.adapter;
     Placement placement;
 
-    row->length = is_new ? 0 : owned->sequence.length;
-    TRY(row->position == 0 ? row->status : check_row(engine, step, row, &adapter));
+    row->length = is_new ? 0 : tokens_count(&owned->sequence.tokens);
+    TRY(row->status);
+    TRY(row->position > 0 ? check_row(engine, step, row, &adapter) : success());
     if (adapter != NULL && adapter->residence == ADAPTER_EVICTED) {
         return adapter->failure;
     }
 
     if (is_new) {
+        TRY(room_check_new_sequence(engine));
         TRY(owners_add(&engine->owners, step->sequences, row->sequence_id, &owned));
     }
     Extension extension = {adapter,
@@ -311,7 +306,7 @@ static Status admit_row(Engine *engine, const Step *step, StepRow *row)
                            row->token_count,
                            step_row_outputs(row),
                            .scope = row->position == 0 ? row->scope : owned->sequence.scope};
-    Status status = take_pages(engine, &owned->sequence, &extension, &placement);
+    Status status = room_extend(engine, &owned->sequence, &extension, &placement);
     if (failed(status)) {
         owners_release(&engine->owners, is_new ? owned : NULL);
         return status;
@@ -451,6 +446,12 @@ void step_finish(Engine *engine, Step *step)
 Status step_run(Engine *engine, Step *step)
 {
     TRY(step_begin(engine, step));
+    while (replay_schedule(engine, step) == REPLAY_SCHEDULED) {
+        pass_launch(&engine->pass);
+        pass_collect(&engine->pass);
+        replay_settle(engine, step);
+    }
+
     Status status = step_admit(engine, step);
 
     while (step_schedule(engine, step)) {

@@ -64,7 +64,8 @@ Status step_count_outputs(const Engine *engine, const Step *step, size_t *output
 
 /*
  * A step's life. It begins by freeing sequences and claiming adapters, and is ready once those are
- * in memory. Other steps may run while it waits, but not from step_admit to step_finish.
+ * in memory. Other steps may run while it waits, but not from step_admit to step_finish. Just
+ * before step_admit, replay_schedule must have nothing left to do.
  *
  *   step_begin, step_is_ready..., step_admit, (step_schedule, the pass, step_settle)...,
  * step_finish
