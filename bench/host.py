@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import re
 import shutil
 import statistics
@@ -44,8 +45,12 @@ def make_model(folder: Path) -> Path:
     return model
 
 
-def start(program: Path, model: Path, *flags: str) -> LocalWorker:
-    return LocalWorker(model, "--device=cuda", "--http=127.0.0.1:0", *flags, program=[program])
+def start(
+    program: Path, model: Path, *flags: str, speculates: bool = False, period: int | None = None
+) -> LocalWorker:
+    flags += ("--device=cuda", "--http=127.0.0.1:0", f"--speculate={'on' if speculates else 'off'}")
+    environment = {} if period is None else {"STAND_IN_PERIOD": str(period)}
+    return LocalWorker(model, *flags, program=[program], environment=environment)
 
 
 def prompt_of(tokens: Sequence[int], answer: int = ENDLESS, adapter: str = "") -> pb.Prompt:
@@ -93,6 +98,20 @@ def in_progress(worker: LocalWorker, prompts: Sequence[pb.Prompt]) -> Iterator[N
         yield
     finally:
         call.cancel()
+
+
+def with_long_prompts(program: Path, model: Path, speculates: bool, period: int | None) -> float:
+    """The time between passes, for 32 rows with different prompts of 30,000 tokens."""
+    generator = random.Random(0)
+    prompts = [prompt_of(generator.choices(range(3, 300), k=30_000)) for _ in range(32)]
+    pool = f"--kv-tokens={32 * (30_000 + ENDLESS)}"
+
+    with (
+        start(program, model, pool, speculates=speculates, period=period) as worker,
+        draining(open_http(worker, prompts)),
+    ):
+        await_report(worker, 6)  # The prompts take some 480 passes.
+        return measure(worker).between
 
 
 def lost_to_a_waiting_prompt(program: Path, model: Path) -> float:
@@ -174,6 +193,19 @@ def compare_streams(
     )
 
 
+def describe_speculation(model: Path, rounds: int) -> Iterator[tuple[str, bool]]:
+    cases = [(False, None), (True, None), (True, 100)]
+    turns = [[with_long_prompts(STAND_IN, model, *case) for case in cases] for _ in range(rounds)]
+    plain, *others = (statistics.median(times) * 1e6 for times in zip(*turns, strict=True))
+
+    for answers, between in zip(("new text", "repeating text"), others, strict=True):
+        yield (
+            f"32 rows with prompts of 30,000 tokens, speculating on {answers}: {between:.0f} us "
+            f"between passes (at most 150), against {plain:.0f} without",
+            between <= 150,
+        )
+
+
 def describe_loss(cause: str, losses: list[list[float]]) -> tuple[str, bool]:
     own, *others = (statistics.median(results) for results in losses)
     against = "".join(f", against {loss:.1%}" for loss in others)
@@ -189,6 +221,8 @@ def host_figures(
     for count in 256, 32:
         for transport in TRANSPORTS:
             yield from compare_streams(programs, model, rounds, transport, count)
+
+    yield from describe_speculation(model, rounds)
 
     losses = in_turns(programs, rounds, lambda one: lost_to_a_waiting_prompt(one, model))
     yield describe_loss("a waiting prompt", losses)

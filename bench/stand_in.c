@@ -3,11 +3,16 @@
  * measure is the host's work. It is linked in CUDA's place, so `--device cuda` picks it.
  *
  * STAND_IN_SECONDS sets a pass's time. Every hundred passes it logs the engine thread's totals.
+ *
+ * Its answers are letters that depend on the position alone, so it can speculate, at CUDA's costs.
+ * They look random, which makes most searches for a draft fail. With STAND_IN_PERIOD they repeat
+ * after so many tokens, and the drafts are right.
  */
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "common/log.h"
+#include "common/sizes.h"
 #include "common/system.h"
 #include "kernels/cpu/backend.h"
 #include "kernels/cuda/backend.h"
@@ -24,6 +29,8 @@ enum {
 
 static struct {
     double pass_seconds;
+    uint32_t period;
+    Status (*prepare_cpu)(Backend *backend, const PassLimits *limits);
     const Plan *plan;
     double launch_time;
 
@@ -44,6 +51,14 @@ static void launch(Backend *backend, const Computation *computation)
     device.launch_time = system_seconds();
 }
 
+static uint32_t letter_at(uint32_t position)
+{
+    uint32_t hash = (position % device.period + 1) * 0x9E3779B1U;
+
+    hash = (hash ^ hash >> 15) * 0x85EBCA6BU;
+    return FIRST_LETTER + (hash ^ hash >> 13) % LETTERS;
+}
+
 static Status collect(Backend *backend, Sampled *sampled)
 {
     const Plan *plan = device.plan;
@@ -52,7 +67,7 @@ static Status collect(Backend *backend, Sampled *sampled)
     for (size_t output = 0; output < plan->outputs.count; output++) {
         uint32_t position = plan->positions[plan->output_tokens[output]];
 
-        sampled[output] = (Sampled){.token = FIRST_LETTER + position % LETTERS};
+        sampled[output] = (Sampled){.token = letter_at(position)};
     }
 
     double left = device.launch_time + device.pass_seconds - system_seconds();
@@ -70,16 +85,27 @@ static Status collect(Backend *backend, Sampled *sampled)
     return success();
 }
 
+static Status prepare(Backend *backend, const PassLimits *limits)
+{
+    TRY(device.prepare_cpu(backend, limits));
+    backend->draft_costs = (DraftCosts){.ridge = 32, .least_chance = 0.5F};
+    return success();
+}
+
 Status cuda_backend_create(int ordinal, Backend **backend)
 {
     const char *seconds = getenv("STAND_IN_SECONDS");
+    const char *period = getenv("STAND_IN_PERIOD");
     (void)ordinal;
 
     device.pass_seconds = seconds != NULL ? strtod(seconds, NULL) : DEFAULT_PASS_SECONDS;
+    device.period = period != NULL ? (uint32_t)larger(strtoul(period, NULL, 10), 1) : UINT32_MAX;
     TRY(cpu_backend_create(NULL, 1, backend));
+    device.prepare_cpu = (*backend)->prepare;
 
     snprintf((*backend)->name, sizeof(*backend)->name, "stand-in");
-    (*backend)->numerics[0] = '\0';
+    snprintf((*backend)->numerics, sizeof(*backend)->numerics, "stand-in");
+    (*backend)->prepare = prepare;
     (*backend)->prefill_tokens = 0;
     (*backend)->launch = launch;
     (*backend)->collect = collect;

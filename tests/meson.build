@@ -75,6 +75,7 @@ if not get_option('engine_only')
     'worker/test_cancellation': [serving, gpu],
     'worker/test_failures': [serving, gpu, failing],
     'worker/test_grammars': [libpolylora, constraints],
+    'worker/test_history': [engine],
     'worker/test_in_flight': [engine, gpu],
     'worker/test_ledger': [serving],
     'worker/test_quantize': [engine],

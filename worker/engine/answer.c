@@ -51,7 +51,7 @@ void answer_start(Answer *answer, const Prompt *prompt, SharedPrompt *shared)
         answer->text = start_text(prompt);
     }
 
-    drafter_start(&answer->drafter, prompt);
+    drafter_start(&answer->drafter, prompt, &shared->index);
     answer->mask = mask_start(&answer->prompt, &shared->masks);
     answer->biases = shared->biases;
     answer->adjustments = &shared->adjustments;
@@ -271,6 +271,7 @@ static Status run_mask_job(MaskJob *job)
 
     TRY(mask_advance(&answer->mask, answer->mask_advance.token, answer->mask_advance.count,
                      answer->mask_advance.length));
+    TRY(history_index_answer(&answer->drafter.history));
     return drafter_draft(&answer->drafter, &answer->mask, answer->adjustments);
 }
 
@@ -308,6 +309,9 @@ Status answer_tell(Answer *answer, size_t index, Output *output)
         .finish = index + 1 >= news->token_count ? news->finish : FINISH_NONE,
         .cached_tokens = answer->stream.cached_tokens,
     };
+    if (index == 0 && !answer_is_guided(answer)) {
+        TRY(history_index_answer(&answer->drafter.history));
+    }
     if (output->sampled == NULL || answer->prompt.vocabulary == NULL) {
         return success();
     }

@@ -25,9 +25,9 @@ typedef struct {
     Match match; /* Its length is zero unless the history is the only evidence. */
 } Guess;
 
-void drafter_start(Drafter *drafter, const Prompt *prompt)
+void drafter_start(Drafter *drafter, const Prompt *prompt, const NgramIndex *index)
 {
-    drafter->history = (History){prompt->tokens, prompt->token_count};
+    drafter->history = history_start(prompt->tokens, prompt->token_count, index);
     for (Evidence kind = 0; kind < EVIDENCE_KINDS; kind++) {
         drafter->hit_rates[kind] = kinds[kind].first_hit_rate;
     }
@@ -35,7 +35,7 @@ void drafter_start(Drafter *drafter, const Prompt *prompt)
 
 void drafter_free(Drafter *drafter)
 {
-    id_list_free(&drafter->history.answer);
+    history_free(&drafter->history);
     for (size_t index = 0; index < MAX_DRAFT; index++) {
         buffer_free(&drafter->masks[index]);
     }
@@ -59,9 +59,9 @@ Status drafter_prepare(Drafter *drafter, const IdList *answer, DraftLimits limit
         return success();
     }
 
-    size_t known = drafter->history.answer.count;
-    TRY(id_list_extend(&drafter->history.answer, answer->items + known, answer->count - known));
-    return id_list_reserve(&drafter->history.answer, drafter->history.answer.count + MAX_DRAFT);
+    IdList *known = &drafter->history.tokens.own;
+    TRY(id_list_reserve(known, answer->count + MAX_DRAFT));
+    return id_list_extend(known, answer->items + known->count, answer->count - known->count);
 }
 
 static Evidence evidence_of(size_t match_length)
@@ -75,35 +75,32 @@ static Evidence evidence_of(size_t match_length)
 }
 
 /* The match of the last guess goes on if it may, since no other can have become longer. */
-static bool find_match(const History *history, Text allowed, Match last, Match *match)
+static Match find_match(const History *history, Text allowed, Match last)
 {
-    *match = (Match){last.position + 1, last.length + 1};
+    Match next = {last.position + 1, last.length + 1};
+    bool goes_on = last.length > 0 &&
+                   sampling_mask_allows(allowed, tokens_at(&history->tokens, next.position));
 
-    bool goes_on =
-        last.length > 0 && sampling_mask_allows(allowed, history_token(history, match->position));
-    return goes_on || history_find(history, allowed, match);
+    return goes_on ? next : history_find(history, allowed);
 }
 
 /* `guess` holds the last one. */
 static Status guess_next(const History *history, const Mask *mask, Text allowed, Guess *guess)
 {
+    const Tokens *tokens = &history->tokens;
+    Match match = find_match(history, allowed, guess->match);
     Forcing forcing;
-    Match match;
 
     TRY(mask_find_forcing(mask, allowed, &forcing));
-    bool has_match = find_match(history, allowed, guess->match, &match);
-
-    /* The history knows better than the longest token how the model cuts up forced text. */
-    bool is_known = has_match && match.length >= 2;
-
     if (forcing.has_token) {
-        uint32_t token = is_known ? history_token(history, match.position) : forcing.token;
+        /* The history knows better than the longest token how the model cuts up forced text. */
+        uint32_t token = match.length >= 2 ? tokens_at(tokens, match.position) : forcing.token;
         *guess = (Guess){true, token, EVIDENCE_FORCED};
-    } else if (has_match && forcing.size > 0) {
-        *guess = (Guess){true, history_token(history, match.position), EVIDENCE_FORCED_START};
-    } else if (has_match && match.length > 0) {
-        *guess =
-            (Guess){true, history_token(history, match.position), evidence_of(match.length), match};
+    } else if (forcing.size > 0 &&
+               (match.length > 0 || history_find_allowed(history, allowed, &match.position))) {
+        *guess = (Guess){true, tokens_at(tokens, match.position), EVIDENCE_FORCED_START};
+    } else if (match.length > 0) {
+        *guess = (Guess){true, tokens_at(tokens, match.position), evidence_of(match.length), match};
     } else {
         *guess = (Guess){0};
     }
@@ -124,7 +121,7 @@ static size_t times_drafted(const Drafter *drafter, uint32_t token)
 static Status add_guess(Drafter *drafter, Mask *mask, const Adjustments *adjustments)
 {
     DraftToken *drafted = &drafter->tokens[drafter->count];
-    IdList *answer = &drafter->history.answer;
+    IdList *answer = &drafter->history.tokens.own;
     bool can_go_on = false;
 
     TRY(mask_look_ahead(mask, drafted->token, answer->count + 1, &drafter->masks[drafter->count],
@@ -181,6 +178,6 @@ Status drafter_draft(Drafter *drafter, Mask *mask, const Adjustments *adjustment
 
     /* The drafted tokens are in the history only while they are matched. */
     Status status = fill_draft(drafter, mask, adjustments);
-    drafter->history.answer.count -= drafter->count;
+    drafter->history.tokens.own.count -= drafter->count;
     return status;
 }

@@ -44,8 +44,8 @@ typedef struct {
     Buffer masks[MAX_DRAFT]; /* What the tokens point to, if the answer has a guide. */
 } Drafter;
 
-/* The drafter starts zeroed. The prompt must outlast it. */
-void drafter_start(Drafter *drafter, const Prompt *prompt);
+/* The drafter starts zeroed. The prompt and its index must outlast it. */
+void drafter_start(Drafter *drafter, const Prompt *prompt, const NgramIndex *index);
 void drafter_free(Drafter *drafter);
 
 /* Ends the draft. The answer has got these tokens since it was made. */

@@ -1,31 +1,33 @@
-/* A prompt and its answer so far, searched for what followed its last tokens before. */
+/*
+ * A prompt and its answer so far, searched for what followed its last tokens before.
+ *
+ * A search looks at a bounded number of places, however long the history is. The prompt's index is
+ * made with the request, and the answer's is brought up to date while a pass runs.
+ */
 #pragma once
 
-#include "common/buffer.h"
+#include "worker/engine/ngram_index.h"
 
 enum {
-    LONGEST_MATCH = 12,
-    SEARCHED_TOKENS = 32768, /* The latest ones. This bounds the time of a search. */
+    LONGEST_MATCH = 12
 };
 
 /* It does not point into a sequence, so another thread may search it while that is freed. */
 typedef struct {
-    const uint32_t *prompt;
-    size_t prompt_count;
-    IdList answer;
+    Tokens tokens;
+    const NgramIndex *prompt_index;
+    NgramIndex answer_index;
 } History;
 
-static inline size_t history_count(const History *history)
-{
-    return history->prompt_count + history->answer.count;
-}
+/* The index starts zeroed. */
+Status history_index_prompt(const uint32_t *prompt, size_t count, NgramIndex *index);
 
-static inline uint32_t history_token(const History *history, size_t position)
-{
-    return position < history->prompt_count
-               ? history->prompt[position]
-               : history->answer.items[position - history->prompt_count];
-}
+/* The prompt and its index must outlast the history. */
+History history_start(const uint32_t *prompt, size_t count, const NgramIndex *index);
+void history_free(History *history);
+
+/* Indexes more of the answer, in a bounded time. Those tokens must stay in the history for good. */
+Status history_index_answer(History *history);
 
 /* The `length` tokens before `position` are also the history's last. */
 typedef struct {
@@ -34,8 +36,11 @@ typedef struct {
 } Match;
 
 /*
- * Of the positions whose token `mask` allows, finds the one with the longest match, and of several
- * the latest. In "a b c d b c e b c" that is the "e", with a length of 2. The length may be zero.
- * False if the mask allows none of them.
+ * Finds a position whose token `mask` allows, and that has a long match: of the longest of 1, 2, 4
+ * or 8 tokens that has one, the latest. In "a b c d b c e b c" that is the "e", with a length of 2.
+ * The length is zero if it finds none.
  */
-bool history_find(const History *history, Text mask, Match *match);
+Match history_find(const History *history, Text mask);
+
+/* Finds the latest position whose token `mask` allows. It scans, so it is for a mask job. */
+bool history_find_allowed(const History *history, Text mask, size_t *position);

@@ -16,6 +16,7 @@ engine_library = static_library(
     'mailbox.c',
     'mask.c',
     'masker.c',
+    'ngram_index.c',
     'penalties.c',
     'prompt.c',
     'replay.c',

@@ -27,6 +27,14 @@ static Status take_biases(SharedPrompt *shared, const SharedPrompt *previous, si
                : success();
 }
 
+/* A draft comes between an answer's first token and its last. */
+static bool may_draft(const EngineInfo *info, const Prompt *prompt)
+{
+    size_t most = prompt->stop.max_tokens;
+
+    return info->speculates && !prompt->is_prompt_only && (most == 0 || most > 2);
+}
+
 Status shared_prompt_create(const EngineInfo *info, const Prompt *prompt,
                             const SharedPrompt *previous, SharedPrompt *shared)
 {
@@ -36,6 +44,9 @@ Status shared_prompt_create(const EngineInfo *info, const Prompt *prompt,
     TRY(buffer_reserve(&shared->page_keys, page_keys_size(info, prompt)));
     TRY(prompt_masks_create(prompt, vocab_size, &shared->masks));
     TRY(take_biases(shared, previous, vocab_size));
+    if (may_draft(info, prompt)) {
+        TRY(history_index_prompt(prompt->tokens, prompt->token_count, &shared->index));
+    }
     return adjustments_start(&shared->adjustments, &prompt->penalties, prompt->tokens,
                              prompt->token_count, vocab_size);
 }
@@ -46,6 +57,7 @@ void shared_prompt_free(SharedPrompt *shared)
     prompt_masks_free(&shared->masks);
     adjustments_free(&shared->adjustments);
     buffer_free(&shared->sorted_biases);
+    ngram_index_free(&shared->index);
 }
 
 size_t shared_prompt_size(const EngineInfo *info, const Prompt *prompt, const Prompt *previous)

@@ -1,6 +1,7 @@
 /* What the engine derives from a prompt once, for all the choices that answer it. */
 #pragma once
 
+#include "worker/engine/history.h"
 #include "worker/engine/mask.h"
 
 /* Zeroed, it can be freed. Only `page_keys` changes once it is made. */
@@ -8,6 +9,7 @@ typedef struct {
     Buffer page_keys; /* See Extension. */
     PromptMasks masks;
     Adjustments adjustments; /* For the first token. */
+    NgramIndex index;        /* For drafts. It is empty if none will be made. */
 
     Buffer sorted_biases;
     const Buffer *biases; /* Points to `sorted_biases`, or to those of an earlier prompt. */
