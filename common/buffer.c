@@ -1,8 +1,8 @@
 #include "common/buffer.h"
 
-#include <stdlib.h>
 #include <string.h>
 
+#include "common/memory_tracker.h"
 #include "common/sizes.h"
 
 static size_t grown_capacity(size_t capacity, size_t needed)
@@ -20,7 +20,7 @@ Status buffer_reserve(Buffer *buffer, size_t extra)
     }
 
     size_t capacity = grown_capacity(buffer->capacity, buffer->size + extra + 1);
-    char *data = realloc(buffer->data, capacity);
+    char *data = tracked_realloc(buffer->data, capacity);
     if (data == NULL) {
         return out_of_memory("a buffer");
     }
@@ -56,7 +56,7 @@ void buffer_remove_front(Buffer *buffer, size_t size)
 
 void buffer_free(Buffer *buffer)
 {
-    free(buffer->data);
+    tracked_free(buffer->data);
     *buffer = (Buffer){0};
 }
 
@@ -67,7 +67,9 @@ Status id_list_reserve(IdList *list, size_t total)
     }
 
     size_t capacity = grown_capacity(list->capacity, total);
-    uint32_t *items = reallocarray(list->items, capacity, sizeof *items);
+    uint32_t *items = capacity <= SIZE_MAX / sizeof *items
+                          ? tracked_realloc(list->items, capacity * sizeof *items)
+                          : NULL;
     if (items == NULL) {
         return out_of_memory("a list");
     }
@@ -97,7 +99,7 @@ Status id_list_push(IdList *list, uint32_t item)
 
 void id_list_free(IdList *list)
 {
-    free(list->items);
+    tracked_free(list->items);
     *list = (IdList){0};
 }
 

@@ -6,6 +6,7 @@ common_library = static_library(
     'dtype.c',
     'log.c',
     'log_queue.c',
+    'memory_tracker.c',
     'status.c',
     'system.c',
     'utf8.c',

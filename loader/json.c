@@ -9,6 +9,8 @@
 #include "loader/file.h"
 #include "loader/json_memory.h"
 
+#define EXCERPT_SIZE 100
+
 /* What Jansson takes for a number with its place in a list, and for the others in those units. */
 #define NUMBER_SIZE 48
 enum {
@@ -17,7 +19,26 @@ enum {
     OBJECT_WEIGHT = 5,
 };
 
-static Status parse_object(Text text, size_t flags, json_error_t *error, json_t **object)
+typedef struct {
+    Text rest;
+    JsonProgress progress;
+} Reading;
+
+static size_t read_more(void *buffer, size_t capacity, void *context)
+{
+    Reading *reading = context;
+    size_t size = smaller(capacity, reading->rest.size);
+
+    memcpy(buffer, reading->rest.data, size);
+    reading->rest = text_after(reading->rest, size);
+    if (reading->progress.report != NULL) {
+        reading->progress.report(reading->progress.context, reading->rest.size);
+    }
+    return size;
+}
+
+static Status parse_object(Text text, size_t flags, JsonProgress progress, json_error_t *error,
+                           json_t **object)
 {
     TRY(skip_byte_order_mark(&text));
     if (text.size == 0) {
@@ -25,7 +46,7 @@ static Status parse_object(Text text, size_t flags, json_error_t *error, json_t 
     }
 
     json_memory_watch();
-    json_t *parsed = json_loadb(text.data, text.size, flags, error);
+    json_t *parsed = json_load_callback(read_more, &(Reading){text, progress}, flags, error);
     if (!json_memory_sufficed()) {
         json_decref(parsed);
         *error = (json_error_t){0};
@@ -46,9 +67,14 @@ static Status parse_object(Text text, size_t flags, json_error_t *error, json_t 
 
 Status json_parse_object(Text text, size_t flags, json_t **object)
 {
+    return json_parse_with_progress(text, flags, (JsonProgress){0}, object);
+}
+
+Status json_parse_with_progress(Text text, size_t flags, JsonProgress progress, json_t **object)
+{
     json_error_t error;
 
-    return parse_object(text, flags, &error, object);
+    return parse_object(text, flags, progress, &error, object);
 }
 
 /* The offset of the quote that ends the string which starts at `start`, or one past the text. */
@@ -113,7 +139,7 @@ Status json_parse_config(const char *name, Text text, json_t **object)
 
     for (;;) {
         json_error_t error = {0};
-        Status status = parse_object(text, flags, &error, object);
+        Status status = parse_object(text, flags, (JsonProgress){0}, &error, object);
         enum json_error_code cause = failed(status) ? json_error_code(&error) : json_error_unknown;
 
         if (cause == json_error_duplicate_key) {
@@ -272,19 +298,31 @@ Status json_get_size(const json_t *object, const char *name, size_t most, size_t
 }
 
 typedef struct {
-    char text[128];
+    char text[EXCERPT_SIZE + sizeof "..."];
+    size_t size;
 } Excerpt;
+
+/* It stops Jansson once the excerpt is full. */
+static int add_to_excerpt(const char *data, size_t size, void *context)
+{
+    Excerpt *excerpt = context;
+    size_t taken = smaller(size, EXCERPT_SIZE - excerpt->size);
+
+    memcpy(excerpt->text + excerpt->size, data, taken);
+    excerpt->size += taken;
+    if (taken < size) {
+        memcpy(excerpt->text + excerpt->size, "...", sizeof "...");
+        return -1;
+    }
+    return 0;
+}
 
 static Excerpt excerpt_of(const json_t *value)
 {
-    Excerpt excerpt;
-    char *whole = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(12));
-    const char *shown = whole != NULL ? whole : "missing";
+    Excerpt excerpt = {0};
 
-    snprintf(excerpt.text, sizeof excerpt.text, "%.100s%s", shown,
-             strlen(shown) > 100 ? "..." : "");
-    free(whole);
-    return excerpt;
+    json_dump_callback(value, add_to_excerpt, &excerpt, JSON_ENCODE_ANY | JSON_REAL_PRECISION(12));
+    return excerpt.size > 0 ? excerpt : (Excerpt){"missing"};
 }
 
 Status json_wrong_field(const json_t *object, const char *name, const char *expected)

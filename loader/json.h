@@ -19,6 +19,14 @@
 /* The caller releases `object` with json_decref. `flags` are Jansson's. */
 Status json_parse_object(Text text, size_t flags, json_t **object);
 
+/* It hears again and again how many bytes are unread. The others are no longer needed. */
+typedef struct {
+    void (*report)(void *context, size_t unread_size);
+    void *context;
+} JsonProgress;
+
+Status json_parse_with_progress(Text text, size_t flags, JsonProgress progress, json_t **object);
+
 /*
  * For a caller's JSON, before it is parsed: three bytes of text, "{},", become 240 of tree. It
  * fails for more than MAX_JSON_VALUES. `tree_size` is about the most that the tree will take.

@@ -1,9 +1,9 @@
 #include "loader/chat/rendering.h"
 
 #include <search.h>
-#include <stdlib.h>
 
 #include "common/cancellation.h"
+#include "common/memory_tracker.h"
 
 /* What malloc and our list of allocations add to each. */
 #define ALLOCATION_COST 32
@@ -32,7 +32,7 @@ Status jinja_end(Jinja *jinja)
         Allocation *allocation = jinja->newest;
 
         jinja->newest = allocation->older;
-        free(allocation);
+        tracked_free(allocation);
     }
     return jinja->status;
 }
@@ -113,7 +113,7 @@ void *reserve(Jinja *jinja, size_t size)
         return NULL;
     }
 
-    Allocation *allocation = calloc(1, sizeof *allocation + size);
+    Allocation *allocation = tracked_calloc(1, sizeof *allocation + size);
     if (allocation == NULL) {
         run_out_of_memory(jinja);
         return NULL;

@@ -8,6 +8,7 @@
 
 #include "common/buffer.h"
 #include "common/sizes.h"
+#include "loader/tokenizer/spans.h"
 
 /* Every step, and every byte that is made or scanned, is paid for out of this. */
 #define TEMPLATE_ALLOWANCE (256 * MEBIBYTE)
@@ -37,7 +38,10 @@ typedef struct {
     size_t max_depth;
     size_t spent;
     Allocation *newest;
-    void *trusted; /* A tsearch tree of the addresses that are trusted: see writing.h. */
+
+    /* A tsearch tree of the addresses that are trusted, and its latest entry: see writing.h. */
+    void *trusted;
+    Span *newest_trusted;
 } Jinja;
 
 void jinja_begin(Jinja *jinja);

@@ -28,12 +28,21 @@ static int compare_spans(const void *first, const void *second)
 
 void trust_text(Jinja *jinja, Text text)
 {
-    /* The spare bytes pay for the tree's node. */
-    Span *span = text.size > 0 ? reserve(jinja, sizeof *span + TREE_NODE_COST) : NULL;
+    Span *newest = jinja->newest_trusted;
 
-    if (span != NULL) {
-        *span = addresses_of(text);
-        if (tsearch(span, &jinja->trusted, compare_spans) == NULL) {
+    if (text.size == 0) {
+        return;
+    }
+    if (newest != NULL && newest->end == addresses_of(text).start) {
+        newest->end += text.size;
+        return;
+    }
+
+    /* The spare bytes pay for the tree's node. */
+    newest = jinja->newest_trusted = reserve(jinja, sizeof *newest + TREE_NODE_COST);
+    if (newest != NULL) {
+        *newest = addresses_of(text);
+        if (tsearch(newest, &jinja->trusted, compare_spans) == NULL) {
             run_out_of_memory(jinja);
         }
     }

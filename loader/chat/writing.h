@@ -8,7 +8,6 @@
 #pragma once
 
 #include "loader/chat/rendering.h"
-#include "loader/tokenizer/spans.h"
 
 /* Zeroed, it is empty. */
 typedef struct Writing {

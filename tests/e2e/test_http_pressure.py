@@ -231,10 +231,11 @@ def test_a_parsed_body_is_held_until_its_request_ends(small):
 
 @pytest.mark.unsanitized
 def test_a_stream_of_many_choices_needs_nothing_more_of_the_budget():
+    """The choices themselves take 7 MiB, and their chunks together are over 4 MiB more."""
     body = {"prompt": [[5]] * 8, "n": 128, "max_tokens": 2, "ignore_eos": True, "stream": True}
 
     with start(
-        "--request-memory=1", "--served-model-name=" + "m" * 4000, kv_tokens=32768
+        "--request-memory=10", "--served-model-name=" + "m" * 4000, kv_tokens=32768
     ) as worker:
         status, text = fetch(worker, "/v1/completions", body)
     assert (status, len(texts_of(text.encode()))) == (200, 1024)

@@ -67,13 +67,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     Budgets budgets = {.request_bytes = {SIZE_MAX}};
     Serving serving = {.budgets = &budgets, .model = &model};
-    HttpRequest request = {&serving, .body = {(char *)data, size}};
+    HttpRequest request = {&serving};
     json_t *body = NULL;
     json_t *response = NULL;
 
     if (model.engine == NULL) {
         open_model();
     }
+    memory_account_open(&request.memory, &budgets.request_bytes, 0, STATUS_INVALID_ARGUMENT);
+    demand(succeeded(buffer_append(&request.body, data, size)));
+
     if (is_accepted(read_json_body(&request, &body))) {
         complete(&text_dialect, body);
         complete(&chat_dialect, body);
@@ -83,5 +86,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                      &response);
     }
     json_decref(body);
+    buffer_free(&request.body);
+    memory_account_close(&request.memory);
     return 0;
 }

@@ -6,7 +6,6 @@
 #include "common/system.h"
 #include "scheduler/tree.h"
 #include "worker/engine/answer.h"
-#include "worker/engine/mailbox.h"
 #include "worker/engine/speculation.h"
 #include "worker/engine/state.h"
 
@@ -31,7 +30,7 @@ static bool is_first_choice(const Prompt *prompts, size_t index)
 size_t generation_size(const Engine *engine, const Prompt *prompts, size_t count)
 {
     const EngineInfo *info = &engine->info;
-    size_t size = sizeof(Generation) + count * (sizeof(Answer) + sizeof(OutputEvent));
+    size_t size = sizeof(Generation) + count * sizeof(Answer);
     size_t all_running = 0;
     size_t largest_running = 0;
 
@@ -40,7 +39,7 @@ size_t generation_size(const Engine *engine, const Prompt *prompts, size_t count
         size_t running = answer_running_size(info, prompt);
 
         if (is_first_choice(prompts, index)) {
-            size += shared_prompt_size(info, prompt, index > 0 ? prompt - 1 : NULL);
+            size += sizeof(SharedPrompt);
         }
         all_running += running;
         largest_running = larger(largest_running, running);

@@ -32,8 +32,8 @@ typedef struct {
 typedef struct Generation Generation;
 
 /*
- * An upper bound on the bytes that a generation of these prompts and its mailbox make the worker
- * hold, less the prompts themselves and what grows with the answers. Any thread may ask.
+ * An upper bound on the bytes that a generation of these prompts holds and no MemoryTracker sees,
+ * less what grows with the answers. Any thread may ask.
  */
 size_t generation_size(const Engine *engine, const Prompt *prompts, size_t count);
 

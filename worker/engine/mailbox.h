@@ -1,13 +1,20 @@
 /*
  * Carries a generation's output from the engine's thread to a reader's.
  *
- * Posting never waits for the reader: what it has not yet taken is merged into one event for each
- * prompt. An answer is no longer than the context, so a slow reader costs bounded memory.
+ * Posting never waits for the reader: what it has not yet taken is merged for each prompt, and is
+ * charged to the MemoryTracker of the thread that made the mailbox. A reader that is far behind
+ * gets that backlog in slices, each with its own tokens' text.
  */
 #pragma once
 
 #include "worker/engine/courier.h"
 #include "worker/engine/generation.h"
+
+/* The most tokens of one event. With 20 of the likeliest each, the second are 50 KB in protobuf. */
+enum {
+    TOKENS_PER_EVENT = 1024,
+    LOGPROBS_PER_EVENT = 256,
+};
 
 typedef struct {
     Buffer scores; /* Of Sampled: see Output. */
@@ -34,3 +41,9 @@ bool mailbox_post(void *mailbox, const Output *output);
 /* For one reader at a time. Gives NULL if the prompt has no news. The event lasts until the next
  * call. */
 Status mailbox_take(Mailbox *mailbox, size_t index, OutputEvent **event);
+
+/* For the reader. Whether a take has left tokens behind, for which no notification will come. */
+bool mailbox_has_backlog(const Mailbox *mailbox);
+
+/* For the reader. It replaces LOGPROBS_PER_EVENT, and has no effect without logprobs. */
+void mailbox_limit_logprobs(Mailbox *mailbox, size_t tokens_per_event);

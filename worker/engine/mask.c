@@ -113,11 +113,6 @@ void prompt_masks_free(PromptMasks *masks)
     buffer_free(&masks->allowed);
 }
 
-size_t prompt_masks_size(const Prompt *prompt, size_t vocab_size)
-{
-    return has_masks(prompt) ? 2 * mask_size(vocab_size) : 0;
-}
-
 Mask mask_start(const Prompt *prompt, const PromptMasks *shared)
 {
     return (Mask){text_of_buffer(&shared->first), prompt, shared};

@@ -14,9 +14,8 @@ typedef struct {
 Status prompt_masks_create(const Prompt *prompt, size_t vocab_size, PromptMasks *masks);
 void prompt_masks_free(PromptMasks *masks);
 
-/* The bytes of one mask, and an upper bound on those of a prompt's shared ones. */
+/* The bytes of one mask. */
 size_t mask_size(size_t vocab_size);
-size_t prompt_masks_size(const Prompt *prompt, size_t vocab_size);
 
 /* One answer's mask. It allocates nothing before the first token. Zeroed, it can be freed. */
 typedef struct {

@@ -59,15 +59,3 @@ void shared_prompt_free(SharedPrompt *shared)
     buffer_free(&shared->sorted_biases);
     ngram_index_free(&shared->index);
 }
-
-size_t shared_prompt_size(const EngineInfo *info, const Prompt *prompt, const Prompt *previous)
-{
-    size_t vocab_size = info->limits.vocab_size;
-    size_t biases = repeats_biases(prompt, previous) ? 0 : prompt->penalties.bias_count;
-
-    /* A buffer that grows by doubling takes up to twice its content. */
-    return sizeof(SharedPrompt) + page_keys_size(info, prompt) +
-           prompt_masks_size(prompt, vocab_size) +
-           2 * smaller(biases, vocab_size) * sizeof(TokenBias) +
-           adjustments_size(&prompt->penalties, prompt->token_count, vocab_size);
-}

@@ -23,6 +23,3 @@ typedef struct {
 Status shared_prompt_create(const EngineInfo *info, const Prompt *prompt,
                             const SharedPrompt *previous, SharedPrompt *shared);
 void shared_prompt_free(SharedPrompt *shared);
-
-/* An upper bound on the bytes that shared_prompt_create allocates. `previous` may be NULL. */
-size_t shared_prompt_size(const EngineInfo *info, const Prompt *prompt, const Prompt *previous);

@@ -12,7 +12,8 @@
 #include "worker/http/stream.h"
 
 enum {
-    MAX_HELD_LOGPROBS = 1 << 20 /* Each is some hundred bytes until the response is sent. */
+    MAX_HELD_LOGPROBS = 1 << 20, /* Each is some hundred bytes until the response is sent. */
+    LOGPROBS_PER_CHUNK = 64,     /* Their JSON takes about 60 KiB while it is built. */
 };
 
 static void destroy(void *argument)
@@ -32,7 +33,7 @@ static void destroy(void *argument)
     json_decref(completion->body);
     buffer_free(&completion->chunk_start);
     buffer_free(&completion->events);
-    free(completion->choices);
+    tracked_free(completion->choices);
     free(completion);
 }
 
@@ -92,15 +93,23 @@ static Status read_prompts(void *argument, Prompts *prompts)
     const Serving *serving = completion->serving;
     TextFormat *format = NULL;
 
-    TRY(catalogue_find(serving->catalogue, completion->parameters.common.adapter, &format));
-    Status status = text_format_require_tokenizer(format);
+    /* An adapter that is loaded now belongs to the worker, and has a budget of its own. */
+    MemoryTracker *tracker = memory_tracker_set(NULL);
+    Status status =
+        catalogue_find(serving->catalogue, completion->parameters.common.adapter, &format);
+    memory_tracker_set(tracker);
+    TRY(status);
+
+    status = text_format_require_tokenizer(format);
     if (!failed(status)) {
         status = completion->dialect->read_prompts(completion->body, &completion->parameters,
                                                    serving->model, format, prompts);
     }
     text_format_release(format);
 
-    return failed(status) ? status_of_input(status) : check_prompt_logprobs(completion);
+    TRY(status_of_input(status));
+    TRY(check_prompt_logprobs(completion));
+    return prompts_charge_generation(prompts, serving->model);
 }
 
 /* One choice that fails ends them all: OpenAI has no way to say it of one. */
@@ -108,12 +117,8 @@ static Status accept_event(Completion *completion, size_t index, const OutputEve
 {
     ChoiceState *choice = &completion->choices[index];
     const Reply *reply = exchange_reply(&completion->exchange, index);
-    size_t kept = event->scores.size + (completion->parameters.streams ? 0 : event->sampled.size);
 
     TRY(event->status);
-    if (kept > 0) {
-        TRY(http_hold(completion->request, kept));
-    }
     TRY(buffer_append(&choice->text, event->text.data, event->text.size));
     TRY(buffer_append(&choice->sampled, event->sampled.data, event->sampled.size));
     TRY(buffer_append(&choice->scores, event->scores.data, event->scores.size));
@@ -149,8 +154,12 @@ static Status take_news(Completion *completion)
 
 Status completion_receive(Completion *completion)
 {
-    TRY(connection_wait(completion->request->connection));
-    TRY(completion->stand_in_status);
+    if (!mailbox_has_backlog(completion->exchange.mailbox)) {
+        memory_account_settle(&completion->request->memory);
+        completion->stand_in_tracker = memory_tracker_current();
+        TRY(connection_wait(completion->request->connection));
+        TRY(completion->stand_in_status);
+    }
     return take_news(completion);
 }
 
@@ -163,6 +172,14 @@ static bool is_light(const Completion *completion)
            !parameters->echoes && !parameters->returns_token_ids;
 }
 
+static Status pass_news_on(Completion *completion)
+{
+    TRY(take_news(completion));
+    return completion->parameters.streams && completion->exchange.unfinished > 0
+               ? completion_send_news(completion)
+               : success();
+}
+
 /* On the courier's thread. False if the connection's thread is needed after all. */
 static bool stand_in(void *argument)
 {
@@ -172,14 +189,13 @@ static bool stand_in(void *argument)
         return false;
     }
 
-    completion->stand_in_status = take_news(completion);
-    if (failed(completion->stand_in_status) || completion->exchange.unfinished == 0) {
-        return false;
-    }
-    if (completion->parameters.streams) {
-        completion->stand_in_status = completion_send_news(completion);
-    }
-    return !failed(completion->stand_in_status) && stream_is_flushed(completion->request);
+    memory_tracker_set(completion->stand_in_tracker);
+    completion->stand_in_status = pass_news_on(completion);
+    memory_tracker_set(NULL);
+
+    return !failed(completion->stand_in_status) && completion->exchange.unfinished > 0 &&
+           !mailbox_has_backlog(completion->exchange.mailbox) &&
+           stream_is_flushed(completion->request);
 }
 
 static void wake(void *argument)
@@ -207,8 +223,17 @@ static Status start(Completion *completion)
     completion->created = time(NULL);
     completion->unsent_endings = exchange->prompts.count;
 
-    completion->choices = calloc(exchange->prompts.count, sizeof *completion->choices);
-    return completion->choices != NULL ? success() : out_of_memory("the choices");
+    completion->choices = tracked_calloc(exchange->prompts.count, sizeof *completion->choices);
+    if (completion->choices == NULL) {
+        return out_of_memory("the choices");
+    }
+
+    if (completion->parameters.streams) {
+        size_t per_token = 1 + completion->parameters.common.top_count;
+        mailbox_limit_logprobs(exchange->mailbox, divide_up(LOGPROBS_PER_CHUNK, per_token));
+    }
+    memory_account_begin_answers(&completion->request->memory, exchange->prompts.count);
+    return success();
 }
 
 static Status run_stream(void *argument)
@@ -247,7 +272,6 @@ static Status respond_at_the_end(Completion *completion)
                         MAX_HELD_LOGPROBS));
         }
     }
-    meter_start(completion->request);
     return respond_with_json(completion->request, completion->dialect->write_whole(completion));
 }
 
@@ -260,12 +284,14 @@ static Status complete(const Dialect *dialect, const Serving *serving, HttpReque
     }
 
     *completion = (Completion){dialect, serving, request, json_incref(body)};
+    meter_start(request);
     Status status = start(completion);
     bool streams = completion->parameters.streams;
 
     if (!failed(status)) {
         status = streams ? respond_with_stream(completion) : respond_at_the_end(completion);
     }
+    status = meter_stop(status);
     if (failed(status) || !streams) {
         destroy(completion);
     }

@@ -81,6 +81,7 @@ struct Completion {
 
     /* While the connection's thread waits, the courier's may take the news, and send it. */
     bool allows_stand_in;
+    MemoryTracker *stand_in_tracker;
     Status stand_in_status;
 
     /* For a stream. */

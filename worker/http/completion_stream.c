@@ -1,9 +1,12 @@
 /* A completion's news, as the events of a stream. */
 #include "worker/http/completion.h"
-#include "worker/http/meter.h"
 #include "worker/http/stream.h"
 
-/* Many choices' chunks go out in small batches, so that a spent budget cannot end their stream. */
+/*
+ * Chunks are made and sent in small batches, whose memory is outside the budget. So a spent budget
+ * cannot end a stream, and what a slow reader has yet to read waits in the mailbox.
+ */
+#define UNCHARGED_FOR_CHUNKS (4 * SMALL_RESPONSE_SIZE)
 #define BATCH_SIZE (SMALL_RESPONSE_SIZE / 2)
 
 /* A choice's first chunk has its prompt's scores, which come with that prompt's first choice. */
@@ -22,9 +25,7 @@ static Status append_news(Completion *completion, size_t index)
 
     choice->has_news = false;
     completion->unsent_endings -= choice->finish != FINISH_NONE;
-
-    meter_start(completion->request);
-    return meter_stop(completion->dialect->framing->add_news(completion, index));
+    return completion->dialect->framing->add_news(completion, index);
 }
 
 static Status send_events(Completion *completion)
@@ -59,7 +60,7 @@ Status completion_send_news(Completion *completion)
     return completion->exchange.unfinished > 0 ? send_events(completion) : success();
 }
 
-static Status send_answers(Completion *completion)
+static Status send_answers(Completion *completion, MemoryAccount *chunks)
 {
     TRY(completion->dialect->framing->begin(completion));
 
@@ -71,6 +72,7 @@ static Status send_answers(Completion *completion)
             if (completion->exchange.unfinished == 0) {
                 return success();
             }
+            memory_account_settle(chunks);
             TRY(completion_receive(completion));
         }
     }
@@ -83,10 +85,11 @@ static Status send_end(Completion *completion, Status status)
     return stream_flush(completion->request);
 }
 
-Status completion_stream(Completion *completion)
+static Status send_stream(Completion *completion, MemoryAccount *chunks)
 {
-    Status status = send_answers(completion);
+    Status status = memory_account_explain(chunks, send_answers(completion, chunks));
 
+    status = memory_account_explain(&completion->request->memory, status);
     if (failed(status)) {
         completion->request->code = http_code_of(status);
         record_note_failure(&completion->request->record, &status);
@@ -98,4 +101,17 @@ Status completion_stream(Completion *completion)
     }
     TRY(stream_flush(completion->request));
     return send_end(completion, status);
+}
+
+Status completion_stream(Completion *completion)
+{
+    MemoryAccount chunks;
+
+    memory_account_open(&chunks, &completion->serving->budgets->request_bytes, UNCHARGED_FOR_CHUNKS,
+                        STATUS_INVALID_ARGUMENT);
+    memory_account_start(&chunks);
+    Status status = memory_account_stop(send_stream(completion, &chunks));
+
+    memory_account_close(&chunks);
+    return status;
 }

@@ -5,14 +5,20 @@
 #include "worker/engine/prompt.h"
 #include "worker/http/meter.h"
 
+static void discard_body(void *request, size_t unread_size)
+{
+    http_discard_body(request, unread_size);
+}
+
 Status read_json_body(HttpRequest *request, json_t **object)
 {
     Text text = text_of_buffer(&request->body);
-    size_t tree_size = 0;
+    JsonProgress progress = {discard_body, request};
 
-    TRY(status_within("the request's body", json_check_values(text, &tree_size)));
-    TRY(http_hold(request, tree_size));
-    return status_within("the request's body", json_parse_object(text, JSON_ALLOW_NUL, object));
+    TRY(status_within("the request's body", json_check_values(text, &(size_t){0})));
+    meter_start(request);
+    return meter_stop(status_within(
+        "the request's body", json_parse_with_progress(text, JSON_ALLOW_NUL, progress, object)));
 }
 
 Status read_name(const json_t *object, const char *field, const char **name)
@@ -64,7 +70,7 @@ static Status respond(HttpRequest *request, unsigned http_code, json_t *value)
     Status status = meter_stop(append_json(&body, value));
 
     if (!failed(status)) {
-        status = http_respond(request, http_code, "application/json", text_of_buffer(&body));
+        http_respond_with_buffer(request, http_code, "application/json", &body);
     }
     buffer_free(&body);
     return status;

@@ -4,7 +4,8 @@
 #include "loader/json.h"
 #include "worker/http/request.h"
 
-/* The caller releases the object. Its memory is held until the request ends. */
+/* The caller releases the object. Its memory is held until the request ends.
+ * The body's is given back as it is read. */
 Status read_json_body(HttpRequest *request, json_t **object);
 
 /* A string field without NUL. It stays as it is if the field is missing. */

@@ -11,7 +11,6 @@ http_sources = files(
   'inputs.c',
   'json.c',
   'logprobs.c',
-  'meter.c',
   'metrics.c',
   'metrics_budgets.c',
   'metrics_tenants.c',

@@ -1,16 +1,17 @@
-/*
- * Counts a response's JSON against the budget while it is built, since a million logprobs make a
- * tree of hundreds of MiB. Past the budget, or once the caller has gone, Jansson gets no memory.
- */
+/* Charges what the calling thread allocates for a route to its request: see memory_account.h. */
 #pragma once
 
 #include "worker/http/request.h"
 
-/* Both are about the calling thread. */
-void meter_start(HttpRequest *request);
+static inline void meter_start(HttpRequest *request)
+{
+    if (!request->is_probe) {
+        memory_account_start(&request->memory);
+    }
+}
 
-/*
- * Call once the tree is freed. It gives the reason why the tree got no memory, or else `status`.
- * It is harmless if the meter is not running.
- */
-Status meter_stop(Status status);
+/* It gives the reason why memory was refused, or else `status`. It is harmless if not started. */
+static inline Status meter_stop(Status status)
+{
+    return memory_account_stop(status);
+}

@@ -1,14 +1,15 @@
 #include "worker/http/request.h"
 
-#include <malloc.h>
 #include <poll.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "common/system.h"
 #include "loader/hash.h"
 
 #define UPLOAD_STEP (16 * KIBIBYTE) /* Less is no progress, or a trickle could keep its place. */
-#define LARGE_REQUEST_SIZE (8 * MEBIBYTE)
+#define DISCARDING_STEP (256 * KIBIBYTE)
 #define MOST_LINGERING_SECONDS 30.0
 #define PROTECTED_LINGERING_SECONDS 0.5 /* In a crowd, a probe may need the connection. */
 #define LINGERING_SILENCE_MILLISECONDS 2000
@@ -36,30 +37,13 @@ Status http_certificate(const HttpRequest *request, Digest *digest)
 
 Status http_hold(HttpRequest *request, size_t size)
 {
-    Budget *budget = &request->serving->budgets->request_bytes;
-
-    if (request->is_probe) {
-        return success();
-    }
-    if (request->held + size > budget->limit) {
-        return failure(STATUS_INVALID_ARGUMENT,
-                       "the request needs more than the %zu MiB that the worker has for all "
-                       "requests in flight; send less or ask for less at once",
-                       divide_up(budget->limit, MEBIBYTE));
-    }
-    if (!budget_take(budget, size)) {
-        return out_of_memory("more requests in flight; try again");
-    }
-    request->held += size;
-    request->most_held = larger(request->most_held, request->held);
-    return success();
+    return request->is_probe ? success() : memory_account_hold(&request->memory, size);
 }
 
 void http_release(HttpRequest *request, size_t size)
 {
     if (!request->is_probe) {
-        budget_give(&request->serving->budgets->request_bytes, size);
-        request->held -= size;
+        memory_account_release(&request->memory, size);
     }
 }
 
@@ -96,26 +80,45 @@ void http_request_admit(HttpRequest *request)
     record_begin(&request->record, request->serving,
                  text_of(http_header(request, REQUEST_ID_HEADER)));
     request->record.is_probe = request->is_probe;
+    memory_account_open(&request->memory, &request->serving->budgets->request_bytes, 0,
+                        STATUS_INVALID_ARGUMENT);
 
     connection_set_activity(request->connection, ACTIVITY_UPLOADING);
     request->refusal = check_headers(request);
     request->is_cut_short = failed(request->refusal);
 }
 
-void http_free_body(HttpRequest *request)
+void http_discard_body(HttpRequest *request, size_t unread_size)
 {
-    http_release(request, smaller(request->body.capacity, request->held));
-    buffer_free(&request->body);
+    size_t size = request->body.size - unread_size - request->discarded_size;
+
+    if (size >= DISCARDING_STEP) {
+        size_t page_size = (size_t)getpagesize();
+        char *start = request->body.data + request->discarded_size;
+        size_t to_boundary = (page_size - (uintptr_t)start % page_size) % page_size;
+
+        size = (size - to_boundary) / page_size * page_size;
+        madvise(start + to_boundary, size, MADV_DONTNEED);
+        request->discarded_size += to_boundary + size;
+        http_release(request, to_boundary + size);
+    }
 }
 
+void http_free_body(HttpRequest *request)
+{
+    size_t held_size = request->body.size - request->discarded_size;
+
+    buffer_free(&request->body);
+    request->discarded_size = 0;
+    http_release(request, held_size);
+}
+
+/* The buffer's spare capacity is never written, and so takes no memory. */
 static Status append_body(HttpRequest *request, Text data)
 {
-    Buffer *body = &request->body;
-
-    TRY(check_body_size(body->size + data.size));
-    TRY(buffer_reserve(body, data.size));
-    TRY(http_hold(request, body->capacity - request->held));
-    return buffer_append(body, data.data, data.size);
+    TRY(check_body_size(request->body.size + data.size));
+    TRY(http_hold(request, data.size));
+    return buffer_append(&request->body, data.data, data.size);
 }
 
 /* After a refusal the rest is read all the same, since no response can be sent in mid-body. */
@@ -161,12 +164,7 @@ void http_request_end(HttpRequest *request)
     end_record(request);
     buffer_free(&request->body);
     buffer_free(&request->unsent);
-
-    /* Each of malloc's arenas would otherwise keep what its largest request took. */
-    if (request->most_held >= LARGE_REQUEST_SIZE) {
-        malloc_trim(0);
-    }
-    http_release(request, request->held);
+    memory_account_close(&request->memory);
 
     connection_leave_place(request->connection);
     connection_set_activity(request->connection,
@@ -243,4 +241,16 @@ Status http_respond(HttpRequest *request, unsigned code, const char *content_typ
         request, code, content_type,
         MHD_create_response_from_buffer(body.size, (void *)body.data, MHD_RESPMEM_MUST_COPY));
     return success();
+}
+
+void http_respond_with_buffer(HttpRequest *request, unsigned code, const char *content_type,
+                              Buffer *body)
+{
+    struct MHD_Response *response =
+        MHD_create_response_from_buffer(body->size, body->data, MHD_RESPMEM_MUST_FREE);
+
+    if (response != NULL) {
+        *body = (Buffer){0};
+    }
+    http_queue(request, code, content_type, response);
 }

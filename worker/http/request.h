@@ -7,6 +7,7 @@
 #include "common/buffer.h"
 #include "common/sizes.h"
 #include "worker/http/connections.h"
+#include "worker/serving/memory_account.h"
 #include "worker/serving/record.h"
 
 #define REQUEST_ID_HEADER "X-Request-Id"
@@ -40,8 +41,8 @@ typedef struct {
     bool is_cut_short; /* It was refused for its headers, and its body is never read. */
 
     Buffer body;
-    size_t held; /* Of the budget of bytes. */
-    size_t most_held;
+    size_t discarded_size; /* Of the body's start, which has been parsed and is no longer held. */
+    MemoryAccount memory;
 
     RequestRecord record;
     unsigned code; /* Of the response, or of the failure that ended its stream; 0 until then. */
@@ -71,10 +72,16 @@ Status http_certificate(const HttpRequest *request, Digest *digest);
 Status http_hold(HttpRequest *request, size_t size);
 void http_release(HttpRequest *request, size_t size);
 
+/* Gives the system back the memory of all but the last `unread_size` bytes of the body. */
+void http_discard_body(HttpRequest *request, size_t unread_size);
 void http_free_body(HttpRequest *request);
 
 /* It fails only for a body that is not small. */
 Status http_respond(HttpRequest *request, unsigned code, const char *content_type, Text body);
+
+/* The same without a copy. It takes the buffer, whose memory the request already holds. */
+void http_respond_with_buffer(HttpRequest *request, unsigned code, const char *content_type,
+                              Buffer *body);
 
 /* Takes the response, which may be NULL for no memory. */
 void http_queue(HttpRequest *request, unsigned code, const char *content_type,

@@ -57,7 +57,6 @@ static Status write_unsent(HttpRequest *request)
     }
 
     if (unsent->size > SMALL_RESPONSE_SIZE) {
-        http_release(request, unsent->size);
         buffer_free(unsent);
     }
     request->sent = unsent->size = 0;
@@ -79,9 +78,6 @@ Status stream_send(HttpRequest *request, Text events)
     size_t size = head_size + events.size + tail_size;
 
     TRY(buffer_reserve(unsent, size));
-    if (size > SMALL_RESPONSE_SIZE) {
-        TRY(http_hold(request, size));
-    }
     TRY(buffer_append(unsent, head, head_size));
     TRY(buffer_append(unsent, events.data, events.size));
     TRY(buffer_append(unsent, "\r\n", tail_size));

@@ -69,6 +69,7 @@ Status tokenizer_answer_tokenize(HttpRequest *request, const TextFormat *format,
     IdList tokens = {0};
 
     TRY(json_get_bool(body, "return_token_strs", &wants_names));
+    meter_start(request);
     Status status = json_field(body, "messages") != NULL ? encode_chat(format, body, &tokens)
                                                          : encode_text(format, body, &tokens);
     if (!failed(status) && tokens.count > MAX_LISTED_TOKENS) {
@@ -78,7 +79,6 @@ Status tokenizer_answer_tokenize(HttpRequest *request, const TextFormat *format,
     }
 
     if (!failed(status)) {
-        meter_start(request);
         *response = json_pack("{sI sI so so}", "count", (json_int_t)tokens.count, "max_model_len",
                               longest_sequence(request->serving->model), "tokens",
                               list_tokens(&tokens, NULL), "token_strs",
@@ -98,6 +98,7 @@ Status tokenizer_answer_detokenize(HttpRequest *request, const TextFormat *forma
 
     TRY(fields_refuse_others(body, "model tokens skip_special_tokens"));
     TRY(json_get_bool(body, "skip_special_tokens", &skips_special_tokens));
+    meter_start(request);
 
     Status status =
         read_ids(body, "tokens", json_field(body, "tokens"), "a list of token ids", &tokens);
@@ -107,7 +108,6 @@ Status tokenizer_answer_detokenize(HttpRequest *request, const TextFormat *forma
                          skips_special_tokens ? SPECIAL_SKIP : SPECIAL_KEEP, &text);
     }
     if (!failed(status)) {
-        meter_start(request);
         *response = json_pack("{ss%}", "prompt", text.data, text.size);
     }
     id_list_free(&tokens);

@@ -1,9 +1,9 @@
 #include "worker/model/prompts.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "common/cancellation.h"
+#include "common/memory_tracker.h"
 #include "common/system.h"
 #include "loader/hash.h"
 #include "loader/invocation.h"
@@ -16,8 +16,8 @@ Status prompts_create(const Model *model, size_t capacity, Prompts *prompts)
     TRY(prompt_check_count(model->engine, capacity));
 
     *prompts = (Prompts){
-        .items = calloc(capacity, sizeof *prompts->items),
-        .storage = calloc(capacity, sizeof *prompts->storage),
+        .items = tracked_calloc(capacity, sizeof *prompts->items),
+        .storage = tracked_calloc(capacity, sizeof *prompts->storage),
         .arrival = system_seconds(),
     };
     return prompts->items != NULL && prompts->storage != NULL ? success()
@@ -33,8 +33,9 @@ void prompts_destroy(Prompts *prompts)
         answer_rules_destroy(prompts->storage[index].rules);
         text_format_release(prompts->storage[index].format);
     }
-    free(prompts->items);
-    free(prompts->storage);
+    tracked_free(prompts->items);
+    tracked_free(prompts->storage);
+    memory_untrack(prompts->generation_size);
     *prompts = (Prompts){0};
 }
 
@@ -146,6 +147,17 @@ void prompts_add_choice(Prompts *prompts)
     prompt->is_another_choice = true;
     prompt->scores_prompt = false;
     prompt->sampling.seed++;
+}
+
+Status prompts_charge_generation(Prompts *prompts, const Model *model)
+{
+    size_t size = generation_size(model->engine, prompts->items, prompts->count);
+
+    if (!memory_track(size)) {
+        return out_of_memory("the answers");
+    }
+    prompts->generation_size = size;
+    return success();
 }
 
 bool prompts_was_truncated(const Prompts *prompts, size_t index)

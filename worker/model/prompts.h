@@ -36,6 +36,7 @@ typedef struct {
     size_t count;
     double arrival;
     bool has_overflow; /* The engine will refuse one as too long, so later ones get no tokens. */
+    size_t generation_size; /* What prompts_charge_generation has charged. */
 } Prompts;
 
 /* Makes room for `capacity` prompts, if the model could ever take that many. */
@@ -54,6 +55,9 @@ Status prompts_add(Prompts *prompts, const Model *model, const PromptInput *inpu
  * seed, so that the first choice is what n = 1 gives. Only the first scores the prompt.
  */
 void prompts_add_choice(Prompts *prompts);
+
+/* After the last prompt, tells the thread's MemoryTracker what the engine will hold for them. */
+Status prompts_charge_generation(Prompts *prompts, const Model *model);
 
 /* `index` is that of a prompt's first choice. */
 bool prompts_was_truncated(const Prompts *prompts, size_t index);

@@ -15,6 +15,7 @@ _Static_assert((int)FINISH_ERROR == (int)WIRE__GENERATE_RESPONSE__FINISH__FINISH
 
 typedef struct {
     Call *call;
+    MemoryAccount *memory;
     pthread_mutex_t mutex;
     bool is_parked; /* Then the rest, and sending, are the courier's while it has the mutex. */
 
@@ -34,23 +35,24 @@ static const Prompt *prompt_of_event(const Answers *answers)
     return &answers->exchange.prompts.items[answers->index];
 }
 
-/* Sends `count` of the event's tokens. The response has all else, and `reply` may be NULL. */
-static Status start_sending_tokens(const Answers *answers, size_t first, size_t count, Reply *reply,
-                                   Wire__GenerateResponse response)
+/* Sends the event's tokens. The response has all else. */
+static Status start_sending_tokens(const Answers *answers, Wire__GenerateResponse response)
 {
     const Prompt *prompt = prompt_of_event(answers);
+    const IdList *tokens = &answers->event->tokens;
+    Reply *reply = exchange_reply(&answers->exchange, answers->index);
     Fingerprint fingerprint = exchange_fingerprint(&answers->exchange, answers->index);
     LogprobList logprobs = {0};
     Status status = success();
 
     response.index = (uint32_t)answers->index;
     response.system_fingerprint = string_to_wire(fingerprint.text);
-    response.n_tokens = count;
-    response.tokens = count > 0 ? answers->event->tokens.items + first : NULL;
+    response.n_tokens = tokens->count;
+    response.tokens = tokens->items;
 
-    if (prompt->wants_logprobs && count > 0) {
-        status = logprob_list_of_answer((const Sampled *)answers->event->sampled.data + first,
-                                        count, prompt->top_count, &logprobs);
+    if (prompt->wants_logprobs && tokens->count > 0) {
+        status = logprob_list_of_answer((const Sampled *)answers->event->sampled.data,
+                                        tokens->count, prompt->top_count, &logprobs);
         response.n_logprobs = logprobs.count;
         response.logprobs = logprobs.messages;
     }
@@ -62,30 +64,11 @@ static Status start_sending_tokens(const Answers *answers, size_t first, size_t 
     return status;
 }
 
-/* How many of the event's tokens must go ahead, because a client that is far behind has so many. */
-static size_t count_backlog(const Answers *answers)
-{
-    size_t count = prompt_of_event(answers)->wants_logprobs ? answers->event->tokens.count : 0;
-
-    return count > 0 ? (count - 1) / LOGPROBS_PER_MESSAGE * LOGPROBS_PER_MESSAGE : 0;
-}
-
-static Status send_backlog(const Answers *answers)
-{
-    for (size_t first = 0; first < count_backlog(answers); first += LOGPROBS_PER_MESSAGE) {
-        TRY(start_sending_tokens(answers, first, LOGPROBS_PER_MESSAGE, NULL,
-                                 (Wire__GenerateResponse)WIRE__GENERATE_RESPONSE__INIT));
-        TRY(call_finish_sending(answers->call));
-    }
-    return success();
-}
-
-/* All of the event but its scores and its backlog. */
+/* All of the event but its scores. */
 static Status start_sending_event(Answers *answers)
 {
     Wire__GenerateResponse response = WIRE__GENERATE_RESPONSE__INIT;
     const OutputEvent *event = answers->event;
-    size_t backlog = count_backlog(answers);
     Status status = success();
 
     response.text = text_to_wire(text_of_buffer(&event->text));
@@ -98,8 +81,7 @@ static Status start_sending_event(Answers *answers)
     }
 
     if (event->tokens.count > 0 || event->finish != FINISH_NONE) {
-        status = start_sending_tokens(answers, backlog, event->tokens.count - backlog,
-                                      exchange_reply(&answers->exchange, answers->index), response);
+        status = start_sending_tokens(answers, response);
     }
     answers->event = NULL;
     return status;
@@ -113,8 +95,9 @@ static Status send_without_waiting(Answers *answers, bool *has_sent_all)
     while (!atomic_load(&answers->call->is_sending)) {
         TRY(take_event(answers));
         if (answers->event == NULL || answers->event->scores.size > 0 ||
-            count_backlog(answers) > 0) {
-            *has_sent_all = answers->event == NULL;
+            mailbox_has_backlog(answers->exchange.mailbox)) {
+            *has_sent_all =
+                answers->event == NULL && !mailbox_has_backlog(answers->exchange.mailbox);
             break;
         }
         TRY(start_sending_event(answers));
@@ -129,7 +112,9 @@ static void hear_news(void *context)
 
     pthread_mutex_lock(&answers->mutex);
     if (answers->is_parked) {
+        memory_account_start(answers->memory);
         answers->status = send_without_waiting(answers, &has_sent_all);
+        memory_tracker_set(NULL);
         answers->is_parked = has_sent_all && answers->exchange.unfinished > 0;
     }
     if (!answers->is_parked) {
@@ -159,22 +144,28 @@ static Status finish_round(Answers *answers)
 
         TRY(logprobs_send_for_prompt(answers->call, answers->index, prompt_of_event(answers),
                                      &answers->event->scores));
-        TRY(send_backlog(answers));
         TRY(start_sending_event(answers));
     }
+}
+
+static Status await_news(Answers *answers)
+{
+    memory_account_settle(answers->memory);
+
+    set_parked(answers, true);
+    Status status = call_wait(answers->call, INFINITY);
+    set_parked(answers, false);
+
+    return failed(status) ? status : answers->status;
 }
 
 static Status stream(Answers *answers, const Serving *serving, const Caller *caller)
 {
     TRY(exchange_start(&answers->exchange, serving, caller));
+    memory_account_begin_answers(answers->memory, answers->exchange.prompts.count);
 
     while (answers->exchange.unfinished > 0) {
-        set_parked(answers, true);
-        Status status = call_wait(answers->call, INFINITY);
-        set_parked(answers, false);
-
-        TRY(status);
-        TRY(answers->status);
+        TRY(mailbox_has_backlog(answers->exchange.mailbox) ? success() : await_news(answers));
 
         /* The wake may also stand for news of prompts that the courier's round had passed. */
         TRY(finish_round(answers));
@@ -185,13 +176,16 @@ static Status stream(Answers *answers, const Serving *serving, const Caller *cal
 
 Status answers_stream(const Serving *serving, Call *call, Caller caller)
 {
-    Answers answers = {call, PTHREAD_MUTEX_INITIALIZER};
+    MemoryAccount memory;
+    Answers answers = {call, &memory, PTHREAD_MUTEX_INITIALIZER};
 
     caller.wake = hear_news;
     caller.waiter = &answers;
-    Status status = stream(&answers, serving, &caller);
+    charge_start_account(&memory, &serving->budgets->request_bytes);
+    Status status = memory_account_stop(stream(&answers, serving, &caller));
 
     exchange_close(&answers.exchange);
+    memory_account_close(&memory);
     pthread_mutex_destroy(&answers.mutex);
     return status;
 }

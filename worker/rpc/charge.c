@@ -25,3 +25,9 @@ void charge_release(Charge *charge)
         charge->taken = 0;
     }
 }
+
+void charge_start_account(MemoryAccount *account, Budget *budget)
+{
+    memory_account_open(account, budget, UNCHARGED_SIZE, STATUS_RESOURCE_EXHAUSTED);
+    memory_account_start(account);
+}

@@ -3,7 +3,7 @@
 
 #include "common/sizes.h"
 #include "common/status.h"
-#include "worker/serving/budget.h"
+#include "worker/serving/memory_account.h"
 
 /* So much is not counted, so small calls go on while large ones have the whole budget. */
 #define UNCHARGED_SIZE (128 * KIBIBYTE)
@@ -16,3 +16,6 @@ typedef struct {
 /* Makes it cover `size` bytes in all, unless it does already. */
 Status charge_cover(Charge *charge, size_t size);
 void charge_release(Charge *charge);
+
+/* Opens and starts an account for what a handler allocates. It too has UNCHARGED_SIZE for free. */
+void charge_start_account(MemoryAccount *account, Budget *budget);

@@ -93,7 +93,7 @@ static Status add_messages_and_tools(const Wire__Chat *wire, Chat *chat)
     return success();
 }
 
-Status chat_from_wire(const Wire__Chat *wire, Charge *charge, Chat *chat)
+Status chat_from_wire(const Wire__Chat *wire, Chat *chat)
 {
     chat->omits_generation_prompt = wire->omit_generation_prompt;
     chat->continues_final_message = wire->continue_final_message;
@@ -109,10 +109,8 @@ Status chat_from_wire(const Wire__Chat *wire, Charge *charge, Chat *chat)
     }
 
     Text text = text_from_wire(wire->variables_json);
-    size_t tree_size = 0;
 
-    TRY(status_within("'variables_json'", json_check_values(text, &tree_size)));
-    TRY(charge_cover(charge, tree_size));
+    TRY(status_within("'variables_json'", json_check_values(text, &(size_t){0})));
     return status_within("'variables_json'",
                          json_parse_object(text, JSON_ALLOW_NUL, &chat->variables));
 }

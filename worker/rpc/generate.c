@@ -21,14 +21,12 @@ static Status add_input(const Serving *serving, const Wire__Prompt *wire, Prompt
     }
 
     Chat chat = {0};
-    Charge charge = {&serving->budgets->request_bytes};
-    Status status = chat_from_wire(wire->chat, &charge, &chat);
+    Status status = chat_from_wire(wire->chat, &chat);
     if (!failed(status)) {
         input.chat = &chat;
         status = prompts_add(prompts, serving->model, &input);
     }
     chat_free(&chat);
-    charge_release(&charge);
     return status;
 }
 
@@ -114,9 +112,14 @@ static Status add_prompt(const Request *request, const Wire__Prompt *wire, Promp
     TRY(scope_set_caller(&settings.scope, call_certificate(request->call),
                          text_from_wire(wire->user)));
     TRY(truncation_of(wire->truncate_prompt_tokens, &input.truncation));
-    TRY(catalogue_find(serving->catalogue, adapter, &input.format));
 
-    Status status = read_shape(wire, &shape);
+    /* An adapter that is loaded now belongs to the worker, and has a budget of its own. */
+    MemoryTracker *tracker = memory_tracker_set(NULL);
+    Status status = catalogue_find(serving->catalogue, adapter, &input.format);
+    memory_tracker_set(tracker);
+    TRY(status);
+
+    status = read_shape(wire, &shape);
     if (!failed(status)) {
         status = add_input(serving, wire, input, prompts);
     }
@@ -139,7 +142,7 @@ static Status read_prompts(void *argument, Prompts *prompts)
         TRY(cancellation_check());
         TRY(status_of_prompt(index, add_prompt(request, wire->prompts[index], prompts)));
     }
-    return success();
+    return prompts_charge_generation(prompts, request->serving->model);
 }
 
 Status handle_generate(const Serving *serving, Call *call, const void *wire)

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "common/sizes.h"
+#include "worker/engine/mailbox.h"
 
 typedef struct WireLogprobs {
     Wire__TokenLogprobs message;
@@ -88,9 +89,9 @@ Status logprobs_send_for_prompt(Call *call, size_t index, const Prompt *prompt,
 {
     size_t count = scores->size / sizeof(Sampled);
 
-    for (size_t first = 0; first < count; first += LOGPROBS_PER_MESSAGE) {
+    for (size_t first = 0; first < count; first += LOGPROBS_PER_EVENT) {
         TRY(send_scores(call, index, (const Sampled *)scores->data + first,
-                        smaller(LOGPROBS_PER_MESSAGE, count - first), prompt->prompt_top_count));
+                        smaller(LOGPROBS_PER_EVENT, count - first), prompt->prompt_top_count));
     }
     return success();
 }

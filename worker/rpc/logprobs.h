@@ -5,11 +5,6 @@
 #include "worker/engine/prompt.h"
 #include "worker/rpc/call.h"
 
-/* With 20 of the likeliest each, that is under 200 KB. Clients take 4 MiB by default. */
-enum {
-    LOGPROBS_PER_MESSAGE = 1024
-};
-
 /* A message's list. Zeroed, it is empty. */
 typedef struct {
     Wire__TokenLogprobs **messages;

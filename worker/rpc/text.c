@@ -11,13 +11,10 @@ static Status find_format(const Serving *serving, ProtobufCBinaryData name, Text
     return catalogue_find(serving->catalogue, adapter, format);
 }
 
-static Status encode(const TextFormat *format, const Wire__TokenizeRequest *request, Charge *charge,
-                     Buffer *text, IdList *tokens)
+static Status encode(const TextFormat *format, const Wire__TokenizeRequest *request, Buffer *text,
+                     IdList *tokens)
 {
     if (request->chat == NULL) {
-        /* Each byte may become a token. A text over the tokenizer's limit is refused as such. */
-        TRY(charge_cover(
-            charge, request->text.len <= MAX_TEXT_SIZE ? request->text.len * sizeof(uint32_t) : 0));
         return text_format_encode(format, text_from_wire(request->text),
                                   !request->omit_special_tokens, tokens);
     }
@@ -26,7 +23,7 @@ static Status encode(const TextFormat *format, const Wire__TokenizeRequest *requ
     }
 
     Chat chat = {0};
-    Status status = chat_from_wire(request->chat, charge, &chat);
+    Status status = chat_from_wire(request->chat, &chat);
     if (!failed(status)) {
         status = text_format_encode_chat(format, &chat, (TokenLimits){0}, text, tokens);
     }
@@ -38,12 +35,13 @@ Status handle_tokenize(const Serving *serving, Call *call, const void *message)
 {
     const Wire__TokenizeRequest *request = message;
     TextFormat *format = NULL;
-    Charge charge = {&serving->budgets->request_bytes};
+    MemoryAccount memory;
     IdList tokens = {0};
     Buffer text = {0};
 
     TRY(find_format(serving, request->adapter, &format));
-    Status status = encode(format, request, &charge, &text, &tokens);
+    charge_start_account(&memory, &serving->budgets->request_bytes);
+    Status status = memory_account_stop(encode(format, request, &text, &tokens));
     text_format_release(format);
 
     if (!failed(status)) {
@@ -56,7 +54,7 @@ Status handle_tokenize(const Serving *serving, Call *call, const void *message)
 
     id_list_free(&tokens);
     buffer_free(&text);
-    charge_release(&charge);
+    memory_account_close(&memory);
     return status;
 }
 
@@ -64,12 +62,14 @@ Status handle_detokenize(const Serving *serving, Call *call, const void *message
 {
     const Wire__DetokenizeRequest *request = message;
     TextFormat *format = NULL;
+    MemoryAccount memory;
     Buffer text = {0};
 
     TRY(find_format(serving, request->adapter, &format));
-    Status status =
+    charge_start_account(&memory, &serving->budgets->request_bytes);
+    Status status = memory_account_stop(
         model_decode(serving->model, format, (TokenSet){request->tokens, request->n_tokens},
-                     request->keep_special_tokens ? SPECIAL_KEEP : SPECIAL_SKIP, &text);
+                     request->keep_special_tokens ? SPECIAL_KEEP : SPECIAL_SKIP, &text));
     text_format_release(format);
 
     if (!failed(status)) {
@@ -79,5 +79,6 @@ Status handle_detokenize(const Serving *serving, Call *call, const void *message
     }
 
     buffer_free(&text);
+    memory_account_close(&memory);
     return status;
 }

@@ -35,7 +35,7 @@ enum {
 
 /* What a worker's transports share. */
 typedef struct {
-    Budget request_bytes; /* Of bodies and messages, and of what they are parsed into. */
+    Budget request_bytes; /* Of all that requests hold: see memory_account.h. */
 
     /* Together they leave enough descriptors for files and for the probes' port. */
     Budget http_connections;

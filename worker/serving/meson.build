@@ -9,6 +9,7 @@ serving_sources = files(
   'following.c',
   'ledger.c',
   'listeners.c',
+  'memory_account.c',
   'loading.c',
   'names.c',
   'recipe.c',
