@@ -116,7 +116,6 @@ AdapterRead model_read_adapter(const Model *model, const AdapterSource *source)
 AdapterRead model_read_adapter_and_format(const Model *model, const AdapterSource *source,
                                           TextFormat **format)
 {
-    const char *name = source->path != NULL ? source->path : "an adapter's inline files";
     AdapterSource with_text = *source;
     TextFiles files = {0};
     IdList invocation = {0};
@@ -126,8 +125,6 @@ AdapterRead model_read_adapter_and_format(const Model *model, const AdapterSourc
     if (!failed(read.status)) {
         read.status = text_format_of_adapter(model->format, with_text.text_files, format);
     }
-    bool is_own = *format != model->format;
-
     if (!failed(read.status) && invocation.count > 0) {
         read.status = text_format_add_invocation(format, &invocation);
     }
@@ -136,8 +133,6 @@ AdapterRead model_read_adapter_and_format(const Model *model, const AdapterSourc
 
     if (failed(read.status)) {
         engine_free_read(model->engine, &read);
-    } else if (is_own) {
-        text_format_warn(*format, name);
     }
     return read;
 }
