@@ -93,7 +93,7 @@ def write_weights_for(config, path):
 
 @needs_samples
 def test_every_sample_config_is_accepted_or_refused_for_its_reason(tmp_path):
-    samples = list(SAMPLES.glob("*_configs/*.json"))
+    samples = [*SAMPLES.glob("model_configs/*.json"), *SAMPLES.glob("adapter_configs/*.json")]
     assert {*MODEL_SAMPLES, *REFUSED_SAMPLES} < {sample.stem for sample in samples}
 
     for sample in samples:
