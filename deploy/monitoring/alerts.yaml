@@ -62,3 +62,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} cannot load some adapter. Its log says which."
+
+      - alert: PolyloraAdapterStale
+        expr: polylora_adapters_stale > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} serves old weights for {{ $value }} adapters, since their new files are damaged or unreadable. Its log says which."

@@ -161,7 +161,11 @@ def as_the_pod_would(pod, root, program):
 
 @pytest.mark.parametrize(
     ("overlay", "program"),
-    [("cpu", [PROGRAM]), pytest.param("gpu", emulated(), marks=needs_emulation)],
+    [
+        ("cpu", [PROGRAM]),
+        pytest.param("gpu", emulated(), marks=needs_emulation),
+        pytest.param("inference-pool", emulated(), marks=needs_emulation),
+    ],
 )
 def test_a_worker_started_from_them_passes_their_probes(volumes, golden, overlay, program):
     manifests = render(overlay)
@@ -216,7 +220,9 @@ def test_a_worker_started_from_them_passes_their_probes(volumes, golden, overlay
         scaled_by = manifests["HorizontalPodAutoscaler"]["spec"]["metrics"][0]["pods"]["metric"][
             "name"
         ]
-        assert f"\n{scaled_by} 0\n" in fetch(worker, "/metrics")[1]
+        page = fetch(worker, "/metrics")[1]
+        assert f"\n{scaled_by} 0\n" in page
+        assert ('running_lora_adapters="a"' in page) == (overlay == "inference-pool")
 
         worker.process.terminate()
         assert worker.process.wait(60) == 0

@@ -4,19 +4,21 @@ import json
 import re
 import shutil
 import subprocess
+from collections import Counter
 
 import pytest
 import yaml
 
 from local_worker import ROOT
 from polylora import pb
-from support.calls import Code, generate, load, prompt, refused
+from support.calls import Code, prompt, refused
 from support.golden import start_fixture
 from support.web import HTTP, fetch, samples
 
 ALERTS = ROOT / "deploy/monitoring/alerts.yaml"
 RULES = yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]
 DASHBOARD = json.loads((ROOT / "deploy/monitoring/dashboard.json").read_text())
+TOKEN = "made-up"
 WHERE = {"job": "polylora", "instance": "one"}
 needs_promtool = pytest.mark.skipif(
     not shutil.which("promtool"), reason="promtool is not installed"
@@ -24,18 +26,28 @@ needs_promtool = pytest.mark.skipif(
 
 
 @pytest.fixture(scope="module")
-def scraped():
-    """Adapter "a" is served, every request for "b" is refused, and a load fails."""
-    with start_fixture("llama", HTTP, "--served-model-name=base", adapters="ab") as worker:
+def scrapes():
+    """By token. Adapter "a" is served, every request for "b" is refused, and a load fails."""
+    options = {"adapters": "ab", "token": TOKEN, "environment": {"POLYLORA_TOKEN": TOKEN}}
+
+    with start_fixture("llama", HTTP, "--served-model-name=base", **options) as worker:
+        client = worker.client
         for _ in range(2):
-            generate(worker, prompt([5] * 40, adapter="a", max_tokens=3, ignore_eos=True))
+            list(client.generate(prompt([5] * 40, adapter="a", max_tokens=3, ignore_eos=True)))
         with refused(Code.INVALID_ARGUMENT):
-            generate(worker, prompt([], adapter="b"))
+            list(client.generate(prompt([], adapter="b")))
         with refused(Code.INVALID_ARGUMENT):
-            load(worker, "c", files=pb.AdapterFiles(safetensors=b"no"))
-        worker.step([pb.Row(adapter_handle=worker.handles()["a"], tokens=[5])])
+            request = pb.LoadAdapterRequest(name="c", files=pb.AdapterFiles(safetensors=b"no"))
+            worker.stub.LoadAdapter(request, metadata=[("authorization", f"Bearer {TOKEN}")])
+        handles = {adapter.name: adapter.handle for adapter in client.info().adapters}
+        client.step([pb.Row(adapter_handle=handles["a"], tokens=[5])])
         fetch(worker, "/health")
-        return samples(worker)
+        return {token: samples(worker, token) for token in (TOKEN, None)}
+
+
+@pytest.fixture
+def scraped(scrapes):
+    return scrapes[TOKEN]
 
 
 def run_promtool(scraped, folder, expected):
@@ -68,25 +80,51 @@ def run_promtool(scraped, folder, expected):
 
 
 @needs_promtool
-def test_every_panel_has_data(scraped, tmp_path):
+@pytest.mark.parametrize("token", [TOKEN, None])
+def test_every_panel_has_data(scrapes, tmp_path, token):
     queries = [target["expr"] for panel in DASHBOARD["panels"] for target in panel["targets"]]
     filled = [
         re.sub(r"\$(job|adapter)", ".*", query.replace("$__rate_interval", "5m"))
         for query in queries
+        if token or "step_tokens" not in query
     ]
 
     assert len(filled) > 15
-    run_promtool(scraped, tmp_path, {f"({query}) >= 0": None for query in filled})
+    run_promtool(scrapes[token], tmp_path, {f"({query}) >= 0": None for query in filled})
 
 
 @needs_promtool
-def test_the_alerts_that_should_fire_do_and_no_others(scraped, tmp_path):
+@pytest.mark.parametrize(("token", "adapter"), [(TOKEN, "b"), (None, "(all)")])
+def test_the_alerts_that_should_fire_do_and_no_others(scrapes, tmp_path, token, adapter):
     firing = "PolyloraDown", "PolyloraAdapterErrors", "PolyloraAdapterLoadsFail"
     expected = {
         f'ALERTS{{alertname="{rule["alert"]}", alertstate="firing"}}': int(rule["alert"] in firing)
         for rule in RULES
     }
-    run_promtool(scraped, tmp_path, expected | {'ALERTS{adapter="b"}': 1})
+    run_promtool(scrapes[token], tmp_path, expected | {f'ALERTS{{adapter="{adapter}"}}': 1})
+
+
+@needs_promtool
+def test_a_stale_adapter_raises_an_alert(scrapes, tmp_path):
+    [gauge] = [each for each in scrapes[None] if each.name == "polylora_adapters_stale"]
+    alert = 'ALERTS{alertname="PolyloraAdapterStale", alertstate="firing"}'
+
+    run_promtool([gauge._replace(value=1)], tmp_path, {alert: 1})
+
+
+def test_without_the_token_the_series_by_adapter_are_summed(scrapes):
+    def sums_of(scrape):
+        sums = Counter()
+        for name, labels, value, *_ in scrape:
+            if "adapter" in labels and "step_tokens" not in name:
+                sums[name, labels.get("outcome"), labels.get("le")] += value
+        return dict(sums)
+
+    [listed] = [each for each in scrapes[None] if each.name == "vllm:lora_requests_info"]
+    assert {each.labels.get("adapter") for each in scrapes[None]} == {None, "(all)"}
+    assert listed.labels["running_lora_adapters"] == ""
+    assert sums_of(scrapes[None]) == pytest.approx(sums_of(scrapes[TOKEN]))
+    assert sums_of(scrapes[None])["polylora_adapter_prompt_tokens_total", None, None] == 80
 
 
 def test_the_quiet_alerts_read_series_that_exist(scraped):

@@ -11,12 +11,13 @@ import pytest
 
 from local_worker import ROOT
 from polylora import Client, Tls, pb
-from support.calls import Code, is_serving, run_program
+from support.calls import Code, is_serving, prompt, run_program
 from support.certificates import make_certificate, tls_flags
-from support.golden import start_fixture
+from support.golden import FIXTURES, start_fixture
 from support.web import HTTP
 
 TOKEN = "s3cret-token"
+NAME = "acme-merger"
 WRONG = [None, "", "Bearer ", "Bearer wrong", f"Bearer {TOKEN}x", f"Bearer {TOKEN[:-1]}", TOKEN]
 METHODS = [
     *(
@@ -55,7 +56,7 @@ def code_of_call(client, method, authorization=None):
     return Code.OK
 
 
-def status_of_route(worker, route, authorization=None, tls=None):
+def answer_of_route(worker, route, authorization=None, tls=None):
     host = worker.url.partition("://")[2]
     if tls is None:
         connection = http.client.HTTPConnection(host, timeout=60)
@@ -69,7 +70,12 @@ def status_of_route(worker, route, authorization=None, tls=None):
     headers = {} if authorization is None else {"Authorization": authorization}
     with closing(connection):
         connection.request("GET" if is_get else "POST", route, None if is_get else "{}", headers)
-        return connection.getresponse().status
+        response = connection.getresponse()
+        return response.status, response.read().decode()
+
+
+def status_of_route(*arguments, **options):
+    return answer_of_route(*arguments, **options)[0]
 
 
 @pytest.mark.parametrize("over_tls", [False, True])
@@ -98,6 +104,52 @@ def test_a_token_guards_all_but_health_and_metrics(issued, tmp_path, over_tls):
         assert [status_of_route(worker, route, tls=tls) for route in PUBLIC_ROUTES] == [200, 200]
         assert worker.client.info().adapters[0].name == "a"
     assert TOKEN not in worker.log
+
+
+def start_with_secret_name(*flags, **options):
+    adapter = f"--adapter={NAME}={FIXTURES / 'llama/adapters/a'}"
+    return start_fixture("llama", HTTP, adapter, *flags, adapters=[], **options)
+
+
+def use_secret_name(worker):
+    """So that it is in every family of metrics."""
+    list(worker.client.generate(prompt([5], adapter=NAME, max_tokens=2)))
+    handle = worker.client.info().adapters[0].handle
+    worker.client.step([pb.Row(adapter_handle=handle, tokens=[5])])
+
+
+def test_no_route_names_an_adapter_without_the_token():
+    with start_with_secret_name(token=TOKEN, environment={"POLYLORA_TOKEN": TOKEN}) as worker:
+        use_secret_name(worker)
+
+        for authorization in WRONG:
+            for route in *PUBLIC_ROUTES, *ROUTES:
+                assert NAME not in answer_of_route(worker, route, authorization)[1]
+        assert answer_of_route(worker, f"/v1/models/{NAME}") == answer_of_route(
+            worker, "/v1/models/b"
+        )
+
+        page = answer_of_route(worker, "/metrics", f"Bearer {TOKEN}")[1]
+        assert f'running_lora_adapters="{NAME}"' in page
+        assert f'polylora_adapter_step_tokens_total{{adapter="{NAME}"}} 1' in page
+
+
+def test_metrics_name_adapters_only_to_a_trusted_certificate(issued):
+    flags = [*tls_flags(issued["worker"]), f"--tls-client-ca={issued['client'].authority}"]
+
+    with start_with_secret_name(*flags, tls=issued["client"]) as worker:
+        use_secret_name(worker)
+        for caller in "anonymous", "stranger", "client":
+            status, page = answer_of_route(worker, "/metrics", tls=issued[caller])
+            assert (status, NAME in page) == (200, caller == "client")
+
+
+def test_the_operator_may_make_the_names_public():
+    options = {"token": TOKEN, "environment": {"POLYLORA_TOKEN": TOKEN}}
+
+    with start_with_secret_name("--public-adapter-metrics", **options) as worker:
+        assert f'running_lora_adapters="{NAME}"' in answer_of_route(worker, "/metrics")[1]
+        assert status_of_route(worker, "/v1/models") == 401
 
 
 def test_client_certificates_guard_everything_but_the_probes(issued):

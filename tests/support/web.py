@@ -21,18 +21,19 @@ def connect(worker):
     return http.client.HTTPConnection(worker.url.removeprefix("http://"), timeout=120)
 
 
-def fetch(worker, path, body=None, method=None):
+def fetch(worker, path, body=None, method=None, token=None):
     """The status and the text. A body that is not bytes is sent as JSON."""
     data = body if isinstance(body, bytes | None) else json.dumps(body)
+    headers = {} if token is None else {"Authorization": f"Bearer {token}"}
 
     with closing(connect(worker)) as connection:
-        connection.request(method or ("GET" if body is None else "POST"), path, data)
+        connection.request(method or ("GET" if body is None else "POST"), path, data, headers)
         response = connection.getresponse()
         return response.status, response.read().decode()
 
 
-def samples(worker):
-    families = text_string_to_metric_families(fetch(worker, "/metrics")[1])
+def samples(worker, token=None):
+    families = text_string_to_metric_families(fetch(worker, "/metrics", token=token)[1])
     return [sample for family in families for sample in family.samples]
 
 

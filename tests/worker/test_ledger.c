@@ -47,6 +47,7 @@ START_TEST(only_an_idle_adapter_gives_its_label_up)
     ledger_count_refusal(ledger, "c", 1000);
     ledger_count_refusal(ledger, "b", 1000);
     expect_accounts("a=2 c=1 (other)=3 ");
+    ck_assert_uint_eq(ledger_total(ledger).refusals, 7);
 }
 END_TEST
 

@@ -14,8 +14,10 @@ static Status take_snapshot(const Engine *engine, void *argument)
     return engine_copy_adapters(engine, &snapshot->adapters);
 }
 
-static void write_counts(FILE *page, const Statistics *done, const EngineLoad *load)
+static void write_counts(FILE *page, const Snapshot *snapshot)
 {
+    const Statistics *done = &snapshot->done;
+    const EngineLoad *load = &snapshot->load;
     const Figure figures[] = {
         {"polylora_prompt_tokens_total", "Tokens of prompts and of prefill rows.",
          (double)done->prompt_tokens},
@@ -39,6 +41,8 @@ static void write_counts(FILE *page, const Statistics *done, const EngineLoad *l
         {"polylora_adapter_failures_total", "Loads and reloads that failed.",
          (double)done->adapter_failures},
         {"polylora_adapters", "Names of adapters.", (double)load->adapter_names},
+        {"polylora_adapters_stale", "Names that keep an old version, since their files are unfit.",
+         (double)catalogue_stale_count(snapshot->serving->catalogue)},
         {"polylora_resident_adapters", "Adapters in memory.", (double)load->resident_adapters},
         {"polylora_adapter_memory_bytes", "Memory that adapters take.",
          (double)load->adapter_bytes},
@@ -77,15 +81,15 @@ static void write_times(FILE *page, const Statistics *done)
 }
 
 /* False if there was no memory. */
-static bool write_page(FILE *page, const Serving *serving)
+static bool write_page(FILE *page, const Serving *serving, bool names_adapters)
 {
-    Snapshot snapshot = {serving};
+    Snapshot snapshot = {serving, names_adapters};
     bool has_snapshot = !failed(loop_observe(serving->loop, take_snapshot, &snapshot)) &&
                         !failed(ledger_copy(serving->ledger, &snapshot.accounts, &snapshot.routes));
 
     if (has_snapshot) {
         write_vllm_metrics(page, &snapshot);
-        write_counts(page, &snapshot.done, &snapshot.load);
+        write_counts(page, &snapshot);
         write_times(page, &snapshot.done);
         write_budget_metrics(page, serving->budgets);
         write_tenant_metrics(page, &snapshot);
@@ -108,7 +112,8 @@ Status route_metrics(const Serving *serving, HttpRequest *request, json_t *body)
         return out_of_memory("the metrics");
     }
 
-    bool is_whole = write_page(page, serving);
+    bool names_adapters = !failed(request->access) || serving->has_public_adapter_metrics;
+    bool is_whole = write_page(page, serving, names_adapters);
     is_whole &= fclose(page) == 0;
     if (is_whole) {
         http_respond(request, MHD_HTTP_OK, "text/plain; version=0.0.4; charset=utf-8",

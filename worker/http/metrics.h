@@ -7,6 +7,7 @@
 /* All that the page says of the engine and of its callers, copied so that neither waits for it. */
 typedef struct {
     const Serving *serving;
+    bool names_adapters; /* False for a caller that may not learn which adapters there are. */
     EngineLoad load;
     Statistics done;
     AdapterList adapters;

@@ -98,15 +98,28 @@ static size_t step_tokens_of(const ListedAdapter *adapter)
     return adapter->step_tokens;
 }
 
-static void write_catalogue(FILE *page, const AdapterList *adapters, size_t most)
+static void write_resident_bytes(FILE *page, const Snapshot *snapshot, size_t most)
 {
-    const char *resident = "polylora_adapter_resident_bytes";
-    const char *stepped = "polylora_adapter_step_tokens_total";
+    const char *name = "polylora_adapter_resident_bytes";
 
-    write_heading(page, resident, "gauge", "The size of each adapter that is in memory.");
-    write_loaded(page, resident, adapters, most, resident_bytes_of);
-    write_heading(page, stepped, "counter", "Tokens of Step rows, for a name's present weights.");
-    write_loaded(page, stepped, adapters, most, step_tokens_of);
+    write_heading(page, name, "gauge", "The size of each adapter that is in memory.");
+    if (snapshot->names_adapters) {
+        write_loaded(page, name, &snapshot->adapters, most, resident_bytes_of);
+    } else {
+        write_sample(page, name, adapter_label(ALL_ADAPTERS), (Label){0},
+                     (double)snapshot->load.adapter_bytes);
+    }
+}
+
+/* These counts have no sum to stand in for them: it would fall whenever a name is replaced. */
+static void write_step_tokens(FILE *page, const Snapshot *snapshot, size_t most)
+{
+    const char *name = "polylora_adapter_step_tokens_total";
+
+    write_heading(page, name, "counter", "Tokens of Step rows, for a name's present weights.");
+    if (snapshot->names_adapters) {
+        write_loaded(page, name, &snapshot->adapters, most, step_tokens_of);
+    }
 }
 
 static void write_routes(FILE *page, const Buffer *routes)
@@ -121,12 +134,8 @@ static void write_routes(FILE *page, const Buffer *routes)
     }
 }
 
-void write_tenant_metrics(FILE *page, const Snapshot *snapshot)
+static void write_accounts(FILE *page, const AdapterAccount *accounts, size_t count)
 {
-    const AdapterAccount *accounts = (const AdapterAccount *)snapshot->accounts.data;
-    size_t count = snapshot->accounts.size / sizeof *accounts;
-
-    write_routes(page, &snapshot->routes);
     write_requests(page, accounts, count);
     for (size_t index = 0; index < COUNT_OF(token_families); index++) {
         write_tokens(page, &token_families[index], accounts, count);
@@ -134,6 +143,21 @@ void write_tenant_metrics(FILE *page, const Snapshot *snapshot)
     for (size_t index = 0; index < COUNT_OF(latency_families); index++) {
         write_latencies(page, &latency_families[index], accounts, count);
     }
-    write_catalogue(page, &snapshot->adapters,
-                    ledger_options(snapshot->serving->ledger)->most_adapters);
+}
+
+void write_tenant_metrics(FILE *page, const Snapshot *snapshot)
+{
+    Ledger *ledger = snapshot->serving->ledger;
+    size_t most = ledger_options(ledger)->most_adapters;
+
+    write_routes(page, &snapshot->routes);
+    if (snapshot->names_adapters) {
+        write_accounts(page, (const AdapterAccount *)snapshot->accounts.data,
+                       snapshot->accounts.size / sizeof(AdapterAccount));
+    } else {
+        AdapterAccount total = ledger_total(ledger);
+        write_accounts(page, &total, 1);
+    }
+    write_resident_bytes(page, snapshot, most);
+    write_step_tokens(page, snapshot, most);
 }

@@ -15,12 +15,13 @@ static bool is_awaited(const ListedAdapter *adapter)
 }
 
 /* Gives how many it wrote. A router would read a name with a comma as two others. */
-static size_t write_adapter_names(FILE *page, const AdapterList *adapters,
+static size_t write_adapter_names(FILE *page, const Snapshot *snapshot,
                                   bool (*is_listed)(const ListedAdapter *))
 {
+    const AdapterList *adapters = &snapshot->adapters;
     size_t count = 0;
 
-    for (size_t index = 0; index < adapters->count; index++) {
+    for (size_t index = 0; snapshot->names_adapters && index < adapters->count; index++) {
         const ListedAdapter *adapter = &adapters->items[index];
 
         if (is_listed(adapter) && strchr(adapter->name, ',') == NULL) {
@@ -46,7 +47,8 @@ static size_t room_for_adapters(const Snapshot *snapshot)
 /*
  * The Inference Extension prefers a worker whose running list has the adapter, and then one whose
  * two lists together are shorter than max_lora. So that list has the idle ones too, and max_lora
- * passes the rows of a batch when it must, to say that there is still room.
+ * passes the rows of a batch when it must, to say that there is still room. Where names are
+ * withheld both lists are empty, and max_lora is the room alone.
  */
 static void write_adapters(FILE *page, const Snapshot *snapshot)
 {
@@ -55,9 +57,9 @@ static void write_adapters(FILE *page, const Snapshot *snapshot)
                   "in seconds since 1970.");
 
     fputs("vllm:lora_requests_info{running_lora_adapters=\"", page);
-    size_t resident = write_adapter_names(page, &snapshot->adapters, is_resident);
+    size_t resident = write_adapter_names(page, snapshot, is_resident);
     fputs("\",waiting_lora_adapters=\"", page);
-    size_t waiting = write_adapter_names(page, &snapshot->adapters, is_awaited);
+    size_t waiting = write_adapter_names(page, snapshot, is_awaited);
 
     size_t most = smaller(
         resident + room_for_adapters(snapshot),

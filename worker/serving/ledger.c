@@ -17,6 +17,7 @@ struct Ledger {
     pthread_mutex_t mutex; /* For the rest. */
     Buffer adapters;
     AdapterAccount others;
+    AdapterAccount total;
     Buffer routes;
 
     double lines_start;
@@ -31,7 +32,8 @@ Status ledger_create(const LedgerOptions *options, Ledger **created)
         return out_of_memory("the metrics");
     }
 
-    *ledger = (Ledger){*options, PTHREAD_MUTEX_INITIALIZER, .others.name = OTHER_ADAPTERS};
+    *ledger = (Ledger){*options, PTHREAD_MUTEX_INITIALIZER, .others.name = OTHER_ADAPTERS,
+                       .total.name = ALL_ADAPTERS};
     return success();
 }
 
@@ -84,12 +86,8 @@ static AdapterAccount *find_account(Ledger *ledger, const char *name, double now
                                              : open_account(ledger, name, stalest, now);
 }
 
-void ledger_count_answer(Ledger *ledger, const char *adapter, const AnswerUsage *usage, double now)
+static void add_answer(AdapterAccount *account, const AnswerUsage *usage)
 {
-    pthread_mutex_lock(&ledger->mutex);
-    AdapterAccount *account = find_account(ledger, adapter, now);
-
-    account->last_use = now;
     account->endings[usage->finish]++;
     account->prompt_tokens += usage->prompt_tokens;
     account->cached_tokens += usage->cached_tokens;
@@ -101,6 +99,16 @@ void ledger_count_answer(Ledger *ledger, const char *adapter, const AnswerUsage 
     if (is_whole_answer(usage)) {
         histogram_add(&account->whole_answer, usage->last_token_seconds);
     }
+}
+
+void ledger_count_answer(Ledger *ledger, const char *adapter, const AnswerUsage *usage, double now)
+{
+    pthread_mutex_lock(&ledger->mutex);
+    AdapterAccount *account = find_account(ledger, adapter, now);
+
+    account->last_use = now;
+    add_answer(account, usage);
+    add_answer(&ledger->total, usage);
     pthread_mutex_unlock(&ledger->mutex);
 }
 
@@ -111,6 +119,7 @@ void ledger_count_refusal(Ledger *ledger, const char *adapter, double now)
 
     account->last_use = now;
     account->refusals++;
+    ledger->total.refusals++;
     pthread_mutex_unlock(&ledger->mutex);
 }
 
@@ -170,4 +179,13 @@ Status ledger_copy(Ledger *ledger, Buffer *adapters, Buffer *routes)
     pthread_mutex_unlock(&ledger->mutex);
 
     return status;
+}
+
+AdapterAccount ledger_total(Ledger *ledger)
+{
+    pthread_mutex_lock(&ledger->mutex);
+    AdapterAccount total = ledger->total;
+    pthread_mutex_unlock(&ledger->mutex);
+
+    return total;
 }

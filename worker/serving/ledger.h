@@ -8,6 +8,9 @@
 /* The account of all adapters for which there is no room. */
 #define OTHER_ADAPTERS "(other)"
 
+/* The account that counts every request once more, whatever its adapter. */
+#define ALL_ADAPTERS "(all)"
+
 typedef struct {
     size_t most_adapters; /* One that has been idle for 15 minutes gives its place up. */
     bool logs_requests;
@@ -57,3 +60,6 @@ bool ledger_allows_line(Ledger *ledger, double now, size_t *skipped);
 
 /* Appends to lists of AdapterAccount and of RouteAccount. */
 Status ledger_copy(Ledger *ledger, Buffer *adapters, Buffer *routes);
+
+/* The account of ALL_ADAPTERS. Unlike a sum of the others, it never falls when one is closed. */
+AdapterAccount ledger_total(Ledger *ledger);
