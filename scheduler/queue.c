@@ -213,17 +213,15 @@ static Share *find_share_in_round(const Walk *walk, int32_t priority)
 
 static Share *choose_share(Walk *walk)
 {
-    Share *first_share = TAILQ_FIRST(&walk->queue->shares);
     const Stream *first = walk->first_unseen;
 
-    if (!has_met(walk, first_share)) {
-        return first_share;
+    /* The shares that stand before the first stream's have waited out its head start. */
+    if (!has_met(walk, first->share)) {
+        return find_unmet_share(walk, INT32_MAX);
     }
 
     Share *share = find_unmet_share(walk, first->priority);
-    if (share == NULL && has_met(walk, first->share)) {
-        share = find_share_in_round(walk, first->priority);
-    }
+    share = share != NULL ? share : find_share_in_round(walk, first->priority);
     return share != NULL ? share : first->share;
 }
 

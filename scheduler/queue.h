@@ -6,8 +6,9 @@
  * stream ends, its next counts there as if it had only just arrived, so a backlog holds up no other
  * share.
  *
- * A walk begins with the first share, and goes round the shares, taking one stream from each. It
- * passes over a share whose next stream is less urgent than the first that is left in line. So
+ * A walk goes round the shares, taking one stream from each. Once it has met the share of the first
+ * stream that is left in line, it passes over those whose next streams are less urgent than that.
+ * So
  *
  *   a1 a2 a3 a4 b1 b2 c1    is walked as    a1 b1 c1 a2 b2 a3 a4    and after a1 as    b1 c1 a2 ...
  *

@@ -85,6 +85,21 @@ START_TEST(a_less_urgent_adapter_gets_no_share_and_blocks_no_other)
 }
 END_TEST
 
+/* A priority of -1 is a head start of five turns, however many streams have it. */
+START_TEST(an_urgent_backlog_holds_up_other_adapters_only_for_its_head_start)
+{
+    open_with_adapters(false, 3);
+    flood("a", 1, 4, -1);
+    const Job *others[] = {submit("b", 1, 4, 0), submit("", 1, 4, 0)};
+
+    while (others[0]->last_count == 0) {
+        ck_assert(take_turn() && now < 10);
+    }
+    ck_assert(now > 5 && others[1]->last_count == 1);
+    finish_all();
+}
+END_TEST
+
 START_TEST(adapters_take_turns_when_there_are_more_than_rows)
 {
     open_with_adapters(false, 2);
@@ -303,6 +318,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_walk_gives_each_adapter_its_turn);
     tcase_add_loop_test(tests, one_adapter_has_every_row_until_another_wants_some, 0, 2);
     tcase_add_test(tests, a_less_urgent_adapter_gets_no_share_and_blocks_no_other);
+    tcase_add_test(tests, an_urgent_backlog_holds_up_other_adapters_only_for_its_head_start);
     tcase_add_test(tests, adapters_take_turns_when_there_are_more_than_rows);
     tcase_add_test(tests, prompt_tokens_are_divided_equally_and_none_is_left_over);
     tcase_add_test(tests, a_flood_that_fills_the_pool_gives_pages_up);
