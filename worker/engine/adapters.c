@@ -18,16 +18,6 @@ AdapterFacts adapter_facts(const AdapterVersion *version)
     return facts;
 }
 
-Status engine_find_adapter(const Engine *engine, const char *name, AdapterFacts *facts)
-{
-    AdapterVersion *version = NULL;
-
-    TRY(adapter_name_check(name));
-    TRY(adapter_registry_find_name(&engine->resources.adapters, name, &version));
-    *facts = adapter_facts(version);
-    return success();
-}
-
 Status engine_unbind_adapter(Engine *engine, const char *name)
 {
     return adapter_registry_unbind(&engine->resources.adapters, name);

@@ -12,8 +12,6 @@ typedef struct {
 
 AdapterFacts adapter_facts(const AdapterVersion *version);
 
-Status engine_find_adapter(const Engine *engine, const char *name, AdapterFacts *facts);
-
 /* Binding is in arrival.h. */
 Status engine_unbind_adapter(Engine *engine, const char *name);
 
