@@ -1,10 +1,8 @@
 """The host's work for a pass, with a stand-in device. docs/performance.md gives the method."""
 
-import json
 import os
 import random
 import re
-import shutil
 import statistics
 import threading
 import time
@@ -16,11 +14,11 @@ from pathlib import Path
 from typing import TypeVar
 
 from listeners import draining, open_grpc, open_http
-from local_worker import BUILD, ROOT, LocalWorker
+from local_worker import BUILD, LocalWorker
 from polylora import pb
+from tiny import make_model
 
 STAND_IN = BUILD / "bench/polylora-stand-in"
-TINY = ROOT / "tests/fixtures/llama"
 REPORT = r"stand-in: (\d+) passes, (\d+) outputs, (\S+) s between passes, (\S+) s in all, at (\S+)"
 REPORTS = 3  # In one measurement, of a hundred passes each.
 ENDLESS = 20_000
@@ -35,14 +33,6 @@ class Figures:
     engine: float  # All of its processor time, for a pass.
     tokens_per_cpu_second: float  # By the whole process's time.
     passes_per_second: float
-
-
-def make_model(folder: Path) -> Path:
-    """The tests' tiny model, with a long context."""
-    model = shutil.copytree(TINY / "model", folder / "model")
-    config = json.loads((model / "config.json").read_text())
-    (model / "config.json").write_text(json.dumps(config | {"max_position_embeddings": 65536}))
-    return model
 
 
 def start(

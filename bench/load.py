@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from constraints import constraint_figures
-from host import TINY, host_figures
+from host import host_figures
 from local_worker import LocalWorker, download_model
 from polylora import pb
 from shapes import Lora, Shape
 from tenants import tenant_figures
+from tiny import TINY
 from workbench import MEGABYTE, Workbench, conclude, describe_machine
 
 FEW = 8

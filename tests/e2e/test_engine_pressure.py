@@ -3,14 +3,14 @@
 import json
 import time
 
-import numpy as np
 import pytest
 
 from local_worker import BUILD, PROGRAM, LocalWorker
 from support.calls import is_serving, prompt, start_generating, wait_until
-from support.files import copy_fixture, edit_json, edit_tensors, make_variants
+from support.files import copy_fixture, make_variants
 from support.golden import FIXTURES, start_fixture
 from support.web import HTTP, fetch, metric, samples
+from tiny import widen_vocabulary
 
 STAND_IN = BUILD / "bench/polylora-stand-in"
 CAPPED = ["prlimit", f"--data={2**30}", "--cpu=60"]
@@ -64,14 +64,7 @@ def test_a_bias_for_every_token_of_a_large_vocabulary_is_kept_once(tmp_path):
     """A copy for each of these 1,024 choices would take 2.6 GB."""
     size = 128_000
     model = copy_fixture("llama/model", tmp_path / "model")
-    edit_json(model / "config.json", vocab_size=size)
-
-    def widen(tensors):
-        for name, tensor in tensors.items():
-            if len(tensor) == 331:
-                tensors[name] = np.resize(tensor, (size, tensor.shape[1]))
-
-    edit_tensors(model / "model.safetensors", widen)
+    widen_vocabulary(model, size)
     letter = json.loads((FIXTURES / "llama/model/tokenizer.json").read_text())["model"]["vocab"][
         "q"
     ]

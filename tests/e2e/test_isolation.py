@@ -1,12 +1,15 @@
 """No caller keeps another from pages, rows or the queue, and its work ends with it."""
 
 import json
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import numpy as np
+import pytest
 
+from host import processor_seconds
 from local_worker import BUILD, LocalWorker
 from polylora import logits_of, pb
 from support.calls import (
@@ -20,20 +23,19 @@ from support.calls import (
     start_generating,
     wait_until,
 )
-from support.files import copy_fixture, edit_json, make_variants
+from support.files import make_variants
 from support.golden import start_fixture
-from support.web import HTTP, connect, metric
+from support.web import HTTP, connect, metric, samples
+from tiny import make_model, widen_vocabulary
 
 PATIENCE = 60  # Seconds for what takes a few, and would never happen if the worker were unfair.
 
 
 def with_stand_in(folder, *flags, seconds=0.001):
     """A worker with a long context and adapters "0" to "2", whose passes compute nothing."""
-    model = copy_fixture("llama/model", folder / "model")
-    edit_json(model / "config.json", max_position_embeddings=65536)
     make_variants(folder / "adapters", 3)
     return LocalWorker(
-        model,
+        make_model(folder),
         "--device=cuda",
         "--kv-tokens=65536",
         f"--adapter-dir={folder / 'adapters'}",
@@ -185,3 +187,37 @@ def test_a_silent_scheduler_gives_up_adapter_memory_and_its_successor_gets_pages
         np.testing.assert_array_equal(logits_of(response)[0], expected)
 
         assert second.step([pb.Row(tokens=[5])], owner="restarted").rows[0].message == ""
+
+
+def requests_served(worker):
+    return sum(
+        sample.value
+        for sample in samples(worker)
+        if sample.name == "polylora_requests_total" and sample.labels["route"] == "/v1/completions"
+    )
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize(("prompts", "choices"), [(8, 128), (1024, 1)])
+def test_costly_masks_end_with_their_caller(tmp_path, prompts, choices):
+    """Each of these masks takes tens of milliseconds, and there are 1,024 for every token."""
+    model = make_model(tmp_path)
+    widen_vocabulary(model, 128_000)
+    body = {"prompt": [[5]] * prompts, "n": choices, "max_tokens": 2000, "ignore_eos": True}
+    body |= {"structured_outputs": {"regex": ".{0,2000}"}}
+
+    with LocalWorker(model, HTTP, "--kv-tokens=65536", "--threads=1") as worker:
+        assert complete(worker, [5], structured_outputs=body["structured_outputs"]) == 200
+        before = processor_seconds(worker)
+        with closing(connect(worker)) as connection:
+            connection.request("POST", "/v1/completions", json.dumps(body))
+            wait_until(lambda: processor_seconds(worker) > before + 0.5)
+
+        # The request is counted once its thread has ended, and all its masks with it.
+        before = processor_seconds(worker)
+        wait_until(lambda: requests_served(worker) == 2 or processor_seconds(worker) > before + 5)
+        assert requests_served(worker) == 2
+        assert is_empty(worker)
+
+        worker.process.send_signal(signal.SIGTERM)
+        assert worker.process.wait(PATIENCE) == 0
