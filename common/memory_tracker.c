@@ -57,7 +57,7 @@ void *tracked_realloc(void *memory, size_t size)
         return NULL;
     }
 
-    void *moved = realloc(memory, size);
+    void *moved = realloc(memory, size > 0 ? size : 1);
     correct(old_size + growth, moved != NULL ? tracked_size(moved) : old_size);
     return moved;
 }

@@ -25,7 +25,7 @@ MemoryTracker *memory_tracker_current(void);
 bool memory_track(size_t size);
 void memory_untrack(size_t size);
 
-/* As realloc, calloc and free. `size` is not zero. */
+/* As realloc, calloc and free. An item's `size` is not zero. */
 void *tracked_realloc(void *memory, size_t size);
 void *tracked_calloc(size_t count, size_t size);
 void tracked_free(void *memory);

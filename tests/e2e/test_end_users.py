@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from polylora import Client, pb
+from polylora import Client, Tls, pb
 from support.calls import collect, generate, render
 from support.certificates import make_certificate, tls_flags
 from support.golden import SAMPLES, needs_samples, start_fixture
@@ -57,9 +57,8 @@ def cached(worker, path="/v1/chat/completions", **body):
     return usage.get("prompt_tokens_details", usage.get("input_tokens_details"))["cached_tokens"]
 
 
-def cached_over_grpc(stub, **fields):
-    request = pb.GenerateRequest(prompts=[pb.Prompt(max_tokens=1, **fields)])
-    return collect(stub.Generate(request), 1)[0].last.cached_tokens
+def cached_over_grpc(client, **fields):
+    return collect(client.generate(pb.Prompt(max_tokens=1, **fields)), 1)[0].last.cached_tokens
 
 
 def test_a_guess_at_another_users_message_does_not_hit(web, chat):
@@ -72,11 +71,11 @@ def test_a_guess_at_another_users_message_does_not_hit(web, chat):
     for other in others:
         assert [cached(web, messages=chat, **other) for _ in "12"] == [shared, whole]
     assert cached(web, "/v1/responses", input=chat, user="eve") == shared
-    assert cached_over_grpc(web.stub, chat={"messages": chat}, user="fay") == shared
+    assert cached_over_grpc(web.client, chat={"messages": chat}, user="fay") == shared
 
     assert cached(web, messages=chat, user="ann", safety_identifier="ann") == whole
     assert cached(web, "/v1/responses", input=chat, safety_identifier="ann") == whole
-    assert cached_over_grpc(web.stub, chat={"messages": chat}, user="ann") == whole
+    assert cached_over_grpc(web.client, chat={"messages": chat}, user="ann") == whole
 
 
 def test_no_other_shape_of_the_guess_hits(web, chat):
@@ -123,7 +122,7 @@ def test_tools_are_shared_too(web, chat):
     shared, _ = bounds(web, chat[1:], **fields)
 
     asked = {"messages": chat[1:], **fields}
-    assert [cached_over_grpc(web.stub, chat=asked, user=user) for user in "ab"] == [0, shared]
+    assert [cached_over_grpc(web.client, chat=asked, user=user) for user in "ab"] == [0, shared]
     assert shared > 3 * PAGE
 
 
@@ -140,39 +139,47 @@ def test_real_templates(chat, name):
     with start_fixture("llama", flag, adapters=[]) as worker:
         shared, _ = bounds(worker, chat, **fields)
         asked = {"messages": chat, **fields}
-        hits = [cached_over_grpc(worker.stub, chat=asked, user=user) for user in "ab"]
+        hits = [cached_over_grpc(worker.client, chat=asked, user=user) for user in "ab"]
     assert hits == [0, shared]
     assert shared >= 3 * PAGE
 
 
 def cached_over_https(worker, tls, **body):
     context = ssl.create_default_context(cafile=tls.authority)
-    context.load_cert_chain(tls.certificate, tls.key)
+    if tls.certificate:
+        context.load_cert_chain(tls.certificate, tls.key)
     address = worker.url.removeprefix("https://")
 
     with closing(http.client.HTTPSConnection(address, context=context)) as connection:
-        connection.request("POST", "/v1/chat/completions", json.dumps(body | {"max_tokens": 1}))
+        data = json.dumps(body | {"max_tokens": 1})
+        connection.request("POST", "/v1/chat/completions", data, {"Authorization": "Bearer secret"})
         usage = json.load(connection.getresponse())["usage"]
     return usage["prompt_tokens_details"]["cached_tokens"]
 
 
-def test_client_certificates_keep_callers_apart_whatever_user_they_name(tmp_path, chat):
+@pytest.mark.parametrize("token", [None, "secret"])
+def test_client_certificates_keep_callers_apart_whatever_user_they_name(web, tmp_path, chat, token):
     authority = make_certificate(tmp_path, "authority")
     own, first, second, third = (make_certificate(tmp_path, name, authority) for name in "wxyz")
     flags = HTTP, TEMPLATE, *tls_flags(own), f"--tls-client-ca={authority.certificate}"
+    if token:
+        (tmp_path / "token").write_text(token)
+        flags += (f"--token-file={tmp_path / 'token'}",)
 
     with (
-        start_fixture("llama", *flags, adapters=[], tls=first) as worker,
-        Client(worker.address, tls=third) as other,
+        start_fixture("llama", *flags, adapters=[], tls=first, token=token) as worker,
+        Client(worker.address, tls=third, token=token) as other,
     ):
-        shared, whole = bounds(worker, chat)
+        shared, whole = bounds(web, chat)
         assert cached_over_https(worker, first, messages=chat) == 0
         assert cached_over_https(worker, second, messages=chat) == shared
-        assert cached_over_grpc(other.stub, chat={"messages": chat}) == shared
-        assert cached_over_grpc(worker.stub, chat={"messages": chat}) == whole
+        assert cached_over_grpc(other, chat={"messages": chat}) == shared
+        assert cached_over_grpc(worker.client, chat={"messages": chat}) == whole
 
         hits = [
             cached_over_https(worker, tls, messages=chat, user="ann")
             for tls in (first, second, first)
         ]
         assert hits == [shared, shared, whole]
+        if token:  # Over HTTP it is enough by itself.
+            assert cached_over_https(worker, Tls(authority.certificate), messages=chat) == shared

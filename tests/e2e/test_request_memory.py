@@ -23,7 +23,7 @@ TEMPLATE = (
     "--chat-template={% for m in messages %}"
     "{{ '<s>' + m.role + '\\n' + m.content | trim + '</s>' }}{% endfor %}"
 )
-REFUSALS = "requests in flight", "the queue is full", "the prompt is too long"
+REFUSALS = "requests in flight", "the queue is full", "the prompt is too long", "more work than"
 
 
 @pytest.fixture(scope="module")
@@ -126,7 +126,7 @@ HTTP_LOADS = {
     "many items": (
         "/v1/responses",
         1,
-        lambda: {"input": [{"role": "user", "content": "a"}] * 100_000},
+        lambda: {"input": [{"role": "user", "content": "a" * 17}] * 310_000},
     ),
     "one long word": ("/v1/completions", 8, lambda: {"prompt": "a" * TEXT} | TRUNCATED),
     "long chats": (

@@ -14,6 +14,7 @@ struct Credentials {
 
 struct Tls {
     const Security *security;
+    bool asks_for_certificates; /* Even one that is not needed tells its client from others. */
     bool needs_certificates;
 
     pthread_mutex_t mutex; /* For the rest. */
@@ -39,7 +40,7 @@ static Status read_secrets(const Tls *tls, const Secrets *secrets,
 
     int result =
         gnutls_certificate_set_x509_key_mem(*handle, &certificate, &key, GNUTLS_X509_FMT_PEM);
-    if (result >= 0 && tls->needs_certificates) {
+    if (result >= 0 && tls->asks_for_certificates) {
         result = gnutls_certificate_set_x509_trust_mem(*handle, &authority, GNUTLS_X509_FMT_PEM);
     }
     if (result < 0) {
@@ -112,6 +113,7 @@ Status tls_create(const Security *security, Tls **created)
     const Secrets *secrets = security_share(security);
     *tls = (Tls){
         .security = security,
+        .asks_for_certificates = secrets->client_authority.data != NULL,
         .needs_certificates =
             secrets->client_authority.data != NULL && secrets->authorization.data == NULL,
         .mutex = PTHREAD_MUTEX_INITIALIZER,
@@ -146,7 +148,7 @@ Credentials *tls_begin_session(Tls *tls, gnutls_session_t session)
     Credentials *newest = hold_newest(tls);
 
     gnutls_credentials_set(session, GNUTLS_CRD_CERTIFICATE, newest->handle);
-    if (tls->needs_certificates) {
+    if (tls->asks_for_certificates) {
         gnutls_certificate_server_set_request(session, GNUTLS_CERT_REQUEST);
     }
     return newest;
