@@ -413,10 +413,12 @@ static Status check_folder(const char *folder)
         return failure(STATUS_INVALID_ARGUMENT, "this is an adapter, not a model; name its base "
                                                 "model, and load this folder as an adapter");
     }
-    log_warning("%s also holds an adapter, which is no part of the model; to use it, load the "
-                "folder as an adapter too",
-                folder);
-    return success();
+
+    /* transformers would apply the adapter, but the weights may have been merged with it. */
+    return failure(STATUS_INVALID_ARGUMENT,
+                   "this model's folder also holds an adapter; move adapter_config.json and "
+                   "adapter_model.safetensors to a folder of their own, and load that as an "
+                   "adapter unless the model was merged with it");
 }
 
 static void name_after_folder(const char *folder, ModelConfig *config)

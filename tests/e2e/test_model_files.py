@@ -144,8 +144,8 @@ def test_what_transformers_saved_gets_no_warning():
 
 def test_an_adapter_in_a_models_folder(folder):
     shutil.copytree(FIXTURES / "untied/adapters/dora", folder, dirs_exist_ok=True)
-    result = run_program("inspect", FIXTURES / "untied/adapters/dora", f"--model={folder}")
-    assert (result.returncode, "also holds an adapter" in result.stderr) == (0, True)
+    report = inspect(FIXTURES / "untied/adapters/dora", f"--model={folder}")
+    assert_refusal(report, Code.INVALID_ARGUMENT, "also holds an adapter", "merged")
 
     (folder / WEIGHTS).unlink()
     assert "this is an adapter" in run_program("generate", f"--model={folder}", "x").stderr
