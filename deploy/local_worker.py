@@ -96,6 +96,7 @@ class LocalWorker:
         return self.client.tokenize(text)
 
     def step(self, rows: Sequence[Any] = (), **fields: Any) -> Any:
+        fields["owner"] = fields.get("owner") or self.client.owner
         return self.stub.Step(pb.StepRequest(rows=rows, **fields))
 
     def memory(self, field: str = "VmRSS") -> int:

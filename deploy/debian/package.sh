@@ -11,7 +11,7 @@ rm -rf debian ./*.deb
 root=$PWD/debian/polylora
 meson install --no-rebuild --quiet --strip --destdir "$root"
 install -d "$root/DEBIAN"
-install -D -m 644 -t "$root/usr/share/doc/polylora" "$source/README.md"
+install -D -m 644 -t "$root/usr/share/doc/polylora" "$source"/{README,CHANGELOG}.md
 install -D -m 644 -t "$root/usr/share/doc/polylora/docs" "$source"/docs/*
 touch debian/control
 depends=$(dpkg-shlibdeps -O "$root/usr/bin/polylora" "$root"/usr/lib/*/libpolylora.so.*.*)

@@ -123,7 +123,7 @@ def with_waiting_calls(timeout):
         closing(connect(worker)) as connection,
     ):
         idle_stream = worker.stub.StepStream(iter(requests.get, None))
-        requests.put(pb.StepRequest(rows=[pb.Row(tokens=[4] * 30)]))
+        requests.put(pb.StepRequest(rows=[pb.Row(tokens=[4] * 30)], owner=worker.client.owner))
         next(idle_stream)
 
         call = start_generating(worker, prompt([5], max_tokens=20, ignore_eos=True))

@@ -1,6 +1,7 @@
 """Step's contract: bad rows, owners, step numbers, pages and limits."""
 
 import math
+import time
 
 import numpy as np
 import pytest
@@ -133,18 +134,32 @@ def test_owners_have_their_own_ids(worker):
     assert_continues(worker, 0)
 
 
-def test_callers_without_an_owner_have_their_own_sequences_until_they_go(worker):
-    with Client(worker.address) as first, Client(worker.address) as second:
-        first.step([pb.Row(sequence_id=1, tokens=[5, 6, 7])])
-        second.step([pb.Row(sequence_id=1, tokens=[9, 9, 9])])
-        with second.step_stream() as stream:
-            assert stream.step([pb.Row(sequence_id=1, position=3, tokens=[9])]).rows[0].length == 4
-        worker.step(release_all=True)
+def test_connections_without_an_owner_have_their_own_sequences_until_they_close(worker):
+    def step(client, position, tokens):
+        rows = [pb.Row(sequence_id=1, position=position, tokens=tokens)]
+        return logits_of(client.stub.Step(pb.StepRequest(rows=rows, output="OUTPUT_LOGITS")))[0]
 
-        step = first.step([pb.Row(sequence_id=1, position=3, tokens=[8])], logits=True)
-        assert np.array_equal(step.logits[0], last_logits(worker, [5, 6, 7, 8]))
+    with Client(worker.address) as first, Client(worker.address) as second:
+        step(first, 0, [5, 6, 7])
+        step(second, 0, [9, 9, 9])
+        worker.stub.Step(pb.StepRequest(release_all=True))
+
+        assert np.array_equal(step(first, 3, [8]), last_logits(worker, [5, 6, 7, 8]))
         assert worker.info().live_sequences == 2
     wait_until(lambda: is_empty(worker))
+
+
+def test_a_python_client_keeps_its_own_sequences_across_connections():
+    with start_fixture("llama", "--grpc-connection-age=0.1", adapters=[]) as worker:
+        with Client(worker.address) as first, Client(worker.address) as second:
+            first.step([pb.Row(sequence_id=1, tokens=[5, 6, 7])])
+            second.step([pb.Row(sequence_id=1, tokens=[9, 9, 9])])
+            time.sleep(0.3)
+
+            with first.step_stream() as stream:
+                step = stream.step([pb.Row(sequence_id=1, position=3, tokens=[8])], logits=True)
+            assert np.array_equal(step.logits[0], last_logits(worker, [5, 6, 7, 8]))
+        assert is_empty(worker)
 
 
 def test_callers_with_different_certificates_share_no_pages(tmp_path):
@@ -229,7 +244,9 @@ def test_a_live_sequence_keeps_its_adapter_after_unload(worker, scratch):
 
 def test_a_stream_answers_in_order_and_its_sequences_outlive_it(worker):
     requests = [
-        pb.StepRequest(rows=[pb.Row(sequence_id=1, position=index, tokens=[token])])
+        pb.StepRequest(
+            rows=[pb.Row(sequence_id=1, position=index, tokens=[token])], owner=worker.client.owner
+        )
         for index, token in enumerate(LIVE)
     ]
     responses = list(worker.stub.StepStream(iter(requests)))

@@ -3,9 +3,10 @@
 import json
 import threading
 import time
+import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -32,12 +33,12 @@ TEXT_FILES = (
 
 NEVER_ACTIVATED = 2**32 - 1
 RETRY_STEP_SECONDS = 0.25  # The first retry is at once, and each pause is this much longer.
+RELEASE_SECONDS = 1  # How long `close` waits for the worker to free the client's own sequences.
 
 CHANNEL_OPTIONS = [
     ("grpc.max_receive_message_length", -1),  # Logits outgrow gRPC's 4 MiB at once.
     ("grpc.enable_http_proxy", 0),
-    # Each channel gets a connection of its own, which owns the sequences of steps without an owner.
-    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.use_local_subchannel_pool", 1),  # Each channel gets a connection of its own.
 ]
 
 # Of the policies that every gRPC has, only round_robin heeds the health service.
@@ -103,6 +104,8 @@ def activation_of(adapter: pb.Adapter, prompt: Sequence[int]) -> int:
 class Stepper(ABC):
     """What a Client and a StepStream have in common."""
 
+    owner: str  # The client's own, for steps that name none.
+
     def step(
         self,
         rows: Iterable[pb.Row] = (),
@@ -122,7 +125,7 @@ class Stepper(ABC):
             execution="EXECUTION_SEQUENTIAL" if sequential else "EXECUTION_MIXED",
             release=release,
             release_all=release_all,
-            owner=owner,
+            owner=owner or self.owner,
             epoch=epoch,
             step_number=step_number,
         )
@@ -152,7 +155,8 @@ class Stepper(ABC):
 class StepStream(Stepper):
     """Steps over one call, for one thread at a time. A step that raises ends the stream."""
 
-    def __init__(self, stub: services.WorkerStub, **options: Any) -> None:
+    def __init__(self, stub: services.WorkerStub, owner: str, **options: Any) -> None:
+        self.owner = owner
         self._requests: SimpleQueue[pb.StepRequest | None] = SimpleQueue()
         self._call = stub.StepStream(iter(self._requests.get, None), **options)
 
@@ -182,6 +186,8 @@ class Client(Stepper):
         timeout: float | None = None,
         retries: int = 3,
     ) -> None:
+        self.owner = f"client {uuid.uuid4().hex}"
+        self._has_stepped = False
         self._address = address
         self._credentials = None if tls is None else grpc.ssl_channel_credentials(*tls.read())
         self._retries = retries
@@ -241,9 +247,11 @@ class Client(Stepper):
 
     def step_stream(self, timeout: float | None = None) -> StepStream:
         """For many steps in one call. `timeout` is for all of them; the client's does not apply."""
-        return StepStream(self.stub, **self._options | {"timeout": timeout})
+        self._has_stepped = True
+        return StepStream(self.stub, self.owner, **self._options | {"timeout": timeout})
 
     def _exchange(self, request: pb.StepRequest) -> pb.StepResponse:
+        self._has_stepped |= request.owner == self.owner
         response: pb.StepResponse = self.stub.Step(request, **self._options)
         return response
 
@@ -315,7 +323,11 @@ class Client(Stepper):
         return str(self.stub.Detokenize(request, **self._options).text)
 
     def close(self) -> None:
-        """Calls in progress are cancelled."""
+        """Cancels the calls in progress, and frees the sequences of steps that named no owner."""
+        if self._has_stepped and not self._closed.is_set():
+            request = pb.StepRequest(owner=self.owner, release_all=True)
+            with suppress(grpc.RpcError):
+                self.stub.Step(request, **self._options | {"timeout": RELEASE_SECONDS})
         self._closed.set()
         for channel in self.channel, *self._retry_channels.copy():
             channel.close()
