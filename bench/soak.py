@@ -2,10 +2,12 @@
 
 import argparse
 import asyncio
+import multiprocessing
 import shutil
 import tempfile
 import time
 from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -65,11 +67,16 @@ async def run(clients: Clients, acts: Sequence[Act], seconds: float, interval: f
 def judge_usage(name: str, samples: Samples, by_lows: bool) -> tuple[str, bool]:
     third = len(samples) // 3
     thirds = samples[:third], samples[third:-third], samples[-third:]
-    pick, bound = (min, "least") if by_lows else (max, "most")
-    levels = [pick(sample[name] for sample in part) for part in thirds]
+    levels = [(min if by_lows else max)(sample[name] for sample in part) for part in thirds]
     shown = ", ".join(f"{level:.0f}" for level in levels)
+
+    if by_lows:
+        return (
+            f"{name}, at least, in each third: {shown} (at most {BYSTANDERS} more in the last)",
+            levels[2] <= max(levels[:2]) + BYSTANDERS,
+        )
     return (
-        f"{name}, at {bound}, in each third: {shown} (at most 10% more in the last)",
+        f"{name}, at most, in each third: {shown} (at most 10% more in the last)",
         levels[2] <= 1.1 * max(levels[:2]),
     )
 
@@ -96,23 +103,24 @@ def judge(name: str, clients: Clients, samples: Samples, has_bursts: bool) -> Ve
     return [(f"{name}: {text}", is_met) for text, is_met in verdicts]
 
 
-async def soak(cramped: LocalWorker, roomy: LocalWorker, streams: int, seconds: float) -> Verdicts:
-    crowd = Clients(cramped, [solve_alone(cramped, number) for number in range(JOBS)])
+async def soak_with_many_streams(worker: LocalWorker, streams: int, seconds: float) -> Verdicts:
+    clients = Clients(worker, [solve_alone(worker, number) for number in range(JOBS)])
     nuisances = churn_adapters, send_too_much_over_http, send_too_much_over_grpc
-    crowd_acts: list[Act] = [partial(act, crowd) for act in nuisances]
-    crowd_acts += map(crowd.stream, range(streams))
+    acts: list[Act] = [partial(act, clients) for act in nuisances]
 
-    jobs = [solve_alone(roomy, number) for number in range(ADAPTERS)]
-    few = Clients(roomy, jobs, has_fair_queue=True, patience=PATIENCE_SECONDS)
-    few_acts = [*map(few.stream, range(BYSTANDERS)), partial(run_heavy_loads, few)]
+    samples = await run(clients, [*acts, *map(clients.stream, range(streams))], seconds, 5)
+    return judge("Many streams", clients, samples, has_bursts=False)
 
-    samples = await asyncio.gather(
-        run(crowd, crowd_acts, seconds, 5), run(few, few_acts, seconds, 0.5)
-    )
-    done = sum(few.counts[load.__name__] > 0 for load in HEAVY_LOADS)
+
+async def soak_with_heavy_callers(worker: LocalWorker, seconds: float) -> Verdicts:
+    jobs = [solve_alone(worker, number) for number in range(ADAPTERS)]
+    clients = Clients(worker, jobs, has_fair_queue=True, patience=PATIENCE_SECONDS)
+    acts: list[Act] = [*map(clients.stream, range(BYSTANDERS)), partial(run_heavy_loads, clients)]
+
+    samples = await run(clients, acts, seconds, 0.5)
+    done = sum(clients.counts[load.__name__] > 0 for load in HEAVY_LOADS)
     return [
-        *judge("Many streams", crowd, samples[0], has_bursts=False),
-        *judge("Heavy callers", few, samples[1], has_bursts=True),
+        *judge("Heavy callers", clients, samples, has_bursts=True),
         (f"Heavy callers: {done} of {len(HEAVY_LOADS)} kinds ran", done == len(HEAVY_LOADS)),
     ]
 
@@ -130,13 +138,15 @@ def start_cramped(flags: Sequence[str], streams: int) -> LocalWorker:
     )
 
 
-def start_roomy(flags: Sequence[str], folder: Path) -> LocalWorker:
+def soak_roomy_worker(flags: Sequence[str], folder: Path, seconds: float) -> Verdicts:
     """Long prompts, full batches, costly masks and large logits need a larger pool and model."""
     model = make_model(folder)
     widen_vocabulary(model, 32_000)
     (model / "chat_template.jinja").write_text("{% for m in messages %}{{ m.content }}{% endfor %}")
     limits = "--kv-tokens=65536", "--request-memory=256", "--sequence-ttl=25"
-    return LocalWorker(model, *flags, *limits)
+
+    with LocalWorker(model, *flags, *limits) as worker:
+        return asyncio.run(soak_with_heavy_callers(worker, seconds))
 
 
 def main() -> None:
@@ -150,12 +160,14 @@ def main() -> None:
         write_variants(shutil.copytree(TINY / "adapters/a", folder / "source"), folder, range(200))
         flags = [f"--adapter-dir={folder}", "--device=cpu", "--threads=1", "--http=127.0.0.1:0"]
         flags.append(f"--max-step-rows={ROWS}")
+        seconds = arguments.minutes * 60
 
-        with (
-            start_cramped(flags, arguments.streams) as cramped,
-            start_roomy(flags, Path(name)) as roomy,
-        ):
-            results = asyncio.run(soak(cramped, roomy, arguments.streams, arguments.minutes * 60))
+        # The many streams keep their event loop too busy for a second set of clients.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            heavy = pool.submit(soak_roomy_worker, flags, Path(name), seconds)
+            with start_cramped(flags, arguments.streams) as worker:
+                results = asyncio.run(soak_with_many_streams(worker, arguments.streams, seconds))
+            results += heavy.result()
     conclude(results)
 
 
