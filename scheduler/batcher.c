@@ -70,7 +70,7 @@ static void preempt(Turn *turn, Stream *victim)
     *(walk_has_seen(&turn->walk, victim) ? &turn->pages_ahead : &turn->pages_behind) -=
         victim->sequence.pages.count;
     victim->furthest = larger(victim->furthest, victim->sequence.length);
-    victim->awaited_page = 0;
+    victim->awaited_page = victim->borrowed_pages = 0;
     sequence_truncate(batcher->resources, &victim->sequence, 0);
     id_list_free(&victim->sequence.pages);
     stream_count_pages(victim);
@@ -204,6 +204,16 @@ static Extension extension_of(Stream *stream)
     };
 }
 
+static size_t count_borrowed_pages(const PagePool *pool, const IdList *pages)
+{
+    size_t count = 0;
+
+    while (count < pages->count && pool->users[pages->items[count]] > 1) {
+        count++;
+    }
+    return count;
+}
+
 /* Gives how many pages it lacks. A stream never rewinds, so it never has a page to copy. */
 static size_t try_to_extend(Batcher *batcher, Stream *stream, size_t spare_pages)
 {
@@ -223,6 +233,7 @@ static size_t try_to_extend(Batcher *batcher, Stream *stream, size_t spare_pages
         stream->cached_tokens += larger(sequence->length, reached) - reached;
         if (is_waiting) {
             queue_set_state(&batcher->queue, stream, STREAM_PREFILL);
+            stream->borrowed_pages = count_borrowed_pages(pool, &sequence->pages);
         }
     } else if (placement.lacking_pages == 0) {
         stream->failure = status;
@@ -240,8 +251,9 @@ static size_t share_pages_with(const Turn *turn, const Stream *stream)
 {
     const PagePool *pool = &turn->batcher->resources->pages;
 
-    return stream->share->pages - stream->counted_pages +
-           page_pool_pages_for(pool, tokens_count(&stream->sequence.tokens));
+    size_t needed = page_pool_pages_for(pool, tokens_count(&stream->sequence.tokens));
+
+    return stream->share->pages + needed - smaller(needed, stream->sequence.pages.count);
 }
 
 /* Whether the stream fits its share's equal part of the pool. */

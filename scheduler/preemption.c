@@ -58,7 +58,7 @@ Victims preemption_find_victims(const PageClaim *claim)
         /* A share loses its streams from the last one on, so it is never richer by its first. */
         if (may_preempt(claim, stream)) {
             share->remaining_pages -= smaller(share->remaining_pages, stream->counted_pages);
-            victims.pages += stream->counted_pages;
+            victims.pages += claim->is_first ? stream->sequence.pages.count : stream->counted_pages;
             victims.next = is_better_victim(stream, victims.next) ? stream : victims.next;
         } else {
             share->remaining_pages = 0;

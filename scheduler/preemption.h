@@ -23,9 +23,12 @@ typedef struct {
 } PageClaim;
 
 typedef struct {
-    size_t pages; /* Of all the streams that may be preempted. A shared page counts for each. */
+    size_t pages; /* Of all the streams that may be preempted. */
     Stream *next; /* The one to preempt first, or NULL. */
 } Victims;
 
-/* It takes time for each stream that has started. */
+/*
+ * It takes time for each stream that has started. Borrowed pages count only for the first stream's
+ * claim, since no other may preempt all the streams that use them.
+ */
 Victims preemption_find_victims(const PageClaim *claim);

@@ -56,8 +56,10 @@ void queue_set_state(Queue *queue, Stream *stream, StreamState state);
 /* Brings its share's count of pages up to date. */
 static inline void stream_count_pages(Stream *stream)
 {
-    stream->share->pages += stream->sequence.pages.count - stream->counted_pages;
-    stream->counted_pages = stream->sequence.pages.count;
+    size_t pages = stream->sequence.pages.count - stream->borrowed_pages;
+
+    stream->share->pages += pages - stream->counted_pages;
+    stream->counted_pages = pages;
 }
 
 /* For a stream that has taken pages or adapter memory. */

@@ -44,7 +44,8 @@ typedef struct Stream {
     uint64_t serial; /* Orders streams that have the same place. */
     uint64_t last_walk;
     bool has_started;
-    size_t counted_pages; /* Its pages when the batcher last counted them. */
+    size_t borrowed_pages; /* Its first pages, which others were using when it was admitted. */
+    size_t counted_pages;  /* Its other pages, when the batcher last counted them. */
     TAILQ_ENTRY(Stream) link;
     TAILQ_ENTRY(Stream) share_link;
     TAILQ_ENTRY(Stream) started_link;

@@ -271,6 +271,27 @@ START_TEST(prompts_that_want_the_same_pages_compute_them_once)
 }
 END_TEST
 
+/* The choices have five pages in common and one each, and the other prompt lacks six. */
+START_TEST(choices_are_not_preempted_for_pages_that_they_only_share)
+{
+    open_with_adapters(true, ROWS);
+    for (size_t choice = 0; choice < 3; choice++) {
+        Job *job = submit_same_prompt("a", 0);
+
+        job->final_length += 3;
+        job->outputs_left += 3;
+    }
+    while (batcher.queue.running_count < 3) {
+        take_turn();
+    }
+
+    submit("b", 36, 36, 0);
+    take_turn();
+    ck_assert(rows_of("a") == 3 && batcher.preemptions == 0);
+    finish_all();
+}
+END_TEST
+
 static size_t cached_tokens_of(uint8_t user, size_t shared_tokens)
 {
     Job *job = submit_same_prompt("a", 0);
@@ -327,6 +348,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, running_answers_take_turns_for_the_rows_that_are_left_to_them, 0, 2);
     tcase_add_test(tests, a_full_queue_still_takes_other_adapters_up_to_twice_its_limit);
     tcase_add_loop_test(tests, prompts_that_want_the_same_pages_compute_them_once, 0, 2);
+    tcase_add_test(tests, choices_are_not_preempted_for_pages_that_they_only_share);
     tcase_add_loop_test(tests, users_share_only_the_pages_within_their_shared_tokens, 0, 6);
     tcase_add_test(tests, a_prompt_goes_on_alone_when_the_one_that_it_waits_for_is_cancelled);
 }
