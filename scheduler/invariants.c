@@ -104,13 +104,15 @@ bool batcher_is_sound(const Batcher *batcher, size_t *held_pages)
 bool owners_are_sound(const Owners *owners, size_t *held_pages)
 {
     const OwnedSequence *owned = NULL;
+    size_t kept_tokens = 0;
     size_t count = 0;
 
     TAILQ_FOREACH (owned, &owners->by_age, age_link) {
         sequence_is_sound(owners->resources, &owned->sequence, held_pages);
+        kept_tokens += owned->kept_tokens;
         count++;
     }
-    assert(count == owners->sequence_count);
+    assert(count == owners->sequence_count && kept_tokens == owners->kept_tokens);
     return true;
 }
 

@@ -133,8 +133,35 @@ Status owners_add(Owners *owners, Owner *owner, uint64_t id, OwnedSequence **add
     return success();
 }
 
+Status owners_make_room(Owners *owners, size_t tokens, double now)
+{
+    const PagePool *pool = &owners->resources->pages;
+    size_t limit = SPARE_KEPT_TOKENS + pool->total * pool->page_tokens;
+    bool may_search = now >= owners->next_search;
+    OwnedSequence *next = may_search ? TAILQ_FIRST(&owners->by_age) : NULL;
+
+    while (owners->kept_tokens + tokens > limit) {
+        OwnedSequence *owned = next;
+
+        if (owned == NULL) {
+            owners->next_search = may_search ? now + 1 : owners->next_search;
+            return failure(STATUS_RESOURCE_EXHAUSTED,
+                           "Step sequences may keep %zu tokens in all; release sequences", limit);
+        }
+        next = TAILQ_NEXT(owned, age_link);
+        if (owned->owner->last_heard + OWNER_SILENCE_SECONDS <= now) {
+            owners_release(owners, owned);
+        }
+    }
+    return success();
+}
+
 void owners_touch(Owners *owners, OwnedSequence *owned, double now)
 {
+    size_t kept_tokens = tokens_count(&owned->sequence.tokens) + SEQUENCE_COST;
+
+    owners->kept_tokens += kept_tokens - owned->kept_tokens;
+    owned->kept_tokens = kept_tokens;
     owned->last_used = now;
     TAILQ_REMOVE(&owners->by_age, owned, age_link);
     TAILQ_INSERT_TAIL(&owners->by_age, owned, age_link);
@@ -149,6 +176,7 @@ void owners_release(Owners *owners, OwnedSequence *owned)
     sequence_clear(owners->resources, &owned->sequence);
     TAILQ_REMOVE(&owners->by_age, owned, age_link);
     owners->sequence_count--;
+    owners->kept_tokens -= owned->kept_tokens;
 
     tdelete(owned, &owned->owner->sequences, compare_sequences);
     if (owned->owner->sequences == NULL) {

@@ -15,6 +15,13 @@
 enum {
     MAX_OWNER_NAME = 1024,
     MAX_IDLE_OWNERS = 16384, /* Past this, the one unused for longest loses its step number. */
+
+    /*
+     * Sequences that share their pages, or were preempted, take host memory that the pool does not
+     * bound. All together may keep this many tokens beyond the pool's, which is some 64 MiB.
+     */
+    SPARE_KEPT_TOKENS = 1 << 24,
+    SEQUENCE_COST = 64, /* A sequence's own memory, in tokens. */
 };
 
 typedef struct Owner Owner;
@@ -25,6 +32,7 @@ typedef struct OwnedSequence {
 
     Owner *owner;
     double last_used;
+    size_t kept_tokens; /* Its tokens when it was last used, and SEQUENCE_COST. */
     TAILQ_ENTRY(OwnedSequence) age_link;
 } OwnedSequence;
 
@@ -45,7 +53,9 @@ typedef struct {
     TAILQ_HEAD(, OwnedSequence) by_age;
     size_t idle_count;
     size_t sequence_count;
+    size_t kept_tokens;  /* The sum over the sequences. */
     double next_silence; /* No sequence can be preempted before this time. */
+    double next_search; /* After a search for tokens to drop has failed, the next waits for this. */
 } Owners;
 
 void owners_init(Owners *owners, Resources *resources);
@@ -62,6 +72,10 @@ OwnedSequence *owner_find(const Owner *owner, uint64_t id);
 
 /* Adds an empty sequence under an id that is not in use. */
 Status owners_add(Owners *owners, Owner *owner, uint64_t id, OwnedSequence **added);
+
+/* Fails unless so many more tokens may be kept. Silent owners lose their stalest sequences first.
+ */
+Status owners_make_room(Owners *owners, size_t tokens, double now);
 
 void owners_touch(Owners *owners, OwnedSequence *owned, double now);
 

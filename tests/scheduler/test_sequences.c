@@ -1,6 +1,7 @@
 /* Sequences, their pages and their owners. */
 #include <stdio.h>
 
+#include "scheduler/invariants.h"
 #include "scheduler/owners.h"
 #include "tests/scheduler/books.h"
 
@@ -187,9 +188,39 @@ START_TEST(only_stale_sequences_and_idle_owners_are_forgotten)
 }
 END_TEST
 
+/* Each sequence stands for a long one whose pages are all shared. */
+START_TEST(kept_tokens_are_bounded_and_silent_owners_lose_theirs_first)
+{
+    size_t length = SPARE_KEPT_TOKENS / 2 - SEQUENCE_COST;
+    size_t held_pages = 0;
+    OwnedSequence *owned = NULL;
+    Owner *owner[2];
+    Owners owners;
+
+    open_books(false, SIZE_MAX);
+    owners_init(&owners, &resources);
+    for (size_t number = 0; number < 2; number++) {
+        EXPECT_OK(owners_get(&owners, number == 0 ? "live" : "silent", &owner[number]));
+        EXPECT_OK(owners_make_room(&owners, length, 0));
+        EXPECT_OK(owners_add(&owners, owner[number], 0, &owned));
+        owned->sequence.tokens.prompt_count = length;
+        owners_touch(&owners, owned, 0);
+    }
+    ck_assert(failed(owners_make_room(&owners, length, 1)) && owners.sequence_count == 2);
+
+    owner[0]->last_heard = OWNER_SILENCE_SECONDS;
+    EXPECT_OK(owners_make_room(&owners, length, OWNER_SILENCE_SECONDS));
+    ck_assert(owner_find(owner[0], 0) != NULL && owner_find(owner[1], 0) == NULL);
+    ck_assert(owners_are_sound(&owners, &held_pages));
+    owners_clear(&owners);
+    close_books();
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, shared_pages_are_right_and_never_overwritten, 0, 5);
     tcase_add_test(tests, a_lease_keeps_what_a_cleared_sequence_held);
+    tcase_add_test(tests, kept_tokens_are_bounded_and_silent_owners_lose_theirs_first);
     tcase_add_test(tests, only_stale_sequences_and_idle_owners_are_forgotten);
 }

@@ -1,7 +1,9 @@
 /* What the engine's thread must not wait for, counted in passes and not in seconds. */
+#include <pthread.h>
 #include <semaphore.h>
 #include <unistd.h>
 
+#include "common/cancellation.h"
 #include "tests/support/device.h"
 #include "tests/support/random_model.h"
 #include "tests/support/rig.h"
@@ -133,6 +135,98 @@ START_TEST(passes_go_on_while_a_reader_is_being_woken)
 }
 END_TEST
 
+/* A caller of Step, on a thread of its own. */
+typedef struct {
+    Loop *loop;
+    uint64_t sequence_id;
+    bool has_gone;
+    atomic_int checks;
+    pthread_t thread;
+    Status status;
+} Stepper;
+
+static Status check_caller(void *context)
+{
+    Stepper *stepper = context;
+
+    stepper->checks++;
+    return stepper->has_gone ? failure(STATUS_CANCELLED, "it has gone") : success();
+}
+
+static void *send_step(void *context)
+{
+    Stepper *stepper = context;
+    StepRow row = {stepper->sequence_id, .tokens = tokens, .token_count = COUNT_OF(tokens)};
+
+    cancellation_set((Cancellation){check_caller, stepper});
+    stepper->status = loop_step(stepper->loop, &(Step){"", .rows = &row, .row_count = 1});
+    return NULL;
+}
+
+typedef struct {
+    Stepper steppers[4];
+    Generation *generation;
+    size_t passes_to_token;
+    sem_t answered;
+} Crowd;
+
+/* This holds the engine's thread until every step is waiting, and has seen whether it is wanted. */
+static Status gather_crowd(Engine *own, void *context)
+{
+    Crowd *crowd = context;
+    (void)own;
+
+    for (size_t index = 0; index < COUNT_OF(crowd->steppers); index++) {
+        pthread_create(&crowd->steppers[index].thread, NULL, send_step, &crowd->steppers[index]);
+    }
+    for (size_t index = 0; index < COUNT_OF(crowd->steppers); index++) {
+        while (crowd->steppers[index].checks < 2) {
+            usleep(1000);
+        }
+    }
+    return generation_start(crowd->generation);
+}
+
+static bool note_token(void *context, const Output *output)
+{
+    Crowd *crowd = context;
+    (void)output;
+
+    crowd->passes_to_token = count_passes();
+    sem_post(&crowd->answered);
+    return true;
+}
+
+START_TEST(a_prompt_waits_for_one_step_of_many_and_an_unwanted_step_never_runs)
+{
+    Prompt prompt = plain_prompt();
+    Crowd crowd = {0};
+    Loop *loop = NULL;
+
+    prompt.stop.max_tokens = 1;
+    sem_init(&crowd.answered, 0, 0);
+    EXPECT_OK(loop_start(engine, &(LoopOptions){0}, &loop));
+    for (size_t index = 0; index < COUNT_OF(crowd.steppers); index++) {
+        crowd.steppers[index] = (Stepper){loop, index, .has_gone = index == 0};
+    }
+    EXPECT_OK(generation_create(
+        engine, &(GenerationRequest){&prompt, 1, .listen = note_token, .context = &crowd},
+        &crowd.generation));
+    EXPECT_OK(loop_call(loop, gather_crowd, &crowd));
+
+    sem_wait(&crowd.answered);
+    for (size_t index = 0; index < COUNT_OF(crowd.steppers); index++) {
+        pthread_join(crowd.steppers[index].thread, NULL);
+        ck_assert_int_eq(crowd.steppers[index].status.code,
+                         index == 0 ? STATUS_CANCELLED : STATUS_OK);
+    }
+    loop_stop(loop);
+    ck_assert_uint_le(crowd.passes_to_token, 2);
+    ck_assert_uint_eq(engine_load(engine).step_sequences, COUNT_OF(crowd.steppers) - 1);
+    generation_destroy(crowd.generation);
+}
+END_TEST
+
 static void (*linear_on_device)(Backend *backend, const Linear *linear);
 static double seen_progress;
 static size_t products;
@@ -173,5 +267,6 @@ void add_tests(TCase *tests)
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, a_row_with_a_penalty_does_not_wait_for_rows_with_many_biases);
     tcase_add_test(tests, passes_go_on_while_a_reader_is_being_woken);
+    tcase_add_test(tests, a_prompt_waits_for_one_step_of_many_and_an_unwanted_step_never_runs);
     tcase_add_test(tests, each_product_of_a_pass_counts_as_progress);
 }

@@ -296,6 +296,10 @@ static Status admit_row(Engine *engine, const Step *step, StepRow *row)
         return adapter->failure;
     }
 
+    size_t length = row->position + row->token_count;
+    if (length > row->length) {
+        TRY(owners_make_room(&engine->owners, length - row->length, step->sequences->last_heard));
+    }
     if (is_new) {
         TRY(room_check_new_sequence(engine));
         TRY(owners_add(&engine->owners, step->sequences, row->sequence_id, &owned));
