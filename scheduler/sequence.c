@@ -15,8 +15,9 @@ static const Digest *key_before(const PagePool *pool, const Scope *scope, const 
 static bool starts_private_pages(const PagePool *pool, const Scope *scope, size_t index)
 {
     static const Digest nobody;
+    size_t start = index * pool->page_tokens;
 
-    return scope->shared_tokens / pool->page_tokens == index &&
+    return start <= scope->shared_tokens && scope->shared_tokens < start + pool->page_tokens &&
            !digests_equal(&scope->user, &nobody);
 }
 
