@@ -53,8 +53,9 @@ void answer_start(Answer *answer, const Prompt *prompt, SharedPrompt *shared)
 
     drafter_start(&answer->drafter, prompt, &shared->index);
     answer->mask = mask_start(&answer->prompt, &shared->masks);
-    answer->biases = shared->biases;
-    answer->adjustments = &shared->adjustments;
+    answer->biases = (const TokenBias *)shared->biases->data;
+    answer->bias_count = shared->biases->size / sizeof(TokenBias);
+    answer->adjustments = shared->adjustments;
 }
 
 size_t answer_running_size(const EngineInfo *info, const Prompt *prompt)
@@ -69,7 +70,9 @@ size_t answer_running_size(const EngineInfo *info, const Prompt *prompt)
 
 void answer_free_running_state(Answer *answer)
 {
-    adjustments_free(&answer->own_adjustments);
+    if (answer->owns_adjustments) {
+        adjustments_free(&answer->adjustments);
+    }
     mask_free(&answer->mask);
     drafter_free(&answer->drafter);
 }
@@ -83,7 +86,7 @@ void answer_free(Answer *answer)
 
 size_t answer_adjustment_count(const Answer *answer)
 {
-    return answer->biases->size / sizeof(TokenBias) + answer->adjustments->counts.count;
+    return answer->bias_count + answer->adjustments.counts.count;
 }
 
 /* Field by field, which is several times as fast as zeroing a whole row and copying it. */
@@ -108,10 +111,10 @@ void answer_describe_row(const Work *work, PassRow *row)
     }
     row->newest.sampling = prompt->sampling;
     row->newest.mask = answer->mask.bits;
-    row->newest.biases = (const TokenBias *)answer->biases->data;
-    row->newest.bias_count = answer->biases->size / sizeof(TokenBias);
-    row->newest.adjustments = (const LogitAdjustment *)answer->adjustments->list.data;
-    row->newest.adjustment_count = answer->adjustments->counts.count;
+    row->newest.biases = answer->biases;
+    row->newest.bias_count = answer->bias_count;
+    row->newest.adjustments = (const LogitAdjustment *)answer->adjustments.list.data;
+    row->newest.adjustment_count = answer->adjustments.counts.count;
     row->newest.top_count = prompt->top_count;
 }
 
@@ -177,11 +180,14 @@ static Status penalize(Answer *answer, uint32_t token)
     if (!penalties_follow_answer(penalties)) {
         return success();
     }
-    if (answer->adjustments != &answer->own_adjustments) {
-        TRY(adjustments_copy(answer->adjustments, &answer->own_adjustments));
-        answer->adjustments = &answer->own_adjustments;
+    if (!answer->owns_adjustments) {
+        Adjustments shared = answer->adjustments;
+
+        answer->adjustments = (Adjustments){0};
+        answer->owns_adjustments = true;
+        TRY(adjustments_copy(&shared, &answer->adjustments));
     }
-    return adjustments_add_generated(&answer->own_adjustments, penalties, token);
+    return adjustments_add_generated(&answer->adjustments, penalties, token);
 }
 
 static Status add_token(Answer *answer, const EngineInfo *info, uint32_t token)
@@ -272,7 +278,7 @@ static Status run_mask_job(MaskJob *job)
     TRY(mask_advance(&answer->mask, answer->mask_advance.token, answer->mask_advance.count,
                      answer->mask_advance.length));
     TRY(history_index_answer(&answer->drafter.history));
-    return drafter_draft(&answer->drafter, &answer->mask, answer->adjustments);
+    return drafter_draft(&answer->drafter, &answer->mask, &answer->adjustments);
 }
 
 Status answer_prepare_next(Answer *answer, const EngineInfo *info, DraftLimits limits)
@@ -295,7 +301,7 @@ Status answer_prepare_next(Answer *answer, const EngineInfo *info, DraftLimits l
     }
 
     TRY(mask_advance(&answer->mask, token, count, generated_count(answer)));
-    return drafter_draft(&answer->drafter, &answer->mask, answer->adjustments);
+    return drafter_draft(&answer->drafter, &answer->mask, &answer->adjustments);
 }
 
 Status answer_tell(Answer *answer, size_t index, Output *output)

@@ -21,9 +21,10 @@ typedef struct {
 typedef struct Answer {
     Stream stream; /* First, so that a pointer to the stream or to its sequence is also ours. */
     Prompt prompt; /* A copy, which saves each turn a cache miss. It has a seed if it samples. */
-    const Buffer *biases;
-    const Adjustments *adjustments; /* The prompt's, until a generated token changes them. */
-    Adjustments own_adjustments;
+    const TokenBias *biases;
+    size_t bias_count;
+    Adjustments adjustments; /* They point to the prompt's until a generated token changes them. */
+    bool owns_adjustments;
     size_t missed_passes; /* For lack of room for its adjustments, since its last. */
     Mask mask;            /* While its stream is paused, this and the drafter are the masker's. */
 
