@@ -171,7 +171,7 @@ def test_prompts_wait_for_pages_until_the_queue_is_full(golden):
         with refused(Code.RESOURCE_EXHAUSTED, "queue is full"):
             generate(worker, request)
 
-        load(worker, "a", path="llama/adapters/b", replace=True)
+        load(worker, "a", path="llama/adapters/b", replace=True, temporary=True)
         unload(worker, "a")
         worker.step(release_all=True)
         assert [answer.tokens for answer in collect(waiting, 2)] == [golden["a"].greedy] * 2
