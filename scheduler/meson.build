@@ -2,6 +2,7 @@ scheduler_library = static_library(
   'scheduler',
   [
     'adapters.c',
+    'admission.c',
     'batcher.c',
     'invariants.c',
     'owners.c',

@@ -24,7 +24,7 @@ typedef struct Share {
     struct Stream *next;
     TAILQ_ENTRY(Share) round_link;
 
-    /* For batcher.c: the last walk in which one of its streams had to wait for pages. */
+    /* For admission.c: the last walk in which one of its streams had to wait for pages. */
     uint64_t blocked_walk;
 
     /* For preemption.c, which counts anew in each search. */
