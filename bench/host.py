@@ -1,6 +1,5 @@
 """The host's work for a pass, with a stand-in device. docs/performance.md gives the method."""
 
-import os
 import random
 import re
 import statistics
@@ -48,16 +47,11 @@ def prompt_of(tokens: Sequence[int], answer: int = ENDLESS, adapter: str = "") -
     return pb.Prompt(tokens=ids, adapter=adapter, max_tokens=answer, ignore_eos=True)
 
 
-def processor_seconds(worker: LocalWorker) -> float:
-    fields = Path(f"/proc/{worker.process.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
 def await_report(worker: LocalWorker, count: int) -> list[float]:
     """The totals at so many reports from now, and then the process's time."""
     passes = 100 * (len(re.findall(REPORT, worker.log)) + count)
     match = worker.wait_for_log(REPORT.replace(r"(\d+) passes", f"({passes}) passes"))
-    return [*map(float, match.groups()), processor_seconds(worker)]
+    return [*map(float, match.groups()), worker.processor_seconds()]
 
 
 def measure(worker: LocalWorker) -> Figures:

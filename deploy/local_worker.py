@@ -99,6 +99,10 @@ class LocalWorker:
         fields["owner"] = fields.get("owner") or self.client.owner
         return self.stub.Step(pb.StepRequest(rows=rows, **fields))
 
+    def processor_seconds(self) -> float:
+        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
     def memory(self, field: str = "VmRSS") -> int:
         """Resident memory in bytes: now, or with "VmHWM" the most that the process has had."""
         status = Path(f"/proc/{self.process.pid}/status").read_text()

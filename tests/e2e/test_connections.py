@@ -137,7 +137,7 @@ def test_at_its_age_a_connection_takes_no_new_calls_and_its_own_run_on():
 def draining():
     """With sequence 0 live."""
     with start() as worker:
-        worker.step([pb.Row(tokens=[4])])
+        worker.step([pb.Row(tokens=[4])], owner="scheduler")
         begin_drain(worker)
         yield worker
 
@@ -160,7 +160,8 @@ def test_our_client_generates_on_a_ready_worker_and_steps_on_its_own(
             list(client.generate(prompt([5], adapter="other")))
 
         assert client.info().draining
-        assert client.step([pb.Row(position=1, tokens=[4])]).rows[0].length == 2
+        step = client.step([pb.Row(position=1, tokens=[4])], owner="scheduler")
+        assert step.rows[0].length == 2
 
 
 @pytest.mark.parametrize("options", [{}, {"retries": 0}, {"retries": 10**6, "timeout": 1}])

@@ -110,15 +110,10 @@ def used(worker, budget):
     return metric(worker, "polylora_budget_used", resource=budget)
 
 
-def processor_seconds(worker):
-    fields = Path(f"/proc/{worker.process.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
 def assert_rests(worker):
-    before = processor_seconds(worker)
+    before = worker.processor_seconds()
     time.sleep(0.5)
-    assert processor_seconds(worker) - before < 0.1
+    assert worker.processor_seconds() - before < 0.1
 
 
 def assert_probes_pass(worker):

@@ -6,7 +6,15 @@ import pytest
 from local_worker import LocalWorker
 from support.cuda import CUDA_PROGRAMS
 from support.files import copy_fixture, edit_tensors
-from support.golden import FIXTURES, MODELS, check_batch, golden_rows, run_batch, start_fixture
+from support.golden import (
+    FIXTURES,
+    MODELS,
+    check_batch,
+    context_flags,
+    golden_rows,
+    run_batch,
+    start_fixture,
+)
 from support.int8 import rounded
 
 
@@ -22,7 +30,8 @@ def test_every_adapter_has_the_bits_of_a_model_that_was_saved_rounded(model, tmp
     for path in copy_fixture(f"{model}/model", tmp_path / "model").glob("*.safetensors"):
         edit_tensors(path, round_matrices)
 
-    with LocalWorker(tmp_path / "model", "--kv-dtype=f32", "--kv-tokens=4096", *adapters) as worker:
+    flags = ["--kv-dtype=f32", "--kv-tokens=4096", *context_flags(model), *adapters]
+    with LocalWorker(tmp_path / "model", *flags) as worker:
         expected = run_batch(worker, rows)
         plain_numerics = worker.info().numerics_id
 

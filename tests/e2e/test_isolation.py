@@ -9,7 +9,6 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from host import processor_seconds
 from local_worker import BUILD, LocalWorker
 from polylora import logits_of, pb
 from support.calls import (
@@ -208,14 +207,14 @@ def test_costly_masks_end_with_their_caller(tmp_path, prompts, choices):
 
     with LocalWorker(model, HTTP, "--kv-tokens=65536", "--threads=1") as worker:
         assert complete(worker, [5], structured_outputs=body["structured_outputs"]) == 200
-        before = processor_seconds(worker)
+        before = worker.processor_seconds()
         with closing(connect(worker)) as connection:
             connection.request("POST", "/v1/completions", json.dumps(body))
-            wait_until(lambda: processor_seconds(worker) > before + 0.5)
+            wait_until(lambda: worker.processor_seconds() > before + 0.5)
 
         # The request is counted once its thread has ended, and all its masks with it.
-        before = processor_seconds(worker)
-        wait_until(lambda: requests_served(worker) == 2 or processor_seconds(worker) > before + 5)
+        before = worker.processor_seconds()
+        wait_until(lambda: requests_served(worker) == 2 or worker.processor_seconds() > before + 5)
         assert requests_served(worker) == 2
         assert is_empty(worker)
 

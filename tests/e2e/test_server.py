@@ -142,6 +142,7 @@ def test_progress_shows_on_a_terminal_only(worker):
 def test_a_hub_name_resolves_in_the_cache(worker, tmp_path, monkeypatch):
     repository = tmp_path / "hub/models--some-one--tiny.model"
     copy_fixture("llama/model", repository / "snapshots/abc123")
+    (repository / "snapshots/abc123/.gitattributes").touch()  # As `hf download` leaves it.
     (repository / "refs").mkdir()
     (repository / "refs/main").write_text("abc123")
     monkeypatch.setenv("HF_HOME", str(tmp_path))

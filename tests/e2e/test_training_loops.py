@@ -118,7 +118,7 @@ def test_a_client_that_is_far_behind_gets_its_logprobs_in_small_messages(served)
         wait_until(lambda: metric(served, "polylora_answers_total", finish="length") > before)
         responses = list(call)
 
-    assert max(len(response.logprobs) for response in responses) == 1024
+    assert max(len(response.logprobs) for response in responses) == 256
     assert all([each.token for each in one.logprobs] == one.tokens for one in responses)
     assert len(collect(responses, 1)[0].tokens) == 2000
 

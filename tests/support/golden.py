@@ -55,8 +55,12 @@ def start_fixture(fixture, *flags, adapters=None, kv_tokens=4096, **options):
         adapters = sorted(path.name for path in (folder / "adapters").iterdir())
     loads = [f"--adapter={name}={folder / 'adapters' / name}" for name in adapters]
     pool = [f"--kv-tokens={kv_tokens}"] if kv_tokens else []
-    context = [f"--max-model-len={LONG_CONTEXTS[fixture]}"] if fixture in LONG_CONTEXTS else []
-    return LocalWorker(folder / "model", *pool, *context, *loads, *flags, **options)
+    return LocalWorker(folder / "model", *pool, *context_flags(fixture), *loads, *flags, **options)
+
+
+def context_flags(fixture):
+    """What a worker needs to take the fixture's golden rows."""
+    return [f"--max-model-len={LONG_CONTEXTS[fixture]}"] if fixture in LONG_CONTEXTS else []
 
 
 def relative_error(actual, expected):

@@ -58,18 +58,19 @@ Status supply_settle(const Supply *supply, double patience, SupplyState *state)
     return success();
 }
 
-static bool resolve(const AdapterRoots *roots, const char *path, Path *real)
-{
-    Path found;
-
-    return !failed(locate(roots, path, &found)) && realpath(found.text, real->text) != NULL;
-}
-
 bool supply_is_at(const Supply *supply, const AdapterRoots *roots, const char *path)
 {
     Path own;
     Path other;
+    Path own_real;
+    Path other_real;
 
-    return resolve(supply->roots, supply->path, &own) && resolve(roots, path, &other) &&
-           strcmp(own.text, other.text) == 0;
+    if (failed(locate(supply->roots, supply->path, &own)) || failed(locate(roots, path, &other))) {
+        return false;
+    }
+
+    /* A link may be flipped between two resolutions, so equal paths are not resolved at all. */
+    return strcmp(own.text, other.text) == 0 || (realpath(own.text, own_real.text) != NULL &&
+                                                 realpath(other.text, other_real.text) != NULL &&
+                                                 strcmp(own_real.text, other_real.text) == 0);
 }
