@@ -146,7 +146,9 @@ class Clients:
 
     async def repeat(self, act: Act) -> None:
         await asyncio.sleep(generator.random() * 5)
-        while True:
+
+        # An act that ends just as it is cancelled may swallow the cancellation.
+        while (task := asyncio.current_task()) and not task.cancelling():
             try:
                 await act()
             except (OSError, EOFError, KeyError) as error:
