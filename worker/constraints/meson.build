@@ -1,3 +1,16 @@
+workspace = declare_dependency(
+  link_with: static_library(
+    'workspace',
+    ['region.c', 'workspace.c'],
+    dependencies: common,
+    kwargs: internal_library,
+  ),
+  dependencies: common,
+)
+
+subdir('regular')
+subdir('numbers')
+
 constraint_sources = files(
   'answer_rules.c',
   'answer_tag.c',

@@ -1,0 +1,21 @@
+/* A frame as the engine's Constraint. */
+#pragma once
+
+#include "loader/vocabulary.h"
+#include "worker/constraints/cache.h"
+#include "worker/constraints/match/frame.h"
+#include "worker/engine/constraint.h"
+
+/*
+ * The constraint lives in the workspace. `vocab_size` is the model's. Release the constraint before
+ * the workspace is freed, also after a failure.
+ */
+Status frame_constraint_create(Workspace *workspace, const Frame *frame, Cache *cache,
+                               const Vocabulary *vocabulary, size_t vocab_size,
+                               Constraint **constraint);
+
+/* Accepts NULL. */
+void frame_constraint_release(Constraint *constraint);
+
+/* Whether a valid object's member may have this value, which is JSON. Any thread may ask. */
+bool schema_member_accepts(const Schema *schema, Text key, Text value);

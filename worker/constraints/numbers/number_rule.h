@@ -1,0 +1,54 @@
+/*
+ * A set of numbers, which decides whether the start of a JSON number can still become one of them.
+ *
+ * Every number here is given as JSON's text. Its value counts exactly, in decimal. A number that
+ * is written must also keep to the bounds once it is rounded to a double, as most callers will
+ * read it. A rule never changes, so threads may share it. NULL stands for the empty set, and the
+ * functions that make a rule accept it.
+ */
+#pragma once
+
+#include "worker/constraints/workspace.h"
+
+typedef struct NumberRule NumberRule;
+
+typedef enum {
+    AT_LEAST,
+    MORE_THAN,
+    AT_MOST,
+    LESS_THAN,
+} Comparison;
+
+const NumberRule *number_rule_of_any(void);
+
+/* An integer is written as plain digits, under this rule and under all that are cut from it. */
+const NumberRule *number_rule_of_integers(void);
+
+const NumberRule *number_rule_of_bound(Workspace *workspace, Comparison comparison, Text bound);
+
+/* `step` is positive. */
+const NumberRule *number_rule_of_multiples(Workspace *workspace, Text step);
+
+/* A value that is given as plain digits is written so. Any other may have any spelling. */
+const NumberRule *number_rule_of_values(Workspace *workspace, const Text *values, size_t count);
+
+/* Both fail with UNIMPLEMENTED where the result cannot be followed without a dead end. */
+const NumberRule *number_rule_intersect(Workspace *workspace, const NumberRule *first,
+                                        const NumberRule *second);
+const NumberRule *number_rule_subtract(Workspace *workspace, const NumberRule *first,
+                                       const NumberRule *second);
+
+/* How many different values the rule has, or `most` if that is less. */
+size_t number_rule_count(const NumberRule *rule, size_t most);
+
+/* The values that are ruled out because an array with `uniqueItems` has them already. */
+typedef struct {
+    const Text *values;
+    size_t count;
+} TakenNumbers;
+
+/* Whether some number of the rule that is not taken starts with these bytes, which may be none. */
+bool number_rule_can_start(const NumberRule *rule, Text start, TakenNumbers taken);
+
+/* Whether the bytes are a whole JSON number that is in the rule, and is not taken. */
+bool number_rule_accepts(const NumberRule *rule, Text number, TakenNumbers taken);

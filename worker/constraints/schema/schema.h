@@ -1,0 +1,36 @@
+/* Compiles a JSON schema into the set of its valid values. */
+#pragma once
+
+#include "loader/json.h"
+#include "worker/constraints/workspace.h"
+
+typedef struct Schema Schema;
+
+/* JSON's types, as bits. */
+typedef enum {
+    JSON_TYPE_NULL = 1,
+    JSON_TYPE_BOOLEAN = 2,
+    JSON_TYPE_NUMBER = 4,
+    JSON_TYPE_STRING = 8,
+    JSON_TYPE_ARRAY = 16,
+    JSON_TYPE_OBJECT = 32,
+    JSON_TYPE_ANY = 63,
+} JsonType;
+
+typedef struct {
+    bool is_object;   /* Only objects are wanted, as for a tool's arguments. */
+    bool keeps_order; /* An object's properties come in the order in which the schema names them. */
+
+    /* What cannot be enforced is left out and not refused, even if any object is all that stays. */
+    bool is_lenient;
+} SchemaOptions;
+
+/*
+ * A refusal names the keyword, and its place as a JSON pointer. The result lasts as long as the
+ * workspace, and does not point into `source`.
+ */
+Status schema_compile(Workspace *workspace, json_t *source, SchemaOptions options,
+                      const Schema **schema);
+
+/* The types that a valid object's member may have, as JsonType's bits. */
+unsigned schema_member_types(const Schema *schema, Text key);

@@ -1,0 +1,133 @@
+#include "worker/constraints/workspace.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "common/cancellation.h"
+#include "common/sizes.h"
+
+#define MAX_WORKSPACE_SIZE (64 * MEBIBYTE)
+
+enum {
+    MAX_STEPS = 100 * 1000 * 1000, /* These take about a second. */
+    STEPS_BETWEEN_CHECKS = 1 << 16,
+};
+
+Status workspace_try(Workspace *workspace, void (*work)(void *context), void *context)
+{
+    jmp_buf *outer = workspace->handler;
+    jmp_buf handler;
+
+    workspace->handler = &handler;
+    if (setjmp(handler) != 0) {
+        workspace->handler = outer;
+        return workspace->failure;
+    }
+    work(context);
+    workspace->handler = outer;
+    return success();
+}
+
+_Noreturn void workspace_fail(Workspace *workspace, StatusCode code, const char *format, ...)
+{
+    char message[STATUS_MESSAGE_SIZE];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+
+    workspace->failure = failure(code, "%s", message);
+    longjmp(*workspace->handler, 1);
+}
+
+/* This is a function of its own to keep its Status out of the frames of recursive callers. */
+__attribute__((noinline)) static void check_progress(Workspace *workspace)
+{
+    Status status = cancellation_check();
+
+    if (failed(status)) {
+        workspace_fail(workspace, status.code, "%s", status.message);
+    }
+    if (workspace->steps > MAX_STEPS) {
+        workspace_fail(workspace, STATUS_OUT_OF_RANGE,
+                       "it takes over the limit of %d million steps to compile",
+                       MAX_STEPS / 1000000);
+    }
+}
+
+void workspace_spend(Workspace *workspace, size_t steps)
+{
+    size_t checks = workspace->steps / STEPS_BETWEEN_CHECKS;
+
+    workspace->steps += smaller(steps, MAX_STEPS);
+    if (workspace->steps / STEPS_BETWEEN_CHECKS != checks || workspace->steps > MAX_STEPS) {
+        check_progress(workspace);
+    }
+}
+
+static void *allocate(Workspace *workspace, Region *region, size_t count, size_t size)
+{
+    size_t total = 0;
+
+    if (!multiply_sizes(count, size, &total) || total > MAX_WORKSPACE_SIZE ||
+        workspace->kept.size + workspace->scratch.size + total > MAX_WORKSPACE_SIZE) {
+        workspace_fail(workspace, STATUS_OUT_OF_RANGE,
+                       "it takes over the limit of %zu MiB to compile",
+                       MAX_WORKSPACE_SIZE / MEBIBYTE);
+    }
+    workspace_spend(workspace, 1 + total / 64);
+
+    void *memory = region_allocate(region, total);
+    if (memory == NULL) {
+        workspace_fail(workspace, STATUS_RESOURCE_EXHAUSTED, "out of memory for a constraint");
+    }
+    return memset(memory, 0, total);
+}
+
+void *workspace_keep(Workspace *workspace, size_t count, size_t size)
+{
+    return allocate(workspace, &workspace->kept, count, size);
+}
+
+void *workspace_borrow(Workspace *workspace, size_t count, size_t size)
+{
+    return allocate(workspace, &workspace->scratch, count, size);
+}
+
+static void *fill(void *memory, const void *items, size_t size)
+{
+    return size > 0 ? memcpy(memory, items, size) : memory;
+}
+
+void *workspace_copy(Workspace *workspace, const void *items, size_t count, size_t size)
+{
+    return fill(workspace_keep(workspace, count, size), items, count * size);
+}
+
+Text workspace_copy_text(Workspace *workspace, Text text)
+{
+    return (Text){fill(workspace_keep(workspace, text.size + 1, 1), text.data, text.size),
+                  text.size};
+}
+
+void *workspace_grow(Workspace *workspace, void *items, size_t count, size_t *capacity, size_t size)
+{
+    if (count < *capacity) {
+        return items;
+    }
+    *capacity = larger(4, 2 * count);
+    return fill(workspace_borrow(workspace, *capacity, size), items, count * size);
+}
+
+void workspace_finish(Workspace *workspace)
+{
+    region_free(&workspace->scratch);
+}
+
+void workspace_free(Workspace *workspace)
+{
+    workspace_finish(workspace);
+    region_free(&workspace->kept);
+}
