@@ -72,6 +72,7 @@ if not get_option('engine_only')
     'worker/test_arena': [engine, gpu],
     'worker/test_arrivals': [engine, gpu, failing, loader],
     'worker/test_engine_thread': [engine, gpu],
+    'worker/test_call_formats': [text],
     'worker/test_cancellation': [serving, gpu],
     'worker/test_failures': [serving, gpu, failing],
     'worker/test_grammars': [libpolylora, constraints],

@@ -112,7 +112,9 @@ static Status parse_flags(int count, char **arguments, ServeSettings *settings,
         {"served-model-name", "NAME", "What clients call the base model. Default: --model.",
          parse_string, &settings->model_name},
         {"tool-call-parser", "FORMAT",
-         "hermes, llama3_json, mistral or mistral_args.\nDefault: what each chat template writes.",
+         "hermes, qwen3_xml, phi4_mini_json, granite, gemma4,\nmistral_args, mistral or "
+         "llama3_json.\n"
+         "Default: what each chat template writes.",
          parse_call_format, &settings->startup.options.call_format},
         {"reasoning-parser", "think",
          "Send what a chat's answer has in <think> as its\nreasoning. Default: it stays in the "

@@ -1,6 +1,5 @@
 #include "worker/constraints/tool_template.h"
 
-#include <stdio.h>
 #include <string.h>
 
 #define TOOL "probed_tool"
@@ -50,38 +49,12 @@ static bool contains(const Buffer *text, const char *words)
     return memmem(text_of_buffer(text).data, text->size, words, strlen(words)) != NULL;
 }
 
-static bool shows_call(const Buffer *text, const CallFormat *format)
-{
-    for (size_t index = 0; index < MAX_OPENINGS && format->openings[index] != NULL; index++) {
-        char heading[128];
-
-        snprintf(heading, sizeof heading, "%s" TOOL "%s{", format->openings[index], format->middle);
-        if (contains(text, heading)) {
-            return true;
-        }
-    }
-    return false;
-}
-
 /* Some templates write a history's calls in no such way, but ask for the format in their prompt. */
 static const CallFormat *recognize(const Buffer *prompt, const Buffer *history)
 {
-    for (const CallFormat *format = call_formats; format->name != NULL; format++) {
-        if (shows_call(history, format)) {
-            return format;
-        }
-    }
-    for (const CallFormat *format = call_formats; format->name != NULL; format++) {
-        char opening[64];
+    const CallFormat *format = call_format_of_rendering(text_of_buffer(history), TOOL);
 
-        /* Without the name's quote, which a placeholder such as <function-name> lacks. */
-        snprintf(opening, sizeof opening, "%.*s", (int)strlen(format->openings[0]) - 1,
-                 format->openings[0]);
-        if (marker_at(text_of(opening)).size > 0 && contains(prompt, opening)) {
-            return format;
-        }
-    }
-    return NULL;
+    return format != NULL ? format : call_format_of_rendering(text_of_buffer(prompt), TOOL);
 }
 
 Status tool_template_probe(const ChatFormat *format, const Chat *chat, ToolTemplate *found)

@@ -1,6 +1,14 @@
 text_library = static_library(
   'text',
-  ['call_format.c', 'reply.c', 'reply_syntax.c', 'text_decoder.c', 'text_stream.c'],
+  [
+    'call_format.c',
+    'call_writer.c',
+    'markers.c',
+    'reply.c',
+    'reply_syntax.c',
+    'text_decoder.c',
+    'text_stream.c',
+  ],
   dependencies: common,
   kwargs: internal_library,
 )

@@ -1,5 +1,6 @@
 #include "worker/text/reply_syntax.h"
 
+#include <stdio.h>
 #include <string.h>
 
 enum {
@@ -62,17 +63,38 @@ Status reply_syntax_add_reasoning(ReplySyntax *syntax, const uint32_t *prompt, s
     return status;
 }
 
+/* Joins three texts, less the bytes in `dropped` that the second has. */
+static Phrase joined(ReplySyntax *syntax, const char *first, const char *second,
+                     const char *dropped, const char *third)
+{
+    char words[sizeof(Phrase)];
+    size_t size = (size_t)snprintf(words, sizeof words, "%s", first);
+
+    for (; *second != '\0'; second++) {
+        words[size] = *second;
+        size += strchr(dropped, *second) == NULL;
+    }
+    snprintf(words + size, sizeof words - size, "%s", third);
+    return phrase_of(syntax, words);
+}
+
 void reply_syntax_add_calls(ReplySyntax *syntax, const CallFormat *format)
 {
-    for (size_t index = 0; index < MAX_OPENINGS && format->openings[index] != NULL; index++) {
-        syntax->openings[syntax->opening_count++] = phrase_of(syntax, format->openings[index]);
-    }
-    syntax->middle = phrase_of(syntax, format->middle);
-    syntax->closing = phrase_of(syntax, format->closing);
+    const Wrapping *wrapping = &format->wrappings[0];
+    bool is_json = format->style == CALL_JSON;
+    const char *start = is_json ? "{\"name\": \"" : format->before_name;
+    const char *end = is_json ? "}" : format->after_arguments;
+    const char *other = wrapping->between == NULL ? wrapping[1].opening : wrapping->opening;
 
-    syntax->is_single |= format->between == NULL;
+    syntax->openings[syntax->opening_count++] = joined(syntax, "", wrapping->opening, "~", start);
+    syntax->openings[syntax->opening_count++] = joined(syntax, "", other, "~ \n", start);
+    syntax->middle = is_json ? joined(syntax, "\", \"", format->arguments_key, "", "\": ")
+                             : phrase_of(syntax, format->after_name);
+    syntax->closing = joined(syntax, end, wrapping->closing, "~", "");
+
+    syntax->is_single |= wrapping->between == NULL;
     if (!syntax->is_single) {
-        syntax->between = phrase_of(syntax, format->between);
+        syntax->between = joined(syntax, end, wrapping->between, "~", start);
     }
 }
 

@@ -6,8 +6,12 @@
 #include "worker/text/text_decoder.h"
 
 enum {
-    MAX_MARKERS = 8
+    MAX_MARKERS = 8,
+    MAX_OPENINGS = 2,
 };
+
+#define REASONING_START "<think>"
+#define REASONING_END "</think>"
 
 /* Fixed text of an answer. A marker that is a special token has MARKER_ESCAPE before it. */
 typedef struct {
