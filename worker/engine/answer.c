@@ -313,6 +313,7 @@ Status answer_tell(Answer *answer, size_t index, Output *output)
         .score_count = index == 0 ? news->score_count : 0,
         .sampled = index < news->token_count ? &news->tokens[index] : NULL,
         .finish = index + 1 >= news->token_count ? news->finish : FINISH_NONE,
+        .stop = answer->text.met_stop,
         .cached_tokens = answer->stream.cached_tokens,
     };
     if (index == 0 && !answer_is_guided(answer)) {

@@ -14,6 +14,7 @@ typedef struct {
     const Sampled *sampled; /* The answer's next token, an end token too; or NULL. */
     Text text;
     Finish finish;
+    Text stop; /* With `finish`: the prompt's stop string that ended the answer, or empty. */
     size_t cached_tokens;
     const Status *status;
 } Output;

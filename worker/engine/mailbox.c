@@ -67,6 +67,7 @@ static void move_ending(OutputEvent *waiting, OutputEvent *taken)
 {
     taken->cached_tokens = waiting->cached_tokens;
     taken->finish = waiting->finish;
+    taken->stop = waiting->stop;
     waiting->finish = FINISH_NONE;
     if (failed(waiting->status)) {
         taken->status = waiting->status;
@@ -134,6 +135,7 @@ static Status add_to_event(OutputEvent *event, const Output *output, bool keeps_
     }
     TRY(buffer_append(&event->text, output->text.data, output->text.size));
     event->finish = output->finish;
+    event->stop = output->stop;
     event->cached_tokens = output->cached_tokens;
     if (failed(*output->status)) {
         event->status = *output->status;

@@ -22,6 +22,7 @@ typedef struct {
     Buffer sampled; /* Of Sampled, one for each token, if the mailbox keeps them. */
     Buffer text;
     Finish finish;
+    Text stop; /* See Output. */
     size_t cached_tokens;
     Status status;
 } OutputEvent;

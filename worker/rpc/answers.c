@@ -76,6 +76,7 @@ static Status start_sending_event(Answers *answers)
         response.finish = (Wire__GenerateResponse__Finish)event->finish;
         response.prompt_tokens = (uint32_t)prompt_of_event(answers)->token_count;
         response.cached_tokens = (uint32_t)event->cached_tokens;
+        response.stop_string = text_to_wire(event->stop);
         response.code = (int32_t)event->status.code;
         response.message = string_to_wire(event->status.message);
     }

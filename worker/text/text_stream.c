@@ -27,6 +27,7 @@ Status text_stream_check_stops(const Text *stops, size_t count)
 typedef struct {
     size_t start;
     size_t end;
+    Text stop;
 } Span;
 
 /* The earliest stop string, and of two that start together the shorter. False if there is none. */
@@ -46,7 +47,7 @@ static bool find_stop(const TextStream *stream, Text text, Span *earliest)
         size_t start = (size_t)(found - text.data);
         if (start < earliest->start ||
             (start == earliest->start && start + stop.size < earliest->end)) {
-            *earliest = (Span){start, start + stop.size};
+            *earliest = (Span){start, start + stop.size, stop};
         }
     }
     return earliest->start != SIZE_MAX;
@@ -121,6 +122,7 @@ static Status release(TextStream *stream, size_t size)
 static Status stop_at(TextStream *stream, Span stop)
 {
     stream->stopped = true;
+    stream->met_stop = stop.stop;
 
     TRY(mark_new_text(stream, false));
     TRY(release(stream, stop.start));

@@ -24,7 +24,8 @@ typedef struct {
     size_t ignored_size; /* A stop string that ends within this much of `text` was ignored. */
 
     Buffer released;
-    bool stopped; /* A stop string was met. Nothing more may be pushed. */
+    bool stopped;  /* A stop string was met. Nothing more may be pushed. */
+    Text met_stop; /* That one of `stops`, or empty. */
 } TextStream;
 
 Status text_stream_check_stops(const Text *stops, size_t count);
