@@ -151,7 +151,8 @@ static Status start_listening(Worker *worker)
     }
     if (address_is_given(&settings->http)) {
         HttpOptions options = {&worker->serving, routes_handle, routes_is_probe,
-                               (unsigned)ceilf(settings->http_idle_timeout)};
+                               (unsigned)ceilf(settings->http_idle_timeout),
+ {settings->cors_origins.items, settings->cors_origins.count}};
 
         TRY(http_server_start(settings->http.host, settings->http.port, &options,
                               &worker->http_server));

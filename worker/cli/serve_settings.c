@@ -5,6 +5,7 @@
 
 #include "common/log.h"
 #include "worker/cli/vllm.h"
+#include "worker/http/cors.h"
 
 #define LONGEST_SECONDS 1e9F
 
@@ -20,6 +21,12 @@ static const char summary[] =
 static Status parse_root(const char *value, void *roots)
 {
     return adapter_roots_add(roots, value);
+}
+
+static Status parse_origin(const char *value, void *origins)
+{
+    TRY(cors_check_origin(value));
+    return parse_strings(value, origins);
 }
 
 static Status parse_seconds(const char *value, void *target)
@@ -190,6 +197,9 @@ static Status parse_flags(int count, char **arguments, ServeSettings *settings,
          &secrets->client_authority},
         {"controller-ca", "FILE", "Use TLS to the controller, which this has signed.", parse_string,
          &secrets->controller_authority},
+        {"cors-origin", "ORIGIN",
+         "Let web pages of this origin use --http, such as\nhttps://example.com. Repeatable. Default: none.",
+         parse_origin, &settings->cors_origins, .is_list = true},
         {"insecure", NULL,
          "Allow listening beyond loopback with neither a token\nnor client certificates.",
          parse_switch, &settings->is_insecure},
@@ -261,5 +271,6 @@ Status serve_settings_read(int count, char **arguments, ServeSettings *settings)
 void serve_settings_free(ServeSettings *settings)
 {
     startup_free(&settings->startup);
+    strings_free(&settings->cors_origins);
     security_destroy(settings->security);
 }

@@ -28,6 +28,7 @@ typedef struct {
     float drain_timeout;
 
     Security *security;
+    Strings cors_origins;
     bool is_insecure;
 } ServeSettings;
 

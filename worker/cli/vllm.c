@@ -15,6 +15,9 @@ const ForeignFlags vllm_flags[] = {
     {"ssl-certfile", "use --tls-cert FILE (POLYLORA_TLS_CERT)"},
     {"ssl-keyfile", "use --tls-key FILE (POLYLORA_TLS_KEY)"},
     {"ssl-ca-certs ssl-cert-reqs", "use --tls-client-ca FILE (POLYLORA_TLS_CLIENT_CA)"},
+    {"allowed-origins", "use --cors-origin ORIGIN (POLYLORA_CORS_ORIGIN), once for each origin"},
+    {"allowed-methods allowed-headers allow-credentials",
+     "leave it out: a --cors-origin may send any header, and the worker reads no cookie"},
     {"shutdown-timeout", "use --drain-timeout SECONDS (POLYLORA_DRAIN_TIMEOUT)"},
     {"config", "there is no file of settings, but each flag has a variable; see --help"},
 

@@ -7,6 +7,7 @@ http_sources = files(
   'completion_objects.c',
   'completion_stream.c',
   'connections.c',
+  'cors.c',
   'fields.c',
   'inputs.c',
   'json.c',

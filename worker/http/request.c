@@ -214,7 +214,10 @@ void http_queue(HttpRequest *request, unsigned code, const char *content_type,
         return;
     }
 
-    MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, content_type);
+    if (content_type != NULL) {
+        MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, content_type);
+    }
+    cors_add_headers(request->origins, request->handle, response);
     MHD_add_response_header(response, MHD_HTTP_HEADER_CACHE_CONTROL, "no-cache");
     MHD_add_response_header(response, "X-Content-Type-Options", "nosniff");
     MHD_add_response_header(response, REQUEST_ID_HEADER, request->record.id);

@@ -7,6 +7,7 @@
 #include "common/buffer.h"
 #include "common/sizes.h"
 #include "worker/http/connections.h"
+#include "worker/http/cors.h"
 #include "worker/serving/memory_account.h"
 #include "worker/serving/record.h"
 
@@ -29,6 +30,7 @@ typedef struct {
     struct MHD_Connection *handle;
     gnutls_session_t session; /* NULL without TLS. */
     unsigned idle_seconds;
+    Origins origins;
 
     const char *method;
     const char *path;
@@ -83,6 +85,6 @@ Status http_respond(HttpRequest *request, unsigned code, const char *content_typ
 void http_respond_with_buffer(HttpRequest *request, unsigned code, const char *content_type,
                               Buffer *body);
 
-/* Takes the response, which may be NULL for no memory. */
+/* Takes the response, which may be NULL for no memory. Without a body, `content_type` is NULL. */
 void http_queue(HttpRequest *request, unsigned code, const char *content_type,
                 struct MHD_Response *response);

@@ -71,7 +71,9 @@ void routes_handle(HttpRequest *request)
     const Route *route = find_route(request->path);
 
     request->record.route = route != NULL ? route->path : UNKNOWN_ROUTE;
-    if (failed(request->access) && (route == NULL || !route->is_public)) {
+    if (cors_is_preflight(request->origins, request->handle, request->method)) {
+        http_queue(request, MHD_HTTP_NO_CONTENT, NULL, cors_answer_preflight(request->handle));
+    } else if (failed(request->access) && (route == NULL || !route->is_public)) {
         respond_with_error(request, http_code_of(request->access), request->access);
     } else if (route == NULL) {
         respond_with_error(request, MHD_HTTP_NOT_FOUND,

@@ -94,6 +94,7 @@ static HttpRequest *open_request(HttpServer *server, struct MHD_Connection *hand
         .handle = handle,
         .session = session_of(server, handle),
         .idle_seconds = server->options.idle_seconds,
+        .origins = server->options.origins,
         .method = method,
         .path = path,
         .is_probe = server->options.is_probe(path),

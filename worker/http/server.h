@@ -10,6 +10,7 @@ typedef struct {
     void (*handle)(HttpRequest *request); /* It must respond. */
     bool (*is_probe)(const char *path);   /* Those are outside the budgets. */
     unsigned idle_seconds;                /* Zero: for ever. */
+    Origins origins;
 } HttpOptions;
 
 /* An IPv6 host has brackets. With port 0, http_server_port says which one was taken. */
