@@ -202,6 +202,15 @@ void json_object_put(json_t **object, Text key, json_t *value)
     }
 }
 
+json_t *json_object_join(json_t *object, json_t *fields)
+{
+    if (json_object_update_new(object, fields) != 0) {
+        json_decref(object);
+        return NULL;
+    }
+    return object;
+}
+
 json_t *ids_to_json(const uint32_t *ids, size_t count)
 {
     json_t *list = json_array();

@@ -59,6 +59,9 @@ void json_list_append(json_t **list, json_t *item);
 /* The same for an object's field. */
 void json_object_put(json_t **object, Text key, json_t *value);
 
+/* Takes both, and gives the first with the second's fields. NULL for no memory. */
+json_t *json_object_join(json_t *object, json_t *fields);
+
 /* NULL for no memory. */
 json_t *ids_to_json(const uint32_t *ids, size_t count);
 

@@ -1,11 +1,10 @@
-"""Each library, unchanged, gets a structured output and runs a two-turn tool loop.
+"""Each agent library, unchanged, gets a structured output and runs a two-turn tool loop.
 
 The model is too small to decide on a call by itself, so the first turn forces one.
 """
 
 import asyncio
 import json
-from typing import Literal
 
 import agents
 import litellm
@@ -15,94 +14,15 @@ import pytest
 from langchain_core.messages import HumanMessage
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
-from pydantic import BaseModel
 from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
 
-MODEL = "pirate"
-QUESTION = "What is the weather in Oslo?"
-ASKED = [{"role": "user", "content": QUESTION}]
+from support.forecasts import ASKED, MODEL, QUESTION, Forecast, Place
 
-pytestmark = pytest.mark.parametrize("streams", [False, True], ids=["whole", "streamed"])
+pytestmark = [
+    pytest.mark.usefixtures("readme_worker"),
+    pytest.mark.parametrize("streams", [False, True], ids=["whole", "streamed"]),
+]
 both_routes = pytest.mark.parametrize("route", ["responses", "chat"])
-
-
-class Forecast(BaseModel):
-    city: Literal["Oslo", "Paris"]
-    is_cold: bool
-
-
-class Place(BaseModel):
-    city: Literal["Oslo", "Paris"]
-
-
-@pytest.fixture
-def get_weather():
-    def get_weather(city: Literal["Oslo", "Paris"]) -> str:
-        """Give the weather in a city."""
-        cities.append(city)
-        return f"It is snowing in {city}."
-
-    cities = []
-    yield get_weather
-    assert cities, "the tool was never called"
-
-
-def openai_chat(streams, **fields):
-    chats = openai.OpenAI().chat.completions
-    fields |= {"model": MODEL, "temperature": 0, "max_tokens": 99}
-
-    if not streams:
-        return chats.parse(**fields).choices[0].message
-    with chats.stream(**fields) as stream:
-        return stream.get_final_completion().choices[0].message
-
-
-def openai_response(streams, **fields):
-    responses = openai.OpenAI().responses
-    fields |= {"model": MODEL, "temperature": 0, "max_output_tokens": 99}
-
-    if not streams:
-        return responses.parse(**fields)
-    with responses.stream(**fields) as stream:
-        return stream.get_final_response()
-
-
-def test_openai_structured_output(streams):
-    assert type(openai_chat(streams, messages=ASKED, response_format=Forecast).parsed) is Forecast
-    assert (
-        type(openai_response(streams, input=QUESTION, text_format=Forecast).output_parsed)
-        is Forecast
-    )
-
-
-def test_openai_chat_tool_loop(streams, get_weather):
-    tools = [openai.pydantic_function_tool(Place, name="get_weather")]
-    first = openai_chat(streams, messages=ASKED, tools=tools, tool_choice="required")
-    results = [
-        {
-            "role": "tool",
-            "tool_call_id": call.id,
-            "content": get_weather(call.function.parsed_arguments.city),
-        }
-        for call in first.tool_calls
-    ]
-    assert openai_chat(streams, messages=[*ASKED, first, *results], tools=tools).content
-
-
-def test_openai_responses_tool_loop(streams, get_weather):
-    tools = [openai.pydantic_function_tool(Place, name="get_weather")]
-    first = openai_response(streams, input=ASKED, tools=tools, tool_choice="required")
-    results = [
-        {
-            "type": "function_call_output",
-            "call_id": call.call_id,
-            "output": get_weather(call.parsed_arguments.city),
-        }
-        for call in first.output
-    ]
-    assert openai_response(
-        streams, input=[*ASKED, *first.output, *results], tools=tools
-    ).output_text
 
 
 def run_agent(streams, route, tool_choice=None, **fields):

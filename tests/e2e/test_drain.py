@@ -94,6 +94,7 @@ def test_directives_drain_and_resume():
         with refused(Code.UNAVAILABLE, "draining"):
             generate(worker, prompt([5]))
         assert fetch(worker, "/v1/completions", {"prompt": "a"})[0] == 503
+        assert '"type":"overloaded_error"' in fetch(worker, "/v1/messages", {})[1]
         assert [fetch(worker, route)[0] for route in ("/health", "/metrics")] == [503, 200]
 
         boss.directives.put(pb.Directive(resume=True))

@@ -17,6 +17,8 @@ BODIES = {
     "/v1/completions": {"prompt": "Hi", "max_tokens": 1, "n": 2},
     "/v1/chat/completions": {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1},
     "/v1/responses": {"input": "Hi", "max_output_tokens": 16},
+    "/v1/messages": {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1},
+    "/v1/messages/count_tokens": {"messages": [{"role": "user", "content": "Hi"}]},
     "/tokenize": {"prompt": "Hi"},
 }
 
@@ -43,7 +45,7 @@ def assert_served(worker, model, fingerprint):
     for path, body in BODIES.items():
         status, text = fetch(worker, path, body | {"model": f"{model}@{fingerprint}"})
         assert status == 200, text
-        assert path == "/tokenize" or json.loads(text)["system_fingerprint"] == fingerprint
+        assert "token" in path or json.loads(text)["system_fingerprint"] == fingerprint
     assert fetch(worker, f"/v1/models/{model}@{fingerprint}")[0] == 200
 
 

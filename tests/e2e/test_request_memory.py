@@ -128,6 +128,18 @@ HTTP_LOADS = {
         1,
         lambda: {"input": [{"role": "user", "content": "a" * 17}] * 310_000},
     ),
+    "many blocks": (
+        "/v1/messages",
+        1,
+        lambda: {
+            "messages": [{"role": role, "content": "a"} for role in ("assistant", "user")] * 150_000
+        },
+    ),
+    "counting": (
+        "/v1/messages/count_tokens",
+        8,
+        lambda: {"messages": [{"role": "user", "content": words(TEXT)}]},
+    ),
     "one long word": ("/v1/completions", 8, lambda: {"prompt": "a" * TEXT} | TRUNCATED),
     "long chats": (
         "/v1/chat/completions",

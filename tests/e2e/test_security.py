@@ -90,7 +90,7 @@ def test_a_token_guards_all_but_health_and_metrics(issued, tmp_path, over_tls):
         flags, options["environment"] = [], {"POLYLORA_TOKEN": TOKEN}
 
     with start_fixture("llama", HTTP, *flags, **options) as worker:
-        assert (len(METHODS), len(ROUTES)) == (10, 7)
+        assert (len(METHODS), len(ROUTES)) == (10, 9)
         for method in METHODS:
             assert {code_of_call(worker.client, method, each) for each in WRONG} == {
                 Code.UNAUTHENTICATED

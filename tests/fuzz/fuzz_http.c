@@ -1,5 +1,6 @@
 /* Input: the body of a request. It is read as that of every route that takes prompts or tokens. */
 #include "tests/fuzz/fuzz.h"
+#include "worker/http/anthropic/anthropic.h"
 #include "worker/http/completion.h"
 #include "worker/http/meter.h"
 #include "worker/http/tokenizer.h"
@@ -78,6 +79,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     demand(succeeded(buffer_append(&request.body, data, size)));
 
     if (is_accepted(read_json_body(&request, &body))) {
+        /* These come first, since a chat rewrites the body's messages. */
+        check_answer(anthropic_answer_count(&request, model.format, body, &response), &response);
+        complete(&anthropic_dialect, body);
         complete(&text_dialect, body);
         complete(&chat_dialect, body);
         complete(&responses_dialect, body);

@@ -80,6 +80,19 @@ def http_seeds():
     }
     function = {"name": "f", "parameters": schema}
     call = {"type": "function_call", "name": "f", "arguments": "{}", "call_id": "1"}
+    text = {"type": "text", "text": "a"}
+    thought = {"type": "thinking", "thinking": "a", "signature": "a"}
+    use = {"type": "tool_use", "id": "1", "name": "f", "input": {}}
+    result = {"type": "tool_result", "tool_use_id": "1", "content": [text], "is_error": True}
+    turns = [
+        {"role": "assistant", "content": [thought, use]},
+        {"role": "user", "content": [result]},
+    ]
+    anthropic = {"system": [text], "stop_sequences": ["a"], "metadata": {"user_id": "a"}}
+    tools = [{"name": "f", "input_schema": schema}, {"type": "bash_20250124", "name": "bash"}]
+    thinking = {"thinking": {"type": "enabled", "budget_tokens": 9, "display": "omitted"}}
+    output = {"effort": "low", "format": {"type": "json_schema", "schema": schema}}
+    edits = {"context_management": {"edits": [{"type": "clear_thinking_20251015"}]}}
 
     for body in (
         {"prompt": "a", "structured_outputs": {"json": schema}},
@@ -87,6 +100,10 @@ def http_seeds():
         chat | {"tools": [{"function": function}], "tool_choice": "required"},
         {"input": [*parts, call], "tools": [{"type": "function"} | function], "instructions": "a"},
         {"input": "a", "separate_reasoning": True, "text": {"format": {"type": "json_object"}}},
+        anthropic
+        | {"messages": turns, "tools": tools, "tool_choice": {"type": "tool", "name": "f"}},
+        thinking | {"messages": [{"role": "user", "content": "a"}], "output_config": output},
+        anthropic | edits | {"messages": [{"role": "assistant", "content": [thought, text]}]},
         {"prompt": "Hi <s>", "model": "a"} | sampling | penalties,
         {"prompt": [[5, 6], [7]], "echo": True, "logprobs": 2} | streaming | idle,
         {"prompt": ["a", "b"], "prompt_logprobs": 1, "max_tokens": 0},
@@ -205,7 +222,7 @@ def main(corpus):
         for number, files in enumerate(seeds()):
             (folder / f"seed-{number}").write_bytes(SEPARATOR.join(files))
 
-    parsers = sorted([*ROOT.glob("loader/**/*.c"), *ROOT.glob("worker/http/*.c")])
+    parsers = sorted([*ROOT.glob("loader/**/*.c"), *ROOT.glob("worker/http/**/*.c")])
     source = "".join(path.read_text() for path in parsers)
     words = {*re.findall(r'"([\w.]{2,40})"', source), "null", "true", "false", "[]", "{}", "1e30"}
     words |= JINJA_WORDS

@@ -17,6 +17,15 @@ def openai_client(worker):
     )
 
 
+def anthropic_client(worker, api_key="-", **options):
+    import anthropic  # Few tests need it, and it is slow to import.
+
+    direct = anthropic.DefaultHttpxClient(trust_env=False)
+    return anthropic.Anthropic(
+        base_url=worker.url, api_key=api_key, max_retries=0, http_client=direct, **options
+    )
+
+
 def connect(worker):
     return http.client.HTTPConnection(worker.url.removeprefix("http://"), timeout=120)
 

@@ -106,7 +106,7 @@ static void expect_secrets(uint64_t version, const Identity *own, const Identity
 
 static bool accepts(const char *header)
 {
-    return !failed(security_check_token(security, text_of(header)));
+    return !failed(security_check_token(security, text_of(header), text_of("")));
 }
 
 START_TEST(a_certificate_waits_for_its_key)

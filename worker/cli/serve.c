@@ -150,9 +150,11 @@ static Status start_listening(Worker *worker)
         log_info("answering probes on %s", address_text(&settings->health).text);
     }
     if (address_is_given(&settings->http)) {
-        HttpOptions options = {&worker->serving, routes_handle, routes_is_probe,
+        HttpOptions options = {&worker->serving,
+                               routes_handle,
+                               routes_is_probe,
                                (unsigned)ceilf(settings->http_idle_timeout),
- {settings->cors_origins.items, settings->cors_origins.count}};
+                               {settings->cors_origins.items, settings->cors_origins.count}};
 
         TRY(http_server_start(settings->http.host, settings->http.port, &options,
                               &worker->http_server));

@@ -12,8 +12,9 @@
 static const char summary[] =
     "Usage: polylora serve --model DIR_OR_HUB_NAME [FLAGS]\n"
     "\n"
-    "Serves polylora.v1.Worker, health and reflection over gRPC, and with --http the OpenAI\n"
-    "API and metrics. SIGTERM drains it and then ends it; SIGINT ends it at once.\n"
+    "Serves polylora.v1.Worker, health and reflection over gRPC, and with --http OpenAI's\n"
+    "and Anthropic's APIs and metrics. SIGTERM drains it and then ends it; SIGINT ends it at\n"
+    "once.\n"
     "\n"
     "  polylora serve --model HuggingFaceTB/SmolLM2-135M-Instruct \\\n"
     "      --adapter sql=adapters/sql --adapter-dir adapters\n";
@@ -102,8 +103,8 @@ static Status parse_flags(int count, char **arguments, ServeSettings *settings,
         {"grpc", "HOST:PORT",
          "Where to listen. Default: 127.0.0.1:50051.\nPort 0 takes a free one.", parse_address,
          &settings->grpc},
-        {"http", "HOST:PORT", "Also serve the OpenAI API, /metrics and /health.", parse_address,
-         &settings->http},
+        {"http", "HOST:PORT", "Also serve OpenAI's and Anthropic's APIs, /metrics\nand /health.",
+         parse_address, &settings->http},
         {"health", "HOST:PORT", "Also serve gRPC health alone, without TLS, for probes.",
          parse_address, &settings->health},
         {"grpc-connection-age", "SECONDS",
@@ -198,7 +199,8 @@ static Status parse_flags(int count, char **arguments, ServeSettings *settings,
         {"controller-ca", "FILE", "Use TLS to the controller, which this has signed.", parse_string,
          &secrets->controller_authority},
         {"cors-origin", "ORIGIN",
-         "Let web pages of this origin use --http, such as\nhttps://example.com. Repeatable. Default: none.",
+         "Let web pages of this origin use --http, such as\nhttps://example.com. Repeatable. "
+         "Default: none.",
          parse_origin, &settings->cors_origins, .is_list = true},
         {"insecure", NULL,
          "Allow listening beyond loopback with neither a token\nnor client certificates.",

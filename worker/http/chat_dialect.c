@@ -120,7 +120,7 @@ static json_t *write_chunk(Completion *completion, size_t index)
     return write_choice(completion, index, "delta", json_object());
 }
 
-static json_t *write_whole(Completion *completion)
+static Status append_whole(Completion *completion, Buffer *body)
 {
     json_t *choices = json_array();
 
@@ -134,7 +134,7 @@ static json_t *write_whole(Completion *completion)
 
     /* A chat has one prompt, so vLLM puts its ids and logprobs here and not in each choice. */
     object = completion_with_prompt_ids(completion, 0, object);
-    return completion_with_prompt_logprobs(completion, 0, object);
+    return append_json(body, completion_with_prompt_logprobs(completion, 0, object));
 }
 
 const Dialect chat_dialect = {
@@ -145,5 +145,5 @@ const Dialect chat_dialect = {
     .read_prompts = inputs_from_messages,
     .write_opening = write_opening,
     .write_chunk = write_chunk,
-    .write_whole = write_whole,
+    .append_whole = append_whole,
 };

@@ -7,9 +7,8 @@ static Status write_chunk_start(Completion *completion)
     Buffer *start = &completion->chunk_start;
 
     TRY(buffer_append_string(start, "data: "));
-    TRY(append_json(start, completion_heading(completion, completion->dialect->chunk_kind)));
-    start->size--; /* The object stays open. */
-    return buffer_append_string(start, ",\"choices\":");
+    return append_open_object(
+        start, completion_heading(completion, completion->dialect->chunk_kind), "choices");
 }
 
 static Status append_chunk_parts(const Completion *completion, json_t *choices, json_t *usage,

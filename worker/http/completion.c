@@ -126,15 +126,14 @@ static Status accept_event(Completion *completion, size_t index, const OutputEve
         TRY(id_list_extend(&choice->tokens, event->tokens.items, event->tokens.count));
     }
     choice->token_count += event->tokens.count;
+    choice->cached_tokens = event->cached_tokens;
     choice->finish = event->finish;
+    choice->stop = event->stop;
     choice->has_news |= event->text.size > 0 || event->sampled.size > 0 ||
                         choice->tokens.count > 0 || event->finish != FINISH_NONE ||
                         (reply != NULL && reply_has_news(reply));
 
     completion->generated_tokens += event->tokens.count;
-    if (event->finish != FINISH_NONE && index % completion->parameters.choices == 0) {
-        completion->cached_tokens += event->cached_tokens;
-    }
     return success();
 }
 
@@ -272,7 +271,10 @@ static Status respond_at_the_end(Completion *completion)
                         MAX_HELD_LOGPROBS));
         }
     }
-    return respond_with_json(completion->request, completion->dialect->write_whole(completion));
+
+    Buffer body = {0};
+    Status written = completion->dialect->append_whole(completion, &body);
+    return respond_with_body(completion->request, MHD_HTTP_OK, written, &body);
 }
 
 static Status complete(const Dialect *dialect, const Serving *serving, HttpRequest *request,
@@ -311,4 +313,9 @@ Status route_chat_completions(const Serving *serving, HttpRequest *request, json
 Status route_responses(const Serving *serving, HttpRequest *request, json_t *body)
 {
     return complete(&responses_dialect, serving, request, body);
+}
+
+Status route_messages(const Serving *serving, HttpRequest *request, json_t *body)
+{
+    return complete(&anthropic_dialect, serving, request, body);
 }

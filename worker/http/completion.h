@@ -19,7 +19,9 @@ typedef struct {
 
     Buffer scores; /* Of its prompt, if it is that prompt's first choice. They stay to the end. */
     size_t token_count;
+    size_t cached_tokens; /* Of its prompt. */
     Finish finish;
+    Text stop; /* The stop string that ended it, or empty. */
 
     /* For a dialect that says where each token is in the text. */
     bool has_begun;
@@ -31,7 +33,7 @@ typedef struct Completion Completion;
 
 /* How a stream's news becomes events. Each function appends to the completion's `events`. */
 typedef struct {
-    Status (*begin)(Completion *completion);
+    Status (*begin)(Completion *completion); /* May be NULL. */
     Status (*add_news)(Completion *completion, size_t index);
     Status (*end)(Completion *completion, Status status);
 } Framing;
@@ -58,12 +60,14 @@ typedef struct {
     json_t *(*write_opening)(const Completion *completion, size_t index);
     json_t *(*write_chunk)(Completion *completion, size_t index);
 
-    json_t *(*write_whole)(Completion *completion);
+    /* Appends the body of a response that is not streamed. */
+    Status (*append_whole)(Completion *completion, Buffer *body);
 } Dialect;
 
 extern const Dialect text_dialect;      /* /v1/completions */
 extern const Dialect chat_dialect;      /* /v1/chat/completions */
 extern const Dialect responses_dialect; /* /v1/responses */
+extern const Dialect anthropic_dialect; /* /v1/messages */
 
 struct Completion {
     const Dialect *dialect;
@@ -77,7 +81,6 @@ struct Completion {
     int64_t created;
     ChoiceState *choices;
     size_t generated_tokens;
-    size_t cached_tokens;
 
     /* While the connection's thread waits, the courier's may take the news, and send it. */
     bool allows_stand_in;
@@ -102,6 +105,21 @@ Status completion_stream(Completion *completion);
 
 /* Sends the choices' news as far as the socket takes it, without waiting. */
 Status completion_send_news(Completion *completion);
+
+/* The events for the parts of a request's one reply. Each function takes a part's index. */
+typedef struct {
+    Status (*open)(Completion *completion, size_t index);
+    Status (*extend)(Completion *completion, size_t index, Text text);
+    Status (*close)(Completion *completion, size_t index);
+} PartEvents;
+
+/* Adds the events for the reply's news. Each part is closed before the next is opened. */
+Status completion_add_parts(Completion *completion, const PartEvents *events);
+
+static inline const Part *completion_part(const Completion *completion, size_t index)
+{
+    return reply_part(exchange_reply(&completion->exchange, 0), index);
+}
 
 /* The first choice of the prompt that this choice answers. */
 static inline size_t completion_first_choice(const Completion *completion, size_t index)

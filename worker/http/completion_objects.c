@@ -52,14 +52,16 @@ json_t *completion_usage(const Completion *completion)
 {
     const Prompts *prompts = &completion->exchange.prompts;
     size_t prompted = 0;
+    size_t cached = 0;
 
     for (size_t index = 0; index < prompts->count; index += completion->parameters.choices) {
         prompted += prompts->items[index].token_count;
+        cached += completion->choices[index].cached_tokens;
     }
 
     json_t *usage = count_tokens(prompted, completion->generated_tokens);
     json_object_put(&usage, text_of("prompt_tokens_details"),
-                    json_pack("{sI}", "cached_tokens", (json_int_t)completion->cached_tokens));
+                    json_pack("{sI}", "cached_tokens", (json_int_t)cached));
     return usage;
 }
 

@@ -62,7 +62,9 @@ Status completion_send_news(Completion *completion)
 
 static Status send_answers(Completion *completion, MemoryAccount *chunks)
 {
-    TRY(completion->dialect->framing->begin(completion));
+    const Framing *framing = completion->dialect->framing;
+
+    TRY(framing->begin != NULL ? framing->begin(completion) : success());
 
     for (;;) {
         TRY(stream_flush(completion->request));

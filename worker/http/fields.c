@@ -16,7 +16,7 @@
     "continue_final_message documents logprob_token_ids watermarking "                           \
     "vllm_xargs media_io_kwargs mm_processor_kwargs kv_transfer_params ec_transfer_params "      \
     "return_token_ids return_tokens_as_token_ids return_token_offsets return_prompt_text "       \
-    "return_weight_versions background context_management"
+    "return_weight_versions background context_management mcp_servers"
 
 #define IDLE_WHEN_TRUE "include_reasoning"
 

@@ -46,6 +46,15 @@ Status append_json(Buffer *buffer, json_t *value)
     return result == 0 ? success() : out_of_memory("a response");
 }
 
+Status append_open_object(Buffer *buffer, json_t *object, const char *field)
+{
+    TRY(append_json(buffer, object));
+    buffer->size--; /* The closing brace goes. */
+    TRY(buffer_append_string(buffer, ",\""));
+    TRY(buffer_append_string(buffer, field));
+    return buffer_append_string(buffer, "\":");
+}
+
 Status append_event(Buffer *events, const char *name, json_t *value)
 {
     size_t size = events->size;
@@ -64,21 +73,22 @@ Status append_event(Buffer *events, const char *name, json_t *value)
     return success();
 }
 
-static Status respond(HttpRequest *request, unsigned http_code, json_t *value)
+Status respond_with_body(HttpRequest *request, unsigned http_code, Status written, Buffer *body)
 {
-    Buffer body = {0};
-    Status status = meter_stop(append_json(&body, value));
+    Status status = meter_stop(written);
 
     if (!failed(status)) {
-        http_respond_with_buffer(request, http_code, "application/json", &body);
+        http_respond_with_buffer(request, http_code, "application/json", body);
     }
-    buffer_free(&body);
+    buffer_free(body);
     return status;
 }
 
 Status respond_with_json(HttpRequest *request, json_t *value)
 {
-    return respond(request, MHD_HTTP_OK, value);
+    Buffer body = {0};
+
+    return respond_with_body(request, MHD_HTTP_OK, append_json(&body, value), &body);
 }
 
 Status read_ids(const json_t *body, const char *field, const json_t *list, const char *expected,
@@ -163,10 +173,4 @@ json_t *error_object(unsigned http_code, Status status)
 
     return json_pack("{s{ss ss ss? ss?}}", "error", "message", status.message, "type", type,
                      "param", parameter, "code", error_code_of(status));
-}
-
-void respond_with_error(HttpRequest *request, unsigned http_code, Status status)
-{
-    record_note_failure(&request->record, &status);
-    respond(request, http_code, error_object(http_code, status));
 }

@@ -15,6 +15,12 @@ Status read_name(const json_t *object, const char *field, const char **name);
 Status append_json(Buffer *buffer, json_t *value);
 Status respond_with_json(HttpRequest *request, json_t *value);
 
+/* Takes an object that has fields, and appends it up to where one more field's value goes. */
+Status append_open_object(Buffer *buffer, json_t *object, const char *field);
+
+/* Sends a body of JSON, unless `written` is a failure. It takes the buffer, and stops the meter. */
+Status respond_with_body(HttpRequest *request, unsigned http_code, Status written, Buffer *body);
+
 /* A server-sent event, whole or not at all. It takes the value. `name` may be NULL. */
 Status append_event(Buffer *events, const char *name, json_t *value);
 
@@ -32,4 +38,3 @@ Status status_of_input(Status status);
 unsigned http_code_of(Status status);
 
 json_t *error_object(unsigned http_code, Status status);
-void respond_with_error(HttpRequest *request, unsigned http_code, Status status);

@@ -106,7 +106,8 @@ static Status read_penalties(const json_t *body, Parameters *parameters)
 
 static Status read_stop_strings(const json_t *body, Parameters *parameters)
 {
-    const json_t *stop = json_field(body, "stop");
+    const char *name = json_field(body, "stop_sequences") != NULL ? "stop_sequences" : "stop";
+    const json_t *stop = json_field(body, name);
     size_t count = json_is_array(stop) ? json_array_size(stop) : stop != NULL;
     StopRules *rules = &parameters->common.stop;
 
@@ -115,7 +116,7 @@ static Status read_stop_strings(const json_t *body, Parameters *parameters)
         const json_t *string = json_is_array(stop) ? json_array_get(stop, index) : stop;
 
         if (index == MAX_STOP_STRINGS || !json_is_string(string)) {
-            return json_wrong_field(body, "stop", "a string, or a list of up to 64");
+            return json_wrong_field(body, name, "a string, or a list of up to 64");
         }
         if (json_string_length(string) > 0) {
             parameters->stops[rules->string_count++] = json_text(string);

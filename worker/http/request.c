@@ -221,6 +221,7 @@ void http_queue(HttpRequest *request, unsigned code, const char *content_type,
     MHD_add_response_header(response, MHD_HTTP_HEADER_CACHE_CONTROL, "no-cache");
     MHD_add_response_header(response, "X-Content-Type-Options", "nosniff");
     MHD_add_response_header(response, REQUEST_ID_HEADER, request->record.id);
+    MHD_add_response_header(response, "Request-Id", request->record.id); /* Anthropic's name. */
     if (code == MHD_HTTP_UNAUTHORIZED) {
         MHD_add_response_header(response, MHD_HTTP_HEADER_WWW_AUTHENTICATE, "Bearer");
     }

@@ -12,6 +12,7 @@
 #include "worker/serving/record.h"
 
 #define REQUEST_ID_HEADER "X-Request-Id"
+#define HTTP_CONTENT_TOO_LARGE 413 /* Its name in libmicrohttpd varies by version. */
 #define MAX_BODY_SIZE (16 * MEBIBYTE)
 
 /* A response up to this size is outside the budget, so that an error can always be sent. */

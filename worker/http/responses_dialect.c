@@ -82,9 +82,9 @@ static Status read_prompts(json_t *body, const Parameters *parameters, const Mod
     return status;
 }
 
-static json_t *write_whole(Completion *completion)
+static Status append_whole(Completion *completion, Buffer *body)
 {
-    return response_object(completion, true, success());
+    return append_json(body, response_object(completion, true, success()));
 }
 
 const Dialect responses_dialect = {
@@ -92,5 +92,5 @@ const Dialect responses_dialect = {
     .framing = &response_framing,
     .read_parameters = read_parameters,
     .read_prompts = read_prompts,
-    .write_whole = write_whole,
+    .append_whole = append_whole,
 };

@@ -24,16 +24,7 @@ static Status add_event(Completion *completion, const char *type, json_t *fields
     json_t *event = json_pack("{ss sI}", "type", type, "sequence_number",
                               (json_int_t)completion->event_count++);
 
-    if (json_object_update_new(event, fields) != 0) {
-        json_decref(event);
-        event = NULL;
-    }
-    return append_event(&completion->events, type, event);
-}
-
-static const Part *part_of(const Completion *completion, size_t index)
-{
-    return reply_part(exchange_reply(&completion->exchange, 0), index);
+    return append_event(&completion->events, type, json_object_join(event, fields));
 }
 
 static Status add_item_event(Completion *completion, const char *type, size_t index, bool is_done)
@@ -47,7 +38,7 @@ static Status add_item_event(Completion *completion, const char *type, size_t in
 static json_t *fields_within(const Completion *completion, size_t index, const char *name,
                              json_t *value)
 {
-    bool is_call = part_of(completion, index)->kind == PART_CALL;
+    bool is_call = completion_part(completion, index)->kind == PART_CALL;
 
     return json_pack("{ss sI so* so}", "item_id", response_item_id(completion, index).text,
                      "output_index", (json_int_t)index, "content_index",
@@ -59,7 +50,7 @@ static Status add_text_event(Completion *completion, const char *type, size_t in
 {
     json_t *fields = fields_within(completion, index, name, json_stringn(text.data, text.size));
 
-    if (part_of(completion, index)->kind == PART_TEXT) {
+    if (completion_part(completion, index)->kind == PART_TEXT) {
         json_object_put(&fields, text_of("logprobs"), json_array());
     }
     return add_event(completion, type, fields);
@@ -68,7 +59,7 @@ static Status add_text_event(Completion *completion, const char *type, size_t in
 /* A call has no content. */
 static Status add_content_event(Completion *completion, const char *type, size_t index, Text text)
 {
-    PartKind kind = part_of(completion, index)->kind;
+    PartKind kind = completion_part(completion, index)->kind;
 
     return kind == PART_CALL
                ? success()
@@ -84,7 +75,7 @@ static Status open_item(Completion *completion, size_t index)
 
 static Status close_item(Completion *completion, size_t index)
 {
-    const Part *part = part_of(completion, index);
+    const Part *part = completion_part(completion, index);
     Text text = text_of_buffer(&part->text);
 
     TRY(add_text_event(completion, kinds[part->kind].done, index, kinds[part->kind].field, text));
@@ -92,25 +83,18 @@ static Status close_item(Completion *completion, size_t index)
     return add_item_event(completion, "response.output_item.done", index, true);
 }
 
+static Status extend_item(Completion *completion, size_t index, Text text)
+{
+    return add_text_event(completion, kinds[completion_part(completion, index)->kind].delta, index,
+                          "delta", text);
+}
+
 static Status add_news(Completion *completion, size_t choice)
 {
-    Reply *reply = exchange_reply(&completion->exchange, choice);
+    static const PartEvents items = {open_item, extend_item, close_item};
+    (void)choice;
 
-    for (PartNews news; reply_take_news(reply, &news);) {
-        size_t index = (size_t)(news.part - reply_part(reply, 0));
-
-        if (news.is_first) {
-            TRY(index > 0 ? close_item(completion, index - 1) : success());
-            TRY(open_item(completion, index));
-        }
-        if (news.text.size > 0) {
-            TRY(add_text_event(completion, kinds[news.part->kind].delta, index, "delta",
-                               news.text));
-        }
-    }
-    return completion->choices[choice].finish != FINISH_NONE
-               ? close_item(completion, reply_part_count(reply) - 1)
-               : success();
+    return completion_add_parts(completion, &items);
 }
 
 static Status add_response_event(Completion *completion, const char *type, bool has_ended,

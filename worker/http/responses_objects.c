@@ -74,10 +74,10 @@ static json_t *write_usage(const Completion *completion)
     json_int_t generated = (json_int_t)completion->generated_tokens;
 
     return json_pack("{sI s{sI si} sI s{sI} sI}", "input_tokens", prompted, "input_tokens_details",
-                     "cached_tokens", (json_int_t)completion->cached_tokens, "cache_write_tokens",
-                     0, "output_tokens", generated, "output_tokens_details", "reasoning_tokens",
-                     (json_int_t)reply_of(completion)->reasoning_tokens, "total_tokens",
-                     prompted + generated);
+                     "cached_tokens", (json_int_t)completion->choices[0].cached_tokens,
+                     "cache_write_tokens", 0, "output_tokens", generated, "output_tokens_details",
+                     "reasoning_tokens", (json_int_t)reply_of(completion)->reasoning_tokens,
+                     "total_tokens", prompted + generated);
 }
 
 /* A response repeats its request's settings, with the defaults of those that the API requires. */
@@ -121,9 +121,5 @@ json_t *response_object(const Completion *completion, bool has_ended, Status sta
         has_ended ? write_items(completion) : json_array(), "usage",
         has_ended ? write_usage(completion) : json_null());
 
-    if (json_object_update_new(response, write_settings(completion)) != 0) {
-        json_decref(response);
-        return NULL;
-    }
-    return response;
+    return json_object_join(response, write_settings(completion));
 }

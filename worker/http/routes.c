@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "worker/http/anthropic/anthropic.h"
 #include "worker/http/meter.h"
 
 typedef struct {
@@ -23,6 +24,8 @@ static const Route routes[] = {
     {"/v1/completions", "POST", route_completions},
     {"/v1/chat/completions", "POST", route_chat_completions},
     {"/v1/responses", "POST", route_responses},
+    {"/v1/messages", "POST", route_messages},
+    {"/v1/messages/count_tokens", "POST", route_count_tokens},
     {"/v1/models", "GET HEAD", route_models},
     {ONE_MODEL_PATH, "GET HEAD", route_one_model},
     {"/v1/load_lora_adapter", "POST", route_load_adapter},
@@ -62,8 +65,19 @@ static Status run_route(const Serving *serving, const Route *route, HttpRequest 
 
 static unsigned code_of_refusal(Status refusal)
 {
-    /* The name of 413 varies by version. */
-    return refusal.code == STATUS_INVALID_ARGUMENT ? 413 : http_code_of(refusal);
+    return refusal.code == STATUS_INVALID_ARGUMENT ? HTTP_CONTENT_TOO_LARGE : http_code_of(refusal);
+}
+
+/* An error has the shape of the API that its path belongs to, even if there is no such route. */
+static void respond_with_error(HttpRequest *request, unsigned http_code, Status status)
+{
+    json_t *error = starts_with(request->path, "/v1/messages")
+                        ? anthropic_error(request, http_code, status)
+                        : error_object(http_code, status);
+    Buffer body = {0};
+
+    record_note_failure(&request->record, &status);
+    respond_with_body(request, http_code, append_json(&body, error), &body);
 }
 
 void routes_handle(HttpRequest *request)

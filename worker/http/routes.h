@@ -14,6 +14,8 @@ typedef Status RouteHandler(const Serving *serving, HttpRequest *request, json_t
 RouteHandler route_completions;
 RouteHandler route_chat_completions;
 RouteHandler route_responses;
+RouteHandler route_messages;
+RouteHandler route_count_tokens;
 RouteHandler route_models;
 RouteHandler route_one_model;
 RouteHandler route_load_adapter;

@@ -74,7 +74,8 @@ static Status authenticate(const HttpServer *server, const HttpRequest *request)
     return server->tls != NULL && tls_needs_certificates(server->tls)
                ? tls_check_client(server->tls, request->session)
                : security_check_token(request->serving->security,
-                                      text_of(http_header(request, MHD_HTTP_HEADER_AUTHORIZATION)));
+                                      text_of(http_header(request, MHD_HTTP_HEADER_AUTHORIZATION)),
+                                      text_of(http_header(request, "X-Api-Key")));
 }
 
 /* NULL for no memory. */

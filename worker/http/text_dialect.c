@@ -151,14 +151,15 @@ static json_t *write_choice(Completion *completion, size_t index)
     return completion_with_prompt_logprobs(completion, index, object);
 }
 
-static json_t *write_whole(Completion *completion)
+static Status append_whole(Completion *completion, Buffer *body)
 {
     json_t *choices = json_array();
 
     for (size_t index = 0; index < completion->exchange.prompts.count; index++) {
         json_list_append(&choices, write_choice(completion, index));
     }
-    return completion_object(completion, KIND, choices, completion_usage(completion));
+    return append_json(body,
+                       completion_object(completion, KIND, choices, completion_usage(completion)));
 }
 
 const Dialect text_dialect = {
@@ -169,5 +170,5 @@ const Dialect text_dialect = {
     .read_parameters = read_parameters,
     .read_prompts = inputs_from_prompt,
     .write_chunk = write_choice,
-    .write_whole = write_whole,
+    .append_whole = append_whole,
 };

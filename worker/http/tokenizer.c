@@ -34,7 +34,7 @@ static Status encode_text(const TextFormat *format, json_t *body, IdList *tokens
                               tokens);
 }
 
-static Status encode_chat(const TextFormat *format, json_t *body, IdList *tokens)
+Status tokenizer_encode_chat(const TextFormat *format, json_t *body, IdList *tokens)
 {
     Buffer text = {0};
     Chat chat;
@@ -70,8 +70,9 @@ Status tokenizer_answer_tokenize(HttpRequest *request, const TextFormat *format,
 
     TRY(json_get_bool(body, "return_token_strs", &wants_names));
     meter_start(request);
-    Status status = json_field(body, "messages") != NULL ? encode_chat(format, body, &tokens)
-                                                         : encode_text(format, body, &tokens);
+    Status status = json_field(body, "messages") != NULL
+                        ? tokenizer_encode_chat(format, body, &tokens)
+                        : encode_text(format, body, &tokens);
     if (!failed(status) && tokens.count > MAX_LISTED_TOKENS) {
         status = failure(STATUS_INVALID_ARGUMENT,
                          "%zu tokens is over the limit of %d in one response; send less text",
@@ -115,37 +116,31 @@ Status tokenizer_answer_detokenize(HttpRequest *request, const TextFormat *forma
     return status;
 }
 
-/* The caller releases the format of the adapter that `model` names. */
-static Status find_format(const Serving *serving, const json_t *body, TextFormat **format)
+Status tokenizer_run_route(HttpRequest *request, json_t *body, TokenizerAnswer *answer)
 {
+    const Serving *serving = request->serving;
     const char *name = "";
-
-    TRY(read_name(body, "model", &name));
-    return catalogue_find(serving->catalogue, adapter_of_model(serving, name), format);
-}
-
-Status route_tokenize(const Serving *serving, HttpRequest *request, json_t *body)
-{
     TextFormat *format = NULL;
     json_t *response = NULL;
 
-    TRY(find_format(serving, body, &format));
-    Status status = tokenizer_answer_tokenize(request, format, body, &response);
+    TRY(read_name(body, "model", &name));
+    TRY(catalogue_find(serving->catalogue, adapter_of_model(serving, name), &format));
+    Status status = answer(request, format, body, &response);
     text_format_release(format);
 
     return failed(status) ? status_of_input(status) : respond_with_json(request, response);
 }
 
+Status route_tokenize(const Serving *serving, HttpRequest *request, json_t *body)
+{
+    (void)serving;
+    return tokenizer_run_route(request, body, tokenizer_answer_tokenize);
+}
+
 Status route_detokenize(const Serving *serving, HttpRequest *request, json_t *body)
 {
-    TextFormat *format = NULL;
-    json_t *response = NULL;
-
-    TRY(find_format(serving, body, &format));
-    Status status = tokenizer_answer_detokenize(request, format, body, &response);
-    text_format_release(format);
-
-    return failed(status) ? status : respond_with_json(request, response);
+    (void)serving;
+    return tokenizer_run_route(request, body, tokenizer_answer_detokenize);
 }
 
 Status route_tokenizer_info(const Serving *serving, HttpRequest *request, json_t *body)

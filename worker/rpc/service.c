@@ -43,7 +43,7 @@ static const Route routes[] = {
 static Status run_route(const Serving *serving, const Route *route, Call *call)
 {
     if (!starts_with(route->path, HEALTH)) {
-        TRY(security_check_token(serving->security, call->authorization));
+        TRY(security_check_token(serving->security, call->authorization, text_of("")));
     }
     if (starts_with(route->path, WORKER)) {
         TRY(serving_check_ready(serving));

@@ -202,26 +202,34 @@ Status secrets_copy(SecretKind kind, const Secrets *original, Secrets *copy)
     return kind == SECRET_IDENTITY ? copy_buffer(&original->key, &copy->key) : success();
 }
 
-static bool hash_token(Text header, Digest *digest)
+/* What follows the scheme in an Authorization. It is empty for another scheme. */
+static Text bearer_token(Text header)
 {
     size_t start = strlen(SCHEME);
 
-    return header.size > start && strncasecmp(header.data, SCHEME, start) == 0 &&
-           hash_once(header.data + start, header.size - start, digest);
+    return header.size > start && strncasecmp(header.data, SCHEME, start) == 0
+               ? text_after(header, start)
+               : text_of("");
 }
 
 /* Digests are compared, so that the time tells nothing of the token or its length. */
-Status secrets_check_token(const Secrets *secrets, Text header)
+static bool is_the_token(const Secrets *secrets, Text given)
 {
-    Digest given;
-    Digest wanted;
+    Text wanted = bearer_token(text_of_buffer(&secrets->authorization));
+    Digest first;
+    Digest second;
 
-    if (secrets->authorization.data == NULL ||
-        (hash_token(header, &given) &&
-         hash_token(text_of_buffer(&secrets->authorization), &wanted) &&
-         CRYPTO_memcmp(&given, &wanted, sizeof given) == 0)) {
+    return given.size > 0 && hash_once(given.data, given.size, &first) &&
+           hash_once(wanted.data, wanted.size, &second) &&
+           CRYPTO_memcmp(&first, &second, sizeof first) == 0;
+}
+
+Status secrets_check_token(const Secrets *secrets, Text header, Text key)
+{
+    if (secrets->authorization.data == NULL || is_the_token(secrets, bearer_token(header)) ||
+        is_the_token(secrets, key)) {
         return success();
     }
     return failure(STATUS_UNAUTHENTICATED, "the token is %s; send 'Authorization: Bearer TOKEN'",
-                   header.size > 0 ? "wrong" : "missing");
+                   header.size > 0 || key.size > 0 ? "wrong" : "missing");
 }

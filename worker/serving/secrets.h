@@ -59,5 +59,5 @@ bool secrets_agree(SecretKind kind, const Secrets *first, const Secrets *second)
 /* Copies one kind, which must be empty so far in `copy`. */
 Status secrets_copy(SecretKind kind, const Secrets *original, Secrets *copy);
 
-/* `header` is the caller's Authorization, or empty. Without a token, all pass. */
-Status secrets_check_token(const Secrets *secrets, Text header);
+/* See security_check_token. */
+Status secrets_check_token(const Secrets *secrets, Text header, Text key);

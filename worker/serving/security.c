@@ -104,10 +104,10 @@ bool security_has_tls(const Security *security)
     return security->options.certificate != NULL;
 }
 
-Status security_check_token(const Security *security, Text header)
+Status security_check_token(const Security *security, Text header, Text key)
 {
     const Secrets *secrets = security_share(security);
-    Status status = secrets_check_token(secrets, header);
+    Status status = secrets_check_token(secrets, header, key);
 
     secrets_release(secrets);
     return status;

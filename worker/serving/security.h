@@ -26,5 +26,8 @@ const Secrets *security_share(const Security *security);
 
 bool security_has_tls(const Security *security);
 
-/* `header` is the caller's Authorization, or empty. Without a token, all pass. */
-Status security_check_token(const Security *security, Text header);
+/*
+ * `header` is the caller's Authorization, and `key` its X-Api-Key, which has no scheme. Either may
+ * be empty, and one that is right is enough. Without a token, all pass.
+ */
+Status security_check_token(const Security *security, Text header, Text key);
