@@ -9,10 +9,13 @@
 static _Thread_local Cancellation current;
 static _Thread_local double next_check;
 
-void cancellation_set(Cancellation cancellation)
+Cancellation cancellation_set(Cancellation cancellation)
 {
+    Cancellation previous = current;
+
     current = cancellation;
     next_check = system_seconds() + SECONDS_BETWEEN_CHECKS;
+    return previous;
 }
 
 Status cancellation_check(void)

@@ -11,8 +11,8 @@ typedef struct {
     void *context;
 } Cancellation;
 
-/* For the calling thread, until it sets another. Zeroed, it never cancels. */
-void cancellation_set(Cancellation cancellation);
+/* Sets the calling thread's cancellation, and gives the one before. Zeroed, it never cancels. */
+Cancellation cancellation_set(Cancellation cancellation);
 
 /* It reads the clock, and asks the transport at most every few milliseconds. */
 Status cancellation_check(void);

@@ -1,1 +1,31 @@
-regular = workspace
+regular = declare_dependency(
+  link_with: static_library(
+    'regular',
+    [
+      'alphabet.c',
+      'automaton.c',
+      'characters.c',
+      'code_set.c',
+      'determinize.c',
+      'draft.c',
+      'formats.c',
+      'interner.c',
+      'lift.c',
+      'minimize.c',
+      'nfa.c',
+      'operations.c',
+      'parser.c',
+      'pattern.c',
+      'subsets.c',
+      'syntax.c',
+      'text_count.c',
+      'text_rule.c',
+      'unicode.c',
+      'values.c',
+      'words.c',
+    ],
+    dependencies: [workspace, loader],
+    kwargs: internal_library,
+  ),
+  dependencies: [workspace, loader],
+)

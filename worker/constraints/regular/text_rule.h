@@ -10,6 +10,11 @@
 
 #define UNBOUNDED UINT32_MAX
 
+enum {
+    MAX_LEAST_LENGTH = 1000000, /* A greater `least` fails with UNIMPLEMENTED. */
+    EXACT_COUNT = 2048,         /* See text_rule_count. */
+};
+
 typedef struct LengthTable LengthTable;
 
 typedef struct {
@@ -46,6 +51,9 @@ bool text_rule_read(const TextRule *rule, TextPlace *place, uint32_t code_point)
 /* Whether text_rule_read would succeed for some character of the range. */
 bool text_rule_can_read(const TextRule *rule, TextPlace place, Range range);
 
+/* Whether some string of the rule goes on from here, or ends here. */
+bool text_rule_can_finish(const TextRule *rule, TextPlace place);
+
 /* Whether the string may end here. */
 bool text_rule_accepts(const TextRule *rule, TextPlace place);
 
@@ -55,5 +63,7 @@ bool text_rule_matches(const TextRule *rule, Text text);
 /*
  * The number of ways to finish the string with a next character in the range, or `most` if that is
  * less. It allocates nothing, and is quick where there are many ways or `most` is small.
+ * Its stack is bounded, so a result over EXACT_COUNT may be too low if the rule branches widely at
+ * many places in a row. It is never too high.
  */
 size_t text_rule_count(const TextRule *rule, TextPlace place, Range range, size_t most);

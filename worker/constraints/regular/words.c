@@ -1,0 +1,108 @@
+/* The automaton of a list of words, which is drafted as their trie. */
+#include "worker/constraints/regular/draft.h"
+#include "worker/constraints/regular/unicode.h"
+
+typedef struct {
+    const Text *items;
+    size_t count;
+} Words;
+
+/* A node of the trie stands for the sorted words from `first` up to `end`, which share a prefix. */
+typedef struct {
+    uint32_t first;
+    uint32_t end;
+} TrieNode;
+
+typedef struct {
+    Text *rests; /* This has what the trie has not yet read of each word. */
+    Alphabet alphabet;
+    LIST(TrieNode) nodes;
+    Draft draft;
+} Trie;
+
+/* UTF-8's bytes sort as its code points do. */
+static int compare_texts(const void *first, const void *second)
+{
+    const Text *one = first;
+    const Text *other = second;
+    size_t shared = smaller(one->size, other->size);
+    int order = shared > 0 ? memcmp(one->data, other->data, shared) : 0;
+
+    return order != 0 ? order : (one->size > other->size) - (one->size < other->size);
+}
+
+/* Each character of the words has a symbol of its own, and all others share one. */
+static Alphabet alphabet_of_words(Workspace *workspace, const Words *words)
+{
+    Interner seen = {0};
+    ValueList characters = {0};
+    AlphabetBuilder builder = {0};
+    uint32_t next = 0;
+
+    for (size_t index = 0; index < words->count; index++) {
+        for (Text rest = words->items[index]; rest.size > 0;) {
+            uint32_t character = unicode_take(&rest);
+
+            if (intern(workspace, &seen, VALUES(character)) == characters.count) {
+                LIST_PUSH(workspace, characters, character);
+            }
+        }
+    }
+    sort_values(workspace, &characters);
+
+    for (size_t index = 0; index < characters.count; index++) {
+        uint32_t character = characters.items[index];
+
+        if (next < character) {
+            alphabet_add(workspace, &builder, (Range){next, character - 1}, (Values){0});
+        }
+        alphabet_add(workspace, &builder, (Range){character, character}, VALUES(character));
+        next = character + 1;
+    }
+    alphabet_add(workspace, &builder, (Range){next, LAST_CODE_POINT}, (Values){0});
+    return alphabet_built(&builder);
+}
+
+static void add_trie_state(Workspace *workspace, Trie *trie, TrieNode node)
+{
+    uint32_t previous = UINT32_MAX;
+
+    workspace_spend(workspace, node.end - node.first);
+    draft_add_state(workspace, &trie->draft, trie->rests[node.first].size == 0);
+    for (uint32_t word = node.first; word < node.end; word++) {
+        if (trie->rests[word].size == 0) {
+            continue;
+        }
+
+        uint32_t interval = alphabet_find(&trie->alphabet, unicode_take(&trie->rests[word]));
+        uint32_t symbol = trie->alphabet.intervals[interval].symbol;
+        if (symbol != previous) {
+            draft_add_edge(workspace, &trie->draft,
+                           (Edge){symbol, symbol, (uint32_t)trie->nodes.count});
+            LIST_PUSH(workspace, trie->nodes, (TrieNode){word});
+        }
+        trie->nodes.items[trie->nodes.count - 1].end = word + 1;
+        previous = symbol;
+    }
+}
+
+static const void *build_trie(Workspace *workspace, const void *input)
+{
+    const Words *words = input;
+    Trie trie = {workspace_borrow(workspace, words->count, sizeof(Text)),
+                 alphabet_of_words(workspace, words)};
+
+    memcpy(trie.rests, words->items, words->count * sizeof(Text));
+    sort_items(workspace, trie.rests, words->count, sizeof(Text), compare_texts);
+
+    LIST_PUSH(workspace, trie.nodes, (TrieNode){0, (uint32_t)words->count});
+    for (size_t state = 0; state < trie.nodes.count; state++) {
+        add_trie_state(workspace, &trie, trie.nodes.items[state]);
+    }
+    return draft_finish(workspace, &trie.draft, trie.alphabet, 0);
+}
+
+const Automaton *automaton_of_words(Workspace *workspace, const Text *words, size_t count)
+{
+    return count > 0 ? build_in_scratch(workspace, build_trie, &(Words){words, count}) : NULL;
+}
