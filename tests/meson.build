@@ -73,6 +73,7 @@ if not get_option('engine_only')
     'worker/test_arrivals': [engine, gpu, failing, loader],
     'worker/test_engine_thread': [engine, gpu],
     'worker/test_call_formats': [text],
+    'worker/test_cache': [cache],
     'worker/test_cancellation': [serving, gpu],
     'worker/test_failures': [serving, gpu, failing],
     'worker/test_grammars': [libpolylora, constraints],
@@ -86,7 +87,9 @@ if not get_option('engine_only')
     'worker/test_reply': [text],
     'worker/test_secrets': [serving],
     'worker/test_sizing': [serving],
+    'worker/test_slots': [grammars],
     'worker/test_text_stream': [text],
+    'worker/test_xgrammar': [grammars],
   }
 endif
 

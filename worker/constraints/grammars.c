@@ -8,14 +8,12 @@
 #include "loader/hash.h"
 
 #define MAX_SOURCE_SIZE (2 * MEBIBYTE)
-#define MAX_GRAMMAR_SIZE (64 * MEBIBYTE)
 #define MAX_WORKING_SIZE (256 * MEBIBYTE)
 #define LEAST_COUNTED_SIZE (64 * KIBIBYTE) /* So that the list stays short enough to search. */
 #define MAX_COMPILE_SECONDS 10.0
 #define SECONDS_BETWEEN_CHECKS 0.05
 
 enum {
-    MAX_STATES = 100000,
     MAX_CONCURRENT_COMPILES = 16, /* Their memory is not yet in the budget. */
 };
 
@@ -139,19 +137,6 @@ static Status add_lexicon(Grammars *grammars, const Vocabulary *vocabulary, cons
     return success();
 }
 
-static Status check_compile(size_t bytes, double seconds)
-{
-    if (bytes > MAX_GRAMMAR_SIZE) {
-        return failure(STATUS_INVALID_ARGUMENT, "its grammar is over the limit of %zu MiB",
-                       MAX_GRAMMAR_SIZE / MEBIBYTE);
-    }
-    if (seconds > MAX_COMPILE_SECONDS) {
-        return failure(STATUS_INVALID_ARGUMENT, "its grammar takes over %g s to compile",
-                       MAX_COMPILE_SECONDS);
-    }
-    return cancellation_check();
-}
-
 /* What one call asks for. */
 typedef struct {
     const Vocabulary *vocabulary;
@@ -173,10 +158,12 @@ static Status compile(Grammars *grammars, const Order *order, Entry *entry)
     pthread_mutex_unlock(&grammars->lexicon_mutex);
     TRY(status);
 
-    XgLimits limits = {check_compile, MAX_STATES, MAX_WORKING_SIZE};
+    XgAllowance allowance = {MAX_WORKING_SIZE, MAX_COMPILE_SECONDS};
     entry->grammar.lexicon = entry->lexicon->lexicon;
-    return xg_compile(lexicon_compiler(entry->grammar.lexicon), order->source, &limits,
-                      &entry->grammar.compiled);
+    status = xg_compile(lexicon_compiler(entry->grammar.lexicon), XG_STRUCTURAL_TAG, order->source,
+                        &allowance, &entry->grammar.compiled);
+    return status.code == STATUS_OUT_OF_RANGE ? status_with_code(STATUS_INVALID_ARGUMENT, status)
+                                              : status;
 }
 
 /* A grammar that is the only one in use is taken whatever the budget. */

@@ -3,7 +3,7 @@
 
 #include "common/digest.h"
 #include "loader/vocabulary.h"
-#include "worker/constraints/xgrammar.h"
+#include "worker/constraints/xgrammar/xgrammar.h"
 
 /* How far a text is into a character of UTF-8. Zero is between two. */
 typedef uint8_t Utf8State;

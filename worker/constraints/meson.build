@@ -8,8 +8,14 @@ workspace = declare_dependency(
   dependencies: common,
 )
 
+cache = declare_dependency(
+  link_with: static_library('cache', 'cache.c', dependencies: common, kwargs: internal_library),
+  dependencies: common,
+)
+
 subdir('regular')
 subdir('numbers')
+subdir('xgrammar')
 
 constraint_sources = files(
   'answer_rules.c',
@@ -27,38 +33,13 @@ constraint_sources = files(
   'tools.c',
 )
 
-xgrammar_folder = get_option('xgrammar')
-xgrammar_wrapper = declare_dependency(sources: files('xgrammar_absent.c'))
-
-if xgrammar_folder != ''
-  add_languages('cpp', native: false)
-
-  xgrammar_flags = ['-DXGRAMMAR_LOG_CUSTOMIZE=1', '-DXGRAMMAR_ENABLE_CPPTRACE=0']
-  foreach folder : ['include', 'cpp', '3rdparty/picojson', '3rdparty/dlpack/include']
-    xgrammar_flags += '-isystem' + xgrammar_folder / folder
-  endforeach
-
-  xgrammar = meson.get_compiler('cpp').find_library('xgrammar', dirs: xgrammar_folder, static: true)
-  xgrammar_wrapper = declare_dependency(
-    link_with: static_library(
-      'xgrammar_wrapper',
-      ['xgrammar.cpp', 'xgrammar_parse.cpp'],
-      cpp_args: xgrammar_flags + ['-Wno-missing-field-initializers'],
-      dependencies: xgrammar,
-      override_options: ['cpp_std=c++17'],
-      kwargs: internal_library,
-    ),
-  )
-  install_data(
-    xgrammar_folder / 'xgrammar-licenses.txt',
-    install_dir: get_option('datadir') / 'doc/polylora',
-  )
-endif
-
 constraints_library = static_library(
   'constraints',
   constraint_sources,
-  dependencies: [engine, loader, xgrammar_wrapper],
+  dependencies: [engine, loader, grammars],
   kwargs: internal_library,
 )
-constraints = declare_dependency(link_with: constraints_library, dependencies: [engine, loader])
+constraints = declare_dependency(
+  link_with: constraints_library,
+  dependencies: [engine, grammars, loader],
+)

@@ -1,5 +1,5 @@
 /* In a build without XGrammar. */
-#include "worker/constraints/xgrammar.h"
+#include "worker/constraints/xgrammar/xgrammar.h"
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 /* NOLINTBEGIN(misc-unused-parameters) */
@@ -14,11 +14,17 @@ Status xg_compiler_create(const Text *spellings, size_t vocab_size, XgCompiler *
     return xg_check_presence();
 }
 
+size_t xg_compiler_size(const XgCompiler *compiler)
+{
+    return 0;
+}
+
 void xg_compiler_destroy(XgCompiler *compiler)
 {
 }
 
-Status xg_compile(XgCompiler *compiler, Text source, const XgLimits *limits, XgGrammar **grammar)
+Status xg_compile(const XgCompiler *compiler, XgSyntax syntax, Text source, XgAllowance *allowance,
+                  XgGrammar **grammar)
 {
     return xg_check_presence();
 }

@@ -1,11 +1,11 @@
 /* XGrammar, for C. No exception passes these functions. */
 #pragma once
 
-#include "common/buffer.h"
-
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+#include "common/buffer.h"
 
 typedef struct XgCompiler XgCompiler;
 typedef struct XgGrammar XgGrammar;
@@ -16,21 +16,33 @@ Status xg_check_presence(void);
 
 /* `spellings` has the bytes of each token. One that has none is never allowed. */
 Status xg_compiler_create(const Text *spellings, size_t vocab_size, XgCompiler **compiler);
+size_t xg_compiler_size(const XgCompiler *compiler);
 void xg_compiler_destroy(XgCompiler *compiler);
 
-typedef struct {
-    /* Asked again and again, with the size and the processor time so far. A failure ends it. */
-    Status (*check)(size_t bytes, double seconds);
-    size_t most_states;
-    size_t most_working_bytes; /* While its source is parsed. */
-} XgLimits;
+typedef enum {
+    XG_EBNF,
+    XG_LARK,
+    XG_STRUCTURAL_TAG,
+} XgSyntax;
 
-/* `source` is the JSON of one of XGrammar's structural tags. Threads may share a compiler. */
-Status xg_compile(XgCompiler *compiler, Text source, const XgLimits *limits, XgGrammar **grammar);
+/* What a compile may use. */
+typedef struct {
+    size_t bytes;   /* At any one time, with the grammar itself. */
+    double seconds; /* Of processor time. The compile subtracts what it has used. */
+} XgAllowance;
+
+/*
+ * OUT_OF_RANGE means that the allowance is too small. A compile ends early if its caller has gone:
+ * see cancellation.h. Threads may share a compiler.
+ */
+Status xg_compile(const XgCompiler *compiler, XgSyntax syntax, Text source, XgAllowance *allowance,
+                  XgGrammar **grammar);
 size_t xg_grammar_size(const XgGrammar *grammar);
 void xg_grammar_destroy(XgGrammar *grammar);
 
 Status xg_matcher_create(const XgGrammar *grammar, XgMatcher **matcher);
+
+/* This fails, and changes nothing, if the token may not come next. */
 Status xg_matcher_accept(XgMatcher *matcher, uint32_t token);
 Status xg_matcher_undo(XgMatcher *matcher, size_t count);
 Status xg_matcher_measure_forced(XgMatcher *matcher, size_t *size);
