@@ -83,6 +83,7 @@ if not get_option('engine_only')
     'worker/test_quantize': [engine],
     'worker/test_library': [libpolylora, loader],
     'worker/test_library_tokens': [libpolylora, loader],
+    'worker/test_mask_shares': [engine, declare_dependency(link_args: '-Wl,--wrap=system_thread_seconds')],
     'worker/test_masker': [engine, gpu],
     'worker/test_reply': [text],
     'worker/test_secrets': [serving],

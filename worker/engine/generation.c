@@ -160,10 +160,12 @@ Status generation_start(Generation *generation)
 
     TRY(engine_check_admission(engine));
     for (size_t index = 0; index < count; index++) {
+        Answer *answer = &generation->answers[index];
+
         TRY(find_adapter(generation, index, &adapter));
         TRY(check_room(engine, adapter, count));
-        if (answer_is_guided(&generation->answers[index])) {
-            TRY(masker_start(engine->masker));
+        if (answer_is_guided(answer)) {
+            TRY(masker_enroll(engine->masker, &answer->mask_job, handle_of(adapter)));
         }
     }
 

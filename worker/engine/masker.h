@@ -4,6 +4,9 @@
  * A mask needs the token of the last pass, and most take some microseconds. So the engine's thread
  * waits a moment for them, and a row whose mask is late sits out a pass. A mask that was slow last
  * time is not waited for, and goes to threads of its own, which have a low priority.
+ *
+ * Each of these two lanes is divided fairly among tenants: the one whose jobs have used the least
+ * processor time goes first, and no tenant gets all of a lane's threads.
  */
 #pragma once
 
@@ -26,6 +29,7 @@ typedef struct MaskJob {
     Status status;
 
     /* The masker's. */
+    struct MaskTenant *tenant;
     MaskJobState state;
     bool is_slow;
     uint64_t round;
@@ -34,15 +38,17 @@ typedef struct MaskJob {
 
 typedef struct Masker Masker;
 
-/* It has no threads until masker_start, which may be called again. */
+/* It has no threads until the first job is enrolled. */
 Status masker_create(Masker **masker);
-Status masker_start(Masker *masker);
 
 /* Every job must have been forgotten. Accepts NULL. */
 void masker_destroy(Masker *masker);
 
 /* `wake` is called when a job is done that nobody waits for. It must not block. It may be NULL. */
 void masker_on_late_job(Masker *masker, void (*wake)(void *context), void *context);
+
+/* Says whom a job is charged to, before it is first submitted. Any number names a tenant. */
+Status masker_enroll(Masker *masker, MaskJob *job, uint64_t tenant);
 
 /* Jobs begin by the time of the next dispatch. */
 void masker_submit(Masker *masker, MaskJob *job);
@@ -60,5 +66,5 @@ MaskJob *masker_take(Masker *masker);
 /* The job will not be taken. This does not wait. */
 void masker_cancel(Masker *masker, MaskJob *job);
 
-/* Waits until a cancelled job is no longer running. Any thread may call this. */
-void masker_forget(Masker *masker, const MaskJob *job);
+/* Waits until a cancelled job is no longer running, and ends its enrolment. Any thread may call. */
+void masker_forget(Masker *masker, MaskJob *job);
