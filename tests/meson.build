@@ -17,6 +17,8 @@ if not get_option('engine_only')
     link_args: '-Wl,--wrap=time',
   )
 
+  executable('match-texts', 'worker/match_texts.c', dependencies: matching)
+
   if has_emulation
     executable('polylora-cuda-emulated', dependencies: [cli, emulated_gpu])
   endif

@@ -64,7 +64,14 @@ def keywords(random, inner):
 
     def tagged():
         tags = [{"const": random.choice(["a", "b", "c", 1, 1.0])} for _ in range(2)]
-        return [{"type": "object", "properties": {"type": tag, "a": inner()}} for tag in tags]
+        return [
+            {
+                "type": "object",
+                "properties": {"type": tag, "a": inner()},
+                "additionalProperties": True,
+            }
+            for tag in tags
+        ]
 
     bounds = "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"
     numbers = dict.fromkeys(bounds, lambda: random.choice(BOUNDS))
@@ -84,6 +91,8 @@ def keywords(random, inner):
             "prefixItems": schemas,
             "minItems": count,
             "maxItems": count,
+            "uniqueItems": lambda: random.random() < 0.7,
+            "contains": inner,
         },
         "object": {
             "properties": lambda: {name: inner() for name in some(NAMES)},
@@ -95,26 +104,23 @@ def keywords(random, inner):
             ),
             "minProperties": count,
             "maxProperties": count,
+            "dependentRequired": lambda: {random.choice(NAMES): some(NAMES, 2)},
+            "dependentSchemas": lambda: {random.choice(NAMES): inner()},
         },
         "joining": {
             "anyOf": schemas,
             "oneOf": lambda: random.choice([schemas, tagged])(),
             "allOf": schemas,
+            "not": inner,
+            "if": inner,
             "enum": lambda: some(VALUES, 5),
             "const": lambda: random.choice(VALUES),
             "$ref": lambda: random.choice(["#/$defs/one", "#/$defs/t~1o"]),
         },
         "rare": {
-            "not": inner,
-            "if": inner,
-            "then": inner,
-            "contains": inner,
             "minContains": count,
-            "uniqueItems": lambda: random.random() < 0.5,
             "unevaluatedItems": inner,
             "unevaluatedProperties": inner,
-            "dependentRequired": lambda: {"a": ["b"]},
-            "dependentSchemas": lambda: {"a": inner()},
             "title": lambda: "A title",
             "default": lambda: random.choice(VALUES),
             "type": lambda: some(TYPES),
@@ -122,15 +128,20 @@ def keywords(random, inner):
     }
 
 
-def random_subschema(random, depth, may_refer):
+def random_subschema(random, depth, may_refer, is_exact):
+    def inner():
+        return random_subschema(random, depth - 1, may_refer, is_exact)
+
     if random.random() < 0.08:
         return random.random() < 0.7
-    if depth == 0:
+    if depth <= 0:
         return {"type": random.choice(TYPES[:5])}
 
-    makers = keywords(random, lambda: random_subschema(random, depth - 1, may_refer))
+    makers = keywords(random, inner)
     if not may_refer:
         del makers["joining"]["$ref"]
+    if is_exact:
+        del makers["string"]["format"]
 
     kind = random.choice([*TYPES[2:], "object", "joining", "joining"])
     schema = {"type": kind} if kind in TYPES and random.random() < 0.85 else {}
@@ -140,10 +151,30 @@ def random_subschema(random, depth, may_refer):
     for group in groups:
         keyword = random.choice(list(makers[group]))
         schema[keyword] = makers[group][keyword]()
+    if "if" in schema:
+        schema |= {keyword: inner() for keyword in ("then", "else") if random.random() < 0.7}
+    if is_exact and "properties" in schema and "unevaluatedProperties" not in schema:
+        schema.setdefault("additionalProperties", True)
     return schema
 
 
-def random_schema(random):
-    definitions = {name: random_subschema(random, 2, may_refer=False) for name in ("one", "t/o")}
-    schema = random_subschema(random, 3, may_refer=True)
+def random_schema(random, is_exact=False):
+    """Under an exact one, the worker is to write every value that the jsonschema package takes."""
+    definitions = {name: random_subschema(random, 2, False, is_exact) for name in ("one", "t/o")}
+    schema = random_subschema(random, 3, True, is_exact)
     return (schema if isinstance(schema, dict) else {}) | {"$defs": definitions}
+
+
+def random_value(random, depth=2):
+    """ECMAScript and Python agree on the class of each character in it."""
+    kind = random.choice(["scalar", "array", "object"] if depth > 0 else ["scalar"])
+    count = random.choice([0, 1, 1, 2, 3])
+
+    if kind == "array":
+        return [random_value(random, depth - 1) for _ in range(count)]
+    if kind == "object":
+        names = random.sample([name for name in NAMES if name.isascii()] + ["c"], count)
+        return {name: random_value(random, depth - 1) for name in names}
+
+    text = "".join(random.choices('abc-."/\\ 1😀', k=count))
+    return random.choice([None, True, False, 0, 1, -7, 2.5, 14, 3e-05, "a", "b", text, text])

@@ -16,6 +16,19 @@ cache = declare_dependency(
 subdir('regular')
 subdir('numbers')
 subdir('xgrammar')
+subdir('schema')
+subdir('match')
+
+matching_dependencies = [grammars, numbers, regular, text]
+matching = declare_dependency(
+  link_with: static_library(
+    'matching',
+    ['words.c'] + schema_sources + match_sources,
+    dependencies: matching_dependencies,
+    kwargs: internal_library,
+  ),
+  dependencies: matching_dependencies,
+)
 
 constraint_sources = files(
   'answer_rules.c',

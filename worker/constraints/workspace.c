@@ -42,39 +42,51 @@ _Noreturn void workspace_fail(Workspace *workspace, StatusCode code, const char 
     longjmp(*workspace->handler, 1);
 }
 
-/* This is a function of its own to keep its Status out of the frames of recursive callers. */
-__attribute__((noinline)) static void check_progress(Workspace *workspace)
+void workspace_check(Workspace *workspace, Status status)
 {
-    Status status = cancellation_check();
-
     if (failed(status)) {
-        workspace_fail(workspace, status.code, "%s", status.message);
+        workspace->failure = status;
+        longjmp(*workspace->handler, 1);
     }
-    if (workspace->steps > MAX_STEPS) {
-        workspace_fail(workspace, STATUS_OUT_OF_RANGE,
-                       "it takes over the limit of %d million steps to compile",
-                       MAX_STEPS / 1000000);
-    }
+}
+
+/* This is a function of its own to keep its Status out of the frames of recursive callers. */
+__attribute__((noinline)) static void check_caller(Workspace *workspace)
+{
+    workspace_check(workspace, cancellation_check());
 }
 
 void workspace_spend(Workspace *workspace, size_t steps)
 {
+    size_t limit = workspace->rationed_steps > 0 ? workspace->rationed_steps : MAX_STEPS;
     size_t checks = workspace->steps / STEPS_BETWEEN_CHECKS;
 
-    workspace->steps += smaller(steps, MAX_STEPS);
-    if (workspace->steps / STEPS_BETWEEN_CHECKS != checks || workspace->steps > MAX_STEPS) {
-        check_progress(workspace);
+    if (steps > limit - workspace->steps) {
+        workspace_fail(workspace, STATUS_OUT_OF_RANGE,
+                       "it takes over the limit of %d million steps of work", MAX_STEPS / 1000000);
     }
+    workspace->steps += steps;
+    if (workspace->steps / STEPS_BETWEEN_CHECKS != checks) {
+        check_caller(workspace);
+    }
+}
+
+void workspace_ration(Workspace *workspace, size_t steps)
+{
+    size_t limit = larger(workspace->steps, smaller(workspace->steps + steps, MAX_STEPS / 2));
+
+    workspace->rationed_steps = steps > 0 ? limit : 0;
 }
 
 static void *allocate(Workspace *workspace, Region *region, size_t count, size_t size)
 {
+    size_t limit = workspace->rationed_steps > 0 ? MAX_WORKSPACE_SIZE / 2 : MAX_WORKSPACE_SIZE;
     size_t total = 0;
 
-    if (!multiply_sizes(count, size, &total) || total > MAX_WORKSPACE_SIZE ||
-        workspace->kept.size + workspace->scratch.size + total > MAX_WORKSPACE_SIZE) {
+    if (!multiply_sizes(count, size, &total) || total > limit ||
+        workspace->kept.size + workspace->scratch.size + total > limit) {
         workspace_fail(workspace, STATUS_OUT_OF_RANGE,
-                       "it takes over the limit of %zu MiB to compile",
+                       "it takes over the limit of %zu MiB of memory",
                        MAX_WORKSPACE_SIZE / MEBIBYTE);
     }
     workspace_spend(workspace, 1 + total / 64);

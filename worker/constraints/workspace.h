@@ -1,5 +1,5 @@
 /*
- * The memory and the work that compiling one request's constraint may use.
+ * The memory and the work that compiling a request's constraint, or making one mask, may use.
  *
  * A compile allocates many small things that all die together, and recurses deeply. So it frees
  * nothing by itself and returns no Status: a failure jumps straight back to workspace_try. Code
@@ -17,6 +17,7 @@ typedef struct {
     Region kept;    /* This memory lasts as long as the workspace. */
     Region scratch; /* This memory is freed by region_rewind, or by workspace_finish. */
     size_t steps;
+    size_t rationed_steps; /* If this is not zero, `steps` must stay below it. */
     jmp_buf *handler;
     Status failure;
 } Workspace;
@@ -28,11 +29,20 @@ Status workspace_try(Workspace *workspace, void (*work)(void *context), void *co
 _Noreturn void workspace_fail(Workspace *workspace, StatusCode code, const char *format, ...)
     PRINTF_LIKE(3);
 
+/* Does the same if `status` is a failure. */
+void workspace_check(Workspace *workspace, Status status);
+
 /*
  * Counts work, in steps of roughly 10 ns. It fails with OUT_OF_RANGE past the limit, and with
  * CANCELLED if the caller has gone.
  */
 void workspace_spend(Workspace *workspace, size_t steps);
+
+/*
+ * Allows so many more steps, and keeps half of the steps and of the memory for later work that
+ * cannot be left out. Zero ends the ration.
+ */
+void workspace_ration(Workspace *workspace, size_t steps);
 
 /* Both give zeroed memory, and never NULL. They fail with OUT_OF_RANGE past the limit. */
 void *workspace_keep(Workspace *workspace, size_t count, size_t size);
@@ -51,9 +61,9 @@ Text workspace_copy_text(Workspace *workspace, Text text);
     }
 
 /* The item must not be computed by a call that changes the same list. */
-#define LIST_PUSH(workspace, list, ...)                                                         \
-    ((list).items = workspace_grow(workspace, (list).items, (list).count, &(list).capacity,     \
-                                   sizeof(__typeof__(*(list).items))),                          \
+#define LIST_PUSH(workspace, list, ...)                                                     \
+    ((list).items = workspace_grow(workspace, (list).items, (list).count, &(list).capacity, \
+                                   sizeof(__typeof__(*(list).items))),                      \
      (list).items[(list).count] = (__VA_ARGS__), (void)(list).count++)
 
 /* Use LIST_PUSH instead. */

@@ -69,7 +69,7 @@ const Frame *frame_optional(Workspace *workspace, const Frame *part);
 /* The part once or more, with the separator between. The two together are never empty. */
 const Frame *frame_repeat(Workspace *workspace, const Frame *part, const Frame *separator);
 
-#define FRAME_PARTS(...)                   \
+#define FRAME_PARTS(...)                 \
     (const Frame *const[]){__VA_ARGS__}, \
         sizeof((const Frame *const[]){__VA_ARGS__}) / sizeof(const Frame *)
 #define FRAME_SEQUENCE(workspace, ...) frame_sequence(workspace, FRAME_PARTS(__VA_ARGS__))

@@ -1,0 +1,17 @@
+/* Follows one answer through a frame, token by token. */
+#pragma once
+
+#include "worker/constraints/match/matcher.h"
+#include "worker/constraints/match/token_trie.h"
+#include "worker/engine/constraint.h"
+
+typedef struct {
+    Constraint table; /* This comes first, so that a pointer to it is also one to the whole. */
+    const Frame *start;
+    Cache *cache;
+    CacheEntry *lexicon;
+    CacheEntry *grammar; /* NULL if the frame has none. */
+} FrameConstraint;
+
+/* The table's `start`. */
+Status guide_start_frame(const Constraint *constraint, Guide **guide);

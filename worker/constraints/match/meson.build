@@ -1,0 +1,13 @@
+match_sources = files(
+  'candidates.c',
+  'characters.c',
+  'constraint.c',
+  'frame.c',
+  'guide.c',
+  'levels.c',
+  'masks.c',
+  'matcher.c',
+  'slice.c',
+  'strings.c',
+  'token_trie.c',
+)

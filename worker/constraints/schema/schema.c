@@ -1,0 +1,150 @@
+#include "worker/constraints/schema/schema.h"
+
+#include <stdlib.h>
+
+#include "worker/constraints/schema/compiler.h"
+
+enum {
+    MAX_IGNORED_KEYWORDS = 32,
+    LENIENT_STEPS = 10 * 1000 * 1000, /* For each attempt, so that other tools get theirs. */
+};
+
+typedef struct {
+    Compiler compiler;
+    const Schema *schema;
+} Attempt;
+
+static Formula *only_objects(Compiler *compiler, Formula *formula)
+{
+    Formula *objects = workspace_borrow(compiler->workspace, 1, sizeof *objects);
+    Cases *cases = workspace_borrow(compiler->workspace, 1, sizeof *cases);
+
+    cases_add(compiler, cases, case_of_kind(compiler, SHAPE_OBJECT));
+    objects->cases = cases;
+    return formula_and(compiler, formula, objects);
+}
+
+static void compile(void *context)
+{
+    Attempt *attempt = context;
+    Compiler *compiler = &attempt->compiler;
+    const Origin whole = {compiler->root, "schema"};
+
+    compiler->origin = whole;
+    formulas_start(compiler);
+
+    Formula *root = formula_of_source(compiler, compiler->root);
+    attempt->schema =
+        link_schema(compiler, compiler->options.is_object ? only_objects(compiler, root) : root);
+
+    if (attempt->schema->count == 0) {
+        compiler->origin = whole;
+        refuse(compiler, "allows no %s", compiler->options.is_object ? "object" : "value");
+    }
+}
+
+/* A failed attempt leaves nothing in the workspace. */
+static Status try_compile(Attempt *attempt)
+{
+    Workspace *workspace = attempt->compiler.workspace;
+    RegionMark kept = region_mark(&workspace->kept);
+    RegionMark scratch = region_mark(&workspace->scratch);
+    Status status = workspace_try(workspace, compile, attempt);
+
+    region_rewind(&workspace->scratch, scratch);
+    if (failed(status)) {
+        region_rewind(&workspace->kept, kept);
+    }
+    return status;
+}
+
+static bool is_refusal(StatusCode code)
+{
+    return code == STATUS_UNIMPLEMENTED || code == STATUS_OUT_OF_RANGE;
+}
+
+/*
+ * Leaving a keyword out under a negation would forbid valid values. So the first thing to go is all
+ * negations, and then each keyword that is refused.
+ */
+static Status compile_leniently(Attempt *attempt)
+{
+    Origin ignored[MAX_IGNORED_KEYWORDS];
+    Compiler next = attempt->compiler;
+    Status status = success();
+
+    next.ignored = ignored;
+    for (;;) {
+        attempt->compiler = next;
+        workspace_ration(next.workspace, LENIENT_STEPS);
+        status = try_compile(attempt);
+        workspace_ration(next.workspace, 0);
+
+        Origin origin = attempt->compiler.origin;
+        bool is_hopeless = status.code == STATUS_OUT_OF_RANGE ||
+                           next.ignored_count == MAX_IGNORED_KEYWORDS ||
+                           json_object_get(origin.source, origin.keyword) == NULL;
+
+        if (!is_refusal(status.code) || (next.is_relaxed && is_hopeless)) {
+            break;
+        }
+        if (next.is_relaxed) {
+            ignored[next.ignored_count++] = origin;
+        }
+        next.is_relaxed = true;
+    }
+
+    attempt->compiler = (Compiler){next.workspace, json_true(), next.options};
+    return is_refusal(status.code) ? try_compile(attempt) : status;
+}
+
+Status schema_compile(Workspace *workspace, json_t *source, SchemaOptions options,
+                      const Schema **schema)
+{
+    Attempt attempt = {{workspace, source, options}};
+    Status status = options.is_lenient ? compile_leniently(&attempt) : try_compile(&attempt);
+    Origin origin = attempt.compiler.origin;
+    Pointer pointer = {0};
+
+    *schema = attempt.schema;
+    if (status.code != STATUS_UNIMPLEMENTED) {
+        return status;
+    }
+    find_pointer(source, origin.source, &pointer);
+    return failure(status.code, "'%s' at #%s %s", origin.keyword, pointer.text, status.message);
+}
+
+const Schema *object_member(const Shape *shape, Text key)
+{
+    if (shape->kind != SHAPE_OBJECT) {
+        return NULL;
+    }
+
+    const ObjectShape *object = &shape->object;
+    Words names = object->keys[0].words;
+    const Text *name = bsearch(&key, names.items, names.count, sizeof key, compare_leading_texts);
+
+    if (name != NULL) {
+        return object->members[name - names.items].value;
+    }
+    for (size_t index = 1; index < object->key_count; index++) {
+        if (text_rule_matches(object->keys[index].text, key)) {
+            return object->others[index - 1].value;
+        }
+    }
+    return NULL;
+}
+
+unsigned schema_member_types(const Schema *schema, Text key)
+{
+    unsigned types = 0;
+
+    for (const Shape *shape = schema->shapes; shape < schema->shapes + schema->count; shape++) {
+        const Schema *value = object_member(shape, key);
+
+        for (size_t index = 0; value != NULL && index < value->count; index++) {
+            types |= type_of_shape(value->shapes[index].kind);
+        }
+    }
+    return types;
+}
