@@ -25,9 +25,12 @@ from support.calls import (
 from support.files import make_variants
 from support.golden import start_fixture
 from support.web import HTTP, connect, metric, samples
-from tiny import make_model, widen_vocabulary
+from tiny import TINY, make_model, widen_vocabulary
 
 PATIENCE = 60  # Seconds for what takes a few, and would never happen if the worker were unfair.
+
+# With 128,000 tokens, each of its masks takes tens of milliseconds.
+COSTLY_GRAMMAR = 'root ::= Regex(".{0,2000}")'
 
 
 def with_stand_in(folder, *flags, seconds=0.001):
@@ -196,16 +199,65 @@ def requests_served(worker):
     )
 
 
+@pytest.fixture(scope="module")
+def wide_model(tmp_path_factory):
+    model = make_model(tmp_path_factory.mktemp("wide"))
+    widen_vocabulary(model, 128_000)
+    return model
+
+
+@pytest.fixture(scope="module")
+def wide(wide_model):
+    adapters = [f"--adapter={name}={TINY / 'adapters' / name}" for name in "ab"]
+
+    with LocalWorker(wide_model, "--kv-tokens=16384", "--threads=1", *adapters) as worker:
+        yield worker
+
+
+def constrained(adapter, max_tokens, **constraint):
+    sampling = {"temperature": 1, "seed": 0}
+    fields = {"adapter": adapter, "max_tokens": max_tokens, "ignore_eos": True}
+    return prompt([5], sampling=sampling, **fields, **constraint)
+
+
+def tokens_beside(worker, visitor, crowd):
+    """Count the crowd's tokens until the visitor's answer ends."""
+    count = 0
+
+    with closing(worker.client.generate(visitor, *crowd)) as pieces:
+        for piece in pieces:
+            if piece.index == 0 and piece.finish:
+                assert piece.finish != piece.FINISH_ERROR, piece.message
+                return count
+            count += len(piece.tokens) if piece.index > 0 else 0
+
+
+@pytest.mark.unsanitized
+def test_one_adapters_many_costly_masks_do_not_starve_anothers(wide):
+    """With one queue for all, the crowd would get 16 tokens for each of the visitor's."""
+    crowd = [constrained("a", 500, grammar=COSTLY_GRAMMAR)] * 16
+    assert tokens_beside(wide, constrained("b", 10, grammar=COSTLY_GRAMMAR), crowd) < 100
+
+
+@pytest.mark.unsanitized
+def test_an_email_address_does_not_wait_for_anothers_patterns(wide):
+    line = json.dumps({"type": "string", "pattern": "^.{1,500}$"})
+    email = json.dumps({"type": "string", "format": "email"})
+    crowd = [constrained("a", 500, json_schema=line)] * 16
+
+    before = wide.processor_seconds()
+    tokens_beside(wide, constrained("b", 40, json_schema=email), crowd)
+    assert wide.processor_seconds() < before + 10
+
+
 @pytest.mark.unsanitized
 @pytest.mark.parametrize(("prompts", "choices"), [(8, 128), (1024, 1)])
-def test_costly_masks_end_with_their_caller(tmp_path, prompts, choices):
-    """Each of these masks takes tens of milliseconds, and there are 1,024 for every token."""
-    model = make_model(tmp_path)
-    widen_vocabulary(model, 128_000)
+def test_costly_masks_end_with_their_caller(wide_model, prompts, choices):
+    """There are 1,024 masks for every token."""
     body = {"prompt": [[5]] * prompts, "n": choices, "max_tokens": 2000, "ignore_eos": True}
-    body |= {"structured_outputs": {"regex": ".{0,2000}"}}
+    body |= {"structured_outputs": {"grammar": COSTLY_GRAMMAR}}
 
-    with LocalWorker(model, HTTP, "--kv-tokens=65536", "--threads=1") as worker:
+    with LocalWorker(wide_model, HTTP, "--kv-tokens=65536", "--threads=1") as worker:
         assert complete(worker, [5], structured_outputs=body["structured_outputs"]) == 200
         before = worker.processor_seconds()
         with closing(connect(worker)) as connection:

@@ -25,7 +25,7 @@ if xgrammar_folder != ''
   # operator new and operator delete go through meter.cpp, whose std::string stays private.
   xgrammar_link_args = [
     '-Wl,--wrap=_Znwm,--wrap=_ZdlPv,--wrap=_ZdlPvm',
-    '-Wl,--exclude-libs,libxgrammar_wrapper.a',
+    '-Wl,--exclude-libs,libxgrammar_wrapper.a:libxgrammar.a',
   ]
 
   install_data(
