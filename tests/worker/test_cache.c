@@ -17,8 +17,8 @@
 /* How to make one value, which is a pointer to its recipe. */
 typedef struct Recipe {
     uint8_t key;
-    StatusCode code;
     bool is_gated;
+    StatusCode code;
     struct Recipe *needs; /* An essential value that this one holds. */
 
     CacheEntry *needed;
@@ -210,7 +210,7 @@ END_TEST
 
 START_TEST(a_waiter_makes_the_value_if_the_first_caller_gives_up)
 {
-    static Recipe doomed = {0, STATUS_CANCELLED, .is_gated = true};
+    static Recipe doomed = {.is_gated = true, .code = STATUS_CANCELLED};
     pthread_t first;
     pthread_t second;
     void *result = NULL;
