@@ -8,6 +8,7 @@
 #include "common/log.h"
 #include "loader/file.h"
 #include "loader/json_memory.h"
+#include "loader/long_numbers.h"
 
 #define EXCERPT_SIZE 100
 
@@ -67,18 +68,34 @@ static Status parse_object(Text text, size_t flags, JsonProgress progress, json_
 
 Status json_parse_object(Text text, size_t flags, json_t **object)
 {
-    return json_parse_with_progress(text, flags, (JsonProgress){0}, object);
+    return parse_object(text, flags, (JsonProgress){0}, &(json_error_t){0}, object);
 }
 
-Status json_parse_with_progress(Text text, size_t flags, JsonProgress progress, json_t **object)
+Status json_parse_request(Text text, JsonProgress progress, json_t *long_numbers, json_t **object)
 {
-    json_error_t error;
+    Placeholders placeholders = {0};
+    json_t *parsed = NULL;
+    Status status = long_numbers_hide(text, &placeholders);
 
-    return parse_object(text, flags, progress, &error, object);
+    if (placeholders.text.size > 0) {
+        text = text_of_buffer(&placeholders.text);
+        progress = (JsonProgress){0};
+    }
+    if (!failed(status)) {
+        status = parse_object(text, JSON_ALLOW_NUL, progress, &(json_error_t){0}, &parsed);
+    }
+    if (!failed(status)) {
+        status = long_numbers_restore(&placeholders, parsed, long_numbers);
+    }
+    if (!failed(status)) {
+        *object = json_incref(parsed);
+    }
+    json_decref(parsed);
+    buffer_free(&placeholders.text);
+    return status;
 }
 
-/* The offset of the quote that ends the string which starts at `start`, or one past the text. */
-static size_t end_of_string(Text text, size_t start)
+size_t json_end_of_string(Text text, size_t start)
 {
     size_t at = start + 1;
 
@@ -99,7 +116,7 @@ Status json_check_values(Text text, size_t *tree_size)
 
         if (next == '"') {
             count += STRING_WEIGHT;
-            at = end_of_string(text, at);
+            at = json_end_of_string(text, at);
         } else if (next == '[' || next == '{') {
             count += next == '[' ? LIST_WEIGHT : OBJECT_WEIGHT;
         } else if (next > ' ' && next != ',' && next != ':' && next != ']' && next != '}') {
@@ -119,7 +136,7 @@ Status json_check_values(Text text, size_t *tree_size)
     return success();
 }
 
-Status json_parse_embedded(Text text, size_t *room, json_t **object)
+Status json_take_room(Text text, size_t *room)
 {
     size_t tree_size = 0;
 
@@ -130,7 +147,13 @@ Status json_parse_embedded(Text text, size_t *room, json_t **object)
                        MAX_EMBEDDED_JSON / MEBIBYTE);
     }
     *room -= tree_size;
-    return json_parse_object(text, JSON_ALLOW_NUL, object);
+    return success();
+}
+
+Status json_parse_embedded(Text text, size_t *room, json_t *long_numbers, json_t **object)
+{
+    TRY(json_take_room(text, room));
+    return json_parse_request(text, (JsonProgress){0}, long_numbers, object);
 }
 
 Status json_parse_config(const char *name, Text text, json_t **object)

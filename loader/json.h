@@ -25,7 +25,14 @@ typedef struct {
     void *context;
 } JsonProgress;
 
-Status json_parse_with_progress(Text text, size_t flags, JsonProgress progress, json_t **object);
+/*
+ * Parses a caller's JSON, whose strings may hold NULs and whose numbers may have any size.
+ * `long_numbers` is the table of long_numbers.h, or NULL.
+ */
+Status json_parse_request(Text text, JsonProgress progress, json_t *long_numbers, json_t **object);
+
+/* The offset of the quote that ends the string which starts at `start`, or one past the text. */
+size_t json_end_of_string(Text text, size_t start);
 
 /*
  * For a caller's JSON, before it is parsed: three bytes of text, "{},", become 240 of tree. It
@@ -35,7 +42,10 @@ Status json_check_values(Text text, size_t *tree_size);
 
 /* For a schema or a call's arguments in a string. `room` starts at this for each prompt. */
 #define MAX_EMBEDDED_JSON (32 * MEBIBYTE)
-Status json_parse_embedded(Text text, size_t *room, json_t **object);
+Status json_parse_embedded(Text text, size_t *room, json_t *long_numbers, json_t **object);
+
+/* The first half of json_parse_embedded, which fails only for a limit. */
+Status json_take_room(Text text, size_t *room);
 
 /*
  * Parses an object that people edit. A field that they add may be there already, further down,

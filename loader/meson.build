@@ -29,6 +29,7 @@ loader_library = static_library(
     'invocation.c',
     'json.c',
     'json_memory.c',
+    'long_numbers.c',
     'model_config.c',
     'model_digest.c',
     'model_files.c',

@@ -168,7 +168,23 @@ Status chat_add_message(Chat *chat, Text role, Text content)
                                                                : out_of_memory("a message");
 }
 
-Status chat_parse_call(json_t *call, size_t *room)
+static Status parse_arguments(json_t *arguments, size_t *room, json_t *long_numbers,
+                              json_t **parsed)
+{
+    Text text = json_text(arguments);
+    size_t start = strspn(text.data, " \t\r\n");
+
+    TRY(json_take_room(text, room));
+    Status status = json_parse_request(text, (JsonProgress){0}, long_numbers, parsed);
+
+    if (status.code == STATUS_INVALID_ARGUMENT && (start == text.size || text.data[start] == '{')) {
+        *parsed = json_pack("{sO}", "invalid_json", arguments);
+        return success();
+    }
+    return status;
+}
+
+Status chat_parse_call(json_t *call, size_t *room, json_t *long_numbers)
 {
     json_t *function = json_field(call, "function");
     json_t *arguments = json_field(function, "arguments");
@@ -187,7 +203,7 @@ Status chat_parse_call(json_t *call, size_t *room)
     if (json_is_unset(arguments)) {
         parsed = json_object();
     } else if (json_is_string(arguments)) {
-        TRY(status_of_field("arguments", json_parse_embedded(json_text(arguments), room, &parsed)));
+        TRY(status_of_field("arguments", parse_arguments(arguments, room, long_numbers, &parsed)));
     } else {
         return json_wrong_field(function, "arguments", "a JSON object in a string");
     }
@@ -195,7 +211,7 @@ Status chat_parse_call(json_t *call, size_t *room)
                                                                    : out_of_memory("a message");
 }
 
-Status chat_parse_calls(json_t *message, size_t *room)
+Status chat_parse_calls(json_t *message, size_t *room, json_t *long_numbers)
 {
     json_t *calls = json_field(message, "tool_calls");
 
@@ -204,7 +220,7 @@ Status chat_parse_calls(json_t *message, size_t *room)
     }
     for (size_t index = 0; index < json_array_size(calls); index++) {
         TRY(status_of_item("tool_calls", index,
-                           chat_parse_call(json_array_get(calls, index), room)));
+                           chat_parse_call(json_array_get(calls, index), room, long_numbers)));
     }
     return success();
 }
@@ -214,7 +230,19 @@ void chat_free(Chat *chat)
     json_decref(chat->messages);
     json_decref(chat->variables);
     json_decref(chat->tools);
+    json_decref(chat->documents);
+    json_decref(chat->long_numbers);
     *chat = (Chat){0};
+}
+
+Chat chat_share(const Chat *chat)
+{
+    json_incref(chat->messages);
+    json_incref(chat->variables);
+    json_incref(chat->tools);
+    json_incref(chat->documents);
+    json_incref(chat->long_numbers);
+    return *chat;
 }
 
 static bool is_plain_word(Text text)
@@ -222,43 +250,61 @@ static bool is_plain_word(Text text)
     return strspn(text.data, WORD_CHARACTERS) == text.size;
 }
 
-/* Appends a string that is a plain word, and nothing else. */
-static void trust_word(json_t **trusted, json_t *value)
+static Status trust(Buffer *trusted, Text text)
 {
-    if (json_is_string(value) && is_plain_word(json_text(value))) {
-        json_list_append(trusted, json_incref(value));
+    return buffer_append(trusted, &text, sizeof text);
+}
+
+/* Trusts a string that is a plain word, and nothing else. */
+static Status trust_word(Buffer *trusted, const json_t *value)
+{
+    return json_is_string(value) && is_plain_word(json_text(value))
+               ? trust(trusted, json_text(value))
+               : success();
+}
+
+static Status trust_message(Buffer *trusted, const Chat *chat, size_t index)
+{
+    const json_t *message = json_array_get(chat->messages, index);
+    const char *content = json_text(json_field(message, "content")).data;
+    Spans own = chat->own_content != NULL ? chat->own_content[index] : (Spans){0};
+
+    for (size_t number = 0; number < spans_count(&own); number++) {
+        Span span = spans_at(&own, number);
+
+        TRY(trust(trusted, (Text){content + span.start, span.end - span.start}));
     }
+    return trust_word(trusted, json_field(message, "role"));
 }
 
 /*
- * Lists the strings that a template may build special tokens from. Those are the format's own, and
- * roles and settings that are plain words, for templates such as `'<|' + message.role + '|>'`.
- * NULL for no memory.
+ * Lists the texts that a template may build special tokens from. Those are the format's own, what
+ * the worker has written into messages, and roles and settings that are plain words, for templates
+ * such as `'<|' + message.role + '|>'`.
  */
-static json_t *list_trusted(json_t *special_tokens, const Chat *chat)
+static Status list_trusted(json_t *special_tokens, const Chat *chat, Buffer *trusted)
 {
-    json_t *trusted = json_array();
     const char *name = NULL;
     json_t *value = NULL;
 
     json_object_foreach (special_tokens, name, value) {
-        json_list_append(&trusted, json_incref(value));
+        TRY(trust(trusted, json_text(value)));
     }
     json_object_foreach (chat->variables, name, value) {
-        trust_word(&trusted, value);
+        TRY(trust_word(trusted, value));
     }
     for (size_t index = 0; index < json_array_size(chat->messages); index++) {
-        trust_word(&trusted, json_field(json_array_get(chat->messages, index), "role"));
+        TRY(trust_message(trusted, chat, index));
     }
-    return trusted;
+    return success();
 }
 
 /* Adds what transformers gives a template beside the special tokens. False for no memory. */
 static bool add_chat_variables(const Chat *chat, json_t *variables)
 {
     bool opens_turn = !chat->omits_generation_prompt && !chat->continues_final_message;
-    json_t *fixed = json_pack("{sO sO? sn sb}", "messages", chat->messages, "tools", chat->tools,
-                              "documents", "add_generation_prompt", opens_turn);
+    json_t *fixed = json_pack("{sO sO? sO? sb}", "messages", chat->messages, "tools", chat->tools,
+                              "documents", chat->documents, "add_generation_prompt", opens_turn);
 
     return json_object_update_new(variables, fixed) == 0 &&
            (chat->variables == NULL || json_object_update(variables, chat->variables) == 0);
@@ -294,15 +340,22 @@ static Status render(const ChatFormat *format, const Chat *chat, Writing *writin
     bool is_for_tools = chat->tools != NULL && author->tool_source.size > 0;
     Text source = text_of_buffer(is_for_tools ? &author->tool_source : &author->source);
 
+    /* The chat's variables may replace a special token, whose address must then stay taken. */
+    json_t *special_tokens = json_object();
     json_t *variables = json_object();
-    json_t *trusted = copy_special_tokens(format, variables) ? list_trusted(variables, chat) : NULL;
+    VariableNotes notes = {.long_numbers = chat->long_numbers};
+    bool is_whole = copy_special_tokens(format, special_tokens) &&
+                    json_object_update(variables, special_tokens) == 0 &&
+                    add_chat_variables(chat, variables);
     Status status =
-        trusted != NULL && add_chat_variables(chat, variables)
-            ? status_within(place_of(author), jinja_render(source, variables, trusted, writing))
-            : out_of_memory("a chat");
+        is_whole ? list_trusted(special_tokens, chat, &notes.trusted) : out_of_memory("a chat");
 
-    json_decref(trusted);
+    if (!failed(status)) {
+        status = status_within(place_of(author), jinja_render(source, variables, &notes, writing));
+    }
+    buffer_free(&notes.trusted);
     json_decref(variables);
+    json_decref(special_tokens);
     return status;
 }
 

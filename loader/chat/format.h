@@ -3,6 +3,7 @@
 
 #include "loader/hash.h"
 #include "loader/json.h"
+#include "loader/tokenizer/spans.h"
 
 /* Zeroed, it can be freed. */
 typedef struct ChatFormat {
@@ -45,18 +46,27 @@ typedef struct {
     bool adds_special_tokens;     /* For the tokenizer, beyond those that the template writes. */
     json_t *tools;                /* As they were sent; or NULL. */
     bool parses_special_tokens;   /* A special token that the chat spells out becomes that token. */
+    json_t *documents;            /* As they were sent; or NULL. */
+    json_t *long_numbers;         /* The table of long_numbers.h for all of the above; or NULL. */
+
+    /* For each message, the parts of its content that the worker wrote, and so trusts; or NULL. */
+    const Spans *own_content;
 } Chat;
 
 /* For a chat that starts zeroed and owns its JSON. */
 Status chat_add_message(Chat *chat, Text role, Text content);
 void chat_free(Chat *chat);
 
+/* A copy with its own references to the same JSON, for chat_free. */
+Chat chat_share(const Chat *chat);
+
 /*
  * Checks a message's `tool_calls`, and parses their `arguments`: clients send those as strings, and
- * templates expect objects. For `room`, see json_parse_embedded.
+ * templates expect objects. Arguments that begin an object and do not parse, as when an answer was
+ * cut off, become {"invalid_json": TEXT}. For the other two parameters, see json_parse_embedded.
  */
-Status chat_parse_calls(json_t *message, size_t *room);
-Status chat_parse_call(json_t *call, size_t *room);
+Status chat_parse_calls(json_t *message, size_t *room, json_t *long_numbers);
+Status chat_parse_call(json_t *call, size_t *room, json_t *long_numbers);
 
 struct Writing; /* See writing.h. */
 

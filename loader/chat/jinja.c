@@ -40,14 +40,25 @@ static void render(Jinja *jinja, Text source, const json_t *variables, Writing *
     render_block(jinja, open_scope(jinja, root, &outermost), root->first, output);
 }
 
-Status jinja_render(Text source, const json_t *variables, const json_t *trusted, Writing *output)
+static void take_notes(Jinja *jinja, const VariableNotes *notes)
+{
+    const Text *trusted = (const Text *)notes->trusted.data;
+
+    for (size_t index = 0; index < notes->trusted.size / sizeof *trusted; index++) {
+        trust_text(jinja, trusted[index]);
+    }
+    jinja->long_numbers = notes->long_numbers;
+}
+
+Status jinja_render(Text source, const json_t *variables, const VariableNotes *notes,
+                    Writing *output)
 {
     Jinja jinja;
 
     TRY(jinja_check_source(source));
     jinja_begin(&jinja);
-    for (size_t index = 0; index < json_array_size(trusted); index++) {
-        trust_text(&jinja, json_text(json_array_get(trusted, index)));
+    if (notes != NULL) {
+        take_notes(&jinja, notes);
     }
     render(&jinja, source, variables, output);
     return jinja_end(&jinja);

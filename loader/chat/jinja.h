@@ -18,8 +18,12 @@ Status jinja_check_source(Text source);
 /* Fails for a template that Jinja cannot parse, and not for one that only uses what we lack. */
 Status jinja_check_syntax(Text source);
 
-/*
- * Appends to `output`. `variables` is an object. `trusted` is NULL, or a list of the strings within
- * it that are as trusted as the template.
- */
-Status jinja_render(Text source, const json_t *variables, const json_t *trusted, Writing *output);
+/* What a template's variables do not say of themselves. */
+typedef struct {
+    Buffer trusted; /* Of Text: the parts of their strings that are as trusted as the template. */
+    const json_t *long_numbers; /* The table of long_numbers.h, or NULL. */
+} VariableNotes;
+
+/* Appends to `output`. `variables` is an object, and `notes` may be NULL. */
+Status jinja_render(Text source, const json_t *variables, const VariableNotes *notes,
+                    Writing *output);

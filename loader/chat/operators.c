@@ -132,6 +132,9 @@ static const Value *calculate(Jinja *jinja, Operator operation, const Value *lef
     if (divides && real_of(right) == 0) {
         return fail(jinja, "'%s' divides by zero", spellings[operation]);
     }
+    if (is_long_integer(left) || is_long_integer(right)) {
+        return refuse_large_integer(jinja);
+    }
     if (!is_integer(left) || !is_integer(right) ||
         (operation == OPERATOR_POWER && right->integer < 0)) {
         return calculate_floats(jinja, operation, real_of(left), real_of(right));
@@ -274,6 +277,9 @@ const Value *apply_operator(Jinja *jinja, Operator operation, const Value *left,
 
 const Value *apply_sign(Jinja *jinja, bool is_minus, const Value *value)
 {
+    if (is_long_integer(value)) {
+        return refuse_large_integer(jinja);
+    }
     if (value->kind == VALUE_FLOAT) {
         return make_float(jinja, is_minus ? -value->real : value->real);
     }

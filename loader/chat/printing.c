@@ -170,7 +170,11 @@ static void append_repr(Jinja *jinja, Writing *output, const Value *value)
         append_integer(jinja, output, value->integer);
         break;
     case VALUE_FLOAT:
-        append_float(jinja, output, value->real);
+        if (value->spelling.size > 0) {
+            append_own(jinja, output, value->spelling);
+        } else {
+            append_float(jinja, output, value->real);
+        }
         break;
     case VALUE_STRING:
         append_string_repr(jinja, output, value);

@@ -42,6 +42,8 @@ typedef struct {
     /* A tsearch tree of the addresses that are trusted, and its latest entry: see writing.h. */
     void *trusted;
     Span *newest_trusted;
+
+    const struct json_t *long_numbers; /* See long_numbers.h. It may be NULL. */
 } Jinja;
 
 void jinja_begin(Jinja *jinja);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "loader/chat/characters.h"
+#include "loader/long_numbers.h"
 
 /* Strings that start at `data` share it. Only the longest, which has `size` bytes, may grow. */
 struct Room {
@@ -218,9 +219,14 @@ const Value *value_of_json(Jinja *jinja, const json_t *json)
     if (json_is_string(json)) {
         return make_string(jinja, json_text(json));
     }
-    if (json_is_number(json)) {
-        return json_is_real(json) ? make_float(jinja, json_real_value(json))
-                                  : make_integer(jinja, json_integer_value(json));
+    if (json_is_integer(json)) {
+        return make_integer(jinja, json_integer_value(json));
+    }
+    if (json_is_real(json)) {
+        Text spelling = long_number_spelling(jinja->long_numbers, json);
+
+        return make_value(
+            jinja, (Value){VALUE_FLOAT, .real = json_real_value(json), .spelling = spelling});
     }
     if (json_is_boolean(json)) {
         return make_boolean(json_is_true(json));

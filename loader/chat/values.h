@@ -6,6 +6,8 @@
  */
 #pragma once
 
+#include <string.h>
+
 #include "loader/chat/writing.h"
 #include "loader/json.h"
 
@@ -64,12 +66,15 @@ struct Value {
     bool is_markup; /* A string that `safe` marked: what is added to it gets HTML escapes. */
     union {
         int64_t integer; /* Of a boolean too. */
-        double real;
         Items items;
         Fields *fields;
         Iterator *iterator;
         Loop *loop;
         const Macro *macro;
+        struct {
+            double real;
+            Text spelling; /* Of a long number in the variables, which prints so; or empty. */
+        };
         struct {
             Text text;
             Room *room; /* Where the string can grow without a copy; or NULL. */
@@ -141,6 +146,13 @@ static inline bool is_integer(const Value *value)
 static inline bool is_number(const Value *value)
 {
     return is_integer(value) || value->kind == VALUE_FLOAT;
+}
+
+/* An integer of over 64 bits is a float with a spelling. It can be printed and compared. */
+static inline bool is_long_integer(const Value *value)
+{
+    return value->kind == VALUE_FLOAT && value->spelling.size > 0 &&
+           strpbrk(value->spelling.data, ".eE") == NULL;
 }
 
 static inline double real_of(const Value *number)

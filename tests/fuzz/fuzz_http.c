@@ -90,6 +90,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                      &response);
     }
     json_decref(body);
+    json_decref(request.long_numbers);
     buffer_free(&request.body);
     memory_account_close(&request.memory);
     return 0;

@@ -36,7 +36,7 @@ Status output_format_read(OutputFormat *format, FormatKind kind, const char *fie
     }
     if (kind == FORMAT_SCHEMA) {
         return status_of_field(
-            field, json_parse_embedded(text, &(size_t){MAX_EMBEDDED_JSON}, &format->value));
+            field, json_parse_embedded(text, &(size_t){MAX_EMBEDDED_JSON}, NULL, &format->value));
     }
     if (utf8_valid_prefix(text.data, text.size) < text.size) {
         return status_of_field(field, failure(STATUS_INVALID_ARGUMENT, "it is not valid UTF-8"));

@@ -43,6 +43,7 @@ static Status read_parameters(Completion *completion)
     Parameters *parameters = &completion->parameters;
     Prompt *common = &parameters->common;
 
+    parameters->long_numbers = completion->request->long_numbers;
     TRY(http_certificate(completion->request, &parameters->certificate));
     TRY(completion->dialect->read_parameters(completion->body, parameters));
     common->adapter = parameters->model != NULL ? adapter_of_model(serving, parameters->model) : "";

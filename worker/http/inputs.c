@@ -157,7 +157,7 @@ static void drop_nulls(json_t *message)
     }
 }
 
-static Status tidy_message(json_t *message, size_t *room)
+static Status tidy_message(json_t *message, size_t *room, json_t *long_numbers)
 {
     static const char *const refused[] = {"function_call", "audio"};
 
@@ -175,7 +175,7 @@ static Status tidy_message(json_t *message, size_t *room)
     if (json_is_unset(json_field(message, "tool_calls"))) {
         json_object_del(message, "tool_calls");
     }
-    TRY(chat_parse_calls(message, room));
+    TRY(chat_parse_calls(message, room, long_numbers));
 
     if (json_field_is(message, "role", "developer")) {
         TRY(set_string(message, "role", text_of("system")));
@@ -200,7 +200,7 @@ static Status turn_off_reasoning(json_t *body)
                : out_of_memory("a chat");
 }
 
-Status inputs_read_chat(json_t *body, Chat *chat)
+Status inputs_read_chat(json_t *body, json_t *long_numbers, Chat *chat)
 {
     const json_t *variables = json_field(body, "chat_template_kwargs");
     bool adds_generation_prompt = true;
@@ -213,7 +213,7 @@ Status inputs_read_chat(json_t *body, Chat *chat)
         TRY(turn_off_reasoning(body));
     }
     *chat = (Chat){json_field(body, "messages"), json_field(body, "chat_template_kwargs"),
-                   !adds_generation_prompt};
+                   !adds_generation_prompt, .long_numbers = long_numbers};
     TRY(json_get_bool(body, "add_special_tokens", &chat->adds_special_tokens));
     TRY(json_get_bool(body, "parse_special_tokens", &chat->parses_special_tokens));
     TRY(json_get_bool(body, "continue_final_message", &chat->continues_final_message));
@@ -225,7 +225,7 @@ Status inputs_read_chat(json_t *body, Chat *chat)
     size_t room = MAX_EMBEDDED_JSON;
     for (size_t index = 0; index < json_array_size(chat->messages); index++) {
         TRY(status_of_item("messages", index,
-                           tidy_message(json_array_get(chat->messages, index), &room)));
+                           tidy_message(json_array_get(chat->messages, index), &room, long_numbers)));
     }
 
     chat->tools = json_is_unset(json_field(body, "tools")) ? NULL : json_field(body, "tools");
@@ -239,7 +239,7 @@ Status inputs_from_messages(json_t *body, const Parameters *parameters, const Mo
     PromptInput input = {&parameters->common, format, .chat = &chat,
                          .truncation = parameters->truncation, .shape = &parameters->shape};
 
-    TRY(inputs_read_chat(body, &chat));
+    TRY(inputs_read_chat(body, parameters->long_numbers, &chat));
     TRY(prompts_create(model, parameters->choices, prompts));
     TRY(prompts_add(prompts, model, &input));
     return add_other_choices(parameters, model, prompts);

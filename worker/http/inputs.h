@@ -22,4 +22,4 @@ Status inputs_from_messages(json_t *body, const Parameters *parameters, const Mo
 const json_t *inputs_prompt(const json_t *body, size_t index);
 
 /* The chat points into the body, which is changed to what a template expects. */
-Status inputs_read_chat(json_t *body, Chat *chat);
+Status inputs_read_chat(json_t *body, json_t *long_numbers, Chat *chat);

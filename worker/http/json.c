@@ -17,8 +17,12 @@ Status read_json_body(HttpRequest *request, json_t **object)
 
     TRY(status_within("the request's body", json_check_values(text, &(size_t){0})));
     meter_start(request);
-    return meter_stop(status_within(
-        "the request's body", json_parse_with_progress(text, JSON_ALLOW_NUL, progress, object)));
+    request->long_numbers = json_object();
+
+    Status status = request->long_numbers != NULL
+                        ? json_parse_request(text, progress, request->long_numbers, object)
+                        : out_of_memory("JSON");
+    return meter_stop(status_within("the request's body", status));
 }
 
 Status read_name(const json_t *object, const char *field, const char **name)

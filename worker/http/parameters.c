@@ -56,7 +56,7 @@ static Status read_sampling(const json_t *body, Sampling *sampling)
     TRY(read_number(body, "min_p", 0, 1, &sampling->min_p));
     TRY(read_integer(body, "top_k", -1, UINT32_MAX, &top_k));
     if (seed != NULL && !json_is_integer(seed)) {
-        return json_wrong_field(body, "seed", "a whole number");
+        return json_wrong_field(body, "seed", "a whole number from -2^63 to 2^63 - 1");
     }
 
     /* Here a top_p of zero keeps the likeliest token alone, and a top_k of -1 is off. */

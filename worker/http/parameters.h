@@ -31,6 +31,7 @@ typedef enum {
 typedef struct {
     const char *model;  /* NULL if none was named. */
     Digest certificate; /* As http_certificate gives it, before the body is read. */
+    json_t *long_numbers; /* The request's, which is set then too. */
     size_t choices;     /* For each prompt. */
     bool streams;
     UsagePlace usage_place;

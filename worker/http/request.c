@@ -164,6 +164,7 @@ void http_request_end(HttpRequest *request)
     end_record(request);
     buffer_free(&request->body);
     buffer_free(&request->unsent);
+    json_decref(request->long_numbers);
     memory_account_close(&request->memory);
 
     connection_leave_place(request->connection);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <gnutls/gnutls.h>
+#include <jansson.h>
 #include <microhttpd.h>
 
 #include "common/buffer.h"
@@ -45,6 +46,7 @@ typedef struct {
 
     Buffer body;
     size_t discarded_size; /* Of the body's start, which has been parsed and is no longer held. */
+    json_t *long_numbers;  /* Of the parsed body: see loader/long_numbers.h. */
     MemoryAccount memory;
 
     RequestRecord record;

@@ -4,7 +4,7 @@
 #include "worker/http/completion.h"
 
 /* responses_input.c. Adds to `chat` the `messages` and `tools` that say what the request's do. */
-Status responses_as_chat(json_t *body, json_t *chat);
+Status responses_as_chat(json_t *body, json_t *long_numbers, json_t *chat);
 
 /* responses_objects.c. A response has an item for each part of its one reply. */
 

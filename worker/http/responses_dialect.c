@@ -73,7 +73,7 @@ static Status read_prompts(json_t *body, const Parameters *parameters, const Mod
         json_pack("{sO* sO* sO*}", "chat_template_kwargs", json_field(body, "chat_template_kwargs"),
                   "parse_special_tokens", json_field(body, "parse_special_tokens"),
                   "reasoning_effort", json_field(json_field(body, "reasoning"), "effort"));
-    Status status = chat != NULL ? responses_as_chat(body, chat) : out_of_memory("a chat");
+    Status status = chat != NULL ? responses_as_chat(body, parameters->long_numbers, chat) : out_of_memory("a chat");
 
     if (!failed(status)) {
         status = inputs_from_messages(chat, parameters, model, format, prompts);

@@ -3,7 +3,8 @@
 
 typedef struct {
     json_t *messages;
-    size_t room; /* See json_parse_embedded. */
+    size_t room; /* For this and the next, see json_parse_embedded. */
+    json_t *long_numbers;
 } History;
 
 static Status whole_if(bool is_whole)
@@ -98,7 +99,7 @@ static Status add_call(History *history, json_t *item)
         json_object_set_new(message, "tool_calls", json_array());
     }
     TRY(whole_if(json_array_append_new(json_field(message, "tool_calls"), call) == 0));
-    return chat_parse_call(call, &history->room);
+    return chat_parse_call(call, &history->room, history->long_numbers);
 }
 
 static Status add_output(History *history, const json_t *item)
@@ -172,12 +173,12 @@ static Status add_tool(json_t *tool, json_t *tools)
                                                            "function", function)) == 0);
 }
 
-Status responses_as_chat(json_t *body, json_t *chat)
+Status responses_as_chat(json_t *body, json_t *long_numbers, json_t *chat)
 {
     json_t *tools = json_field(body, "tools");
 
     TRY(whole_if(json_object_update_new(chat, json_pack("{s[] s[]}", "messages", "tools")) == 0));
-    TRY(write_messages(body, &(History){json_field(chat, "messages"), MAX_EMBEDDED_JSON}));
+    TRY(write_messages(body, &(History){json_field(chat, "messages"), MAX_EMBEDDED_JSON, long_numbers}));
 
     if (tools != NULL && !json_is_array(tools)) {
         return json_wrong_field(body, "tools", "a list");

@@ -34,13 +34,13 @@ static Status encode_text(const TextFormat *format, json_t *body, IdList *tokens
                               tokens);
 }
 
-Status tokenizer_encode_chat(const TextFormat *format, json_t *body, IdList *tokens)
+Status tokenizer_encode_chat(const HttpRequest *request, const TextFormat *format, json_t *body, IdList *tokens)
 {
     Buffer text = {0};
     Chat chat;
 
     TRY(fields_refuse_others(body, APPLIED_TO_CHAT));
-    TRY(inputs_read_chat(body, &chat));
+    TRY(inputs_read_chat(body, request->long_numbers, &chat));
 
     Status status = text_format_encode_chat(format, &chat, (TokenLimits){0}, &text, tokens);
     buffer_free(&text);
@@ -70,9 +70,8 @@ Status tokenizer_answer_tokenize(HttpRequest *request, const TextFormat *format,
 
     TRY(json_get_bool(body, "return_token_strs", &wants_names));
     meter_start(request);
-    Status status = json_field(body, "messages") != NULL
-                        ? tokenizer_encode_chat(format, body, &tokens)
-                        : encode_text(format, body, &tokens);
+    Status status = json_field(body, "messages") != NULL ? tokenizer_encode_chat(request, format, body, &tokens)
+                                                         : encode_text(format, body, &tokens);
     if (!failed(status) && tokens.count > MAX_LISTED_TOKENS) {
         status = failure(STATUS_INVALID_ARGUMENT,
                          "%zu tokens is over the limit of %d in one response; send less text",

@@ -53,12 +53,12 @@ static Status add_message(const Wire__ChatMessage *wire, size_t *room, Chat *cha
     for (size_t index = 0; index < wire->n_tool_calls; index++) {
         TRY(add_call(wire->tool_calls[index], json_field(message, "tool_calls")));
     }
-    return chat_parse_calls(message, room);
+    return chat_parse_calls(message, room, chat->long_numbers);
 }
 
-static Status add_tool(const Wire__Tool *wire, size_t *room, json_t *tools)
+static Status add_tool(const Wire__Tool *wire, size_t *room, Chat *chat)
 {
-    json_t *function = json_field(add_function(tools), "function");
+    json_t *function = json_field(add_function(chat->tools), "function");
     json_t *parameters = NULL;
     if (function == NULL) {
         return out_of_memory("a chat");
@@ -69,7 +69,7 @@ static Status add_tool(const Wire__Tool *wire, size_t *room, json_t *tools)
     if (wire->parameters_json.len > 0) {
         TRY(status_of_field(
             "parameters_json",
-            json_parse_embedded(text_from_wire(wire->parameters_json), room, &parameters)));
+            json_parse_embedded(text_from_wire(wire->parameters_json), room, chat->long_numbers, &parameters)));
     }
 
     bool is_whole =
@@ -88,7 +88,7 @@ static Status add_messages_and_tools(const Wire__Chat *wire, Chat *chat)
 
     chat->tools = wire->n_tools > 0 ? json_array() : NULL;
     for (size_t index = 0; index < wire->n_tools; index++) {
-        TRY(status_of_item("tools", index, add_tool(wire->tools[index], &room, chat->tools)));
+        TRY(status_of_item("tools", index, add_tool(wire->tools[index], &room, chat)));
     }
     return success();
 }
@@ -98,6 +98,11 @@ Status chat_from_wire(const Wire__Chat *wire, Chat *chat)
     chat->omits_generation_prompt = wire->omit_generation_prompt;
     chat->continues_final_message = wire->continue_final_message;
     chat->parses_special_tokens = wire->parse_special_tokens;
+
+    chat->long_numbers = json_object();
+    if (chat->long_numbers == NULL) {
+        return out_of_memory("a chat");
+    }
 
     TRY(add_messages_and_tools(wire, chat));
     if (wire->variables_json.len == 0) {
@@ -112,7 +117,7 @@ Status chat_from_wire(const Wire__Chat *wire, Chat *chat)
 
     TRY(status_within("'variables_json'", json_check_values(text, &(size_t){0})));
     return status_within("'variables_json'",
-                         json_parse_object(text, JSON_ALLOW_NUL, &chat->variables));
+                         json_parse_request(text, (JsonProgress){0}, chat->long_numbers, &chat->variables));
 }
 
 Status chat_shape_from_wire(const Wire__Chat *wire, AnswerShape *shape)

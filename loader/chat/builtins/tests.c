@@ -21,7 +21,9 @@ enum {
 
 static const Value *test_kind(const Invocation *call)
 {
-    return make_boolean((KIND(call->subject->kind) & call->builtin->variant) != 0);
+    ValueKind kind = is_long_integer(call->subject) ? VALUE_INTEGER : call->subject->kind;
+
+    return make_boolean((KIND(kind) & call->builtin->variant) != 0);
 }
 
 static const Value *test_iterable(const Invocation *call)

@@ -174,7 +174,7 @@ Status anthropic_answer_count(HttpRequest *request, const TextFormat *format, js
 
     Status status = anthropic_as_chat(body, &chat);
     if (!failed(status)) {
-        status = tokenizer_encode_chat(format, chat, &tokens);
+        status = tokenizer_encode_chat(request, format, chat, &tokens);
     }
     if (!failed(status)) {
         *response = json_pack("{sI}", "input_tokens", (json_int_t)tokens.count);
