@@ -234,6 +234,11 @@ json_t *json_object_join(json_t *object, json_t *fields)
     return object;
 }
 
+json_t *json_copy_or_empty(json_t *object)
+{
+    return object != NULL ? json_object_join(json_object(), json_incref(object)) : json_object();
+}
+
 json_t *ids_to_json(const uint32_t *ids, size_t count)
 {
     json_t *list = json_array();

@@ -72,6 +72,9 @@ void json_object_put(json_t **object, Text key, json_t *value);
 /* Takes both, and gives the first with the second's fields. NULL for no memory. */
 json_t *json_object_join(json_t *object, json_t *fields);
 
+/* A shallow copy of an object, or an empty one for NULL. Unlike json_copy, it loses no field. */
+json_t *json_copy_or_empty(json_t *object);
+
 /* NULL for no memory. */
 json_t *ids_to_json(const uint32_t *ids, size_t count);
 

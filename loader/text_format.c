@@ -361,26 +361,18 @@ Status text_format_encode_within(const TextFormat *format, Text text, bool with_
                             tokens);
 }
 
-static ChatEncoder encoder_of(const TextFormat *format)
-{
-    return (ChatEncoder){&format->chat, format->tokenizer, &format->invocation};
-}
-
 Status text_format_encode_chat(const TextFormat *format, const Chat *chat, TokenLimits limits,
                                Buffer *text, IdList *tokens)
 {
-    ChatEncoder encoder = encoder_of(format);
+    ChatEncoder encoder = {&format->chat, format->tokenizer, &format->invocation};
 
     TRY(text_format_require_tokenizer(format));
     return chat_encode(&encoder, chat, limits, text, tokens);
 }
 
-Status text_format_count_preamble(const TextFormat *format, const Chat *chat, const IdList *tokens,
-                                  size_t *count)
+const Digest *text_format_behaviour(const TextFormat *format)
 {
-    ChatEncoder encoder = encoder_of(format);
-
-    return chat_count_preamble(&encoder, chat, tokens, count);
+    return &format->behaviour;
 }
 
 const Digest *text_format_digest(const TextFormat *format)

@@ -37,16 +37,16 @@ Status text_format_encode(const TextFormat *format, Text text, bool with_templat
 Status text_format_encode_within(const TextFormat *format, Text text, bool with_template,
                                  TokenLimits limits, IdList *tokens);
 
-/* For both, see chat/encoding.h. */
+/* See chat/encoding.h. */
 Status text_format_encode_chat(const TextFormat *format, const Chat *chat, TokenLimits limits,
                                Buffer *text, IdList *tokens);
-Status text_format_count_preamble(const TextFormat *format, const Chat *chat, const IdList *tokens,
-                                  size_t *count);
 
 /*
  * A SHA-256 of the chat templates, the added tokens, the tokenizer's stages and the end tokens,
- * which is the same on every worker. It is NULL where they all equal those of the model's folder.
+ * which is the same on every worker. The second is NULL where they all equal those of the model's
+ * folder.
  */
+const Digest *text_format_behaviour(const TextFormat *format);
 const Digest *text_format_digest(const TextFormat *format);
 
 /* NULL if there is no tokenizer. */

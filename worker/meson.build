@@ -1,3 +1,4 @@
+subdir('chat')
 subdir('cli')
 subdir('constraints')
 subdir('download')
@@ -9,6 +10,7 @@ subdir('serving')
 
 model_library = static_library(
   'model',
+  chat_prompt_sources,
   model_sources,
   dependencies: constraints,
   kwargs: internal_library,

@@ -4,9 +4,6 @@
 #include "loader/chat/characters.h"
 #include "loader/chat/writing.h"
 
-/* U+FFFC, the object replacement character. */
-#define STAND_IN_MESSAGE "\xEF\xBF\xBC"
-
 static bool has_special_token(const Vocabulary *vocabulary, const IdList *tokens)
 {
     for (size_t index = 0; index < tokens->count; index++) {
@@ -131,50 +128,4 @@ Status chat_encode(const ChatEncoder *encoder, const Chat *chat, TokenLimits lim
     spans_free(&writing.trusted);
     *text = writing.text;
     return status;
-}
-
-/* The leading system messages, and then a user's message that is nobody's. NULL for no memory. */
-static json_t *stand_in_messages(const json_t *messages)
-{
-    json_t *list = json_array();
-
-    for (size_t index = 0; index < json_array_size(messages); index++) {
-        json_t *message = json_array_get(messages, index);
-
-        if (!is_among(json_text(json_field(message, "role")), "system developer")) {
-            break;
-        }
-        json_list_append(&list, json_incref(message));
-    }
-    json_list_append(&list, json_pack("{ss ss}", "role", "user", "content", STAND_IN_MESSAGE));
-    return list;
-}
-
-/*
- * A template may put the system prompt and the tools anywhere, even inside the first user's turn.
- * So the preamble is what the chat has in common with one that lacks its conversation.
- */
-Status chat_count_preamble(const ChatEncoder *encoder, const Chat *chat, const IdList *tokens,
-                           size_t *count)
-{
-    Chat stand_in = {stand_in_messages(chat->messages), chat->variables,
-                     .adds_special_tokens = chat->adds_special_tokens, .tools = chat->tools,
-                     .parses_special_tokens = chat->parses_special_tokens};
-    Buffer text = {0};
-    IdList other = {0};
-    Status status = stand_in.messages != NULL
-                        ? chat_encode(encoder, &stand_in, (TokenLimits){0}, &text, &other)
-                        : out_of_memory("a chat");
-
-    for (*count = 0; *count < smaller(tokens->count, other.count) &&
-                     tokens->items[*count] == other.items[*count];) {
-        (*count)++;
-    }
-    json_decref(stand_in.messages);
-    buffer_free(&text);
-    id_list_free(&other);
-
-    /* A template that raises an error for the stand-in leaves no preamble. */
-    bool has_raised = status.code == STATUS_INVALID_ARGUMENT || status.code == STATUS_UNIMPLEMENTED;
-    return has_raised ? success() : status;
 }

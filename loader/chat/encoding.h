@@ -16,10 +16,3 @@ typedef struct {
 /* `tokens` starts empty, and so does `text`, which receives the chat as it was rendered. */
 Status chat_encode(const ChatEncoder *encoder, const Chat *chat, TokenLimits limits, Buffer *text,
                    IdList *tokens);
-
-/*
- * Counts the chat's first `tokens` that come of its leading system messages, its tools and its
- * variables alone, and so say nothing of the conversation after them.
- */
-Status chat_count_preamble(const ChatEncoder *encoder, const Chat *chat, const IdList *tokens,
-                           size_t *count);

@@ -107,6 +107,14 @@ static const ChatFormat *author_of(const ChatFormat *format)
     return format->source.size == 0 && format->model != NULL ? format->model : format;
 }
 
+Text chat_format_source(const ChatFormat *format, bool has_tools)
+{
+    const ChatFormat *author = author_of(format);
+
+    return text_of_buffer(has_tools && author->tool_source.size > 0 ? &author->tool_source
+                                                                    : &author->source);
+}
+
 /* Hashes the special tokens that the template names, in the order in which it names them. */
 static void hash_template(const ChatFormat *format, Text source, Hash *hash)
 {
@@ -337,8 +345,7 @@ static const char *place_of(const ChatFormat *format)
 static Status render(const ChatFormat *format, const Chat *chat, Writing *writing)
 {
     const ChatFormat *author = author_of(format);
-    bool is_for_tools = chat->tools != NULL && author->tool_source.size > 0;
-    Text source = text_of_buffer(is_for_tools ? &author->tool_source : &author->source);
+    Text source = chat_format_source(format, chat->tools != NULL);
 
     /* The chat's variables may replace a special token, whose address must then stay taken. */
     json_t *special_tokens = json_object();

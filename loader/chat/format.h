@@ -32,6 +32,9 @@ Status chat_format_check(const ChatFormat *format);
 /* Hashes all that its renderings depend on: the templates, and the special tokens they name. */
 void chat_format_hash(const ChatFormat *format, Hash *hash);
 
+/* The template that renders a chat with tools, or one without. */
+Text chat_format_source(const ChatFormat *format, bool has_tools);
+
 /* Empty if there is none. */
 Text chat_end_token(const ChatFormat *format);
 

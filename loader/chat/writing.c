@@ -12,6 +12,27 @@ void writing_free(Writing *writing)
     spans_free(&writing->trusted);
 }
 
+Status writing_add(Writing *writing, Text text, bool is_trusted)
+{
+    size_t start = writing->text.size;
+
+    TRY(buffer_append(&writing->text, text.data, text.size));
+    return is_trusted ? spans_add(&writing->trusted, (Span){start, writing->text.size}) : success();
+}
+
+Status writing_add_writing(Writing *writing, const Writing *other)
+{
+    size_t start = writing->text.size;
+
+    TRY(writing_add(writing, text_of_buffer(&other->text), false));
+    for (size_t index = 0; index < spans_count(&other->trusted); index++) {
+        Span span = spans_at(&other->trusted, index);
+
+        TRY(spans_add(&writing->trusted, (Span){start + span.start, start + span.end}));
+    }
+    return success();
+}
+
 static Span addresses_of(Text text)
 {
     return (Span){(uintptr_t)text.data, (uintptr_t)text.data + text.size};

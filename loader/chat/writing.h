@@ -17,6 +17,10 @@ typedef struct Writing {
 
 void writing_free(Writing *writing);
 
+/* Both append outside a rendering. */
+Status writing_add(Writing *writing, Text text, bool is_trusted);
+Status writing_add_writing(Writing *writing, const Writing *other);
+
 /* The text's memory must last as long as the rendering. */
 void trust_text(Jinja *jinja, Text text);
 

@@ -36,14 +36,17 @@ static Status encode_text(const TextFormat *format, json_t *body, IdList *tokens
 
 Status tokenizer_encode_chat(const HttpRequest *request, const TextFormat *format, json_t *body, IdList *tokens)
 {
-    Buffer text = {0};
     Chat chat;
+    ChatRequest wanted = {format, &chat, request->serving->model->rulebook.call_format,
+                          json_field_is(body, "tool_choice", "none")};
+    ChatPrompt prompt = {0};
 
     TRY(fields_refuse_others(body, APPLIED_TO_CHAT));
     TRY(inputs_read_chat(body, request->long_numbers, &chat));
 
-    Status status = text_format_encode_chat(format, &chat, (TokenLimits){0}, &text, tokens);
-    buffer_free(&text);
+    Status status = chat_prompt_encode(&wanted, (TokenLimits){0}, &prompt);
+    *tokens = prompt.tokens;
+    buffer_free(&prompt.text);
     return status;
 }
 

@@ -39,24 +39,35 @@ void prompts_destroy(Prompts *prompts)
     *prompts = (Prompts){0};
 }
 
-static Status tokenize_within(const PromptInput *input, TokenLimits limits, IdList *tokens)
+static ChatRequest chat_request(const Model *model, const PromptInput *input)
+{
+    return (ChatRequest){input->format, input->chat, model->rulebook.call_format,
+                         input->shape != NULL && input->shape->tools.choice == TOOLS_NONE};
+}
+
+static Status tokenize_within(const Model *model, const PromptInput *input, TokenLimits limits,
+                              PromptStorage *storage)
 {
     if (input->text != NULL) {
         return text_format_encode_within(input->format, *input->text, !input->omits_special_tokens,
-                                         limits, tokens);
+                                         limits, &storage->tokens);
     }
     if (input->chat == NULL) {
-        return id_list_extend(tokens, input->settings->tokens, input->settings->token_count);
+        return id_list_extend(&storage->tokens, input->settings->tokens,
+                              input->settings->token_count);
     }
 
-    Buffer text = {0};
-    Status status = text_format_encode_chat(input->format, input->chat, limits, &text, tokens);
+    ChatRequest request = chat_request(model, input);
+    ChatPrompt prompt = {0};
+    Status status = chat_prompt_encode(&request, limits, &prompt);
 
-    buffer_free(&text);
+    storage->tokens = prompt.tokens;
+    storage->call_format = prompt.call_format;
+    buffer_free(&prompt.text);
     return status;
 }
 
-static Status tokenize(const Model *model, const PromptInput *input, IdList *tokens)
+static Status tokenize(const Model *model, const PromptInput *input, PromptStorage *storage)
 {
     size_t context = engine_info(model->engine)->max_context;
     size_t most = context + COUNTED_PAST_CONTEXT;
@@ -64,7 +75,7 @@ static Status tokenize(const Model *model, const PromptInput *input, IdList *tok
 
     /* One token more than is kept shows that the prompt was truncated. */
     TokenLimits limits = kept > 0 ? (TokenLimits){.last = kept + 1} : (TokenLimits){.most = most};
-    Status status = tokenize_within(input, limits, tokens);
+    Status status = tokenize_within(model, input, limits, storage);
 
     if (status.code == STATUS_OUT_OF_RANGE) {
         return failure(STATUS_OUT_OF_RANGE,
@@ -86,15 +97,17 @@ static void truncate_prompt(const Model *model, size_t truncation, Prompt *promp
 }
 
 /* A prompt that names nobody shares all its pages, with all other such prompts. */
-static Status count_shared_tokens(const PromptInput *input, const IdList *tokens, Prompt *prompt)
+static Status count_shared_tokens(const Model *model, const PromptInput *input, const IdList *tokens, Prompt *prompt)
 {
     bool has_caller = !digests_equal(&prompt->scope.user, &(Digest){0});
     bool is_whole = prompt->token_count == tokens->count;
 
-    return input->chat != NULL && has_caller && is_whole
-               ? text_format_count_preamble(input->format, input->chat, tokens,
-                                            &prompt->scope.shared_tokens)
-               : success();
+    if (input->chat == NULL || !has_caller || !is_whole) {
+        return success();
+    }
+
+    ChatRequest request = chat_request(model, input);
+    return chat_prompt_count_preamble(&request, tokens, &prompt->scope.shared_tokens);
 }
 
 Status prompts_add(Prompts *prompts, const Model *model, const PromptInput *input)
@@ -110,7 +123,7 @@ Status prompts_add(Prompts *prompts, const Model *model, const PromptInput *inpu
     if (input->chat != NULL && input->shape != NULL) {
         TRY(tools_check(input->chat->tools, &input->shape->tools));
     }
-    TRY(prompts->has_overflow ? success() : tokenize(model, input, &storage->tokens));
+    TRY(prompts->has_overflow ? success() : tokenize(model, input, storage));
 
     *prompt = *input->settings;
     prompt->adapter = storage->adapter.data;
@@ -127,7 +140,7 @@ Status prompts_add(Prompts *prompts, const Model *model, const PromptInput *inpu
         return success();
     }
 
-    TRY(count_shared_tokens(input, &storage->tokens, prompt));
+    TRY(count_shared_tokens(model, input, &storage->tokens, prompt));
     if (input->shape == NULL) {
         return success();
     }

@@ -1,6 +1,7 @@
 /* Gathers the prompts of one request, tokenizing those that come as text. */
 #pragma once
 
+#include "worker/chat/chat_prompt.h"
 #include "worker/engine/generation.h"
 #include "worker/model/model.h"
 
@@ -26,6 +27,7 @@ typedef struct {
     Buffer adapter;
     Buffer stops; /* Of Text. */
     TextFormat *format;
+    const CallFormat *call_format; /* As in ChatPrompt. */
     AnswerRules *rules;
 } PromptStorage;
 

@@ -1,4 +1,5 @@
 /* Tokenize and Detokenize. Neither needs the engine's thread. */
+#include "worker/chat/chat_prompt.h"
 #include "worker/rpc/chat.h"
 #include "worker/rpc/methods.h"
 #include "worker/rpc/wire.h"
@@ -11,21 +12,24 @@ static Status find_format(const Serving *serving, ProtobufCBinaryData name, Text
     return catalogue_find(serving->catalogue, adapter, format);
 }
 
-static Status encode(const TextFormat *format, const Wire__TokenizeRequest *request, Buffer *text,
-                     IdList *tokens)
+static Status encode(const Model *model, const TextFormat *format,
+                     const Wire__TokenizeRequest *request, ChatPrompt *prompt)
 {
     if (request->chat == NULL) {
         return text_format_encode(format, text_from_wire(request->text),
-                                  !request->omit_special_tokens, tokens);
+                                  !request->omit_special_tokens, &prompt->tokens);
     }
     if (request->text.len > 0) {
         return failure(STATUS_INVALID_ARGUMENT, "the request has both 'text' and 'chat'");
     }
 
     Chat chat = {0};
+    bool forbids_calls = request->chat->tool_choice == WIRE__CHAT__TOOL_CHOICE__TOOL_CHOICE_NONE;
+    ChatRequest wanted = {format, &chat, model->rulebook.call_format, forbids_calls};
     Status status = chat_from_wire(request->chat, &chat);
+
     if (!failed(status)) {
-        status = text_format_encode_chat(format, &chat, (TokenLimits){0}, text, tokens);
+        status = chat_prompt_encode(&wanted, (TokenLimits){0}, prompt);
     }
     chat_free(&chat);
     return status;
@@ -36,24 +40,22 @@ Status handle_tokenize(const Serving *serving, Call *call, const void *message)
     const Wire__TokenizeRequest *request = message;
     TextFormat *format = NULL;
     MemoryAccount memory;
-    IdList tokens = {0};
-    Buffer text = {0};
+    ChatPrompt prompt = {0};
 
     TRY(find_format(serving, request->adapter, &format));
     charge_start_account(&memory, &serving->budgets->request_bytes);
-    Status status = memory_account_stop(encode(format, request, &text, &tokens));
+    Status status = memory_account_stop(encode(serving->model, format, request, &prompt));
     text_format_release(format);
 
     if (!failed(status)) {
         Wire__TokenizeResponse response = WIRE__TOKENIZE_RESPONSE__INIT;
-        response.n_tokens = tokens.count;
-        response.tokens = tokens.items;
-        response.text = text_to_wire(text_of_buffer(&text));
+        response.n_tokens = prompt.tokens.count;
+        response.tokens = prompt.tokens.items;
+        response.text = text_to_wire(text_of_buffer(&prompt.text));
         status = call_reply(call, &response.base);
     }
 
-    id_list_free(&tokens);
-    buffer_free(&text);
+    chat_prompt_free(&prompt);
     memory_account_close(&memory);
     return status;
 }
