@@ -144,10 +144,10 @@ static Status denied(const AdapterRoots *roots, const char *path)
 }
 
 /* Follows the file's own links, and gives the path to open. */
-static Status resolve(const PinnedFolder *folder, const char *path, Path *resolved)
+static Status resolve(const PinnedFolder *folder, const char *name, const char *path, Path *resolved)
 {
     Path pinned;
-    TRY(path_join(folder->path.text, last_part(path), &pinned));
+    TRY(path_join(folder->path.text, name, &pinned));
 
     int error = realpath(pinned.text, resolved->text) == NULL ? errno : 0;
     if (error == 0 && is_inside(folder, resolved->text)) {
@@ -172,27 +172,48 @@ static Status resolve(const PinnedFolder *folder, const char *path, Path *resolv
     return error != 0 ? status_from_errno(error, path) : denied(folder->roots, path);
 }
 
-Status adapter_roots_open(const PinnedFolder *folder, const char *path, File *file)
+/* `name` is relative to the folder, and `path` is what a failure calls the file. */
+static Status open_within(const PinnedFolder *folder, const char *name, const char *path, File *file)
 {
     Path resolved;
 
     if (folder->roots == NULL) {
-        TRY(path_join(folder->path.text, last_part(path), &resolved));
+        TRY(path_join(folder->path.text, name, &resolved));
         return file_open(resolved.text, file);
     }
-    TRY(resolve(folder, path, &resolved));
+    TRY(resolve(folder, name, path, &resolved));
     return file_open_real(resolved.text, file);
+}
+
+static Status read_within(const PinnedFolder *folder, const char *name, const char *path,
+                          size_t limit, Buffer *contents)
+{
+    File file;
+    TRY(open_within(folder, name, path, &file));
+
+    Status status = file_read_text(&file, limit, contents);
+    file_close(&file);
+    return status;
+}
+
+Status adapter_roots_open(const PinnedFolder *folder, const char *path, File *file)
+{
+    return open_within(folder, last_part(path), path, file);
 }
 
 Status adapter_roots_read(const PinnedFolder *folder, const char *path, size_t limit,
                           Buffer *contents)
 {
-    File file;
-    TRY(adapter_roots_open(folder, path, &file));
+    return read_within(folder, last_part(path), path, limit, contents);
+}
 
-    Status status = file_read_text(&file, limit, contents);
-    file_close(&file);
-    return status;
+Status adapter_roots_read_below(const PinnedFolder *folder, const char *name, size_t limit,
+                                Buffer *contents)
+{
+    Path path;
+
+    TRY(path_join(folder->path.text, name, &path));
+    return read_within(folder, name, path.text, limit, contents);
 }
 
 Status adapter_roots_find(const AdapterRoots *roots, const char *path, Path *found)
@@ -206,7 +227,7 @@ Status adapter_roots_find(const AdapterRoots *roots, const char *path, Path *fou
 
         status = adapter_roots_pin(roots, found->text, &folder);
         if (!failed(status)) {
-            status = resolve(&folder, found->text, &resolved);
+            status = resolve(&folder, last_part(found->text), found->text, &resolved);
         }
         if (status.code != STATUS_NOT_FOUND) {
             break;

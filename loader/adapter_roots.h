@@ -43,3 +43,7 @@ Status adapter_roots_open(const PinnedFolder *folder, const char *path, File *fi
 /* file_read_all, on the same terms. */
 Status adapter_roots_read(const PinnedFolder *folder, const char *path, size_t limit,
                           Buffer *contents);
+
+/* The same for a `name` that is relative to the folder, and may lead into a folder within it. */
+Status adapter_roots_read_below(const PinnedFolder *folder, const char *name, size_t limit,
+                                Buffer *contents);

@@ -28,15 +28,12 @@ Status text_files_read(const PinnedFolder *folder, TextFiles *files)
     text_files_free(files);
 
     for (TextFile file = 0; file < TEXT_FILE_COUNT; file++) {
-        Path path;
-
         if (!folder_has(folder->path.text, names[file])) {
             continue;
         }
-        TRY(path_join(folder->path.text, names[file], &path));
 
         Status status =
-            adapter_roots_read(folder, path.text, size_limit(file), &files->contents[file]);
+            adapter_roots_read_below(folder, names[file], size_limit(file), &files->contents[file]);
         if (is_file_fault(status)) {
             files->faults[file] = status_without_path(names[file], status);
         } else {

@@ -11,6 +11,7 @@ typedef enum {
     TEXT_FILE_SPECIAL_TOKENS,
     TEXT_FILE_ADDED_TOKENS,
     TEXT_FILE_TEMPLATE,
+    TEXT_FILE_TOOL_TEMPLATE,
     TEXT_FILE_GENERATION_CONFIG,
     TEXT_FILE_MODEL_CONFIG,
     TEXT_FILE_COUNT,
@@ -19,7 +20,8 @@ typedef enum {
 /* In the same order. */
 #define TEXT_FILE_NAMES                                                                        \
     "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", \
-        "chat_template.jinja", "generation_config.json", "config.json"
+        "chat_template.jinja", "additional_chat_templates/tool_use.jinja", \
+ "generation_config.json", "config.json"
 
 /* Zeroed, it has no file. */
 typedef struct {

@@ -101,21 +101,22 @@ static Status gather_end_tokens(const EndTokens *own, TextFormat *format)
 }
 
 /* A failed copy leaves an empty file. Another template in its place would give wrong prompts. */
-static Status check_template_file(const TextFiles *files)
+static Status check_template_files(const TextFiles *files)
 {
-    TRY(files->faults[TEXT_FILE_TEMPLATE]);
-    if (text_files_has(files, TEXT_FILE_TEMPLATE) &&
-        files->contents[TEXT_FILE_TEMPLATE].size == 0) {
-        return failure(STATUS_INVALID_ARGUMENT, "%s: empty, where a template was expected",
-                       text_file_name(TEXT_FILE_TEMPLATE));
+    for (TextFile file = TEXT_FILE_TEMPLATE; file <= TEXT_FILE_TOOL_TEMPLATE; file++) {
+        TRY(files->faults[file]);
+        if (text_files_has(files, file) && files->contents[file].size == 0) {
+            return failure(STATUS_INVALID_ARGUMENT, "%s: empty, where a template was expected",
+                           text_file_name(file));
+        }
     }
     return success();
 }
 
-static Status create_chat(Text template, const Configs *configs, const ChatFormat *model,
-                          ChatFormat *chat)
+static Status create_chat(Text template, Text tool_template, const Configs *configs,
+                          const ChatFormat *model, ChatFormat *chat)
 {
-    ChatFormatFiles files = {template, configs->tokenizer_files.tokenizer_config,
+    ChatFormatFiles files = {template, tool_template, configs->tokenizer_files.tokenizer_config,
                              configs->tokenizer.named};
 
     return chat_format_create(&files, model, chat);
@@ -126,9 +127,10 @@ static Status build_chat(const TextFiles *files, const Configs *configs, TextFor
     const TextFormat *model = fallback_of(format);
     ChatFormat *chat = &format->chat;
 
-    Status created = create_chat(text_of_buffer(&files->contents[TEXT_FILE_TEMPLATE]), configs,
+    Status created = create_chat(text_of_buffer(&files->contents[TEXT_FILE_TEMPLATE]),
+                                 text_of_buffer(&files->contents[TEXT_FILE_TOOL_TEMPLATE]), configs,
                                  model != NULL ? &model->chat : NULL, chat);
-    Status status = failed(created) ? created : check_template_file(files);
+    Status status = failed(created) ? created : check_template_files(files);
 
     if (model != NULL) {
         TRY(status);
@@ -173,7 +175,7 @@ static Status replace_template(Text template, const Configs *configs, TextFormat
     format->chat = (ChatFormat){0};
     format->files_digest = (Digest){0};
 
-    TRY(create_chat(template, configs, NULL, &format->chat));
+    TRY(create_chat(template, text_of(""), configs, NULL, &format->chat));
     return hash_behaviour(format, &format->behaviour);
 }
 

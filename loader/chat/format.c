@@ -83,6 +83,7 @@ Status chat_format_create(const ChatFormatFiles *files, const ChatFormat *model,
 
     TRY(take_special_tokens(files->named_tokens, format));
     TRY(fill_in(&format->tokenizer_class, json_field(files->tokenizer_config, "tokenizer_class")));
+    TRY(buffer_append(&format->tool_source, files->tool_template.data, files->tool_template.size));
     TRY(buffer_append(&format->source, files->template.data, files->template.size));
     return status_within("tokenizer_config.json", take_template(files->tokenizer_config, format));
 }
@@ -101,15 +102,20 @@ Status chat_format_check(const ChatFormat *format)
     return jinja_check_syntax(text_of_buffer(&format->tool_source));
 }
 
-/* The format whose templates this one uses. */
-static const ChatFormat *author_of(const ChatFormat *format)
+/*
+ * The format whose template renders a chat. An adapter that has only a template for tools leaves
+ * other chats to the model's.
+ */
+static const ChatFormat *author_of(const ChatFormat *format, bool has_tools)
 {
-    return format->source.size == 0 && format->model != NULL ? format->model : format;
+    bool has_own = format->source.size > 0 || (has_tools && format->tool_source.size > 0);
+
+    return has_own || format->model == NULL ? format : format->model;
 }
 
 Text chat_format_source(const ChatFormat *format, bool has_tools)
 {
-    const ChatFormat *author = author_of(format);
+    const ChatFormat *author = author_of(format, has_tools);
 
     return text_of_buffer(has_tools && author->tool_source.size > 0 ? &author->tool_source
                                                                     : &author->source);
@@ -134,8 +140,8 @@ static void hash_template(const ChatFormat *format, Text source, Hash *hash)
 
 void chat_format_hash(const ChatFormat *format, Hash *hash)
 {
-    hash_template(format, text_of_buffer(&author_of(format)->source), hash);
-    hash_template(format, text_of_buffer(&author_of(format)->tool_source), hash);
+    hash_template(format, text_of_buffer(&author_of(format, false)->source), hash);
+    hash_template(format, text_of_buffer(&author_of(format, true)->tool_source), hash);
 }
 
 Text chat_end_token(const ChatFormat *format)
@@ -344,7 +350,7 @@ static const char *place_of(const ChatFormat *format)
 
 static Status render(const ChatFormat *format, const Chat *chat, Writing *writing)
 {
-    const ChatFormat *author = author_of(format);
+    const ChatFormat *author = author_of(format, chat->tools != NULL);
     Text source = chat_format_source(format, chat->tools != NULL);
 
     /* The chat's variables may replace a special token, whose address must then stay taken. */
@@ -368,11 +374,11 @@ static Status render(const ChatFormat *format, const Chat *chat, Writing *writin
 
 Status chat_write(const ChatFormat *format, const Chat *chat, Writing *writing)
 {
-    const ChatFormat *author = author_of(format);
+    const ChatFormat *author = author_of(format, chat->tools != NULL);
 
     TRY(check_chat(chat));
     TRY(status_within(place_of(author), author->fault));
-    if (author->source.size == 0) {
+    if (chat_format_source(format, chat->tools != NULL).size == 0) {
         return failure(STATUS_FAILED_PRECONDITION,
                        "there is no chat template, in chat_template.jinja or "
                        "tokenizer_config.json; add one, or send a plain prompt");

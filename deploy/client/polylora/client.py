@@ -27,6 +27,7 @@ TEXT_FILES = (
     "tokenizer_config.json",
     "special_tokens_map.json",
     "added_tokens.json",
+    "additional_chat_templates/tool_use.jinja",
     "generation_config.json",
     "config.json",
 )
@@ -221,15 +222,15 @@ class Client(Stepper):
         self, name: str, folder: FilePath, **options: Unpack[LoadOptions]
     ) -> pb.Adapter:
         """From a PEFT folder on this machine, with its tokenizer and chat template."""
-        paths = (Path(folder, file) for file in TEXT_FILES)
+        paths = {file: Path(folder, file) for file in TEXT_FILES}
         template = Path(folder, "chat_template.jinja")
         files = pb.AdapterFiles(
             config_json=Path(folder, "adapter_config.json").read_bytes(),
             safetensors=Path(folder, "adapter_model.safetensors").read_bytes(),
             chat_template=template.read_text("utf-8") if template.exists() else "",
             text_files=[
-                pb.NamedFile(name=path.name, contents=path.read_bytes())
-                for path in paths
+                pb.NamedFile(name=file, contents=path.read_bytes())
+                for file, path in paths.items()
                 if path.exists()
             ],
         )
