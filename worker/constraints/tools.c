@@ -47,14 +47,31 @@ static Status check_tool(const json_t *tools, size_t index)
     return json_get_bool(function, "strict", &(bool){0});
 }
 
+Status tool_use_allow(ToolUse *use, Text name)
+{
+    use->allowed = use->allowed != NULL ? use->allowed : json_object();
+    return json_object_setn_new_nocheck(use->allowed, name.data, name.size, json_true()) == 0
+               ? success()
+               : out_of_memory("the tools");
+}
+
+void tool_use_free(ToolUse *use)
+{
+    json_decref(use->allowed);
+    use->allowed = NULL;
+}
+
 static bool may_be_called(const json_t *tools, size_t index, const ToolUse *use)
 {
-    return use->name.size == 0 || text_equals(use->name, name_of(tools, index));
+    Text name = name_of(tools, index);
+
+    return (use->name.size == 0 || text_equals(use->name, name)) &&
+           (use->allowed == NULL || json_object_getn(use->allowed, name.data, name.size) != NULL);
 }
 
 Status tools_check(const json_t *tools, const ToolUse *use)
 {
-    bool has_callable = false;
+    size_t callable = 0;
 
     if (tools != NULL && (!json_is_array(tools) || json_array_size(tools) > MAX_TOOLS)) {
         return status_about("tools", failure(STATUS_INVALID_ARGUMENT,
@@ -62,10 +79,11 @@ Status tools_check(const json_t *tools, const ToolUse *use)
     }
     for (size_t index = 0; index < json_array_size(tools); index++) {
         TRY(status_of_item("tools", index, check_tool(tools, index)));
-        has_callable |= may_be_called(tools, index, use);
+        callable += may_be_called(tools, index, use);
     }
 
-    if (use->choice == TOOLS_REQUIRED && !has_callable) {
+    if ((use->choice == TOOLS_REQUIRED && callable == 0) ||
+ (use->name.size == 0 && callable < json_object_size(use->allowed))) {
         return status_about("tool_choice",
                             failure(STATUS_INVALID_ARGUMENT,
                                     "'tool_choice' asks for a call to a tool that 'tools' lacks"));

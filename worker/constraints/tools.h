@@ -19,7 +19,11 @@ typedef struct {
     ToolChoice choice;
     Text name;      /* If it is not empty, the answer is one call to this tool. */
     bool is_single; /* At most one call. */
+    json_t *allowed; /* Its own. If it is not NULL, only the tools that are its keys may be called. */
 } ToolUse;
+
+Status tool_use_allow(ToolUse *use, Text name);
+void tool_use_free(ToolUse *use);
 
 /* `tools` may be NULL. The rest of this file takes only tools that have passed. */
 Status tools_check(const json_t *tools, const ToolUse *use);

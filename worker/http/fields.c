@@ -7,7 +7,8 @@
 #define HARMLESS                                                                                 \
     "user metadata store service_tier safety_identifier request_id session_id prompt_cache_key " \
     "prompt_cache_retention prompt_cache_options prediction parallel_tool_calls "                \
-    "stream_interval spaces_between_special_tokens mm_payload return_mm_kwargs max_tool_calls"
+    "stream_interval spaces_between_special_tokens mm_payload return_mm_kwargs max_tool_calls " \
+    "client_metadata guided_decoding_backend"
 
 /* These ask for nothing when they are false or empty. An empty `web_search_options` does ask. */
 #define IDLE_WHEN_UNSET                                                                          \
@@ -82,6 +83,19 @@ Status fields_refuse_others(json_t *body, const char *applied)
     json_object_foreach (body, name, value) {
         if (!name_in(name, applied) && !asks_for_nothing(body, name, value)) {
             return json_unsupported_field(body, name, "leave it out");
+        }
+    }
+    return success();
+}
+
+Status fields_refuse_unknown(const json_t *object, const char *known)
+{
+    const char *name = NULL;
+    json_t *value = NULL;
+
+    json_object_foreach ((json_t *)object, name, value) {
+        if (!json_is_null(value) && !name_in(name, known)) {
+            return json_unsupported_field(object, name, "leave it out");
         }
     }
     return success();

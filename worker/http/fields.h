@@ -8,3 +8,6 @@
  * that asks for something. `applied` has spaces between its names.
  */
 Status fields_refuse_others(json_t *body, const char *applied);
+
+/* For an object within a request. Fails, by name, for a field that is not `known` and not null. */
+Status fields_refuse_unknown(const json_t *object, const char *known);

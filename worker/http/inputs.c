@@ -185,11 +185,22 @@ static Status tidy_message(json_t *message, size_t *room, json_t *long_numbers)
     return flatten_content(message);
 }
 
-/* A model such as Qwen3 reasons unless its template is told otherwise. The names are vLLM's. */
-static Status turn_off_reasoning(json_t *body)
+/* Some templates read the effort, and others only whether to reason. The names are vLLM's. */
+static Status pass_effort_on(json_t *body)
 {
+    json_t *effort = json_field(body, "reasoning_effort");
+
+    if (effort == NULL) {
+        return success();
+    }
+    if (!name_in(json_text(effort).data, "none minimal low medium high xhigh max")) {
+        return json_wrong_field(body, "reasoning_effort",
+                                "none, minimal, low, medium, high, xhigh or max");
+    }
+
     json_t *given = json_field(body, "chat_template_kwargs");
-    json_t *variables = json_pack("{ss sb}", "reasoning_effort", "none", "enable_thinking", false);
+    json_t *variables = json_pack("{sO sb}", "reasoning_effort", effort, "enable_thinking",
+                                  !json_field_is(body, "reasoning_effort", "none"));
 
     if (given != NULL && json_object_update(variables, given) != 0) {
         json_decref(variables);
@@ -198,6 +209,21 @@ static Status turn_off_reasoning(json_t *body)
     return json_object_set_new(body, "chat_template_kwargs", variables) == 0
                ? success()
                : out_of_memory("a chat");
+}
+
+static Status read_documents(const json_t *body, Chat *chat)
+{
+    json_t *documents = json_field(body, "documents");
+    bool is_sound = json_is_array(documents);
+
+    if (json_is_unset(documents)) {
+        return success();
+    }
+    for (size_t index = 0; index < json_array_size(documents); index++) {
+        is_sound &= json_is_object(json_array_get(documents, index));
+    }
+    chat->documents = documents;
+    return is_sound ? success() : json_wrong_field(body, "documents", "a list of objects");
 }
 
 Status inputs_read_chat(json_t *body, json_t *long_numbers, Chat *chat)
@@ -209,9 +235,7 @@ Status inputs_read_chat(json_t *body, json_t *long_numbers, Chat *chat)
     if (variables != NULL && !json_is_object(variables)) {
         return json_wrong_field(body, "chat_template_kwargs", "an object");
     }
-    if (json_field_is(body, "reasoning_effort", "none")) {
-        TRY(turn_off_reasoning(body));
-    }
+    TRY(pass_effort_on(body));
     *chat = (Chat){json_field(body, "messages"), json_field(body, "chat_template_kwargs"),
                    !adds_generation_prompt, .long_numbers = long_numbers};
     TRY(json_get_bool(body, "add_special_tokens", &chat->adds_special_tokens));
@@ -229,7 +253,7 @@ Status inputs_read_chat(json_t *body, json_t *long_numbers, Chat *chat)
     }
 
     chat->tools = json_is_unset(json_field(body, "tools")) ? NULL : json_field(body, "tools");
-    return success();
+    return read_documents(body, chat);
 }
 
 Status inputs_from_messages(json_t *body, const Parameters *parameters, const Model *model,

@@ -321,6 +321,7 @@ Status parameters_read(const json_t *body, uint32_t default_max_tokens, Paramete
 void parameters_free(Parameters *parameters)
 {
     output_format_free(&parameters->shape.format);
+    tool_use_free(&parameters->shape.tools);
     buffer_free(&parameters->biases);
     id_list_free(&parameters->stop_tokens);
     id_list_free(&parameters->allowed_tokens);

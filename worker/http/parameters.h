@@ -14,7 +14,8 @@ enum {
     "model stream stream_options temperature top_p top_k min_p seed stop presence_penalty " \
     "frequency_penalty repetition_penalty logit_bias ignore_eos priority min_tokens "       \
     "stop_token_ids include_stop_str_in_output skip_special_tokens allowed_token_ids "      \
-    "truncate_prompt_tokens structured_outputs cache_salt "
+    "truncate_prompt_tokens structured_outputs cache_salt guided_json guided_regex " \
+    "guided_choice guided_grammar "
 
 /* And those that have choices. */
 #define CHOICE_PARAMETERS \

@@ -35,17 +35,21 @@ static Status check_include(const json_t *body)
     return success();
 }
 
-static Status check_setting(const json_t *body, const char *field, const char *name,
-                            const char *idle)
+static Status check_settings(const json_t *body, const char *field, const char *known)
 {
     const json_t *settings = json_field(body, field);
 
     if (settings != NULL && !json_is_object(settings)) {
         return json_wrong_field(body, field, "an object");
     }
-    return json_field(settings, name) == NULL || json_field_is(settings, name, idle)
-               ? success()
-               : status_of_field(field, json_unsupported_field(settings, name, "leave it out"));
+    return status_of_field(field, fields_refuse_unknown(settings, known));
+}
+
+static Status check_text(const json_t *body)
+{
+    bool is_plain = json_field_is(json_field(body, "text"), "verbosity", "medium");
+
+    return check_settings(body, "text", is_plain ? "format verbosity" : "format");
 }
 
 static Status read_parameters(json_t *body, Parameters *parameters)
@@ -56,11 +60,13 @@ static Status read_parameters(json_t *body, Parameters *parameters)
     TRY(refuse_state(body));
     TRY(fields_refuse_others(body, APPLIED));
     TRY(check_include(body));
-    TRY(check_setting(body, "text", "verbosity", "medium"));
-    TRY(check_setting(body, "reasoning", "effort", "none"));
+    TRY(check_text(body));
+
+    /* Reasoning comes whole, so it needs no summary. */
+    TRY(check_settings(body, "reasoning", "effort summary generate_summary"));
 
     TRY(shape_read_tool_use(body, &parameters->shape.tools));
-    TRY(shape_read_typed_format("text.format", format, format, &parameters->shape.format));
+    TRY(shape_read_typed_format("text.format", format, &parameters->shape.format));
     TRY(json_get_bool(body, "separate_reasoning", &parameters->shape.separates_reasoning));
     parameters->common.syntax = &only_text;
     return parameters_read(body, UINT32_MAX, parameters);

@@ -78,7 +78,16 @@ static Status add_tool(const Wire__Tool *wire, size_t *room, Chat *chat)
     return is_whole ? success() : out_of_memory("a chat");
 }
 
-static Status add_messages_and_tools(const Wire__Chat *wire, Chat *chat)
+static Status add_document(ProtobufCBinaryData wire, size_t *room, Chat *chat)
+{
+    json_t *document = NULL;
+
+    TRY(json_parse_embedded(text_from_wire(wire), room, chat->long_numbers, &document));
+    return json_array_append_new(chat->documents, document) == 0 ? success()
+                                                                 : out_of_memory("a chat");
+}
+
+static Status add_lists(const Wire__Chat *wire, Chat *chat)
 {
     size_t room = MAX_EMBEDDED_JSON;
 
@@ -89,6 +98,12 @@ static Status add_messages_and_tools(const Wire__Chat *wire, Chat *chat)
     chat->tools = wire->n_tools > 0 ? json_array() : NULL;
     for (size_t index = 0; index < wire->n_tools; index++) {
         TRY(status_of_item("tools", index, add_tool(wire->tools[index], &room, chat)));
+    }
+
+    chat->documents = wire->n_documents_json > 0 ? json_array() : NULL;
+    for (size_t index = 0; index < wire->n_documents_json; index++) {
+        TRY(status_of_item("documents_json", index,
+                           add_document(wire->documents_json[index], &room, chat)));
     }
     return success();
 }
@@ -104,7 +119,7 @@ Status chat_from_wire(const Wire__Chat *wire, Chat *chat)
         return out_of_memory("a chat");
     }
 
-    TRY(add_messages_and_tools(wire, chat));
+    TRY(add_lists(wire, chat));
     if (wire->variables_json.len == 0) {
         return success();
     }
@@ -134,5 +149,9 @@ Status chat_shape_from_wire(const Wire__Chat *wire, AnswerShape *shape)
     shape->tools = (ToolUse){has_name ? TOOLS_REQUIRED : choice, text_from_wire(wire->tool_name),
                              wire->single_tool_call};
     shape->separates_reasoning = wire->separate_reasoning;
+
+    for (size_t index = 0; index < wire->n_allowed_tools; index++) {
+        TRY(tool_use_allow(&shape->tools, text_from_wire(wire->allowed_tools[index])));
+    }
     return success();
 }

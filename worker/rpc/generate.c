@@ -124,6 +124,7 @@ static Status add_prompt(const Request *request, const Wire__Prompt *wire, Promp
         status = add_input(serving, wire, input, prompts);
     }
     output_format_free(&shape.format);
+    tool_use_free(&shape.tools);
     text_format_release(input.format);
 
     for (size_t index = 0; index < wire->n_stop && !failed(status); index++) {

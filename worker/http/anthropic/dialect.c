@@ -96,8 +96,8 @@ static Status read_format(const json_t *body, OutputFormat *format)
     const json_t *typed = json_field(json_field(body, "output_config"), "format");
     const json_t *in_beta = json_field(body, "output_format");
 
-    TRY(shape_read_typed_format("output_config.format", typed, typed, format));
-    return shape_read_typed_format("output_format", in_beta, in_beta, format);
+    TRY(shape_read_typed_format("output_config.format", typed, format));
+    return shape_read_typed_format("output_format", in_beta, format);
 }
 
 /* The end user is moved to where OpenAI's requests name theirs, beside a gateway's `user`. */
