@@ -95,6 +95,8 @@ struct Completion {
     Buffer chunk_start;
     bool has_opened;
     size_t event_count;
+    bool is_in_custom_call; /* The open item of a response is a call to a custom tool. */
+    size_t custom_offset;   /* See responses_read_input. */
 };
 
 /* Waits for news, and adds it to the choices. */

@@ -6,6 +6,31 @@
 /* responses_input.c. Adds to `chat` the `messages` and `tools` that say what the request's do. */
 Status responses_as_chat(json_t *body, json_t *long_numbers, json_t *chat);
 
+/* responses_tools.c. Appends a chat's function for each tool that the model may call. */
+Status responses_write_tools(const json_t *body, json_t *functions);
+
+/* The types of the tools that the model is not shown. */
+json_t *responses_ignored_tools(const json_t *body);
+
+/* What the model calls a tool. `namespace` may be empty. */
+json_t *responses_function_name(Text namespace, Text name);
+
+/* A tool as the request has it. The strings are the body's. */
+typedef struct {
+    json_t *name;
+    json_t *namespace; /* NULL if it has none. */
+    bool is_custom;
+} ResponseTool;
+
+ResponseTool responses_find_tool(const json_t *body, const char *function_name);
+
+/* responses_custom.c */
+
+#define CUSTOM_INPUT "input"
+
+/* Decodes what the arguments have of the text so far. `offset` starts at 0, and is moved on. */
+json_t *responses_read_input(Text arguments, size_t *offset);
+
 /* responses_objects.c. A response has an item for each part of its one reply. */
 
 typedef struct {

@@ -22,7 +22,7 @@ static Status refuse_state(const json_t *body)
     return success();
 }
 
-/* Hosted tools are refused, and reasoning comes in the clear. So only logprobs would be missed. */
+/* Hosted tools are left out, and reasoning comes in the clear. So only logprobs would be missed. */
 static Status check_include(const json_t *body)
 {
     const json_t *list = json_field(body, "include");

@@ -7,16 +7,21 @@
  */
 #include "worker/http/responses.h"
 
-static const struct {
+typedef struct {
     const char *delta;
     const char *done;
     const char *field; /* Of the second, for the whole text. */
-} kinds[] = {
+} TextEvents;
+
+static const TextEvents kinds[] = {
     [PART_REASONING] = {"response.reasoning_text.delta", "response.reasoning_text.done", "text"},
     [PART_TEXT] = {"response.output_text.delta", "response.output_text.done", "text"},
     [PART_CALL] = {"response.function_call_arguments.delta",
                    "response.function_call_arguments.done", "arguments"},
 };
+
+static const TextEvents custom_call = {"response.custom_tool_call_input.delta",
+                                       "response.custom_tool_call_input.done", "input"};
 
 /* Takes the fields. */
 static Status add_event(Completion *completion, const char *type, json_t *fields)
@@ -45,10 +50,11 @@ static json_t *fields_within(const Completion *completion, size_t index, const c
                      is_call ? NULL : json_integer(0), name, value);
 }
 
+/* Takes the text. */
 static Status add_text_event(Completion *completion, const char *type, size_t index,
-                             const char *name, Text text)
+                             const char *name, json_t *text)
 {
-    json_t *fields = fields_within(completion, index, name, json_stringn(text.data, text.size));
+    json_t *fields = fields_within(completion, index, name, text);
 
     if (completion_part(completion, index)->kind == PART_TEXT) {
         json_object_put(&fields, text_of("logprobs"), json_array());
@@ -69,6 +75,12 @@ static Status add_content_event(Completion *completion, const char *type, size_t
 
 static Status open_item(Completion *completion, size_t index)
 {
+    const Part *part = completion_part(completion, index);
+
+    completion->is_in_custom_call =
+        part->kind == PART_CALL && responses_find_tool(completion->body, part->name).is_custom;
+    completion->custom_offset = 0;
+
     TRY(add_item_event(completion, "response.output_item.added", index, false));
     return add_content_event(completion, "response.content_part.added", index, text_of(""));
 }
@@ -77,16 +89,30 @@ static Status close_item(Completion *completion, size_t index)
 {
     const Part *part = completion_part(completion, index);
     Text text = text_of_buffer(&part->text);
+    const TextEvents *events = completion->is_in_custom_call ? &custom_call : &kinds[part->kind];
 
-    TRY(add_text_event(completion, kinds[part->kind].done, index, kinds[part->kind].field, text));
+    TRY(add_text_event(completion, events->done, index, events->field,
+                       completion->is_in_custom_call ? responses_read_input(text, &(size_t){0})
+                                                     : json_stringn(text.data, text.size)));
     TRY(add_content_event(completion, "response.content_part.done", index, text));
     return add_item_event(completion, "response.output_item.done", index, true);
 }
 
 static Status extend_item(Completion *completion, size_t index, Text text)
 {
-    return add_text_event(completion, kinds[completion_part(completion, index)->kind].delta, index,
-                          "delta", text);
+    const Part *part = completion_part(completion, index);
+
+    if (!completion->is_in_custom_call) {
+        return add_text_event(completion, kinds[part->kind].delta, index, "delta",
+                              json_stringn(text.data, text.size));
+    }
+
+    json_t *input = responses_read_input(text_of_buffer(&part->text), &completion->custom_offset);
+    if (input != NULL && json_string_length(input) == 0) {
+        json_decref(input);
+        return success();
+    }
+    return add_text_event(completion, custom_call.delta, index, "delta", input);
 }
 
 static Status add_news(Completion *completion, size_t choice)

@@ -1,4 +1,4 @@
-/* A response's `instructions`, `input` and `tools`, as a chat's `messages` and `tools`. */
+/* A response's `instructions` and `input`, as a chat's `messages`. */
 #include "worker/http/responses.h"
 
 typedef struct {
@@ -86,14 +86,28 @@ static Status add_text(History *history, const json_t *item)
 
 static Status add_call(History *history, json_t *item)
 {
+    bool is_custom = json_field_is(item, "type", "custom_tool_call");
+
     if (!json_is_string(json_field(item, "name"))) {
         return json_wrong_field(item, "name", "a string");
     }
+    if (is_custom && !json_is_string(json_field(item, "input"))) {
+        return json_wrong_field(item, "input", "a string");
+    }
 
     json_t *message = assistant_message(history, NULL);
-    json_t *call = json_pack("{sO* ss s{sO sO*}}", "id", json_field(item, "call_id"), "type",
-                             "function", "function", "name", json_field(item, "name"), "arguments",
-                             json_field(item, "arguments"));
+    json_t *function =
+        json_pack("{so sO*}", "name",
+                  responses_function_name(json_text(json_field(item, "namespace")),
+                                          json_text(json_field(item, "name"))),
+                  "arguments", json_field(item, "arguments"));
+
+    if (is_custom) {
+        json_object_put(&function, text_of("arguments"),
+                        json_pack("{sO}", CUSTOM_INPUT, json_field(item, "input")));
+    }
+    json_t *call = json_pack("{sO* ss so}", "id", json_field(item, "call_id"), "type", "function",
+                             "function", function);
 
     if (json_field(message, "tool_calls") == NULL) {
         json_object_set_new(message, "tool_calls", json_array());
@@ -123,20 +137,27 @@ static Status add_reasoning(History *history, const json_t *item)
 
 static Status add_item(History *history, json_t *item)
 {
-    if (json_field(item, "type") == NULL || json_field_is(item, "type", "message")) {
+    const char *type = json_text(json_field(item, "type")).data;
+
+    if (json_field(item, "type") == NULL || name_in(type, "message")) {
         return add_text(history, item);
     }
-    if (json_field_is(item, "type", "function_call")) {
+    if (name_in(type, "function_call custom_tool_call")) {
         return add_call(history, item);
     }
-    if (json_field_is(item, "type", "function_call_output")) {
+    if (name_in(type, "function_call_output custom_tool_call_output")) {
         return add_output(history, item);
     }
-    if (json_field_is(item, "type", "reasoning")) {
+    if (name_in(type, "reasoning")) {
         return add_reasoning(history, item);
     }
-    return json_unsupported_field(item, "type",
-                                  "use message, function_call, function_call_output or reasoning");
+
+    /* Another server's search has no results in the history, only in the message after it. */
+    return name_in(type, "web_search_call")
+               ? success()
+               : json_unsupported_field(item, "type",
+                                        "use a message, a reasoning, or a call to a function or a "
+                                        "custom tool, or its output");
 }
 
 static Status write_messages(json_t *body, History *history)
@@ -160,32 +181,9 @@ static Status write_messages(json_t *body, History *history)
     return success();
 }
 
-/* A chat has a function's fields one level down. */
-static Status add_tool(json_t *tool, json_t *tools)
-{
-    if (!json_field_is(tool, "type", "function")) {
-        return json_unsupported_field(tool, "type", "the worker hosts no tools, so use a function");
-    }
-
-    json_t *function = json_copy(tool);
-    json_object_del(function, "type");
-    return whole_if(json_array_append_new(tools, json_pack("{ss so}", "type", "function",
-                                                           "function", function)) == 0);
-}
-
 Status responses_as_chat(json_t *body, json_t *long_numbers, json_t *chat)
 {
-    json_t *tools = json_field(body, "tools");
-
     TRY(whole_if(json_object_update_new(chat, json_pack("{s[] s[]}", "messages", "tools")) == 0));
     TRY(write_messages(body, &(History){json_field(chat, "messages"), MAX_EMBEDDED_JSON, long_numbers}));
-
-    if (tools != NULL && !json_is_array(tools)) {
-        return json_wrong_field(body, "tools", "a list");
-    }
-    for (size_t index = 0; index < json_array_size(tools); index++) {
-        TRY(status_of_item("tools", index,
-                           add_tool(json_array_get(tools, index), json_field(chat, "tools"))));
-    }
-    return success();
+    return responses_write_tools(body, json_field(chat, "tools"));
 }

@@ -36,6 +36,18 @@ static const char *status_of_part(const Completion *completion, size_t index, bo
     return !is_done ? "in_progress" : is_cut ? "incomplete" : "completed";
 }
 
+static json_t *write_call(const Completion *completion, const Part *part, Text text)
+{
+    ResponseTool tool = responses_find_tool(completion->body, part->name);
+
+    return json_pack("{ss ss sO sO* so}", "type",
+                     tool.is_custom ? "custom_tool_call" : "function_call", "call_id", part->id,
+                     "name", tool.name, "namespace", tool.namespace,
+                     tool.is_custom ? "input" : "arguments",
+                     tool.is_custom ? responses_read_input(text, &(size_t){0})
+                                    : json_stringn(text.data, text.size));
+}
+
 json_t *response_item(const Completion *completion, size_t index, bool is_done)
 {
     const Part *part = reply_part(reply_of(completion), index);
@@ -44,9 +56,8 @@ json_t *response_item(const Completion *completion, size_t index, bool is_done)
     ItemId id = response_item_id(completion, index);
 
     if (part->kind == PART_CALL) {
-        return json_pack("{ss ss ss ss ss ss%}", "type", "function_call", "id", id.text, "status",
-                         status, "call_id", part->id, "name", part->name, "arguments", text.data,
-                         text.size);
+        return json_object_join(write_call(completion, part, text),
+                                json_pack("{ss ss}", "id", id.text, "status", status));
     }
 
     json_t *content = is_done ? json_pack("[o]", response_content(part->kind, text)) : json_array();
@@ -98,6 +109,12 @@ static json_t *write_settings(const Completion *completion)
             json_object_put(&settings, text_of(names[index]), json_incref(value));
         }
     }
+
+    json_t *ignored = responses_ignored_tools(completion->body);
+    if (ignored == NULL || json_array_size(ignored) > 0) {
+        json_object_put(&settings, text_of("ignored_tools"), json_incref(ignored));
+    }
+    json_decref(ignored);
     return settings;
 }
 
