@@ -5,7 +5,6 @@
 #include "worker/constraints/answer_tag.h"
 #include "worker/constraints/guide.h"
 #include "worker/constraints/schema.h"
-#include "worker/constraints/tool_template.h"
 
 struct AnswerRules {
     Grammars *grammars;
@@ -35,62 +34,15 @@ static bool separates_reasoning(const RulesRequest *request)
            (request->shape->separates_reasoning || request->rulebook->separates_reasoning);
 }
 
-static bool has_past_calls(const Chat *chat)
-{
-    for (size_t index = 0; chat != NULL && index < json_array_size(chat->messages); index++) {
-        if (json_field(json_array_get(chat->messages, index), "tool_calls") != NULL) {
-            return true;
-        }
-    }
-    return false;
-}
-
-/* A call that is forced needs no help from the template, since the grammar writes its frame. */
-static Status check_template(const RulesRequest *request, const CallFormat **format)
-{
-    ToolTemplate template;
-
-    TRY(tool_template_probe(request->chat_format, request->chat, &template));
-    *format =
-        request->rulebook->call_format != NULL ? request->rulebook->call_format : template.format;
-
-    if (template.drops_calls && has_past_calls(request->chat)) {
-        return status_about("messages", failure(STATUS_FAILED_PRECONDITION,
-                                                "the chat template would drop the 'tool_calls' in "
-                                                "'messages'; use one that has tools"));
-    }
-    if (must_call(request) || !may_call(request)) {
-        *format = *format != NULL ? *format : &call_formats[0];
-        return success();
-    }
-
-    if (template.ignores_tools) {
-        return status_about("tools", failure(STATUS_FAILED_PRECONDITION,
-                                             "the chat template ignores 'tools'; use one that has "
-                                             "tools, or a 'tool_choice' that forces a call"));
-    }
-    if (*format == NULL) {
-        return status_about("tools", failure(STATUS_FAILED_PRECONDITION,
-                                             "the chat template writes calls to 'tools' in an "
-                                             "unknown format; give --tool-call-parser, or a "
-                                             "'tool_choice' that forces a call"));
-    }
-    return success();
-}
-
 static Status write_syntax(const RulesRequest *request, const Prompt *prompt, ReplySyntax *syntax)
 {
     const ToolUse *use = &request->shape->tools;
-    const CallFormat *format = NULL;
 
     syntax->vocabulary = prompt->vocabulary;
-    if (may_call(request) || has_past_calls(request->chat)) {
-        TRY(check_template(request, &format));
-    }
     if (may_call(request)) {
         syntax->is_single = use->is_single || use->name.size > 0;
         syntax->lacks_text = must_call(request) || has_format(request);
-        reply_syntax_add_calls(syntax, format);
+        reply_syntax_add_calls(syntax, request->call_format);
         TRY(tools_list_names(request->chat->tools, use, &syntax->names));
     }
     return separates_reasoning(request)
@@ -170,7 +122,7 @@ Status answer_rules_apply(const RulesRequest *request, Prompt *prompt, AnswerRul
     bool is_parsed = may_call(request) || separates_reasoning(request);
     bool is_constrained = may_call(request) || has_format(request);
 
-    if (!is_parsed && !is_constrained && !has_past_calls(request->chat)) {
+    if (!is_parsed && !is_constrained) {
         return success();
     }
     if (prompt->vocabulary == NULL) {

@@ -29,6 +29,7 @@ typedef struct {
     const AnswerShape *shape;
     const Chat *chat; /* NULL, as is the next, for a prompt that is no chat. */
     const ChatFormat *chat_format;
+    const CallFormat *call_format; /* What the prompt asks for, if the chat has tools. */
 } RulesRequest;
 
 typedef struct AnswerRules AnswerRules;

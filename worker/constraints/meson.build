@@ -42,7 +42,6 @@ constraint_sources = files(
   'schema.c',
   'schema_logic.c',
   'schema_types.c',
-  'tool_template.c',
   'tools.c',
 )
 

@@ -146,7 +146,7 @@ Status prompts_add(Prompts *prompts, const Model *model, const PromptInput *inpu
     }
 
     RulesRequest request = {&model->rulebook, input->shape, input->chat,
-                            text_format_chat(input->format)};
+                            text_format_chat(input->format), storage->call_format};
     return answer_rules_apply(&request, prompt, &storage->rules);
 }
 
