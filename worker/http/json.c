@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "worker/engine/prompt.h"
+#include "worker/http/exact_json.h"
 #include "worker/http/meter.h"
 
 static void discard_body(void *request, size_t unread_size)
@@ -61,6 +62,11 @@ Status append_open_object(Buffer *buffer, json_t *object, const char *field)
 
 Status append_event(Buffer *events, const char *name, json_t *value)
 {
+    return append_exact_event(events, name, value, NULL);
+}
+
+Status append_exact_event(Buffer *events, const char *name, json_t *value, const json_t *long_numbers)
+{
     size_t size = events->size;
     char start[96] = "data: ";
 
@@ -68,7 +74,7 @@ Status append_event(Buffer *events, const char *name, json_t *value)
         snprintf(start, sizeof start, "event: %s\ndata: ", name);
     }
     Status opened = buffer_append_string(events, start);
-    Status status = append_json(events, value);
+    Status status = long_numbers != NULL ? append_exact_json(events, value, long_numbers) : append_json(events, value);
 
     if (failed(opened) || failed(status) || failed(buffer_append_string(events, "\n\n"))) {
         events->size = size;

@@ -24,6 +24,9 @@ Status respond_with_body(HttpRequest *request, unsigned http_code, Status writte
 /* A server-sent event, whole or not at all. It takes the value. `name` may be NULL. */
 Status append_event(Buffer *events, const char *name, json_t *value);
 
+/* The same, written by append_exact_json unless `long_numbers` is NULL. */
+Status append_exact_event(Buffer *events, const char *name, json_t *value, const json_t *long_numbers);
+
 /* Appends a list of ids, which is in the body's `field`. `expected` is for the message. */
 Status read_ids(const json_t *body, const char *field, const json_t *list, const char *expected,
                 IdList *tokens);

@@ -14,6 +14,7 @@ http_sources = files(
   'completion_stream.c',
   'connections.c',
   'cors.c',
+  'exact_json.c',
   'fields.c',
   'inputs.c',
   'json.c',

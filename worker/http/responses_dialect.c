@@ -1,5 +1,6 @@
 /* /v1/responses: a chat in another shape. It keeps no state, so each request has its whole history.
  */
+#include "worker/http/exact_json.h"
 #include "worker/http/fields.h"
 #include "worker/http/inputs.h"
 #include "worker/http/responses.h"
@@ -90,7 +91,7 @@ static Status read_prompts(json_t *body, const Parameters *parameters, const Mod
 
 static Status append_whole(Completion *completion, Buffer *body)
 {
-    return append_json(body, response_object(completion, true, success()));
+    return append_exact_json(body, response_object(completion, true, success()), completion->parameters.long_numbers);
 }
 
 const Dialect responses_dialect = {

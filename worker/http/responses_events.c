@@ -23,13 +23,18 @@ static const TextEvents kinds[] = {
 static const TextEvents custom_call = {"response.custom_tool_call_input.delta",
                                        "response.custom_tool_call_input.done", "input"};
 
-/* Takes the fields. */
-static Status add_event(Completion *completion, const char *type, json_t *fields)
+/* This and the next take the fields. */
+static json_t *make_event(Completion *completion, const char *type, json_t *fields)
 {
     json_t *event = json_pack("{ss sI}", "type", type, "sequence_number",
                               (json_int_t)completion->event_count++);
 
-    return append_event(&completion->events, type, json_object_join(event, fields));
+    return json_object_join(event, fields);
+}
+
+static Status add_event(Completion *completion, const char *type, json_t *fields)
+{
+    return append_event(&completion->events, type, make_event(completion, type, fields));
 }
 
 static Status add_item_event(Completion *completion, const char *type, size_t index, bool is_done)
@@ -126,8 +131,10 @@ static Status add_news(Completion *completion, size_t choice)
 static Status add_response_event(Completion *completion, const char *type, bool has_ended,
                                  Status status)
 {
-    return add_event(completion, type,
-                     json_pack("{so}", "response", response_object(completion, has_ended, status)));
+    json_t *fields = json_pack("{so}", "response", response_object(completion, has_ended, status));
+
+    return append_exact_event(&completion->events, type, make_event(completion, type, fields),
+                              completion->parameters.long_numbers);
 }
 
 static Status begin(Completion *completion)
