@@ -144,7 +144,8 @@ static Status denied(const AdapterRoots *roots, const char *path)
 }
 
 /* Follows the file's own links, and gives the path to open. */
-static Status resolve(const PinnedFolder *folder, const char *name, const char *path, Path *resolved)
+static Status resolve(const PinnedFolder *folder, const char *name, const char *path,
+                      Path *resolved)
 {
     Path pinned;
     TRY(path_join(folder->path.text, name, &pinned));
@@ -173,7 +174,8 @@ static Status resolve(const PinnedFolder *folder, const char *name, const char *
 }
 
 /* `name` is relative to the folder, and `path` is what a failure calls the file. */
-static Status open_within(const PinnedFolder *folder, const char *name, const char *path, File *file)
+static Status open_within(const PinnedFolder *folder, const char *name, const char *path,
+                          File *file)
 {
     Path resolved;
 

@@ -54,7 +54,8 @@ static Number read_number(Text text)
     Text rest = text_after(text, text.data[0] == '-');
     Number number = {.whole = take_digits(&rest)};
 
-    number.is_valid = number.whole.size == 1 || (number.whole.size > 1 && *number.whole.data != '0');
+    number.is_valid =
+        number.whole.size == 1 || (number.whole.size > 1 && *number.whole.data != '0');
     if (take_any(&rest, ".")) {
         number.fraction = take_digits(&rest);
         number.is_valid &= number.fraction.size > 0;

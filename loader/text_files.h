@@ -20,8 +20,8 @@ typedef enum {
 /* In the same order. */
 #define TEXT_FILE_NAMES                                                                        \
     "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", \
-        "chat_template.jinja", "additional_chat_templates/tool_use.jinja", \
- "generation_config.json", "config.json"
+        "chat_template.jinja", "additional_chat_templates/tool_use.jinja",                     \
+        "generation_config.json", "config.json"
 
 /* Zeroed, it has no file. */
 typedef struct {

@@ -17,7 +17,7 @@ typedef struct ChatFormat {
 
 typedef struct {
     Text template;                  /* chat_template.jinja, which wins over the config's. */
-    Text tool_template; /* additional_chat_templates/tool_use.jinja, which does too. */
+    Text tool_template;             /* additional_chat_templates/tool_use.jinja, which does too. */
     const json_t *tokenizer_config; /* May be NULL, and so may the next. */
     json_t *named_tokens;           /* As in TokenizerConfig. */
 } ChatFormatFiles;

@@ -264,7 +264,7 @@ TOOL = {"type": "function", "function": {"name": "f"}}
         ("tools", {"name": "f"}),
         ("tool_choice", "required"),
         ("response_format", {"type": "json_schema", "json_schema": {"name": "s"}}),
-        ("guided_regex", "a"),
+        ("guided_whitespace_pattern", " "),
         ("best_of", 2),
         ("echo", True),
         ("temperature", -1),

@@ -39,6 +39,7 @@ APPLIED = {
     ),
 }
 APPLIED_TO_CHAT = APPLIED | {"tools", "tool_choice", "include_reasoning"}
+APPLIED_TO_CHAT |= {"reasoning_effort", "documents"}
 
 # For each other field: the values that ask for nothing, and those that ask for what we lack.
 OPENAI = {
@@ -54,7 +55,6 @@ OPENAI = {
     "prompt_cache_key": (["a"], []),
     "prompt_cache_options": ([{}, {"mode": "explicit", "ttl": "30m"}], []),
     "prompt_cache_retention": (["in_memory", "24h"], []),
-    "reasoning_effort": (["none"], ["minimal", "low", "medium", "high", "xhigh", "max"]),
     "safety_identifier": (["a"], []),
     "service_tier": (["auto", "default", "flex", "scale", "priority", "fast"], []),
     "store": ([True, False], []),
@@ -148,7 +148,7 @@ def test_a_value_asks_for_nothing_or_is_refused_by_name(served, path):
         for value in idle:
             status, response = post(served, path, **{name: value})
             assert status == 200, response
-            assert response["choices"] == expected or name == "reasoning_effort"
+            assert response["choices"] == expected
         for value in refused:
             status, response = post(served, path, **{name: value})
             assert (status, response["error"]["param"]) == (400, name)

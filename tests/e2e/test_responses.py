@@ -178,7 +178,7 @@ OTHERS = {
     "prompt_cache_key": (["a"], []),
     "prompt_cache_options": ([{}], []),
     "prompt_cache_retention": (["24h"], []),
-    "reasoning": ([{}, {"effort": "none"}, {"summary": "auto"}], [{"effort": "high"}]),
+    "reasoning": ([{}, {"effort": "none"}, {"effort": "high", "summary": "auto"}], [{"a": 1}]),
     "safety_identifier": (["a"], []),
     "service_tier": (["auto"], []),
     "storage_routing": ([], [{"a": 1}]),
@@ -208,7 +208,7 @@ def test_each_field_is_applied_or_asks_for_nothing_or_is_refused_by_name(served)
 @pytest.mark.parametrize(
     ("fields", "parameter", "word"),
     [
-        ({"tools": [TOOL, {"type": "web_search"}]}, "tools[1]", "web_search"),
+        ({"tools": [TOOL, {"type": "telepathy"}]}, "tools[1]", "telepathy"),
         ({"input": [{"type": "item_reference", "id": "a"}]}, "input[0]", "item_reference"),
         (
             {"input": [{"role": "user", "content": [{"type": "input_image"}]}]},

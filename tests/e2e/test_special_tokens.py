@@ -331,15 +331,22 @@ def test_real_templates(tmp_path, name):
     tokenizer = with_tokens(*special, base=SAMPLES / "tokenizers/llama2/tokenizer.json")
 
     def chat_of(text):
-        chat = agent_turns(text)
-        return {"messages": from_user(text)} if "gemma-2" in name else chat
+        """The worker rewrites a tool loop for some templates, so transformers is no reference."""
+        is_rewritten = re.search("gemma-2|SmolLM3|Phi-3|granite-3|gpt-oss", name)
+        return {"messages": from_user(text)} if is_rewritten else agent_turns(text)
+
+    def special_ids(text):
+        ids = {tokenizer.token_to_id(token) for token in ["</s>", *special]}
+        return [token for token in tokenize(worker, **agent_turns(text)) if token in ids]
 
     # Gemma 4's template itself takes its channels out of an answer.
-    hostile = chat_of(" ".join(token for token in ["</s>", *special] if "channel" not in token))
+    spellings = " ".join(token for token in ["</s>", *special] if "channel" not in token)
+    hostile = chat_of(spellings)
     with serving(make_model(tmp_path / "m", tokenizer, template)) as worker:
         parsed = worker.twin.parsed_ids(template, **hostile)
         assert tokenize(worker, **hostile) == worker.twin.ids(template, **hostile) != parsed
         assert tokenize(worker, **hostile, parse_special_tokens=True) == parsed
+        assert special_ids(spellings) == special_ids("a")
 
         plain = chat_of("<b> a|> [x]")
         assert tokenize(worker, **plain) == worker.twin.parsed_ids(template, **plain)

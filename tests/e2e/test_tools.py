@@ -229,19 +229,8 @@ def test_a_template_named_tool_use_serves_chats_with_tools(served):
     assert rendered(served, model="named", messages=MESSAGES, tools=TOOLS) == "tools"
 
 
-def test_a_template_without_tools_takes_only_forced_calls(served):
-    error = refusal(served, CHAT, {"messages": MESSAGES, "tools": TOOLS})
-    assert (error["param"], "ignores 'tools'" in error["message"]) == ("tools", True)
-
-    error = refusal(served, CHAT, {"messages": HISTORY})
-    assert (error["param"], "would drop" in error["message"]) == ("messages", True)
-    assert are_right(chat(served, tool_choice="required", temperature=50, seed=1)[2])
-
-
-def test_the_flag_gives_a_format_to_a_template_that_has_an_unknown_one(served, tmp_path):
+def test_the_flag_gives_a_format_to_a_template_that_has_an_unknown_one(tmp_path):
     unknown = template("{{ m.tool_calls }}")
-    body = {"model": add_adapter(served, unknown), "messages": MESSAGES, "tools": TOOLS}
-    assert "--tool-call-parser" in refusal(served, CHAT, body)["message"]
 
     with start_roomy(tmp_path, "--tool-call-parser=mistral", "--reasoning-parser=qwen3") as worker:
         script = scripted(worker, unknown, "<think>Hm.</think>", Special("[TOOL_CALLS]"))
@@ -265,9 +254,9 @@ def function(**fields):
         ({"tools": function(parameters={"type": "null"}, strict=True)}, "tools[0]", "no value"),
         ({"tools": [], "tool_choice": "required"}, "tool_choice", "lacks"),
         ({"tool_choice": function()[0]}, "tool_choice", "lacks"),
-        ({"tool_choice": {"type": "allowed_tools"}}, "tool_choice", "allowed_tools"),
+        ({"tool_choice": {"type": "allowed_tools"}}, "tool_choice", "'tools'"),
         (
-            {"messages": [{"role": "assistant", "tool_calls": function(arguments="{")}]},
+            {"messages": [{"role": "assistant", "tool_calls": function(arguments="[")}]},
             "messages[0]",
             "'tool_calls[0]': 'arguments': not valid JSON",
         ),

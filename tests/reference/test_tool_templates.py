@@ -10,7 +10,7 @@ from transformers.utils.chat_template_utils import render_jinja_template
 
 from local_worker import ROOT
 from support.conversations import QUESTION, TRIP, WEATHER, calls
-from support.scripts import add_adapter, refusal, start_roomy
+from support.scripts import add_adapter, start_roomy
 from support.web import fetch
 
 PACKAGED = Path(distribution("trl").locate_file("trl/chat_templates"))
@@ -44,14 +44,6 @@ def test_the_format_is_recognised(served, name):
     _, text = fetch(served, CHAT, body | {"tool_choice": "required", "logprobs": True})
     tokens = json.loads(text)["choices"][0]["logprobs"]["content"]
     assert "".join(entry["token"] for entry in tokens).startswith(STARTS[name])
-
-
-@pytest.mark.parametrize(
-    ("name", "words"), [("smollm2", "ignores"), ("qwen3_coder", "unknown format")]
-)
-def test_a_template_that_cannot_serve_auto_is_refused(served, name, words):
-    body = NOW | {"model": add_adapter(served, source_of(name))}
-    assert words in refusal(served, CHAT, body)["message"]
 
 
 @pytest.mark.parametrize("name", STARTS)

@@ -118,8 +118,8 @@ static Status add_question(Fitting *fitting, json_t *message)
 static Status close_calls(Fitting *fitting)
 {
     const Turn *last = turns_last(fitting->turns);
-    bool follows_calls = fitting->awaits_answer &&
-                         (turn_has_role(last, "tool") || turn_has_role(last, "assistant"));
+    bool follows_calls =
+        fitting->awaits_answer && (turn_has_role(last, "tool") || turn_has_role(last, "assistant"));
 
     if (!follows_calls || writes_calls(fitting) ||
         !has_quirk(fitting, REFUSES_QUESTION_AFTER_RESULTS)) {

@@ -165,7 +165,8 @@ typedef struct {
 
 static Trial examine(const Buffer *text, const json_t *expected)
 {
-    Trial trial = {true, contains(text, TOOL), call_format_of_rendering(text_of_buffer(text), TOOL)};
+    Trial trial = {true, contains(text, TOOL),
+                   call_format_of_rendering(text_of_buffer(text), TOOL)};
 
     for (size_t index = 0; index < json_array_size(expected); index++) {
         trial.is_complete &= contains(text, json_string_value(json_array_get(expected, index)));

@@ -36,8 +36,8 @@ typedef struct {
 } ToolSupport;
 
 /*
- * The questions about one chat. Set the first three fields, and zero the rest. After a failure every
- * answer is that of a template without quirks, so check `status` once, at the end.
+ * The questions about one chat. Set the first three fields, and zero the rest. After a failure
+ * every answer is that of a template without quirks, so check `status` once, at the end.
  */
 typedef struct {
     const TextFormat *format;

@@ -11,5 +11,6 @@ typedef enum {
     PLACE_NONE,            /* The template gets no tools. */
 } ToolPlace;
 
-/* Moves the tools of a chat that holds its own references. The JSON that it shares stays as it is. */
+/* Moves the tools of a chat that holds its own references. The JSON that it shares stays as it is.
+ */
 Status tool_place_apply(ToolPlace place, Chat *chat);

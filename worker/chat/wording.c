@@ -30,8 +30,8 @@ Status wording_describe_tools(const Chat *chat, const CallFormat *format, Writin
     TRY(render("# Tools\n\n"
                "You can call these functions:\n"
                "<tools>\n" EACH_ON_A_LINE "</tools>\n\n"
-               "If one of them helps with the user's request, call it by its name and with its "
-               "arguments, in this form:\n\n", /* Jinja drops the last newline. */
+               "If one of them helps with the request, call it with its name and "
+               "arguments in this form:\n\n", /* Jinja drops the last newline. */
                chat, chat->tools, writing));
     return call_format_write(format, &example, 1, (CallSink){add_piece, writing});
 }

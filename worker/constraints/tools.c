@@ -83,7 +83,7 @@ Status tools_check(const json_t *tools, const ToolUse *use)
     }
 
     if ((use->choice == TOOLS_REQUIRED && callable == 0) ||
- (use->name.size == 0 && callable < json_object_size(use->allowed))) {
+        (use->name.size == 0 && callable < json_object_size(use->allowed))) {
         return status_about("tool_choice",
                             failure(STATUS_INVALID_ARGUMENT,
                                     "'tool_choice' asks for a call to a tool that 'tools' lacks"));

@@ -19,7 +19,8 @@ typedef struct {
     ToolChoice choice;
     Text name;      /* If it is not empty, the answer is one call to this tool. */
     bool is_single; /* At most one call. */
-    json_t *allowed; /* Its own. If it is not NULL, only the tools that are its keys may be called. */
+    json_t
+        *allowed; /* Its own. If it is not NULL, only the tools that are its keys may be called. */
 } ToolUse;
 
 Status tool_use_allow(ToolUse *use, Text name);

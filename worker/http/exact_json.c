@@ -41,9 +41,10 @@ static bool write_scalar(const Writer *writer, const json_t *value)
     Text spelling = long_number_spelling(writer->long_numbers, value);
     size_t precision = json_is_real(value) ? precision_of(json_real_value(value)) : 0;
 
-    return spelling.size > 0 ? write_text(writer, spelling)
-                             : json_dump_callback(value, write_piece, writer->buffer,
-                                                  JSON_ENCODE_ANY | JSON_REAL_PRECISION(precision)) == 0;
+    return spelling.size > 0
+               ? write_text(writer, spelling)
+               : json_dump_callback(value, write_piece, writer->buffer,
+                                    JSON_ENCODE_ANY | JSON_REAL_PRECISION(precision)) == 0;
 }
 
 static bool write_key(const Writer *writer, void *field)

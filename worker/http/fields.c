@@ -7,7 +7,7 @@
 #define HARMLESS                                                                                 \
     "user metadata store service_tier safety_identifier request_id session_id prompt_cache_key " \
     "prompt_cache_retention prompt_cache_options prediction parallel_tool_calls "                \
-    "stream_interval spaces_between_special_tokens mm_payload return_mm_kwargs max_tool_calls " \
+    "stream_interval spaces_between_special_tokens mm_payload return_mm_kwargs max_tool_calls "  \
     "client_metadata guided_decoding_backend"
 
 /* These ask for nothing when they are false or empty. An empty `web_search_options` does ask. */

@@ -248,8 +248,9 @@ Status inputs_read_chat(json_t *body, json_t *long_numbers, Chat *chat)
 
     size_t room = MAX_EMBEDDED_JSON;
     for (size_t index = 0; index < json_array_size(chat->messages); index++) {
-        TRY(status_of_item("messages", index,
-                           tidy_message(json_array_get(chat->messages, index), &room, long_numbers)));
+        TRY(status_of_item(
+            "messages", index,
+            tidy_message(json_array_get(chat->messages, index), &room, long_numbers)));
     }
 
     chat->tools = json_is_unset(json_field(body, "tools")) ? NULL : json_field(body, "tools");

@@ -65,7 +65,8 @@ Status append_event(Buffer *events, const char *name, json_t *value)
     return append_exact_event(events, name, value, NULL);
 }
 
-Status append_exact_event(Buffer *events, const char *name, json_t *value, const json_t *long_numbers)
+Status append_exact_event(Buffer *events, const char *name, json_t *value,
+                          const json_t *long_numbers)
 {
     size_t size = events->size;
     char start[96] = "data: ";
@@ -74,7 +75,8 @@ Status append_exact_event(Buffer *events, const char *name, json_t *value, const
         snprintf(start, sizeof start, "event: %s\ndata: ", name);
     }
     Status opened = buffer_append_string(events, start);
-    Status status = long_numbers != NULL ? append_exact_json(events, value, long_numbers) : append_json(events, value);
+    Status status = long_numbers != NULL ? append_exact_json(events, value, long_numbers)
+                                         : append_json(events, value);
 
     if (failed(opened) || failed(status) || failed(buffer_append_string(events, "\n\n"))) {
         events->size = size;

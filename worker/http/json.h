@@ -25,7 +25,8 @@ Status respond_with_body(HttpRequest *request, unsigned http_code, Status writte
 Status append_event(Buffer *events, const char *name, json_t *value);
 
 /* The same, written by append_exact_json unless `long_numbers` is NULL. */
-Status append_exact_event(Buffer *events, const char *name, json_t *value, const json_t *long_numbers);
+Status append_exact_event(Buffer *events, const char *name, json_t *value,
+                          const json_t *long_numbers);
 
 /* Appends a list of ids, which is in the body's `field`. `expected` is for the message. */
 Status read_ids(const json_t *body, const char *field, const json_t *list, const char *expected,

@@ -14,7 +14,7 @@ enum {
     "model stream stream_options temperature top_p top_k min_p seed stop presence_penalty " \
     "frequency_penalty repetition_penalty logit_bias ignore_eos priority min_tokens "       \
     "stop_token_ids include_stop_str_in_output skip_special_tokens allowed_token_ids "      \
-    "truncate_prompt_tokens structured_outputs cache_salt guided_json guided_regex " \
+    "truncate_prompt_tokens structured_outputs cache_salt guided_json guided_regex "        \
     "guided_choice guided_grammar "
 
 /* And those that have choices. */
@@ -30,10 +30,10 @@ typedef enum {
 
 /* It points into the request's body, and into itself. */
 typedef struct {
-    const char *model;  /* NULL if none was named. */
-    Digest certificate; /* As http_certificate gives it, before the body is read. */
+    const char *model;    /* NULL if none was named. */
+    Digest certificate;   /* As http_certificate gives it, before the body is read. */
     json_t *long_numbers; /* The request's, which is set then too. */
-    size_t choices;     /* For each prompt. */
+    size_t choices;       /* For each prompt. */
     bool streams;
     UsagePlace usage_place;
     bool has_running_usage; /* Each other chunk has its own choice's usage so far. */

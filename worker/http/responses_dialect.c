@@ -80,7 +80,8 @@ static Status read_prompts(json_t *body, const Parameters *parameters, const Mod
         json_pack("{sO* sO* sO*}", "chat_template_kwargs", json_field(body, "chat_template_kwargs"),
                   "parse_special_tokens", json_field(body, "parse_special_tokens"),
                   "reasoning_effort", json_field(json_field(body, "reasoning"), "effort"));
-    Status status = chat != NULL ? responses_as_chat(body, parameters->long_numbers, chat) : out_of_memory("a chat");
+    Status status = chat != NULL ? responses_as_chat(body, parameters->long_numbers, chat)
+                                 : out_of_memory("a chat");
 
     if (!failed(status)) {
         status = inputs_from_messages(chat, parameters, model, format, prompts);
@@ -91,7 +92,8 @@ static Status read_prompts(json_t *body, const Parameters *parameters, const Mod
 
 static Status append_whole(Completion *completion, Buffer *body)
 {
-    return append_exact_json(body, response_object(completion, true, success()), completion->parameters.long_numbers);
+    return append_exact_json(body, response_object(completion, true, success()),
+                             completion->parameters.long_numbers);
 }
 
 const Dialect responses_dialect = {

@@ -96,11 +96,10 @@ static Status add_call(History *history, json_t *item)
     }
 
     json_t *message = assistant_message(history, NULL);
-    json_t *function =
-        json_pack("{so sO*}", "name",
-                  responses_function_name(json_text(json_field(item, "namespace")),
-                                          json_text(json_field(item, "name"))),
-                  "arguments", json_field(item, "arguments"));
+    json_t *function = json_pack("{so sO*}", "name",
+                                 responses_function_name(json_text(json_field(item, "namespace")),
+                                                         json_text(json_field(item, "name"))),
+                                 "arguments", json_field(item, "arguments"));
 
     if (is_custom) {
         json_object_put(&function, text_of("arguments"),
@@ -184,6 +183,7 @@ static Status write_messages(json_t *body, History *history)
 Status responses_as_chat(json_t *body, json_t *long_numbers, json_t *chat)
 {
     TRY(whole_if(json_object_update_new(chat, json_pack("{s[] s[]}", "messages", "tools")) == 0));
-    TRY(write_messages(body, &(History){json_field(chat, "messages"), MAX_EMBEDDED_JSON, long_numbers}));
+    TRY(write_messages(body,
+                       &(History){json_field(chat, "messages"), MAX_EMBEDDED_JSON, long_numbers}));
     return responses_write_tools(body, json_field(chat, "tools"));
 }

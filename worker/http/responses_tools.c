@@ -9,8 +9,16 @@
 
 /* Each also stands for its versions, such as web_search_preview. */
 static const char *const built_in_types[] = {
-    "web_search",  "file_search", "code_interpreter", "image_generation", "mcp",
-    "tool_search", "computer",    "local_shell",      "shell",            "apply_patch",
+    "web_search",
+    "file_search",
+    "code_interpreter",
+    "image_generation",
+    "mcp",
+    "tool_search",
+    "computer",
+    "local_shell",
+    "shell",
+    "apply_patch",
     "programmatic_tool_calling",
 };
 
@@ -106,9 +114,9 @@ static Status describe_input(const json_t *format, json_t **schema)
         *schema = json_pack("{ss ss+%+}", "type", "string", "pattern", "^(?:", definition.data,
                             definition.size, ")$");
     } else if (json_field_is(format, "syntax", "lark")) {
-        *schema = json_pack("{ss ss+%}", "type", "string", "description",
-                            "Text that follows this Lark grammar:\n", definition.data,
-                            definition.size);
+        *schema =
+            json_pack("{ss ss+%}", "type", "string", "description",
+                      "Text that follows this Lark grammar:\n", definition.data, definition.size);
     } else {
         return json_wrong_field(format, "syntax", "lark or regex");
     }
@@ -131,10 +139,10 @@ static Status make_function(json_t *tool, json_t **function)
     }
 
     TRY(status_of_field("format", describe_input(json_field(tool, "format"), &input)));
-    *function = json_pack("{sO* sO* s{ss s{so} s[s]} sb}", "name", json_field(tool, "name"),
-                          "description", json_field(tool, "description"), "parameters", "type",
-                          "object", "properties", CUSTOM_INPUT, input, "required", CUSTOM_INPUT,
-                          "strict", true);
+    *function =
+        json_pack("{sO* sO* s{ss s{so} s[s]} sb}", "name", json_field(tool, "name"), "description",
+                  json_field(tool, "description"), "parameters", "type", "object", "properties",
+                  CUSTOM_INPUT, input, "required", CUSTOM_INPUT, "strict", true);
     return success();
 }
 
@@ -155,8 +163,8 @@ static Status add_function(json_t *tool, Text namespace, Text preface, json_t *f
                                   description.size > 0 ? "\n\n" : "", description.data,
                                   description.size));
     }
-    return json_array_append_new(functions, json_pack("{ss so}", "type", "function", "function",
-                                                      function)) == 0
+    return json_array_append_new(
+               functions, json_pack("{ss so}", "type", "function", "function", function)) == 0
                ? success()
                : out_of_memory("a chat");
 }

@@ -34,7 +34,8 @@ static Status encode_text(const TextFormat *format, json_t *body, IdList *tokens
                               tokens);
 }
 
-Status tokenizer_encode_chat(const HttpRequest *request, const TextFormat *format, json_t *body, IdList *tokens)
+Status tokenizer_encode_chat(const HttpRequest *request, const TextFormat *format, json_t *body,
+                             IdList *tokens)
 {
     Chat chat;
     ChatRequest wanted = {format, &chat, request->serving->model->rulebook.call_format,
@@ -73,8 +74,9 @@ Status tokenizer_answer_tokenize(HttpRequest *request, const TextFormat *format,
 
     TRY(json_get_bool(body, "return_token_strs", &wants_names));
     meter_start(request);
-    Status status = json_field(body, "messages") != NULL ? tokenizer_encode_chat(request, format, body, &tokens)
-                                                         : encode_text(format, body, &tokens);
+    Status status = json_field(body, "messages") != NULL
+                        ? tokenizer_encode_chat(request, format, body, &tokens)
+                        : encode_text(format, body, &tokens);
     if (!failed(status) && tokens.count > MAX_LISTED_TOKENS) {
         status = failure(STATUS_INVALID_ARGUMENT,
                          "%zu tokens is over the limit of %d in one response; send less text",

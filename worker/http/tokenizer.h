@@ -17,4 +17,5 @@ TokenizerAnswer tokenizer_answer_detokenize; /* vLLM's /detokenize */
 Status tokenizer_run_route(HttpRequest *request, json_t *body, TokenizerAnswer *answer);
 
 /* Appends the tokens of a body that has `messages`. */
-Status tokenizer_encode_chat(const HttpRequest *request, const TextFormat *format, json_t *body, IdList *tokens);
+Status tokenizer_encode_chat(const HttpRequest *request, const TextFormat *format, json_t *body,
+                             IdList *tokens);

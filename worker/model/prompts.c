@@ -97,7 +97,8 @@ static void truncate_prompt(const Model *model, size_t truncation, Prompt *promp
 }
 
 /* A prompt that names nobody shares all its pages, with all other such prompts. */
-static Status count_shared_tokens(const Model *model, const PromptInput *input, const IdList *tokens, Prompt *prompt)
+static Status count_shared_tokens(const Model *model, const PromptInput *input,
+                                  const IdList *tokens, Prompt *prompt)
 {
     bool has_caller = !digests_equal(&prompt->scope.user, &(Digest){0});
     bool is_whole = prompt->token_count == tokens->count;

@@ -67,9 +67,9 @@ static Status add_tool(const Wire__Tool *wire, size_t *room, Chat *chat)
     TRY(set_string(function, "name", wire->name));
     TRY(set_string(function, "description", wire->description));
     if (wire->parameters_json.len > 0) {
-        TRY(status_of_field(
-            "parameters_json",
-            json_parse_embedded(text_from_wire(wire->parameters_json), room, chat->long_numbers, &parameters)));
+        TRY(status_of_field("parameters_json",
+                            json_parse_embedded(text_from_wire(wire->parameters_json), room,
+                                                chat->long_numbers, &parameters)));
     }
 
     bool is_whole =
@@ -131,8 +131,9 @@ Status chat_from_wire(const Wire__Chat *wire, Chat *chat)
     Text text = text_from_wire(wire->variables_json);
 
     TRY(status_within("'variables_json'", json_check_values(text, &(size_t){0})));
-    return status_within("'variables_json'",
-                         json_parse_request(text, (JsonProgress){0}, chat->long_numbers, &chat->variables));
+    return status_within(
+        "'variables_json'",
+        json_parse_request(text, (JsonProgress){0}, chat->long_numbers, &chat->variables));
 }
 
 Status chat_shape_from_wire(const Wire__Chat *wire, AnswerShape *shape)
