@@ -99,19 +99,22 @@ static int whole_digits(Decimal value, int exponent)
     return value.point > exponent ? value.point - exponent : 0;
 }
 
-/* The remainder of the whole part of value / 10^exponent, when the coefficient divides it. */
+/* Divides the whole part of value / 10^exponent by the coefficient, and gives the remainder. */
 static uint64_t remainder_of(Decimal value, Step step)
 {
-    int count = step.coefficient > 1 ? whole_digits(value, step.exponent) : 0;
+    int count = whole_digits(value, step.exponent);
     uint64_t rest = 0;
 
+    if (step.coefficient <= 1) {
+        return 0;
+    }
     for (int i = 0; i < count; i++) {
         rest = 10 * rest + (i < value.count ? (uint64_t)(value.digits[i] - '0') : 0);
         if (rest >= COEFFICIENT_LIMIT) {
             rest %= step.coefficient;
         }
     }
-    return rest < step.coefficient ? rest : rest % step.coefficient;
+    return rest % step.coefficient;
 }
 
 bool decimal_is_multiple(Decimal value, Step step)

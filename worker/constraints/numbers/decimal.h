@@ -8,9 +8,11 @@ enum {
     MAX_DIGITS = 800,     /* A number halfway between two doubles has up to 768 digits. */
     MAX_PLACES = 400,     /* Every number that is written is a multiple of 1e-400. */
     MAX_STEP_DIGITS = 18, /* Ten times a remainder must fit in 64 bits. */
-    DOUBLE_DIGITS = 15,   /* Numbers with so few digits round to different doubles, */
-    NORMAL_POINT = -300,  /* if they are above 1e-300. */
     ZERO_POINT = -100000,
+
+    /* Above about 1e-300, numbers with up to 15 digits round to different doubles. */
+    DOUBLE_DIGITS = 15,
+    NORMAL_POINT = -300,
 };
 
 /*

@@ -228,9 +228,10 @@ size_t number_rule_count(const NumberRule *rule, size_t most)
 
 static bool can_continue(const Side *side, const Spelling *spelling, TakenNumbers taken)
 {
-    Intervals reachable = spelling->is_plain && !(spelling->is_complete && spelling->count == 0)
-                              ? side->all
-                              : side->any_spelling;
+    /* No digit may follow "0", so only a fraction leads on from it. */
+    bool takes_digits = spelling->is_plain && (spelling->count > 0 || !spelling->is_complete);
+    Intervals reachable = takes_digits ? side->all : side->any_spelling;
+
     if (!spelling->has_exponent && intervals_have_room(reachable, spelling->count, taken.count)) {
         return true;
     }

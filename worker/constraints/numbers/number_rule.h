@@ -5,6 +5,11 @@
  * is written must also keep to the bounds once it is rounded to a double, as most callers will
  * read it. A rule never changes, so threads may share it. NULL stands for the empty set, and the
  * functions that make a rule accept it.
+ *
+ * No rule has a number above 1.7976931348623158e308 in size, or one with over 400 decimal places.
+ * A rule that excludes the integers has none from 1e15 up. spelling.h limits a number's length.
+ * The functions that make a rule fail with UNIMPLEMENTED for a number that they cannot handle, with
+ * a message that goes on from a keyword's name.
  */
 #pragma once
 
@@ -32,13 +37,20 @@ const NumberRule *number_rule_of_multiples(Workspace *workspace, Text step);
 /* A value that is given as plain digits is written so. Any other may have any spelling. */
 const NumberRule *number_rule_of_values(Workspace *workspace, const Text *values, size_t count);
 
-/* Both fail with UNIMPLEMENTED where the result cannot be followed without a dead end. */
+/*
+ * Both fail with UNIMPLEMENTED where the result cannot be followed without a dead end. A rule
+ * forgets a stretch in which no number can be written, such as the one from over 1 to 1 + 1e-30, so
+ * a subtraction leaves the numbers there. They are not in `second` once they are rounded.
+ */
 const NumberRule *number_rule_intersect(Workspace *workspace, const NumberRule *first,
                                         const NumberRule *second);
 const NumberRule *number_rule_subtract(Workspace *workspace, const NumberRule *first,
                                        const NumberRule *second);
 
-/* How many different values the rule has, or `most` if that is less. */
+/*
+ * How many different doubles the rule's values round to, or `most` if that is less. Unless there
+ * are many more than `most`, it counts them one by one, so the caller must keep `most` modest.
+ */
 size_t number_rule_count(const NumberRule *rule, size_t most);
 
 /* The values that are ruled out because an array with `uniqueItems` has them already. */

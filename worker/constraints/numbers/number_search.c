@@ -143,29 +143,45 @@ bool intervals_have(Intervals intervals, const Completions *completions, bool is
     return false;
 }
 
+static int digit_count(uint64_t number)
+{
+    int count = 0;
+
+    for (; number > 0; number /= 10) {
+        count++;
+    }
+    return count;
+}
+
+/*
+ * How many decades, such as 100 to 1000, lie wholly in the interval and have a multiple for every
+ * choice of so many leading digits. They have one if the last of those digits is worth a step.
+ */
+static int whole_decades(const Interval *interval, int digits)
+{
+    Step step = interval->grid->step;
+    int first = step.exponent + digit_count(step.coefficient - 1) + digits;
+    int above = interval->writable.from.value.point + 1;
+
+    first = first > above ? first : above;
+    return interval->writable.to.value.point - (first > NORMAL_POINT ? first : NORMAL_POINT);
+}
+
 bool intervals_have_room(Intervals intervals, int settled, size_t taken_count)
 {
-    if (intervals.count == 0) {
-        return false;
-    }
-    /* All numbers with this point lie in the range, if it starts at a lower point. */
-    const Interval *last = &intervals.items[intervals.count - 1];
-    int point = last->writable.to.value.point - 1;
-    if (last->writable.from.value.point >= point || point <= NORMAL_POINT ||
-        last->grid->excluded_count > 0) {
-        return false;
-    }
-    /* Each further digit that is free gives ten numbers, of which neighbours may round alike. */
+    const Interval *last = intervals.count > 0 ? &intervals.items[intervals.count - 1] : NULL;
     int digits = settled > 0 ? settled : 1;
-    for (size_t needed = 2 * taken_count; needed > 0; needed /= 10) {
-        digits++;
+
+    if (last == NULL || last->grid->excluded_count > 0) {
+        return false;
     }
-    /* Any so many leading digits start a multiple, if the last of them is worth a whole step. */
-    int step_place = last->grid->step.exponent;
-    for (uint64_t rest = last->grid->step.coefficient - 1; rest > 0; rest /= 10) {
-        step_place++;
+    int decades = whole_decades(last, digits);
+    if (decades > 0 && (size_t)decades > taken_count) {
+        return true;
     }
-    return point - digits >= step_place && (taken_count == 0 || digits <= DOUBLE_DIGITS);
+    /* In one decade, each further digit gives ten numbers, of which neighbours may round alike. */
+    digits += digit_count(2 * taken_count);
+    return digits <= DOUBLE_DIGITS && whole_decades(last, digits) > 0;
 }
 
 bool intervals_reach_zero(Intervals intervals)
