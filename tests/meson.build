@@ -18,6 +18,8 @@ if not get_option('engine_only')
   )
 
   executable('match-texts', 'worker/match_texts.c', dependencies: matching)
+  number_notation = declare_dependency(sources: files('worker/number_notation.c'), dependencies: numbers)
+  executable('query-numbers', 'worker/query_numbers.c', dependencies: number_notation)
 
   if has_emulation
     executable('polylora-cuda-emulated', dependencies: [cli, emulated_gpu])
@@ -87,6 +89,7 @@ if not get_option('engine_only')
     'worker/test_library_tokens': [libpolylora, loader],
     'worker/test_mask_shares': [engine, declare_dependency(link_args: '-Wl,--wrap=system_thread_seconds')],
     'worker/test_masker': [engine, gpu],
+    'worker/test_number_rule': [number_notation],
     'worker/test_reply': [text],
     'worker/test_secrets': [serving],
     'worker/test_sizing': [serving],
