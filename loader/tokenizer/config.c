@@ -33,7 +33,7 @@ static const TokenizerClass rebuilt_classes[] = {
       {"mask_token", "<mask>"}}},
 };
 
-Decimal decimal_of(size_t id)
+Decimal digits_of(size_t id)
 {
     Decimal decimal;
 
@@ -144,7 +144,7 @@ static Status take_special_tokens(json_t *fields, TokenizerConfig *config)
 
 static Status declare(TokenizerConfig *config, size_t id, json_t *token)
 {
-    return put(config->declared, decimal_of(id).text, token);
+    return put(config->declared, digits_of(id).text, token);
 }
 
 static Status take_decoder(json_t *decoder, TokenizerConfig *config)

@@ -35,7 +35,7 @@ typedef struct {
     char text[24];
 } Decimal;
 
-Decimal decimal_of(size_t id);
+Decimal digits_of(size_t id);
 
 /* The spelling of a token in either form. */
 Text token_content(const json_t *token);

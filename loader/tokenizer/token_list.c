@@ -73,7 +73,7 @@ static Status settle_conflicts(Listing *listing, bool has_own_file)
 
     for (size_t index = 0; index < token_list_count(listing->list); index++) {
         ListedToken *token = token_list_at(listing->list, index);
-        Decimal id = decimal_of(token->match.id);
+        Decimal id = digits_of(token->match.id);
         const json_t *entry = json_object_get(listing->declared, id.text);
 
         if (entry == NULL || find(listing, token_content(entry)) != NULL) {
@@ -113,7 +113,7 @@ static Status add_declared(Listing *listing, IdList *ids)
     }
 
     for (size_t index = 0; index < ids->count; index++) {
-        entry = json_object_get(listing->declared, decimal_of(ids->items[index]).text);
+        entry = json_object_get(listing->declared, digits_of(ids->items[index]).text);
         if (!listing->config->is_legacy || find(listing, token_content(entry)) == NULL) {
             TRY(add_or_update(listing, entry, false));
         }

@@ -26,7 +26,7 @@ static size_t characters_before(size_t end)
     return smaller(end, FIRST_SURROGATE) + larger(end, AFTER_SURROGATES) - AFTER_SURROGATES;
 }
 
-uint32_t count_characters(Range range)
+uint32_t count_code_points(Range range)
 {
     size_t end = larger((size_t)range.last + 1, range.first);
 
@@ -35,7 +35,7 @@ uint32_t count_characters(Range range)
 
 void alphabet_add(Workspace *workspace, AlphabetBuilder *builder, Range range, Values label)
 {
-    if (count_characters(range) == 0) {
+    if (count_code_points(range) == 0) {
         return;
     }
 

@@ -38,7 +38,7 @@ static inline bool is_character(uint32_t code_point)
 }
 
 /* The number of code points in a range that are not surrogates. */
-uint32_t count_characters(Range range);
+uint32_t count_code_points(Range range);
 
 /* A zeroed builder is ready. It lives in scratch memory, and so does its alphabet. */
 typedef struct {

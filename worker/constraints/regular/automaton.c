@@ -75,7 +75,7 @@ static const uint32_t *sum_characters(Workspace *workspace, const Alphabet *alph
 
     for (uint32_t index = 0; index < alphabet->interval_count; index++) {
         sums[alphabet->intervals[index].symbol + 1] +=
-            count_characters(alphabet_range(alphabet, index));
+            count_code_points(alphabet_range(alphabet, index));
     }
     for (uint32_t symbol = 0; symbol < alphabet->symbol_count; symbol++) {
         sums[symbol + 1] += sums[symbol];
@@ -157,7 +157,7 @@ static bool move_to_next_interval(Moves *moves)
 
         range.first = (uint32_t)larger(range.first, moves->range.first);
         range.last = (uint32_t)smaller(range.last, moves->range.last);
-        moves->character_count = count_characters(range);
+        moves->character_count = count_code_points(range);
         moves->target =
             graph_follow(graph, moves->state, alphabet->intervals[moves->next++].symbol);
         if (moves->target != NO_STATE && moves->character_count > 0) {

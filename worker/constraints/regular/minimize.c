@@ -212,7 +212,7 @@ static void split_by(Minimizer *minimizer, Block splitter)
     Entrance *entrances = minimizer->entrances.items;
     size_t count = minimizer->entrances.count;
 
-    sort_items(minimizer->workspace, entrances, count, sizeof *entrances, compare_entrances);
+    sort_charged(minimizer->workspace, entrances, count, sizeof *entrances, compare_entrances);
     for (size_t index = 0; index < count; index++) {
         mark(minimizer->workspace, &minimizer->partition, entrances[index].state);
         if (index + 1 == count ||

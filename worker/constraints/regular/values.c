@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-void sort_items(Workspace *workspace, void *items, size_t count, size_t size,
-                int (*compare)(const void *, const void *))
+void sort_charged(Workspace *workspace, void *items, size_t count, size_t size,
+                  int (*compare)(const void *, const void *))
 {
     if (count > 1) {
         workspace_spend(workspace, count * (size_t)(64 - __builtin_clzll(count)) / 2);
@@ -23,12 +23,12 @@ static int compare_pairs(const void *first, const void *second)
 
 void sort_values(Workspace *workspace, ValueList *list)
 {
-    sort_items(workspace, list->items, list->count, sizeof(uint32_t), compare_values);
+    sort_charged(workspace, list->items, list->count, sizeof(uint32_t), compare_values);
 }
 
 void sort_pairs(Workspace *workspace, ValueList *list)
 {
-    sort_items(workspace, list->items, list->count / 2, 2 * sizeof(uint32_t), compare_pairs);
+    sort_charged(workspace, list->items, list->count / 2, 2 * sizeof(uint32_t), compare_pairs);
 }
 
 void push_pair(Workspace *workspace, ValueList *list, uint32_t first, uint32_t second)

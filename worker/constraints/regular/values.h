@@ -58,8 +58,8 @@ static inline uint64_t values_hash(Values values)
 }
 
 /* This is qsort, with its work charged. */
-void sort_items(Workspace *workspace, void *items, size_t count, size_t size,
-                int (*compare)(const void *, const void *));
+void sort_charged(Workspace *workspace, void *items, size_t count, size_t size,
+                  int (*compare)(const void *, const void *));
 
 /* The first sorts single values. The second sorts the list as pairs of neighbours. */
 void sort_values(Workspace *workspace, ValueList *list);

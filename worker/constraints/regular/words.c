@@ -93,7 +93,7 @@ static const void *build_trie(Workspace *workspace, const void *input)
                  alphabet_of_words(workspace, words)};
 
     memcpy(trie.rests, words->items, words->count * sizeof(Text));
-    sort_items(workspace, trie.rests, words->count, sizeof(Text), compare_texts);
+    sort_charged(workspace, trie.rests, words->count, sizeof(Text), compare_texts);
 
     LIST_PUSH(workspace, trie.nodes, (TrieNode){0, (uint32_t)words->count});
     for (size_t state = 0; state < trie.nodes.count; state++) {
