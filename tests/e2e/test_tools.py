@@ -1,12 +1,11 @@
 """Tool calls and reasoning in chats, over HTTP and gRPC."""
 
 import json
-import re
 
 import pytest
-from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
 from polylora import pb
+from support.answers import CHAT, MESSAGES, chat_answer
 from support.calls import Code, generate, load, refused, render
 from support.conversations import WEATHER
 from support.files import inline
@@ -23,10 +22,8 @@ from support.scripts import (
     template,
 )
 from support.token_folders import FIRST_SPARE
-from support.web import events, fetch, openai_client
+from support.web import fetch, openai_client
 
-CHAT = "/v1/chat/completions"
-MESSAGES = [{"role": "user", "content": "Hi"}]
 ARGUMENTS = {"text": 'a "}\\ é'}
 SCHEMA = {
     "type": "object",
@@ -52,39 +49,8 @@ def served(tmp_path_factory):
         yield worker
 
 
-def joined(chunks):
-    """The message that a stream's chunks add up to, and its finish reason."""
-    message, calls = {}, []
-
-    for chunk in chunks:
-        [choice] = ChatCompletionChunk.model_validate(chunk, strict=True).choices
-        for name in "content", "reasoning":
-            message[name] = message.get(name, "") + (getattr(choice.delta, name, None) or "")
-        for piece in choice.delta.tool_calls or []:
-            assert (piece.id is not None) == (piece.index == len(calls))
-            if piece.id is not None:
-                calls.append([piece.function.name, ""])
-            calls[piece.index][1] += piece.function.arguments
-    return message["reasoning"], message["content"], calls, choice.finish_reason
-
-
 def chat(worker, **fields):
-    """The reasoning, the text, the calls and the finish reason, which a stream must agree on."""
-    body = {"messages": MESSAGES, "tools": TOOLS, "max_tokens": 400} | fields
-    status, text = fetch(worker, CHAT, body)
-    assert status == 200, text
-
-    [choice] = ChatCompletion.model_validate(json.loads(text), strict=True).choices
-    made = choice.message.tool_calls or []
-    calls = [[call.function.name, call.function.arguments] for call in made]
-    reasoning = getattr(choice.message, "reasoning", "")
-    whole = reasoning, choice.message.content or "", calls, choice.finish_reason
-
-    assert getattr(choice.message, "reasoning_content", "") == reasoning
-    assert len({call.id for call in made if re.fullmatch("[A-Za-z0-9]{9}", call.id)}) == len(made)
-    assert not made or choice.message.content != ""
-    assert joined(events(worker, CHAT, body)) == whole
-    return whole
+    return chat_answer(worker, **{"tools": TOOLS} | fields)
 
 
 def are_right(calls):
@@ -124,7 +90,7 @@ def test_a_named_tool_and_parallel_tool_calls_give_one_call(served):
         ("hermes", ["<tool_call>\n"]),
         ("hermes", ["<tool_", 'call>{"na']),
         ("hermes", [Special("<tool_call>")]),
-        ("llama3_json", ['{"name": "say", "p']),
+        ("llama3_json", ['{"name": "say", "parameters"']),
         ("llama3_json", [Special("<|python_tag|>")]),
         ("mistral", [Special("[TOOL_CALLS]")]),
         ("mistral_args", [Special("[TOOL_CALLS]"), Special("[ARGS]")]),
@@ -178,13 +144,13 @@ def test_a_call_that_is_cut_off_says_length(served):
 
 
 def test_with_a_response_format_the_answer_is_that_or_calls(served):
-    wanted = {"type": "json_schema", "json_schema": {"name": "s", "schema": {"const": [1]}}}
+    wanted = {"type": "json_schema", "json_schema": {"name": "s", "schema": {"const": "a"}}}
     fields = {"model": add_adapter(served, TEMPLATES["hermes"]), "response_format": wanted}
     answers = [chat(served, **fields, temperature=50, seed=n, max_tokens=2000) for n in range(10)]
 
     assert {reason for *_, reason in answers} == {"stop", "tool_calls"}
     for _, text, calls, reason in answers:
-        assert (text, calls) == ("[1]", []) if reason == "stop" else are_right(calls)
+        assert (json.loads(text), calls) == ("a", []) if reason == "stop" else are_right(calls)
 
 
 def rendered(worker, **fields):
@@ -250,8 +216,8 @@ def function(**fields):
         ({"tools": function(name='a"b')}, "tools[0]", "'name'"),
         ({"tools": function() * 2}, "tools[1]", "different"),
         ({"tools": function() * 513}, "tools", "512"),
-        ({"tools": function(parameters={"not": {}}, strict=True)}, "tools[0]", "'not' at #"),
-        ({"tools": function(parameters={"type": "null"}, strict=True)}, "tools[0]", "no value"),
+        ({"tools": function(parameters={"$ref": "a"}, strict=True)}, "tools[0]", "'$ref' at #"),
+        ({"tools": function(parameters={"type": "null"}, strict=True)}, "tools[0]", "no object"),
         ({"tools": [], "tool_choice": "required"}, "tool_choice", "lacks"),
         ({"tool_choice": function()[0]}, "tool_choice", "lacks"),
         ({"tool_choice": {"type": "allowed_tools"}}, "tool_choice", "'tools'"),
@@ -278,9 +244,8 @@ def test_a_tool_without_strict_keeps_what_can_be_enforced(served):
 def test_reasoning_is_split_off_on_request_and_a_constraint_starts_after_it(served, kind):
     pieces = kind("<think>"), "\nHm, é.\n", kind("</think>"), "\n\nHello"
     script = scripted(served, PLAIN, *pieces) | {"tools": []}
-    kept = "".join(piece for piece in pieces if not isinstance(piece, Special))
 
-    assert chat(served, **script)[:2] == ("", kept)
+    assert chat(served, **script)[:2] == ("", "".join(pieces))
     assert chat(served, **script, separate_reasoning=True)[:2] == ("\nHm, é.\n", "Hello")
     assert chat(served, **script, include_reasoning=False)[:2] == ("", "Hello")
 
@@ -316,7 +281,7 @@ def test_adapters_with_different_formats_call_from_one_grpc_batch(served):
 
     assert all(are_right(made) for made in calls)
     assert [generate(served, prompt)[0].tokens for prompt in prompts] == tokens
-    starts = ["<tool_call>", ('{"name', "<|python_tag|>"), "[TOOL_CALLS]", "[TOOL_CALLS]say"]
+    starts = ["<tool_call>", ("{", "<|python_tag|>"), "[TOOL_CALLS]", "[TOOL_CALLS]say"]
     for start, written in zip(starts, tokens, strict=True):
         assert served.client.detokenize(written).startswith(start)
 

@@ -206,12 +206,31 @@ def relay_seeds():
             yield frames.greeting() + client, server
 
 
+def reply_seeds():
+    call = '{"name": "go", "arguments": {"path": "a", "n": 1}}'
+    xml = "<function=go>\n<parameter=path>\na\n</parameter>\n<parameter=any>\n[1]\n</parameter>\n"
+    texts = (  # These are in the order of the table of formats.
+        f"<tool_call>\n{call}\n</tool_call>",
+        f"<tool_call>\n{xml}</function>\n</tool_call>",
+        f"functools[{call}, {call}]",
+        f"<|tool_call|>[{call}]",
+        '<|tool_call>call:go{any:[{a:1}],path:<|"|>a<|"|>}<tool_call|>',
+        '[TOOL_CALLS]go[ARGS]{"path": "a"}',
+        f"[TOOL_CALLS] [{call}]",
+        '{"parameters": {"path": "a"}, "type": "function", "name": "go"}',
+    )
+    for number, text in enumerate(texts):
+        for answer in text, f" <think>é{text}</think>\n\n", f"<think>{text}</think>So {text}":
+            yield (bytes([number, number % 4 * 2]) + answer.encode(),)
+
+
 def main(corpus):
     for seeds in (
         adapter_seeds,
         http_seeds,
         model_seeds,
         relay_seeds,
+        reply_seeds,
         safetensors_seeds,
         template_seeds,
         text_seeds,

@@ -1,6 +1,16 @@
 # Without -Dfuzz, they are compiled but not linked, so that the linters still see them.
 fuzzers = []
-foreach name : ['adapter', 'http', 'model', 'relay', 'safetensors', 'template', 'text', 'tokenizer']
+foreach name : [
+  'adapter',
+  'http',
+  'model',
+  'relay',
+  'reply',
+  'safetensors',
+  'template',
+  'text',
+  'tokenizer',
+]
   fuzzers += build_target(
     'fuzz_' + name,
     'fuzz_@0@.c'.format(name),
@@ -8,7 +18,7 @@ foreach name : ['adapter', 'http', 'model', 'relay', 'safetensors', 'template', 
     link_args: '-fsanitize=fuzzer',
     c_args: fixtures,
     link_with: name == 'relay' ? rpc_library : http_library,
-    dependencies: [rig, gpu] + http_dependencies,
+    dependencies: [name == 'reply' ? reply_rig : rig, gpu] + http_dependencies,
     build_by_default: false,
   )
 endforeach

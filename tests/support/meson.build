@@ -6,3 +6,7 @@ rig_library = static_library(
   kwargs: internal_library,
 )
 rig = declare_dependency(link_with: rig_library, dependencies: engine)
+
+if not get_option('engine_only')
+  reply_rig = declare_dependency(sources: files('reply_rig.c'), dependencies: constraints)
+endif

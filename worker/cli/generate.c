@@ -289,7 +289,8 @@ static Status run(int count, char **arguments, Settings *settings, Job *job)
 
 Status command_generate(int count, char **arguments)
 {
-    Settings settings = {.current_adapter = "", .common.stop.max_tokens = 256};
+    Settings settings = {
+        .current_adapter = "", .common.stop.max_tokens = 256, .shape.is_verbatim = true};
     Job job = {0};
 
     Status status = run(count, arguments, &settings, &job);

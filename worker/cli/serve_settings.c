@@ -63,13 +63,14 @@ static Status parse_call_format(const char *value, void *format)
     return call_format_find(value, format);
 }
 
-/* vLLM has a name for each family, and these all write <think>. */
+/* vLLM has a name for each family. Here they all mean the same, since templates tell the rest. */
 static Status parse_reasoning(const char *value, void *separates)
 {
     *(bool *)separates = true;
-    return name_in(value, "think qwen3 deepseek_r1")
+    return name_in(value, "think qwen3 deepseek_r1 mistral gemma4")
                ? success()
-               : failure(STATUS_INVALID_ARGUMENT, "'%s' is not think, qwen3 or deepseek_r1", value);
+               : failure(STATUS_INVALID_ARGUMENT,
+                         "'%s' is not think, qwen3, deepseek_r1, mistral or gemma4", value);
 }
 
 /* These two apply at once, since the flags that follow may have something to log. */
@@ -125,8 +126,7 @@ static Status parse_flags(int count, char **arguments, ServeSettings *settings,
          "Default: what each chat template writes.",
          parse_call_format, &settings->startup.options.call_format},
         {"reasoning-parser", "think",
-         "Send what a chat's answer has in <think> as its\nreasoning. Default: it stays in the "
-         "text.",
+         "Split the reasoning off every chat's answer.\nDefault: it stays in the text.",
          parse_reasoning, &settings->startup.options.separates_reasoning},
         {"adapter-dir", "DIR",
          "A folder that requests may load adapters from, also\nby just using a name. Repeatable.",

@@ -1,157 +1,212 @@
 #include "worker/constraints/answer_rules.h"
 
-#include <stdlib.h>
+#include "common/memory_tracker.h"
+#include "worker/constraints/answer_frame.h"
+#include "worker/constraints/answer_syntax.h"
+#include "worker/constraints/match/constraint.h"
 
-#include "worker/constraints/answer_tag.h"
-#include "worker/constraints/guide.h"
-#include "worker/constraints/schema.h"
-
-struct AnswerRules {
-    Grammars *grammars;
-    ReplySyntax syntax;
-    GrammarConstraint constraint;
+enum {
+    /* A prompt is compared with so many of the latest rules, which keeps that work linear. */
+    MAX_COMPARED = 8
 };
 
-static bool may_call(const RulesRequest *request)
+struct AnswerRules {
+    AnswerRules *earlier;
+    ReplySyntax syntax;
+
+    /* What was compiled. The rules hold references, to compare other prompts with. */
+    OutputFormat format;
+    json_t *tools;
+
+    Workspace workspace;
+    Buffer schemas; /* Of const Schema *: one for each of the syntax's tools. */
+    const Frame *text;
+    const Frame *calls;
+    const Frame *answer;
+    Constraint *constraint;
+};
+
+static const Schema *const *schemas_of(const AnswerRules *rules)
 {
-    return request->chat != NULL &&
-           tools_may_be_called(request->chat->tools, &request->shape->tools);
+    return (const Schema *const *)rules->schemas.data;
 }
 
-static bool must_call(const RulesRequest *request)
+static bool member_may_be(const void *rules, size_t tool, Text key, bool is_string)
 {
-    return may_call(request) && request->shape->tools.choice == TOOLS_REQUIRED;
+    unsigned wanted = is_string ? JSON_TYPE_STRING : JSON_TYPE_ANY - JSON_TYPE_STRING;
+
+    return (schema_member_types(schemas_of(rules)[tool], key) & wanted) != 0;
 }
 
-static bool has_format(const RulesRequest *request)
+static bool member_accepts(const void *rules, size_t tool, Text key, Text json)
 {
-    return request->shape->format.kind != FORMAT_TEXT;
+    return schema_member_accepts(schemas_of(rules)[tool], key, json);
 }
 
-static bool separates_reasoning(const RulesRequest *request)
+static size_t match_calls(const void *rules, Text text, bool *is_whole)
 {
-    return request->chat != NULL &&
-           (request->shape->separates_reasoning || request->rulebook->separates_reasoning);
+    return frame_match(((const AnswerRules *)rules)->calls, text, is_whole);
 }
 
-static Status write_syntax(const RulesRequest *request, const Prompt *prompt, ReplySyntax *syntax)
+static void build_frames(void *context)
 {
-    const ToolUse *use = &request->shape->tools;
+    AnswerRules *rules = context;
+    Workspace *workspace = &rules->workspace;
 
-    syntax->vocabulary = prompt->vocabulary;
-    if (may_call(request)) {
-        syntax->is_single = use->is_single || use->name.size > 0;
-        syntax->lacks_text = must_call(request) || has_format(request);
-        reply_syntax_add_calls(syntax, request->call_format);
-        TRY(tools_list_names(request->chat->tools, use, &syntax->names));
+    if (rules->tools != NULL) {
+        rules->calls = frame_of_calls(workspace, &rules->syntax, schemas_of(rules));
     }
-    return separates_reasoning(request)
-               ? reply_syntax_add_reasoning(syntax, prompt->tokens, prompt->token_count)
-               : success();
+    rules->answer = frame_of_answer(workspace, &rules->syntax, rules->text, rules->calls);
 }
 
-static Status write_calls(const RulesRequest *request, const ReplySyntax *syntax,
-                          bool is_strict_only, size_t *nodes, json_t **calls)
+static Status create_constraint(const Rulebook *rulebook, AnswerRules *rules)
 {
-    json_t *schemas = json_array();
-    Status status =
-        tools_narrow(request->chat->tools, &request->shape->tools, is_strict_only, nodes, schemas);
+    TRY(workspace_try(&rules->workspace, build_frames, rules));
+    TRY(frame_constraint_create(&rules->workspace, rules->answer, rulebook->cache,
+                                rules->syntax.vocabulary, rulebook->vocab_size,
+                                &rules->constraint));
 
-    if (failed(status)) {
-        json_decref(schemas);
-        return status;
-    }
-    *calls = tag_of_calls(syntax, schemas);
+    rules->constraint->allows_free_text = rules->syntax.text_kind == TEXT_FREE;
+    workspace_finish(&rules->workspace);
     return success();
-}
-
-/* Takes both. */
-static json_t *join(const RulesRequest *request, const ReplySyntax *syntax, json_t *text,
-                    json_t *calls)
-{
-    if (!may_call(request) || must_call(request)) {
-        json_decref(must_call(request) ? text : calls);
-        return tag_after_reasoning(syntax, must_call(request) ? calls : text, false);
-    }
-    return has_format(request)
-               ? tag_after_reasoning(syntax, tag_of_either(text, calls), false)
-               : tag_after_reasoning(syntax, tag_of_text_and_calls(syntax, calls), true);
 }
 
 static Status compile(const RulesRequest *request, bool is_strict_only, AnswerRules *rules)
 {
-    const ReplySyntax *syntax = &rules->syntax;
-    size_t nodes = MAX_SCHEMA_NODES;
-    json_t *text = NULL;
-    json_t *calls = NULL;
-
-    if (has_format(request)) {
-        TRY(output_format_tag(&request->shape->format, &nodes, &text));
+    if (request_has_format(request)) {
+        TRY(output_format_compile(&rules->format, &rules->workspace, &rules->text));
     }
-    Status status = may_call(request) ? write_calls(request, syntax, is_strict_only, &nodes, &calls)
-                                      : success();
-    if (failed(status)) {
-        json_decref(text);
-        return status;
-    }
+    TRY(tools_compile(rules->tools, &request->shape->tools, is_strict_only, &rules->workspace,
+                      &rules->schemas));
+    return status_of_field(request_has_format(request) ? rules->format.field : "tools",
+                           create_constraint(request->rulebook, rules));
+}
 
-    json_t *tag = join(request, syntax, text, calls);
-    status = grammars_get(rules->grammars, syntax->vocabulary, tag, &rules->constraint.grammar);
-    json_decref(tag);
-    return status_of_field(has_format(request) ? request->shape->format.field : "tools", status);
+static void free_compiled(AnswerRules *rules)
+{
+    frame_constraint_release(rules->constraint);
+    workspace_free(&rules->workspace);
+    buffer_free(&rules->schemas);
+    rules->constraint = NULL;
+    rules->workspace = (Workspace){0};
 }
 
 static Status constrain(const RulesRequest *request, AnswerRules *rules)
 {
     Status status = compile(request, false, rules);
-    bool is_refused = status.code == STATUS_INVALID_ARGUMENT || status.code == STATUS_UNIMPLEMENTED;
 
     /* Tools without `strict` must not be what takes a request over a limit. */
-    if (is_refused && may_call(request)) {
+    if (status.code == STATUS_OUT_OF_RANGE && tools_have_lenient(rules->tools)) {
+        free_compiled(rules);
         status = compile(request, true, rules);
     }
 
-    rules->constraint.table =
-        (Constraint){guide_start, !has_format(request) && !must_call(request)};
-    rules->constraint.syntax = &rules->syntax;
-    return status;
+    rules->syntax.checker = (CallChecker){rules, member_may_be, member_accepts, match_calls};
+    return status.code == STATUS_OUT_OF_RANGE ? status_with_code(STATUS_INVALID_ARGUMENT, status)
+                                              : status;
 }
 
-Status answer_rules_apply(const RulesRequest *request, Prompt *prompt, AnswerRules **created)
+/* Unlike for json_equal, the order of an object's members counts. Both may be NULL. */
+static bool is_same_json(json_t *first, json_t *second)
 {
-    bool is_parsed = may_call(request) || separates_reasoning(request);
-    bool is_constrained = may_call(request) || has_format(request);
+    if (first == second) {
+        return true;
+    }
+    if (json_is_array(first) && json_is_array(second)) {
+        bool is_same = json_array_size(first) == json_array_size(second);
 
-    if (!is_parsed && !is_constrained) {
+        for (size_t index = 0; is_same && index < json_array_size(first); index++) {
+            is_same = is_same_json(json_array_get(first, index), json_array_get(second, index));
+        }
+        return is_same;
+    }
+    if (!json_is_object(first) || !json_is_object(second)) {
+        return json_equal(first, second);
+    }
+
+    void *one = json_object_iter(first);
+    void *other = json_object_iter(second);
+    while (one != NULL && other != NULL &&
+           text_equals((Text){json_object_iter_key(one), json_object_iter_key_len(one)},
+                       (Text){json_object_iter_key(other), json_object_iter_key_len(other)}) &&
+           is_same_json(json_object_iter_value(one), json_object_iter_value(other))) {
+        one = json_object_iter_next(first, one);
+        other = json_object_iter_next(second, other);
+    }
+    return one == NULL && other == NULL;
+}
+
+static AnswerRules *find_same(const AnswerRules *rules)
+{
+    AnswerRules *other = rules->earlier;
+
+    for (size_t count = 0; other != NULL && count < MAX_COMPARED; count++, other = other->earlier) {
+        if (reply_syntax_equals(&rules->syntax, &other->syntax) &&
+            rules->format.kind == other->format.kind &&
+            is_same_json(rules->format.value, other->format.value) &&
+            is_same_json(rules->tools, other->tools)) {
+            return other;
+        }
+    }
+    return NULL;
+}
+
+static void destroy_latest(AnswerRules **list)
+{
+    AnswerRules *rules = *list;
+
+    *list = rules->earlier;
+    free_compiled(rules);
+    reply_syntax_free(&rules->syntax);
+    output_format_free(&rules->format);
+    json_decref(rules->tools);
+    tracked_free(rules);
+}
+
+/* Puts the request's rules, not yet compiled, at the head of the list. */
+static Status add_rules(const RulesRequest *request, const Prompt *prompt, AnswerRules **list)
+{
+    AnswerRules *rules = tracked_calloc(1, sizeof *rules);
+    if (rules == NULL) {
+        return out_of_memory("a constraint");
+    }
+
+    rules->earlier = *list;
+    rules->format = request->shape->format;
+    json_incref(rules->format.value);
+    rules->tools = request_may_call(request) ? json_incref(request->chat->tools) : NULL;
+    *list = rules;
+    return answer_syntax_write(request, prompt, &rules->syntax);
+}
+
+Status answer_rules_apply(const RulesRequest *request, Prompt *prompt, AnswerRules **list)
+{
+    bool is_constrained = request_may_call(request) || request_has_format(request);
+
+    if (!is_constrained && request->chat == NULL) {
         return success();
     }
     if (prompt->vocabulary == NULL) {
         return failure(STATUS_FAILED_PRECONDITION,
                        "a constraint needs a tokenizer.json, and the model has none");
     }
+    TRY(add_rules(request, prompt, list));
 
-    AnswerRules *rules = *created = calloc(1, sizeof *rules);
-    if (rules == NULL) {
-        return out_of_memory("a constraint");
+    AnswerRules *rules = find_same(*list);
+    if (rules != NULL) {
+        destroy_latest(list);
+    } else {
+        rules = *list;
+        TRY(is_constrained ? constrain(request, rules) : success());
     }
-    rules->grammars = request->rulebook->grammars;
-
-    TRY(write_syntax(request, prompt, &rules->syntax));
-    if (is_parsed) {
-        prompt->syntax = &rules->syntax;
-    }
-    if (is_constrained) {
-        TRY(constrain(request, rules));
-        prompt->constraint = &rules->constraint.table;
-    }
+    prompt->syntax = &rules->syntax;
+    prompt->constraint = is_constrained ? rules->constraint : prompt->constraint;
     return success();
 }
 
-void answer_rules_destroy(AnswerRules *rules)
+void answer_rules_destroy(AnswerRules *list)
 {
-    if (rules != NULL) {
-        grammars_release(rules->grammars, rules->constraint.grammar);
-        reply_syntax_free(&rules->syntax);
-        free(rules);
+    while (list != NULL) {
+        destroy_latest(&list);
     }
 }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "loader/chat/format.h"
-#include "worker/constraints/grammars.h"
+#include "worker/constraints/cache.h"
 #include "worker/constraints/output_format.h"
 #include "worker/constraints/tools.h"
 #include "worker/engine/prompt.h"
@@ -15,11 +15,13 @@ typedef struct {
     /* For a chat. */
     ToolUse tools;
     bool separates_reasoning;
+    bool is_verbatim; /* The caller shows the text as it comes, so nothing can be split off. */
 } AnswerShape;
 
 /* What a worker has for all requests. */
 typedef struct {
-    Grammars *grammars;
+    Cache *cache;
+    size_t vocab_size;
     const CallFormat *call_format; /* NULL: each template's own. */
     bool separates_reasoning;
 } Rulebook;
@@ -32,14 +34,14 @@ typedef struct {
     const CallFormat *call_format; /* What the prompt asks for, if the chat has tools. */
 } RulesRequest;
 
+/* A list of the rules of one request. NULL is an empty one. */
 typedef struct AnswerRules AnswerRules;
 
 /*
  * Gives the prompt, which has its tokens and its vocabulary, the constraint and the syntax that it
- * needs. They point into `rules`, which is left NULL if it needs neither. Destroy it also after a
- * failure.
+ * needs. They point into the list, where prompts that need the same rules share them. After a
+ * failure, the list can only be destroyed.
  */
-Status answer_rules_apply(const RulesRequest *request, Prompt *prompt, AnswerRules **rules);
+Status answer_rules_apply(const RulesRequest *request, Prompt *prompt, AnswerRules **list);
 
-/* Accepts NULL. */
-void answer_rules_destroy(AnswerRules *rules);
+void answer_rules_destroy(AnswerRules *list);

@@ -31,27 +31,20 @@ matching = declare_dependency(
 )
 
 constraint_sources = files(
+  'answer_frame.c',
   'answer_rules.c',
-  'answer_tag.c',
-  'character_set.c',
-  'grammars.c',
-  'guide.c',
-  'lexicon.c',
+  'answer_syntax.c',
   'output_format.c',
-  'pattern.c',
-  'schema.c',
-  'schema_logic.c',
-  'schema_types.c',
   'tools.c',
 )
 
 constraints_library = static_library(
   'constraints',
   constraint_sources,
-  dependencies: [engine, loader, grammars],
+  dependencies: [engine, loader, matching],
   kwargs: internal_library,
 )
 constraints = declare_dependency(
   link_with: constraints_library,
-  dependencies: [engine, grammars, loader],
+  dependencies: [engine, loader, matching],
 )

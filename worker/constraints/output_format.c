@@ -1,15 +1,10 @@
 #include "worker/constraints/output_format.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 #include "common/utf8.h"
-#include "worker/constraints/answer_tag.h"
-#include "worker/constraints/pattern.h"
-#include "worker/constraints/schema.h"
 
-#define MAX_GRAMMAR_SOURCE (64 * KIBIBYTE)
-#define MAX_GRAMMAR_PARTS 4096
+enum {
+    MAX_CHOICES = 20000
+};
 
 static Status check_is_first(const OutputFormat *format, const char *field)
 {
@@ -57,103 +52,70 @@ void output_format_free(OutputFormat *format)
     *format = (OutputFormat){0};
 }
 
-static Status schema_tag(json_t *schema, size_t *nodes, json_t **tag)
-{
-    json_t *narrowed = NULL;
+typedef struct {
+    const OutputFormat *format;
+    Workspace *workspace;
+    const Schema *schema;
+    const Frame *frame;
+} Compile;
 
-    TRY(schema_narrow(schema, &(SchemaOptions){.nodes = nodes}, &narrowed));
-    *tag = tag_of_schema(narrowed);
-    return success();
+static const Frame *frame_of_choices(Workspace *workspace, const json_t *choices)
+{
+    size_t count = json_array_size(choices);
+    bool is_sound = count > 0 && count <= MAX_CHOICES;
+    LIST(Text) texts = {0};
+
+    for (size_t index = 0; is_sound && index < count; index++) {
+        is_sound = json_is_string(json_array_get(choices, index));
+        LIST_PUSH(workspace, texts, json_text(json_array_get(choices, index)));
+    }
+    if (!is_sound) {
+        workspace_fail(workspace, STATUS_INVALID_ARGUMENT,
+                       "the choices must be a list of 1 to %d strings", MAX_CHOICES);
+    }
+    return frame_switch(workspace, texts.items, NULL, count);
 }
 
-/* XGrammar's own tag for a regular expression makes slower masks than this rule of EBNF. */
-static Status regex_tag(Text pattern, json_t **tag)
+static void build_frame(void *context)
 {
-    Buffer regex = {0};
-    Status status = pattern_rewrite(pattern, &regex);
+    Compile *compile = context;
+    Workspace *workspace = compile->workspace;
+    FormatKind kind = compile->format->kind;
+    const json_t *value = compile->format->value;
 
-    if (!failed(status)) {
-        json_t *string = json_stringn(regex.data, regex.size);
-        char *quoted = json_dumps(string, JSON_ENCODE_ANY);
-
-        *tag = json_pack("{ss so}", "type", "grammar", "grammar",
-                         quoted != NULL ? json_sprintf("root ::= Regex(%s)", quoted) : NULL);
-        json_decref(string);
-        free(quoted);
+    if (kind == FORMAT_SCHEMA) {
+        compile->frame = frame_value(workspace, compile->schema, NOTATION_JSON);
+    } else if (kind == FORMAT_CHOICE) {
+        compile->frame = frame_of_choices(workspace, value);
+    } else if (!json_is_string(value)) {
+        workspace_fail(workspace, STATUS_INVALID_ARGUMENT,
+                       "a regular expression or a grammar is a string");
+    } else {
+        compile->frame = kind == FORMAT_REGEX ? frame_pattern(workspace, json_text(value))
+                                              : frame_grammar(workspace, json_text(value));
     }
-    buffer_free(&regex);
-    return status.code == STATUS_UNIMPLEMENTED
+}
+
+static Status compile_frame(Compile *compile)
+{
+    const OutputFormat *format = compile->format;
+
+    if (format->kind == FORMAT_SCHEMA) {
+        TRY(schema_compile(compile->workspace, format->value, (SchemaOptions){.keeps_order = true},
+                           &compile->schema));
+    }
+
+    Status status = workspace_try(compile->workspace, build_frame, compile);
+    return format->kind == FORMAT_REGEX && status.code == STATUS_UNIMPLEMENTED
                ? failure(status.code, "the regular expression %s", status.message)
                : status;
 }
 
-static Status choice_tag(const json_t *choices, json_t **tag)
+Status output_format_compile(const OutputFormat *format, Workspace *workspace, const Frame **frame)
 {
-    size_t count = json_array_size(choices);
-    bool is_sound = count > 0 && count <= MAX_SCHEMA_NODES;
+    Compile compile = {format, workspace};
 
-    for (size_t index = 0; index < count; index++) {
-        is_sound &= json_is_string(json_array_get(choices, index));
-    }
-    if (!is_sound) {
-        return failure(STATUS_INVALID_ARGUMENT, "the choices must be a list of 1 to %d strings",
-                       MAX_SCHEMA_NODES);
-    }
-
-    json_t *elements = json_array();
-    for (size_t index = 0; index < count; index++) {
-        json_list_append(&elements, tag_of_text(json_text(json_array_get(choices, index))));
-    }
-    *tag = json_pack("{ss so}", "type", "or", "elements", elements);
+    TRY(status_of_field(format->field, compile_frame(&compile)));
+    *frame = compile.frame;
     return success();
-}
-
-/* Each may become a rule. XGrammar's stack grows with a chain of those. */
-static size_t count_lines_and_brackets(Text source)
-{
-    size_t count = 0;
-
-    for (size_t index = 0; index < source.size; index++) {
-        count += strchr("\n\r([{", source.data[index]) != NULL;
-    }
-    return count;
-}
-
-/* As in vLLM, a grammar without EBNF's ::= is Lark's. */
-static Status grammar_tag(json_t *source, json_t **tag)
-{
-    if (json_string_length(source) > MAX_GRAMMAR_SOURCE) {
-        return failure(STATUS_INVALID_ARGUMENT, "the grammar is over the limit of %zu KiB",
-                       MAX_GRAMMAR_SOURCE / KIBIBYTE);
-    }
-    if (count_lines_and_brackets(json_text(source)) > MAX_GRAMMAR_PARTS) {
-        return failure(STATUS_INVALID_ARGUMENT,
-                       "the grammar is over the limit of %d lines and opening brackets together",
-                       MAX_GRAMMAR_PARTS);
-    }
-
-    *tag = json_pack("{ss sO ss}", "type", "grammar", "grammar", source, "syntax",
-                     strstr(json_text(source).data, "::=") != NULL ? "ebnf" : "lark");
-    return success();
-}
-
-static Status make_tag(const OutputFormat *format, size_t *nodes, json_t **tag)
-{
-    if (format->kind == FORMAT_SCHEMA) {
-        return schema_tag(format->value, nodes, tag);
-    }
-    if (format->kind == FORMAT_CHOICE) {
-        return choice_tag(format->value, tag);
-    }
-    if (!json_is_string(format->value)) {
-        return failure(STATUS_INVALID_ARGUMENT, "a regular expression or a grammar is a string");
-    }
-    return format->kind == FORMAT_REGEX ? regex_tag(json_text(format->value), tag)
-                                        : grammar_tag(format->value, tag);
-}
-
-Status output_format_tag(const OutputFormat *format, size_t *nodes, json_t **tag)
-{
-    TRY(status_of_field(format->field, make_tag(format, nodes, tag)));
-    return *tag != NULL ? success() : out_of_memory("a constraint");
 }

@@ -1,7 +1,7 @@
 /* What a caller wants the text of an answer to be. */
 #pragma once
 
-#include "loader/json.h"
+#include "worker/constraints/match/frame.h"
 
 typedef enum {
     FORMAT_TEXT,    /* Anything. */
@@ -24,5 +24,5 @@ Status output_format_read(OutputFormat *format, FormatKind kind, const char *fie
 
 void output_format_free(OutputFormat *format);
 
-/* As one of XGrammar's structural tags, which the caller releases. For `nodes`, see schema.h. */
-Status output_format_tag(const OutputFormat *format, size_t *nodes, json_t **tag);
+/* The format is not FORMAT_TEXT. A failure names its field. */
+Status output_format_compile(const OutputFormat *format, Workspace *workspace, const Frame **frame);

@@ -1,7 +1,5 @@
 #include "worker/constraints/tools.h"
 
-#include "worker/constraints/schema.h"
-
 static json_t *function_of(const json_t *tools, size_t index)
 {
     return json_field(json_array_get(tools, index), "function");
@@ -101,35 +99,48 @@ Status tools_list_names(const json_t *tools, const ToolUse *use, Buffer *names)
     return success();
 }
 
-static Status narrow_parameters(const json_t *function, bool is_strict_only, size_t *nodes,
-                                json_t **narrowed)
+static bool is_lenient(const json_t *function)
 {
-    json_t *parameters = json_field(function, "parameters");
-    bool is_lenient = !json_is_true(json_field(function, "strict"));
-
-    if (parameters == NULL || (is_lenient && is_strict_only)) {
-        *narrowed =
-            json_pack("{ss sb}", "type", "object", "additionalProperties", parameters != NULL);
-        return success();
-    }
-    return schema_narrow(parameters, &(SchemaOptions){is_lenient, .is_object = true, nodes},
-                         narrowed);
+    return !json_is_true(json_field(function, "strict"));
 }
 
-Status tools_narrow(const json_t *tools, const ToolUse *use, bool is_strict_only, size_t *nodes,
-                    json_t *schemas)
+bool tools_have_lenient(const json_t *tools)
 {
     for (size_t index = 0; index < json_array_size(tools); index++) {
-        json_t *narrowed = NULL;
-
-        if (!may_be_called(tools, index, use)) {
-            continue;
+        if (is_lenient(function_of(tools, index))) {
+            return true;
         }
-        TRY(status_of_item(
-            "tools", index,
-            narrow_parameters(function_of(tools, index), is_strict_only, nodes, &narrowed)));
-        if (json_array_append_new(schemas, narrowed) != 0) {
-            return out_of_memory("the tools");
+    }
+    return false;
+}
+
+/* A tool without parameters takes no arguments. */
+static Status compile_parameters(const json_t *function, bool is_strict_only, Workspace *workspace,
+                                 const Schema **schema)
+{
+    json_t *parameters = json_field(function, "parameters");
+    json_t *source = parameters == NULL || (is_lenient(function) && is_strict_only)
+                         ? json_pack("{sb}", "additionalProperties", parameters != NULL)
+                         : json_incref(parameters);
+    SchemaOptions options = {.is_object = true, .is_lenient = is_lenient(function)};
+    Status status = source != NULL ? schema_compile(workspace, source, options, schema)
+                                   : out_of_memory("the tools");
+
+    json_decref(source);
+    return status;
+}
+
+Status tools_compile(const json_t *tools, const ToolUse *use, bool is_strict_only,
+                     Workspace *workspace, Buffer *schemas)
+{
+    for (size_t index = 0; index < json_array_size(tools); index++) {
+        const Schema *schema = NULL;
+
+        if (may_be_called(tools, index, use)) {
+            TRY(status_of_item(
+                "tools", index,
+                compile_parameters(function_of(tools, index), is_strict_only, workspace, &schema)));
+            TRY(buffer_append(schemas, &schema, sizeof(const Schema *)));
         }
     }
     return success();

@@ -1,7 +1,7 @@
 /* The tools of a chat, which have the shape that OpenAI's API and chat templates give them. */
 #pragma once
 
-#include "loader/json.h"
+#include "worker/constraints/schema/schema.h"
 
 enum {
     MAX_TOOLS = 512,
@@ -37,9 +37,12 @@ static inline bool tools_may_be_called(const json_t *tools, const ToolUse *use)
 /* Appends the name of each tool that may be called, with a NUL. */
 Status tools_list_names(const json_t *tools, const ToolUse *use, Buffer *names);
 
+/* Whether some tool lacks `strict`. */
+bool tools_have_lenient(const json_t *tools);
+
 /*
- * Appends the narrowed schema of each one's arguments. Only a tool with `strict` can be refused.
- * With `is_strict_only`, the others take any object. For `nodes`, see schema.h.
+ * Appends a `const Schema *` for each one's arguments. Only a tool with `strict` can be refused.
+ * With `is_strict_only`, the others take any object.
  */
-Status tools_narrow(const json_t *tools, const ToolUse *use, bool is_strict_only, size_t *nodes,
-                    json_t *schemas);
+Status tools_compile(const json_t *tools, const ToolUse *use, bool is_strict_only,
+                     Workspace *workspace, Buffer *schemas);

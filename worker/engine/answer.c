@@ -26,8 +26,7 @@ static TextStream start_text(const Prompt *prompt)
     text.decoder.special_tokens = prompt->special_tokens;
     text.decoder.strips_space &= prompt->constraint == NULL; /* A constraint counts every byte. */
     if (prompt->syntax != NULL) {
-        text.decoder.markers = prompt->syntax->markers;
-        text.decoder.marker_count = prompt->syntax->marker_count;
+        text_stream_follow(&text, prompt->syntax);
     }
     return text;
 }

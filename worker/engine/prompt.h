@@ -67,8 +67,14 @@ typedef struct {
     SpecialTokens special_tokens;
 
     const Constraint *constraint; /* Or NULL. */
-    const ReplySyntax *syntax;    /* NULL, or its reader parses the text, which then has markers. */
+    const ReplySyntax *syntax;    /* Or NULL. It says what marks reasoning and calls. */
 } Prompt;
+
+/* Whether its reader must parse the text with a Reply. */
+static inline bool prompt_is_parsed(const Prompt *prompt)
+{
+    return prompt->syntax != NULL && !prompt->syntax->is_verbatim;
+}
 
 /* Under a constraint, `ignore_eos` works through the mask: see mask.c. */
 static inline bool prompt_ends_at(const Prompt *prompt, uint32_t token)

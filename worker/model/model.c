@@ -7,7 +7,7 @@
 #include "loader/hub.h"
 
 #define MAX_DECODED_SIZE (64 * MEBIBYTE)
-#define MOST_GRAMMAR_BYTES (512 * MEBIBYTE)
+#define MOST_CACHE_BYTES (512 * MEBIBYTE)
 
 /* Threads beyond a cgroup's quota would spend it on spinning, and get all of them throttled. */
 static size_t usable_threads(size_t wanted)
@@ -50,10 +50,9 @@ static Status load(const ModelOptions *options, Model *model, ModelFiles **files
 
     engine.page_hash = options->lacks_prefix_cache ? NULL : hash_once;
     TRY(engine_create(model->backend, model_files_data(*files), &engine, &model->engine));
-    model->rulebook = (Rulebook){NULL, options->call_format, options->separates_reasoning};
-    TRY(grammars_create(engine_info(model->engine)->limits.vocab_size,
-                        smaller(system_free_memory() / 16, MOST_GRAMMAR_BYTES),
-                        &model->rulebook.grammars));
+    model->rulebook = (Rulebook){NULL, engine_info(model->engine)->limits.vocab_size,
+                                 options->call_format, options->separates_reasoning};
+    TRY(cache_create(smaller(system_free_memory() / 16, MOST_CACHE_BYTES), &model->rulebook.cache));
     return model_files_finish(*files, &model->digest);
 }
 
@@ -76,7 +75,7 @@ Status model_open(const ModelOptions *options, Model *model)
 void model_close(Model *model)
 {
     engine_destroy(model->engine);
-    grammars_destroy(model->rulebook.grammars);
+    cache_destroy(model->rulebook.cache);
     text_format_release(model->format);
     if (model->backend != NULL) {
         model->backend->destroy(model->backend);

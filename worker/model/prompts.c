@@ -26,11 +26,11 @@ Status prompts_create(const Model *model, size_t capacity, Prompts *prompts)
 
 void prompts_destroy(Prompts *prompts)
 {
+    answer_rules_destroy(prompts->rules);
     for (size_t index = 0; index < prompts->count; index++) {
         id_list_free(&prompts->storage[index].tokens);
         buffer_free(&prompts->storage[index].adapter);
         buffer_free(&prompts->storage[index].stops);
-        answer_rules_destroy(prompts->storage[index].rules);
         text_format_release(prompts->storage[index].format);
     }
     tracked_free(prompts->items);
@@ -148,7 +148,7 @@ Status prompts_add(Prompts *prompts, const Model *model, const PromptInput *inpu
 
     RulesRequest request = {&model->rulebook, input->shape, input->chat,
                             text_format_chat(input->format), storage->call_format};
-    return answer_rules_apply(&request, prompt, &storage->rules);
+    return answer_rules_apply(&request, prompt, &prompts->rules);
 }
 
 void prompts_add_choice(Prompts *prompts)

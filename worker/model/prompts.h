@@ -28,13 +28,13 @@ typedef struct {
     Buffer stops; /* Of Text. */
     TextFormat *format;
     const CallFormat *call_format; /* As in ChatPrompt. */
-    AnswerRules *rules;
 } PromptStorage;
 
 /* Zeroed, it can be destroyed. */
 typedef struct {
     Prompt *items;
     PromptStorage *storage;
+    AnswerRules *rules;
     size_t count;
     double arrival;
     bool has_overflow; /* The engine will refuse one as too long, so later ones get no tokens. */

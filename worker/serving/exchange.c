@@ -89,7 +89,7 @@ static Status start_replies(Exchange *exchange)
     const Prompts *prompts = &exchange->prompts;
 
     for (size_t index = 0; index < prompts->count; index++) {
-        if (prompts->items[index].syntax == NULL) {
+        if (!prompt_is_parsed(&prompts->items[index])) {
             continue;
         }
         if (exchange->replies == NULL) {
@@ -151,7 +151,7 @@ static Status parse_event(Reply *reply, OutputEvent *event)
     event->text.size = 0;
 
     /* Only a stop string can end an answer there. */
-    if (event->finish == FINISH_STOP && reply->place == IN_ARGUMENTS) {
+    if (event->finish == FINISH_STOP && reply_is_within_call(reply)) {
         event->finish = FINISH_LENGTH;
     }
     return success();

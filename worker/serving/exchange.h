@@ -21,7 +21,7 @@ typedef struct {
     Mailbox *mailbox;
     Generation *generation;
     size_t next;
-    Reply *replies;               /* One for each prompt, if any has a syntax. */
+    Reply *replies;               /* One for each prompt, if any is parsed. */
     AdapterReference *references; /* One for each prompt, if any demands a version. */
 } Exchange;
 
@@ -46,10 +46,10 @@ Status exchange_start(Exchange *exchange, const Serving *serving, const Caller *
 /* After each wake, call it until it gives NULL. An event lasts until the next call. */
 Status exchange_take(Exchange *exchange, size_t *index, const OutputEvent **event);
 
-/* NULL unless the prompt has a syntax. Then this has the answer's text, in its events' place. */
+/* NULL unless the prompt is parsed. Then this has the answer's text, in its events' place. */
 static inline Reply *exchange_reply(const Exchange *exchange, size_t index)
 {
-    return exchange->prompts.items[index].syntax != NULL ? &exchange->replies[index] : NULL;
+    return prompt_is_parsed(&exchange->prompts.items[index]) ? &exchange->replies[index] : NULL;
 }
 
 Fingerprint exchange_fingerprint(const Exchange *exchange, size_t index);

@@ -4,71 +4,6 @@
 
 #include "common/system.h"
 
-typedef enum {
-    MATCH_NONE,
-    MATCH_SO_FAR, /* The text ends within it. */
-    MATCH_WHOLE,
-} Match;
-
-/* The text that is still to be parsed. */
-typedef struct {
-    Text rest;
-    bool is_last;
-    bool must_wait;
-} Cursor;
-
-/* A whole match is taken off the text. */
-static Match match_words(Text *text, const char *words)
-{
-    Text wanted = text_of(words);
-
-    if (text_starts_with(*text, wanted)) {
-        *text = text_after(*text, wanted.size);
-        return MATCH_WHOLE;
-    }
-    return text_starts_with(wanted, *text) ? MATCH_SO_FAR : MATCH_NONE;
-}
-
-static bool is_whole(Cursor *cursor, Match match)
-{
-    cursor->must_wait |= match == MATCH_SO_FAR && !cursor->is_last;
-    return match == MATCH_WHOLE;
-}
-
-static bool take_words(Cursor *cursor, const char *words)
-{
-    return is_whole(cursor, match_words(&cursor->rest, words));
-}
-
-/* Takes all that comes before a call's arguments, and gives the tool's name; or NULL. */
-static const char *take_heading(const ReplySyntax *syntax, const Phrase *opening, Cursor *cursor)
-{
-    Text opened = cursor->rest;
-    if (!is_whole(cursor, match_words(&opened, opening->text))) {
-        return NULL;
-    }
-
-    for (const char *name = NULL; (name = reply_syntax_next_name(syntax, name)) != NULL;) {
-        Text rest = opened;
-
-        if (is_whole(cursor, match_words(&rest, name)) &&
-            is_whole(cursor, match_words(&rest, syntax->middle.text))) {
-            cursor->rest = rest;
-            cursor->must_wait = false;
-            return name;
-        }
-    }
-    return NULL;
-}
-
-static char take_byte(Cursor *cursor)
-{
-    char byte = cursor->rest.data[0];
-
-    cursor->rest = text_after(cursor->rest, 1);
-    return byte;
-}
-
 /* Appends to the last part, or to a new one if that is of another kind. */
 static Status emit(Reply *reply, PartKind kind, Text text)
 {
@@ -81,20 +16,25 @@ static Status emit(Reply *reply, PartKind kind, Text text)
                          text.size);
 }
 
-/* A marker that is out of place stays in the text, without its escape. */
-static Status emit_byte(Reply *reply, PartKind kind, char byte)
+/* A marker that is a special token stays in the text, without its escape. */
+static Status emit_text(Reply *reply, PartKind kind, Text text)
 {
-    bool is_escape = byte == MARKER_ESCAPE && reply->syntax->marker_count > 0;
+    while (text.size > 0) {
+        const char *escape = memchr(text.data, MARKER_ESCAPE, text.size);
+        size_t size = escape != NULL ? (size_t)(escape - text.data) : text.size;
 
-    return is_escape ? success() : emit(reply, kind, (Text){&byte, 1});
+        TRY(size > 0 ? emit(reply, kind, (Text){text.data, size}) : success());
+        text = text_after(text, size + (escape != NULL));
+    }
+    return success();
 }
 
-static Status emit_spaces(Reply *reply)
+static Status emit_pending(Reply *reply)
 {
-    Text spaces = text_of_buffer(&reply->spaces);
+    Text pending = text_of_buffer(&reply->pending);
 
-    reply->spaces.size = 0;
-    return spaces.size > 0 ? emit(reply, PART_TEXT, spaces) : success();
+    reply->pending.size = 0;
+    return emit_text(reply, PART_TEXT, pending);
 }
 
 static Status begin_call(Reply *reply, const char *name)
@@ -107,119 +47,186 @@ static Status begin_call(Reply *reply, const char *name)
         call.id[index] = letters[number % (sizeof letters - 1)];
         number /= sizeof letters - 1;
     }
-    reply->spaces.size = 0;
-    reply->place = IN_ARGUMENTS;
+    reply->pending.size = 0;
     return buffer_append(&reply->parts, &call, sizeof call);
 }
 
-static Status parse_start(Reply *reply, Cursor *cursor)
+/* Passes on what the reader of calls has found. */
+static Status emit_call(Reply *reply)
 {
-    const ReplySyntax *syntax = reply->syntax;
+    CallReader *reader = &reply->calls;
+    Text json = text_of_buffer(&reader->json);
 
-    if (syntax->reasoning == REASONING_OPEN || (syntax->reasoning == REASONING_POSSIBLE &&
-                                                take_words(cursor, syntax->reasoning_start.text))) {
-        reply->place = IN_REASONING;
-    } else if (!cursor->must_wait) {
-        reply->place = IN_TEXT;
-    }
-    return success();
-}
-
-static Status parse_reasoning(Reply *reply, Cursor *cursor)
-{
-    if (take_words(cursor, reply->syntax->reasoning_end.text)) {
-        reply->place = AFTER_REASONING;
+    if (reader->name == NULL) {
         return success();
     }
-    return cursor->must_wait ? success() : emit_byte(reply, PART_REASONING, take_byte(cursor));
+    TRY(reader->named_count > reply->call_count ? begin_call(reply, reader->name) : success());
+    reader->json.size = 0;
+    return emit(reply, PART_CALL, json);
 }
 
-/* The empty line after the reasoning is no part of the answer. */
-static Status parse_gap(Reply *reply, Cursor *cursor)
+/* The text that the cursor has taken since it stood at `start`. */
+static Text taken_since(const char *start, const Cursor *cursor)
 {
-    if (!take_words(cursor, "\n\n") && !cursor->must_wait) {
-        take_words(cursor, "\n");
+    return (Text){start, (size_t)(cursor->rest.data - start)};
+}
+
+static Status parse_calls(Reply *reply, Cursor *cursor)
+{
+    const char *start = cursor->rest.data;
+
+    TRY(call_reader_step(&reply->calls, cursor));
+    if (reply->call_count == 0) {
+        TRY(buffer_append(&reply->pending, start, taken_since(start, cursor).size));
     }
-    reply->place = cursor->must_wait ? AFTER_REASONING : IN_TEXT;
+    return emit_call(reply);
+}
+
+static void enter_calls(Reply *reply)
+{
+    reply->stage = IN_ANSWER;
+    reply->is_in_calls = true;
+    reply->calls.syntax = reply->syntax;
+}
+
+/* Text that looks like calls, but that the frame has not constrained. */
+typedef struct {
+    Text calls;
+    Text end;          /* The marker that ends the reasoning, if it follows them. */
+    size_t valid_size; /* So much of the text is how valid calls may start. */
+    bool is_refuted;
+} Candidate;
+
+/* The calls must be valid and end the answer. Only the reasoning's end and whitespace may follow.
+ */
+static Candidate judge(const Reply *reply, const Cursor *cursor)
+{
+    const CallChecker *checker = &reply->syntax->checker;
+    Text end = text_of(reply->stage == IN_REASONING ? reply->syntax->reasoning.end.text : "");
+    Text text = cursor->rest;
+    const char *found = end.size > 0 ? memmem(text.data, text.size, end.data, end.size) : NULL;
+    bool is_whole = false;
+
+    Candidate candidate = found != NULL ? (Candidate){{text.data, (size_t)(found - text.data)}, end}
+                                        : (Candidate){text, text_of("")};
+    candidate.valid_size = checker->match_calls(checker->context, candidate.calls, &is_whole);
+
+    Text after = text_after(text, candidate.calls.size + candidate.end.size);
+    bool may_grow = found == NULL && !cursor->is_last;
+
+    /* Text that may grow could end with a part of the marker. */
+    candidate.is_refuted = may_grow ? candidate.valid_size + end.size < text.size
+                                    : !is_whole || text_after_spaces(after).size > 0;
+    return candidate;
+}
+
+/* A candidate is judged again each time that it has grown by a quarter, so the work is linear. */
+static Status try_calls(Reply *reply, Cursor *cursor)
+{
+    Candidate candidate = {0};
+
+    if (cursor->is_last || cursor->rest.size >= reply->next_check_size) {
+        candidate = judge(reply, cursor);
+        reply->next_check_size = cursor->rest.size + cursor->rest.size / 4;
+    }
+    if (candidate.is_refuted) {
+        reply->refuted_size = reply->parsed_size + larger(candidate.valid_size, 1);
+        reply->next_check_size = 0;
+        return success();
+    }
+    if (!cursor->is_last) {
+        cursor->must_wait = true;
+        return success();
+    }
+    enter_calls(reply);
+    return reply->syntax->reasoning.is_split ? success()
+                                             : emit_text(reply, PART_TEXT, candidate.end);
+}
+
+/* Enters the calls if they start here. Otherwise the cursor must wait, or is at text. */
+static Status look_for_calls(Reply *reply, Cursor *cursor)
+{
+    const ReplySyntax *syntax = reply->syntax;
+    bool is_free = syntax->text_kind == TEXT_FREE;
+    bool may_try = !reply->has_answer_text && reply->parsed_size >= reply->refuted_size;
+
+    for (size_t index = 0; index < syntax->trigger_count; index++) {
+        const Trigger *trigger = &syntax->triggers[index];
+        bool is_binding = trigger->is_binding && reply->stage == IN_ANSWER;
+        bool counts = is_binding ? is_free || !reply->has_answer_text : may_try;
+
+        if (counts && cursor_is_at(cursor, trigger->phrase.text, text_of_buffer(&syntax->names))) {
+            cursor->must_wait = false;
+            if (!is_binding) {
+                return try_calls(reply, cursor);
+            }
+            enter_calls(reply);
+            break;
+        }
+    }
     return success();
 }
 
-static bool may_call(const Reply *reply)
+/* Takes text up to where a trigger, whitespace before one, or the reasoning's end may start. */
+static Text take_plain_text(const Reply *reply, Cursor *cursor)
 {
-    size_t count = reply_part_count(reply);
-    bool has_text = count > 0 && reply_part(reply, count - 1)->kind == PART_TEXT;
+    const ReplySyntax *syntax = reply->syntax;
+    char stops[MAX_TRIGGERS + 4] = " \n";
 
-    return reply->syntax->opening_count > 0 && !(reply->syntax->lacks_text && has_text);
+    for (size_t index = 0; index < syntax->trigger_count; index++) {
+        stops[2 + index] = syntax->triggers[index].phrase.text[0];
+    }
+    stops[2 + syntax->trigger_count] = syntax->reasoning.end.text[0];
+    return cursor_take_run(cursor, stops);
 }
 
 static Status parse_text(Reply *reply, Cursor *cursor)
 {
-    const ReplySyntax *syntax = reply->syntax;
-    bool has_calls = may_call(reply);
-
-    for (size_t index = 0; has_calls && index < syntax->opening_count; index++) {
-        const char *name = take_heading(syntax, &syntax->openings[index], cursor);
-        if (name != NULL) {
-            return begin_call(reply, name);
-        }
-    }
-    if (cursor->must_wait) {
+    TRY(look_for_calls(reply, cursor));
+    if (reply->is_in_calls || cursor->must_wait) {
         return success();
     }
 
-    char byte = take_byte(cursor);
-    if (has_calls && !syntax->lacks_text && (byte == ' ' || byte == '\n')) {
-        return buffer_append(&reply->spaces, &byte, 1);
+    char byte = cursor->rest.data[0];
+    if (reply->syntax->format != NULL && (byte == ' ' || byte == '\n')) {
+        return buffer_append(&reply->pending, &(char){cursor_take_byte(cursor)}, 1);
     }
-    TRY(emit_spaces(reply));
-    return emit_byte(reply, PART_TEXT, byte);
+    reply->has_answer_text = true;
+    TRY(emit_pending(reply));
+    return emit_text(reply, PART_TEXT, take_plain_text(reply, cursor));
 }
 
-/* The grammar has seen to it that they are a JSON object, so this only looks for its end. */
-static Status parse_arguments(Reply *reply, Cursor *cursor)
+/* Reasoning that is not split off stays in the text, with its markers. */
+static Status parse_reasoning(Reply *reply, Cursor *cursor)
 {
-    char byte = take_byte(cursor);
+    const Reasoning *reasoning = &reply->syntax->reasoning;
+    const char *start = cursor->rest.data;
 
-    if (reply->is_in_string) {
-        reply->is_in_string = byte != '"' || reply->is_escaped;
-        reply->is_escaped = byte == '\\' && !reply->is_escaped;
-    } else if (byte == '"') {
-        reply->is_in_string = true;
-    } else if (byte == '{') {
-        reply->depth++;
-    } else if (byte == '}' && --reply->depth == 0) {
-        reply->place = AFTER_CALL;
-    }
-    return emit_byte(reply, PART_CALL, byte);
-}
+    if (reasoning_advance(reasoning, &reply->stage, cursor)) {
+        Text markup = reasoning->is_split ? text_of("") : taken_since(start, cursor);
 
-static Status parse_after_call(Reply *reply, Cursor *cursor)
-{
-    const ReplySyntax *syntax = reply->syntax;
-    const char *name = syntax->is_single ? NULL : take_heading(syntax, &syntax->between, cursor);
+        return reply->stage == IN_ANSWER ? buffer_append(&reply->pending, markup.data, markup.size)
+                                         : emit_text(reply, PART_TEXT, markup);
+    }
 
-    if (name != NULL) {
-        return begin_call(reply, name);
+    TRY(cursor->must_wait ? success() : look_for_calls(reply, cursor));
+    if (reply->is_in_calls || cursor->must_wait) {
+        return success();
     }
-    if (!cursor->must_wait) {
-        take_byte(cursor);
-    }
-    return success();
+    return emit_text(reply, reasoning->is_split ? PART_REASONING : PART_TEXT,
+                     take_plain_text(reply, cursor));
 }
 
 static Status parse(Reply *reply, Cursor *cursor)
 {
-    static Status (*const parsers[])(Reply *, Cursor *) = {
-        [AT_START] = parse_start, [IN_REASONING] = parse_reasoning, [AFTER_REASONING] = parse_gap,
-        [IN_TEXT] = parse_text,   [IN_ARGUMENTS] = parse_arguments, [AFTER_CALL] = parse_after_call,
-    };
-
     while (cursor->rest.size > 0 && !cursor->must_wait) {
-        size_t size = cursor->rest.size;
-        bool is_reasoning = reply->place <= IN_REASONING;
+        const char *start = cursor->rest.data;
+        bool is_reasoning = reply->stage <= IN_REASONING;
 
-        TRY(parsers[reply->place](reply, cursor));
-        reply->parsed_size += size - cursor->rest.size;
+        TRY(reply->is_in_calls          ? parse_calls(reply, cursor)
+            : reply->stage == IN_ANSWER ? parse_text(reply, cursor)
+                                        : parse_reasoning(reply, cursor));
+        reply->parsed_size += taken_since(start, cursor).size;
         reply->reasoning_size = is_reasoning ? reply->parsed_size : reply->reasoning_size;
     }
     return success();
@@ -236,10 +243,10 @@ static void count_reasoning_tokens(Reply *reply, const IdList *tokens)
         TokenBytes entry = vocabulary_entry(syntax->vocabulary, token);
 
         reply->reasoning_tokens +=
-            reply->place <= IN_REASONING || reply->tokens_size < reply->reasoning_size;
+            reply->stage <= IN_REASONING || reply->tokens_size < reply->reasoning_size;
         reply->tokens_size += is_marker ? 1 + entry.special_size : entry.size;
     }
-    if (reply->place > IN_REASONING && reply->reasoning_size == 0) {
+    if (reply->stage > IN_REASONING && reply->reasoning_size == 0) {
         reply->reasoning_tokens = 0;
     }
 }
@@ -252,14 +259,23 @@ Status reply_push(Reply *reply, Text text, const IdList *tokens, bool is_last)
     TRY(parse(reply, &cursor));
     buffer_remove_front(&reply->held, reply->held.size - cursor.rest.size);
 
-    if (reply->syntax->reasoning != REASONING_IGNORED) {
+    if (reply->syntax->reasoning.is_split) {
         count_reasoning_tokens(reply, tokens);
     }
     if (!is_last) {
         return success();
     }
-    TRY(emit_spaces(reply));
+    if (reply->is_in_calls) {
+        TRY(argument_reader_flush(&reply->calls.arguments, &reply->calls.json));
+        TRY(emit_call(reply));
+    }
+    TRY(emit_pending(reply));
     return reply_part_count(reply) == 0 ? emit(reply, PART_TEXT, text_of("")) : success();
+}
+
+bool reply_is_within_call(const Reply *reply)
+{
+    return reply->is_in_calls && !call_reader_has_whole_call(&reply->calls);
 }
 
 static bool part_has_news(const Part *part)
@@ -300,5 +316,6 @@ void reply_free(Reply *reply)
     }
     buffer_free(&reply->parts);
     buffer_free(&reply->held);
-    buffer_free(&reply->spaces);
+    buffer_free(&reply->pending);
+    call_reader_free(&reply->calls);
 }

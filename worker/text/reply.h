@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "worker/text/reply_syntax.h"
+#include "worker/text/call_reader.h"
 
 enum {
     CALL_ID_SIZE = 9 /* Letters and digits. Mistral's templates take no other kind of id. */
@@ -30,15 +30,6 @@ typedef struct {
     size_t sent_size;
 } Part;
 
-typedef enum {
-    AT_START,
-    IN_REASONING,
-    AFTER_REASONING,
-    IN_TEXT,
-    IN_ARGUMENTS,
-    AFTER_CALL,
-} ReplyPlace;
-
 /* It starts with only its syntax set. */
 typedef struct {
     const ReplySyntax *syntax;
@@ -47,24 +38,28 @@ typedef struct {
     size_t reasoning_tokens;
     size_t first_unsent; /* The reader has had all of the parts before this one. */
 
-    ReplyPlace place;
-    Buffer held;   /* What may be the start of a phrase. */
-    Buffer spaces; /* Whitespace, which is dropped if a call follows. */
+    ReasoningStage stage;
+    bool has_answer_text; /* The answer after the reasoning has more than whitespace. */
+    bool is_in_calls;
+    CallReader calls;
+
+    Buffer held;    /* Text that cannot be parsed until more has come. */
+    Buffer pending; /* Text that is dropped if a call follows: whitespace, and the call's start. */
 
     /* In bytes of the answer. */
     size_t parsed_size;
     size_t reasoning_size; /* With its markers. */
     size_t tokens_size;
-
-    /* Within arguments. */
-    size_t depth;
-    bool is_in_string;
-    bool is_escaped;
+    size_t refuted_size;    /* No unconstrained calls start before this. */
+    size_t next_check_size; /* Such calls are checked again once this much text is held. */
 } Reply;
 
 /* `text` is whole characters, and is what `tokens` released. After `is_last`, nothing is held. */
 Status reply_push(Reply *reply, Text text, const IdList *tokens, bool is_last);
 void reply_free(Reply *reply);
+
+/* Whether the text so far ends in a call that lacks its name or some of its arguments. */
+bool reply_is_within_call(const Reply *reply);
 
 static inline size_t reply_part_count(const Reply *reply)
 {

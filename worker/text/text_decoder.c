@@ -101,8 +101,9 @@ Status text_decoder_push(TextDecoder *decoder, uint32_t token, Buffer *text)
     if (decoder->holds_run && !bytes.is_fallback) {
         TRY(release_run(decoder, text));
     }
-    if (ids_contain(decoder->markers, decoder->marker_count, token)) {
-        TRY(buffer_append(&decoder->held, &(char){MARKER_ESCAPE}, 1));
+    if (!decoder->is_verbatim && ids_contain(decoder->markers, decoder->marker_count, token)) {
+        TRY(text_decoder_finish(decoder, text));
+        TRY(buffer_append(text, &(char){MARKER_ESCAPE}, 1));
     }
     TRY(buffer_append(&decoder->held, spelling.data, spelling.size));
 

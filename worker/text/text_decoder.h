@@ -12,16 +12,17 @@ typedef enum {
     SPECIAL_KEEP, /* They are spelled out, as "<s>". */
 } SpecialTokens;
 
-/* It goes before a special token that is a marker, which ordinary text then cannot be taken for. */
-#define MARKER_ESCAPE '\x01'
+/* This byte goes before a special token that is a marker. No UTF-8 text has it. */
+#define MARKER_ESCAPE '\xFF'
 
 typedef struct {
     const Vocabulary *vocabulary;
     SpecialTokens special_tokens;
-    const uint32_t *markers; /* Special tokens that are always spelled out, for a Reply to parse. */
+    const uint32_t *markers; /* Special tokens that are always spelled out. */
     size_t marker_count;
-    Buffer held;    /* Bytes whose meaning depends on the next token. */
-    bool holds_run; /* They are a run of fallback tokens. */
+    bool is_verbatim; /* They get no MARKER_ESCAPE, since no Reply reads the text. */
+    Buffer held;      /* Bytes whose meaning depends on the next token. */
+    bool holds_run;   /* They are a run of fallback tokens. */
     bool strips_space;
 } TextDecoder;
 

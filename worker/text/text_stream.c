@@ -80,6 +80,21 @@ static bool is_in_a_stop(const TextStream *stream, Text spelling)
     return false;
 }
 
+void text_stream_follow(TextStream *stream, const ReplySyntax *syntax)
+{
+    const Reasoning *reasoning = &syntax->reasoning;
+
+    stream->decoder.markers = syntax->markers;
+    stream->decoder.marker_count = syntax->marker_count;
+    stream->decoder.is_verbatim = syntax->is_verbatim;
+
+    if (stream->stop_count > 0 && reasoning->mode != REASONING_NONE &&
+        !is_in_a_stop(stream, marker_at(text_of(reasoning->format->start))) &&
+        !is_in_a_stop(stream, text_of(reasoning->format->end))) {
+        stream->reasoning = reasoning;
+    }
+}
+
 /* Says of the text that was appended since the last call whether it is hidden. */
 static Status mark_new_text(TextStream *stream, bool is_hidden)
 {
@@ -130,6 +145,25 @@ static Status stop_at(TextStream *stream, Span stop)
                          stream->includes_stop ? stop.end - stop.start : 0);
 }
 
+static bool is_before_answer(const TextStream *stream)
+{
+    return stream->reasoning != NULL && stream->stage != IN_ANSWER;
+}
+
+/* Releases all that is sure to come before the answer. */
+static Status release_reasoning(TextStream *stream, bool is_last)
+{
+    Cursor cursor = {text_of_buffer(&stream->text), is_last};
+
+    while (is_before_answer(stream) && cursor.rest.size > 0 && !cursor.must_wait) {
+        if (!reasoning_advance(stream->reasoning, &stream->stage, &cursor) && !cursor.must_wait) {
+            cursor_take_byte(&cursor);
+        }
+    }
+    TRY(mark_new_text(stream, false));
+    return release(stream, stream->text.size - cursor.rest.size);
+}
+
 Status text_stream_push(TextStream *stream, const uint32_t *token, bool is_last)
 {
     Buffer *text = &stream->text;
@@ -143,6 +177,8 @@ Status text_stream_push(TextStream *stream, const uint32_t *token, bool is_last)
         TRY(text_decoder_finish(&stream->decoder, text));
     }
 
+    TRY(is_before_answer(stream) ? release_reasoning(stream, is_last) : success());
+
     /* The decoder may be holding a stop string back: in Llama 2, a newline is a fallback token. */
     size_t decoded = text->size;
     Text held = text_decoder_peek(&stream->decoder);
@@ -150,12 +186,15 @@ Status text_stream_push(TextStream *stream, const uint32_t *token, bool is_last)
 
     if (stream->ignores_stops) {
         stream->ignored_size = larger(stream->ignored_size, text->size);
-    } else if (find_stop(stream, text_of_buffer(text), &stop)) {
+    } else if (!is_before_answer(stream) && find_stop(stream, text_of_buffer(text), &stop)) {
         return stop_at(stream, stop);
     }
 
     text->size = decoded;
     TRY(mark_new_text(stream, false));
+    if (is_before_answer(stream)) {
+        return success();
+    }
     return release(stream, decoded - (is_last ? 0 : unsettled_size(stream, text_of_buffer(text))));
 }
 

@@ -1,7 +1,7 @@
 /* An answer's text as it grows. What may be the start of a stop string is held back. */
 #pragma once
 
-#include "worker/text/text_decoder.h"
+#include "worker/text/reply_syntax.h"
 
 enum {
     MAX_STOP_STRINGS = 64,
@@ -14,6 +14,8 @@ typedef struct {
     size_t stop_count;
     bool includes_stop; /* The text ends after the stop string that it meets, not before. */
     bool ignores_stops; /* While this is set, the text goes on past any that it completes. */
+    const Reasoning *reasoning; /* If this is not NULL, stop strings apply only after it. */
+    ReasoningStage stage;
 
     /*
      * What is not released yet. A special token that the decoder skips is spelled out here if a
@@ -29,6 +31,12 @@ typedef struct {
 } TextStream;
 
 Status text_stream_check_stops(const Text *stops, size_t count);
+
+/*
+ * Has the stream spell out the syntax's markers, and look for its stop strings only in the answer.
+ * If one of them has a marker of reasoning, they are meant for that too, and apply everywhere.
+ */
+void text_stream_follow(TextStream *stream, const ReplySyntax *syntax);
 
 /* `token` is NULL to add none. After `is_last`, nothing is held back. */
 Status text_stream_push(TextStream *stream, const uint32_t *token, bool is_last);

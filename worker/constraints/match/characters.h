@@ -3,9 +3,6 @@
 
 #include "worker/constraints/regular/text_rule.h"
 
-/* In a token trie this byte stands before a special token's spelling. No UTF-8 text has it. */
-#define MARKER_BYTE 0xFF
-
 typedef struct {
     enum {
         CHARACTER_INVALID,

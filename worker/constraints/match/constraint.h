@@ -17,5 +17,11 @@ Status frame_constraint_create(Workspace *workspace, const Frame *frame, Cache *
 /* Accepts NULL. */
 void frame_constraint_release(Constraint *constraint);
 
+/*
+ * Gives the size of the longest start of a text that the frame allows, and whether all of the text
+ * is a whole answer. It stops early at a workspace's limits. Any thread may ask.
+ */
+size_t frame_match(const Frame *frame, Text text, bool *is_whole);
+
 /* Whether a valid object's member may have this value, which is JSON. Any thread may ask. */
 bool schema_member_accepts(const Schema *schema, Text key, Text value);

@@ -5,8 +5,6 @@
 
 #include "worker/constraints/match/matcher.h"
 #include "worker/constraints/regular/pattern.h"
-#include "worker/text/markers.h"
-#include "worker/text/text_decoder.h"
 
 static const Frame nothing = {FRAME_SEQUENCE};
 
@@ -28,19 +26,6 @@ static const Frame *of_parts(Workspace *workspace, FrameKind kind, const Frame *
     return keep_frame(workspace, (Frame){kind, .parts = copies, .part_count = count});
 }
 
-/* Spells a text's markers as a token trie does. */
-static Text keep_spelling(Workspace *workspace, Text text)
-{
-    char *bytes = workspace_copy(workspace, text.data, text.size, 1);
-
-    for (size_t index = 0; index < text.size; index++) {
-        if (bytes[index] == MARKER_ESCAPE && marker_at(text_after(text, index + 1)).size > 0) {
-            bytes[index] = (char)MARKER_BYTE;
-        }
-    }
-    return (Text){bytes, text.size};
-}
-
 const Frame *frame_switch(Workspace *workspace, const Text *texts,
                           const Frame *const *continuations, size_t count)
 {
@@ -52,7 +37,7 @@ const Frame *frame_switch(Workspace *workspace, const Text *texts,
     const Frame **parts = allocate_parts(workspace, count);
 
     for (size_t index = 0; index < count; index++) {
-        entries[index].text = keep_spelling(workspace, texts[index]);
+        entries[index].text = workspace_copy_text(workspace, texts[index]);
         entries[index].continuation = continuations != NULL ? continuations[index] : &nothing;
     }
     qsort(entries, count, sizeof *entries, compare_leading_texts);

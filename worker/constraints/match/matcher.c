@@ -238,3 +238,36 @@ bool schema_member_accepts(const Schema *schema, Text key, Text value)
     matcher_free(&check.matcher);
     return check.is_accepted;
 }
+
+typedef struct {
+    Matcher matcher;
+    const Frame *frame;
+    Text text;
+    size_t size;
+    bool is_whole;
+} FrameCheck;
+
+static void check_frame(void *context)
+{
+    FrameCheck *check = context;
+    Matcher *matcher = &check->matcher;
+    Threads threads = matcher_start(matcher, frame_link(&matcher->workspace, check->frame).start);
+
+    for (; check->size < check->text.size; check->size++) {
+        threads = matcher_read(matcher, threads, (uint8_t)check->text.data[check->size]);
+        if (threads.first == threads.end) {
+            return;
+        }
+    }
+    check->is_whole = matcher_find(matcher, threads, FRAME_END) != NULL;
+}
+
+size_t frame_match(const Frame *frame, Text text, bool *is_whole)
+{
+    FrameCheck check = {.frame = frame, .text = text};
+
+    workspace_try(&check.matcher.workspace, check_frame, &check);
+    matcher_free(&check.matcher);
+    *is_whole = check.is_whole;
+    return check.size;
+}

@@ -6,6 +6,7 @@
 #include "worker/constraints/match/characters.h"
 #include "worker/constraints/words.h"
 #include "worker/text/markers.h"
+#include "worker/text/text_decoder.h"
 
 /* The bytes that a token can share with the one before it, which keeps its last node to itself. */
 static size_t shared_size(Text previous, Text spelling)
@@ -76,8 +77,8 @@ static Status append_spelling(const Vocabulary *vocabulary, uint32_t token, Buff
         if (marker_at(spelling).size < spelling.size) {
             return success();
         }
-        TRY(buffer_append(bytes, &(uint8_t){MARKER_BYTE}, 1));
-    } else if (spelling.size == 0 || memchr(spelling.data, MARKER_BYTE, spelling.size) != NULL) {
+        TRY(buffer_append(bytes, &(char){MARKER_ESCAPE}, 1));
+    } else if (spelling.size == 0 || memchr(spelling.data, MARKER_ESCAPE, spelling.size) != NULL) {
         return success();
     }
     return buffer_append(bytes, spelling.data, spelling.size);

@@ -27,7 +27,7 @@ typedef struct {
     Digest digest;
     size_t vocab_size;
     Buffer bytes;
-    Text *spellings; /* By token. A special one has none, or MARKER_BYTE and then a marker. */
+    Text *spellings; /* By token. A special one has none, or MARKER_ESCAPE and then a marker. */
     TokenTrie trie;
 } Lexicon;
 

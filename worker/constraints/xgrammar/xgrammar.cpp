@@ -77,9 +77,6 @@ xgrammar::CompiledGrammar compile(const xgrammar::TokenizerInfo &tokenizer, XgSy
     xgrammar::GrammarCompiler compiler(tokenizer, /*max_threads=*/1, /*cache_enabled=*/true,
                                        COMPILER_CACHE_SIZE);
 
-    if (syntax == XG_STRUCTURAL_TAG) {
-        return compiler.CompileStructuralTag(source);
-    }
     return syntax == XG_LARK ? compiler.CompileLark(source) : compiler.CompileGrammar(source);
 }
 

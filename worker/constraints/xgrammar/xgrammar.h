@@ -22,7 +22,6 @@ void xg_compiler_destroy(XgCompiler *compiler);
 typedef enum {
     XG_EBNF,
     XG_LARK,
-    XG_STRUCTURAL_TAG,
 } XgSyntax;
 
 /* What a compile may use. */

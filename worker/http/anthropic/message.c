@@ -110,7 +110,7 @@ static Status append_block(const Completion *completion, size_t index, Buffer *b
     if (part->kind != PART_CALL) {
         return append_json(body, block);
     }
-    if (index + 1 == reply_part_count(reply) && reply->place == IN_ARGUMENTS) {
+    if (index + 1 == reply_part_count(reply) && reply_is_within_call(reply)) {
         text = text_of("{}");
     }
     TRY(append_open_object(body, block, "input"));

@@ -1,0 +1,334 @@
+#include "worker/constraints/answer_frame.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <string.h>
+
+enum {
+    /* The most that names may add to a regular expression, which is limited to 16 KiB. */
+    MAX_NAMES_SIZE = 12 * 1024
+};
+
+/* A regular expression that is being written. */
+typedef struct {
+    Workspace *workspace;
+    const ReplySyntax *syntax; /* It has the names, if the phrases need them. */
+    bool is_exact; /* If not, runs have no bounds, which keeps the automaton of a search small. */
+    LIST(char) text;
+} Pattern;
+
+static void add_source(Pattern *pattern, const char *source)
+{
+    for (; *source != '\0'; source++) {
+        LIST_PUSH(pattern->workspace, pattern->text, *source);
+    }
+}
+
+static void add_literal(Pattern *pattern, Text text)
+{
+    for (size_t index = 0; index < text.size; index++) {
+        uint8_t byte = (uint8_t)text.data[index];
+        char source[8];
+
+        snprintf(source, sizeof source,
+                 byte >= 0x80 || isalnum(byte) || byte == '_' ? "%c" : "\\x%02x", byte);
+        add_source(pattern, source);
+    }
+}
+
+static void add_run(Pattern *pattern, const Wildcard *run)
+{
+    char bounds[48];
+
+    snprintf(bounds, sizeof bounds, "]{%zu,%zu}", run->least, run->most);
+    add_source(pattern, "[");
+    add_literal(pattern, text_of(run->bytes));
+    add_source(pattern, pattern->is_exact ? bounds : "]*");
+}
+
+/* Where there are too many, this matches any name. */
+static void add_names(Pattern *pattern)
+{
+    const ReplySyntax *syntax = pattern->syntax;
+    size_t start = pattern->text.count;
+
+    for (const char *name = NULL; (name = reply_syntax_next_name(syntax, name)) != NULL;) {
+        add_source(pattern, name == syntax->names.data ? "(?:" : "|");
+        add_literal(pattern, text_of(name));
+    }
+    add_source(pattern, ")");
+
+    if (pattern->text.count - start > MAX_NAMES_SIZE) {
+        pattern->text.count = start;
+        add_source(pattern, "[^\"\\n]+");
+    }
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): wildcards nest three deep. */
+static void add_phrase(Pattern *pattern, const char *phrase)
+{
+    for (; *phrase != '\0'; phrase++) {
+        const Wildcard *wildcard = wildcard_of(*phrase);
+
+        if (*phrase == ANY_TOOL_NAME[0]) {
+            add_names(pattern);
+        } else if (wildcard == NULL) {
+            add_literal(pattern, (Text){phrase, 1});
+        } else if (wildcard->bytes != NULL) {
+            add_run(pattern, wildcard);
+        } else {
+            for (size_t index = 0; index < wildcard_choice_count(wildcard); index++) {
+                add_source(pattern, index == 0 ? "(?:" : "|");
+                add_phrase(pattern, wildcard->choices[index]);
+            }
+            add_source(pattern, ")");
+        }
+    }
+}
+
+/* Free text has no special tokens, so a phrase that starts with one need not stop it. */
+static void add_stop(Pattern *pattern, const char *prefix, const Phrase *phrase)
+{
+    if (phrase->text[0] != MARKER_ESCAPE) {
+        add_source(pattern, pattern->text.count > 0 ? "|" : "");
+        add_source(pattern, prefix);
+        add_phrase(pattern, phrase->text);
+    }
+}
+
+static Text source_of(const Pattern *pattern)
+{
+    return pattern->text.count > 0 ? (Text){pattern->text.items, pattern->text.count} : text_of("");
+}
+
+/* This is for the JSON around names and arguments, which has many spellings but no markers. */
+static const Frame *frame_of_json_phrase(Workspace *workspace, const char *phrase)
+{
+    Pattern pattern = {workspace, .is_exact = true};
+
+    add_phrase(&pattern, phrase);
+    return frame_pattern(workspace, source_of(&pattern));
+}
+
+/* The phrase's only wildcard is ANY_SPACES. */
+static const Frame *frame_of_phrase(Workspace *workspace, const char *phrase)
+{
+    const Frame *parts[sizeof(Phrase)];
+    size_t count = 0;
+
+    while (*phrase != '\0') {
+        size_t size = phrase_fixed_size(phrase);
+
+        parts[count++] =
+            size > 0 ? frame_text(workspace, (Text){phrase, size}) : frame_spaces(workspace);
+        phrase += larger(size, 1);
+    }
+    return frame_sequence(workspace, parts, count);
+}
+
+/* The tools that may be called. */
+typedef struct {
+    LIST(Text) names;
+    LIST(const Frame *) arguments;
+} ToolFrames;
+
+static NotationKind notation_of(const ReplySyntax *syntax)
+{
+    if (syntax->format->style == CALL_GEMMA) {
+        return syntax->quote.text[0] == MARKER_ESCAPE ? NOTATION_GEMMA : NOTATION_GEMMA_SPELLED;
+    }
+    return syntax->format->style == CALL_XML ? NOTATION_XML : NOTATION_JSON;
+}
+
+/* A tool's name, `middle`, and that tool's arguments. */
+static const Frame *name_then_arguments(Workspace *workspace, const ToolFrames *tools,
+                                        const Frame *middle)
+{
+    LIST(const Frame *) rests = {0};
+
+    for (size_t tool = 0; tool < tools->names.count; tool++) {
+        LIST_PUSH(workspace, rests,
+                  FRAME_SEQUENCE(workspace, middle, tools->arguments.items[tool]));
+    }
+    return frame_switch(workspace, tools->names.items, rests.items, rests.count);
+}
+
+/* Each tool is followed for as long as the arguments could be its own. */
+static const Frame *arguments_then_name(Workspace *workspace, const ToolFrames *tools,
+                                        const Frame *middle)
+{
+    LIST(const Frame *) calls = {0};
+
+    for (size_t tool = 0; tool < tools->names.count; tool++) {
+        LIST_PUSH(workspace, calls,
+                  FRAME_SEQUENCE(workspace, tools->arguments.items[tool], middle,
+                                 frame_text(workspace, tools->names.items[tool])));
+    }
+    return frame_either(workspace, calls.items, calls.count);
+}
+
+static const Frame *frame_of_json_call(Workspace *workspace, const ToolFrames *tools)
+{
+    const Frame *to_arguments =
+        frame_of_json_phrase(workspace, "\"" JSON_NEXT_KEY ANY_ARGUMENTS_KEY JSON_COLON);
+    const Frame *to_name = frame_of_json_phrase(workspace, JSON_NEXT_KEY JSON_NAME_KEY);
+
+    const Frame *name_first = FRAME_SEQUENCE(workspace, frame_of_phrase(workspace, JSON_NAME_KEY),
+                                             name_then_arguments(workspace, tools, to_arguments));
+    const Frame *name_last = FRAME_SEQUENCE(
+        workspace, frame_of_json_phrase(workspace, ANY_ARGUMENTS_KEY JSON_COLON),
+        arguments_then_name(workspace, tools, to_name), frame_of_phrase(workspace, "\""));
+
+    return FRAME_SEQUENCE(workspace, frame_of_json_phrase(workspace, JSON_CALL_START),
+                          FRAME_EITHER(workspace, name_first, name_last),
+                          frame_of_json_phrase(workspace, JSON_CALL_END));
+}
+
+static const Frame *frame_of_call(Workspace *workspace, const ReplySyntax *syntax,
+                                  const Schema *const *schemas)
+{
+    ToolFrames tools = {0};
+
+    for (const char *name = NULL; (name = reply_syntax_next_name(syntax, name)) != NULL;) {
+        LIST_PUSH(workspace, tools.names, text_of(name));
+        LIST_PUSH(workspace, tools.arguments,
+                  frame_value(workspace, *schemas++, notation_of(syntax)));
+    }
+    if (syntax->format->style == CALL_JSON) {
+        return frame_of_json_call(workspace, &tools);
+    }
+    return FRAME_SEQUENCE(
+        workspace, frame_of_phrase(workspace, syntax->before_name.text),
+        name_then_arguments(workspace, &tools, frame_of_phrase(workspace, syntax->after_name.text)),
+        frame_of_phrase(workspace, syntax->format->after_arguments));
+}
+
+/* Whitespace may end them, or a model that wrote some would be forced to make another call. */
+const Frame *frame_of_calls(Workspace *workspace, const ReplySyntax *syntax,
+                            const Schema *const *schemas)
+{
+    const Frame *call = frame_of_call(workspace, syntax, schemas);
+    const Frame *wrapped[MAX_WRAPPINGS];
+
+    for (size_t index = 0; index < syntax->wrapping_count; index++) {
+        const WrappingPhrases *phrases = &syntax->wrappings[index];
+        const Frame *calls =
+            syntax->is_single
+                ? call
+                : frame_repeat(workspace, call, frame_of_phrase(workspace, phrases->between.text));
+
+        wrapped[index] =
+            FRAME_SEQUENCE(workspace, frame_of_phrase(workspace, phrases->opening.text), calls,
+                           frame_of_phrase(workspace, phrases->closing.text));
+    }
+    return FRAME_SEQUENCE(workspace, frame_either(workspace, wrapped, syntax->wrapping_count),
+                          frame_spaces(workspace));
+}
+
+/* The text cannot have what the parser would take for the start of calls or of reasoning. */
+static const Frame *free_text_and_calls(Workspace *workspace, const ReplySyntax *syntax,
+                                        const Frame *calls)
+{
+    Pattern stop = {workspace, syntax};
+
+    for (size_t index = 0; index < syntax->trigger_count; index++) {
+        if (syntax->triggers[index].is_binding) {
+            add_stop(&stop, "", &syntax->triggers[index].phrase);
+        }
+    }
+    if (syntax->reasoning.mode == REASONING_POSSIBLE) {
+        add_stop(&stop, "^[ \\n\\r\\t]*", &syntax->reasoning.start);
+    }
+    return FRAME_SEQUENCE(workspace, frame_free_text(workspace, source_of(&stop)),
+                          frame_optional(workspace, calls));
+}
+
+/* A model may draft calls in its reasoning, so their special tokens may stand there. */
+static const Frame *frame_of_thoughts(Workspace *workspace, const ReplySyntax *syntax)
+{
+    const Reasoning *reasoning = &syntax->reasoning;
+    Pattern stop = {workspace, syntax};
+    LIST(Text) markers = {0};
+
+    for (size_t index = 0; index < syntax->marker_count; index++) {
+        Text spelling = vocabulary_spelling(syntax->vocabulary, syntax->markers[index]);
+        Phrase marker = {{MARKER_ESCAPE}};
+
+        memcpy(marker.text + 1, spelling.data, spelling.size);
+        if (!starts_with(reasoning->start.text, marker.text) &&
+            !starts_with(reasoning->end.text, marker.text)) {
+            LIST_PUSH(workspace, markers, workspace_copy_text(workspace, text_of(marker.text)));
+        }
+    }
+
+    add_stop(&stop, "", &reasoning->end);
+    const Frame *text = frame_free_text(workspace, source_of(&stop));
+    return markers.count > 0
+               ? frame_repeat(workspace, text,
+                              frame_switch(workspace, markers.items, NULL, markers.count))
+               : text;
+}
+
+/* Other constraints may start with a newline of their own, so only the whole gap can precede them.
+ */
+static const Frame *frame_of_gap(Workspace *workspace, const ReplySyntax *syntax)
+{
+    Text gap = text_of(syntax->reasoning.format->gap);
+    LIST(Text) gaps = {0};
+
+    if (syntax->text_kind == TEXT_OTHER) {
+        return frame_text(workspace, gap);
+    }
+    for (size_t size = 0; size <= gap.size; size++) {
+        LIST_PUSH(workspace, gaps, (Text){gap.data, size});
+    }
+    return frame_switch(workspace, gaps.items, NULL, gaps.count);
+}
+
+/* Where text is free, an answer may end within its reasoning, as one without a frame may. */
+static const Frame *reasoning_and_answer(Workspace *workspace, const ReplySyntax *syntax,
+                                         const Frame *answer)
+{
+    const Frame *end = frame_of_phrase(workspace, syntax->reasoning.end.text);
+    const Frame *rest =
+        syntax->text_kind == TEXT_FREE
+            ? frame_optional(workspace, FRAME_SEQUENCE(workspace, end, answer))
+            : FRAME_SEQUENCE(workspace, end, frame_of_gap(workspace, syntax), answer);
+
+    return FRAME_SEQUENCE(workspace, frame_of_thoughts(workspace, syntax), rest);
+}
+
+static const Frame *text_or_calls(Workspace *workspace, const ReplySyntax *syntax,
+                                  const Frame *text, const Frame *calls)
+{
+    if (syntax->text_kind == TEXT_FREE) {
+        return free_text_and_calls(workspace, syntax, calls);
+    }
+    if (syntax->text_kind == TEXT_NONE) {
+        return calls;
+    }
+    return calls != NULL ? FRAME_EITHER(workspace, text, calls) : text;
+}
+
+const Frame *frame_of_answer(Workspace *workspace, const ReplySyntax *syntax, const Frame *text,
+                             const Frame *calls)
+{
+    const Reasoning *reasoning = &syntax->reasoning;
+    const Frame *answer = text_or_calls(workspace, syntax, text, calls);
+
+    if (reasoning->mode == REASONING_NONE) {
+        return answer;
+    }
+
+    const Frame *reasoned = reasoning_and_answer(workspace, syntax, answer);
+    if (reasoning->mode == REASONING_OPEN) {
+        return reasoned;
+    }
+
+    /* Before a constrained answer, whitespace would force a model into reasoning. */
+    const char *spaces = syntax->text_kind == TEXT_FREE ? ANY_SPACES : "";
+    return FRAME_EITHER(workspace, answer,
+                        FRAME_SEQUENCE(workspace, frame_of_phrase(workspace, spaces),
+                                       frame_of_phrase(workspace, reasoning->start.text),
+                                       reasoned));
+}
