@@ -84,6 +84,8 @@ if not get_option('engine_only')
     'worker/test_history': [engine],
     'worker/test_in_flight': [engine, gpu],
     'worker/test_ledger': [serving],
+    'worker/test_pattern_properties': [regular],
+    'worker/test_patterns': [regular],
     'worker/test_quantize': [engine],
     'worker/test_library': [libpolylora, loader],
     'worker/test_library_tokens': [libpolylora, loader],
@@ -94,6 +96,7 @@ if not get_option('engine_only')
     'worker/test_secrets': [serving],
     'worker/test_sizing': [serving],
     'worker/test_slots': [grammars],
+    'worker/test_string_formats': [regular],
     'worker/test_text_stream': [text],
     'worker/test_xgrammar': [grammars],
   }

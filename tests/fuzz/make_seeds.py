@@ -131,6 +131,16 @@ def model_seeds():
         yield config, b"{}", b'{"weight_map": {"a": "shard"}}', weights
 
 
+def pattern_seeds():
+    for pattern, text in (
+        (r"^(?:é\w+|[\x41-\u0100\d-]{3,})?$", "éa"),
+        (r"^(?!\.)(?=.{1,40}$)(?<name>[^\s@]+?)@(a|b\.){1,20}(?<!-)$", "a@b.a"),
+        (r"\b\p{Lu}\P{gc=N}\B\cJ\0\u{1F600}\uD83D\uDE00[^]{}]", "Ab"),
+        (r"\A(?P<x>ab){17,30}\Z", "ababab"),
+    ):
+        yield pattern.encode(), text.encode()
+
+
 def safetensors_seeds():
     for dtype in np.float32, np.float16, np.int8:
         yield (save({"a": np.ones((2, 3), dtype), "b": np.ones(2, dtype)}, {"format": "pt"}),)
@@ -229,6 +239,7 @@ def main(corpus):
         adapter_seeds,
         http_seeds,
         model_seeds,
+        pattern_seeds,
         relay_seeds,
         reply_seeds,
         safetensors_seeds,

@@ -4,6 +4,7 @@ foreach name : [
   'adapter',
   'http',
   'model',
+  'pattern',
   'relay',
   'reply',
   'safetensors',
@@ -18,7 +19,7 @@ foreach name : [
     link_args: '-fsanitize=fuzzer',
     c_args: fixtures,
     link_with: name == 'relay' ? rpc_library : http_library,
-    dependencies: [name == 'reply' ? reply_rig : rig, gpu] + http_dependencies,
+    dependencies: [name == 'reply' ? reply_rig : rig, gpu, regular] + http_dependencies,
     build_by_default: false,
   )
 endforeach

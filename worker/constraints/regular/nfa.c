@@ -24,7 +24,13 @@ static PositionId find_position(Nfa *nfa, NodeId node, Bounds counts, PositionId
 
 static PositionId before(Nfa *nfa, NodeId node, PositionId rest)
 {
-    return find_position(nfa, node, syntax_node(nfa->syntax, node)->counts, rest);
+    Bounds counts = syntax_node(nfa->syntax, node)->counts;
+
+    /* Any text may follow a match. So a last x{30} is x{30,}, whose positions cover each other. */
+    if (rest == MATCHED) {
+        counts.most = UNBOUNDED;
+    }
+    return find_position(nfa, node, counts, rest);
 }
 
 Nfa nfa_start(const Syntax *syntax)
