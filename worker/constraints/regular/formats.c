@@ -9,9 +9,9 @@
 
 #define HEX "[0-9A-Fa-f]"
 
-/* RFC 3339, without the year 0000 and leap seconds, which Python and pydantic refuse. */
-#define FOURFOLD "(0[48]|[2468][048]|[13579][26])"
-#define LEAP_YEAR "([0-9]{2}" FOURFOLD "|" FOURFOLD "00)"
+/* RFC 3339, without the year 0000 and leap seconds, which pydantic refuses. */
+#define MULTIPLE_OF_4 "(0[48]|[2468][048]|[13579][26])"
+#define LEAP_YEAR "([0-9]{2}" MULTIPLE_OF_4 "|" MULTIPLE_OF_4 "00)"
 #define MONTH_AND_DAY                                                   \
     "((0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)|" \
     "(0[13578]|1[02])-31)"
@@ -29,11 +29,14 @@
 #define CLOCK_TIME "T(" HOURS "|" MINUTES "|" SECONDS ")"
 #define DURATION "P((" YEARS "|" MONTHS "|" DAYS ")(" CLOCK_TIME ")?|" CLOCK_TIME "|[0-9]+W)"
 
+/* RFC 4122. */
+#define UUID HEX "{8}(-" HEX "{4}){3}-" HEX "{12}"
+
 /* RFC 1123. */
 #define LABEL "[A-Za-z0-9]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?"
 #define HOSTNAME "(?=.{1,253}$)" LABEL "(\\." LABEL ")*"
 
-/* RFC 5321, without quotes, address literals and dotless domains, which ajv and pydantic refuse. */
+/* RFC 5321, without quotes, address literals and dotless domains, which ajv refuses. */
 #define ATOM "[A-Za-z0-9!#$%&'*+/=?^_`{|}~-]+"
 #define EMAIL "(?=.{1,254}$)(?=[^@]{1,64}@)" ATOM "(\\." ATOM ")*@" LABEL "(\\." LABEL ")+"
 
@@ -67,7 +70,7 @@ static const struct {
 } formats[] = {
     {"date", DATE},         {"time", TIME},   {"date-time", DATE "[Tt]" TIME},
     {"duration", DURATION}, {"email", EMAIL}, {"hostname", HOSTNAME},
-    {"ipv4", IPV4},         {"ipv6", IPV6},   {"uuid", HEX "{8}(-" HEX "{4}){3}-" HEX "{12}"},
+    {"ipv4", IPV4},         {"ipv6", IPV6},   {"uuid", UUID},
     {"uri", URI},
 };
 

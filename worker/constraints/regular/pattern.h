@@ -1,6 +1,9 @@
 /*
  * Compiles a regular expression in ECMAScript's syntax. Python gives \d, \w and \s more characters
  * than ECMAScript does, so a rule has only the strings on which both languages agree.
+ *
+ * The pattern is parsed into a tree (parser.h), whose counts become lengths where they can
+ * (lift.h). The rest is determinized (determinize.h) and minimized (draft.h).
  */
 #pragma once
 
