@@ -219,7 +219,7 @@ static Status set_up(Engine *engine, Backend *backend, const ModelData *data,
     note_quantized_weights(data, rounding, &info->limits);
     TRY(check_rounding(backend, rounding, limits));
     TRY(model_weights_create(backend, data, rounding, limits->input_dtype, &info->model));
-    TRY(workspace_create(&info->model, limits, &engine->workspace));
+    TRY(pass_buffers_create(&info->model, limits, &engine->workspace));
     TRY(create_kv_pool(engine, options->page_hash));
     TRY(masker_create(&engine->masker));
     TRY(backend->prepare(backend, limits));

@@ -23,7 +23,7 @@ enum {
  */
 struct Engine {
     EngineInfo info;
-    Workspace workspace;
+    PassBuffers workspace;
     Pass pass; /* One is in flight at a time. */
 
     AdapterStore store;

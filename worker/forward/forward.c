@@ -11,14 +11,14 @@
 typedef struct {
     const ModelConfig *config;
     const PassLimits *limits;
-    Workspace *workspace;
+    PassBuffers *workspace;
 } Layout;
 
 static Status describe_workspace(Placer *placer, void *context)
 {
     const Layout *layout = context;
     const ModelConfig *config = layout->config;
-    Workspace *workspace = layout->workspace;
+    PassBuffers *workspace = layout->workspace;
     size_t tokens = layout->limits->tokens;
     size_t outputs = layout->limits->outputs;
     size_t queries = config->query_heads * config->head_size;
@@ -40,7 +40,8 @@ static Status describe_workspace(Placer *placer, void *context)
     return success();
 }
 
-Status workspace_create(const ModelWeights *model, const PassLimits *limits, Workspace *workspace)
+Status pass_buffers_create(const ModelWeights *model, const PassLimits *limits,
+                           PassBuffers *workspace)
 {
     return place_all(model->backend, describe_workspace,
                      &(Layout){&model->config, limits, workspace}, &workspace->memory);
@@ -136,7 +137,7 @@ static void project(const Forward *pass, const Batch *batch, Sites sites, Sites 
 static void attention_block(const Forward *pass, Rows rows, size_t layer)
 {
     const ModelConfig *config = &pass->model->config;
-    const Workspace *work = pass->work;
+    const PassBuffers *work = pass->work;
     Sites output = {layer_site(layer, MODULE_OUTPUT), 1};
     Attention attention = {
         .pool = pass->kv,
@@ -165,7 +166,7 @@ static void attention_block(const Forward *pass, Rows rows, size_t layer)
 static void mlp_block(const Forward *pass, Rows rows, size_t layer)
 {
     const ModelConfig *config = &pass->model->config;
-    const Workspace *work = pass->work;
+    const PassBuffers *work = pass->work;
     ModuleKind norm = config->has_post_norms ? MODULE_PRE_MLP_NORM : MODULE_POST_ATTENTION_NORM;
     Sites down = {layer_site(layer, MODULE_DOWN), 1};
     Sites next = layer + 1 < config->layer_count ? attention_inputs(config, layer + 1) : (Sites){0};
@@ -193,7 +194,7 @@ static void head_block(const Forward *pass, Rows rows)
 {
     Backend *backend = pass->model->backend;
     const ModelConfig *config = &pass->model->config;
-    const Workspace *work = pass->work;
+    const PassBuffers *work = pass->work;
     ScaleLogits scale = {work->logits, config->vocab_size, config->scales.logits,
                          config->scales.logit_cap};
 
@@ -211,7 +212,7 @@ static void input_block(const Forward *pass)
 {
     const ModelWeights *model = pass->model;
     const ModelConfig *config = &model->config;
-    const Workspace *work = pass->work;
+    const PassBuffers *work = pass->work;
     Backend *backend = model->backend;
 
     backend->embed(backend, &(Embed){&model->matrices[MODULE_EMBEDDING], work->residual,

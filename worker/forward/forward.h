@@ -15,14 +15,15 @@ typedef struct {
     float *rotations;
     float *sliding_rotations; /* The same, unless the layers that slide have their own. */
     float *logits;            /* A row for each output of the plan. */
-} Workspace;
+} PassBuffers;
 
-Status workspace_create(const ModelWeights *model, const PassLimits *limits, Workspace *workspace);
+Status pass_buffers_create(const ModelWeights *model, const PassLimits *limits,
+                           PassBuffers *workspace);
 
 typedef struct {
     const ModelWeights *model;
     const KvPool *kv;
-    const Workspace *work;
+    const PassBuffers *work;
     const Plan *plan;
 
     /* Gets the time after each matrix product, by which a long pass is told from a stuck one. */
