@@ -80,6 +80,13 @@ def http_seeds():
     }
     function = {"name": "f", "parameters": schema}
     call = {"type": "function_call", "name": "f", "arguments": "{}", "call_id": "1"}
+    custom = [
+        {"type": "custom_tool_call", "name": "c", "input": "a", "call_id": "2"},
+        {"type": "custom_tool_call_output", "call_id": "2", "output": "a"},
+    ]
+    grammar = {"type": "grammar", "syntax": "regex", "definition": "a+"}
+    inner = [{"type": "custom", "name": "c", "format": grammar}]
+    hosted = [{"type": "web_search"}, {"type": "namespace", "name": "n", "tools": inner}]
     text = {"type": "text", "text": "a"}
     thought = {"type": "thinking", "thinking": "a", "signature": "a"}
     use = {"type": "tool_use", "id": "1", "name": "f", "input": {}}
@@ -99,6 +106,11 @@ def http_seeds():
         {"prompt": "a", "structured_outputs": {"regex": r"(?:é\w+|[\x41-\u0100]{3,})?$"}},
         chat | {"tools": [{"function": function}], "tool_choice": "required"},
         {"input": [*parts, call], "tools": [{"type": "function"} | function], "instructions": "a"},
+        {
+            "input": [*parts, call | {"arguments": '{"a', "namespace": "n"}, *custom],
+            "tools": hosted,
+        },
+        chat | {"documents": [{"n": 10**30}], "reasoning_effort": "low", "guided_choice": ["a"]},
         {"input": "a", "separate_reasoning": True, "text": {"format": {"type": "json_object"}}},
         anthropic
         | {"messages": turns, "tools": tools, "tool_choice": {"type": "tool", "name": "f"}},

@@ -216,6 +216,82 @@ START_TEST(in_a_chat)
 }
 END_TEST
 
+/* The first template lacks tools and roles. The second takes one call at a time, with a short id.
+ */
+static const char *const poor_templates[] = {
+    "{% for m in messages %}{{ raise_exception('') if (m.role == 'user') != loop.index is odd }}"
+    "{{ m.content }};{% endfor %}",
+    "{{ xml_tools }}{% for m in messages %}{{ m.content }}{% if m.tool_calls %}<tool_call>"
+    "{{ m.tool_calls[0] | tojson }}</tool_call>"
+    "{{ raise_exception('') if m.tool_calls[0].id | length != 9 }}{% endif %};{% endfor %}",
+};
+
+static TextFormat *poor_format;
+static Buffer fitted_text;
+
+static Status read_history(Chat *chat)
+{
+    static const char body[] =
+        "{\"tools\": [{\"function\": {\"name\": \"f\", \"most\": 99999999999999999999}}],"
+        " \"documents\": [{}], \"messages\": [{\"role\": \"system\", \"content\": \"S\"},"
+        " {\"role\": \"user\", \"content\": \"U\"}, {\"role\": \"assistant\", \"tool_calls\": ["
+        "  {\"id\": \"a\", \"function\": {\"name\": \"f\", \"arguments\": \"{\\\"cut\"}},"
+        "  {\"id\": \"b\", \"function\": {\"name\": \"f\"}}]},"
+        " {\"role\": \"tool\", \"content\": \"B\", \"tool_call_id\": \"b\"},"
+        " {\"role\": \"tool\", \"content\": \"A\"}, {\"role\": \"user\", \"content\": \"U\"}]}";
+    json_t *parsed = NULL;
+
+    chat->long_numbers = json_object();
+    TRY(chat->long_numbers != NULL ? success() : out_of_memory("a test"));
+    TRY(json_parse_request(text_of(body), (JsonProgress){0}, chat->long_numbers, &parsed));
+
+    chat->messages = json_incref(json_field(parsed, "messages"));
+    chat->tools = json_incref(json_field(parsed, "tools"));
+    chat->documents = json_incref(json_field(parsed, "documents"));
+    json_decref(parsed);
+    return chat_parse_calls(json_array_get(chat->messages, 2), &(size_t){MAX_EMBEDDED_JSON},
+                            chat->long_numbers);
+}
+
+static Status fit_once(void)
+{
+    Chat chat = {0};
+    ChatPrompt prompt = {0};
+    Status status = read_history(&chat);
+
+    if (!failed(status)) {
+        status = chat_prompt_encode(&(ChatRequest){poor_format, &chat}, (TokenLimits){0}, &prompt);
+    }
+    if (!failed(status)) {
+        fitted_text = prompt.text;
+        prompt.text = (Buffer){0};
+    }
+    chat_prompt_free(&prompt);
+    chat_free(&chat);
+    return status;
+}
+
+START_TEST(in_fitting_a_chat_to_its_template)
+{
+    TextFiles files = {0};
+
+    open_with_adapter();
+    EXPECT_OK(put_file(&files, TEXT_FILE_TEMPLATE, poor_templates[_i]));
+    EXPECT_OK(text_format_of_adapter(model.format, &files, &poor_format));
+
+    fail_each_call(fit_once, release_all);
+
+    /* No failure has left a wrong answer among those that the probe keeps. */
+    ck_assert_ptr_nonnull(strstr(fitted_text.data, "99999999999999999999"));
+    ck_assert_ptr_nonnull(strstr(fitted_text.data, _i == 0 ? "</tool_call>;<tool_response>\nA\n"
+                                                           : "</tool_call>;A;<tool_call>"));
+
+    buffer_free(&fitted_text);
+    text_format_release(poor_format);
+    text_files_free(&files);
+}
+END_TEST
+
 static Loop *loop;
 
 static Status evict_job(Engine *engine, void *argument)
@@ -265,5 +341,6 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, in_a_load, 0, 4);
     tcase_add_test(tests, in_a_step);
     tcase_add_test(tests, in_a_chat);
+    tcase_add_loop_test(tests, in_fitting_a_chat_to_its_template, 0, COUNT_OF(poor_templates));
     tcase_add_test(tests, in_a_step_that_waits_for_its_adapter);
 }
