@@ -21,6 +21,21 @@ static size_t size_of_escape(Text text)
     return text.size > 3 && strchr("dD", text.data[2]) && strchr("89abAB", text.data[3]) ? 12 : 6;
 }
 
+/* NULL for no memory. */
+static json_t *decode(Text escaped)
+{
+    json_t *text =
+        json_pack("s+%+", "{\"" CUSTOM_INPUT "\": \"", escaped.data, escaped.size, "\"}");
+    json_t *object = NULL;
+    json_t *input = failed(json_parse_object(json_text(text), JSON_ALLOW_NUL, &object))
+                        ? NULL
+                        : json_incref(json_field(object, CUSTOM_INPUT));
+
+    json_decref(object);
+    json_decref(text);
+    return input;
+}
+
 json_t *responses_read_input(Text arguments, size_t *offset)
 {
     size_t start = *offset > 0 ? *offset : start_of_input(arguments);
@@ -36,9 +51,5 @@ json_t *responses_read_input(Text arguments, size_t *offset)
     }
     *offset = end;
 
-    json_t *quoted = json_pack("s+%+", "\"", arguments.data + start, end - start, "\"");
-    json_t *input = json_loadb(json_text(quoted).data, json_text(quoted).size,
-                               JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
-    json_decref(quoted);
-    return input;
+    return decode((Text){arguments.data + start, end - start});
 }

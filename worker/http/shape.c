@@ -138,7 +138,7 @@ static Status read_allowed_tools(const json_t *choice, ToolUse *use)
     }
 
     for (size_t index = 0; index < json_array_size(tools); index++) {
-        Text name;
+        Text name = {0};
 
         TRY(status_of_item("tools", index, read_tool_name(json_array_get(tools, index), &name)));
         TRY(tool_use_allow(use, name));
