@@ -78,3 +78,11 @@ void tracked_free(void *memory)
     memory_untrack(tracked_size(memory));
     free(memory);
 }
+
+void *tracked_overdraw(size_t size)
+{
+    void *memory = malloc(size);
+
+    correct(0, tracked_size(memory));
+    return memory;
+}

@@ -29,3 +29,6 @@ void memory_untrack(size_t size);
 void *tracked_realloc(void *memory, size_t size);
 void *tracked_calloc(size_t count, size_t size);
 void tracked_free(void *memory);
+
+/* As malloc, for a library that does not survive a refusal. The block is counted all the same. */
+void *tracked_overdraw(size_t size);

@@ -28,7 +28,7 @@ typedef struct {
 static size_t read_more(void *buffer, size_t capacity, void *context)
 {
     Reading *reading = context;
-    size_t size = smaller(capacity, reading->rest.size);
+    size_t size = json_memory_has_failed() ? 0 : smaller(capacity, reading->rest.size);
 
     memcpy(buffer, reading->rest.data, size);
     reading->rest = text_after(reading->rest, size);
@@ -48,7 +48,8 @@ static Status parse_object(Text text, size_t flags, JsonProgress progress, json_
 
     json_memory_watch();
     json_t *parsed = json_load_callback(read_more, &(Reading){text, progress}, flags, error);
-    if (!json_memory_sufficed()) {
+    json_memory_end_watch();
+    if (json_memory_has_failed()) {
         json_decref(parsed);
         *error = (json_error_t){0};
         return out_of_memory("JSON");

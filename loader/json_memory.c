@@ -4,6 +4,9 @@
 
 #include "common/memory_tracker.h"
 
+/* A token that outgrows the lexer's buffer within Jansson's read-ahead needs at most this. */
+#define SMALL_BLOCK_SIZE 4096
+
 static json_malloc_t inner_allocate;
 static json_free_t inner_free;
 
@@ -11,14 +14,20 @@ static _Thread_local bool is_watching;
 static _Thread_local bool has_failed;
 
 /* Only the worker's own program has trackers, and there Jansson's allocator is malloc. */
+static void *allocate_if_allowed(size_t size)
+{
+    return memory_tracker_current() != NULL ? tracked_realloc(NULL, size) : inner_allocate(size);
+}
+
 static void *allocate(size_t size)
 {
-    void *memory = is_watching && has_failed          ? NULL
-                   : memory_tracker_current() != NULL ? tracked_realloc(NULL, size)
-                                                      : inner_allocate(size);
+    void *memory = allocate_if_allowed(size);
 
-    has_failed |= memory == NULL;
-    return memory;
+    if (memory != NULL || !is_watching || (has_failed && size > SMALL_BLOCK_SIZE)) {
+        return memory;
+    }
+    has_failed = true;
+    return memory_tracker_current() != NULL ? tracked_overdraw(size) : inner_allocate(size);
 }
 
 static void release(void *memory)
@@ -49,8 +58,12 @@ void json_memory_watch(void)
     has_failed = false;
 }
 
-bool json_memory_sufficed(void)
+void json_memory_end_watch(void)
 {
     is_watching = false;
-    return !has_failed;
+}
+
+bool json_memory_has_failed(void)
+{
+    return has_failed;
 }

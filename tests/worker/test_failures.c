@@ -216,6 +216,32 @@ START_TEST(in_a_chat)
 }
 END_TEST
 
+/* Jansson's lexer steps back at the end of a number or a word, and at a string's control byte. */
+static const char *const long_tokens[] = {
+    "{\"a\": [1, 2, 3, 123456789012345]}",
+    "{\"a\": [1, 2, 3, truetruetruetruetruetruetruetruetruetrue]}",
+    "{\"a\": [1, 2, 3, \"a string that is longer than the buffer\n\"]}",
+};
+
+static const char *json_to_parse;
+
+static Status parse_once(void)
+{
+    json_t *object = NULL;
+    Status status = json_parse_object(text_of(json_to_parse), 0, &object);
+
+    json_decref(object);
+    return status.code == STATUS_INVALID_ARGUMENT ? success() : status;
+}
+
+START_TEST(in_a_long_token_of_json)
+{
+    open_with_adapter();
+    json_to_parse = long_tokens[_i];
+    fail_each_call(parse_once, release_all);
+}
+END_TEST
+
 /* The first template lacks tools and roles. The second takes one call at a time, with a short id.
  */
 static const char *const poor_templates[] = {
@@ -341,6 +367,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, in_a_load, 0, 4);
     tcase_add_test(tests, in_a_step);
     tcase_add_test(tests, in_a_chat);
+    tcase_add_loop_test(tests, in_a_long_token_of_json, 0, COUNT_OF(long_tokens));
     tcase_add_loop_test(tests, in_fitting_a_chat_to_its_template, 0, COUNT_OF(poor_templates));
     tcase_add_test(tests, in_a_step_that_waits_for_its_adapter);
 }
