@@ -76,6 +76,18 @@ static json_t *make_calls(Sample *sample, size_t count, bool must_show)
     return json_pack("{ss ss so}", "role", "assistant", "content", "", "tool_calls", calls);
 }
 
+static json_t *make_result(Sample *sample, bool has_name, bool must_show)
+{
+    json_t *result =
+        json_pack("{ss so so}", "role", "tool", "tool_call_id",
+                  make_id(sample, sample->result_count++), "content", make_word(sample, must_show));
+
+    if (has_name) {
+        json_object_put(&result, text_of("name"), json_string(TOOL));
+    }
+    return result;
+}
+
 static json_t *make_message(Sample *sample, int letter, bool must_show)
 {
     switch (letter) {
@@ -84,9 +96,7 @@ static json_t *make_message(Sample *sample, int letter, bool must_show)
         return make_calls(sample, letter == 'p' ? 2 : 1, must_show);
     case 'r':
     case 'n':
-        return json_pack("{ss so ss* so}", "role", "tool", "tool_call_id",
-                         make_id(sample, sample->result_count++), "name",
-                         letter == 'r' ? TOOL : NULL, "content", make_word(sample, must_show));
+        return make_result(sample, letter == 'r', must_show);
     case 'e':
         return json_pack("{ss ss}", "role", "assistant", "content", "");
     default:
