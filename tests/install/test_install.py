@@ -74,16 +74,22 @@ def test_the_package_fetches_a_real_model_and_serves_it(installed, tmp_path):
         assert "downloading" in worker.log
 
 
-def test_the_package_has_constraints_and_a_build_without_xgrammar_refuses_them(installed):
-    arguments = ["generate", f"--model={FIXTURES}/llama/model", "--regex=yes", "Hi"]
-    assert run(installed / "package/usr/bin/polylora", *arguments) == "yes\n"
+def test_the_package_has_grammars_and_a_build_without_xgrammar_refuses_only_them(
+    installed, tmp_path
+):
+    (tmp_path / "grammar").write_text('root ::= "yes"')
+    generate = ["generate", f"--model={FIXTURES}/llama/model"]
+    with_grammar = [*generate, f"--grammar={tmp_path / 'grammar'}", "Hi"]
+
+    assert run(installed / "package/usr/bin/polylora", *with_grammar) == "yes\n"
     assert (
         "Apache" in (installed / "package/usr/share/doc/polylora/xgrammar-licenses.txt").read_text()
     )
 
-    command = [installed / "prefix/bin/polylora", *arguments]
-    refusal = subprocess.run(command, capture_output=True, text=True).stderr
-    assert "'--regex': it needs XGrammar" in refusal
+    without = installed / "prefix/bin/polylora"
+    assert run(without, *generate, "--regex=yes", "Hi") == "yes\n"
+    refusal = subprocess.run([without, *with_grammar], capture_output=True, text=True).stderr
+    assert "'--grammar': it needs XGrammar" in refusal
 
 
 def test_a_c_program_built_with_pkg_config_does_too(installed, prefix, tmp_path):

@@ -108,6 +108,38 @@ START_TEST(a_token_that_is_refused_changes_nothing)
 }
 END_TEST
 
+START_TEST(a_token_is_not_masked_for_containing_an_invalid_one)
+{
+    start_after("root ::= \"\\\"rangeInfo\\\"}\"", "\"ra");
+    ck_assert(allows(TOKEN_NGE_INFO) && !allows(TOKEN_NF));
+}
+END_TEST
+
+START_TEST(a_long_repeat_does_not_lead_back_to_what_precedes_it)
+{
+    start_after("root ::= Regex(\"/+[0-9]{1,130}\")", "//12");
+    ck_assert(allows('3') && !allows('/'));
+    ck_assert(failed(xg_matcher_accept(matcher, '/')));
+}
+END_TEST
+
+START_TEST(forced_text_that_never_ends_is_measured_in_part)
+{
+    size_t size = 0;
+
+    start_after("root ::= \"a\" root", "");
+    EXPECT_OK(xg_matcher_measure_forced(matcher, &size));
+    ck_assert_uint_eq(size, 64);
+}
+END_TEST
+
+START_TEST(a_json_string_with_a_length_has_no_control_characters)
+{
+    start_after("start: %json {\"type\": \"string\", \"maxLength\": 5}", "\"a");
+    ck_assert(allows('b') && !allows('\t') && !allows('\n') && !allows(1));
+}
+END_TEST
+
 static Status has_gone(void *context)
 {
     (void)context;
@@ -195,6 +227,10 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, a_root_that_refers_to_itself_is_complete_only_at_the_outside, 0,
                         COUNT_OF(nested));
     tcase_add_test(tests, a_token_that_is_refused_changes_nothing);
+    tcase_add_test(tests, a_token_is_not_masked_for_containing_an_invalid_one);
+    tcase_add_test(tests, a_long_repeat_does_not_lead_back_to_what_precedes_it);
+    tcase_add_test(tests, forced_text_that_never_ends_is_measured_in_part);
+    tcase_add_test(tests, a_json_string_with_a_length_has_no_control_characters);
     tcase_add_test(tests, a_compile_that_is_too_costly_is_not_tried_again);
     tcase_add_test(tests, a_cancelled_compile_is_tried_again);
     tcase_add_test(tests, a_compile_that_outgrows_a_small_slot_gets_a_large_one);

@@ -71,14 +71,3 @@ void metered_sized_delete(void *memory, size_t /*size*/) noexcept
 {
     metered_delete(memory);
 }
-
-/* deploy/xgrammar.sh gives XGrammar's operator new and operator delete these names. */
-extern "C" void *xg_allocate(size_t size)
-{
-    return metered_new(size);
-}
-
-extern "C" void xg_free(void *memory, size_t /*size*/) noexcept
-{
-    metered_delete(memory);
-}

@@ -2,8 +2,7 @@
  * Counts the memory that C++ code allocates on one thread, and can end that code from inside an
  * allocation. The linker sends operator new and operator delete here: see meson.build.
  *
- * XGrammar's own figure for a grammar leaves out vectors' spare room and several tables, and can be
- * a fraction of the truth.
+ * XGrammar's own figure for a grammar leaves out vectors' spare room, names and several tables.
  */
 #pragma once
 

@@ -1,18 +1,21 @@
 #!/usr/bin/env bash
-# Usage: xgrammar.sh FOLDER [PIP]. Fetches XGrammar and builds it there, for meson's -Dxgrammar=FOLDER.
+# Usage: build.sh FOLDER [PIP]. Fetches XGrammar and builds it there, for meson's -Dxgrammar=FOLDER.
 set -euo pipefail
 
-root=$(cd "$(dirname "$0")/.." && pwd)
+here=$(cd "$(dirname "$0")" && pwd)
 mkdir -p "$(dirname "$1")"
 work=$(mktemp -d "$1.XXXXXX")
 trap 'rm -rf "$work"' EXIT
 
 "${2:-pip}" download --quiet --no-deps --require-hashes --dest "$work" \
-    -r "$root/requirements/xgrammar.txt"
+    -r "$here/../../../requirements/xgrammar.txt"
 mkdir "$work/source"
 tar -xf "$work"/xgrammar-*.tar.gz -C "$work/source" --strip-components=1
-sed -i -f "$root/deploy/xgrammar.sed" \
-    "$work"/source/cpp/{fsm,grammar_compiler,json_schema_converter,grammar_matcher}.cc
+
+# Each patch has a test in tests/worker/test_xgrammar.c.
+for patch in "$here"/patches/*.patch; do
+    patch --quiet --force --fuzz=0 --strip=1 --directory="$work/source" --input="$patch"
+done
 
 # It is linked into libpolylora.so too, which must not export it. The worker takes over its logging.
 (
@@ -23,9 +26,6 @@ sed -i -f "$root/deploy/xgrammar.sed" \
             -Iinclude -I3rdparty/picojson -I3rdparty/dlpack/include -c {} -o {}.o
     find cpp -name '*.o' -print0 | xargs -0 ar qcs libxgrammar.a
     find cpp -name '*.o' -delete
-
-    # Its operator new and delete become those of worker/constraints/xgrammar_parse.cpp.
-    objcopy --redefine-sym _Znwm=xg_allocate --redefine-sym _ZdlPvm=xg_free libxgrammar.a
     { cat NOTICE LICENSE && sed '/\*\//q' 3rdparty/picojson/picojson.h; } >xgrammar-licenses.txt
 )
 
