@@ -4,7 +4,7 @@ import json
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import numpy as np
 import pytest
@@ -248,6 +248,25 @@ def test_an_email_address_does_not_wait_for_anothers_patterns(wide):
     before = wide.processor_seconds()
     tokens_beside(wide, constrained("b", 40, json_schema=email), crowd)
     assert wide.processor_seconds() < before + 10
+
+
+@pytest.mark.unsanitized
+def test_one_adapters_slow_compiles_leave_room_for_anothers(wide):
+    """Each of these grammars takes all the time that a compile may have."""
+    grammars = [f'root ::= "{number}"' + " [a-zA-Z] [^0]" * 2000 for number in range(12)]
+    before = wide.processor_seconds()
+
+    with ExitStack() as stack:
+        for grammar in grammars:
+            request = pb.GenerateRequest(prompts=[constrained("a", 1, grammar=grammar)])
+            stack.callback(wide.stub.Generate(request).cancel)
+        wait_until(lambda: wide.processor_seconds() > before + 0.5)
+
+        [answer] = generate(wide, constrained("b", 9, grammar='root ::= "yes"'))
+        assert answer.text == "yes"
+
+        # Waiting for a place would have taken 10 s of every compile that was running.
+        assert wide.processor_seconds() < before + 10
 
 
 @pytest.mark.unsanitized

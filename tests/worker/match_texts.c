@@ -181,7 +181,7 @@ static json_t *serve(Bench *bench, const json_t *request)
     } else {
         insist(workspace_try(&compiled.workspace, make_frame, &compiled));
         insist(frame_constraint_create(&compiled.workspace, compiled.frame, bench->cache,
-                                       &bench->vocabulary, bench->size, &constraint));
+                                       &bench->vocabulary, bench->size, "", &constraint));
         workspace_finish(&compiled.workspace);
         reply = use_constraint(bench, constraint, request);
     }

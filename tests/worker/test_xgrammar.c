@@ -51,7 +51,7 @@ static Status get(const char *source)
 {
     cache_release(entry);
     entry = NULL;
-    return grammar_get(cache, &vocabulary, &(Digest){0}, VOCAB_SIZE, text_of(source), &entry);
+    return grammar_get(cache, &vocabulary, &(Digest){0}, VOCAB_SIZE, "", text_of(source), &entry);
 }
 
 static void start_after(const char *source, const char *text)

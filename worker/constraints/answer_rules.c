@@ -13,6 +13,7 @@ enum {
 struct AnswerRules {
     AnswerRules *earlier;
     ReplySyntax syntax;
+    const char *tenant; /* The adapter of the first prompt that has these rules. */
 
     /* What was compiled. The rules hold references, to compare other prompts with. */
     OutputFormat format;
@@ -63,7 +64,7 @@ static Status create_constraint(const Rulebook *rulebook, AnswerRules *rules)
 {
     TRY(workspace_try(&rules->workspace, build_frames, rules));
     TRY(frame_constraint_create(&rules->workspace, rules->answer, rulebook->cache,
-                                rules->syntax.vocabulary, rulebook->vocab_size,
+                                rules->syntax.vocabulary, rulebook->vocab_size, rules->tenant,
                                 &rules->constraint));
 
     rules->constraint->allows_free_text = rules->syntax.text_kind == TEXT_FREE;
@@ -172,6 +173,7 @@ static Status add_rules(const RulesRequest *request, const Prompt *prompt, Answe
     }
 
     rules->earlier = *list;
+    rules->tenant = prompt->adapter;
     rules->format = request->shape->format;
     json_incref(rules->format.value);
     rules->tools = request_may_call(request) ? json_incref(request->chat->tools) : NULL;

@@ -19,7 +19,7 @@ static void link_frame(void *context)
 }
 
 Status frame_constraint_create(Workspace *workspace, const Frame *frame, Cache *cache,
-                               const Vocabulary *vocabulary, size_t vocab_size,
+                               const Vocabulary *vocabulary, size_t vocab_size, const char *tenant,
                                Constraint **created)
 {
     Linking linking = {workspace, frame};
@@ -33,7 +33,7 @@ Status frame_constraint_create(Workspace *workspace, const Frame *frame, Cache *
     const Lexicon *lexicon = cache_value(constraint->lexicon);
     return linking.linked.grammar == NULL
                ? success()
-               : grammar_get(cache, vocabulary, &lexicon->digest, vocab_size,
+               : grammar_get(cache, vocabulary, &lexicon->digest, vocab_size, tenant,
                              linking.linked.grammar->source, &constraint->grammar);
 }
 

@@ -8,10 +8,10 @@
 
 /*
  * The constraint lives in the workspace. `vocab_size` is the model's. Release the constraint before
- * the workspace is freed, also after a failure.
+ * the workspace is freed, also after a failure. `tenant` names the adapter that asks.
  */
 Status frame_constraint_create(Workspace *workspace, const Frame *frame, Cache *cache,
-                               const Vocabulary *vocabulary, size_t vocab_size,
+                               const Vocabulary *vocabulary, size_t vocab_size, const char *tenant,
                                Constraint **constraint);
 
 /* Accepts NULL. */

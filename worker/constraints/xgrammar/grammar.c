@@ -170,9 +170,9 @@ static Status check_source(Text source)
 }
 
 Status grammar_get(Cache *cache, const Vocabulary *vocabulary, const Digest *vocabulary_digest,
-                   size_t vocab_size, Text source, CacheEntry **entry)
+                   size_t vocab_size, const char *tenant, Text source, CacheEntry **entry)
 {
-    Order order = {cache, vocabulary, vocabulary_digest, vocab_size, source, ""};
+    Order order = {cache, vocabulary, vocabulary_digest, vocab_size, source, tenant};
     Digest key;
 
     TRY(xg_check_presence());
