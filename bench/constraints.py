@@ -119,14 +119,16 @@ def mask_seconds(worker: LocalWorker, schema: object, rounds: int) -> list[float
 def compile_seconds(worker: LocalWorker, rounds: int) -> list[float]:
     """What 20 patterns that the worker has never seen add to a first token."""
 
+    def first_token(schema: object) -> float:
+        return run(worker, [sampled(schema, 1)])[0]
+
     def patterns(number: int) -> dict[str, object]:
         lengths = range(100 + 20 * number, 120 + 20 * number)
         fields = {f"f{n}": {"type": "string", "pattern": rf"^[\w ]{{1,{n}}}$"} for n in lengths}
         return {"type": "object", "properties": fields, "required": list(fields)}
 
     return [
-        run(worker, [sampled(patterns(number), 1)])[0] - run(worker, [sampled(None, 1)])[0]
-        for number in range(rounds)
+        first_token(patterns(number)) - first_token({"type": "object"}) for number in range(rounds)
     ]
 
 
