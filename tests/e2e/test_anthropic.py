@@ -84,10 +84,14 @@ def error_of(worker, body, path=PATH, **options):
     return status, error.type, error.message
 
 
+def telling(worker, template):
+    """An adapter whose template shows what it would have written in its error."""
+    ending = "{% endset %}{{ raise_exception('«' ~ text ~ '»') }}"
+    return add_adapter(worker, "{% set text %}" + template + ending)
+
+
 def prompt_of(worker, template=HERMES, **fields):
-    """The template shows what it would have written in its error."""
-    telling = "{% set text %}" + template + "{% endset %}{{ raise_exception('«' ~ text ~ '»') }}"
-    body = HI | fields | {"model": add_adapter(worker, telling)}
+    body = HI | fields | {"model": telling(worker, template)}
     message = error_of(worker, body, COUNT)[2]
     assert "«" in message, message
     return message.partition("«")[2].rpartition("»")[0]
@@ -290,6 +294,13 @@ def test_arguments_keep_their_digits_and_a_cut_off_call_has_none(served):
 
     [call] = json.loads(fetch(served, PATH, HI | fields)[1], parse_float=Decimal)["content"]
     assert call["input"] == json.loads(arguments, parse_float=Decimal)
+
+    turns = [*HI["messages"], {"role": "assistant", "content": [call | {"input": "…"}]}]
+    body = json.dumps({"model": telling(served, HERMES), "messages": turns}, ensure_ascii=False)
+    assert (
+        "123456789012345678901234567890"
+        in error_of(served, body.replace('"…"', arguments).encode())[2]
+    )
 
     cut = create(served, **fields, max_tokens=1)
     assert (cut.stop_reason, cut.content[0].input) == ("max_tokens", {})

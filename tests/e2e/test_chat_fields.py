@@ -41,6 +41,16 @@ def test_reasoning_effort_goes_to_the_template(served, effort):
         )
 
 
+def test_verbosity_goes_to_the_template(served):
+    model = add_adapter(served, "{{ raise_exception('It is ' ~ verbosity) }}")
+
+    for verbosity, expected in ("low", "It is low"), ("terse", "low, medium or high"):
+        asked = {"verbosity": verbosity}
+        for path, fields in (CHAT, asked), (RESPONSES, {"text": asked}):
+            body = BODIES[path] | fields | {"model": model}
+            assert expected in refusal(served, path, body)["message"]
+
+
 def test_documents_go_to_the_template_or_else_into_the_system_message(served):
     documents = [{"title": "Föhn", "text": "A warm wind."}, {"text": "A cold one."}]
     lines = [json.dumps(document, ensure_ascii=False) for document in documents]

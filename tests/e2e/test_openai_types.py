@@ -39,7 +39,7 @@ APPLIED = {
     ),
 }
 APPLIED_TO_CHAT = APPLIED | {"tools", "tool_choice", "include_reasoning"}
-APPLIED_TO_CHAT |= {"reasoning_effort", "documents"}
+APPLIED_TO_CHAT |= {"reasoning_effort", "verbosity", "documents"}
 
 # For each other field: the values that ask for nothing, and those that ask for what we lack.
 OPENAI = {

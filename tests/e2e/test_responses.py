@@ -183,7 +183,7 @@ OTHERS = {
     "service_tier": (["auto"], []),
     "storage_routing": ([], [{"a": 1}]),
     "store": ([True, False], []),
-    "text": ([{}, {"format": {"type": "text"}, "verbosity": "medium"}], [{"verbosity": "low"}]),
+    "text": ([{}, {"format": {"type": "text"}, "verbosity": "low"}], [{"tone": "dry"}]),
     "top_logprobs": ([0], [2]),
     "truncation": (["disabled"], ["auto"]),
     "user": (["a"], []),

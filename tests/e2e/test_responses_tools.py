@@ -78,6 +78,21 @@ def test_a_hosted_tool_is_left_out_and_the_response_says_so(served):
     assert stream(served, REQUEST | fields)[0].response.ignored_tools == ["web_search"]
 
 
+def test_tools_may_come_in_an_item_of_the_input(served):
+    item = {"type": "additional_tools", "role": "developer", "tools": TOOLS[1:]}
+    moved = {"input": [item, *REQUEST["input"]], "reasoning": {"context": "all_turns"}}
+    text = opening("agents__wait") + '{"id": "7"}}\n</tool_call>'
+    body = REQUEST | moved | scripted(served, TEMPLATES["hermes"], text) | {"tools": None}
+    response = post(served, RESPONSES, body)
+
+    assert shown(served, **moved, tools=TOOLS[:1]) == shown(served)
+    assert (response["output"][0]["namespace"], response["ignored_tools"]) == (
+        "agents",
+        ["web_search"],
+    )
+    assert refusal(served, RESPONSES, {"input": [item | {"tools": 1}]})["param"] == "input[0]"
+
+
 def test_the_model_sees_a_namespaces_description_and_a_custom_tools_grammar(served):
     words = '"agents__wait"', "Helpers.", '"agents__apply_patch"', "Edits.", "*** Begin"
     assert in_order(shown(served, tools=TOOLS[2:3]), *words)

@@ -116,6 +116,12 @@ def http_seeds():
         | {"messages": turns, "tools": tools, "tool_choice": {"type": "tool", "name": "f"}},
         thinking | {"messages": [{"role": "user", "content": "a"}], "output_config": output},
         anthropic | edits | {"messages": [{"role": "assistant", "content": [thought, text]}]},
+        {
+            "input": [
+                {"type": "additional_tools", "tools": [{"type": "custom", "name": "f"}]},
+                *parts,
+            ]
+        },
         {"prompt": "Hi <s>", "model": "a"} | sampling | penalties,
         {"prompt": [[5, 6], [7]], "echo": True, "logprobs": 2} | streaming | idle,
         {"prompt": ["a", "b"], "prompt_logprobs": 1, "max_tokens": 0},

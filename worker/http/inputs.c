@@ -185,6 +185,19 @@ static Status tidy_message(json_t *message, size_t *room, json_t *long_numbers)
     return flatten_content(message);
 }
 
+/* Takes variables for the template. Those in the body's `chat_template_kwargs` win over them. */
+static Status add_variables(json_t *body, json_t *variables)
+{
+    json_t *given = json_field(body, "chat_template_kwargs");
+
+    if (given != NULL) {
+        variables = json_object_join(variables, json_incref(given));
+    }
+    return json_object_set_new(body, "chat_template_kwargs", variables) == 0
+               ? success()
+               : out_of_memory("a chat");
+}
+
 /* Some templates read the effort, and others only whether to reason. The names are vLLM's. */
 static Status pass_effort_on(json_t *body)
 {
@@ -197,18 +210,20 @@ static Status pass_effort_on(json_t *body)
         return json_wrong_field(body, "reasoning_effort",
                                 "none, minimal, low, medium, high, xhigh or max");
     }
+    return add_variables(body, json_pack("{sO sb}", "reasoning_effort", effort, "enable_thinking",
+                                         !json_field_is(body, "reasoning_effort", "none")));
+}
 
-    json_t *given = json_field(body, "chat_template_kwargs");
-    json_t *variables = json_pack("{sO sb}", "reasoning_effort", effort, "enable_thinking",
-                                  !json_field_is(body, "reasoning_effort", "none"));
+static Status pass_verbosity_on(json_t *body)
+{
+    json_t *verbosity = json_field(body, "verbosity");
 
-    if (given != NULL && json_object_update(variables, given) != 0) {
-        json_decref(variables);
-        variables = NULL;
+    if (verbosity == NULL) {
+        return success();
     }
-    return json_object_set_new(body, "chat_template_kwargs", variables) == 0
-               ? success()
-               : out_of_memory("a chat");
+    return name_in(json_text(verbosity).data, "low medium high")
+               ? add_variables(body, json_pack("{sO}", "verbosity", verbosity))
+               : json_wrong_field(body, "verbosity", "low, medium or high");
 }
 
 static Status read_documents(const json_t *body, Chat *chat)
@@ -236,6 +251,7 @@ Status inputs_read_chat(json_t *body, json_t *long_numbers, Chat *chat)
         return json_wrong_field(body, "chat_template_kwargs", "an object");
     }
     TRY(pass_effort_on(body));
+    TRY(pass_verbosity_on(body));
     *chat = (Chat){json_field(body, "messages"), json_field(body, "chat_template_kwargs"),
                    !adds_generation_prompt, .long_numbers = long_numbers};
     TRY(json_get_bool(body, "add_special_tokens", &chat->adds_special_tokens));

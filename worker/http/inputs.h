@@ -7,7 +7,7 @@
 /* The fields that inputs_read_chat applies. */
 #define CHAT_INPUTS                                                               \
     "messages add_generation_prompt continue_final_message chat_template_kwargs " \
-    "add_special_tokens parse_special_tokens tools documents reasoning_effort "
+    "add_special_tokens parse_special_tokens tools documents reasoning_effort verbosity "
 
 /*
  * Both make a Prompt for each choice of each prompt, in that order. They point into `parameters`.

@@ -6,7 +6,10 @@
 /* responses_input.c. Adds to `chat` the `messages` and `tools` that say what the request's do. */
 Status responses_as_chat(json_t *body, json_t *long_numbers, json_t *chat);
 
-/* responses_tools.c. Appends a chat's function for each tool that the model may call. */
+/* responses_tools.c. Adds the tools of the input's `additional_tools` items to the body's own. */
+Status responses_gather_tools(json_t *body);
+
+/* Appends a chat's function for each tool that the model may call. */
 Status responses_write_tools(const json_t *body, json_t *functions);
 
 /* The types of the tools that the model is not shown. */

@@ -46,13 +46,6 @@ static Status check_settings(const json_t *body, const char *field, const char *
     return status_of_field(field, fields_refuse_unknown(settings, known));
 }
 
-static Status check_text(const json_t *body)
-{
-    bool is_plain = json_field_is(json_field(body, "text"), "verbosity", "medium");
-
-    return check_settings(body, "text", is_plain ? "format verbosity" : "format");
-}
-
 static Status read_parameters(json_t *body, Parameters *parameters)
 {
     static const ReplySyntax only_text;
@@ -61,10 +54,11 @@ static Status read_parameters(json_t *body, Parameters *parameters)
     TRY(refuse_state(body));
     TRY(fields_refuse_others(body, APPLIED));
     TRY(check_include(body));
-    TRY(check_text(body));
+    TRY(check_settings(body, "text", "format verbosity"));
 
-    /* Reasoning comes whole, so it needs no summary. */
-    TRY(check_settings(body, "reasoning", "effort summary generate_summary"));
+    /* Reasoning comes whole, so it needs no summary. The template decides whose to keep. */
+    TRY(check_settings(body, "reasoning", "effort summary generate_summary context"));
+    TRY(responses_gather_tools(body));
 
     TRY(shape_read_tool_use(body, &parameters->shape.tools));
     TRY(shape_read_typed_format("text.format", format, &parameters->shape.format));
@@ -76,10 +70,11 @@ static Status read_parameters(json_t *body, Parameters *parameters)
 static Status read_prompts(json_t *body, const Parameters *parameters, const Model *model,
                            TextFormat *format, Prompts *prompts)
 {
-    json_t *chat =
-        json_pack("{sO* sO* sO*}", "chat_template_kwargs", json_field(body, "chat_template_kwargs"),
-                  "parse_special_tokens", json_field(body, "parse_special_tokens"),
-                  "reasoning_effort", json_field(json_field(body, "reasoning"), "effort"));
+    json_t *chat = json_pack("{sO* sO* sO* sO*}", "chat_template_kwargs",
+                             json_field(body, "chat_template_kwargs"), "parse_special_tokens",
+                             json_field(body, "parse_special_tokens"), "reasoning_effort",
+                             json_field(json_field(body, "reasoning"), "effort"), "verbosity",
+                             json_field(json_field(body, "text"), "verbosity"));
     Status status = chat != NULL ? responses_as_chat(body, parameters->long_numbers, chat)
                                  : out_of_memory("a chat");
 

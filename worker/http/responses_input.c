@@ -151,8 +151,11 @@ static Status add_item(History *history, json_t *item)
         return add_reasoning(history, item);
     }
 
-    /* Another server's search has no results in the history, only in the message after it. */
-    return name_in(type, "web_search_call")
+    /*
+     * Another server's search has no results in the history, only in the message after it.
+     * Additional tools are already among the body's.
+     */
+    return name_in(type, "web_search_call additional_tools")
                ? success()
                : json_unsupported_field(item, "type",
                                         "use a message, a reasoning, or a call to a function or a "

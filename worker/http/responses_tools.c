@@ -37,6 +37,41 @@ static bool is_built_in(const json_t *tool)
     return false;
 }
 
+static Status check_tools_of(const json_t *holder)
+{
+    const json_t *tools = json_field(holder, "tools");
+
+    return json_is_array(tools) && json_array_size(tools) <= MAX_TOOLS
+               ? success()
+               : json_wrong_field(holder, "tools", "a list of up to 512");
+}
+
+static Status gather_from(const json_t *item, json_t *body)
+{
+    TRY(check_tools_of(item));
+    if (json_field(body, "tools") == NULL &&
+        json_object_set_new(body, "tools", json_array()) != 0) {
+        return out_of_memory("the tools");
+    }
+    TRY(check_tools_of(body));
+    return json_array_extend(json_field(body, "tools"), json_field(item, "tools")) == 0
+               ? success()
+               : out_of_memory("the tools");
+}
+
+/* Codex sends all its tools in such an item, if its model has the name of one of OpenAI's. */
+Status responses_gather_tools(json_t *body)
+{
+    const json_t *input = json_field(body, "input");
+
+    for (size_t index = 0; index < json_array_size(input); index++) {
+        if (json_field_is(json_array_get(input, index), "type", "additional_tools")) {
+            TRY(status_of_item("input", index, gather_from(json_array_get(input, index), body)));
+        }
+    }
+    return success();
+}
+
 json_t *responses_ignored_tools(const json_t *body)
 {
     const json_t *tools = json_field(body, "tools");
@@ -178,9 +213,7 @@ static Status add_namespace(const json_t *namespace, json_t *functions)
     if (name.size == 0 || name.size > MAX_TOOL_NAME) {
         return json_wrong_field(namespace, "name", "1 to 128 bytes");
     }
-    if (!json_is_array(tools) || json_array_size(tools) > MAX_TOOLS) {
-        return json_wrong_field(namespace, "tools", "a list of up to 512");
-    }
+    TRY(check_tools_of(namespace));
 
     for (size_t index = 0; index < json_array_size(tools); index++) {
         Text preface = index == 0 ? text_in(namespace, "description") : text_of("");
@@ -203,9 +236,7 @@ Status responses_write_tools(const json_t *body, json_t *functions)
 {
     const json_t *tools = json_field(body, "tools");
 
-    if (tools != NULL && (!json_is_array(tools) || json_array_size(tools) > MAX_TOOLS)) {
-        return json_wrong_field(body, "tools", "a list of up to 512");
-    }
+    TRY(tools != NULL ? check_tools_of(body) : success());
     for (size_t index = 0; index < json_array_size(tools); index++) {
         TRY(status_of_item("tools", index, add_tool(json_array_get(tools, index), functions)));
     }

@@ -106,7 +106,10 @@ static Status mark_prefill(json_t *chat)
 
 Status anthropic_as_chat(json_t *body, json_t **chat)
 {
-    *chat = json_pack("{s[] s[] sO*}", "messages", "tools", "parse_special_tokens",
+    bool forbids_calls = json_field_is(json_field(body, "tool_choice"), "type", "none");
+
+    *chat = json_pack("{s[] s[] ss* sO*}", "messages", "tools", "tool_choice",
+                      forbids_calls ? "none" : NULL, "parse_special_tokens",
                       json_field(body, "parse_special_tokens"));
     if (*chat == NULL) {
         return out_of_memory("a chat");

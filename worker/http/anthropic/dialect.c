@@ -36,19 +36,6 @@ static Status check_edits(const json_t *management)
     return success();
 }
 
-static Status check_output_config(json_t *config)
-{
-    const char *name = NULL;
-    json_t *value = NULL;
-
-    json_object_foreach (config, name, value) {
-        if (!name_in(name, "format effort") && !json_is_null(value)) {
-            return json_unsupported_field(config, name, "leave it out");
-        }
-    }
-    return json_get_string(config, "effort", &(const char *){NULL});
-}
-
 static Status check_fields(json_t *body)
 {
     static const char *const objects[] = {"metadata", "thinking", "tool_choice", "output_config",
@@ -66,7 +53,8 @@ static Status check_fields(json_t *body)
             return json_wrong_field(body, objects[index], "an object");
         }
     }
-    TRY(status_of_field("output_config", check_output_config(json_field(body, "output_config"))));
+    TRY(status_of_field("output_config",
+                        fields_refuse_unknown(json_field(body, "output_config"), "format effort")));
     return status_of_field("context_management",
                            check_edits(json_field(body, "context_management")));
 }
