@@ -256,7 +256,7 @@ def test_only_the_markers_that_the_worker_writes_are_special_tokens(marked, name
         tokens = tokens_of(marked, model, messages, tools=[function(text)], **fields)
         return [MARKERS[token - FIRST_SPARE] for token in tokens if token >= FIRST_SPARE]
 
-    calls, results = MARKERS[:2], MARKERS[2:] if name == "strict" else []
+    calls, results = MARKERS[:2], MARKERS[2:]
     expected = calls + calls + results + calls
     assert markers_in("".join(MARKERS)) == markers_in("a") == expected
     assert markers_in("".join(MARKERS), continue_final_message=True) == expected

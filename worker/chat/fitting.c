@@ -33,9 +33,17 @@ static bool writes_calls(Fitting *fitting)
     return fitting->overrides_format || has_quirk(fitting, DROPS_CALLS);
 }
 
+/*
+ * A template that knows neither tools nor calls may print any role that it is given. But its model
+ * has never seen a turn of the role "tool", and would answer one by making the same call again.
+ */
 static bool writes_results(Fitting *fitting)
 {
-    return has_quirk(fitting, writes_calls(fitting) ? DROPS_RESULTS_WITHOUT_CALLS : DROPS_RESULTS);
+    if (!writes_calls(fitting)) {
+        return has_quirk(fitting, DROPS_RESULTS);
+    }
+    return probe_tools(&fitting->probe).place == PLACE_NONE ||
+           has_quirk(fitting, DROPS_RESULTS_WITHOUT_CALLS);
 }
 
 static const CallFormat *format_of(Fitting *fitting)
