@@ -6,10 +6,19 @@ import jsonschema
 import pytest
 
 from polylora import pb
-from support.answers import MESSAGES, chat_answer, grpc_answers
+from support.answers import CHAT, MESSAGES, chat_answer, grpc_answers
 from support.calls import Finish
 from support.golden import SAMPLES, needs_samples
-from support.scripts import END, TEMPLATES, Special, add_adapter, scripted, start_roomy, template
+from support.scripts import (
+    END,
+    TEMPLATES,
+    Special,
+    add_adapter,
+    refusal,
+    scripted,
+    start_roomy,
+    template,
+)
 from support.token_folders import FIRST_SPARE
 
 READ = {
@@ -299,3 +308,36 @@ def test_a_model_that_reasons_may_do_so_before_a_forced_call(served):
     answer = chat_answer(served, **script, tools=http_tools(SCHEMAS), tool_choice="required")
 
     assert is_the_call(answer, "", "<think>hm</think>")
+
+
+def test_prompts_of_one_request_share_only_rules_that_are_the_same(served):
+    adapter = add_adapter(served, TEMPLATES["hermes"])
+    orders = ["ab", "ab", "ba", "ab"]
+    schemas = [
+        {"type": "object", "properties": {key: {"const": 1} for key in order}, "required": [*"ab"]}
+        for order in orders
+    ]
+    prompts = [
+        pb.Prompt(chat={"messages": MESSAGES}, adapter=adapter, json_schema=json.dumps(schema))
+        for schema in schemas
+    ]
+
+    assert ["".join(json.loads(a[1])) for a in grpc_answers(served, *prompts)] == orders
+
+
+def test_tools_without_strict_do_not_take_a_request_over_a_limit(served):
+    source = template("<tool_call>\n{{ m.tool_calls[0].function | tojson }}\n</tool_call>", "")
+    costly = {"properties": {"a": {"type": "string", "pattern": "a.{13}$"}}}
+    tools = http_tools({f"t{index}": costly for index in range(100)} | {"read": READ})
+    tools[-1]["function"]["strict"] = True
+    wrong = HERMES.replace('"5"', "5")
+    script = scripted(served, "{{ tools[0] }}" + source, wrong, HERMES)
+
+    assert is_the_call(chat_answer(served, **script, tools=tools, parallel_tool_calls=False))
+
+
+def test_a_name_cannot_have_what_ends_a_name(served):
+    body = {"model": add_adapter(served, template_of("gemma4")), "messages": MESSAGES}
+    error = refusal(served, CHAT, body | {"tools": http_tools({"a{": READ})})
+
+    assert (error["param"], "'a{'" in error["message"]) == ("tools", True)
