@@ -108,6 +108,7 @@ static Status constrain(const RulesRequest *request, AnswerRules *rules)
 }
 
 /* Unlike for json_equal, the order of an object's members counts. Both may be NULL. */
+/* NOLINTNEXTLINE(misc-no-recursion): Jansson limits the depth of what it parses. */
 static bool is_same_json(json_t *first, json_t *second)
 {
     if (first == second) {
