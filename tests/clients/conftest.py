@@ -47,6 +47,6 @@ def get_weather():
         cities.append(city)
         return f"It is snowing in {city}."
 
-    cities = []
+    cities = get_weather.cities = []
     yield get_weather
     assert cities, "the tool was never called"

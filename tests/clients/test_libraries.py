@@ -51,7 +51,11 @@ def test_openai_agents_structured_output(streams, route):
 @both_routes
 @pytest.mark.parametrize("output_type", [str, Forecast])
 def test_openai_agents_tool_loop(streams, route, get_weather, output_type):
-    tools = [agents.function_tool(get_weather)]
+    # Where JSON is the only other choice, so small a model would call the tool for ever.
+    def is_enabled(*_):
+        return output_type is str or not get_weather.cities
+
+    tools = [agents.function_tool(get_weather, is_enabled=is_enabled)]
     output = run_agent(streams, route, "required", tools=tools, output_type=output_type)
     assert output
     assert type(output) is output_type

@@ -19,7 +19,7 @@ from support.scripts import TEMPLATES, add_adapter, scripted, start_roomy
 from support.web import anthropic_client, connect, fetch, metric
 
 PATH, COUNT = "/v1/messages", "/v1/messages/count_tokens"
-HERMES = TEMPLATES["hermes"]
+HERMES = TEMPLATES["hermes"] + "{# Its model writes <think> and </think>. #}"
 SCHEMA = {"type": "object", "properties": {"n": {"const": 1}}, "required": ["n"]}
 TOOL = {"name": "count", "description": "Count.", "input_schema": SCHEMA, "strict": True}
 OTHER_TOOL = TOOL | {"name": "other"}
@@ -141,6 +141,11 @@ def test_omitted_thinking_is_a_block_with_only_a_signature(served, ask):
 
     assert blocks(message) == [{"type": "thinking", "thinking": ""}, text("Yes")]
     assert message.content[0].signature
+
+
+def test_a_model_that_is_not_known_to_think_starts_a_format_at_once(served):
+    fields = scripted(served, TEMPLATES["hermes"], "<think>Hm", '{"n": 1}') | FORMAT
+    assert blocks(create(served, **fields, thinking=THINKING)) == [text('{"n": 1}')]
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ typedef struct {
     /* For a chat. */
     ToolUse tools;
     bool separates_reasoning;
+    bool separates_known_reasoning; /* The same, but only for a model that is known to reason. */
     bool is_verbatim; /* The caller shows the text as it comes, so nothing can be split off. */
 } AnswerShape;
 

@@ -31,10 +31,10 @@ static Reasoning settle_reasoning(const RulesRequest *request, TextKind kind, Re
 {
     bool is_open = reasoning.mode == REASONING_OPEN;
     bool is_constrained = kind == TEXT_JSON || kind == TEXT_OTHER;
+    bool is_asked = request->shape->separates_reasoning || request->rulebook->separates_reasoning ||
+                    (request->shape->separates_known_reasoning && (reasoning.is_known || is_open));
 
-    reasoning.is_split = !request->shape->is_verbatim &&
-                         (request->shape->separates_reasoning ||
-                          request->rulebook->separates_reasoning || (is_constrained && is_open));
+    reasoning.is_split = !request->shape->is_verbatim && (is_asked || (is_constrained && is_open));
 
     bool may_stay = kind == TEXT_FREE || (kind == TEXT_NONE && (reasoning.is_known || is_open));
     return reasoning.is_split || may_stay ? reasoning : (Reasoning){0};

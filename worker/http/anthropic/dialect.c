@@ -110,7 +110,7 @@ static Status read_parameters(json_t *body, Parameters *parameters)
     TRY(read_format(body, &parameters->shape.format));
     TRY(move_user(body));
 
-    parameters->shape.separates_reasoning = true;
+    parameters->shape.separates_known_reasoning = true;
     parameters->hides_reasoning = json_field_is(json_field(body, "thinking"), "display", "omitted");
     parameters->common.syntax = &only_text;
     return parameters_read(body, UINT32_MAX, parameters);
