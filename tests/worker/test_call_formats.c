@@ -71,6 +71,9 @@ START_TEST(a_family_is_known_by_its_template_before_its_vocabulary)
     ck_assert_str_eq(call_format_of_family(text_of("with <|tool_call|>"), &phi)->name, "granite");
     ck_assert_ptr_null(call_format_of_family(text_of("{{ x }}"), NULL));
     ck_assert_ptr_null(call_format_of_rendering(text_of("f(a=1)"), "f"));
+    ck_assert_ptr_null(call_format_of_rendering(text_of("<tool_call>{name}</tool_call>"), "f"));
+    ck_assert_ptr_eq(call_format_of_rendering(text_of("<tool_call>{'name': a}</tool_call>"), "f"),
+                     call_formats);
 }
 END_TEST
 

@@ -117,9 +117,14 @@ static bool shows_call(Text rendering, const char *name, const CallFormat *forma
     bool is_json = format->style == CALL_JSON;
     char start[256];
 
-    if (wrapping->opening[0] != '\0') {
-        snprintf(start, sizeof start, "%s%s", wrapping->opening,
-                 is_json ? "{" : format->before_name);
+    if (wrapping->opening[0] != '\0' && is_json) {
+        /* A key's quote tells JSON from a placeholder such as {function-name}. */
+        snprintf(start, sizeof start, "%s{~'", wrapping->opening);
+        if (!contains_any_spacing(rendering, start)) {
+            start[strlen(start) - 1] = '"';
+        }
+    } else if (wrapping->opening[0] != '\0') {
+        snprintf(start, sizeof start, "%s%s", wrapping->opening, format->before_name);
     } else if (is_json) {
         snprintf(start, sizeof start, "{~\"name\": \"%s\", \"%s\": {", name, format->arguments_key);
     } else {
