@@ -51,16 +51,18 @@ If one of them helps with the request, call it with its name and arguments in th
 </tool_call>"""
 
 LOOP = [SYSTEM, QUESTION, calling(A, B), *RESULTS]
-IN_TEXT = [says("system", DESCRIPTION), QUESTION, says("assistant", HERMES)]
+IN_TEXT = [
+    says("system", DESCRIPTION),
+    QUESTION,
+    says("assistant", HERMES),
+    says("user", RESPONSES),
+]
 
 # For each template that cannot take LOOP: the messages that it gets, and whether it gets the tools.
 FITTED = {
-    "smollm3": ([*IN_TEXT, *RESULTS], False),
-    "phi3": ([*IN_TEXT, says("user", RESPONSES)], False),
-    "gemma2": (
-        [says("user", DESCRIPTION + "\n\nOpen it."), IN_TEXT[2], says("user", RESPONSES)],
-        False,
-    ),
+    "smollm3": (IN_TEXT, False),
+    "phi3": (IN_TEXT, False),
+    "gemma2": ([says("user", DESCRIPTION + "\n\nOpen it."), *IN_TEXT[2:]], False),
     "granite3": (
         [SYSTEM, QUESTION, says("assistant", f"<|tool_call|>[{', '.join(WRITTEN)}]"), *RESULTS],
         True,
@@ -159,7 +161,7 @@ def test_a_folder_that_transformers_has_saved_with_a_template_for_tools(tmp_path
 def test_the_demos_model_sees_its_tools_and_finishes_a_loop():
     folder = download_model()
     expected = AutoTokenizer.from_pretrained(folder).apply_chat_template(
-        [*IN_TEXT, *RESULTS], add_generation_prompt=True, return_dict=False
+        IN_TEXT, add_generation_prompt=True, return_dict=False
     )
     tools = [function("get_weather", city={"enum": ["Paris"]}), function("get_time")]
     body = {"tools": tools, "temperature": 0, "max_tokens": 60, "parallel_tool_calls": False}
@@ -173,4 +175,4 @@ def test_the_demos_model_sees_its_tools_and_finishes_a_loop():
         assert message["tool_calls"][0]["function"]["name"] == "get_weather"
 
         messages += [message, result(message["tool_calls"][0]["id"], "It is sunny.")]
-        assert post(worker, CHAT, body | {"messages": messages})["choices"][0]["finish_reason"]
+        assert post(worker, CHAT, body | {"messages": messages})["choices"][0]["message"]["content"]

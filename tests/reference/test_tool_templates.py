@@ -10,18 +10,27 @@ from transformers.utils.chat_template_utils import render_jinja_template
 
 from local_worker import ROOT
 from support.conversations import QUESTION, TRIP, WEATHER, calls
-from support.scripts import add_adapter, start_roomy
+from support.prompting import CHAT, VARIABLES, post
+from support.scripts import add_adapter, scripted, start_roomy
 from support.web import fetch
 
 PACKAGED = Path(distribution("trl").locate_file("trl/chat_templates"))
-CHAT = "/v1/chat/completions"
-STARTS = {
-    "qwen2_5": "<tool_call>",
-    "qwen3": "<tool_call>",
-    "qwen3_instruct_2507": "<tool_call>",
-    "llama3_1": ('{"name": "now", "parameters": ', '<|python_tag|>{"name": "now", "parameters": '),
-    "llama3_2": ('{"name": "now", "parameters": ', '<|python_tag|>{"name": "now", "parameters": '),
-    "mistral_medium_3_5": "[TOOL_CALLS]now[ARGS]",
+HERMES_CALL = '<tool_call>\n{"name": "now", "arguments": {}}\n</tool_call>'
+CALLS = {
+    "qwen2_5": HERMES_CALL,
+    "qwen3": HERMES_CALL,
+    "qwen3_instruct_2507": HERMES_CALL,
+    "qwen3_coder": "<tool_call>\n<function=now>\n</function>\n</tool_call>",
+    "llama3_1": '{"name": "now", "parameters": {}}',
+    "llama3_2": '{"name": "now", "parameters": {}}',
+    "mistral_medium_3_5": "[TOOL_CALLS]now[ARGS]{}",
+}
+
+# The worker writes the tools and the calls for these templates.
+WRITTEN_CALLS = {
+    "smollm2": HERMES_CALL,
+    "gemma3": HERMES_CALL,
+    "phi4_mini": '<|tool_call|>[{"name": "now", "arguments": {}}]<|/tool_call|>',
 }
 NOW = {"messages": [QUESTION], "tools": [{"type": "function", "function": {"name": "now"}}]}
 
@@ -36,17 +45,16 @@ def source_of(name):
     return (PACKAGED / f"{name}.jinja").read_text()
 
 
-@pytest.mark.parametrize("name", STARTS)
-def test_the_format_is_recognised(served, name):
-    body = NOW | {"model": add_adapter(served, source_of(name)), "max_tokens": 60, "seed": 1}
-    assert fetch(served, CHAT, body)[0] == 200
+@pytest.mark.parametrize(("name", "written"), (CALLS | WRITTEN_CALLS).items())
+def test_the_format_is_recognised(served, name, written):
+    body = NOW | scripted(served, source_of(name), written)
+    body |= {"chat_template_kwargs": VARIABLES, "max_tokens": 9}
+    [call] = post(served, CHAT, body)["choices"][0]["message"]["tool_calls"]
 
-    _, text = fetch(served, CHAT, body | {"tool_choice": "required", "logprobs": True})
-    tokens = json.loads(text)["choices"][0]["logprobs"]["content"]
-    assert "".join(entry["token"] for entry in tokens).startswith(STARTS[name])
+    assert call["function"] == {"name": "now", "arguments": "{}"}
 
 
-@pytest.mark.parametrize("name", STARTS)
+@pytest.mark.parametrize("name", CALLS)
 def test_a_clients_history_gives_transformers_prompt(served, name):
     variables = {"date_string": "1 May 2025", "bos_token": "", "eos_token": ""}
     [expected], _ = render_jinja_template(
