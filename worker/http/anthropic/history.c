@@ -166,8 +166,7 @@ static Status add_assistant_block(History *history, const char *role, json_t *bl
                                                     : add_text(history, role, block);
 }
 
-/* A system message may hold only settings, or be meant for one turn, which a later one has ended.
- */
+/* A system message may have no text, or be meant only for the turn that it is in. */
 static bool is_shown(const json_t *message, bool is_in_last_turn)
 {
     return json_field(message, "content") != NULL &&
