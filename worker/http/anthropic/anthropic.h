@@ -1,5 +1,4 @@
-/* What the files of Anthropic's Messages API share. Those that give JSON give NULL for no memory.
- */
+/* What the files of /v1/messages share. Those that give JSON give NULL for no memory. */
 #pragma once
 
 #include "worker/http/completion.h"

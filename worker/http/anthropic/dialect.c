@@ -18,8 +18,7 @@
     COMMON_PARAMETERS ANTHROPIC_CHAT_INPUTS HARMLESS \
         "max_tokens stop_sequences tool_choice output_format context_management"
 
-/* Claude Code asks for this edit. It is the template that decides whose reasoning a prompt keeps.
- */
+/* Claude Code asks for this edit. The template decides whose reasoning a prompt keeps. */
 static Status check_edits(const json_t *management)
 {
     const json_t *edits = json_field(management, "edits");

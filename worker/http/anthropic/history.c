@@ -55,8 +55,7 @@ static Status require_string(const json_t *block, const char *name)
 
 typedef Status BlockReader(History *history, const char *role, json_t *block);
 
-/* Reads the holder's `field`, which is a list of blocks or a string that stands for a text block.
- */
+/* Reads the holder's `field`: a list of blocks, or a string that stands for a text block. */
 static Status add_blocks(History *history, const char *role, const json_t *holder,
                          const char *field, BlockReader *read)
 {
