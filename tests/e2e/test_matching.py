@@ -119,6 +119,12 @@ CASES = {
         ["[1, 5]", "[5, 1]"],
         ["[]", "[1, 1]"],
     ),
+    "draft 6": (
+        {"$schema": "http://json-schema.org/draft-06/schema#", "if": True, "then": False}
+        | {"items": {"$ref": "#/definitions/a", "minimum": 5}, "definitions": {"a": INTEGER}},
+        ["[1]"],
+        ['["a"]'],
+    ),
     "draft 4": ({"minimum": 1, "exclusiveMinimum": True}, ["1.1"], ["1"]),
     "identifiers": (
         {

@@ -146,6 +146,7 @@ typedef struct {
     Workspace *workspace;
     json_t *root;
     SchemaOptions options;
+    unsigned draft; /* What `$schema` declares: 3 to 7, or more for any later draft or none. */
 
     /* A lenient compile that was refused is tried again without negations, and without these. */
     bool is_relaxed;

@@ -176,7 +176,7 @@ static void apply_reference(Reader *reader, json_t *uri)
         json_is_string(uri) ? reference_target(reader->compiler, reader->source) : NULL;
 
     if (target == NULL) {
-        refuse(reader->compiler, "must point to a part of this schema");
+        refuse(reader->compiler, "must point to one part of this schema");
     }
     require(reader, cases_of_source(reader->compiler, target));
 }
@@ -255,6 +255,10 @@ static void apply_not(Reader *reader, json_t *source)
 static void apply_if(Reader *reader, json_t *condition)
 {
     Compiler *compiler = reader->compiler;
+    if (compiler->draft < 7) {
+        return;
+    }
+
     Origin origin = compiler->origin;
     Formula *then = keyword_formula(compiler, reader->source, "then");
     Formula *otherwise = keyword_formula(compiler, reader->source, "else");
@@ -346,7 +350,7 @@ static void apply_keyword(Reader *reader, const char *name)
     }
 }
 
-Cases read_source(Compiler *compiler, json_t *source)
+static Cases read_keywords(Compiler *compiler, json_t *source)
 {
     Reader reader = {compiler, source, read_typed_keywords(compiler, source),
                      json_field(source, "properties") != NULL};
@@ -358,10 +362,27 @@ Cases read_source(Compiler *compiler, json_t *source)
         reader.is_before_properties &= strcmp(name, "properties") != 0;
         apply_keyword(&reader, name);
     }
+    return reader.cases;
+}
+
+Cases read_source(Compiler *compiler, json_t *source)
+{
+    Reader reader = {compiler, source, compiler->all_cases};
+
+    /* Up to draft 7, the keywords beside `$ref` do not count. */
+    if (compiler->draft <= 7 && json_field(source, "$ref") != NULL) {
+        apply_keyword(&reader, "$ref");
+    } else {
+        reader.cases = read_keywords(compiler, source);
+    }
 
     /* OpenAPI 3.0 and Gemini have this in place of the type "null". */
     if (json_is_true(json_field(source, "nullable"))) {
-        cases_add(compiler, &reader.cases, case_of_kind(compiler, SHAPE_NULL));
+        Cases cases = {0};
+
+        cases_add(compiler, &cases, case_of_kind(compiler, SHAPE_NULL));
+        cases_extend(compiler, &cases, reader.cases);
+        return cases;
     }
     return reader.cases;
 }

@@ -88,37 +88,37 @@ bool find_pointer(json_t *root, const json_t *source, Pointer *pointer)
 /* NOLINTEND(misc-no-recursion) */
 
 /* A relative URI is taken to name the subschema whose `$id` ends with it. */
-static bool names_document(Text name, Text document)
+static bool names_document(Text name, const json_t *source)
 {
+    Text document = document_of(id_of(source));
+
     return text_equals(name, document) ||
            (document.size > name.size && document.data[document.size - name.size - 1] == '/' &&
             text_equals(name, text_after(document, document.size - name.size)));
 }
 
-static json_t *find_document(Compiler *compiler, Text name)
+static bool names_anchor(Text name, const json_t *source)
 {
-    workspace_spend(compiler->workspace, 5 * compiler->identified.count);
-    for (size_t index = 0; index < compiler->identified.count; index++) {
-        if (names_document(name, document_of(id_of(compiler->identified.items[index])))) {
-            return compiler->identified.items[index];
-        }
-    }
-    return NULL;
+    Text id = id_of(source);
+
+    return text_equals(name, json_text(json_field(source, "$anchor"))) ||
+           (text_starts_with(id, text_of("#")) && text_equals(name, text_after(id, 1)));
 }
 
-static json_t *find_anchor(Compiler *compiler, Text name)
+/* NULL unless exactly one subschema has this name. */
+static json_t *find_named(Compiler *compiler, Text name, bool (*names)(Text, const json_t *))
 {
+    json_t *found = NULL;
+    size_t count = 0;
+
     workspace_spend(compiler->workspace, 5 * compiler->identified.count);
     for (size_t index = 0; index < compiler->identified.count; index++) {
-        json_t *source = compiler->identified.items[index];
-        Text id = id_of(source);
-
-        if (text_equals(name, json_text(json_field(source, "$anchor"))) ||
-            (text_starts_with(id, text_of("#")) && text_equals(name, text_after(id, 1)))) {
-            return source;
+        if (names(name, compiler->identified.items[index])) {
+            found = compiler->identified.items[index];
+            count++;
         }
     }
-    return NULL;
+    return count == 1 ? found : NULL;
 }
 
 static json_t *child_named(json_t *parent, const char *name)
@@ -174,7 +174,7 @@ static json_t *find_fragment(Compiler *compiler, json_t *document, const char *f
         return document;
     }
     return fragment[0] == '/' ? follow_pointer(compiler, document, fragment)
-                              : find_anchor(compiler, text_of(fragment));
+                              : find_named(compiler, text_of(fragment), names_anchor);
 }
 
 json_t *reference_target(Compiler *compiler, const json_t *source)
@@ -189,7 +189,7 @@ json_t *reference_target(Compiler *compiler, const json_t *source)
         index_value(compiler, compiler->root, compiler->root);
     }
     if (document.size > 0) {
-        return find_fragment(compiler, find_document(compiler, document), fragment);
+        return find_fragment(compiler, find_named(compiler, document, names_document), fragment);
     }
 
     /* Many schemas give their parts an `$id` as a mere label, and point from the root. */

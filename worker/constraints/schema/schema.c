@@ -1,6 +1,8 @@
 #include "worker/constraints/schema/schema.h"
 
+#include <limits.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "worker/constraints/schema/compiler.h"
 
@@ -24,6 +26,15 @@ static Formula *only_objects(Compiler *compiler, Formula *formula)
     return formula_and(compiler, formula, objects);
 }
 
+static unsigned declared_draft(const json_t *root)
+{
+    static const char mark[] = "json-schema.org/draft-0";
+    const char *uri = json_string_value(json_field(root, "$schema"));
+    const char *found = uri != NULL ? strstr(uri, mark) : NULL;
+
+    return found != NULL ? (unsigned)(found[sizeof mark - 1] - '0') : UINT_MAX;
+}
+
 static void compile(void *context)
 {
     Attempt *attempt = context;
@@ -31,6 +42,7 @@ static void compile(void *context)
     const Origin whole = {compiler->root, "schema"};
 
     compiler->origin = whole;
+    compiler->draft = declared_draft(compiler->root);
     formulas_start(compiler);
 
     Formula *root = formula_of_source(compiler, compiler->root);
