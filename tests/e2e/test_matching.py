@@ -193,7 +193,7 @@ def test_what_is_written_is_valid_and_no_mask_is_empty(matcher, seed):
 
         outcomes["refused"] += "refusal" in reply
         for text in reply["answers"]:
-            assert is_valid(schema, text), (schema, text)
+            assert is_valid(schema, text), f"{json.dumps(schema)} {text}"
             outcomes["valid"] += 1
     assert outcomes["refused"] < 45, outcomes
     assert outcomes["valid"] > 300, outcomes
@@ -212,7 +212,7 @@ def test_what_is_valid_can_be_written(matcher, seed):
         if "allows no value" in reply.get("refusal", ""):
             reply["writable"] = [False] * len(texts)
         for text, is_writable in zip(texts, reply.get("writable", []), strict=False):
-            assert is_writable == is_valid(schema, text), (schema, text)
+            assert is_writable == is_valid(schema, text), f"{json.dumps(schema)} {text}"
             outcomes[is_writable] += 1
     assert min(outcomes[True], outcomes[False]) > 500, outcomes
 

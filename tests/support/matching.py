@@ -5,7 +5,7 @@ import subprocess
 from fractions import Fraction
 from random import Random
 
-from jsonschema import Draft202012Validator
+from jsonschema import Draft202012Validator, FormatChecker
 
 from local_worker import BUILD
 
@@ -84,7 +84,7 @@ class Matcher:
             (ending, b"".join(TOKENS[token] for token in tokens))
             for ending, tokens in reply.get("answers", [])
         ]
-        assert all(ending in ("stop", "length") for ending, _ in written), (schema, written)
+        assert all(ending in ("stop", "length") for ending, _ in written), f"{json.dumps(schema)} {written}"
         return reply | {"answers": [text.decode() for ending, text in written if ending == "stop"]}
 
 
@@ -104,4 +104,6 @@ def parse_exactly(text):
 
 
 def is_valid(schema, text):
-    return Draft202012Validator(parse_exactly(json.dumps(schema))).is_valid(parse_exactly(text))
+    formats = FormatChecker(["date", "ipv4"])
+    validator = Draft202012Validator(parse_exactly(json.dumps(schema)), format_checker=formats)
+    return validator.is_valid(parse_exactly(text))

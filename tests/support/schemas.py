@@ -84,7 +84,7 @@ def keywords(random, inner):
             "minLength": count,
             "maxLength": count,
             "pattern": lambda: random_pattern(random),
-            "format": lambda: random.choice(["date", "email", "uri", "uuid", "color"]),
+            "format": lambda: random.choice(["date", "ipv4", "color"]),
         },
         "array": {
             "items": inner,
@@ -140,8 +140,6 @@ def random_subschema(random, depth, may_refer, is_exact):
     makers = keywords(random, inner)
     if not may_refer:
         del makers["joining"]["$ref"]
-    if is_exact:
-        del makers["string"]["format"]
 
     kind = random.choice([*TYPES[2:], "object", "joining", "joining"])
     schema = {"type": kind} if kind in TYPES and random.random() < 0.85 else {}

@@ -66,6 +66,7 @@ static size_t count_values(Compiler *compiler, const Case *values, size_t most)
 {
     switch (values->kind) {
     case SHAPE_NUMBER:
+        workspace_spend(compiler->workspace, 500 * most);
         return number_rule_count(values->number, most);
     case SHAPE_TEXT:
         return count_strings(values->text.rule, most);

@@ -246,14 +246,32 @@ static KeyClasses classes_against(const Subtraction *subtraction, KeyClasses cla
     return (KeyClasses){found.items, found.count};
 }
 
+/* Whether every object of the whole case already has a member that the removed one forbids. */
+static bool fails_already(const Subtraction *subtraction)
+{
+    Compiler *compiler = subtraction->compiler;
+    const ObjectCase *whole = &subtraction->whole->object;
+
+    for (size_t index = 0; index < whole->count; index++) {
+        Property own = whole->properties[index];
+        Property other = object_property(compiler, &subtraction->removed->object, own.name);
+
+        if ((own.is_required || other.is_required) &&
+            is_empty(compiler, formula_and(compiler, own.value, other.value), VALID_VALUES)) {
+            return true;
+        }
+    }
+    return whole->witnesses.count > 0 &&
+           classes_against(subtraction, whole->witnesses, VALID_VALUES, formula_and).count == 0;
+}
+
 /* The whole case names every key that the removed one does. */
 static void subtract_object(const Subtraction *subtraction)
 {
     Compiler *compiler = subtraction->compiler;
     const ObjectCase *whole = &subtraction->whole->object;
 
-    if (whole->witnesses.count > 0 &&
-        classes_against(subtraction, whole->witnesses, VALID_VALUES, formula_and).count == 0) {
+    if (fails_already(subtraction)) {
         keep(subtraction, subtraction->whole);
         return;
     }
