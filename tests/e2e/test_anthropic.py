@@ -14,7 +14,7 @@ from anthropic.types.beta import message_create_params as beta_params
 from pydantic import BaseModel, TypeAdapter
 
 from polylora import pb
-from support.calls import generate, prompt
+from support.calls import generate, prompt, wait_until
 from support.scripts import TEMPLATES, add_adapter, scripted, start_roomy
 from support.web import anthropic_client, connect, fetch, metric
 
@@ -356,9 +356,8 @@ def test_usage_adds_up_to_the_count_and_a_users_pages_are_their_own(served):
     first, again, guessed = cached("ann"), cached("ann"), cached("bob")
     assert again == (count - 1) // 16 * 16
     assert first <= guessed < again - 32
-    assert (
-        metric(served, "polylora_adapter_prompt_tokens_total", adapter=fields["model"]) == 3 * count
-    )
+    name = "polylora_adapter_prompt_tokens_total"
+    wait_until(lambda: metric(served, name, adapter=fields["model"]) == 3 * count)
 
 
 def test_what_claude_code_sends(served):

@@ -167,8 +167,8 @@ CHAIN = "\n".join(f'r{n} ::= "a" | r{n + 1} "b"' for n in range(400))
         ({"choice": []}, "1 to 20000 strings"),
         ({"regex": 5}, "is a string"),
         ({"regex": "(a"}, "lacks a ')'"),
-        ({"regex": "((a{100}){100}){100}"}, "multiply to over the limit"),
-        ({"regex": "a{10001}"}, "over the limit of 10000"),
+        ({"regex": "((a{100}){100}){100}"}, "limit of 50000 states"),
+        ({"regex": "a{1000001}"}, "limit of 1000000 characters"),
         ({"regex": "(" * 5000}, "nest over 32"),
         ({"json": "{"}, "not valid JSON"),
         ({"grammar": "root ::= other"}, "other"),
@@ -177,7 +177,6 @@ CHAIN = "\n".join(f'r{n} ::= "a" | r{n + 1} "b"' for n in range(400))
         ({"grammar": "root ::= a\n" + " " * 65536}, "64 KiB"),
         ({"grammar": 'root ::= Regex("((a{120}){120}){120}")'}, "structured_outputs"),
         ({"grammar": "root ::= root"}, "no allowed token"),
-        ({"choice": ["a" * 2**21]}, "2 MiB"),
         ({"whitespace_pattern": " "}, "whitespace_pattern"),
     ],
 )
@@ -213,8 +212,8 @@ def test_a_long_or_deep_grammar_does_not_end_the_worker(served, grammar):
 
 
 def test_grpc_refuses_by_name_too(served):
-    with refused(Code.UNIMPLEMENTED, "prompt 0", "'json_schema'", "'not' at #"):
-        generate(served, pb.Prompt(text="Hi", json_schema='{"not": {}}'))
+    with refused(Code.UNIMPLEMENTED, "prompt 0", "'json_schema'", "'$ref' at #"):
+        generate(served, pb.Prompt(text="Hi", json_schema='{"$ref": "other.json"}'))
     with refused(Code.INVALID_ARGUMENT, "'choice'"):
         generate(served, pb.Prompt(text="Hi", choice={}))
 

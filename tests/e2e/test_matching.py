@@ -57,6 +57,11 @@ CASES = {
         ['"2024-02-29"'],
         ['"2023-02-31"', '"2023-02-29"'],
     ),
+    "uri-reference": (
+        STRING | {"format": "uri-reference"},
+        ['""', '"../a:b?c#d"', '"//host/a"', '"urn:a:b"'],
+        ['"://"', '"a b"', '"1a:b"'],
+    ),
     "unique": (
         unique({"type": ["string", "number", "null"]}),
         ['["a", "ab", 1, 10, null]'],

@@ -341,3 +341,18 @@ def test_a_name_cannot_have_what_ends_a_name(served):
     error = refusal(served, CHAT, body | {"tools": http_tools({"a{": READ})})
 
     assert (error["param"], "'a{'" in error["message"]) == ("tools", True)
+
+
+@pytest.mark.parametrize(("kind", "value"), [("text", "5"), ("count", 5)])
+def test_a_value_in_xml_has_the_type_that_earlier_arguments_ask_for(served, kind, value):
+    parts = [
+        {"properties": {"kind": {"const": name}, "value": {"type": wanted}}, "required": ["kind"]}
+        for name, wanted in [("text", "string"), ("count", "integer")]
+    ]
+    said = (
+        f"<tool_call>\n<function=read>\n<parameter=kind>\n{kind}\n</parameter>\n"
+        "<parameter=value>\n5\n</parameter>\n</function>\n</tool_call>"
+    )
+    [(_, arguments)] = hear(served, template_of("qwen3_xml"), said, {"read": {"anyOf": parts}})[2]
+
+    assert json.loads(arguments) == {"kind": kind, "value": value}

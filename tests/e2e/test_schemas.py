@@ -16,8 +16,9 @@ from jsonschema import Draft7Validator, Draft202012Validator
 from openai.lib._pydantic import to_strict_json_schema
 from pydantic import BaseModel, Field, HttpUrl
 
+from support.matching import is_valid
 from support.schemas import REPEATS, random_pattern, random_schema
-from support.scripts import END, TEMPLATES, add_adapter, refusal, start_roomy
+from support.scripts import END, PLAIN, TEMPLATES, add_adapter, refusal, scripted, start_roomy
 from support.web import events, fetch
 
 TEXT, CHAT = "/v1/completions", "/v1/chat/completions"
@@ -28,7 +29,6 @@ SEEDS = range(int(os.environ.get("POLYLORA_SEEDS", "3")))
 def served(tmp_path_factory):
     with start_roomy(tmp_path_factory.mktemp("served")) as worker:
         yield worker
-        assert "XGrammar" not in worker.log  # It warns of what it ignores.
 
 
 @pytest.fixture(scope="module")
@@ -76,16 +76,12 @@ def test_a_random_schema_is_refused_or_met(served, wild, seed):
             outcomes["refused"] += 1
             continue
         for choice in finished(text):
-            assert Draft202012Validator(schema).is_valid(json.loads(choice["text"])), (
-                schema,
-                choice,
-            )
+            assert is_valid(schema, choice["text"]), (schema, choice)
             outcomes["valid"] += 1
         if random.random() < 0.2:
             assert streamed_texts(served, body) == [c["text"] for c in json.loads(text)["choices"]]
 
     print(outcomes)
-    assert outcomes["refused"] > 10
     assert outcomes["valid"] > 120
 
 
@@ -117,7 +113,7 @@ def test_a_random_regular_expression_is_refused_or_matched(served, wild, seed):
         pattern = random_pattern(random, REPEATS[2:-1])
         status, text = fetch(served, TEXT, constrained(wild, regex=pattern) | {"max_tokens": 12})
 
-        assert status == 200 or "the regular expression has" in text, (pattern, text)
+        assert status == 200 or ": the regular expression " in text, (pattern, text)
         for choice in finished(text) if status == 200 else []:
             assert re.fullmatch(pattern, choice["text"]), (pattern, choice)
             matches += 1
@@ -226,30 +222,27 @@ def test_what_pydantic_and_zod_write_passes(served, wild, schema, validator):
 @pytest.mark.parametrize(
     ("schema", "keyword"),
     [
-        ({"not": {"type": "null"}}, "not"),
-        ({"allOf": [{"minimum": 1}, {"minimum": 2}]}, "allOf"),
-        ({"type": "string", "pattern": "^a+b+$", "maxLength": 3}, "pattern"),
-        ({"type": "string", "pattern": "^(?=a)"}, "pattern"),
-        ({"required": ["a"], "additionalProperties": False}, "required"),
-        ({"type": "number", "multipleOf": 0.5}, "multipleOf"),
-        ({"type": "integer", "multipleOf": 3, "minimum": 0}, "multipleOf"),
-        ({"oneOf": [{"type": "integer"}, {"type": "number"}]}, "oneOf"),
-        ({"enum": ["a", "bb"], "minLength": 2}, "minLength"),
-        ({"const": 1, "type": "string"}, "const"),
+        ({"type": "string", "pattern": r"(a)\1"}, "pattern"),
+        ({"type": "object", "required": ["a"], "additionalProperties": False}, "schema"),
         ({"type": "array", "uniqueItems": True}, "uniqueItems"),
+        ({"contains": {}, "maxContains": 2}, "maxContains"),
+        ({"not": {"uniqueItems": True}}, "not"),
+        ({"allOf": [{}], "unevaluatedProperties": False}, "unevaluatedProperties"),
         ({"$ref": "other.json"}, "$ref"),
+        ({"$ref": "#/properties/list/properties/a~1b"}, "$ref"),
         ({"type": "text"}, "type"),
-        ({"type": "array", "minItems": 10001}, "minItems"),
-        ({"enum": list(range(20001))}, "schema"),
+        ({"type": "array", "minItems": 1000001}, "minItems"),
+        ({"dependencies": {f"a{n}": [f"b{n}"] for n in range(13)}}, "dependencies"),
     ],
 )
 def test_a_refusal_names_the_keyword_and_its_place(served, schema, keyword):
-    outer = {"type": "object", "properties": {"list": {"type": "array", "items": schema}}}
+    inner = {"type": "object", "properties": {"a/b": schema}, "required": ["a/b"]}
+    outer = {"type": "object", "properties": {"list": inner}, "required": ["list"]}
     wanted = {"type": "json_schema", "json_schema": {"name": "s", "schema": outer}}
     error = refusal(served, TEXT, {"prompt": "Hi", "response_format": wanted})
 
     assert (error["param"], error["code"]) == ("response_format", "unsupported_parameter")
-    assert f"'{keyword}' at #/properties/list/items " in error["message"]
+    assert f"'{keyword}' at #/properties/list/properties/a~1b " in error["message"]
 
 
 def answer_with(worker, schema, favourites):
@@ -263,13 +256,32 @@ def answer_with(worker, schema, favourites):
 def test_a_string_with_lengths_has_no_control_character_and_may_have_escapes(served):
     bounded = answer_with(served, {"type": "string", "maxLength": 3}, ["\t", "x"])
     assert json.loads(bounded["text"]) == "xxx"
-    assert answer_with(served, {"type": "string", "minLength": 1}, "\\x")["text"][:4] == '"x\\\\'
+    assert answer_with(served, {"type": "string", "maxLength": 2}, "\\x")["text"] == r'"\\\\"'
 
 
 def test_whitespace_cannot_run_on(served):
     choice = answer_with(served, {"properties": {"a": {"const": 1}}, "required": ["a"]}, "\n")
     assert (choice["finish_reason"], json.loads(choice["text"])) == ("stop", {"a": 1})
     assert "\n" * 12 in choice["text"]
+
+
+def test_the_values_that_a_model_says_are_not_changed(served):
+    members = {
+        "rate": {"type": "number", "minimum": 0},
+        "note": {"type": "string", "maxLength": 5000},
+        "task": {"type": "string", "pattern": r"\S"},
+        "labels": {"type": "object", "properties": {}},
+        "owner": {"type": "string", "nullable": True},
+    }
+    said = ["3e-05", r'"One\ntwo \"three\""', '"Water the plants"', '{"env": "prod"}', "null"]
+
+    for schema, text in zip(members.values(), said, strict=True):
+        body = {"prompt": "Hi", "structured_outputs": {"json": schema}} | scripted(
+            served, PLAIN, text
+        )
+        [choice] = json.loads(fetch(served, TEXT, body)[1])["choices"]
+
+        assert (choice["text"], choice["finish_reason"]) == (text, "stop")
 
 
 def nested(depth, wrap):
@@ -279,13 +291,13 @@ def nested(depth, wrap):
     return schema
 
 
-@pytest.mark.parametrize(
-    "wrap",
-    [lambda inner: {"items": inner}, lambda inner: {"properties": {"a": inner}}],
-    ids=["items", "properties"],
-)
-def test_the_deepest_schema_compiles_and_a_deeper_one_is_refused(served, wrap):
-    assert answer_with(served, nested(125, wrap), "]}")["finish_reason"] == "stop"
+def test_values_nest_without_a_limit_and_subschemas_of_one_value_do_not(served):
+    lists = nested(500, lambda inner: {"type": "array", "items": inner})
+    assert answer_with(served, lists, "]")["finish_reason"] == "stop"
 
-    body = {"prompt": "Hi", "structured_outputs": {"json": nested(130, wrap)}}
+    def joined(depth):
+        return nested(depth, lambda inner: {"allOf": [inner]})
+
+    assert answer_with(served, joined(125), "n")["text"] == "null"
+    body = {"prompt": "Hi", "structured_outputs": {"json": joined(130)}}
     assert "128 levels" in refusal(served, TEXT, body)["message"]

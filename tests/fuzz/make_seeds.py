@@ -4,6 +4,7 @@ import json
 import re
 import sys
 from pathlib import Path
+from random import Random
 
 import ml_dtypes  # noqa: F401 (teaches NumPy bfloat16)
 import numpy as np
@@ -13,6 +14,7 @@ from local_worker import ROOT
 from support import frames
 from support.conversations import HISTORIES, WEATHER
 from support.golden import FIXTURES, QUANTIZED
+from support.schemas import random_schema
 from support.templates import MESSAGES, TEMPLATES
 from support.texts import hard_strings
 
@@ -164,6 +166,11 @@ def safetensors_seeds():
         yield (save({"a": np.ones((2, 3), dtype), "b": np.ones(2, dtype)}, {"format": "pt"}),)
 
 
+def schema_seeds():
+    for seed in range(60):
+        yield compact(random_schema(Random(seed))), b'{"a":[1,"b",{"type":null}],"b":-2.5e1}'
+
+
 def tokenizer_seeds():
     byte_level = json.loads((FIXTURES / "llama/model/tokenizer.json").read_text())
     vocab = ["<unk>", "<s>", "▁", "a", "b", "ab", "▁ab", "Ġ", "<0xC3>", "<0xA9>", "<0x0A>"]
@@ -261,6 +268,7 @@ def main(corpus):
         relay_seeds,
         reply_seeds,
         safetensors_seeds,
+        schema_seeds,
         template_seeds,
         text_seeds,
         tokenizer_seeds,

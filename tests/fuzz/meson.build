@@ -8,6 +8,7 @@ foreach name : [
   'relay',
   'reply',
   'safetensors',
+  'schema',
   'template',
   'text',
   'tokenizer',

@@ -84,7 +84,9 @@ class Matcher:
             (ending, b"".join(TOKENS[token] for token in tokens))
             for ending, tokens in reply.get("answers", [])
         ]
-        assert all(ending in ("stop", "length") for ending, _ in written), f"{json.dumps(schema)} {written}"
+        assert all(ending in ("stop", "length") for ending, _ in written), (
+            f"{json.dumps(schema)} {written}"
+        )
         return reply | {"answers": [text.decode() for ending, text in written if ending == "stop"]}
 
 

@@ -39,9 +39,9 @@ static bool member_may_be(const void *rules, size_t tool, Text key, bool is_stri
     return (schema_member_types(schemas_of(rules)[tool], key) & wanted) != 0;
 }
 
-static bool member_accepts(const void *rules, size_t tool, Text key, Text json)
+static bool member_accepts(const void *rules, size_t tool, Text before, Text key, Text json)
 {
-    return schema_member_accepts(schemas_of(rules)[tool], key, json);
+    return schema_member_accepts(schemas_of(rules)[tool], before, key, json);
 }
 
 static size_t match_calls(const void *rules, Text text, bool *is_whole)

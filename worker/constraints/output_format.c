@@ -96,12 +96,27 @@ static void build_frame(void *context)
     }
 }
 
+/* A caller who lists properties and leaves `type` out does not expect a string or a number. */
+static bool asks_for_object(const json_t *schema)
+{
+    static const char *const widening[] = {"type",  "nullable", "$ref",  "enum",
+                                           "const", "allOf",    "anyOf", "oneOf"};
+
+    for (size_t index = 0; index < COUNT_OF(widening); index++) {
+        if (json_field(schema, widening[index]) != NULL) {
+            return false;
+        }
+    }
+    return json_field(schema, "properties") != NULL;
+}
+
 static Status compile_frame(Compile *compile)
 {
     const OutputFormat *format = compile->format;
 
     if (format->kind == FORMAT_SCHEMA) {
-        TRY(schema_compile(compile->workspace, format->value, (SchemaOptions){.keeps_order = true},
+        TRY(schema_compile(compile->workspace, format->value,
+                           (SchemaOptions){asks_for_object(format->value), .keeps_order = true},
                            &compile->schema));
     }
 

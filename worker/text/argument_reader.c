@@ -106,8 +106,9 @@ static Status settle_value(ArgumentReader *reader, Buffer *json)
     const CallChecker *checker = &reader->syntax->checker;
     Text value = as_json(text_of_buffer(&reader->value));
 
-    if (value.size > 0 && checker->member_accepts(checker->context, reader->tool,
-                                                  text_of_buffer(&reader->key), value)) {
+    if (value.size > 0 &&
+        checker->member_accepts(checker->context, reader->tool, text_of_buffer(&reader->written),
+                                text_of_buffer(&reader->key), value)) {
         return buffer_append(json, value.data, value.size);
     }
     TRY(append_open_string(json, &reader->value));
@@ -152,7 +153,7 @@ static Status read_xml_value(ArgumentReader *reader, Cursor *cursor, Buffer *jso
                                       : append_byte(&reader->value, byte);
 }
 
-static Status read_xml(ArgumentReader *reader, Cursor *cursor, Buffer *json)
+static Status read_xml_piece(ArgumentReader *reader, Cursor *cursor, Buffer *json)
 {
     switch (reader->place) {
     case BEFORE_ARGUMENTS:
@@ -164,6 +165,16 @@ static Status read_xml(ArgumentReader *reader, Cursor *cursor, Buffer *json)
     default:
         return read_xml_value(reader, cursor, json);
     }
+}
+
+static Status read_xml(ArgumentReader *reader, Cursor *cursor, Buffer *json)
+{
+    size_t start = json->size;
+
+    TRY(read_xml_piece(reader, cursor, json));
+    return json->size > start
+               ? buffer_append(&reader->written, json->data + start, json->size - start)
+               : success();
 }
 
 /* Gemma's notation */
@@ -235,5 +246,6 @@ void argument_reader_free(ArgumentReader *reader)
 {
     buffer_free(&reader->key);
     buffer_free(&reader->value);
+    buffer_free(&reader->written);
     buffer_free(&reader->brackets);
 }

@@ -25,9 +25,10 @@ typedef struct {
 
     ArgumentPlace place;
     JsonNesting nesting;
-    bool has_members; /* These three are for XML. */
+    bool has_members; /* These four are for XML. */
     Buffer key;
     Buffer value;
+    Buffer written;  /* The arguments' JSON so far. */
     Buffer brackets; /* For Gemma: those that are open. */
 } ArgumentReader;
 

@@ -35,7 +35,9 @@ typedef struct {
 
     /* Whether a member of the arguments may be a string; or, without `is_string`, anything else. */
     bool (*member_may_be)(const void *context, size_t tool, Text key, bool is_string);
-    bool (*member_accepts)(const void *context, size_t tool, Text key, Text json);
+
+    /* Whether a member may have this value, after the arguments' JSON so far. */
+    bool (*member_accepts)(const void *context, size_t tool, Text before, Text key, Text json);
 
     /* How many of the text's bytes valid calls could start with. `is_whole`: it is such calls. */
     size_t (*match_calls)(const void *context, Text text, bool *is_whole);

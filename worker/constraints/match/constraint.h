@@ -23,5 +23,8 @@ void frame_constraint_release(Constraint *constraint);
  */
 size_t frame_match(const Frame *frame, Text text, bool *is_whole);
 
-/* Whether a valid object's member may have this value, which is JSON. Any thread may ask. */
-bool schema_member_accepts(const Schema *schema, Text key, Text value);
+/*
+ * Whether a valid object's member may have this value, which is JSON. `before` is the object's JSON
+ * up to the member's colon. Any thread may ask.
+ */
+bool schema_member_accepts(const Schema *schema, Text before, Text key, Text value);

@@ -1,7 +1,5 @@
 #include "worker/constraints/match/matcher.h"
 
-#include "worker/constraints/match/constraint.h"
-
 /* The threads that one byte leads to start at `first`, and end at the top of the stack. */
 typedef struct {
     Matcher *matcher;
@@ -199,75 +197,4 @@ void matcher_free(Matcher *matcher)
     workspace_free(&matcher->workspace);
     buffer_free(&matcher->answer);
     buffer_free(&matcher->threads);
-}
-
-typedef struct {
-    Matcher matcher;
-    const Schema *object;
-    Text key;
-    Text value;
-    bool is_accepted;
-} MemberCheck;
-
-static void check_member(void *context)
-{
-    MemberCheck *check = context;
-    Matcher *matcher = &check->matcher;
-
-    for (size_t index = 0; index < check->object->count && !check->is_accepted; index++) {
-        const Shape *shape = &check->object->shapes[index];
-        const Frame end = {FRAME_END};
-        const Frame value = {FRAME_VALUE, &end, .schema = object_member(shape, check->key)};
-        MatcherMark mark = matcher_mark(matcher);
-
-        if (value.schema != NULL) {
-            Threads threads =
-                matcher_read_text(matcher, matcher_start(matcher, &value), check->value);
-
-            check->is_accepted = matcher_find(matcher, threads, FRAME_END) != NULL;
-        }
-        matcher_rewind(matcher, mark);
-    }
-}
-
-bool schema_member_accepts(const Schema *schema, Text key, Text value)
-{
-    MemberCheck check = {.object = schema, .key = key, .value = value};
-
-    workspace_try(&check.matcher.workspace, check_member, &check);
-    matcher_free(&check.matcher);
-    return check.is_accepted;
-}
-
-typedef struct {
-    Matcher matcher;
-    const Frame *frame;
-    Text text;
-    size_t size;
-    bool is_whole;
-} FrameCheck;
-
-static void check_frame(void *context)
-{
-    FrameCheck *check = context;
-    Matcher *matcher = &check->matcher;
-    Threads threads = matcher_start(matcher, frame_link(&matcher->workspace, check->frame).start);
-
-    for (; check->size < check->text.size; check->size++) {
-        threads = matcher_read(matcher, threads, (uint8_t)check->text.data[check->size]);
-        if (threads.first == threads.end) {
-            return;
-        }
-    }
-    check->is_whole = matcher_find(matcher, threads, FRAME_END) != NULL;
-}
-
-size_t frame_match(const Frame *frame, Text text, bool *is_whole)
-{
-    FrameCheck check = {.frame = frame, .text = text};
-
-    workspace_try(&check.matcher.workspace, check_frame, &check);
-    matcher_free(&check.matcher);
-    *is_whole = check.is_whole;
-    return check.size;
 }

@@ -1,6 +1,7 @@
 match_sources = files(
   'candidates.c',
   'characters.c',
+  'checks.c',
   'constraint.c',
   'frame.c',
   'guide.c',

@@ -59,19 +59,27 @@
 #define AUTHORITY "(" ENCODED(":") "*@)?" HOST "(:[0-9]*)?"
 #define PATH ENCODED(":@/") "*"
 #define QUERY ENCODED(":@/?") "*"
-#define URI                                                                  \
-    "[A-Za-z][A-Za-z0-9+.-]*:(//" AUTHORITY "(/" PATH ")?|(?!//)" PATH ")" \
-    "(\\?" QUERY ")?(#" QUERY ")?"
+#define SCHEME "[A-Za-z][A-Za-z0-9+.-]*:"
+#define AFTER_SCHEME "(//" AUTHORITY "(/" PATH ")?|(?!//)" PATH ")(\\?" QUERY ")?(#" QUERY ")?"
+#define URI SCHEME AFTER_SCHEME
+#define URI_REFERENCE "(" SCHEME "|(?![^/?#]*:))" AFTER_SCHEME
 /* clang-format on */
 
 static const struct {
     const char *name;
     const char *pattern;
 } formats[] = {
-    {"date", DATE},         {"time", TIME},   {"date-time", DATE "[Tt]" TIME},
-    {"duration", DURATION}, {"email", EMAIL}, {"hostname", HOSTNAME},
-    {"ipv4", IPV4},         {"ipv6", IPV6},   {"uuid", UUID},
+    {"date", DATE},
+    {"time", TIME},
+    {"date-time", DATE "[Tt]" TIME},
+    {"duration", DURATION},
+    {"email", EMAIL},
+    {"hostname", HOSTNAME},
+    {"ipv4", IPV4},
+    {"ipv6", IPV6},
+    {"uuid", UUID},
     {"uri", URI},
+    {"uri-reference", URI_REFERENCE},
 };
 
 /* The rules are compiled when they are first wanted, and last as long as the process. */

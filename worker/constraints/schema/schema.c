@@ -35,23 +35,51 @@ static unsigned declared_draft(const json_t *root)
     return found != NULL ? (unsigned)(found[sizeof mark - 1] - '0') : UINT_MAX;
 }
 
+static bool is_linked_empty(const Formula *formula)
+{
+    return formula->linked[false] != NULL && formula->linked[false]->count == 0;
+}
+
+/* The innermost subschema that has no value, and that an empty formula requires. */
+static const json_t *find_empty_source(Compiler *compiler, Formula *formula)
+{
+    const json_t *source = compiler->root;
+
+    for (size_t depth = 0; formula != NULL && depth < MAX_SCHEMA_DEPTH; depth++) {
+        Cases cases = formula_resolve(compiler, formula, WRITTEN_VALUES);
+        bool is_object = cases.count == 1 && cases.items[0]->kind == SHAPE_OBJECT;
+
+        source = formula->kind == FORMULA_SOURCE ? formula->json : source;
+        formula = NULL;
+        for (size_t index = 0; is_object && index < cases.items[0]->object.count; index++) {
+            const Property *property = &cases.items[0]->object.properties[index];
+
+            formula = property->is_required && is_linked_empty(property->value) ? property->value
+                                                                                : formula;
+        }
+    }
+    return source;
+}
+
 static void compile(void *context)
 {
     Attempt *attempt = context;
     Compiler *compiler = &attempt->compiler;
-    const Origin whole = {compiler->root, "schema"};
 
-    compiler->origin = whole;
+    compiler->origin = (Origin){compiler->root, "schema"};
     compiler->draft = declared_draft(compiler->root);
     formulas_start(compiler);
 
     Formula *root = formula_of_source(compiler, compiler->root);
-    attempt->schema =
-        link_schema(compiler, compiler->options.is_object ? only_objects(compiler, root) : root);
+    root = compiler->options.is_object ? only_objects(compiler, root) : root;
+    attempt->schema = link_schema(compiler, root);
 
     if (attempt->schema->count == 0) {
-        compiler->origin = whole;
-        refuse(compiler, "allows no %s", compiler->options.is_object ? "object" : "value");
+        const json_t *source = find_empty_source(compiler, root);
+        bool is_object = compiler->options.is_object && source == compiler->root;
+
+        compiler->origin = (Origin){source, "schema"};
+        refuse(compiler, "allows no %s", is_object ? "object" : "value");
     }
 }
 
