@@ -107,7 +107,7 @@ static const Frame *frame_of_json_phrase(Workspace *workspace, const char *phras
     Pattern pattern = {workspace, .is_exact = true};
 
     add_phrase(&pattern, phrase);
-    return frame_pattern(workspace, source_of(&pattern));
+    return frame_constant_pattern(workspace, source_of(&pattern));
 }
 
 /* The phrase's only wildcard is ANY_SPACES. */

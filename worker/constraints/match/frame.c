@@ -69,6 +69,12 @@ const Frame *frame_pattern(Workspace *workspace, Text pattern)
     return keep_frame(workspace, (Frame){FRAME_TEXT_RULE, .rule = rule});
 }
 
+const Frame *frame_constant_pattern(Workspace *workspace, Text pattern)
+{
+    return keep_frame(workspace,
+                      (Frame){FRAME_TEXT_RULE, .rule = pattern_constant(workspace, pattern)});
+}
+
 static const TextRule *any_text(Workspace *workspace)
 {
     return text_rule_create(workspace, automaton_of_any_text(), 0, UNBOUNDED);

@@ -46,6 +46,9 @@ const Frame *frame_spaces(Workspace *workspace);
 /* A match of a whole regular expression. */
 const Frame *frame_pattern(Workspace *workspace, Text pattern);
 
+/* The same for a pattern that has no caller's text in it, which is compiled once in a process. */
+const Frame *frame_constant_pattern(Workspace *workspace, Text pattern);
+
 /*
  * Any text in which a search does not find the regular expression `stop`; with an empty `stop`, any
  * text at all. What follows may start at any byte. So once a token completes `stop`, the answer

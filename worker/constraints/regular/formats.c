@@ -1,9 +1,5 @@
 #include "worker/constraints/regular/formats.h"
 
-#include <pthread.h>
-
-#include "common/cancellation.h"
-#include "common/memory_tracker.h"
 #include "common/sizes.h"
 #include "worker/constraints/regular/pattern.h"
 
@@ -82,54 +78,11 @@ static const struct {
     {"uri-reference", URI_REFERENCE},
 };
 
-/* The rules are compiled when they are first wanted, and last as long as the process. */
-static struct {
-    pthread_mutex_t lock;
-    Workspace workspace;
-    const TextRule *rules[COUNT_OF(formats)];
-} shared = {PTHREAD_MUTEX_INITIALIZER};
-
-static void compile_format(void *context)
-{
-    size_t index = *(const size_t *)context;
-
-    shared.rules[index] =
-        pattern_compile(&shared.workspace, text_of(formats[index].pattern), MATCH_WHOLE);
-}
-
-/* All requests share the result, so the one that is first neither pays for it nor cancels it. */
-static Status compile_for_all(size_t index)
-{
-    MemoryTracker *tracker = memory_tracker_set(NULL);
-    Cancellation cancellation = cancellation_set((Cancellation){0});
-
-    shared.workspace.steps = 0;
-    Status status = workspace_try(&shared.workspace, compile_format, &index);
-    workspace_finish(&shared.workspace);
-
-    cancellation_set(cancellation);
-    memory_tracker_set(tracker);
-    return status;
-}
-
-static const TextRule *shared_rule(Workspace *workspace, size_t index)
-{
-    pthread_mutex_lock(&shared.lock);
-    Status status = shared.rules[index] == NULL ? compile_for_all(index) : success();
-    const TextRule *rule = shared.rules[index];
-    pthread_mutex_unlock(&shared.lock);
-
-    if (failed(status)) {
-        workspace_fail(workspace, status.code, "%s", status.message);
-    }
-    return rule;
-}
-
 const TextRule *format_rule(Workspace *workspace, Text name)
 {
     for (size_t index = 0; index < COUNT_OF(formats); index++) {
         if (text_equals(name, text_of(formats[index].name))) {
-            return shared_rule(workspace, index);
+            return pattern_constant(workspace, text_of(formats[index].pattern));
         }
     }
     return NULL;

@@ -6,6 +6,7 @@ regular = declare_dependency(
       'automaton.c',
       'characters.c',
       'code_set.c',
+      'constants.c',
       'determinize.c',
       'draft.c',
       'formats.c',

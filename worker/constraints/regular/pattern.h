@@ -20,3 +20,6 @@ typedef enum {
  * name, as in "has a backreference". NULL means that no string qualifies.
  */
 const TextRule *pattern_compile(Workspace *workspace, Text pattern, MatchMode mode);
+
+/* MATCH_WHOLE for a pattern that has no caller's text in it. It is compiled once in a process. */
+const TextRule *pattern_constant(Workspace *workspace, Text pattern);
