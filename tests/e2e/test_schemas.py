@@ -301,3 +301,18 @@ def test_values_nest_without_a_limit_and_subschemas_of_one_value_do_not(served):
     assert answer_with(served, joined(125), "n")["text"] == "null"
     body = {"prompt": "Hi", "structured_outputs": {"json": joined(130)}}
     assert "128 levels" in refusal(served, TEXT, body)["message"]
+
+
+def test_what_a_matcher_keeps_is_charged_to_its_request(tmp_path):
+    """Each open bracket keeps a candidate for each of the 2,000 alternatives."""
+    parts = [{"type": "array", "items": {"$ref": "#"}, "maxItems": 1 + n} for n in range(2000)]
+
+    with start_roomy(tmp_path, "--request-memory=16") as worker:
+        body = {"prompt": "Hi", "temperature": 0, "structured_outputs": {"json": {"anyOf": parts}}}
+        body["logit_bias"] = {worker.client.tokenize("[")[-1]: 100}
+
+        assert fetch(worker, TEXT, body | {"max_tokens": 10})[0] == 200
+        status, text = fetch(worker, TEXT, body | {"max_tokens": 300})
+        assert status in (400, 413, 429), text
+        assert "16 MiB" in text or "out of memory" in text
+        assert fetch(worker, TEXT, body | {"max_tokens": 10})[0] == 200

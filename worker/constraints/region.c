@@ -55,9 +55,14 @@ void region_rewind_slowly(Region *region, RegionMark mark)
     region->end = mark.chunk != NULL ? mark.chunk->bytes + mark.chunk->size : NULL;
 }
 
+void region_trim(Region *region)
+{
+    tracked_free(region->spare);
+    region->spare = NULL;
+}
+
 void region_free(Region *region)
 {
     region_rewind(region, (RegionMark){0});
-    tracked_free(region->spare);
-    *region = (Region){0};
+    region_trim(region);
 }

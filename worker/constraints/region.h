@@ -48,4 +48,7 @@ static inline void region_rewind(Region *region, RegionMark mark)
     region->next = mark.next;
 }
 
+/* Frees the spare chunk. */
+void region_trim(Region *region);
+
 void region_free(Region *region);

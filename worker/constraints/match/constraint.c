@@ -26,7 +26,8 @@ Status frame_constraint_create(Workspace *workspace, const Frame *frame, Cache *
     TRY(workspace_try(workspace, link_frame, &linking));
 
     FrameConstraint *constraint = linking.constraint;
-    *constraint = (FrameConstraint){{guide_start_frame}, linking.linked.start, cache};
+    *constraint = (FrameConstraint){
+        {guide_start_frame}, linking.linked.start, cache, memory_tracker_current()};
     *created = &constraint->table;
     TRY(lexicon_get(cache, vocabulary, vocab_size, &constraint->lexicon));
 

@@ -9,6 +9,9 @@
 
 #define LEAST_GARBAGE (32 * KIBIBYTE)
 
+/* An ordinary answer needs no more, and so finishes even while others have spent the budget. */
+#define UNCHARGED_SIZE (128 * KIBIBYTE)
+
 enum {
     MAX_FORCED = 64
 };
@@ -38,6 +41,7 @@ typedef struct {
     Snapshot snapshots[MAX_DRAFT + 1]; /* A ring, by the number of tokens. */
     size_t live_size;                  /* Of the scratch memory, after the last collection. */
     Region old_scratch;                /* It is empty except during a collection. */
+    size_t charged_size;
 
     /* The arguments and results of the call at hand. */
     MaskWriter writer;
@@ -243,14 +247,38 @@ static void count_forced(void *context)
     matcher_rewind(matcher, start);
 }
 
+/* Charges the request for what the guide holds between two calls. False if that is refused. */
+static bool charge(FrameGuide *guide, size_t held_size)
+{
+    MemoryTracker *tracker = guide->constraint->tracker;
+    size_t due = held_size - smaller(held_size, UNCHARGED_SIZE);
+
+    if (tracker != NULL && due > guide->charged_size &&
+        !tracker->take(tracker, due - guide->charged_size)) {
+        return false;
+    }
+    if (tracker != NULL && due < guide->charged_size) {
+        tracker->adjust(tracker, -(ptrdiff_t)(guide->charged_size - due));
+    }
+    guide->charged_size = due;
+    return true;
+}
+
 /* Each call has the workspace's whole limit of work. */
 static Status run(FrameGuide *guide, void (*work)(void *context))
 {
-    guide->matcher.workspace.steps = 0;
+    Matcher *matcher = &guide->matcher;
 
-    Status status = workspace_try(&guide->matcher.workspace, work, guide);
+    matcher->workspace.steps = 0;
+    Status status = workspace_try(&matcher->workspace, work, guide);
     cache_release(guide->writer.slice);
     guide->writer.slice = NULL;
+
+    region_trim(&matcher->workspace.scratch);
+    if (!charge(guide, matcher->workspace.scratch.size + matcher->threads.capacity +
+                           matcher->answer.capacity)) {
+        return out_of_memory("a constraint");
+    }
     return status_within("the constraint", status.code == STATUS_OUT_OF_RANGE
                                                ? status_with_code(STATUS_INVALID_ARGUMENT, status)
                                                : status);
@@ -295,6 +323,7 @@ static void destroy(Guide *table)
 {
     FrameGuide *guide = (FrameGuide *)table;
 
+    charge(guide, 0);
     xg_matcher_destroy(guide->grammar.matcher);
     matcher_free(&guide->matcher);
     region_free(&guide->old_scratch);

@@ -1,6 +1,7 @@
 /* Follows one answer through a frame, token by token. */
 #pragma once
 
+#include "common/memory_tracker.h"
 #include "worker/constraints/match/matcher.h"
 #include "worker/constraints/match/token_trie.h"
 #include "worker/engine/constraint.h"
@@ -9,6 +10,7 @@ typedef struct {
     Constraint table; /* This comes first, so that a pointer to it is also one to the whole. */
     const Frame *start;
     Cache *cache;
+    MemoryTracker *tracker; /* The request's, which outlasts its answers. It may be NULL. */
     CacheEntry *lexicon;
     CacheEntry *grammar; /* NULL if the frame has none. */
 } FrameConstraint;
