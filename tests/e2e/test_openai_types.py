@@ -190,7 +190,8 @@ def test_each_field_of_each_kind_of_message(served):
         message = {name: None if name in refused else idle[name] for name in fields}
         message["role"] = role
         shown = "system" if role == "developer" else role
-        assert rendered(served, messages=[message]) == f"{shown}: a;"
+        wanted = "user: <tool_response>\na\n</tool_response>;" if role == "tool" else f"{shown}: a;"
+        assert rendered(served, messages=[message]) == wanted
 
         if type(None) in typing.get_args(fields["content"]):
             assert rendered(served, messages=[message | {"content": None}]) == f"{shown}: ;"
