@@ -46,7 +46,7 @@ Level *level_with(Workspace *workspace, const Level *level, Phase phase, Candida
     Level *next = allocate_level(workspace, level);
     next->candidates = candidates.items;
     next->candidate_count = candidates.count;
-    next->phase = phase;
+    next->phase = (uint8_t)phase;
     next->spaces = 0;
     return next;
 }
@@ -55,7 +55,7 @@ static Level *in_phase(Workspace *workspace, const Level *level, Phase phase)
 {
     Level *next = allocate_level(workspace, level);
 
-    next->phase = phase;
+    next->phase = (uint8_t)phase;
     next->spaces = 0;
     return next;
 }
@@ -212,10 +212,10 @@ static Level *start_tagged_string(const LevelReader *reader, Level *object)
     Level *outer = allocate_level(reader->workspace, object);
     Level *string = open_level(reader->workspace, outer, PHASE_IN_STRING,
                                candidates_of_value(reader->workspace, outer, SHAPE_TEXT),
-                               reader->answer.size + strlen(object->pending));
+                               reader->answer.size - 1 + strlen(XML_KEY_END));
 
     outer->pending = NULL;
-    return expecting_rest(string, object->notation->key.closing);
+    return expecting_rest(string, XML_KEY_END);
 }
 
 static void read_in_string(LevelReader *reader, const Level *string)

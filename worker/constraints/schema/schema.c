@@ -111,7 +111,7 @@ static Status compile_leniently(Attempt *attempt)
 {
     Origin ignored[MAX_IGNORED_KEYWORDS];
     Compiler next = attempt->compiler;
-    Status status = success();
+    Status status;
 
     next.ignored = ignored;
     for (;;) {
