@@ -198,10 +198,11 @@ KeyClasses classes_combine(Compiler *compiler, KeyClasses first, KeyClasses seco
 {
     LIST(KeyClass) classes = {0};
 
-    for (const KeyClass *one = first.items; one < first.items + first.count; one++) {
-        for (const KeyClass *two = second.items; two < second.items + second.count; two++) {
-            KeyClass both = {intersect_rules(compiler, one->keys, two->keys),
-                             combine(compiler, one->value, two->value)};
+    for (size_t one = 0; one < first.count; one++) {
+        for (size_t two = 0; two < second.count; two++) {
+            KeyClass both = {
+                intersect_rules(compiler, first.items[one].keys, second.items[two].keys),
+                combine(compiler, first.items[one].value, second.items[two].value)};
 
             if (both.keys != NULL) {
                 LIST_PUSH(compiler->workspace, classes, both);

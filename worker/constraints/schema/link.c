@@ -167,7 +167,8 @@ static void link_classes(Linker *linker, KeyClasses classes, bool are_witnesses,
 {
     Compiler *compiler = linker->compiler;
 
-    for (const KeyClass *class = classes.items; class < classes.items + classes.count; class ++) {
+    for (size_t index = 0; index < classes.count; index++) {
+        const KeyClass *class = &classes.items[index];
         const TextRule *keys = class->value != compiler->nothing
                                    ? without_names(compiler, class->keys, object->keys[0].words)
                                    : NULL;
