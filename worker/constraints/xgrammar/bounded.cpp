@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <pthread.h>
+#include <string>
 
 extern "C" {
 #include "common/cancellation.h"
@@ -9,6 +10,9 @@ extern "C" {
 }
 
 #include "worker/constraints/xgrammar/meter.h"
+
+/* The copy in libstdc++.so would allocate out of the meter's sight. */
+template class std::basic_string<char>;
 
 namespace
 {

@@ -11,10 +11,17 @@ if xgrammar_folder != ''
   endforeach
 
   xgrammar = meson.get_compiler('cpp').find_library('xgrammar', dirs: xgrammar_folder, static: true)
+  meter = static_library(
+    'meter',
+    'meter.cpp',
+    override_options: ['cpp_std=c++17'],
+    kwargs: internal_library,
+  )
   xgrammar_wrapper = declare_dependency(
     link_with: static_library(
       'xgrammar_wrapper',
-      ['bounded.cpp', 'meter.cpp', 'xgrammar.cpp'],
+      ['bounded.cpp', 'xgrammar.cpp'],
+      link_with: meter,
       cpp_args: xgrammar_flags + ['-Wno-missing-field-initializers'],
       dependencies: xgrammar,
       override_options: ['cpp_std=c++17'],
@@ -22,7 +29,7 @@ if xgrammar_folder != ''
     ),
   )
 
-  # operator new and operator delete go through meter.cpp, whose std::string stays private.
+  # operator new and operator delete go through meter.cpp. The wrapper's std::string stays private.
   xgrammar_link_args = [
     '-Wl,--wrap=_Znwm,--wrap=_ZdlPv,--wrap=_ZdlPvm',
     '-Wl,--exclude-libs,libxgrammar_wrapper.a:libxgrammar.a',

@@ -2,10 +2,6 @@
 
 #include <exception>
 #include <malloc.h>
-#include <string>
-
-/* The copy in libstdc++.so would allocate out of the meter's sight. */
-template class std::basic_string<char>;
 
 namespace
 {
@@ -43,9 +39,12 @@ Metering::~Metering()
 void *real_new(size_t size) __asm__("__real__Znwm");
 void real_delete(void *memory) noexcept __asm__("__real__ZdlPv");
 
+/* The linker refuses hidden ones if a shared library of the program calls operator new too. */
+#pragma GCC visibility push(default)
 void *metered_new(size_t size) __asm__("__wrap__Znwm");
 void metered_delete(void *memory) noexcept __asm__("__wrap__ZdlPv");
 void metered_sized_delete(void *memory, size_t size) noexcept __asm__("__wrap__ZdlPvm");
+#pragma GCC visibility pop
 
 void *metered_new(size_t size)
 {
