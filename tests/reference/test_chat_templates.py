@@ -2,8 +2,9 @@
 
 import json
 import os
+from contextlib import suppress
 from importlib.metadata import distribution
-from itertools import product
+from itertools import groupby, product
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -85,6 +86,39 @@ def test_more_templates(compare, path):
     compare(path)
 
 
+def joined(turns, roles):
+    return [
+        {"role": role, "content": "\n\n".join(turn["content"] for turn in same)}
+        for role, same in groupby(turns, lambda turn: roles.get(turn["role"], turn["role"]))
+    ]
+
+
+def rewritings(messages, source):
+    """What the worker tries in turn: the chat, its results as the user's, and joined turns."""
+    if "tool_call" in source:
+        yield messages
+
+    result = "<tool_response>\n{}\n</tool_response>"
+    turns = [
+        {"role": "user", "content": result.format(turn["content"])}
+        if turn["role"] == "tool"
+        else turn
+        for turn in messages
+    ]
+    yield turns
+    yield joined(turns, {})
+    yield joined(turns, {"system": "user"})
+
+
+def first_accepted(tokenizer, chats, options):
+    """The first chat that transformers renders, or else the last."""
+    for chat in chats:
+        with suppress(jinja2.TemplateError, TypeError):
+            tokenizer.apply_chat_template(chat, tokenize=False, **options)
+            break
+    return chat
+
+
 def check_template(worker, tokenizer, template):
     """None is the model's own."""
     files = inline(DEMO_ADAPTERS / "json")
@@ -95,8 +129,10 @@ def check_template(worker, tokenizer, template):
     for messages, variables, prompts in product(CONVERSATIONS, VARIABLES, [True, False]):
         ours = {"variables_json": json.dumps(variables), "omit_generation_prompt": not prompts}
         theirs = {"chat_template": template, "add_generation_prompt": prompts, **variables}
+        chats = rewritings(messages, template or tokenizer.chat_template)
+        chat = first_accepted(tokenizer, chats, theirs)
         try:
-            text = tokenizer.apply_chat_template(messages, tokenize=False, **theirs)
+            text = tokenizer.apply_chat_template(chat, tokenize=False, **theirs)
         except (jinja2.TemplateError, TypeError) as error:
             is_its_own = type(error) is jinja2.TemplateError
             with refused(Code.INVALID_ARGUMENT, str(error) if is_its_own else ""):
@@ -105,7 +141,7 @@ def check_template(worker, tokenizer, template):
 
         response = render(worker, messages, "chatty", **ours)
         assert response.text == text
-        assert response.tokens == tokenizer.apply_chat_template(messages, **theirs)["input_ids"]
+        assert response.tokens == tokenizer.apply_chat_template(chat, **theirs)["input_ids"]
         rendered += 1
     assert rendered >= 8
 
