@@ -1,7 +1,7 @@
 workspace = declare_dependency(
   link_with: static_library(
     'workspace',
-    ['region.c', 'workspace.c'],
+    ['region.c', 'words.c', 'workspace.c'],
     dependencies: common,
     kwargs: internal_library,
   ),
@@ -23,7 +23,7 @@ matching_dependencies = [grammars, numbers, regular, text]
 matching = declare_dependency(
   link_with: static_library(
     'matching',
-    ['words.c'] + schema_sources + match_sources,
+    schema_sources + match_sources,
     dependencies: matching_dependencies,
     kwargs: internal_library,
   ),

@@ -1,11 +1,7 @@
 /* The automaton of a list of words, which is drafted as their trie. */
+#include "worker/constraints/words.h"
 #include "worker/constraints/regular/draft.h"
 #include "worker/constraints/regular/unicode.h"
-
-typedef struct {
-    const Text *items;
-    size_t count;
-} Words;
 
 /* A node of the trie stands for the sorted words from `first` up to `end`, which share a prefix. */
 typedef struct {
@@ -19,17 +15,6 @@ typedef struct {
     LIST(TrieNode) nodes;
     Draft draft;
 } Trie;
-
-/* UTF-8's bytes sort as its code points do. */
-static int compare_texts(const void *first, const void *second)
-{
-    const Text *one = first;
-    const Text *other = second;
-    size_t shared = smaller(one->size, other->size);
-    int order = shared > 0 ? memcmp(one->data, other->data, shared) : 0;
-
-    return order != 0 ? order : (one->size > other->size) - (one->size < other->size);
-}
 
 /* Each character of the words has a symbol of its own, and all others share one. */
 static Alphabet alphabet_of_words(Workspace *workspace, const Words *words)
@@ -93,7 +78,7 @@ static const void *build_trie(Workspace *workspace, const void *input)
                  alphabet_of_words(workspace, words)};
 
     memcpy(trie.rests, words->items, words->count * sizeof(Text));
-    sort_charged(workspace, trie.rests, words->count, sizeof(Text), compare_texts);
+    sort_charged(workspace, trie.rests, words->count, sizeof(Text), compare_leading_texts);
 
     LIST_PUSH(workspace, trie.nodes, (TrieNode){0, (uint32_t)words->count});
     for (size_t state = 0; state < trie.nodes.count; state++) {
