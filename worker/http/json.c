@@ -186,3 +186,18 @@ json_t *error_object(unsigned http_code, Status status)
     return json_pack("{s{ss ss ss? ss?}}", "error", "message", status.message, "type", type,
                      "param", parameter, "code", error_code_of(status));
 }
+
+json_t *list_tool_types(const json_t *body, bool (*passes)(const json_t *tool))
+{
+    const json_t *tools = json_field(body, "tools");
+    json_t *types = json_array();
+
+    for (size_t index = 0; index < json_array_size(tools); index++) {
+        const json_t *tool = json_array_get(tools, index);
+
+        if (passes(tool)) {
+            json_list_append(&types, json_incref(json_field(tool, "type")));
+        }
+    }
+    return types;
+}

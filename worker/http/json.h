@@ -42,3 +42,6 @@ Status status_of_input(Status status);
 unsigned http_code_of(Status status);
 
 json_t *error_object(unsigned http_code, Status status);
+
+/* The `type` of each of a request's tools that passes the test. NULL for no memory. */
+json_t *list_tool_types(const json_t *body, bool (*passes)(const json_t *tool));

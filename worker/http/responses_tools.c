@@ -5,6 +5,7 @@
  *   a custom tool, which takes free text,        is a function with one argument, `input`;
  *   a tool that OpenAI defines or runs           is left out, and the response lists it.
  */
+#include "worker/http/json.h"
 #include "worker/http/responses.h"
 
 /* Each also stands for its versions, such as web_search_preview. */
@@ -74,16 +75,7 @@ Status responses_gather_tools(json_t *body)
 
 json_t *responses_ignored_tools(const json_t *body)
 {
-    const json_t *tools = json_field(body, "tools");
-    json_t *ignored = json_array();
-
-    for (size_t index = 0; index < json_array_size(tools); index++) {
-        if (is_built_in(json_array_get(tools, index))) {
-            json_list_append(&ignored,
-                             json_incref(json_field(json_array_get(tools, index), "type")));
-        }
-    }
-    return ignored;
+    return list_tool_types(body, is_built_in);
 }
 
 /* Codex ends some of its namespaces with the separator. */

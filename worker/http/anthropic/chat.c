@@ -1,5 +1,6 @@
 /* A request for a message, as the body of a chat: its history, its tools and its thinking. */
 #include "worker/http/anthropic/anthropic.h"
+#include "worker/http/json.h"
 
 #define THINKING_ON "enabled adaptive"
 #define THINKING_OFF "disabled between_tools"
@@ -12,16 +13,7 @@ static bool is_hosted(const json_t *tool)
 
 json_t *anthropic_ignored_tools(const json_t *body)
 {
-    const json_t *tools = json_field(body, "tools");
-    json_t *ignored = json_array();
-
-    for (size_t index = 0; index < json_array_size(tools); index++) {
-        if (is_hosted(json_array_get(tools, index))) {
-            json_list_append(&ignored,
-                             json_incref(json_field(json_array_get(tools, index), "type")));
-        }
-    }
-    return ignored;
+    return list_tool_types(body, is_hosted);
 }
 
 static Status add_tool(const json_t *tool, json_t *tools)
