@@ -25,7 +25,6 @@
 
 enum {
     PASSES = 3,
-    CACHE_LINE = 64,
     PREFETCH_BYTES = 2048,
     CHAINS = 12, /* Independent sums, to fill the pipelines. */
     CHAIN_LENGTH = 1 << 18,

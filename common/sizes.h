@@ -9,6 +9,10 @@
 #define KIBIBYTE ((size_t)1 << 10)
 #define MEBIBYTE ((size_t)1 << 20)
 
+enum {
+    CACHE_LINE = 64
+};
+
 /* The stack to ask for, so that a thread can use `size`. TSan keeps 768 KiB of each for itself. */
 #ifdef __SANITIZE_THREAD__
 #define USABLE_STACK(size) ((size) + 768 * KIBIBYTE)

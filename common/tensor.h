@@ -21,6 +21,11 @@ typedef struct {
     void *context;
 } TensorSink;
 
+typedef struct {
+    size_t rows;
+    size_t columns;
+} Shape;
+
 typedef struct Tensor Tensor;
 
 struct Tensor {

@@ -56,3 +56,20 @@ void utf8_scrub(char *text)
         offset += utf8_valid_prefix(text + offset, size - offset);
     }
 }
+
+static bool begins_with(Text text, const char *bytes, size_t size)
+{
+    return text.size >= size && memcmp(text.data, bytes, size) == 0;
+}
+
+Status skip_byte_order_mark(Text *text)
+{
+    if (begins_with(*text, "\xFF\xFE", 2) || begins_with(*text, "\xFE\xFF", 2) ||
+        begins_with(*text, "\0\0\xFE\xFF", 4)) {
+        return failure(STATUS_INVALID_ARGUMENT, "this is UTF-16 or UTF-32; save it as UTF-8");
+    }
+    if (begins_with(*text, "\xEF\xBB\xBF", 3)) {
+        *text = text_after(*text, 3);
+    }
+    return success();
+}

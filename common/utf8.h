@@ -1,8 +1,7 @@
 /* UTF-8 validation, for text on its way in and out. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
+#include "common/buffer.h"
 
 #define UTF8_REPLACEMENT "\xEF\xBF\xBD"
 
@@ -25,3 +24,6 @@ size_t utf8_valid_prefix(const char *text, size_t size);
 
 /* Overwrites the bad bytes of a C string with question marks. */
 void utf8_scrub(char *text);
+
+/* Takes the byte-order mark off a text file's contents. Refuses UTF-16 and UTF-32 by name. */
+Status skip_byte_order_mark(Text *text);

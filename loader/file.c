@@ -9,6 +9,7 @@
 
 #include "common/cancellation.h"
 #include "common/sizes.h"
+#include "common/utf8.h"
 
 #define OPEN_FLAGS (O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)
 #define LARGEST_READ (8 * MEBIBYTE) /* Work can be cancelled between two. */
@@ -263,21 +264,4 @@ Status file_read_all(const char *path, size_t limit, Buffer *contents)
     Status status = file_read_text(&file, limit, contents);
     file_close(&file);
     return status;
-}
-
-static bool begins_with(Text text, const char *bytes, size_t size)
-{
-    return text.size >= size && memcmp(text.data, bytes, size) == 0;
-}
-
-Status skip_byte_order_mark(Text *text)
-{
-    if (begins_with(*text, "\xFF\xFE", 2) || begins_with(*text, "\xFE\xFF", 2) ||
-        begins_with(*text, "\0\0\xFE\xFF", 4)) {
-        return failure(STATUS_INVALID_ARGUMENT, "this is UTF-16 or UTF-32; save it as UTF-8");
-    }
-    if (begins_with(*text, "\xEF\xBB\xBF", 3)) {
-        *text = text_after(*text, 3);
-    }
-    return success();
 }

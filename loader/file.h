@@ -56,6 +56,3 @@ Status file_read_all(const char *path, size_t limit, Buffer *contents);
 /* For callers, who are not to learn the worker's paths: puts `name` in place of a failure's path.
  */
 Status status_without_path(const char *name, Status status);
-
-/* Takes the byte-order mark off a text file's contents. Refuses UTF-16 and UTF-32 by name. */
-Status skip_byte_order_mark(Text *text);

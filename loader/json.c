@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "common/log.h"
-#include "loader/file.h"
+#include "common/utf8.h"
 #include "loader/json_memory.h"
 #include "loader/long_numbers.h"
 
@@ -176,23 +176,6 @@ Status json_parse_config(const char *name, Text text, json_t **object)
             return status;
         }
     }
-}
-
-Status json_use_file(const char *path, size_t limit, Status (*use)(void *context, json_t *object),
-                     void *context)
-{
-    Buffer contents = {0};
-    TRY(file_read_all(path, limit, &contents));
-
-    json_t *object = NULL;
-    Status status = json_parse_config(path, text_of_buffer(&contents), &object);
-    buffer_free(&contents);
-
-    if (!failed(status)) {
-        status = use(context, object);
-    }
-    json_decref(object);
-    return status_within(path, status);
 }
 
 json_t *json_field(const json_t *object, const char *name)

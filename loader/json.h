@@ -53,10 +53,6 @@ Status json_take_room(Text text, size_t *room);
  */
 Status json_parse_config(const char *name, Text text, json_t **object);
 
-/* Parses a file and calls `use` on it. Failures name the file. */
-Status json_use_file(const char *path, size_t limit, Status (*use)(void *context, json_t *object),
-                     void *context);
-
 /* NULL if the field is missing or null. */
 json_t *json_field(const json_t *object, const char *name);
 

@@ -28,6 +28,7 @@ loader_library = static_library(
     'hub.c',
     'invocation.c',
     'json.c',
+    'json_file.c',
     'json_memory.c',
     'long_numbers.c',
     'model_config.c',

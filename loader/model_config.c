@@ -8,6 +8,7 @@
 #include "loader/model_name.h"
 #include "loader/rope.h"
 #include "loader/shards.h"
+#include "loader/json_file.h"
 
 enum {
     MAX_WIDTH = 1 << 18,

@@ -199,11 +199,6 @@ static inline float vector_offset(const ModelConfig *config, size_t site)
     return is_norm(site_kind(site)) ? config->scales.norm_offset : 0;
 }
 
-typedef struct {
-    size_t rows;
-    size_t columns;
-} Shape;
-
 /* The shape of a module's weight. */
 static inline Shape module_shape(const ModelConfig *config, ModuleKind kind)
 {

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "common/tensor.h"
+#include "common/tensor.h"
 #include "loader/file.h"
 #include "loader/json.h"
-#include "loader/model_data.h"
 
 #define MAX_SAFETENSORS_HEADER (16 * MEBIBYTE)
 

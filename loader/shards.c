@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "loader/json_file.h"
+
 enum {
     MAX_SHARDS = 1000
 };

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "common/utf8.h"
 #include "loader/hash.h"
-#include "loader/tokenizer/tokenizer.h"
 
 static const char *const names[TEXT_FILE_COUNT] = {TEXT_FILE_NAMES};
 

@@ -5,6 +5,8 @@
 #include "loader/adapter_roots.h"
 #include "loader/json.h"
 
+#define MAX_TOKENIZER_SIZE (128 * MEBIBYTE)
+
 typedef enum {
     TEXT_FILE_TOKENIZER,
     TEXT_FILE_TOKENIZER_CONFIG,

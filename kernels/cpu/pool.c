@@ -10,7 +10,6 @@
 #include "common/arithmetic.h"
 #include "common/sizes.h"
 #include "common/system.h"
-#include "kernels/cpu/prefetch.h"
 
 enum {
     SPINS_PER_YIELD = 256

@@ -4,8 +4,7 @@
 #include "common/sizes.h"
 
 enum {
-    CACHE_LINE = 64,
-    MOST_EXTENTS = 48,
+    MOST_EXTENTS = 48
 };
 
 typedef struct {

@@ -12,7 +12,6 @@
 #include "loader/tokenizer/spans.h"
 #include "loader/vocabulary.h"
 
-#define MAX_TOKENIZER_SIZE (128 * MEBIBYTE)
 #define MAX_TEXT_SIZE (16 * MEBIBYTE)
 
 typedef struct Tokenizer Tokenizer;

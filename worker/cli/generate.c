@@ -9,6 +9,7 @@
 #include "worker/cli/commands.h"
 #include "worker/cli/startup.h"
 #include "worker/model/prompts.h"
+#include "common/utf8.h"
 
 static const char summary[] =
     "Usage: polylora generate --model DIR_OR_HUB_NAME [FLAGS] [--use NAME] PROMPT...\n"

@@ -10,6 +10,7 @@
 #include "common/system.h"
 #include "loader/hub.h"
 #include "loader/json.h"
+#include "loader/json_file.h"
 
 #define SNAPSHOTS "snapshots"
 #define SURE_ABSENCES ".no_exist"

@@ -12,6 +12,7 @@
 #include "loader/model_config.h"
 #include "loader/model_files.h"
 #include "loader/text_format.h"
+#include "loader/json_file.h"
 
 static void set_string(json_t *report, const char *name, const char *value)
 {
