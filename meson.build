@@ -45,7 +45,7 @@ subdir('kernels')
 subdir('scheduler')
 subdir('worker/weights')
 subdir('worker/forward')
-subdir('worker/text')
+subdir('worker/text/output')
 subdir('worker/engine')
 
 if not get_option('engine_only')
@@ -56,7 +56,7 @@ if not get_option('engine_only')
 endif
 
 if get_option('tests')
-  subdir('tests/support')
+  subdir('tests/harness')
   subdir('bench')
   subdir('tests')
 endif

@@ -18,8 +18,8 @@
 
 #include "common/sizes.h"
 #include "common/system.h"
+#include "common/thread_pool.h"
 #include "kernels/backend.h"
-#include "kernels/cpu/pool.h"
 
 #define TASK_SIZE (3 * MEBIBYTE)
 

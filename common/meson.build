@@ -9,6 +9,7 @@ common_library = static_library(
     'memory_tracker.c',
     'status.c',
     'system.c',
+    'thread_pool.c',
     'utf8.c',
   ],
   kwargs: internal_library,
@@ -18,4 +19,34 @@ common = declare_dependency(
   link_with: common_library,
   include_directories: root,
   dependencies: [dependency('threads'), compiler.find_library('m')],
+)
+
+# The rest needs libraries, which the engine alone does without.
+if get_option('engine_only')
+  subdir_done()
+endif
+
+plumbing_dependencies = [
+  common,
+  dependency('jansson', version: '>=2.14'),
+  dependency('libcrypto'),
+  dependency('libpcre2-8'),
+  dependency('libutf8proc'),
+]
+plumbing = declare_dependency(
+  link_with: static_library(
+    'plumbing',
+    [
+      'characters.c',
+      'hash.c',
+      'json/exact_json.c',
+      'json/json.c',
+      'json/json_memory.c',
+      'json/long_numbers.c',
+      'regex.c',
+    ],
+    dependencies: plumbing_dependencies,
+    kwargs: internal_library,
+  ),
+  dependencies: plumbing_dependencies,
 )

@@ -81,7 +81,6 @@ kernels_library = static_library(
     'cpu/instruction_sets.c',
     'cpu/layout.c',
     'cpu/linear.c',
-    'cpu/pool.c',
     'cpu/rowwise.c',
   ],
   link_with: simd_libraries + [cuda_host],

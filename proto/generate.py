@@ -37,7 +37,7 @@ def symbols(source: str) -> Iterator[str]:
 
 
 def describe(protoc: str, folder: Path, name: str, source: str) -> str:
-    """One file's entry in the table of worker/rpc/descriptors.h."""
+    """One file's entry in the table of worker/rpc/methods/descriptors.h."""
     (folder / name).parent.mkdir(parents=True, exist_ok=True)
     (folder / name).write_text(source)
     subprocess.run([protoc, "-I.", "-oset.bin", name], cwd=folder, check=True)
@@ -69,7 +69,7 @@ def main() -> None:
         entries = "".join(describe(protoc, folder, *item) for item in sources.items())
 
     (output / "descriptors.c").write_text(
-        '#include "worker/rpc/descriptors.h"\n'
+        '#include "worker/rpc/methods/descriptors.h"\n'
         f"const ProtoFile proto_files[] = {{\n{entries}{{0}}}};\n"
     )
 

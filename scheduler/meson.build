@@ -1,7 +1,7 @@
 scheduler_library = static_library(
   'scheduler',
   [
-    'adapters.c',
+    'adapter_registry.c',
     'admission.c',
     'batcher.c',
     'invariants.c',

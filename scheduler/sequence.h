@@ -1,7 +1,7 @@
 /* A run of tokens, and the pages that hold their keys and values. */
 #pragma once
 
-#include "scheduler/adapters.h"
+#include "scheduler/adapter_registry.h"
 #include "scheduler/pages.h"
 #include "scheduler/tokens.h"
 

@@ -12,14 +12,14 @@ if not get_option('engine_only')
 
   executable(
     'render-templates',
-    'loader/render_templates.c',
-    dependencies: [loader, dependency('threads')],
+    'text/render_templates.c',
+    dependencies: chat,
     link_args: '-Wl,--wrap=time',
   )
 
-  executable('match-texts', 'worker/match_texts.c', dependencies: matching)
-  number_notation = declare_dependency(sources: files('worker/number_notation.c'), dependencies: numbers)
-  executable('query-numbers', 'worker/query_numbers.c', dependencies: number_notation)
+  executable('match-texts', 'constraints/match_texts.c', dependencies: matching)
+  number_notation = declare_dependency(sources: files('constraints/number_notation.c'), dependencies: numbers)
+  executable('query-numbers', 'constraints/query_numbers.c', dependencies: number_notation)
 
   if has_emulation
     executable('polylora-cuda-emulated', dependencies: [cli, emulated_gpu])
@@ -33,14 +33,14 @@ endif
 
 support_library = static_library(
   'support',
-  ['support/device.c', 'support/suite.c'],
+  ['harness/device.c', 'harness/suite.c'],
   dependencies: [check, common],
   kwargs: internal_library,
 )
 support = declare_dependency(link_with: [support_library, rig_library], dependencies: check)
 
 hash = declare_dependency(
-  sources: files('../loader/hash.c'),
+  sources: files('../common/hash.c'),
   dependencies: dependency('libcrypto', required: false, disabler: true),
 )
 
@@ -49,56 +49,56 @@ kernel_suites = ['test_attention', 'test_linear', 'test_rowwise', 'test_sample']
 # Each suite names only the layer that it tests.
 suites = {
   'kernels/test_integer_product': [kernels, gpu],
-  'worker/test_same_bits': [engine, hash, gpu],
+  'engine/test_same_bits': [engine, hash, gpu],
 }
 foreach name : kernel_suites
   suites += {'kernels' / name: [kernels, gpu]}
 endforeach
 
 if not get_option('engine_only')
-  books = declare_dependency(sources: files('scheduler/books.c'), dependencies: [scheduler, loader])
+  books = declare_dependency(sources: files('scheduler/books.c'), dependencies: [scheduler, plumbing])
   jobs = declare_dependency(sources: files('scheduler/jobs.c'), dependencies: books)
 
-  failing = declare_dependency(sources: files('support/failing.c'))
+  failing = declare_dependency(sources: files('harness/failing.c'))
   foreach name : ['calloc', 'malloc', 'open64', 'posix_memalign', 'pread64', 'realloc', 'reallocarray', 'strdup', 'tsearch']
     failing = declare_dependency(dependencies: failing, link_args: '-Wl,--wrap=' + name)
   endforeach
 
   suites += {
     'common/test_common': [common],
+    'constraints/test_cache': [cache],
+    'constraints/test_number_rule': [number_notation],
+    'constraints/test_pattern_properties': [regular],
+    'constraints/test_patterns': [regular],
+    'constraints/test_slots': [grammars],
+    'constraints/test_string_formats': [regular],
+    'constraints/test_xgrammar': [grammars],
+    'engine/test_arena': [engine, gpu],
+    'engine/test_engine_thread': [engine, gpu],
+    'engine/test_grammar_workers': [engine, gpu],
+    'engine/test_history': [engine],
+    'engine/test_in_flight': [engine, gpu],
+    'engine/test_mask_shares': [engine, declare_dependency(link_args: '-Wl,--wrap=system_thread_seconds')],
+    'engine/test_quantize': [engine],
+    'engine/test_swap_in': [engine, gpu, failing, loader],
+    'library/test_library': [libpolylora, chat],
+    'library/test_library_constraints': [libpolylora, constraints],
+    'library/test_library_tokens': [libpolylora, chat],
     'loader/test_changes': [loader],
     'loader/test_reader': [loader, declare_dependency(link_args: '-Wl,--wrap=pread64')],
-    'loader/test_token_limit': [loader],
     'scheduler/test_batcher': [jobs],
     'scheduler/test_registry': [books],
     'scheduler/test_sequences': [books],
     'scheduler/test_shares': [jobs],
-    'worker/test_arena': [engine, gpu],
-    'worker/test_arrivals': [engine, gpu, failing, loader],
-    'worker/test_engine_thread': [engine, gpu],
-    'worker/test_call_formats': [text],
-    'worker/test_cache': [cache],
-    'worker/test_cancellation': [serving, gpu],
-    'worker/test_failures': [serving, gpu, failing],
-    'worker/test_library_constraints': [libpolylora, constraints],
-    'worker/test_history': [engine],
-    'worker/test_in_flight': [engine, gpu],
-    'worker/test_ledger': [serving],
-    'worker/test_pattern_properties': [regular],
-    'worker/test_patterns': [regular],
-    'worker/test_quantize': [engine],
-    'worker/test_library': [libpolylora, loader],
-    'worker/test_library_tokens': [libpolylora, loader],
-    'worker/test_mask_shares': [engine, declare_dependency(link_args: '-Wl,--wrap=system_thread_seconds')],
-    'worker/test_masker': [engine, gpu],
-    'worker/test_number_rule': [number_notation],
-    'worker/test_reply': [reply_rig],
-    'worker/test_secrets': [serving],
-    'worker/test_sizing': [serving],
-    'worker/test_slots': [grammars],
-    'worker/test_string_formats': [regular],
-    'worker/test_text_stream': [text],
-    'worker/test_xgrammar': [grammars],
+    'serving/test_cancellation': [serving, gpu],
+    'serving/test_failures': [serving, gpu, failing],
+    'serving/test_secrets': [serving],
+    'serving/test_sizing': [serving],
+    'serving/test_usage': [serving],
+    'text/test_call_formats': [text_output],
+    'text/test_reply': [reply_rig],
+    'text/test_text_stream': [text_output],
+    'text/test_token_limit': [chat],
   }
 endif
 
@@ -154,5 +154,5 @@ subdir('cuda')
 subdir('emulation/tests')
 subdir('bench')
 
-images = executable('test_images', 'worker/test_images.c', dependencies: [rig, emulated_gpu, support])
+images = executable('test_images', 'engine/test_images.c', dependencies: [rig, emulated_gpu, support])
 test('test_images', images, suite: 'emulated', timeout: 900)

@@ -1,4 +1,6 @@
-subdir('chat')
+subdir('text/tokenizer')
+subdir('text/jinja')
+subdir('text/chat')
 subdir('cli')
 subdir('constraints')
 subdir('download')
@@ -10,7 +12,6 @@ subdir('serving')
 
 model_library = static_library(
   'model',
-  chat_prompt_sources,
   model_sources,
   dependencies: constraints,
   kwargs: internal_library,

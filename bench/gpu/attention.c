@@ -4,7 +4,7 @@
 
 #include "bench/gpu/measures.h"
 #include "bench/gpu/repeats.h"
-#include "tests/support/random.h"
+#include "tests/harness/random.h"
 
 enum {
     /* One row of 16,000 keys reads 66 MB in a layer, so these hold ten times an H100's L2. */

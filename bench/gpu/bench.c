@@ -5,8 +5,8 @@
 #include "bench/gpu/read.h"
 #include "bench/gpu/weights.h"
 #include "common/system.h"
-#include "tests/support/random.h"
-#include "tests/support/rig.h"
+#include "tests/harness/random.h"
+#include "tests/harness/rig.h"
 
 static Status check(cudaError_t error)
 {

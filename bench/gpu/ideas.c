@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "bench/gpu/measures.h"
-#include "tests/support/random.h"
+#include "tests/harness/random.h"
 
 typedef struct {
     const char *name;

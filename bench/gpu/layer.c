@@ -1,7 +1,7 @@
 /* The timeline of one layer of a replayed decode step. */
 #include "bench/gpu/measures.h"
 #include "bench/gpu/trace.h"
-#include "tests/support/random.h"
+#include "tests/harness/random.h"
 
 enum {
     MOST_KERNELS = 8192,

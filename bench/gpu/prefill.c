@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "bench/gpu/measures.h"
-#include "tests/support/random.h"
+#include "tests/harness/random.h"
 
 enum {
     ADAPTED,

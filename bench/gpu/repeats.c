@@ -1,6 +1,6 @@
 #include "bench/gpu/repeats.h"
 
-#include "tests/support/random.h"
+#include "tests/harness/random.h"
 
 enum {
     FULL,

@@ -4,7 +4,7 @@
 
 #include "bench/gpu/measures.h"
 #include "bench/gpu/repeats.h"
-#include "tests/support/random.h"
+#include "tests/harness/random.h"
 
 enum {
     LOGIT_SETS = 16 /* The logits of 32 rows are 16 MB, so these hold five times an H100's L2. */

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "common/system.h"
-#include "tests/support/random.h"
+#include "tests/harness/random.h"
 
 static int compare_values(const void *first, const void *second)
 {

@@ -1,6 +1,6 @@
 #include "bench/gpu/weights.h"
 
-#include "tests/support/random.h"
+#include "tests/harness/random.h"
 
 enum {
     NOISE_COUNT = 1 << 22

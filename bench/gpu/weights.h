@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "loader/adapter_data.h"
-#include "loader/model_data.h"
+#include "loader/adapter/adapter_data.h"
+#include "loader/model/model_data.h"
 
 ModelData noise_model(const ModelConfig *config);
 

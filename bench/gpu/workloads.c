@@ -1,6 +1,6 @@
 #include "bench/gpu/workloads.h"
 
-#include "tests/support/random_model.h"
+#include "tests/harness/random_model.h"
 
 /* The first pass captures a graph, and the second sends it to the card. Neither is counted. */
 static const Sizes real_sizes = {

@@ -1,9 +1,9 @@
 /* The CPU back end's state, shared by the files that implement its operations. */
 #pragma once
 
+#include "common/thread_pool.h"
 #include "kernels/backend.h"
 #include "kernels/cpu/instruction_sets.h"
-#include "kernels/cpu/pool.h"
 
 enum {
     SHRUNK_STRIDE = MAX_LORA_RANK + LANES, /* The spare line keeps rows in different cache sets. */

@@ -5,7 +5,7 @@
 #include "bench/gpu/timeline.h"
 #include "bench/gpu/timing.h"
 #include "bench/gpu/verdicts.h"
-#include "tests/support/suite.h"
+#include "tests/harness/suite.h"
 
 #define NORM "add_and_normalize"
 #define EPOCH 1798594069000000000ULL /* CUPTI counts nanoseconds from 1970. */

@@ -7,7 +7,7 @@
 #include "common/dtype.h"
 #include "common/system.h"
 #include "common/utf8.h"
-#include "tests/support/suite.h"
+#include "tests/harness/suite.h"
 
 static uint16_t narrowed(DType dtype, float value)
 {

@@ -3,7 +3,7 @@ in_both_orders = {
   'gpu-check': executable('gpu-check-emulated', dependencies: [gpu_check, emulated_gpu]),
   'test_same_bits': executable(
     'test_same_bits-emulated',
-    '../worker/test_same_bits.c',
+    '../engine/test_same_bits.c',
     dependencies: [rig, hash, emulated_gpu, support],
   ),
 }
@@ -36,7 +36,7 @@ endforeach
 
 in_flight = executable(
   'test_in_flight-emulated',
-  '../worker/test_in_flight.c',
+  '../engine/test_in_flight.c',
   dependencies: [rig, emulated_gpu, support],
 )
 test('test_in_flight-cuda', in_flight, env: {'TEST_DEVICE': 'cuda'}, suite: 'emulated', timeout: 900)

@@ -1,9 +1,9 @@
 /* What the CUDA back end asks of the emulated runtime, and what it does when that fails. */
 #include "tests/emulation/emulation.h"
-#include "tests/support/random_model.h"
-#include "tests/support/rig.h"
-#include "tests/support/suite.h"
-#include "worker/engine/generation.h"
+#include "tests/harness/random_model.h"
+#include "tests/harness/rig.h"
+#include "tests/harness/suite.h"
+#include "worker/engine/generation/generation.h"
 #include "worker/engine/step.h"
 
 /* The warm-up repeats a few kinds of call hundreds of times, so only some are made to fail. */

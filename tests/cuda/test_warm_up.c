@@ -3,9 +3,9 @@
 
 #include "kernels/cuda/backend.h"
 #include "tests/emulation/emulation.h"
-#include "tests/support/random_model.h"
-#include "tests/support/rig.h"
-#include "tests/support/suite.h"
+#include "tests/harness/random_model.h"
+#include "tests/harness/rig.h"
+#include "tests/harness/suite.h"
 #include "worker/engine/step.h"
 
 enum {

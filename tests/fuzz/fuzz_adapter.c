@@ -4,10 +4,10 @@
  */
 #include <stdio.h>
 
-#include "loader/adapter_files.h"
-#include "loader/model_config.h"
+#include "loader/adapter/adapter_files.h"
+#include "loader/model/model_config.h"
 #include "tests/fuzz/fuzz.h"
-#include "tests/support/rig.h"
+#include "tests/harness/rig.h"
 #include "worker/engine/step.h"
 
 enum {

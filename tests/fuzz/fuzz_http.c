@@ -2,8 +2,8 @@
 #include "tests/fuzz/fuzz.h"
 #include "worker/http/anthropic/anthropic.h"
 #include "worker/http/completion.h"
-#include "worker/http/meter.h"
-#include "worker/http/tokenizer.h"
+#include "worker/http/server/meter.h"
+#include "worker/http/tokenizer_routes.h"
 
 static Model model;
 

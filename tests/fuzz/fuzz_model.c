@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include "common/sizes.h"
-#include "loader/file.h"
-#include "loader/model_files.h"
+#include "loader/files/file.h"
+#include "loader/model/model_files.h"
 #include "tests/fuzz/fuzz.h"
 
 static const char *const names[] = {"config.json", "generation_config.json",

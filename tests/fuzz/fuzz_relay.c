@@ -4,7 +4,7 @@
  */
 #include "common/sizes.h"
 #include "tests/fuzz/fuzz.h"
-#include "worker/rpc/inflow.h"
+#include "worker/rpc/relay/inflow.h"
 
 enum {
     WATCHED_STREAM = 1

@@ -1,6 +1,6 @@
 /* Input: a byte for the format, one for the settings, and an answer. Pieces must not matter. */
 #include "tests/fuzz/fuzz.h"
-#include "tests/support/reply_rig.h"
+#include "tests/harness/reply_rig.h"
 
 enum {
     FORMAT_COUNT = 8,

@@ -1,5 +1,5 @@
 /* Input: a safetensors file. */
-#include "loader/safetensors.h"
+#include "loader/files/safetensors.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -1,6 +1,6 @@
 /* Input: a JSON schema, and bytes that choose an answer. The answer must never meet a dead end. */
 #include "tests/fuzz/fuzz.h"
-#include "worker/constraints/match/matcher.h"
+#include "worker/constraints/match/byte_matcher.h"
 
 enum {
     STEPS_TO_SKIP = 98 * 1000 * 1000, /* With these spent, a costly schema is refused sooner. */

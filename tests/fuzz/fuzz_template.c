@@ -1,6 +1,6 @@
 /* Input: a chat template's variables, as JSON, and the template. */
-#include "loader/chat/jinja.h"
 #include "tests/fuzz/fuzz.h"
+#include "worker/text/jinja/jinja.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

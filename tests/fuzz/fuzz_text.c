@@ -2,9 +2,9 @@
  */
 #include <utf8proc.h>
 
-#include "loader/tokenizer/nfc.h"
 #include "tests/fuzz/fuzz.h"
-#include "worker/text/text_stream.h"
+#include "worker/text/output/text_stream.h"
+#include "worker/text/tokenizer/nfc.h"
 
 static void check_nfc(Text text)
 {

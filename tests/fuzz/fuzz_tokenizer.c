@@ -2,9 +2,9 @@
  * Input: a tokenizer.json, and a text to encode and decode with it. The same input is also tried as
  * an adapter's files, in the order of TextFile, and a text.
  */
-#include "loader/text_format.h"
 #include "tests/fuzz/fuzz.h"
-#include "worker/text/text_decoder.h"
+#include "worker/text/chat/text_format.h"
+#include "worker/text/output/text_decoder.h"
 
 static void check_decoding(const Vocabulary *vocabulary, IdList *tokens)
 {

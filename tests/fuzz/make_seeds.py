@@ -278,7 +278,8 @@ def main(corpus):
         for number, files in enumerate(seeds()):
             (folder / f"seed-{number}").write_bytes(SEPARATOR.join(files))
 
-    parsers = sorted([*ROOT.glob("loader/**/*.c"), *ROOT.glob("worker/http/**/*.c")])
+    folders = ["loader", "worker/http", "worker/text"]
+    parsers = sorted(path for folder in folders for path in ROOT.glob(f"{folder}/**/*.c"))
     source = "".join(path.read_text() for path in parsers)
     words = {*re.findall(r'"([\w.]{2,40})"', source), "null", "true", "false", "[]", "{}", "1e30"}
     words |= JINJA_WORDS

@@ -10,8 +10,8 @@
 #include "common/log.h"
 #include "tests/gpu/probe.h"
 #include "tests/gpu/script.h"
-#include "tests/support/random.h"
-#include "tests/support/random_model.h"
+#include "tests/harness/random.h"
+#include "tests/harness/random_model.h"
 #include "worker/engine/state.h" /* To put the probe between the engine and its back end. */
 
 enum {

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "tests/support/operation.h"
+#include "tests/harness/operation.h"
 
 typedef struct {
     const char *name;

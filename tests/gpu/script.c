@@ -1,7 +1,7 @@
 #include "tests/gpu/script.h"
 
-#include "tests/support/random.h"
-#include "tests/support/random_model.h"
+#include "tests/harness/random.h"
+#include "tests/harness/random_model.h"
 
 enum {
     PLAIN_ADAPTERS = 3, /* The last has extras. */

@@ -1,7 +1,7 @@
 /* A random model, its adapters, and steps that reach every kernel and every kind of graph. */
 #pragma once
 
-#include "tests/support/rig.h"
+#include "tests/harness/rig.h"
 #include "worker/engine/step.h"
 
 enum {

@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "tests/support/device.h"
+#include "tests/harness/device.h"
 
 enum {
     LENGTH = 790,

@@ -5,7 +5,7 @@
 #include <float.h>
 #include <math.h>
 
-#include "tests/support/device.h"
+#include "tests/harness/device.h"
 
 static const size_t row_counts[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 13, 17, 70};
 static const size_t input_widths[] = {1, 7, 31, 32, 33, 200, 1024, 1201, 2100};

@@ -1,7 +1,7 @@
 /* Projections with LoRA, against plain loops in double precision. */
 #include <math.h>
 
-#include "tests/support/device.h"
+#include "tests/harness/device.h"
 
 enum {
     ADAPTERS = 3

@@ -1,7 +1,7 @@
 /* The operations on single rows, against plain loops in double precision. */
 #include <math.h>
 
-#include "tests/support/device.h"
+#include "tests/harness/device.h"
 
 enum {
     ROWS = 19

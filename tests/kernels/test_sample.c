@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "kernels/cuda/backend.h"
-#include "tests/support/device.h"
+#include "tests/harness/device.h"
 
 /* A build without CUDA lacks it, and never calls it. */
 #pragma weak cuda_set_tuning

@@ -6,10 +6,10 @@
 #include <unistd.h>
 
 #include "common/system.h"
-#include "loader/adapter_files.h"
-#include "loader/file_changes.h"
-#include "loader/model_files.h"
-#include "tests/support/suite.h"
+#include "loader/adapter/adapter_files.h"
+#include "loader/files/file_changes.h"
+#include "loader/model/model_files.h"
+#include "tests/harness/suite.h"
 
 #define MODEL FIXTURES "/llama/model"
 #define ADAPTER FIXTURES "/llama/adapters/b"

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "loader/reader.h"
-#include "tests/support/suite.h"
+#include "loader/files/reader.h"
+#include "tests/harness/suite.h"
 
 #define FILE_SIZE (5 * MEBIBYTE + 123)
 

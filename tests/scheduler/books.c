@@ -1,6 +1,6 @@
 #include "tests/scheduler/books.h"
 
-#include "loader/hash.h"
+#include "common/hash.h"
 
 typedef struct {
     AdapterWeights base;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "scheduler/sequence.h"
-#include "tests/support/suite.h"
+#include "tests/harness/suite.h"
 
 enum {
     PAGES = 12,

@@ -1,5 +1,5 @@
 /* Which streams run. */
-#include "loader/hash.h"
+#include "common/hash.h"
 #include "tests/scheduler/jobs.h"
 
 START_TEST(every_stream_finishes_within_a_small_pool_and_budget)

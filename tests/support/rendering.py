@@ -9,7 +9,7 @@ import jinja2
 from local_worker import BUILD
 from support.calls import Code
 
-# tests/loader/render_templates.c has the same clock.
+# tests/text/render_templates.c has the same clock.
 NOW = datetime.fromtimestamp(1751632496)
 
 CODES = {code.value[0]: code for code in Code}

@@ -7,9 +7,9 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include "common/json/json.h"
 #include "common/log.h"
 #include "common/sizes.h"
-#include "loader/json.h"
 
 /* In a flag's spelling, without dashes in front. */
 typedef struct {

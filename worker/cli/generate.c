@@ -5,11 +5,11 @@
 #include <string.h>
 
 #include "common/log.h"
-#include "loader/file.h"
+#include "common/utf8.h"
+#include "loader/files/file.h"
 #include "worker/cli/commands.h"
 #include "worker/cli/startup.h"
 #include "worker/model/prompts.h"
-#include "common/utf8.h"
 
 static const char summary[] =
     "Usage: polylora generate --model DIR_OR_HUB_NAME [FLAGS] [--use NAME] PROMPT...\n"

@@ -1,7 +1,7 @@
 /* Shows how start-up is getting on, and ends it with CANCELLED if a blocked signal has come. */
 #pragma once
 
-#include "loader/model_files.h"
+#include "loader/model/model_files.h"
 #include "worker/download/endpoint.h"
 
 /* Zeroed, it shows nothing yet. */

@@ -13,12 +13,12 @@
 #include "worker/cli/exit_timer.h"
 #include "worker/cli/serve_settings.h"
 #include "worker/http/routes.h"
-#include "worker/http/server.h"
-#include "worker/rpc/controller.h"
-#include "worker/rpc/library_log.h"
-#include "worker/rpc/service.h"
+#include "worker/http/server/server.h"
+#include "worker/rpc/calls/library_log.h"
+#include "worker/rpc/controller/controller.h"
+#include "worker/rpc/methods/service.h"
+#include "worker/serving/catalogue/reloader.h"
 #include "worker/serving/drain.h"
-#include "worker/serving/reloader.h"
 
 /* Tells the main thread of a directive, or of a device that has failed. */
 #define NEWS_SIGNAL SIGUSR1

@@ -5,7 +5,7 @@
 
 #include "common/log.h"
 #include "worker/cli/vllm.h"
-#include "worker/http/cors.h"
+#include "worker/http/server/cors.h"
 
 #define LONGEST_SECONDS 1e9F
 

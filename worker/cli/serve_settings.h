@@ -3,9 +3,9 @@
 
 #include "worker/cli/address.h"
 #include "worker/cli/startup.h"
-#include "worker/serving/ledger.h"
 #include "worker/serving/security.h"
 #include "worker/serving/sizing.h"
+#include "worker/serving/usage.h"
 
 /* An address without a host was not given. */
 typedef struct {

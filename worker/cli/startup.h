@@ -2,7 +2,7 @@
 #pragma once
 
 #include "worker/cli/flags.h"
-#include "worker/serving/catalogue.h"
+#include "worker/serving/catalogue/catalogue.h"
 
 typedef struct {
     ModelOptions options;

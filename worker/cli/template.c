@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "common/log.h"
-#include "loader/chat/jinja.h"
-#include "loader/file.h"
+#include "loader/files/file.h"
+#include "worker/text/jinja/jinja.h"
 
 static bool has_jinja(const char *text)
 {

@@ -1,7 +1,7 @@
 /* The value of --chat-template: a file, or the template itself. */
 #pragma once
 
-#include "loader/chat/format.h"
+#include "worker/text/chat/chat_format.h"
 
 /* `source` starts empty, and stays so if this fails or `value` is NULL or empty. */
 Status template_read(const char *value, Buffer *source);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "worker/constraints/match/frame.h"
-#include "worker/text/reply_syntax.h"
+#include "worker/text/output/reply_syntax.h"
 
 /* `schemas` has one for the arguments of each of the syntax's tools. */
 const Frame *frame_of_calls(Workspace *workspace, const ReplySyntax *syntax,

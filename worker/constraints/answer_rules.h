@@ -2,11 +2,11 @@
  */
 #pragma once
 
-#include "loader/chat/format.h"
 #include "worker/constraints/cache.h"
 #include "worker/constraints/output_format.h"
 #include "worker/constraints/tools.h"
-#include "worker/engine/prompt.h"
+#include "worker/engine/generation/prompt.h"
+#include "worker/text/chat/chat_format.h"
 
 /* Zeroed, it asks for plain text. */
 typedef struct {

@@ -19,7 +19,7 @@ subdir('xgrammar')
 subdir('schema')
 subdir('match')
 
-matching_dependencies = [grammars, numbers, regular, text]
+matching_dependencies = [grammars, numbers, regular, text_output]
 matching = declare_dependency(
   link_with: static_library(
     'matching',
@@ -41,10 +41,10 @@ constraint_sources = files(
 constraints_library = static_library(
   'constraints',
   constraint_sources,
-  dependencies: [engine, loader, matching],
+  dependencies: [chat, engine, matching],
   kwargs: internal_library,
 )
 constraints = declare_dependency(
   link_with: constraints_library,
-  dependencies: [engine, loader, matching],
+  dependencies: [chat, engine, matching],
 )

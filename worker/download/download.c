@@ -4,11 +4,11 @@
 #include <string.h>
 
 #include "common/log.h"
-#include "loader/adapter_files.h"
-#include "loader/hub.h"
-#include "loader/model_config.h"
-#include "loader/shards.h"
-#include "loader/text_files.h"
+#include "loader/adapter/adapter_files.h"
+#include "loader/files/hub.h"
+#include "loader/files/shards.h"
+#include "loader/files/text_files.h"
+#include "loader/model/model_config.h"
 #include "worker/download/blob.h"
 #include "worker/download/environment.h"
 #include "worker/download/snapshot.h"

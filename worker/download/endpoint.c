@@ -9,7 +9,7 @@
 #include "common/log.h"
 #include "common/sizes.h"
 #include "common/system.h"
-#include "loader/hub.h"
+#include "loader/files/hub.h"
 #include "worker/download/environment.h"
 
 #define ETAG_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_"

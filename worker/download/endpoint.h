@@ -1,7 +1,7 @@
 /* Requests to a Hugging Face hub for one repository's files, with libcurl. */
 #pragma once
 
-#include "loader/file.h"
+#include "loader/files/file.h"
 
 /* Is told how much of a file has come, also while nothing does. A failure ends the download. */
 typedef struct {

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "loader/hub.h"
+#include "loader/files/hub.h"
 
 #define DEFAULT_ENDPOINT "https://huggingface.co"
 

@@ -1,7 +1,7 @@
 /* The variables that say how to reach a hub. They mean what they mean to huggingface_hub. */
 #pragma once
 
-#include "loader/file.h"
+#include "loader/files/file.h"
 
 /* HF_HUB_OFFLINE, or TRANSFORMERS_OFFLINE where that is not set. */
 bool environment_is_offline(void);

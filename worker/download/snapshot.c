@@ -7,10 +7,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "common/json/json.h"
 #include "common/system.h"
-#include "loader/hub.h"
-#include "loader/json.h"
-#include "loader/json_file.h"
+#include "loader/files/hub.h"
+#include "loader/files/json_file.h"
 
 #define SNAPSHOTS "snapshots"
 #define SURE_ABSENCES ".no_exist"

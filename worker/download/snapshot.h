@@ -1,6 +1,6 @@
 /*
  * What the cache has of one commit of a repository, and what it knows of the files that it lacks.
- * Beside the entries that loader/hub.h describes, a repository's folder may hold:
+ * Beside the entries that loader/files/hub.h describes, a repository's folder may hold:
  *
  *     .no_exist/HASH/FILE   the hub has said that the commit has no such file
  *     trees/HASH.json       all the commit's files, as `hf download` lists them
@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "loader/file.h"
+#include "loader/files/file.h"
 
 typedef struct {
     Path repository;

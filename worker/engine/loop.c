@@ -8,7 +8,7 @@
 #include "common/cancellation.h"
 #include "common/log.h"
 #include "common/system.h"
-#include "worker/engine/generation.h"
+#include "worker/engine/generation/generation.h"
 #include "worker/engine/replay.h"
 #include "worker/engine/room.h"
 #include "worker/engine/state.h"

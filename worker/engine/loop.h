@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "worker/engine/courier.h"
+#include "worker/engine/generation/output_thread.h"
 #include "worker/engine/step.h"
 
 typedef struct Loop Loop;

@@ -6,7 +6,7 @@
 #include "scheduler/batcher.h"
 #include "scheduler/owners.h"
 #include "worker/engine/engine.h"
-#include "worker/engine/masker.h"
+#include "worker/engine/generation/grammar_workers.h"
 #include "worker/forward/pass.h"
 #include "worker/weights/adapter_weights.h"
 

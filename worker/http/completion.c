@@ -7,9 +7,9 @@
 #include <time.h>
 
 #include "common/system.h"
-#include "worker/http/meter.h"
 #include "worker/http/routes.h"
-#include "worker/http/stream.h"
+#include "worker/http/server/meter.h"
+#include "worker/http/server/stream.h"
 
 enum {
     MAX_HELD_LOGPROBS = 1 << 20, /* Each is some hundred bytes until the response is sent. */

@@ -1,6 +1,6 @@
 /* A completion's news, as the events of a stream. */
 #include "worker/http/completion.h"
-#include "worker/http/stream.h"
+#include "worker/http/server/stream.h"
 
 /*
  * Chunks are made and sent in small batches, whose memory is outside the budget. So a spent budget

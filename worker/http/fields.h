@@ -1,7 +1,7 @@
 /* The fields of a request that its route does not apply. */
 #pragma once
 
-#include "loader/json.h"
+#include "common/json/json.h"
 
 /*
  * Fails, by name, for a field that is not in `applied`, can change the answer, and has a value

@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "common/utf8.h"
-#include "worker/http/json.h"
+#include "worker/http/server/json_bodies.h"
 
 /* OpenAI writes a piece of a character as "\xe2\x80": bare in a chat, and elsewhere after this. */
 #define BYTES_PREFIX "bytes:"

@@ -1,9 +1,9 @@
 /* Logprobs, in OpenAI's two shapes and in vLLM's. Each function gives NULL for no memory. */
 #pragma once
 
+#include "common/json/json.h"
 #include "kernels/operands.h"
-#include "loader/json.h"
-#include "loader/vocabulary.h"
+#include "worker/text/vocabulary.h"
 
 /* Of an answer's tokens. */
 typedef struct {

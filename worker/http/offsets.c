@@ -2,9 +2,9 @@
 
 #include <string.h>
 
+#include "common/characters.h"
 #include "common/sizes.h"
 #include "common/utf8.h"
-#include "loader/chat/characters.h"
 
 /* Whether `byte` belongs to the character that `start` begins and does not complete. */
 static bool continues(Text start, char byte)

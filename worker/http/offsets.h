@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "worker/text/text_decoder.h"
+#include "worker/text/output/text_decoder.h"
 
 /* For tokens that come one at a time. Start it with a decoder like the one that makes the text. */
 typedef struct {

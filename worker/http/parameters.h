@@ -1,9 +1,9 @@
 /* The parameters of a completion that all dialects share. */
 #pragma once
 
-#include "worker/http/json.h"
+#include "worker/http/server/json_bodies.h"
 #include "worker/model/prompts.h"
-#include "worker/text/text_stream.h"
+#include "worker/text/output/text_stream.h"
 
 enum {
     MAX_CHOICES = 128

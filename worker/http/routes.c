@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "worker/http/anthropic/anthropic.h"
-#include "worker/http/meter.h"
+#include "worker/http/server/meter.h"
 
 typedef struct {
     const char *path; /* With a slash at its end, it takes all that is below. */

@@ -1,7 +1,7 @@
 /* What the worker serves over HTTP. */
 #pragma once
 
-#include "worker/http/json.h"
+#include "worker/http/server/json_bodies.h"
 #include "worker/serving/serving.h"
 
 /* For the server's HttpOptions. */

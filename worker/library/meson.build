@@ -1,5 +1,5 @@
 library_sources = files(
-  'adapters.c',
+  'adapter_calls.c',
   'forward.c',
   'generate.c',
   'library.c',

@@ -1,10 +1,10 @@
 #include "worker/model/model.h"
 
 #include "common/arithmetic.h"
+#include "common/hash.h"
 #include "common/log.h"
 #include "common/system.h"
-#include "loader/hash.h"
-#include "loader/hub.h"
+#include "loader/files/hub.h"
 
 #define MAX_DECODED_SIZE (64 * MEBIBYTE)
 #define MOST_CACHE_BYTES (512 * MEBIBYTE)

@@ -1,12 +1,12 @@
 /* Joins the loader to the engine. The library, the server and the command line all start here. */
 #pragma once
 
-#include "loader/adapter_files.h"
-#include "loader/model_files.h"
-#include "loader/text_format.h"
+#include "loader/adapter/adapter_files.h"
+#include "loader/model/model_files.h"
 #include "worker/constraints/answer_rules.h"
-#include "worker/engine/arrival.h"
-#include "worker/engine/prompt.h"
+#include "worker/engine/adapters/swap_in.h"
+#include "worker/engine/generation/prompt.h"
+#include "worker/text/chat/text_format.h"
 
 typedef struct {
     const char *name;   /* A folder, or a hub name in the Hugging Face cache. */

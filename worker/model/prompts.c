@@ -3,10 +3,10 @@
 #include <string.h>
 
 #include "common/cancellation.h"
+#include "common/hash.h"
 #include "common/memory_tracker.h"
 #include "common/system.h"
-#include "loader/hash.h"
-#include "loader/invocation.h"
+#include "loader/adapter/invocation.h"
 
 /* So that a prompt that is only somewhat too long is told by how much. */
 #define COUNTED_PAST_CONTEXT 8192

@@ -1,9 +1,9 @@
 /* Gathers the prompts of one request, tokenizing those that come as text. */
 #pragma once
 
-#include "worker/chat/chat_prompt.h"
-#include "worker/engine/generation.h"
+#include "worker/engine/generation/generation.h"
 #include "worker/model/model.h"
+#include "worker/text/chat/chat_prompt.h"
 
 /* As many tokens as leave room for the answer. */
 #define TRUNCATE_TO_FIT SIZE_MAX

@@ -4,15 +4,15 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "loader/adapter_config.h"
-#include "loader/adapter_files.h"
-#include "loader/adapter_keys.h"
-#include "loader/end_tokens.h"
-#include "loader/hub.h"
-#include "loader/model_config.h"
-#include "loader/model_files.h"
-#include "loader/text_format.h"
-#include "loader/json_file.h"
+#include "loader/adapter/adapter_config.h"
+#include "loader/adapter/adapter_files.h"
+#include "loader/adapter/adapter_keys.h"
+#include "loader/files/hub.h"
+#include "loader/files/json_file.h"
+#include "loader/model/model_config.h"
+#include "loader/model/model_files.h"
+#include "worker/text/chat/end_tokens.h"
+#include "worker/text/chat/text_format.h"
 
 static void set_string(json_t *report, const char *name, const char *value)
 {

@@ -1,7 +1,7 @@
 /* Describes users' files, by running the loader's own checks on them. */
 #pragma once
 
-#include "loader/adapter_files.h"
+#include "loader/adapter/adapter_files.h"
 
 /*
  * Adds what can be learned of `path` to `report`, and returns what loading it would. `base` names

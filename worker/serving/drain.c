@@ -2,7 +2,7 @@
 
 #include "common/log.h"
 #include "common/system.h"
-#include "worker/engine/generation.h"
+#include "worker/engine/generation/generation.h"
 
 static Status switch_job(Engine *engine, void *drain)
 {

@@ -1,12 +1,12 @@
 /* One request's generation, as the thread that serves the request sees it. */
 #pragma once
 
+#include "worker/engine/generation/mailbox.h"
 #include "worker/engine/loop.h"
-#include "worker/engine/mailbox.h"
 #include "worker/model/prompts.h"
-#include "worker/serving/fingerprint.h"
+#include "worker/serving/catalogue/fingerprint.h"
 #include "worker/serving/record.h"
-#include "worker/text/reply.h"
+#include "worker/text/output/reply.h"
 
 /* Zeroed, it can be closed. */
 typedef struct {

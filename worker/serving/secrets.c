@@ -8,9 +8,9 @@
 #include <string.h>
 #include <strings.h>
 
+#include "common/hash.h"
 #include "common/sizes.h"
-#include "loader/file.h"
-#include "loader/hash.h"
+#include "loader/files/file.h"
 
 #define SCHEME "Bearer "
 #define MAX_PEM_SIZE (4 * MEBIBYTE)

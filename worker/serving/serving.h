@@ -5,9 +5,9 @@
 
 #include "common/system.h"
 #include "worker/serving/budget.h"
-#include "worker/serving/catalogue.h"
-#include "worker/serving/ledger.h"
+#include "worker/serving/catalogue/catalogue.h"
 #include "worker/serving/security.h"
+#include "worker/serving/usage.h"
 
 /* Fill it in, then set `is_ready`. Until then only the first group is read. */
 typedef struct {

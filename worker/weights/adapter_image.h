@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "loader/adapter_data.h"
+#include "loader/adapter/adapter_data.h"
 #include "worker/weights/model_weights.h"
 
 /*

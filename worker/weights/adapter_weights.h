@@ -7,8 +7,8 @@
  */
 #pragma once
 
-#include "loader/adapter_data.h"
-#include "scheduler/adapters.h"
+#include "loader/adapter/adapter_data.h"
+#include "scheduler/adapter_registry.h"
 #include "worker/weights/arena.h"
 #include "worker/weights/image_cache.h"
 #include "worker/weights/model_weights.h"

@@ -6,7 +6,7 @@
 
 #include "common/sizes.h"
 #include "common/system.h"
-#include "kernels/cpu/pool.h"
+#include "common/thread_pool.h"
 
 enum {
     ROWS_AT_ONCE = 64

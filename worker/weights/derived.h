@@ -1,7 +1,7 @@
 /* What an adapter needs on the device that follows from it and the base model together. */
 #pragma once
 
-#include "loader/adapter_data.h"
+#include "loader/adapter/adapter_data.h"
 #include "worker/weights/model_weights.h"
 
 /* For one site. Each tensor exists only if AdapterSite's field of that name is needed. */

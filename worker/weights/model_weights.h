@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/backend.h"
-#include "loader/model_data.h"
+#include "loader/model/model_data.h"
 
 /* What the operator has asked to have rounded to 8 bits. */
 typedef struct {

@@ -1,6 +1,6 @@
 /* Checks whole texts against a frame or a schema, for the parser of replies. */
+#include "worker/constraints/match/byte_matcher.h"
 #include "worker/constraints/match/constraint.h"
-#include "worker/constraints/match/matcher.h"
 
 typedef struct {
     Matcher matcher;

@@ -1,6 +1,6 @@
 #include "worker/constraints/match/constraint.h"
 
-#include "worker/constraints/match/guide.h"
+#include "worker/constraints/match/token_matcher.h"
 #include "worker/constraints/xgrammar/grammar.h"
 
 typedef struct {

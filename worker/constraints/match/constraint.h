@@ -1,10 +1,10 @@
 /* A frame as the engine's Constraint. */
 #pragma once
 
-#include "loader/vocabulary.h"
 #include "worker/constraints/cache.h"
 #include "worker/constraints/match/frame.h"
-#include "worker/engine/constraint.h"
+#include "worker/engine/generation/constraint.h"
+#include "worker/text/vocabulary.h"
 
 /*
  * The constraint lives in the workspace. `vocab_size` is the model's. Release the constraint before

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "worker/constraints/match/matcher.h"
+#include "worker/constraints/match/byte_matcher.h"
 #include "worker/constraints/regular/pattern.h"
 
 static const Frame nothing = {FRAME_SEQUENCE};

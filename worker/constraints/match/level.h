@@ -15,7 +15,7 @@
 #include "worker/constraints/match/characters.h"
 #include "worker/constraints/match/frame.h"
 #include "worker/constraints/schema/shape.h"
-#include "worker/text/call_format.h"
+#include "worker/text/output/call_format.h"
 
 enum {
     MAX_WHITESPACE = 12, /* Between two tokens of JSON. That is enough to indent. */

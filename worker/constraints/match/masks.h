@@ -1,7 +1,7 @@
 /* Finds the tokens that a matcher's threads can read. */
 #pragma once
 
-#include "worker/constraints/match/matcher.h"
+#include "worker/constraints/match/byte_matcher.h"
 #include "worker/constraints/match/token_trie.h"
 
 typedef struct {

@@ -1,14 +1,14 @@
 match_sources = files(
+  'byte_matcher.c',
   'candidates.c',
   'characters.c',
   'checks.c',
   'constraint.c',
   'frame.c',
-  'guide.c',
   'levels.c',
   'masks.c',
-  'matcher.c',
   'slice.c',
   'strings.c',
+  'token_matcher.c',
   'token_trie.c',
 )

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "loader/hash.h"
+#include "common/hash.h"
 #include "worker/constraints/match/characters.h"
 
 enum {

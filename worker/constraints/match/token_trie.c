@@ -2,11 +2,11 @@
 
 #include <stdlib.h>
 
-#include "loader/hash.h"
+#include "common/hash.h"
 #include "worker/constraints/match/characters.h"
 #include "worker/constraints/words.h"
-#include "worker/text/markers.h"
-#include "worker/text/text_decoder.h"
+#include "worker/text/output/markers.h"
+#include "worker/text/output/text_decoder.h"
 
 /* The bytes that a token can share with the one before it, which keeps its last node to itself. */
 static size_t shared_size(Text previous, Text spelling)

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "common/digest.h"
-#include "loader/vocabulary.h"
 #include "worker/constraints/cache.h"
+#include "worker/text/vocabulary.h"
 
 #define NO_TOKEN UINT32_MAX
 

@@ -2,7 +2,7 @@
 
 #include <pthread.h>
 
-#include "loader/hash.h"
+#include "common/hash.h"
 #include "worker/constraints/regular/tables.h"
 
 enum {

@@ -1,7 +1,7 @@
 /* The states and edges of a deterministic automaton, finished or not. */
 #pragma once
 
-#include "worker/constraints/regular/alphabet.h"
+#include "worker/constraints/regular/syntax/alphabet.h"
 
 /* The symbols from `first` to `last` lead to `target`. */
 typedef struct {

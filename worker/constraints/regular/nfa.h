@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "worker/constraints/regular/syntax.h"
+#include "worker/constraints/regular/syntax/syntax.h"
 
 typedef uint32_t PositionId;
 

@@ -2,8 +2,8 @@
 
 #include "worker/constraints/regular/determinize.h"
 #include "worker/constraints/regular/draft.h"
-#include "worker/constraints/regular/lift.h"
-#include "worker/constraints/regular/parser.h"
+#include "worker/constraints/regular/syntax/lift.h"
+#include "worker/constraints/regular/syntax/parser.h"
 
 typedef struct {
     Text pattern;

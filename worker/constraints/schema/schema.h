@@ -1,7 +1,7 @@
 /* Compiles a JSON schema into the set of its valid values. */
 #pragma once
 
-#include "loader/json.h"
+#include "common/json/json.h"
 #include "worker/constraints/workspace.h"
 
 typedef struct Schema Schema;

@@ -12,7 +12,7 @@ trap 'rm -rf "$work"' EXIT
 mkdir "$work/source"
 tar -xf "$work"/xgrammar-*.tar.gz -C "$work/source" --strip-components=1
 
-# Each patch has a test in tests/worker/test_xgrammar.c.
+# Each patch has a test in tests/constraints/test_xgrammar.c.
 for patch in "$here"/patches/*.patch; do
     patch --quiet --force --fuzz=0 --strip=1 --directory="$work/source" --input="$patch"
 done

@@ -3,7 +3,7 @@
 #include <malloc.h>
 #include <stdlib.h>
 
-#include "loader/hash.h"
+#include "common/hash.h"
 #include "worker/constraints/xgrammar/slots.h"
 
 #define MAX_SOURCE_SIZE (64 * KIBIBYTE)

@@ -1,9 +1,9 @@
 /* A caller's context-free grammar, in EBNF or in Lark's syntax. XGrammar follows these. */
 #pragma once
 
-#include "loader/vocabulary.h"
 #include "worker/constraints/cache.h"
 #include "worker/constraints/xgrammar/xgrammar.h"
+#include "worker/text/vocabulary.h"
 
 /*
  * Compiles a grammar while the caller waits, or finds it in the cache. The entry's value is read

@@ -45,9 +45,9 @@ grammars = declare_dependency(
   link_with: static_library(
     'grammars',
     ['grammar.c', 'slots.c'],
-    dependencies: [cache, loader, xgrammar_wrapper],
+    dependencies: [cache, plumbing, xgrammar_wrapper],
     kwargs: internal_library,
   ),
   link_args: xgrammar_link_args,
-  dependencies: [cache, loader],
+  dependencies: [cache, plumbing],
 )

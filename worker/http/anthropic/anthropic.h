@@ -2,7 +2,7 @@
 #pragma once
 
 #include "worker/http/completion.h"
-#include "worker/http/tokenizer.h"
+#include "worker/http/tokenizer_routes.h"
 
 /* The fields that anthropic_as_chat applies. */
 #define ANTHROPIC_CHAT_INPUTS \

@@ -1,6 +1,6 @@
 /* A request for a message, as the body of a chat: its history, its tools and its thinking. */
 #include "worker/http/anthropic/anthropic.h"
-#include "worker/http/json.h"
+#include "worker/http/server/json_bodies.h"
 
 #define THINKING_ON "enabled adaptive"
 #define THINKING_OFF "disabled between_tools"

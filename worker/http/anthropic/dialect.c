@@ -2,8 +2,8 @@
 #include "worker/http/anthropic/anthropic.h"
 #include "worker/http/fields.h"
 #include "worker/http/inputs.h"
-#include "worker/http/meter.h"
 #include "worker/http/routes.h"
+#include "worker/http/server/meter.h"
 #include "worker/http/shape.h"
 
 /*

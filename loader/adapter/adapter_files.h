@@ -1,0 +1,58 @@
+/* A PEFT adapter, read whole and checked against a model. */
+#pragma once
+
+#include "loader/adapter/adapter_data.h"
+#include "loader/files/adapter_roots.h"
+#include "loader/files/file_changes.h"
+#include "loader/files/text_files.h"
+#include "loader/model/model_name.h"
+
+#define ADAPTER_CONFIG_FILE "adapter_config.json"
+#define ADAPTER_WEIGHTS_FILE "adapter_model.safetensors"
+
+/* What the operator or the caller states about an adapter, where its files leave a doubt. */
+typedef struct {
+    float alpha;            /* The alpha of a bare file, which has no config. Zero states none. */
+    bool alpha_is_rank;     /* A bare file with no stated alpha has each module's rank for one. */
+    bool allows_other_base; /* The config may name another model than the one that is served. */
+} AdapterOptions;
+
+typedef struct {
+    /* A PEFT folder or a bare .safetensors file. With `roots`, it must lie inside them. */
+    const char *path;
+    const AdapterRoots *roots;
+
+    /* If `path` is NULL: the files themselves, which must outlast the adapter. */
+    Text config_json; /* Empty for a bare file. */
+    Text safetensors;
+
+    /* A folder's are read into this, unless it is NULL. A bare file has none, and inline ones are
+     * here. */
+    TextFiles *text_files;
+
+    AdapterOptions options;
+    bool is_reload; /* The adapter was accepted before, and has had its warnings. */
+} AdapterSource;
+
+typedef struct {
+    AdapterData data;
+    Buffer weights; /* What the tensors point into, if they came from a path. */
+
+    char base_model[512]; /* What its config says that it was trained on; may be empty. */
+    NameVerdict base_verdict;
+} AdapterFiles;
+
+/*
+ * On failure there is nothing to free, and only the base model's name and verdict are left. With a
+ * NULL `model` it checks all that can be checked without one, and the result is only fit to be
+ * looked at.
+ */
+Status adapter_files_load(const AdapterSource *source, const ModelConfig *model,
+                          AdapterFiles *files);
+void adapter_files_free(AdapterFiles *files);
+
+/*
+ * Stamps the files that a load of `path` would read. Fails with NOT_FOUND if the weights and the
+ * config are both absent, and with another code if the file system gives an error.
+ */
+Status adapter_files_stamp(const char *path, Stamp *stamp);

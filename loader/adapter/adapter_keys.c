@@ -1,0 +1,188 @@
+#include "loader/adapter/adapter_keys.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "common/json/json.h"
+
+enum {
+    MAX_KEY_SIZE = 512
+};
+
+typedef enum {
+    ANY_MODULE,
+    LINEAR,    /* A projection or the head. */
+    EMBEDDING, /* Or the head, for token rows. */
+} Wearer;
+
+/* After the module's name comes `start`, perhaps an adapter's name, and `end`. */
+typedef struct {
+    const char *start;
+    const char *end; /* NULL where no adapter's name can stand. */
+    Role role;
+    Wearer wearer;
+    bool is_wrapped;
+    bool is_copy;
+} Spelling;
+
+/* The first for each role and wearer is PEFT's own. Digests hold it, so it must not change. */
+static const Spelling spellings[] = {
+    {".lora_A", ".weight", ROLE_LORA_A, LINEAR},
+    {".lora_B", ".weight", ROLE_LORA_B, LINEAR},
+    {".lora_B", ".bias", ROLE_LORA_B_BIAS, LINEAR},
+    {".lora_embedding_A", "", ROLE_LORA_A, EMBEDDING},
+    {".lora_embedding_B", "", ROLE_LORA_B, EMBEDDING},
+    {".lora_magnitude_vector", "", ROLE_MAGNITUDE},
+    {".lora_magnitude_vector", ".weight", ROLE_MAGNITUDE},
+    {".weight", NULL, ROLE_WEIGHT},
+    {".bias", NULL, ROLE_BIAS, LINEAR},
+    {".base_layer.weight", NULL, ROLE_WEIGHT, .is_wrapped = true},
+    {".base_layer.bias", NULL, ROLE_BIAS, LINEAR, .is_wrapped = true},
+    {".modules_to_save", ".weight", ROLE_WEIGHT, .is_copy = true},
+    {".modules_to_save", ".bias", ROLE_BIAS, LINEAR, .is_copy = true},
+    {".original_module.weight", NULL, ROLE_UNUSED},
+    {".original_module.bias", NULL, ROLE_UNUSED},
+    {".token_adapter.trainable_tokens_delta", "", ROLE_TOKEN_ROWS, EMBEDDING},
+    {".token_adapter.base_layer.weight", NULL, ROLE_WEIGHT, .is_wrapped = true},
+
+    /* VeLoRA and MonteCLoRA use these in training only, and are plain LoRA after it. */
+    {".lora_velora_embed", "", ROLE_UNUSED, LINEAR},
+    {".lora_monteclora_sampler", ".std_prior", ROLE_UNUSED, LINEAR},
+    {".lora_monteclora_sampler", ".expert_weights_prior", ROLE_UNUSED, LINEAR},
+    {".lora_monteclora_sampler", ".gaussian_var_prior", ROLE_UNUSED, LINEAR},
+    {".lora_monteclora_sampler", ".expert_weights", ROLE_UNUSED, LINEAR},
+};
+
+static bool can_wear(const Spelling *spelling, size_t site)
+{
+    switch (spelling->wearer) {
+    case LINEAR:
+        return is_projection(site_kind(site)) || site == MODULE_HEAD;
+    case EMBEDDING:
+        return site == MODULE_EMBEDDING ||
+               (site == MODULE_HEAD && spelling->role == ROLE_TOKEN_ROWS);
+    default:
+        return true;
+    }
+}
+
+static bool matches(const Spelling *spelling, const char *suffix, AdapterKey *key)
+{
+    if (!starts_with(suffix, spelling->start)) {
+        return false;
+    }
+
+    const char *rest = suffix + strlen(spelling->start);
+    if (strcmp(rest, spelling->end != NULL ? spelling->end : "") == 0) {
+        return true;
+    }
+    if (spelling->end == NULL || rest[0] != '.' || strcmp(rest, ".weight") == 0) {
+        return false;
+    }
+
+    size_t size = strcspn(rest + 1, ".");
+    if (size == 0 || strcmp(rest + 1 + size, spelling->end) != 0) {
+        return false;
+    }
+    snprintf(key->adapter, sizeof key->adapter, "%.*s", (int)size, rest + 1);
+    return true;
+}
+
+/* Leaves out what torch.compile, FSDP, checkpointing and DDP put into a name. */
+static void unwrap(const char *name, char plain[MAX_KEY_SIZE])
+{
+    static const char wrappers[] =
+        "_orig_mod. _fsdp_wrapped_module. _checkpoint_wrapped_module. module.";
+
+    while (*name != '\0') {
+        size_t size = strcspn(name, ".");
+        size += name[size] == '.';
+
+        memcpy(plain, name, size);
+        plain[size] = '\0';
+        plain += name_in(plain, wrappers) ? 0 : size;
+        name += size;
+    }
+    *plain = '\0';
+}
+
+static Status refuse(const char *name)
+{
+    static const struct {
+        const char *clue;
+        const char *reason;
+    } reasons[] = {
+        {"language_model.", "it is for a multimodal model; export the language model's adapter"},
+        {"score.", "it is a classifier's head; use an adapter for text generation"},
+        {"lora_E", "it is AdaLoRA's; merge the adapter into its base, and serve that model"},
+        {"lora_diag", "it is KaSA's; merge the adapter into its base, and serve that model"},
+        {"lora_a", "it is in MLX's or torchtune's format; convert the adapter to PEFT's"},
+        {"lora_b", "it is in MLX's or torchtune's format; convert the adapter to PEFT's"},
+        {"", "it names nothing in a model of this kind; check that the adapter was saved by PEFT, "
+             "for this base model"},
+    };
+    size_t index = 0;
+
+    while (strstr(name, reasons[index].clue) == NULL) {
+        index++;
+    }
+    return failure(STATUS_UNIMPLEMENTED, "tensor '%.200s' is not supported: %s", name,
+                   reasons[index].reason);
+}
+
+Status adapter_key_parse(const char *name, AdapterKey *key)
+{
+    char plain[MAX_KEY_SIZE];
+
+    *key = (AdapterKey){0};
+    if (strlen(name) >= sizeof plain) {
+        return refuse(name);
+    }
+    unwrap(name, plain);
+
+    size_t prefix = starts_with(plain, PEFT_PREFIX) ? strlen(PEFT_PREFIX) : 0;
+    if (is_for_images(plain + prefix)) {
+        *key = (AdapterKey){.role = ROLE_UNUSED, .is_for_images = true};
+        return success();
+    }
+
+    const char *suffix = module_parse(plain + prefix, &key->site);
+    key->nesting = nesting_of(plain + prefix);
+
+    for (size_t index = 0; suffix != NULL && index < COUNT_OF(spellings); index++) {
+        const Spelling *spelling = &spellings[index];
+
+        if (can_wear(spelling, key->site) && matches(spelling, suffix, key)) {
+            key->role = spelling->role;
+            key->is_wrapped = spelling->is_wrapped;
+            key->is_copy = spelling->is_copy;
+            return success();
+        }
+    }
+    return refuse(name);
+}
+
+ModuleName adapter_key_name(size_t site, Role role)
+{
+    char suffix[48] = "";
+
+    for (size_t index = COUNT_OF(spellings); index-- > 0;) {
+        const Spelling *spelling = &spellings[index];
+        if (spelling->role == role && can_wear(spelling, site)) {
+            snprintf(suffix, sizeof suffix, "%s%s", spelling->start,
+                     spelling->end != NULL ? spelling->end : "");
+        }
+    }
+    return module_name(site, suffix);
+}
+
+Tensor *update_tensor(ModuleUpdate *update, Role role)
+{
+    Tensor *const tensors[ROLE_COUNT] = {
+        [ROLE_LORA_A] = &update->lora_a,           [ROLE_LORA_B] = &update->lora_b,
+        [ROLE_LORA_B_BIAS] = &update->lora_b_bias, [ROLE_MAGNITUDE] = &update->magnitude,
+        [ROLE_WEIGHT] = &update->weight,           [ROLE_BIAS] = &update->bias,
+        [ROLE_TOKEN_ROWS] = &update->token_rows,
+    };
+    return tensors[role];
+}

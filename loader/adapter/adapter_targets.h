@@ -1,0 +1,23 @@
+/* Which modules an adapter's config selects, and for what, by PEFT's own rules. */
+#pragma once
+
+#include "loader/adapter/adapter_config.h"
+#include "loader/model/modules.h"
+
+/* What the config says of one site. */
+typedef struct {
+    ModuleName name;
+    bool has_lora;
+    bool is_saved;     /* By modules_to_save. */
+    bool may_be_saved; /* Older PEFT also took half a word: "norm" for "input_layernorm". */
+    size_t rank;
+    double alpha;
+    const json_t *token_indices; /* A list, which belongs to the config; or NULL. */
+
+    bool is_matched; /* These two are working space. */
+    bool is_settled;
+} Target;
+
+/* Fills in a zeroed Target for each site of the model. `nesting` is that of the adapter's names. */
+Status adapter_targets_select(const AdapterConfig *config, const ModelConfig *model,
+                              Nesting nesting, Target *targets);

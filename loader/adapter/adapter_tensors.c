@@ -1,0 +1,407 @@
+#include "loader/adapter/adapter_tensors.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/cancellation.h"
+#include "loader/adapter/adapter_keys.h"
+#include "loader/adapter/adapter_targets.h"
+#include "loader/files/safetensors.h"
+
+#define WRONG_BASE "the adapter was made for another base model; serve it with that one"
+#define RESIZE_REMEDY "serve a copy of the base model with the adapter's resized embeddings"
+
+typedef struct {
+    const AdapterConfig *config;
+    bool is_bare;
+    Text weights;
+    Safetensors index;
+
+    ModelConfig model;
+    bool knows_model; /* If not, `model` is a guess that has no sizes. */
+    Nesting nesting;
+    Target *targets;
+    ModuleUpdate *updates;
+} Attachment;
+
+static void widen_guess(const AdapterKey *key, ModelConfig *guess)
+{
+    ModuleKind kind = site_kind(key->site);
+
+    if (key->site >= MODULE_QUERY) {
+        guess->layer_count =
+            larger(guess->layer_count, smaller(site_layer(key->site) + 1, MAX_LAYERS));
+    }
+    guess->has_head_norms |= kind == MODULE_QUERY_NORM || kind == MODULE_KEY_NORM;
+    guess->has_post_norms |= kind == MODULE_PRE_MLP_NORM || kind == MODULE_POST_MLP_NORM;
+    guess->is_fused &= !is_projection(kind) || has_module(guess, kind);
+    guess->has_bias[kind] |= key->role == ROLE_BIAS;
+    guess->tied_head |= key->site == MODULE_HEAD;
+}
+
+/* Parses every name once, before anything depends on one, and guesses a model that fits them. */
+static Status survey_keys(const Safetensors *index, ModelConfig *guess, Nesting *nesting)
+{
+    AdapterKey named = {0};
+
+    if (index->count == 0) {
+        return failure(STATUS_INVALID_ARGUMENT,
+                       "the file has no tensors; a sharded trainer (ZeRO-3, FSDP) must gather its "
+                       "weights before saving");
+    }
+
+    /* Until a name says otherwise. PEFT passes over the targets that a fused model lacks. */
+    guess->is_fused = true;
+    guess->may_be_multimodal = true;
+
+    for (const SafetensorsEntry *entry = index->entries; entry < index->entries + index->count;
+         entry++) {
+        AdapterKey key;
+        TRY(adapter_key_parse(entry->name, &key));
+
+        if (named.adapter[0] == '\0') {
+            named = key;
+        } else if (key.adapter[0] != '\0' && strcmp(key.adapter, named.adapter) != 0) {
+            return failure(STATUS_UNIMPLEMENTED,
+                           "tensor '%s' is of another adapter than '%s'; save each on its own",
+                           entry->name, named.adapter);
+        }
+
+        widen_guess(&key, guess);
+        *nesting = key.nesting != NESTING_NONE ? key.nesting : *nesting;
+    }
+    return success();
+}
+
+/* The field that would have to ask for this tensor, if none does. */
+static const char *unasked_by(const Attachment *attachment, const AdapterKey *key)
+{
+    const Target *target = &attachment->targets[key->site];
+    bool follows_embedding = key->site == MODULE_HEAD && attachment->model.tied_head &&
+                             attachment->targets[MODULE_EMBEDDING].token_indices != NULL;
+    bool has_tokens = target->token_indices != NULL || follows_embedding;
+
+    if (key->role == ROLE_TOKEN_ROWS) {
+        return has_tokens ? NULL : "'trainable_token_indices'";
+    }
+    if (attachment->is_bare) {
+        return NULL;
+    }
+    if (key->is_copy && !target->is_saved && !target->may_be_saved) {
+        return "'modules_to_save'";
+    }
+
+    bool is_whole = key->role == ROLE_WEIGHT || key->role == ROLE_BIAS;
+    if (is_whole ? key->is_wrapped != (target->has_lora || has_tokens) : !target->has_lora) {
+        return "'target_modules', 'exclude_modules', 'layers_to_transform' and 'modules_to_save'";
+    }
+    if (key->role == ROLE_MAGNITUDE && !attachment->config->use_dora) {
+        return "'use_dora'";
+    }
+    return key->role == ROLE_LORA_B_BIAS && !attachment->config->lora_bias ? "'lora_bias'" : NULL;
+}
+
+static Status attach(Attachment *attachment, const SafetensorsEntry *entry)
+{
+    const ModelConfig *model = &attachment->model;
+    AdapterKey key;
+
+    TRY(adapter_key_parse(entry->name, &key));
+    if ((key.nesting != NESTING_NONE || key.is_for_images) && !model->may_be_multimodal) {
+        return failure(STATUS_UNIMPLEMENTED,
+                       "tensor '%s' is not supported: it is for a multimodal model; export the "
+                       "language model's adapter",
+                       entry->name);
+    }
+    if (!has_site(model, key.site) ||
+        (key.role == ROLE_BIAS && !model->has_bias[site_kind(key.site)])) {
+        return failure(STATUS_INVALID_ARGUMENT, "tensor '%s' has no place in this model: %s",
+                       entry->name, WRONG_BASE);
+    }
+    if (key.role == ROLE_UNUSED) {
+        return success();
+    }
+
+    const char *fields = unasked_by(attachment, &key);
+    if (fields != NULL) {
+        return failure(STATUS_INVALID_ARGUMENT,
+                       "tensor '%s' is not one that the config asks for; check %s, or use the "
+                       "config that was saved with these weights",
+                       entry->name, fields);
+    }
+
+    Tensor *tensor = update_tensor(&attachment->updates[key.site], key.role);
+    if (tensor_exists(tensor)) {
+        return failure(STATUS_INVALID_ARGUMENT,
+                       "tensor '%s' is there twice, in two spellings; remove one", entry->name);
+    }
+    TRY(safetensors_describe(entry, tensor));
+    tensor->data = attachment->weights.data + entry->offset;
+
+    Target *target = &attachment->targets[key.site];
+    if (attachment->is_bare || target->may_be_saved) {
+        target->is_saved |= key.role == ROLE_WEIGHT && !key.is_wrapped;
+    }
+    target->has_lora |= key.role < ROLE_WEIGHT;
+    return check_finite(entry->name, tensor, (TensorRows){tensor->data, 0, tensor->rows});
+}
+
+/* On a tied base, what is done to the one weight shows in both of its modules. */
+static void follow_tied_weight(const Attachment *attachment)
+{
+    ModuleUpdate *embedding = &attachment->updates[MODULE_EMBEDDING];
+    ModuleUpdate *head = &attachment->updates[MODULE_HEAD];
+    const Target *embedding_target = &attachment->targets[MODULE_EMBEDDING];
+    Target *head_target = &attachment->targets[MODULE_HEAD];
+
+    /* modules_to_save makes a copy, which is on its own unless the config ties it again. */
+    if (attachment->config->ensure_weight_tying ||
+        (!embedding_target->is_saved && !head_target->is_saved)) {
+        embedding->weight = head->weight =
+            tensor_exists(&head->weight) ? head->weight : embedding->weight;
+    }
+
+    if (embedding_target->token_indices != NULL &&
+        (head_target->token_indices == NULL ||
+         json_equal(head_target->token_indices, embedding_target->token_indices))) {
+        head_target->token_indices = embedding_target->token_indices;
+        head->token_rows =
+            tensor_exists(&head->token_rows) ? head->token_rows : embedding->token_rows;
+    }
+}
+
+static Status require(const Attachment *attachment, size_t site, Role role, const char *reason)
+{
+    if (!tensor_exists(update_tensor(&attachment->updates[site], role))) {
+        return failure(STATUS_INVALID_ARGUMENT,
+                       "tensor '" PEFT_PREFIX "%s' is missing, though %s; the file is incomplete, "
+                       "or belongs to another config or base model",
+                       adapter_key_name(site, role).text, reason);
+    }
+    return success();
+}
+
+static Status require_all(const Attachment *attachment, size_t site)
+{
+    const Target *target = &attachment->targets[site];
+    const char *reason =
+        attachment->is_bare ? "its module has LoRA" : "'target_modules' selects its module";
+
+    if (target->has_lora) {
+        TRY(require(attachment, site, ROLE_LORA_A, reason));
+        TRY(require(attachment, site, ROLE_LORA_B, reason));
+    }
+    if (target->has_lora && attachment->config->use_dora) {
+        TRY(require(attachment, site, ROLE_MAGNITUDE, "'use_dora' is set"));
+    }
+    if (target->has_lora && attachment->config->lora_bias && site != MODULE_EMBEDDING) {
+        TRY(require(attachment, site, ROLE_LORA_B_BIAS, "'lora_bias' is set"));
+    }
+    if (target->is_saved) {
+        TRY(require(attachment, site, ROLE_WEIGHT, "'modules_to_save' selects its module"));
+    }
+    if (target->token_indices != NULL) {
+        TRY(require(attachment, site, ROLE_TOKEN_ROWS, "'trainable_token_indices' is set"));
+    }
+    return success();
+}
+
+static Status settle_scale(const Attachment *attachment, size_t site)
+{
+    const Target *target = &attachment->targets[site];
+    ModuleUpdate *update = &attachment->updates[site];
+    ModuleName name = adapter_key_name(site, ROLE_LORA_A);
+    size_t rank = update->lora_a.rows;
+
+    if (rank > MAX_LORA_RANK) {
+        return failure(STATUS_UNIMPLEMENTED,
+                       "tensor '%s' has rank %zu, and the highest is %d; merge the adapter into "
+                       "its base, or train a smaller one",
+                       name.text, rank, MAX_LORA_RANK);
+    }
+    if (!attachment->is_bare && rank != target->rank) {
+        return failure(STATUS_INVALID_ARGUMENT,
+                       "tensor '%s' has rank %zu, but 'r' and 'rank_pattern' give it %zu; use the "
+                       "config that was saved with these weights",
+                       name.text, rank, target->rank);
+    }
+
+    double alpha = attachment->is_bare ? attachment->config->alpha : target->alpha;
+    double divisor = attachment->config->use_rslora ? sqrt((double)rank) : (double)rank;
+    update->scale = attachment->is_bare && alpha == 0 ? 1 : (float)(alpha / divisor);
+
+    if (tensor_exists(&update->magnitude) && tensor_exists(&update->lora_b_bias)) {
+        return failure(STATUS_INVALID_ARGUMENT, "tensor '%s' cannot go with DoRA",
+                       adapter_key_name(site, ROLE_LORA_B_BIAS).text);
+    }
+    return success();
+}
+
+static Status read_token_ids(const Attachment *attachment, size_t site)
+{
+    const Target *target = &attachment->targets[site];
+    IdList *ids = &attachment->updates[site].token_ids;
+    size_t limit = attachment->knows_model ? attachment->model.vocab_size : MAX_VOCAB_SIZE;
+
+    if (target->has_lora || target->is_saved) {
+        return failure(STATUS_UNIMPLEMENTED,
+                       "'trainable_token_indices' reaches '%s', which is also adapted otherwise; "
+                       "train one or the other",
+                       target->name.text);
+    }
+
+    bool *is_taken = calloc(limit, sizeof *is_taken);
+    Status status = is_taken != NULL ? success() : out_of_memory("token indices");
+
+    for (size_t index = 0; index < json_array_size(target->token_indices) && !failed(status);
+         index++) {
+        size_t id = 0;
+        if (!json_as_index(json_array_get(target->token_indices, index), UINT32_MAX, &id) ||
+            (id < limit && is_taken[id])) {
+            status = failure(STATUS_INVALID_ARGUMENT,
+                             "entry %zu of 'trainable_token_indices' is no token id, or a repeat",
+                             index);
+        } else if (id >= limit) {
+            status = failure(STATUS_UNIMPLEMENTED,
+                             "'trainable_token_indices' has token %zu, but the model's vocabulary "
+                             "has %zu; " RESIZE_REMEDY,
+                             id, limit);
+        } else {
+            is_taken[id] = true;
+            status = id_list_push(ids, (uint32_t)id);
+        }
+    }
+    free(is_taken);
+    return status;
+}
+
+static Shape expected_shape(const ModelConfig *model, size_t site, Role role,
+                            const ModuleUpdate *update)
+{
+    Shape base = module_shape(model, site_kind(site));
+    size_t inputs = site == MODULE_EMBEDDING ? base.rows : base.columns;
+    size_t outputs = site == MODULE_EMBEDDING ? base.columns : base.rows;
+
+    switch (role) {
+    case ROLE_LORA_A:
+        return (Shape){update->lora_a.rows, inputs};
+    case ROLE_LORA_B:
+        return (Shape){outputs, update->lora_a.rows};
+    case ROLE_WEIGHT:
+        return base;
+    case ROLE_TOKEN_ROWS:
+        return (Shape){update->token_ids.count, base.columns};
+    default:
+        return (Shape){1, outputs};
+    }
+}
+
+/* The size of the vocabulary that a site's tensors were made for, if they tell. */
+static size_t vocabulary_of(size_t site, const ModuleUpdate *update)
+{
+    if (site != MODULE_EMBEDDING && site != MODULE_HEAD) {
+        return 0;
+    }
+    if (tensor_exists(&update->weight)) {
+        return update->weight.rows;
+    }
+    return site == MODULE_EMBEDDING ? update->lora_a.columns : update->lora_b.rows;
+}
+
+static Status check_shapes(const Attachment *attachment, size_t site)
+{
+    const ModelConfig *model = &attachment->model;
+    ModuleUpdate *update = &attachment->updates[site];
+    size_t vocab_size = vocabulary_of(site, update);
+
+    if (vocab_size != 0 && vocab_size != model->vocab_size) {
+        return failure(STATUS_UNIMPLEMENTED,
+                       "the tensors of '%s' are for a vocabulary of %zu tokens, and the model's "
+                       "has %zu; unless it is for another base model, " RESIZE_REMEDY,
+                       module_name(site, "").text, vocab_size, model->vocab_size);
+    }
+
+    for (Role role = 0; role < ROLE_COUNT; role++) {
+        const Tensor *tensor = update_tensor(update, role);
+        if (tensor_exists(tensor)) {
+            TRY(check_shape(adapter_key_name(site, role).text, tensor,
+                            expected_shape(model, site, role, update),
+                            role == ROLE_TOKEN_ROWS ? "it does not fit 'trainable_token_indices'"
+                                                    : WRONG_BASE));
+        }
+    }
+    return success();
+}
+
+static Status attach_all(Attachment *attachment)
+{
+    size_t count = site_count(&attachment->model);
+    bool is_empty = true;
+
+    for (size_t entry = 0; entry < attachment->index.count; entry++) {
+        TRY(cancellation_check());
+        TRY(attach(attachment, &attachment->index.entries[entry]));
+    }
+    if (attachment->model.tied_head) {
+        follow_tied_weight(attachment);
+    }
+
+    for (size_t site = 0; site < count; site++) {
+        const Target *target = &attachment->targets[site];
+
+        TRY(require_all(attachment, site));
+        TRY(target->has_lora ? settle_scale(attachment, site) : success());
+        TRY(target->token_indices != NULL ? read_token_ids(attachment, site) : success());
+        TRY(attachment->knows_model ? check_shapes(attachment, site) : success());
+        is_empty = is_empty && !target->has_lora;
+    }
+
+    if (is_empty) {
+        return failure(STATUS_INVALID_ARGUMENT,
+                       "the file has no LoRA tensors; name an adapter that PEFT saved");
+    }
+    return success();
+}
+
+static Status run(const AdapterInput *input, const ModelConfig *model, Attachment *attachment,
+                  AdapterData *adapter)
+{
+    TRY(status_within(input->weights_name, safetensors_parse(input->weights, &attachment->index)));
+    TRY(status_within(input->weights_name,
+                      survey_keys(&attachment->index, &attachment->model, &attachment->nesting)));
+    if (model != NULL) {
+        attachment->model = *model;
+    }
+
+    size_t count = site_count(&attachment->model);
+    attachment->targets = calloc(count, sizeof *attachment->targets);
+    attachment->updates = adapter->updates = calloc(count, sizeof *adapter->updates);
+    if (attachment->targets == NULL || adapter->updates == NULL) {
+        return out_of_memory("an adapter");
+    }
+    adapter->site_count = count;
+
+    if (!attachment->is_bare) {
+        TRY(status_within(input->config_name,
+                          adapter_targets_select(input->config, &attachment->model,
+                                                 attachment->nesting, attachment->targets)));
+    }
+    return status_within(input->weights_name, attach_all(attachment));
+}
+
+Status adapter_tensors_attach(const AdapterInput *input, const ModelConfig *model,
+                              AdapterData *adapter)
+{
+    Attachment attachment = {
+        .config = input->config,
+        .is_bare = input->config->fields == NULL,
+        .weights = input->weights,
+        .knows_model = model != NULL,
+    };
+    Status status = run(input, model, &attachment, adapter);
+
+    safetensors_free(&attachment.index);
+    free(attachment.targets);
+    return status;
+}

@@ -1,0 +1,50 @@
+/* The files of a model or an adapter that say how text becomes tokens, and where an answer ends. */
+#pragma once
+
+#include "common/digest.h"
+#include "common/json/json.h"
+#include "loader/files/adapter_roots.h"
+
+#define MAX_TOKENIZER_SIZE (128 * MEBIBYTE)
+
+typedef enum {
+    TEXT_FILE_TOKENIZER,
+    TEXT_FILE_TOKENIZER_CONFIG,
+    TEXT_FILE_SPECIAL_TOKENS,
+    TEXT_FILE_ADDED_TOKENS,
+    TEXT_FILE_TEMPLATE,
+    TEXT_FILE_TOOL_TEMPLATE,
+    TEXT_FILE_GENERATION_CONFIG,
+    TEXT_FILE_MODEL_CONFIG,
+    TEXT_FILE_COUNT,
+} TextFile;
+
+/* In the same order. */
+#define TEXT_FILE_NAMES                                                                        \
+    "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", \
+        "chat_template.jinja", "additional_chat_templates/tool_use.jinja",                     \
+        "generation_config.json", "config.json"
+
+/* Zeroed, it has no file. */
+typedef struct {
+    Buffer contents[TEXT_FILE_COUNT]; /* Without data if the file is not there. */
+    Status faults[TEXT_FILE_COUNT];   /* Why one that is there could not be read. */
+} TextFiles;
+
+const char *text_file_name(TextFile file);
+
+/* Whether a failure is the file's own, and would be the same at another try. */
+bool is_file_fault(Status status);
+
+/* They take the place of any that it had. Free them whether or not this succeeds. */
+Status text_files_read(const PinnedFolder *folder, TextFiles *files);
+void text_files_free(TextFiles *files);
+
+/* Copies a file that a caller has sent, in place of any of that name. */
+Status text_files_put(TextFiles *files, Text name, Text contents);
+
+bool text_files_has(const TextFiles *files, TextFile file);
+Status text_files_digest(const TextFiles *files, Digest *digest);
+
+/* `object` stays NULL if the file is not there. Failures name the file. */
+Status text_files_parse(const TextFiles *files, TextFile file, json_t **object);

@@ -1,0 +1,120 @@
+#include "loader/model/family.h"
+
+#define GEMMA_3                                                                     \
+    .defaults = {.vocab_size = 262208,                                              \
+                 .hidden_size = 2304,                                               \
+                 .intermediate_size = 9216,                                         \
+                 .layer_count = 26,                                                 \
+                 .query_heads = 8,                                                  \
+                 .kv_heads = 4,                                                     \
+                 .head_size = 256,                                                  \
+                 .context = 131072,                                                 \
+                 .window = 4096,                                                    \
+                 .window_period = 6,                                                \
+                 .rope_theta = 1e6,                                                 \
+                 .tied_head = true,                                                 \
+                 .activation = ACTIVATION_GELU},                                    \
+    .activation_field = "hidden_activation", .window = WINDOW_UNLESS_NULL,          \
+    .reads_attention_bias = true, .has_head_norms = true, .has_post_norms = true,   \
+    .may_be_multimodal = true, .scales_embedding = true, .has_centred_norms = true, \
+    .has_sliding_rope = true
+
+#define GEMMA_3_FIELDS \
+    "hidden_activation query_pre_attn_scalar sliding_window_pattern rope_local_base_freq"
+
+static const Family families[] = {
+    {
+        .name = "llama",
+        .defaults = {.context = 2048},
+        .reads_attention_bias = true,
+        .reads_mlp_bias = true,
+    },
+    {
+        .name = "mistral",
+        .defaults = {.kv_heads = 8, .context = 131072, .window = 4096},
+        .window = WINDOW_UNLESS_NULL,
+    },
+    {
+        .name = "qwen2",
+        .defaults = {.kv_heads = 32, .context = 32768, .window = 4096},
+        .window = WINDOW_IF_ASKED,
+        .always_has_qkv_bias = true,
+    },
+    {
+        .name = "qwen3",
+        .defaults = {.kv_heads = 32, .head_size = 128, .context = 32768, .window = 4096},
+        .window = WINDOW_IF_ASKED,
+        .reads_attention_bias = true,
+        .has_head_norms = true,
+    },
+    {
+        .name = "granite",
+        .defaults = {.context = 2048},
+        .own_fields =
+            "embedding_multiplier attention_multiplier residual_multiplier logits_scaling",
+        .reads_attention_bias = true,
+        .reads_mlp_bias = true,
+    },
+    {
+        .name = "gemma2",
+        .defaults = {.kv_heads = 4,
+                     .head_size = 256,
+                     .context = 8192,
+                     .window = 4096,
+                     .window_period = 2,
+                     .attention_cap = 50,
+                     .logit_cap = 30,
+                     .tied_head = true,
+                     .activation = ACTIVATION_GELU},
+        .own_fields = "hidden_activation query_pre_attn_scalar attn_logit_softcapping "
+                      "final_logit_softcapping",
+        .activation_field = "hidden_activation",
+        .window = WINDOW_UNLESS_NULL,
+        .reads_attention_bias = true,
+        .has_post_norms = true,
+        .scales_embedding = true,
+        .has_centred_norms = true,
+    },
+    {
+        .name = "gemma3_text",
+        .own_fields = GEMMA_3_FIELDS " final_logit_softcapping",
+        GEMMA_3,
+    },
+    {
+        .name = "gemma3",
+        .own_fields = GEMMA_3_FIELDS,
+        .is_in_text_config = true,
+        GEMMA_3,
+    },
+    {
+        .name = "phi3",
+        .defaults = {.context = 4096, .original_context = 4096, .norm_epsilon = 1e-5},
+        .window = WINDOW_UNLESS_NULL,
+        .is_fused = true,
+        .may_rotate_partly = true,
+        .calls_longrope_yarn = true,
+        .has_obsolete_code = true,
+    },
+};
+
+static bool has_experts(const json_t *config)
+{
+    return !json_is_unset(json_field(config, "num_local_experts")) ||
+           !json_is_unset(json_field(config, "num_experts")) ||
+           !json_is_unset(json_field(config, "n_routed_experts"));
+}
+
+Status family_find(const json_t *config, const Family **family)
+{
+    for (size_t index = 0; index < COUNT_OF(families); index++) {
+        if (json_field_is(config, "model_type", families[index].name)) {
+            *family = &families[index];
+            return success();
+        }
+    }
+    return json_unsupported_field(config, "model_type",
+                                  has_experts(config)
+                                      ? "it is a mixture of experts; use a dense model"
+                                      : "it must be llama, mistral, qwen2, qwen3, granite, gemma2, "
+                                        "gemma3, gemma3_text or phi3");
+}

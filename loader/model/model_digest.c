@@ -1,0 +1,90 @@
+#include "loader/model/model_digest.h"
+
+#include "common/hash.h"
+#include "loader/model/modules.h"
+
+static Status hash_tensor(Hash *hash, TensorDigester digest_of, size_t site, const char *suffix,
+                          const Tensor *tensor)
+{
+    Digest digest;
+
+    if (tensor_exists(tensor)) {
+        TRY(digest_of(tensor, &digest));
+        hash_tensor_header(hash, module_name(site, suffix).text, tensor);
+        hash_bytes(hash, &digest, sizeof digest);
+    }
+    return success();
+}
+
+static void hash_quantization(Hash *hash, const ModuleData *module)
+{
+    if (is_quantized(module->weight.format)) {
+        hash_string(hash, "format");
+        hash_bytes(hash, &module->weight.format, sizeof module->weight.format);
+    }
+    if (module->input_order != NULL) {
+        hash_string(hash, "input order");
+        hash_bytes(hash, module->input_order, module->weight.columns * sizeof(uint32_t));
+    }
+}
+
+static void hash_rope(Hash *hash, const ModelConfig *config, const RopeTable *table)
+{
+    hash_bytes(hash, table->frequencies, config->rotary_size / 2 * sizeof(float));
+    hash_bytes(hash, &table->amplitude, sizeof table->amplitude);
+}
+
+/* Each counts only where it is not Llama's, so that the first families keep their digests. */
+static void hash_unusual_settings(Hash *hash, const ModelConfig *config)
+{
+    Scales usual = usual_scales(config->head_size);
+
+    /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): it is the bits that are hashed. */
+    if (memcmp(&config->scales, &usual, sizeof usual) != 0) {
+        hash_string(hash, "scales");
+        hash_bytes(hash, &config->scales, sizeof config->scales);
+    }
+    if (config->activation != ACTIVATION_SILU) {
+        hash_string(hash, "activation");
+        hash_size(hash, config->activation);
+    }
+    if (config->rotary_size != config->head_size) {
+        hash_string(hash, "rotary size");
+        hash_size(hash, config->rotary_size);
+    }
+    if (has_sliding_rope(config)) {
+        hash_string(hash, "sliding rope");
+        hash_rope(hash, config, &config->sliding_rope);
+    }
+}
+
+static Status hash_model(const ModelData *data, TensorDigester digest_of, Hash *hash)
+{
+    const ModelConfig *config = &data->config;
+
+    /* The other sizes are in the tensors' shapes. */
+    hash_string(hash, "polylora model 1");
+    hash_size(hash, config->head_size);
+    hash_bytes(hash, &config->norm_epsilon, sizeof config->norm_epsilon);
+    hash_rope(hash, config, &config->rope);
+    hash_unusual_settings(hash, config);
+
+    for (size_t layer = 0; layer < config->layer_count; layer++) {
+        hash_size(hash, layer_window(config, layer));
+    }
+    for (size_t site = 0; site < site_count(config); site++) {
+        TRY(hash_tensor(hash, digest_of, site, ".weight", &data->modules[site].weight));
+        TRY(hash_tensor(hash, digest_of, site, ".bias", &data->modules[site].bias));
+        hash_quantization(hash, &data->modules[site]);
+    }
+    return success();
+}
+
+Status model_digest(const ModelData *data, TensorDigester digest_of, Digest *digest)
+{
+    Hash hash = hash_start();
+    Status status = hash_model(data, digest_of, &hash);
+    Status hashed = hash_finish(&hash, digest);
+
+    return failed(status) ? status : hashed;
+}

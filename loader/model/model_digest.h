@@ -1,0 +1,10 @@
+/* A model's digest: of all that decides its logits, however its files are sharded. */
+#pragma once
+
+#include "common/digest.h"
+#include "loader/model/model_data.h"
+
+/* Gives the digest of a tensor's rows. */
+typedef Status (*TensorDigester)(const Tensor *tensor, Digest *digest);
+
+Status model_digest(const ModelData *data, TensorDigester digest_of, Digest *digest);

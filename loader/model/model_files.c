@@ -1,0 +1,383 @@
+#include "loader/model/model_files.h"
+
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/hash.h"
+#include "common/log.h"
+#include "loader/files/file_changes.h"
+#include "loader/files/reader.h"
+#include "loader/files/shards.h"
+#include "loader/files/text_files.h"
+#include "loader/model/model_config.h"
+#include "loader/model/model_digest.h"
+#include "loader/model/modules.h"
+#include "loader/model/rope.h"
+#include "loader/quantized/packed_rows.h"
+
+/* Where a tensor's values are. */
+typedef struct {
+    ModelFiles *files;
+    Shard *shard;
+    const SafetensorsEntry *entry;
+    const Packed *packed; /* If it was saved quantised. Those two are then its codes'. */
+    Digest digest;
+    bool has_digest;
+} Source;
+
+struct ModelFiles {
+    Path folder;
+    Stamp stamp;
+    ModelData data;
+    Shards shards;
+    Source *sources; /* By site: the weight's, then the bias's. */
+    Quantization quantization;
+    Packed *packed; /* By site. */
+    Reader *reader;
+
+    Progress progress;
+    size_t bytes_read;
+    size_t bytes_total;
+};
+
+typedef struct {
+    const Tensor *tensor;
+    TensorSink sink;
+    Hash hash;
+    size_t next_row;
+} Stream;
+
+static Status pass_rows_on(void *context, TensorRows rows)
+{
+    Stream *stream = context;
+    const Source *source = stream->tensor->source;
+    ModelFiles *files = source->files;
+    size_t size = rows.count * tensor_row_size(stream->tensor);
+
+    hash_bytes(&stream->hash, rows.data, size);
+    if (stream->sink.receive != NULL) {
+        TRY(stream->sink.receive(stream->sink.context, rows));
+    }
+    if (files->progress.report == NULL || source->has_digest) {
+        return success();
+    }
+
+    /* Each row counts for its share of the stored bytes, which may be packed closer. */
+    size_t stored = source->entry->size;
+    size_t all = stream->tensor->rows;
+    files->bytes_read += stored * (rows.first + rows.count) / all - stored * rows.first / all;
+    return files->progress.report(files->progress.context, files->bytes_read, files->bytes_total);
+}
+
+static Status handle_piece(void *context, Text piece)
+{
+    Stream *stream = context;
+    const Tensor *tensor = stream->tensor;
+    const Source *source = tensor->source;
+    TensorRows rows = {piece.data, stream->next_row, piece.size / tensor_row_size(tensor)};
+
+    TRY(status_within(source->shard->file.path, check_finite(source->entry->name, tensor, rows)));
+    stream->next_row += rows.count;
+    source->shard->is_partly_blank = source->shard->is_partly_blank || has_blank_space(piece);
+    return pass_rows_on(stream, rows);
+}
+
+static Status stream_tensor(const Tensor *tensor, TensorSink sink)
+{
+    Source *source = tensor->source;
+    size_t row_size = tensor_row_size(tensor);
+    Stream stream = {.tensor = tensor, .sink = sink, .hash = hash_start()};
+    FileRange range = {&source->shard->file, source->entry->offset, source->entry->size,
+                       READER_PIECE_LIMIT / row_size * row_size};
+
+    Status status = source->packed != NULL
+                        ? packed_read_rows(source->packed, (TensorSink){pass_rows_on, &stream})
+                        : reader_stream(source->files->reader, &range, handle_piece, &stream);
+    Status hashed = hash_finish(&stream.hash, &source->digest);
+
+    source->has_digest = !failed(status) && !failed(hashed);
+    return failed(status) ? status : hashed;
+}
+
+static Status digest_of(const Tensor *tensor, Digest *digest)
+{
+    const Source *source = tensor->source;
+
+    if (!source->has_digest) {
+        TRY(stream_tensor(tensor, (TensorSink){0}));
+    }
+    *digest = source->digest;
+    return success();
+}
+
+static void connect_source(Tensor *tensor, Source *place, Source source)
+{
+    *place = source;
+    source.files->bytes_total += source.entry->size;
+    tensor->stream = stream_tensor;
+    tensor->source = place;
+}
+
+static Status found_twice(const SafetensorsEntry *entry)
+{
+    return failure(STATUS_INVALID_ARGUMENT, "tensor '%s' is in two shards, or there in two forms",
+                   entry->name);
+}
+
+static Status attach_plain(ModelFiles *files, size_t site, bool is_bias, Stored stored)
+{
+    ModuleData *module = &files->data.modules[site];
+    Tensor *tensor = is_bias ? &module->bias : &module->weight;
+    Shape shape = module_shape(&files->data.config, site_kind(site));
+
+    if (tensor_exists(tensor)) {
+        return found_twice(stored.entry);
+    }
+    TRY(safetensors_describe(stored.entry, tensor));
+    TRY(check_shape(stored.entry->name, tensor, is_bias ? (Shape){1, shape.rows} : shape,
+                    "config.json does not belong to these weights"));
+
+    connect_source(tensor, &files->sources[2 * site + is_bias],
+                   (Source){files, stored.shard, stored.entry});
+    return success();
+}
+
+static Status attach_part(Packed *packed, PackedPart part, Stored stored)
+{
+    if (packed->parts[part].entry != NULL) {
+        return found_twice(stored.entry);
+    }
+    packed->parts[part] = stored;
+    return success();
+}
+
+/* Old checkpoints saved RoPE's frequencies, which follow from the config. */
+static bool is_unused(const ModelFiles *files, const char *name)
+{
+    return ends_with(name, "rotary_emb.inv_freq") || packed_is_unused(&files->quantization, name) ||
+           (files->data.config.may_be_multimodal && is_for_images(name));
+}
+
+static Status attach_tensor(ModelFiles *files, Shard *shard, const SafetensorsEntry *entry)
+{
+    const ModelConfig *config = &files->data.config;
+    Stored stored = {shard, entry};
+    size_t site = 0;
+    PackedPart part = 0;
+
+    if (is_unused(files, entry->name)) {
+        return success();
+    }
+
+    const char *suffix = module_parse(entry->name, &site);
+    bool is_module = suffix != NULL && has_site(config, site) &&
+                     (config->may_be_multimodal || nesting_of(entry->name) == NESTING_NONE);
+
+    if (is_module && strcmp(suffix, ".bias") == 0 && config->has_bias[site_kind(site)]) {
+        return attach_plain(files, site, true, stored);
+    }
+    if (is_module && !is_norm(site_kind(site)) &&
+        packed_find_part(&files->quantization, suffix, entry, &part)) {
+        return attach_part(&files->packed[site], part, stored);
+    }
+    if (is_module && strcmp(suffix, ".weight") == 0) {
+        return attach_plain(files, site, false, stored);
+    }
+    return failure(STATUS_UNIMPLEMENTED,
+                   "tensor '%.200s' has no place in the model that config.json describes; use a "
+                   "causal language model as transformers saves it, unquantised or with its "
+                   "'quantization_config'",
+                   entry->name);
+}
+
+/* What a device that computes in 16 bits rounds quantised weights to. */
+static DType dtype_of_model(const ModelData *data, const Packed *packed)
+{
+    const Tensor *embedding = &data->modules[MODULE_EMBEDDING].weight;
+
+    return tensor_exists(embedding) ? embedding->dtype : (DType)packed->format.scale_dtype;
+}
+
+static Status settle_packed(ModelFiles *files, size_t site)
+{
+    ModelData *data = &files->data;
+    ModuleData *module = &data->modules[site];
+    Packed *packed = &files->packed[site];
+    Stored codes = packed->parts[PART_CODES];
+    Shape shape = module_shape(&data->config, site_kind(site));
+    bool is_looked_up = site == MODULE_EMBEDDING || (site == MODULE_HEAD && data->config.tied_head);
+
+    TRY(packed_settle(packed, &files->quantization, shape));
+    assert(codes.entry != NULL);
+    if (tensor_exists(&module->weight)) {
+        return found_twice(codes.entry);
+    }
+    if (packed->input_order != NULL && is_looked_up) {
+        return failure(STATUS_UNIMPLEMENTED,
+                       "tensor '%s' has act-order, which an embedding cannot have",
+                       codes.entry->name);
+    }
+
+    module->weight =
+        (Tensor){dtype_of_model(data, packed), shape.rows, shape.columns, .format = packed->format};
+    module->input_order = packed->input_order;
+    connect_source(&module->weight, &files->sources[2 * site],
+                   (Source){files, codes.shard, codes.entry, packed});
+    return success();
+}
+
+/* A tied checkpoint may hold either tensor or both. Two that differ stay untied. */
+static Status settle_tied_head(ModelData *data)
+{
+    Tensor *embedding = &data->modules[MODULE_EMBEDDING].weight;
+    Tensor *head = &data->modules[MODULE_HEAD].weight;
+
+    if (!tensor_exists(embedding)) {
+        *embedding = *head;
+    } else if (tensor_exists(head)) {
+        Digest first;
+        Digest second;
+        TRY(digest_of(embedding, &first));
+        TRY(digest_of(head, &second));
+        data->config.tied_head = memcmp(&first, &second, sizeof first) == 0;
+    }
+
+    if (data->config.tied_head) {
+        *head = (Tensor){0};
+    } else {
+        log_warning("config.json: 'tie_word_embeddings' has no effect, since the weights have an "
+                    "'lm_head.weight' that differs from the embedding");
+    }
+    return success();
+}
+
+static Status missing(size_t site, const char *suffix)
+{
+    return failure(STATUS_INVALID_ARGUMENT,
+                   "tensor '%s' is missing; the checkpoint is incomplete, or config.json does not "
+                   "belong to it",
+                   module_name(site, suffix).text);
+}
+
+static Status check_complete(const ModelData *data)
+{
+    const ModelConfig *config = &data->config;
+
+    for (size_t site = 0; site < site_count(config); site++) {
+        bool has_weight = has_site(config, site) && !(site == MODULE_HEAD && config->tied_head);
+
+        if (has_weight && !tensor_exists(&data->modules[site].weight)) {
+            return missing(site, ".weight");
+        }
+        if (config->has_bias[site_kind(site)] && !tensor_exists(&data->modules[site].bias)) {
+            return missing(site, ".bias");
+        }
+    }
+    return success();
+}
+
+/* The shards stay open, and are checked through their descriptors. */
+static Stamp stamp_folder(const char *folder)
+{
+    static const char *const names[] = {SHARD_INDEX_FILE, MODELOPT_CONFIG_FILE, TEXT_FILE_NAMES,
+                                        NULL};
+
+    return stamp_files(folder, names);
+}
+
+static Status open_folder(ModelFiles *files, const char *folder, size_t context)
+{
+    ModelData *data = &files->data;
+
+    TRY(path_join("", folder, &files->folder));
+    files->stamp = stamp_folder(folder);
+
+    TRY(model_config_read(folder, &data->config, &files->quantization));
+    rope_fix_context(&data->config, context);
+    TRY(shards_open(folder, &files->shards));
+    TRY(reader_create(true, &files->reader));
+
+    data->modules = calloc(site_count(&data->config), sizeof *data->modules);
+    files->sources = calloc(2 * site_count(&data->config), sizeof *files->sources);
+    files->packed = calloc(site_count(&data->config), sizeof *files->packed);
+    if (data->modules == NULL || files->sources == NULL || files->packed == NULL) {
+        return out_of_memory("the model's tensors");
+    }
+
+    for (size_t number = 0; number < files->shards.count; number++) {
+        Shard *shard = &files->shards.items[number];
+        for (size_t entry = 0; entry < shard->index.count; entry++) {
+            TRY(status_within(shard->file.path,
+                              attach_tensor(files, shard, &shard->index.entries[entry])));
+        }
+    }
+
+    for (size_t site = 0; site < site_count(&data->config); site++) {
+        if (packed_name(&files->packed[site]) != NULL) {
+            TRY(status_within(folder, settle_packed(files, site)));
+        }
+    }
+    if (data->config.tied_head) {
+        TRY(settle_tied_head(data));
+    }
+    return status_within(folder, check_complete(data));
+}
+
+Status model_files_open(const char *folder, size_t context, Progress progress, ModelFiles **opened)
+{
+    ModelFiles *files = calloc(1, sizeof *files);
+    if (files == NULL) {
+        return out_of_memory("the model's files");
+    }
+    files->progress = progress;
+
+    Status status = open_folder(files, folder, context);
+    if (failed(status)) {
+        model_files_close(files);
+        return status;
+    }
+
+    log_info("reading %zu MiB of weights from %s with %s", divide_up(files->bytes_total, MEBIBYTE),
+             folder, reader_uses_io_uring(files->reader) ? "io_uring" : "pread");
+    *opened = files;
+    return success();
+}
+
+void model_files_close(ModelFiles *files)
+{
+    if (files == NULL) {
+        return;
+    }
+
+    for (size_t site = 0; files->packed != NULL && site < site_count(&files->data.config); site++) {
+        packed_free(&files->packed[site]);
+    }
+    reader_destroy(files->reader);
+    shards_close(&files->shards);
+    free(files->packed);
+    free(files->sources);
+    free(files->data.modules);
+    free(files);
+}
+
+const Quantization *model_files_quantization(const ModelFiles *files)
+{
+    return &files->quantization;
+}
+
+const ModelData *model_files_data(const ModelFiles *files)
+{
+    return &files->data;
+}
+
+Status model_files_finish(ModelFiles *files, Digest *digest)
+{
+    TRY(model_digest(&files->data, digest_of, digest));
+    for (size_t number = 0; number < files->shards.count; number++) {
+        const Shard *shard = &files->shards.items[number];
+        TRY(file_check_complete(&shard->file, shard->is_partly_blank));
+    }
+    return status_within(files->folder.text,
+                         stamp_check(files->stamp, stamp_folder(files->folder.text)));
+}

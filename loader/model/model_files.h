@@ -1,0 +1,33 @@
+/*
+ * A Hugging Face model folder, opened and checked against its config.
+ *
+ * Opening reads headers only. The weights stream from the files as the tensors are read; on the way
+ * they are checked for NaN and hashed.
+ */
+#pragma once
+
+#include "common/digest.h"
+#include "loader/model/model_data.h"
+#include "loader/quantized/quantization.h"
+
+typedef struct ModelFiles ModelFiles;
+
+/* Told how many bytes of weights have been read. A failure stops the reading. */
+typedef struct {
+    Status (*report)(void *context, size_t done, size_t total);
+    void *context;
+} Progress;
+
+/* `context` is the longest that will be served, or zero for the model's own. */
+Status model_files_open(const char *folder, size_t context, Progress progress, ModelFiles **files);
+void model_files_close(ModelFiles *files);
+
+/* These last as long as `files`. */
+const Quantization *model_files_quantization(const ModelFiles *files);
+const ModelData *model_files_data(const ModelFiles *files);
+
+/*
+ * Reads any tensor that is still unread, checks that no file changed meanwhile, and gives the
+ * digest of all that decides the logits. How the files are sharded does not enter into it.
+ */
+Status model_files_finish(ModelFiles *files, Digest *digest);

@@ -1,0 +1,454 @@
+#include "loader/model/rope.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "common/log.h"
+
+#define ORIGINAL_CONTEXT "original_max_position_embeddings"
+#define USUAL_THETA 10000.0
+
+static Status get_positive(const json_t *object, const char *name, double *value)
+{
+    TRY(json_get_number(object, name, value));
+    return *value >= 1e-30 ? success() : json_wrong_field(object, name, "a positive number");
+}
+
+/* A RoPE block, what its kind needs from outside it, and the table that it gives. */
+typedef struct {
+    const char *name;
+    json_t *block;
+    const Family *family;
+    double theta;
+    double fraction; /* Of a head's dimensions that are turned. */
+    size_t original_context;
+    float *frequencies;
+    float *amplitude;
+} Rope;
+
+/* Rounded to float at the same steps as in transformers, since positions magnify any difference. */
+static float wavelength_of(const Rope *rope, const ModelConfig *config, size_t pair)
+{
+    float exponent = (float)(2 * pair) / (float)config->rotary_size;
+
+    return (float)pow((double)(float)rope->theta, (double)exponent);
+}
+
+static Status parse_fraction(const json_t *object, Rope *rope)
+{
+    static const char name[] = "partial_rotary_factor";
+
+    TRY(json_get_number(object, name, &rope->fraction));
+    if (rope->fraction != 1 && !rope->family->may_rotate_partly) {
+        return json_unsupported_field(object, name, "it must be 1");
+    }
+    return rope->fraction > 0 && rope->fraction <= 1
+               ? success()
+               : json_wrong_field(object, name, "above 0 and at most 1");
+}
+
+static double clamp_fraction(double value)
+{
+    return fmin(fmax(value, 0), 1);
+}
+
+/* Slows a frequency by `factor`, to the degree `share`. */
+static void stretch(float *frequency, double factor, double share)
+{
+    *frequency = (float)(share * *frequency / factor + (1 - share) * *frequency);
+}
+
+static Status scale_linear(const Rope *rope, ModelConfig *config)
+{
+    double factor = 0;
+    TRY(get_positive(rope->block, "factor", &factor));
+
+    for (size_t pair = 0; pair < config->rotary_size / 2; pair++) {
+        stretch(&rope->frequencies[pair], factor, 1);
+    }
+    return success();
+}
+
+static Status scale_llama3(const Rope *rope, ModelConfig *config)
+{
+    double factor = 0;
+    double low = 0;
+    double high = 0;
+
+    TRY(get_positive(rope->block, "factor", &factor));
+    TRY(get_positive(rope->block, "low_freq_factor", &low));
+    TRY(get_positive(rope->block, "high_freq_factor", &high));
+    if (high < low) {
+        return json_wrong_field(rope->block, "high_freq_factor", "at least low_freq_factor");
+    }
+
+    for (size_t pair = 0; pair < config->rotary_size / 2; pair++) {
+        float *frequency = &rope->frequencies[pair];
+        double turns = (double)rope->original_context * *frequency / (2 * M_PI);
+        stretch(frequency, factor, 1 - clamp_fraction((turns - low) / (high - low)));
+    }
+    return success();
+}
+
+static double yarn_gain(double factor, double weight)
+{
+    return factor > 1 ? 1 + 0.1 * weight * log(factor) : 1;
+}
+
+static Status set_yarn_amplitude(const Rope *rope, double factor)
+{
+    double weight = 0;
+    double all_weight = 0;
+
+    TRY(json_get_number(rope->block, "mscale", &weight));
+    TRY(json_get_number(rope->block, "mscale_all_dim", &all_weight));
+
+    double amplitude = weight > 0 && all_weight > 0
+                           ? yarn_gain(factor, weight) / yarn_gain(factor, all_weight)
+                           : yarn_gain(factor, 1);
+    TRY(get_positive(rope->block, "attention_factor", &amplitude));
+    *rope->amplitude = (float)amplitude;
+    return success();
+}
+
+/* The pair, as a real number, that turns `turns` times in the original context. */
+static double pair_that_turns(const Rope *rope, const ModelConfig *config, double turns)
+{
+    return (double)config->rotary_size * log((double)rope->original_context / (2 * M_PI * turns)) /
+           (2 * log(rope->theta));
+}
+
+static Status scale_yarn(const Rope *rope, ModelConfig *config)
+{
+    double factor = (double)config->max_context / (double)rope->original_context;
+    double fast = 32;
+    double slow = 1;
+    bool truncate = true;
+
+    TRY(get_positive(rope->block, "factor", &factor));
+    TRY(get_positive(rope->block, "beta_fast", &fast));
+    TRY(get_positive(rope->block, "beta_slow", &slow));
+    TRY(json_get_bool(rope->block, "truncate", &truncate));
+
+    double low = pair_that_turns(rope, config, fast);
+    double high = pair_that_turns(rope, config, slow);
+    low = fmax(truncate ? floor(low) : low, 0);
+    high = fmin(truncate ? ceil(high) : high, (double)config->rotary_size - 1);
+
+    for (size_t pair = 0; pair < config->rotary_size / 2; pair++) {
+        double share = ((double)pair - low) / (high != low ? high - low : 0.001);
+        stretch(&rope->frequencies[pair], factor, clamp_fraction(share));
+    }
+
+    /* Qwen's instructions add the block and leave max_position_embeddings as it was. */
+    double reach = fmin((double)rope->original_context * factor, MAX_CONTEXT);
+    config->max_context = larger(config->max_context, (size_t)reach);
+    return set_yarn_amplitude(rope, factor);
+}
+
+/* Each pair's wavelength times its own factor. */
+static Status divide_by_list(const Rope *rope, const ModelConfig *config, const char *name,
+                             float *frequencies)
+{
+    const json_t *list = json_field(rope->block, name);
+    size_t pairs = config->rotary_size / 2;
+    bool is_valid = json_array_size(list) == pairs;
+
+    for (size_t pair = 0; pair < pairs && is_valid; pair++) {
+        double factor = json_number_value(json_array_get(list, pair));
+
+        is_valid = factor >= 1e-9 && factor <= 1e9;
+        frequencies[pair] = is_valid ? 1 / ((float)factor * wavelength_of(rope, config, pair)) : 0;
+    }
+    if (!is_valid) {
+        return failure(STATUS_INVALID_ARGUMENT, "'%s' must be a list of %zu positive numbers", name,
+                       pairs);
+    }
+    return success();
+}
+
+static Status scale_longrope(const Rope *rope, ModelConfig *config)
+{
+    double original = (double)larger(rope->original_context, 2);
+    double factor = (double)config->max_context / original;
+
+    if (rope->family->has_sliding_rope) {
+        return failure(STATUS_UNIMPLEMENTED, "LongRoPE is not supported in this family");
+    }
+    TRY(get_positive(rope->block, "factor", &factor));
+
+    double amplitude = factor > 1 ? sqrt(1 + log(factor) / log(original)) : 1;
+    TRY(get_positive(rope->block, "attention_factor", &amplitude));
+
+    *rope->amplitude = config->short_rope.amplitude = (float)amplitude;
+    config->short_context = rope->original_context;
+    TRY(divide_by_list(rope, config, "short_factor", config->short_rope.frequencies));
+    return divide_by_list(rope, config, "long_factor", rope->frequencies);
+}
+
+typedef struct {
+    const char *name;
+    Status (*scale)(const Rope *rope, ModelConfig *config);
+    const char *fields; /* Those that it reads, besides the ones of every kind. */
+} RopeKind;
+
+static const RopeKind kinds[] = {
+    {"default", NULL, ""},
+    /* It changes nothing within max_position_embeddings, where the context ends. */
+    {"dynamic", NULL, "factor " ORIGINAL_CONTEXT},
+    {"linear", scale_linear, "factor"},
+    {"llama3", scale_llama3, "factor low_freq_factor high_freq_factor " ORIGINAL_CONTEXT},
+    {"yarn", scale_yarn,
+     "factor attention_factor beta_fast beta_slow mscale mscale_all_dim "
+     "truncate " ORIGINAL_CONTEXT},
+    {"longrope", scale_longrope,
+     "factor attention_factor short_factor long_factor " ORIGINAL_CONTEXT},
+};
+
+static const char common_fields[] = "rope_type type rope_theta partial_rotary_factor finetuned";
+
+static const char *kind_field(const json_t *block)
+{
+    return json_field(block, "rope_type") != NULL ? "rope_type" : "type";
+}
+
+static Status find_kind(const Rope *rope, const RopeKind **kind)
+{
+    const json_t *block = rope->block;
+    const char *name = "default";
+
+    TRY(json_get_string(block, kind_field(block), &name));
+    name = rope->family->calls_longrope_yarn && name_in(name, "su yarn") ? "longrope" : name;
+
+    for (size_t index = 0; index < COUNT_OF(kinds); index++) {
+        if (strcmp(name, kinds[index].name) == 0) {
+            *kind = &kinds[index];
+            return success();
+        }
+    }
+    return json_unsupported_field(block, kind_field(block),
+                                  "it must be default, linear, dynamic, llama3, yarn or longrope");
+}
+
+static bool is_known_field(const char *name)
+{
+    for (size_t index = 0; index < COUNT_OF(kinds); index++) {
+        if (name_in(name, kinds[index].fields)) {
+            return true;
+        }
+    }
+    return name_in(name, common_fields);
+}
+
+static Status check_block_fields(const Rope *rope, const RopeKind *kind)
+{
+    const char *name = NULL;
+    json_t *value = NULL;
+
+    json_object_foreach (rope->block, name, value) {
+        if (json_is_null(value) || name_in(name, common_fields) || name_in(name, kind->fields)) {
+            continue;
+        }
+        if (!is_known_field(name)) {
+            return json_unsupported_field(rope->block, name, "it is no known setting of RoPE");
+        }
+        log_warning("config.json: '%s' in '%s' has no effect, since '%s' is \"%s\"", name,
+                    rope->name, kind_field(rope->block), kind->name);
+    }
+    return success();
+}
+
+/* 10000 and 10000.0 are the same. */
+static bool is_same_value(const json_t *first, const json_t *second)
+{
+    return json_is_number(first) && json_is_number(second)
+               ? json_number_value(first) == json_number_value(second)
+               : json_equal(first, second);
+}
+
+static bool disagree(const json_t *first, const json_t *second)
+{
+    return first != NULL && second != NULL && !is_same_value(first, second);
+}
+
+/* Where one setting has two spellings, transformers chooses in silence. We choose as it does. */
+static void warn_of_overridden_fields(const json_t *object, const Rope *rope)
+{
+    const json_t *block = rope->block;
+    bool has_scale = json_field(block, "mscale") != NULL;
+    bool has_all_scale = json_field(block, "mscale_all_dim") != NULL;
+
+    if (disagree(json_field(object, "rope_theta"), json_field(block, "rope_theta"))) {
+        log_warning("config.json: the top-level 'rope_theta' has no effect, since '%s' has another",
+                    rope->name);
+    }
+    if (disagree(json_field(object, ORIGINAL_CONTEXT), json_field(block, ORIGINAL_CONTEXT))) {
+        log_warning("config.json: '" ORIGINAL_CONTEXT "' in '%s' has no effect, since the top "
+                    "level has another",
+                    rope->name);
+    }
+    if (disagree(json_field(block, "type"), json_field(block, "rope_type"))) {
+        log_warning("config.json: 'type' in '%s' has no effect, since 'rope_type' names another",
+                    rope->name);
+    }
+    if (has_scale != has_all_scale ||
+        (has_scale && json_field(block, "attention_factor") != NULL)) {
+        log_warning("config.json: 'mscale' and 'mscale_all_dim' in '%s' count only together, and "
+                    "without 'attention_factor'",
+                    rope->name);
+    }
+}
+
+static Status parse_block(const json_t *object, Rope *rope, ModelConfig *config)
+{
+    const RopeKind *kind = &kinds[0];
+
+    /* For theta the block wins; for the original context, the top level does. */
+    TRY(get_positive(rope->block, "rope_theta", &rope->theta));
+    TRY(json_get_size(rope->block, ORIGINAL_CONTEXT, MAX_CONTEXT, &rope->original_context));
+    TRY(json_get_size(object, ORIGINAL_CONTEXT, MAX_CONTEXT, &rope->original_context));
+    TRY(parse_fraction(rope->block, rope));
+
+    config->rotary_size = (size_t)((double)config->head_size * rope->fraction);
+    if (config->rotary_size == 0 || config->rotary_size % 2 != 0) {
+        return failure(STATUS_UNIMPLEMENTED,
+                       "'partial_rotary_factor' leaves %zu dimensions to turn, but they must be "
+                       "whole pairs",
+                       config->rotary_size);
+    }
+
+    for (size_t pair = 0; pair < config->rotary_size / 2; pair++) {
+        rope->frequencies[pair] = 1 / wavelength_of(rope, config, pair);
+    }
+    *rope->amplitude = 1;
+    TRY(find_kind(rope, &kind));
+    TRY(kind->scale != NULL ? kind->scale(rope, config) : success());
+
+    if (!dtype_all_finite(DTYPE_F32, rope->frequencies, config->rotary_size / 2)) {
+        return failure(STATUS_INVALID_ARGUMENT, "'rope_theta' and 'factor' are too small");
+    }
+    warn_of_overridden_fields(object, rope);
+    return check_block_fields(rope, kind);
+}
+
+/* Whether a field of the block that lost holds all the same. */
+static bool survives(const Rope *rope, const char *name, const json_t *value)
+{
+    if (name_in(name, "rope_type type")) {
+        return text_equals(json_text(value), text_of("default")) ||
+               json_equal(value, json_field(rope->block, kind_field(rope->block)));
+    }
+    if (strcmp(name, "rope_theta") == 0) {
+        return json_number_value(value) == rope->theta;
+    }
+    if (strcmp(name, ORIGINAL_CONTEXT) == 0) {
+        return json_number_value(value) == (double)rope->original_context;
+    }
+    if (strcmp(name, "partial_rotary_factor") == 0) {
+        return json_number_value(value) == rope->fraction;
+    }
+    return is_same_value(value, json_field(rope->block, name));
+}
+
+/*
+ * transformers lets "rope_scaling" replace all of "rope_parameters". So YaRN that is added by hand,
+ * as model cards say, takes theta back to its default. Nobody means that, but to merge the blocks
+ * would give other logits than transformers does.
+ */
+static Status check_nothing_is_lost(json_t *parameters, const Rope *rope)
+{
+    const char *name = NULL;
+    json_t *value = NULL;
+
+    json_object_foreach (parameters, name, value) {
+        if (!json_is_null(value) && !survives(rope, name, value)) {
+            return failure(STATUS_INVALID_ARGUMENT,
+                           "'rope_scaling' replaces all of 'rope_parameters', whose '%.200s' would "
+                           "be lost; put the settings that you mean in 'rope_parameters', and "
+                           "remove 'rope_scaling'",
+                           name);
+        }
+    }
+    return success();
+}
+
+static Rope rope_for(const Family *family, const ModelConfig *config, RopeTable *table)
+{
+    const Defaults *defaults = &family->defaults;
+
+    return (Rope){
+        .family = family,
+        .theta = defaults->rope_theta > 0 ? defaults->rope_theta : USUAL_THETA,
+        .fraction = 1,
+        .original_context =
+            defaults->original_context > 0 ? defaults->original_context : config->max_context,
+        .frequencies = table->frequencies,
+        .amplitude = &table->amplitude,
+    };
+}
+
+/* Its block is the field `name` of `parent`. `object` has the settings around it. */
+static Status parse_table(const json_t *object, const json_t *parent, const char *name, Rope *rope,
+                          ModelConfig *config)
+{
+    rope->name = name;
+    rope->block = json_field(parent, name);
+
+    if (rope->block != NULL && !json_is_object(rope->block)) {
+        return json_wrong_field(parent, name, "an object");
+    }
+    return status_within(name, parse_block(object, rope, config));
+}
+
+/* The top level's other settings are for the layers that do not slide. */
+static Status parse_sliding_table(const json_t *object, const Family *family, ModelConfig *config)
+{
+    Rope rope = rope_for(family, config, &config->sliding_rope);
+
+    rope.theta = USUAL_THETA;
+    TRY(get_positive(object, "rope_local_base_freq", &rope.theta));
+    return parse_table(NULL, json_field(object, "rope_parameters"), "sliding_attention", &rope,
+                       config);
+}
+
+Status rope_parse(json_t *object, const Family *family, ModelConfig *config)
+{
+    Rope rope = rope_for(family, config, &config->rope);
+    const json_t *parent = object;
+    const char *name = "rope_parameters";
+
+    if (family->has_sliding_rope) {
+        TRY(parse_sliding_table(object, family, config));
+        parent = json_field(object, name);
+        name = "full_attention";
+    }
+    TRY(parse_fraction(object, &rope));
+    TRY(get_positive(object, "rope_theta", &rope.theta));
+
+    if (json_is_unset(json_field(object, "rope_scaling"))) {
+        return parse_table(object, parent, name, &rope, config);
+    }
+    TRY(parse_table(object, object, "rope_scaling", &rope, config));
+    return check_nothing_is_lost(json_field(parent, name), &rope);
+}
+
+void rope_fix_context(ModelConfig *config, size_t context)
+{
+    size_t original = config->short_context;
+
+    if (original == 0) {
+        return;
+    }
+    if (context > original) {
+        log_info("LongRoPE uses its long factors for every sequence, since --max-model-len is "
+                 "over %zu; transformers uses the short ones up to that length",
+                 original);
+        return;
+    }
+
+    log_info("LongRoPE uses its short factors, for up to %zu tokens; a longer --max-model-len, up "
+             "to %zu, selects the long ones",
+             original, config->max_context);
+    config->rope = config->short_rope;
+    config->max_context = smaller(config->max_context, original);
+}

@@ -1,0 +1,317 @@
+#include "loader/quantized/packed.h"
+
+#include <stdlib.h>
+
+#define WRONG_CONFIG "config.json and its 'quantization_config' do not belong to these weights"
+
+static bool has_type(const SafetensorsEntry *entry, const char *types)
+{
+    return name_in(entry->dtype, types);
+}
+
+static bool has_qweight(const Quantization *quantization)
+{
+    return quantization->method == METHOD_AWQ || quantization->method == METHOD_GPTQ;
+}
+
+bool packed_find_part(const Quantization *quantization, const char *suffix,
+                      const SafetensorsEntry *entry, PackedPart *part)
+{
+    static const char *const suffixes[][PART_COUNT] = {
+        [METHOD_FP8] = {".weight", ".weight_scale .weight_scale_inv"},
+        [METHOD_COMPRESSED_TENSORS] = {".weight .weight_packed", ".weight_scale",
+                                       ".weight_zero_point", ".weight_g_idx"},
+        [METHOD_AWQ] = {".qweight", ".scales", ".qzeros"},
+        [METHOD_GPTQ] = {".qweight", ".scales", ".qzeros", ".g_idx", ".bias"},
+        [METHOD_MODELOPT] = {".weight", ".weight_scale"},
+    };
+
+    if (strcmp(suffix, ".weight") == 0 && has_type(entry, "F32 F16 BF16")) {
+        return false;
+    }
+    for (*part = 0; *part < PART_COUNT; (*part)++) {
+        const char *names = suffixes[quantization->method][*part];
+
+        if (names != NULL && name_in(suffix, names)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+bool packed_is_unused(const Quantization *quantization, const char *name)
+{
+    const char *dot = strrchr(name, '.');
+
+    return quantization->method != METHOD_NONE && dot != NULL &&
+           name_in(dot + 1, "weight_shape input_scale input_zero_point output_scale "
+                            "output_zero_point activation_scale q_scale k_scale v_scale kv_scale "
+                            "k_zero_point v_zero_point");
+}
+
+const char *packed_name(const Packed *packed)
+{
+    for (PackedPart part = 0; part < PART_COUNT; part++) {
+        if (packed->parts[part].entry != NULL) {
+            return packed->parts[part].entry->name;
+        }
+    }
+    return NULL;
+}
+
+Status stored_read(Stored stored, uint8_t **data)
+{
+    *data = malloc(larger(stored.entry->size, 1));
+
+    return *data != NULL
+               ? file_read(&stored.shard->file, stored.entry->offset, stored.entry->size, *data)
+               : out_of_memory("a quantised matrix");
+}
+
+/* A scalar, and a vector of `expected.rows`, count as one column. */
+static Status check_stored(const SafetensorsEntry *entry, const char *types, size_t element_size,
+                           Shape expected)
+{
+    size_t sizes[2] = {1, 1};
+    size_t count = json_array_size(entry->shape);
+    bool is_valid = count <= COUNT_OF(sizes);
+
+    if (!has_type(entry, types)) {
+        return failure(STATUS_UNIMPLEMENTED, "tensor '%.200s' has type %.20s, and not one of: %s",
+                       entry->name, entry->dtype, types);
+    }
+    for (size_t index = 0; index < count && is_valid; index++) {
+        is_valid = json_as_index(json_array_get(entry->shape, index), UINT32_MAX, &sizes[index]);
+    }
+    TRY(check_shape(entry->name, &(Tensor){.rows = is_valid ? sizes[0] : 0, .columns = sizes[1]},
+                    expected, WRONG_CONFIG));
+
+    if (entry->size != expected.rows * expected.columns * element_size) {
+        return failure(STATUS_INVALID_ARGUMENT,
+                       "tensor '%.200s' has %zu bytes, which does not fit its shape and type",
+                       entry->name, entry->size);
+    }
+    return success();
+}
+
+static Status check_grid(const SafetensorsEntry *entry, const BitGrid *grid, const char *byte_type)
+{
+    return check_stored(entry, grid->word_bits == 32 ? "I32" : byte_type, grid->word_bits / 8,
+                        grid_stored_shape(grid));
+}
+
+static Status missing_part(const Packed *packed, const char *what)
+{
+    return failure(STATUS_INVALID_ARGUMENT,
+                   "tensor '%.200s' comes without its %s; the checkpoint is incomplete, or "
+                   "'quantization_config' does not belong to it",
+                   packed_name(packed), what);
+}
+
+static Status settle_scales(Packed *packed, const Scheme *scheme, Shape shape)
+{
+    const SafetensorsEntry *entry = packed->parts[PART_SCALES].entry;
+    WeightFormat *format = &packed->format;
+
+    packed->stored_scale_dtype = has_type(entry, "F16")    ? DTYPE_F16
+                                 : has_type(entry, "BF16") ? DTYPE_BF16
+                                                           : DTYPE_F32;
+    format->scale_dtype =
+        (uint8_t)(packed->divides_by_scales ? DTYPE_F32 : packed->stored_scale_dtype);
+    format->group_shift = scheme->group_columns > 0 ? (uint8_t)__builtin_ctzl(scheme->group_columns)
+                                                    : WHOLE_ROW_SHIFT;
+
+    size_t stored_size = dtype_size(packed->stored_scale_dtype);
+    bool is_one_scale = scheme->group_columns == 0 && entry->size == stored_size;
+    packed->group_rows = is_one_scale ? shape.rows : larger(scheme->group_rows, 1);
+    packed->scale_shape =
+        (Shape){divide_up(shape.rows, packed->group_rows), group_count(*format, shape.columns)};
+
+    Shape stored = packed->scale_shape;
+    return check_stored(entry, "F32 F16 BF16", stored_size,
+                        packed->has_transposed_scales ? (Shape){stored.columns, stored.rows}
+                                                      : stored);
+}
+
+/* AWQ and GPTQ have unsigned codes, in words that have an input for each row. */
+static void lay_out_qweight(Packed *packed, const Scheme *scheme, bool is_awq)
+{
+    packed->codes = (BitGrid){32, scheme->bits, .is_transposed = true, .packs_rows = is_awq,
+                              .is_interleaved = is_awq};
+    packed->zeros = packed->codes;
+    packed->zeros.packs_rows = true;
+    packed->format.codes = scheme->bits == 4 ? CODES_UINT4 : CODES_UINT8;
+}
+
+/* The others have signed codes: in bytes, or in words with half their range added. */
+static void lay_out_signed(Packed *packed, const Scheme *scheme)
+{
+    const SafetensorsEntry *zeros = packed->parts[PART_ZEROS].entry;
+    bool has_words = has_type(packed->parts[PART_CODES].entry, "I32") && !scheme->is_float;
+    size_t bits = has_words ? scheme->bits : 8;
+    uint8_t half_range = (uint8_t)(1U << (bits - 1));
+
+    packed->format.codes = scheme->is_float ? CODES_FP8
+                           : bits == 4      ? CODES_UINT4
+                           : zeros != NULL  ? CODES_UINT8
+                                            : CODES_INT8;
+    packed->codes = (BitGrid){has_words ? 32 : 8, bits,
+                              .offset = has_words != has_zeros(packed->format) ? half_range : 0};
+    packed->zeros = has_words && zeros != NULL && has_type(zeros, "I32")
+                        ? (BitGrid){32, bits, .packs_rows = true}
+                        : (BitGrid){8, 8, .offset = half_range};
+}
+
+static Status fit_scheme(Packed *packed, const Quantization *quantization, const Scheme *scheme,
+                         Shape shape)
+{
+    const SafetensorsEntry *zeros = packed->parts[PART_ZEROS].entry;
+
+    if (has_qweight(quantization)) {
+        lay_out_qweight(packed, scheme, quantization->method == METHOD_AWQ);
+    } else {
+        lay_out_signed(packed, scheme);
+    }
+
+    packed->codes.shape = shape;
+    TRY(check_grid(packed->parts[PART_CODES].entry, &packed->codes,
+                   scheme->is_float ? "F8_E4M3" : "I8"));
+    TRY(settle_scales(packed, scheme, shape));
+
+    packed->zeros.shape = packed->scale_shape;
+    if (zeros == NULL) {
+        return scheme->is_symmetric ? success() : missing_part(packed, "zero points");
+    }
+    return has_zeros(packed->format) ? check_grid(zeros, &packed->zeros, "I8") : success();
+}
+
+/* A stable sort of the inputs by their groups, each of which must come out at its usual size. */
+static Status sort_inputs(Packed *packed, const uint8_t *groups, size_t *counts)
+{
+    size_t columns = packed->codes.shape.columns;
+    size_t group_size = (size_t)1 << packed->format.group_shift;
+
+    for (size_t input = 0; input < columns; input++) {
+        uint32_t group = 0;
+        memcpy(&group, groups + input * sizeof group, sizeof group);
+
+        if (group >= packed->scale_shape.columns || counts[group] == group_size ||
+            group * group_size + counts[group] >= columns) {
+            return failure(STATUS_INVALID_ARGUMENT,
+                           "tensor '%.200s' does not put the inputs in groups of equal size; it is "
+                           "damaged, or the 'group_size' is another",
+                           packed->parts[PART_GROUPS].entry->name);
+        }
+        packed->input_order[group * group_size + counts[group]++] = (uint32_t)input;
+    }
+    return success();
+}
+
+static bool has_only(const uint8_t *bytes, size_t size, uint8_t value)
+{
+    return size == 0 || (bytes[0] == value && memcmp(bytes, bytes + 1, size - 1) == 0);
+}
+
+static bool changes_nothing(const uint32_t *order, size_t count)
+{
+    for (size_t index = 0; index < count; index++) {
+        if (order[index] != index) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static Status use_groups(Packed *packed, const uint8_t *groups)
+{
+    size_t columns = packed->codes.shape.columns;
+
+    /* compressed-tensors leaves -1 everywhere if it has not reordered anything. */
+    if (has_only(groups, columns * sizeof(uint32_t), 0xFF)) {
+        return success();
+    }
+
+    size_t *counts = calloc(packed->scale_shape.columns, sizeof *counts);
+    packed->input_order = calloc(columns, sizeof *packed->input_order);
+    Status status = counts != NULL && packed->input_order != NULL
+                        ? sort_inputs(packed, groups, counts)
+                        : out_of_memory("a quantised matrix");
+
+    free(counts);
+    if (!failed(status) && changes_nothing(packed->input_order, columns)) {
+        packed_free(packed);
+    }
+    return status;
+}
+
+static Status settle_order(Packed *packed)
+{
+    Stored stored = packed->parts[PART_GROUPS];
+    uint8_t *groups = NULL;
+
+    TRY(check_stored(stored.entry, "I32", sizeof(uint32_t),
+                     (Shape){packed->codes.shape.columns, 1}));
+
+    Status status = stored_read(stored, &groups);
+    status = failed(status) ? status : use_groups(packed, groups);
+    free(groups);
+    return status;
+}
+
+static Status check_bias_is_empty(Stored stored, size_t rows)
+{
+    uint8_t *bias = NULL;
+
+    TRY(check_stored(stored.entry, "F16 BF16", sizeof(uint16_t), (Shape){rows, 1}));
+
+    Status status = stored_read(stored, &bias);
+    if (!failed(status) && !has_only(bias, stored.entry->size, 0)) {
+        status =
+            failure(STATUS_INVALID_ARGUMENT,
+                    "tensor '%.200s' is not zero, but config.json gives the model no such bias",
+                    stored.entry->name);
+    }
+    free(bias);
+    return status;
+}
+
+/* If none fits, the first one's fault is told. */
+static Status fit_any_scheme(Packed *packed, const Quantization *quantization, Shape shape)
+{
+    Status first = missing_part(packed, "scheme");
+
+    for (size_t index = 0; index < quantization->scheme_count; index++) {
+        Status status = fit_scheme(packed, quantization, &quantization->schemes[index], shape);
+
+        if (!failed(status)) {
+            return status;
+        }
+        first = index == 0 ? status : first;
+    }
+    return first;
+}
+
+Status packed_settle(Packed *packed, const Quantization *quantization, Shape shape)
+{
+    const Stored *parts = packed->parts;
+
+    if (parts[PART_CODES].entry == NULL || parts[PART_SCALES].entry == NULL) {
+        return missing_part(packed,
+                            parts[PART_CODES].entry == NULL ? "quantised weights" : "scales");
+    }
+
+    packed->zeros_lack_one = quantization->zeros_lack_one;
+    packed->divides_by_scales = quantization->divides_by_scales;
+    packed->has_transposed_scales = has_qweight(quantization);
+    TRY(fit_any_scheme(packed, quantization, shape));
+    TRY(parts[PART_EMPTY_BIAS].entry != NULL
+            ? check_bias_is_empty(parts[PART_EMPTY_BIAS], shape.rows)
+            : success());
+    return parts[PART_GROUPS].entry != NULL ? settle_order(packed) : success();
+}
+
+void packed_free(Packed *packed)
+{
+    free(packed->input_order);
+    packed->input_order = NULL;
+}

@@ -1,0 +1,56 @@
+/*
+ * A matrix that was saved quantised: several tensors, in the layout of whichever library wrote
+ * them. They are matched and checked here, and packed_rows.h reads them.
+ */
+#pragma once
+
+#include "loader/files/shards.h"
+#include "loader/quantized/bit_grid.h"
+#include "loader/quantized/quantization.h"
+
+typedef enum {
+    PART_CODES,
+    PART_SCALES,
+    PART_ZEROS,
+    PART_GROUPS,     /* The group of each input, under act-order. */
+    PART_EMPTY_BIAS, /* AutoGPTQ saves one for a projection that has none. */
+    PART_COUNT,
+} PackedPart;
+
+typedef struct {
+    Shard *shard;
+    const SafetensorsEntry *entry; /* NULL if there is no such tensor. */
+} Stored;
+
+typedef struct {
+    Stored parts[PART_COUNT];
+
+    /* From packed_settle. */
+    WeightFormat format;
+    BitGrid codes;
+    BitGrid zeros;
+    bool zeros_lack_one;
+    bool has_transposed_scales;
+    bool divides_by_scales; /* The format's scales are then the reciprocals, in float32. */
+    DType stored_scale_dtype;
+    Shape scale_shape;
+    size_t group_rows;
+    uint32_t *input_order; /* As in ModuleData. */
+} Packed;
+
+/* `suffix` follows the name of a matrix's module. False if the tensor is no such part. */
+bool packed_find_part(const Quantization *quantization, const char *suffix,
+                      const SafetensorsEntry *entry, PackedPart *part);
+
+/* Whether a tensor only serves to quantise activations, or repeats what the config says. */
+bool packed_is_unused(const Quantization *quantization, const char *name);
+
+/* NULL if it has no tensors, and else one of their names. */
+const char *packed_name(const Packed *packed);
+
+/* Once it has all its parts. Free it whether or not this succeeds. */
+Status packed_settle(Packed *packed, const Quantization *quantization, Shape shape);
+void packed_free(Packed *packed);
+
+/* The caller frees `data`, whether or not this succeeds. */
+Status stored_read(Stored stored, uint8_t **data);

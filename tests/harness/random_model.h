@@ -1,0 +1,20 @@
+/* Models and adapters made in memory, of random shapes. They last until the test ends. */
+#pragma once
+
+#include "loader/adapter/adapter_data.h"
+#include "loader/model/model_data.h"
+
+/* Small, with odd sizes. */
+ModelConfig random_config(void);
+
+/* A config with these sizes, and no biases, window or head norms. */
+ModelConfig plain_config(size_t hidden_size, size_t query_heads, size_t kv_heads, size_t head_size);
+
+ModelData random_model(const ModelConfig *config, DType dtype);
+
+/* Replaces most matrices with quantised ones, of several formats and some in act-order. */
+void quantize_randomly(ModelData *model);
+
+/* With all that an adapter can have; and with LoRA on the projections alone. */
+AdapterData random_adapter(const ModelConfig *config);
+AdapterData random_lora(const ModelConfig *config, size_t rank);

@@ -1,0 +1,49 @@
+/* An engine with a back end of its own, made from data in memory. */
+#pragma once
+
+#include "worker/engine/adapters/swap_in.h"
+
+Status rig_open(const char *device, size_t threads, const ModelData *model,
+                const EngineOptions *options, Engine **engine);
+
+/* Accepts NULL. */
+void rig_close(Engine *engine);
+
+/*
+ * As --adapter-memory and --adapter-host-memory, in bytes. Call it at most once, before any load.
+ * Without it there is no budget and no arena, as in the C library.
+ */
+Status rig_set_adapter_memory(Engine *engine, size_t device_bytes, size_t host_bytes);
+
+/* Rows can then use it by its digest's handle. It is pinned. */
+Status rig_load_adapter(Engine *engine, const AdapterData *adapter);
+
+/* The same without the pin. A row may use it only while it is resident. */
+Status rig_load_evictable(Engine *engine, const AdapterData *adapter);
+
+Status rig_unload_adapter(Engine *engine, const AdapterData *adapter);
+
+bool rig_is_resident(const Engine *engine, const AdapterData *adapter);
+
+/* Fails unless it is resident, and neither pinned nor held by a sequence. */
+Status rig_evict(Engine *engine, const AdapterData *adapter);
+
+/*
+ * An evicted adapter's return, in the steps that a worker takes. The first and the last are for the
+ * thread that runs the passes. The copy, which is all of the work, may run on another meanwhile:
+ *
+ *   rig_begin_return   makes room, and finds the image; without one it packs `adapter` again
+ *   rig_copy_return    copies it to the device, and waits; it suits pthread_create
+ *   rig_end_return     makes it resident, and reports any failure
+ */
+typedef struct {
+    Engine *engine;
+    AdapterRead read; /* Its `seconds` are those of the copy. */
+} RigReturn;
+
+Status rig_begin_return(Engine *engine, const AdapterData *adapter, RigReturn *returning);
+void *rig_copy_return(void *returning);
+Status rig_end_return(RigReturn *returning);
+
+/* All three on this thread. */
+Status rig_return(Engine *engine, const AdapterData *adapter);

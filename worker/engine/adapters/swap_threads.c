@@ -1,0 +1,190 @@
+#include "worker/engine/adapters/swap_threads.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+enum {
+    READERS = 2 /* So that one slow file does not hold up the rest. */
+};
+
+/* Versions that wait, and the threads that serve them. */
+typedef struct {
+    pthread_t threads[READERS];
+    size_t thread_count;
+
+    pthread_mutex_t mutex;
+    pthread_cond_t wake;
+    STAILQ_HEAD(, AdapterVersion) versions;
+    bool is_stopping;
+} Line;
+
+struct Returns {
+    Engine *engine;
+    Loop *loop;
+    ReadAgain read_again;
+    void *context;
+
+    /* An image takes milliseconds, so it must not wait behind files. The CPU has no images. */
+    Line for_images;
+    Line for_files;
+};
+
+typedef struct {
+    AdapterVersion *version;
+    AdapterRead *read;
+} Admission;
+
+static void enqueue(Line *line, AdapterVersion *version)
+{
+    pthread_mutex_lock(&line->mutex);
+    STAILQ_INSERT_TAIL(&line->versions, version, read_link);
+    pthread_cond_signal(&line->wake);
+    pthread_mutex_unlock(&line->mutex);
+}
+
+/* NULL once it is stopping and nothing waits. */
+static AdapterVersion *dequeue(Line *line)
+{
+    pthread_mutex_lock(&line->mutex);
+    while (STAILQ_EMPTY(&line->versions) && !line->is_stopping) {
+        pthread_cond_wait(&line->wake, &line->mutex);
+    }
+
+    AdapterVersion *version = STAILQ_FIRST(&line->versions);
+    if (version != NULL) {
+        STAILQ_REMOVE_HEAD(&line->versions, read_link);
+    }
+    pthread_mutex_unlock(&line->mutex);
+    return version;
+}
+
+/* On the engine's thread. */
+static void start_reading(void *context, AdapterVersion *version)
+{
+    Returns *returns = context;
+
+    enqueue(returns->for_images.thread_count > 0 ? &returns->for_images : &returns->for_files,
+            adapter_retain(version));
+}
+
+static Status admit_job(Engine *engine, void *argument)
+{
+    Admission *admission = argument;
+
+    engine_admit_return(engine, admission->version, admission->read);
+    return success();
+}
+
+static Status finish_job(Engine *engine, void *read)
+{
+    return engine_finish_copy(engine, read);
+}
+
+static Status end_job(Engine *engine, void *read)
+{
+    engine_end_arrival(engine, read);
+    return success();
+}
+
+static void bring_back(const Returns *returns, AdapterVersion *version, AdapterRead *read)
+{
+    loop_interject(returns->loop, admit_job, &(Admission){version, read});
+
+    if (has_arrival(read)) {
+        engine_copy_adapter(returns->engine, read);
+        loop_interject(returns->loop, finish_job, read);
+        engine_keep_image(returns->engine, read);
+        loop_interject(returns->loop, end_job, read);
+    }
+    engine_free_read(returns->engine, read);
+}
+
+static void *recall_images(void *argument)
+{
+    Returns *returns = argument;
+
+    for (AdapterVersion *version = NULL; (version = dequeue(&returns->for_images)) != NULL;) {
+        AdapterRead read;
+
+        if (engine_recall_adapter(returns->engine, version, &read)) {
+            bring_back(returns, version, &read);
+        } else {
+            enqueue(&returns->for_files, version);
+        }
+    }
+    return NULL;
+}
+
+static void *read_files(void *argument)
+{
+    Returns *returns = argument;
+
+    for (AdapterVersion *version = NULL; (version = dequeue(&returns->for_files)) != NULL;) {
+        AdapterRead read = returns->read_again(returns->context, version);
+
+        bring_back(returns, version, &read);
+    }
+    return NULL;
+}
+
+static void init_line(Line *line)
+{
+    *line = (Line){.mutex = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
+    STAILQ_INIT(&line->versions);
+}
+
+static Status start_line(Returns *returns, Line *line, size_t count, void *(*serve)(void *))
+{
+    for (; line->thread_count < count; line->thread_count++) {
+        int error = pthread_create(&line->threads[line->thread_count], NULL, serve, returns);
+        if (error != 0) {
+            return status_from_errno(error, "starting the adapters' threads");
+        }
+    }
+    return success();
+}
+
+static void stop_line(Line *line)
+{
+    pthread_mutex_lock(&line->mutex);
+    line->is_stopping = true;
+    pthread_cond_broadcast(&line->wake);
+    pthread_mutex_unlock(&line->mutex);
+
+    for (size_t index = 0; index < line->thread_count; index++) {
+        pthread_join(line->threads[index], NULL);
+    }
+}
+
+static Status attach_job(Engine *engine, void *returns)
+{
+    engine_set_reloader(engine, start_reading, returns);
+    return success();
+}
+
+Status returns_start(Engine *engine, Loop *loop, ReadAgain read_again, void *context,
+                     Returns **started)
+{
+    bool has_images = engine_info(engine)->model.backend->has_own_memory;
+    Returns *returns = *started = malloc(sizeof *returns);
+    if (returns == NULL) {
+        return out_of_memory("the adapters' threads");
+    }
+
+    *returns = (Returns){engine, loop, read_again, context};
+    init_line(&returns->for_images);
+    init_line(&returns->for_files);
+
+    TRY(start_line(returns, &returns->for_images, has_images ? 1 : 0, recall_images));
+    TRY(start_line(returns, &returns->for_files, READERS, read_files));
+    return loop_call(loop, attach_job, returns);
+}
+
+void returns_stop(Returns *returns)
+{
+    if (returns != NULL) {
+        stop_line(&returns->for_images); /* First, since it hands versions on. */
+        stop_line(&returns->for_files);
+        free(returns);
+    }
+}

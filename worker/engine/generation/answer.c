@@ -1,0 +1,335 @@
+#include "worker/engine/generation/answer.h"
+
+#include <math.h>
+
+#include "common/system.h"
+
+enum {
+    CACHE_LINE_SIZE = 64,
+    GUIDE_MASKS = 3, /* The answer's own mask, and a guide's working space. */
+};
+
+static size_t generated_count(const Answer *answer)
+{
+    return answer->stream.sequence.tokens.own.count;
+}
+
+static TextStream start_text(const Prompt *prompt)
+{
+    TextStream text = {
+        .decoder = text_decoder_start(prompt->vocabulary, prompt->tokens, prompt->token_count),
+        .stops = prompt->stop.strings,
+        .stop_count = prompt->stop.string_count,
+        .includes_stop = prompt->stop.includes_stop,
+    };
+
+    text.decoder.special_tokens = prompt->special_tokens;
+    text.decoder.strips_space &= prompt->constraint == NULL; /* A constraint counts every byte. */
+    if (prompt->syntax != NULL) {
+        text_stream_follow(&text, prompt->syntax);
+    }
+    return text;
+}
+
+void answer_start(Answer *answer, const Prompt *prompt, SharedPrompt *shared)
+{
+    answer->prompt = *prompt;
+
+    /* Without a seed, each draw would be a system call on the engine's thread. */
+    if (!prompt->sampling.has_seed && prompt->sampling.temperature > 0) {
+        answer->prompt.sampling.has_seed = true;
+        answer->prompt.sampling.seed = system_random();
+    }
+
+    answer->stream.sequence.tokens = (Tokens){prompt->tokens, prompt->token_count};
+    answer->stream.page_keys = &shared->page_keys;
+    answer->stream.priority = prompt->priority;
+    answer->stream.scores_prompt = prompt->scores_prompt;
+    answer->stream.sequence.scope = prompt->scope;
+    if (prompt->vocabulary != NULL) {
+        answer->text = start_text(prompt);
+    }
+
+    drafter_start(&answer->drafter, prompt, &shared->index);
+    answer->mask = mask_start(&answer->prompt, &shared->masks);
+    answer->biases = (const TokenBias *)shared->biases->data;
+    answer->bias_count = shared->biases->size / sizeof(TokenBias);
+    answer->adjustments = shared->adjustments;
+}
+
+size_t answer_running_size(const EngineInfo *info, const Prompt *prompt)
+{
+    size_t vocab_size = info->limits.vocab_size;
+    size_t page_table = 2 * divide_up(prompt->token_count, PAGE_TOKENS) * sizeof(uint32_t);
+    size_t masks = GUIDE_MASKS + (info->speculates ? MAX_DRAFT : 0);
+
+    return page_table + adjustments_size(&prompt->penalties, prompt->token_count, vocab_size) +
+           (prompt->constraint != NULL ? masks * mask_size(vocab_size) : 0);
+}
+
+void answer_free_running_state(Answer *answer)
+{
+    if (answer->owns_adjustments) {
+        adjustments_free(&answer->adjustments);
+    }
+    mask_free(&answer->mask);
+    drafter_free(&answer->drafter);
+}
+
+void answer_free(Answer *answer)
+{
+    answer_free_running_state(answer);
+    text_stream_free(&answer->text);
+    buffer_free(&answer->news_text);
+}
+
+size_t answer_adjustment_count(const Answer *answer)
+{
+    return answer->bias_count + answer->adjustments.counts.count;
+}
+
+/* Field by field, which is several times as fast as zeroing a whole row and copying it. */
+void answer_describe_row(const Work *work, PassRow *row)
+{
+    static const OutputSettings greedy;
+    const Answer *answer = (const Answer *)work->stream;
+    const Prompt *prompt = &answer->prompt;
+    Sequence *sequence = &work->stream->sequence;
+
+    row->sequence = sequence;
+    row->token_count = work->count;
+    row->output_count = work->output_count;
+    row->draft_count = 0;
+    row->logits = NULL;
+    row->scoring = greedy;
+    row->scoring.top_count = prompt->prompt_top_count;
+
+    if (sequence->length + work->count < tokens_count(&sequence->tokens)) {
+        row->newest = greedy;
+        return;
+    }
+    row->newest.sampling = prompt->sampling;
+    row->newest.mask = answer->mask.bits;
+    row->newest.biases = answer->biases;
+    row->newest.bias_count = answer->bias_count;
+    row->newest.adjustments = (const LogitAdjustment *)answer->adjustments.list.data;
+    row->newest.adjustment_count = answer->adjustments.counts.count;
+    row->newest.top_count = prompt->top_count;
+}
+
+/* How many more tokens it may get. The last that fits the pool is sampled, but never computed. */
+static size_t room_left(const Answer *answer, const EngineInfo *info)
+{
+    size_t most = answer->prompt.stop.max_tokens;
+    size_t room = smaller(info->max_context, info->limits.context + 1) -
+                  tokens_count(&answer->stream.sequence.tokens);
+
+    return most > 0 ? smaller(room, most - generated_count(answer)) : room;
+}
+
+static Finish finish_after(const Answer *answer, const EngineInfo *info, uint32_t token)
+{
+    if (prompt_ends_at(&answer->prompt, token)) {
+        return FINISH_STOP;
+    }
+    return room_left(answer, info) == 0 ? FINISH_LENGTH : FINISH_NONE;
+}
+
+static Status add_text(Answer *answer, uint32_t token, Finish finish)
+{
+    const StopRules *stop = &answer->prompt.stop;
+    TextStream *text = &answer->text;
+
+    /*
+     * A token that ends the answer is no part of its text, even where it is an ordinary word. One
+     * that the decoder skips can go in all the same, and may complete a stop string.
+     */
+    bool goes_in =
+        finish != FINISH_STOP || stop->includes_stop || text_decoder_skips(&text->decoder, token);
+
+    return text_stream_push(text, goes_in ? &token : NULL,
+                            finish == FINISH_STOP || finish == FINISH_LENGTH);
+}
+
+/* Only a stop string makes the text decide whether the answer is in the next pass. */
+static Status look_for_stops(Answer *answer, uint32_t token, Finish *finish)
+{
+    const Prompt *prompt = &answer->prompt;
+    size_t index = answer->news.token_count;
+
+    answer->text.ignores_stops = generated_count(answer) <= prompt->stop.min_tokens;
+    TRY(add_text(answer, token, *finish));
+
+    Text released = text_stream_released(&answer->text);
+    answer->news_text.size = index > 0 ? answer->news_text.size : 0;
+    TRY(buffer_append(&answer->news_text, released.data, released.size));
+    answer->text_ends[index] = answer->news_text.size;
+
+    bool is_cut_short = prompt->constraint != NULL && !prompt->constraint->allows_free_text;
+    if (answer->text.stopped) {
+        *finish = is_cut_short ? FINISH_LENGTH : FINISH_STOP;
+    }
+    return success();
+}
+
+static Status penalize(Answer *answer, uint32_t token)
+{
+    const Penalties *penalties = &answer->prompt.penalties;
+
+    if (!penalties_follow_answer(penalties)) {
+        return success();
+    }
+    if (!answer->owns_adjustments) {
+        Adjustments shared = answer->adjustments;
+
+        answer->adjustments = (Adjustments){0};
+        answer->owns_adjustments = true;
+        TRY(adjustments_copy(&shared, &answer->adjustments));
+    }
+    return adjustments_add_generated(&answer->adjustments, penalties, token);
+}
+
+static Status add_token(Answer *answer, const EngineInfo *info, uint32_t token)
+{
+    TRY(id_list_push(&answer->stream.sequence.tokens.own, token));
+    TRY(penalize(answer, token));
+
+    Finish finish = finish_after(answer, info, token);
+    if (answer->prompt.stop.string_count > 0) {
+        TRY(look_for_stops(answer, token, &finish));
+    }
+
+    answer->news.token_count++;
+    answer->news.finish = finish;
+    return success();
+}
+
+static void prefetch(const void *start, const void *end)
+{
+    for (const char *line = start; line < (const char *)end; line += CACHE_LINE_SIZE) {
+        __builtin_prefetch(line);
+    }
+}
+
+void answer_prefetch(const Answer *answer)
+{
+    if (answer != NULL) {
+        prefetch(&answer->stream, &answer->stream.chunk);
+        prefetch(&answer->prompt, &answer->drafter.history);
+    }
+}
+
+void answer_prefetch_lists(const Answer *answer)
+{
+    if (answer != NULL) {
+        const Sequence *sequence = &answer->stream.sequence;
+
+        __builtin_prefetch(sequence->tokens.own.items + sequence->tokens.own.count);
+        __builtin_prefetch(sequence->pages.items);
+    }
+}
+
+/*
+ * The output after a drafted token counts if that token was sampled. If its logits are not finite,
+ * the next pass computes the token again, and fails as it would have without the draft.
+ */
+static bool was_drafted_right(const News *news, const PassRow *row)
+{
+    size_t last = news->token_count - 1;
+
+    return last < row->draft_count && news->tokens[last].token == row->draft[last].token &&
+           !isnan(news->tokens[last + 1].logprob);
+}
+
+Status answer_accept(Answer *answer, Batcher *batcher, const EngineInfo *info, const PassRow *row)
+{
+    const Sequence *sequence = &answer->stream.sequence;
+    News *news = &answer->news;
+
+    batcher_advance(batcher, &answer->stream, row->token_count - row->draft_count);
+
+    /* Only the output of the sequence's last token has no known token to score. */
+    bool has_caught_up = sequence->length == tokens_count(&sequence->tokens);
+    news->scores = row->outputs;
+    news->score_count = row->output_count - row->draft_count - has_caught_up;
+    news->tokens = row->outputs + news->score_count;
+
+    if (!has_caught_up) {
+        return success();
+    }
+    if (answer->prompt.is_prompt_only) {
+        news->finish = FINISH_LENGTH;
+        return success();
+    }
+
+    TRY(add_token(answer, info, news->tokens[0].token));
+    while (news->finish == FINISH_NONE && was_drafted_right(news, row)) {
+        batcher_advance(batcher, &answer->stream, 1);
+        TRY(add_token(answer, info, news->tokens[news->token_count].token));
+    }
+    return success();
+}
+
+static Status run_mask_job(MaskJob *job)
+{
+    Answer *answer = answer_of_job(job);
+
+    TRY(mask_advance(&answer->mask, answer->mask_advance.token, answer->mask_advance.count,
+                     answer->mask_advance.length));
+    TRY(history_index_answer(&answer->drafter.history));
+    return drafter_draft(&answer->drafter, &answer->mask, &answer->adjustments);
+}
+
+Status answer_prepare_next(Answer *answer, const EngineInfo *info, DraftLimits limits)
+{
+    const IdList *tokens = &answer->stream.sequence.tokens.own;
+    uint32_t token = tokens->items[tokens->count - 1];
+    size_t count = answer->news.token_count;
+
+    /* A pass yields one token more than its draft has. */
+    limits.count = smaller(limits.count, room_left(answer, info) - 1);
+    drafter_learn(&answer->drafter, tokens->items + tokens->count - count, count);
+    TRY(drafter_prepare(&answer->drafter, tokens, limits));
+
+    if (answer_is_guided(answer)) {
+        answer->mask_job.run = run_mask_job;
+        answer->mask_advance.token = token;
+        answer->mask_advance.count = count;
+        answer->mask_advance.length = generated_count(answer);
+        return success();
+    }
+
+    TRY(mask_advance(&answer->mask, token, count, generated_count(answer)));
+    return drafter_draft(&answer->drafter, &answer->mask, &answer->adjustments);
+}
+
+Status answer_tell(Answer *answer, size_t index, Output *output)
+{
+    const News *news = &answer->news;
+
+    *output = (Output){
+        .scores = news->scores,
+        .score_count = index == 0 ? news->score_count : 0,
+        .sampled = index < news->token_count ? &news->tokens[index] : NULL,
+        .finish = index + 1 >= news->token_count ? news->finish : FINISH_NONE,
+        .stop = answer->text.met_stop,
+        .cached_tokens = answer->stream.cached_tokens,
+    };
+    if (index == 0 && !answer_is_guided(answer)) {
+        TRY(history_index_answer(&answer->drafter.history));
+    }
+    if (output->sampled == NULL || answer->prompt.vocabulary == NULL) {
+        return success();
+    }
+
+    if (answer->prompt.stop.string_count > 0) {
+        size_t start = index > 0 ? answer->text_ends[index - 1] : 0;
+
+        output->text = (Text){answer->news_text.data + start, answer->text_ends[index] - start};
+        return success();
+    }
+
+    TRY(add_text(answer, output->sampled->token, output->finish));
+    output->text = text_stream_released(&answer->text);
+    return success();
+}

@@ -1,0 +1,25 @@
+/* Serves HTTP, with a thread for each connection. It knows nothing of the routes. */
+#pragma once
+
+#include "worker/http/server/request.h"
+
+typedef struct HttpServer HttpServer;
+
+typedef struct {
+    Serving *serving;
+    void (*handle)(HttpRequest *request); /* It must respond. */
+    bool (*is_probe)(const char *path);   /* Those are outside the budgets. */
+    unsigned idle_seconds;                /* Zero: for ever. */
+    Origins origins;
+} HttpOptions;
+
+/* An IPv6 host has brackets. With port 0, http_server_port says which one was taken. */
+Status http_server_start(const char *host, int port, const HttpOptions *options,
+                         HttpServer **server);
+int http_server_port(const HttpServer *server);
+
+/*
+ * Lets requests run until `closing_time`, by system_seconds. Then it closes every connection, and
+ * waits for their handlers to return. Accepts NULL.
+ */
+void http_server_stop(HttpServer *server, double closing_time);

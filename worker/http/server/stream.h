@@ -1,0 +1,22 @@
+/*
+ * A response of server-sent events. libmicrohttpd sends its headers and its end. What lies between
+ * is written straight to the socket, because the library writes only on the connection's thread.
+ */
+#pragma once
+
+#include "worker/http/server/request.h"
+
+void http_respond_with_events(HttpRequest *request, HttpStream stream);
+
+/* The rest is for the stream's `run`, and for whoever stands in for it. */
+
+/* Sends what the socket takes at once, and keeps the rest. Nothing may be left from before. */
+Status stream_send(HttpRequest *request, Text events);
+
+static inline bool stream_is_flushed(const HttpRequest *request)
+{
+    return request->unsent.size == 0;
+}
+
+/* Waits until the rest is sent. It fails if the client takes nothing for the idle timeout. */
+Status stream_flush(HttpRequest *request);

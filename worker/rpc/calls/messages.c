@@ -1,0 +1,200 @@
+#include "worker/rpc/calls/messages.h"
+
+#include <malloc.h>
+#include <stdlib.h>
+#include <zlib.h>
+
+#include "worker/rpc/calls/plumbing.h"
+
+/*
+ * What decoding may allocate. A token of one byte becomes four, and the allowance has room for some
+ * 50,000 rows or chat messages besides. Without it, each two bytes could ask for two hundred.
+ */
+#define DECODING_FACTOR 5
+#define DECODING_ALLOWANCE (16 * MEBIBYTE)
+#define MALLOC_OVERHEAD 16
+
+#define TRIMMING_SIZE (32 * MEBIBYTE)
+#define GZIP_OR_DEFLATE (MAX_WBITS + 32) /* zlib then tells them apart by their headers. */
+
+Status message_encode(const ProtobufCMessage *message, grpc_byte_buffer **encoded)
+{
+    /* Our own malloc, because gRPC's aborts when it fails. */
+    size_t size = protobuf_c_message_get_packed_size(message);
+    uint8_t *bytes = malloc(size + 1);
+    if (bytes == NULL) {
+        return out_of_memory("a response");
+    }
+
+    protobuf_c_message_pack(message, bytes);
+    grpc_slice slice = grpc_slice_new(bytes, size, free);
+    *encoded = grpc_raw_byte_buffer_create(&slice, 1);
+    grpc_slice_unref(slice);
+    return success();
+}
+
+/* Two copies exist at a time: gRPC's pieces and their join, and then that and the decoded one. */
+Status message_admit(const Expectation *expected, size_t size)
+{
+    if (size > expected->largest) {
+        return failure(STATUS_RESOURCE_EXHAUSTED, "the %s is over the limit of %zu bytes",
+                       expected->type->short_name, expected->largest);
+    }
+    return charge_cover(expected->charge, 2 * size);
+}
+
+static Status join_pieces(const grpc_slice_buffer *pieces, const Expectation *expected,
+                          Buffer *bytes)
+{
+    TRY(message_admit(expected, pieces->length));
+    TRY(buffer_reserve(bytes, pieces->length));
+
+    for (size_t index = 0; index < pieces->count; index++) {
+        Text piece = text_of_slice(&pieces->slices[index]);
+        TRY(buffer_append(bytes, piece.data, piece.size));
+    }
+    return success();
+}
+
+/* Without `bytes`, it only counts. It stops soon after `largest`. */
+static Status run_inflater(z_stream *inflater, const grpc_slice_buffer *pieces, size_t largest,
+                           Buffer *bytes)
+{
+    uint8_t part[16 * KIBIBYTE];
+    size_t next = 0;
+    int result = Z_OK;
+
+    while (result == Z_OK && inflater->total_out <= largest) {
+        while (inflater->avail_in == 0 && next < pieces->count) {
+            Text piece = text_of_slice(&pieces->slices[next++]);
+            inflater->next_in = (uint8_t *)piece.data;
+            inflater->avail_in = (unsigned)piece.size;
+        }
+
+        inflater->next_out = part;
+        inflater->avail_out = sizeof part;
+        result = inflate(inflater, Z_NO_FLUSH);
+        if (bytes != NULL) {
+            TRY(buffer_append(bytes, part, sizeof part - inflater->avail_out));
+        }
+    }
+
+    if (result == Z_MEM_ERROR) {
+        return out_of_memory("a compressed message");
+    }
+    return result == Z_OK || result == Z_STREAM_END
+               ? success()
+               : failure(STATUS_INVALID_ARGUMENT, "the message cannot be decompressed");
+}
+
+/* The first run finds the size, so a message that inflates too far is refused at no cost. */
+static Status measure_and_inflate(z_stream *inflater, const grpc_slice_buffer *pieces,
+                                  const Expectation *expected, Buffer *bytes)
+{
+    TRY(message_admit(expected, pieces->length));
+    TRY(run_inflater(inflater, pieces, expected->largest, NULL));
+    TRY(message_admit(expected, inflater->total_out));
+    TRY(buffer_reserve(bytes, inflater->total_out));
+
+    inflateReset(inflater);
+    inflater->avail_in = 0;
+    return run_inflater(inflater, pieces, expected->largest, bytes);
+}
+
+/* gRPC would inflate a message to any size. */
+static Status inflate_pieces(const grpc_slice_buffer *pieces, const Expectation *expected,
+                             Buffer *bytes)
+{
+    z_stream inflater = {0};
+
+    if (inflateInit2(&inflater, GZIP_OR_DEFLATE) != Z_OK) {
+        return out_of_memory("a compressed message");
+    }
+
+    Status status = measure_and_inflate(&inflater, pieces, expected, bytes);
+    inflateEnd(&inflater);
+    return status;
+}
+
+typedef struct {
+    Charge *charge;
+    size_t used;
+    size_t most;
+    Status status;
+} Allowance;
+
+static void *allocate_within(void *context, size_t size)
+{
+    Allowance *allowance = context;
+
+    allowance->used += size + MALLOC_OVERHEAD;
+    allowance->status =
+        allowance->used <= allowance->most
+            ? charge_cover(allowance->charge, allowance->used)
+            : failure(STATUS_RESOURCE_EXHAUSTED, "the message has too many parts to decode");
+    if (failed(allowance->status)) {
+        return NULL;
+    }
+
+    void *memory = malloc(size);
+    if (memory == NULL) {
+        allowance->status = out_of_memory("a message");
+    }
+    return memory;
+}
+
+static void free_within(void *context, void *memory)
+{
+    (void)context;
+    free(memory);
+}
+
+static Status unpack(Text bytes, const Expectation *expected, ProtobufCMessage **message)
+{
+    Allowance allowance = {expected->charge, .used = bytes.size,
+                           .most = (1 + DECODING_FACTOR) * bytes.size + DECODING_ALLOWANCE};
+    ProtobufCAllocator allocator = {allocate_within, free_within, &allowance};
+
+    *message = protobuf_c_message_unpack(expected->type, &allocator, bytes.size,
+                                         (const uint8_t *)bytes.data);
+    if (*message != NULL) {
+        return success();
+    }
+    TRY(allowance.status);
+    return failure(STATUS_INVALID_ARGUMENT, "the message is no valid %s",
+                   expected->type->short_name);
+}
+
+/* malloc would keep the pages of so many small pieces, in the arena of each thread that read some.
+ */
+static void free_pieces(grpc_byte_buffer *encoded)
+{
+    size_t size = grpc_byte_buffer_length(encoded);
+
+    grpc_byte_buffer_destroy(encoded);
+    if (size >= TRIMMING_SIZE) {
+        malloc_trim(0);
+    }
+}
+
+Status message_decode(grpc_byte_buffer *encoded, const Expectation *expected,
+                      ProtobufCMessage **message)
+{
+    const grpc_slice_buffer *pieces = &encoded->data.raw.slice_buffer;
+    Buffer bytes = {0};
+    Status status = encoded->data.raw.compression == GRPC_COMPRESS_NONE
+                        ? join_pieces(pieces, expected, &bytes)
+                        : inflate_pieces(pieces, expected, &bytes);
+
+    free_pieces(encoded);
+    if (!failed(status)) {
+        status = unpack(text_of_buffer(&bytes), expected, message);
+    }
+    buffer_free(&bytes);
+    return status;
+}
+
+void message_free(ProtobufCMessage *message)
+{
+    protobuf_c_message_free_unpacked(message, NULL);
+}

@@ -1,0 +1,192 @@
+/*
+ * To wake a call's thread for each token costs more than to send it. So that thread parks, and the
+ * courier's sends for it. What would block or take long, the courier hands back: a client that is
+ * behind, a prompt's scores, and the call's end.
+ */
+#include "worker/rpc/methods/answers.h"
+
+#include <math.h>
+
+#include "worker/rpc/methods/logprobs.h"
+#include "worker/rpc/methods/reply.h"
+
+_Static_assert((int)FINISH_ERROR == (int)WIRE__GENERATE_RESPONSE__FINISH__FINISH_ERROR,
+               "Finish has the proto's numbers");
+
+typedef struct {
+    Call *call;
+    MemoryAccount *memory;
+    pthread_mutex_t mutex;
+    bool is_parked; /* Then the rest, and sending, are the courier's while it has the mutex. */
+
+    Exchange exchange;
+    const OutputEvent *event; /* Taken, and not yet sent; or NULL. */
+    size_t index;             /* Of its prompt. */
+    Status status;            /* Of the courier's last turn. */
+} Answers;
+
+static Status take_event(Answers *answers)
+{
+    return exchange_take(&answers->exchange, &answers->index, &answers->event);
+}
+
+static const Prompt *prompt_of_event(const Answers *answers)
+{
+    return &answers->exchange.prompts.items[answers->index];
+}
+
+/* Sends the event's tokens. The response has all else. */
+static Status start_sending_tokens(const Answers *answers, Wire__GenerateResponse response)
+{
+    const Prompt *prompt = prompt_of_event(answers);
+    const IdList *tokens = &answers->event->tokens;
+    Reply *reply = exchange_reply(&answers->exchange, answers->index);
+    Fingerprint fingerprint = exchange_fingerprint(&answers->exchange, answers->index);
+    LogprobList logprobs = {0};
+    Status status = success();
+
+    response.index = (uint32_t)answers->index;
+    response.system_fingerprint = string_to_wire(fingerprint.text);
+    response.n_tokens = tokens->count;
+    response.tokens = tokens->items;
+
+    if (prompt->wants_logprobs && tokens->count > 0) {
+        status = logprob_list_of_answer((const Sampled *)answers->event->sampled.data,
+                                        tokens->count, prompt->top_count, &logprobs);
+        response.n_logprobs = logprobs.count;
+        response.logprobs = logprobs.messages;
+    }
+    if (!failed(status)) {
+        status = reply != NULL ? reply_start_sending(answers->call, reply, &response)
+                               : call_start_sending(answers->call, &response.base);
+    }
+    logprob_list_free(&logprobs);
+    return status;
+}
+
+/* All of the event but its scores. */
+static Status start_sending_event(Answers *answers)
+{
+    Wire__GenerateResponse response = WIRE__GENERATE_RESPONSE__INIT;
+    const OutputEvent *event = answers->event;
+    Status status = success();
+
+    response.text = text_to_wire(text_of_buffer(&event->text));
+    if (event->finish != FINISH_NONE) {
+        response.finish = (Wire__GenerateResponse__Finish)event->finish;
+        response.prompt_tokens = (uint32_t)prompt_of_event(answers)->token_count;
+        response.cached_tokens = (uint32_t)event->cached_tokens;
+        response.stop_string = text_to_wire(event->stop);
+        response.code = (int32_t)event->status.code;
+        response.message = string_to_wire(event->status.message);
+    }
+
+    if (event->tokens.count > 0 || event->finish != FINISH_NONE) {
+        status = start_sending_tokens(answers, response);
+    }
+    answers->event = NULL;
+    return status;
+}
+
+/* On the courier's thread. */
+static Status send_without_waiting(Answers *answers, bool *has_sent_all)
+{
+    relay_gather(answers->call->relay);
+
+    while (!atomic_load(&answers->call->is_sending)) {
+        TRY(take_event(answers));
+        if (answers->event == NULL || answers->event->scores.size > 0 ||
+            mailbox_has_backlog(answers->exchange.mailbox)) {
+            *has_sent_all =
+                answers->event == NULL && !mailbox_has_backlog(answers->exchange.mailbox);
+            break;
+        }
+        TRY(start_sending_event(answers));
+    }
+    return success();
+}
+
+static void hear_news(void *context)
+{
+    Answers *answers = context;
+    bool has_sent_all = false;
+
+    pthread_mutex_lock(&answers->mutex);
+    if (answers->is_parked) {
+        memory_account_start(answers->memory);
+        answers->status = send_without_waiting(answers, &has_sent_all);
+        memory_tracker_set(NULL);
+        answers->is_parked = has_sent_all && answers->exchange.unfinished > 0;
+    }
+    if (!answers->is_parked) {
+        call_wake(answers->call);
+    }
+    pthread_mutex_unlock(&answers->mutex);
+}
+
+static void set_parked(Answers *answers, bool is_parked)
+{
+    pthread_mutex_lock(&answers->mutex);
+    answers->is_parked = is_parked;
+    pthread_mutex_unlock(&answers->mutex);
+}
+
+/* On the call's thread. A round takes each prompt's news once; the courier may have begun it. */
+static Status finish_round(Answers *answers)
+{
+    for (;;) {
+        TRY(call_finish_sending(answers->call));
+        if (answers->event == NULL) {
+            TRY(take_event(answers));
+        }
+        if (answers->event == NULL) {
+            return success();
+        }
+
+        TRY(logprobs_send_for_prompt(answers->call, answers->index, prompt_of_event(answers),
+                                     &answers->event->scores));
+        TRY(start_sending_event(answers));
+    }
+}
+
+static Status await_news(Answers *answers)
+{
+    memory_account_settle(answers->memory);
+
+    set_parked(answers, true);
+    Status status = call_wait(answers->call, INFINITY);
+    set_parked(answers, false);
+
+    return failed(status) ? status : answers->status;
+}
+
+static Status stream(Answers *answers, const Serving *serving, const Caller *caller)
+{
+    TRY(exchange_start(&answers->exchange, serving, caller));
+    memory_account_begin_answers(answers->memory, answers->exchange.prompts.count);
+
+    while (answers->exchange.unfinished > 0) {
+        TRY(mailbox_has_backlog(answers->exchange.mailbox) ? success() : await_news(answers));
+
+        /* The wake may also stand for news of prompts that the courier's round had passed. */
+        TRY(finish_round(answers));
+        TRY(finish_round(answers));
+    }
+    return success();
+}
+
+Status answers_stream(const Serving *serving, Call *call, Caller caller)
+{
+    MemoryAccount memory;
+    Answers answers = {call, &memory, PTHREAD_MUTEX_INITIALIZER};
+
+    caller.wake = hear_news;
+    caller.waiter = &answers;
+    charge_start_account(&memory, &serving->budgets->request_bytes);
+    Status status = memory_account_stop(stream(&answers, serving, &caller));
+
+    exchange_close(&answers.exchange);
+    memory_account_close(&memory);
+    pthread_mutex_destroy(&answers.mutex);
+    return status;
+}

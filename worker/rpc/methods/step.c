@@ -1,0 +1,244 @@
+/* Step and StepStream. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "worker/engine/step.h"
+#include "worker/model/prompts.h"
+#include "worker/rpc/methods/methods.h"
+#include "worker/rpc/methods/wire.h"
+
+/* Protobuf's own limit on a message, less room for the rows. */
+#define MAX_LOGITS_SIZE (2040 * MEBIBYTE)
+
+/* The most that a response spends on a row that succeeds, and on each output's token and logprob.
+ */
+#define ROW_RESULT_SIZE 48
+#define OUTPUT_SIZE 9
+
+/* Encodes the response, and does not wait for the client to take it. */
+typedef Status (*Responder)(Call *call, const ProtobufCMessage *response);
+
+/* A step, and the memory for its answer, which is all taken before the step changes anything. */
+typedef struct {
+    Step step;
+    char owner[MAX_OWNER_NAME + 1];
+    size_t output_count;
+    size_t logits_size;
+    Charge logits_charge;
+
+    Wire__RowResult *results;
+    Wire__RowResult **result_pointers;
+    uint32_t *tokens; /* Both have a place for each output. */
+    float *next_logprobs;
+} StepCall;
+
+static Status check_request(const Serving *serving, const Wire__StepRequest *request)
+{
+    if (request->epoch != 0 && request->epoch != serving->epoch) {
+        return failure(STATUS_FAILED_PRECONDITION,
+                       "epoch %" PRIu64 " is not this worker's, which is %" PRIu64
+                       ": it has restarted, and its sequences are gone",
+                       request->epoch, serving->epoch);
+    }
+    if ((unsigned)request->output > WIRE__STEP_REQUEST__OUTPUT__OUTPUT_LOGITS) {
+        return failure(STATUS_INVALID_ARGUMENT, "unknown 'output' %d", (int)request->output);
+    }
+    if ((unsigned)request->execution > WIRE__STEP_REQUEST__EXECUTION__EXECUTION_SEQUENTIAL) {
+        return failure(STATUS_INVALID_ARGUMENT, "unknown 'execution' %d", (int)request->execution);
+    }
+    return step_check_rows(serving->model->engine, request->n_rows);
+}
+
+static Status row_from_wire(const Call *call, const Wire__Row *wire, StepRow *row)
+{
+    *row = (StepRow){
+        .sequence_id = wire->sequence_id,
+        .adapter_handle = wire->adapter_handle,
+        .position = wire->position,
+        .tokens = wire->tokens,
+        .token_count = wire->n_tokens,
+        .sampling = sampling_from_wire(wire->sampling),
+        .allowed_tokens = text_from_wire(wire->allowed_tokens),
+        .output_count = wire->output_count,
+        .no_output = wire->no_output,
+        .has_activation = wire->activating_case == WIRE__ROW__ACTIVATING_ACTIVATION,
+        .scope.activation = wire->activation,
+    };
+    if (wire->position > 0) {
+        return success();
+    }
+    TRY(salt_of(text_from_wire(wire->cache_salt), &row->scope.salt));
+    return scope_set_caller(&row->scope, call_certificate(call), text_of(""));
+}
+
+/* A sequence that starts is a use of its adapter's names, which may have moved on by now. */
+static Status use_adapters(const Serving *serving, const Step *step)
+{
+    for (const StepRow *row = step->rows; row < step->rows + step->row_count; row++) {
+        TRY(row->position == 0 ? catalogue_use_handle(serving->catalogue, row->adapter_handle)
+                               : success());
+    }
+    return success();
+}
+
+static Status decode_step(const Serving *serving, Call *call, const Wire__StepRequest *request,
+                          StepCall *step_call)
+{
+    Step *step = &step_call->step;
+
+    TRY(check_request(serving, request));
+    TRY(string_from_wire(request->owner, "owner", MAX_OWNER_NAME, step_call->owner));
+    if (step_call->owner[0] == '\0') {
+        peer_become_owner(call->peer, serving->loop, step_call->owner);
+    }
+
+    *step = (Step){
+        .owner = step_call->owner,
+        .number = request->step_number,
+        .release_all = request->release_all,
+        .release = request->release,
+        .release_count = request->n_release,
+        .rows = calloc(request->n_rows + 1, sizeof(StepRow)),
+        .row_count = request->n_rows,
+        .sequential = request->execution == WIRE__STEP_REQUEST__EXECUTION__EXECUTION_SEQUENTIAL,
+    };
+    if (step->rows == NULL) {
+        return out_of_memory("a step");
+    }
+
+    for (size_t index = 0; index < step->row_count; index++) {
+        TRY(row_from_wire(call, request->rows[index], &step->rows[index]));
+    }
+    return step_count_outputs(serving->model->engine, step, &step_call->output_count);
+}
+
+static Status reserve_answer(const Serving *serving, Call *call, bool wants_logits,
+                             StepCall *step_call)
+{
+    Step *step = &step_call->step;
+    size_t outputs = step_call->output_count;
+
+    step_call->logits_size =
+        outputs * serving_engine_info(serving)->limits.vocab_size * sizeof(float);
+    if (wants_logits && step_call->logits_size > MAX_LOGITS_SIZE) {
+        return failure(STATUS_RESOURCE_EXHAUSTED,
+                       "the logits of %zu outputs are over the limit of %zu MiB in a message",
+                       outputs, MAX_LOGITS_SIZE / MEBIBYTE);
+    }
+
+    /* The logits are held twice: as the pass leaves them, and in the response. */
+    size_t held_size = wants_logits ? step_call->logits_size : 0;
+    TRY(charge_cover(&step_call->logits_charge, held_size));
+    TRY(call_reserve(call, held_size + step->row_count * ROW_RESULT_SIZE + outputs * OUTPUT_SIZE));
+
+    step->outputs = calloc(outputs + 1, sizeof *step->outputs);
+    step->logits = wants_logits ? malloc(step_call->logits_size + 1) : NULL;
+    step_call->results = calloc(step->row_count + 1, sizeof *step_call->results);
+    step_call->result_pointers = calloc(step->row_count + 1, sizeof(Wire__RowResult *));
+    step_call->tokens = calloc(outputs + 1, sizeof *step_call->tokens);
+    step_call->next_logprobs = calloc(outputs + 1, sizeof *step_call->next_logprobs);
+
+    if (step->outputs == NULL || (wants_logits && step->logits == NULL) ||
+        step_call->results == NULL || step_call->result_pointers == NULL ||
+        step_call->tokens == NULL || step_call->next_logprobs == NULL) {
+        return out_of_memory("a step");
+    }
+    return success();
+}
+
+static void row_to_wire(const StepCall *step_call, const StepRow *row, Wire__RowResult *result)
+{
+    const Sampled *outputs = step_call->step.outputs + row->first_output;
+    size_t count = failed(row->status) ? 0 : step_row_outputs(row);
+
+    wire__row_result__init(result);
+    result->code = (int32_t)row->status.code;
+    result->message = string_to_wire(row->status.message);
+    result->length = (uint32_t)row->length;
+    result->cached_tokens = (uint32_t)row->cached_tokens;
+    if (count == 0) {
+        return;
+    }
+
+    result->token = outputs[count - 1].token;
+    result->logprob = outputs[count - 1].logprob;
+    result->n_tokens = count;
+    result->tokens = step_call->tokens + row->first_output;
+    result->n_next_logprobs = count - 1;
+    result->next_logprobs = step_call->next_logprobs + row->first_output;
+
+    for (size_t index = 0; index < count; index++) {
+        result->tokens[index] = outputs[index].token;
+        result->next_logprobs[index] = outputs[index].scored.logprob;
+    }
+}
+
+static Status answer_step(const Serving *serving, Call *call, const StepCall *step_call,
+                          Responder respond)
+{
+    const Step *step = &step_call->step;
+
+    for (size_t index = 0; index < step->row_count; index++) {
+        row_to_wire(step_call, &step->rows[index], &step_call->results[index]);
+        step_call->result_pointers[index] = &step_call->results[index];
+        record_note_failure(&call->record, &step->rows[index].status);
+    }
+
+    Wire__Logits logits = WIRE__LOGITS__INIT;
+    logits.rows = (uint32_t)step_call->output_count;
+    logits.vocab = (uint32_t)serving_engine_info(serving)->limits.vocab_size;
+    logits.data = (ProtobufCBinaryData){step_call->logits_size, (uint8_t *)step->logits};
+
+    Wire__StepResponse response = WIRE__STEP_RESPONSE__INIT;
+    response.n_rows = step->row_count;
+    response.rows = step_call->result_pointers;
+    response.logits = step->logits != NULL ? &logits : NULL;
+    response.forward_passes = (uint32_t)step->forward_passes;
+    response.free_pages = (uint32_t)step->free_pages;
+    response.step_number = step->number;
+    response.last_step_number = step->last_number;
+    return respond(call, &response.base);
+}
+
+static Status run_step(const Serving *serving, Call *call, const Wire__StepRequest *request,
+                       StepCall *step_call)
+{
+    bool wants_logits = request->output == WIRE__STEP_REQUEST__OUTPUT__OUTPUT_LOGITS;
+
+    TRY(decode_step(serving, call, request, step_call));
+    TRY(use_adapters(serving, &step_call->step));
+    TRY(reserve_answer(serving, call, wants_logits, step_call));
+    return loop_step(serving->loop, &step_call->step);
+}
+
+static Status serve_step(const Serving *serving, Call *call, const Wire__StepRequest *request,
+                         Responder respond)
+{
+    StepCall step_call = {.logits_charge = {&serving->budgets->request_bytes}};
+    Status status = run_step(serving, call, request, &step_call);
+
+    if (!failed(status)) {
+        status = answer_step(serving, call, &step_call, respond);
+    }
+
+    free(step_call.step.rows);
+    free(step_call.step.outputs);
+    free(step_call.step.logits);
+    free(step_call.results);
+    free(step_call.result_pointers);
+    free(step_call.tokens);
+    free(step_call.next_logprobs);
+    charge_release(&step_call.logits_charge);
+    return status;
+}
+
+Status handle_step(const Serving *serving, Call *call, const void *request)
+{
+    return serve_step(serving, call, request, call_reply);
+}
+
+Status handle_step_of_stream(const Serving *serving, Call *call, const void *request)
+{
+    TRY(serve_step(serving, call, request, call_start_sending));
+    return call_finish_sending(call);
+}

@@ -1,0 +1,53 @@
+#include "worker/text/chat/end_tokens.h"
+
+enum {
+    MAX_END_TOKENS = 64
+};
+
+Status end_tokens_add(IdList *list, const uint32_t *ids, size_t count)
+{
+    for (size_t index = 0; index < count; index++) {
+        if (!ids_contain(list->items, list->count, ids[index])) {
+            TRY(id_list_push(list, ids[index]));
+        }
+    }
+    return success();
+}
+
+Status end_tokens_parse(const json_t *config, IdList *list)
+{
+    const json_t *field = json_field(config, "eos_token_id");
+    size_t count = json_is_array(field) ? json_array_size(field) : field != NULL;
+
+    for (size_t index = 0; index < count; index++) {
+        size_t token = 0;
+        if (!json_as_index(json_is_array(field) ? json_array_get(field, index) : field, UINT32_MAX,
+                           &token)) {
+            return json_wrong_field(config, "eos_token_id", "a token id or a list of them");
+        }
+
+        TRY(end_tokens_add(list, &(uint32_t){(uint32_t)token}, 1));
+        if (list->count > MAX_END_TOKENS) {
+            return failure(STATUS_UNIMPLEMENTED, "'eos_token_id' has over %d ids", MAX_END_TOKENS);
+        }
+    }
+    return success();
+}
+
+static Status add_file(const TextFiles *files, TextFile file, IdList *list, bool *names_some)
+{
+    json_t *config = NULL;
+
+    TRY(text_files_parse(files, file, &config));
+    Status status = end_tokens_parse(config, list);
+
+    *names_some = !failed(status) && !json_is_unset(json_field(config, "eos_token_id"));
+    json_decref(config);
+    return status_within(text_file_name(file), status);
+}
+
+Status end_tokens_read(const TextFiles *files, EndTokens *end_tokens)
+{
+    TRY(add_file(files, TEXT_FILE_MODEL_CONFIG, &end_tokens->ids, &(bool){false}));
+    return add_file(files, TEXT_FILE_GENERATION_CONFIG, &end_tokens->ids, &end_tokens->is_complete);
+}

@@ -1,0 +1,21 @@
+/* Python's changes of case, which may change a string's length: 'ß'.upper() is 'SS'. */
+#pragma once
+
+#include "worker/text/jinja/values.h"
+
+typedef enum {
+    CASE_UPPER,
+    CASE_LOWER,
+    CASE_FOLDED,
+    CASE_SWAPPED,
+    CASE_CAPITALIZED,
+    CASE_TITLE,
+} LetterCase;
+
+const Value *change_case(Jinja *jinja, Text text, LetterCase wanted);
+
+bool is_lowercase(int32_t character);
+bool is_uppercase(int32_t character);
+
+/* Either of those, or a letter such as 'ǅ' that is half of each. */
+bool is_cased(int32_t character);

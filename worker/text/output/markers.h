@@ -1,0 +1,27 @@
+/* Markers are the words that set off reasoning and tool calls. A marker may be a special token. */
+#pragma once
+
+#include "worker/text/vocabulary.h"
+
+/* The marker that `text` starts with, or an empty text. */
+Text marker_at(Text text);
+
+/* Finds the added token that is spelled so, whether or not it is special. */
+bool marker_find_token(Text marker, const Vocabulary *vocabulary, uint32_t *token);
+
+/* Whether a template's source has the marker, or a vocabulary has it as a token. That may be NULL.
+ */
+bool marker_is_known(Text marker, Text source, const Vocabulary *vocabulary);
+
+static inline bool is_json_space(char byte)
+{
+    return byte == ' ' || byte == '\n' || byte == '\t' || byte == '\r';
+}
+
+static inline Text text_after_spaces(Text text)
+{
+    while (text.size > 0 && is_json_space(text.data[0])) {
+        text = text_after(text, 1);
+    }
+    return text;
+}

@@ -1,0 +1,107 @@
+#include "worker/text/output/reasoning.h"
+
+#include <string.h>
+
+#include "worker/text/output/text_decoder.h"
+
+enum {
+    TAIL_TOKENS = 24 /* Enough for a start that is spelled letter by letter, and some newlines. */
+};
+
+/* The first also serves models that have no format, since an adapter may have learnt it. */
+static const ReasoningFormat formats[] = {
+    {"<think>", "</think>", "\n\n"},
+    {"[THINK]", "[/THINK]", ""},               /* Mistral */
+    {"<|channel>thought\n", "<channel|>", ""}, /* Gemma 4 */
+};
+
+static const ReasoningFormat *find_format(Text source, const Vocabulary *vocabulary)
+{
+    for (size_t index = 0; index < COUNT_OF(formats); index++) {
+        if (marker_is_known(marker_at(text_of(formats[index].start)), source, vocabulary)) {
+            return &formats[index];
+        }
+    }
+    return NULL;
+}
+
+static Text before_spaces(Text text)
+{
+    while (text.size > 0 && is_json_space(text.data[text.size - 1])) {
+        text.size--;
+    }
+    return text;
+}
+
+static bool ends_with_words(Text text, const char *words)
+{
+    Text end = before_spaces(text_of(words));
+
+    text = before_spaces(text);
+    return text.size >= end.size && text_equals(text_after(text, text.size - end.size), end);
+}
+
+/* A template that turns reasoning off writes an empty one. */
+static ReasoningMode mode_after(Text prompt, const ReasoningFormat *format)
+{
+    if (ends_with_words(prompt, format->end)) {
+        return REASONING_NONE;
+    }
+    return ends_with_words(prompt, format->start) ? REASONING_OPEN : REASONING_POSSIBLE;
+}
+
+Status reasoning_recognize(Text source, const Vocabulary *vocabulary, const uint32_t *prompt,
+                           size_t count, Reasoning *reasoning)
+{
+    const ReasoningFormat *format = find_format(source, NULL);
+    size_t tail_count = smaller(count, TAIL_TOKENS);
+    Buffer tail = {0};
+    Status status =
+        decode_tokens(vocabulary, prompt + count - tail_count, tail_count, SPECIAL_KEEP, &tail);
+
+    format = format != NULL ? format : find_format(text_of(""), vocabulary);
+    *reasoning = (Reasoning){.format = format != NULL ? format : formats};
+    reasoning->is_known = format != NULL;
+    reasoning->mode = mode_after(text_of_buffer(&tail), reasoning->format);
+
+    buffer_free(&tail);
+    return status;
+}
+
+static bool take_start(const Reasoning *reasoning, Cursor *cursor)
+{
+    Cursor ahead = *cursor;
+    bool is_there = cursor_take(&ahead, ANY_SPACES) && cursor_take(&ahead, reasoning->start.text);
+
+    cursor->rest = is_there ? ahead.rest : cursor->rest;
+    cursor->must_wait = ahead.must_wait;
+    return is_there;
+}
+
+/* A model may write less of the gap than its family does. */
+static void take_gap(const char *gap, Cursor *cursor)
+{
+    while (!cursor_take(cursor, gap) && !cursor->must_wait) {
+        gap++;
+    }
+}
+
+bool reasoning_advance(const Reasoning *reasoning, ReasoningStage *stage, Cursor *cursor)
+{
+    ReasoningStage next = IN_ANSWER;
+
+    if (*stage == IN_REASONING) {
+        if (!cursor_take(cursor, reasoning->end.text)) {
+            return false;
+        }
+        next = AFTER_REASONING;
+    } else if (*stage == AFTER_REASONING) {
+        take_gap(reasoning->format->gap, cursor);
+    } else if (reasoning->mode == REASONING_OPEN ||
+               (reasoning->mode == REASONING_POSSIBLE && take_start(reasoning, cursor))) {
+        next = IN_REASONING;
+    }
+
+    *stage = cursor->must_wait ? *stage : next;
+    return !cursor->must_wait;
+}

@@ -1,0 +1,212 @@
+#include "worker/text/output/text_stream.h"
+
+#include <string.h>
+
+#include "common/sizes.h"
+#include "common/utf8.h"
+
+Status text_stream_check_stops(const Text *stops, size_t count)
+{
+    if (count > MAX_STOP_STRINGS) {
+        return failure(STATUS_INVALID_ARGUMENT, "%zu stop strings is over the limit of %d", count,
+                       MAX_STOP_STRINGS);
+    }
+
+    for (size_t index = 0; index < count; index++) {
+        Text stop = stops[index];
+        if (stop.size == 0 || stop.size > MAX_STOP_SIZE ||
+            utf8_valid_prefix(stop.data, stop.size) < stop.size) {
+            return failure(STATUS_INVALID_ARGUMENT,
+                           "stop string %zu must be 1 to %d bytes of valid UTF-8", index,
+                           MAX_STOP_SIZE);
+        }
+    }
+    return success();
+}
+
+typedef struct {
+    size_t start;
+    size_t end;
+    Text stop;
+} Span;
+
+/* The earliest stop string, and of two that start together the shorter. False if there is none. */
+static bool find_stop(const TextStream *stream, Text text, Span *earliest)
+{
+    *earliest = (Span){SIZE_MAX, SIZE_MAX};
+
+    for (size_t index = 0; index < stream->stop_count; index++) {
+        Text stop = stream->stops[index];
+        size_t from = larger(stream->ignored_size + 1, stop.size) - stop.size;
+        Text rest = text_after(text, smaller(from, text.size));
+        const char *found = memmem(rest.data, rest.size, stop.data, stop.size);
+        if (found == NULL) {
+            continue;
+        }
+
+        size_t start = (size_t)(found - text.data);
+        if (start < earliest->start ||
+            (start == earliest->start && start + stop.size < earliest->end)) {
+            *earliest = (Span){start, start + stop.size, stop};
+        }
+    }
+    return earliest->start != SIZE_MAX;
+}
+
+/* The size of the longest end of `text` that a stop string starts with. */
+static size_t unsettled_size(const TextStream *stream, Text text)
+{
+    size_t longest = 0;
+
+    for (size_t index = 0; index < stream->stop_count; index++) {
+        Text stop = stream->stops[index];
+        for (size_t size = smaller(stop.size - 1, text.size); size > longest; size--) {
+            if (memcmp(text.data + text.size - size, stop.data, size) == 0) {
+                longest = size;
+            }
+        }
+    }
+    return longest;
+}
+
+static bool is_in_a_stop(const TextStream *stream, Text spelling)
+{
+    for (size_t index = 0; index < stream->stop_count; index++) {
+        Text stop = stream->stops[index];
+        if (memmem(stop.data, stop.size, spelling.data, spelling.size) != NULL) {
+            return true;
+        }
+    }
+    return false;
+}
+
+void text_stream_follow(TextStream *stream, const ReplySyntax *syntax)
+{
+    const Reasoning *reasoning = &syntax->reasoning;
+
+    stream->decoder.markers = syntax->markers;
+    stream->decoder.marker_count = syntax->marker_count;
+    stream->decoder.is_verbatim = syntax->is_verbatim;
+
+    if (stream->stop_count > 0 && reasoning->mode != REASONING_NONE &&
+        !is_in_a_stop(stream, marker_at(text_of(reasoning->format->start))) &&
+        !is_in_a_stop(stream, text_of(reasoning->format->end))) {
+        stream->reasoning = reasoning;
+    }
+}
+
+/* Says of the text that was appended since the last call whether it is hidden. */
+static Status mark_new_text(TextStream *stream, bool is_hidden)
+{
+    while (stream->is_hidden.size < stream->text.size) {
+        TRY(buffer_append(&stream->is_hidden, &(char){(char)is_hidden}, 1));
+    }
+    return success();
+}
+
+static Status add_token(TextStream *stream, uint32_t token)
+{
+    Text spelling = vocabulary_spelling(stream->decoder.vocabulary, token);
+
+    if (!text_decoder_skips(&stream->decoder, token) || !is_in_a_stop(stream, spelling)) {
+        return text_decoder_push(&stream->decoder, token, &stream->text);
+    }
+
+    /* Bytes that the decoder holds came before this token. */
+    TRY(text_decoder_finish(&stream->decoder, &stream->text));
+    TRY(mark_new_text(stream, false));
+    TRY(buffer_append(&stream->text, spelling.data, spelling.size));
+    return mark_new_text(stream, true);
+}
+
+/* Moves the first `size` bytes of the text, less the hidden ones, to what is released. */
+static Status release(TextStream *stream, size_t size)
+{
+    for (size_t offset = 0; offset < size; offset++) {
+        if (!stream->is_hidden.data[offset]) {
+            TRY(buffer_append(&stream->released, &stream->text.data[offset], 1));
+        }
+    }
+
+    buffer_remove_front(&stream->text, size);
+    buffer_remove_front(&stream->is_hidden, size);
+    stream->ignored_size -= smaller(size, stream->ignored_size);
+    return success();
+}
+
+static Status stop_at(TextStream *stream, Span stop)
+{
+    stream->stopped = true;
+    stream->met_stop = stop.stop;
+
+    TRY(mark_new_text(stream, false));
+    TRY(release(stream, stop.start));
+    return buffer_append(&stream->released, stream->text.data,
+                         stream->includes_stop ? stop.end - stop.start : 0);
+}
+
+static bool is_before_answer(const TextStream *stream)
+{
+    return stream->reasoning != NULL && stream->stage != IN_ANSWER;
+}
+
+/* Releases all that is sure to come before the answer. */
+static Status release_reasoning(TextStream *stream, bool is_last)
+{
+    Cursor cursor = {text_of_buffer(&stream->text), is_last};
+
+    while (is_before_answer(stream) && cursor.rest.size > 0 && !cursor.must_wait) {
+        if (!reasoning_advance(stream->reasoning, &stream->stage, &cursor) && !cursor.must_wait) {
+            cursor_take_byte(&cursor);
+        }
+    }
+    TRY(mark_new_text(stream, false));
+    return release(stream, stream->text.size - cursor.rest.size);
+}
+
+Status text_stream_push(TextStream *stream, const uint32_t *token, bool is_last)
+{
+    Buffer *text = &stream->text;
+    Span stop;
+
+    stream->released.size = 0;
+    if (token != NULL) {
+        TRY(add_token(stream, *token));
+    }
+    if (is_last) {
+        TRY(text_decoder_finish(&stream->decoder, text));
+    }
+
+    TRY(is_before_answer(stream) ? release_reasoning(stream, is_last) : success());
+
+    /* The decoder may be holding a stop string back: in Llama 2, a newline is a fallback token. */
+    size_t decoded = text->size;
+    Text held = text_decoder_peek(&stream->decoder);
+    TRY(buffer_append(text, held.data, held.size));
+
+    if (stream->ignores_stops) {
+        stream->ignored_size = larger(stream->ignored_size, text->size);
+    } else if (!is_before_answer(stream) && find_stop(stream, text_of_buffer(text), &stop)) {
+        return stop_at(stream, stop);
+    }
+
+    text->size = decoded;
+    TRY(mark_new_text(stream, false));
+    if (is_before_answer(stream)) {
+        return success();
+    }
+    return release(stream, decoded - (is_last ? 0 : unsettled_size(stream, text_of_buffer(text))));
+}
+
+Text text_stream_released(const TextStream *stream)
+{
+    return text_of_buffer(&stream->released);
+}
+
+void text_stream_free(TextStream *stream)
+{
+    text_decoder_free(&stream->decoder);
+    buffer_free(&stream->text);
+    buffer_free(&stream->is_hidden);
+    buffer_free(&stream->released);
+}

@@ -1,0 +1,27 @@
+tokenizer = declare_dependency(
+  link_with: static_library(
+    'tokenizer',
+    [
+      'added_tokens.c',
+      'bpe_encode.c',
+      'bpe_parse.c',
+      'byte_level.c',
+      'config.c',
+      'decoding.c',
+      'digest.c',
+      'encode.c',
+      'nfc.c',
+      'normalizer.c',
+      'pretokenizer.c',
+      'spans.c',
+      'stages.c',
+      'template.c',
+      'token_bound.c',
+      'token_list.c',
+      'tokenizer.c',
+    ],
+    dependencies: plumbing,
+    kwargs: internal_library,
+  ),
+  dependencies: plumbing,
+)
