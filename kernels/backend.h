@@ -38,7 +38,7 @@ typedef struct {
     Computation computation; /* The whole model. Its `logits` are the first output's. */
     Plan *plan;              /* The computation's, for the back end to fill in. */
     size_t site_count;
-} Rehearsal;
+} WarmUpPass;
 
 /* What it costs a pass to check drafted tokens. */
 typedef struct {
@@ -95,7 +95,7 @@ struct Backend {
      * time between passes.
      */
     Status (*prepare)(Backend *backend, const PassLimits *limits);
-    Status (*warm_up)(Backend *backend, const Rehearsal *rehearsal);
+    Status (*warm_up)(Backend *backend, const WarmUpPass *pass);
     void (*launch)(Backend *backend, const Computation *computation);
     Status (*collect)(Backend *backend, Sampled *sampled);
     Status (*copy_page)(Backend *backend, const KvPool *pool, size_t source, size_t target);

@@ -79,22 +79,22 @@ bool admission_take_adapter(Turn *turn, Stream *stream)
     if (adapter->residence == ADAPTER_EVICTED) {
         stream->failure = adapter->failure;
     }
-    turn->seats += adapter->residence == ADAPTER_RETURNING;
+    turn->used_rows += adapter->residence == ADAPTER_RETURNING;
     return adapter->residence == ADAPTER_RESIDENT;
 }
 
 /* What a waiting stream still lacks, if nothing has changed but the count of available pages. */
 static size_t known_lack(const PagePool *pool, const Stream *stream, size_t spare_pages)
 {
-    const Shortage *shortage = &stream->shortage;
+    const Deficit *deficit = &stream->deficit;
     const Digest *keys = (const Digest *)stream->page_keys->data;
-    size_t needed = shortage->pages + spare_pages;
+    size_t needed = deficit->pages + spare_pages;
 
-    if (shortage->pages == 0 || shortage->cache_moves != pool->cache.moves) {
+    if (deficit->pages == 0 || deficit->cache_moves != pool->cache.moves) {
         return 0;
     }
-    if (shortage->found_pages < stream->page_keys->size / sizeof *keys &&
-        prefix_cache_find(&pool->cache, &keys[shortage->found_pages], &(uint32_t){0})) {
+    if (deficit->found_pages < stream->page_keys->size / sizeof *keys &&
+        prefix_cache_find(&pool->cache, &keys[deficit->found_pages], &(uint32_t){0})) {
         return 0;
     }
     return needed - smaller(needed, page_pool_available(pool));
@@ -138,7 +138,7 @@ static size_t try_to_extend(Batcher *batcher, Stream *stream, size_t spare_pages
 
     extension.spare_pages = spare_pages;
     Status status = sequence_extend(resources, sequence, &extension, &placement);
-    stream->shortage = (Shortage){0};
+    stream->deficit = (Deficit){0};
 
     if (!failed(status)) {
         stream->cached_tokens += larger(sequence->length, reached) - reached;
@@ -151,7 +151,7 @@ static size_t try_to_extend(Batcher *batcher, Stream *stream, size_t spare_pages
     } else if (is_waiting) {
         size_t pages = placement.lacking_pages + page_pool_available(pool) - spare_pages;
 
-        stream->shortage = (Shortage){pages, pool->cache.moves, placement.found_pages};
+        stream->deficit = (Deficit){pages, pool->cache.moves, placement.found_pages};
         id_list_free(&sequence->pages); /* Only a running stream keeps a page table. */
     }
     return placement.lacking_pages;
@@ -220,7 +220,7 @@ bool admission_take_pages(Turn *turn, Stream *stream)
     Resources *resources = turn->batcher->resources;
 
     /* A newcomer leaves a page for each stream ahead, or it would be preempted at once. */
-    size_t spare_pages = stream_is_running(stream) ? 0 : turn->seats;
+    size_t spare_pages = stream_is_running(stream) ? 0 : turn->used_rows;
 
     for (;;) {
         size_t lacking = known_lack(&resources->pages, stream, spare_pages);

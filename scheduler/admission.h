@@ -13,7 +13,8 @@ typedef struct {
     size_t work_count;
     size_t decoding; /* Streams that were in decode when it began. */
 
-    size_t seats; /* Rows that are taken, or kept for streams that are paused or about to start. */
+    size_t
+        used_rows; /* Rows that are taken, or kept for streams that are paused or about to start. */
     size_t deferred_prompts; /* Those that the budget of tokens had no room for. */
 
     /* Held by the streams that it has seen, and by those that it has not. */

@@ -20,8 +20,8 @@ void batcher_add(Batcher *batcher, Stream *stream)
 
 void batcher_remove(Batcher *batcher, Stream *stream)
 {
-    if (batcher->bookmark == stream) {
-        batcher->bookmark = TAILQ_NEXT(stream, link);
+    if (batcher->scan_cursor == stream) {
+        batcher->scan_cursor = TAILQ_NEXT(stream, link);
     }
     queue_remove(&batcher->queue, stream);
 
@@ -67,13 +67,13 @@ static void schedule_prompt(Turn *turn, Stream *stream)
         if (admission_take_adapter(turn, stream) && !admission_awaits_other_prompt(turn, stream) &&
             admission_take_pages(turn, stream)) {
             prefill_add(&turn->prefill, stream);
-            turn->seats++;
+            turn->used_rows++;
         }
         return;
     }
 
     /* It will soon have a row, so an evicted adapter can start to come back. */
-    if (turn->seats + turn->deferred_prompts++ < turn->batcher->limits.rows) {
+    if (turn->used_rows + turn->deferred_prompts++ < turn->batcher->limits.rows) {
         admission_take_adapter(turn, stream);
     }
 }
@@ -81,7 +81,7 @@ static void schedule_prompt(Turn *turn, Stream *stream)
 static void add_work(Turn *turn, Work work)
 {
     turn->work[turn->work_count++] = work;
-    turn->seats++;
+    turn->used_rows++;
 }
 
 /* Fifteen of sixteen decoded tokens go into a page that the stream has. */
@@ -100,7 +100,7 @@ static void schedule(Turn *turn, Stream *stream)
     }
 
     if (stream->is_paused) {
-        turn->seats++;
+        turn->used_rows++;
     } else if (stream->state != STREAM_DECODE) {
         schedule_prompt(turn, stream);
     } else if (has_next_page(turn, stream) || admission_take_pages(turn, stream)) {
@@ -111,7 +111,7 @@ static void schedule(Turn *turn, Stream *stream)
 /* Gives the stream what it can have in this turn, and says whether that took a row. */
 static bool serve(Turn *turn, Stream *stream)
 {
-    size_t seats = turn->seats;
+    size_t used_rows = turn->used_rows;
 
     walk_mark_seen(&turn->walk, stream);
     turn->pages_behind -= stream->sequence.pages.count;
@@ -125,12 +125,12 @@ static bool serve(Turn *turn, Stream *stream)
     if (failed(stream->failure)) {
         add_work(turn, (Work){stream});
     }
-    return turn->seats > seats;
+    return turn->used_rows > used_rows;
 }
 
 static bool has_free_row(const Turn *turn)
 {
-    return turn->seats < turn->batcher->limits.rows;
+    return turn->used_rows < turn->batcher->limits.rows;
 }
 
 /* The order no longer matters once no stream can start, and every running one has a row. */
@@ -142,15 +142,15 @@ static bool is_order_settled(const Turn *turn)
            queue->count - queue->running_count <= turn->blocked_streams;
 }
 
-/* Until it has met `patience` streams that get no row. */
-static void serve_in_order(Turn *turn, size_t patience)
+/* Until it has met `skips_left` streams that get no row. */
+static void serve_in_order(Turn *turn, size_t skips_left)
 {
-    while (patience > 0 && has_free_row(turn) && !is_order_settled(turn)) {
+    while (skips_left > 0 && has_free_row(turn) && !is_order_settled(turn)) {
         Stream *stream = walk_next(&turn->walk);
         if (stream == NULL) {
             return;
         }
-        patience -= !serve(turn, stream);
+        skips_left -= !serve(turn, stream);
     }
 }
 
@@ -168,26 +168,26 @@ static void serve_started(Turn *turn)
 static void serve_beyond_blocked(Turn *turn)
 {
     Batcher *batcher = turn->batcher;
-    Stream *stream = batcher->bookmark != NULL ? batcher->bookmark : turn->walk.first_unseen;
-    size_t patience = batcher->limits.rows;
+    Stream *stream = batcher->scan_cursor != NULL ? batcher->scan_cursor : turn->walk.first_unseen;
+    size_t skips_left = batcher->limits.rows;
 
-    for (; stream != NULL && patience > 0 && has_free_row(turn) && !turn->pages_are_awaited &&
+    for (; stream != NULL && skips_left > 0 && has_free_row(turn) && !turn->pages_are_awaited &&
            turn->prefill.wanted_tokens < turn->prefill.budget;
          stream = TAILQ_NEXT(stream, link)) {
         if (!walk_has_seen(&turn->walk, stream)) {
-            patience -= !serve(turn, stream);
+            skips_left -= !serve(turn, stream);
         }
     }
-    batcher->bookmark = stream;
+    batcher->scan_cursor = stream;
 }
 
-static size_t fill_batch(Batcher *batcher, size_t patience, Work *work)
+static size_t fill_batch(Batcher *batcher, size_t skips_left, Work *work)
 {
     Turn turn;
 
     batcher->is_short = batcher->is_owed_pages = false;
     begin_turn(batcher, work, &turn);
-    serve_in_order(&turn, patience);
+    serve_in_order(&turn, skips_left);
     if (turn.walk.first_unseen != NULL) {
         serve_started(&turn);
         serve_beyond_blocked(&turn);

@@ -34,7 +34,7 @@ typedef struct {
     BatchLimits limits;
 
     Queue queue;
-    Stream *bookmark; /* Where the last turn's search behind blocked streams ended; or NULL. */
+    Stream *scan_cursor; /* Where the last turn's search behind blocked streams ended; or NULL. */
     size_t preemptions;
 
     /* What the making of the last batch found. */

@@ -15,7 +15,7 @@ typedef struct {
     size_t pages;       /* How many must be available, besides spare ones. Zero: not known. */
     size_t cache_moves; /* It holds while the cache's count of them stays at this. */
     size_t found_pages; /* And while the cache still lacks the page after these. */
-} Shortage;
+} Deficit;
 
 /*
  * Invariants, for a stream in the batcher:
@@ -58,7 +58,7 @@ typedef struct Stream {
     STAILQ_ENTRY(Stream) prompt_link;
 
     size_t awaited_page; /* While it waits: the cache has had all of its pages before this one. */
-    Shortage shortage;
+    Deficit deficit;
     bool is_shut_out; /* Step sequences hold what it needs, and have since this time. */
     double shut_out_since;
     Status failure;

@@ -49,7 +49,7 @@ static CudaTuning column_tuning(size_t column)
 }
 
 /* A switch drops the graphs, so a tuning's turn is a few passes in a row. NaN if they fail. */
-static double take_turn(Bench *bench, const Figure *figure, size_t column)
+static double time_column(Bench *bench, const Figure *figure, size_t column)
 {
     double seconds = NAN;
     char name[64];
@@ -70,7 +70,7 @@ static void report_figure(Bench *bench, const Figure *figure)
 
     for (size_t turn = 0; turn < turns; turn++) {
         for (size_t column = 0; column < COLUMN_COUNT; column++) {
-            double seconds = has_failed[column] ? NAN : take_turn(bench, figure, column);
+            double seconds = has_failed[column] ? NAN : time_column(bench, figure, column);
 
             times[column * turns + turn] = seconds;
             has_failed[column] = isnan(seconds);

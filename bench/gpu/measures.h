@@ -28,7 +28,7 @@ Status time_sampling(Bench *bench, size_t rows, Rounds rounds, double *seconds);
 
 /* returns.c */
 
-Status report_returns(Bench *bench);
+Status report_swap_ins(Bench *bench);
 
 /* ideas.c */
 

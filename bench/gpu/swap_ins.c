@@ -52,7 +52,7 @@ static void *copy_when_due(void *context)
     }
 
     double start = system_seconds();
-    rig_copy_return(&coming->rig);
+    rig_copy_swap_in(&coming->rig);
     coming->seconds += system_seconds() - start;
 
     atomic_store(&coming->is_copied, true);
@@ -64,7 +64,7 @@ static Status step_beside_copy(Scene *scene, Return *coming, size_t *steps)
     pthread_t thread;
     int error = pthread_create(&thread, NULL, copy_when_due, coming);
     if (error != 0) {
-        rig_copy_return(&coming->rig);
+        rig_copy_swap_in(&coming->rig);
         return status_from_errno(error, "starting a thread");
     }
 
@@ -79,26 +79,26 @@ static Status step_beside_copy(Scene *scene, Return *coming, size_t *steps)
 }
 
 /* What the engine's thread does for it comes between two steps, so the batch pays for that too. */
-static Status run_return(Scene *scene, Return *coming, size_t *steps)
+static Status run_swap_in(Scene *scene, Return *coming, size_t *steps)
 {
     Engine *engine = scene->bench->engine;
     double start = system_seconds();
 
     TRY(rig_evict(engine, &scene->adapter));
-    TRY(rig_begin_return(engine, &scene->adapter, &coming->rig));
+    TRY(rig_begin_swap_in(engine, &scene->adapter, &coming->rig));
     coming->seconds = system_seconds() - start;
 
     Status stepped = step_beside_copy(scene, coming, steps);
 
     start = system_seconds();
-    TRY(rig_end_return(&coming->rig));
+    TRY(rig_end_swap_in(&coming->rig));
     coming->seconds += system_seconds() - start;
     return stepped;
 }
 
 static Status run_busy_stretch(Scene *scene, double figures[FIGURE_COUNT])
 {
-    size_t count = scene->bench->sizes->stretch_returns;
+    size_t count = scene->bench->sizes->stretch_swap_ins;
     double start = system_seconds();
     double due = start;
     double returning = 0;
@@ -108,7 +108,7 @@ static Status run_busy_stretch(Scene *scene, double figures[FIGURE_COUNT])
         due += MEAN_GAP * (1 + random_signed() / 4);
         Return coming = {.due = due};
 
-        TRY(run_return(scene, &coming, &steps));
+        TRY(run_swap_in(scene, &coming, &steps));
         returning += coming.seconds;
     }
 
@@ -121,7 +121,7 @@ static Status run_busy_stretch(Scene *scene, double figures[FIGURE_COUNT])
 
 static Status run_quiet_stretch(Scene *scene, double figures[FIGURE_COUNT])
 {
-    double length = MEAN_GAP * (double)scene->bench->sizes->stretch_returns;
+    double length = MEAN_GAP * (double)scene->bench->sizes->stretch_swap_ins;
     double start = system_seconds();
     size_t steps = 0;
 
@@ -156,7 +156,7 @@ static Status measure(Scene *scene, double medians[FIGURE_COUNT])
     return success();
 }
 
-Status report_returns(Bench *bench)
+Status report_swap_ins(Bench *bench)
 {
     Scene scene = {bench,
                    {bench->engine, bench->adapted, bench->sizes->rows[STEP_USUAL]},

@@ -29,7 +29,8 @@ typedef struct {
     size_t single_keys;
     size_t repeats; /* Of an operation in the pass that times it. */
 
-    size_t stretch_returns; /* Of an evicted adapter, in a stretch of steps that is timed as one. */
+    size_t
+        stretch_swap_ins; /* Of an evicted adapter, in a stretch of steps that is timed as one. */
 
     Rounds rounds;
     Rounds idea_rounds; /* In one turn of a tuning. */

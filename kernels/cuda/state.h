@@ -159,5 +159,5 @@ Status cuda_multiply_in_pieces(const Cuda *cuda, const Product *product);
 
 /* warm_up.c and pinning.c */
 
-Status cuda_warm_up(Backend *backend, const Rehearsal *rehearsal);
+Status cuda_warm_up(Backend *backend, const WarmUpPass *pass);
 Status cuda_pin_products(Cuda *cuda, bool *all_agree);

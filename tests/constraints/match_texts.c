@@ -35,38 +35,38 @@ static bool allows(const Bench *bench, size_t token)
 }
 
 /* Gives whether the answer may end. */
-static bool fill_mask(Bench *bench, Guide *guide)
+static bool fill_mask(Bench *bench, Matcher *matcher)
 {
     double start = system_thread_seconds();
     bool is_complete = false;
 
-    insist(guide->fill_mask(guide, bench->mask, &is_complete));
+    insist(matcher->fill_mask(matcher, bench->mask, &is_complete));
     bench->mask_seconds += system_thread_seconds() - start;
     bench->mask_count++;
     return is_complete;
 }
 
-static bool can_write(Bench *bench, Guide *guide, const json_t *tokens)
+static bool can_write(Bench *bench, Matcher *matcher, const json_t *tokens)
 {
     for (size_t index = 0; index < json_array_size(tokens); index++) {
         uint32_t token = (uint32_t)json_integer_value(json_array_get(tokens, index));
 
-        fill_mask(bench, guide);
+        fill_mask(bench, matcher);
         if (!allows(bench, token)) {
             return false;
         }
-        insist(guide->accept(guide, token));
+        insist(matcher->accept(matcher, token));
     }
-    return fill_mask(bench, guide);
+    return fill_mask(bench, matcher);
 }
 
-/* Whether the mask has exactly the tokens that the guide takes when it is given them. */
-static bool mask_is_exact(const Bench *bench, Guide *guide)
+/* Whether the mask has exactly the tokens that the matcher takes when it is given them. */
+static bool mask_is_exact(const Bench *bench, Matcher *matcher)
 {
     for (uint32_t token = 0; token < bench->size; token++) {
-        bool is_taken = guide->accept(guide, token).code == STATUS_OK;
+        bool is_taken = matcher->accept(matcher, token).code == STATUS_OK;
 
-        insist(is_taken ? guide->undo(guide, 1) : success());
+        insist(is_taken ? matcher->undo(matcher, 1) : success());
         if (is_taken != allows(bench, token)) {
             return false;
         }
@@ -96,15 +96,15 @@ static size_t draw_token(Bench *bench, bool is_complete)
     return chosen;
 }
 
-static json_t *write_answer(Bench *bench, Guide *guide, size_t most_tokens)
+static json_t *write_answer(Bench *bench, Matcher *matcher, size_t most_tokens)
 {
     json_t *tokens = json_array();
     const char *ending = "length";
 
     while (json_array_size(tokens) < most_tokens) {
-        size_t token = draw_token(bench, fill_mask(bench, guide));
+        size_t token = draw_token(bench, fill_mask(bench, matcher));
 
-        if (draw(bench, 8) == 0 && !mask_is_exact(bench, guide)) {
+        if (draw(bench, 8) == 0 && !mask_is_exact(bench, matcher)) {
             ending = "wrong mask";
             break;
         }
@@ -112,7 +112,7 @@ static json_t *write_answer(Bench *bench, Guide *guide, size_t most_tokens)
             ending = token == bench->size ? "stop" : "empty mask";
             break;
         }
-        insist(guide->accept(guide, (uint32_t)token));
+        insist(matcher->accept(matcher, (uint32_t)token));
         json_array_append_new(tokens, json_integer((json_int_t)token));
     }
     return json_pack("[so]", ending, tokens);
@@ -136,14 +136,14 @@ static json_t *use_constraint(Bench *bench, const Constraint *constraint, const 
     for (size_t index = 0; index < json_array_size(texts) + number_in(request, "answers");
          index++) {
         const json_t *text = json_array_get(texts, index);
-        Guide *guide = NULL;
+        Matcher *matcher = NULL;
 
-        insist(constraint->start(constraint, &guide));
+        insist(constraint->start(constraint, &matcher));
         json_array_append_new(text != NULL ? writable : answers,
                               text != NULL
-                                  ? json_boolean(can_write(bench, guide, text))
-                                  : write_answer(bench, guide, number_in(request, "most")));
-        guide->destroy(guide);
+                                  ? json_boolean(can_write(bench, matcher, text))
+                                  : write_answer(bench, matcher, number_in(request, "most")));
+        matcher->destroy(matcher);
     }
     return json_pack("{so so sf}", "writable", writable, "answers", answers, "mask_seconds",
                      bench->mask_seconds / (double)larger(bench->mask_count, 1));

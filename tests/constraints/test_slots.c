@@ -59,7 +59,7 @@ static Status note_waiting(void *context)
     return success();
 }
 
-static void *take_turn(void *tenant)
+static void *use_slot(void *tenant)
 {
     bool has_told = false;
     Slot slot;
@@ -80,7 +80,7 @@ START_TEST(waiting_tenants_take_turns)
     sem_init(&is_waiting, 0, 0);
     EXPECT_OK(slot_take(&single, "a", &slot));
     for (size_t index = 0; index < COUNT_OF(threads); index++) {
-        ck_assert_int_eq(pthread_create(&threads[index], NULL, take_turn, tenants[index]), 0);
+        ck_assert_int_eq(pthread_create(&threads[index], NULL, use_slot, tenants[index]), 0);
         sem_wait(&is_waiting);
     }
 

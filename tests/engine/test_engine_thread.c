@@ -112,7 +112,8 @@ START_TEST(passes_go_on_while_a_reader_is_being_woken)
 
     sem_init(&gate, 0, 0);
     EXPECT_OK(loop_start(engine, &(LoopOptions){0}, &loop));
-    EXPECT_OK(mailbox_create(1, false, loop_courier(loop), (Recipient){block, &gate}, &mailbox));
+    EXPECT_OK(
+        mailbox_create(1, false, loop_output_thread(loop), (Recipient){block, &gate}, &mailbox));
     EXPECT_OK(generation_create(
         engine, &(GenerationRequest){&prompt, 1, .listen = mailbox_post, .context = mailbox},
         &generation));

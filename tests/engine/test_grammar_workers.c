@@ -1,4 +1,4 @@
-/* A guide that takes long holds up its own answer, and no other. */
+/* A matcher that takes long holds up its own answer, and no other. */
 #include <semaphore.h>
 #include <stdlib.h>
 
@@ -21,43 +21,43 @@ typedef struct {
 } Counting;
 
 typedef struct {
-    Guide table;
+    Matcher table;
     const Counting *constraint;
     uint32_t next;
-} CountingGuide;
+} CountingMatcher;
 
-static Status accept_token(Guide *table, uint32_t token)
+static Status accept_token(Matcher *table, uint32_t token)
 {
-    CountingGuide *guide = (CountingGuide *)table;
+    CountingMatcher *matcher = (CountingMatcher *)table;
 
-    if (guide->constraint->gate != NULL) {
-        sem_post(guide->constraint->arrived);
-        sem_wait(guide->constraint->gate);
+    if (matcher->constraint->gate != NULL) {
+        sem_post(matcher->constraint->arrived);
+        sem_wait(matcher->constraint->gate);
     }
-    guide->next = token + 1;
+    matcher->next = token + 1;
     return success();
 }
 
-static Status fill_mask(Guide *table, uint32_t *mask, bool *is_complete)
+static Status fill_mask(Matcher *table, uint32_t *mask, bool *is_complete)
 {
-    mask[0] = 1U << ((CountingGuide *)table)->next;
+    mask[0] = 1U << ((CountingMatcher *)table)->next;
     mask[1] = 0;
     *is_complete = false;
     return success();
 }
 
-static void destroy_guide(Guide *guide)
+static void destroy_matcher(Matcher *matcher)
 {
-    free(guide);
+    free(matcher);
 }
 
-static Status start_guide(const Constraint *table, Guide **started)
+static Status start_matcher(const Constraint *table, Matcher **started)
 {
-    CountingGuide *guide = malloc(sizeof *guide);
+    CountingMatcher *matcher = malloc(sizeof *matcher);
 
-    *guide = (CountingGuide){{accept_token, .fill_mask = fill_mask, destroy_guide},
-                             (const Counting *)table};
-    *started = &guide->table;
+    *matcher = (CountingMatcher){{accept_token, .fill_mask = fill_mask, destroy_matcher},
+                                 (const Counting *)table};
+    *started = &matcher->table;
     return success();
 }
 
@@ -122,7 +122,7 @@ static Client *start_client(bool is_gated)
     static const uint32_t tokens[] = {5, 6, 7};
     Client *client = test_allocate(1, sizeof *client);
 
-    client->constraint = (Counting){{start_guide}, is_gated ? &gate : NULL, &arrived};
+    client->constraint = (Counting){{start_matcher}, is_gated ? &gate : NULL, &arrived};
     client->prompt = (Prompt){tokens, COUNT_OF(tokens), "", .stop.max_tokens = TOKENS,
                               .constraint = &client->constraint.table};
     sem_init(&client->ended, 0, 0);

@@ -116,14 +116,14 @@ START_TEST(an_eviction_calls_nothing_and_a_return_is_one_pinned_copy)
 
     /* The engine's thread evicts the other, and calls nothing before or after the copy. */
     before = emulation_counts();
-    EXPECT_OK(rig_begin_return(engine, &adapters[0], &returning));
+    EXPECT_OK(rig_begin_swap_in(engine, &adapters[0], &returning));
     ck_assert(!rig_is_resident(engine, &adapters[1]));
     ck_assert_uint_eq(emulation_counts().calls, before.calls);
 
-    ck_assert_int_eq(pthread_create(&thread, NULL, rig_copy_return, &returning), 0);
+    ck_assert_int_eq(pthread_create(&thread, NULL, rig_copy_swap_in, &returning), 0);
     pthread_join(thread, NULL);
     size_t calls = emulation_counts().calls;
-    EXPECT_OK(rig_end_return(&returning));
+    EXPECT_OK(rig_end_swap_in(&returning));
     ck_assert_uint_eq(emulation_counts().calls, calls);
 
     expect_one_copy(before, true);
@@ -154,7 +154,7 @@ START_TEST(a_live_sequence_keeps_its_bits_in_a_graph_when_its_adapter_moves)
     Logits expected = run_row(&adapters[1], PROMPT);
 
     size_t allocations = emulation_counts().allocations;
-    EXPECT_OK(rig_return(engine, &adapters[LARGE]));
+    EXPECT_OK(rig_swap_in(engine, &adapters[LARGE]));
     ck_assert_uint_eq(engine_statistics(engine).adapter_moved_bytes, sizes[1]);
     ck_assert_uint_eq(emulation_counts().allocations, allocations);
 
@@ -165,11 +165,11 @@ START_TEST(a_live_sequence_keeps_its_bits_in_a_graph_when_its_adapter_moves)
 END_TEST
 
 /* Says whether it came from its image. It is then evicted again. */
-static bool returns_from_host(size_t index)
+static bool swap_ins_from_host(size_t index)
 {
     size_t before = engine_statistics(engine).adapter_host_reloads;
 
-    EXPECT_OK(rig_return(engine, &adapters[index]));
+    EXPECT_OK(rig_swap_in(engine, &adapters[index]));
     EXPECT_OK(rig_evict(engine, &adapters[index]));
     ck_assert_uint_le(engine_load(engine).host_image_bytes, engine_load(engine).host_image_budget);
     return engine_statistics(engine).adapter_host_reloads > before;
@@ -186,14 +186,14 @@ START_TEST(the_least_recently_used_image_goes_and_leaves_its_memory)
     open_with_room(2, 2);
     load_and_evict(0);
     load_and_evict(1);
-    ck_assert(returns_from_host(0));
+    ck_assert(swap_ins_from_host(0));
     load_and_evict(2);
-    ck_assert(returns_from_host(0) && returns_from_host(2));
+    ck_assert(swap_ins_from_host(0) && swap_ins_from_host(2));
 
     EmulationCounts before = emulation_counts();
-    ck_assert(!returns_from_host(1));
+    ck_assert(!swap_ins_from_host(1));
     expect_one_copy(before, true);
-    ck_assert(returns_from_host(1) && returns_from_host(2));
+    ck_assert(swap_ins_from_host(1) && swap_ins_from_host(2));
 
     /* The large one needs the room of both. Its return pins nothing until it is over. */
     load_and_evict(LARGE);
@@ -201,12 +201,12 @@ START_TEST(the_least_recently_used_image_goes_and_leaves_its_memory)
 
     RigReturn returning;
     before = emulation_counts();
-    EXPECT_OK(rig_begin_return(engine, &adapters[0], &returning));
-    rig_copy_return(&returning);
+    EXPECT_OK(rig_begin_swap_in(engine, &adapters[0], &returning));
+    rig_copy_swap_in(&returning);
     expect_one_copy(before, false);
-    EXPECT_OK(rig_end_return(&returning));
+    EXPECT_OK(rig_end_swap_in(&returning));
     EXPECT_OK(rig_evict(engine, &adapters[0]));
-    ck_assert(returns_from_host(0));
+    ck_assert(swap_ins_from_host(0));
 }
 END_TEST
 
@@ -237,7 +237,7 @@ START_TEST(any_call_may_fail_once)
     open_with_room(3, 5);
     leave_two_gaps();
     Logits moved = decode(&adapters[1]);
-    EXPECT_OK(rig_return(engine, &adapters[LARGE]));
+    EXPECT_OK(rig_swap_in(engine, &adapters[LARGE]));
     Logits large = decode(&adapters[LARGE]);
     size_t failures = 0;
 
@@ -252,7 +252,7 @@ START_TEST(any_call_may_fail_once)
 
         size_t first = emulation_counts().calls;
         emulation_fail_call(first + offset, false);
-        Status status = (_i == 1 ? rig_load_evictable : rig_return)(engine, &adapters[LARGE]);
+        Status status = (_i == 1 ? rig_load_evictable : rig_swap_in)(engine, &adapters[LARGE]);
         emulation_fail_call(0, false);
         calls = larger(calls, emulation_counts().calls - first);
 

@@ -19,7 +19,7 @@ typedef struct {
     sem_t *gate; /* If it has one, the job waits there. */
 } Job;
 
-static Masker *masker;
+static GrammarWorkers *workers;
 static Job jobs[128];
 static size_t job_count;
 static size_t taken_count;
@@ -58,18 +58,18 @@ static void submit(bool is_slow, size_t count, Job model)
 
         *job = model;
         job->job = (MaskJob){run, .is_slow = is_slow};
-        EXPECT_OK(masker_enroll(masker, &job->job, job->tenant));
-        masker_submit(masker, &job->job);
+        EXPECT_OK(grammar_workers_enroll(workers, &job->job, job->tenant));
+        grammar_workers_submit(workers, &job->job);
     }
-    masker_dispatch(masker);
-    masker_wait_briefly(masker, 0);
+    grammar_workers_dispatch(workers);
+    grammar_workers_wait_briefly(workers, 0);
 }
 
 static void take(size_t count)
 {
     for (size_t index = 0; index < count; index++) {
-        masker_wait_for_any(masker);
-        ck_assert_ptr_nonnull(masker_take(masker));
+        grammar_workers_wait_for_any(workers);
+        ck_assert_ptr_nonnull(grammar_workers_take(workers));
     }
     taken_count += count;
 }
@@ -102,7 +102,7 @@ static void set_up(void)
     for (size_t index = 0; index < COUNT_OF(gates); index++) {
         sem_init(&gates[index], 0, 0);
     }
-    EXPECT_OK(masker_create(&masker));
+    EXPECT_OK(grammar_workers_create(&workers));
 }
 
 static void tear_down(void)
@@ -114,9 +114,9 @@ static void tear_down(void)
     }
     take(job_count - taken_count);
     for (Job *job = jobs; job < jobs + job_count; job++) {
-        masker_forget(masker, &job->job);
+        grammar_workers_forget(workers, &job->job);
     }
-    masker_destroy(masker);
+    grammar_workers_destroy(workers);
 }
 
 static void expect_equal_times_throughout(double tolerance)

@@ -166,7 +166,7 @@ static void advance(Claims *claims, size_t index, bool fits)
         *claims = (Claims){0};
     } else if (claims->is_loaded && (fits || claims->is_pinned)) {
         if (!rig_is_resident(engine, adapter)) {
-            EXPECT_OK(rig_return(engine, adapter));
+            EXPECT_OK(rig_swap_in(engine, adapter));
         }
         expect_works(index, index);
         claims->is_held = true;
@@ -209,15 +209,15 @@ static AdapterRead pack_again(void *context, const AdapterVersion *version)
     return engine_pack_adapter(engine, adapter);
 }
 
-static Returns *load_all_and_serve(void)
+static SwapThreads *load_all_and_serve(void)
 {
-    Returns *returns = NULL;
+    SwapThreads *returns = NULL;
 
     for (size_t index = 0; index < ADAPTERS; index++) {
         EXPECT_OK(rig_load_evictable(engine, &adapters[index]));
     }
     EXPECT_OK(loop_start(engine, &(LoopOptions){0}, &loop));
-    EXPECT_OK(returns_start(engine, loop, pack_again, NULL, &returns));
+    EXPECT_OK(swap_threads_start(engine, loop, pack_again, NULL, &returns));
     return returns;
 }
 
@@ -240,7 +240,7 @@ START_TEST(adapters_return_and_move_beside_other_callers_passes)
 
     /* Each caller holds one adapter at a time, so there is always room. */
     open_device(CALLERS * largest, host_slots[_i] * largest);
-    Returns *returns = load_all_and_serve();
+    SwapThreads *returns = load_all_and_serve();
 
     for (size_t caller = 0; caller < CALLERS; caller++) {
         numbers[caller] = caller;
@@ -249,7 +249,7 @@ START_TEST(adapters_return_and_move_beside_other_callers_passes)
     for (size_t caller = 0; caller < CALLERS; caller++) {
         pthread_join(threads[caller], NULL);
     }
-    returns_stop(returns);
+    swap_threads_stop(returns);
     loop_stop(loop);
 
     Statistics done = engine_statistics(engine);
@@ -265,12 +265,12 @@ END_TEST
 START_TEST(a_sequence_may_restart_with_another_adapter_in_a_full_arena)
 {
     open_device(largest, ADAPTERS * largest);
-    Returns *returns = load_all_and_serve();
+    SwapThreads *returns = load_all_and_serve();
 
     for (size_t round = 0; round < (size_t)2 * ADAPTERS; round++) {
         expect_works(0, round % ADAPTERS);
     }
-    returns_stop(returns);
+    swap_threads_stop(returns);
     loop_stop(loop);
 
     ck_assert_uint_gt(atomic_load(&allocations), 0);
@@ -286,19 +286,19 @@ START_TEST(a_load_during_a_return_makes_no_second_copy)
     EXPECT_OK(rig_load_evictable(engine, &adapters[0]));
     EXPECT_OK(rig_evict(engine, &adapters[0]));
 
-    EXPECT_OK(rig_begin_return(engine, &adapters[0], &returning));
+    EXPECT_OK(rig_begin_swap_in(engine, &adapters[0], &returning));
     EXPECT_OK(rig_load_evictable(engine, &adapters[0]));
-    rig_copy_return(&returning);
-    EXPECT_OK(rig_end_return(&returning));
+    rig_copy_swap_in(&returning);
+    EXPECT_OK(rig_end_swap_in(&returning));
     expect_works(0, 0);
     end_sequence(0);
 
     /* And an unload during the copy frees it afterwards. */
     EXPECT_OK(rig_evict(engine, &adapters[0]));
-    EXPECT_OK(rig_begin_return(engine, &adapters[0], &returning));
+    EXPECT_OK(rig_begin_swap_in(engine, &adapters[0], &returning));
     EXPECT_OK(rig_unload_adapter(engine, &adapters[0]));
-    rig_copy_return(&returning);
-    EXPECT_OK(rig_end_return(&returning));
+    rig_copy_swap_in(&returning);
+    EXPECT_OK(rig_end_swap_in(&returning));
     ck_assert_uint_eq(engine_load(engine).adapter_bytes + engine_load(engine).host_images, 0);
     ck_assert_uint_eq(atomic_load(&allocations), 0);
 }
@@ -318,7 +318,7 @@ START_TEST(any_allocation_may_fail)
 
         if (is_loaded) {
             EXPECT_OK(rig_evict(engine, adapter));
-            status = rig_return(engine, adapter);
+            status = rig_swap_in(engine, adapter);
         }
         was_hit = stop_failing();
 

@@ -8,23 +8,23 @@ enum {
 };
 
 typedef struct {
-    Matcher matcher;
+    ByteMatcher matcher;
     const Schema *schema;
     Text choices;
 } Input;
 
 /* Reads the first byte from `byte` on that can come. It gives no threads if there is none. */
-static Threads read_some_byte(Matcher *matcher, Threads threads, uint8_t byte)
+static Threads read_some_byte(ByteMatcher *matcher, Threads threads, uint8_t byte)
 {
-    MatcherMark mark = matcher_mark(matcher);
+    ByteMatcherMark mark = byte_matcher_mark(matcher);
 
     for (size_t step = 0; step <= UINT8_MAX; step++) {
-        Threads next = matcher_read(matcher, threads, (uint8_t)(byte + step));
+        Threads next = byte_matcher_read(matcher, threads, (uint8_t)(byte + step));
 
         if (next.first < next.end) {
             return next;
         }
-        matcher_rewind(matcher, mark);
+        byte_matcher_rewind(matcher, mark);
     }
     return (Threads){0};
 }
@@ -32,12 +32,12 @@ static Threads read_some_byte(Matcher *matcher, Threads threads, uint8_t byte)
 static void write_answer(void *context)
 {
     Input *input = context;
-    Matcher *matcher = &input->matcher;
+    ByteMatcher *matcher = &input->matcher;
     const Frame *value = frame_value(&matcher->workspace, input->schema, NOTATION_JSON);
-    Threads threads = matcher_start(matcher, frame_link(&matcher->workspace, value).start);
+    Threads threads = byte_matcher_start(matcher, frame_link(&matcher->workspace, value).start);
 
     for (size_t index = 0; index < smaller(input->choices.size, MAX_ANSWER_SIZE); index++) {
-        bool is_whole = matcher_find(matcher, threads, FRAME_END) != NULL;
+        bool is_whole = byte_matcher_find(matcher, threads, FRAME_END) != NULL;
 
         threads = read_some_byte(matcher, threads, (uint8_t)input->choices.data[index]);
         if (threads.first == threads.end) {
@@ -60,6 +60,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         succeeded(workspace_try(workspace, write_answer, &input));
     }
     json_decref(source);
-    matcher_free(&input.matcher);
+    byte_matcher_free(&input.matcher);
     return 0;
 }

@@ -80,19 +80,19 @@ void reply_rig_free(ReplyRig *rig)
     cache_destroy(rig->cache);
 }
 
-static Status write_news(Reply *reply, Buffer *parts)
+static Status write_delta(Reply *reply, Buffer *parts)
 {
-    for (PartNews news; reply_take_news(reply, &news);) {
-        const Part *part = news.part;
+    for (PartDelta delta; reply_take_delta(reply, &delta);) {
+        const Part *part = delta.part;
 
-        if (news.is_first) {
+        if (delta.is_first) {
             const char *kind = part->kind == PART_TEXT ? "T" : "R";
 
             TRY(buffer_append_string(parts, parts->size > 0 ? ")" : ""));
             TRY(buffer_append_string(parts, part->kind == PART_CALL ? part->name : kind));
             TRY(buffer_append_string(parts, "("));
         }
-        TRY(buffer_append(parts, news.text.data, news.text.size));
+        TRY(buffer_append(parts, delta.text.data, delta.text.size));
     }
     return success();
 }
@@ -104,11 +104,11 @@ static Status push_pieces(Reply *reply, Text rest, size_t piece_size, Buffer *pa
 
         rest = text_after(rest, piece.size);
         TRY(reply_push(reply, piece, &(IdList){0}, false));
-        TRY(write_news(reply, parts));
+        TRY(write_delta(reply, parts));
     } while (rest.size > 0);
 
     TRY(reply_push(reply, rest, &(IdList){0}, true));
-    TRY(write_news(reply, parts));
+    TRY(write_delta(reply, parts));
     return buffer_append_string(parts, ")");
 }
 

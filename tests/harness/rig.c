@@ -39,7 +39,7 @@ static Status load(Engine *engine, const AdapterData *adapter, const char *path)
 
     Status status =
         engine_bind_adapter(engine, &(Binding){name.text, .origin = {path}}, &read, &facts);
-    if (has_arrival(&read)) {
+    if (needs_copy(&read)) {
         engine_copy_adapter(engine, &read);
         status = engine_finish_load(engine, name.text, &read, &facts);
     }
@@ -95,7 +95,7 @@ static void retain(void *context, AdapterVersion *version)
     adapter_retain(version);
 }
 
-Status rig_begin_return(Engine *engine, const AdapterData *adapter, RigReturn *returning)
+Status rig_begin_swap_in(Engine *engine, const AdapterData *adapter, RigReturn *returning)
 {
     Residency *memory = &engine->resources.adapters.memory;
     AdapterVersion *version = NULL;
@@ -114,36 +114,36 @@ Status rig_begin_return(Engine *engine, const AdapterData *adapter, RigReturn *r
     if (!engine_recall_adapter(engine, version, &returning->read)) {
         returning->read = engine_pack_adapter(engine, adapter);
     }
-    engine_admit_return(engine, version, &returning->read);
+    engine_admit_swap_in(engine, version, &returning->read);
     return success();
 }
 
-void *rig_copy_return(void *argument)
+void *rig_copy_swap_in(void *argument)
 {
     RigReturn *returning = argument;
 
-    if (has_arrival(&returning->read)) {
+    if (needs_copy(&returning->read)) {
         engine_copy_adapter(returning->engine, &returning->read);
     }
     return NULL;
 }
 
-Status rig_end_return(RigReturn *returning)
+Status rig_end_swap_in(RigReturn *returning)
 {
-    if (has_arrival(&returning->read)) {
+    if (needs_copy(&returning->read)) {
         engine_finish_copy(returning->engine, &returning->read);
         engine_keep_image(returning->engine, &returning->read);
-        engine_end_arrival(returning->engine, &returning->read);
+        engine_end_swap_in(returning->engine, &returning->read);
     }
     engine_free_read(returning->engine, &returning->read);
     return returning->read.status;
 }
 
-Status rig_return(Engine *engine, const AdapterData *adapter)
+Status rig_swap_in(Engine *engine, const AdapterData *adapter)
 {
     RigReturn returning;
 
-    TRY(rig_begin_return(engine, adapter, &returning));
-    rig_copy_return(&returning);
-    return rig_end_return(&returning);
+    TRY(rig_begin_swap_in(engine, adapter, &returning));
+    rig_copy_swap_in(&returning);
+    return rig_end_swap_in(&returning);
 }

@@ -32,18 +32,18 @@ Status rig_evict(Engine *engine, const AdapterData *adapter);
  * An evicted adapter's return, in the steps that a worker takes. The first and the last are for the
  * thread that runs the passes. The copy, which is all of the work, may run on another meanwhile:
  *
- *   rig_begin_return   makes room, and finds the image; without one it packs `adapter` again
- *   rig_copy_return    copies it to the device, and waits; it suits pthread_create
- *   rig_end_return     makes it resident, and reports any failure
+ *   rig_begin_swap_in   makes room, and finds the image; without one it packs `adapter` again
+ *   rig_copy_swap_in    copies it to the device, and waits; it suits pthread_create
+ *   rig_end_swap_in     makes it resident, and reports any failure
  */
 typedef struct {
     Engine *engine;
     AdapterRead read; /* Its `seconds` are those of the copy. */
 } RigReturn;
 
-Status rig_begin_return(Engine *engine, const AdapterData *adapter, RigReturn *returning);
-void *rig_copy_return(void *returning);
-Status rig_end_return(RigReturn *returning);
+Status rig_begin_swap_in(Engine *engine, const AdapterData *adapter, RigReturn *returning);
+void *rig_copy_swap_in(void *returning);
+Status rig_end_swap_in(RigReturn *returning);
 
 /* All three on this thread. */
-Status rig_return(Engine *engine, const AdapterData *adapter);
+Status rig_swap_in(Engine *engine, const AdapterData *adapter);

@@ -64,7 +64,7 @@ static void do_work(Work work)
     }
 }
 
-bool take_turn(void)
+bool run_batch(void)
 {
     Work work[ROWS];
     size_t tokens = 0;
@@ -93,7 +93,7 @@ bool take_turn(void)
 void finish_all(void)
 {
     while (batcher.queue.count > 0) {
-        ck_assert(take_turn());
+        ck_assert(run_batch());
     }
     close_books();
 }

@@ -31,7 +31,7 @@ Job *submit(const char *adapter, size_t prompt, size_t final_length, int32_t pri
 void cancel(Job *job);
 
 /* False if nothing could move. */
-bool take_turn(void);
+bool run_batch(void);
 
 /* Runs what is left, and closes the books. */
 void finish_all(void);

@@ -23,7 +23,7 @@ START_TEST(every_stream_finishes_within_a_small_pool_and_budget)
                random_below(3) < (size_t)_i % 3 ? (int32_t)random_below(41) - 20 : 0);
 
         for (size_t turns = random_below(8); turns > 0; turns--) {
-            ck_assert(take_turn() || batcher.queue.count == 0);
+            ck_assert(run_batch() || batcher.queue.count == 0);
         }
     }
     finish_all();
@@ -34,11 +34,11 @@ START_TEST(a_long_prompt_does_not_stall_a_running_stream)
 {
     open_batcher(false, ROWS, SIZE_MAX);
     const Job *running = submit("", 1, 12, 0);
-    take_turn();
+    run_batch();
 
     const Job *urgent = submit("", 5 * (size_t)BUDGET, 5 * (size_t)BUDGET, -100);
     for (size_t turn = 0; turn < 5; turn++) {
-        take_turn();
+        run_batch();
         ck_assert(running->last_count == 1 && urgent->last_count == BUDGET);
     }
     finish_all();
@@ -49,12 +49,12 @@ START_TEST(a_scored_prompt_is_cut_to_the_outputs_that_decoding_leaves)
 {
     open_batcher(false, ROWS, SIZE_MAX);
     const Job *running[] = {submit("", 1, 12, 0), submit("", 1, 12, 0)};
-    take_turn();
+    run_batch();
 
     scores_prompts = true;
     const Job *scored = submit("", 20, 20, -100);
     while (!scored->is_finished) {
-        take_turn();
+        run_batch();
         ck_assert(running[0]->last_count == 1 && running[1]->last_count == 1);
         ck_assert_uint_eq(scored->last_count, OUTPUTS - 2);
     }
@@ -70,7 +70,7 @@ START_TEST(urgent_prompts_get_in_when_answers_have_every_token)
     for (int32_t priority = 0; priority > -2; priority--) {
         submit("", 1, 9, priority);
         submit("", 1, 9, priority);
-        ck_assert(take_turn());
+        ck_assert(run_batch());
     }
     finish_all();
 }
@@ -83,7 +83,7 @@ START_TEST(priority_goes_first_until_another_has_waited_long_enough)
 
     while (!patient->is_finished) {
         const Job *urgent = submit("", 1, 1, INT32_MIN);
-        take_turn();
+        run_batch();
         ck_assert(urgent->is_finished || patient->is_finished);
     }
     ck_assert(now > 300 && now < 320);
@@ -98,12 +98,12 @@ START_TEST(a_flood_of_small_streams_does_not_starve_a_large_one)
     EXPECT_OK(bind_adapter((Binding){"large"}, 1, 2));
     EXPECT_OK(bind_adapter((Binding){"popular"}, 2, 1));
     submit("popular", 1, 4, 0);
-    take_turn();
+    run_batch();
 
     const Job *large = _i == 0 ? submit("", LONGEST, LONGEST, 0) : submit("large", 1, 2, 0);
     while (!large->is_finished) {
         submit("popular", 1, 4, 0);
-        take_turn();
+        run_batch();
         ck_assert(now < 20);
     }
     finish_all();
@@ -128,7 +128,7 @@ START_TEST(a_stream_that_waits_for_step_sequences_holds_up_nobody)
     const Job *needs_pages = submit("", LONGEST - 1, LONGEST, 0);
     const Job *needs_memory = submit("other", 1, 2, 0);
     const Job *small = submit("held", 2, 9, 0);
-    while (take_turn()) {
+    while (run_batch()) {
     }
     ck_assert(small->is_finished && !needs_pages->is_finished && !needs_memory->is_finished);
 
@@ -156,7 +156,7 @@ START_TEST(a_stream_that_step_sequences_shut_out_for_long_is_refused)
 
     Job *job = _i == 0 ? submit("", 9, 9, 0) : submit("other", 1, 1, 0);
     while (now <= MAX_SHUT_OUT_SECONDS) {
-        ck_assert(!take_turn() && batcher.is_short && batcher.is_owed_pages == (_i == 0));
+        ck_assert(!run_batch() && batcher.is_short && batcher.is_owed_pages == (_i == 0));
     }
     ck_assert(batcher_next(&batcher, now, work) == 1 && work[0].count == 0);
     ck_assert_int_eq(job->stream.failure.code, STATUS_RESOURCE_EXHAUSTED);
@@ -195,7 +195,7 @@ START_TEST(a_waiting_prompt_is_hashed_once_and_starts_when_its_pages_come)
     memcpy(waiting->prompt, tokens, sizeof tokens);
     resources.pages.cache.hash = count_hash;
     for (size_t turn = 0; turn < 20; turn++) {
-        ck_assert(!take_turn());
+        ck_assert(!run_batch());
     }
     ck_assert_uint_eq(hashes, 6 + 1);
 
@@ -207,10 +207,10 @@ START_TEST(a_waiting_prompt_is_hashed_once_and_starts_when_its_pages_come)
             .position = shared, .tokens = tokens, .count = (size_t)2 * TOKENS_PER_PAGE};
         sequence_truncate(&resources, &other, 1);
         EXPECT_OK(sequence_extend(&resources, &sharing, &more, &placement));
-        ck_assert(!take_turn());
+        ck_assert(!run_batch());
         sequence_advance(&resources, &sharing, more.count);
     }
-    ck_assert(take_turn() && waiting->stream.cached_tokens >= shared);
+    ck_assert(run_batch() && waiting->stream.cached_tokens >= shared);
 
     sequence_clear(&resources, &sharing);
     sequence_clear(&resources, &other);
@@ -228,14 +228,14 @@ START_TEST(a_stream_behind_many_blocked_ones_is_seen_within_a_few_turns)
     }
     EXPECT_OK(bind_adapter((Binding){"held"}, 1, 1));
     const Job *running = submit("held", 1, 30, 0);
-    take_turn();
+    run_batch();
 
     for (size_t number = 0; number < blocked; number++) {
         submit(name_of(number), 1, 1, 0);
     }
     const Job *last = submit("", 1, 1, 0);
     for (size_t turn = 0; turn <= blocked / ROWS; turn++) {
-        ck_assert(take_turn() && running->last_count == 1);
+        ck_assert(run_batch() && running->last_count == 1);
         ck_assert(turn > 0 || blocked < (size_t)2 * ROWS || !last->is_finished);
     }
     ck_assert(last->is_finished);

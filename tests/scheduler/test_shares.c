@@ -52,18 +52,18 @@ START_TEST(one_adapter_has_every_row_until_another_wants_some)
 {
     open_with_adapters(false, 4);
     flood("a", 1, 8, 0);
-    take_turn();
+    run_batch();
     ck_assert_uint_eq(rows_of("a"), 4);
 
     now += 1000;
     const Job *brief = submit("b", 1, 1, -_i);
-    take_turn();
+    run_batch();
     ck_assert(brief->is_finished && rows_of("a") == 3);
-    take_turn();
+    run_batch();
     ck_assert_uint_eq(rows_of("a"), 4);
 
     flood("b", 1, 8, 0);
-    take_turn();
+    run_batch();
     ck_assert(rows_of("a") == 2 && rows_of("b") == 2 && batcher.preemptions == 0);
     finish_all();
 }
@@ -74,12 +74,12 @@ START_TEST(a_less_urgent_adapter_gets_no_share_and_blocks_no_other)
     open_with_adapters(false, 4);
     flood("a", 1, 8, 0);
     flood("b", 1, 8, 1);
-    take_turn();
+    run_batch();
     ck_assert(rows_of("a") == 4 && rows_of("b") == 0);
 
     now += 1000;
     flood("", 1, 8, 0);
-    take_turn();
+    run_batch();
     ck_assert(rows_of("a") == 2 && rows_of("b") == 0 && rows_of("") == 2);
     finish_all();
 }
@@ -93,7 +93,7 @@ START_TEST(an_urgent_backlog_holds_up_other_adapters_only_for_its_head_start)
     const Job *others[] = {submit("b", 1, 4, 0), submit("", 1, 4, 0)};
 
     while (others[0]->last_count == 0) {
-        ck_assert(take_turn() && now < 10);
+        ck_assert(run_batch() && now < 10);
     }
     ck_assert(now > 5 && others[1]->last_count == 1);
     finish_all();
@@ -108,7 +108,7 @@ START_TEST(adapters_take_turns_when_there_are_more_than_rows)
 
     const Job *late = submit("", 1, 1, 0);
     for (size_t turn = 0; turn < 3; turn++) {
-        take_turn();
+        run_batch();
     }
     ck_assert(late->is_finished);
     finish_all();
@@ -122,13 +122,13 @@ START_TEST(prompt_tokens_are_divided_equally_and_none_is_left_over)
     const Job *second = submit("a", 8, 8, 0);
     const Job *other = submit("b", 4, 4, 0);
 
-    take_turn();
+    run_batch();
     ck_assert(first->last_count == 3 && second->last_count == 0 && other->last_count == 3);
-    take_turn();
+    run_batch();
     ck_assert(first->last_count == 5 && second->last_count == 0 && other->last_count == 1);
 
     const Job *urgent = submit("b", 8, 8, -100);
-    take_turn();
+    run_batch();
     ck_assert(first->last_count == 0 && urgent->last_count == BUDGET);
     finish_all();
 }
@@ -139,12 +139,12 @@ START_TEST(a_flood_that_fills_the_pool_gives_pages_up)
     open_with_adapters(false, ROWS);
     flood("a", 5, 16, 0);
     while (batcher.queue.running_count < 4) {
-        take_turn();
+        run_batch();
     }
 
     size_t preemptions = batcher.preemptions;
     const Job *other = submit("b", 20, 20, 0);
-    take_turn();
+    run_batch();
     ck_assert(other->last_count > 0 && batcher.preemptions > preemptions);
     finish_all();
 }
@@ -160,16 +160,16 @@ START_TEST(a_backlog_of_long_prompts_keeps_no_other_adapter_from_pages)
 {
     open_with_adapters(false, ROWS);
     flood("a", 26, 28, 0);
-    take_turn();
+    run_batch();
     const Job *long_one = submit("b", 26, 28, 0);
-    take_turn();
+    run_batch();
     const Job *short_one = submit("", 2, 3, 0);
 
     while (!short_one->is_finished) {
-        ck_assert(take_turn() && streams_of("a") == 30);
+        ck_assert(run_batch() && streams_of("a") == 30);
     }
     while (!long_one->is_finished) {
-        ck_assert(take_turn() && streams_of("a") >= 29);
+        ck_assert(run_batch() && streams_of("a") >= 29);
     }
     ck_assert_uint_eq(batcher.preemptions, 0);
     finish_all();
@@ -183,12 +183,12 @@ START_TEST(short_streams_get_their_part_of_the_pool_beside_long_ones)
     open_with_adapters(false, ROWS);
     flood("a", 41, 44, 0);
     while (batcher.queue.running_count < 2) {
-        take_turn();
+        run_batch();
     }
 
     flood("b", 1, 4, 0);
-    take_turn();
-    take_turn();
+    run_batch();
+    run_batch();
     ck_assert(rows_of("a") == 1 && rows_of("b") == ROWS - 1);
     ck_assert_uint_eq(batcher.preemptions, 1);
     finish_all();
@@ -206,14 +206,14 @@ START_TEST(running_answers_take_turns_for_the_rows_that_are_left_to_them)
     for (size_t index = 0; index < COUNT_OF(running); index++) {
         running[index] = submit("a", 1, 20, 0);
     }
-    take_turn();
+    run_batch();
     for (size_t index = 0; index < COUNT_OF(running); index++) {
         EXPECT_OK(bind_adapter((Binding){name_of(index)}, 3 + index, 1));
         submit(name_of(_i == 0 ? 0 : index), 1, 20, 0);
     }
 
     while (streams_of("a") > 0) {
-        ck_assert(take_turn());
+        ck_assert(run_batch());
         for (size_t index = 0; index < COUNT_OF(running); index++) {
             bool has_run = running[index]->is_finished || running[index]->last_count > 0;
 
@@ -282,11 +282,11 @@ START_TEST(choices_are_not_preempted_for_pages_that_they_only_share)
         job->outputs_left += 3;
     }
     while (batcher.queue.running_count < 3) {
-        take_turn();
+        run_batch();
     }
 
     submit("b", 36, 36, 0);
-    take_turn();
+    run_batch();
     ck_assert(rows_of("a") == 3 && batcher.preemptions == 0);
     finish_all();
 }
@@ -297,7 +297,7 @@ static size_t cached_tokens_of(uint8_t user, size_t shared_tokens)
     Job *job = submit_same_prompt("a", 0);
 
     job->stream.sequence.scope = (Scope){.user = {{user}}, .shared_tokens = shared_tokens};
-    while (take_turn()) {
+    while (run_batch()) {
     }
     return job->stream.cached_tokens;
 }
@@ -325,10 +325,10 @@ START_TEST(a_prompt_goes_on_alone_when_the_one_that_it_waits_for_is_cancelled)
     Job *first = submit_same_prompt("a", 17);
     const Job *second = submit_same_prompt("b", 17);
 
-    take_turn();
+    run_batch();
     ck_assert(first->last_count == BUDGET && second->last_count == 0);
     cancel(first);
-    take_turn();
+    run_batch();
     ck_assert(second->last_count == BUDGET && second->stream.cached_tokens == TOKENS_PER_PAGE);
     finish_all();
 }

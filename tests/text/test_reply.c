@@ -115,19 +115,19 @@ static void expect_allowed(const ReplyRig *rig, const char *text, bool is_whole)
 {
     uint32_t mask[RIG_TOKENS / 32];
     bool is_complete = false;
-    Guide *guide = NULL;
+    Matcher *matcher = NULL;
 
-    EXPECT_OK(rig->prompt.constraint->start(rig->prompt.constraint, &guide));
+    EXPECT_OK(rig->prompt.constraint->start(rig->prompt.constraint, &matcher));
     for (;; text++) {
-        EXPECT_OK(guide->fill_mask(guide, mask, &is_complete));
+        EXPECT_OK(matcher->fill_mask(matcher, mask, &is_complete));
         if (*text == '\0') {
             break;
         }
         ck_assert_msg(allows(mask, (uint8_t)*text), "the frame forbids: %s", text);
-        EXPECT_OK(guide->accept(guide, (uint8_t)*text));
+        EXPECT_OK(matcher->accept(matcher, (uint8_t)*text));
     }
     ck_assert(is_complete == is_whole);
-    guide->destroy(guide);
+    matcher->destroy(matcher);
 }
 
 START_TEST(the_frame_allows_it_and_any_split_gives_the_same_parts)
@@ -178,21 +178,21 @@ static bool walk(const ReplyRig *rig, Buffer *text)
     TextStream stream = {text_decoder_start(&rig->vocabulary, NULL, 0)};
     uint32_t mask[RIG_TOKENS / 32];
     uint32_t token = 0;
-    Guide *guide = NULL;
+    Matcher *matcher = NULL;
 
     text_stream_follow(&stream, rig->prompt.syntax);
-    EXPECT_OK(rig->prompt.constraint->start(rig->prompt.constraint, &guide));
+    EXPECT_OK(rig->prompt.constraint->start(rig->prompt.constraint, &matcher));
     for (size_t count = 0; count < 400 && token != RIG_TOKENS; count++) {
         bool is_complete = false;
 
-        EXPECT_OK(guide->fill_mask(guide, mask, &is_complete));
+        EXPECT_OK(matcher->fill_mask(matcher, mask, &is_complete));
         token = pick(mask, is_complete);
         if (token != RIG_TOKENS) {
-            EXPECT_OK(guide->accept(guide, token));
+            EXPECT_OK(matcher->accept(matcher, token));
             EXPECT_OK(text_decoder_push(&stream.decoder, token, text));
         }
     }
-    guide->destroy(guide);
+    matcher->destroy(matcher);
     text_stream_free(&stream);
     return token == RIG_TOKENS;
 }

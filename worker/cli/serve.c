@@ -135,7 +135,7 @@ static Status start_listening(Worker *worker)
     TRY(create_budgets(worker));
     worker->serving.budgets = &worker->budgets;
     worker->serving.has_public_adapter_metrics = settings->has_public_adapter_metrics;
-    TRY(ledger_create(&settings->ledger, &worker->serving.ledger));
+    TRY(usage_create(&settings->usage_table, &worker->serving.usage_table));
     TRY(server_start(&(ServerOptions){settings->grpc.host, settings->grpc.port, &whole_service,
                                       &worker->serving, settings->grpc_connection_age},
                      &worker->server));
@@ -262,7 +262,7 @@ static void stop_worker(Worker *worker)
     reloader_stop(worker->reloader);
     loop_stop(worker->serving.loop);
     catalogue_destroy(worker->serving.catalogue);
-    ledger_destroy(worker->serving.ledger);
+    usage_destroy(worker->serving.usage_table);
     model_close(&worker->model);
     serve_settings_free(&worker->settings);
 }

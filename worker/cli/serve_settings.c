@@ -168,9 +168,9 @@ static Status parse_flags(int count, char **arguments, ServeSettings *settings,
         {"log-format", "text|json", "Default: text.", parse_log_format},
         {"log-requests", NULL,
          "Log a line for every request, never its text.\nDefault: for failures.", parse_switch,
-         &settings->ledger.logs_requests},
+         &settings->usage_table.logs_requests},
         {"max-adapter-labels", "N", "Adapters that have metrics of their own.\nDefault: 100.",
-         parse_count, &settings->ledger.most_adapters},
+         parse_count, &settings->usage_table.most_adapters},
         {"public-adapter-metrics", NULL,
          "Name adapters in /metrics even to callers that\nlack the token.", parse_switch,
          &settings->has_public_adapter_metrics},
@@ -250,7 +250,7 @@ Status serve_settings_read(int count, char **arguments, ServeSettings *settings)
         .sequence_ttl = 600,
         .stall_timeout = 60,
         .drain_timeout = 30,
-        .ledger.most_adapters = 100,
+        .usage_table.most_adapters = 100,
     };
     TRY(parse_flags(count, arguments, settings, &secrets));
     settings->sizing.has_http = address_is_given(&settings->http);

@@ -19,7 +19,7 @@ typedef struct {
     float sequence_ttl;
     float stall_timeout;
     SizingOptions sizing;
-    LedgerOptions ledger;
+    UsageOptions usage_table;
     bool has_public_adapter_metrics;
 
     Address controller;

@@ -221,7 +221,7 @@ static Status set_up(Engine *engine, Backend *backend, const ModelData *data,
     TRY(model_weights_create(backend, data, rounding, limits->input_dtype, &info->model));
     TRY(pass_buffers_create(&info->model, limits, &engine->workspace));
     TRY(create_kv_pool(engine, options->page_hash));
-    TRY(masker_create(&engine->masker));
+    TRY(grammar_workers_create(&engine->grammar_workers));
     TRY(backend->prepare(backend, limits));
     TRY(pass_create(&(Forward){&info->model, &info->kv, &engine->workspace,
                                .last_progress = &engine->last_progress},
@@ -274,7 +274,7 @@ void engine_destroy(Engine *engine)
         return;
     }
 
-    masker_destroy(engine->masker);
+    grammar_workers_destroy(engine->grammar_workers);
     owners_clear(&engine->owners);
     adapter_registry_clear(&engine->resources.adapters);
     adapter_store_destroy(&engine->store);

@@ -38,7 +38,7 @@ struct Loop {
     Engine *engine;
     double sequence_ttl;
     double stall_timeout;
-    Courier *courier;
+    OutputThread *output_thread;
     pthread_t thread;
     Tickets taken_steps; /* They wait for their turn or their adapters. Only the engine's thread
                             uses this. */
@@ -109,12 +109,12 @@ static void let_observers_in(Loop *loop, void (*use_device)(Pass *pass))
 
 static bool deliver(Loop *loop)
 {
-    bool has_news = generation_deliver(loop->engine);
+    bool has_delta = generation_deliver(loop->engine);
 
-    if (has_news) {
-        courier_dispatch(loop->courier);
+    if (has_delta) {
+        output_thread_dispatch(loop->output_thread);
     }
-    return has_news;
+    return has_delta;
 }
 
 /* Takes a pass from scheduled to collected. On a GPU, what stands between runs beside it. */
@@ -241,7 +241,7 @@ static void sleep_until_needed(Loop *loop)
 }
 
 /* Says whether another turn may find work that this one made. */
-static bool take_turn(Loop *loop)
+static bool run_iteration(Loop *loop)
 {
     atomic_store(&loop->engine->last_progress, system_seconds());
     pthread_mutex_lock(&loop->observers);
@@ -263,7 +263,7 @@ static void *loop_main(void *argument)
     while (!loop->is_stopping) {
         loop->was_woken = false;
         pthread_mutex_unlock(&loop->mutex);
-        bool is_busy = take_turn(loop);
+        bool is_busy = run_iteration(loop);
         pthread_mutex_lock(&loop->mutex);
 
         if (!is_busy && STAILQ_EMPTY(&loop->jobs) && STAILQ_EMPTY(&loop->steps) &&
@@ -288,7 +288,7 @@ static void wake_loop(void *argument)
 
 static Status start_threads(Loop *loop)
 {
-    TRY(courier_start(&loop->courier));
+    TRY(output_thread_start(&loop->output_thread));
 
     int error = pthread_create(&loop->thread, NULL, loop_main, loop);
     return error == 0 ? success() : status_from_errno(error, "starting the engine's thread");
@@ -317,11 +317,11 @@ Status loop_start(Engine *engine, const LoopOptions *options, Loop **started)
 
     Status status = start_threads(loop);
     if (failed(status)) {
-        courier_stop(loop->courier);
+        output_thread_stop(loop->output_thread);
         free(loop);
         return status;
     }
-    masker_on_late_job(engine->masker, wake_loop, loop);
+    grammar_workers_on_late_job(engine->grammar_workers, wake_loop, loop);
     *started = loop;
     return success();
 }
@@ -339,8 +339,8 @@ void loop_stop(Loop *loop)
 
     pthread_join(loop->thread, NULL);
     run_jobs(loop); /* Only detached ones can be left. */
-    masker_on_late_job(loop->engine->masker, NULL, NULL);
-    courier_stop(loop->courier);
+    grammar_workers_on_late_job(loop->engine->grammar_workers, NULL, NULL);
+    output_thread_stop(loop->output_thread);
     free(loop);
 }
 
@@ -426,9 +426,9 @@ void loop_forget_owner(Loop *loop, const char *name)
     pthread_mutex_unlock(&loop->mutex);
 }
 
-Courier *loop_courier(const Loop *loop)
+OutputThread *loop_output_thread(const Loop *loop)
 {
-    return loop->courier;
+    return loop->output_thread;
 }
 
 Status loop_check_progress(const Loop *loop)

@@ -50,8 +50,8 @@ Status loop_observe(Loop *loop, LoopObserver observer, void *argument);
  */
 Status loop_interject(Loop *loop, LoopJob job, void *argument);
 
-/* It gets the readers that a pass has news for. */
-Courier *loop_courier(const Loop *loop);
+/* It gets the readers that a pass has a delta for. */
+OutputThread *loop_output_thread(const Loop *loop);
 
 /*
  * Fails while the engine's thread is stuck: it has work, and for the stall timeout it has finished

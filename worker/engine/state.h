@@ -31,10 +31,11 @@ struct Engine {
     Owners owners;
     Batcher batcher;
     Work *work; /* The batcher's next batch. */
-    Masker *masker;
-    size_t paused_count; /* Of answers whose next mask has not been taken from the masker. */
+    GrammarWorkers *grammar_workers;
+    size_t
+        paused_count; /* Of answers whose next mask has not been taken from the grammar workers. */
 
-    TAILQ_HEAD(, Answer) undelivered; /* Those with news for their listeners. */
+    TAILQ_HEAD(, Answer) undelivered; /* Those with delta for their listeners. */
     Statistics statistics;
     atomic_bool is_draining;
     _Atomic double last_progress; /* By system_seconds. Infinite while its loop sleeps. */

@@ -38,10 +38,10 @@ void pass_destroy(Pass *pass)
 Status pass_warm_up(Pass *pass)
 {
     const ModelWeights *model = pass->forward.model;
-    Rehearsal rehearsal = {forward_computation(&pass->forward), &pass->plan,
-                           site_count(&model->config)};
+    WarmUpPass warm_up = {forward_computation(&pass->forward), &pass->plan,
+                          site_count(&model->config)};
 
-    return model->backend->warm_up != NULL ? model->backend->warm_up(model->backend, &rehearsal)
+    return model->backend->warm_up != NULL ? model->backend->warm_up(model->backend, &warm_up)
                                            : success();
 }
 

@@ -130,15 +130,15 @@ static Status accept_event(Completion *completion, size_t index, const OutputEve
     choice->cached_tokens = event->cached_tokens;
     choice->finish = event->finish;
     choice->stop = event->stop;
-    choice->has_news |= event->text.size > 0 || event->sampled.size > 0 ||
-                        choice->tokens.count > 0 || event->finish != FINISH_NONE ||
-                        (reply != NULL && reply_has_news(reply));
+    choice->has_delta |= event->text.size > 0 || event->sampled.size > 0 ||
+                         choice->tokens.count > 0 || event->finish != FINISH_NONE ||
+                         (reply != NULL && reply_has_delta(reply));
 
     completion->generated_tokens += event->tokens.count;
     return success();
 }
 
-static Status take_news(Completion *completion)
+static Status take_delta(Completion *completion)
 {
     const OutputEvent *event = NULL;
     size_t index = 0;
@@ -160,10 +160,11 @@ Status completion_receive(Completion *completion)
         TRY(connection_wait(completion->request->connection));
         TRY(completion->stand_in_status);
     }
-    return take_news(completion);
+    return take_delta(completion);
 }
 
-/* Whether each token is so little work that the courier, whom all requests share, may do it. */
+/* Whether each token is so little work that the output thread, whom all requests share, may do it.
+ */
 static bool is_light(const Completion *completion)
 {
     const Parameters *parameters = &completion->parameters;
@@ -172,15 +173,15 @@ static bool is_light(const Completion *completion)
            !parameters->echoes && !parameters->returns_token_ids;
 }
 
-static Status pass_news_on(Completion *completion)
+static Status pass_delta_on(Completion *completion)
 {
-    TRY(take_news(completion));
+    TRY(take_delta(completion));
     return completion->parameters.streams && completion->exchange.unfinished > 0
-               ? completion_send_news(completion)
+               ? completion_send_delta(completion)
                : success();
 }
 
-/* On the courier's thread. False if the connection's thread is needed after all. */
+/* On the output thread's thread. False if the connection's thread is needed after all. */
 static bool stand_in(void *argument)
 {
     Completion *completion = argument;
@@ -190,7 +191,7 @@ static bool stand_in(void *argument)
     }
 
     memory_tracker_set(completion->stand_in_tracker);
-    completion->stand_in_status = pass_news_on(completion);
+    completion->stand_in_status = pass_delta_on(completion);
     memory_tracker_set(NULL);
 
     return !failed(completion->stand_in_status) && completion->exchange.unfinished > 0 &&

@@ -15,7 +15,7 @@ typedef struct {
     Buffer text;
     Buffer sampled;
     IdList tokens; /* If their ids are asked for. */
-    bool has_news;
+    bool has_delta;
 
     Buffer scores; /* Of its prompt, if it is that prompt's first choice. They stay to the end. */
     size_t token_count;
@@ -31,10 +31,10 @@ typedef struct {
 
 typedef struct Completion Completion;
 
-/* How a stream's news becomes events. Each function appends to the completion's `events`. */
+/* How a stream's delta becomes events. Each function appends to the completion's `events`. */
 typedef struct {
     Status (*begin)(Completion *completion); /* May be NULL. */
-    Status (*add_news)(Completion *completion, size_t index);
+    Status (*add_delta)(Completion *completion, size_t index);
     Status (*end)(Completion *completion, Status status);
 } Framing;
 
@@ -82,7 +82,7 @@ struct Completion {
     ChoiceState *choices;
     size_t generated_tokens;
 
-    /* While the connection's thread waits, the courier's may take the news, and send it. */
+    /* While the connection's thread waits, the output thread's may take the delta, and send it. */
     bool allows_stand_in;
     MemoryTracker *stand_in_tracker;
     Status stand_in_status;
@@ -99,14 +99,14 @@ struct Completion {
     size_t custom_offset;   /* See responses_read_input. */
 };
 
-/* Waits for news, and adds it to the choices. */
+/* Waits for delta, and adds it to the choices. */
 Status completion_receive(Completion *completion);
 
 /* Sends the whole stream. */
 Status completion_stream(Completion *completion);
 
-/* Sends the choices' news as far as the socket takes it, without waiting. */
-Status completion_send_news(Completion *completion);
+/* Sends the choices' delta as far as the socket takes it, without waiting. */
+Status completion_send_delta(Completion *completion);
 
 /* The events for the parts of a request's one reply. Each function takes a part's index. */
 typedef struct {
@@ -115,7 +115,7 @@ typedef struct {
     Status (*close)(Completion *completion, size_t index);
 } PartEvents;
 
-/* Adds the events for the reply's news. Each part is closed before the next is opened. */
+/* Adds the events for the reply's delta. Each part is closed before the next is opened. */
 Status completion_add_parts(Completion *completion, const PartEvents *events);
 
 static inline const Part *completion_part(const Completion *completion, size_t index)

@@ -1,4 +1,4 @@
-/* A completion's news, as the events of a stream. */
+/* A completion's delta, as the events of a stream. */
 #include "worker/http/completion.h"
 #include "worker/http/server/stream.h"
 
@@ -19,13 +19,13 @@ static bool awaits_scores(const Completion *completion, size_t index)
     return prompt->scores_prompt && scored + 1 < prompt->token_count;
 }
 
-static Status append_news(Completion *completion, size_t index)
+static Status append_delta(Completion *completion, size_t index)
 {
     ChoiceState *choice = &completion->choices[index];
 
-    choice->has_news = false;
+    choice->has_delta = false;
     completion->unsent_endings -= choice->finish != FINISH_NONE;
-    return completion->dialect->framing->add_news(completion, index);
+    return completion->dialect->framing->add_delta(completion, index);
 }
 
 static Status send_events(Completion *completion)
@@ -40,13 +40,13 @@ static Status send_events(Completion *completion)
     return status;
 }
 
-Status completion_send_news(Completion *completion)
+Status completion_send_delta(Completion *completion)
 {
     for (size_t index = 0; index < completion->exchange.prompts.count; index++) {
-        if (!completion->choices[index].has_news || awaits_scores(completion, index)) {
+        if (!completion->choices[index].has_delta || awaits_scores(completion, index)) {
             continue;
         }
-        TRY(append_news(completion, index));
+        TRY(append_delta(completion, index));
 
         if (completion->events.size > BATCH_SIZE) {
             TRY(send_events(completion));
@@ -68,7 +68,7 @@ static Status send_answers(Completion *completion, MemoryAccount *chunks)
 
     for (;;) {
         TRY(stream_flush(completion->request));
-        TRY(completion_send_news(completion));
+        TRY(completion_send_delta(completion));
 
         if (stream_is_flushed(completion->request)) {
             if (completion->exchange.unfinished == 0) {

@@ -5,15 +5,15 @@ Status completion_add_parts(Completion *completion, const PartEvents *events)
 {
     Reply *reply = exchange_reply(&completion->exchange, 0);
 
-    for (PartNews news; reply_take_news(reply, &news);) {
-        size_t index = (size_t)(news.part - reply_part(reply, 0));
+    for (PartDelta delta; reply_take_delta(reply, &delta);) {
+        size_t index = (size_t)(delta.part - reply_part(reply, 0));
 
-        if (news.is_first) {
+        if (delta.is_first) {
             TRY(index > 0 ? events->close(completion, index - 1) : success());
             TRY(events->open(completion, index));
         }
-        if (news.text.size > 0) {
-            TRY(events->extend(completion, index, news.text));
+        if (delta.text.size > 0) {
+            TRY(events->extend(completion, index, delta.text));
         }
     }
     return completion->choices[0].finish != FINISH_NONE

@@ -121,8 +121,9 @@ static Status try_to_start(Exchange *exchange, const Serving *serving, const Cal
     TRY(caller->read_prompts(caller->request, prompts));
     TRY(take_references(exchange));
     TRY(start_replies(exchange));
-    TRY(mailbox_create(prompts->count, any_wants_logprobs(prompts), loop_courier(serving->loop),
-                       (Recipient){caller->wake, caller->waiter}, &exchange->mailbox));
+    TRY(mailbox_create(prompts->count, any_wants_logprobs(prompts),
+                       loop_output_thread(serving->loop), (Recipient){caller->wake, caller->waiter},
+                       &exchange->mailbox));
 
     GenerationRequest request = prompts_request(prompts, mailbox_post, exchange->mailbox);
     TRY(generation_create(serving->model->engine, &request, &exchange->generation));

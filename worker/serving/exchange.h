@@ -33,8 +33,9 @@ typedef struct {
     RequestRecord *record; /* It gets the answers' usage when the exchange is closed. */
 
     /*
-     * Called when there is news, until the exchange is closed. That is on the courier's thread,
-     * which all requests share, so it must not block. It may come before exchange_start returns.
+     * Called when there is delta, until the exchange is closed. That is on the output thread's
+     * thread, which all requests share, so it must not block. It may come before exchange_start
+     * returns.
      */
     void (*wake)(void *waiter);
     void *waiter;

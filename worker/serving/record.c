@@ -37,7 +37,7 @@ void record_add_answer(RequestRecord *record, const char *adapter, const AnswerU
     AnswerUsage *total = &record->usage;
 
     record_name_adapter(record, adapter);
-    ledger_count_answer(record->serving->ledger, record->adapter, usage, system_seconds());
+    usage_count_answer(record->serving->usage_table, record->adapter, usage, system_seconds());
 
     if (usage->prompt_tokens > 0 &&
         (total->prompt_tokens == 0 || usage->first_token_seconds < total->first_token_seconds)) {
@@ -64,7 +64,7 @@ static void count_refusal(const RequestRecord *record, double now)
     TextFormat *format = catalogue_version(serving->catalogue, record->adapter).format;
 
     if (format != NULL || strcmp(record->adapter, serving->model_name) == 0) {
-        ledger_count_refusal(serving->ledger, record->adapter, now);
+        usage_count_refusal(serving->usage_table, record->adapter, now);
     }
     text_format_release(format);
 }
@@ -135,19 +135,19 @@ static void describe(const RequestRecord *record, const char *status, double now
 
 void record_end(const RequestRecord *record, const char *status)
 {
-    Ledger *ledger = record->serving->ledger;
+    UsageTable *usage_table = record->serving->usage_table;
     bool has_failed = failed(record->fault) && record->fault.code != STATUS_CANCELLED;
     double now = system_seconds();
     size_t skipped = 0;
     Fields fields = {0};
 
-    ledger_count_request(ledger, record->route, status);
+    usage_count_request(usage_table, record->route, status);
     if (has_failed && record->prompt_count == 0 && record->adapter[0] != '\0') {
         count_refusal(record, now);
     }
 
-    if (record->is_probe || !(ledger_options(ledger)->logs_requests ||
-                              (has_failed && ledger_allows_line(ledger, now, &skipped)))) {
+    if (record->is_probe || !(usage_options(usage_table)->logs_requests ||
+                              (has_failed && usage_allows_line(usage_table, now, &skipped)))) {
         return;
     }
 

@@ -12,7 +12,7 @@ enum {
 typedef struct {
     const Serving *serving;
     char id[MAX_REQUEST_ID + 1];
-    const char *route; /* As for ledger_count_request. */
+    const char *route; /* As for usage_count_request. */
     bool is_probe;     /* It is counted, and not logged. */
     double start;
 

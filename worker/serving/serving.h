@@ -14,7 +14,7 @@ typedef struct {
     atomic_bool is_ready;
     const Security *security;
     Budgets *budgets;
-    Ledger *ledger;
+    UsageTable *usage_table;
     bool has_public_adapter_metrics; /* /metrics names adapters to callers without the token too. */
     _Atomic(const char *)
         fault; /* Why only a restart can help, such as a dead listener; or NULL. */

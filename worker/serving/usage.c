@@ -11,8 +11,8 @@ enum {
     MOST_LINES = 100 /* In LINES_SECONDS. */
 };
 
-struct Ledger {
-    LedgerOptions options;
+struct UsageTable {
+    UsageOptions options;
 
     pthread_mutex_t mutex; /* For the rest. */
     Buffer adapters;
@@ -25,56 +25,56 @@ struct Ledger {
     size_t skipped_lines;
 };
 
-Status ledger_create(const LedgerOptions *options, Ledger **created)
+Status usage_create(const UsageOptions *options, UsageTable **created)
 {
-    Ledger *ledger = *created = malloc(sizeof *ledger);
-    if (ledger == NULL) {
+    UsageTable *usage_table = *created = malloc(sizeof *usage_table);
+    if (usage_table == NULL) {
         return out_of_memory("the metrics");
     }
 
-    *ledger = (Ledger){*options, PTHREAD_MUTEX_INITIALIZER, .others.name = OTHER_ADAPTERS,
-                       .total.name = ALL_ADAPTERS};
+    *usage_table = (UsageTable){*options, PTHREAD_MUTEX_INITIALIZER, .others.name = OTHER_ADAPTERS,
+                                .total.name = ALL_ADAPTERS};
     return success();
 }
 
-void ledger_destroy(Ledger *ledger)
+void usage_destroy(UsageTable *usage_table)
 {
-    if (ledger != NULL) {
-        buffer_free(&ledger->adapters);
-        buffer_free(&ledger->routes);
-        free(ledger);
+    if (usage_table != NULL) {
+        buffer_free(&usage_table->adapters);
+        buffer_free(&usage_table->routes);
+        free(usage_table);
     }
 }
 
-const LedgerOptions *ledger_options(const Ledger *ledger)
+const UsageOptions *usage_options(const UsageTable *usage_table)
 {
-    return &ledger->options;
+    return &usage_table->options;
 }
 
-static AdapterAccount *open_account(Ledger *ledger, const char *name, AdapterAccount *stalest,
-                                    double now)
+static AdapterAccount *open_account(UsageTable *usage_table, const char *name,
+                                    AdapterAccount *stalest, double now)
 {
-    size_t count = ledger->adapters.size / sizeof(AdapterAccount);
+    size_t count = usage_table->adapters.size / sizeof(AdapterAccount);
     AdapterAccount fresh = {0};
 
     snprintf(fresh.name, sizeof fresh.name, "%s", name);
-    if (count < ledger->options.most_adapters &&
-        !failed(buffer_append(&ledger->adapters, &fresh, sizeof fresh))) {
-        return (AdapterAccount *)ledger->adapters.data + count;
+    if (count < usage_table->options.most_adapters &&
+        !failed(buffer_append(&usage_table->adapters, &fresh, sizeof fresh))) {
+        return (AdapterAccount *)usage_table->adapters.data + count;
     }
     if (stalest != NULL && now - stalest->last_use > IDLE_SECONDS) {
         *stalest = fresh;
         return stalest;
     }
-    return &ledger->others;
+    return &usage_table->others;
 }
 
-static AdapterAccount *find_account(Ledger *ledger, const char *name, double now)
+static AdapterAccount *find_account(UsageTable *usage_table, const char *name, double now)
 {
-    AdapterAccount *accounts = (AdapterAccount *)ledger->adapters.data;
+    AdapterAccount *accounts = (AdapterAccount *)usage_table->adapters.data;
     AdapterAccount *stalest = accounts;
 
-    for (size_t index = 0; index < ledger->adapters.size / sizeof *accounts; index++) {
+    for (size_t index = 0; index < usage_table->adapters.size / sizeof *accounts; index++) {
         if (strcmp(accounts[index].name, name) == 0) {
             return &accounts[index];
         }
@@ -82,8 +82,8 @@ static AdapterAccount *find_account(Ledger *ledger, const char *name, double now
     }
 
     /* Two series with one label would make Prometheus drop the whole page. */
-    return strcmp(name, OTHER_ADAPTERS) == 0 ? &ledger->others
-                                             : open_account(ledger, name, stalest, now);
+    return strcmp(name, OTHER_ADAPTERS) == 0 ? &usage_table->others
+                                             : open_account(usage_table, name, stalest, now);
 }
 
 static void add_answer(AdapterAccount *account, const AnswerUsage *usage)
@@ -101,26 +101,27 @@ static void add_answer(AdapterAccount *account, const AnswerUsage *usage)
     }
 }
 
-void ledger_count_answer(Ledger *ledger, const char *adapter, const AnswerUsage *usage, double now)
+void usage_count_answer(UsageTable *usage_table, const char *adapter, const AnswerUsage *usage,
+                        double now)
 {
-    pthread_mutex_lock(&ledger->mutex);
-    AdapterAccount *account = find_account(ledger, adapter, now);
+    pthread_mutex_lock(&usage_table->mutex);
+    AdapterAccount *account = find_account(usage_table, adapter, now);
 
     account->last_use = now;
     add_answer(account, usage);
-    add_answer(&ledger->total, usage);
-    pthread_mutex_unlock(&ledger->mutex);
+    add_answer(&usage_table->total, usage);
+    pthread_mutex_unlock(&usage_table->mutex);
 }
 
-void ledger_count_refusal(Ledger *ledger, const char *adapter, double now)
+void usage_count_refusal(UsageTable *usage_table, const char *adapter, double now)
 {
-    pthread_mutex_lock(&ledger->mutex);
-    AdapterAccount *account = find_account(ledger, adapter, now);
+    pthread_mutex_lock(&usage_table->mutex);
+    AdapterAccount *account = find_account(usage_table, adapter, now);
 
     account->last_use = now;
     account->refusals++;
-    ledger->total.refusals++;
-    pthread_mutex_unlock(&ledger->mutex);
+    usage_table->total.refusals++;
+    pthread_mutex_unlock(&usage_table->mutex);
 }
 
 static void count_request(Buffer *routes, const char *route, const char *status)
@@ -140,52 +141,52 @@ static void count_request(Buffer *routes, const char *route, const char *status)
     buffer_append(routes, &fresh, sizeof fresh);
 }
 
-void ledger_count_request(Ledger *ledger, const char *route, const char *status)
+void usage_count_request(UsageTable *usage_table, const char *route, const char *status)
 {
-    pthread_mutex_lock(&ledger->mutex);
-    count_request(&ledger->routes, route, status);
-    pthread_mutex_unlock(&ledger->mutex);
+    pthread_mutex_lock(&usage_table->mutex);
+    count_request(&usage_table->routes, route, status);
+    pthread_mutex_unlock(&usage_table->mutex);
 }
 
-bool ledger_allows_line(Ledger *ledger, double now, size_t *skipped)
+bool usage_allows_line(UsageTable *usage_table, double now, size_t *skipped)
 {
-    pthread_mutex_lock(&ledger->mutex);
-    if (now - ledger->lines_start >= LINES_SECONDS) {
-        ledger->lines_start = now;
-        ledger->line_count = 0;
+    pthread_mutex_lock(&usage_table->mutex);
+    if (now - usage_table->lines_start >= LINES_SECONDS) {
+        usage_table->lines_start = now;
+        usage_table->line_count = 0;
     }
 
-    bool is_allowed = ledger->line_count++ < MOST_LINES;
-    *skipped = ledger->skipped_lines;
-    ledger->skipped_lines = is_allowed ? 0 : ledger->skipped_lines + 1;
-    pthread_mutex_unlock(&ledger->mutex);
+    bool is_allowed = usage_table->line_count++ < MOST_LINES;
+    *skipped = usage_table->skipped_lines;
+    usage_table->skipped_lines = is_allowed ? 0 : usage_table->skipped_lines + 1;
+    pthread_mutex_unlock(&usage_table->mutex);
 
     return is_allowed;
 }
 
-static Status copy_accounts(const Ledger *ledger, Buffer *adapters, Buffer *routes)
+static Status copy_accounts(const UsageTable *usage_table, Buffer *adapters, Buffer *routes)
 {
-    TRY(buffer_append(adapters, ledger->adapters.data, ledger->adapters.size));
-    if (ledger->others.last_use > 0) {
-        TRY(buffer_append(adapters, &ledger->others, sizeof ledger->others));
+    TRY(buffer_append(adapters, usage_table->adapters.data, usage_table->adapters.size));
+    if (usage_table->others.last_use > 0) {
+        TRY(buffer_append(adapters, &usage_table->others, sizeof usage_table->others));
     }
-    return buffer_append(routes, ledger->routes.data, ledger->routes.size);
+    return buffer_append(routes, usage_table->routes.data, usage_table->routes.size);
 }
 
-Status ledger_copy(Ledger *ledger, Buffer *adapters, Buffer *routes)
+Status usage_copy(UsageTable *usage_table, Buffer *adapters, Buffer *routes)
 {
-    pthread_mutex_lock(&ledger->mutex);
-    Status status = copy_accounts(ledger, adapters, routes);
-    pthread_mutex_unlock(&ledger->mutex);
+    pthread_mutex_lock(&usage_table->mutex);
+    Status status = copy_accounts(usage_table, adapters, routes);
+    pthread_mutex_unlock(&usage_table->mutex);
 
     return status;
 }
 
-AdapterAccount ledger_total(Ledger *ledger)
+AdapterAccount usage_total(UsageTable *usage_table)
 {
-    pthread_mutex_lock(&ledger->mutex);
-    AdapterAccount total = ledger->total;
-    pthread_mutex_unlock(&ledger->mutex);
+    pthread_mutex_lock(&usage_table->mutex);
+    AdapterAccount total = usage_table->total;
+    pthread_mutex_unlock(&usage_table->mutex);
 
     return total;
 }

@@ -14,7 +14,7 @@
 typedef struct {
     size_t most_adapters; /* One that has been idle for 15 minutes gives its place up. */
     bool logs_requests;
-} LedgerOptions;
+} UsageOptions;
 
 /* Each prompt, and each choice of one, counts as a request. A refusal counts once. */
 typedef struct {
@@ -36,30 +36,31 @@ typedef struct {
     size_t count;
 } RouteAccount;
 
-typedef struct Ledger Ledger;
+typedef struct UsageTable UsageTable;
 
-Status ledger_create(const LedgerOptions *options, Ledger **ledger);
+Status usage_create(const UsageOptions *options, UsageTable **usage_table);
 
 /* Accepts NULL. */
-void ledger_destroy(Ledger *ledger);
+void usage_destroy(UsageTable *usage_table);
 
-const LedgerOptions *ledger_options(const Ledger *ledger);
+const UsageOptions *usage_options(const UsageTable *usage_table);
 
 /* `now` is by system_seconds. What there is no memory for goes uncounted. */
-void ledger_count_answer(Ledger *ledger, const char *adapter, const AnswerUsage *usage, double now);
-void ledger_count_refusal(Ledger *ledger, const char *adapter, double now);
+void usage_count_answer(UsageTable *usage_table, const char *adapter, const AnswerUsage *usage,
+                        double now);
+void usage_count_refusal(UsageTable *usage_table, const char *adapter, double now);
 
 /* `route` must last for ever. Both come from short lists, and never from a caller. */
-void ledger_count_request(Ledger *ledger, const char *route, const char *status);
+void usage_count_request(UsageTable *usage_table, const char *route, const char *status);
 
 /*
  * Whether a failure may have a line in the log, so that a flood of them cannot drown the rest.
  * If it may, `skipped` is how many have had none since the last that did.
  */
-bool ledger_allows_line(Ledger *ledger, double now, size_t *skipped);
+bool usage_allows_line(UsageTable *usage_table, double now, size_t *skipped);
 
 /* Appends to lists of AdapterAccount and of RouteAccount. */
-Status ledger_copy(Ledger *ledger, Buffer *adapters, Buffer *routes);
+Status usage_copy(UsageTable *usage_table, Buffer *adapters, Buffer *routes);
 
 /* The account of ALL_ADAPTERS. Unlike a sum of the others, it never falls when one is closed. */
-AdapterAccount ledger_total(Ledger *ledger);
+AdapterAccount usage_total(UsageTable *usage_table);

@@ -2,16 +2,16 @@
 
 /* The threads that one byte leads to start at `first`, and end at the top of the stack. */
 typedef struct {
-    Matcher *matcher;
+    ByteMatcher *matcher;
     size_t first;
 } Step;
 
-__attribute__((noinline)) static void grow(Matcher *matcher, Buffer *buffer, size_t extra)
+__attribute__((noinline)) static void grow(ByteMatcher *matcher, Buffer *buffer, size_t extra)
 {
     workspace_check(&matcher->workspace, buffer_reserve(buffer, extra));
 }
 
-static void *extend(Matcher *matcher, Buffer *buffer, size_t size)
+static void *extend(ByteMatcher *matcher, Buffer *buffer, size_t size)
 {
     if (buffer->size + size >= buffer->capacity) {
         grow(matcher, buffer, size);
@@ -20,9 +20,9 @@ static void *extend(Matcher *matcher, Buffer *buffer, size_t size)
     return buffer->data + buffer->size - size;
 }
 
-Threads matcher_push(Matcher *matcher, Thread thread)
+Threads byte_matcher_push(ByteMatcher *matcher, Thread thread)
 {
-    size_t index = matcher_thread_count(matcher);
+    size_t index = byte_matcher_thread_count(matcher);
 
     *(Thread *)extend(matcher, &matcher->threads, sizeof thread) = thread;
     return (Threads){index, index + 1};
@@ -43,18 +43,18 @@ static bool are_alike(const Thread *first, const Thread *second)
 
 static void add_thread(Step step, Thread thread)
 {
-    size_t end = matcher_thread_count(step.matcher);
+    size_t end = byte_matcher_thread_count(step.matcher);
 
     workspace_spend(&step.matcher->workspace, 2 + (end - step.first) / 8);
     for (size_t index = step.first; index < end; index++) {
-        if (are_alike(matcher_thread(step.matcher, index), &thread)) {
+        if (are_alike(byte_matcher_thread(step.matcher, index), &thread)) {
             return;
         }
     }
-    matcher_push(step.matcher, thread);
+    byte_matcher_push(step.matcher, thread);
 }
 
-static LevelReader level_reader(Matcher *matcher)
+static LevelReader level_reader(ByteMatcher *matcher)
 {
     return (LevelReader){&matcher->workspace, {matcher->answer.data, matcher->answer.size}};
 }
@@ -153,46 +153,46 @@ static void read_in_frame(Step step, Thread thread, char byte)
     }
 }
 
-Threads matcher_start(Matcher *matcher, const Frame *start)
+Threads byte_matcher_start(ByteMatcher *matcher, const Frame *start)
 {
-    Step step = {matcher, matcher_thread_count(matcher)};
+    Step step = {matcher, byte_matcher_thread_count(matcher)};
 
     grow(matcher, &matcher->answer, 1);
     enter(step, start);
-    return (Threads){step.first, matcher_thread_count(matcher)};
+    return (Threads){step.first, byte_matcher_thread_count(matcher)};
 }
 
-Threads matcher_read(Matcher *matcher, Threads threads, uint8_t byte)
+Threads byte_matcher_read(ByteMatcher *matcher, Threads threads, uint8_t byte)
 {
-    Step step = {matcher, matcher_thread_count(matcher)};
+    Step step = {matcher, byte_matcher_thread_count(matcher)};
 
     *(uint8_t *)extend(matcher, &matcher->answer, 1) = byte;
     workspace_spend(&matcher->workspace, 1 + threads.end - threads.first);
     for (size_t index = threads.first; index < threads.end; index++) {
-        read_in_frame(step, *matcher_thread(matcher, index), (char)byte);
+        read_in_frame(step, *byte_matcher_thread(matcher, index), (char)byte);
     }
-    return (Threads){step.first, matcher_thread_count(matcher)};
+    return (Threads){step.first, byte_matcher_thread_count(matcher)};
 }
 
-Threads matcher_read_text(Matcher *matcher, Threads threads, Text text)
+Threads byte_matcher_read_text(ByteMatcher *matcher, Threads threads, Text text)
 {
     for (size_t index = 0; index < text.size && threads.first < threads.end; index++) {
-        threads = matcher_read(matcher, threads, (uint8_t)text.data[index]);
+        threads = byte_matcher_read(matcher, threads, (uint8_t)text.data[index]);
     }
     return threads;
 }
 
-Thread *matcher_find(const Matcher *matcher, Threads threads, FrameKind kind)
+Thread *byte_matcher_find(const ByteMatcher *matcher, Threads threads, FrameKind kind)
 {
     for (size_t index = threads.first; index < threads.end; index++) {
-        if (matcher_thread(matcher, index)->frame->kind == kind) {
-            return matcher_thread(matcher, index);
+        if (byte_matcher_thread(matcher, index)->frame->kind == kind) {
+            return byte_matcher_thread(matcher, index);
         }
     }
     return NULL;
 }
 
-void matcher_free(Matcher *matcher)
+void byte_matcher_free(ByteMatcher *matcher)
 {
     workspace_free(&matcher->workspace);
     buffer_free(&matcher->answer);

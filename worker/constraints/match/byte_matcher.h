@@ -12,7 +12,7 @@ typedef enum {
     FRAME_SPACES,
     FRAME_TEXT_RULE,
     FRAME_VALUE,
-    FRAME_GRAMMAR, /* Here it is any text. The guide asks XGrammar about each token as well. */
+    FRAME_GRAMMAR, /* Here it is any text. The matcher asks XGrammar about each token as well. */
     FRAME_EITHER,
     FRAME_SEQUENCE, /* Linking leaves none of this kind and the next. */
     FRAME_REPEAT,
@@ -66,14 +66,14 @@ typedef struct {
     Workspace workspace; /* Its scratch memory has the levels. */
     Buffer answer;
     Buffer threads; /* A stack of Thread. */
-} Matcher;
+} ByteMatcher;
 
-static inline Thread *matcher_thread(const Matcher *matcher, size_t index)
+static inline Thread *byte_matcher_thread(const ByteMatcher *matcher, size_t index)
 {
     return (Thread *)matcher->threads.data + index;
 }
 
-static inline size_t matcher_thread_count(const Matcher *matcher)
+static inline size_t byte_matcher_thread_count(const ByteMatcher *matcher)
 {
     return matcher->threads.size / sizeof(Thread);
 }
@@ -83,15 +83,15 @@ typedef struct {
     RegionMark scratch;
     size_t answer_size;
     size_t threads_size;
-} MatcherMark;
+} ByteMatcherMark;
 
-static inline MatcherMark matcher_mark(const Matcher *matcher)
+static inline ByteMatcherMark byte_matcher_mark(const ByteMatcher *matcher)
 {
-    return (MatcherMark){region_mark(&matcher->workspace.scratch), matcher->answer.size,
-                         matcher->threads.size};
+    return (ByteMatcherMark){region_mark(&matcher->workspace.scratch), matcher->answer.size,
+                             matcher->threads.size};
 }
 
-static inline void matcher_rewind(Matcher *matcher, MatcherMark mark)
+static inline void byte_matcher_rewind(ByteMatcher *matcher, ByteMatcherMark mark)
 {
     region_rewind(&matcher->workspace.scratch, mark.scratch);
     matcher->answer.size = mark.answer_size;
@@ -99,12 +99,12 @@ static inline void matcher_rewind(Matcher *matcher, MatcherMark mark)
 }
 
 /* These run under workspace_try, and put the threads that they give on top of the stack. */
-Threads matcher_start(Matcher *matcher, const Frame *start);
-Threads matcher_push(Matcher *matcher, Thread thread);
-Threads matcher_read(Matcher *matcher, Threads threads, uint8_t byte);
-Threads matcher_read_text(Matcher *matcher, Threads threads, Text text);
+Threads byte_matcher_start(ByteMatcher *matcher, const Frame *start);
+Threads byte_matcher_push(ByteMatcher *matcher, Thread thread);
+Threads byte_matcher_read(ByteMatcher *matcher, Threads threads, uint8_t byte);
+Threads byte_matcher_read_text(ByteMatcher *matcher, Threads threads, Text text);
 
 /* The thread in a frame of this kind, or NULL. It moves when the stack grows. */
-Thread *matcher_find(const Matcher *matcher, Threads threads, FrameKind kind);
+Thread *byte_matcher_find(const ByteMatcher *matcher, Threads threads, FrameKind kind);
 
-void matcher_free(Matcher *matcher);
+void byte_matcher_free(ByteMatcher *matcher);

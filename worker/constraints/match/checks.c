@@ -3,7 +3,7 @@
 #include "worker/constraints/match/constraint.h"
 
 typedef struct {
-    Matcher matcher;
+    ByteMatcher matcher;
     const Schema *object;
     Text before;
     Text key;
@@ -13,14 +13,14 @@ typedef struct {
 
 static const Frame end = {FRAME_END};
 
-static bool is_valid(Matcher *matcher, const Schema *schema, Text json)
+static bool is_valid(ByteMatcher *matcher, const Schema *schema, Text json)
 {
     const Frame value = {FRAME_VALUE, &end, .schema = schema};
-    MatcherMark mark = matcher_mark(matcher);
-    Threads threads = matcher_read_text(matcher, matcher_start(matcher, &value), json);
-    bool is_whole = matcher_find(matcher, threads, FRAME_END) != NULL;
+    ByteMatcherMark mark = byte_matcher_mark(matcher);
+    Threads threads = byte_matcher_read_text(matcher, byte_matcher_start(matcher, &value), json);
+    bool is_whole = byte_matcher_find(matcher, threads, FRAME_END) != NULL;
 
-    matcher_rewind(matcher, mark);
+    byte_matcher_rewind(matcher, mark);
     return is_whole;
 }
 
@@ -28,7 +28,7 @@ static bool is_valid(Matcher *matcher, const Schema *schema, Text json)
 static void check_member(void *context)
 {
     MemberCheck *check = context;
-    Matcher *matcher = &check->matcher;
+    ByteMatcher *matcher = &check->matcher;
 
     if (check->object->count == 1) {
         const Schema *member = object_member(check->object->shapes, check->key);
@@ -38,8 +38,9 @@ static void check_member(void *context)
     }
 
     const Frame object = {FRAME_VALUE, &end, .schema = check->object};
-    Threads threads = matcher_read_text(matcher, matcher_start(matcher, &object), check->before);
-    const Thread *thread = matcher_find(matcher, threads, FRAME_VALUE);
+    Threads threads =
+        byte_matcher_read_text(matcher, byte_matcher_start(matcher, &object), check->before);
+    const Thread *thread = byte_matcher_find(matcher, threads, FRAME_VALUE);
     const Level *level = thread != NULL ? thread->level : NULL;
     bool is_ready = level != NULL && level->phase == PHASE_BEFORE_VALUE;
 
@@ -54,12 +55,12 @@ bool schema_member_accepts(const Schema *schema, Text before, Text key, Text val
     MemberCheck check = {.object = schema, .before = before, .key = key, .value = value};
 
     workspace_try(&check.matcher.workspace, check_member, &check);
-    matcher_free(&check.matcher);
+    byte_matcher_free(&check.matcher);
     return check.is_accepted;
 }
 
 typedef struct {
-    Matcher matcher;
+    ByteMatcher matcher;
     const Frame *frame;
     Text text;
     size_t size;
@@ -69,16 +70,17 @@ typedef struct {
 static void check_frame(void *context)
 {
     FrameCheck *check = context;
-    Matcher *matcher = &check->matcher;
-    Threads threads = matcher_start(matcher, frame_link(&matcher->workspace, check->frame).start);
+    ByteMatcher *matcher = &check->matcher;
+    Threads threads =
+        byte_matcher_start(matcher, frame_link(&matcher->workspace, check->frame).start);
 
     for (; check->size < check->text.size; check->size++) {
-        threads = matcher_read(matcher, threads, (uint8_t)check->text.data[check->size]);
+        threads = byte_matcher_read(matcher, threads, (uint8_t)check->text.data[check->size]);
         if (threads.first == threads.end) {
             return;
         }
     }
-    check->is_whole = matcher_find(matcher, threads, FRAME_END) != NULL;
+    check->is_whole = byte_matcher_find(matcher, threads, FRAME_END) != NULL;
 }
 
 size_t frame_match(const Frame *frame, Text text, bool *is_whole)
@@ -86,7 +88,7 @@ size_t frame_match(const Frame *frame, Text text, bool *is_whole)
     FrameCheck check = {.frame = frame, .text = text};
 
     workspace_try(&check.matcher.workspace, check_frame, &check);
-    matcher_free(&check.matcher);
+    byte_matcher_free(&check.matcher);
     *is_whole = check.is_whole;
     return check.size;
 }

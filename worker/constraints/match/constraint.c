@@ -27,7 +27,7 @@ Status frame_constraint_create(Workspace *workspace, const Frame *frame, Cache *
 
     FrameConstraint *constraint = linking.constraint;
     *constraint = (FrameConstraint){
-        {guide_start_frame}, linking.linked.start, cache, memory_tracker_current()};
+        {frame_start_matcher}, linking.linked.start, cache, memory_tracker_current()};
     *created = &constraint->table;
     TRY(lexicon_get(cache, vocabulary, vocab_size, &constraint->lexicon));
 

@@ -7,7 +7,7 @@
 /* Where a walk is before a token's byte at some depth. */
 typedef struct {
     Threads threads;
-    MatcherMark mark;
+    ByteMatcherMark mark;
 } Step;
 
 static bool is_alive(Threads threads)
@@ -17,16 +17,16 @@ static bool is_alive(Threads threads)
 
 static void walk(const MaskWriter *writer, const TokenTrie *trie, Threads threads)
 {
-    Matcher *matcher = writer->matcher;
-    MatcherMark start = matcher_mark(matcher);
+    ByteMatcher *matcher = writer->matcher;
+    ByteMatcherMark start = byte_matcher_mark(matcher);
     Step *steps = workspace_borrow(&matcher->workspace, trie->longest + 1, sizeof *steps);
 
-    steps[0] = (Step){threads, matcher_mark(matcher)};
+    steps[0] = (Step){threads, byte_matcher_mark(matcher)};
     for (size_t index = 0; index < trie->count;) {
         TrieNode node = trie->nodes[index];
 
-        matcher_rewind(matcher, steps[node.depth].mark);
-        threads = matcher_read(matcher, steps[node.depth].threads, node.byte);
+        byte_matcher_rewind(matcher, steps[node.depth].mark);
+        threads = byte_matcher_read(matcher, steps[node.depth].threads, node.byte);
         if (!is_alive(threads)) {
             index = node.end;
             continue;
@@ -34,10 +34,10 @@ static void walk(const MaskWriter *writer, const TokenTrie *trie, Threads thread
         if (node.token != NO_TOKEN) {
             mask_set(writer->mask, node.token);
         }
-        steps[node.depth + 1] = (Step){threads, matcher_mark(matcher)};
+        steps[node.depth + 1] = (Step){threads, byte_matcher_mark(matcher)};
         index++;
     }
-    matcher_rewind(matcher, start);
+    byte_matcher_rewind(matcher, start);
 }
 
 __attribute__((noinline)) static void hold_slice(MaskWriter *writer, const SliceQuery *query)
@@ -128,7 +128,7 @@ static bool is_between_characters(const Thread *thread)
 /* Adds what slices can tell of a thread, and pushes what is left for the walk over all tokens. */
 static void add_slices(MaskWriter *writer, size_t index)
 {
-    Thread thread = *matcher_thread(writer->matcher, index);
+    Thread thread = *byte_matcher_thread(writer->matcher, index);
     const Frame *frame = thread.frame;
     bool is_served = frame->kind == FRAME_END;
 
@@ -142,7 +142,7 @@ static void add_slices(MaskWriter *writer, size_t index)
         is_served = (is_last || frame->is_free_text) && add_by_slice(writer, &query, index);
     }
     if (!is_served) {
-        matcher_push(writer->matcher, thread);
+        byte_matcher_push(writer->matcher, thread);
     }
 }
 
@@ -150,13 +150,13 @@ static void add_slices(MaskWriter *writer, size_t index)
 static void clear_along(const MaskWriter *writer, Threads threads, Text text)
 {
     const TokenTrie *trie = &writer->lexicon->trie;
-    MatcherMark start = matcher_mark(writer->matcher);
+    ByteMatcherMark start = byte_matcher_mark(writer->matcher);
     size_t end = trie->count;
 
     for (size_t depth = 0, index = 0; depth < text.size && index < end; depth++) {
         size_t below = end;
 
-        threads = matcher_read(writer->matcher, threads, (uint8_t)text.data[depth]);
+        threads = byte_matcher_read(writer->matcher, threads, (uint8_t)text.data[depth]);
         workspace_spend(&writer->matcher->workspace, 50);
         for (; index < end; index = trie->nodes[index].end) {
             TrieNode node = trie->nodes[index];
@@ -171,7 +171,7 @@ static void clear_along(const MaskWriter *writer, Threads threads, Text text)
         end = below < end ? trie->nodes[below].end : 0;
         index = below + 1;
     }
-    matcher_rewind(writer->matcher, start);
+    byte_matcher_rewind(writer->matcher, start);
 }
 
 /*
@@ -180,7 +180,7 @@ static void clear_along(const MaskWriter *writer, Threads threads, Text text)
  */
 static void clear_dead_ends(const MaskWriter *writer, Threads threads, const Level *string)
 {
-    Matcher *matcher = writer->matcher;
+    ByteMatcher *matcher = writer->matcher;
     LevelReader reader = {&matcher->workspace, text_of_buffer(&matcher->answer)};
 
     if (!string_may_run_out(string)) {
@@ -199,19 +199,19 @@ static void clear_dead_ends(const MaskWriter *writer, Threads threads, const Lev
 
 void mask_add_tokens(MaskWriter *writer, Threads threads)
 {
-    Matcher *matcher = writer->matcher;
-    MatcherMark start = matcher_mark(matcher);
-    size_t first_left = matcher_thread_count(matcher);
+    ByteMatcher *matcher = writer->matcher;
+    ByteMatcherMark start = byte_matcher_mark(matcher);
+    size_t first_left = byte_matcher_thread_count(matcher);
 
     for (size_t index = threads.first; index < threads.end; index++) {
         add_slices(writer, index);
     }
-    walk(writer, &writer->lexicon->trie, (Threads){first_left, matcher_thread_count(matcher)});
+    walk(writer, &writer->lexicon->trie, (Threads){first_left, byte_matcher_thread_count(matcher)});
 
     for (size_t index = threads.first; index < threads.end; index++) {
-        if (is_between_characters(matcher_thread(matcher, index))) {
-            clear_dead_ends(writer, threads, matcher_thread(matcher, index)->level);
+        if (is_between_characters(byte_matcher_thread(matcher, index))) {
+            clear_dead_ends(writer, threads, byte_matcher_thread(matcher, index)->level);
         }
     }
-    matcher_rewind(matcher, start);
+    byte_matcher_rewind(matcher, start);
 }

@@ -5,7 +5,7 @@
 #include "worker/constraints/match/token_trie.h"
 
 typedef struct {
-    Matcher *matcher;
+    ByteMatcher *matcher;
     Cache *cache;
     const Lexicon *lexicon;
     uint32_t *mask;

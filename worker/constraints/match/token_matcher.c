@@ -25,16 +25,16 @@ typedef struct {
 
 /* XGrammar's matcher has read `length` of the answer's tokens, from `start` on. */
 typedef struct {
-    XgMatcher *matcher;
+    XgMatcher *bytes;
     size_t start;
     size_t length;
 } GrammarMatcher;
 
 typedef struct {
-    Guide table;
+    Matcher table;
     const FrameConstraint *constraint;
     const Lexicon *lexicon;
-    Matcher matcher;
+    ByteMatcher bytes;
     GrammarMatcher grammar;
 
     IdList tokens;
@@ -48,11 +48,11 @@ typedef struct {
     uint32_t token;
     bool is_complete;
     size_t forced_size;
-} FrameGuide;
+} FrameMatcher;
 
-static Snapshot *current_snapshot(FrameGuide *guide)
+static Snapshot *current_snapshot(FrameMatcher *matcher)
 {
-    return &guide->snapshots[guide->tokens.count % COUNT_OF(guide->snapshots)];
+    return &matcher->snapshots[matcher->tokens.count % COUNT_OF(matcher->snapshots)];
 }
 
 static Thread *copy_threads(Workspace *workspace, const Thread *threads, size_t count)
@@ -62,16 +62,16 @@ static Thread *copy_threads(Workspace *workspace, const Thread *threads, size_t 
 }
 
 /* A grammar that starts here is ready for the next token, and replaces an earlier start. */
-static void save(FrameGuide *guide, Threads threads)
+static void save(FrameMatcher *matcher, Threads threads)
 {
-    Matcher *matcher = &guide->matcher;
+    ByteMatcher *bytes = &matcher->bytes;
     Snapshot saved = {
-        workspace_borrow(&matcher->workspace, threads.end - threads.first, sizeof(Thread)),
-        .answer_size = matcher->answer.size};
+        workspace_borrow(&bytes->workspace, threads.end - threads.first, sizeof(Thread)),
+        .answer_size = bytes->answer.size};
     Thread *grammar = NULL;
 
     for (size_t index = threads.first; index < threads.end; index++) {
-        Thread thread = *matcher_thread(matcher, index);
+        Thread thread = *byte_matcher_thread(bytes, index);
 
         if (thread.frame->kind != FRAME_GRAMMAR) {
             saved.threads[saved.count++] = thread;
@@ -81,26 +81,26 @@ static void save(FrameGuide *guide, Threads threads)
             grammar->grammar_steps++;
         }
     }
-    *current_snapshot(guide) = saved;
+    *current_snapshot(matcher) = saved;
 }
 
 /* Puts the current threads on an empty stack. A grammar's is left out, and given separately. */
-static Threads load(FrameGuide *guide, const Thread **grammar)
+static Threads load(FrameMatcher *matcher, const Thread **grammar)
 {
-    const Snapshot *snapshot = current_snapshot(guide);
-    Matcher *matcher = &guide->matcher;
+    const Snapshot *snapshot = current_snapshot(matcher);
+    ByteMatcher *bytes = &matcher->bytes;
 
-    matcher->answer.size = snapshot->answer_size;
-    matcher->threads.size = 0;
+    bytes->answer.size = snapshot->answer_size;
+    bytes->threads.size = 0;
     *grammar = NULL;
     for (size_t index = 0; index < snapshot->count; index++) {
         if (snapshot->threads[index].frame->kind == FRAME_GRAMMAR) {
             *grammar = &snapshot->threads[index];
         } else {
-            matcher_push(matcher, snapshot->threads[index]);
+            byte_matcher_push(bytes, snapshot->threads[index]);
         }
     }
-    return (Threads){0, matcher_thread_count(matcher)};
+    return (Threads){0, byte_matcher_thread_count(bytes)};
 }
 
 static Status shorten_grammar(GrammarMatcher *grammar, size_t length)
@@ -108,34 +108,35 @@ static Status shorten_grammar(GrammarMatcher *grammar, size_t length)
     size_t count = grammar->length - smaller(length, grammar->length);
 
     grammar->length -= count;
-    return count > 0 ? xg_matcher_undo(grammar->matcher, count) : success();
+    return count > 0 ? xg_matcher_undo(grammar->bytes, count) : success();
 }
 
 /* Brings XGrammar's matcher to where the grammar's thread is, after an undo or a new start. */
-static XgMatcher *catch_up(FrameGuide *guide, const Thread *thread)
+static XgMatcher *catch_up(FrameMatcher *matcher, const Thread *thread)
 {
-    Workspace *workspace = &guide->matcher.workspace;
-    GrammarMatcher *grammar = &guide->grammar;
+    Workspace *workspace = &matcher->bytes.workspace;
+    GrammarMatcher *grammar = &matcher->grammar;
     size_t length = thread->grammar_steps - 1;
-    size_t start = guide->tokens.count - length;
+    size_t start = matcher->tokens.count - length;
 
     workspace_check(workspace, shorten_grammar(grammar, start == grammar->start ? length : 0));
     for (grammar->start = start; grammar->length < length; grammar->length++) {
-        workspace_check(workspace, xg_matcher_accept(grammar->matcher,
-                                                     guide->tokens.items[start + grammar->length]));
+        workspace_check(
+            workspace,
+            xg_matcher_accept(grammar->bytes, matcher->tokens.items[start + grammar->length]));
     }
-    return grammar->matcher;
+    return grammar->bytes;
 }
 
 /* Moves what the snapshots still use to new memory, so that a long answer does not pile it up. */
-static void collect_garbage(FrameGuide *guide)
+static void collect_garbage(FrameMatcher *matcher)
 {
-    Workspace *workspace = &guide->matcher.workspace;
+    Workspace *workspace = &matcher->bytes.workspace;
 
-    guide->old_scratch = workspace->scratch;
+    matcher->old_scratch = workspace->scratch;
     workspace->scratch = (Region){0};
-    for (size_t step = 0; step < COUNT_OF(guide->snapshots); step++) {
-        Snapshot *snapshot = &guide->snapshots[step];
+    for (size_t step = 0; step < COUNT_OF(matcher->snapshots); step++) {
+        Snapshot *snapshot = &matcher->snapshots[step];
 
         if (snapshot->count > 0) {
             snapshot->threads = copy_threads(workspace, snapshot->threads, snapshot->count);
@@ -144,139 +145,139 @@ static void collect_garbage(FrameGuide *guide)
             snapshot->threads[index].level = level_copy(workspace, snapshot->threads[index].level);
         }
     }
-    region_free(&guide->old_scratch);
-    guide->live_size = workspace->scratch.size;
+    region_free(&matcher->old_scratch);
+    matcher->live_size = workspace->scratch.size;
 }
 
 static void read_token(void *context)
 {
-    FrameGuide *guide = context;
-    Matcher *matcher = &guide->matcher;
+    FrameMatcher *matcher = context;
+    ByteMatcher *bytes = &matcher->bytes;
     const Thread *grammar = NULL;
-    Threads threads = load(guide, &grammar);
+    Threads threads = load(matcher, &grammar);
 
     if (grammar != NULL &&
-        xg_matcher_accept(catch_up(guide, grammar), guide->token).code == STATUS_OK) {
-        guide->grammar.length++;
-        threads.end = matcher_push(matcher, *grammar).end;
+        xg_matcher_accept(catch_up(matcher, grammar), matcher->token).code == STATUS_OK) {
+        matcher->grammar.length++;
+        threads.end = byte_matcher_push(bytes, *grammar).end;
     }
 
-    Text spelling = guide->lexicon->spellings[guide->token];
-    threads = matcher_read_text(matcher, threads, spelling);
+    Text spelling = matcher->lexicon->spellings[matcher->token];
+    threads = byte_matcher_read_text(bytes, threads, spelling);
     if (threads.first == threads.end || spelling.size == 0) {
-        workspace_fail(&matcher->workspace, STATUS_INTERNAL, "it does not take token %u",
-                       guide->token);
+        workspace_fail(&bytes->workspace, STATUS_INTERNAL, "it does not take token %u",
+                       matcher->token);
     }
-    workspace_check(&matcher->workspace, id_list_push(&guide->tokens, guide->token));
-    save(guide, threads);
+    workspace_check(&bytes->workspace, id_list_push(&matcher->tokens, matcher->token));
+    save(matcher, threads);
 
-    if (matcher->workspace.scratch.size > 2 * guide->live_size + LEAST_GARBAGE) {
-        collect_garbage(guide);
+    if (bytes->workspace.scratch.size > 2 * matcher->live_size + LEAST_GARBAGE) {
+        collect_garbage(matcher);
     }
 }
 
 /* XGrammar lets invalid UTF-8 through, so its mask is cut to what any text allows. */
-static void write_grammar_mask(FrameGuide *guide, const Thread *thread, uint32_t *mask)
+static void write_grammar_mask(FrameMatcher *matcher, const Thread *thread, uint32_t *mask)
 {
-    Matcher *matcher = &guide->matcher;
-    size_t words = divide_up(guide->lexicon->vocab_size, 32);
-    uint32_t *allowed = workspace_borrow(&matcher->workspace, words, sizeof *allowed);
+    ByteMatcher *bytes = &matcher->bytes;
+    size_t words = divide_up(matcher->lexicon->vocab_size, 32);
+    uint32_t *allowed = workspace_borrow(&bytes->workspace, words, sizeof *allowed);
     bool is_complete = false;
 
-    guide->writer.mask = workspace_borrow(&matcher->workspace, words, sizeof *mask);
-    mask_add_tokens(&guide->writer, matcher_push(matcher, *thread));
-    workspace_check(&matcher->workspace,
-                    xg_matcher_fill_mask(catch_up(guide, thread), allowed, &is_complete));
+    matcher->writer.mask = workspace_borrow(&bytes->workspace, words, sizeof *mask);
+    mask_add_tokens(&matcher->writer, byte_matcher_push(bytes, *thread));
+    workspace_check(&bytes->workspace,
+                    xg_matcher_fill_mask(catch_up(matcher, thread), allowed, &is_complete));
 
     for (size_t word = 0; word < words; word++) {
-        mask[word] |= allowed[word] & guide->writer.mask[word];
+        mask[word] |= allowed[word] & matcher->writer.mask[word];
     }
-    guide->is_complete |= is_complete && thread->size == 0;
+    matcher->is_complete |= is_complete && thread->size == 0;
 }
 
 static void write_mask(void *context)
 {
-    FrameGuide *guide = context;
+    FrameMatcher *matcher = context;
     const Thread *grammar = NULL;
-    Threads threads = load(guide, &grammar);
-    MatcherMark start = matcher_mark(&guide->matcher);
+    Threads threads = load(matcher, &grammar);
+    ByteMatcherMark start = byte_matcher_mark(&matcher->bytes);
 
-    guide->is_complete = matcher_find(&guide->matcher, threads, FRAME_END) != NULL;
-    mask_add_tokens(&guide->writer, threads);
+    matcher->is_complete = byte_matcher_find(&matcher->bytes, threads, FRAME_END) != NULL;
+    mask_add_tokens(&matcher->writer, threads);
     if (grammar != NULL) {
-        write_grammar_mask(guide, grammar, guide->writer.mask);
+        write_grammar_mask(matcher, grammar, matcher->writer.mask);
     }
-    matcher_rewind(&guide->matcher, start);
+    byte_matcher_rewind(&matcher->bytes, start);
 }
 
 /* Reads the next byte if only one can come. Otherwise it gives no threads. */
-static Threads read_forced_byte(Matcher *matcher, Threads threads)
+static Threads read_forced_byte(ByteMatcher *bytes, Threads threads)
 {
-    MatcherMark mark = matcher_mark(matcher);
-    size_t count = matcher_find(matcher, threads, FRAME_END) != NULL ? 2 : 0;
+    ByteMatcherMark mark = byte_matcher_mark(bytes);
+    size_t count = byte_matcher_find(bytes, threads, FRAME_END) != NULL ? 2 : 0;
     uint8_t forced = 0;
 
     for (size_t step = 0; step <= UINT8_MAX && count < 2; step++) {
         uint8_t byte = (uint8_t)(step + '\t'); /* Whitespace is the likeliest alternative. */
-        Threads next = matcher_read(matcher, threads, byte);
+        Threads next = byte_matcher_read(bytes, threads, byte);
 
         count += next.first < next.end;
         forced = next.first < next.end ? byte : forced;
-        matcher_rewind(matcher, mark);
+        byte_matcher_rewind(bytes, mark);
     }
-    return count == 1 ? matcher_read(matcher, threads, forced) : (Threads){0};
+    return count == 1 ? byte_matcher_read(bytes, threads, forced) : (Threads){0};
 }
 
 static void count_forced(void *context)
 {
-    FrameGuide *guide = context;
-    Matcher *matcher = &guide->matcher;
+    FrameMatcher *matcher = context;
+    ByteMatcher *bytes = &matcher->bytes;
     const Thread *grammar = NULL;
-    Threads threads = load(guide, &grammar);
-    MatcherMark start = matcher_mark(matcher);
+    Threads threads = load(matcher, &grammar);
+    ByteMatcherMark start = byte_matcher_mark(bytes);
 
-    guide->forced_size = 0;
+    matcher->forced_size = 0;
     if (grammar != NULL && threads.end == 0) {
-        workspace_check(&matcher->workspace,
-                        xg_matcher_measure_forced(catch_up(guide, grammar), &guide->forced_size));
+        workspace_check(&bytes->workspace, xg_matcher_measure_forced(catch_up(matcher, grammar),
+                                                                     &matcher->forced_size));
     }
-    while (grammar == NULL && threads.first < threads.end && guide->forced_size < MAX_FORCED) {
-        threads = read_forced_byte(matcher, threads);
-        guide->forced_size += threads.first < threads.end;
+    while (grammar == NULL && threads.first < threads.end && matcher->forced_size < MAX_FORCED) {
+        threads = read_forced_byte(bytes, threads);
+        matcher->forced_size += threads.first < threads.end;
     }
-    matcher_rewind(matcher, start);
+    byte_matcher_rewind(bytes, start);
 }
 
-/* Charges the request for what the guide holds between two calls. False if that is refused. */
-static bool charge(FrameGuide *guide, size_t held_size)
+/* Charges the request for what the matcher holds between two calls. False if that is refused. */
+static bool charge(FrameMatcher *matcher, size_t held_size)
 {
-    MemoryTracker *tracker = guide->constraint->tracker;
+    MemoryTracker *tracker = matcher->constraint->tracker;
     size_t due = held_size - smaller(held_size, UNCHARGED_SIZE);
 
-    if (tracker != NULL && due > guide->charged_size &&
-        !tracker->take(tracker, due - guide->charged_size)) {
+    if (tracker != NULL && due > matcher->charged_size &&
+        !tracker->take(tracker, due - matcher->charged_size)) {
         return false;
     }
-    if (tracker != NULL && due < guide->charged_size) {
-        tracker->adjust(tracker, -(ptrdiff_t)(guide->charged_size - due));
+    if (tracker != NULL && due < matcher->charged_size) {
+        tracker->adjust(tracker, -(ptrdiff_t)(matcher->charged_size - due));
     }
-    guide->charged_size = due;
+    matcher->charged_size = due;
     return true;
 }
 
 /* Each call has the workspace's whole limit of work. */
-static Status run(FrameGuide *guide, void (*work)(void *context))
+static Status run(FrameMatcher *matcher, void (*work)(void *context))
 {
-    Matcher *matcher = &guide->matcher;
+    ByteMatcher *bytes = &matcher->bytes;
 
-    matcher->workspace.steps = 0;
-    Status status = workspace_try(&matcher->workspace, work, guide);
-    cache_release(guide->writer.slice);
-    guide->writer.slice = NULL;
+    bytes->workspace.steps = 0;
+    Status status = workspace_try(&bytes->workspace, work, matcher);
+    cache_release(matcher->writer.slice);
+    matcher->writer.slice = NULL;
 
-    region_trim(&matcher->workspace.scratch);
-    if (!charge(guide, matcher->workspace.scratch.size + matcher->threads.capacity +
-                           matcher->answer.capacity)) {
+    region_trim(&bytes->workspace.scratch);
+    if (!charge(matcher,
+                bytes->workspace.scratch.size + bytes->threads.capacity + bytes->answer.capacity)) {
         return out_of_memory("a constraint");
     }
     return status_within("the constraint", status.code == STATUS_OUT_OF_RANGE
@@ -284,83 +285,84 @@ static Status run(FrameGuide *guide, void (*work)(void *context))
                                                : status);
 }
 
-static Status accept_token(Guide *table, uint32_t token)
+static Status accept_token(Matcher *table, uint32_t token)
 {
-    FrameGuide *guide = (FrameGuide *)table;
+    FrameMatcher *matcher = (FrameMatcher *)table;
 
-    guide->token = token;
-    return run(guide, read_token);
+    matcher->token = token;
+    return run(matcher, read_token);
 }
 
-static Status undo(Guide *table, size_t count)
+static Status undo(Matcher *table, size_t count)
 {
-    FrameGuide *guide = (FrameGuide *)table;
-    size_t length = guide->tokens.count -= count;
+    FrameMatcher *matcher = (FrameMatcher *)table;
+    size_t length = matcher->tokens.count -= count;
 
-    return shorten_grammar(&guide->grammar, length - smaller(length, guide->grammar.start));
+    return shorten_grammar(&matcher->grammar, length - smaller(length, matcher->grammar.start));
 }
 
-static Status measure_forced(Guide *table, size_t *size)
+static Status measure_forced(Matcher *table, size_t *size)
 {
-    FrameGuide *guide = (FrameGuide *)table;
+    FrameMatcher *matcher = (FrameMatcher *)table;
 
-    TRY(run(guide, count_forced));
-    *size = guide->forced_size;
+    TRY(run(matcher, count_forced));
+    *size = matcher->forced_size;
     return success();
 }
 
-static Status fill_mask(Guide *table, uint32_t *mask, bool *is_complete)
+static Status fill_mask(Matcher *table, uint32_t *mask, bool *is_complete)
 {
-    FrameGuide *guide = (FrameGuide *)table;
+    FrameMatcher *matcher = (FrameMatcher *)table;
 
-    guide->writer.mask = memset(mask, 0, divide_up(guide->lexicon->vocab_size, 32) * sizeof *mask);
-    TRY(run(guide, write_mask));
-    *is_complete = guide->is_complete;
+    matcher->writer.mask =
+        memset(mask, 0, divide_up(matcher->lexicon->vocab_size, 32) * sizeof *mask);
+    TRY(run(matcher, write_mask));
+    *is_complete = matcher->is_complete;
     return success();
 }
 
-static void destroy(Guide *table)
+static void destroy(Matcher *table)
 {
-    FrameGuide *guide = (FrameGuide *)table;
+    FrameMatcher *matcher = (FrameMatcher *)table;
 
-    charge(guide, 0);
-    xg_matcher_destroy(guide->grammar.matcher);
-    matcher_free(&guide->matcher);
-    region_free(&guide->old_scratch);
-    id_list_free(&guide->tokens);
-    free(guide);
+    charge(matcher, 0);
+    xg_matcher_destroy(matcher->grammar.bytes);
+    byte_matcher_free(&matcher->bytes);
+    region_free(&matcher->old_scratch);
+    id_list_free(&matcher->tokens);
+    free(matcher);
 }
 
 static void start(void *context)
 {
-    FrameGuide *guide = context;
-    const CacheEntry *grammar = guide->constraint->grammar;
+    FrameMatcher *matcher = context;
+    const CacheEntry *grammar = matcher->constraint->grammar;
 
     if (grammar != NULL) {
-        workspace_check(&guide->matcher.workspace,
-                        xg_matcher_create(grammar_compiled(grammar), &guide->grammar.matcher));
+        workspace_check(&matcher->bytes.workspace,
+                        xg_matcher_create(grammar_compiled(grammar), &matcher->grammar.bytes));
     }
-    save(guide, matcher_start(&guide->matcher, guide->constraint->start));
+    save(matcher, byte_matcher_start(&matcher->bytes, matcher->constraint->start));
 }
 
-Status guide_start_frame(const Constraint *table, Guide **started)
+Status frame_start_matcher(const Constraint *table, Matcher **started)
 {
     const FrameConstraint *constraint = (const FrameConstraint *)table;
-    FrameGuide *guide = malloc(sizeof *guide);
-    if (guide == NULL) {
+    FrameMatcher *matcher = malloc(sizeof *matcher);
+    if (matcher == NULL) {
         return out_of_memory("a constraint");
     }
 
-    *guide = (FrameGuide){{accept_token, undo, measure_forced, fill_mask, destroy},
-                          constraint,
-                          cache_value(constraint->lexicon)};
-    guide->writer = (MaskWriter){&guide->matcher, constraint->cache, guide->lexicon};
+    *matcher = (FrameMatcher){{accept_token, undo, measure_forced, fill_mask, destroy},
+                              constraint,
+                              cache_value(constraint->lexicon)};
+    matcher->writer = (MaskWriter){&matcher->bytes, constraint->cache, matcher->lexicon};
 
-    Status status = run(guide, start);
+    Status status = run(matcher, start);
     if (failed(status)) {
-        destroy(&guide->table);
+        destroy(&matcher->table);
         return status;
     }
-    *started = &guide->table;
+    *started = &matcher->table;
     return success();
 }

@@ -16,4 +16,4 @@ typedef struct {
 } FrameConstraint;
 
 /* The table's `start`. */
-Status guide_start_frame(const Constraint *constraint, Guide **guide);
+Status frame_start_matcher(const Constraint *constraint, Matcher **matcher);

@@ -32,14 +32,14 @@ static void count_read(Statistics *statistics, const AdapterRead *read, Status s
         return;
     }
 
-    statistics->adapter_loads += !read->is_return;
-    statistics->adapter_reloads += read->is_return;
+    statistics->adapter_loads += !read->was_evicted;
+    statistics->adapter_reloads += read->was_evicted;
     statistics->adapter_host_reloads += read->pinned != NULL && read->image == NULL;
     histogram_add(&statistics->adapter_read, read->seconds);
 }
 
 /* For a read that the registry has seen. It is counted when there is nothing left to do. */
-static void begin_arrival(Engine *engine, AdapterVersion *version, AdapterRead *read, Status status)
+static void begin_swap_in(Engine *engine, AdapterVersion *version, AdapterRead *read, Status status)
 {
     if (failed(status) || (read->image == NULL && read->pinned == NULL)) {
         count_read(&engine->statistics, read, status);
@@ -64,7 +64,7 @@ Status engine_bind_adapter(Engine *engine, const Binding *binding, AdapterRead *
     if (!failed(status)) {
         *facts = adapter_facts(version);
     }
-    begin_arrival(engine, version, read, status);
+    begin_swap_in(engine, version, read, status);
     return status;
 }
 
@@ -76,13 +76,13 @@ void engine_set_reloader(Engine *engine,
     engine->resources.adapters.memory.context = context;
 }
 
-void engine_admit_return(Engine *engine, AdapterVersion *version, AdapterRead *read)
+void engine_admit_swap_in(Engine *engine, AdapterVersion *version, AdapterRead *read)
 {
     AdapterRegistry *registry = &engine->resources.adapters;
 
-    read->is_return = true;
+    read->was_evicted = true;
     adapter_finish_reading(&registry->memory, version, read->status, &read->content);
-    begin_arrival(engine, version, read, read->status);
+    begin_swap_in(engine, version, read, read->status);
     adapter_release(registry, version);
 }
 
@@ -97,7 +97,7 @@ void engine_copy_adapter(Engine *engine, AdapterRead *read)
 {
     double start = system_seconds();
 
-    keep_image(engine, read, !read->is_return);
+    keep_image(engine, read, !read->was_evicted);
     if (read->to_fill != NULL) {
         void *image = read->pinned != NULL ? read->pinned->data : read->image;
 
@@ -121,7 +121,7 @@ void engine_keep_image(Engine *engine, AdapterRead *read)
     keep_image(engine, read, true);
 }
 
-void engine_end_arrival(Engine *engine, AdapterRead *read)
+void engine_end_swap_in(Engine *engine, AdapterRead *read)
 {
     adapter_release(&engine->resources.adapters, read->version);
     read->version = NULL;
@@ -135,7 +135,7 @@ Status engine_finish_load(Engine *engine, const char *name, AdapterRead *read, A
     if (failed(status)) {
         engine_unbind_adapter(engine, name);
     }
-    engine_end_arrival(engine, read);
+    engine_end_swap_in(engine, read);
     return status;
 }
 

@@ -2,12 +2,12 @@
  * An adapter's way onto the device, in a load or in a return after eviction:
  *
  *   any thread     engine_pack_adapter or engine_recall_adapter
- *   the engine's   engine_bind_adapter or engine_admit_return, which make room
+ *   the engine's   engine_bind_adapter or engine_admit_swap_in, which make room
  *   any other      engine_copy_adapter
- *   the engine's   engine_finish_copy, and then engine_end_arrival
+ *   the engine's   engine_finish_copy, and then engine_end_swap_in
  *   any thread     engine_free_read, whatever has happened
  *
- * The third and fourth are only for a read that `has_arrival`. On the CPU, and for as long as
+ * The third and fourth are only for a read that `needs_copy`. On the CPU, and for as long as
  * adapters have no budget, packing puts the adapter on the device and none has.
  */
 #pragma once
@@ -27,11 +27,11 @@ typedef struct {
 
     AdapterVersion *version; /* Retained, until the arrival ends. */
     AdapterWeights *to_fill; /* NULL if there was no room, or the version had weights. */
-    bool is_return;
+    bool was_evicted;
     bool is_worth_keeping; /* In host memory: the version can be evicted. */
 } AdapterRead;
 
-static inline bool has_arrival(const AdapterRead *read)
+static inline bool needs_copy(const AdapterRead *read)
 {
     return read->version != NULL;
 }
@@ -48,12 +48,12 @@ Status engine_bind_adapter(Engine *engine, const Binding *binding, AdapterRead *
 
 /*
  * `start_reading` is called on the engine's thread for an evicted version that is needed again. It
- * must not wait. It retains the version, and engine_admit_return takes that over.
+ * must not wait. It retains the version, and engine_admit_swap_in takes that over.
  */
 void engine_set_reloader(Engine *engine,
                          void (*start_reading)(void *context, AdapterVersion *version),
                          void *context);
-void engine_admit_return(Engine *engine, AdapterVersion *version, AdapterRead *read);
+void engine_admit_swap_in(Engine *engine, AdapterVersion *version, AdapterRead *read);
 
 /* It waits for the copy, and maybe for a pass to end. A failure goes to the read's status. */
 void engine_copy_adapter(Engine *engine, AdapterRead *read);
@@ -67,7 +67,7 @@ Status engine_finish_copy(Engine *engine, AdapterRead *read);
  */
 void engine_keep_image(Engine *engine, AdapterRead *read);
 
-void engine_end_arrival(Engine *engine, AdapterRead *read);
+void engine_end_swap_in(Engine *engine, AdapterRead *read);
 
 /* For a load: both of the engine's steps. If the copy has failed, the name is unbound again. */
 Status engine_finish_load(Engine *engine, const char *name, AdapterRead *read, AdapterFacts *facts);

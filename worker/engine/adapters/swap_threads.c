@@ -18,7 +18,7 @@ typedef struct {
     bool is_stopping;
 } Line;
 
-struct Returns {
+struct SwapThreads {
     Engine *engine;
     Loop *loop;
     ReadAgain read_again;
@@ -61,9 +61,9 @@ static AdapterVersion *dequeue(Line *line)
 /* On the engine's thread. */
 static void start_reading(void *context, AdapterVersion *version)
 {
-    Returns *returns = context;
+    SwapThreads *swapper = context;
 
-    enqueue(returns->for_images.thread_count > 0 ? &returns->for_images : &returns->for_files,
+    enqueue(swapper->for_images.thread_count > 0 ? &swapper->for_images : &swapper->for_files,
             adapter_retain(version));
 }
 
@@ -71,7 +71,7 @@ static Status admit_job(Engine *engine, void *argument)
 {
     Admission *admission = argument;
 
-    engine_admit_return(engine, admission->version, admission->read);
+    engine_admit_swap_in(engine, admission->version, admission->read);
     return success();
 }
 
@@ -82,34 +82,34 @@ static Status finish_job(Engine *engine, void *read)
 
 static Status end_job(Engine *engine, void *read)
 {
-    engine_end_arrival(engine, read);
+    engine_end_swap_in(engine, read);
     return success();
 }
 
-static void bring_back(const Returns *returns, AdapterVersion *version, AdapterRead *read)
+static void bring_back(const SwapThreads *swapper, AdapterVersion *version, AdapterRead *read)
 {
-    loop_interject(returns->loop, admit_job, &(Admission){version, read});
+    loop_interject(swapper->loop, admit_job, &(Admission){version, read});
 
-    if (has_arrival(read)) {
-        engine_copy_adapter(returns->engine, read);
-        loop_interject(returns->loop, finish_job, read);
-        engine_keep_image(returns->engine, read);
-        loop_interject(returns->loop, end_job, read);
+    if (needs_copy(read)) {
+        engine_copy_adapter(swapper->engine, read);
+        loop_interject(swapper->loop, finish_job, read);
+        engine_keep_image(swapper->engine, read);
+        loop_interject(swapper->loop, end_job, read);
     }
-    engine_free_read(returns->engine, read);
+    engine_free_read(swapper->engine, read);
 }
 
 static void *recall_images(void *argument)
 {
-    Returns *returns = argument;
+    SwapThreads *swapper = argument;
 
-    for (AdapterVersion *version = NULL; (version = dequeue(&returns->for_images)) != NULL;) {
+    for (AdapterVersion *version = NULL; (version = dequeue(&swapper->for_images)) != NULL;) {
         AdapterRead read;
 
-        if (engine_recall_adapter(returns->engine, version, &read)) {
-            bring_back(returns, version, &read);
+        if (engine_recall_adapter(swapper->engine, version, &read)) {
+            bring_back(swapper, version, &read);
         } else {
-            enqueue(&returns->for_files, version);
+            enqueue(&swapper->for_files, version);
         }
     }
     return NULL;
@@ -117,12 +117,12 @@ static void *recall_images(void *argument)
 
 static void *read_files(void *argument)
 {
-    Returns *returns = argument;
+    SwapThreads *swapper = argument;
 
-    for (AdapterVersion *version = NULL; (version = dequeue(&returns->for_files)) != NULL;) {
-        AdapterRead read = returns->read_again(returns->context, version);
+    for (AdapterVersion *version = NULL; (version = dequeue(&swapper->for_files)) != NULL;) {
+        AdapterRead read = swapper->read_again(swapper->context, version);
 
-        bring_back(returns, version, &read);
+        bring_back(swapper, version, &read);
     }
     return NULL;
 }
@@ -133,10 +133,10 @@ static void init_line(Line *line)
     STAILQ_INIT(&line->versions);
 }
 
-static Status start_line(Returns *returns, Line *line, size_t count, void *(*serve)(void *))
+static Status start_line(SwapThreads *swapper, Line *line, size_t count, void *(*serve)(void *))
 {
     for (; line->thread_count < count; line->thread_count++) {
-        int error = pthread_create(&line->threads[line->thread_count], NULL, serve, returns);
+        int error = pthread_create(&line->threads[line->thread_count], NULL, serve, swapper);
         if (error != 0) {
             return status_from_errno(error, "starting the adapters' threads");
         }
@@ -156,35 +156,35 @@ static void stop_line(Line *line)
     }
 }
 
-static Status attach_job(Engine *engine, void *returns)
+static Status attach_job(Engine *engine, void *swapper)
 {
-    engine_set_reloader(engine, start_reading, returns);
+    engine_set_reloader(engine, start_reading, swapper);
     return success();
 }
 
-Status returns_start(Engine *engine, Loop *loop, ReadAgain read_again, void *context,
-                     Returns **started)
+Status swap_threads_start(Engine *engine, Loop *loop, ReadAgain read_again, void *context,
+                          SwapThreads **started)
 {
     bool has_images = engine_info(engine)->model.backend->has_own_memory;
-    Returns *returns = *started = malloc(sizeof *returns);
-    if (returns == NULL) {
+    SwapThreads *swapper = *started = malloc(sizeof *swapper);
+    if (swapper == NULL) {
         return out_of_memory("the adapters' threads");
     }
 
-    *returns = (Returns){engine, loop, read_again, context};
-    init_line(&returns->for_images);
-    init_line(&returns->for_files);
+    *swapper = (SwapThreads){engine, loop, read_again, context};
+    init_line(&swapper->for_images);
+    init_line(&swapper->for_files);
 
-    TRY(start_line(returns, &returns->for_images, has_images ? 1 : 0, recall_images));
-    TRY(start_line(returns, &returns->for_files, READERS, read_files));
-    return loop_call(loop, attach_job, returns);
+    TRY(start_line(swapper, &swapper->for_images, has_images ? 1 : 0, recall_images));
+    TRY(start_line(swapper, &swapper->for_files, READERS, read_files));
+    return loop_call(loop, attach_job, swapper);
 }
 
-void returns_stop(Returns *returns)
+void swap_threads_stop(SwapThreads *swapper)
 {
-    if (returns != NULL) {
-        stop_line(&returns->for_images); /* First, since it hands versions on. */
-        stop_line(&returns->for_files);
-        free(returns);
+    if (swapper != NULL) {
+        stop_line(&swapper->for_images); /* First, since it hands versions on. */
+        stop_line(&swapper->for_files);
+        free(swapper);
     }
 }

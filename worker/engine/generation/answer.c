@@ -6,7 +6,7 @@
 
 enum {
     CACHE_LINE_SIZE = 64,
-    GUIDE_MASKS = 3, /* The answer's own mask, and a guide's working space. */
+    MATCHER_MASKS = 3, /* The answer's own mask, and a matcher's working space. */
 };
 
 static size_t generated_count(const Answer *answer)
@@ -61,7 +61,7 @@ size_t answer_running_size(const EngineInfo *info, const Prompt *prompt)
 {
     size_t vocab_size = info->limits.vocab_size;
     size_t page_table = 2 * divide_up(prompt->token_count, PAGE_TOKENS) * sizeof(uint32_t);
-    size_t masks = GUIDE_MASKS + (info->speculates ? MAX_DRAFT : 0);
+    size_t masks = MATCHER_MASKS + (info->speculates ? MAX_DRAFT : 0);
 
     return page_table + adjustments_size(&prompt->penalties, prompt->token_count, vocab_size) +
            (prompt->constraint != NULL ? masks * mask_size(vocab_size) : 0);
@@ -80,7 +80,7 @@ void answer_free(Answer *answer)
 {
     answer_free_running_state(answer);
     text_stream_free(&answer->text);
-    buffer_free(&answer->news_text);
+    buffer_free(&answer->delta_text);
 }
 
 size_t answer_adjustment_count(const Answer *answer)
@@ -155,15 +155,15 @@ static Status add_text(Answer *answer, uint32_t token, Finish finish)
 static Status look_for_stops(Answer *answer, uint32_t token, Finish *finish)
 {
     const Prompt *prompt = &answer->prompt;
-    size_t index = answer->news.token_count;
+    size_t index = answer->delta.token_count;
 
     answer->text.ignores_stops = generated_count(answer) <= prompt->stop.min_tokens;
     TRY(add_text(answer, token, *finish));
 
     Text released = text_stream_released(&answer->text);
-    answer->news_text.size = index > 0 ? answer->news_text.size : 0;
-    TRY(buffer_append(&answer->news_text, released.data, released.size));
-    answer->text_ends[index] = answer->news_text.size;
+    answer->delta_text.size = index > 0 ? answer->delta_text.size : 0;
+    TRY(buffer_append(&answer->delta_text, released.data, released.size));
+    answer->text_ends[index] = answer->delta_text.size;
 
     bool is_cut_short = prompt->constraint != NULL && !prompt->constraint->allows_free_text;
     if (answer->text.stopped) {
@@ -199,8 +199,8 @@ static Status add_token(Answer *answer, const EngineInfo *info, uint32_t token)
         TRY(look_for_stops(answer, token, &finish));
     }
 
-    answer->news.token_count++;
-    answer->news.finish = finish;
+    answer->delta.token_count++;
+    answer->delta.finish = finish;
     return success();
 }
 
@@ -233,39 +233,39 @@ void answer_prefetch_lists(const Answer *answer)
  * The output after a drafted token counts if that token was sampled. If its logits are not finite,
  * the next pass computes the token again, and fails as it would have without the draft.
  */
-static bool was_drafted_right(const News *news, const PassRow *row)
+static bool was_drafted_right(const Delta *delta, const PassRow *row)
 {
-    size_t last = news->token_count - 1;
+    size_t last = delta->token_count - 1;
 
-    return last < row->draft_count && news->tokens[last].token == row->draft[last].token &&
-           !isnan(news->tokens[last + 1].logprob);
+    return last < row->draft_count && delta->tokens[last].token == row->draft[last].token &&
+           !isnan(delta->tokens[last + 1].logprob);
 }
 
 Status answer_accept(Answer *answer, Batcher *batcher, const EngineInfo *info, const PassRow *row)
 {
     const Sequence *sequence = &answer->stream.sequence;
-    News *news = &answer->news;
+    Delta *delta = &answer->delta;
 
     batcher_advance(batcher, &answer->stream, row->token_count - row->draft_count);
 
     /* Only the output of the sequence's last token has no known token to score. */
     bool has_caught_up = sequence->length == tokens_count(&sequence->tokens);
-    news->scores = row->outputs;
-    news->score_count = row->output_count - row->draft_count - has_caught_up;
-    news->tokens = row->outputs + news->score_count;
+    delta->scores = row->outputs;
+    delta->score_count = row->output_count - row->draft_count - has_caught_up;
+    delta->tokens = row->outputs + delta->score_count;
 
     if (!has_caught_up) {
         return success();
     }
     if (answer->prompt.is_prompt_only) {
-        news->finish = FINISH_LENGTH;
+        delta->finish = FINISH_LENGTH;
         return success();
     }
 
-    TRY(add_token(answer, info, news->tokens[0].token));
-    while (news->finish == FINISH_NONE && was_drafted_right(news, row)) {
+    TRY(add_token(answer, info, delta->tokens[0].token));
+    while (delta->finish == FINISH_NONE && was_drafted_right(delta, row)) {
         batcher_advance(batcher, &answer->stream, 1);
-        TRY(add_token(answer, info, news->tokens[news->token_count].token));
+        TRY(add_token(answer, info, delta->tokens[delta->token_count].token));
     }
     return success();
 }
@@ -284,14 +284,14 @@ Status answer_prepare_next(Answer *answer, const EngineInfo *info, DraftLimits l
 {
     const IdList *tokens = &answer->stream.sequence.tokens.own;
     uint32_t token = tokens->items[tokens->count - 1];
-    size_t count = answer->news.token_count;
+    size_t count = answer->delta.token_count;
 
     /* A pass yields one token more than its draft has. */
     limits.count = smaller(limits.count, room_left(answer, info) - 1);
     drafter_learn(&answer->drafter, tokens->items + tokens->count - count, count);
     TRY(drafter_prepare(&answer->drafter, tokens, limits));
 
-    if (answer_is_guided(answer)) {
+    if (answer_is_constrained(answer)) {
         answer->mask_job.run = run_mask_job;
         answer->mask_advance.token = token;
         answer->mask_advance.count = count;
@@ -305,17 +305,17 @@ Status answer_prepare_next(Answer *answer, const EngineInfo *info, DraftLimits l
 
 Status answer_tell(Answer *answer, size_t index, Output *output)
 {
-    const News *news = &answer->news;
+    const Delta *delta = &answer->delta;
 
     *output = (Output){
-        .scores = news->scores,
-        .score_count = index == 0 ? news->score_count : 0,
-        .sampled = index < news->token_count ? &news->tokens[index] : NULL,
-        .finish = index + 1 >= news->token_count ? news->finish : FINISH_NONE,
+        .scores = delta->scores,
+        .score_count = index == 0 ? delta->score_count : 0,
+        .sampled = index < delta->token_count ? &delta->tokens[index] : NULL,
+        .finish = index + 1 >= delta->token_count ? delta->finish : FINISH_NONE,
         .stop = answer->text.met_stop,
         .cached_tokens = answer->stream.cached_tokens,
     };
-    if (index == 0 && !answer_is_guided(answer)) {
+    if (index == 0 && !answer_is_constrained(answer)) {
         TRY(history_index_answer(&answer->drafter.history));
     }
     if (output->sampled == NULL || answer->prompt.vocabulary == NULL) {
@@ -325,7 +325,7 @@ Status answer_tell(Answer *answer, size_t index, Output *output)
     if (answer->prompt.stop.string_count > 0) {
         size_t start = index > 0 ? answer->text_ends[index - 1] : 0;
 
-        output->text = (Text){answer->news_text.data + start, answer->text_ends[index] - start};
+        output->text = (Text){answer->delta_text.data + start, answer->text_ends[index] - start};
         return success();
     }
 

@@ -16,7 +16,7 @@ typedef struct {
     const Sampled *tokens; /* Several, if some of a draft were right. */
     size_t token_count;
     Finish finish;
-} News;
+} Delta;
 
 typedef struct Answer {
     Stream stream; /* First, so that a pointer to the stream or to its sequence is also ours. */
@@ -26,12 +26,12 @@ typedef struct Answer {
     Adjustments adjustments; /* They point to the prompt's until a generated token changes them. */
     bool owns_adjustments;
     size_t missed_passes; /* For lack of room for its adjustments, since its last. */
-    Mask mask;            /* While its stream is paused, this and the drafter are the masker's. */
+    Mask mask; /* While its stream is paused, this and the drafter are the grammar workers'. */
 
     Generation *generation;
     AnswerUsage usage;
 
-    News news;
+    Delta delta;
     bool is_undelivered;
     TAILQ_ENTRY(Answer) link;
 
@@ -39,8 +39,8 @@ typedef struct Answer {
     Drafter drafter;
     TextStream text; /* Without a vocabulary it stays empty. */
 
-    /* With stop strings, the text of the news's tokens is made early, and waits here. */
-    Buffer news_text;
+    /* With stop strings, the text of the delta's tokens is made early, and waits here. */
+    Buffer delta_text;
     size_t text_ends[MAX_DRAFT + 1];
 
     MaskJob mask_job;
@@ -63,7 +63,7 @@ size_t answer_running_size(const EngineInfo *info, const Prompt *prompt);
 void answer_free_running_state(Answer *answer);
 void answer_free(Answer *answer);
 
-static inline bool answer_is_guided(const Answer *answer)
+static inline bool answer_is_constrained(const Answer *answer)
 {
     return answer->prompt.constraint != NULL;
 }
@@ -83,17 +83,17 @@ void answer_describe_row(const Work *work, PassRow *row);
 void answer_prefetch(const Answer *answer);
 void answer_prefetch_lists(const Answer *answer);
 
-/* Advances the stream over a row and the right tokens of its draft, and writes `news`. */
+/* Advances the stream over a row and the right tokens of its draft, and writes `delta`. */
 Status answer_accept(Answer *answer, Batcher *batcher, const EngineInfo *info, const PassRow *row);
 
 /*
- * For an answer that has got tokens and goes on: makes its next mask and draft. If it has a guide,
- * that is left for the masker, as `mask_job`.
+ * For an answer that has got tokens and goes on: makes its next mask and draft. If it has a
+ * matcher, that is left for the grammar workers, as `mask_job`.
  */
 Status answer_prepare_next(Answer *answer, const EngineInfo *info, DraftLimits limits);
 
 /*
- * The news is told in an output for each token, or in one if it has none. Call once for each, in
+ * The delta is told in an output for each token, or in one if it has none. Call once for each, in
  * order. This does what need not hold up the next pass.
  */
 Status answer_tell(Answer *answer, size_t index, Output *output);

@@ -121,8 +121,8 @@ void generation_destroy(Generation *generation)
     for (size_t index = 0; index < generation->request.prompt_count; index++) {
         Answer *answer = &generation->answers[index];
 
-        if (answer_is_guided(answer)) {
-            masker_forget(generation->engine->masker, &answer->mask_job);
+        if (answer_is_constrained(answer)) {
+            grammar_workers_forget(generation->engine->grammar_workers, &answer->mask_job);
         }
         answer_free(answer);
     }
@@ -164,8 +164,9 @@ Status generation_start(Generation *generation)
 
         TRY(find_adapter(generation, index, &adapter));
         TRY(check_room(engine, adapter, count));
-        if (answer_is_guided(answer)) {
-            TRY(masker_enroll(engine->masker, &answer->mask_job, handle_of(adapter)));
+        if (answer_is_constrained(answer)) {
+            TRY(grammar_workers_enroll(engine->grammar_workers, &answer->mask_job,
+                                       handle_of(adapter)));
         }
     }
 
@@ -201,7 +202,7 @@ static void set_paused(Engine *engine, Answer *answer, bool is_paused)
 static void dequeue(Engine *engine, Answer *answer, Finish finish)
 {
     if (answer->stream.is_paused) {
-        masker_cancel(engine->masker, &answer->mask_job);
+        grammar_workers_cancel(engine->grammar_workers, &answer->mask_job);
         set_paused(engine, answer, false);
     }
     batcher_remove(&engine->batcher, &answer->stream);
@@ -236,7 +237,7 @@ void generation_cancel(Generation *generation)
 static void fail(Engine *engine, Answer *answer, Status status)
 {
     answer->stream.failure = status;
-    answer->news.finish = FINISH_ERROR;
+    answer->delta.finish = FINISH_ERROR;
     if (answer->stream.state != STREAM_OUTSIDE) {
         dequeue(engine, answer, FINISH_ERROR);
     }
@@ -278,9 +279,9 @@ static void sort_if_crowded(Engine *engine, size_t work_count)
 
 static void take_masks(Engine *engine)
 {
-    masker_wait_briefly(engine->masker, engine->pass.seconds);
+    grammar_workers_wait_briefly(engine->grammar_workers, engine->pass.seconds);
 
-    for (MaskJob *job = NULL; (job = masker_take(engine->masker)) != NULL;) {
+    for (MaskJob *job = NULL; (job = grammar_workers_take(engine->grammar_workers)) != NULL;) {
         Answer *answer = answer_of_job(job);
 
         set_paused(engine, answer, false);
@@ -321,8 +322,8 @@ bool generation_schedule(Engine *engine)
     return engine_schedule_pass(engine);
 }
 
-/* For news that has a token, or that ends a prompt which asked for none. */
-static void count_news(Statistics *statistics, Answer *answer, double now)
+/* For delta that has a token, or that ends a prompt which asked for none. */
+static void count_delta(Statistics *statistics, Answer *answer, double now)
 {
     AnswerUsage *usage = &answer->usage;
     double seconds = now - answer->stream.arrival;
@@ -337,24 +338,24 @@ static void count_news(Statistics *statistics, Answer *answer, double now)
     }
 
     /* The tokens of one pass arrive together. */
-    for (size_t index = 1; index < answer->news.token_count; index++) {
+    for (size_t index = 1; index < answer->delta.token_count; index++) {
         histogram_add(&statistics->next_token, 0);
     }
-    statistics->sampled_tokens += answer->news.token_count;
-    usage->generated_tokens += answer->news.token_count;
+    statistics->sampled_tokens += answer->delta.token_count;
+    usage->generated_tokens += answer->delta.token_count;
     usage->last_token_seconds = seconds;
 }
 
-static void count_draft(Statistics *statistics, const PassRow *row, const News *news)
+static void count_draft(Statistics *statistics, const PassRow *row, const Delta *delta)
 {
     statistics->drafts++;
     statistics->draft_tokens += row->draft_count;
-    statistics->accepted_draft_tokens += news->token_count - 1;
+    statistics->accepted_draft_tokens += delta->token_count - 1;
 }
 
 static Status settle_row(Engine *engine, Answer *answer, const PassRow *row, DraftLimits limits)
 {
-    const News *news = &answer->news;
+    const Delta *delta = &answer->delta;
 
     TRY(pass_row_status(&engine->pass, row));
     if (answer->usage.queue_seconds == 0) {
@@ -366,19 +367,19 @@ static Status settle_row(Engine *engine, Answer *answer, const PassRow *row, Dra
         return success();
     }
     if (row->draft_count > 0) {
-        count_draft(&engine->statistics, row, news);
+        count_draft(&engine->statistics, row, delta);
     }
-    if (news->token_count > 0 || news->finish != FINISH_NONE) {
-        count_news(&engine->statistics, answer, engine->pass.launch_time + engine->pass.seconds);
+    if (delta->token_count > 0 || delta->finish != FINISH_NONE) {
+        count_delta(&engine->statistics, answer, engine->pass.launch_time + engine->pass.seconds);
     }
 
-    if (news->finish != FINISH_NONE) {
-        dequeue(engine, answer, news->finish);
-    } else if (news->token_count > 0) {
+    if (delta->finish != FINISH_NONE) {
+        dequeue(engine, answer, delta->finish);
+    } else if (delta->token_count > 0) {
         TRY(answer_prepare_next(answer, &engine->info, limits));
-        if (answer_is_guided(answer)) {
+        if (answer_is_constrained(answer)) {
             set_paused(engine, answer, true);
-            masker_submit(engine->masker, &answer->mask_job);
+            grammar_workers_submit(engine->grammar_workers, &answer->mask_job);
         }
     }
     set_undelivered(engine, answer, true);
@@ -419,12 +420,12 @@ void generation_settle(Engine *engine)
         }
     }
     if (engine->paused_count > 0) {
-        masker_dispatch(engine->masker);
+        grammar_workers_dispatch(engine->grammar_workers);
     }
 }
 
 /*
- * Gives the listener one output of the news, and says whether another follows. A listener that has
+ * Gives the listener one output of the delta, and says whether another follows. A listener that has
  * heard the last ending may destroy the generation at once.
  */
 static bool deliver(Answer *answer, size_t index)
@@ -444,9 +445,9 @@ static bool deliver(Answer *answer, size_t index)
     output.text = output.text.size > 0 ? output.text : text_of("");
     output.status = &status;
 
-    bool is_last = output.finish != FINISH_NONE || index + 1 >= answer->news.token_count;
+    bool is_last = output.finish != FINISH_NONE || index + 1 >= answer->delta.token_count;
     if (is_last) {
-        answer->news = (News){0};
+        answer->delta = (Delta){0};
         set_undelivered(generation->engine, answer, false);
         generation->unfinished -= output.finish != FINISH_NONE;
     }
@@ -465,7 +466,7 @@ static bool deliver(Answer *answer, size_t index)
 
 bool generation_deliver(Engine *engine)
 {
-    bool has_news = !TAILQ_EMPTY(&engine->undelivered);
+    bool has_delta = !TAILQ_EMPTY(&engine->undelivered);
 
     while (!TAILQ_EMPTY(&engine->undelivered)) {
         Answer *answer = TAILQ_FIRST(&engine->undelivered);
@@ -475,19 +476,19 @@ bool generation_deliver(Engine *engine)
             index++;
         }
     }
-    return has_news;
+    return has_delta;
 }
 
 /* False if nothing could move. */
-static bool take_turn(Engine *engine)
+static bool run_one_pass(Engine *engine)
 {
     if (!generation_schedule(engine)) {
-        bool has_news = generation_deliver(engine);
+        bool has_delta = generation_deliver(engine);
 
         if (engine->paused_count > 0) {
-            masker_wait_for_any(engine->masker);
+            grammar_workers_wait_for_any(engine->grammar_workers);
         }
-        return has_news || engine->paused_count > 0;
+        return has_delta || engine->paused_count > 0;
     }
 
     pass_launch(&engine->pass);
@@ -505,7 +506,7 @@ Status generation_run(Engine *engine, const GenerationRequest *request)
     Status status = generation_start(generation);
 
     while (generation->unfinished > 0 && !failed(status)) {
-        if (!take_turn(engine)) {
+        if (!run_one_pass(engine)) {
             status = failure(STATUS_RESOURCE_EXHAUSTED,
                              "other sequences hold the KV pages that the prompts need");
         }

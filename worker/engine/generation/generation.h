@@ -3,7 +3,7 @@
 
 #include "worker/engine/generation/prompt.h"
 
-/* One prompt's news. It lasts only while the listener runs. */
+/* One prompt's delta. It lasts only while the listener runs. */
 typedef struct {
     size_t index;
 

@@ -41,7 +41,7 @@ typedef struct MaskTenant {
 } MaskTenant;
 
 typedef struct {
-    Masker *masker;
+    GrammarWorkers *workers;
     TAILQ_HEAD(, Account) waiting; /* The accounts that have queued jobs. */
 
     /*
@@ -52,11 +52,11 @@ typedef struct {
     pthread_cond_t dispatched;
 } Lane;
 
-struct Masker {
+struct GrammarWorkers {
     pthread_t threads[LANES * THREADS_PER_LANE];
     size_t thread_count;
 
-    pthread_mutex_t mutex; /* For the rest, and for the masker's part of each job. */
+    pthread_mutex_t mutex; /* For the rest, and for the grammar workers' part of each job. */
     Lane lanes[LANES];     /* By `is_slow`. */
     void *tenants;         /* A tree, by id. */
     Jobs done;
@@ -70,32 +70,32 @@ struct Masker {
 };
 
 /* Call once for a job, when it ends or is cancelled. False if nobody was waiting for it. */
-static bool stop_awaiting(Masker *masker, const MaskJob *job)
+static bool stop_awaiting(GrammarWorkers *workers, const MaskJob *job)
 {
-    bool was_awaited = !job->is_slow && job->round == masker->round;
+    bool was_awaited = !job->is_slow && job->round == workers->round;
 
-    masker->awaited -= was_awaited;
+    workers->awaited -= was_awaited;
     return was_awaited;
 }
 
-static void finish(Masker *masker, MaskJob *job, bool was_slow)
+static void finish(GrammarWorkers *workers, MaskJob *job, bool was_slow)
 {
     if (job->state == JOB_ABANDONED) {
         job->state = JOB_IDLE;
-        pthread_cond_broadcast(&masker->finished);
+        pthread_cond_broadcast(&workers->finished);
         return;
     }
 
-    bool was_awaited = stop_awaiting(masker, job);
+    bool was_awaited = stop_awaiting(workers, job);
     job->is_slow = was_slow;
     job->state = JOB_DONE;
-    TAILQ_INSERT_TAIL(&masker->done, job, link);
+    TAILQ_INSERT_TAIL(&workers->done, job, link);
 
-    if (masker->awaited == 0) {
-        pthread_cond_broadcast(&masker->finished);
+    if (workers->awaited == 0) {
+        pthread_cond_broadcast(&workers->finished);
     }
-    if (!was_awaited && masker->wake != NULL) {
-        masker->wake(masker->context);
+    if (!was_awaited && workers->wake != NULL) {
+        workers->wake(workers->context);
     }
 }
 
@@ -104,9 +104,9 @@ static Account *account_of(const MaskJob *job)
     return &job->tenant->accounts[job->is_slow];
 }
 
-static void enqueue(Masker *masker, MaskJob *job)
+static void enqueue(GrammarWorkers *workers, MaskJob *job)
 {
-    Lane *lane = &masker->lanes[job->is_slow];
+    Lane *lane = &workers->lanes[job->is_slow];
     Account *account = account_of(job);
 
     if (TAILQ_EMPTY(&account->queued)) {
@@ -116,13 +116,13 @@ static void enqueue(Masker *masker, MaskJob *job)
     account->seconds = fmax(account->seconds, lane->clock);
 }
 
-static void dequeue(Masker *masker, MaskJob *job)
+static void dequeue(GrammarWorkers *workers, MaskJob *job)
 {
     Account *account = account_of(job);
 
     TAILQ_REMOVE(&account->queued, job, link);
     if (TAILQ_EMPTY(&account->queued)) {
-        TAILQ_REMOVE(&masker->lanes[job->is_slow].waiting, account, link);
+        TAILQ_REMOVE(&workers->lanes[job->is_slow].waiting, account, link);
     }
 }
 
@@ -144,72 +144,72 @@ static MaskJob *choose_job(const Lane *lane)
 /* This lets go of the mutex while the job runs. */
 static void run_job(Lane *lane, MaskJob *job)
 {
-    Masker *masker = lane->masker;
+    GrammarWorkers *workers = lane->workers;
     Account *account = account_of(job);
 
-    dequeue(masker, job);
+    dequeue(workers, job);
     job->state = JOB_RUNNING;
     account->running_count++;
     lane->clock = fmax(lane->clock, account->seconds);
-    pthread_mutex_unlock(&masker->mutex);
+    pthread_mutex_unlock(&workers->mutex);
 
     double start = system_thread_seconds();
     job->status = job->run(job);
     double seconds = system_thread_seconds() - start;
 
-    pthread_mutex_lock(&masker->mutex);
+    pthread_mutex_lock(&workers->mutex);
     account->running_count--;
     account->seconds += seconds;
-    finish(masker, job, seconds > SLOW_SECONDS);
+    finish(workers, job, seconds > SLOW_SECONDS);
 }
 
 static void *lane_main(void *argument)
 {
     Lane *lane = argument;
-    Masker *masker = lane->masker;
+    GrammarWorkers *workers = lane->workers;
 
-    if (lane == &masker->lanes[true]) {
+    if (lane == &workers->lanes[true]) {
         setpriority(PRIO_PROCESS, (id_t)gettid(), SLOW_NICENESS);
     }
 
-    pthread_mutex_lock(&masker->mutex);
-    while (!masker->is_stopping) {
+    pthread_mutex_lock(&workers->mutex);
+    while (!workers->is_stopping) {
         MaskJob *job = choose_job(lane);
 
         if (job == NULL) {
-            pthread_cond_wait(&lane->dispatched, &masker->mutex);
+            pthread_cond_wait(&lane->dispatched, &workers->mutex);
         } else {
             run_job(lane, job);
         }
     }
-    pthread_mutex_unlock(&masker->mutex);
+    pthread_mutex_unlock(&workers->mutex);
     return NULL;
 }
 
-Status masker_create(Masker **created)
+Status grammar_workers_create(GrammarWorkers **created)
 {
-    Masker *masker = *created = calloc(1, sizeof *masker);
-    if (masker == NULL) {
+    GrammarWorkers *workers = *created = calloc(1, sizeof *workers);
+    if (workers == NULL) {
         return out_of_memory("the masks' threads");
     }
 
-    pthread_mutex_init(&masker->mutex, NULL);
-    system_create_condition(&masker->finished);
-    TAILQ_INIT(&masker->done);
+    pthread_mutex_init(&workers->mutex, NULL);
+    system_create_condition(&workers->finished);
+    TAILQ_INIT(&workers->done);
 
-    for (Lane *lane = masker->lanes; lane < masker->lanes + LANES; lane++) {
-        lane->masker = masker;
+    for (Lane *lane = workers->lanes; lane < workers->lanes + LANES; lane++) {
+        lane->workers = workers;
         TAILQ_INIT(&lane->waiting);
         pthread_cond_init(&lane->dispatched, NULL);
     }
     return success();
 }
 
-static Status start_threads(Masker *masker)
+static Status start_threads(GrammarWorkers *workers)
 {
-    for (; masker->thread_count < COUNT_OF(masker->threads); masker->thread_count++) {
-        int error = pthread_create(&masker->threads[masker->thread_count], NULL, lane_main,
-                                   &masker->lanes[masker->thread_count % LANES]);
+    for (; workers->thread_count < COUNT_OF(workers->threads); workers->thread_count++) {
+        int error = pthread_create(&workers->threads[workers->thread_count], NULL, lane_main,
+                                   &workers->lanes[workers->thread_count % LANES]);
         if (error != 0) {
             return status_from_errno(error, "starting a thread for masks");
         }
@@ -217,31 +217,32 @@ static Status start_threads(Masker *masker)
     return success();
 }
 
-void masker_destroy(Masker *masker)
+void grammar_workers_destroy(GrammarWorkers *workers)
 {
-    if (masker == NULL) {
+    if (workers == NULL) {
         return;
     }
 
-    pthread_mutex_lock(&masker->mutex);
-    masker->is_stopping = true;
-    for (Lane *lane = masker->lanes; lane < masker->lanes + LANES; lane++) {
+    pthread_mutex_lock(&workers->mutex);
+    workers->is_stopping = true;
+    for (Lane *lane = workers->lanes; lane < workers->lanes + LANES; lane++) {
         pthread_cond_broadcast(&lane->dispatched);
     }
-    pthread_mutex_unlock(&masker->mutex);
+    pthread_mutex_unlock(&workers->mutex);
 
-    for (size_t index = 0; index < masker->thread_count; index++) {
-        pthread_join(masker->threads[index], NULL);
+    for (size_t index = 0; index < workers->thread_count; index++) {
+        pthread_join(workers->threads[index], NULL);
     }
-    free(masker);
+    free(workers);
 }
 
-void masker_on_late_job(Masker *masker, void (*wake)(void *context), void *context)
+void grammar_workers_on_late_job(GrammarWorkers *workers, void (*wake)(void *context),
+                                 void *context)
 {
-    pthread_mutex_lock(&masker->mutex);
-    masker->wake = wake;
-    masker->context = context;
-    pthread_mutex_unlock(&masker->mutex);
+    pthread_mutex_lock(&workers->mutex);
+    workers->wake = wake;
+    workers->context = context;
+    pthread_mutex_unlock(&workers->mutex);
 }
 
 static int compare_tenants(const void *first, const void *second)
@@ -250,7 +251,7 @@ static int compare_tenants(const void *first, const void *second)
 }
 
 /* This is NULL if there is no memory. */
-static MaskTenant *add_tenant(Masker *masker, uint64_t id)
+static MaskTenant *add_tenant(GrammarWorkers *workers, uint64_t id)
 {
     MaskTenant *tenant = calloc(1, sizeof *tenant);
     if (tenant == NULL) {
@@ -261,115 +262,115 @@ static MaskTenant *add_tenant(Masker *masker, uint64_t id)
     for (Account *account = tenant->accounts; account < tenant->accounts + LANES; account++) {
         TAILQ_INIT(&account->queued);
     }
-    if (tsearch(tenant, &masker->tenants, compare_tenants) == NULL) {
+    if (tsearch(tenant, &workers->tenants, compare_tenants) == NULL) {
         free(tenant);
         return NULL;
     }
     return tenant;
 }
 
-static void leave_tenant(Masker *masker, MaskJob *job)
+static void leave_tenant(GrammarWorkers *workers, MaskJob *job)
 {
     if (job->tenant != NULL && --job->tenant->job_count == 0) {
-        tdelete(job->tenant, &masker->tenants, compare_tenants);
+        tdelete(job->tenant, &workers->tenants, compare_tenants);
         free(job->tenant);
     }
     job->tenant = NULL;
 }
 
-Status masker_enroll(Masker *masker, MaskJob *job, uint64_t tenant)
+Status grammar_workers_enroll(GrammarWorkers *workers, MaskJob *job, uint64_t tenant)
 {
-    TRY(start_threads(masker));
+    TRY(start_threads(workers));
 
-    pthread_mutex_lock(&masker->mutex);
-    leave_tenant(masker, job);
-    MaskTenant *found = tree_find(&masker->tenants, &(MaskTenant){tenant}, compare_tenants);
-    job->tenant = found != NULL ? found : add_tenant(masker, tenant);
+    pthread_mutex_lock(&workers->mutex);
+    leave_tenant(workers, job);
+    MaskTenant *found = tree_find(&workers->tenants, &(MaskTenant){tenant}, compare_tenants);
+    job->tenant = found != NULL ? found : add_tenant(workers, tenant);
     if (job->tenant != NULL) {
         job->tenant->job_count++;
     }
-    pthread_mutex_unlock(&masker->mutex);
+    pthread_mutex_unlock(&workers->mutex);
 
     return job->tenant != NULL ? success() : out_of_memory("a constraint");
 }
 
-void masker_submit(Masker *masker, MaskJob *job)
+void grammar_workers_submit(GrammarWorkers *workers, MaskJob *job)
 {
-    pthread_mutex_lock(&masker->mutex);
+    pthread_mutex_lock(&workers->mutex);
     job->state = JOB_QUEUED;
-    job->round = masker->round;
-    masker->awaited += !job->is_slow;
-    enqueue(masker, job);
-    pthread_mutex_unlock(&masker->mutex);
+    job->round = workers->round;
+    workers->awaited += !job->is_slow;
+    enqueue(workers, job);
+    pthread_mutex_unlock(&workers->mutex);
 }
 
-void masker_dispatch(Masker *masker)
+void grammar_workers_dispatch(GrammarWorkers *workers)
 {
-    pthread_mutex_lock(&masker->mutex);
-    for (Lane *lane = masker->lanes; lane < masker->lanes + LANES; lane++) {
+    pthread_mutex_lock(&workers->mutex);
+    for (Lane *lane = workers->lanes; lane < workers->lanes + LANES; lane++) {
         if (!TAILQ_EMPTY(&lane->waiting)) {
             pthread_cond_broadcast(&lane->dispatched);
         }
     }
-    pthread_mutex_unlock(&masker->mutex);
+    pthread_mutex_unlock(&workers->mutex);
 }
 
-void masker_wait_briefly(Masker *masker, double pass_seconds)
+void grammar_workers_wait_briefly(GrammarWorkers *workers, double pass_seconds)
 {
-    pthread_mutex_lock(&masker->mutex);
+    pthread_mutex_lock(&workers->mutex);
     double deadline = system_seconds() + WAIT_SECONDS + WAIT_SHARE_OF_PASS * pass_seconds +
-                      WAIT_SECONDS_PER_JOB * (double)masker->awaited;
+                      WAIT_SECONDS_PER_JOB * (double)workers->awaited;
 
-    while (masker->awaited > 0 && system_seconds() < deadline) {
-        system_wait_until(&masker->finished, &masker->mutex, deadline);
+    while (workers->awaited > 0 && system_seconds() < deadline) {
+        system_wait_until(&workers->finished, &workers->mutex, deadline);
     }
-    masker->awaited = 0;
-    masker->round++;
-    pthread_mutex_unlock(&masker->mutex);
+    workers->awaited = 0;
+    workers->round++;
+    pthread_mutex_unlock(&workers->mutex);
 }
 
-void masker_wait_for_any(Masker *masker)
+void grammar_workers_wait_for_any(GrammarWorkers *workers)
 {
-    pthread_mutex_lock(&masker->mutex);
-    while (TAILQ_EMPTY(&masker->done)) {
-        pthread_cond_wait(&masker->finished, &masker->mutex);
+    pthread_mutex_lock(&workers->mutex);
+    while (TAILQ_EMPTY(&workers->done)) {
+        pthread_cond_wait(&workers->finished, &workers->mutex);
     }
-    pthread_mutex_unlock(&masker->mutex);
+    pthread_mutex_unlock(&workers->mutex);
 }
 
-MaskJob *masker_take(Masker *masker)
+MaskJob *grammar_workers_take(GrammarWorkers *workers)
 {
-    pthread_mutex_lock(&masker->mutex);
-    MaskJob *job = TAILQ_FIRST(&masker->done);
+    pthread_mutex_lock(&workers->mutex);
+    MaskJob *job = TAILQ_FIRST(&workers->done);
     if (job != NULL) {
-        TAILQ_REMOVE(&masker->done, job, link);
+        TAILQ_REMOVE(&workers->done, job, link);
         job->state = JOB_IDLE;
     }
-    pthread_mutex_unlock(&masker->mutex);
+    pthread_mutex_unlock(&workers->mutex);
     return job;
 }
 
-void masker_cancel(Masker *masker, MaskJob *job)
+void grammar_workers_cancel(GrammarWorkers *workers, MaskJob *job)
 {
-    pthread_mutex_lock(&masker->mutex);
+    pthread_mutex_lock(&workers->mutex);
     if (job->state == JOB_DONE) {
-        TAILQ_REMOVE(&masker->done, job, link);
+        TAILQ_REMOVE(&workers->done, job, link);
     } else {
-        stop_awaiting(masker, job);
+        stop_awaiting(workers, job);
     }
     if (job->state == JOB_QUEUED) {
-        dequeue(masker, job);
+        dequeue(workers, job);
     }
     job->state = job->state == JOB_RUNNING ? JOB_ABANDONED : JOB_IDLE;
-    pthread_mutex_unlock(&masker->mutex);
+    pthread_mutex_unlock(&workers->mutex);
 }
 
-void masker_forget(Masker *masker, MaskJob *job)
+void grammar_workers_forget(GrammarWorkers *workers, MaskJob *job)
 {
-    pthread_mutex_lock(&masker->mutex);
+    pthread_mutex_lock(&workers->mutex);
     while (job->state != JOB_IDLE) {
-        pthread_cond_wait(&masker->finished, &masker->mutex);
+        pthread_cond_wait(&workers->finished, &workers->mutex);
     }
-    leave_tenant(masker, job);
-    pthread_mutex_unlock(&masker->mutex);
+    leave_tenant(workers, job);
+    pthread_mutex_unlock(&workers->mutex);
 }

@@ -1,5 +1,5 @@
 /*
- * The threads that advance guided masks, so that a costly grammar delays only its own answer.
+ * The threads that advance constrained masks, so that a costly grammar delays only its own answer.
  *
  * A mask needs the token of the last pass, and most take some microseconds. So the engine's thread
  * waits a moment for them, and a row whose mask is late sits out a pass. A mask that was slow last
@@ -28,7 +28,7 @@ typedef struct MaskJob {
     Status (*run)(struct MaskJob *job);
     Status status;
 
-    /* The masker's. */
+    /* The grammar workers'. */
     struct MaskTenant *tenant;
     MaskJobState state;
     bool is_slow;
@@ -36,35 +36,36 @@ typedef struct MaskJob {
     TAILQ_ENTRY(MaskJob) link;
 } MaskJob;
 
-typedef struct Masker Masker;
+typedef struct GrammarWorkers GrammarWorkers;
 
 /* It has no threads until the first job is enrolled. */
-Status masker_create(Masker **masker);
+Status grammar_workers_create(GrammarWorkers **workers);
 
 /* Every job must have been forgotten. Accepts NULL. */
-void masker_destroy(Masker *masker);
+void grammar_workers_destroy(GrammarWorkers *workers);
 
 /* `wake` is called when a job is done that nobody waits for. It must not block. It may be NULL. */
-void masker_on_late_job(Masker *masker, void (*wake)(void *context), void *context);
+void grammar_workers_on_late_job(GrammarWorkers *workers, void (*wake)(void *context),
+                                 void *context);
 
 /* Says whom a job is charged to, before it is first submitted. Any number names a tenant. */
-Status masker_enroll(Masker *masker, MaskJob *job, uint64_t tenant);
+Status grammar_workers_enroll(GrammarWorkers *workers, MaskJob *job, uint64_t tenant);
 
 /* Jobs begin by the time of the next dispatch. */
-void masker_submit(Masker *masker, MaskJob *job);
-void masker_dispatch(Masker *masker);
+void grammar_workers_submit(GrammarWorkers *workers, MaskJob *job);
+void grammar_workers_dispatch(GrammarWorkers *workers);
 
 /* Waits for the quick jobs that were submitted since it last did, but no longer than they merit. */
-void masker_wait_briefly(Masker *masker, double pass_seconds);
+void grammar_workers_wait_briefly(GrammarWorkers *workers, double pass_seconds);
 
 /* Waits until a job is done. One must have been dispatched. */
-void masker_wait_for_any(Masker *masker);
+void grammar_workers_wait_for_any(GrammarWorkers *workers);
 
 /* A job that is done, or NULL. */
-MaskJob *masker_take(Masker *masker);
+MaskJob *grammar_workers_take(GrammarWorkers *workers);
 
 /* The job will not be taken. This does not wait. */
-void masker_cancel(Masker *masker, MaskJob *job);
+void grammar_workers_cancel(GrammarWorkers *workers, MaskJob *job);
 
 /* Waits until a cancelled job is no longer running, and ends its enrolment. Any thread may call. */
-void masker_forget(Masker *masker, MaskJob *job);
+void grammar_workers_forget(GrammarWorkers *workers, MaskJob *job);

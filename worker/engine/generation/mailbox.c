@@ -17,7 +17,7 @@ typedef struct {
 } Waiting;
 
 struct Mailbox {
-    Courier *courier;
+    OutputThread *output_thread;
     Recipient reader;
     bool keeps_logprobs;
     size_t tokens_per_end;
@@ -86,15 +86,15 @@ static void move_event(OutputEvent *waiting, OutputEvent *taken)
     move_ending(waiting, taken);
 }
 
-Status mailbox_create(size_t prompt_count, bool keeps_logprobs, Courier *courier, Recipient reader,
-                      Mailbox **created)
+Status mailbox_create(size_t prompt_count, bool keeps_logprobs, OutputThread *output_thread,
+                      Recipient reader, Mailbox **created)
 {
     Mailbox *mailbox = tracked_calloc(1, sizeof *mailbox + prompt_count * sizeof(Waiting));
     if (mailbox == NULL) {
         return out_of_memory("the answers");
     }
 
-    mailbox->courier = courier;
+    mailbox->output_thread = output_thread;
     mailbox->reader = reader;
     mailbox->keeps_logprobs = keeps_logprobs;
     mailbox->tokens_per_end = keeps_logprobs ? 1 : TOKENS_PER_EVENT;
@@ -112,7 +112,7 @@ void mailbox_destroy(Mailbox *mailbox)
         return;
     }
 
-    courier_forget(mailbox->courier, &mailbox->reader);
+    output_thread_forget(mailbox->output_thread, &mailbox->reader);
     for (size_t index = 0; index < mailbox->count; index++) {
         free_event(&mailbox->waiting[index].event);
         id_list_free(&mailbox->waiting[index].text_ends);
@@ -163,7 +163,7 @@ bool mailbox_post(void *context, const Output *output)
     mailbox->has_lost_output |= !posted;
 
     /* Inside the lock, because a reader that sees the last ending destroys the mailbox. */
-    courier_list(mailbox->courier, &mailbox->reader);
+    output_thread_list(mailbox->output_thread, &mailbox->reader);
     pthread_mutex_unlock(&mailbox->mutex);
 
     memory_tracker_set(previous);

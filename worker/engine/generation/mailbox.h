@@ -29,9 +29,9 @@ typedef struct {
 
 typedef struct Mailbox Mailbox;
 
-/* The courier notifies `reader` some time after each post, once for any number of them. */
-Status mailbox_create(size_t prompt_count, bool keeps_logprobs, Courier *courier, Recipient reader,
-                      Mailbox **mailbox);
+/* The output thread notifies `reader` some time after each post, once for any number of them. */
+Status mailbox_create(size_t prompt_count, bool keeps_logprobs, OutputThread *output_thread,
+                      Recipient reader, Mailbox **mailbox);
 
 /* Nothing may post any more. It waits for a notification that is under way. Accepts NULL. */
 void mailbox_destroy(Mailbox *mailbox);
@@ -39,7 +39,7 @@ void mailbox_destroy(Mailbox *mailbox);
 /* The listener for a GenerationRequest. */
 bool mailbox_post(void *mailbox, const Output *output);
 
-/* For one reader at a time. Gives NULL if the prompt has no news. The event lasts until the next
+/* For one reader at a time. Gives NULL if the prompt has no delta. The event lasts until the next
  * call. */
 Status mailbox_take(Mailbox *mailbox, size_t index, OutputEvent **event);
 

@@ -17,7 +17,7 @@ static void set_allowed(Buffer *bits, TokenSet tokens, bool is_allowed)
     }
 }
 
-/* There is room for whole words, which is what a guide writes. */
+/* There is room for whole words, which is what a matcher writes. */
 size_t mask_size(size_t vocab_size)
 {
     return round_up(vocab_size, 32) / 8;
@@ -52,7 +52,7 @@ static Status build_guided(const Mask *mask, size_t length, Buffer *bits)
     const Buffer *allowed = &mask->shared->allowed;
     bool is_complete = false;
 
-    TRY(mask->guide->fill_mask(mask->guide, (uint32_t *)bits->data, &is_complete));
+    TRY(mask->matcher->fill_mask(mask->matcher, (uint32_t *)bits->data, &is_complete));
     for (size_t index = 0; index < allowed->size; index++) {
         bits->data[index] = (char)(bits->data[index] & allowed->data[index]);
     }
@@ -80,7 +80,7 @@ static Status build_first(Mask *mask, Buffer *bits)
 
     TRY(allow_listed(mask, bits));
     if (constraint != NULL) {
-        TRY(constraint->start(constraint, &mask->guide));
+        TRY(constraint->start(constraint, &mask->matcher));
         return build_guided(mask, 0, bits);
     }
     if (mask->prompt->stop.min_tokens > 0) {
@@ -120,20 +120,20 @@ Mask mask_start(const Prompt *prompt, const PromptMasks *shared)
 
 void mask_free(Mask *mask)
 {
-    if (mask->guide != NULL) {
-        mask->guide->destroy(mask->guide);
-        mask->guide = NULL;
+    if (mask->matcher != NULL) {
+        mask->matcher->destroy(mask->matcher);
+        mask->matcher = NULL;
     }
     buffer_free(&mask->guided_bits);
 }
 
-static Status start_guide(Mask *mask)
+static Status start_matcher(Mask *mask)
 {
     const Constraint *constraint = mask->prompt->constraint;
 
     TRY(allow_listed(mask, &mask->guided_bits));
     mask->bits = text_of_buffer(&mask->guided_bits);
-    return constraint->start(constraint, &mask->guide);
+    return constraint->start(constraint, &mask->matcher);
 }
 
 Status mask_advance(Mask *mask, uint32_t token, size_t count, size_t length)
@@ -144,33 +144,33 @@ Status mask_advance(Mask *mask, uint32_t token, size_t count, size_t length)
         }
         return success();
     }
-    TRY(mask->guide == NULL ? start_guide(mask) : success());
+    TRY(mask->matcher == NULL ? start_matcher(mask) : success());
 
-    Guide *guide = mask->guide;
+    Matcher *matcher = mask->matcher;
     size_t rejected = mask->ahead - (count - 1);
     mask->ahead = 0;
 
-    TRY(rejected > 0 ? guide->undo(guide, rejected) : success());
-    TRY(guide->accept(guide, token));
+    TRY(rejected > 0 ? matcher->undo(matcher, rejected) : success());
+    TRY(matcher->accept(matcher, token));
     return build_guided(mask, length, &mask->guided_bits);
 }
 
 Status mask_look_ahead(Mask *mask, uint32_t token, size_t length, Buffer *bits, bool *can_go_on)
 {
-    Guide *guide = mask->guide;
+    Matcher *matcher = mask->matcher;
 
-    if (guide == NULL) {
+    if (matcher == NULL) {
         *can_go_on = length != mask->prompt->stop.min_tokens;
         return success();
     }
 
     TRY(bits->size == 0 ? allow_listed(mask, bits) : success());
-    TRY(guide->accept(guide, token));
+    TRY(matcher->accept(matcher, token));
 
     /* A dead end is a failure only if the model really goes there. */
     *can_go_on = !failed(build_guided(mask, length, bits));
     mask->ahead += *can_go_on;
-    return *can_go_on ? success() : guide->undo(guide, 1);
+    return *can_go_on ? success() : matcher->undo(matcher, 1);
 }
 
 Status mask_find_forcing(const Mask *mask, Text bits, Forcing *forcing)
@@ -179,10 +179,10 @@ Status mask_find_forcing(const Mask *mask, Text bits, Forcing *forcing)
     size_t longest = 0;
 
     *forcing = (Forcing){0};
-    if (mask->guide == NULL || vocabulary == NULL) {
+    if (mask->matcher == NULL || vocabulary == NULL) {
         return success();
     }
-    TRY(mask->guide->measure_forced(mask->guide, &forcing->size));
+    TRY(mask->matcher->measure_forced(mask->matcher, &forcing->size));
 
     for (size_t byte = 0; byte < bits.size && forcing->size > 0; byte++) {
         for (unsigned left = (uint8_t)bits.data[byte]; left != 0; left &= left - 1) {

@@ -24,9 +24,9 @@ typedef struct {
     const PromptMasks *shared;
 
     /* For a prompt with a constraint. */
-    Guide *guide;
+    Matcher *matcher;
     Buffer guided_bits;
-    size_t ahead; /* Drafted tokens that the guide has taken. */
+    size_t ahead; /* Drafted tokens that the matcher has taken. */
 } Mask;
 
 Mask mask_start(const Prompt *prompt, const PromptMasks *shared);
@@ -34,23 +34,23 @@ void mask_free(Mask *mask);
 
 /*
  * The answer has got `count` more tokens, and now has `length`. The last is `token`, and the others
- * were drafted. With a guide, this can take long.
+ * were drafted. With a matcher, this can take long.
  */
 Status mask_advance(Mask *mask, uint32_t token, size_t count, size_t length);
 
 /*
- * Looks past one more drafted token, which would make the answer `length` long. With a guide, the
+ * Looks past one more drafted token, which would make the answer `length` long. With a matcher, the
  * mask that follows it is written to `bits`; without, it is the present one. If there is no such
  * mask, `can_go_on` is false and nothing has changed.
  */
 Status mask_look_ahead(Mask *mask, uint32_t token, size_t length, Buffer *bits, bool *can_go_on);
 
-/* What the guide leaves no choice about. */
+/* What the matcher leaves no choice about. */
 typedef struct {
     size_t size;    /* In bytes. */
     bool has_token; /* No token that may come next reaches past those bytes. */
     uint32_t token; /* The longest of them. */
 } Forcing;
 
-/* `bits` is the mask of where the guide stands. Without a guide, nothing is forced. */
+/* `bits` is the mask of where the matcher stands. Without a matcher, nothing is forced. */
 Status mask_find_forcing(const Mask *mask, Text bits, Forcing *forcing);

@@ -3,7 +3,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-struct Courier {
+struct OutputThread {
     pthread_t thread;
 
     pthread_mutex_t mutex; /* For the rest. It is not held while a recipient is notified. */
@@ -14,104 +14,104 @@ struct Courier {
     bool is_stopping;
 };
 
-static void unlist(Courier *courier, Recipient *recipient)
+static void unlist(OutputThread *output_thread, Recipient *recipient)
 {
-    TAILQ_REMOVE(&courier->listed, recipient, link);
+    TAILQ_REMOVE(&output_thread->listed, recipient, link);
     recipient->is_listed = false;
 }
 
-static void notify_first(Courier *courier)
+static void notify_first(OutputThread *output_thread)
 {
-    Recipient *recipient = TAILQ_FIRST(&courier->listed);
+    Recipient *recipient = TAILQ_FIRST(&output_thread->listed);
 
-    unlist(courier, recipient);
-    courier->current = recipient;
+    unlist(output_thread, recipient);
+    output_thread->current = recipient;
 
-    pthread_mutex_unlock(&courier->mutex);
+    pthread_mutex_unlock(&output_thread->mutex);
     recipient->notify(recipient->context);
-    pthread_mutex_lock(&courier->mutex);
+    pthread_mutex_lock(&output_thread->mutex);
 
-    courier->current = NULL;
-    pthread_cond_broadcast(&courier->notified);
+    output_thread->current = NULL;
+    pthread_cond_broadcast(&output_thread->notified);
 }
 
-static void *courier_main(void *argument)
+static void *output_thread_main(void *argument)
 {
-    Courier *courier = argument;
+    OutputThread *output_thread = argument;
 
-    pthread_mutex_lock(&courier->mutex);
-    while (!courier->is_stopping) {
-        if (TAILQ_EMPTY(&courier->listed)) {
-            pthread_cond_wait(&courier->dispatched, &courier->mutex);
+    pthread_mutex_lock(&output_thread->mutex);
+    while (!output_thread->is_stopping) {
+        if (TAILQ_EMPTY(&output_thread->listed)) {
+            pthread_cond_wait(&output_thread->dispatched, &output_thread->mutex);
         } else {
-            notify_first(courier);
+            notify_first(output_thread);
         }
     }
-    pthread_mutex_unlock(&courier->mutex);
+    pthread_mutex_unlock(&output_thread->mutex);
     return NULL;
 }
 
-Status courier_start(Courier **started)
+Status output_thread_start(OutputThread **started)
 {
-    Courier *courier = malloc(sizeof *courier);
-    if (courier == NULL) {
+    OutputThread *output_thread = malloc(sizeof *output_thread);
+    if (output_thread == NULL) {
         return out_of_memory("the delivery thread");
     }
 
-    *courier = (Courier){
+    *output_thread = (OutputThread){
         .mutex = PTHREAD_MUTEX_INITIALIZER,
         .dispatched = PTHREAD_COND_INITIALIZER,
         .notified = PTHREAD_COND_INITIALIZER,
     };
-    TAILQ_INIT(&courier->listed);
+    TAILQ_INIT(&output_thread->listed);
 
-    int error = pthread_create(&courier->thread, NULL, courier_main, courier);
+    int error = pthread_create(&output_thread->thread, NULL, output_thread_main, output_thread);
     if (error != 0) {
-        free(courier);
+        free(output_thread);
         return status_from_errno(error, "starting the delivery thread");
     }
-    *started = courier;
+    *started = output_thread;
     return success();
 }
 
-void courier_stop(Courier *courier)
+void output_thread_stop(OutputThread *output_thread)
 {
-    if (courier == NULL) {
+    if (output_thread == NULL) {
         return;
     }
 
-    pthread_mutex_lock(&courier->mutex);
-    courier->is_stopping = true;
-    pthread_cond_signal(&courier->dispatched);
-    pthread_mutex_unlock(&courier->mutex);
+    pthread_mutex_lock(&output_thread->mutex);
+    output_thread->is_stopping = true;
+    pthread_cond_signal(&output_thread->dispatched);
+    pthread_mutex_unlock(&output_thread->mutex);
 
-    pthread_join(courier->thread, NULL);
-    free(courier);
+    pthread_join(output_thread->thread, NULL);
+    free(output_thread);
 }
 
-void courier_list(Courier *courier, Recipient *recipient)
+void output_thread_list(OutputThread *output_thread, Recipient *recipient)
 {
-    pthread_mutex_lock(&courier->mutex);
+    pthread_mutex_lock(&output_thread->mutex);
     if (!recipient->is_listed) {
-        TAILQ_INSERT_TAIL(&courier->listed, recipient, link);
+        TAILQ_INSERT_TAIL(&output_thread->listed, recipient, link);
         recipient->is_listed = true;
     }
-    pthread_mutex_unlock(&courier->mutex);
+    pthread_mutex_unlock(&output_thread->mutex);
 }
 
-void courier_dispatch(Courier *courier)
+void output_thread_dispatch(OutputThread *output_thread)
 {
-    pthread_cond_signal(&courier->dispatched);
+    pthread_cond_signal(&output_thread->dispatched);
 }
 
-void courier_forget(Courier *courier, Recipient *recipient)
+void output_thread_forget(OutputThread *output_thread, Recipient *recipient)
 {
-    pthread_mutex_lock(&courier->mutex);
+    pthread_mutex_lock(&output_thread->mutex);
     if (recipient->is_listed) {
-        unlist(courier, recipient);
+        unlist(output_thread, recipient);
     }
-    while (courier->current == recipient) {
-        pthread_cond_wait(&courier->notified, &courier->mutex);
+    while (output_thread->current == recipient) {
+        pthread_cond_wait(&output_thread->notified, &output_thread->mutex);
     }
-    pthread_mutex_unlock(&courier->mutex);
+    pthread_mutex_unlock(&output_thread->mutex);
 }

@@ -131,7 +131,7 @@ static Status add_guess(Drafter *drafter, Mask *mask, const Adjustments *adjustm
     }
 
     drafted->mask =
-        mask->guide != NULL ? text_of_buffer(&drafter->masks[drafter->count]) : mask->bits;
+        mask->matcher != NULL ? text_of_buffer(&drafter->masks[drafter->count]) : mask->bits;
     drafted->is_penalized = penalties_follow_answer(&mask->prompt->penalties);
     drafted->adjustment = adjustments_foresee(adjustments, &mask->prompt->penalties, drafted->token,
                                               times_drafted(drafter, drafted->token) + 1);
@@ -142,7 +142,7 @@ static Status add_guess(Drafter *drafter, Mask *mask, const Adjustments *adjustm
 
 static Status fill_draft(Drafter *drafter, Mask *mask, const Adjustments *adjustments)
 {
-    double deadline = mask->guide != NULL ? system_seconds() + GUIDED_SECONDS : 0;
+    double deadline = mask->matcher != NULL ? system_seconds() + GUIDED_SECONDS : 0;
     Text allowed = mask->bits;
     Guess guess = {0};
     float chance = 1;
@@ -162,7 +162,7 @@ static Status fill_draft(Drafter *drafter, Mask *mask, const Adjustments *adjust
         if (chance >= drafter->limits.least_chance && !prompt_ends_at(mask->prompt, guess.token)) {
             TRY(add_guess(drafter, mask, adjustments));
         }
-        if (drafter->count == index || (mask->guide != NULL && system_seconds() > deadline)) {
+        if (drafter->count == index || (mask->matcher != NULL && system_seconds() > deadline)) {
             break;
         }
         allowed = drafter->tokens[index].mask;

@@ -41,7 +41,7 @@ typedef struct {
     DraftToken tokens[MAX_DRAFT];
     float chances[MAX_DRAFT]; /* That a token is right, and all before it. */
     Evidence evidence[MAX_DRAFT];
-    Buffer masks[MAX_DRAFT]; /* What the tokens point to, if the answer has a guide. */
+    Buffer masks[MAX_DRAFT]; /* What the tokens point to, if the answer has a matcher. */
 } Drafter;
 
 /* The drafter starts zeroed. The prompt and its index must outlast it. */
@@ -54,5 +54,5 @@ void drafter_learn(Drafter *drafter, const uint32_t *tokens, size_t count);
 /* Call before a draft. `answer` has all the tokens that were generated. */
 Status drafter_prepare(Drafter *drafter, const IdList *answer, DraftLimits limits);
 
-/* `mask` and `adjustments` are those of the next token. A guide is left looking ahead. */
+/* `mask` and `adjustments` are those of the next token. A matcher is left looking ahead. */
 Status drafter_draft(Drafter *drafter, Mask *mask, const Adjustments *adjustments);

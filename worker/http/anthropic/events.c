@@ -25,8 +25,8 @@ static Status add_event(Completion *completion, const char *type, json_t *fields
                         json_object_join(json_pack("{ss}", "type", type), fields));
 }
 
-static Status add_delta(Completion *completion, size_t index, const char *type, const char *field,
-                        Text text)
+static Status add_block_delta(Completion *completion, size_t index, const char *type,
+                              const char *field, Text text)
 {
     return add_event(completion, "content_block_delta",
                      json_pack("{sI s{ss ss%}}", "index", (json_int_t)index, "delta", "type", type,
@@ -46,21 +46,21 @@ static Status extend_block(Completion *completion, size_t index, Text text)
 
     return kind == PART_REASONING && completion->parameters.hides_reasoning
                ? success()
-               : add_delta(completion, index, deltas[kind].type, deltas[kind].field, text);
+               : add_block_delta(completion, index, deltas[kind].type, deltas[kind].field, text);
 }
 
 static Status stop_block(Completion *completion, size_t index)
 {
     if (completion_part(completion, index)->kind == PART_REASONING) {
-        TRY(add_delta(completion, index, "signature_delta", "signature",
-                      text_of(anthropic_signature(completion))));
+        TRY(add_block_delta(completion, index, "signature_delta", "signature",
+                            text_of(anthropic_signature(completion))));
     }
     return add_event(completion, "content_block_stop",
                      json_pack("{sI}", "index", (json_int_t)index));
 }
 
 /* The message starts with its first token, since only then is the count of cached tokens known. */
-static Status add_news(Completion *completion, size_t choice)
+static Status add_delta(Completion *completion, size_t choice)
 {
     static const PartEvents blocks = {start_block, extend_block, stop_block};
     (void)choice;
@@ -87,4 +87,4 @@ static Status end(Completion *completion, Status status)
     return add_event(completion, "message_stop", json_object());
 }
 
-const Framing anthropic_framing = {.add_news = add_news, .end = end};
+const Framing anthropic_framing = {.add_delta = add_delta, .end = end};

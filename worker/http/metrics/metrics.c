@@ -84,8 +84,9 @@ static void write_times(FILE *page, const Statistics *done)
 static bool write_page(FILE *page, const Serving *serving, bool names_adapters)
 {
     Snapshot snapshot = {serving, names_adapters};
-    bool has_snapshot = !failed(loop_observe(serving->loop, take_snapshot, &snapshot)) &&
-                        !failed(ledger_copy(serving->ledger, &snapshot.accounts, &snapshot.routes));
+    bool has_snapshot =
+        !failed(loop_observe(serving->loop, take_snapshot, &snapshot)) &&
+        !failed(usage_copy(serving->usage_table, &snapshot.accounts, &snapshot.routes));
 
     if (has_snapshot) {
         write_vllm_metrics(page, &snapshot);

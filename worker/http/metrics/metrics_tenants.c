@@ -147,15 +147,15 @@ static void write_accounts(FILE *page, const AdapterAccount *accounts, size_t co
 
 void write_tenant_metrics(FILE *page, const Snapshot *snapshot)
 {
-    Ledger *ledger = snapshot->serving->ledger;
-    size_t most = ledger_options(ledger)->most_adapters;
+    UsageTable *usage_table = snapshot->serving->usage_table;
+    size_t most = usage_options(usage_table)->most_adapters;
 
     write_routes(page, &snapshot->routes);
     if (snapshot->names_adapters) {
         write_accounts(page, (const AdapterAccount *)snapshot->accounts.data,
                        snapshot->accounts.size / sizeof(AdapterAccount));
     } else {
-        AdapterAccount total = ledger_total(ledger);
+        AdapterAccount total = usage_total(usage_table);
         write_accounts(page, &total, 1);
     }
     write_resident_bytes(page, snapshot, most);

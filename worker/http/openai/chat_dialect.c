@@ -54,15 +54,15 @@ static json_t *string_of(Text text)
 }
 
 /* In a stream, only a call's first piece has its id and its name. */
-static json_t *write_call(const PartNews *news, bool streams)
+static json_t *write_call(const PartDelta *delta, bool streams)
 {
-    const Part *part = news->part;
+    const Part *part = delta->part;
 
     return json_pack("{so* ss* ss* s{ss* so}}", "index",
                      streams ? json_integer((json_int_t)part->call_index) : NULL, "id",
-                     news->is_first ? part->id : NULL, "type", news->is_first ? "function" : NULL,
-                     "function", "name", news->is_first ? part->name : NULL, "arguments",
-                     string_of(news->text));
+                     delta->is_first ? part->id : NULL, "type", delta->is_first ? "function" : NULL,
+                     "function", "name", delta->is_first ? part->name : NULL, "arguments",
+                     string_of(delta->text));
 }
 
 /* vLLM has renamed `reasoning_content`, and clients know one name or the other. */
@@ -74,15 +74,15 @@ static void put_reply(const Parameters *parameters, Reply *reply, json_t **messa
     if (!parameters->streams) {
         json_object_put(message, text_of("content"), json_null());
     }
-    for (PartNews news; reply_take_news(reply, &news);) {
-        if (news.part->kind == PART_CALL) {
-            json_list_append(&calls, write_call(&news, parameters->streams));
+    for (PartDelta delta; reply_take_delta(reply, &delta);) {
+        if (delta.part->kind == PART_CALL) {
+            json_list_append(&calls, write_call(&delta, parameters->streams));
             has_calls = true;
-        } else if (news.part->kind == PART_TEXT) {
-            json_object_put(message, text_of("content"), string_of(news.text));
+        } else if (delta.part->kind == PART_TEXT) {
+            json_object_put(message, text_of("content"), string_of(delta.text));
         } else if (!parameters->hides_reasoning) {
-            json_object_put(message, text_of("reasoning"), string_of(news.text));
-            json_object_put(message, text_of("reasoning_content"), string_of(news.text));
+            json_object_put(message, text_of("reasoning"), string_of(delta.text));
+            json_object_put(message, text_of("reasoning_content"), string_of(delta.text));
         }
     }
 

@@ -78,7 +78,7 @@ static Status append_openings(Completion *completion, Buffer *events)
     return success();
 }
 
-static Status append_news(Completion *completion, size_t index)
+static Status append_delta(Completion *completion, size_t index)
 {
     size_t generated = completion->choices[index].token_count;
 
@@ -100,4 +100,4 @@ static Status append_end(Completion *completion, Status status)
     return buffer_append_string(events, "data: [DONE]\n\n");
 }
 
-const Framing chunk_framing = {write_chunk_start, append_news, append_end};
+const Framing chunk_framing = {write_chunk_start, append_delta, append_end};

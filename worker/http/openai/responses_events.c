@@ -120,7 +120,7 @@ static Status extend_item(Completion *completion, size_t index, Text text)
     return add_text_event(completion, custom_call.delta, index, "delta", input);
 }
 
-static Status add_news(Completion *completion, size_t choice)
+static Status add_delta(Completion *completion, size_t choice)
 {
     static const PartEvents items = {open_item, extend_item, close_item};
     (void)choice;
@@ -152,4 +152,4 @@ static Status end(Completion *completion, Status status)
     return add_response_event(completion, type, true, status);
 }
 
-const Framing response_framing = {begin, add_news, end};
+const Framing response_framing = {begin, add_delta, end};

@@ -83,7 +83,7 @@ static void accept_one(Acceptor *acceptor, size_t listener)
 }
 
 /* False once it is to stop. Callers that are not accepted wait in the listeners' queues. */
-static bool take_turn(Acceptor *acceptor)
+static bool poll_listeners(Acceptor *acceptor)
 {
     const Listeners *listeners = acceptor->options.listeners;
     Connections *connections = acceptor->options.connections;
@@ -113,7 +113,7 @@ static bool take_turn(Acceptor *acceptor)
 
 static void *acceptor_main(void *acceptor)
 {
-    while (take_turn(acceptor)) {
+    while (poll_listeners(acceptor)) {
     }
     return NULL;
 }

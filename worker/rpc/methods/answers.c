@@ -1,7 +1,7 @@
 /*
  * To wake a call's thread for each token costs more than to send it. So that thread parks, and the
- * courier's sends for it. What would block or take long, the courier hands back: a client that is
- * behind, a prompt's scores, and the call's end.
+ * output thread's sends for it. What would block or take long, the output thread hands back: a
+ * client that is behind, a prompt's scores, and the call's end.
  */
 #include "worker/rpc/methods/answers.h"
 
@@ -17,12 +17,13 @@ typedef struct {
     Call *call;
     MemoryAccount *memory;
     pthread_mutex_t mutex;
-    bool is_parked; /* Then the rest, and sending, are the courier's while it has the mutex. */
+    bool
+        is_parked; /* Then the rest, and sending, are the output thread's while it has the mutex. */
 
     Exchange exchange;
     const OutputEvent *event; /* Taken, and not yet sent; or NULL. */
     size_t index;             /* Of its prompt. */
-    Status status;            /* Of the courier's last turn. */
+    Status status;            /* Of the output thread's last turn. */
 } Answers;
 
 static Status take_event(Answers *answers)
@@ -88,7 +89,7 @@ static Status start_sending_event(Answers *answers)
     return status;
 }
 
-/* On the courier's thread. */
+/* On the output thread's thread. */
 static Status send_without_waiting(Answers *answers, bool *has_sent_all)
 {
     relay_gather(answers->call->relay);
@@ -106,7 +107,7 @@ static Status send_without_waiting(Answers *answers, bool *has_sent_all)
     return success();
 }
 
-static void hear_news(void *context)
+static void hear_delta(void *context)
 {
     Answers *answers = context;
     bool has_sent_all = false;
@@ -131,7 +132,8 @@ static void set_parked(Answers *answers, bool is_parked)
     pthread_mutex_unlock(&answers->mutex);
 }
 
-/* On the call's thread. A round takes each prompt's news once; the courier may have begun it. */
+/* On the call's thread. A round takes each prompt's delta once; the output thread may have begun
+ * it. */
 static Status finish_round(Answers *answers)
 {
     for (;;) {
@@ -149,7 +151,7 @@ static Status finish_round(Answers *answers)
     }
 }
 
-static Status await_news(Answers *answers)
+static Status await_delta(Answers *answers)
 {
     memory_account_settle(answers->memory);
 
@@ -166,9 +168,10 @@ static Status stream(Answers *answers, const Serving *serving, const Caller *cal
     memory_account_begin_answers(answers->memory, answers->exchange.prompts.count);
 
     while (answers->exchange.unfinished > 0) {
-        TRY(mailbox_has_backlog(answers->exchange.mailbox) ? success() : await_news(answers));
+        TRY(mailbox_has_backlog(answers->exchange.mailbox) ? success() : await_delta(answers));
 
-        /* The wake may also stand for news of prompts that the courier's round had passed. */
+        /* The wake may also stand for delta of prompts that the output thread's round had passed.
+         */
         TRY(finish_round(answers));
         TRY(finish_round(answers));
     }
@@ -180,7 +183,7 @@ Status answers_stream(const Serving *serving, Call *call, Caller caller)
     MemoryAccount memory;
     Answers answers = {call, &memory, PTHREAD_MUTEX_INITIALIZER};
 
-    caller.wake = hear_news;
+    caller.wake = hear_delta;
     caller.waiter = &answers;
     charge_start_account(&memory, &serving->budgets->request_bytes);
     Status status = memory_account_stop(stream(&answers, serving, &caller));

@@ -5,5 +5,5 @@
 #include "worker/rpc/methods/wire.h"
 #include "worker/text/output/reply.h"
 
-/* Adds the reply's news to the response, and starts sending that. */
+/* Adds the reply's delta to the response, and starts sending that. */
 Status reply_start_sending(Call *call, Reply *reply, Wire__GenerateResponse *response);

@@ -143,7 +143,7 @@ static void await_gathering(Relay *relay)
     pthread_mutex_unlock(&relay->mutex);
 }
 
-static void take_turn(Relay *relay)
+static void poll_sockets(Relay *relay)
 {
     struct epoll_event events[EVENTS_PER_TURN];
     double pause = fmax(relay->resume_time - system_seconds(), 0);
@@ -175,7 +175,7 @@ static void *relay_main(void *argument)
     Relay *relay = argument;
 
     while (!atomic_load(&relay->is_stopping)) {
-        take_turn(relay);
+        poll_sockets(relay);
     }
     return NULL;
 }
@@ -194,7 +194,7 @@ static void end_gathering(void *context)
 void relay_gather(Relay *relay)
 {
     if (!atomic_exchange(&relay->is_gathering, true)) {
-        courier_list(loop_courier(relay->serving->loop), &relay->last_in_line);
+        output_thread_list(loop_output_thread(relay->serving->loop), &relay->last_in_line);
     }
 }
 
@@ -277,7 +277,7 @@ void relay_destroy(Relay *relay)
     }
 
     if (atomic_load(&relay->serving->is_ready)) {
-        courier_forget(loop_courier(relay->serving->loop), &relay->last_in_line);
+        output_thread_forget(loop_output_thread(relay->serving->loop), &relay->last_in_line);
     }
     if (relay->epoll >= 0) {
         close(relay->epoll);

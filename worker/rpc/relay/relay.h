@@ -24,7 +24,8 @@ void relay_stop(Relay *relay);
 void relay_destroy(Relay *relay);
 
 /*
- * For the courier's thread. What gRPC sends from now until the courier is through its list goes
- * out together, so a pass costs one write for each connection, and not one for each token.
+ * For the output thread's thread. What gRPC sends from now until the output thread is through its
+ * list goes out together, so a pass costs one write for each connection, and not one for each
+ * token.
  */
 void relay_gather(Relay *relay);

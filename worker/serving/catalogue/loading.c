@@ -12,7 +12,7 @@ typedef struct {
     Names *names;
     Name *name;
     NamedVersion version;
-} Arrival;
+} Installation;
 
 void loader_init(Loader *loader, const Model *model, size_t most_unloaded_names)
 {
@@ -36,38 +36,39 @@ static Status run_job(const Loader *loader, LoopJob job, void *argument)
 
 static Status bind_job(Engine *engine, void *argument)
 {
-    Arrival *arrival = argument;
+    Installation *installation = argument;
 
-    TRY(engine_bind_adapter(engine, &arrival->binding, &arrival->read, arrival->facts));
-    text_format_share(arrival->version.format);
-    names_set(arrival->names, arrival->name, NAME_LOADED, arrival->version);
+    TRY(engine_bind_adapter(engine, &installation->binding, &installation->read,
+                            installation->facts));
+    text_format_share(installation->version.format);
+    names_set(installation->names, installation->name, NAME_LOADED, installation->version);
     return success();
 }
 
 static Status finish_job(Engine *engine, void *argument)
 {
-    Arrival *arrival = argument;
-    Status status =
-        engine_finish_load(engine, arrival->binding.name, &arrival->read, arrival->facts);
+    Installation *installation = argument;
+    Status status = engine_finish_load(engine, installation->binding.name, &installation->read,
+                                       installation->facts);
 
     if (failed(status)) {
-        names_set(arrival->names, arrival->name, NAME_UNKNOWN, (NamedVersion){0});
+        names_set(installation->names, installation->name, NAME_UNKNOWN, (NamedVersion){0});
     }
     return status;
 }
 
 /* A read that has failed goes to the engine too, which counts it. */
-static Status bind_and_copy(Loader *loader, Arrival *arrival)
+static Status bind_and_copy(Loader *loader, Installation *installation)
 {
-    if (arrival->read.image == NULL) {
-        return run_job(loader, bind_job, arrival);
+    if (installation->read.image == NULL) {
+        return run_job(loader, bind_job, installation);
     }
 
     pthread_mutex_lock(&loader->copy_mutex);
-    Status status = run_job(loader, bind_job, arrival);
+    Status status = run_job(loader, bind_job, installation);
     if (!failed(status)) {
-        engine_copy_adapter(loader->model->engine, &arrival->read);
-        status = run_job(loader, finish_job, arrival);
+        engine_copy_adapter(loader->model->engine, &installation->read);
+        status = run_job(loader, finish_job, installation);
     }
     pthread_mutex_unlock(&loader->copy_mutex);
     return status;
@@ -84,10 +85,10 @@ static Status begin_load(Loader *loader)
     return success();
 }
 
-static void end_load(Loader *loader, Arrival *arrival)
+static void end_load(Loader *loader, Installation *installation)
 {
-    engine_free_read(loader->model->engine, &arrival->read);
-    text_format_release(arrival->version.format);
+    engine_free_read(loader->model->engine, &installation->read);
+    text_format_release(installation->version.format);
 
     pthread_mutex_lock(&loader->mutex);
     loader->load_count--;
@@ -95,27 +96,27 @@ static void end_load(Loader *loader, Arrival *arrival)
     pthread_mutex_unlock(&loader->mutex);
 }
 
-static void read_content(const Loader *loader, const Load *load, Arrival *arrival)
+static void read_content(const Loader *loader, const Load *load, Installation *installation)
 {
-    NamedVersion *version = &arrival->version;
+    NamedVersion *version = &installation->version;
 
     if (load->blend.parts != NULL) {
-        arrival->read = recipe_read(&load->blend, loader->model, loader->loop);
+        installation->read = recipe_read(&load->blend, loader->model, loader->loop);
         version->format = text_format_share(load->blend_format);
     } else {
-        arrival->read =
+        installation->read =
             model_read_adapter_and_format(loader->model, &load->source, &version->format);
     }
-    version->fingerprint = fingerprint_of(&arrival->read.content.digest, version->format);
-    version->handle = arrival->read.content.handle;
+    version->fingerprint = fingerprint_of(&installation->read.content.digest, version->format);
+    version->handle = installation->read.content.handle;
 }
 
-static Status read_and_bind(Loader *loader, Load *load, Arrival *arrival)
+static Status read_and_bind(Loader *loader, Load *load, Installation *installation)
 {
-    read_content(loader, load, arrival);
-    load->is_unreadable = failed(arrival->read.status);
+    read_content(loader, load, installation);
+    load->is_unreadable = failed(installation->read.status);
     load->is_different = !load->is_unreadable && load->required != NULL &&
-                         !fingerprints_equal(load->required, &arrival->version.fingerprint);
+                         !fingerprints_equal(load->required, &installation->version.fingerprint);
 
     if (load->is_different) {
         return failure(STATUS_FAILED_PRECONDITION, "the content is not the required one");
@@ -123,21 +124,21 @@ static Status read_and_bind(Loader *loader, Load *load, Arrival *arrival)
 
     /* A read that was cancelled says nothing of the adapter, so it is not counted as a failure. */
     TRY(load->is_unreadable ? cancellation_check() : success());
-    return bind_and_copy(loader, arrival);
+    return bind_and_copy(loader, installation);
 }
 
 Status loader_load(Loader *loader, Name *name, Load *load)
 {
     const AdapterSource *source = &load->source;
     AdapterOrigin origin = {source->path, source->options.alpha, source->roots != NULL};
-    Arrival arrival = {{name->text, load->replace, load->pin, origin},
-                       .facts = &load->facts,
-                       .names = &loader->names,
-                       .name = name};
+    Installation installation = {{name->text, load->replace, load->pin, origin},
+                                 .facts = &load->facts,
+                                 .names = &loader->names,
+                                 .name = name};
 
     TRY(begin_load(loader));
-    Status status = read_and_bind(loader, load, &arrival);
-    end_load(loader, &arrival);
+    Status status = read_and_bind(loader, load, &installation);
+    end_load(loader, &installation);
     TRY(status);
 
     log_info("loaded adapter '%s', digest %.16s", name->text,
@@ -147,14 +148,14 @@ Status loader_load(Loader *loader, Name *name, Load *load)
 
 Status loader_identify(Loader *loader, const AdapterSource *source, Fingerprint *fingerprint)
 {
-    Arrival arrival = {0};
+    Installation installation = {0};
 
     TRY(begin_load(loader));
-    read_content(loader, &(Load){*source}, &arrival);
-    end_load(loader, &arrival);
-    TRY(arrival.read.status);
+    read_content(loader, &(Load){*source}, &installation);
+    end_load(loader, &installation);
+    TRY(installation.read.status);
 
-    *fingerprint = arrival.version.fingerprint;
+    *fingerprint = installation.version.fingerprint;
     return success();
 }
 

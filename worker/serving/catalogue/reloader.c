@@ -8,7 +8,7 @@
 struct Reloader {
     const Model *model;
     const AdapterRoots *roots;
-    Returns *returns;
+    SwapThreads *swapper;
 };
 
 static AdapterRead read_origin(const Reloader *reloader, const AdapterVersion *version,
@@ -68,13 +68,13 @@ Status reloader_start(const Model *model, const AdapterRoots *roots, Loop *loop,
     }
 
     *reloader = (Reloader){model, roots};
-    return returns_start(model->engine, loop, read_again, reloader, &reloader->returns);
+    return swap_threads_start(model->engine, loop, read_again, reloader, &reloader->swapper);
 }
 
 void reloader_stop(Reloader *reloader)
 {
     if (reloader != NULL) {
-        returns_stop(reloader->returns);
+        swap_threads_stop(reloader->swapper);
         free(reloader);
     }
 }

@@ -278,19 +278,19 @@ bool reply_is_within_call(const Reply *reply)
     return reply->is_in_calls && !call_reader_has_whole_call(&reply->calls);
 }
 
-static bool part_has_news(const Part *part)
+static bool part_has_delta(const Part *part)
 {
     return !part->was_announced || part->sent_size < part->text.size;
 }
 
-bool reply_has_news(const Reply *reply)
+bool reply_has_delta(const Reply *reply)
 {
     size_t count = reply_part_count(reply);
 
-    return count > 0 && part_has_news(reply_part(reply, count - 1));
+    return count > 0 && part_has_delta(reply_part(reply, count - 1));
 }
 
-bool reply_take_news(Reply *reply, PartNews *news)
+bool reply_take_delta(Reply *reply, PartDelta *delta)
 {
     size_t count = reply_part_count(reply);
 
@@ -298,9 +298,9 @@ bool reply_take_news(Reply *reply, PartNews *news)
         Part *part = reply_part(reply, index);
 
         reply->first_unsent = index;
-        if (part_has_news(part)) {
-            *news = (PartNews){part, !part->was_announced,
-                               text_after(text_of_buffer(&part->text), part->sent_size)};
+        if (part_has_delta(part)) {
+            *delta = (PartDelta){part, !part->was_announced,
+                                 text_after(text_of_buffer(&part->text), part->sent_size)};
             part->was_announced = true;
             part->sent_size = part->text.size;
             return true;

@@ -76,9 +76,9 @@ typedef struct {
     const Part *part;
     bool is_first; /* The reader has not heard of the part before. */
     Text text;
-} PartNews;
+} PartDelta;
 
-bool reply_has_news(const Reply *reply);
+bool reply_has_delta(const Reply *reply);
 
-/* Gives the news of one part after another, and then false. */
-bool reply_take_news(Reply *reply, PartNews *news);
+/* Gives the delta of one part after another, and then false. */
+bool reply_take_delta(Reply *reply, PartDelta *delta);
