@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "common/sizes.h"
 #include "common/utf8.h"
 
 /* The most of a message that a path may take, so that the cause still fits behind it. */
@@ -25,13 +26,17 @@ Status status_format(const char *format, ...)
     return status;
 }
 
-Status status_prefixed(const char *message, const char *place)
+Status status_prefixed(const Status *status, const char *place)
 {
     size_t length = strlen(place);
-    if (length > MAX_PLACE_LENGTH) {
-        return status_format("...%s: %s", place + length - MAX_PLACE_LENGTH, message);
-    }
-    return status_format("%s: %s", place, message);
+    const char *ellipsis = length > MAX_PLACE_LENGTH ? "..." : "";
+    const char *shown = place + length - smaller(length, MAX_PLACE_LENGTH);
+    Status placed = reworded(*status, "%s%s: %s", ellipsis, shown, status->message);
+
+    placed.place_size =
+        smaller(strlen(ellipsis) + strlen(shown) + strlen(": ") + status->place_size,
+                strlen(placed.message));
+    return placed;
 }
 
 void status_set_parameter(Status *status, const char *parameter)
@@ -63,9 +68,13 @@ static StatusCode code_for_errno(int error_number)
 
 Status status_of_field(const char *field, Status status)
 {
-    return failed(status)
-               ? status_about(field, failure(status.code, "'%s': %s", field, status.message))
-               : status;
+    char place[STATUS_MESSAGE_SIZE];
+
+    if (!failed(status)) {
+        return status;
+    }
+    snprintf(place, sizeof place, "'%s'", field);
+    return status_about(field, status_within(place, status));
 }
 
 Status status_of_item(const char *list, size_t index, Status status)

@@ -32,8 +32,17 @@ enum {
     STATUS_PARAMETER_SIZE = 64,
 };
 
+/* Tells apart failures that share a gRPC code and need different HTTP statuses. */
+typedef enum {
+    CAUSE_UNSPECIFIED,
+    CAUSE_OUT_OF_MEMORY,
+    CAUSE_PROMPT_TOO_LONG,
+} StatusCause;
+
 typedef struct {
     StatusCode code;
+    StatusCause cause;
+    size_t place_size; /* The bytes that status_within has put in front of the message. */
     char message[STATUS_MESSAGE_SIZE];
     char parameter[STATUS_PARAMETER_SIZE]; /* The request's field that is at fault, or empty. */
 } Status;
@@ -49,10 +58,15 @@ typedef struct {
         }                            \
     } while (0)
 
-/* These three are macros so that a static analyser sees which code comes out. */
+/* These are macros so that a static analyser sees which code comes out. */
 #define failed(status) ((status).code != STATUS_OK)
 #define failure(code, ...) status_with_code(code, status_format(__VA_ARGS__))
-#define out_of_memory(what) failure(STATUS_RESOURCE_EXHAUSTED, "out of memory for %s", what)
+#define failure_of(cause, code, ...) status_with_cause(cause, failure(code, __VA_ARGS__))
+#define out_of_memory(what) \
+    failure_of(CAUSE_OUT_OF_MEMORY, STATUS_RESOURCE_EXHAUSTED, "out of memory for %s", what)
+
+/* Gives a failure another message, and keeps its code and its cause. */
+#define reworded(status, ...) failure_of((status).cause, (status).code, __VA_ARGS__)
 
 /* Nearly every call ends here, so it does not zero the thousand bytes that nobody will read. */
 static inline Status success(void)
@@ -60,6 +74,8 @@ static inline Status success(void)
     Status status;
 
     status.code = STATUS_OK;
+    status.cause = CAUSE_UNSPECIFIED;
+    status.place_size = 0;
     status.message[0] = '\0';
     status.parameter[0] = '\0';
     return status;
@@ -71,11 +87,17 @@ static inline Status status_with_code(StatusCode code, Status status)
     return status;
 }
 
+static inline Status status_with_cause(StatusCause cause, Status status)
+{
+    status.cause = cause;
+    return status;
+}
+
 /* Use failure() instead. */
 Status status_format(const char *format, ...) PRINTF_LIKE(1);
 
 /* Use status_within() instead. */
-Status status_prefixed(const char *message, const char *place);
+Status status_prefixed(const Status *status, const char *place);
 
 /*
  * Says where a failure happened, as "place: message". It drops the parameter, which would now be a
@@ -86,7 +108,7 @@ static inline Status status_within(const char *place, Status status)
     if (!failed(status)) {
         return status;
     }
-    return status_with_code(status.code, status_prefixed(status.message, place));
+    return status_with_code(status.code, status_prefixed(&status, place));
 }
 
 /* Use status_about() instead. */

@@ -41,8 +41,8 @@ static Status cpu_allocate(Backend *backend, size_t size, DeviceMemory *memory)
     }
 
     if (data == NULL) {
-        return failure(STATUS_RESOURCE_EXHAUSTED, "out of memory: cannot allocate %zu MiB",
-                       divide_up(size, MEBIBYTE));
+        return failure_of(CAUSE_OUT_OF_MEMORY, STATUS_RESOURCE_EXHAUSTED,
+                          "out of memory: cannot allocate %zu MiB", divide_up(size, MEBIBYTE));
     }
     *memory = (DeviceMemory){data, size};
     return success();

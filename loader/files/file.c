@@ -92,10 +92,10 @@ static Status cannot_open(int error, const char *path)
     if (error != EACCES || stat(path, &facts) != 0) {
         return status;
     }
-    return failure(status.code,
-                   "%s: the worker is user %u, and the file is user %u's with mode %04o; make it "
-                   "readable, as with 'chmod a+r'",
-                   status.message, geteuid(), facts.st_uid, facts.st_mode & 07777);
+    return reworded(status,
+                    "%s: the worker is user %u, and the file is user %u's with mode %04o; make it "
+                    "readable, as with 'chmod a+r'",
+                    status.message, geteuid(), facts.st_uid, facts.st_mode & 07777);
 }
 
 /* Takes the descriptor over. */
@@ -253,7 +253,7 @@ Status status_without_path(const char *name, Status status)
 {
     const char *reason = strstr(status.message, ": ");
 
-    return reason != NULL ? failure(status.code, "%s%s", name, reason) : status;
+    return reason != NULL ? reworded(status, "%s%s", name, reason) : status;
 }
 
 Status file_read_all(const char *path, size_t limit, Buffer *contents)

@@ -101,10 +101,22 @@ START_TEST(cgroup_limits_are_read)
 }
 END_TEST
 
+START_TEST(a_failure_keeps_its_cause_and_knows_where_its_reason_starts)
+{
+    Status status = status_of_item("input", 3, status_within("a: b", out_of_memory("a test")));
+
+    ck_assert_int_eq(status.cause, CAUSE_OUT_OF_MEMORY);
+    ck_assert_str_eq(status.message + status.place_size, "out of memory for a test");
+    ck_assert_int_eq(reworded(status, "other words").cause, CAUSE_OUT_OF_MEMORY);
+    ck_assert_int_eq(failure(status.code, "%s", status.message).cause, CAUSE_UNSPECIFIED);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, narrow_types_round_to_nearest_even, DTYPE_F16, DTYPE_BF16 + 1);
     tcase_add_test(tests, bad_utf8_is_found_and_scrubbed);
     tcase_add_test(tests, a_long_place_leaves_room_for_the_cause);
+    tcase_add_test(tests, a_failure_keeps_its_cause_and_knows_where_its_reason_starts);
     tcase_add_test(tests, cgroup_limits_are_read);
 }

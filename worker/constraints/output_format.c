@@ -122,7 +122,7 @@ static Status compile_frame(Compile *compile)
 
     Status status = workspace_try(compile->workspace, build_frame, compile);
     return format->kind == FORMAT_REGEX && status.code == STATUS_UNIMPLEMENTED
-               ? failure(status.code, "the regular expression %s", status.message)
+               ? reworded(status, "the regular expression %s", status.message)
                : status;
 }
 

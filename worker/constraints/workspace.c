@@ -38,15 +38,19 @@ _Noreturn void workspace_fail(Workspace *workspace, StatusCode code, const char 
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
 
-    workspace->failure = failure(code, "%s", message);
+    workspace_abort(workspace, failure(code, "%s", message));
+}
+
+_Noreturn void workspace_abort(Workspace *workspace, Status status)
+{
+    workspace->failure = status;
     longjmp(*workspace->handler, 1);
 }
 
 void workspace_check(Workspace *workspace, Status status)
 {
     if (failed(status)) {
-        workspace->failure = status;
-        longjmp(*workspace->handler, 1);
+        workspace_abort(workspace, status);
     }
 }
 
@@ -93,7 +97,7 @@ static void *allocate(Workspace *workspace, Region *region, size_t count, size_t
 
     void *memory = region_allocate(region, total);
     if (memory == NULL) {
-        workspace_fail(workspace, STATUS_RESOURCE_EXHAUSTED, "out of memory for a constraint");
+        workspace_abort(workspace, out_of_memory("a constraint"));
     }
     return memset(memory, 0, total);
 }

@@ -28,6 +28,7 @@ Status workspace_try(Workspace *workspace, void (*work)(void *context), void *co
 /* Ends the innermost workspace_try with this failure. */
 _Noreturn void workspace_fail(Workspace *workspace, StatusCode code, const char *format, ...)
     PRINTF_LIKE(3);
+_Noreturn void workspace_abort(Workspace *workspace, Status status);
 
 /* Does the same if `status` is a failure. */
 void workspace_check(Workspace *workspace, Status status);

@@ -231,10 +231,11 @@ static Status complete_snapshot(Download *download)
 
     const char *unknown = first_unknown_file(download);
     if (unknown != NULL) {
-        return failure(status.code,
-                       "the cache lacks %s, which the repository may have; start once with the hub "
-                       "in reach, or to serve only what is cached name the folder %.300s; %s",
-                       unknown, download->snapshot.folder.text, status.message);
+        return reworded(
+            status,
+            "the cache lacks %s, which the repository may have; start once with the hub "
+            "in reach, or to serve only what is cached name the folder %.300s; %s",
+            unknown, download->snapshot.folder.text, status.message);
     }
     if (!is_offline) {
         log_warning("%s: %s; going on with the cache", download->source.name.text, status.message);

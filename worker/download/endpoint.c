@@ -249,7 +249,7 @@ static Status explain_refusal(const Endpoint *endpoint, long code)
     Status status = explain_code(endpoint, code);
 
     return message[0] != '\0'
-               ? failure(status.code, "%s (the hub says: %.300s)", status.message, message)
+               ? reworded(status, "%s (the hub says: %.300s)", status.message, message)
                : status;
 }
 

@@ -78,10 +78,9 @@ static Status tokenize(const Model *model, const PromptInput *input, PromptStora
     Status status = tokenize_within(model, input, limits, storage);
 
     if (status.code == STATUS_OUT_OF_RANGE) {
-        return failure(STATUS_OUT_OF_RANGE,
-                       PROMPT_TOO_LONG
-                       "it has more than %zu tokens, and the model's context is %zu",
-                       most, context);
+        return prompt_too_long(STATUS_OUT_OF_RANGE,
+                               "it has more than %zu tokens, and the model's context is %zu", most,
+                               context);
     }
     return status;
 }

@@ -223,7 +223,7 @@ const void *build_in_scratch(Workspace *workspace,
 
     region_rewind(&workspace->scratch, mark);
     if (failed(status)) {
-        workspace_fail(workspace, status.code, "%s", status.message);
+        workspace_abort(workspace, status);
     }
     return building.result;
 }

@@ -26,8 +26,7 @@ static Text number_text(Compiler *compiler, const json_t *number)
         json_decref(parsed);
     }
     if (!is_exact) {
-        workspace_fail(compiler->workspace, STATUS_RESOURCE_EXHAUSTED,
-                       "out of memory for a constraint");
+        workspace_abort(compiler->workspace, out_of_memory("a constraint"));
     }
     return (Text){digits, size};
 }

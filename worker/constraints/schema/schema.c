@@ -151,7 +151,7 @@ Status schema_compile(Workspace *workspace, json_t *source, SchemaOptions option
         return status;
     }
     find_pointer(source, origin.source, &pointer);
-    return failure(status.code, "'%s' at #%s %s", origin.keyword, pointer.text, status.message);
+    return reworded(status, "'%s' at #%s %s", origin.keyword, pointer.text, status.message);
 }
 
 const Schema *object_member(const Shape *shape, Text key)

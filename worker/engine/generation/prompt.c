@@ -23,21 +23,19 @@ static Status check_length(const EngineInfo *info, const Prompt *prompt)
     size_t context = info->max_context;
 
     if (prompt->is_prompt_only && count > context) {
-        return failure(STATUS_OUT_OF_RANGE,
-                       PROMPT_TOO_LONG "%zu tokens is more than the model's context of %zu", count,
-                       context);
+        return prompt_too_long(STATUS_OUT_OF_RANGE,
+                               "%zu tokens is more than the model's context of %zu", count,
+                               context);
     }
     if (!prompt->is_prompt_only && count >= context) {
-        return failure(STATUS_OUT_OF_RANGE,
-                       PROMPT_TOO_LONG
-                       "%zu tokens leave no room for an answer in the model's context of %zu",
-                       count, context);
+        return prompt_too_long(
+            STATUS_OUT_OF_RANGE,
+            "%zu tokens leave no room for an answer in the model's context of %zu", count, context);
     }
     if (count > info->limits.context) {
-        return failure(STATUS_RESOURCE_EXHAUSTED,
-                       PROMPT_TOO_LONG
-                       "%zu tokens can never fit the KV pool of %zu; raise --kv-tokens",
-                       count, info->limits.context);
+        return prompt_too_long(STATUS_RESOURCE_EXHAUSTED,
+                               "%zu tokens can never fit the KV pool of %zu; raise --kv-tokens",
+                               count, info->limits.context);
     }
     return success();
 }

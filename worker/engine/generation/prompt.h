@@ -12,6 +12,8 @@
 
 /* litellm and langchain know an overflow by these words. */
 #define PROMPT_TOO_LONG "the prompt is too long: "
+#define prompt_too_long(code, ...) \
+    failure_of(CAUSE_PROMPT_TOO_LONG, code, PROMPT_TOO_LONG __VA_ARGS__)
 
 enum {
     MAX_STOP_TOKENS = 1024

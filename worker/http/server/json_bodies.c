@@ -121,18 +121,17 @@ Status read_ids(const json_t *body, const char *field, const json_t *list, const
 
 Status status_of_input(Status status)
 {
-    const char *overflow = strstr(status.message, PROMPT_TOO_LONG);
+    /* Clients look for these words at the start, so the prompt's place in a batch goes after. */
+    if (status.cause == CAUSE_PROMPT_TOO_LONG) {
+        const char *reason = status.message + status.place_size;
 
-    /* Those words must come first, so which prompt of a batch it is comes after them. */
-    if (overflow != NULL &&
-        (status.code == STATUS_OUT_OF_RANGE || status.code == STATUS_RESOURCE_EXHAUSTED)) {
-        return failure(STATUS_OUT_OF_RANGE, PROMPT_TOO_LONG "%.*s%s",
-                       (int)(overflow - status.message), status.message,
-                       overflow + strlen(PROMPT_TOO_LONG));
+        return prompt_too_long(STATUS_OUT_OF_RANGE, "%.*s%s", (int)status.place_size,
+                               status.message,
+                               reason + smaller(strlen(PROMPT_TOO_LONG), strlen(reason)));
     }
 
-    bool is_too_large = status.code == STATUS_RESOURCE_EXHAUSTED &&
-                        strstr(status.message, out_of_memory("").message) == NULL;
+    bool is_too_large =
+        status.code == STATUS_RESOURCE_EXHAUSTED && status.cause != CAUSE_OUT_OF_MEMORY;
 
     return is_too_large ? status_with_code(STATUS_INVALID_ARGUMENT, status) : status;
 }

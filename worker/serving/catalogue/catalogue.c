@@ -63,7 +63,7 @@ static Status refusal_for_caller(const char *name, Status status)
         snprintf(place, sizeof place, "%.*s", (int)(end - file), file);
         status = status_without_path(place, status);
     }
-    return failure(status.code, "adapter '%.256s' cannot be loaded: %s", name, status.message);
+    return reworded(status, "adapter '%.256s' cannot be loaded: %s", name, status.message);
 }
 
 /* A load finds any other fault of the files, and has the better words for it. */

@@ -47,7 +47,10 @@ __attribute__((noinline)) void stop_rendering(Jinja *jinja, StatusCode code, con
 
 void run_out_of_memory(Jinja *jinja)
 {
-    stop_rendering(jinja, STATUS_RESOURCE_EXHAUSTED, "out of memory for a chat template");
+    if (is_running(jinja)) {
+        stop_rendering(jinja, STATUS_RESOURCE_EXHAUSTED, "out of memory for a chat template");
+        jinja->status.cause = CAUSE_OUT_OF_MEMORY;
+    }
 }
 
 /* Not inlined, for the same reason. */
