@@ -21,6 +21,7 @@ typedef struct {
     Digest digest;
     size_t max_rank;
     size_t size_bytes;
+    size_t label_count;      /* The number of outputs of its own score head, or 0 if it has none. */
     bool is_activated;       /* aLoRA: it applies only from a position that each sequence gives. */
     AdapterWeights *weights; /* NULL while they are not in memory. */
 } AdapterContent;

@@ -97,7 +97,9 @@ typedef struct {
     Activation activation;
     Scales scales;
 
-    bool tied_head; /* The head has no weight of its own and uses the embedding. */
+    size_t label_count; /* The number of outputs of the base's score head, or 0 if it has none. */
+    bool lacks_lm_head; /* The base was saved without an lm_head, so it cannot give tokens. */
+    bool tied_head;     /* The head has no weight of its own and uses the embedding. */
     bool has_head_norms;
     bool has_post_norms; /* Each block's output is normalised too. */
     bool is_fused;
