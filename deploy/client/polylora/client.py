@@ -21,6 +21,7 @@ from polylora.v1 import worker_pb2 as pb
 from polylora.v1 import worker_pb2_grpc as services
 
 FilePath = str | PathLike[str]
+Input = str | pb.Chat | Iterable[int]  # A text, a chat, or token ids.
 
 TEXT_FILES = (
     "tokenizer.json",
@@ -75,6 +76,18 @@ class LoadOptions(TypedDict, total=False):
     allow_other_base: bool
 
 
+class InputOptions(TypedDict, total=False):
+    """The fields of InputOptions, which `embed`, `classify` and `rerank` take."""
+
+    priority: int
+    cache_salt: str
+    user: str
+    truncate_prompt_tokens: int
+    truncate_left: bool
+    omit_special_tokens: bool
+    add_generation_prompt: bool
+
+
 @dataclass(frozen=True)
 class Step:
     rows: Sequence[pb.RowResult]
@@ -100,6 +113,19 @@ def activation_of(adapter: pb.Adapter, prompt: Sequence[int]) -> int:
         if list(prompt[start : start + len(invocation)]) == invocation:
             return start
     return NEVER_ACTIVATED
+
+
+def input_of(given: Input) -> pb.Input:
+    if isinstance(given, str):
+        return pb.Input(text=given)
+    if isinstance(given, pb.Chat):
+        return pb.Input(chat=given)
+    return pb.Input(tokens=pb.TokenIds(ids=given))
+
+
+def inputs_of(given: Iterable[Input]) -> list[pb.Input]:
+    """A bare string is one input, and not a list of its characters."""
+    return [input_of(one) for one in ([given] if isinstance(given, str) else given)]
 
 
 class Stepper(ABC):
@@ -304,6 +330,78 @@ class Client(Stepper):
             if self._closed.is_set():  # `close` may have come too soon to see the channel.
                 call.cancel()
             yield call
+
+    def embed(
+        self,
+        inputs: Iterable[Input],
+        *,
+        adapter: str = "",
+        dimensions: int = 0,
+        normalize: bool | None = None,
+        prompt_name: str | None = None,
+        **options: Unpack[InputOptions],
+    ) -> NDArray[np.float32]:
+        """Returns an [inputs, dimensions] array. `stub.Embed` also gives the usage."""
+        request = pb.EmbedRequest(
+            adapter=adapter,
+            inputs=inputs_of(inputs),
+            options=pb.InputOptions(**options),
+            dimensions=dimensions,
+            normalize=normalize,
+            prompt_name=prompt_name,
+        )
+        response = self.stub.Embed(request, **self._options)
+        return np.array([one.values for one in response.embeddings], dtype=np.float32)
+
+    def classify(
+        self,
+        inputs: Iterable[Input],
+        *,
+        adapter: str = "",
+        raw_scores: bool = False,
+        **options: Unpack[InputOptions],
+    ) -> list[pb.Classification]:
+        """Returns each input's `probs` and best `label`, in the order of the inputs."""
+        request = pb.ClassifyRequest(
+            adapter=adapter,
+            inputs=inputs_of(inputs),
+            options=pb.InputOptions(**options),
+            raw_scores=raw_scores,
+        )
+        return list(self.stub.Classify(request, **self._options).classifications)
+
+    def rerank(
+        self,
+        query: str,
+        documents: Iterable[str],
+        *,
+        adapter: str = "",
+        top_n: int = 0,
+        raw_scores: bool = False,
+        instruction: str = "",
+        prompt_template: str = "",
+        yes_token: str = "",
+        no_token: str = "",
+        max_tokens_per_doc: int = 0,
+        parse_special_tokens: bool = False,
+        **options: Unpack[InputOptions],
+    ) -> list[pb.RerankResult]:
+        """Returns each document's `index` and `relevance_score`, with the best one first."""
+        request = pb.RerankRequest(
+            adapter=adapter,
+            query=query,
+            documents=[documents] if isinstance(documents, str) else documents,
+            options=pb.InputOptions(**options),
+            top_n=top_n,
+            raw_scores=raw_scores,
+            instruction=instruction,
+            prompt_template=prompt_template,
+            yes_token=yes_token,
+            no_token=no_token,
+            max_tokens_per_doc=max_tokens_per_doc,
+            parse_special_tokens=parse_special_tokens,
+        )
+        return list(self.stub.Rerank(request, **self._options).results)
 
     def tokenize(self, text: str, *, special_tokens: bool = True, adapter: str = "") -> list[int]:
         request = pb.TokenizeRequest(
