@@ -5,15 +5,16 @@
 #include <string.h>
 
 enum {
-    /* The most that names may add to a regular expression, which is limited to 16 KiB. */
+    /* A regular expression is limited to 16 KiB, of which the tools' names may take this much. */
     MAX_NAMES_SIZE = 12 * 1024
 };
 
 /* A regular expression that is being written. */
 typedef struct {
     Workspace *workspace;
-    const ReplySyntax *syntax; /* It has the names, if the phrases need them. */
-    bool is_exact; /* If not, runs have no bounds, which keeps the automaton of a search small. */
+    const ReplySyntax *syntax; /* The syntax supplies the tools' names, if a phrase needs them. */
+    /* When this is false, runs of bytes have no bounds, which keeps a search's automaton small. */
+    bool is_exact;
     LIST(char) text;
 } Pattern;
 
@@ -46,7 +47,7 @@ static void add_run(Pattern *pattern, const Wildcard *run)
     add_source(pattern, pattern->is_exact ? bounds : "]*");
 }
 
-/* Where there are too many, this matches any name. */
+/* Adds a choice among the tools' names. If those are too long in all, any name matches instead. */
 static void add_names(Pattern *pattern)
 {
     const ReplySyntax *syntax = pattern->syntax;
@@ -101,7 +102,7 @@ static Text source_of(const Pattern *pattern)
     return pattern->text.count > 0 ? (Text){pattern->text.items, pattern->text.count} : text_of("");
 }
 
-/* This is for the JSON around names and arguments, which has many spellings but no markers. */
+/* Builds a frame for the JSON around names and arguments, which has no markers but many forms. */
 static const Frame *frame_of_json_phrase(Workspace *workspace, const char *phrase)
 {
     Pattern pattern = {workspace, .is_exact = true};
@@ -110,7 +111,7 @@ static const Frame *frame_of_json_phrase(Workspace *workspace, const char *phras
     return frame_constant_pattern(workspace, source_of(&pattern));
 }
 
-/* The phrase's only wildcard is ANY_SPACES. */
+/* Builds the frame of a phrase whose only wildcard is ANY_SPACES. */
 static const Frame *frame_of_phrase(Workspace *workspace, const char *phrase)
 {
     const Frame *parts[sizeof(Phrase)];
@@ -126,7 +127,7 @@ static const Frame *frame_of_phrase(Workspace *workspace, const char *phrase)
     return frame_sequence(workspace, parts, count);
 }
 
-/* The tools that may be called. */
+/* The names of the tools that may be called, and the frame of each tool's arguments. */
 typedef struct {
     LIST(Text) names;
     LIST(const Frame *) arguments;
@@ -140,7 +141,7 @@ static NotationKind notation_of(const ReplySyntax *syntax)
     return syntax->format->style == CALL_XML ? NOTATION_XML : NOTATION_JSON;
 }
 
-/* A tool's name, `middle`, and that tool's arguments. */
+/* Builds the frame of a tool's name, then `middle`, and then that tool's arguments. */
 static const Frame *name_then_arguments(Workspace *workspace, const ToolFrames *tools,
                                         const Frame *middle)
 {
@@ -153,7 +154,10 @@ static const Frame *name_then_arguments(Workspace *workspace, const ToolFrames *
     return frame_switch(workspace, tools->names.items, rests.items, rests.count);
 }
 
-/* Each tool is followed for as long as the arguments could be its own. */
+/*
+ * Builds the frame of a call whose arguments come before its name. The matcher follows each tool
+ * for as long as the arguments so far are valid for that tool.
+ */
 static const Frame *arguments_then_name(Workspace *workspace, const ToolFrames *tools,
                                         const Frame *middle)
 {
@@ -203,7 +207,10 @@ static const Frame *frame_of_call(Workspace *workspace, const ReplySyntax *synta
         frame_of_phrase(workspace, syntax->format->after_arguments));
 }
 
-/* Whitespace may end them, or a model that wrote some would be forced to make another call. */
+/*
+ * Whitespace may follow the last call. Otherwise a model that wrote whitespace there would be
+ * forced to make another call.
+ */
 const Frame *frame_of_calls(Workspace *workspace, const ReplySyntax *syntax,
                             const Schema *const *schemas)
 {
@@ -225,7 +232,7 @@ const Frame *frame_of_calls(Workspace *workspace, const ReplySyntax *syntax,
                           frame_spaces(workspace));
 }
 
-/* The text cannot have what the parser would take for the start of calls or of reasoning. */
+/* The free text must not contain what the parser would take for the start of calls or reasoning. */
 static const Frame *free_text_and_calls(Workspace *workspace, const ReplySyntax *syntax,
                                         const Frame *calls)
 {
@@ -269,7 +276,10 @@ static const Frame *frame_of_thoughts(Workspace *workspace, const ReplySyntax *s
                : text;
 }
 
-/* Other constraints may start with a newline of their own, so only the whole gap can precede them.
+/*
+ * Builds the frame of the whitespace between the reasoning and a constrained answer. JSON and calls
+ * may follow any prefix of the template's gap. Other constraints may start with a newline of their
+ * own, so they must follow the whole gap.
  */
 static const Frame *frame_of_gap(Workspace *workspace, const ReplySyntax *syntax)
 {
@@ -285,7 +295,10 @@ static const Frame *frame_of_gap(Workspace *workspace, const ReplySyntax *syntax
     return frame_switch(workspace, gaps.items, NULL, gaps.count);
 }
 
-/* Where text is free, an answer may end within its reasoning, as one without a frame may. */
+/*
+ * If the answer's text is free, the answer may end inside its reasoning, as an unconstrained answer
+ * may.
+ */
 static const Frame *reasoning_and_answer(Workspace *workspace, const ReplySyntax *syntax,
                                          const Frame *answer)
 {
@@ -325,7 +338,10 @@ const Frame *frame_of_answer(Workspace *workspace, const ReplySyntax *syntax, co
         return reasoned;
     }
 
-    /* Before a constrained answer, whitespace would force a model into reasoning. */
+    /*
+     * A constrained answer cannot start with whitespace, so allowing whitespace here would force a
+     * model that wrote some to start reasoning.
+     */
     const char *spaces = syntax->text_kind == TEXT_FREE ? ANY_SPACES : "";
     return FRAME_EITHER(workspace, answer,
                         FRAME_SEQUENCE(workspace, frame_of_phrase(workspace, spaces),

@@ -6,21 +6,23 @@
 #include "worker/constraints/match/constraint.h"
 
 enum {
-    /* A prompt is compared with so many of the latest rules, which keeps that work linear. */
+    /*
+     * A prompt looks for equal rules only among this many of the latest, to keep the work linear.
+     */
     MAX_COMPARED = 8
 };
 
 struct AnswerRules {
     AnswerRules *earlier;
     ReplySyntax syntax;
-    const char *tenant; /* The adapter of the first prompt that has these rules. */
+    const char *tenant; /* The tenant is the adapter of the first prompt that had these rules. */
 
-    /* What was compiled. The rules hold references, to compare other prompts with. */
+    /* The rules keep references to what they were compiled from, to compare later prompts with. */
     OutputFormat format;
     json_t *tools;
 
     Workspace workspace;
-    Buffer schemas; /* Of const Schema *: one for each of the syntax's tools. */
+    Buffer schemas; /* Holds a `const Schema *` for each of the syntax's tools. */
     const Frame *text;
     const Frame *calls;
     const Frame *answer;
@@ -96,7 +98,7 @@ static Status constrain(const RulesRequest *request, AnswerRules *rules)
 {
     Status status = compile(request, false, rules);
 
-    /* Tools without `strict` must not be what takes a request over a limit. */
+    /* If the compile passed a limit, try again without the schemas of tools that lack `strict`. */
     if (status.code == STATUS_OUT_OF_RANGE && tools_have_lenient(rules->tools)) {
         free_compiled(rules);
         status = compile(request, true, rules);
@@ -107,7 +109,7 @@ static Status constrain(const RulesRequest *request, AnswerRules *rules)
                                               : status;
 }
 
-/* Unlike for json_equal, the order of an object's members counts. Both may be NULL. */
+/* Compares like json_equal, except that the order of members counts. Either may be NULL. */
 /* NOLINTNEXTLINE(misc-no-recursion): Jansson limits the depth of what it parses. */
 static bool is_same_json(json_t *first, json_t *second)
 {

@@ -1,4 +1,6 @@
-/* Turns what a request asks of its answer into a constraint for the engine and a syntax to parse.
+/*
+ * Turns what a request asks of its answer (a format, tool calls, separate reasoning) into a
+ * constraint for the engine, and a syntax by which the answer is parsed.
  */
 #pragma once
 
@@ -8,40 +10,44 @@
 #include "worker/engine/generation/prompt.h"
 #include "worker/text/chat/chat_format.h"
 
-/* Zeroed, it asks for plain text. */
+/* What a request asks of its answer. A zeroed AnswerShape asks for plain text. */
 typedef struct {
     OutputFormat format;
 
-    /* For a chat. */
+    /* The remaining fields apply only to chats. */
     ToolUse tools;
     bool separates_reasoning;
-    bool separates_known_reasoning; /* The same, but only for a model that is known to reason. */
-    bool is_verbatim; /* The caller shows the text as it comes, so nothing can be split off. */
+    /* Splits reasoning off only if the model is known to reason, or the prompt has opened it. */
+    bool separates_known_reasoning;
+    bool is_verbatim; /* The caller shows the text as it comes, so reasoning cannot be split off. */
 } AnswerShape;
 
-/* What a worker has for all requests. */
+/* The settings and the cache that all of a worker's requests share. */
 typedef struct {
     Cache *cache;
     size_t vocab_size;
-    const CallFormat *call_format; /* NULL: each template's own. */
+    const CallFormat *call_format; /* With NULL, each template's own format of calls is used. */
     bool separates_reasoning;
 } Rulebook;
 
 typedef struct {
     const Rulebook *rulebook;
     const AnswerShape *shape;
-    const Chat *chat; /* NULL, as is the next, for a prompt that is no chat. */
+    const Chat *chat; /* `chat` and `chat_format` are NULL for a prompt that is not a chat. */
     const ChatFormat *chat_format;
-    const CallFormat *call_format; /* What the prompt asks for, if the chat has tools. */
+    /*
+     * If the chat has tools, this is the format in which its prompt tells the model to call them.
+     */
+    const CallFormat *call_format;
 } RulesRequest;
 
-/* A list of the rules of one request. NULL is an empty one. */
+/* The compiled constraints and syntaxes of one request's prompts. NULL is an empty list. */
 typedef struct AnswerRules AnswerRules;
 
 /*
- * Gives the prompt, which has its tokens and its vocabulary, the constraint and the syntax that it
- * needs. They point into the list, where prompts that need the same rules share them. After a
- * failure, the list can only be destroyed.
+ * Sets the prompt's constraint and syntax. The prompt must already have its tokens and vocabulary.
+ * The constraint and the syntax belong to `list`, and prompts that need the same rules share them.
+ * After a failure, the list can only be destroyed.
  */
 Status answer_rules_apply(const RulesRequest *request, Prompt *prompt, AnswerRules **list);
 

@@ -23,9 +23,12 @@ static TextKind text_kind_of(const RulesRequest *request)
 }
 
 /*
- * Reasoning that stays in the text would break the text's constraint. So under one it is split off
- * if the template has opened it, and otherwise not allowed unless the caller has it split off.
- * Before forced calls, only a model that is known to reason may do so unasked.
+ * Decides whether the answer may have reasoning, and whether that is split off from the text.
+ *
+ * Reasoning that stayed in constrained text would break the constraint. So under a constraint,
+ * reasoning is split off if the prompt has already opened it or the caller asks for the split, and
+ * is forbidden otherwise. Before required tool calls, reasoning that is not split off is allowed
+ * only if the model is known to reason or the prompt has opened it.
  */
 static Reasoning settle_reasoning(const RulesRequest *request, TextKind kind, Reasoning reasoning)
 {
@@ -62,7 +65,7 @@ Status answer_syntax_write(const RulesRequest *request, const Prompt *prompt, Re
         reasoning = settle_reasoning(request, syntax->text_kind, reasoning);
     }
 
-    /* A reader that parses every answer has given the prompt an empty syntax. */
+    /* A caller that wants every answer parsed has already given the prompt an empty syntax. */
     syntax->is_verbatim =
         !request_may_call(request) && !reasoning.is_split && prompt->syntax == NULL;
     reply_syntax_add_reasoning(syntax, reasoning);

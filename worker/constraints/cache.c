@@ -15,7 +15,8 @@ struct CacheEntry {
     const CacheKind *kind;
     Digest key;
 
-    bool is_ready; /* Until it is, the next three belong to the thread that makes the value. */
+    /* Until the entry is ready, only the thread that makes it may touch the next three fields. */
+    bool is_ready;
     Status status; /* An entry with a failure has no value. */
     void *value;
     size_t size;
@@ -27,10 +28,12 @@ struct CacheEntry {
 struct Cache {
     size_t budget;
 
-    pthread_mutex_t mutex; /* It is never held while a value is made or destroyed. */
+    pthread_mutex_t mutex; /* The mutex is never held while a value is made or destroyed. */
     pthread_cond_t created;
-    void *entries;                 /* A tree, by kind and key. */
-    TAILQ_HEAD(, CacheEntry) idle; /* The entries that have no users, by their last use. */
+    /* The root of a tsearch tree, which is ordered by key and kind. */
+    void *entries;
+    /* The entries that have no users are listed here, least recently used first. */
+    TAILQ_HEAD(, CacheEntry) idle;
     size_t size;
     size_t essential_size;
 };
@@ -57,7 +60,7 @@ static int compare_entries(const void *first, const void *second)
     return order != 0 ? order : compare_ids((uintptr_t)one->kind, (uintptr_t)other->kind);
 }
 
-/* This lets go of the mutex for a while, since a value may release other entries. */
+/* Unlocks the mutex while it destroys the value, since that may release other entries. */
 static void remove_entry(Cache *cache, CacheEntry *entry)
 {
     tdelete(entry, &cache->entries, compare_entries);
@@ -92,7 +95,10 @@ void cache_destroy(Cache *cache)
     }
 }
 
-/* A value that would be the only one beside essential ones fits, whatever the budget. */
+/*
+ * Evicts idle entries to make room for a new one. An entry that is essential, or is the only one
+ * that is not, is admitted even over the budget.
+ */
 static Status make_room(Cache *cache, const CacheEntry *entry)
 {
     cache->size += entry->size;
@@ -106,7 +112,7 @@ static Status make_room(Cache *cache, const CacheEntry *entry)
     return out_of_memory("one more constraint, while other requests hold theirs");
 }
 
-/* This lets go of the mutex while it makes the value. A remembered failure counts as made. */
+/* Makes the entry's value, with the mutex unlocked. A failure that is cached counts as success. */
 static Status fill_entry(Cache *cache, CacheEntry *entry, void *context)
 {
     size_t size = 0;

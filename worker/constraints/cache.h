@@ -1,6 +1,6 @@
 /*
- * Keeps what requests share, such as token tries and compiled grammars, within a budget of memory.
- * The entries that were used longest ago go first. Any thread may use the cache.
+ * Caches what requests share, such as token tries and compiled grammars, within a budget of memory.
+ * The least recently used entries are evicted first. Any thread may use the cache.
  */
 #pragma once
 
@@ -11,11 +11,11 @@ typedef struct Cache Cache;
 typedef struct CacheEntry CacheEntry;
 
 typedef struct {
-    /* Makes a value, and gives its bytes. It runs without a lock, and may use the cache itself. */
+    /* Makes a value and reports its size in bytes. No lock is held, so it may use the cache. */
     Status (*create)(void *context, void **value, size_t *size);
     void (*destroy)(void *value);
 
-    /* Such values are few, so one is made even while others' entries hold the whole budget. */
+    /* Essential values are few, and are made even when entries in use fill the whole budget. */
     bool is_essential;
 } CacheKind;
 
@@ -25,9 +25,10 @@ Status cache_create(size_t budget, Cache **cache);
 void cache_destroy(Cache *cache);
 
 /*
- * Finds or makes a value, and holds it until it is released. Callers that want the same key wait
- * for the first to make it. INVALID_ARGUMENT from `create` is remembered like a value. The memory
- * is the cache's, and is not charged to the calling thread's tracker.
+ * Finds or makes the value of a key, which is not evicted until cache_release. Callers that want
+ * the same key wait for the first of them to make it. If `create` fails with INVALID_ARGUMENT, that
+ * failure is cached like a value. The value's memory is not charged to the calling thread's
+ * tracker.
  */
 Status cache_get(Cache *cache, const CacheKind *kind, const Digest *key, void *context,
                  CacheEntry **entry);

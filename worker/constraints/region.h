@@ -5,7 +5,7 @@
 
 typedef struct Chunk Chunk;
 
-/* A zeroed region is empty. Its memory is charged to the thread's tracker. */
+/* A zeroed region is empty. A region's memory is charged to the thread's memory tracker. */
 typedef struct {
     Chunk *chunk; /* The chunk that is being filled. */
     char *next;
@@ -19,11 +19,11 @@ typedef struct {
     char *next;
 } RegionMark;
 
-/* Use region_allocate and region_rewind instead. */
+/* These are the slow paths of region_allocate and region_rewind. Do not call them directly. */
 void *region_allocate_slowly(Region *region, size_t size);
 void region_rewind_slowly(Region *region, RegionMark mark);
 
-/* The memory is aligned to 8 bytes, and is not zeroed. NULL means that there is none. */
+/* Returns memory that is aligned to 8 bytes and not zeroed, or NULL if memory has run out. */
 static inline void *region_allocate(Region *region, size_t size)
 {
     size = (size + 7) & ~(size_t)7;

@@ -10,7 +10,7 @@ static Text name_of(const json_t *tools, size_t index)
     return json_text(json_field(function_of(tools, index), "name"));
 }
 
-/* A name stands in a call as it is, so it cannot have what JSON would escape. */
+/* A name is written into a call without escapes, so it must have nothing that JSON escapes. */
 static bool is_plain_name(Text name)
 {
     for (size_t index = 0; index < name.size; index++) {

@@ -53,7 +53,7 @@ static int compare_start(Text word, size_t offset, Text bound)
     return 0;
 }
 
-/* The first word of the span whose comparison with the bound gives at least `order`. */
+/* Finds the first word of the span for which compare_start returns at least `order`. */
 static uint32_t search(Words words, WordSpan span, size_t offset, Text bound, int order)
 {
     while (span.first < span.end) {

@@ -10,7 +10,7 @@
 #define MAX_WORKSPACE_SIZE (64 * MEBIBYTE)
 
 enum {
-    MAX_STEPS = 100 * 1000 * 1000, /* These take about a second. */
+    MAX_STEPS = 100 * 1000 * 1000, /* This many steps take about a second. */
     STEPS_BETWEEN_CHECKS = 1 << 16,
 };
 
@@ -54,7 +54,7 @@ void workspace_check(Workspace *workspace, Status status)
     }
 }
 
-/* This is a function of its own to keep its Status out of the frames of recursive callers. */
+/* This function is not inlined, to keep its Status out of recursive callers' stack frames. */
 __attribute__((noinline)) static void check_caller(Workspace *workspace)
 {
     workspace_check(workspace, cancellation_check());

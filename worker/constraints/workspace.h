@@ -1,9 +1,10 @@
 /*
- * The memory and the work that compiling a request's constraint, or making one mask, may use.
+ * A workspace supplies and limits the memory and the work for compiling a request's constraint, or
+ * for making one mask.
  *
- * A compile allocates many small things that all die together, and recurses deeply. So it frees
- * nothing by itself and returns no Status: a failure jumps straight back to workspace_try. Code
- * that runs under workspace_try must therefore hold no lock and no other memory.
+ * A compile allocates many small things that all die together, and recurses deeply. So its
+ * functions free nothing and return no Status: a failure jumps straight back to workspace_try with
+ * longjmp. Code that runs under workspace_try must therefore hold no lock and no other memory.
  */
 #pragma once
 
@@ -12,12 +13,12 @@
 #include "common/buffer.h"
 #include "worker/constraints/region.h"
 
-/* A zeroed workspace is ready. Its memory is charged to the thread's tracker. */
+/* A zeroed workspace is ready for use. Its memory is charged to the thread's memory tracker. */
 typedef struct {
-    Region kept;    /* This memory lasts as long as the workspace. */
-    Region scratch; /* This memory is freed by region_rewind, or by workspace_finish. */
+    Region kept;    /* Kept memory lasts as long as the workspace. */
+    Region scratch; /* Scratch memory is freed by region_rewind, or by workspace_finish. */
     size_t steps;
-    size_t rationed_steps; /* If this is not zero, `steps` must stay below it. */
+    size_t rationed_steps; /* Unless it is zero, this replaces the usual limit on `steps`. */
     jmp_buf *handler;
     Status failure;
 } Workspace;
@@ -30,30 +31,33 @@ _Noreturn void workspace_fail(Workspace *workspace, StatusCode code, const char 
     PRINTF_LIKE(3);
 _Noreturn void workspace_abort(Workspace *workspace, Status status);
 
-/* Does the same if `status` is a failure. */
+/* Calls workspace_abort if `status` is a failure. */
 void workspace_check(Workspace *workspace, Status status);
 
 /*
- * Counts work, in steps of roughly 10 ns. It fails with OUT_OF_RANGE past the limit, and with
- * CANCELLED if the caller has gone.
+ * Counts work, in steps of roughly 10 ns. Fails with OUT_OF_RANGE past the limit on steps, and with
+ * CANCELLED if the request has been cancelled.
  */
 void workspace_spend(Workspace *workspace, size_t steps);
 
 /*
- * Allows so many more steps, and keeps half of the steps and of the memory for later work that
- * cannot be left out. Zero ends the ration.
+ * Limits optional work to `steps` more steps. That work may also use only the first half of the
+ * workspace's steps and memory, so that required work can follow. Zero restores the usual limits.
  */
 void workspace_ration(Workspace *workspace, size_t steps);
 
-/* Both give zeroed memory, and never NULL. They fail with OUT_OF_RANGE past the limit. */
+/*
+ * workspace_keep allocates kept memory, and workspace_borrow allocates scratch memory. The memory
+ * is zeroed, and is never NULL: past the limit on memory, they fail with OUT_OF_RANGE.
+ */
 void *workspace_keep(Workspace *workspace, size_t count, size_t size);
 void *workspace_borrow(Workspace *workspace, size_t count, size_t size);
 
-/* Both copy into kept memory. A NUL follows the text. */
+/* These functions copy into kept memory. A NUL follows the copy of a text. */
 void *workspace_copy(Workspace *workspace, const void *items, size_t count, size_t size);
 Text workspace_copy_text(Workspace *workspace, Text text);
 
-/* A growable array in scratch memory. A zeroed one is empty. */
+/* A growable array in scratch memory. A zeroed list is empty. */
 #define LIST(Type)       \
     struct {             \
         Type *items;     \
@@ -67,7 +71,7 @@ Text workspace_copy_text(Workspace *workspace, Text text);
                                    sizeof(__typeof__(*(list).items))),                      \
      (list).items[(list).count] = (__VA_ARGS__), (void)(list).count++)
 
-/* Use LIST_PUSH instead. */
+/* Only LIST_PUSH should call this function. */
 void *workspace_grow(Workspace *workspace, void *items, size_t count, size_t *capacity,
                      size_t size);
 

@@ -62,7 +62,7 @@ static LevelReader level_reader(ByteMatcher *matcher)
 /* NOLINTBEGIN(misc-no-recursion): a frame that may be empty leads straight to the next. */
 static void enter(Step step, const Frame *frame);
 
-/* Adds a thread if it can read on, and enters what follows if its frame may end here. */
+/* Keeps a thread if it can read more bytes, and enters the next frame if its own may end here. */
 static void settle(Step step, Thread thread)
 {
     const Frame *frame = thread.frame;
@@ -129,7 +129,7 @@ static void read_in_text(Step step, Thread thread)
     if (character_read(&character, thread.frame->rule, &thread.place)) {
         thread.size = character.kind == CHARACTER_WHOLE ? 0 : thread.size + 1;
 
-        /* Free text has no length to keep to, so threads that began at different bytes merge. */
+        /* Free text has no bounds on length. Forgetting the length lets more threads merge. */
         thread.place.length = thread.frame->is_free_text ? 0 : thread.place.length;
         settle(step, thread);
     }

@@ -1,4 +1,4 @@
-/* Decides which members the candidates allow, and which of them a member leaves. */
+/* Decides what a level's candidate shapes allow next, and which of them remain afterwards. */
 #include <string.h>
 
 #include "worker/constraints/match/level.h"
@@ -116,7 +116,9 @@ static bool has_item_left(Workspace *workspace, const Level *array, const Schema
     return false;
 }
 
-/* An array that lacks its witness goes two ways: the next item is the witness, or a later one is.
+/*
+ * If an array still lacks its witness (see shape.h), its candidate splits in two: either the next
+ * item is the witness, or a later item is.
  */
 Candidates candidates_before_item(Workspace *workspace, const Level *array)
 {
@@ -144,7 +146,7 @@ Candidates candidates_before_item(Workspace *workspace, const Level *array)
     return left;
 }
 
-/* How many members must still come. */
+/* Counts the members that must still come: required keys, and a missing witness. */
 static uint32_t count_lacking(const Candidate *container)
 {
     const Shape *shape = container->shape;
@@ -169,7 +171,7 @@ bool may_write_name(const Level *level, const Candidate *owner, size_t name)
         return false;
     }
 
-    /* The names that this one skips cannot come later, so the object must be able to do without. */
+    /* In a fixed order, skipped names cannot come later, so the object must do without them. */
     size_t most = owner->name_count + object->name_capacity - member->rank + object->other_capacity;
     return !object->keeps_order ||
            (member->rank >= owner->next_rank && member->required_before == owner->required_count &&
@@ -257,7 +259,7 @@ static bool has_shape_of(Workspace *workspace, Candidates values, const Schema *
     return index < values.count;
 }
 
-/* Where a member may count as the witness or not, the candidate that counts it is the better. */
+/* If a member can count as the witness or not, only the candidate that counts it is kept. */
 Candidates candidates_after_value(Workspace *workspace, const Level *outer, Candidates values)
 {
     Candidates left = candidates_allocate(workspace, outer->candidate_count);

@@ -9,7 +9,7 @@ enum {
     FIRST_HIGH_SURROGATE = 0xD800,
     FIRST_LOW_SURROGATE = 0xDC00,
     LAST_SURROGATE = 0xDFFF,
-    UNIT_ESCAPE_SIZE = 6, /* As in \u00e9. */
+    UNIT_ESCAPE_SIZE = 6, /* An escape such as \u00e9 has six bytes. */
 };
 
 static const Character invalid = {CHARACTER_INVALID};
@@ -19,7 +19,7 @@ static Character whole(uint32_t code_point)
     return (Character){CHARACTER_WHOLE, {{code_point, code_point}}, 1};
 }
 
-/* It is empty if `first` is over `last`. */
+/* Cuts a range to these bounds. A range is empty if its `first` is over its `last`. */
 static Range clip(Range range, uint32_t first, uint32_t last)
 {
     return (Range){(uint32_t)larger(range.first, first), (uint32_t)smaller(range.last, last)};
@@ -59,7 +59,7 @@ static Character decode_utf8(Text bytes)
     return character;
 }
 
-/* The code units that the start of a \u escape can become. The range is empty if it is none. */
+/* Returns the code units that the start of a \u escape can become: none if it is malformed. */
 static Range decode_unit(Text bytes)
 {
     static const char digits[] = "0123456789abcdef";

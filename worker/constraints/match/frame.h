@@ -1,10 +1,12 @@
 /*
- * A frame says what a whole answer may be. It joins fixed text, free text and values, as a regular
- * expression joins characters. A frame lasts as long as its workspace, never changes, and may be
- * part of several others. These functions run under workspace_try, and copy the texts they get.
+ * A frame describes what a whole answer may be. It joins fixed text, free text and values of
+ * schemas, as a regular expression joins characters. A frame lasts as long as its workspace, never
+ * changes, and may be part of several others. These functions run under workspace_try, and copy the
+ * texts that they are given.
  *
- * In fixed text, MARKER_ESCAPE before a marker stands for that special token. Free text, patterns
- * and values never have special tokens.
+ * In fixed text, MARKER_ESCAPE before a marker's spelling stands for that special token (see
+ * text/output/markers.h). Free text, patterns and values never contain special tokens, except for
+ * the quotes of NOTATION_GEMMA.
  */
 #pragma once
 
@@ -12,20 +14,21 @@
 
 typedef struct Frame Frame;
 
-/* How a value is written. Values inside it are written the same way, unless it says otherwise. */
+/* The syntax in which a value is written. Nested values use the same syntax, except in XML. */
 typedef enum {
     NOTATION_JSON,
 
     /*
-     * Qwen's XML, for an object: any number of "<parameter=KEY>\nVALUE\n</parameter>\n". A string
-     * stands there as it is, and any other value as JSON, or as True, False or None. The newline
-     * before "</parameter>" may be missing; if there is one, it is not part of the value.
+     * Qwen's XML writes an object as any number of "<parameter=KEY>\nVALUE\n</parameter>\n". A
+     * string VALUE has no quotes or escapes. Any other VALUE is JSON, or True, False or None. The
+     * newline before "</parameter>" may be missing; if there is one, it is not part of the value.
      */
     NOTATION_XML,
 
     /*
-     * Gemma 4's: JSON with bare keys, and with strings that stand as they are between two <|"|>.
-     * That quote is a special token in the first of these, and ordinary text in the second.
+     * Gemma 4 writes JSON with unquoted keys, and with strings that stand unescaped between two
+     * <|"|>. That quote is a special token in NOTATION_GEMMA, and ordinary text in
+     * NOTATION_GEMMA_SPELLED.
      */
     NOTATION_GEMMA,
     NOTATION_GEMMA_SPELLED,
@@ -34,34 +37,35 @@ typedef enum {
 const Frame *frame_text(Workspace *workspace, Text text);
 
 /*
- * One of some texts, and then the frame that belongs to it. With NULL for `continuations`, nothing
- * belongs to them. This is much quicker to follow than frame_either.
+ * Matches one of the texts, and then the continuation with the same index. `continuations` may be
+ * NULL if nothing follows the texts. A switch is much quicker to match than frame_either.
  */
 const Frame *frame_switch(Workspace *workspace, const Text *texts,
                           const Frame *const *continuations, size_t count);
 
-/* Up to 12 characters of JSON's whitespace, or none. */
+/* Matches from 0 to MAX_WHITESPACE characters of JSON's whitespace. */
 const Frame *frame_spaces(Workspace *workspace);
 
-/* A match of a whole regular expression. */
+/* Matches the texts that a regular expression matches from start to end. */
 const Frame *frame_pattern(Workspace *workspace, Text pattern);
 
-/* The same for a pattern that has no caller's text in it, which is compiled once in a process. */
+/* Like frame_pattern, for a pattern with no text from a request. It is compiled once a process. */
 const Frame *frame_constant_pattern(Workspace *workspace, Text pattern);
 
 /*
- * Any text in which a search does not find the regular expression `stop`; with an empty `stop`, any
- * text at all. What follows may start at any byte. So once a token completes `stop`, the answer
- * goes on only if what follows has begun, and has read that far.
+ * Matches any text that does not contain a match of the regular expression `stop`. An empty `stop`
+ * allows any text. The next frame may start at any byte. So a token that completes `stop` is
+ * allowed only if the next frame has begun by then, and can read that far.
  */
 const Frame *frame_free_text(Workspace *workspace, Text stop);
 
-/* A value, without whitespace around it. */
+/* Matches a valid value of the schema, without whitespace around it. */
 const Frame *frame_value(Workspace *workspace, const Schema *schema, NotationKind notation);
 
 /*
- * A sentence of a grammar in EBNF or in Lark's syntax. It starts at a token's start, and ends the
- * answer. An answer has at most one grammar. Where it could start twice, the later start counts.
+ * Matches a sentence of a grammar in EBNF or in Lark's syntax. The sentence starts at a token
+ * boundary, and ends the answer. An answer has at most one grammar. If the grammar could start at
+ * two places, the later one is taken.
  */
 const Frame *frame_grammar(Workspace *workspace, Text source);
 
@@ -69,7 +73,7 @@ const Frame *frame_sequence(Workspace *workspace, const Frame *const *parts, siz
 const Frame *frame_either(Workspace *workspace, const Frame *const *parts, size_t count);
 const Frame *frame_optional(Workspace *workspace, const Frame *part);
 
-/* The part once or more, with the separator between. The two together are never empty. */
+/* Matches `part` once or more, with `separator` between. One of the two must never be empty. */
 const Frame *frame_repeat(Workspace *workspace, const Frame *part, const Frame *separator);
 
 #define FRAME_PARTS(...)                 \

@@ -1,4 +1,4 @@
-/* The syntax of a value: its brackets, commas, quotes and whitespace, in each notation. */
+/* Reads the syntax of a value: its brackets, commas, quotes and whitespace, in each notation. */
 #include <string.h>
 
 #include "worker/constraints/match/level.h"
@@ -103,7 +103,7 @@ static bool must_be_remembered(Candidates values)
     return is_unique;
 }
 
-/* The outer level, once a value with these shapes has ended in it. */
+/* Returns the outer level as it is after one of its values has ended with these candidates. */
 static Level *end_value(Workspace *workspace, const Level *outer, Candidates values)
 {
     Level *next = values.count == 0 ? NULL
@@ -168,7 +168,7 @@ static Level *read_string_end(const LevelReader *reader, const Level *string)
         return byte == closing[0] ? expecting_rest(end_string(reader, string), closing) : NULL;
     }
 
-    /* A newline just before the end tag is not the string's. */
+    /* A newline just before the end tag is not part of the string. */
     bool is_after_newline =
         string->count > 0 && reader->answer.data[reader->answer.size - 2] == '\n';
     return byte == '\n' || (byte == XML_VALUE_END[0] && !is_after_newline)
@@ -185,7 +185,7 @@ static Level *read_character(const LevelReader *reader, const Level *string)
         character_decode(text_after(reader->answer, reader->answer.size - 1 - string->partial_size),
                          quoting->is_json);
 
-    /* The first byte of a stop comes nowhere else in it. */
+    /* The first byte of a stop occurs nowhere else in it, so a failed match restarts simply. */
     size_t stop_size = byte == stop[string->stop_size] ? string->stop_size + 1U : byte == stop[0];
     if (stop[0] == '\0') {
         stop_size = 0;
@@ -206,7 +206,10 @@ static Level *read_character(const LevelReader *reader, const Level *string)
     return next;
 }
 
-/* A string in a tag has no quote. It starts with the tag, so that slices serve its first token. */
+/*
+ * A string in an XML tag has no opening quote. Its level is opened together with the tag, so that a
+ * slice (see slice.h) can supply the mask of its first token.
+ */
 static Level *start_tagged_string(const LevelReader *reader, Level *object)
 {
     Level *outer = allocate_level(reader->workspace, object);
@@ -273,7 +276,7 @@ static Level *end_number(const LevelReader *reader, const Level *number, size_t 
 
 static Level *start_literal(const LevelReader *reader, const Level *outer)
 {
-    /* Templates write the last three into tags, as Python prints them. */
+    /* Templates write the last three spellings into XML tags, as Python prints them. */
     static const char *const literals[] = {"null", "false", "true", "None", "False", "True"};
 
     for (size_t index = 0; index < (outer->notation->is_tagged ? 6 : 3); index++) {
@@ -323,7 +326,7 @@ static bool is_array(const Level *container)
     return container->candidates[0].shape->kind == SHAPE_ARRAY;
 }
 
-/* The container, ready for one more member. NULL if it cannot have one. */
+/* Returns the container's level before one more member, or NULL if it can have no more. */
 static Level *before_member(Workspace *workspace, const Level *container)
 {
     if (is_array(container)) {
@@ -373,7 +376,7 @@ static void read_in_brackets(LevelReader *reader, Level *level)
     }
 }
 
-/* For the root, an array or an object, between its members. */
+/* Reads a byte between the members of the root, an array or an object. */
 static void read_in_container(LevelReader *reader, Level *level)
 {
     if (level->outer != NULL && !level->notation->is_tagged) {

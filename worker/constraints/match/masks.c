@@ -4,7 +4,7 @@
 
 #include "worker/constraints/match/slice.h"
 
-/* Where a walk is before a token's byte at some depth. */
+/* The state of a walk over the token trie, before it reads the byte at some depth. */
 typedef struct {
     Threads threads;
     ByteMatcherMark mark;
@@ -48,7 +48,10 @@ __attribute__((noinline)) static void hold_slice(MaskWriter *writer, const Slice
     workspace_check(workspace, slice_get(writer->cache, writer->lexicon, query, &writer->slice));
 }
 
-/* Adds the tokens that stay in a text, and those that leave it. False if no slice can serve. */
+/*
+ * Adds the tokens that stay inside a text, from a slice, and tries those that may leave the text.
+ * Returns false if no slice can answer the query.
+ */
 static bool add_by_slice(MaskWriter *writer, const SliceQuery *query, size_t thread)
 {
     if (!slice_is_useful(query)) {
@@ -95,7 +98,7 @@ static bool is_listed(Workspace *workspace, Candidates listed, const Candidate *
     return false;
 }
 
-/* Gives the string with those of its candidates that no slice has served, or NULL if all were. */
+/* Returns the string's level with the candidates that no slice has covered, or NULL for none. */
 static Level *add_string_slices(MaskWriter *writer, const Level *string, size_t thread)
 {
     Workspace *workspace = &writer->matcher->workspace;
@@ -125,7 +128,10 @@ static bool is_between_characters(const Thread *thread)
            level->partial_size == 0;
 }
 
-/* Adds what slices can tell of a thread, and pushes what is left for the walk over all tokens. */
+/*
+ * Adds the tokens that slices give for a thread. Whatever they do not cover is pushed as a thread
+ * for the walk over all tokens.
+ */
 static void add_slices(MaskWriter *writer, size_t index)
 {
     Thread thread = *byte_matcher_thread(writer->matcher, index);
@@ -146,7 +152,7 @@ static void add_slices(MaskWriter *writer, size_t index)
     }
 }
 
-/* Clears the tokens that are a start of this text, and that the threads cannot read. */
+/* Clears the tokens that are a prefix of `text`, and that the threads cannot read. */
 static void clear_along(const MaskWriter *writer, Threads threads, Text text)
 {
     const TokenTrie *trie = &writer->lexicon->trie;
@@ -175,8 +181,9 @@ static void clear_along(const MaskWriter *writer, Threads threads, Text text)
 }
 
 /*
- * A slice does not know which strings are taken. So it may allow a token after which only taken
- * strings are left, and such a token is the start of the rest of one of them.
+ * A slice does not know which strings are taken, so it may allow a token after which only taken
+ * strings can be finished. Such a token is a prefix of the rest of a taken string, so only those
+ * prefixes are checked.
  */
 static void clear_dead_ends(const MaskWriter *writer, Threads threads, const Level *string)
 {

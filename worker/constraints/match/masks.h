@@ -1,4 +1,4 @@
-/* Finds the tokens that a matcher's threads can read. */
+/* Computes a mask: a bit for each token that some thread of a byte matcher can read next. */
 #pragma once
 
 #include "worker/constraints/match/byte_matcher.h"
@@ -9,8 +9,8 @@ typedef struct {
     Cache *cache;
     const Lexicon *lexicon;
     uint32_t *mask;
-    CacheEntry *slice; /* The caller releases this, which a failure may leave held. */
+    CacheEntry *slice; /* A failure may leave this entry held, so the caller must release it. */
 } MaskWriter;
 
-/* Adds the tokens to the writer's mask. It runs under workspace_try. */
+/* Sets the bits of the tokens that the threads can read. This runs under workspace_try. */
 void mask_add_tokens(MaskWriter *writer, Threads threads);

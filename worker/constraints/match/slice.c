@@ -6,7 +6,7 @@
 #include "worker/constraints/match/characters.h"
 
 enum {
-    LEAST_LETTERS = 12, /* With fewer first letters, a walk meets few tokens. */
+    LEAST_LETTERS = 12, /* If fewer letters can come next, a plain walk meets few tokens anyway. */
     MOST_COST = UINT8_MAX,
 };
 
@@ -16,8 +16,8 @@ typedef struct {
     TokenTrie exits;
 
     /*
-     * Under a greatest length: by how many characters each token lengthens the shortest string that
-     * can still be written. It is cut to MOST_COST.
+     * If the rule has a maximum length, a token's cost is the number of characters by which it
+     * lengthens the shortest string that can still be written. Costs are capped at MOST_COST.
      */
     uint8_t *costs;
     uint32_t greatest_cost;
@@ -39,7 +39,7 @@ bool slice_is_useful(const SliceQuery *query)
                 UINT32_MAX);
 }
 
-/* Where the walk is after some bytes of a token. */
+/* The state of the walk over the trie, after some bytes of a token. */
 typedef struct {
     uint32_t state;
     uint32_t length;
@@ -50,7 +50,7 @@ typedef struct {
     const Lexicon *lexicon;
     const SliceQuery *query;
     Slice *slice;
-    Step *steps; /* By depth, as are the bytes. */
+    Step *steps; /* `steps` and `bytes` are indexed by depth in the trie. */
     char *bytes;
     bool is_exit[256];
     IdList exits;
@@ -82,7 +82,10 @@ static void add_inside(const Builder *builder, uint32_t token, uint32_t shortest
     }
 }
 
-/* Gives the length of the shortest string that starts with the token so far, or UINT32_MAX. */
+/*
+ * Reads a character. Returns the fewest characters that finish the string, counted from the token's
+ * start, or UINT32_MAX if the string cannot be finished.
+ */
 static uint32_t take_step(const Automaton *automaton, const Character *character, Step *step)
 {
     uint32_t distance = UINT32_MAX;
@@ -193,7 +196,7 @@ Status slice_get(Cache *cache, const Lexicon *lexicon, const SliceQuery *query, 
     return cache_get(cache, &kind, &key, &(Builder){lexicon, query}, entry);
 }
 
-/* A bit for each of 32 costs that is at most `slack`. */
+/* Returns a bit for each of 32 costs, which is set if that cost is at most `slack`. */
 static uint32_t affordable_bits(const uint8_t *costs, uint8_t slack)
 {
     uint8_t flags[32];

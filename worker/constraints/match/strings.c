@@ -8,7 +8,7 @@ typedef struct {
     Workspace *workspace;
     const Level *outer;
     bool is_key;
-    size_t size; /* Of its text so far. */
+    size_t size; /* The size in bytes of the decoded text so far. */
 
     /* The text is decoded from the bytes only if it has to be compared. */
     Text bytes;
@@ -64,7 +64,7 @@ static WordSpan words_going_on(const String *string, const Candidate *candidate,
                         character_encode(range.first, low), character_encode(range.last, high));
 }
 
-/* Whether a rule's strings could all be taken. Otherwise there is no need to count them. */
+/* Whether a rule's strings could all be taken. If not, there is no need to count them. */
 static bool may_run_out(const Level *outer, const Shape *shape)
 {
     return shape->is_unique && !shape->text->is_endless && outer->taken != NULL;
@@ -149,7 +149,7 @@ static bool can_end(const String *string, const Candidate *candidate)
            (object == NULL || !words_have(object->object.keys[0].words, text));
 }
 
-/* A text rule's candidate is known to have a string, but that may be taken. */
+/* A text rule's candidate always has some string left, but all such strings may be taken. */
 static bool has_string_left(const String *string, const Candidate *candidate)
 {
     if (candidate->shape->kind == SHAPE_WORDS) {
@@ -166,8 +166,9 @@ bool string_can_start(Workspace *workspace, const Level *outer, const Candidate 
 }
 
 /*
- * In a listed word, printable ASCII is never written with \u. Otherwise a model that wants a word
- * which is not on the list would be left with a backslash as its likeliest token.
+ * In a word from a list, such as an enum, printable ASCII is never written with \u. Otherwise a
+ * model that wants a word which is not on the list would be left with a backslash as its likeliest
+ * token.
  */
 static bool can_escape(const String *string, const Candidate *candidate, Range range, bool is_bare)
 {

@@ -9,7 +9,10 @@
 
 #define LEAST_GARBAGE (32 * KIBIBYTE)
 
-/* An ordinary answer needs no more, and so finishes even while others have spent the budget. */
+/*
+ * A matcher's first bytes are not charged to its request. An ordinary answer needs no more, so it
+ * finishes even while other requests have used up the memory budget.
+ */
 #define UNCHARGED_SIZE (128 * KIBIBYTE)
 
 enum {
@@ -38,12 +41,14 @@ typedef struct {
     GrammarMatcher grammar;
 
     IdList tokens;
-    Snapshot snapshots[MAX_DRAFT + 1]; /* A ring, by the number of tokens. */
-    size_t live_size;                  /* Of the scratch memory, after the last collection. */
-    Region old_scratch;                /* It is empty except during a collection. */
+    Snapshot snapshots[MAX_DRAFT + 1]; /* A ring, indexed by the number of tokens read. */
+    /* The size of the scratch memory after the last garbage collection. */
+    size_t live_size;
+    /* This region is empty except during a garbage collection. */
+    Region old_scratch;
     size_t charged_size;
 
-    /* The arguments and results of the call at hand. */
+    /* These fields hold the arguments and results of the call that is running. */
     MaskWriter writer;
     uint32_t token;
     bool is_complete;
@@ -61,7 +66,10 @@ static Thread *copy_threads(Workspace *workspace, const Thread *threads, size_t 
                   count * sizeof *threads);
 }
 
-/* A grammar that starts here is ready for the next token, and replaces an earlier start. */
+/*
+ * Saves the threads as the current snapshot. At most one thread of the grammar is kept: one that
+ * has just reached the grammar replaces one that started earlier.
+ */
 static void save(FrameMatcher *matcher, Threads threads)
 {
     ByteMatcher *bytes = &matcher->bytes;
@@ -84,7 +92,7 @@ static void save(FrameMatcher *matcher, Threads threads)
     *current_snapshot(matcher) = saved;
 }
 
-/* Puts the current threads on an empty stack. A grammar's is left out, and given separately. */
+/* Puts the snapshot's threads on an empty stack, except the grammar's, which goes in `grammar`. */
 static Threads load(FrameMatcher *matcher, const Thread **grammar)
 {
     const Snapshot *snapshot = current_snapshot(matcher);
@@ -128,7 +136,7 @@ static XgMatcher *catch_up(FrameMatcher *matcher, const Thread *thread)
     return grammar->bytes;
 }
 
-/* Moves what the snapshots still use to new memory, so that a long answer does not pile it up. */
+/* Copies what the snapshots still use to new memory, and frees the garbage of a long answer. */
 static void collect_garbage(FrameMatcher *matcher)
 {
     Workspace *workspace = &matcher->bytes.workspace;
@@ -210,7 +218,7 @@ static void write_mask(void *context)
     byte_matcher_rewind(&matcher->bytes, start);
 }
 
-/* Reads the next byte if only one can come. Otherwise it gives no threads. */
+/* Reads the next byte if only one byte is allowed. Otherwise returns no threads. */
 static Threads read_forced_byte(ByteMatcher *bytes, Threads threads)
 {
     ByteMatcherMark mark = byte_matcher_mark(bytes);
@@ -248,7 +256,7 @@ static void count_forced(void *context)
     byte_matcher_rewind(bytes, start);
 }
 
-/* Charges the request for what the matcher holds between two calls. False if that is refused. */
+/* Charges the request for the memory held between calls. Returns false if that is refused. */
 static bool charge(FrameMatcher *matcher, size_t held_size)
 {
     MemoryTracker *tracker = matcher->constraint->tracker;
@@ -265,7 +273,7 @@ static bool charge(FrameMatcher *matcher, size_t held_size)
     return true;
 }
 
-/* Each call has the workspace's whole limit of work. */
+/* Runs one call of the matcher, which may use the workspace's whole limit of steps. */
 static Status run(FrameMatcher *matcher, void (*work)(void *context))
 {
     ByteMatcher *bytes = &matcher->bytes;

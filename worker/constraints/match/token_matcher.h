@@ -1,4 +1,4 @@
-/* Follows one answer through a frame, token by token. */
+/* Implements the engine's Matcher, which follows one answer through a frame, token by token. */
 #pragma once
 
 #include "common/memory_tracker.h"
@@ -7,13 +7,13 @@
 #include "worker/engine/generation/constraint.h"
 
 typedef struct {
-    Constraint table; /* This comes first, so that a pointer to it is also one to the whole. */
+    Constraint table; /* The table comes first, so that its address is that of the whole struct. */
     const Frame *start;
     Cache *cache;
-    MemoryTracker *tracker; /* The request's, which outlasts its answers. It may be NULL. */
+    MemoryTracker *tracker; /* The request's memory tracker, which outlasts its answers, or NULL. */
     CacheEntry *lexicon;
-    CacheEntry *grammar; /* NULL if the frame has none. */
+    CacheEntry *grammar; /* The compiled grammar, or NULL if the frame has none. */
 } FrameConstraint;
 
-/* The table's `start`. */
+/* Implements Constraint's `start`, for a FrameConstraint. */
 Status frame_start_matcher(const Constraint *constraint, Matcher **matcher);

@@ -8,7 +8,7 @@
 #include "worker/text/output/markers.h"
 #include "worker/text/output/text_decoder.h"
 
-/* The bytes that a token can share with the one before it, which keeps its last node to itself. */
+/* Counts the nodes that a token shares with the token before it. Its last node is never shared. */
 static size_t shared_size(Text previous, Text spelling)
 {
     size_t most = smaller(previous.size, spelling.size - 1);
@@ -20,7 +20,7 @@ static size_t shared_size(Text previous, Text spelling)
     return size;
 }
 
-/* Each node that is still open has its parent's index plus one as its `end`. */
+/* Closes the open nodes at `depth` or deeper. An open node's `end` is its parent's index + 1. */
 static size_t close_nodes(TokenTrie *trie, size_t open, size_t depth)
 {
     while (open > 0 && trie->nodes[open - 1].depth >= depth) {
@@ -154,7 +154,7 @@ static Status create_lexicon(void *context, void **value, size_t *size)
     return success();
 }
 
-/* One model's vocabularies differ only in their added tokens. */
+/* One model's vocabularies differ only in their added tokens, so the key hashes only those. */
 Status lexicon_get(Cache *cache, const Vocabulary *vocabulary, size_t vocab_size,
                    CacheEntry **entry)
 {

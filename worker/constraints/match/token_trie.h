@@ -1,4 +1,6 @@
-/* Tokens by their bytes, so that a walk reads a common start once and skips all below a dead end.
+/*
+ * A trie of the tokens' bytes. A walk over it reads a shared prefix once, and skips every token
+ * below a prefix that is not allowed.
  */
 #pragma once
 
@@ -8,34 +10,38 @@
 
 #define NO_TOKEN UINT32_MAX
 
-/* A node's descendants follow it. Two tokens with the same bytes have a node each. */
+/* Nodes are stored in preorder. Two tokens with the same bytes have a last node each. */
 typedef struct {
-    uint32_t token;      /* It is NO_TOKEN if no token ends here. */
-    uint32_t end;        /* The index after its last descendant. */
-    uint32_t depth : 24; /* The bytes before this one. */
+    uint32_t token;      /* The token that ends at this node, or NO_TOKEN. */
+    uint32_t end;        /* The index after this node's last descendant. */
+    uint32_t depth : 24; /* The number of bytes before this node's byte. */
     uint32_t byte : 8;
 } TrieNode;
 
 typedef struct {
     TrieNode *nodes;
     size_t count;
-    size_t longest; /* The bytes of its longest token. */
+    size_t longest; /* The size in bytes of the longest token. */
 } TokenTrie;
 
-/* A vocabulary, made ready for masks. It never changes, so threads may share it. */
+/* A vocabulary's spellings and their trie. A lexicon never changes, so threads may share it. */
 typedef struct {
     Digest digest;
     size_t vocab_size;
     Buffer bytes;
-    Text *spellings; /* By token. A special one has none, or MARKER_ESCAPE and then a marker. */
+    /*
+     * Each token's bytes. A special token has none, unless it is a marker: then it has
+     * MARKER_ESCAPE and the marker's spelling.
+     */
+    Text *spellings;
     TokenTrie trie;
 } Lexicon;
 
-/* The entry's value is a Lexicon, which does not point into the vocabulary. */
+/* Finds or builds a Lexicon, which is the entry's value and does not point into the vocabulary. */
 Status lexicon_get(Cache *cache, const Vocabulary *vocabulary, size_t vocab_size,
                    CacheEntry **entry);
 
-/* The tokens are in the order of their bytes. The caller frees the trie's nodes. */
+/* Builds a trie of tokens that are sorted by their bytes. The caller frees the trie's nodes. */
 Status token_trie_build(const Lexicon *lexicon, const IdList *tokens, TokenTrie *trie);
 
 static inline void mask_clear(uint32_t *mask, uint32_t token)

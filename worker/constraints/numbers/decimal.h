@@ -1,4 +1,4 @@
-/* Exact arithmetic on decimal numbers that have no sign. Nothing here allocates or fails. */
+/* Does exact arithmetic on decimal numbers that have no sign. Nothing here allocates memory. */
 #pragma once
 
 #include <stdbool.h>
@@ -25,30 +25,36 @@ typedef struct {
     int point;
 } Decimal;
 
-/* A place on the number line, just before or just after a value. */
+/*
+ * A cut is a place on the number line just before or just after a value. It expresses inclusive and
+ * exclusive bounds alike: x > 5 starts after 5, and x >= 5 starts before 5.
+ */
 typedef struct {
     Decimal value;
     bool is_after;
 } Cut;
 
-/* The value is coefficient * 10^exponent. The coefficient does not end with a zero. */
+/*
+ * A step is a divisor, as in `multipleOf`. Its value is coefficient * 10^exponent, and the
+ * coefficient does not end with a zero.
+ */
 typedef struct {
     uint64_t coefficient;
     int exponent;
 } Step;
 
-/* A computed number keeps its digits here. A function's argument may lie in its buffer. */
+/* Holds the digits of a computed number. An argument may lie in the buffer of the result. */
 typedef struct {
     char text[MAX_DIGITS];
 } DigitBuffer;
 
 // clang-format off
 #define FIRST_CUT {{"", 0, ZERO_POINT}, false}
-#define LAST_CUT {{"17976931348623158", 17, 309}, true} /* This still rounds to DBL_MAX. */
+#define LAST_CUT {{"17976931348623158", 17, 309}, true} /* This value rounds to DBL_MAX. */
 #define FINEST_STEP {1, -MAX_PLACES}
 // clang-format on
 
-/* The digits may start and end with zeros. */
+/* Makes the Decimal 0.digits * 10^point from digits that may start and end with zeros. */
 Decimal decimal_of(const char *digits, int count, int point);
 
 double decimal_to_double(Decimal value);
@@ -84,15 +90,15 @@ static inline bool cut_precedes(Cut first, Cut second)
     return order != 0 ? order < 0 : second.is_after && !first.is_after;
 }
 
-/* These are the two ends of the numbers that round to the same double as `value`. */
+/* These functions return the two ends of the numbers that round to the same double as `value`. */
 Cut cut_before_double(Decimal value, DigitBuffer *buffer);
 Cut cut_after_double(Decimal value, DigitBuffer *buffer);
 
-/* Neither takes a value past LAST_CUT, or a step that is finer than FINEST_STEP. */
+/* These two functions must not get a value past LAST_CUT, or a step finer than FINEST_STEP. */
 bool decimal_is_multiple(Decimal value, Step step);
 Decimal decimal_next_multiple(Cut from, Step step, DigitBuffer *buffer);
 
-/* Both return false if the coefficient would have more than MAX_STEP_DIGITS. */
+/* These two functions return false if the coefficient would have more than MAX_STEP_DIGITS. */
 bool step_of(Decimal value, Step *step);
 bool step_common_multiple(Step first, Step second, Step *least);
 

@@ -4,7 +4,7 @@ enum {
     /* With more digits, as in 1.0000001, long runs of multiples round to integers. */
     MAX_FRACTION_COEFFICIENT = 999,
 
-    /* These are costs, in the workspace's steps. */
+    /* These costs are in the steps that workspace_spend counts. */
     ROUNDING_COST = 1000,
     SEARCH_COST = 50,
 };

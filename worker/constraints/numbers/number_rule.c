@@ -5,13 +5,13 @@
 #include "worker/constraints/numbers/interval.h"
 
 enum {
-    VALUE_COST = 50, /* Reading and sorting one value takes about so many steps. */
+    VALUE_COST = 50, /* Reading and sorting one value takes about this many steps. */
 };
 
 /* The numbers of one sign. Zero belongs to both signs, since "-0" spells it too. */
 typedef struct {
     Intervals all;
-    Intervals any_spelling; /* These are the intervals of `all` that are not plain. */
+    Intervals any_spelling; /* The intervals of `all` that are not limited to plain digits. */
 } Side;
 
 struct NumberRule {
@@ -101,7 +101,8 @@ const NumberRule *number_rule_of_bound(Workspace *workspace, Comparison comparis
 {
     Literal literal = read_literal(workspace, bound);
     bool is_exclusive = comparison == MORE_THAN || comparison == LESS_THAN;
-    bool endless = comparison == AT_MOST || comparison == LESS_THAN; /* This side has no end. */
+    /* Indexes the side that is unbounded. */
+    bool endless = comparison == AT_MOST || comparison == LESS_THAN;
     bool is_on_endless = literal.value.count == 0 || literal.is_negative == endless;
     Cut from = is_on_endless ? (Cut){literal.value, is_exclusive} : (Cut)FIRST_CUT;
     Intervals sides[2] = {0};

@@ -1,15 +1,16 @@
 /*
- * A set of numbers, which decides whether the start of a JSON number can still become one of them.
+ * A number rule is a set of numbers. It decides whether the start of a JSON number can still become
+ * one of them.
  *
- * Every number here is given as JSON's text. Its value counts exactly, in decimal. A number that
- * is written must also keep to the bounds once it is rounded to a double, as most callers will
- * read it. A rule never changes, so threads may share it. NULL stands for the empty set, and the
- * functions that make a rule accept it.
+ * Every number here is given as JSON text, and its value counts exactly, in decimal. A number that
+ * is written must also keep to the bounds once it is rounded to a double, as most callers will read
+ * it. A rule never changes, so threads may share it. NULL stands for the empty set, and may be
+ * passed to the functions that make a rule.
  *
- * No rule has a number above 1.7976931348623158e308 in size, or one with over 400 decimal places.
- * A rule that excludes the integers has none from 1e15 up. spelling.h limits a number's length.
+ * No rule has a number above 1.7976931348623158e308 in size, or one with over 400 decimal places. A
+ * rule that excludes the integers has no number from 1e15 up. spelling.h limits a number's length.
  * The functions that make a rule fail with UNIMPLEMENTED for a number that they cannot handle, with
- * a message that goes on from a keyword's name.
+ * a message that is meant to follow a keyword's name.
  */
 #pragma once
 
@@ -26,7 +27,7 @@ typedef enum {
 
 const NumberRule *number_rule_of_any(void);
 
-/* An integer is written as plain digits, under this rule and under all that are cut from it. */
+/* Under this rule, and all that are narrowed from it, 100 is never written as 100.0 or 1e2. */
 const NumberRule *number_rule_of_integers(void);
 
 const NumberRule *number_rule_of_bound(Workspace *workspace, Comparison comparison, Text bound);
@@ -34,13 +35,18 @@ const NumberRule *number_rule_of_bound(Workspace *workspace, Comparison comparis
 /* `step` is positive. */
 const NumberRule *number_rule_of_multiples(Workspace *workspace, Text step);
 
-/* A value that is given as plain digits is written so. Any other may have any spelling. */
+/*
+ * Makes the rule of some values. One given as plain digits must be written so. Others may have any
+ * spelling.
+ */
 const NumberRule *number_rule_of_values(Workspace *workspace, const Text *values, size_t count);
 
 /*
- * Both fail with UNIMPLEMENTED where the result cannot be followed without a dead end. A rule
- * forgets a stretch in which no number can be written, such as the one from over 1 to 1 + 1e-30, so
- * a subtraction leaves the numbers there. They are not in `second` once they are rounded.
+ * These two functions fail with UNIMPLEMENTED if matching the result could lead into a dead end.
+ *
+ * A rule drops a range in which no number can be written, such as that from over 1 to 1 + 1e-30. So
+ * a subtraction leaves the numbers of such a range in `first`. Once they are rounded to doubles,
+ * they are not in `second`.
  */
 const NumberRule *number_rule_intersect(Workspace *workspace, const NumberRule *first,
                                         const NumberRule *second);
@@ -48,8 +54,8 @@ const NumberRule *number_rule_subtract(Workspace *workspace, const NumberRule *f
                                        const NumberRule *second);
 
 /*
- * How many different doubles the rule's values round to, or `most` if that is less. Unless there
- * are many more than `most`, it counts them one by one, so the caller must keep `most` modest.
+ * Counts the different doubles that the rule's values round to, up to `most`. Unless there are many
+ * more than `most`, they are counted one by one, so the caller must keep `most` modest.
  */
 size_t number_rule_count(const NumberRule *rule, size_t most);
 

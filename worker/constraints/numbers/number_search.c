@@ -4,12 +4,12 @@
 #include <math.h>
 
 enum {
-    /* Of so many multiples or doubles in a row, a grid's exclusions leave at least one. */
+    /* Of this many multiples or doubles in a row, a grid's exclusions leave at least one. */
     LONGEST_GAP = 1 << 16,
 };
 
 typedef struct {
-    Intervals left; /* The search has not passed these yet, and stands in the first. */
+    Intervals left; /* The intervals that the search has not passed. It stands in the first. */
     Cut from;
     Decimal found;
     DigitBuffer buffer;

@@ -1,4 +1,4 @@
-/* Sorted intervals of numbers that have no sign, and the search for a number in them. */
+/* Searches sorted intervals of numbers that have no sign, for a number that may be written. */
 #pragma once
 
 #include "worker/constraints/numbers/number_rule.h"
@@ -8,7 +8,7 @@ enum {
     MAX_EXCLUDED_STEPS = 8,
 };
 
-/* The multiples of a step, less those of some other steps, none of which divides the first. */
+/* A grid is the multiples of `step`, less those of the excluded steps, none of which divides it. */
 typedef struct {
     Step step;
     Step excluded[MAX_EXCLUDED_STEPS];
@@ -24,7 +24,7 @@ typedef struct {
 /* The numbers of a grid that lie in a range. */
 typedef struct {
     Range exact;    /* The schema gives this range, and a subtraction removes all of it. */
-    Range writable; /* This part of it keeps to the bounds after rounding as well. */
+    Range writable; /* The part of `exact` that keeps to the bounds after rounding as well. */
     const Grid *grid;
     bool is_plain; /* The numbers are integers, and are written as plain digits. */
 } Interval;
@@ -35,18 +35,18 @@ typedef struct {
     size_t count;
 } Intervals;
 
-/* Whether the intervals have a completion that is not taken, once it is given this sign. */
+/* Whether the intervals contain one of the completions that, with this sign, is not taken. */
 bool intervals_have(Intervals intervals, const Completions *completions, bool is_negative,
                     TakenNumbers taken);
 
 /*
- * A quick test that settles most calls: whether the last interval is so wide that any `settled`
- * leading digits leave more different doubles than `taken_count`.
+ * A quick test that settles most calls. It is true if the last interval is so wide that, whatever
+ * the first `settled` digits are, more than `taken_count` different doubles start with them.
  */
 bool intervals_have_room(Intervals intervals, int settled, size_t taken_count);
 
 /* Whether one of the numbers rounds to zero. */
 bool intervals_reach_zero(Intervals intervals);
 
-/* How many different doubles above zero the numbers round to, or `most` if that is less. */
+/* Counts the different doubles above zero that the numbers round to, up to `most`. */
 size_t intervals_count(Intervals intervals, size_t most);

@@ -27,18 +27,21 @@ typedef struct {
 } Spelling;
 
 /*
- * Returns false if no JSON number starts with the text. Leading zeros, and the digits after them,
- * are each limited to MAX_DIGITS, which leaves a way to write any value that starts so.
+ * Returns false if no JSON number starts with the text. The leading zeros, and the digits after
+ * them, are each limited to MAX_DIGITS, which still leaves a way to write every value.
  */
 bool spelling_read(Text text, Spelling *spelling);
 
-/* The value without its sign. It points into the spelling. */
+/* Returns the value without its sign. The result points into `spelling`. */
 Decimal spelling_value(const Spelling *spelling);
 
-/* The values that start with certain digits, and have their point in one of a few ranges. */
+/*
+ * The values that the start of a number can still become: those that begin with certain digits, and
+ * have their decimal point in one of a few ranges.
+ */
 typedef struct {
     Decimal start; /* The point of `start` does not count. */
-    int settled;   /* So many leading digits are those of `start`, followed by zeros. */
+    int settled;   /* This many leading digits are fixed: those of `start`, and then zeros. */
     int range_count;
     struct {
         int first;
@@ -50,8 +53,10 @@ typedef struct {
 
 Completions completions_of_value(Decimal value);
 
-/* What the spelling can become with any further bytes, and with further digits alone. */
+/* Returns what the spelling can become with any further bytes. */
 Completions completions_of(const Spelling *spelling);
+
+/* Returns what the spelling can become with further digits alone. */
 Completions completions_of_plain(const Spelling *spelling);
 
 bool completions_include(const Completions *completions, Decimal value);

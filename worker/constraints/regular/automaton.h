@@ -21,21 +21,21 @@ typedef struct Automaton Automaton;
 
 const Automaton *automaton_of_any_text(void);
 
-/* The words are valid UTF-8, in any order. */
+/* Accepts exactly the given words, which are valid UTF-8 and in any order. */
 const Automaton *automaton_of_words(Workspace *workspace, const Text *words, size_t count);
 
-/* Both accept NULL. */
+/* An automaton that is passed to these two functions may be NULL. */
 const Automaton *automaton_intersect(Workspace *workspace, const Automaton *first,
                                      const Automaton *second);
 const Automaton *automaton_complement(Workspace *workspace, const Automaton *automaton);
 
-/* The state after a character, or NO_STATE if no text of the language goes on so. */
+/* Returns the state after a character, or NO_STATE if no text of the language continues with it. */
 uint32_t automaton_next(const Automaton *automaton, uint32_t state, uint32_t code_point);
 
-/* The fewest characters that lead from this state to an accepting one. It is zero at those. */
+/* Returns the fewest characters that lead to an accepting state. Accepting states have zero. */
 uint32_t automaton_distance(const Automaton *automaton, uint32_t state);
 
-/* The least distance of a state that a character in the range leads to, or UINT32_MAX. */
+/* Returns the least distance among the states that the range leads to, or UINT32_MAX for none. */
 uint32_t automaton_distance_after(const Automaton *automaton, uint32_t state, Range range);
 
 /* Automata with equal digests have the same states and edges. */

@@ -1,4 +1,4 @@
-/* The program's own patterns are compiled when they are first wanted, and last with the process. */
+/* Compiles the program's own patterns on first use, and keeps them until the process ends. */
 #include <pthread.h>
 
 #include "common/cancellation.h"
@@ -26,7 +26,9 @@ static void add_constant(void *pattern)
     shared.constants = workspace_copy(workspace, &constant, 1, sizeof constant);
 }
 
-/* All requests share the result, so the one that is first neither pays for it nor cancels it. */
+/*
+ * All requests share the result, so the first request is not charged for it and cannot cancel it.
+ */
 static Status compile_for_all(Text pattern)
 {
     MemoryTracker *tracker = memory_tracker_set(NULL);

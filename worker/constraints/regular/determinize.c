@@ -1,6 +1,7 @@
 /*
- * Each subset becomes the state with its number. They are drafted in order, so the subsets that a
- * thread's conditions name have their edges by the time that these are needed.
+ * Each subset (see subsets.h) becomes the state with the same number. States are written in order,
+ * so the subsets that a thread's conditions name have their edges by the time that these are
+ * needed.
  */
 #include "worker/constraints/regular/determinize.h"
 
@@ -9,7 +10,7 @@
 
 #define START_CONTEXT 0
 
-/* A thread as it is before a character. One that has matched takes any, and stays. */
+/* A thread that waits for a character of `set`. A thread that has matched takes any character. */
 typedef struct {
     uint32_t set;
     Thread next;
@@ -20,7 +21,7 @@ typedef struct {
     Workspace *workspace;
     AlphabetBuilder alphabet;
     Interner contexts;
-    uint32_t *context_after; /* This gives the context that each symbol leaves. */
+    uint32_t *context_after; /* For each symbol, this is the context after reading it. */
     Subsets subsets;
     Draft draft;
 
@@ -28,7 +29,7 @@ typedef struct {
     Interner kernels;
     ValueList subset_of_kernel;
 
-    /* These are reused from state to state. */
+    /* These lists are reused from state to state. */
     LIST(Reader) readers;
     ValueList kernel;
 } Determinizer;
@@ -137,7 +138,7 @@ static void fill_kernel(Determinizer *work, uint32_t symbol)
     }
 }
 
-/* Many symbols and states have the same kernel, so each kernel is closed only once. */
+/* Many symbols and states have the same kernel, so each kernel's closure is computed only once. */
 static uint32_t find_target(Determinizer *work, uint32_t symbol)
 {
     uint32_t context = work->context_after[symbol];

@@ -48,7 +48,7 @@ static Graph graph_of(const Draft *draft, Alphabet alphabet)
                    (uint32_t)draft->edges.count};
 }
 
-/* An empty draft with room for all of a graph, which saves the copies that growing would leave. */
+/* Makes an empty draft with room for a whole graph, since growing lists would leave garbage. */
 static Draft draft_as_large_as(Workspace *workspace, const Graph *graph)
 {
     return (Draft){
@@ -57,13 +57,14 @@ static Draft draft_as_large_as(Workspace *workspace, const Graph *graph)
     };
 }
 
-/* Makes one state of each block. They are numbered as a breadth-first search meets them. */
+/* Makes one state of each block, and numbers the states in breadth-first order. */
 static Graph merge_states(Workspace *workspace, const Graph *graph, const uint32_t *blocks,
                           uint32_t start)
 {
     Draft merged = draft_as_large_as(workspace, graph);
     uint32_t *queue = workspace_borrow(workspace, graph->state_count, sizeof *queue);
-    uint32_t *ranks = workspace_borrow(workspace, graph->state_count, sizeof *ranks); /* From 1. */
+    /* Ranks start at 1. */
+    uint32_t *ranks = workspace_borrow(workspace, graph->state_count, sizeof *ranks);
     uint32_t count = 0;
 
     workspace_spend(workspace, graph->state_count + graph->edge_count);

@@ -1,6 +1,7 @@
 /*
- * A deterministic automaton that is being written, state by state, in scratch memory. It may have
- * states that are equivalent, that cannot be reached, or that lead to no accepting one.
+ * Builds a deterministic automaton state by state, in scratch memory. Until draft_finish, this
+ * draft may have states that are equivalent, that cannot be reached, or that lead to no accepting
+ * one.
  */
 #pragma once
 
@@ -18,7 +19,9 @@ typedef struct {
 
 void draft_add_state(Workspace *workspace, Draft *draft, bool accepts);
 
-/* Adds to the last state, in the order of the symbols. An edge to NO_STATE is left out. */
+/*
+ * Adds an edge to the last state. Edges must come in order of symbol. One to NO_STATE is dropped.
+ */
 void draft_add_edge(Workspace *workspace, Draft *draft, Edge edge);
 
 /* Fails with UNIMPLEMENTED if `count` is over MAX_STATES. */

@@ -5,7 +5,7 @@
 
 #define HEX "[0-9A-Fa-f]"
 
-/* RFC 3339, without the year 0000 and leap seconds, which pydantic refuses. */
+/* Dates and times follow RFC 3339, less the year 0000 and leap seconds, which pydantic refuses. */
 #define MULTIPLE_OF_4 "(0[48]|[2468][048]|[13579][26])"
 #define LEAP_YEAR "([0-9]{2}" MULTIPLE_OF_4 "|" MULTIPLE_OF_4 "00)"
 #define MONTH_AND_DAY                                                   \
@@ -15,7 +15,7 @@
 #define HOUR_AND_MINUTE "([01][0-9]|2[0-3]):[0-5][0-9]"
 #define TIME HOUR_AND_MINUTE ":[0-5][0-9](\\.[0-9]+)?([Zz]|[+-]" HOUR_AND_MINUTE ")"
 
-/* RFC 3339, appendix A. No unit between two others is left out. */
+/* Durations follow RFC 3339, appendix A. No unit between two others may be left out. */
 #define DAYS "[0-9]+D"
 #define MONTHS "[0-9]+M(" DAYS ")?"
 #define YEARS "[0-9]+Y(" MONTHS ")?"
@@ -25,18 +25,18 @@
 #define CLOCK_TIME "T(" HOURS "|" MINUTES "|" SECONDS ")"
 #define DURATION "P((" YEARS "|" MONTHS "|" DAYS ")(" CLOCK_TIME ")?|" CLOCK_TIME "|[0-9]+W)"
 
-/* RFC 4122. */
+/* UUIDs follow RFC 4122. */
 #define UUID HEX "{8}(-" HEX "{4}){3}-" HEX "{12}"
 
-/* RFC 1123. */
+/* Host names follow RFC 1123. */
 #define LABEL "[A-Za-z0-9]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?"
 #define HOSTNAME "(?=.{1,253}$)" LABEL "(\\." LABEL ")*"
 
-/* RFC 5321, without quotes, address literals and dotless domains, which ajv refuses. */
+/* Email follows RFC 5321, less quotes, address literals and dotless domains, which ajv refuses. */
 #define ATOM "[A-Za-z0-9!#$%&'*+/=?^_`{|}~-]+"
 #define EMAIL "(?=.{1,254}$)(?=[^@]{1,64}@)" ATOM "(\\." ATOM ")*@" LABEL "(\\." LABEL ")+"
 
-/* RFC 3986, appendix A. */
+/* IP addresses and URIs follow RFC 3986, appendix A. */
 #define OCTET "(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])"
 #define IPV4 OCTET "(\\." OCTET "){3}"
 #define H16 HEX "{1,4}"

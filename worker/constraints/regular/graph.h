@@ -1,4 +1,4 @@
-/* The states and edges of a deterministic automaton, finished or not. */
+/* Defines the states and edges of a deterministic automaton, for drafts and finished ones alike. */
 #pragma once
 
 #include "worker/constraints/regular/syntax/alphabet.h"
@@ -14,7 +14,8 @@ typedef struct {
 typedef struct {
     uint32_t first_edge;
     uint32_t end_edge;
-    uint32_t distance; /* This is zero exactly if the state accepts. */
+    /* The fewest characters to an accepting state, so zero if this one accepts. */
+    uint32_t distance;
 } State;
 
 typedef struct {

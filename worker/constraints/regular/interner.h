@@ -1,11 +1,11 @@
-/* Numbers the distinct keys that it is shown, counting from 0. It lives in scratch memory. */
+/* An interner is a hash table in scratch memory that numbers its distinct keys, from 0. */
 #pragma once
 
 #include "worker/constraints/regular/values.h"
 
 typedef struct {
     uint32_t hash;
-    uint32_t number; /* This is one more than the key's number, or zero in an empty slot. */
+    uint32_t number; /* The key's number plus one, or zero in an empty slot. */
 } InternerSlot;
 
 /* A zeroed interner is empty. */
@@ -15,5 +15,5 @@ typedef struct {
     size_t slot_count;
 } Interner;
 
-/* A new key is copied, and gets the next number. */
+/* Returns the key's number. A new key is copied, and gets the next number. */
 uint32_t intern(Workspace *workspace, Interner *interner, Values key);

@@ -1,15 +1,15 @@
 /*
- * This is Hopcroft's algorithm. Each block in turn is the splitter, and states stay together only
- * if the same symbols lead them into it. A split gives the smaller part a new number, so a state
- * is part of a splitter about log n times at most.
+ * Minimizes by Hopcroft's algorithm. Each block in turn is the splitter, and states stay together
+ * only if the same symbols lead them into it. A split gives the smaller part a new number, so a
+ * state is part of a splitter about log n times at most.
  */
 #include "worker/constraints/regular/minimize.h"
 
 /* The edges, indexed by their targets. */
 typedef struct {
     uint32_t *starts;  /* The edges into state s are edges[starts[s]] up to edges[starts[s + 1]]. */
-    uint32_t *edges;   /* These are indices into the graph's edges. */
-    uint32_t *sources; /* This gives the state that each of the graph's edges leaves. */
+    uint32_t *edges;   /* Each entry is an index into the graph's edges. */
+    uint32_t *sources; /* For each of the graph's edges, this is the state that it leaves. */
 } Incoming;
 
 /* A block is a stretch of the partition's `states`, with its marked states at the front. */
@@ -21,8 +21,8 @@ typedef struct {
 
 typedef struct {
     uint32_t *states;
-    uint32_t *indices;  /* This gives each state's index in `states`. */
-    uint32_t *block_of; /* This gives each state's block. */
+    uint32_t *indices;  /* For each state, this is its index in `states`. */
+    uint32_t *block_of; /* For each state, this is its block. */
     Block *blocks;
     uint32_t block_count;
     ValueList touched; /* These blocks have marked states. */
@@ -40,7 +40,7 @@ typedef struct {
     Incoming incoming;
     Partition partition;
 
-    /* These are for the current splitter. */
+    /* These fields describe the current splitter. */
     ValueList edges;
     uint32_t *symbols;
     LIST(Entrance) entrances;
@@ -170,7 +170,7 @@ static void gather_edges(Minimizer *minimizer, Block splitter)
     }
     workspace_spend(minimizer->workspace, splitter.end - splitter.start + minimizer->edges.count);
 
-    /* Those of a single state are in order already. */
+    /* The edges into a single state are in order already. */
     if (splitter.end - splitter.start > 1) {
         sort_values(minimizer->workspace, &minimizer->edges);
     }

@@ -7,7 +7,8 @@
 #define NO_DISTANCE UINT32_MAX
 
 /*
- * Gives each state the number of its block, in scratch memory. States share a block if they accept
- * the same texts. It also fills in the distances, which must come as 0 or NO_DISTANCE.
+ * Returns the number of each state's block, in scratch memory. States share a block if they accept
+ * the same texts. Also computes each state's `distance`, which on entry must be 0 for an accepting
+ * state and NO_DISTANCE for any other.
  */
 const uint32_t *minimize(Workspace *workspace, Graph *graph);

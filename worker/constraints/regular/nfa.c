@@ -26,7 +26,10 @@ static PositionId before(Nfa *nfa, NodeId node, PositionId rest)
 {
     Bounds counts = syntax_node(nfa->syntax, node)->counts;
 
-    /* Any text may follow a match. So a last x{30} is x{30,}, whose positions cover each other. */
+    /*
+     * Any text may follow a match, so a final x{30} equals x{30,}, whose positions cover each
+     * other.
+     */
     if (rest == MATCHED) {
         counts.most = UNBOUNDED;
     }

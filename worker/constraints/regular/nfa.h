@@ -1,6 +1,6 @@
 /*
- * The nondeterministic automaton of a syntax tree. Its positions are made when they are first
- * reached, so a repeat is unrolled only as far as it is needed.
+ * Builds the nondeterministic automaton (NFA) of a syntax tree. Its states are called positions.
+ * They are made when they are first reached, so a repeat is unrolled only as far as it is needed.
  */
 #pragma once
 
@@ -17,7 +17,7 @@ typedef struct {
     Bounds counts; /* For a repeat, these are the counts that are left. */
     PositionId rest;
 
-    /* Only positions of the same shape can cover each other. They differ only in counts. */
+    /* Positions that differ only in their counts have the same shape. See nfa_covers. */
     uint32_t shape;
 
     bool has_branches;
@@ -33,17 +33,17 @@ typedef struct {
 
 Nfa nfa_start(const Syntax *syntax);
 
-/* The position before a node, with nothing after that. */
+/* Returns the position at which `node`, and nothing after it, is left to match. */
 PositionId nfa_enter(Nfa *nfa, NodeId node);
 
 /*
- * Gives the two positions that follow without a character, either of which may be NO_POSITION. The
- * position's node is a sequence, an alternative, a repeat or empty.
+ * Gives the two positions that follow without reading a character. Either may be NO_POSITION. The
+ * position's node must be a sequence, an alternative, a repeat or empty.
  */
 void nfa_branch(Nfa *nfa, PositionId id, PositionId branches[2]);
 
 /*
- * Whether the first position matches all that the second does, as x{0,5}y does with x{0,3}y. Both
- * have the same shape.
+ * Whether the first position matches all that the second does, as x{0,5}y does with x{0,3}y. The
+ * two positions must have the same shape.
  */
 bool nfa_covers(const Nfa *nfa, PositionId first, PositionId second);

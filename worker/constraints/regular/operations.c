@@ -1,4 +1,4 @@
-/* The intersection and the complement of automata. */
+/* Computes the intersection and the complement of automata. */
 #include "worker/constraints/regular/draft.h"
 #include "worker/constraints/regular/tables.h"
 
@@ -80,7 +80,7 @@ static void fill_gap(Workspace *workspace, Draft *draft, uint32_t first, uint32_
     }
 }
 
-/* What the automaton has no edge for leads to one more state, which accepts any text. */
+/* Every missing edge leads to one more state, which accepts any text. */
 static const void *build_complement(Workspace *workspace, const void *input)
 {
     const Graph *graph = &((const Automaton *)input)->graph;

@@ -1,9 +1,11 @@
 /*
- * Compiles a regular expression in ECMAScript's syntax. Python gives \d, \w and \s more characters
- * than ECMAScript does, so a rule has only the strings on which both languages agree.
+ * Compiles a regular expression in ECMAScript's syntax into a TextRule. Python gives \d, \w and \s
+ * more characters than ECMAScript does, so a rule has only the strings on which both languages
+ * agree.
  *
- * The pattern is parsed into a tree (parser.h), whose counts become lengths where they can
- * (lift.h). The rest is determinized (determinize.h) and minimized (draft.h).
+ * The pattern is parsed into a tree (syntax/parser.h), whose repeat counts become bounds on the
+ * length where they can (syntax/lift.h). The rest is determinized (determinize.h) and minimized
+ * (draft.h).
  */
 #pragma once
 
@@ -16,10 +18,10 @@ typedef enum {
 } MatchMode;
 
 /*
- * What cannot be compiled fails with UNIMPLEMENTED, and a message that goes on from the pattern's
- * name, as in "has a backreference". NULL means that no string qualifies.
+ * Returns NULL if no string qualifies. A pattern that cannot be compiled fails with UNIMPLEMENTED,
+ * and with a message that is meant to follow the pattern's name, such as "has a backreference".
  */
 const TextRule *pattern_compile(Workspace *workspace, Text pattern, MatchMode mode);
 
-/* MATCH_WHOLE for a pattern that has no caller's text in it. It is compiled once in a process. */
+/* Compiles a pattern that has no text from a request, with MATCH_WHOLE, once for the process. */
 const TextRule *pattern_constant(Workspace *workspace, Text pattern);

@@ -1,13 +1,13 @@
 /*
- * The states of the subset construction, extended for lookarounds.
+ * Computes the states of the subset construction, extended for lookarounds.
  *
  * A subset is a set of threads, and accepts what any of them does. A thread is a position of the
- * NFA, with the conditions that the lookaheads behind it have put on the rest of the text. Each
+ * NFA, with the conditions that the lookaheads it has passed have put on the rest of the text. Each
  * condition says that another subset must accept that rest, or must not. Subsets are numbered as
  * they are found, so those in a subset's conditions have lower numbers than it has.
  *
- * A context has a bit for each of the tree's sets that a lookbehind asks about, which says if the
- * previous character is in it.
+ * A context is what lookbehinds know of the previous character. It has a bit for each set of
+ * characters that a lookbehind asks about, which says if the previous character is in that set.
  */
 #pragma once
 
@@ -28,7 +28,7 @@ typedef struct {
 
 typedef struct {
     Thread thread;
-    uint32_t previous; /* This is the visit before it with the same shape, counted from 1. */
+    uint32_t previous; /* The number, from 1, of the previous visit with the same shape, or 0. */
     bool is_covered;
 } Visit;
 
@@ -41,7 +41,7 @@ typedef struct {
     const Values *contexts;
     uint32_t **lookaheads; /* For a lookahead's node, this gives its subset in each context. */
 
-    /* These are reused from call to call. */
+    /* These lists are reused from call to call. */
     LIST(Thread) pending;
     LIST(Visit) visits;
     ValueList last_visits; /* For each shape, this is its last visit, counted from 1. */
@@ -51,9 +51,15 @@ typedef struct {
 void subsets_start(Subsets *subsets, const Syntax *syntax, const Values *contexts,
                    size_t context_count);
 
-/* The subset of all that some threads, given as pairs, reach without a character. */
+/*
+ * Returns the epsilon closure of some threads: the subset of all that they reach without reading a
+ * character. `threads` has pairs of a position and its conditions.
+ */
 uint32_t subsets_close(Subsets *subsets, Values threads, uint32_t context);
 
-/* Adds the condition that a subset accepts, or does not. The result may be BROKEN_CONDITIONS. */
+/*
+ * Adds the condition that `subset` accepts the rest of the text, or that it does not. Returns the
+ * new list's number, or BROKEN_CONDITIONS if the condition can never hold.
+ */
 uint32_t subsets_add_condition(Subsets *subsets, uint32_t conditions, uint32_t subset,
                                bool is_negated);

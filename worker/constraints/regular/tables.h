@@ -1,4 +1,4 @@
-/* What a finished automaton is made of. Only this folder looks inside one. */
+/* Defines the tables of a finished automaton. Only this folder looks inside an Automaton. */
 #pragma once
 
 #include "worker/constraints/regular/graph.h"
@@ -8,13 +8,16 @@ enum {
 };
 
 struct Automaton {
-    /* A row for each state gives its target for each ASCII symbol. Large automata have none. */
+    /*
+     * Has a row for each state, with its target for each ASCII symbol. A large automaton has NULL.
+     */
     const uint32_t *ascii_targets;
     uint32_t ascii_symbol_count;
     uint8_t ascii_symbols[ASCII_COUNT];
 
     Graph graph;
-    const uint32_t *characters_before; /* This counts the characters of all lower symbols. */
+    /* For each symbol, this counts the characters of all lower symbols. */
+    const uint32_t *characters_before;
     Digest digest;
 };
 
@@ -23,7 +26,7 @@ const Automaton *automaton_keep(Workspace *workspace, const Graph *graph);
 
 uint32_t automaton_step_slowly(const Automaton *automaton, uint32_t state, uint32_t code_point);
 
-/* This is automaton_next, inline. */
+/* An inline version of automaton_next. */
 static inline uint32_t automaton_step(const Automaton *automaton, uint32_t state,
                                       uint32_t code_point)
 {
@@ -34,10 +37,10 @@ static inline uint32_t automaton_step(const Automaton *automaton, uint32_t state
                                     automaton->ascii_symbols[code_point]];
 }
 
-/* Goes through the states that the characters of a range lead to. A target may come again. */
+/* An iterator over the states that the characters of a range lead to. A target may come twice. */
 typedef struct {
     uint32_t target;
-    uint32_t character_count; /* So many characters make this move. */
+    uint32_t character_count; /* The number of characters that make this move. */
 
     const Automaton *automaton;
     uint32_t state;
@@ -45,6 +48,6 @@ typedef struct {
     uint32_t next; /* The next edge if the range has every character, or else the next interval. */
 } Moves;
 
-/* Call moves_next for the first move too. It is false if none is left. */
+/* Starts before the first move. Each moves_next goes to a move, or returns false at the end. */
 Moves moves_start(const Automaton *automaton, uint32_t state, Range range);
 bool moves_next(Moves *moves);

@@ -21,12 +21,12 @@ typedef struct {
 
 typedef struct {
     const TextRule *rule;
-    size_t found; /* This counts the finished strings, and one for each prefix that is followed. */
+    size_t found; /* Counts the finished strings, and one for each prefix that is followed. */
     size_t most;
     size_t depth;
 } Counter;
 
-/* False if the frontier is full. */
+/* Adds prefixes that reach a state. Returns false if the frontier is full. */
 static bool add_prefixes(Frontier *frontier, uint32_t state, size_t prefix_count)
 {
     uint32_t index = 0;

@@ -11,7 +11,7 @@ struct LengthTable {
     uint32_t *rows;
     uint32_t row_size;
     uint32_t row_count;
-    uint32_t cycle_start; /* After the last row, they go on with this one. */
+    uint32_t cycle_start; /* After the last row, the rows repeat from this one. */
 };
 
 static const uint32_t *table_row(const LengthTable *table, uint32_t shortfall)

@@ -1,10 +1,10 @@
-/* Sequences of 32-bit values, which stand for sets of characters, of states and of bits. */
+/* Compares, hashes and sorts lists of 32-bit values, which hold sets of characters or states. */
 #pragma once
 
 #include "common/sizes.h"
 #include "worker/constraints/workspace.h"
 
-/* Values that someone else owns. */
+/* A view of values, which does not own them. */
 typedef struct {
     const uint32_t *items;
     size_t count;
@@ -30,7 +30,7 @@ static inline void flip_bit(uint32_t *bits, size_t index)
     bits[index / 32] ^= 1U << index % 32;
 }
 
-/* Orders by length first. Zero means that they are equal. */
+/* Orders lists by length, and then by their values. Returns zero for equal lists. */
 static inline int values_compare(Values first, Values second)
 {
     if (first.count != second.count) {
@@ -57,11 +57,11 @@ static inline uint64_t values_hash(Values values)
     return hash * multiplier;
 }
 
-/* This is qsort, with its work charged. */
+/* Sorts with qsort, and counts the work against the workspace's limit. */
 void sort_charged(Workspace *workspace, void *items, size_t count, size_t size,
                   int (*compare)(const void *, const void *));
 
-/* The first sorts single values. The second sorts the list as pairs of neighbours. */
+/* sort_values sorts single values. sort_pairs sorts a list whose values form pairs. */
 void sort_values(Workspace *workspace, ValueList *list);
 void sort_pairs(Workspace *workspace, ValueList *list);
 

@@ -1,4 +1,4 @@
-/* The automaton of a list of words, which is drafted as their trie. */
+/* Builds the automaton of a list of words, by minimizing their trie. */
 #include "worker/constraints/words.h"
 #include "worker/constraints/regular/draft.h"
 #include "worker/constraints/regular/unicode.h"
@@ -10,7 +10,7 @@ typedef struct {
 } TrieNode;
 
 typedef struct {
-    Text *rests; /* This has what the trie has not yet read of each word. */
+    Text *rests; /* For each word, this is the part that the trie has not yet read. */
     Alphabet alphabet;
     LIST(TrieNode) nodes;
     Draft draft;

@@ -1,11 +1,11 @@
-/* Makes cases, and intersects them. */
+/* Makes cases (see compiler.h), intersects them, and tests whether they are disjoint. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "worker/constraints/schema/compiler.h"
 
 enum {
-    MAX_PROBE_DEPTH = 3 /* How far into their members two cases are searched for a difference. */
+    MAX_PROBE_DEPTH = 3 /* The test for disjointness looks this many levels into members. */
 };
 
 const Case *case_of_kind(const Compiler *compiler, ShapeKind kind)
@@ -240,7 +240,9 @@ static bool are_comparable(const Case *first, const Case *second)
                                            type_of_shape(second->kind) == JSON_TYPE_STRING);
 }
 
-/* One of the two is a list of words. The shorter list is the one to go through. */
+/*
+ * Intersects two cases of strings, of which at least one is a list, by filtering the shorter list.
+ */
 static Words common_words(Compiler *compiler, const Case *first, const Case *second)
 {
     bool is_first_shorter =
@@ -251,7 +253,7 @@ static Words common_words(Compiler *compiler, const Case *first, const Case *sec
                             : words_by_case(compiler, second->words, first, true);
 }
 
-/* `both` starts as a copy of the first case. False means that no value is left. */
+/* Intersects `both`, a copy of the first case, with `other`. Returns false if no value is left. */
 static bool narrow(Compiler *compiler, Case *both, const Case *other)
 {
     if (both->kind == SHAPE_WORDS || other->kind == SHAPE_WORDS) {
@@ -383,7 +385,9 @@ bool formulas_are_disjoint(Compiler *compiler, Formula *first, Formula *second)
     return formulas_differ(compiler, first, second, 0);
 }
 
-/* Objects that differ are dropped early, or conditions on one key would multiply the cases. */
+/*
+ * Pairs of disjoint objects are dropped early, or conditions on one key would multiply the cases.
+ */
 Cases cases_intersect(Compiler *compiler, Cases first, Cases second)
 {
     bool may_probe = !compiler->is_probing;

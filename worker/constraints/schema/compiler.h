@@ -1,13 +1,13 @@
 /*
- * What the files that compile a schema share. A compile has four stages:
+ * Declares what the files that compile a schema share. A compile has four stages:
  *
- *   keywords.c     reads a subschema into cases: alternatives that each have one type.
- *   cases.c        intersects cases, for `allOf` and for keywords that stand side by side.
- *   subtraction.c  takes out of a case what `not`, `oneOf` and `if` exclude from it.
- *   link.c         turns the cases that can be reached into shapes, and drops those with no value.
+ *     keywords.c     reads a subschema into cases: alternatives that each have one type.
+ *     cases.c        intersects cases, for `allOf` and for keywords that stand side by side.
+ *     subtraction.c  takes out of a case what `not`, `oneOf` and `if` exclude from it.
+ *     link.c         turns the reachable cases into shapes, and drops those with no value.
  *
- * A case refers to its members' schemas as formulas, which are read only when they are needed. That
- * is how recursion ends. All of this is in scratch memory.
+ * A case refers to its members' schemas as formulas, which are read only when they are needed, so a
+ * recursive schema does not recurse without end. Cases and formulas are in scratch memory.
  */
 #pragma once
 
@@ -15,11 +15,11 @@
 #include "worker/constraints/schema/shape.h"
 
 enum {
-    MAX_SCHEMA_DEPTH = 128, /* Of subschemas that apply to one value, as in `allOf` or `$ref`. */
-    MAX_CASES = 4096,       /* Of one value. */
+    MAX_SCHEMA_DEPTH = 128, /* How deeply `allOf`, `$ref` and the like may nest on one value. */
+    MAX_CASES = 4096,       /* The most alternatives that one value may have. */
 };
 
-/* A keyword of a subschema, which a refusal names. */
+/* A keyword and the subschema that has it, so that a refusal can name them. */
 typedef struct {
     const json_t *source;
     const char *keyword;
@@ -27,11 +27,11 @@ typedef struct {
 
 typedef struct Formula Formula;
 
-/* The values of some formulas, which a case does not have. */
+/* A pending subtraction: the values of these formulas must still be taken out of a case. */
 typedef struct Exclusion {
     Formula *const *formulas;
     size_t count;
-    size_t spared; /* The index of a formula that does not count: the case's own in a `oneOf`. */
+    size_t spared; /* The index of a formula to skip, which in a `oneOf` is the case's own. */
     Origin origin;
     const struct Exclusion *next;
 } Exclusion;
@@ -44,20 +44,24 @@ typedef struct Pattern {
 typedef struct {
     const TextRule *rule;
 
-    /* The same strings in parts, since a pattern's negation is compiled from its source. */
+    /*
+     * `rule` is the intersection of these parts. They are kept because a pattern's negation is
+     * compiled from its source.
+     */
     const TextRule *without_patterns;
     const Pattern *patterns;
 } TextCase;
 
 typedef struct {
     Formula *value;
-    Formula *witness; /* See Item. It is NULL in all positions or in none. */
+    /* See Item in shape.h. Either all of an array's positions have this or none. */
+    Formula *witness;
 } Position;
 
 typedef struct {
-    const Position *positions; /* The last also serves all later ones. */
+    const Position *positions; /* The last position also stands for all later items. */
     size_t count;
-    Origin uniqueness; /* Its source is NULL if items may repeat. */
+    Origin uniqueness; /* The `uniqueItems` keyword. Its source is NULL if items may repeat. */
 } ArrayCase;
 
 #define NO_RANK SIZE_MAX
@@ -66,9 +70,10 @@ typedef struct {
     Text name;
     Formula *value;
     bool is_required;
-    size_t rank; /* The order of `properties`. A name from elsewhere has NO_RANK. */
+    size_t rank; /* The name's place in `properties`, or NO_RANK if another keyword names it. */
 } Property;
 
+/* A set of keys that an object does not name, as in `patternProperties`, and their values. */
 typedef struct {
     const TextRule *keys;
     Formula *value;
@@ -80,22 +85,23 @@ typedef struct {
 } KeyClasses;
 
 typedef struct {
-    const Property *properties; /* They are sorted by name. */
+    const Property *properties; /* The properties are sorted by name. */
     size_t count;
     size_t rank_count;
 
-    KeyClasses others;    /* Every other key is in one of these. */
-    KeyClasses witnesses; /* If there are any, some other member must fit one. */
+    KeyClasses others;    /* Every key that is not named is in one of these classes. */
+    KeyClasses witnesses; /* If this is not empty, some unnamed member must fit one of them. */
 
-    /* An object that names properties and says nothing of others is written without others. */
+    /* If a schema names properties and says nothing of other keys, an answer gets no other keys. */
     bool names_properties;
     bool speaks_of_others;
 } ObjectCase;
 
+/* A set of values of one type. A formula is the union of its cases. */
 typedef struct {
     ShapeKind kind;
     const Exclusion *exclusions;
-    uint32_t least; /* This and the next count an array's or an object's members. */
+    uint32_t least; /* `least` and `most` bound the number of an array's or an object's members. */
     uint32_t most;
     union {
         const NumberRule *number;
@@ -109,33 +115,36 @@ typedef struct {
 typedef LIST(const Case *) Cases;
 
 typedef enum {
-    VALID_VALUES,   /* Exactly what the standard calls valid. Negation needs these. */
-    WRITTEN_VALUES, /* The same, less the objects with keys that the schema says nothing of. */
+    VALID_VALUES,   /* Exactly the values that the standard calls valid, as negation needs. */
+    WRITTEN_VALUES, /* The valid values, less objects with keys that the schema does not mention. */
 } Reading;
 
-/* A set of values. Equal formulas are one object, so each is read once. */
+/*
+ * A set of values, as an expression over subschemas. Equal formulas share one struct, so each is
+ * read once.
+ */
 struct Formula {
     enum {
         FORMULA_SOURCE,   /* The values that are valid under `json`. */
-        FORMULA_CONSTANT, /* The value `json`. */
-        FORMULA_NOT,      /* The values that parts[0] lacks. */
-        FORMULA_ALL,      /* The values that all parts have. */
+        FORMULA_CONSTANT, /* The single value `json`. */
+        FORMULA_NOT,      /* The values that are not in parts[0]. */
+        FORMULA_ALL,      /* The values that are in every part. */
     } kind;
     json_t *json;
     Formula **parts;
     size_t part_count;
     Origin origin; /* The keyword that first asked for a negation or an intersection. */
 
-    /* What each stage has found, or NULL. */
+    /* These fields cache each stage's result, and are NULL until that stage has run. */
     const Cases *cases;
-    const Cases *resolved[2]; /* By Reading. */
-    Schema *linked[2];        /* By whether the values must be unique. */
+    const Cases *resolved[2]; /* The index is a Reading. */
+    Schema *linked[2];        /* The index says whether the values are items under `uniqueItems`. */
     bool is_being_checked;
 };
 
 typedef struct TableSlot TableSlot;
 
-/* A hash table from bytes to pointers. A zeroed one is empty. */
+/* A hash table from bytes to pointers. A zeroed table is empty. */
 typedef struct {
     TableSlot *slots;
     size_t count;
@@ -146,14 +155,18 @@ typedef struct {
     Workspace *workspace;
     json_t *root;
     SchemaOptions options;
-    unsigned draft; /* What `$schema` declares: 3 to 7, or more for any later draft or none. */
+    /* The draft that `$schema` declares, 3 to 7, or UINT_MAX for a later one or none. */
+    unsigned draft;
 
-    /* A lenient compile that was refused is tried again without negations, and without these. */
+    /*
+     * A lenient compile that was refused is tried again relaxed: without negations, and without the
+     * keywords in `ignored`.
+     */
     bool is_relaxed;
     const Origin *ignored;
     size_t ignored_count;
 
-    Origin origin; /* The keyword at hand. */
+    Origin origin; /* The current keyword, which a refusal names. */
     size_t depth;
     bool is_probing; /* Cases are being read only to see whether two are disjoint. */
 
@@ -165,18 +178,21 @@ typedef struct {
 
     Table formulas;
     Table patterns;
-    Table resources; /* From a subschema with `$ref` to the nearest one around it with `$id`. */
+    Table resources; /* Maps a subschema with `$ref` to the nearest one around it with `$id`. */
     LIST(json_t *) identified; /* The subschemas with `$id` or `$anchor`. */
     bool is_indexed;
 } Compiler;
 
-/* `reason` goes on from the name of the keyword at hand, as in "must be a list". */
+/* Refuses the schema. The message follows the current keyword's name, as "must be a list" does. */
 #define refuse(compiler, ...) \
     workspace_fail((compiler)->workspace, STATUS_UNIMPLEMENTED, __VA_ARGS__)
 
-/* formulas.c */
+/* formulas.c makes formulas, and reads each into cases when it is first needed. */
 
-/* Where the key's value is kept. That is NULL for a new key, and moves when another is added. */
+/*
+ * Returns the address of the key's value, which is NULL for a new key. Adding another key
+ * invalidates the address.
+ */
 void **table_slot(Workspace *workspace, Table *table, Text key);
 
 void formulas_start(Compiler *compiler);
@@ -185,34 +201,34 @@ Formula *formula_of_constant(Compiler *compiler, json_t *value);
 Formula *formula_and(Compiler *compiler, Formula *first, Formula *second);
 Formula *formula_without(Compiler *compiler, Formula *first, Formula *second);
 
-/* A formula's cases. They may still have exclusions. */
+/* Returns a formula's cases, which may still have exclusions. */
 Cases formula_cases(Compiler *compiler, Formula *formula);
 
-/* Counts one more level of subschemas. The caller takes it off `depth` again. */
+/* Counts one more level of subschemas, or refuses. The caller decrements `depth` afterwards. */
 void compiler_descend(Compiler *compiler);
 
-/* references.c */
+/* references.c follows `$ref`, and finds a subschema's place for error messages. */
 
-/* What a subschema's `$ref` points to, or NULL if that is not in this document. */
+/* Returns what a subschema's `$ref` points to, or NULL if that is not in this document. */
 json_t *reference_target(Compiler *compiler, const json_t *source);
 
 typedef struct {
     char text[400];
 } Pointer;
 
-/* Fills a zeroed JSON pointer with the way to a subschema. False if that is not below the root. */
+/* Writes the JSON pointer of `source` into a zeroed Pointer. Returns false if `root` lacks it. */
 bool find_pointer(json_t *root, const json_t *source, Pointer *pointer);
 
-/* keywords.c */
+/* keywords.c reads a subschema's keywords. */
 
-/* A keyword's value, or NULL. If it is there, it becomes the keyword at hand. */
+/* Returns a keyword's value, and makes it the current keyword. Returns NULL if it is absent. */
 json_t *keyword_value(Compiler *compiler, const json_t *source, const char *keyword);
 
-/* The same for a keyword whose value must have this type. */
+/* Like keyword_value, but refuses a value of another type. */
 json_t *keyword_of_type(Compiler *compiler, const json_t *source, const char *keyword,
                         json_type type);
 
-/* The same for a subschema. Without the keyword, the formula has every value. */
+/* Returns the formula of a keyword's subschema. An absent keyword allows every value. */
 Formula *keyword_formula(Compiler *compiler, const json_t *source, const char *keyword);
 
 uint32_t keyword_count(Compiler *compiler, const json_t *source, const char *keyword,
@@ -220,7 +236,7 @@ uint32_t keyword_count(Compiler *compiler, const json_t *source, const char *key
 
 Cases read_source(Compiler *compiler, json_t *source);
 
-/* scalars.c and containers.c. A reader gives NULL if no value of its type is valid. */
+/* scalars.c and containers.c read each type's keywords. NULL means that no value is valid. */
 
 const TextRule *compile_pattern(Compiler *compiler, Text pattern, MatchMode mode);
 const Case *read_number(Compiler *compiler, const json_t *source, bool is_integer);
@@ -230,25 +246,25 @@ const Case *read_object(Compiler *compiler, const json_t *source);
 Cases read_constants(Compiler *compiler, json_t *const *values, size_t count);
 const Case *read_constant_container(Compiler *compiler, json_t *value);
 
-/* The objects that have all of these keys, which are a list of strings. */
+/* Returns the case of the objects that have all of `keys`, which is a list of strings. */
 const Case *objects_with(Compiler *compiler, const json_t *keys);
 
-/* The objects that have this key, or those that lack it. */
+/* Returns the case of the objects that have this key, or of those that lack it. */
 const Case *objects_by_key(Compiler *compiler, Text key, bool has_it);
 
-/* cases.c */
+/* cases.c makes and intersects cases. */
 
-/* The case with every value of a kind. SHAPE_WORDS has none. */
+/* Returns the case that has every value of a kind. The kind must not be SHAPE_WORDS. */
 const Case *case_of_kind(const Compiler *compiler, ShapeKind kind);
 
 Case *case_copy(Compiler *compiler, const Case *original);
 
-/* NULL for a rule that is NULL, as for an empty list of words. */
+/* These three functions return NULL for a NULL rule or an empty list of words. */
 const Case *case_of_text(Compiler *compiler, const TextRule *rule);
 const Case *case_of_number(Compiler *compiler, const NumberRule *rule);
 const Case *case_of_words(Compiler *compiler, Words words);
 
-/* The words that a case of strings has, or those that it lacks. */
+/* Filters `words` down to those that the case `strings` has, or to those that it lacks. */
 Words words_by_case(Compiler *compiler, Words words, const Case *strings, bool has_them);
 
 void cases_add(Compiler *compiler, Cases *cases, const Case *added); /* Accepts NULL. */
@@ -257,7 +273,7 @@ Cases cases_excluding(Compiler *compiler, Cases cases, Exclusion exclusion);
 Cases cases_intersect(Compiler *compiler, Cases first, Cases second);
 const Case *case_intersect(Compiler *compiler, const Case *first, const Case *second);
 
-/* Both are quick, and say false where they cannot tell. */
+/* These tests are quick and conservative: they return false where they cannot tell. */
 bool cases_are_disjoint(Compiler *compiler, const Case *first, const Case *second);
 bool formulas_are_disjoint(Compiler *compiler, Formula *first, Formula *second);
 
@@ -266,25 +282,25 @@ static inline Position array_position(const ArrayCase *array, size_t index)
     return array->positions[smaller(index, array->count - 1)];
 }
 
-/* What an object's case says of a key, whether or not it names that. */
+/* Returns what an object's case demands of a key, whether or not the case names that key. */
 Property object_property(Compiler *compiler, const ObjectCase *object, Text name);
 
-/* Lists the properties of `object` under its own names and those of `other`. */
+/* Lists what `object` demands of each key that either it or `other` names, sorted by name. */
 Property *list_properties(Compiler *compiler, const ObjectCase *object, const ObjectCase *other,
                           size_t *count);
 
-/* A class for each pair that has keys in common, with a value that is made of both. */
+/* Makes a class of the keys that each pair of classes shares, and combines the pair's values. */
 KeyClasses classes_combine(Compiler *compiler, KeyClasses first, KeyClasses second,
                            Formula *(*combine)(Compiler *compiler, Formula *, Formula *));
 
-/* subtraction.c */
+/* subtraction.c carries out exclusions. */
 
-/* A formula's cases, with their exclusions taken out. */
+/* Returns a formula's cases, with their exclusions subtracted. */
 Cases formula_resolve(Compiler *compiler, Formula *formula, Reading reading);
 
-/* What is left of some cases without the values of others. Neither have exclusions. */
+/* Subtracts the values of `removed` from `cases`. Neither list may have pending exclusions. */
 Cases cases_subtract(Compiler *compiler, Cases cases, Cases removed, Reading reading);
 
-/* link.c */
+/* link.c turns the root formula into the compiled schema, in kept memory. */
 
 const Schema *link_schema(Compiler *compiler, Formula *root);

@@ -6,8 +6,9 @@
 typedef LIST(KeyClass) KeyClassList;
 
 /*
- * The schema of the members that no other keyword covers. Where nothing beside the `unevaluated`
- * keyword can evaluate a member, that means the same as the `additional` one.
+ * Returns the schema of the members that no other keyword covers. An `unevaluated` keyword means
+ * the same as the `additional` one if nothing beside it can evaluate a member. Otherwise it is
+ * refused, unless it is `true`.
  */
 static json_t *read_rest(Compiler *compiler, const json_t *source, const char *additional,
                          const char *unevaluated)
@@ -33,7 +34,7 @@ static Formula *formula_or_anything(Compiler *compiler, json_t *source)
     return source != NULL ? formula_of_source(compiler, source) : compiler->anything;
 }
 
-/* NULL if the array needs no witness. */
+/* Returns the formula that some item must fit, or NULL if the array needs no such witness. */
 static Formula *read_contains(Compiler *compiler, const json_t *source)
 {
     if (keyword_value(compiler, source, "contains") == NULL) {
@@ -78,7 +79,7 @@ const Case *read_array(Compiler *compiler, const json_t *source)
     return array.least <= array.most ? case_copy(compiler, &array) : NULL;
 }
 
-/* Objects with these properties, which are sorted here, and with any others. */
+/* Makes the case of objects with these properties and any others. Sorts `properties` in place. */
 static Case *objects_of(Compiler *compiler, Property *properties, size_t count)
 {
     Case *objects = case_copy(compiler, case_of_kind(compiler, SHAPE_OBJECT));
@@ -137,7 +138,7 @@ static Case *objects_of_members(Compiler *compiler, json_t *members, bool are_re
 
     json_object_keylen_foreach(members, name, size, value)
     {
-        /* Draft 3 says so in the property's own schema. */
+        /* Draft 3 puts `required` in the property's own schema. */
         bool is_required = are_required || json_is_true(json_field(value, "required"));
 
         properties[count] = (Property){{name, size}, read(compiler, value), is_required, count};
@@ -211,7 +212,7 @@ static void read_other_members(Compiler *compiler, const json_t *source, ObjectC
         unmatched = text_rule_intersect(compiler->workspace, unmatched, failing);
     }
 
-    /* Where the patterns had to be left out, no key is known to be an additional one. */
+    /* If a lenient compile ignores the patterns, no key is known to be an additional one. */
     bool lacks_patterns = patterns == NULL && json_field(source, "patternProperties") != NULL;
     add_class(compiler, &classes, unmatched, lacks_patterns ? compiler->anything : additional);
     object->others = (KeyClasses){classes.items, classes.count};

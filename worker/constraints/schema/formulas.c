@@ -52,7 +52,7 @@ void **table_slot(Workspace *workspace, Table *table, Text key)
     return &slot->value;
 }
 
-/* The one formula that equals `wanted`. */
+/* Returns the shared formula that equals `wanted`, and makes it if it is new. */
 static Formula *intern(Compiler *compiler, Formula wanted)
 {
     size_t count = 2 + wanted.part_count;

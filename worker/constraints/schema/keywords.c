@@ -126,12 +126,15 @@ static Cases read_typed_keywords(Compiler *compiler, const json_t *source)
     return cases;
 }
 
-/* The cases so far, to which one keyword after another is applied. */
+/* Holds a subschema's cases while one keyword after another narrows them. */
 typedef struct {
     Compiler *compiler;
     const json_t *source;
     Cases cases;
-    bool is_before_properties; /* Properties are written in the order in which they are read. */
+    /*
+     * The current keyword precedes `properties`, so the properties that it adds are written first.
+     */
+    bool is_before_properties;
 } Reader;
 
 static void require(Reader *reader, Cases cases)
@@ -146,7 +149,10 @@ static Cases cases_of_source(Compiler *compiler, json_t *source)
     return formula_cases(compiler, formula_of_source(compiler, source));
 }
 
-/* A condition and its consequences name only some of an object's properties. */
+/*
+ * A condition and its branches name only some of an object's properties, so they must not close the
+ * object to other keys.
+ */
 static Cases leaving_objects_open(Compiler *compiler, Cases cases)
 {
     Cases open = {0};
@@ -272,7 +278,7 @@ static void apply_if(Reader *reader, json_t *condition)
     reader->cases = cases_intersect(compiler, reader->cases, leaving_objects_open(compiler, cases));
 }
 
-/* Either a value is no object with this key, or it meets the demand. */
+/* Returns the values that either are not objects with this key, or meet the demand. */
 static Cases read_dependency(Compiler *compiler, Text key, json_t *demand)
 {
     const Case *with_key = objects_by_key(compiler, key, true);
@@ -336,7 +342,7 @@ static void apply_keyword(Reader *reader, const char *name)
         {"dependentSchemas", apply_dependencies},
         {"$dynamicRef", apply_unknown},
         {"$recursiveRef", apply_unknown},
-        {"extends", apply_unknown}, /* This and the next are draft 3's. */
+        {"extends", apply_unknown}, /* `extends` and `disallow` are from draft 3. */
         {"disallow", apply_unknown},
     };
 
@@ -376,7 +382,7 @@ Cases read_source(Compiler *compiler, json_t *source)
         reader.cases = read_keywords(compiler, source);
     }
 
-    /* OpenAPI 3.0 and Gemini have this in place of the type "null". */
+    /* OpenAPI 3.0 and Gemini use `nullable` in place of the type "null". */
     if (json_is_true(json_field(source, "nullable"))) {
         Cases cases = {0};
 

@@ -4,7 +4,7 @@
 #include "worker/constraints/schema/compiler.h"
 
 enum {
-    PLENTY = 1000000 /* No answer uses up so many keys. */
+    PLENTY = 1000000 /* No answer uses up this many keys. */
 };
 
 static const Range all_characters = {0, LAST_CODE_POINT};
@@ -12,7 +12,8 @@ static const Range all_characters = {0, LAST_CODE_POINT};
 typedef struct {
     Formula *formula;
     bool is_unique;
-    size_t shape_count; /* Its schema counts only those that are known to have a value. */
+    /* Counts all shapes. The schema's `count` has only those known to have a value. */
+    size_t shape_count;
 } Node;
 
 typedef struct {
@@ -20,7 +21,7 @@ typedef struct {
     LIST(Node) nodes;
 } Linker;
 
-/* The schema stays empty until its node has had its turn. */
+/* Returns a formula's schema, which stays empty until link_node has processed the formula. */
 static const Schema *schema_of(Linker *linker, Formula *formula, bool is_unique)
 {
     Workspace *workspace = linker->compiler->workspace;
@@ -83,7 +84,7 @@ static size_t count_values(Compiler *compiler, const Case *values, size_t most)
     }
 }
 
-/* Whether the least number of different items can be written, whichever come first. */
+/* Whether an array can reach `minItems` with distinct items, whichever items come first. */
 static bool has_enough_values(Compiler *compiler, const Case *arrays)
 {
     const ArrayCase *array = &arrays->array;
@@ -147,7 +148,7 @@ static Words keep_words(Workspace *workspace, Words words)
     return (Words){items, words.count};
 }
 
-/* Keys that are few are counted as they are used up, so the names must be taken out of them. */
+/* A finite class of keys is counted as it is used up, so the named keys are taken out of it. */
 static const TextRule *without_names(Compiler *compiler, const TextRule *keys, Words names)
 {
     Workspace *workspace = compiler->workspace;
@@ -234,7 +235,7 @@ static void link_object(Linker *linker, const ObjectCase *objects, Shape *shape)
     link_classes(linker, objects->witnesses, true, object);
 }
 
-/* False if the case turns out to have no value. */
+/* Fills in the shape of a case. Returns false if the case turns out to have no value. */
 static bool link_case(Linker *linker, const Case *linked, Shape *shape)
 {
     shape->kind = linked->kind;
@@ -253,7 +254,7 @@ static bool link_case(Linker *linker, const Case *linked, Shape *shape)
     return linked->kind != SHAPE_ARRAY || link_array(linker, linked, shape);
 }
 
-/* A `oneOf` of hundreds of constants is followed as quickly as an `enum`. */
+/* Merges all lists of words into one, so a `oneOf` of many constants is as quick as an `enum`. */
 static Cases joining_words(Compiler *compiler, Cases cases)
 {
     LIST(Text) words = {0};
@@ -272,7 +273,7 @@ static Cases joining_words(Compiler *compiler, Cases cases)
     return joined;
 }
 
-/* Gives the number of shapes. */
+/* Makes the shapes of a node's schema, and returns their number. */
 static size_t link_node(Linker *linker, Node node)
 {
     Compiler *compiler = linker->compiler;
@@ -292,7 +293,7 @@ static size_t link_node(Linker *linker, Node node)
     return count;
 }
 
-/* The most items that an array can have, as far as their schemas are known to have values. */
+/* Returns the most items that an array can have, given which schemas are known to have values. */
 static uint32_t count_possible_items(const Shape *shape)
 {
     uint32_t count = 0;
@@ -345,7 +346,7 @@ static bool object_has_value(Shape *shape)
            shape->least <= smaller(shape->most, object->name_capacity + others);
 }
 
-/* It also brings the shape's counts up to date with what is known of its members. */
+/* Whether a shape has a value, by what is known of its members. Also updates the shape's counts. */
 static bool has_value(Workspace *workspace, Shape *shape)
 {
     if (shape->kind == SHAPE_ARRAY) {
@@ -359,7 +360,7 @@ static bool has_value(Workspace *workspace, Shape *shape)
     return true;
 }
 
-/* Moves the shapes that have a value to their schemas' front. False if there is no new one. */
+/* Moves each shape that has a value to its schema's front. Returns false if it finds no new one. */
 static bool find_values(const Linker *linker)
 {
     bool has_found = false;
@@ -382,7 +383,7 @@ static bool find_values(const Linker *linker)
     return has_found;
 }
 
-/* Leaves no gap in the ranks where a name cannot be written. */
+/* Renumbers the ranks so that names which cannot be written leave no gaps. */
 static void close_ranks(Workspace *workspace, ObjectShape *object)
 {
     size_t count = object->keys[0].words.count;
@@ -420,7 +421,7 @@ const Schema *link_schema(Compiler *compiler, Formula *root)
         linker.nodes.items[index].shape_count = count;
     }
 
-    /* A value of a recursive schema is finite, so it is built up from those of its members. */
+    /* Iterate to a fixed point: a shape has a finite value only if the members it needs have. */
     while (find_values(&linker)) {
     }
     for (size_t index = 0; index < linker.nodes.count; index++) {

@@ -1,4 +1,4 @@
-/* Finds the subschemas that `$ref` names, and names those that a refusal is about. */
+/* Finds the subschemas that `$ref` names, and the JSON pointers that refusals show. */
 #include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -6,7 +6,7 @@
 
 #include "worker/constraints/schema/compiler.h"
 
-/* Draft 4 calls it `id`. */
+/* Returns a subschema's `$id`, which draft 4 calls `id`. */
 static Text id_of(const json_t *source)
 {
     const json_t *id = json_field(source, "$id");
@@ -105,7 +105,7 @@ static bool names_anchor(Text name, const json_t *source)
            (text_starts_with(id, text_of("#")) && text_equals(name, text_after(id, 1)));
 }
 
-/* NULL unless exactly one subschema has this name. */
+/* Returns the subschema with this name, or NULL unless there is exactly one. */
 static json_t *find_named(Compiler *compiler, Text name, bool (*names)(Text, const json_t *))
 {
     json_t *found = NULL;
@@ -192,7 +192,7 @@ json_t *reference_target(Compiler *compiler, const json_t *source)
         return find_fragment(compiler, find_named(compiler, document, names_document), fragment);
     }
 
-    /* Many schemas give their parts an `$id` as a mere label, and point from the root. */
+    /* Many schemas use `$id` as a mere label, and write their pointers from the root. */
     json_t *target = find_fragment(compiler, *resource_slot(compiler, source), fragment);
     return target != NULL ? target : find_fragment(compiler, compiler->root, fragment);
 }

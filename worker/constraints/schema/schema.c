@@ -8,7 +8,8 @@
 
 enum {
     MAX_IGNORED_KEYWORDS = 32,
-    LENIENT_STEPS = 10 * 1000 * 1000, /* For each attempt, so that other tools get theirs. */
+    /* Each attempt has this limit, to leave steps for other tools. */
+    LENIENT_STEPS = 10 * 1000 * 1000,
 };
 
 typedef struct {
@@ -40,7 +41,7 @@ static bool is_linked_empty(const Formula *formula)
     return formula->linked[false] != NULL && formula->linked[false]->count == 0;
 }
 
-/* The innermost subschema that has no value, and that an empty formula requires. */
+/* Finds what makes a formula empty: the innermost required subschema that has no value. */
 static const json_t *find_empty_source(Compiler *compiler, Formula *formula)
 {
     const json_t *source = compiler->root;
@@ -104,8 +105,8 @@ static bool is_refusal(StatusCode code)
 }
 
 /*
- * Leaving a keyword out under a negation would forbid valid values. So the first thing to go is all
- * negations, and then each keyword that is refused.
+ * Ignoring a keyword under a negation would forbid valid values. So after a refusal all negations
+ * are dropped first, and then each keyword that is still refused.
  */
 static Status compile_leniently(Attempt *attempt)
 {

@@ -19,18 +19,22 @@ typedef enum {
 
 typedef struct {
     bool is_object;   /* Only objects are wanted, as for a tool's arguments. */
-    bool keeps_order; /* An object's properties come in the order in which the schema names them. */
+    /* An object's properties must come in the order that the schema names them. */
+    bool keeps_order;
 
-    /* What cannot be enforced is left out and not refused, even if any object is all that stays. */
+    /*
+     * Keywords that cannot be enforced are ignored instead of refused. At worst, the whole schema
+     * is ignored.
+     */
     bool is_lenient;
 } SchemaOptions;
 
 /*
- * A refusal names the keyword, and its place as a JSON pointer. The result lasts as long as the
- * workspace, and does not point into `source`.
+ * Compiles a schema. A refusal names the keyword, and its place as a JSON pointer. The result lasts
+ * as long as the workspace, and does not point into `source`.
  */
 Status schema_compile(Workspace *workspace, json_t *source, SchemaOptions options,
                       const Schema **schema);
 
-/* The types that a valid object's member may have, as JsonType's bits. */
+/* Returns the types that the member `key` of a valid object may have, as JsonType's bits. */
 unsigned schema_member_types(const Schema *schema, Text key);

@@ -1,6 +1,7 @@
 /*
- * A compiled schema is a list of shapes, and a value is valid if it has one of them. Every shape
- * has at least one value, and shapes may overlap. A recursive schema is a graph with cycles.
+ * Defines a compiled schema, which is a list of shapes. A shape is a set of values of one type, and
+ * a value is valid if it is in some shape. No shape is empty, and shapes may overlap. A recursive
+ * schema is a graph with cycles.
  */
 #pragma once
 
@@ -24,56 +25,64 @@ typedef struct Shape Shape;
 
 struct Schema {
     Shape *shapes;
-    size_t count; /* With none, no value is valid. */
+    size_t count; /* A schema with no shapes has no valid value. */
 };
 
 /*
- * Some arrays and objects need a witness: one member, whichever it is, that keeps to a stricter
- * schema than the others. `contains` asks for that, and so does the negation of `items`.
+ * The schemas for one position of an array.
+ *
+ * Some arrays and objects need a witness: one member, at any place, that fits a stricter schema
+ * than the others. `contains` asks for a witness, and so does the negation of `items`.
  */
 typedef struct {
     const Schema *value;
-    const Schema *witness; /* NULL if the array needs none. */
+    const Schema *witness; /* The schema of a witness here, or NULL if the array needs none. */
 } Item;
 
 typedef struct {
-    const Item *items; /* They go by position, and the last also serves all later ones. */
+    const Item *items; /* Indexed by position. The last item also stands for all later positions. */
     size_t item_count;
     uint32_t last_witness; /* The last position at which the witness can stand. */
 } ArrayShape;
 
-/* What belongs to a key that the schema names. */
+/* The rules for a key that the schema names. */
 typedef struct {
     const Schema *value;
     bool is_required;
-    uint32_t rank;            /* Its place in the schema, among the keys that can be written. */
+    /* The key's place in the schema, among the keys that can be written. */
+    uint32_t rank;
     uint32_t required_before; /* How many required keys have a lower rank. */
 } Member;
 
-/* What belongs to a class of keys that the schema does not name. */
+/* The rules for a class of keys that the schema does not name, as in `patternProperties`. */
 typedef struct {
     const Schema *value;
     bool is_witness;
 } OtherMember;
 
 typedef struct {
-    Shape *keys; /* The first has the names, as words. Each later one has a class's text rule. */
+    /*
+     * keys[0] lists the named keys as words. Each later shape has the text rule of a class of keys.
+     */
+    Shape *keys;
     size_t key_count;
-    Member *members;     /* One for each name. */
-    OtherMember *others; /* One for each class. */
+    Member *members;     /* members[i] belongs to word i of keys[0]. */
+    OtherMember *others; /* others[i] belongs to keys[i + 1]. */
 
     bool keeps_order;
     uint32_t required_count;
     uint32_t name_capacity;  /* How many of the names can be written. */
-    uint32_t other_capacity; /* How many other keys there are, counted up to the shape's `least`. */
+    /* How many unnamed keys can be written, capped at the shape's `least`. */
+    uint32_t other_capacity;
 } ObjectShape;
 
 struct Shape {
     ShapeKind kind;
     const Schema *schema; /* The schema that lists this shape. A key's shape has none. */
-    bool is_unique;       /* A scalar or a key must differ from the earlier ones beside it. */
+    /* A scalar or a key must differ from the earlier ones in its container. */
+    bool is_unique;
 
-    /* For arrays and objects. */
+    /* Only arrays and objects use these fields. `least` and `most` bound their member count. */
     bool needs_witness;
     uint32_t least;
     uint32_t most;
@@ -101,5 +110,5 @@ static inline const Item *array_item(const ArrayShape *array, size_t position)
     return &array->items[smaller(position, array->item_count - 1)];
 }
 
-/* The schema of a member with this key, or NULL if no value of the shape has one. */
+/* Returns the schema of the member with this key, or NULL if the shape allows no such key. */
 const Schema *object_member(const Shape *shape, Text key);

@@ -81,7 +81,7 @@ static bool lacks_a_member(Compiler *compiler, const Case *container, Reading re
     return lacks;
 }
 
-/* This only prunes, so it may say false where it cannot tell. link.c has the last word. */
+/* This test only prunes, so it may return false for an empty formula. link.c decides exactly. */
 static bool is_empty(Compiler *compiler, Formula *formula, Reading reading)
 {
     if (formula->is_being_checked || compiler->depth > MAX_SCHEMA_DEPTH / 4) {
@@ -102,7 +102,7 @@ static bool is_empty(Compiler *compiler, Formula *formula, Reading reading)
     return index == cases.count;
 }
 
-/* A member's values that the removed case does not allow there. */
+/* Returns the values of a member that are not in `allowed`, the removed case's formula for it. */
 static Formula *values_outside(const Subtraction *subtraction, Formula *value, Formula *allowed)
 {
     Compiler *compiler = subtraction->compiler;
@@ -114,7 +114,7 @@ static Formula *values_outside(const Subtraction *subtraction, Formula *value, F
     return is_empty(compiler, value, subtraction->reading) ? compiler->nothing : value;
 }
 
-/* Keeps a copy of the whole case, with its count of members narrowed. NULL if that leaves none. */
+/* Keeps a copy of the whole case with narrower bounds on its member count, or returns NULL. */
 static Case *keep_counted(const Subtraction *subtraction, size_t least, size_t most)
 {
     least = larger(least, subtraction->whole->least);
@@ -140,7 +140,9 @@ static void keep_other_counts(const Subtraction *subtraction)
     }
 }
 
-/* Keeps the arrays with at least so many items, and gives their positions to be changed. */
+/*
+ * Keeps the arrays with at least `least` items, and returns their positions for the caller to edit.
+ */
 static Position *keep_arrays(const Subtraction *subtraction, size_t least, size_t count)
 {
     Position *positions =
@@ -265,7 +267,7 @@ static bool fails_already(const Subtraction *subtraction)
            classes_against(subtraction, whole->witnesses, VALID_VALUES, formula_and).count == 0;
 }
 
-/* The whole case names every key that the removed one does. */
+/* The whole case must name every key that the removed one does, which list_overlaps ensures. */
 static void subtract_object(const Subtraction *subtraction)
 {
     Compiler *compiler = subtraction->compiler;
@@ -381,7 +383,7 @@ static bool is_written_closed(const Case *objects)
            !objects->object.speaks_of_others && objects->least <= objects->object.count;
 }
 
-/* An object is closed before anything is taken out of it, which leaves far fewer ways to fail. */
+/* An object is closed to unnamed keys before the subtraction, which then yields far fewer cases. */
 static Cases resolve_case(Compiler *compiler, const Case *original, Reading reading)
 {
     Case *whole = case_copy(compiler, original);

@@ -11,7 +11,7 @@ extern "C" {
 
 #include "worker/constraints/xgrammar/meter.h"
 
-/* The copy in libstdc++.so would allocate out of the meter's sight. */
+/* Strings are instantiated here, since the copy in libstdc++.so would allocate past the meter. */
 template class std::basic_string<char>;
 
 namespace
@@ -49,7 +49,7 @@ Status start_thread(Run *run, size_t source_size, pthread_t *thread)
     return error == 0 ? success() : out_of_memory("a grammar");
 }
 
-/* This is zero if the thread has just ended. */
+/* Returns the processor time that a thread has used, or zero if the thread has just ended. */
 double processor_seconds(pthread_t thread)
 {
     clockid_t clock = 0;

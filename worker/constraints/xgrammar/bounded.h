@@ -12,6 +12,8 @@
 
 #include "worker/constraints/xgrammar/xgrammar.h"
 
-/* This throws what `work` does. `kept_bytes` is what `work` has allocated and not freed. */
+/*
+ * Runs `work`, and throws what it throws. `kept_bytes` gets what `work` allocated and did not free.
+ */
 Status run_bounded(const std::function<void()> &work, size_t source_size, XgAllowance *allowance,
                    size_t *kept_bytes);

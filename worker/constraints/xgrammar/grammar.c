@@ -10,7 +10,7 @@
 #define MAX_GRAMMAR_SIZE (64 * MEBIBYTE)
 #define MAX_COMPILE_SECONDS 10.0
 
-/* A compile that outgrows a small slot starts again in a large one. All together take 768 MiB. */
+/* A compile that outgrows a small slot starts again in a large one. All slots take 768 MiB. */
 #define SMALL_SLOT_SIZE (32 * MEBIBYTE)
 #define LARGE_SLOT_SIZE (256 * MEBIBYTE)
 static SlotPool small_slots = SLOT_POOL(small_slots, 8);
@@ -31,7 +31,7 @@ typedef struct {
 } Order;
 
 typedef struct {
-    CacheEntry *compiler; /* The grammar shares its tables, so they must stay in the budget. */
+    CacheEntry *compiler; /* The grammar shares the compiler's tables, so it holds their entry. */
     XgGrammar *compiled;
 } CachedGrammar;
 
@@ -66,7 +66,7 @@ static void destroy_compiler(void *compiler)
 
 static const CacheKind compiler_kind = {create_compiler, destroy_compiler, .is_essential = true};
 
-/* As in vLLM, a grammar without EBNF's ::= is Lark's. */
+/* As in vLLM, a grammar without EBNF's ::= is taken to be in Lark's syntax. */
 static XgSyntax syntax_of(Text source)
 {
     return source.size > 0 && memmem(source.data, source.size, "::=", 3) != NULL ? XG_EBNF
@@ -144,7 +144,7 @@ static Status create_grammar(void *order, void **value, size_t *size)
 
 static const CacheKind grammar_kind = {create_grammar, destroy_grammar};
 
-/* Each of these may become a rule, and XGrammar's stack grows with a chain of rules. */
+/* Each line or bracket may become a rule, and XGrammar's stack grows with a chain of rules. */
 static size_t count_lines_and_brackets(Text source)
 {
     size_t count = 0;

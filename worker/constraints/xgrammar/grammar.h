@@ -1,4 +1,4 @@
-/* A caller's context-free grammar, in EBNF or in Lark's syntax. XGrammar follows these. */
+/* Compiles and caches a request's context-free grammar, in EBNF or Lark's syntax, with XGrammar. */
 #pragma once
 
 #include "worker/constraints/cache.h"
@@ -6,10 +6,11 @@
 #include "worker/text/vocabulary.h"
 
 /*
- * Compiles a grammar while the caller waits, or finds it in the cache. The entry's value is read
- * with grammar_compiled. `vocabulary_digest` stands for the vocabulary in the cache's keys, and
- * `vocab_size` is the model's. Special tokens are never allowed. INVALID_ARGUMENT means that the
- * source is malformed or too costly. A compile counts against the share of `tenant`.
+ * Compiles a grammar while the caller waits, or finds it in the cache. Read the entry's value with
+ * grammar_compiled. `vocabulary_digest` stands for the vocabulary in the cache's keys, and
+ * `vocab_size` is the model's number of logits. The grammar never allows special tokens.
+ * INVALID_ARGUMENT means that the source is malformed or too costly. A compile takes one of the
+ * slots that `tenant` may have (see slots.h).
  */
 Status grammar_get(Cache *cache, const Vocabulary *vocabulary, const Digest *vocabulary_digest,
                    size_t vocab_size, const char *tenant, Text source, CacheEntry **entry);

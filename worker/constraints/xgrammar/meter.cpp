@@ -39,7 +39,9 @@ Metering::~Metering()
 void *real_new(size_t size) __asm__("__real__Znwm");
 void real_delete(void *memory) noexcept __asm__("__real__ZdlPv");
 
-/* The linker refuses hidden ones if a shared library of the program calls operator new too. */
+/*
+ * The wrappers are not hidden: the linker refuses that if a shared library calls operator new too.
+ */
 #pragma GCC visibility push(default)
 void *metered_new(size_t size) __asm__("__wrap__Znwm");
 void metered_delete(void *memory) noexcept __asm__("__wrap__ZdlPv");

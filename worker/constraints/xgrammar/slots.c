@@ -53,7 +53,7 @@ static void send_to_back(SlotPool *pool, const char *tenant)
     TAILQ_CONCAT(&pool->waiting, &moved, link);
 }
 
-/* This is false if the time for the next check has come first. */
+/* Waits until the slot is granted, or returns false when it is time to check for cancellation. */
 static bool wait_for_grant(SlotPool *pool, Slot *slot)
 {
     pthread_mutex_lock(&pool->mutex);

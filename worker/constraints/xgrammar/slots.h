@@ -11,7 +11,7 @@
 
 #include "common/status.h"
 
-/* A claim on a slot. Its fields are the pool's. */
+/* A claim on a slot. Only the pool uses its fields. */
 typedef struct Slot {
     const char *tenant;
     bool is_granted;
@@ -34,6 +34,6 @@ typedef struct {
             TAILQ_HEAD_INITIALIZER((pool).waiting)                             \
     }
 
-/* Waits for a slot, unless the caller goes: see cancellation.h. `tenant` must outlast the slot. */
+/* Waits for a slot, unless the request is cancelled first. `tenant` must outlast the slot. */
 Status slot_take(SlotPool *pool, const char *tenant, Slot *slot);
 void slot_give_back(SlotPool *pool, Slot *slot);

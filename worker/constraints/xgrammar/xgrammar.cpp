@@ -42,7 +42,7 @@ void xgrammar::LogMessageImpl(const std::string & /*file*/, int /*lineno*/, int 
 namespace
 {
 
-/* A third of this keeps the masks of rules that are alike, while one grammar is compiled. */
+/* While one grammar is compiled, a third of this cache keeps the masks of rules that are alike. */
 constexpr int64_t COMPILER_CACHE_SIZE = 24 << 20;
 
 template <typename Work> Status guarded(StatusCode code, const Work &work) noexcept
@@ -68,8 +68,8 @@ xgrammar::TokenizerInfo read_tokens(const Text *spellings, size_t vocab_size)
 }
 
 /*
- * Each grammar gets a compiler of its own. A shared one would keep failures for ever, even those of
- * an interruption, and would give one caller another's masks on the word of a weak hash.
+ * Each grammar gets a compiler of its own. A shared one would cache failures for ever, even those
+ * of an interruption, and would give one caller another's masks if a weak hash collided.
  */
 xgrammar::CompiledGrammar compile(const xgrammar::TokenizerInfo &tokenizer, XgSyntax syntax,
                                   const std::string &source)

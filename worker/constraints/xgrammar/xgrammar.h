@@ -1,4 +1,4 @@
-/* XGrammar, for C. No exception passes these functions. */
+/* Wraps the XGrammar library for C. No C++ exception escapes these functions. */
 #pragma once
 
 #ifdef __cplusplus
@@ -11,10 +11,10 @@ typedef struct XgCompiler XgCompiler;
 typedef struct XgGrammar XgGrammar;
 typedef struct XgMatcher XgMatcher;
 
-/* Fails in a build without XGrammar. The rest must not be called there. */
+/* Fails in a build without XGrammar, in which the other functions must not be called. */
 Status xg_check_presence(void);
 
-/* `spellings` has the bytes of each token. One that has none is never allowed. */
+/* `spellings` has the bytes of each token. A token that has no bytes is never allowed. */
 Status xg_compiler_create(const Text *spellings, size_t vocab_size, XgCompiler **compiler);
 size_t xg_compiler_size(const XgCompiler *compiler);
 void xg_compiler_destroy(XgCompiler *compiler);
@@ -24,15 +24,15 @@ typedef enum {
     XG_LARK,
 } XgSyntax;
 
-/* What a compile may use. */
+/* The memory and the time that a compile may use. */
 typedef struct {
-    size_t bytes;   /* At any one time, with the grammar itself. */
-    double seconds; /* Of processor time. The compile subtracts what it has used. */
+    size_t bytes;   /* The most memory at any one time, including the compiled grammar. */
+    double seconds; /* The processor time left. The compile subtracts what it has used. */
 } XgAllowance;
 
 /*
- * OUT_OF_RANGE means that the allowance is too small. A compile ends early if its caller has gone:
- * see cancellation.h. Threads may share a compiler.
+ * Compiles a grammar. OUT_OF_RANGE means that the allowance is too small. A compile ends early if
+ * its request is cancelled: see cancellation.h. Threads may share a compiler.
  */
 Status xg_compile(const XgCompiler *compiler, XgSyntax syntax, Text source, XgAllowance *allowance,
                   XgGrammar **grammar);
@@ -41,7 +41,7 @@ void xg_grammar_destroy(XgGrammar *grammar);
 
 Status xg_matcher_create(const XgGrammar *grammar, XgMatcher **matcher);
 
-/* This fails, and changes nothing, if the token may not come next. */
+/* Reads a token. Fails, and changes nothing, if the token may not come next. */
 Status xg_matcher_accept(XgMatcher *matcher, uint32_t token);
 Status xg_matcher_undo(XgMatcher *matcher, size_t count);
 Status xg_matcher_measure_forced(XgMatcher *matcher, size_t *size);

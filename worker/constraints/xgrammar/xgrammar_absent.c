@@ -1,4 +1,4 @@
-/* In a build without XGrammar. */
+/* Stands in for xgrammar.cpp in a build without XGrammar. */
 #include "worker/constraints/xgrammar/xgrammar.h"
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"

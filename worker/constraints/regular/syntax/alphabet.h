@@ -1,6 +1,6 @@
 /*
- * Characters that an automaton treats alike share a symbol, and its edges are labelled with
- * symbols. So \p{L} costs a state one edge, and not one for each of its 650 ranges.
+ * An alphabet groups the characters that an automaton treats alike into one symbol, and edges are
+ * labelled with symbols. So \p{L} costs a state one edge, and not one for each of its 650 ranges.
  *
  * Symbols are numbered in the order of their first characters. Surrogates belong to no symbol,
  * although an interval may span them.
@@ -15,7 +15,7 @@ enum {
     AFTER_SURROGATES = 0xE000,
 };
 
-/* An interval ends where the next begins. */
+/* A run of code points with one symbol. An interval ends where the next begins. */
 typedef struct {
     uint32_t first;
     uint32_t symbol;
@@ -40,19 +40,22 @@ static inline bool is_character(uint32_t code_point)
 /* The number of code points in a range that are not surrogates. */
 uint32_t count_code_points(Range range);
 
-/* A zeroed builder is ready. It lives in scratch memory, and so does its alphabet. */
+/* A zeroed builder is ready for use. The builder and its alphabet are in scratch memory. */
 typedef struct {
     LIST(Interval) intervals;
     Interner labels; /* A symbol is the number of its label. */
 } AlphabetBuilder;
 
-/* Each range goes on from the one before. Ranges with equal labels get the same symbol. */
+/* Adds the range that follows the last one added. Ranges with equal labels get the same symbol. */
 void alphabet_add(Workspace *workspace, AlphabetBuilder *builder, Range range, Values label);
 Alphabet alphabet_built(const AlphabetBuilder *builder);
 
-/* Takes inversion lists. A symbol's label has a bit for each set, which says if it is a member. */
+/*
+ * Builds the alphabet that tells apart some sets of characters, given as inversion lists. A
+ * symbol's label has a bit for each set, which says if the symbol's characters are in that set.
+ */
 AlphabetBuilder alphabet_of_sets(Workspace *workspace, const Values *sets, size_t count);
 
-/* A symbol's label is the pair of symbols that its characters have in the two alphabets. */
+/* Refines two alphabets into one. A symbol's label is its pair of symbols in those two. */
 AlphabetBuilder alphabet_of_both(Workspace *workspace, const Alphabet *first,
                                  const Alphabet *second);

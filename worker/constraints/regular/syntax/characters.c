@@ -10,7 +10,7 @@
     ONLY(0xA0), ONLY(0x1680), FROM_TO(0x2000, 0x200A), FROM_TO(0x2028, 0x2029), ONLY(0x202F), \
         ONLY(0x205F), ONLY(0x3000)
 
-/* This stands in place of a character, for an item such as \d that has added a whole set. */
+/* take_item returns this in place of a character when an item such as \d has added a whole set. */
 #define WHOLE_SET UINT32_MAX
 
 enum {
@@ -39,7 +39,7 @@ static void add_range(Reader *reader, uint32_t first, uint32_t last)
     }
 }
 
-/* The characters of some categories, and some more. The result lasts until the next call. */
+/* Lists the characters of some categories and of `more`. The result lasts until the next call. */
 static Values list_categories(Reader *reader, Categories categories, Values more)
 {
     CodeSet *set = &reader->sets->operand;
@@ -54,7 +54,7 @@ static Categories named(const char *name)
     return unicode_categories_named(text_of(name));
 }
 
-/* The letter is that of \d, \w or \s, or its capital. */
+/* Adds the set of \d, \w or \s, or for a capital letter its complement. */
 static void add_shorthand(Reader *reader, char letter)
 {
     Values digits = VALUES(FROM_TO('0', '9'));
@@ -127,7 +127,7 @@ static uint32_t take_hex(Scanner *scanner, size_t digit_count)
     return value;
 }
 
-/* After its \u. A surrogate that has no partner matches nothing. */
+/* Reads what follows \u. A surrogate that has no partner matches nothing. */
 static uint32_t take_unicode_escape(Scanner *scanner)
 {
     uint32_t value = 0;
@@ -151,7 +151,7 @@ static uint32_t take_unicode_escape(Scanner *scanner)
     return high;
 }
 
-/* After its backslash. Outside a class, the parser has taken \b and backreferences already. */
+/* Reads what follows a backslash. Outside a class, the parser has handled \b and backreferences. */
 static uint32_t take_escaped(Scanner *scanner)
 {
     static const char letters[] = "bfnrtv";
@@ -221,7 +221,7 @@ static void add_class_range(Reader *reader)
     }
 }
 
-/* After its bracket. */
+/* Reads a class, whose opening bracket has been taken. */
 static void add_class(Reader *reader)
 {
     bool is_negated = take(reader->scanner, "^");

@@ -10,7 +10,7 @@ typedef enum {
     READING_WIDE,   /* A set has a character if either language says so. */
 } Reading;
 
-/* A zeroed reader is ready. It reuses its scratch memory from one set to the next. */
+/* A zeroed reader is ready for use, and reuses its scratch memory from one set to the next. */
 typedef struct {
     CodeSet ecmascript;
     CodeSet python;
@@ -18,5 +18,5 @@ typedef struct {
     bool has_read_empty_class;
 } CharacterReader;
 
-/* The result is an inversion list, which lasts until the next call. */
+/* Reads one literal, escape, class or dot. Returns an inversion list, valid until the next call. */
 Values read_character_set(CharacterReader *reader, Scanner *scanner, Reading reading);

@@ -1,12 +1,12 @@
 /*
- * A set of code points is written as an inversion list: the rising code points at which membership
- * changes. So {'a', 'd', 'x'} is a to c, and everything from x on.
+ * Combines sets of code points. A set is written as an inversion list: the ascending code points at
+ * which membership changes. So {'a', 'd', 'x'} is a to c, and everything from x on.
  */
 #pragma once
 
 #include "worker/constraints/regular/values.h"
 
-/* Each is a truth table. Bit 0 is for code points in neither set, and bit 3 for those in both. */
+/* Each operation is a truth table, whose bit (in_first + 2 * in_second) is the result. */
 typedef enum {
     SET_UNION = 0xE,
     SET_INTERSECTION = 0x8,
@@ -14,7 +14,7 @@ typedef enum {
     SET_COMPLEMENT = 0x5,        /* All that the first set lacks. */
 } SetOperation;
 
-/* A set that can change. Zeroed, it is empty. */
+/* A set that can be changed. A zeroed set is empty. */
 typedef struct {
     ValueList bounds;
     ValueList spare;

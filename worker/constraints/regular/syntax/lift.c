@@ -1,7 +1,8 @@
 #include "worker/constraints/regular/syntax/lift.h"
 
 enum {
-    SMALL_COUNT = 16, /* Up to here, states are cheaper than lengths beside other pieces. */
+    /* Beside other pieces, a count up to this is cheaper as states than as a length. */
+    SMALL_COUNT = 16,
     WIDEST_BODY = 16, /* A wider body would make the table of lengths long. */
 };
 
@@ -62,7 +63,10 @@ static bool is_worth_lifting(Syntax *syntax, const Node *whole, const Node *repe
            (is_alone || (counts.most == UNBOUNDED ? counts.least : counts.most) > SMALL_COUNT);
 }
 
-/* The node matches the whole text. If one repeat decides its length, the length tells the count. */
+/*
+ * Lifts from a node that matches the whole text. If one repeat alone decides the node's length, a
+ * bound on the length can replace that repeat's counts.
+ */
 static Bounds lift_repeat(Syntax *syntax, NodeId id)
 {
     const Node *whole = syntax_node(syntax, id);
@@ -81,7 +85,9 @@ static Bounds overlap(Bounds first, Bounds second)
                     (uint32_t)smaller(first.most, second.most)};
 }
 
-/* The node starts the text. A lookahead such as (?=.{1,253}$) before its characters spans it all.
+/*
+ * Lifts from the lookaheads, such as (?=.{1,253}$), that come before any character of a node at the
+ * start of the text, and so span the whole text.
  */
 static Bounds lift_lookaheads(Syntax *syntax, NodeId id)
 {

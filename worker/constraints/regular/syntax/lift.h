@@ -7,6 +7,8 @@
 
 #include "worker/constraints/regular/syntax/syntax.h"
 
-/* Changes the tree. A text matched before exactly if it matches now and has one of these lengths.
+/*
+ * Rewrites the tree, and returns the bounds. A text matched the old tree exactly if it matches the
+ * new one and its length is within the bounds.
  */
 Bounds lift_counts(Syntax *syntax, NodeId root);

@@ -11,11 +11,11 @@ typedef struct {
     Scanner scanner;
     Syntax *syntax;
     CharacterReader characters;
-    ValueList pieces; /* This is a stack of the nodes of all sequences that are still open. */
+    ValueList pieces; /* A stack of the nodes of all sequences that are still open. */
     size_t depth;
 } Parser;
 
-/* What a negative lookaround rules out is read the other way round. */
+/* Inside a negative lookaround, narrow and wide readings swap, since its matches are ruled out. */
 static Reading opposite(Reading reading)
 {
     return reading == READING_WIDE ? READING_NARROW : READING_WIDE;
@@ -63,7 +63,7 @@ static NodeId dollar(Syntax *syntax, Reading reading)
                             false);
 }
 
-/* False if no anchor or word boundary is next. */
+/* Parses an anchor or a word boundary. Returns false if neither is next. */
 static bool parse_anchor(Parser *parser, Reading reading, NodeId *node)
 {
     Scanner *scanner = &parser->scanner;
@@ -130,7 +130,7 @@ static bool is_at_backreference(Scanner scanner)
            (take(&scanner, "\\") && is_at_one_of(&scanner, "123456789k"));
 }
 
-/* After its parenthesis, it takes what marks a group as named or as not capturing. */
+/* Skips what follows a group's parenthesis to mark it as named or as not capturing. */
 static void skip_group_prefix(Scanner *scanner)
 {
     if (take(scanner, "?<") || take(scanner, "?P<")) {
@@ -165,7 +165,7 @@ static NodeId parse_group_body(Parser *parser, Reading reading)
     return body;
 }
 
-/* After its parenthesis. */
+/* Parses a group, whose opening parenthesis has been taken. */
 static NodeId parse_group(Parser *parser, Reading reading)
 {
     Scanner *scanner = &parser->scanner;

@@ -5,7 +5,7 @@
 #include "worker/constraints/regular/syntax/syntax.h"
 
 /*
- * Adds the pattern to the tree, and gives its root. Read narrowly, the tree matches only what both
- * ECMAScript and Python match. Read widely, it matches all that either does.
+ * Adds the pattern to the tree, and returns its root. With READING_NARROW, the tree matches only
+ * what both ECMAScript and Python match. With READING_WIDE, it matches all that either does.
  */
 NodeId parse_pattern(Syntax *syntax, Text pattern, Reading reading);

@@ -1,4 +1,4 @@
-/* Takes the source of a regular expression apart, from the front. */
+/* Scans the source of a regular expression from left to right. */
 #pragma once
 
 #include <string.h>
@@ -10,7 +10,7 @@
 
 typedef struct {
     Workspace *workspace;
-    Text rest; /* This is valid UTF-8. */
+    Text rest; /* The source that is still unread, which is valid UTF-8. */
 } Scanner;
 
 static inline _Noreturn void refuse(const Scanner *scanner, const char *reason)
@@ -29,7 +29,7 @@ static inline bool is_at_one_of(const Scanner *scanner, const char *characters)
            strchr(characters, scanner->rest.data[0]) != NULL;
 }
 
-/* Takes these words, if they are next. */
+/* Consumes `words` if the source continues with them, and returns whether it did. */
 static inline bool take(Scanner *scanner, const char *words)
 {
     bool is_next = is_at(scanner, words);
@@ -38,14 +38,16 @@ static inline bool take(Scanner *scanner, const char *words)
     return is_next;
 }
 
-/* There must be a byte left. */
+/* Consumes and returns one byte. There must be a byte left. */
 static inline char take_byte(Scanner *scanner)
 {
     scanner->rest = text_after(scanner->rest, 1);
     return scanner->rest.data[-1];
 }
 
-/* Takes up to `most_digits` digits, and gives their number. The value stops at UINT32_MAX - 1. */
+/*
+ * Consumes up to `most_digits` digits, and returns how many. `value` is capped at UINT32_MAX - 1.
+ */
 static inline size_t take_number(Scanner *scanner, uint32_t base, size_t most_digits,
                                  uint32_t *value)
 {

@@ -1,6 +1,6 @@
 /*
- * The syntax tree of a regular expression, in scratch memory. Anchors and word boundaries are
- * spelled as lookarounds: ^ is (?<![^]), and $ is (?![^]).
+ * Builds the syntax tree of a regular expression, in scratch memory. Anchors and word boundaries
+ * are spelled as lookarounds: ^ is (?<![^]), and $ is (?![^]).
  */
 #pragma once
 
@@ -12,7 +12,7 @@ typedef enum {
     NODE_CHARACTER,  /* One character of `set`. */
     NODE_SEQUENCE,   /* `first`, and then `second`. */
     NODE_EITHER,     /* `first` or `second`. */
-    NODE_REPEAT,     /* `first`, so many times as `counts` says. */
+    NODE_REPEAT,     /* `first`, as many times as `counts` says. */
     NODE_LOOKAHEAD,  /* `first` matches from here. */
     NODE_LOOKBEHIND, /* The previous character is one of `set`. */
 } NodeKind;
@@ -23,7 +23,7 @@ typedef struct {
     uint32_t most;
 } Bounds;
 
-/* A node is known by its index in the tree. Its children have lower ones. */
+/* A node is known by its index in the tree. A node's children have lower indices than it has. */
 typedef uint32_t NodeId;
 
 typedef struct {
@@ -32,9 +32,9 @@ typedef struct {
     NodeId second;
     uint32_t set;
     Bounds counts;
-    bool is_negated; /* This is for lookarounds. */
+    bool is_negated; /* Only a lookaround can be negated. */
 
-    /* These hold for every match of the node. */
+    /* The length and the anchoring below hold for every match of the node. */
     Bounds lengths;
     bool starts_text;
     bool ends_text;
@@ -45,7 +45,7 @@ typedef struct {
 typedef struct {
     Workspace *workspace;
     LIST(Node) nodes;
-    Interner sets; /* Each is an inversion list. */
+    Interner sets; /* Numbers the sets of characters, each of which is an inversion list. */
 } Syntax;
 
 static inline Node *syntax_node(const Syntax *syntax, NodeId id)
@@ -53,7 +53,7 @@ static inline Node *syntax_node(const Syntax *syntax, NodeId id)
     return &syntax->nodes.items[id];
 }
 
-/* Each of these adds a node. */
+/* Each of these functions adds a node to the tree, and returns its id. */
 NodeId syntax_empty(Syntax *syntax);
 NodeId syntax_character(Syntax *syntax, Values set);
 NodeId syntax_sequence(Syntax *syntax, NodeId first, NodeId second);
