@@ -4,4 +4,5 @@
 enum {
     MAX_LORA_RANK = 256,
     MAX_HEAD_SIZE = 512,
+    MAX_LABELS = 4096, /* The most outputs that a score head may have. */
 };

@@ -47,6 +47,16 @@ Status step_count_outputs(const Engine *engine, const Step *step, size_t *output
     return success();
 }
 
+size_t step_row_value_capacity(const Engine *engine, const StepRow *row)
+{
+    size_t hidden_size = engine->info.model.config.hidden_size;
+    OutputKind kind = row->readout.kind;
+
+    return step_row_outputs(row) * (kind == OUTPUT_HIDDEN   ? hidden_size
+                                    : kind == OUTPUT_SCORES ? MAX_LABELS
+                                                            : kind == OUTPUT_YES_NO);
+}
+
 static Status check_unique(const Step *step, const StepRow *row)
 {
     for (const StepRow *other = step->rows; other < step->rows + step->row_count; other++) {
@@ -61,7 +71,7 @@ static Status check_unique(const Step *step, const StepRow *row)
 
 static Status check_outputs(const StepRow *row)
 {
-    if (row->no_output && row->output_count > 0) {
+    if (row->readout.kind == OUTPUT_NONE && row->output_count > 0) {
         return failure(STATUS_INVALID_ARGUMENT, "the row has both 'no_output' and 'output_count'");
     }
     if (row->output_count > row->token_count) {
@@ -254,7 +264,7 @@ static void end_row(Engine *engine, OwnedSequence *owned, StepRow *row, size_t l
 /* For a row whose tokens are all computed or cached. */
 static void complete_row(Engine *engine, OwnedSequence *owned, StepRow *row, size_t computed)
 {
-    bool is_prefill = row->token_count > 1 || row->no_output;
+    bool is_prefill = row->token_count > 1 || row->readout.kind != OUTPUT_TOKEN;
 
     row->cached_tokens = row->token_count - computed;
     engine->statistics.cached_tokens += row->cached_tokens;

@@ -3,6 +3,7 @@
 
 #include "scheduler/owners.h"
 #include "worker/engine/engine.h"
+#include "worker/forward/readout.h"
 #include "worker/forward/sampling.h"
 
 typedef struct {
@@ -14,7 +15,14 @@ typedef struct {
     Sampling sampling;
     Text allowed_tokens;
     size_t output_count;
-    bool no_output;
+
+    /*
+     * Each of the row's last `output_count` tokens gives an output of this kind. A step does not
+     * pool: a caller that wants a mean asks for every token's hidden state.
+     */
+    Readout readout;
+    float *values; /* The caller's room for step_row_value_capacity floats. */
+
     bool has_activation;
     Scope scope; /* For a row at position 0. */
 
@@ -23,6 +31,7 @@ typedef struct {
     size_t length;
     size_t cached_tokens;
     size_t first_output; /* Where its own start among the step's outputs and logits. */
+    size_t value_count;  /* The floats written to `values`, output after output. 0 on failure. */
 
     /* The step's own. */
     Sequence claim; /* It holds the adapter of a row that starts a sequence. */
@@ -32,7 +41,7 @@ typedef struct {
 /* How many outputs a row asks for. It has so many places among the step's, also if it fails. */
 static inline size_t step_row_outputs(const StepRow *row)
 {
-    return row->no_output ? 0 : row->output_count > 0 ? row->output_count : 1;
+    return row->readout.kind == OUTPUT_NONE ? 0 : row->output_count > 0 ? row->output_count : 1;
 }
 
 typedef struct {
@@ -46,7 +55,10 @@ typedef struct {
     size_t row_count;
     bool sequential; /* One pass for each adapter. */
 
-    /* For all rows' outputs, in order. Either may be NULL. */
+    /*
+     * These have a place for each output of each row, in order, and either may be NULL. A row that
+     * asks for values is treated here like a row that failed.
+     */
     Sampled *outputs; /* Those of a failed row mean nothing. */
     float *logits;    /* [outputs, vocab]; those of a failed row are NaN. */
 
@@ -61,6 +73,12 @@ typedef struct {
 /* Any thread may ask, so that an oversized step is refused before memory is spent on it. */
 Status step_check_rows(const Engine *engine, size_t row_count);
 Status step_count_outputs(const Engine *engine, const Step *step, size_t *output_count);
+
+/*
+ * The most floats that a row can give, whatever its adapter: 0 for a kind without values. Any
+ * thread may ask, once step_count_outputs has accepted the step.
+ */
+size_t step_row_value_capacity(const Engine *engine, const StepRow *row);
 
 /*
  * A step's life. It begins by freeing sequences and claiming adapters, and is ready once those are

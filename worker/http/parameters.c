@@ -233,7 +233,7 @@ static Status read_max_tokens(const json_t *body, uint32_t default_count, Parame
     TRY(read_integer(body, "max_completion_tokens", fewest, UINT32_MAX, &count));
     TRY(read_integer(body, "max_output_tokens", fewest, UINT32_MAX, &count));
     parameters->common.stop.max_tokens = (size_t)count;
-    parameters->common.is_prompt_only = count == 0;
+    parameters->common.readout.kind = count == 0 ? OUTPUT_NONE : OUTPUT_TOKEN;
     return success();
 }
 

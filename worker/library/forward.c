@@ -31,7 +31,7 @@ static Status read_rows(const pl_model *model, const Request *request, StepRow *
             .token_count = row.tokens != NULL ? row.token_count : 0,
             .sampling = {row.temperature, row.top_k, row.top_p, row.min_p, row.use_seed, row.seed},
             .output_count = row.output_count,
-            .no_output = row.no_output,
+            .readout.kind = row.no_output ? OUTPUT_NONE : OUTPUT_TOKEN,
             .has_activation = row.has_activation,
             .scope.activation = row.has_activation ? row.activation : 0,
         };

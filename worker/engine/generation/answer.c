@@ -257,7 +257,7 @@ Status answer_accept(Answer *answer, Batcher *batcher, const EngineInfo *info, c
     if (!has_caught_up) {
         return success();
     }
-    if (answer->prompt.is_prompt_only) {
+    if (!prompt_generates(&answer->prompt)) {
         delta->finish = FINISH_LENGTH;
         return success();
     }

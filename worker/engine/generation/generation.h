@@ -13,6 +13,11 @@ typedef struct {
 
     const Sampled *sampled; /* The answer's next token, an end token too; or NULL. */
     Text text;
+
+    /* If the prompt's Readout asks for values, they all come with its ending, unless it failed. */
+    const float *values;
+    size_t value_count;
+
     Finish finish;
     Text stop; /* With `finish`: the prompt's stop string that ended the answer, or empty. */
     size_t cached_tokens;

@@ -40,12 +40,13 @@ static void free_event(OutputEvent *event)
     id_list_free(&event->tokens);
     buffer_free(&event->sampled);
     buffer_free(&event->text);
+    buffer_free(&event->values);
 }
 
 /* It keeps the memory for a few tokens, so that posting one allocates nothing. */
 static void clear_event(OutputEvent *event)
 {
-    if (event->tokens.count > KEPT_TOKENS || event->scores.size > 0) {
+    if (event->tokens.count > KEPT_TOKENS || event->scores.size > 0 || event->values.size > 0) {
         free_event(event);
     }
     event->tokens.count = 0;
@@ -68,6 +69,7 @@ static void move_ending(OutputEvent *waiting, OutputEvent *taken)
     taken->cached_tokens = waiting->cached_tokens;
     taken->finish = waiting->finish;
     taken->stop = waiting->stop;
+    swap_buffers(&waiting->values, &taken->values);
     waiting->finish = FINISH_NONE;
     if (failed(waiting->status)) {
         taken->status = waiting->status;
@@ -126,6 +128,9 @@ static Status add_to_event(OutputEvent *event, const Output *output, bool keeps_
 {
     if (output->score_count > 0) {
         TRY(buffer_append(&event->scores, output->scores, output->score_count * sizeof(Sampled)));
+    }
+    if (output->value_count > 0) {
+        TRY(buffer_append(&event->values, output->values, output->value_count * sizeof(float)));
     }
     if (output->sampled != NULL) {
         TRY(id_list_push(&event->tokens, output->sampled->token));

@@ -21,6 +21,7 @@ typedef struct {
     IdList tokens;
     Buffer sampled; /* Of Sampled, one for each token, if the mailbox keeps them. */
     Buffer text;
+    Buffer values; /* The floats of a Readout: see Output. */
     Finish finish;
     Text stop; /* See Output. */
     size_t cached_tokens;

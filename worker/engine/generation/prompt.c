@@ -22,12 +22,12 @@ static Status check_length(const EngineInfo *info, const Prompt *prompt)
     size_t count = prompt->token_count;
     size_t context = info->max_context;
 
-    if (prompt->is_prompt_only && count > context) {
+    if (!prompt_generates(prompt) && count > context) {
         return prompt_too_long(STATUS_OUT_OF_RANGE,
                                "%zu tokens is more than the model's context of %zu", count,
                                context);
     }
-    if (!prompt->is_prompt_only && count >= context) {
+    if (prompt_generates(prompt) && count >= context) {
         return prompt_too_long(
             STATUS_OUT_OF_RANGE,
             "%zu tokens leave no room for an answer in the model's context of %zu", count, context);
@@ -43,7 +43,7 @@ static Status check_length(const EngineInfo *info, const Prompt *prompt)
 size_t prompt_room(const Engine *engine, const Prompt *prompt)
 {
     size_t context = engine_info(engine)->limits.context;
-    size_t answer = prompt->is_prompt_only
+    size_t answer = !prompt_generates(prompt)
                         ? 0
                         : larger(larger(prompt->stop.max_tokens, prompt->stop.min_tokens), 1);
 

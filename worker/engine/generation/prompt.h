@@ -7,6 +7,7 @@
 #include "worker/engine/engine.h"
 #include "worker/engine/generation/constraint.h"
 #include "worker/engine/generation/penalties.h"
+#include "worker/forward/readout.h"
 #include "worker/forward/sampling.h"
 #include "worker/text/output/reply_syntax.h"
 
@@ -60,8 +61,13 @@ typedef struct {
     size_t top_count;        /* How many of the likeliest tokens to list beside each sampled one. */
     bool wants_logprobs;     /* For its reader. The engine gives them in any case. */
 
-    bool scores_prompt;  /* Give the logprob of each token of the prompt but the first. */
-    bool is_prompt_only; /* Generate nothing. The prompt may then fill the context. */
+    /*
+     * With any kind but OUTPUT_TOKEN nothing is generated, the prompt may fill the context, and it
+     * finishes with FINISH_LENGTH. A kind that gives values cannot go with `scores_prompt`.
+     */
+    Readout readout;
+
+    bool scores_prompt; /* Give the logprob of each token of the prompt but the first. */
     size_t prompt_top_count;
 
     StopRules stop;
@@ -71,6 +77,11 @@ typedef struct {
     const Constraint *constraint; /* Or NULL. */
     const ReplySyntax *syntax;    /* Or NULL. It says what marks reasoning and calls. */
 } Prompt;
+
+static inline bool prompt_generates(const Prompt *prompt)
+{
+    return prompt->readout.kind == OUTPUT_TOKEN;
+}
 
 /* Whether its reader must parse the text with a Reply. */
 static inline bool prompt_is_parsed(const Prompt *prompt)

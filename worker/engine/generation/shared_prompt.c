@@ -32,7 +32,7 @@ static bool may_draft(const EngineInfo *info, const Prompt *prompt)
 {
     size_t most = prompt->stop.max_tokens;
 
-    return info->speculates && !prompt->is_prompt_only && (most == 0 || most > 2);
+    return info->speculates && prompt_generates(prompt) && (most == 0 || most > 2);
 }
 
 Status shared_prompt_create(const EngineInfo *info, const Prompt *prompt,

@@ -81,7 +81,7 @@ static Prompt settings_from_wire(const Wire__Prompt *wire, const char *adapter)
         .top_count = wire->logprobs,
         .scores_prompt = wire->scoring_case == WIRE__PROMPT__SCORING_PROMPT_LOGPROBS,
         .prompt_top_count = wire->prompt_logprobs,
-        .is_prompt_only = wire->prompt_only,
+        .readout.kind = wire->prompt_only ? OUTPUT_NONE : OUTPUT_TOKEN,
         .stop = {.max_tokens = wire->max_tokens,
                  .min_tokens = wire->min_tokens,
                  .ignores_end_tokens = wire->ignore_eos,

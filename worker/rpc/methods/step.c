@@ -60,7 +60,7 @@ static Status row_from_wire(const Call *call, const Wire__Row *wire, StepRow *ro
         .sampling = sampling_from_wire(wire->sampling),
         .allowed_tokens = text_from_wire(wire->allowed_tokens),
         .output_count = wire->output_count,
-        .no_output = wire->no_output,
+        .readout.kind = wire->no_output ? OUTPUT_NONE : OUTPUT_TOKEN,
         .has_activation = wire->activating_case == WIRE__ROW__ACTIVATING_ACTIVATION,
         .scope.activation = wire->activation,
     };
