@@ -15,7 +15,7 @@ void batcher_init(Batcher *batcher, Resources *resources, BatchLimits limits)
 void batcher_add(Batcher *batcher, Stream *stream)
 {
     queue_add(&batcher->queue, stream);
-    stream->next_output = stream->scores_prompt ? 0 : tokens_count(&stream->sequence.tokens) - 1;
+    stream->next_output = tokens_count(&stream->sequence.tokens) - 1 - stream->early_outputs;
 }
 
 void batcher_remove(Batcher *batcher, Stream *stream)

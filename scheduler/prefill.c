@@ -25,7 +25,8 @@ static size_t tokens_without_output(const Stream *stream)
 /* How long its chunk can be before it needs more spare outputs than it has taken. */
 static size_t paid_length(const Stream *stream)
 {
-    return larger(stream->chunk, tokens_without_output(stream) + 1);
+    return stream->pools_outputs ? tokens_count(&stream->sequence.tokens)
+                                 : larger(stream->chunk, tokens_without_output(stream) + 1);
 }
 
 static size_t room_to_grow(const Prefill *prefill, const Stream *stream)

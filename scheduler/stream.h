@@ -26,12 +26,15 @@ typedef struct {
  * - It has started if it has pages or holds its adapter.
  */
 typedef struct Stream {
-    Sequence sequence;  /* Its tokens are the prompt and all that was generated. */
-    Buffer *page_keys;  /* See Extension. The stream's owner keeps them. */
-    double arrival;     /* In seconds. */
-    int32_t priority;   /* A lower one runs sooner. */
-    bool scores_prompt; /* Every token of the prompt gives output, not only the last. */
-    bool is_paused;     /* Its owner is not ready for its next token. It keeps its row meanwhile. */
+    Sequence sequence; /* Its tokens are the prompt and all that was generated. */
+    Buffer *page_keys; /* See Extension. The stream's owner keeps them. */
+    double arrival;    /* In seconds. */
+    int32_t priority;  /* A lower one runs sooner. */
+    bool is_paused;    /* Its owner is not ready for its next token. It keeps its row meanwhile. */
+
+    /* This many tokens before the prompt's last one also give output, to be scored or pooled. */
+    size_t early_outputs;
+    bool pools_outputs; /* A chunk's outputs are combined, so they take one output of the batch. */
 
     StreamState state;
     size_t next_output;   /* The first position whose output is still to come. */

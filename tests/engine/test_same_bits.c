@@ -201,7 +201,8 @@ static StepRow random_row(const World *world, size_t sequence, size_t length)
         .readout.kind = random_below(5) == 0 ? OUTPUT_NONE : OUTPUT_TOKEN,
     };
 
-    row.output_count = row.readout.kind == OUTPUT_NONE || random_below(2) ? 0 : 1 + random_below(row.token_count);
+    row.output_count =
+        row.readout.kind == OUTPUT_NONE || random_below(2) ? 0 : 1 + random_below(row.token_count);
     return row;
 }
 

@@ -24,7 +24,7 @@ Job *submit(const char *adapter, size_t prompt, size_t final_length, int32_t pri
     job->stream.sequence.tokens = (Tokens){job->prompt, prompt};
     job->stream.page_keys = &job->page_keys;
     job->final_length = final_length;
-    job->stream.scores_prompt = scores_prompts;
+    job->stream.early_outputs = scores_prompts ? prompt - 1 : 0;
     job->outputs_left = scores_prompts ? final_length : final_length - prompt + 1;
     job->stream.arrival = now;
     job->stream.priority = priority;

@@ -44,7 +44,7 @@ void answer_start(Answer *answer, const Prompt *prompt, SharedPrompt *shared)
     answer->stream.sequence.tokens = (Tokens){prompt->tokens, prompt->token_count};
     answer->stream.page_keys = &shared->page_keys;
     answer->stream.priority = prompt->priority;
-    answer->stream.scores_prompt = prompt->scores_prompt;
+    answer->stream.early_outputs = prompt->scores_prompt ? prompt->token_count - 1 : 0;
     answer->stream.sequence.scope = prompt->scope;
     if (prompt->vocabulary != NULL) {
         answer->text = start_text(prompt);
