@@ -42,8 +42,8 @@ Status adapter_name_check(const char *name)
     return success();
 }
 
-/* Call after any change to a version's claims. */
-static void settle(AdapterRegistry *registry, AdapterVersion *version)
+/* Call this after any change to a version's names, pins or users. */
+static void update_or_free(AdapterRegistry *registry, AdapterVersion *version)
 {
     if (version->names > 0 || version->users > 0) {
         residency_update(&registry->memory, version);
@@ -75,7 +75,7 @@ void adapter_release(AdapterRegistry *registry, AdapterVersion *version)
 {
     if (version != NULL) {
         version->users--;
-        settle(registry, version);
+        update_or_free(registry, version);
     }
 }
 
@@ -86,7 +86,7 @@ static void count_pin(Residency *memory, AdapterVersion *version, bool is_added)
     memory->pinned += version->pins > 0 ? version->content.size_bytes : 0;
 }
 
-/* The caller settles `version`. */
+/* Rebinds the name to `version`, or to NULL. The caller must then update_or_free `version`. */
 static void point_name(AdapterRegistry *registry, AdapterName *name, AdapterVersion *version,
                        bool is_pinned)
 {
@@ -103,7 +103,7 @@ static void point_name(AdapterRegistry *registry, AdapterName *name, AdapterVers
     }
     if (previous != NULL) {
         previous->names--;
-        settle(registry, previous);
+        update_or_free(registry, previous);
     }
 
     registry->memory.changes++;
@@ -203,7 +203,7 @@ static Status add_origin(AdapterVersion *version, const AdapterOrigin *origin)
     return success();
 }
 
-/* Says whether the version can be resident once `name`, which may be NULL, has moved to it. */
+/* Sets `has_room` if the version fits in memory once `name`, which may be NULL, is bound to it. */
 static Status find_room(const Residency *memory, const AdapterName *name,
                         const AdapterVersion *version, bool is_pinned, bool *has_room)
 {

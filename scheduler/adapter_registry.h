@@ -1,8 +1,8 @@
 /*
  * The adapters that are loaded: immutable versions, and the names bound to them.
  *
- * A version admits new sequences while it has a name. It lives while it has a name or a user, so
- * that sequences in progress finish on the weights they began with.
+ * New sequences may use a version while it has a name. The version lives while it has a name or a
+ * user, so that sequences in progress finish on the weights they began with.
  */
 #pragma once
 
@@ -22,11 +22,11 @@ typedef struct AdapterName {
 typedef struct {
     void *by_handle;
     void *by_name;
-    TAILQ_HEAD(, AdapterName) names; /* In the order of their loading. */
+    TAILQ_HEAD(, AdapterName) names; /* The name that was loaded first is first. */
     size_t name_count;
     Residency memory;
 
-    /* If it is set, it is told of each version that is about to be freed. */
+    /* This optional callback is called just before a version is freed. */
     void (*on_free)(void *context, AdapterVersion *version);
     void *context;
 } AdapterRegistry;
@@ -35,7 +35,7 @@ typedef struct {
     const char *name;
     bool replace;
     bool pin;
-    AdapterOrigin origin; /* Without a path there is no way back, so the name is pinned. */
+    AdapterOrigin origin; /* An adapter with no path cannot be read again, so it is pinned. */
 } Binding;
 
 void adapter_registry_init(AdapterRegistry *registry);
@@ -46,22 +46,26 @@ void adapter_registry_clear(AdapterRegistry *registry);
 Status adapter_name_check(const char *name);
 
 /*
- * Binds a name to this content, and gives the version that holds it. If there is no room for it
- * now, it starts out evicted. The registry takes the weights in every case.
+ * Binds a name to this content, and sets `bound` to the version that holds it. If adapter memory
+ * has no room now, an unpinned version starts out evicted. The registry takes ownership of the
+ * content's weights, also on failure.
  */
 Status adapter_registry_bind(AdapterRegistry *registry, const Binding *binding,
                              AdapterContent *content, AdapterVersion **bound);
 Status adapter_registry_unbind(AdapterRegistry *registry, const char *name);
 
-/* Both find only versions that admit sequences. An empty name or handle 0 gives NULL: the base. */
+/*
+ * Both find only versions that have a name. The empty name and handle 0 stand for the base model,
+ * and give NULL.
+ */
 Status adapter_registry_find_name(const AdapterRegistry *registry, const char *name,
                                   AdapterVersion **version);
 Status adapter_registry_find_handle(const AdapterRegistry *registry, uint64_t handle,
                                     AdapterVersion **version);
 
-/* The NOT_FOUND for a name. */
+/* Returns the NOT_FOUND failure for a name that is not loaded. */
 Status adapter_name_unknown(const char *name);
 
-/* Both accept NULL. */
+/* These add and remove a user of the version. Both accept NULL. */
 AdapterVersion *adapter_retain(AdapterVersion *version);
 void adapter_release(AdapterRegistry *registry, AdapterVersion *version);

@@ -3,13 +3,14 @@
 #include "common/sizes.h"
 #include "scheduler/preemption.h"
 
-void admission_preempt(Turn *turn, Stream *victim)
+void admission_preempt(Schedule *schedule, Stream *victim)
 {
-    Batcher *batcher = turn->batcher;
+    Batcher *batcher = schedule->batcher;
 
-    *(walk_has_seen(&turn->walk, victim) ? &turn->pages_ahead : &turn->pages_behind) -=
+    *(iterator_has_visited(&schedule->iterator, victim) ? &schedule->pages_ahead
+                                                        : &schedule->pages_behind) -=
         victim->sequence.pages.count;
-    victim->furthest = larger(victim->furthest, victim->sequence.length);
+    victim->peak_length = larger(victim->peak_length, victim->sequence.length);
     victim->awaited_page = victim->borrowed_pages = 0;
     sequence_truncate(batcher->resources, &victim->sequence, 0);
     id_list_free(&victim->sequence.pages);
@@ -17,80 +18,83 @@ void admission_preempt(Turn *turn, Stream *victim)
     queue_set_state(&batcher->queue, victim, STREAM_WAITING);
     batcher->preemptions++;
 
-    /* It may have a decode row in this batch already. */
-    for (size_t index = 0; index < turn->work_count; index++) {
-        if (turn->work[index].stream == victim && turn->work[index].count > 0) {
-            turn->work[index] = turn->work[--turn->work_count];
+    /* The victim may already have a decode row in this batch. */
+    for (size_t index = 0; index < schedule->work_count; index++) {
+        if (schedule->work[index].stream == victim && schedule->work[index].count > 0) {
+            schedule->work[index] = schedule->work[--schedule->work_count];
         }
     }
 }
 
-/* For a stream that lacks `what`. */
-static void note_lack(Turn *turn, Stream *stream, bool is_shut_out, const char *what)
+/* Records that the stream waits for `what`, and fails it if it has been starved for too long. */
+static void note_waiting(Schedule *schedule, Stream *stream, bool is_starved, const char *what)
 {
-    double now = turn->batcher->queue.now;
+    double now = schedule->batcher->queue.now;
 
-    stream->shut_out_since = stream->is_shut_out ? stream->shut_out_since : now;
-    stream->is_shut_out = is_shut_out;
-    if (is_shut_out && now - stream->shut_out_since > MAX_SHUT_OUT_SECONDS) {
+    stream->starved_since = stream->is_starved ? stream->starved_since : now;
+    stream->is_starved = is_starved;
+    if (is_starved && now - stream->starved_since > MAX_STARVED_SECONDS) {
         stream->failure = failure(STATUS_RESOURCE_EXHAUSTED,
                                   "Step sequences have held the %s that it needs for %g s", what,
-                                  MAX_SHUT_OUT_SECONDS);
+                                  MAX_STARVED_SECONDS);
     }
 }
 
-static bool hold_adapter(Turn *turn, Stream *stream)
+static bool hold_adapter(Schedule *schedule, Stream *stream)
 {
-    Resources *resources = turn->batcher->resources;
+    Resources *resources = schedule->batcher->resources;
     const Residency *memory = &resources->adapters.memory;
     const AdapterVersion *adapter = stream->sequence.adapter;
     size_t size = adapter->content.size_bytes;
     bool is_evicted = adapter->residence == ADAPTER_EVICTED;
 
-    if (turn->memory_is_awaited && (is_evicted || adapter_is_evictable(adapter))) {
+    if (schedule->memory_is_awaited && (is_evicted || adapter_is_evictable(adapter))) {
         return false;
     }
 
     if (!failed(sequence_hold_adapter(resources, &stream->sequence, 0))) {
-        turn->adapter_bytes += stream_adapter_bytes(stream);
-        stream->is_shut_out = false;
+        schedule->adapter_bytes += stream_adapter_bytes(stream);
+        stream->is_starved = false;
         return true;
     }
     stream->failure = residency_check_size(memory, size, 0);
     if (!failed(stream->failure)) {
-        turn->memory_is_awaited = size <= residency_room(memory) + turn->adapter_bytes;
-        turn->batcher->is_short = true;
-        note_lack(turn, stream, !turn->memory_is_awaited, "adapter memory");
+        schedule->memory_is_awaited = size <= residency_room(memory) + schedule->adapter_bytes;
+        schedule->batcher->lacks_resources = true;
+        note_waiting(schedule, stream, !schedule->memory_is_awaited, "adapter memory");
     }
     return false;
 }
 
-bool admission_take_adapter(Turn *turn, Stream *stream)
+bool admission_take_adapter(Schedule *schedule, Stream *stream)
 {
     const AdapterVersion *adapter = stream->sequence.adapter;
 
     if (adapter == NULL) {
         return true;
     }
-    if (!stream->sequence.holds_adapter && !hold_adapter(turn, stream)) {
+    if (!stream->sequence.holds_adapter && !hold_adapter(schedule, stream)) {
         return false;
     }
 
     if (adapter->residence == ADAPTER_EVICTED) {
         stream->failure = adapter->failure;
     }
-    turn->used_rows += adapter->residence == ADAPTER_RETURNING;
+    schedule->used_rows += adapter->residence == ADAPTER_SWAPPING_IN;
     return adapter->residence == ADAPTER_RESIDENT;
 }
 
-/* What a waiting stream still lacks, if nothing has changed but the count of available pages. */
-static size_t known_lack(const PagePool *pool, const Stream *stream, size_t spare_pages)
+/*
+ * Returns how many pages a waiting stream lacks, from its last failed attempt and without a search
+ * of the cache. Returns 0 if that attempt is out of date, or if the stream may now fit.
+ */
+static size_t known_lacking_pages(const PagePool *pool, const Stream *stream, size_t spare_pages)
 {
     const Deficit *deficit = &stream->deficit;
     const Digest *keys = (const Digest *)stream->page_keys->data;
     size_t needed = deficit->pages + spare_pages;
 
-    if (deficit->pages == 0 || deficit->cache_moves != pool->cache.moves) {
+    if (deficit->pages == 0 || deficit->idle_changes != pool->cache.idle_changes) {
         return 0;
     }
     if (deficit->found_pages < stream->page_keys->size / sizeof *keys &&
@@ -100,7 +104,7 @@ static size_t known_lack(const PagePool *pool, const Stream *stream, size_t spar
     return needed - smaller(needed, page_pool_available(pool));
 }
 
-/* All the tokens that it has yet to compute. */
+/* Describes all the tokens that the stream has yet to compute. */
 static Extension extension_of(Stream *stream)
 {
     const Sequence *sequence = &stream->sequence;
@@ -125,14 +129,17 @@ static size_t count_borrowed_pages(const PagePool *pool, const IdList *pages)
     return count;
 }
 
-/* Gives how many pages it lacks. A stream never rewinds, so it never has a page to copy. */
+/*
+ * Takes pages for all of the stream's tokens, or returns how many are lacking. A stream never
+ * rewinds, so it never has a page to copy.
+ */
 static size_t try_to_extend(Batcher *batcher, Stream *stream, size_t spare_pages)
 {
     Resources *resources = batcher->resources;
     const PagePool *pool = &resources->pages;
     Sequence *sequence = &stream->sequence;
     bool is_waiting = stream->state == STREAM_WAITING;
-    size_t reached = larger(stream->furthest, sequence->length);
+    size_t reached = larger(stream->peak_length, sequence->length);
     Extension extension = extension_of(stream);
     Placement placement;
 
@@ -151,16 +158,16 @@ static size_t try_to_extend(Batcher *batcher, Stream *stream, size_t spare_pages
     } else if (is_waiting) {
         size_t pages = placement.lacking_pages + page_pool_available(pool) - spare_pages;
 
-        stream->deficit = (Deficit){pages, pool->cache.moves, placement.found_pages};
+        stream->deficit = (Deficit){pages, pool->cache.idle_changes, placement.found_pages};
         id_list_free(&sequence->pages); /* Only a running stream keeps a page table. */
     }
     return placement.lacking_pages;
 }
 
-/* What its share will have, once the stream has pages for all its tokens. */
-static size_t share_pages_with(const Turn *turn, const Stream *stream)
+/* The pages that the stream's share will have, once the stream has pages for all its tokens. */
+static size_t share_pages_with(const Schedule *schedule, const Stream *stream)
 {
-    const PagePool *pool = &turn->batcher->resources->pages;
+    const PagePool *pool = &schedule->batcher->resources->pages;
 
     size_t needed = page_pool_pages_for(pool, tokens_count(&stream->sequence.tokens));
 
@@ -168,96 +175,97 @@ static size_t share_pages_with(const Turn *turn, const Stream *stream)
 }
 
 /* Whether the stream fits its share's equal part of the pool. */
-static bool fits_share(const Turn *turn, const Stream *stream)
+static bool fits_share(const Schedule *schedule, const Stream *stream)
 {
-    const Batcher *batcher = turn->batcher;
+    const Batcher *batcher = schedule->batcher;
 
-    return share_pages_with(turn, stream) <=
+    return share_pages_with(schedule, stream) <=
            batcher->resources->pages.total / batcher->queue.share_count;
 }
 
-/* Later streams of its share take no pages in this turn. */
-static void block_share(Turn *turn, Share *share)
+/* Keeps the share's waiting streams from taking pages in the rest of this batch. */
+static void block_share(Schedule *schedule, Share *share)
 {
-    if (share->blocked_walk != turn->walk.number) {
-        share->blocked_walk = turn->walk.number;
-        turn->blocked_streams += share->count - share->running_count;
+    if (share->blocked_iteration != schedule->iterator.iteration) {
+        share->blocked_iteration = schedule->iterator.iteration;
+        schedule->blocked_streams += share->count - share->running_count;
     }
 }
 
-static void wait_for_pages(Turn *turn, Stream *stream, size_t lacking, size_t spare_pages)
+static void wait_for_pages(Schedule *schedule, Stream *stream, size_t lacking, size_t spare_pages)
 {
-    Batcher *batcher = turn->batcher;
+    Batcher *batcher = schedule->batcher;
     const PagePool *pool = &batcher->resources->pages;
     size_t needed = page_pool_pages_for(pool, tokens_count(&stream->sequence.tokens));
-    bool is_shut_out = lacking > spare_pages + turn->pages_ahead + turn->pages_behind;
+    bool is_starved = lacking > spare_pages + schedule->pages_ahead + schedule->pages_behind;
 
-    note_lack(turn, stream, is_shut_out, "KV pages");
-    if (is_shut_out) {
-        batcher->is_owed_pages |= needed <= pool->total / 2;
+    note_waiting(schedule, stream, is_starved, "KV pages");
+    if (is_starved) {
+        batcher->needs_pages_from_steps |= needed <= pool->total / 2;
         return;
     }
-    turn->pages_are_awaited = true;
-    turn->has_no_victims |= fits_share(turn, stream);
-    block_share(turn, stream->share);
+    schedule->pages_are_awaited = true;
+    schedule->has_no_victims |= fits_share(schedule, stream);
+    block_share(schedule, stream->share);
 }
 
-/* NULL unless preempting can give the stream all that it lacks. */
-static Stream *find_victim(Turn *turn, const Stream *stream, size_t lacking)
+/* Returns the stream to preempt next, or NULL if preemption cannot free `lacking` pages. */
+static Stream *find_victim(Schedule *schedule, const Stream *stream, size_t lacking)
 {
-    if (lacking > turn->pages_ahead + turn->pages_behind ||
-        (turn->has_no_victims && !stream_is_running(stream))) {
+    if (lacking > schedule->pages_ahead + schedule->pages_behind ||
+        (schedule->has_no_victims && !stream_is_running(stream))) {
         return NULL;
     }
 
-    PageClaim claim = {&turn->walk, stream, share_pages_with(turn, stream), turn->pages_ahead == 0};
-    Victims victims = preemption_find_victims(&claim);
+    PageRequest request = {&schedule->iterator, stream, share_pages_with(schedule, stream),
+                           schedule->pages_ahead == 0};
+    Victims victims = preemption_find_victims(&request);
     return lacking <= victims.pages ? victims.next : NULL;
 }
 
-bool admission_take_pages(Turn *turn, Stream *stream)
+bool admission_take_pages(Schedule *schedule, Stream *stream)
 {
-    Resources *resources = turn->batcher->resources;
+    Resources *resources = schedule->batcher->resources;
 
-    /* A newcomer leaves a page for each stream ahead, or it would be preempted at once. */
-    size_t spare_pages = stream_is_running(stream) ? 0 : turn->used_rows;
+    /* A new stream leaves a page for each row ahead of it, or it would be preempted at once. */
+    size_t spare_pages = stream_is_running(stream) ? 0 : schedule->used_rows;
 
     for (;;) {
-        size_t lacking = known_lack(&resources->pages, stream, spare_pages);
+        size_t lacking = known_lacking_pages(&resources->pages, stream, spare_pages);
 
-        lacking = lacking > 0 ? lacking : try_to_extend(turn->batcher, stream, spare_pages);
+        lacking = lacking > 0 ? lacking : try_to_extend(schedule->batcher, stream, spare_pages);
         if (lacking == 0) {
-            stream->is_shut_out = false;
+            stream->is_starved = false;
             return !failed(stream->failure);
         }
 
-        Stream *victim = find_victim(turn, stream, lacking);
-        turn->batcher->is_short = true;
+        Stream *victim = find_victim(schedule, stream, lacking);
+        schedule->batcher->lacks_resources = true;
         if (victim == NULL) {
-            wait_for_pages(turn, stream, lacking, spare_pages);
+            wait_for_pages(schedule, stream, lacking, spare_pages);
             return false;
         }
-        admission_preempt(turn, victim);
+        admission_preempt(schedule, victim);
     }
 }
 
-bool admission_awaits_other_prompt(const Turn *turn, Stream *stream)
+bool admission_awaits_other_prompt(const Schedule *schedule, Stream *stream)
 {
-    if (stream->state != STREAM_WAITING || turn->prefill.wanted_tokens == 0) {
+    if (stream->state != STREAM_WAITING || schedule->prefill.wanted_tokens == 0) {
         return false;
     }
 
     Extension extension = extension_of(stream);
     Digest key;
-    return sequence_find_uncached(turn->prefill.pool, &stream->sequence, &extension,
+    return sequence_find_uncached(schedule->prefill.pool, &stream->sequence, &extension,
                                   &stream->awaited_page, &key) &&
-           prefill_computes_page(&turn->prefill, &key);
+           prefill_computes_page(&schedule->prefill, &key);
 }
 
-bool admission_may_overtake(Turn *turn, const Stream *stream)
+bool admission_may_overtake(Schedule *schedule, const Stream *stream)
 {
-    if (!fits_share(turn, stream)) {
-        block_share(turn, stream->share);
+    if (!fits_share(schedule, stream)) {
+        block_share(schedule, stream->share);
     }
-    return stream->share->blocked_walk != turn->walk.number;
+    return stream->share->blocked_iteration != schedule->iterator.iteration;
 }

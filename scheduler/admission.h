@@ -1,33 +1,38 @@
-/* For batcher.c: gives a stream the adapter and the pages that it needs for a row in one batch. */
+/* Admission gives a stream the adapter and the KV pages that it needs for a row of a batch. */
 #pragma once
 
 #include "scheduler/batcher.h"
 #include "scheduler/prefill.h"
 
-/* The making of one batch. Shared pages and adapters count once for each stream. */
+/*
+ * The state of the batch that is being scheduled. A page or an adapter that several streams use is
+ * counted once for each of them.
+ */
 typedef struct {
     Batcher *batcher;
-    Walk walk;
+    QueueIterator iterator;
     Prefill prefill;
     Work *work;
     size_t work_count;
-    size_t decoding; /* Streams that were in decode when it began. */
+    size_t decoding; /* The streams that were in decode when scheduling began. */
 
-    size_t
-        used_rows; /* Rows that are taken, or kept for streams that are paused or about to start. */
-    size_t deferred_prompts; /* Those that the budget of tokens had no room for. */
+    /* The rows that are taken, or reserved for streams that are paused or being swapped in. */
+    size_t used_rows;
+    size_t deferred_prompts; /* The prompts that did not fit the budget of prompt tokens. */
 
-    /* Held by the streams that it has seen, and by those that it has not. */
+    /* The pages of the streams that have been visited, and of those that have not. */
     size_t pages_ahead;
     size_t pages_behind;
-    size_t adapter_bytes; /* Held by any stream. */
+    size_t adapter_bytes; /* The sum of stream_adapter_bytes over all streams. */
 
-    /* A stream ahead is waiting for it, so later ones must take no more. */
+    /* An earlier stream waits for pages, or for adapter memory, so later ones may take no more. */
     bool pages_are_awaited;
     bool memory_is_awaited;
     size_t blocked_streams; /* The waiting streams of the shares that may take no pages. */
-    bool has_no_victims;    /* A stream that fits its share found too few, as later ones would. */
-} Turn;
+
+    /* A stream that fits its share could not preempt enough pages, so later ones need not try. */
+    bool has_no_victims;
+} Schedule;
 
 /* The adapter memory that the stream keeps from being evicted. */
 static inline size_t stream_adapter_bytes(const Stream *stream)
@@ -37,18 +42,18 @@ static inline size_t stream_adapter_bytes(const Stream *stream)
     return stream->sequence.holds_adapter && adapter->pins == 0 ? adapter->content.size_bytes : 0;
 }
 
-/* Both are false if the stream must wait, or has failed. The second may preempt other streams. */
-bool admission_take_adapter(Turn *turn, Stream *stream);
-bool admission_take_pages(Turn *turn, Stream *stream);
+/* Both return false if the stream must wait or has failed. Taking pages may preempt streams. */
+bool admission_take_adapter(Schedule *schedule, Stream *stream);
+bool admission_take_pages(Schedule *schedule, Stream *stream);
 
 /*
- * Whether a waiting stream may start although an earlier one waits for pages. If it may not,
- * neither may the later ones of its share.
+ * Whether a waiting stream may start although an earlier one waits for pages. If it may not, the
+ * later streams of its share are blocked too.
  */
-bool admission_may_overtake(Turn *turn, const Stream *stream);
+bool admission_may_overtake(Schedule *schedule, const Stream *stream);
 
-/* Whether a prompt ahead of it is about to compute the first page that the cache lacks for it. */
-bool admission_awaits_other_prompt(const Turn *turn, Stream *stream);
+/* Whether an earlier prompt of this batch is about to compute the stream's first uncached page. */
+bool admission_awaits_other_prompt(const Schedule *schedule, Stream *stream);
 
-/* Takes a running stream's pages, and any row that it has in this batch. */
-void admission_preempt(Turn *turn, Stream *victim);
+/* Releases a running stream's pages and its row in this batch, and makes it wait again. */
+void admission_preempt(Schedule *schedule, Stream *victim);

@@ -3,7 +3,7 @@
 #include "common/sizes.h"
 #include "scheduler/admission.h"
 #include "scheduler/preemption.h"
-#include "scheduler/rotation.h"
+#include "scheduler/round_robin.h"
 
 void batcher_init(Batcher *batcher, Resources *resources, BatchLimits limits)
 {
@@ -28,7 +28,7 @@ void batcher_remove(Batcher *batcher, Stream *stream)
     sequence_clear(batcher->resources, &stream->sequence);
 }
 
-void batcher_advance(Batcher *batcher, Stream *stream, size_t count)
+void batcher_postprocess(Batcher *batcher, Stream *stream, size_t count)
 {
     Sequence *sequence = &stream->sequence;
 
@@ -39,143 +39,151 @@ void batcher_advance(Batcher *batcher, Stream *stream, size_t count)
     }
 }
 
-static void begin_turn(Batcher *batcher, Work *work, Turn *turn)
+static void begin_schedule(Batcher *batcher, Work *work, Schedule *schedule)
 {
     const BatchLimits *limits = &batcher->limits;
     Stream *stream = NULL;
 
-    *turn = (Turn){batcher, .work = work};
-    walk_begin(&batcher->queue, &turn->walk);
+    *schedule = (Schedule){batcher, .work = work};
+    iterator_begin(&batcher->queue, &schedule->iterator);
 
     TAILQ_FOREACH (stream, &batcher->queue.started, started_link) {
         stream_count_pages(stream);
-        turn->decoding += stream->state == STREAM_DECODE;
-        turn->pages_behind += stream->sequence.pages.count;
-        turn->adapter_bytes += stream_adapter_bytes(stream);
+        schedule->decoding += stream->state == STREAM_DECODE;
+        schedule->pages_behind += stream->sequence.pages.count;
+        schedule->adapter_bytes += stream_adapter_bytes(stream);
     }
 
     /* One row and one token of the pass are reserved for prefill. */
-    size_t decoding = smaller(turn->decoding, limits->rows - 1);
-    prefill_begin(&turn->prefill, &batcher->resources->pages,
+    size_t decoding = smaller(schedule->decoding, limits->rows - 1);
+    prefill_begin(&schedule->prefill, &batcher->resources->pages,
                   smaller(limits->prompt_tokens, limits->tokens - decoding),
                   limits->outputs - smaller(limits->rows, batcher->queue.count));
 }
 
-static void schedule_prompt(Turn *turn, Stream *stream)
+static void schedule_prompt(Schedule *schedule, Stream *stream)
 {
-    if (prefill_has_room(&turn->prefill, stream)) {
-        if (admission_take_adapter(turn, stream) && !admission_awaits_other_prompt(turn, stream) &&
-            admission_take_pages(turn, stream)) {
-            prefill_add(&turn->prefill, stream);
-            turn->used_rows++;
+    if (prefill_has_room(&schedule->prefill, stream)) {
+        if (admission_take_adapter(schedule, stream) &&
+            !admission_awaits_other_prompt(schedule, stream) &&
+            admission_take_pages(schedule, stream)) {
+            prefill_add(&schedule->prefill, stream);
+            schedule->used_rows++;
         }
         return;
     }
 
-    /* It will soon have a row, so an evicted adapter can start to come back. */
-    if (turn->used_rows + turn->deferred_prompts++ < turn->batcher->limits.rows) {
-        admission_take_adapter(turn, stream);
+    /* The prompt will soon get a row, so start its adapter's swap-in now. */
+    if (schedule->used_rows + schedule->deferred_prompts++ < schedule->batcher->limits.rows) {
+        admission_take_adapter(schedule, stream);
     }
 }
 
-static void add_work(Turn *turn, Work work)
+static void add_work(Schedule *schedule, Work work)
 {
-    turn->work[turn->work_count++] = work;
-    turn->used_rows++;
+    schedule->work[schedule->work_count++] = work;
+    schedule->used_rows++;
 }
 
-/* Fifteen of sixteen decoded tokens go into a page that the stream has. */
-static bool has_next_page(const Turn *turn, const Stream *stream)
+/* This is the fast path: 15 of 16 decoded tokens go into a page that the stream already has. */
+static bool has_next_page(const Schedule *schedule, const Stream *stream)
 {
     const Sequence *sequence = &stream->sequence;
 
-    return sequence->length < sequence->pages.count * turn->batcher->resources->pages.page_tokens;
+    return sequence->length <
+           sequence->pages.count * schedule->batcher->resources->pages.page_tokens;
 }
 
-static void schedule(Turn *turn, Stream *stream)
+static void schedule_by_state(Schedule *schedule, Stream *stream)
 {
-    if (turn->pages_are_awaited && !stream_is_running(stream) &&
-        !admission_may_overtake(turn, stream)) {
+    if (schedule->pages_are_awaited && !stream_is_running(stream) &&
+        !admission_may_overtake(schedule, stream)) {
         return;
     }
 
     if (stream->is_paused) {
-        turn->used_rows++;
+        schedule->used_rows++;
     } else if (stream->state != STREAM_DECODE) {
-        schedule_prompt(turn, stream);
-    } else if (has_next_page(turn, stream) || admission_take_pages(turn, stream)) {
-        add_work(turn, (Work){stream, .count = 1, .output_count = 1});
+        schedule_prompt(schedule, stream);
+    } else if (has_next_page(schedule, stream) || admission_take_pages(schedule, stream)) {
+        add_work(schedule, (Work){stream, .count = 1, .output_count = 1});
     }
 }
 
-/* Gives the stream what it can have in this turn, and says whether that took a row. */
-static bool serve(Turn *turn, Stream *stream)
+/* Schedules one stream if it can run in this batch, and returns whether it took a row. */
+static bool schedule_stream(Schedule *schedule, Stream *stream)
 {
-    size_t used_rows = turn->used_rows;
+    size_t used_rows = schedule->used_rows;
 
-    walk_mark_seen(&turn->walk, stream);
-    turn->pages_behind -= stream->sequence.pages.count;
-    schedule(turn, stream);
-    turn->pages_ahead += stream->sequence.pages.count;
+    iterator_mark_visited(&schedule->iterator, stream);
+    schedule->pages_behind -= stream->sequence.pages.count;
+    schedule_by_state(schedule, stream);
+    schedule->pages_ahead += stream->sequence.pages.count;
     stream_count_pages(stream);
 
     if (stream_is_running(stream) || stream->sequence.holds_adapter) {
-        queue_note_start(&turn->batcher->queue, stream);
+        queue_note_start(&schedule->batcher->queue, stream);
     }
     if (failed(stream->failure)) {
-        add_work(turn, (Work){stream});
+        add_work(schedule, (Work){stream});
     }
-    return turn->used_rows > used_rows;
+    return schedule->used_rows > used_rows;
 }
 
-static bool has_free_row(const Turn *turn)
+static bool has_free_row(const Schedule *schedule)
 {
-    return turn->used_rows < turn->batcher->limits.rows;
+    return schedule->used_rows < schedule->batcher->limits.rows;
 }
 
 /* The order no longer matters once no stream can start, and every running one has a row. */
-static bool is_order_settled(const Turn *turn)
+static bool is_order_settled(const Schedule *schedule)
 {
-    const Queue *queue = &turn->batcher->queue;
+    const Queue *queue = &schedule->batcher->queue;
 
-    return turn->pages_are_awaited && queue->running_count <= turn->batcher->limits.rows &&
-           queue->count - queue->running_count <= turn->blocked_streams;
+    return schedule->pages_are_awaited && queue->running_count <= schedule->batcher->limits.rows &&
+           queue->count - queue->running_count <= schedule->blocked_streams;
 }
 
-/* Until it has met `skips_left` streams that get no row. */
-static void serve_in_order(Turn *turn, size_t skips_left)
+/* Schedules streams in the queue's order, until `skips_left` of them have got no row. */
+static void schedule_in_order(Schedule *schedule, size_t skips_left)
 {
-    while (skips_left > 0 && has_free_row(turn) && !is_order_settled(turn)) {
-        Stream *stream = walk_next(&turn->walk);
+    while (skips_left > 0 && has_free_row(schedule) && !is_order_settled(schedule)) {
+        Stream *stream = iterator_next(&schedule->iterator);
         if (stream == NULL) {
             return;
         }
-        skips_left -= !serve(turn, stream);
+        skips_left -= !schedule_stream(schedule, stream);
     }
 }
 
-static void serve_started(Turn *turn)
+/* Schedules the streams that have started and that schedule_in_order did not reach. */
+static void schedule_started(Schedule *schedule)
 {
-    for (Stream *stream = TAILQ_FIRST(&turn->batcher->queue.started);
-         stream != NULL && has_free_row(turn); stream = TAILQ_NEXT(stream, started_link)) {
-        if (!walk_has_seen(&turn->walk, stream)) {
-            serve(turn, stream);
+    for (Stream *stream = TAILQ_FIRST(&schedule->batcher->queue.started);
+         stream != NULL && has_free_row(schedule); stream = TAILQ_NEXT(stream, started_link)) {
+        if (!iterator_has_visited(&schedule->iterator, stream)) {
+            schedule_stream(schedule, stream);
         }
     }
 }
 
-/* One more stretch of the line, which moves on with each turn so that every stream is seen. */
-static void serve_beyond_blocked(Turn *turn)
+/*
+ * Scans a further part of the queue, from where the last batch's scan stopped, so that every stream
+ * is visited in the end.
+ */
+static void schedule_beyond_blocked(Schedule *schedule)
 {
-    Batcher *batcher = turn->batcher;
-    Stream *stream = batcher->scan_cursor != NULL ? batcher->scan_cursor : turn->walk.first_unseen;
+    Batcher *batcher = schedule->batcher;
+    Stream *stream =
+        batcher->scan_cursor != NULL ? batcher->scan_cursor : schedule->iterator.first_unvisited;
     size_t skips_left = batcher->limits.rows;
 
-    for (; stream != NULL && skips_left > 0 && has_free_row(turn) && !turn->pages_are_awaited &&
-           turn->prefill.wanted_tokens < turn->prefill.budget;
+    for (;
+         stream != NULL && skips_left > 0 && has_free_row(schedule) &&
+         !schedule->pages_are_awaited && schedule->prefill.wanted_tokens < schedule->prefill.budget;
          stream = TAILQ_NEXT(stream, link)) {
-        if (!walk_has_seen(&turn->walk, stream)) {
-            skips_left -= !serve(turn, stream);
+        if (!iterator_has_visited(&schedule->iterator, stream)) {
+            skips_left -= !schedule_stream(schedule, stream);
         }
     }
     batcher->scan_cursor = stream;
@@ -183,39 +191,40 @@ static void serve_beyond_blocked(Turn *turn)
 
 static size_t fill_batch(Batcher *batcher, size_t skips_left, Work *work)
 {
-    Turn turn;
+    Schedule schedule;
 
-    batcher->is_short = batcher->is_owed_pages = false;
-    begin_turn(batcher, work, &turn);
-    serve_in_order(&turn, skips_left);
-    if (turn.walk.first_unseen != NULL) {
-        serve_started(&turn);
-        serve_beyond_blocked(&turn);
+    batcher->lacks_resources = batcher->needs_pages_from_steps = false;
+    begin_schedule(batcher, work, &schedule);
+    schedule_in_order(&schedule, skips_left);
+    if (schedule.iterator.first_unvisited != NULL) {
+        schedule_started(&schedule);
+        schedule_beyond_blocked(&schedule);
     }
-    if (!has_free_row(&turn) && turn.decoding > turn.work_count) {
-        rotation_deal_rows(&turn.walk, batcher->resources, work, turn.work_count);
+    if (!has_free_row(&schedule) && schedule.decoding > schedule.work_count) {
+        round_robin_assign_rows(&schedule.iterator, batcher->resources, work, schedule.work_count);
     }
-    return turn.work_count + prefill_divide(&turn.prefill, work + turn.work_count);
+    return schedule.work_count + prefill_divide(&schedule.prefill, work + schedule.work_count);
 }
 
-size_t batcher_next(Batcher *batcher, double now, Work *work)
+size_t batcher_schedule(Batcher *batcher, double now, Work *work)
 {
     batcher->queue.now = now;
     size_t rows = fill_batch(batcher, batcher->limits.rows, work);
 
-    /* With no batch to run there is no next turn, and nobody is held up by a longer search. */
+    /* An empty batch means that no pass is waiting, so there is time to scan the whole queue. */
     return rows > 0 ? rows : fill_batch(batcher, SIZE_MAX, work);
 }
 
-bool batcher_yield_pages(Batcher *batcher, size_t lacking_pages)
+bool batcher_preempt_for_step(Batcher *batcher, size_t lacking_pages)
 {
-    Turn turn;
+    Schedule schedule;
 
-    begin_turn(batcher, NULL, &turn);
-    if (turn.pages_behind < batcher->resources->pages.total / 2 + lacking_pages) {
+    begin_schedule(batcher, NULL, &schedule);
+    if (schedule.pages_behind < batcher->resources->pages.total / 2 + lacking_pages) {
         return false;
     }
-    admission_preempt(&turn,
-                      preemption_find_victims(&(PageClaim){&turn.walk, .is_first = true}).next);
+    admission_preempt(
+        &schedule,
+        preemption_find_victims(&(PageRequest){&schedule.iterator, .is_first = true}).next);
     return true;
 }

@@ -1,32 +1,34 @@
 /*
- * Continuous batching: which generating streams run next, in the order that queue.h gives.
+ * Continuous batching: chooses the streams that run in the next pass, in the order of queue.h. The
+ * engine calls batcher_schedule, runs the pass, and calls batcher_postprocess for each row.
  *
- * Every batch has the next token of each running stream, and a budget of prompt tokens. With too
- * few rows the streams take turns: see rotation.h. A stream takes pages as it grows. When they run
- * out, another gives its own up and is recomputed, which changes none of its bits: see
- * preemption.h. It holds its adapter from its first turn to its end. A prompt whose next page an
- * earlier one is about to compute waits, and then finds it cached.
+ * Every batch has the next token of each decoding stream, and a budget of prompt tokens. If there
+ * are more decoding streams than rows, they run round-robin: see round_robin.h. A stream takes KV
+ * pages as it grows. When the pages run out, another stream is preempted and later recomputed, with
+ * the same bits: see preemption.h. A stream holds its adapter from its admission to its end. If an
+ * earlier prompt is about to compute the page that a stream needs next, the stream waits, and then
+ * finds that page in the prefix cache.
  *
- * A stream that waits for pages or adapter memory stops later ones from taking more of that, or it
- * could starve. Other shares may still fill their own parts of the pool. A stream is *shut out* if
- * Step sequences hold so much that it would not fit even if all running streams ended. Such a
- * stream stops nobody, since that would gain nothing, and it fails if that goes on for long.
+ * While a stream waits for pages or adapter memory, later streams may take no more of what it waits
+ * for, except that other shares may still fill their own parts of the pool. A stream is *starved*
+ * if Step sequences hold so much that it would not fit even if all running streams ended. A starved
+ * stream blocks no other, since that would not help it, and fails after MAX_STARVED_SECONDS.
  *
- * Making a batch takes time for the streams that have started, and for a bounded number of others.
- * A stream behind more than a batch of blocked ones may thus wait a few turns before it is seen.
+ * Scheduling visits the streams that have started, and a bounded number of others. A stream with
+ * many blocked streams ahead of it may thus wait a few batches before it is visited.
  */
 #pragma once
 
 #include "scheduler/queue.h"
 
-#define MAX_SHUT_OUT_SECONDS 30.0
+#define MAX_STARVED_SECONDS 30.0
 
-/* For one batch. */
+/* The most that one batch may have. */
 typedef struct {
     size_t rows;
     size_t tokens;
     size_t prompt_tokens;
-    size_t outputs; /* At least as many as rows. */
+    size_t outputs; /* Positions whose logits are computed; at least `rows`. */
 } BatchLimits;
 
 typedef struct {
@@ -34,34 +36,37 @@ typedef struct {
     BatchLimits limits;
 
     Queue queue;
-    Stream *scan_cursor; /* Where the last turn's search behind blocked streams ended; or NULL. */
+    Stream *scan_cursor; /* Where the scan behind blocked streams resumes, or NULL. */
     size_t preemptions;
 
-    /* What the making of the last batch found. */
-    bool is_short;      /* A stream lacked pages or adapter memory. */
-    bool is_owed_pages; /* A stream was shut out, though it needs no more than half of the pool. */
+    /* The last call of batcher_schedule sets these two. */
+    bool lacks_resources;        /* A stream lacked pages or adapter memory. */
+    bool needs_pages_from_steps; /* A starved stream needs at most half of the pool. */
 } Batcher;
 
 void batcher_init(Batcher *batcher, Resources *resources, BatchLimits limits);
 
-/* The stream stays the caller's. Its tokens must fit the empty pool. */
+/* Queues a stream, which the caller still owns. Its tokens must fit the empty pool. */
 void batcher_add(Batcher *batcher, Stream *stream);
 
-/* Also gives back its pages and its adapter. */
+/* Removes a stream from the queue, and releases its pages and its adapter. */
 void batcher_remove(Batcher *batcher, Stream *stream);
 
 /*
- * Fills `work` with an entry for each row, and gives their number. That can be zero while streams
- * are paused, or wait for an adapter to be read or for Step sequences to release pages or memory.
- * `now` is by the clock of the streams' arrivals.
+ * Chooses the next batch: fills `work` with an entry for each row, and returns their number. That
+ * can be zero while streams are paused, wait for an adapter's swap-in, or wait for Step sequences
+ * to release pages or memory. `now` is on the same clock as Stream.arrival.
  */
-size_t batcher_next(Batcher *batcher, double now, Work *work);
-
-/* `count` more tokens have been computed. If that was all, add a token or remove the stream. */
-void batcher_advance(Batcher *batcher, Stream *stream, size_t count);
+size_t batcher_schedule(Batcher *batcher, double now, Work *work);
 
 /*
- * Preempts one stream for a Step sequence that lacks so many pages. It refuses if giving up that
- * many would leave the streams less than half of the pool.
+ * Records that a pass has computed `count` more tokens of the stream. If the stream has none left
+ * to compute, the caller must append a token or remove the stream.
  */
-bool batcher_yield_pages(Batcher *batcher, size_t lacking_pages);
+void batcher_postprocess(Batcher *batcher, Stream *stream, size_t count);
+
+/*
+ * Preempts one stream for a Step sequence that needs `lacking_pages` more pages. Returns false
+ * instead if giving up that many would leave the streams less than half of the pool.
+ */
+bool batcher_preempt_for_step(Batcher *batcher, size_t lacking_pages);

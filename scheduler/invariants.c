@@ -1,4 +1,4 @@
-#undef NDEBUG /* Whether these run is for the caller's build to say. */
+#undef NDEBUG /* The caller's build decides whether the checks run. */
 
 #include "scheduler/invariants.h"
 
@@ -34,14 +34,15 @@ static void check_share(const Share *share)
     TAILQ_FOREACH (stream, &share->streams, share_link) {
         const Stream *next = TAILQ_NEXT(stream, share_link);
 
-        assert(stream->share == share && (next == NULL || stream->place <= next->place));
+        assert(stream->share == share && (next == NULL || stream->sort_key <= next->sort_key));
         sums.count++;
         sums.running_count += stream_is_running(stream);
         sums.pages += stream->counted_pages;
     }
     assert(share->count > 0 && sums.count == share->count);
     assert(sums.running_count == share->running_count && sums.pages == share->pages);
-    assert(share->wanted_tokens == 0 && (next_share == NULL || share->place <= next_share->place));
+    assert(share->wanted_tokens == 0 &&
+           (next_share == NULL || share->sort_key <= next_share->sort_key));
 }
 
 static void check_shares(const Queue *queue)
@@ -129,7 +130,7 @@ static void check_pages(const PagePool *pool, size_t held_pages)
     assert(unused == page_pool_available(pool));
 }
 
-/* `sums` is a registry whose counters are added up anew. */
+/* Checks one version, and adds it to the counters of `sums`, a scratch AdapterRegistry. */
 static void check_version(const void *node, VISIT visit, void *sums)
 {
     const AdapterVersion *version = *(AdapterVersion *const *)node;
@@ -146,7 +147,7 @@ static void check_version(const void *node, VISIT visit, void *sums)
     assert(version->pins <= version->names && version->holds <= version->users);
     assert(version->waiting_streams <= version->users);
     assert((is_resident || version->is_being_copied) == (version->content.weights != NULL));
-    assert(!version->is_being_copied || version->residence == ADAPTER_RETURNING);
+    assert(!version->is_being_copied || version->residence == ADAPTER_SWAPPING_IN);
     assert(version->is_idle ==
            (is_resident && adapter_is_evictable(version) && version->holds == 0));
 

@@ -12,7 +12,7 @@ scheduler_library = static_library(
     'prefix_cache.c',
     'queue.c',
     'residency.c',
-    'rotation.c',
+    'round_robin.c',
     'sequence.c',
   ],
   dependencies: common,

@@ -48,7 +48,7 @@ void page_share(PagePool *pool, uint32_t page)
 {
     if (pool->users[page]++ == 0) {
         prefix_cache_revive(&pool->cache, page);
-        pool->cache.moves++;
+        pool->cache.idle_changes++;
     }
 }
 

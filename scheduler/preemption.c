@@ -3,25 +3,25 @@
 #include "common/sizes.h"
 
 /* Without a margin, shares that are nearly even would recompute much and gain little. */
-static bool is_much_richer(const PageClaim *claim, const Stream *victim)
+static bool has_far_more_pages(const PageRequest *request, const Stream *victim)
 {
-    return victim->share->remaining_pages >= victim->counted_pages + claim->share_pages * 3 / 2;
+    return victim->share->remaining_pages >= victim->counted_pages + request->share_pages * 3 / 2;
 }
 
-static bool may_preempt(const PageClaim *claim, const Stream *victim)
+static bool may_preempt(const PageRequest *request, const Stream *victim)
 {
-    const Stream *stream = claim->stream;
+    const Stream *stream = request->stream;
 
-    if (walk_has_seen(claim->walk, victim)) {
-        return is_much_richer(claim, victim) && victim->priority >= stream->priority;
+    if (iterator_has_visited(request->iterator, victim)) {
+        return has_far_more_pages(request, victim) && victim->priority >= stream->priority;
     }
-    if (claim->is_first || stream_is_running(stream) || victim->share == stream->share ||
+    if (request->is_first || stream_is_running(stream) || victim->share == stream->share ||
         victim->priority > stream->priority) {
         return true;
     }
     return stream->share->running_count == 0
                ? victim->share->remaining_pages > victim->counted_pages
-               : is_much_richer(claim, victim);
+               : has_far_more_pages(request, victim);
 }
 
 static size_t pages_left_without(const Stream *stream)
@@ -29,7 +29,10 @@ static size_t pages_left_without(const Stream *stream)
     return stream->share->pages - stream->counted_pages;
 }
 
-/* The last in line goes first, unless one that is no more urgent leaves its share more pages. */
+/*
+ * The stream that is last in the queue is preempted first, unless an earlier one that is no more
+ * urgent would leave its own share with more pages.
+ */
 static bool is_better_victim(const Stream *earlier, const Stream *later)
 {
     return later == NULL ||
@@ -37,9 +40,9 @@ static bool is_better_victim(const Stream *earlier, const Stream *later)
             pages_left_without(earlier) > pages_left_without(later));
 }
 
-Victims preemption_find_victims(const PageClaim *claim)
+Victims preemption_find_victims(const PageRequest *request)
 {
-    Queue *queue = claim->walk->queue;
+    Queue *queue = request->iterator->queue;
     uint64_t search = ++queue->searches;
     Victims victims = {0};
     Stream *stream = NULL;
@@ -55,10 +58,14 @@ Victims preemption_find_victims(const PageClaim *claim)
             continue;
         }
 
-        /* A share loses its streams from the last one on, so it is never richer by its first. */
-        if (may_preempt(claim, stream)) {
+        /*
+         * A share loses its streams from the last one backwards. Once one of them is spared, the
+         * share counts as having no pages to give.
+         */
+        if (may_preempt(request, stream)) {
             share->remaining_pages -= smaller(share->remaining_pages, stream->counted_pages);
-            victims.pages += claim->is_first ? stream->sequence.pages.count : stream->counted_pages;
+            victims.pages +=
+                request->is_first ? stream->sequence.pages.count : stream->counted_pages;
             victims.next = is_better_victim(stream, victims.next) ? stream : victims.next;
         } else {
             share->remaining_pages = 0;

@@ -1,34 +1,35 @@
 /*
- * Chooses which streams give up their pages when the pool has run out.
+ * Chooses which streams give up their KV pages when the pool has run out. "Later" means later in
+ * the iterator's order (queue.h).
  *
- * Any stream may preempt those of another share, for as long as that share keeps half as many pages
- * again as its own will have. So the pool tends towards equal parts, and no two shares take the
- * same pages from each other again and again.
- *
- * A stream that is running, or is the walk's first, may also preempt all that come after it in the
- * walk. The first therefore always makes progress. Any other may preempt those after it that are of
- * its own share, or less urgent. If its share has nothing running, it may preempt all after it but
- * one of each share.
+ * - Any stream may preempt the streams of another share, while that share keeps 1.5 times the pages
+ *   that the stream's own share will have. So the pool tends towards equal parts, and two shares do
+ *   not take the same pages from each other again and again. An earlier stream that is more urgent
+ *   is never preempted.
+ * - A stream that is running, or that no stream with pages comes before, may preempt every later
+ *   stream. So the first stream always makes progress.
+ * - A waiting stream may preempt later streams that are of its own share or less urgent. If its
+ *   share has nothing running, it may preempt any later stream whose share then still has pages.
  */
 #pragma once
 
 #include "scheduler/queue.h"
 
-/* One stream's need of pages, at its point in a walk. */
+/* One stream's request for pages, at the point where the iterator has reached that stream. */
 typedef struct {
-    const Walk *walk;
-    const Stream *stream; /* NULL for a Step sequence, which comes first. */
-    size_t share_pages;   /* What its share will have, once the stream has all that it needs. */
-    bool is_first;        /* No stream before it in the walk has pages. */
-} PageClaim;
+    const QueueIterator *iterator;
+    const Stream *stream; /* NULL for a Step sequence, which comes before every stream. */
+    size_t share_pages;   /* The pages that its share will have if the request is met. */
+    bool is_first;        /* No earlier stream has pages. */
+} PageRequest;
 
 typedef struct {
-    size_t pages; /* Of all the streams that may be preempted. */
-    Stream *next; /* The one to preempt first, or NULL. */
+    size_t pages; /* The pages of all the streams that may be preempted. */
+    Stream *next; /* The stream to preempt first, or NULL. */
 } Victims;
 
 /*
- * It takes time for each stream that has started. Borrowed pages count only for the first stream's
- * claim, since no other may preempt all the streams that use them.
+ * Finds the streams that the request may preempt, in time linear in the started streams. Borrowed
+ * pages count only if `is_first` is set, since no other request may preempt all of their users.
  */
-Victims preemption_find_victims(const PageClaim *claim);
+Victims preemption_find_victims(const PageRequest *request);

@@ -8,7 +8,7 @@ void prefill_begin(Prefill *prefill, const PagePool *pool, size_t budget, size_t
     STAILQ_INIT(&prefill->prompts);
 }
 
-/* Each part is at least a page, since reading an adapter's weights for a few tokens is a waste. */
+/* A share's part should be at least a page: a few tokens do not repay reading its adapter. */
 bool prefill_has_room(const Prefill *prefill, const Stream *stream)
 {
     size_t most_shares = larger(prefill->budget / prefill->pool->page_tokens, 2);
@@ -22,8 +22,8 @@ static size_t tokens_without_output(const Stream *stream)
     return stream->next_output - stream->sequence.length;
 }
 
-/* How long its chunk can be before it needs more spare outputs than it has taken. */
-static size_t paid_length(const Stream *stream)
+/* How long the stream's chunk can grow without taking another spare output. */
+static size_t length_within_outputs(const Stream *stream)
 {
     return stream->pools_outputs ? tokens_count(&stream->sequence.tokens)
                                  : larger(stream->chunk, tokens_without_output(stream) + 1);
@@ -32,12 +32,12 @@ static size_t paid_length(const Stream *stream)
 static size_t room_to_grow(const Prefill *prefill, const Stream *stream)
 {
     if (!stream_is_running(stream)) {
-        return 0; /* It was preempted after it was added. */
+        return 0; /* The stream was preempted after it was added. */
     }
 
     size_t left = tokens_count(&stream->sequence.tokens) - stream->sequence.length;
 
-    return smaller(left, paid_length(stream) + prefill->spare_outputs) - stream->chunk;
+    return smaller(left, length_within_outputs(stream) + prefill->spare_outputs) - stream->chunk;
 }
 
 void prefill_add(Prefill *prefill, Stream *stream)
@@ -68,18 +68,19 @@ static void grow_chunk(Prefill *prefill, Stream *stream)
 {
     size_t most = smaller(stream->share->allowed_tokens, prefill->budget);
     size_t count = smaller(room_to_grow(prefill, stream), most);
-    size_t paid = paid_length(stream);
+    size_t covered = length_within_outputs(stream);
 
     stream->chunk += count;
     stream->share->allowed_tokens -= count;
     prefill->budget -= count;
-    prefill->spare_outputs -= paid_length(stream) - paid;
+    prefill->spare_outputs -= length_within_outputs(stream) - covered;
 }
 
 /* Lets each share have up to `part` more tokens. */
-static void deal_round(Prefill *prefill, size_t part)
+static void distribute_round(Prefill *prefill, size_t part)
 {
-    int32_t most_urgent = INT32_MAX; /* Of the prompts ahead that want more. */
+    /* The lowest priority value of the earlier prompts that still want tokens. */
+    int32_t most_urgent = INT32_MAX;
     Stream *stream = NULL;
 
     STAILQ_FOREACH (stream, &prefill->prompts, prompt_link) {
@@ -101,7 +102,7 @@ size_t prefill_divide(Prefill *prefill, Work *work)
 
     for (size_t before = SIZE_MAX; prefill->budget > 0 && prefill->budget < before;) {
         before = prefill->budget;
-        deal_round(prefill, part);
+        distribute_round(prefill, part);
     }
 
     STAILQ_FOREACH (stream, &prefill->prompts, prompt_link) {

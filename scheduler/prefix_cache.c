@@ -103,7 +103,7 @@ bool prefix_cache_keep(PrefixCache *cache, uint32_t page)
 {
     CachedPage *entry = &cache->pages[page];
 
-    list_if_first(cache, entry); /* Its twin may have gone meanwhile. */
+    list_if_first(cache, entry); /* A listed page with the same key may have gone meanwhile. */
     if (!entry->is_listed) {
         entry->has_key = false;
         return false;
@@ -111,7 +111,7 @@ bool prefix_cache_keep(PrefixCache *cache, uint32_t page)
 
     TAILQ_INSERT_TAIL(&cache->idle, entry, idle_link);
     cache->idle_count++;
-    cache->moves++;
+    cache->idle_changes++;
     return true;
 }
 

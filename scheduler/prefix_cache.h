@@ -1,14 +1,15 @@
 /*
- * Finds full KV pages by their content.
+ * The prefix cache finds full KV pages by their content.
  *
- * A page's key is the hash of the key before it and of its own tokens; the sequence's salt stands
- * before the first. The page in which an adapter begins to apply also has that position and the
- * adapter's digest in its key. So a key names a whole prefix and the weights that computed it, and
- * the pages before an activated adapter's position are the base model's. In the same way, a user's
- * first private page has that user in its key, so no other caller finds it or any page after it.
+ * A page's key is the hash of the previous page's key and of its own tokens. The first page uses
+ * the sequence's salt as the previous key. The page in which an adapter begins to apply also hashes
+ * that position and the adapter's digest. So a key names a whole prefix and the weights that
+ * computed it, and the pages before an activated adapter's position are shared with the base model.
+ * In the same way, a user's first private page hashes that user, so no other caller finds it or any
+ * page after it.
  *
- * Of pages with equal keys only one is listed. A listed page that no sequence uses is idle, until
- * it is hit or evicted.
+ * If several pages have the same key, only one is *listed* in the hash table. A listed page that no
+ * sequence uses is *idle*, until it is hit or evicted.
  */
 #pragma once
 
@@ -22,7 +23,7 @@ enum {
     MAX_PAGE_TOKENS = 32
 };
 
-/* It must resist collisions. A failure only leaves a page out of the cache. */
+/* The hash must resist collisions. If it fails, the page is only left out of the cache. */
 typedef bool (*HashFunction)(const void *data, size_t size, Digest *digest);
 
 typedef struct CachedPage {
@@ -38,15 +39,15 @@ typedef LIST_HEAD(, CachedPage) CacheBucket;
 typedef struct {
     HashFunction hash; /* NULL turns the cache off. */
     CachedPage *pages;
-    CacheBucket *buckets; /* As many as pages. */
+    CacheBucket *buckets; /* There are `page_count` buckets. */
     size_t page_count;
 
-    TAILQ_HEAD(, CachedPage) idle; /* The one unused for longest is first. */
+    TAILQ_HEAD(, CachedPage) idle; /* The least recently used page is first. */
     size_t idle_count;
-    size_t moves; /* How often a page has become idle, or an idle one was hit. */
+    size_t idle_changes; /* Goes up whenever a page becomes idle or an idle page is hit. */
 } PrefixCache;
 
-/* Destroy it whether or not this succeeds. Nothing is allocated afterwards. */
+/* The caller destroys the cache even if this fails. The cache allocates nothing afterwards. */
 Status prefix_cache_create(size_t page_count, HashFunction hash, PrefixCache *cache);
 void prefix_cache_destroy(PrefixCache *cache);
 
@@ -55,26 +56,32 @@ typedef struct {
     const Digest *previous;
     const uint32_t *tokens;
     size_t token_count;
-    const Digest *adapter; /* NULL unless one begins to apply in this page. */
+    const Digest *adapter; /* NULL unless an adapter begins to apply in this page. */
     uint64_t activation;
-    const Digest *user; /* NULL unless this is the first page that is private to one. */
+    const Digest *user; /* NULL unless this is the first page that is private to a user. */
 } PageContent;
 
-/* False if the cache is off, or if `previous` is NULL. */
+/* Computes a page's key. Returns false if the cache is off, or if `previous` is NULL. */
 bool prefix_cache_make_key(const PrefixCache *cache, const PageContent *content, Digest *key);
 
-/* NULL if the page has none. */
+/* Returns NULL if the page has no key. */
 const Digest *prefix_cache_key_of(const PrefixCache *cache, uint32_t page);
 
 bool prefix_cache_find(const PrefixCache *cache, const Digest *key, uint32_t *page);
 
-/* Both are for a page in use: one that has filled up, and one about to be overwritten. */
+/* For pages in use: add a page once it is full, and forget it before it is overwritten. */
 void prefix_cache_add(PrefixCache *cache, uint32_t page, const Digest *key);
 void prefix_cache_forget(PrefixCache *cache, uint32_t page);
 
-/* Offers a page that has lost its last user. True if it is now idle, false if it is of no use. */
+/*
+ * Offers the cache a page that has lost its last user. Returns true if the page is now idle, and
+ * false if the caller should free it.
+ */
 bool prefix_cache_keep(PrefixCache *cache, uint32_t page);
 
-/* Both take an idle page back into use: the given one, or the stalest, which is forgotten. */
+/*
+ * Both take an idle page back into use. Reviving keeps the given page's content. Evicting forgets
+ * the least recently used page, and returns it.
+ */
 void prefix_cache_revive(PrefixCache *cache, uint32_t page);
 uint32_t prefix_cache_evict(PrefixCache *cache);

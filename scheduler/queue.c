@@ -4,11 +4,11 @@
 
 #include "common/sizes.h"
 
-/* For each doubling of a priority. The most is then 155 s either way. */
+/* Each doubling of a priority moves a stream by this much, up to 155 s either way. */
 #define HEAD_START_SECONDS 5.0
 
 enum {
-    MOST_PASSED_SHARES = 64 /* Less urgent ones, in the search for a share whose turn it is. */
+    MAX_SKIPPED_SHARES = 64 /* The search for the next share skips at most this many. */
 };
 
 void queue_init(Queue *queue)
@@ -22,11 +22,11 @@ void queue_init(Queue *queue)
 
 static bool is_ahead(const Stream *first, const Stream *second)
 {
-    return first->place != second->place ? first->place < second->place
-                                         : first->serial < second->serial;
+    return first->sort_key != second->sort_key ? first->sort_key < second->sort_key
+                                               : first->serial < second->serial;
 }
 
-/* A macro, because each list has a link of its own. A newcomer usually belongs at the end. */
+/* This is a macro because each list has its own link. A new stream usually belongs at the end. */
 #define INSERT_IN_ORDER(list, ListType, stream, link)      \
     do {                                                   \
         Stream *ahead = TAILQ_LAST(list, ListType);        \
@@ -57,14 +57,14 @@ static double head_start(const Stream *stream)
     return -copysign(HEAD_START_SECONDS * log2(1 + fabs(priority)), priority);
 }
 
-/* For a share that is not in the line of shares. It goes behind any that have the same place. */
-static void line_up_share(Queue *queue, Share *share)
+/* Inserts a share into the list of shares, behind any that have the same sort key. */
+static void enqueue_share(Queue *queue, Share *share)
 {
     const Stream *first = TAILQ_FIRST(&share->streams);
     Share *ahead = TAILQ_LAST(&queue->shares, ShareList);
 
-    share->place = fmax(first->arrival, share->served_at) - head_start(first);
-    while (ahead != NULL && share->place < ahead->place) {
+    share->sort_key = fmax(first->arrival, share->served_at) - head_start(first);
+    while (ahead != NULL && share->sort_key < ahead->sort_key) {
         ahead = TAILQ_PREV(ahead, ShareList, link);
     }
     if (ahead != NULL) {
@@ -90,14 +90,14 @@ static void join_share(Queue *queue, Stream *stream)
         if (share->count > 0) {
             TAILQ_REMOVE(&queue->shares, share, link);
         }
-        line_up_share(queue, share);
+        enqueue_share(queue, share);
     }
     share->count++;
 }
 
 void queue_add(Queue *queue, Stream *stream)
 {
-    stream->place = stream->arrival - head_start(stream);
+    stream->sort_key = stream->arrival - head_start(stream);
     stream->serial = queue->next_serial++;
 
     INSERT_IN_ORDER(&queue->streams, StreamList, stream, link);
@@ -121,7 +121,7 @@ static void leave_share(Queue *queue, Stream *stream)
     TAILQ_REMOVE(&queue->shares, share, link);
     if (share->count > 0) {
         share->served_at = queue->now;
-        line_up_share(queue, share);
+        enqueue_share(queue, share);
     } else {
         queue->share_count--;
     }
@@ -168,28 +168,30 @@ void queue_note_start(Queue *queue, Stream *stream)
     }
 }
 
-void walk_begin(Queue *queue, Walk *walk)
+void iterator_begin(Queue *queue, QueueIterator *iterator)
 {
-    *walk =
-        (Walk){queue, ++queue->walks, TAILQ_FIRST(&queue->streams), TAILQ_FIRST(&queue->shares)};
-    TAILQ_INIT(&walk->round);
+    *iterator = (QueueIterator){queue, ++queue->iterations, TAILQ_FIRST(&queue->streams),
+                                TAILQ_FIRST(&queue->shares)};
+    TAILQ_INIT(&iterator->round);
 }
 
-static bool has_met(const Walk *walk, const Share *share)
+static bool has_visited_share(const QueueIterator *iterator, const Share *share)
 {
-    return share->last_walk == walk->number;
+    return share->last_iteration == iterator->iteration;
 }
 
-/* NULL if none is so urgent. */
-static Share *find_unmet_share(Walk *walk, int32_t priority)
+/* Returns the first unvisited share whose first stream is at least this urgent, or NULL. */
+static Share *find_unvisited_share(QueueIterator *iterator, int32_t priority)
 {
-    while (walk->first_unmet != NULL && has_met(walk, walk->first_unmet)) {
-        walk->first_unmet = TAILQ_NEXT(walk->first_unmet, link);
+    while (iterator->first_unvisited_share != NULL &&
+           has_visited_share(iterator, iterator->first_unvisited_share)) {
+        iterator->first_unvisited_share = TAILQ_NEXT(iterator->first_unvisited_share, link);
     }
 
-    Share *share = walk->first_unmet;
-    for (size_t passed = 0; share != NULL && passed < MOST_PASSED_SHARES; passed++) {
-        if (!has_met(walk, share) && TAILQ_FIRST(&share->streams)->priority <= priority) {
+    Share *share = iterator->first_unvisited_share;
+    for (size_t skipped = 0; share != NULL && skipped < MAX_SKIPPED_SHARES; skipped++) {
+        if (!has_visited_share(iterator, share) &&
+            TAILQ_FIRST(&share->streams)->priority <= priority) {
             return share;
         }
         share = TAILQ_NEXT(share, link);
@@ -197,12 +199,12 @@ static Share *find_unmet_share(Walk *walk, int32_t priority)
     return NULL;
 }
 
-/* The same among those that it has met. */
-static Share *find_share_in_round(const Walk *walk, int32_t priority)
+/* Returns the first visited share whose next stream is at least this urgent, or NULL. */
+static Share *find_share_in_round(const QueueIterator *iterator, int32_t priority)
 {
-    Share *share = TAILQ_FIRST(&walk->round);
+    Share *share = TAILQ_FIRST(&iterator->round);
 
-    for (size_t passed = 0; share != NULL && passed < MOST_PASSED_SHARES; passed++) {
+    for (size_t skipped = 0; share != NULL && skipped < MAX_SKIPPED_SHARES; skipped++) {
         if (share->next->priority <= priority) {
             return share;
         }
@@ -211,48 +213,52 @@ static Share *find_share_in_round(const Walk *walk, int32_t priority)
     return NULL;
 }
 
-static Share *choose_share(Walk *walk)
+static Share *choose_share(QueueIterator *iterator)
 {
-    const Stream *first = walk->first_unseen;
+    const Stream *first = iterator->first_unvisited;
 
-    /* The shares that stand before the first stream's have waited out its head start. */
-    if (!has_met(walk, first->share)) {
-        return find_unmet_share(walk, INT32_MAX);
+    /*
+     * Any share that is sorted before the first stream's has waited out that stream's head start,
+     * so priority does not matter yet.
+     */
+    if (!has_visited_share(iterator, first->share)) {
+        return find_unvisited_share(iterator, INT32_MAX);
     }
 
-    Share *share = find_unmet_share(walk, first->priority);
-    share = share != NULL ? share : find_share_in_round(walk, first->priority);
+    Share *share = find_unvisited_share(iterator, first->priority);
+    share = share != NULL ? share : find_share_in_round(iterator, first->priority);
     return share != NULL ? share : first->share;
 }
 
-static Stream *take_from_share(Walk *walk, Share *share)
+static Stream *take_from_share(QueueIterator *iterator, Share *share)
 {
     Stream *stream = TAILQ_FIRST(&share->streams);
 
-    if (has_met(walk, share)) {
+    if (has_visited_share(iterator, share)) {
         stream = share->next;
-        TAILQ_REMOVE(&walk->round, share, round_link);
+        TAILQ_REMOVE(&iterator->round, share, round_link);
     }
 
-    share->last_walk = walk->number;
+    share->last_iteration = iterator->iteration;
     share->next = TAILQ_NEXT(stream, share_link);
     if (share->next != NULL) {
-        TAILQ_INSERT_TAIL(&walk->round, share, round_link);
+        TAILQ_INSERT_TAIL(&iterator->round, share, round_link);
     }
     return stream;
 }
 
-Stream *walk_next(Walk *walk)
+Stream *iterator_next(QueueIterator *iterator)
 {
-    if (walk->first_unseen == NULL) {
+    if (iterator->first_unvisited == NULL) {
         return NULL;
     }
 
-    Stream *stream = take_from_share(walk, choose_share(walk));
+    Stream *stream = take_from_share(iterator, choose_share(iterator));
 
-    walk_mark_seen(walk, stream);
-    while (walk->first_unseen != NULL && walk_has_seen(walk, walk->first_unseen)) {
-        walk->first_unseen = TAILQ_NEXT(walk->first_unseen, link);
+    iterator_mark_visited(iterator, stream);
+    while (iterator->first_unvisited != NULL &&
+           iterator_has_visited(iterator, iterator->first_unvisited)) {
+        iterator->first_unvisited = TAILQ_NEXT(iterator->first_unvisited, link);
     }
     return stream;
 }

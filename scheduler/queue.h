@@ -1,29 +1,31 @@
 /*
- * The order in which streams are served.
+ * The queue decides the order in which streams are scheduled.
  *
- * They stand in line by their time of arrival, which priority shifts by a bounded amount. The
- * shares stand in a line of their own, in the order of their first streams. When a share's first
- * stream ends, its next counts there as if it had only just arrived, so a backlog holds up no other
- * share.
+ * Streams are sorted by their time of arrival, which priority shifts by a bounded amount. The
+ * shares (share.h) have a list of their own, sorted by their first streams. When a share's first
+ * stream ends, the share is sorted as if its next stream had only just arrived, so one share's
+ * backlog holds up no other share.
  *
- * A walk goes round the shares, taking one stream from each. Once it has met the share of the first
- * stream that is left in line, it passes over those whose next streams are less urgent than that.
- * So
+ * An iterator goes round-robin over the shares, taking one stream from each. For three shares:
  *
- *   a1 a2 a3 a4 b1 b2 c1    is walked as    a1 b1 c1 a2 b2 a3 a4    and after a1 as    b1 c1 a2 ...
+ *   a1 a2 a3 a4 b1 b2 c1    is visited as    a1 b1 c1 a2 b2 a3 a4
+ *   and once a1 has ended   as               b1 c1 a2 b2 a3 a4
  *
- * Every stream comes first in time, and then stays first until it ends, so none starves. A walk
- * changes only when a stream is added or removed.
+ * Priority limits the round-robin: once the share of the first unvisited stream has been visited,
+ * the iterator skips the shares whose next streams are less urgent than that stream.
+ *
+ * Every stream becomes the first in the end, and then stays first until it ends, so none waits for
+ * ever. The order changes only when a stream is added or removed.
  */
 #pragma once
 
 #include "scheduler/stream.h"
 
-/* Invariant: the started streams, and those of each share, are in the order of the line. */
+/* Invariant: `started`, and each share's list of streams, are in the same order as `streams`. */
 typedef struct {
     TAILQ_HEAD(StreamList, Stream) streams;
     struct StreamList started;
-    struct StreamList decoding; /* In the order of their turns: see rotation.h. */
+    struct StreamList decoding; /* The one that has waited longest for a row is first. */
     size_t count;
     size_t running_count;
 
@@ -31,19 +33,19 @@ typedef struct {
     size_t share_count;
     Share base_share;
 
-    double now; /* When the last batch was made, by the clock of the streams' arrivals. */
+    double now; /* When the last batch was scheduled, on the clock of Stream.arrival. */
     uint64_t next_serial;
-    uint64_t walks;
-    uint64_t searches; /* For victims. */
+    uint64_t iterations;
+    uint64_t searches; /* Counts the calls of preemption_find_victims. */
 } Queue;
 
 void queue_init(Queue *queue);
 
 /*
- * Whether `count` more streams of this adapter may join a queue that is meant for `limit`. Past
- * that there are as many places again, of which a share may fill an equal part of those that are
- * left. So one share alone stops at the limit, and a full queue still takes the other shares'
- * streams.
+ * Whether `count` more streams of this adapter may join a queue whose limit is `limit` streams.
+ * Beyond the limit there is an overflow of the same size, in which a share may only grow to an
+ * equal part of the places that are left. So one share alone stops at the limit, and a full queue
+ * still takes other shares' streams.
  */
 bool queue_has_room(const Queue *queue, const AdapterVersion *adapter, size_t count, size_t limit);
 
@@ -53,7 +55,7 @@ void queue_remove(Queue *queue, Stream *stream);
 
 void queue_set_state(Queue *queue, Stream *stream, StreamState state);
 
-/* Brings its share's count of pages up to date. */
+/* Brings the page count of the stream's share up to date. */
 static inline void stream_count_pages(Stream *stream)
 {
     size_t pages = stream->sequence.pages.count - stream->borrowed_pages;
@@ -62,32 +64,37 @@ static inline void stream_count_pages(Stream *stream)
     stream->counted_pages = pages;
 }
 
-/* For a stream that has taken pages or adapter memory. */
+/*
+ * Adds a stream to `started`, unless it is there. Call this once it has pages or holds its adapter.
+ */
 void queue_note_start(Queue *queue, Stream *stream);
 
-/* No stream may be added or removed during a walk. Each step takes a bounded time. */
+/*
+ * An iterator visits each stream once, and takes a bounded time for each. No stream may be added or
+ * removed while it is in use.
+ */
 typedef struct {
     Queue *queue;
-    uint64_t number;
-    Stream *first_unseen; /* No stream ahead of it is unseen. NULL once all are seen. */
-    Share *first_unmet;
+    uint64_t iteration;
+    Stream *first_unvisited; /* The queue's first stream that has not been visited, or NULL. */
+    Share *first_unvisited_share;
 
-    /* The shares that it has met and that have more streams, in the order of their turns. */
+    /* The visited shares that have more streams, in round-robin order. */
     TAILQ_HEAD(, Share) round;
-} Walk;
+} QueueIterator;
 
-void walk_begin(Queue *queue, Walk *walk);
+void iterator_begin(Queue *queue, QueueIterator *iterator);
 
-/* Marks the stream as seen. NULL at the end. */
-Stream *walk_next(Walk *walk);
+/* Returns the next stream and marks it as visited, or returns NULL at the end. */
+Stream *iterator_next(QueueIterator *iterator);
 
-/* For a stream that is served out of order. walk_next may not be called afterwards. */
-static inline void walk_mark_seen(const Walk *walk, Stream *stream)
+/* Marks a stream as visited. If it is out of order, iterator_next may not be called again. */
+static inline void iterator_mark_visited(const QueueIterator *iterator, Stream *stream)
 {
-    stream->last_walk = walk->number;
+    stream->last_iteration = iterator->iteration;
 }
 
-static inline bool walk_has_seen(const Walk *walk, const Stream *stream)
+static inline bool iterator_has_visited(const QueueIterator *iterator, const Stream *stream)
 {
-    return stream->last_walk == walk->number;
+    return stream->last_iteration == iterator->iteration;
 }

@@ -2,7 +2,7 @@
 
 #include "common/sizes.h"
 
-/* Later than any `last_use` that the clock will give. */
+/* A held version has this `last_use`, which is later than any that the clock will give. */
 #define HELD_NOW (SIZE_MAX / 2)
 
 void residency_init(Residency *memory)
@@ -103,24 +103,24 @@ void residency_admit(Residency *memory, AdapterVersion *version, AdapterContent 
 {
     if (version->content.weights == NULL) {
         set_residence(memory, version,
-                      content->weights->is_empty ? ADAPTER_RETURNING : ADAPTER_RESIDENT);
+                      content->weights->is_empty ? ADAPTER_SWAPPING_IN : ADAPTER_RESIDENT);
         version->content.weights = content->weights;
         content->weights = NULL;
     }
-    set_idle(memory, version, false); /* It counts as a use. */
+    set_idle(memory, version, false); /* Being admitted counts as a use. */
 }
 
 Status adapter_hold(Residency *memory, AdapterVersion *version, size_t credit)
 {
     if (version->residence == ADAPTER_EVICTED) {
         TRY(residency_check_room(memory, version->content.size_bytes, credit));
-        set_residence(memory, version, ADAPTER_RETURNING);
+        set_residence(memory, version, ADAPTER_SWAPPING_IN);
     }
     version->holds++;
     residency_note_use(memory, version);
     residency_update(memory, version);
 
-    if (version->residence == ADAPTER_RETURNING && !version->is_being_read &&
+    if (version->residence == ADAPTER_SWAPPING_IN && !version->is_being_read &&
         !version->is_being_copied) {
         version->is_being_read = true;
         version->origins_to_read = version->origins;
@@ -129,7 +129,7 @@ Status adapter_hold(Residency *memory, AdapterVersion *version, size_t credit)
     return success();
 }
 
-void adapter_let_go(Residency *memory, AdapterVersion *version)
+void adapter_drop_hold(Residency *memory, AdapterVersion *version)
 {
     version->holds--;
     residency_note_use(memory, version);
@@ -141,8 +141,8 @@ void adapter_finish_reading(Residency *memory, AdapterVersion *version, Status s
 {
     version->is_being_read = false;
 
-    /* Otherwise a load has brought the same content meanwhile. */
-    if (version->residence == ADAPTER_RETURNING && !version->is_being_copied) {
+    /* The read is not needed if a load has brought the same content meanwhile. */
+    if (version->residence == ADAPTER_SWAPPING_IN && !version->is_being_copied) {
         version->failure = status;
         if (failed(status)) {
             set_residence(memory, version, ADAPTER_EVICTED);
@@ -156,7 +156,7 @@ void adapter_finish_reading(Residency *memory, AdapterVersion *version, Status s
 
 AdapterWeights *adapter_begin_copy(AdapterVersion *version)
 {
-    if (version->residence != ADAPTER_RETURNING || version->is_being_copied) {
+    if (version->residence != ADAPTER_SWAPPING_IN || version->is_being_copied) {
         return NULL;
     }
 

@@ -53,7 +53,7 @@ static bool make_key(const PagePool *pool, const Sequence *sequence, const Exten
     return prefix_cache_make_key(&pool->cache, &content, key);
 }
 
-/* The key of page `index` of the extended sequence. False if it has none. */
+/* Computes the key of page `index` of the extended sequence. Returns false if it has none. */
 static bool key_of_page(const PagePool *pool, const Sequence *sequence, const Extension *extension,
                         const Digest *previous, size_t index, Digest *key)
 {
@@ -67,7 +67,7 @@ static bool key_of_page(const PagePool *pool, const Sequence *sequence, const Ex
            (known == NULL || !failed(buffer_append(known, key, sizeof *key)));
 }
 
-/* How many pages lie wholly before its first output. */
+/* Counts the pages that lie wholly before the extension's first output. */
 static size_t cacheable_pages(const PagePool *pool, const Extension *extension)
 {
     return (extension->position + extension->count - extension->output_count) / pool->page_tokens;
@@ -93,8 +93,8 @@ bool sequence_find_uncached(const PagePool *pool, const Sequence *sequence,
 }
 
 /*
- * Shares the cached pages that follow the first `kept`, and counts them. They wait past the end of
- * the sequence's list.
+ * Shares the cached pages that follow the first `kept`, and returns their number. They are stored
+ * past the end of the sequence's list of pages, whose count does not change.
  */
 static size_t share_cached(PagePool *pool, Sequence *sequence, const Extension *extension,
                            size_t kept)
@@ -157,7 +157,7 @@ Status sequence_extend(Resources *resources, Sequence *sequence, const Extension
     TRY(extension->tokens != NULL ? id_list_reserve(own, token_count) : success());
     TRY(id_list_reserve(pages, larger(wanted, pages->count + findable)));
 
-    size_t moves = pool->cache.moves;
+    size_t idle_changes = pool->cache.idle_changes;
     IdList found = {pages->items + pages->count, share_cached(pool, sequence, extension, kept)};
     bool ends_in_page = found.count == 0 && extension->position % pool->page_tokens != 0;
     bool is_shared = ends_in_page && pool->users[pages->items[kept]] > 1;
@@ -170,7 +170,7 @@ Status sequence_extend(Resources *resources, Sequence *sequence, const Extension
     if (needed > available) {
         placement->found_pages = found.count;
         pages_release_after(pool, &found, 0);
-        pool->cache.moves = moves; /* Every page is as it was. */
+        pool->cache.idle_changes = idle_changes; /* Every page is as it was. */
         placement->lacking_pages = needed - available;
         return failure(STATUS_RESOURCE_EXHAUSTED,
                        "the KV pool is full: %zu more pages are needed, and %zu of %zu are free; "
@@ -264,7 +264,7 @@ void sequence_set_adapter(Resources *resources, Sequence *sequence, AdapterVersi
 
     sequence->adapter = adapter_retain(adapter);
     if (sequence->holds_adapter) {
-        adapter_let_go(&resources->adapters.memory, previous);
+        adapter_drop_hold(&resources->adapters.memory, previous);
         sequence->holds_adapter = false;
     }
     adapter_release(&resources->adapters, previous);

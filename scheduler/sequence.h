@@ -5,7 +5,7 @@
 #include "scheduler/pages.h"
 #include "scheduler/tokens.h"
 
-/* What sequences draw on. */
+/* The memory that all sequences share. */
 typedef struct {
     PagePool pages;
     AdapterRegistry adapters;
@@ -13,111 +13,122 @@ typedef struct {
 
 typedef struct Lease Lease;
 
-/* What is fixed when a sequence starts, beside its adapter. Zeroed, it is the usual. */
+/*
+ * The settings that are fixed when a sequence starts, besides its adapter. Zeroed, the adapter
+ * applies from the first token, and all pages may be shared.
+ */
 typedef struct {
-    size_t activation; /* The first position that the adapter applies to. It may never come. */
-    Digest salt;       /* Only sequences with the same one share pages. */
+    /* The first position that the adapter applies to. It may lie past the end. */
+    size_t activation;
+    Digest salt; /* Only sequences with the same salt share pages. */
 
     /* Other users share only the pages that lie wholly within the first `shared_tokens`. */
-    Digest user; /* All zero: there is none, and no page is private. */
+    Digest user; /* If this is all zero there is no user, and no page is private. */
     size_t shared_tokens;
 } Scope;
 
 /*
- * Zeroed, it is empty and holds nothing. Invariants:
+ * A zeroed sequence is empty and holds nothing. Invariants:
  *
- * - `length` is at most the number of tokens, and there are pages for that many.
- * - Each of its pages counts it as a user.
- * - While it has pages, it holds its adapter, which is resident.
+ * - `length` is at most the number of tokens, and there are pages for `length` tokens.
+ * - Each of the sequence's pages counts it as a user.
+ * - While the sequence has pages, it holds its adapter, which is resident.
  */
 typedef struct {
     Tokens tokens;
     size_t length; /* How many of the tokens have been computed. */
-    IdList pages;  /* They may reach past `length`, for tokens about to be computed. */
+    IdList pages;  /* The pages may reach past `length`, for tokens about to be computed. */
 
-    AdapterVersion *adapter; /* Retained. */
+    AdapterVersion *adapter; /* The sequence retains its adapter. NULL is the base model. */
     bool holds_adapter;
-    Lease *lease; /* Set while a pass reads it. Only sequence_clear may change it then. */
+    Lease *lease; /* Set while a pass reads the sequence. Only sequence_clear may change it then. */
     Scope scope;
 } Sequence;
 
 /*
- * A pass's claim on a sequence. If the sequence is cleared meanwhile, as for a cancelled request,
- * its pages and its adapter move here, and so last until the kernels have finished with them.
+ * A lease keeps a sequence's memory alive during a pass. If the sequence is cleared meanwhile, as
+ * for a cancelled request, its pages and its adapter move to `remains`, and so last until the
+ * kernels have finished with them.
  */
 struct Lease {
-    Sequence *sequence; /* NULL once it has been cleared. */
+    Sequence *sequence; /* NULL once the sequence has been cleared. */
     Sequence remains;
 };
 
 /*
- * Tokens to stand from `position` on, which is at most the sequence's length. A sequence that
- * borrows a prompt is never given new tokens this way.
+ * An extension replaces a sequence's tokens from `position` on, which is at most the sequence's
+ * length. A sequence that borrows a prompt is never given new tokens this way.
  */
 typedef struct {
     const AdapterVersion *adapter;
     size_t position;
-    const uint32_t *tokens; /* NULL: they are the rest of those that the sequence has. */
+    const uint32_t *tokens; /* If NULL, the sequence already has the tokens. */
     size_t count;
-    size_t output_count; /* The last so many give output, so the cache cannot stand in for them. */
-    size_t spare_pages;  /* So many must stay available. */
-    Scope scope;         /* The sequence's own, unless `position` is 0. */
+
+    /* This many of the last tokens give output, so they are computed even if they are cached. */
+    size_t output_count;
+    size_t spare_pages; /* This many pages must stay available afterwards. */
+    Scope scope;        /* This must be the sequence's scope, unless `position` is 0. */
 
     /*
-     * NULL, or the keys of the borrowed prompt's first pages, which are added to as they are
-     * needed. Extensions from position 0 with the same prompt, adapter and scope may share it.
+     * An optional memo of the keys of the borrowed prompt's first pages, which grows as keys are
+     * computed. Extensions from position 0 with the same prompt, adapter and scope may share it.
      */
     Buffer *page_keys;
 } Extension;
 
 typedef struct {
-    size_t lacking_pages; /* Set if that is why it failed. */
-    size_t found_pages;   /* How many the cache had then. */
+    size_t lacking_pages; /* If the pool was full, how many more pages were needed. */
+    size_t found_pages;   /* If the pool was full, how many pages were found in the cache. */
 
-    /* The caller must copy this page's keys and values before the next pass. */
+    /* If this is set, the caller must copy page `source` to page `copy` before the next pass. */
     bool must_copy;
     uint32_t source;
     uint32_t copy;
 } Placement;
 
 /*
- * Gives the sequence these tokens and pages for them, none of which it will write while another
- * reads it. Its length moves past what the cache has. A failure changes nothing.
+ * Gives the sequence the extension's tokens and pages for them. Pages that are in the prefix cache
+ * are shared, and the sequence's length moves past them. A page that it will write is never shared.
+ * A failure changes nothing.
  */
 Status sequence_extend(Resources *resources, Sequence *sequence, const Extension *extension,
                        Placement *placement);
 
 /*
- * For an extension from position 0 that has `page_keys`: moves `index` past the pages that the
- * cache has, and gives the next one's key. False if the cache could not stand in for that page
- * anyway, or if it reaches past the prompt.
+ * Advances `index` past the pages that the cache has, and sets `key` to the key of the first page
+ * that it lacks. Returns false if that page gives output or reaches past the prompt. The extension
+ * must start at position 0 and have `page_keys`.
  */
 bool sequence_find_uncached(const PagePool *pool, const Sequence *sequence,
                             const Extension *extension, size_t *index, Digest *key);
 
-/* The key of the page that its next token goes in. False if its tokens do not fill that page. */
+/*
+ * Computes the key of the page that holds the next token to compute. Returns false if the
+ * sequence's tokens do not fill that page, or if the page can have no key.
+ */
 bool sequence_next_key(const PagePool *pool, const Sequence *sequence, Digest *key);
 
-/* Gives it pages for so many tokens, unless that would leave fewer than `spare_pages`. */
+/* Gives the sequence pages for `count` tokens, unless that would leave fewer than `spare_pages`. */
 bool sequence_reserve(Resources *resources, Sequence *sequence, size_t count, size_t spare_pages);
 
-/* The next `count` tokens have been computed. The pages that they fill enter the cache. */
+/* Records that `count` more tokens have been computed, and caches the pages that they fill. */
 void sequence_advance(Resources *resources, Sequence *sequence, size_t count);
 
-/* Gives up what was computed past `length`. The tokens stay. */
+/* Releases the pages past `length` tokens. The tokens stay, and can be computed again. */
 void sequence_truncate(Resources *resources, Sequence *sequence, size_t length);
 
-/* Lets go of the previous adapter, and retains this one without holding it. Accepts NULL. */
+/* Releases the previous adapter, and retains this one without holding it. Accepts NULL. */
 void sequence_set_adapter(Resources *resources, Sequence *sequence, AdapterVersion *adapter);
 
-/* See adapter_hold. A sequence holds its adapter from here until it gets another. */
+/* Calls adapter_hold, once. The hold lasts until sequence_set_adapter or sequence_clear. */
 Status sequence_hold_adapter(Resources *resources, Sequence *sequence, size_t credit);
 
-/* Leaves it as if zeroed, so its owner may free it at once, also under a lease. */
+/* Releases all that the sequence has, or hands it to its lease. The struct may then be freed. */
 void sequence_clear(Resources *resources, Sequence *sequence);
 
 /* The lease must stay at its address until it ends. */
 void lease_begin(Lease *lease, Sequence *sequence);
 
-/* Gives the sequence, or NULL if it was cleared; what it held is then released. */
+/* Returns the sequence. If it was cleared meanwhile, releases what it held and returns NULL. */
 Sequence *lease_end(Resources *resources, Lease *lease);

@@ -1,6 +1,6 @@
 /*
- * The streams of one adapter, or of the base model. Rows, prompt tokens, pages and places in the
- * queue are divided by share.
+ * A share is the streams of one adapter, or of the base model. Rows, prompt tokens, pages and
+ * places in the queue are divided fairly between the shares.
  */
 #pragma once
 
@@ -8,35 +8,35 @@
 #include <stdint.h>
 #include <sys/queue.h>
 
-/* Zeroed, it has no streams. It is among its queue's shares exactly while it has some. */
+/* A zeroed share has no streams. A share is in its queue's list exactly while it has some. */
 typedef struct Share {
-    TAILQ_HEAD(ShareStreams, Stream) streams; /* In the queue's order. */
+    TAILQ_HEAD(ShareStreams, Stream) streams; /* These are in the queue's order. */
     size_t count;
     size_t running_count;
     size_t pages; /* The sum of its streams' `counted_pages`. */
 
     double served_at; /* When its first stream last ended. */
-    double place;     /* Orders the shares: see queue.h. */
+    double sort_key;  /* Orders the shares: see queue.h. */
     TAILQ_ENTRY(Share) link;
 
-    /* For queue.c. The last two mean something only during that walk. */
-    uint64_t last_walk;
+    /* queue.c uses these. The last two are valid only during the iteration `last_iteration`. */
+    uint64_t last_iteration;
     struct Stream *next;
     TAILQ_ENTRY(Share) round_link;
 
-    /* For admission.c: the last walk in which one of its streams had to wait for pages. */
-    uint64_t blocked_walk;
+    /* admission.c records the last iteration in which the share's waiting streams were blocked. */
+    uint64_t blocked_iteration;
 
-    /* For preemption.c, which counts anew in each search. */
+    /* preemption.c uses these, and counts the pages anew in each search. */
     uint64_t last_search;
     size_t remaining_pages;
 
-    /* For prefill.c, while a batch is made. */
+    /* prefill.c uses these while a batch is scheduled. */
     size_t wanted_tokens;
     size_t allowed_tokens;
 
-    /* For rotation.c. The last two mean something only during that walk. */
-    uint64_t rotated_walk;
-    int32_t rotating_priority;
-    size_t rotating_rows;
+    /* round_robin.c uses these. The last two are valid only during `round_robin_iteration`. */
+    uint64_t round_robin_iteration;
+    int32_t round_robin_priority;
+    size_t round_robin_rows;
 } Share;

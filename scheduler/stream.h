@@ -1,4 +1,4 @@
-/* A sequence that the worker's own batcher generates. */
+/* A stream is a sequence that the worker's own batcher schedules. */
 #pragma once
 
 #include "scheduler/sequence.h"
@@ -10,11 +10,11 @@ typedef enum {
     STREAM_DECODE,  /* It gets one token in every batch that has a row for it. */
 } StreamState;
 
-/* Why a waiting stream did not fit, so that the next turn need not search the cache again. */
+/* Why a waiting stream did not fit, so that the next batch need not search the cache again. */
 typedef struct {
-    size_t pages;       /* How many must be available, besides spare ones. Zero: not known. */
-    size_t cache_moves; /* It holds while the cache's count of them stays at this. */
-    size_t found_pages; /* And while the cache still lacks the page after these. */
+    size_t pages;        /* The pages that it needs, besides spare ones; zero if unknown. */
+    size_t idle_changes; /* `pages` is valid while the cache's `idle_changes` equals this, */
+    size_t found_pages;  /* and while the cache lacks the page after this many. */
 } Deficit;
 
 /*
@@ -38,14 +38,14 @@ typedef struct Stream {
 
     StreamState state;
     size_t next_output;   /* The first position whose output is still to come. */
-    size_t furthest;      /* The longest that the sequence has been. */
-    size_t cached_tokens; /* Those that it never had to compute. */
+    size_t peak_length;   /* The longest that the sequence has been. */
+    size_t cached_tokens; /* The tokens that it got from the prefix cache. */
 
-    /* For queue.c. */
+    /* queue.c keeps these. */
     Share *share;
-    double place;    /* Its arrival, shifted by its priority. */
-    uint64_t serial; /* Orders streams that have the same place. */
-    uint64_t last_walk;
+    double sort_key; /* Its arrival, shifted by its priority. */
+    uint64_t serial; /* Orders the streams that have the same sort key. */
+    uint64_t last_iteration;
     bool has_started;
     size_t borrowed_pages; /* Its first pages, which others were using when it was admitted. */
     size_t counted_pages;  /* Its other pages, when the batcher last counted them. */
@@ -54,24 +54,28 @@ typedef struct Stream {
     TAILQ_ENTRY(Stream) started_link;
     TAILQ_ENTRY(Stream) decoding_link;
 
-    /* For prefill.c, while a batch is made. */
+    /* prefill.c uses these while a batch is scheduled. */
     size_t chunk;
     bool has_next_key;
-    Digest next_key; /* Of the page that it fills next. */
+    Digest next_key; /* The key of the page that the stream fills next. */
     STAILQ_ENTRY(Stream) prompt_link;
 
-    size_t awaited_page; /* While it waits: the cache has had all of its pages before this one. */
+    /* While the stream waits, its pages before this one have been found in the cache. */
+    size_t awaited_page;
     Deficit deficit;
-    bool is_shut_out; /* Step sequences hold what it needs, and have since this time. */
-    double shut_out_since;
+    bool is_starved; /* Step sequences have held what the stream needs since `starved_since`. */
+    double starved_since;
     Status failure;
 } Stream;
 
-/* The next `count` tokens of a stream, whose pages are reserved; none if it has a failure. */
+/*
+ * One row of a batch: the next `count` tokens of a stream, whose pages are reserved. A `count` of
+ * zero reports that the stream has failed.
+ */
 typedef struct {
     Stream *stream;
     size_t count;
-    size_t output_count; /* The last so many of them give output. */
+    size_t output_count; /* This many of the last tokens give output. */
 } Work;
 
 static inline bool stream_is_running(const Stream *stream)

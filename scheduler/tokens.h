@@ -3,7 +3,7 @@
 
 #include "common/buffer.h"
 
-/* Zeroed, it is empty. Its holder frees `own`. */
+/* A zeroed Tokens is empty. Whoever holds it frees `own`. */
 typedef struct {
     const uint32_t *prompt; /* The prompt is borrowed, and never written. */
     size_t prompt_count;

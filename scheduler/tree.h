@@ -7,7 +7,7 @@
 
 typedef int (*TreeOrder)(const void *first, const void *second);
 
-/* The item that equals `key`, or NULL. */
+/* Returns the item that equals `key`, or NULL. */
 static inline void *tree_find(void *const *root, const void *key, TreeOrder order)
 {
     void **node = tfind(key, root, order);

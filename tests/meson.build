@@ -56,8 +56,8 @@ foreach name : kernel_suites
 endforeach
 
 if not get_option('engine_only')
-  books = declare_dependency(sources: files('scheduler/books.c'), dependencies: [scheduler, plumbing])
-  jobs = declare_dependency(sources: files('scheduler/jobs.c'), dependencies: books)
+  scheduler_resources = declare_dependency(sources: files('scheduler/resources.c'), dependencies: [scheduler, plumbing])
+  jobs = declare_dependency(sources: files('scheduler/jobs.c'), dependencies: scheduler_resources)
 
   failing = declare_dependency(sources: files('harness/failing.c'))
   foreach name : ['calloc', 'malloc', 'open64', 'posix_memalign', 'pread64', 'realloc', 'reallocarray', 'strdup', 'tsearch']
@@ -87,8 +87,8 @@ if not get_option('engine_only')
     'loader/test_changes': [loader],
     'loader/test_reader': [loader, declare_dependency(link_args: '-Wl,--wrap=pread64')],
     'scheduler/test_batcher': [jobs],
-    'scheduler/test_registry': [books],
-    'scheduler/test_sequences': [books],
+    'scheduler/test_registry': [scheduler_resources],
+    'scheduler/test_sequences': [scheduler_resources],
     'scheduler/test_shares': [jobs],
     'serving/test_cancellation': [serving, gpu],
     'serving/test_failures': [serving, gpu, failing],

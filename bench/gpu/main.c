@@ -19,7 +19,7 @@ static const struct {
     {"prefill", report_prefill},
     {"attention", report_attention},
     {"sampling", report_sampling},
-    {"an adapter's return", report_swap_ins},
+    {"an adapter's swap-in", report_swap_ins},
     {"the ideas", report_ideas},
     {"the timeline", report_layer},
 };

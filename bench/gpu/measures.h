@@ -26,7 +26,7 @@ Status time_attention(Bench *bench, size_t rows, Rounds rounds, double *seconds)
 Status report_sampling(Bench *bench);
 Status time_sampling(Bench *bench, size_t rows, Rounds rounds, double *seconds);
 
-/* returns.c */
+/* swap_ins.c */
 
 Status report_swap_ins(Bench *bench);
 

@@ -1,7 +1,7 @@
 /*
- * An evicted adapter's return from host memory, beside a batch that keeps decoding.
+ * An evicted adapter's swap-in from host memory, beside a batch that keeps decoding.
  *
- * Stretches of steps with and without returns take turns. A stretch gives its mean step, because
+ * Stretches of steps with and without swap-ins take turns. A stretch gives its mean step, because
  * a median would hide the few steps that a copy holds up.
  */
 #include <pthread.h>
@@ -17,15 +17,15 @@
 static const double MOST_SECONDS = 5e-3;
 static const double LOSS_LIMIT = 0.05;
 
-/* From one return to the next, give or take a quarter, so that copies meet every part of a step. */
+/* The mean time between swap-ins. It varies by a quarter, so copies meet every part of a step. */
 static const double MEAN_GAP = 20e-3;
 
 typedef struct {
-    RigReturn rig;
+    RigSwapIn rig;
     double due;     /* When the copy is to start. */
     double seconds; /* Of all its stages, without the waits between them. */
     atomic_bool is_copied;
-} Return;
+} SwapIn;
 
 typedef struct {
     Bench *bench;
@@ -37,34 +37,34 @@ typedef struct {
 enum {
     QUIET_STEP,
     BUSY_STEP,
-    RETURN_TIME,
-    RETURN_RATE,
+    SWAP_IN_TIME,
+    SWAP_IN_RATE,
     FIGURE_COUNT,
 };
 
 static void *copy_when_due(void *context)
 {
-    Return *coming = context;
-    double early = coming->due - system_seconds();
+    SwapIn *swap_in = context;
+    double early = swap_in->due - system_seconds();
 
     if (early > 0) {
         system_sleep(early);
     }
 
     double start = system_seconds();
-    rig_copy_swap_in(&coming->rig);
-    coming->seconds += system_seconds() - start;
+    rig_copy_swap_in(&swap_in->rig);
+    swap_in->seconds += system_seconds() - start;
 
-    atomic_store(&coming->is_copied, true);
+    atomic_store(&swap_in->is_copied, true);
     return NULL;
 }
 
-static Status step_beside_copy(Scene *scene, Return *coming, size_t *steps)
+static Status step_beside_copy(Scene *scene, SwapIn *swap_in, size_t *steps)
 {
     pthread_t thread;
-    int error = pthread_create(&thread, NULL, copy_when_due, coming);
+    int error = pthread_create(&thread, NULL, copy_when_due, swap_in);
     if (error != 0) {
-        rig_copy_swap_in(&coming->rig);
+        rig_copy_swap_in(&swap_in->rig);
         return status_from_errno(error, "starting a thread");
     }
 
@@ -72,27 +72,27 @@ static Status step_beside_copy(Scene *scene, Return *coming, size_t *steps)
     do {
         status = run_step(&scene->step);
         (*steps)++;
-    } while (!failed(status) && !atomic_load(&coming->is_copied));
+    } while (!failed(status) && !atomic_load(&swap_in->is_copied));
 
     pthread_join(thread, NULL);
     return status;
 }
 
 /* What the engine's thread does for it comes between two steps, so the batch pays for that too. */
-static Status run_swap_in(Scene *scene, Return *coming, size_t *steps)
+static Status run_swap_in(Scene *scene, SwapIn *swap_in, size_t *steps)
 {
     Engine *engine = scene->bench->engine;
     double start = system_seconds();
 
     TRY(rig_evict(engine, &scene->adapter));
-    TRY(rig_begin_swap_in(engine, &scene->adapter, &coming->rig));
-    coming->seconds = system_seconds() - start;
+    TRY(rig_begin_swap_in(engine, &scene->adapter, &swap_in->rig));
+    swap_in->seconds = system_seconds() - start;
 
-    Status stepped = step_beside_copy(scene, coming, steps);
+    Status stepped = step_beside_copy(scene, swap_in, steps);
 
     start = system_seconds();
-    TRY(rig_end_swap_in(&coming->rig));
-    coming->seconds += system_seconds() - start;
+    TRY(rig_end_swap_in(&swap_in->rig));
+    swap_in->seconds += system_seconds() - start;
     return stepped;
 }
 
@@ -101,21 +101,21 @@ static Status run_busy_stretch(Scene *scene, double figures[FIGURE_COUNT])
     size_t count = scene->bench->sizes->stretch_swap_ins;
     double start = system_seconds();
     double due = start;
-    double returning = 0;
+    double swap_in_seconds = 0;
     size_t steps = 0;
 
     for (size_t index = 0; index < count; index++) {
         due += MEAN_GAP * (1 + random_signed() / 4);
-        Return coming = {.due = due};
+        SwapIn swap_in = {.due = due};
 
-        TRY(run_swap_in(scene, &coming, &steps));
-        returning += coming.seconds;
+        TRY(run_swap_in(scene, &swap_in, &steps));
+        swap_in_seconds += swap_in.seconds;
     }
 
     double seconds = system_seconds() - start;
     figures[BUSY_STEP] = seconds / (double)steps;
-    figures[RETURN_TIME] = returning / (double)count;
-    figures[RETURN_RATE] = (double)count / seconds;
+    figures[SWAP_IN_TIME] = swap_in_seconds / (double)count;
+    figures[SWAP_IN_RATE] = (double)count / seconds;
     return success();
 }
 
@@ -166,12 +166,14 @@ Status report_swap_ins(Bench *bench)
     TRY(rig_load_evictable(bench->engine, &scene.adapter));
     TRY(measure(&scene, figures));
 
-    printf("\nAn adapter returns %.0f times a second (%.0f were planned), at %.1f GB/s: a %zu-row "
-           "step takes %.3f ms, and %.3f ms without returns\n",
-           figures[RETURN_RATE], 1 / MEAN_GAP,
-           (double)bench->adapter_size / figures[RETURN_TIME] / 1e9, scene.step.count,
+    printf("\nAn adapter is swapped in %.0f times a second (%.0f were planned), at %.1f GB/s: a "
+           "%zu-row "
+           "step takes %.3f ms, and %.3f ms without swap-ins\n",
+           figures[SWAP_IN_RATE], 1 / MEAN_GAP,
+           (double)bench->adapter_size / figures[SWAP_IN_TIME] / 1e9, scene.step.count,
            figures[BUSY_STEP] * 1e3, figures[QUIET_STEP] * 1e3);
-    judge_time(bench->verdicts, "an evicted adapter's return", figures[RETURN_TIME], MOST_SECONDS);
+    judge_time(bench->verdicts, "an evicted adapter's swap-in", figures[SWAP_IN_TIME],
+               MOST_SECONDS);
     judge_loss(bench->verdicts, "the speed that the running batch loses",
                1 - figures[QUIET_STEP] / figures[BUSY_STEP], LOSS_LIMIT);
     return success();

@@ -1,4 +1,4 @@
-/* Adapters' images on the emulated GPU: what a load, an eviction and a return ask of the driver. */
+/* Adapters' images on the emulated GPU: the driver calls of a load, an eviction and a swap-in. */
 #include <math.h>
 #include <pthread.h>
 
@@ -98,9 +98,9 @@ static void expect_one_copy(EmulationCounts before, bool is_pinned)
     ck_assert_uint_eq(after.live_objects, before.live_objects);
 }
 
-START_TEST(an_eviction_calls_nothing_and_a_return_is_one_pinned_copy)
+START_TEST(an_eviction_calls_nothing_and_a_swap_in_is_one_pinned_copy)
 {
-    RigReturn returning;
+    RigSwapIn swap_in;
     pthread_t thread;
 
     open_with_room(1, 2);
@@ -116,14 +116,14 @@ START_TEST(an_eviction_calls_nothing_and_a_return_is_one_pinned_copy)
 
     /* The engine's thread evicts the other, and calls nothing before or after the copy. */
     before = emulation_counts();
-    EXPECT_OK(rig_begin_swap_in(engine, &adapters[0], &returning));
+    EXPECT_OK(rig_begin_swap_in(engine, &adapters[0], &swap_in));
     ck_assert(!rig_is_resident(engine, &adapters[1]));
     ck_assert_uint_eq(emulation_counts().calls, before.calls);
 
-    ck_assert_int_eq(pthread_create(&thread, NULL, rig_copy_swap_in, &returning), 0);
+    ck_assert_int_eq(pthread_create(&thread, NULL, rig_copy_swap_in, &swap_in), 0);
     pthread_join(thread, NULL);
     size_t calls = emulation_counts().calls;
-    EXPECT_OK(rig_end_swap_in(&returning));
+    EXPECT_OK(rig_end_swap_in(&swap_in));
     ck_assert_uint_eq(emulation_counts().calls, calls);
 
     expect_one_copy(before, true);
@@ -195,22 +195,22 @@ START_TEST(the_least_recently_used_image_goes_and_leaves_its_memory)
     expect_one_copy(before, true);
     ck_assert(swap_ins_from_host(1) && swap_ins_from_host(2));
 
-    /* The large one needs the room of both. Its return pins nothing until it is over. */
+    /* The large one needs the room of both. Its swap-in pins nothing until it is over. */
     load_and_evict(LARGE);
     ck_assert_uint_eq(engine_load(engine).host_image_bytes, sizes[LARGE]);
 
-    RigReturn returning;
+    RigSwapIn swap_in;
     before = emulation_counts();
-    EXPECT_OK(rig_begin_swap_in(engine, &adapters[0], &returning));
-    rig_copy_swap_in(&returning);
+    EXPECT_OK(rig_begin_swap_in(engine, &adapters[0], &swap_in));
+    rig_copy_swap_in(&swap_in);
     expect_one_copy(before, false);
-    EXPECT_OK(rig_end_swap_in(&returning));
+    EXPECT_OK(rig_end_swap_in(&swap_in));
     EXPECT_OK(rig_evict(engine, &adapters[0]));
     ck_assert(swap_ins_from_host(0));
 }
 END_TEST
 
-START_TEST(nothing_is_pinned_that_no_return_could_use)
+START_TEST(nothing_is_pinned_that_no_swap_in_could_use)
 {
     open_with_room(4, 9);
     EXPECT_OK(rig_load_adapter(engine, &adapters[LARGE]));
@@ -231,7 +231,7 @@ START_TEST(nothing_is_pinned_that_no_return_could_use)
 }
 END_TEST
 
-/* Each try fails one call of a return that moves another adapter, or of a load. */
+/* Each try fails one call of a swap-in that moves another adapter, or of a load. */
 START_TEST(any_call_may_fail_once)
 {
     open_with_room(3, 5);
@@ -341,10 +341,10 @@ END_TEST
 void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, NULL, tear_down);
-    tcase_add_test(tests, an_eviction_calls_nothing_and_a_return_is_one_pinned_copy);
+    tcase_add_test(tests, an_eviction_calls_nothing_and_a_swap_in_is_one_pinned_copy);
     tcase_add_test(tests, a_live_sequence_keeps_its_bits_in_a_graph_when_its_adapter_moves);
     tcase_add_test(tests, the_least_recently_used_image_goes_and_leaves_its_memory);
-    tcase_add_test(tests, nothing_is_pinned_that_no_return_could_use);
+    tcase_add_test(tests, nothing_is_pinned_that_no_swap_in_could_use);
     tcase_add_loop_test(tests, any_call_may_fail_once, 0, 2);
     tcase_add_loop_test(tests, float32_factors_are_rounded_to_the_models_type, 0, 2);
     tcase_add_loop_test(tests, a_factor_that_the_type_cannot_hold_is_refused, 0, 2);

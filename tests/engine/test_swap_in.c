@@ -1,6 +1,6 @@
 /*
- * Loads and returns through an arena. The CPU poses as a device with its own memory, which is quick
- * enough for long histories, and lets TSan watch the threads.
+ * Loads and swap-ins through an arena. The CPU poses as a device with its own memory, which is
+ * quick enough for long histories, and lets TSan watch the threads.
  */
 #include <pthread.h>
 #include <stdatomic.h>
@@ -211,14 +211,14 @@ static AdapterRead pack_again(void *context, const AdapterVersion *version)
 
 static SwapThreads *load_all_and_serve(void)
 {
-    SwapThreads *returns = NULL;
+    SwapThreads *swap_threads = NULL;
 
     for (size_t index = 0; index < ADAPTERS; index++) {
         EXPECT_OK(rig_load_evictable(engine, &adapters[index]));
     }
     EXPECT_OK(loop_start(engine, &(LoopOptions){0}, &loop));
-    EXPECT_OK(swap_threads_start(engine, loop, pack_again, NULL, &returns));
-    return returns;
+    EXPECT_OK(swap_threads_start(engine, loop, pack_again, NULL, &swap_threads));
+    return swap_threads;
 }
 
 static void *call_in_turn(void *argument)
@@ -232,7 +232,7 @@ static void *call_in_turn(void *argument)
     return NULL;
 }
 
-START_TEST(adapters_return_and_move_beside_other_callers_passes)
+START_TEST(adapters_swap_in_and_move_beside_other_callers_passes)
 {
     static const size_t host_slots[] = {0, CALLERS + 1, ADAPTERS};
     pthread_t threads[CALLERS];
@@ -240,7 +240,7 @@ START_TEST(adapters_return_and_move_beside_other_callers_passes)
 
     /* Each caller holds one adapter at a time, so there is always room. */
     open_device(CALLERS * largest, host_slots[_i] * largest);
-    SwapThreads *returns = load_all_and_serve();
+    SwapThreads *swap_threads = load_all_and_serve();
 
     for (size_t caller = 0; caller < CALLERS; caller++) {
         numbers[caller] = caller;
@@ -249,7 +249,7 @@ START_TEST(adapters_return_and_move_beside_other_callers_passes)
     for (size_t caller = 0; caller < CALLERS; caller++) {
         pthread_join(threads[caller], NULL);
     }
-    swap_threads_stop(returns);
+    swap_threads_stop(swap_threads);
     loop_stop(loop);
 
     Statistics done = engine_statistics(engine);
@@ -265,12 +265,12 @@ END_TEST
 START_TEST(a_sequence_may_restart_with_another_adapter_in_a_full_arena)
 {
     open_device(largest, ADAPTERS * largest);
-    SwapThreads *returns = load_all_and_serve();
+    SwapThreads *swap_threads = load_all_and_serve();
 
     for (size_t round = 0; round < (size_t)2 * ADAPTERS; round++) {
         expect_works(0, round % ADAPTERS);
     }
-    swap_threads_stop(returns);
+    swap_threads_stop(swap_threads);
     loop_stop(loop);
 
     ck_assert_uint_gt(atomic_load(&allocations), 0);
@@ -278,27 +278,27 @@ START_TEST(a_sequence_may_restart_with_another_adapter_in_a_full_arena)
 }
 END_TEST
 
-START_TEST(a_load_during_a_return_makes_no_second_copy)
+START_TEST(a_load_during_a_swap_in_makes_no_second_copy)
 {
-    RigReturn returning;
+    RigSwapIn swap_in;
 
     open_device(largest, largest);
     EXPECT_OK(rig_load_evictable(engine, &adapters[0]));
     EXPECT_OK(rig_evict(engine, &adapters[0]));
 
-    EXPECT_OK(rig_begin_swap_in(engine, &adapters[0], &returning));
+    EXPECT_OK(rig_begin_swap_in(engine, &adapters[0], &swap_in));
     EXPECT_OK(rig_load_evictable(engine, &adapters[0]));
-    rig_copy_swap_in(&returning);
-    EXPECT_OK(rig_end_swap_in(&returning));
+    rig_copy_swap_in(&swap_in);
+    EXPECT_OK(rig_end_swap_in(&swap_in));
     expect_works(0, 0);
     end_sequence(0);
 
     /* And an unload during the copy frees it afterwards. */
     EXPECT_OK(rig_evict(engine, &adapters[0]));
-    EXPECT_OK(rig_begin_swap_in(engine, &adapters[0], &returning));
+    EXPECT_OK(rig_begin_swap_in(engine, &adapters[0], &swap_in));
     EXPECT_OK(rig_unload_adapter(engine, &adapters[0]));
-    rig_copy_swap_in(&returning);
-    EXPECT_OK(rig_end_swap_in(&returning));
+    rig_copy_swap_in(&swap_in);
+    EXPECT_OK(rig_end_swap_in(&swap_in));
     ck_assert_uint_eq(engine_load(engine).adapter_bytes + engine_load(engine).host_images, 0);
     ck_assert_uint_eq(atomic_load(&allocations), 0);
 }
@@ -360,9 +360,9 @@ void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_loop_test(tests, what_the_budget_admits_is_in_the_arena_among_pins_and_holds, 0, 3);
-    tcase_add_loop_test(tests, adapters_return_and_move_beside_other_callers_passes, 0, 3);
+    tcase_add_loop_test(tests, adapters_swap_in_and_move_beside_other_callers_passes, 0, 3);
     tcase_add_test(tests, a_sequence_may_restart_with_another_adapter_in_a_full_arena);
-    tcase_add_test(tests, a_load_during_a_return_makes_no_second_copy);
+    tcase_add_test(tests, a_load_during_a_swap_in_makes_no_second_copy);
     tcase_add_loop_test(tests, any_allocation_may_fail, 0, 2);
     tcase_add_test(tests, doras_norms_do_not_depend_on_the_number_of_threads);
 }

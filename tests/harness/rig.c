@@ -95,7 +95,7 @@ static void retain(void *context, AdapterVersion *version)
     adapter_retain(version);
 }
 
-Status rig_begin_swap_in(Engine *engine, const AdapterData *adapter, RigReturn *returning)
+Status rig_begin_swap_in(Engine *engine, const AdapterData *adapter, RigSwapIn *swap_in)
 {
     Residency *memory = &engine->resources.adapters.memory;
     AdapterVersion *version = NULL;
@@ -105,45 +105,45 @@ Status rig_begin_swap_in(Engine *engine, const AdapterData *adapter, RigReturn *
         return failure(STATUS_FAILED_PRECONDITION, "the adapter is not evicted");
     }
 
-    /* The room stays set aside for a return that nobody waits for any more. */
+    /* The room stays set aside for a swap-in that nobody waits for any more. */
     engine_set_reloader(engine, retain, NULL);
     TRY(adapter_hold(memory, version, 0));
-    adapter_let_go(memory, version);
+    adapter_drop_hold(memory, version);
 
-    returning->engine = engine;
-    if (!engine_recall_adapter(engine, version, &returning->read)) {
-        returning->read = engine_pack_adapter(engine, adapter);
+    swap_in->engine = engine;
+    if (!engine_recall_adapter(engine, version, &swap_in->read)) {
+        swap_in->read = engine_pack_adapter(engine, adapter);
     }
-    engine_admit_swap_in(engine, version, &returning->read);
+    engine_admit_swap_in(engine, version, &swap_in->read);
     return success();
 }
 
 void *rig_copy_swap_in(void *argument)
 {
-    RigReturn *returning = argument;
+    RigSwapIn *swap_in = argument;
 
-    if (needs_copy(&returning->read)) {
-        engine_copy_adapter(returning->engine, &returning->read);
+    if (needs_copy(&swap_in->read)) {
+        engine_copy_adapter(swap_in->engine, &swap_in->read);
     }
     return NULL;
 }
 
-Status rig_end_swap_in(RigReturn *returning)
+Status rig_end_swap_in(RigSwapIn *swap_in)
 {
-    if (needs_copy(&returning->read)) {
-        engine_finish_copy(returning->engine, &returning->read);
-        engine_keep_image(returning->engine, &returning->read);
-        engine_end_swap_in(returning->engine, &returning->read);
+    if (needs_copy(&swap_in->read)) {
+        engine_finish_copy(swap_in->engine, &swap_in->read);
+        engine_keep_image(swap_in->engine, &swap_in->read);
+        engine_end_swap_in(swap_in->engine, &swap_in->read);
     }
-    engine_free_read(returning->engine, &returning->read);
-    return returning->read.status;
+    engine_free_read(swap_in->engine, &swap_in->read);
+    return swap_in->read.status;
 }
 
 Status rig_swap_in(Engine *engine, const AdapterData *adapter)
 {
-    RigReturn returning;
+    RigSwapIn swap_in;
 
-    TRY(rig_begin_swap_in(engine, adapter, &returning));
-    rig_copy_swap_in(&returning);
-    return rig_end_swap_in(&returning);
+    TRY(rig_begin_swap_in(engine, adapter, &swap_in));
+    rig_copy_swap_in(&swap_in);
+    return rig_end_swap_in(&swap_in);
 }

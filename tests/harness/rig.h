@@ -29,8 +29,9 @@ bool rig_is_resident(const Engine *engine, const AdapterData *adapter);
 Status rig_evict(Engine *engine, const AdapterData *adapter);
 
 /*
- * An evicted adapter's return, in the steps that a worker takes. The first and the last are for the
- * thread that runs the passes. The copy, which is all of the work, may run on another meanwhile:
+ * An evicted adapter's swap-in, in the steps that a worker takes. The first and the last are for
+ * the thread that runs the passes. The copy, which is all of the work, may run on another
+ * meanwhile:
  *
  *   rig_begin_swap_in   makes room, and finds the image; without one it packs `adapter` again
  *   rig_copy_swap_in    copies it to the device, and waits; it suits pthread_create
@@ -39,11 +40,11 @@ Status rig_evict(Engine *engine, const AdapterData *adapter);
 typedef struct {
     Engine *engine;
     AdapterRead read; /* Its `seconds` are those of the copy. */
-} RigReturn;
+} RigSwapIn;
 
-Status rig_begin_swap_in(Engine *engine, const AdapterData *adapter, RigReturn *returning);
-void *rig_copy_swap_in(void *returning);
-Status rig_end_swap_in(RigReturn *returning);
+Status rig_begin_swap_in(Engine *engine, const AdapterData *adapter, RigSwapIn *swap_in);
+void *rig_copy_swap_in(void *swap_in);
+Status rig_end_swap_in(RigSwapIn *swap_in);
 
 /* All three on this thread. */
 Status rig_swap_in(Engine *engine, const AdapterData *adapter);

@@ -10,7 +10,7 @@ bool scores_prompts;
 
 void open_batcher(bool has_cache, size_t rows, size_t adapter_budget)
 {
-    open_books(has_cache, adapter_budget);
+    open_resources(has_cache, adapter_budget);
     batcher_init(&batcher, &resources, (BatchLimits){rows, BUDGET + 2, BUDGET, OUTPUTS});
 }
 
@@ -48,7 +48,7 @@ static void do_work(Work work)
     ck_assert(stream_is_running(&job->stream) && job->last_count == 0); /* It has one row. */
     ck_assert(sequence->adapter == NULL || sequence->adapter->content.weights != NULL);
     ck_assert(sequence->length + work.count <= sequence->pages.count * TOKENS_PER_PAGE);
-    batcher_advance(&batcher, &job->stream, work.count);
+    batcher_postprocess(&batcher, &job->stream, work.count);
 
     /* Each wanted position gives output once and in order, whatever was cached or preempted. */
     job->outputs_left -= work.output_count;
@@ -76,7 +76,7 @@ bool run_batch(void)
         ((Job *)next)->last_count = 0;
     }
 
-    size_t rows = batcher_next(&batcher, now, work);
+    size_t rows = batcher_schedule(&batcher, now, work);
     for (size_t row = 0; row < rows; row++) {
         tokens += work[row].count;
         outputs += work[row].output_count;
@@ -95,7 +95,7 @@ void finish_all(void)
     while (batcher.queue.count > 0) {
         ck_assert(run_batch());
     }
-    close_books();
+    close_resources();
 }
 
 const char *name_of(size_t number)

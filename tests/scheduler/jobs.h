@@ -1,8 +1,8 @@
-/* A batcher whose streams do no real work, with turns in place of seconds. */
+/* A batcher whose streams do no real work. Its clock advances by one second for each batch. */
 #pragma once
 
 #include "scheduler/batcher.h"
-#include "tests/scheduler/books.h"
+#include "tests/scheduler/resources.h"
 
 enum {
     ROWS = 5,
@@ -16,7 +16,7 @@ typedef struct {
     uint32_t prompt[LONGEST];
     Buffer page_keys;
     size_t final_length;
-    size_t last_count; /* In the last turn. */
+    size_t last_count; /* The tokens that it got in the last batch. */
     size_t outputs_left;
     bool is_finished;
 } Job;
@@ -33,7 +33,7 @@ void cancel(Job *job);
 /* False if nothing could move. */
 bool run_batch(void);
 
-/* Runs what is left, and closes the books. */
+/* Runs the jobs that are left, and calls close_resources. */
 void finish_all(void);
 
 /* An adapter's name, which lasts until the next call. */

@@ -22,7 +22,7 @@ START_TEST(every_stream_finishes_within_a_small_pool_and_budget)
                prompt + random_below(LONGEST - prompt + 1),
                random_below(3) < (size_t)_i % 3 ? (int32_t)random_below(41) - 20 : 0);
 
-        for (size_t turns = random_below(8); turns > 0; turns--) {
+        for (size_t batches = random_below(8); batches > 0; batches--) {
             ck_assert(run_batch() || batcher.queue.count == 0);
         }
     }
@@ -37,7 +37,7 @@ START_TEST(a_long_prompt_does_not_stall_a_running_stream)
     run_batch();
 
     const Job *urgent = submit("", 5 * (size_t)BUDGET, 5 * (size_t)BUDGET, -100);
-    for (size_t turn = 0; turn < 5; turn++) {
+    for (size_t batch = 0; batch < 5; batch++) {
         run_batch();
         ck_assert(running->last_count == 1 && urgent->last_count == BUDGET);
     }
@@ -138,7 +138,7 @@ START_TEST(a_stream_that_waits_for_step_sequences_holds_up_nobody)
 END_TEST
 
 /* The first lacks pages, and the second adapter memory. */
-START_TEST(a_stream_that_step_sequences_shut_out_for_long_is_refused)
+START_TEST(a_stream_that_step_sequences_starve_for_long_is_refused)
 {
     static const uint32_t tokens[LONGEST - TOKENS_PER_PAGE];
     Sequence stepped = {0};
@@ -155,10 +155,11 @@ START_TEST(a_stream_that_step_sequences_shut_out_for_long_is_refused)
     EXPECT_OK(sequence_hold_adapter(&resources, &stepped, 0));
 
     Job *job = _i == 0 ? submit("", 9, 9, 0) : submit("other", 1, 1, 0);
-    while (now <= MAX_SHUT_OUT_SECONDS) {
-        ck_assert(!run_batch() && batcher.is_short && batcher.is_owed_pages == (_i == 0));
+    while (now <= MAX_STARVED_SECONDS) {
+        ck_assert(!run_batch() && batcher.lacks_resources &&
+                  batcher.needs_pages_from_steps == (_i == 0));
     }
-    ck_assert(batcher_next(&batcher, now, work) == 1 && work[0].count == 0);
+    ck_assert(batcher_schedule(&batcher, now, work) == 1 && work[0].count == 0);
     ck_assert_int_eq(job->stream.failure.code, STATUS_RESOURCE_EXHAUSTED);
 
     cancel(job);
@@ -194,7 +195,7 @@ START_TEST(a_waiting_prompt_is_hashed_once_and_starts_when_its_pages_come)
     Job *waiting = submit("", COUNT_OF(tokens), COUNT_OF(tokens), 0);
     memcpy(waiting->prompt, tokens, sizeof tokens);
     resources.pages.cache.hash = count_hash;
-    for (size_t turn = 0; turn < 20; turn++) {
+    for (size_t batch = 0; batch < 20; batch++) {
         ck_assert(!run_batch());
     }
     ck_assert_uint_eq(hashes, 6 + 1);
@@ -218,7 +219,7 @@ START_TEST(a_waiting_prompt_is_hashed_once_and_starts_when_its_pages_come)
 }
 END_TEST
 
-START_TEST(a_stream_behind_many_blocked_ones_is_seen_within_a_few_turns)
+START_TEST(a_stream_behind_many_blocked_ones_is_visited_within_a_few_batches)
 {
     size_t blocked = 1 + (size_t)_i * 3;
 
@@ -234,9 +235,9 @@ START_TEST(a_stream_behind_many_blocked_ones_is_seen_within_a_few_turns)
         submit(name_of(number), 1, 1, 0);
     }
     const Job *last = submit("", 1, 1, 0);
-    for (size_t turn = 0; turn <= blocked / ROWS; turn++) {
+    for (size_t batch = 0; batch <= blocked / ROWS; batch++) {
         ck_assert(run_batch() && running->last_count == 1);
-        ck_assert(turn > 0 || blocked < (size_t)2 * ROWS || !last->is_finished);
+        ck_assert(batch > 0 || blocked < (size_t)2 * ROWS || !last->is_finished);
     }
     ck_assert(last->is_finished);
     ck_assert_uint_eq(version_of(name_of(0))->waiting_streams, 1);
@@ -253,8 +254,9 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, priority_goes_first_until_another_has_waited_long_enough);
     tcase_add_loop_test(tests, a_flood_of_small_streams_does_not_starve_a_large_one, 0, 2);
     tcase_add_test(tests, a_stream_that_waits_for_step_sequences_holds_up_nobody);
-    tcase_add_loop_test(tests, a_stream_that_step_sequences_shut_out_for_long_is_refused, 0, 2);
+    tcase_add_loop_test(tests, a_stream_that_step_sequences_starve_for_long_is_refused, 0, 2);
     tcase_add_loop_test(tests, a_waiting_prompt_is_hashed_once_and_starts_when_its_pages_come, 0,
                         2);
-    tcase_add_loop_test(tests, a_stream_behind_many_blocked_ones_is_seen_within_a_few_turns, 0, 20);
+    tcase_add_loop_test(tests, a_stream_behind_many_blocked_ones_is_visited_within_a_few_batches, 0,
+                        20);
 }

@@ -1,5 +1,5 @@
 /* Adapters' names, lives and memory. */
-#include "tests/scheduler/books.h"
+#include "tests/scheduler/resources.h"
 
 static Status hold(Sequence *sequence, const char *name)
 {
@@ -19,7 +19,7 @@ START_TEST(a_version_lives_while_it_has_a_name_or_a_sequence)
     AdapterVersion *bound = NULL;
     Sequence sequence = {0};
 
-    open_books(false, SIZE_MAX);
+    open_resources(false, SIZE_MAX);
     EXPECT_OK(bind_adapter((Binding){"a"}, 1, 1));
     EXPECT_OK(bind_adapter((Binding){"twin"}, 1, 1));
     EXPECT_FAILURE(bind_adapter((Binding){"a"}, 2, 1), STATUS_ALREADY_EXISTS, "replace");
@@ -38,7 +38,7 @@ START_TEST(a_version_lives_while_it_has_a_name_or_a_sequence)
 
     sequence_clear(&resources, &sequence);
     ck_assert_uint_eq(live_bytes, 1);
-    close_books();
+    close_resources();
 }
 END_TEST
 
@@ -47,7 +47,7 @@ START_TEST(the_stalest_goes_first_and_never_a_held_or_pinned_one)
     Sequence first = {0};
     Sequence second = {0};
 
-    open_books(false, 30);
+    open_resources(false, 30);
     EXPECT_OK(bind_adapter((Binding){"pinned", .pin = true}, 1, 10));
     EXPECT_OK(bind_adapter((Binding){"a"}, 2, 10));
     EXPECT_OK(bind_adapter((Binding){"b"}, 3, 10));
@@ -73,7 +73,7 @@ START_TEST(the_stalest_goes_first_and_never_a_held_or_pinned_one)
 
     sequence_clear(&resources, &first);
     sequence_clear(&resources, &second);
-    close_books();
+    close_resources();
 }
 END_TEST
 
@@ -84,7 +84,7 @@ START_TEST(any_order_of_loads_and_holds_keeps_the_budget)
     Sequence sequences[3] = {0};
 
     test_seed((uint64_t)_i);
-    open_books(false, 12);
+    open_resources(false, 12);
     for (size_t round = 0; round < 3000; round++) {
         const char *name = names[random_below(COUNT_OF(names))];
         Sequence *sequence = &sequences[random_below(COUNT_OF(sequences))];
@@ -123,7 +123,7 @@ START_TEST(any_order_of_loads_and_holds_keeps_the_budget)
     for (size_t index = 0; index < COUNT_OF(sequences); index++) {
         sequence_clear(&resources, &sequences[index]);
     }
-    close_books();
+    close_resources();
 }
 END_TEST
 

@@ -3,7 +3,7 @@
 
 #include "scheduler/invariants.h"
 #include "scheduler/owners.h"
-#include "tests/scheduler/books.h"
+#include "tests/scheduler/resources.h"
 
 enum {
     SEQUENCES = 4,
@@ -69,7 +69,7 @@ START_TEST(shared_pages_are_right_and_never_overwritten)
     size_t refusals = 0;
 
     test_seed((uint64_t)_i);
-    open_books(true, SIZE_MAX);
+    open_resources(true, SIZE_MAX);
     EXPECT_OK(bind_adapter((Binding){"a"}, 1, 1));
 
     for (size_t round = 0; round < 3000; round++) {
@@ -111,7 +111,7 @@ START_TEST(shared_pages_are_right_and_never_overwritten)
     for (size_t index = 0; index < SEQUENCES; index++) {
         sequence_clear(&resources, &sequences[index]);
     }
-    close_books();
+    close_resources();
 }
 END_TEST
 
@@ -122,7 +122,7 @@ START_TEST(a_lease_keeps_what_a_cleared_sequence_held)
     Placement placement;
     Lease lease;
 
-    open_books(true, SIZE_MAX);
+    open_resources(true, SIZE_MAX);
     EXPECT_OK(bind_adapter((Binding){"a"}, 1, 5));
     sequence_set_adapter(&resources, &sequence, version_of("a"));
     EXPECT_OK(sequence_hold_adapter(&resources, &sequence, 0));
@@ -140,7 +140,7 @@ START_TEST(a_lease_keeps_what_a_cleared_sequence_held)
 
     ck_assert_ptr_null(lease_end(&resources, &lease));
     ck_assert(page_pool_available(&resources.pages) == PAGES && live_bytes == 0);
-    close_books();
+    close_resources();
 }
 END_TEST
 
@@ -153,7 +153,7 @@ START_TEST(only_stale_sequences_and_idle_owners_are_forgotten)
     OwnedSequence *owned = NULL;
     Placement placement;
 
-    open_books(false, SIZE_MAX);
+    open_resources(false, SIZE_MAX);
     owners_init(&owners, &resources);
     EXPECT_OK(owners_get(&owners, "busy", &busy));
     for (uint64_t id = 0; id < 3; id++) {
@@ -184,7 +184,7 @@ START_TEST(only_stale_sequences_and_idle_owners_are_forgotten)
     EXPECT_OK(owners_get(&owners, "busy", &other));
     ck_assert_uint_eq(other->highest_step, 0);
     owners_clear(&owners);
-    close_books();
+    close_resources();
 }
 END_TEST
 
@@ -197,7 +197,7 @@ START_TEST(kept_tokens_are_bounded_and_silent_owners_lose_theirs_first)
     Owner *owner[2];
     Owners owners;
 
-    open_books(false, SIZE_MAX);
+    open_resources(false, SIZE_MAX);
     owners_init(&owners, &resources);
     for (size_t number = 0; number < 2; number++) {
         EXPECT_OK(owners_get(&owners, number == 0 ? "live" : "silent", &owner[number]));
@@ -213,7 +213,7 @@ START_TEST(kept_tokens_are_bounded_and_silent_owners_lose_theirs_first)
     ck_assert(owner_find(owner[0], 0) != NULL && owner_find(owner[1], 0) == NULL);
     ck_assert(owners_are_sound(&owners, &held_pages));
     owners_clear(&owners);
-    close_books();
+    close_resources();
 }
 END_TEST
 

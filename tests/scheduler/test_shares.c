@@ -15,7 +15,7 @@ static void flood(const char *adapter, size_t prompt, size_t final_length, int32
     }
 }
 
-/* In the last turn, of the streams that go on. */
+/* Counts the adapter's unfinished streams that had a row in the last batch. */
 static size_t rows_of(const char *adapter)
 {
     const Stream *stream = NULL;
@@ -27,23 +27,23 @@ static size_t rows_of(const char *adapter)
     return rows;
 }
 
-START_TEST(a_walk_gives_each_adapter_its_turn)
+START_TEST(the_iterator_visits_adapters_round_robin)
 {
-    static const char *const line[] = {"a", "a", "a", "a", "b", "b", ""};
+    static const char *const adapters[] = {"a", "a", "a", "a", "b", "b", ""};
     static const size_t order[] = {0, 4, 6, 1, 5, 2, 3};
-    Job *jobs[COUNT_OF(line)];
-    Walk walk;
+    Job *jobs[COUNT_OF(adapters)];
+    QueueIterator iterator;
 
     open_with_adapters(false, ROWS);
-    for (size_t index = 0; index < COUNT_OF(line); index++) {
-        jobs[index] = submit(line[index], 1, 1, 0);
+    for (size_t index = 0; index < COUNT_OF(adapters); index++) {
+        jobs[index] = submit(adapters[index], 1, 1, 0);
     }
 
-    walk_begin(&batcher.queue, &walk);
+    iterator_begin(&batcher.queue, &iterator);
     for (size_t index = 0; index < COUNT_OF(order); index++) {
-        ck_assert_ptr_eq(walk_next(&walk), &jobs[order[index]]->stream);
+        ck_assert_ptr_eq(iterator_next(&iterator), &jobs[order[index]]->stream);
     }
-    ck_assert_ptr_null(walk_next(&walk));
+    ck_assert_ptr_null(iterator_next(&iterator));
     finish_all();
 }
 END_TEST
@@ -85,7 +85,7 @@ START_TEST(a_less_urgent_adapter_gets_no_share_and_blocks_no_other)
 }
 END_TEST
 
-/* A priority of -1 is a head start of five turns, however many streams have it. */
+/* A priority of -1 is a head start of five batches, however many streams have it. */
 START_TEST(an_urgent_backlog_holds_up_other_adapters_only_for_its_head_start)
 {
     open_with_adapters(false, 3);
@@ -107,7 +107,7 @@ START_TEST(adapters_take_turns_when_there_are_more_than_rows)
     flood("b", 1, 2, 0);
 
     const Job *late = submit("", 1, 1, 0);
-    for (size_t turn = 0; turn < 3; turn++) {
+    for (size_t batch = 0; batch < 3; batch++) {
         run_batch();
     }
     ck_assert(late->is_finished);
@@ -176,7 +176,7 @@ START_TEST(a_backlog_of_long_prompts_keeps_no_other_adapter_from_pages)
 }
 END_TEST
 
-/* Two streams of "a" nearly fill the pool, and a walk comes to both before the second of "b". */
+/* Two streams of "a" nearly fill the pool, and both are visited before the second of "b". */
 START_TEST(short_streams_get_their_part_of_the_pool_beside_long_ones)
 {
     pool_pages = 24;
@@ -336,7 +336,7 @@ END_TEST
 
 void add_tests(TCase *tests)
 {
-    tcase_add_test(tests, a_walk_gives_each_adapter_its_turn);
+    tcase_add_test(tests, the_iterator_visits_adapters_round_robin);
     tcase_add_loop_test(tests, one_adapter_has_every_row_until_another_wants_some, 0, 2);
     tcase_add_test(tests, a_less_urgent_adapter_gets_no_share_and_blocks_no_other);
     tcase_add_test(tests, an_urgent_backlog_holds_up_other_adapters_only_for_its_head_start);

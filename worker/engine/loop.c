@@ -212,7 +212,7 @@ static bool run_generation(Loop *loop)
     } else {
         has_moved = deliver(loop);
     }
-    return (engine->batcher.is_short && room_reclaim_from_silent(engine)) || has_moved;
+    return (engine->batcher.lacks_resources && room_reclaim_from_silent(engine)) || has_moved;
 }
 
 static void expire_sequences(const Loop *loop)
@@ -228,7 +228,7 @@ static void sleep_until_needed(Loop *loop)
 {
     double deadline = owners_oldest_use(&loop->engine->owners) + loop->sequence_ttl;
 
-    if (loop->engine->batcher.is_short) {
+    if (loop->engine->batcher.lacks_resources) {
         deadline = fmin(deadline, system_seconds() + POLL_SECONDS);
     }
     atomic_store(&loop->engine->last_progress, INFINITY);

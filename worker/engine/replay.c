@@ -21,7 +21,7 @@ static OwnedSequence *find_preempted(const Step *step, const StepRow *row)
 
 static bool awaits_adapter(const Sequence *sequence)
 {
-    return sequence->adapter != NULL && sequence->adapter->residence == ADAPTER_RETURNING;
+    return sequence->adapter != NULL && sequence->adapter->residence == ADAPTER_SWAPPING_IN;
 }
 
 /* The prefix cache often has most of the pages still. */

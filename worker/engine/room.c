@@ -22,7 +22,7 @@ Status room_extend(Engine *engine, Sequence *sequence, const Extension *extensio
 
     while (placement->lacking_pages > 0 &&
            (room_reclaim_from_silent(engine) ||
-            batcher_yield_pages(&engine->batcher, placement->lacking_pages))) {
+            batcher_preempt_for_step(&engine->batcher, placement->lacking_pages))) {
         status = sequence_extend(&engine->resources, sequence, extension, placement);
     }
     return status;
@@ -41,7 +41,8 @@ Status room_check_new_sequence(Engine *engine)
 {
     const Batcher *batcher = &engine->batcher;
 
-    if (batcher->queue.count > 0 && batcher->is_owed_pages && !room_reclaim_from_silent(engine)) {
+    if (batcher->queue.count > 0 && batcher->needs_pages_from_steps &&
+        !room_reclaim_from_silent(engine)) {
         return failure(STATUS_RESOURCE_EXHAUSTED,
                        "the KV pool is full: Step sequences hold more than half of it, and a "
                        "prompt is waiting for pages; release sequences or raise --kv-tokens");

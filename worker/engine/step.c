@@ -242,7 +242,7 @@ bool step_is_ready(const Step *step)
     for (size_t index = 0; index < step->row_count; index++) {
         const Sequence *claim = &step->rows[index].claim;
 
-        if (claim->holds_adapter && claim->adapter->residence == ADAPTER_RETURNING) {
+        if (claim->holds_adapter && claim->adapter->residence == ADAPTER_SWAPPING_IN) {
             return false;
         }
     }

@@ -52,7 +52,7 @@ def test_the_weights_add_up(worker, golden):
 
 
 @pytest.mark.parametrize("program", PROGRAMS)
-def test_parts_load_on_first_use_and_return_from_eviction(program, tmp_path):
+def test_parts_load_on_first_use_and_swap_in_after_eviction(program, tmp_path):
     """The budget holds the blend, which is pinned, but not its parts beside it."""
     make_variants(tmp_path, 4)
     with start_fixture("llama", f"--adapter-dir={tmp_path}", adapters=[], program=program) as roomy:
@@ -72,7 +72,7 @@ def test_parts_load_on_first_use_and_return_from_eviction(program, tmp_path):
         assert (last_logits(worker, TOKENS, expected.handle) == logits).all()
 
 
-def test_a_part_that_cannot_return_fails_the_blend(shared_worker, tmp_path):
+def test_a_part_that_cannot_swap_in_fails_the_blend(shared_worker, tmp_path):
     make_variants(tmp_path, 2)
     budget = f"--adapter-memory={1.5 * shared_worker.info().adapters[0].size_bytes / 2**20}"
 

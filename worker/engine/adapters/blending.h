@@ -4,5 +4,7 @@
 #include "worker/engine/loop.h"
 #include "worker/weights/blend.h"
 
-/* It waits for an evicted adapter to return, and gives the digest of the version that it added. */
+/*
+ * Waits for an evicted adapter to be swapped in, and gives the digest of the version that it added.
+ */
 Status blend_add_loaded(Blend *blend, Loop *loop, const char *name, float weight, Digest *digest);

@@ -45,7 +45,7 @@ Status engine_copy_adapters(const Engine *engine, AdapterList *list)
         TRY(buffer_append(&list->names, name->text, strlen(name->text) + 1));
         list->items[list->count++] = (ListedAdapter){
             .facts = adapter_facts(version),
-            .is_awaited = version->residence == ADAPTER_RETURNING || version->waiting_streams > 0,
+            .is_awaited = version->residence == ADAPTER_SWAPPING_IN || version->waiting_streams > 0,
             .step_tokens = version->step_tokens,
         };
     }

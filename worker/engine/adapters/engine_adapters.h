@@ -12,7 +12,7 @@ typedef struct {
 
 AdapterFacts adapter_facts(const AdapterVersion *version);
 
-/* Binding is in arrival.h. */
+/* Binding is in swap_in.h. */
 Status engine_unbind_adapter(Engine *engine, const char *name);
 
 typedef struct {

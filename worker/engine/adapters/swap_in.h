@@ -1,5 +1,5 @@
 /*
- * An adapter's way onto the device, in a load or in a return after eviction:
+ * An adapter's way onto the device, in a load or in a swap-in after eviction:
  *
  *   any thread     engine_pack_adapter or engine_recall_adapter
  *   the engine's   engine_bind_adapter or engine_admit_swap_in, which make room
@@ -25,7 +25,7 @@ typedef struct {
     void *image;
     struct PinnedImage *pinned;
 
-    AdapterVersion *version; /* Retained, until the arrival ends. */
+    AdapterVersion *version; /* Retained, until the swap-in ends. */
     AdapterWeights *to_fill; /* NULL if there was no room, or the version had weights. */
     bool was_evicted;
     bool is_worth_keeping; /* In host memory: the version can be evicted. */
@@ -62,8 +62,8 @@ void engine_copy_adapter(Engine *engine, AdapterRead *read);
 Status engine_finish_copy(Engine *engine, AdapterRead *read);
 
 /*
- * A return does not wait for memory to be pinned. If its image is still to be kept, another thread
- * than the engine's may call this before the arrival ends.
+ * A swap-in does not wait for memory to be pinned. If its image is still to be kept, another thread
+ * than the engine's may call this before the swap-in ends.
  */
 void engine_keep_image(Engine *engine, AdapterRead *read);
 

@@ -246,7 +246,7 @@ Status answer_accept(Answer *answer, Batcher *batcher, const EngineInfo *info, c
     const Sequence *sequence = &answer->stream.sequence;
     Delta *delta = &answer->delta;
 
-    batcher_advance(batcher, &answer->stream, row->token_count - row->draft_count);
+    batcher_postprocess(batcher, &answer->stream, row->token_count - row->draft_count);
 
     /* Only the output of the sequence's last token has no known token to score. */
     bool has_caught_up = sequence->length == tokens_count(&sequence->tokens);
@@ -264,7 +264,7 @@ Status answer_accept(Answer *answer, Batcher *batcher, const EngineInfo *info, c
 
     TRY(add_token(answer, info, delta->tokens[0].token));
     while (delta->finish == FINISH_NONE && was_drafted_right(delta, row)) {
-        batcher_advance(batcher, &answer->stream, 1);
+        batcher_postprocess(batcher, &answer->stream, 1);
         TRY(add_token(answer, info, delta->tokens[delta->token_count].token));
     }
     return success();

@@ -297,7 +297,7 @@ bool generation_schedule(Engine *engine)
         take_masks(engine);
     }
 
-    size_t work_count = batcher_next(&engine->batcher, system_seconds(), engine->work);
+    size_t work_count = batcher_schedule(&engine->batcher, system_seconds(), engine->work);
 
     sort_if_crowded(engine, work_count);
     pass_begin(&engine->pass);

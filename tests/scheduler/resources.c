@@ -1,4 +1,4 @@
-#include "tests/scheduler/books.h"
+#include "tests/scheduler/resources.h"
 
 #include "common/hash.h"
 
@@ -34,7 +34,7 @@ bool finish_a_read(Status status)
     return true;
 }
 
-void open_books(bool has_cache, size_t adapter_budget)
+void open_resources(bool has_cache, size_t adapter_budget)
 {
     EXPECT_OK(page_pool_create(pool_pages, TOKENS_PER_PAGE, has_cache ? hash_once : NULL,
                                &resources.pages));
@@ -43,7 +43,7 @@ void open_books(bool has_cache, size_t adapter_budget)
     resources.adapters.memory.start_reading = start_reading;
 }
 
-void close_books(void)
+void close_resources(void)
 {
     const Residency *memory = &resources.adapters.memory;
 

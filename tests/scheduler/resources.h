@@ -10,18 +10,18 @@ enum {
 };
 
 extern Resources resources;
-extern size_t live_bytes; /* Of all weights. */
-extern size_t pool_pages; /* PAGES, unless a test sets it before it opens the books. */
+extern size_t live_bytes; /* The sizes of all the weights that exist. */
+extern size_t pool_pages; /* PAGES, unless a test sets it before open_resources. */
 
-void open_books(bool has_cache, size_t adapter_budget);
+void open_resources(bool has_cache, size_t adapter_budget);
 
 /* Fails unless everything has been given back. */
-void close_books(void);
+void close_resources(void);
 
 /* The digest follows from the handle. */
 AdapterContent make_content(uint64_t handle, size_t size);
 
-/* With a path to come back from. */
+/* Binds an adapter that has a path, so that it can be evicted and swapped in. */
 Status bind_adapter(Binding binding, uint64_t handle, size_t size);
 
 AdapterVersion *version_of(const char *name);
