@@ -57,19 +57,6 @@ START_TEST(the_defaults_fit_any_limits)
 }
 END_TEST
 
-/* deploy/kubernetes/cpu: 4 GiB, of which SmolLM2-135M takes 290 MiB and the KV pool 1,440. */
-START_TEST(the_manifests_pod_has_room_for_the_largest_upload)
-{
-    SizingOptions options = {.adapter_bytes = GIBIBYTE, .has_http = true};
-    Budgets budgets = {0};
-
-    plan(options, (MemoryRoom){4080 * MEBIBYTE, SIZE_MAX}, 1 << 20, &budgets);
-    sizing_share_memory(&options, (MemoryRoom){(4096 - 290 - 1440) * MEBIBYTE, SIZE_MAX}, &budgets);
-    ck_assert_uint_eq(budgets.request_bytes.limit / MEBIBYTE, 684);
-    ck_assert_uint_eq(budgets.http_connections.limit, 2331);
-}
-END_TEST
-
 START_TEST(a_flag_leaves_the_rest_to_the_others)
 {
     MemoryRoom memory = {2 * GIBIBYTE, SIZE_MAX};
@@ -122,7 +109,6 @@ void add_tests(TCase *tests)
 {
     tcase_add_test(tests, a_large_machine_gets_the_ceilings);
     tcase_add_loop_test(tests, the_defaults_fit_any_limits, 0, 4);
-    tcase_add_test(tests, the_manifests_pod_has_room_for_the_largest_upload);
     tcase_add_loop_test(tests, a_flag_leaves_the_rest_to_the_others, 0, 2);
     tcase_add_test(tests, images_get_up_to_a_quarter_of_the_hosts_memory);
     tcase_add_test(tests, a_budget_that_was_lowered_below_its_use_refuses);

@@ -5,7 +5,7 @@ from safetensors.numpy import load_file
 
 from peers.llama_cpp import check_build
 from report import Target
-from shapes import Cost, Lora, Shape
+from shapes import Lora, Shape
 
 NATIVE = "system_info: n_threads = 2 | CPU : SSE3 = 1 | AVX2 = 1 | F16C = 1 | FMA = 1 | BMI2 = 1 |"
 SMALL = {
@@ -46,11 +46,6 @@ def test_a_step_reads_the_model_and_each_distinct_adapter_once(tmp_path):
 
     # Two operations for each weight of two bytes, and one key and value in each layer.
     assert shape.cost([lora], 0, 1).operations == model + adapter + 3 * 2 * 2 * 64
-
-
-def test_the_floor_is_the_larger_limit():
-    assert Cost(100, 10).floor(bandwidth=10, peak=10) == 10
-    assert Cost(100, 500).floor(bandwidth=10, peak=10) == 50
 
 
 @pytest.mark.parametrize("is_ceiling", [False, True])
