@@ -1,6 +1,6 @@
 /*
- * Growable arrays. A zeroed one is empty and ready; its holder frees it. A failed call leaves the
- * array as it was.
+ * Growable arrays. A zeroed array is empty and ready to use, and whoever holds it frees it. A
+ * failed call leaves the array as it was.
  */
 #pragma once
 
@@ -9,21 +9,21 @@
 
 #include "common/status.h"
 
-/* Bytes. Once anything was appended, a NUL follows them, outside `size`. */
+/* An array of bytes. Once anything has been appended, a NUL follows the `size` bytes. */
 typedef struct {
     char *data;
     size_t size;
     size_t capacity;
 } Buffer;
 
-/* Token ids, page numbers and the like. */
+/* An array of token ids, page numbers or the like. */
 typedef struct {
     uint32_t *items;
     size_t count;
     size_t capacity;
 } IdList;
 
-/* Bytes that someone else owns. They may hold NULs and need not end in one. */
+/* A view of bytes that someone else owns. They may include NULs and need not end in one. */
 typedef struct {
     const char *data;
     size_t size;

@@ -24,7 +24,7 @@ Status cancellation_check(void)
         return success();
     }
 
-    /* After a failure the time stays due, so every later check fails too. */
+    /* After a failure `next_check` stays in the past, so every later check fails too. */
     TRY(current.check(current.context));
     next_check = system_seconds() + SECONDS_BETWEEN_CHECKS;
     return success();

@@ -1,18 +1,21 @@
 /*
- * Work ends with its caller. A transport says how to tell that its caller has gone, and long work
- * on that thread, such as tokenizing, asks now and then.
+ * Stops long work whose caller has gone. A transport gives the thread a callback that detects this,
+ * and work such as tokenizing calls cancellation_check now and then.
  */
 #pragma once
 
 #include "common/status.h"
 
 typedef struct {
-    Status (*check)(void *context); /* Fails if the work is no longer wanted. It does not block. */
+    /* The callback fails if the work is no longer wanted, and must not block. */
+    Status (*check)(void *context);
     void *context;
 } Cancellation;
 
-/* Sets the calling thread's cancellation, and gives the one before. Zeroed, it never cancels. */
+/* Sets the calling thread's callback, and returns the previous one. A zeroed one never cancels. */
 Cancellation cancellation_set(Cancellation cancellation);
 
-/* It reads the clock, and asks the transport at most every few milliseconds. */
+/*
+ * Fails if the thread's work was cancelled. This is cheap: the callback runs at most every 10 ms.
+ */
 Status cancellation_check(void);

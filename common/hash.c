@@ -12,7 +12,7 @@ static void fetch_sha256(void)
     fetched_sha256 = EVP_MD_fetch(NULL, "SHA2-256", NULL);
 }
 
-/* With EVP_sha256(), each use looks it up by name, which takes longer than hashing a KV page. */
+/* With EVP_sha256(), each use looks the algorithm up, which is slower than hashing a KV page. */
 static const EVP_MD *sha256(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;

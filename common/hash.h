@@ -14,16 +14,16 @@ typedef struct {
 Hash hash_start(void);
 Status hash_finish(Hash *hash, Digest *digest);
 
-/* All in one. */
+/* Hashes one block of bytes, without a Hash. Returns false if OpenSSL fails. */
 bool hash_once(const void *data, size_t size, Digest *digest);
 
 void hash_bytes(Hash *hash, const void *data, size_t size);
 
-/* With its NUL. */
+/* Hashes the string and its terminating NUL. */
 void hash_string(Hash *hash, const char *string);
 
-/* Eight bytes, little-endian. */
+/* Hashes the value as eight bytes, little-endian. */
 void hash_size(Hash *hash, size_t value);
 
-/* The name, the type's name, the rows and the columns. */
+/* Hashes the name, the dtype's name, and the numbers of rows and columns. */
 void hash_tensor_header(Hash *hash, const char *name, const Tensor *tensor);

@@ -31,7 +31,7 @@ void log_divert(void (*sink)(Text text))
     write_text = sink;
 }
 
-/* For the program's own words, for which a line always has room. */
+/* Appends the program's own text, for which a line always has room. */
 PRINTF_LIKE(2) static void append(LogLine *line, const char *format, ...)
 {
     va_list arguments;
@@ -42,7 +42,7 @@ PRINTF_LIKE(2) static void append(LogLine *line, const char *format, ...)
     va_end(arguments);
 }
 
-/* A quoted text is a JSON string. The log must work without memory, so no library writes that. */
+/* Appends text escaped, as a JSON string if quoted. Jansson would allocate, which can fail. */
 static void append_text(LogLine *line, const char *text, bool is_quoted)
 {
     append(line, "%s", is_quoted ? "\"" : "");

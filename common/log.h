@@ -1,7 +1,7 @@
 /*
- * One line on standard error for each event. Control characters are escaped, so a name cannot
- * forge a line or drive a terminal. Nothing is logged until log_enable(), which keeps the library
- * quiet inside a host.
+ * The log has one line on standard error for each event. Control characters are escaped, so a name
+ * cannot forge a line or drive a terminal. Nothing is logged until log_enable(), which keeps the
+ * library quiet inside a host program.
  */
 #pragma once
 
@@ -22,7 +22,7 @@ void log_use_json(bool uses_json);
 void log_info(const char *format, ...) PRINTF_LIKE(1);
 void log_warning(const char *format, ...) PRINTF_LIKE(1);
 
-/* A named value of an event: a text, or else a number. */
+/* A named value of an event. If `text` is NULL, the value is `number`. */
 typedef struct {
     const char *name;
     const char *text;
@@ -38,21 +38,21 @@ void log_with_fields(LogLevel level, const char *message, const LogField *fields
 /* Writes "prefix message", escaped, whether or not logging is enabled. */
 void log_write_line(FILE *stream, const char *prefix, const char *message);
 
-/* Writes the program's own text as it is, in order with the lines: for a progress bar. */
+/* Writes text unescaped, such as a progress bar. It does nothing if the log is JSON. */
 void log_write_text(const char *text);
 
-/* Gives `sink` all that would go to standard error. Call before other threads log. */
+/* Sends all output to `sink` instead of standard error. Call this before other threads log. */
 void log_divert(void (*sink)(Text text));
 
 enum {
     MAX_LOG_MESSAGE_SIZE = 2048
 };
 
-/* With its newline. A byte of text may take six once it is escaped, and a field's name up to 40. */
+/* A line with its newline. An escaped byte takes up to six bytes, and a field's name up to 40. */
 typedef struct {
     char text[MAX_LOG_MESSAGE_SIZE * 6 + (MAX_LOG_FIELDS + 2) * 64];
     size_t size;
 } LogLine;
 
-/* The line for an event that happens now. */
+/* Formats the line for an event that happens now, without writing it. */
 void log_compose(LogLevel level, const char *message, LogLine *line);

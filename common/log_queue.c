@@ -19,7 +19,9 @@
 typedef struct {
     char text[BATCH_SIZE];
     size_t size;
-    size_t dropped_after; /* Once it has refused a line it takes no more, so the gap is one. */
+
+    /* Once a batch has dropped a line it drops all later ones, so that the log has a single gap. */
+    size_t dropped_after;
 } Batch;
 
 /* Threads add to one batch while the writer empties the other. */
@@ -38,7 +40,7 @@ static struct {
 
 typedef struct {
     size_t unreported; /* Dropped lines that the log has yet to mention. */
-    LogLine rest;      /* Of a line that was written in part. Nothing else may come before it. */
+    LogLine rest;      /* The rest of a partly written line, which must be written next. */
 } Writer;
 
 static void enqueue(Text text)
@@ -57,7 +59,7 @@ static void enqueue(Text text)
     pthread_mutex_unlock(&queue.mutex);
 }
 
-/* Gives what an error left unwritten. */
+/* Writes the text, and returns the part that an error left unwritten. */
 static Text write_all(Text text)
 {
     while (text.size > 0) {
@@ -86,7 +88,7 @@ static bool finish_line(Writer *writer)
     return writer->rest.size == 0;
 }
 
-/* False if none of it was written. A write for each line keeps it whole in a shared pipe. */
+/* Returns false if nothing was written. One write per line keeps lines whole in a shared pipe. */
 static bool write_line(Writer *writer, Text line)
 {
     if (!finish_line(writer)) {
@@ -101,7 +103,7 @@ static bool write_line(Writer *writer, Text line)
     return true;
 }
 
-/* False while the log cannot be written. */
+/* Logs how many lines were dropped, if any. Returns false while the log cannot be written. */
 static bool report_gap(Writer *writer)
 {
     char message[128];
@@ -141,7 +143,7 @@ static void write_batch(Writer *writer, Batch *batch)
     report_gap(writer);
 }
 
-/* It is empty if it is only time to try a failed write again. */
+/* Waits for lines and returns their batch, which may be empty when a failed write is retried. */
 static Batch *take_batch(const Writer *writer, bool *is_last)
 {
     pthread_mutex_lock(&queue.mutex);

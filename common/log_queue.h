@@ -1,7 +1,7 @@
 /*
- * For a server, whose threads must not wait for standard error: a thread of its own writes the log.
- * Lines that do not fit the queue, or cannot be written, are dropped. The log says how many, in
- * their place, once it can be written again.
+ * Writes the log from a background thread, so that a server's threads never wait for standard
+ * error. Lines that do not fit the queue, or cannot be written, are dropped. Once the log can be
+ * written again, a line says how many are missing.
  */
 #pragma once
 
@@ -12,7 +12,7 @@
 /* Call before any other thread starts. From then on SIGPIPE and SIGXFSZ are ignored. */
 Status log_queue_start(void);
 
-/* Before the process exits: waits up to a second for what is queued. It need not have started. */
+/* Call this before exiting. It waits up to a second for queued lines, if the queue was started. */
 void log_queue_finish(void);
 
 size_t log_queue_dropped_lines(void);

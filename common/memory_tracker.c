@@ -34,13 +34,13 @@ void memory_untrack(size_t size)
     }
 }
 
-/* Zero without a tracker, which saves the look at the block. */
+/* Returns a block's real size, or zero without a tracker, which saves reading the block. */
 static size_t tracked_size(void *memory)
 {
     return current != NULL && memory != NULL ? malloc_usable_size(memory) + BLOCK_OVERHEAD : 0;
 }
 
-/* Makes the count for a block its real size. */
+/* Corrects the tracker's count for a block to the block's real size. */
 static void correct(size_t counted, size_t real)
 {
     if (current != NULL) {

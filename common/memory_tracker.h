@@ -10,25 +10,25 @@
 #include <stddef.h>
 
 typedef struct MemoryTracker {
-    /* It hears of bytes before they are allocated, and may refuse them. */
+    /* Called before `size` bytes are allocated. It may refuse the allocation by returning false. */
     bool (*take)(struct MemoryTracker *tracker, size_t size);
 
-    /* It hears of bytes that were freed, or that malloc has added to a block. */
+    /* Called when bytes are freed, or when a block's real size differs from what was counted. */
     void (*adjust)(struct MemoryTracker *tracker, ptrdiff_t change);
 } MemoryTracker;
 
-/* Sets the calling thread's tracker, and gives the one before. NULL counts nothing. */
+/* Sets the calling thread's tracker, and returns the previous one. NULL turns counting off. */
 MemoryTracker *memory_tracker_set(MemoryTracker *tracker);
 MemoryTracker *memory_tracker_current(void);
 
-/* Both are for memory that is allocated in some other way. The first is false if it is refused. */
+/* These count memory that is allocated in some other way. memory_track is false if refused. */
 bool memory_track(size_t size);
 void memory_untrack(size_t size);
 
-/* As realloc, calloc and free. An item's `size` is not zero. */
+/* These work like realloc, calloc and free. tracked_calloc's `size` must not be zero. */
 void *tracked_realloc(void *memory, size_t size);
 void *tracked_calloc(size_t count, size_t size);
 void tracked_free(void *memory);
 
-/* As malloc, for a library that does not survive a refusal. The block is counted all the same. */
+/* A malloc that is counted but never refused, for a library that cannot survive a refusal. */
 void *tracked_overdraw(size_t size);

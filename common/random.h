@@ -12,7 +12,7 @@ static inline uint64_t random_at(uint64_t seed, uint64_t index)
     return value ^ (value >> 31);
 }
 
-/* In [0, 1). */
+/* Turns 64 random bits into a number in [0, 1). */
 static inline double random_fraction(uint64_t bits)
 {
     return (double)(bits >> 11) * 0x1p-53;

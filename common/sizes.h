@@ -13,7 +13,7 @@ enum {
     CACHE_LINE = 64
 };
 
-/* The stack to ask for, so that a thread can use `size`. TSan keeps 768 KiB of each for itself. */
+/* The stack size to ask for, so that a thread can use `size` bytes. TSan keeps 768 KiB of it. */
 #ifdef __SANITIZE_THREAD__
 #define USABLE_STACK(size) ((size) + 768 * KIBIBYTE)
 #else
@@ -40,7 +40,7 @@ static inline size_t round_up(size_t value, size_t multiple)
     return divide_up(value, multiple) * multiple;
 }
 
-/* False if the product does not fit. */
+/* Returns false if the product overflows. */
 static inline bool multiply_sizes(size_t first, size_t second, size_t *product)
 {
     return !__builtin_mul_overflow(first, second, product);

@@ -65,10 +65,10 @@ typedef struct {
 #define out_of_memory(what) \
     failure_of(CAUSE_OUT_OF_MEMORY, STATUS_RESOURCE_EXHAUSTED, "out of memory for %s", what)
 
-/* Gives a failure another message, and keeps its code and its cause. */
+/* Returns the failure with another message, but the same code and cause. */
 #define reworded(status, ...) failure_of((status).cause, (status).code, __VA_ARGS__)
 
-/* Nearly every call ends here, so it does not zero the thousand bytes that nobody will read. */
+/* Nearly every call returns this, so it does not zero the 1 KiB of message that nobody reads. */
 static inline Status success(void)
 {
     Status status;
@@ -125,10 +125,10 @@ static inline Status status_about(const char *parameter, Status status)
     return status_with_code(code, status);
 }
 
-/* Both of the above, for a failure within a field: "'field': message". Success passes through. */
+/* Combines status_within and status_about: "'field': message". Success passes through. */
 Status status_of_field(const char *field, Status status);
 
-/* The same for "list[index]". */
+/* Like status_of_field, for the field "list[index]". */
 Status status_of_item(const char *list, size_t index, Status status);
 
 /* The failure that fits a system call's `error_number`, as "subject: reason". */

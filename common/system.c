@@ -20,7 +20,7 @@
 #define ARENA_SIZE (64 * MEBIBYTE)
 #define ARENAS_PER_PROCESSOR 8
 
-/* For the threads that start after memory is shared out, such as the engine's: 8 MiB each. */
+/* This is reserved for the 8 MiB stacks of threads that start after memory has been divided. */
 #define LATER_STACKS_SIZE (48 * MEBIBYTE)
 
 static double seconds_on(clockid_t clock)
@@ -82,7 +82,7 @@ uint64_t system_random(void)
     return value;
 }
 
-/* What follows `prefix` on the first line of folder/name that starts with it; else empty. */
+/* Copies the rest of the first line of folder/name that starts with `prefix`, or else "". */
 static void read_line(const char *folder, const char *name, const char *prefix,
                       char value[PATH_MAX])
 {
@@ -107,7 +107,7 @@ static void read_line(const char *folder, const char *name, const char *prefix,
     fclose(file);
 }
 
-/* Zero if the file or the number is missing, or the file says "max" or -1. */
+/* Returns zero if the file or the number is missing, or the file says "max" or -1. */
 static size_t read_number(const char *folder, const char *name, const char *prefix)
 {
     char value[PATH_MAX];
@@ -179,7 +179,7 @@ static size_t soft_limit(unsigned resource)
                                                                          : SIZE_MAX;
 }
 
-/* What a limit leaves beside `reserved` and this figure of /proc/self/status. */
+/* Returns `limit` less `reserved` and less the named figure of /proc/self/status. */
 static size_t room_under(size_t limit, const char *figure, size_t reserved)
 {
     if (limit == SIZE_MAX) {
@@ -189,7 +189,7 @@ static size_t room_under(size_t limit, const char *figure, size_t reserved)
            smaller(limit, read_number("/proc/self", "status", figure) * KIBIBYTE + reserved);
 }
 
-/* The arenas beside the first that a sixteenth of the address space holds. */
+/* Counts the arenas, besides the first, that fit in a sixteenth of the address space. */
 static size_t extra_arenas(size_t address_space)
 {
     return smaller(address_space / 16 / ARENA_SIZE, ARENAS_PER_PROCESSOR * system_processors());

@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Monotonic, from an arbitrary start. */
+/* The seconds on a monotonic clock, whose start is arbitrary. */
 double system_seconds(void);
 
 /* The processor time that the calling thread has used. */
@@ -13,7 +13,10 @@ double system_thread_seconds(void);
 
 void system_sleep(double seconds);
 
-/* A condition for system_wait_until, which waits for a signal or a time of system_seconds. */
+/*
+ * system_wait_until waits until the condition is signalled, or until system_seconds reaches `time`.
+ * The condition must come from system_create_condition.
+ */
 void system_create_condition(pthread_cond_t *condition);
 void system_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex, double time);
 
@@ -22,19 +25,19 @@ uint64_t system_random(void);
 /* The processors that the affinity mask and the cgroup's quota allow; at least 1. */
 size_t system_processors(void);
 
-/* The bytes that can still be had; SIZE_MAX where nothing limits them. */
+/* The bytes that the process can still allocate; SIZE_MAX where nothing limits them. */
 typedef struct {
-    size_t resident; /* Of pages that are used: the machine's, within the cgroup's limit. */
-    size_t mapped;   /* Of pages that are mapped, used or not: RLIMIT_DATA and RLIMIT_AS. */
+    size_t resident; /* For pages that are touched: the machine's and the cgroup's limits. */
+    size_t mapped;   /* For mappings, touched or not: RLIMIT_DATA and RLIMIT_AS. */
 } MemoryRoom;
 
 MemoryRoom system_memory_room(void);
 size_t memory_room_least(MemoryRoom room);
 
-/* The lesser of the two. */
+/* Returns the smaller of system_memory_room's two figures. */
 size_t system_free_memory(void);
 
-/* For a program, before its threads start: keeps malloc's arenas to their share of RLIMIT_AS. */
+/* Limits malloc's extra arenas to 1/16 of RLIMIT_AS. Call this before any thread starts. */
 void system_limit_arenas(void);
 
 /* Raises the limit on open files as far as it may go, and returns it. */

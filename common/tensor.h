@@ -9,7 +9,9 @@
 #include "common/status.h"
 #include "common/weight_format.h"
 
-/* Whole rows of a tensor, which are CodedRows if it is quantised. `data` need not be aligned. */
+/*
+ * Consecutive rows of a tensor. Quantised rows are laid out as CodedRow. `data` may be unaligned.
+ */
 typedef struct {
     const void *data;
     size_t first;
@@ -29,8 +31,8 @@ typedef struct {
 typedef struct Tensor Tensor;
 
 struct Tensor {
-    DType dtype; /* If it is quantised, that of the model's other weights. */
-    size_t rows; /* Zero: there is no such tensor. */
+    DType dtype; /* For a quantised tensor, the type of the model's other weights. */
+    size_t rows; /* Zero means that there is no such tensor. */
     size_t columns;
 
     const void *data;
@@ -56,7 +58,7 @@ static inline size_t tensor_size(const Tensor *tensor)
     return tensor->rows * tensor_row_size(tensor);
 }
 
-/* For tensors in memory: the same type, shape and bits. */
+/* Whether two tensors, both in memory, have the same type, shape and bits. */
 static inline bool tensor_equals(const Tensor *first, const Tensor *second)
 {
     return first->dtype == second->dtype && first->rows == second->rows &&

@@ -18,9 +18,9 @@ enum {
 /* Long enough to bridge the serial parts of a pass and the gap between two decode steps. */
 #define SPIN_SECONDS 300e-6
 
-/* Number 0 is the caller, and has no thread of its own. */
+/* One thread of the pool. Member 0 is the caller of pool_run, and has no `thread`. */
 typedef struct {
-    /* Its share of the current run: the last `unclaimed` tasks before `end`. */
+    /* The member's remaining share of this run is the last `unclaimed` tasks before `end`. */
     alignas(CACHE_LINE) atomic_size_t unclaimed;
     size_t end;
 
@@ -30,7 +30,7 @@ typedef struct {
 } Member;
 
 struct Pool {
-    /* The current run. Whoever has claimed a task may read it, as it cannot end before they do. */
+    /* The current run cannot end during a task, so whoever has claimed one may read these. */
     alignas(CACHE_LINE) PoolTask task;
     void *context;
     Member *members;

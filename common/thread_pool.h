@@ -1,9 +1,9 @@
 /*
- * Persistent threads that share out numbered tasks.
+ * Persistent threads that run numbered tasks, with work stealing.
  *
- * Each thread, the caller too, starts on its own share of neighbouring tasks, so what it reads is
- * one stream. It then helps with the others' shares. A run ends when its tasks are done, not when
- * every thread has turned up, so a thread that is asleep or has lost its processor delays nobody.
+ * Each thread, including the caller, starts on its own share of neighbouring tasks, so that it
+ * reads memory in order. It then takes tasks from the others' shares. A run ends as soon as its
+ * tasks are done, so a thread that is asleep or descheduled before it claims a task delays nobody.
  * Idle threads spin briefly and then sleep.
  */
 #pragma once
@@ -22,5 +22,5 @@ void pool_destroy(Pool *pool);
 
 void pool_run(Pool *pool, size_t task_count, PoolTask task, void *context);
 
-/* The task that `thread` starts with, and that ends the share of the thread before it. */
+/* Returns the first task of `thread`'s share, which is also the end of the previous share. */
 size_t pool_share_start(const Pool *pool, size_t task_count, size_t thread);

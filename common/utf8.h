@@ -13,7 +13,7 @@ typedef enum {
 
 typedef struct {
     Utf8Kind kind;
-    size_t length; /* At least 1. Unless valid, the bytes that one U+FFFD stands for. */
+    size_t length; /* At least 1. For a bad character, the bytes that one U+FFFD replaces. */
 } Utf8Character;
 
 /* Classifies the first character of `text`, which is not empty. */

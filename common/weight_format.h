@@ -11,9 +11,9 @@
 #include "common/dtype.h"
 
 typedef enum {
-    CODES_NONE, /* It is not quantised. */
+    CODES_NONE, /* The weights are not quantised. */
     CODES_INT8,
-    CODES_UINT8, /* This and the next have zero points. */
+    CODES_UINT8, /* The two unsigned kinds have zero points. */
     CODES_UINT4,
     CODES_FP8, /* e4m3 */
 } Codes;
@@ -21,14 +21,14 @@ typedef enum {
 enum {
     SMALLEST_GROUP_SHIFT = 5,
     SMALLEST_GROUP = 1 << SMALLEST_GROUP_SHIFT,
-    WHOLE_ROW_SHIFT = 24, /* No row is as long as such a group. */
+    WHOLE_ROW_SHIFT = 24, /* This shift gives one group for a whole row, as no row is longer. */
 };
 
-/* Zeroed, it is not quantised. The fields are bytes because an adapter has thousands of them. */
+/* A zeroed format is not quantised. The fields are bytes because an adapter has thousands. */
 typedef struct {
     uint8_t codes;
     uint8_t scale_dtype;
-    uint8_t group_shift; /* A group has 2 to this power inputs. */
+    uint8_t group_shift; /* A group has 2^group_shift inputs. */
 } WeightFormat;
 
 #ifdef __CUDACC__
@@ -91,7 +91,11 @@ static inline CodedRow coded_row(WeightFormat format, size_t columns, const void
     return row;
 }
 
-/* With an FP8's fields at the low end of a float's, this corrects the exponent, subnormals too. */
+/*
+ * An FP8 is decoded by copying its exponent into the low bits of a float's exponent, and its
+ * mantissa into the high bits of the float's. This factor then corrects the bias, also for
+ * subnormals.
+ */
 #define FP8_REBIAS 0x1p120F
 
 static inline float weight_of_code(WeightFormat format, uint8_t code, uint8_t zero, float scale)

@@ -6,7 +6,7 @@
 
 #include "common/json/long_numbers.h"
 
-/* The functions that write are false for no memory. A Status in each level would fill the stack. */
+/* The write functions return false when out of memory: a Status per level would fill the stack. */
 typedef struct {
     Buffer *buffer;
     const json_t *long_numbers;
@@ -22,7 +22,7 @@ static bool write_text(const Writer *writer, Text text)
     return write_piece(text.data, text.size, writer->buffer) == 0;
 }
 
-/* The fewest digits that give the double back. */
+/* Returns the fewest digits, from 15 to 17, that parse back to the same double. */
 static size_t precision_of(double number)
 {
     int digits = DBL_DIG;

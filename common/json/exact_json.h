@@ -4,7 +4,7 @@
 #include "common/json/json.h"
 
 /*
- * Takes the value, which may be NULL for no memory. `long_numbers` is the request's table, as in
- * common/json/long_numbers.h.
+ * Appends the value and releases it. A NULL value fails as out of memory. `long_numbers` is the
+ * request's table of spellings: see long_numbers.h.
  */
 Status append_exact_json(Buffer *buffer, json_t *value, const json_t *long_numbers);

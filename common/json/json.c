@@ -12,7 +12,7 @@
 
 #define EXCERPT_SIZE 100
 
-/* What Jansson takes for a number with its place in a list, and for the others in those units. */
+/* Jansson takes this many bytes for a number in a list. Other values take multiples of it. */
 #define NUMBER_SIZE 48
 enum {
     STRING_WEIGHT = 2,
@@ -323,7 +323,7 @@ typedef struct {
     size_t size;
 } Excerpt;
 
-/* It stops Jansson once the excerpt is full. */
+/* Returning -1 stops Jansson once the excerpt is full. */
 static int add_to_excerpt(const char *data, size_t size, void *context)
 {
     Excerpt *excerpt = context;

@@ -106,7 +106,7 @@ static bool is_long(const Number *number)
            count_significant_digits(number) > DOUBLE_DIGITS;
 }
 
-/* The first long number outside a string, or an empty text. */
+/* Returns the first long number outside a string, or an empty text. */
 static Text find_long_number(Text json)
 {
     for (size_t at = 0; at < json.size; at++) {
@@ -115,7 +115,7 @@ static Text find_long_number(Text json)
         } else if (json.data[at] == '-' || is_digit(json.data[at])) {
             Number number = read_number(text_after(json, at));
 
-            /* An object goes on after each of its numbers. */
+            /* In an object, a number is never last, so strtod will stop within the text. */
             at += number.spelling.size - 1;
             if (number.is_valid && at + 1 < json.size && is_long(&number)) {
                 return number.spelling;
@@ -168,7 +168,7 @@ static bool is_placeholder(json_int_t key, const json_t *value)
 
 /*
  * The table's key is the real's address. The entry holds the real too, so that no other value can
- * get that address. NULL for no memory.
+ * get that address. Returns NULL if out of memory.
  */
 static json_t *make_real(const json_t *placeholder, json_t *table)
 {
@@ -185,7 +185,7 @@ static json_t *make_real(const json_t *placeholder, json_t *table)
     return real;
 }
 
-/* False for no memory. Jansson's limit on nesting bounds the recursion. */
+/* Returns false if out of memory. Jansson's limit on nesting bounds the recursion. */
 // NOLINTNEXTLINE(misc-no-recursion)
 static bool restore_within(json_int_t key, json_t *parent, json_t *table)
 {

@@ -16,16 +16,20 @@ enum {
     MAX_LONG_NUMBERS = 1 << 16
 };
 
-/* `text` stays empty if there is no long number. The caller frees it. */
+/*
+ * The JSON with placeholders. `text` stays empty if there is no long number. The caller frees it.
+ */
 typedef struct {
     Buffer text;
-    json_int_t key; /* Marks a placeholder. It is random, so that no caller can write one. */
+    json_int_t key; /* This marks a placeholder. It is random, so no request can forge one. */
 } Placeholders;
 
 Status long_numbers_hide(Text json, Placeholders *placeholders);
 
-/* `root` was parsed from the placeholders' text. With a NULL `table` the spellings are lost. */
+/*
+ * Turns the placeholders in `root` into reals. Their spellings go into `table`, unless it is NULL.
+ */
 Status long_numbers_restore(const Placeholders *placeholders, json_t *root, json_t *table);
 
-/* Empty for any value that is not a long number. `table` may be NULL. */
+/* Returns a long number's original text, or an empty text for any other value or a NULL `table`. */
 Text long_number_spelling(const json_t *table, const json_t *value);

@@ -60,7 +60,7 @@ static bool is_below(const char *path, const char *folder)
     return strncmp(path, folder, length) == 0 && (path[length] == '/' || path[length] == '\0');
 }
 
-/* The innermost root that a path is spelled with; empty if there is none. */
+/* Returns the longest root that is a prefix of the path as written, or "" if there is none. */
 static const char *root_of(const AdapterRoots *roots, const char *path)
 {
     const char *root = "";

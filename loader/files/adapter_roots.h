@@ -3,10 +3,10 @@
 
 #include "loader/files/file.h"
 
-/* Zeroed, it allows nothing. */
+/* The folders of --adapter-dir. A zeroed list allows nothing. */
 typedef struct {
-    char *
-        *folders; /* Absolute. Their links are followed on each use, since a deploy may move one. */
+    /* The paths are absolute. Their links are followed on each use, since a deploy may move one. */
+    char **folders;
     size_t count;
 } AdapterRoots;
 
@@ -17,33 +17,34 @@ void adapter_roots_free(AdapterRoots *roots);
 Status adapter_roots_check(const AdapterRoots *roots);
 
 /*
- * Finds `path`, which is absolute or relative to one of the roots. One that leads outside them is
- * PERMISSION_DENIED, whether or not anything is there.
+ * Finds `path`, which is absolute or relative to one of the roots. A path that leads outside the
+ * roots is PERMISSION_DENIED, whether or not anything is there.
  */
 Status adapter_roots_find(const AdapterRoots *roots, const char *path, Path *found);
 
 /*
- * The folder of a file, with the links that lead to it followed once and for all. Files that are
- * opened through it come from one release, however a deploy moves those links meanwhile.
+ * A folder whose symbolic links were resolved once, by adapter_roots_pin. Files that are opened
+ * through it come from one release, even if a deploy moves those links meanwhile.
  */
 typedef struct {
     const AdapterRoots *roots; /* NULL allows any file. */
-    Path root;                 /* Where the root that it was reached through led; or empty. */
+    Path root; /* The real path of the root that it was reached through, or empty. */
     Path path;
 } PinnedFolder;
 
+/* Pins the folder that holds `file`. */
 Status adapter_roots_pin(const AdapterRoots *roots, const char *file, PinnedFolder *folder);
 
 /*
- * file_open, for the file that was pinned or one beside it. Its links must end inside a root. Those
- * of a Hugging Face cache snapshot may also end in a blob of its own repository.
+ * Opens the file in the pinned folder that is named by the last part of `path`. The file's links
+ * must end inside a root or, in a Hugging Face cache snapshot, in a blob of the same repository.
  */
 Status adapter_roots_open(const PinnedFolder *folder, const char *path, File *file);
 
-/* file_read_all, on the same terms. */
+/* Reads a whole text file that is found as for adapter_roots_open. */
 Status adapter_roots_read(const PinnedFolder *folder, const char *path, size_t limit,
                           Buffer *contents);
 
-/* The same for a `name` that is relative to the folder, and may lead into a folder within it. */
+/* Like adapter_roots_read, but `name` is relative to the folder and may include subfolders. */
 Status adapter_roots_read_below(const PinnedFolder *folder, const char *name, size_t limit,
                                 Buffer *contents);

@@ -12,7 +12,7 @@
 #include "common/utf8.h"
 
 #define OPEN_FLAGS (O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)
-#define LARGEST_READ (8 * MEBIBYTE) /* Work can be cancelled between two. */
+#define LARGEST_READ (8 * MEBIBYTE) /* Cancellation is checked between reads. */
 
 Status path_join(const char *folder, const char *name, Path *path)
 {
@@ -98,7 +98,7 @@ static Status cannot_open(int error, const char *path)
                     status.message, geteuid(), facts.st_uid, facts.st_mode & 07777);
 }
 
-/* Takes the descriptor over. */
+/* Makes a File that owns the descriptor. A failure closes it. */
 static Status adopt(int descriptor, const char *path, File *file)
 {
     *file = (File){.descriptor = descriptor};

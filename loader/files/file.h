@@ -25,7 +25,7 @@ bool folder_has(const char *folder, const char *name);
 Status folder_check_access(const char *folder);
 
 typedef struct {
-    char *path; /* NULL while closed. */
+    char *path; /* NULL while the file is closed. */
     int descriptor;
     size_t size;
     struct stat when_opened;
@@ -34,7 +34,7 @@ typedef struct {
 /* Opens a regular file. Refuses a Git LFS pointer, and never blocks on a pipe. */
 Status file_open(const char *path, File *file);
 
-/* The same, for a path that realpath() gave. It fails if a part has become a link since. */
+/* Like file_open, for a result of realpath(). Fails if any part has become a link since. */
 Status file_open_real(const char *real_path, File *file);
 void file_close(File *file);
 
@@ -47,12 +47,11 @@ Status file_check_unchanged(const File *file);
 /* Reads a whole file of at most `limit` bytes into an empty buffer, which a failure frees. */
 Status file_read_whole(const File *file, size_t limit, Buffer *contents);
 
-/* The same for text, which loses its byte-order mark. */
+/* Like file_read_whole, and removes a byte-order mark. */
 Status file_read_text(const File *file, size_t limit, Buffer *contents);
 
-/* Opens a text file, reads it so and closes it. */
+/* Opens a file, reads it with file_read_text, and closes it. */
 Status file_read_all(const char *path, size_t limit, Buffer *contents);
 
-/* For callers, who are not to learn the worker's paths: puts `name` in place of a failure's path.
- */
+/* Replaces the path that starts a message with `name`, to hide the worker's paths from clients. */
 Status status_without_path(const char *name, Status status);

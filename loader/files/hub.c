@@ -22,7 +22,7 @@ typedef struct {
     const char *below;
 } Place;
 
-/* The first of the places whose variable is set, in the same order as huggingface_hub's. */
+/* Uses the first of the places whose variable is set, in the same order as huggingface_hub. */
 static Status find_place(const Place *places, const char *otherwise, Path *found)
 {
     Path written;
@@ -39,8 +39,7 @@ static Status find_place(const Place *places, const char *otherwise, Path *found
         }
     }
 
-    /* huggingface_hub expands its home, and then the cache in it. So "$DATA" may stand for "~/x".
-     */
+    /* huggingface_hub expands twice, so "$DATA" may stand for "~/x". */
     TRY(path_expand(written.text, &expanded));
     return path_expand(expanded.text, found);
 }
@@ -278,7 +277,7 @@ bool hub_is_own_blob(const char *folder, const char *link, const char *target)
             return true;
         }
 
-        /* Other repositories' files are shared blobs too. Its own are those that it links to. */
+        /* Shared blobs also hold other repositories' files, so the link must go through `blobs`. */
         if (is_shared_blob(repository.text, target) &&
             strcmp(first_stop(folder, link).text, blobs.text) == 0) {
             return true;

@@ -10,39 +10,39 @@
 
 #include "loader/files/file.h"
 
-/* Whether it has the form "owner/model". */
+/* Whether the name has the form "owner/model". */
 bool is_hub_name(const char *name);
 
 typedef struct {
     Path name;      /* "owner/model" */
     Path subfolder; /* Empty for the repository's root. */
-    Path revision;  /* "main" unless the text has one. It is not checked. */
+    Path revision;  /* "main" unless the text has one. See hub_check_revision. */
 } HubSource;
 
-/* False unless `text` has the form OWNER/NAME[/SUBFOLDER][@REVISION]. */
+/* Returns false unless `text` has the form OWNER/NAME[/SUBFOLDER][@REVISION]. */
 bool hub_parse_source(const char *text, HubSource *source);
 
-/* For a branch, a tag or a commit: it becomes part of a path. */
+/* Checks that a branch, tag or commit is safe to use as part of a path. */
 Status hub_check_revision(const char *revision);
 bool is_commit_hash(const char *text);
 
-/* Where the cache has, or would have, the repository of a hub name, and its locks. */
+/* Finds the cache's folders for a hub name's repository and locks. They need not exist. */
 Status hub_repository(const char *name, Path *repository, Path *locks);
 
-/* Where `hf auth login` leaves the user's token. */
+/* Finds the file in which `hf auth login` saves the user's token. */
 Status hub_token_file(Path *path);
 
 /*
- * The folder of a model or an adapter: `name` itself if that is one, else a snapshot of that hub
- * name in the cache. A NULL `revision` is "main". Nothing is downloaded.
+ * Finds the folder of a model or an adapter: `name` itself if that is a folder, or else the cache's
+ * snapshot of that hub name. A NULL `revision` is "main". Nothing is downloaded.
  */
 Status hub_resolve(const char *name, const char *revision, Path *folder);
 
 /*
- * Whether `link`, which lies in `folder`, is a snapshot's way to a blob of its own repository.
- * `folder` is a real path, and `target` is the link's.
+ * Whether `link`, which lies in `folder`, leads from a snapshot to a blob of the same repository.
+ * `folder` must be a real path, and `target` the real path of `link`.
  */
 bool hub_is_own_blob(const char *folder, const char *link, const char *target);
 
-/* Fails, with the remedy, for a repository's folder, which users mistake for its snapshot. */
+/* Fails with advice if this is a repository's folder, which users mistake for its snapshot. */
 Status hub_refuse_repository(const char *folder);

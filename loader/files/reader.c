@@ -63,7 +63,7 @@ static void start_read(Reader *reader, Slot *slot, FileRange piece)
         return;
     }
 
-    /* The ring has an entry for each slot, so there is always one to be had. */
+    /* The ring has an entry for each slot, so one is always free. */
     struct io_uring_sqe *request = io_uring_get_sqe(&reader->ring);
     io_uring_prep_read(request, piece.file->descriptor, slot->data, (unsigned)piece.size,
                        piece.offset);
@@ -104,7 +104,7 @@ static Status deliver_pieces(Reader *reader, const FileRange *range, PieceHandle
             start_read(reader, &reader->slots[started % SLOT_COUNT], piece_of(range, started));
         }
 
-        /* Whatever the ring did not read, for whatever reason, pread reads or explains. */
+        /* pread reads whatever the ring did not, or reports why it cannot. */
         Slot *slot = &reader->slots[index % SLOT_COUNT];
         FileRange piece = piece_of(range, index);
         TRY(await_read(reader, slot));

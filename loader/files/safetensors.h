@@ -15,18 +15,18 @@ typedef struct {
     const char *name;
     const char *dtype;
     const json_t *shape;
-    size_t offset; /* From the start of the file. */
+    size_t offset; /* The offset counts from the start of the file. */
     size_t size;
 } SafetensorsEntry;
 
-/* Zeroed, it is empty. The entries lie in file order and cover the file's data exactly. */
+/* A zeroed index is empty. The entries are in file order and cover the file's data exactly. */
 typedef struct {
     json_t *header;
     SafetensorsEntry *entries;
     size_t count;
 } Safetensors;
 
-/* Free the index whether or not these succeed. */
+/* The caller frees the index even if these fail. */
 Status safetensors_parse(Text contents, Safetensors *index);
 Status safetensors_read(const File *file, Safetensors *index);
 void safetensors_free(Safetensors *index);
@@ -37,7 +37,9 @@ void safetensors_free(Safetensors *index);
  */
 Status safetensors_describe(const SafetensorsEntry *entry, Tensor *tensor);
 
-/* `authority` is what the shape follows from, for the message. */
+/*
+ * Fails unless the tensor has this shape. `authority` ends the message, and says what requires it.
+ */
 Status check_shape(const char *name, const Tensor *tensor, Shape expected, const char *authority);
 
 Status check_finite(const char *name, const Tensor *tensor, TensorRows rows);

@@ -83,8 +83,9 @@ static Status check_is_not_there(void *folder, const char *name)
 }
 
 /*
- * Saving shards leaves an earlier save's single file in place, and transformers then reads that
- * one. An index that is broken, or whose shards are gone, hides nothing.
+ * Refuses a single file that has shards beside it. Saving shards leaves an earlier save's single
+ * file in place, and transformers then reads the stale one. An index that is broken, or whose
+ * shards are gone, is ignored.
  */
 static Status check_has_no_shards(const char *folder)
 {

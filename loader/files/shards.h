@@ -17,10 +17,10 @@ typedef struct {
     size_t count;
 } Shards;
 
-/* Close the shards whether or not this succeeds. */
+/* The caller closes the shards even if this fails. */
 Status shards_open(const char *folder, Shards *shards);
 void shards_close(Shards *shards);
 
-/* For each file that the folder's index names. None has a slash. */
+/* Calls `visit` with each file name in the folder's index. No name has a slash. */
 typedef Status (*ShardVisitor)(void *context, const char *name);
 Status shards_for_each_name(const char *folder, ShardVisitor visit, void *context);

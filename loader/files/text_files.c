@@ -103,7 +103,10 @@ Status text_files_parse(const TextFiles *files, TextFile file, json_t **object)
 
     Text contents = text_of_buffer(&files->contents[file]);
 
-    /* model_config.c has warned of a model's repeated keys, and of an adapter's few keys count. */
+    /*
+     * Repeated keys in config.json get no warning here: model_config.c has given one for a model,
+     * and few of an adapter's keys are read.
+     */
     return status_within(names[file],
                          file == TEXT_FILE_MODEL_CONFIG
                              ? json_parse_object(contents, JSON_DECODE_INT_AS_REAL, object)

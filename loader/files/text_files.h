@@ -19,28 +19,28 @@ typedef enum {
     TEXT_FILE_COUNT,
 } TextFile;
 
-/* In the same order. */
+/* The files' names, in the order of TextFile. */
 #define TEXT_FILE_NAMES                                                                        \
     "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", \
         "chat_template.jinja", "additional_chat_templates/tool_use.jinja",                     \
         "generation_config.json", "config.json"
 
-/* Zeroed, it has no file. */
+/* The contents of one folder's text files. A zeroed struct has no files. */
 typedef struct {
-    Buffer contents[TEXT_FILE_COUNT]; /* Without data if the file is not there. */
-    Status faults[TEXT_FILE_COUNT];   /* Why one that is there could not be read. */
+    Buffer contents[TEXT_FILE_COUNT]; /* `data` is NULL if the file is not there. */
+    Status faults[TEXT_FILE_COUNT];   /* Why a file that is there could not be read. */
 } TextFiles;
 
 const char *text_file_name(TextFile file);
 
-/* Whether a failure is the file's own, and would be the same at another try. */
+/* Whether a failure is caused by the file itself, so that a retry would fail in the same way. */
 bool is_file_fault(Status status);
 
-/* They take the place of any that it had. Free them whether or not this succeeds. */
+/* Replaces `files` with those of the folder. The caller frees them even if this fails. */
 Status text_files_read(const PinnedFolder *folder, TextFiles *files);
 void text_files_free(TextFiles *files);
 
-/* Copies a file that a caller has sent, in place of any of that name. */
+/* Copies a file that a client has uploaded, replacing any of the same name. */
 Status text_files_put(TextFiles *files, Text name, Text contents);
 
 bool text_files_has(const TextFiles *files, TextFile file);

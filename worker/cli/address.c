@@ -7,8 +7,7 @@
 
 #include "common/utf8.h"
 
-/* False unless the host is an IPv6 address in brackets. It may have a zone, as in [fe80::1%eth0].
- */
+/* Parses an IPv6 host in brackets, which may have a zone, as in [fe80::1%eth0]. */
 static bool read_ipv6(const Address *address, struct in6_addr *number)
 {
     const char *host = address->host;
@@ -40,7 +39,7 @@ Status parse_address(const char *value, void *target)
     utf8_scrub(address->host);
     address->port = (int)port;
 
-    /* Such as fd00::1 without a port, or a URL. */
+    /* Refuse other hosts with a colon, such as fd00::1 without a port, or a URL. */
     if (strchr(address->host, ':') != NULL && !read_ipv6(address, &(struct in6_addr){0})) {
         return failure(STATUS_INVALID_ARGUMENT,
                        "'%s' is not HOST:PORT, such as 127.0.0.1:8000 or [::1]:8000", value);

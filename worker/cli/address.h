@@ -16,7 +16,7 @@ typedef struct {
     char text[MAX_HOST_SIZE + 16];
 } AddressText;
 
-FlagParser parse_address; /* Address */
+FlagParser parse_address; /* The target is an Address. */
 
 static inline bool address_is_given(const Address *address)
 {
@@ -26,8 +26,8 @@ static inline bool address_is_given(const Address *address)
 AddressText address_text(const Address *address);
 bool address_is_loopback(const Address *address);
 
-/* The same port under this machine's name. */
+/* Returns the same port, with this machine's name as the host. */
 Address address_with_host_name(const Address *address);
 
-/* Where others can reach a listener: a wildcard host becomes this machine's name. */
+/* Returns the address at which others reach a listener: a wildcard becomes this machine's name. */
 Address address_for_others(const Address *listener);

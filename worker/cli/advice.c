@@ -11,7 +11,7 @@
 #include "common/log.h"
 #include "common/sizes.h"
 
-/* In a flag's spelling, without dashes in front. */
+/* A name as flags spell it: lower case with hyphens, and no dashes in front. */
 typedef struct {
     char text[MAX_FLAG_NAME + 1];
 } Name;
@@ -30,7 +30,8 @@ static Name name_of(Text written)
 /* How many letters must be added, dropped, replaced or swapped with a neighbour. */
 static size_t edit_distance(Text first, Text second)
 {
-    size_t costs[MAX_FLAG_NAME + 1][MAX_FLAG_NAME + 1] = {0}; /* By the lengths of two prefixes. */
+    /* The indices are the lengths of two prefixes. */
+    size_t costs[MAX_FLAG_NAME + 1][MAX_FLAG_NAME + 1] = {0};
 
     for (size_t row = 0; row <= first.size; row++) {
         for (size_t column = 0; column <= second.size; column++) {
@@ -53,7 +54,7 @@ static size_t edit_distance(Text first, Text second)
     return costs[first.size][second.size];
 }
 
-/* The flag that `name` is a slip for, or NULL. One slip is allowed, and one more for 8 letters. */
+/* Returns the flag that `name` misspells, or NULL. One edit is allowed, and one per 8 letters. */
 static const Flag *nearest_flag(const Usage *usage, const Name *name)
 {
     Text text = text_of(name->text);
@@ -73,7 +74,7 @@ static const Flag *nearest_flag(const Usage *usage, const Name *name)
     return nearest;
 }
 
-/* NULL if no other program's flag has that name. */
+/* Returns NULL if no other program's flag has that name. */
 static const char *foreign_advice(const Usage *usage, const Name *name)
 {
     for (const ForeignFlags *entry = usage->foreign; entry != NULL && entry->names != NULL;
@@ -99,7 +100,7 @@ Status advice_on_flag(const Usage *usage, Text argument)
                    argument.data, advice != NULL ? advice : "see --help");
 }
 
-/* `entry` is NAME=VALUE, less the prefix. */
+/* Whether a variable is known not to stand for a flag. `entry` is NAME=VALUE, less the prefix. */
 static bool is_no_flag(const char *entry)
 {
     static const char *const patterns[] = {
@@ -122,7 +123,7 @@ static bool is_no_flag(const char *entry)
     return false;
 }
 
-/* It logs no value, which may be a secret. */
+/* Warns of a variable that nothing reads. The value, which may be a secret, is never logged. */
 static void check_variable(const Usage *usage, Text variable)
 {
     Name name = name_of(text_after(variable, strlen(VARIABLE_PREFIX)));

@@ -1,9 +1,9 @@
-/* What to say about a flag or a variable that a command does not have. */
+/* Suggests what was meant by an unknown flag or environment variable. */
 #pragma once
 
 #include "worker/cli/flags.h"
 
-/* The failure for `argument`, which has its dashes but not its value. */
+/* Returns the failure for an unknown flag. `argument` has its dashes but not its value. */
 Status advice_on_flag(const Usage *usage, Text argument);
 
 /*

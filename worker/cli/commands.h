@@ -1,4 +1,4 @@
-/* Each command gets the arguments after its name. CANCELLED is a clean early end. */
+/* Each command gets the arguments after its name. CANCELLED is an early end that is no error. */
 #pragma once
 
 #include "common/status.h"

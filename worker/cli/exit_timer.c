@@ -11,7 +11,7 @@
 #include "common/sizes.h"
 #include "common/system.h"
 
-/* Of the 2 s, this leaves the rest for the log's thread and for the kernel's clean-up. */
+/* The rest of the 2 s is left for the log's thread and for the kernel's clean-up. */
 #define GRACE_SECONDS 1.5
 #define LOG_SECONDS 0.1
 

@@ -1,6 +1,6 @@
 /*
- * Ends the process within 2 s of a drain's timeout, counted from SIGTERM, even if a thread is stuck
- * in a forward pass, a grammar or a file system. An orderly stop normally comes well before that.
+ * Ends the process at most the drain's timeout plus 2 s after SIGTERM, even if a thread is stuck in
+ * a forward pass, a grammar or a file system. An orderly stop normally comes well before that.
  */
 #pragma once
 

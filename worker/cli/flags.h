@@ -16,12 +16,12 @@ enum {
 typedef Status FlagParser(const char *value, void *target);
 
 typedef struct {
-    const char *name;  /* Without dashes. Empty: this takes the arguments that are no flags. */
+    const char *name;  /* Without dashes. The empty name takes the positional arguments. */
     const char *value; /* What the help calls the value; NULL for a switch. */
     const char *help;  /* May have several lines. */
     FlagParser *parse;
     void *target;
-    bool is_list; /* Its variable may have several values, with commas between them. */
+    bool is_list; /* Its environment variable may have several values, separated by commas. */
 } Flag;
 
 typedef struct {
@@ -31,7 +31,7 @@ typedef struct {
 
 /* Flags of another program, which people try on this one. */
 typedef struct {
-    const char *names; /* With spaces between them. */
+    const char *names; /* The names are separated by spaces. */
     const char *advice;
 } ForeignFlags;
 
@@ -39,9 +39,9 @@ typedef struct {
     const char *summary; /* Printed above the flags. */
     const FlagGroup *groups;
     size_t group_count;
-    const ForeignFlags *foreign; /* NULL, or it ends with an entry that has no names. */
+    const ForeignFlags *foreign; /* An optional list that ends with an entry without names. */
 
-    /* No other command's variables are expected, so even one that is like no flag is a mistake. */
+    /* If set, warn of every unknown POLYLORA_ variable, and not only of likely misspellings. */
     bool owns_environment;
 } Usage;
 
@@ -54,6 +54,7 @@ VariableName flag_variable(const Flag *flag);
 /* After --help it prints the help and returns CANCELLED. */
 Status flags_parse(const Usage *usage, int count, char **arguments);
 
+/* Each parser's comment gives the type of its target. */
 FlagParser parse_switch;   /* bool */
 FlagParser parse_string;   /* const char * */
 FlagParser parse_strings;  /* Strings, to which it appends */
@@ -62,7 +63,7 @@ FlagParser parse_count;    /* size_t, at least 1 */
 FlagParser parse_number;   /* float, at least 0 */
 FlagParser parse_positive; /* float, above 0 */
 
-/* The values of a repeatable flag. Zeroed, it is empty. */
+/* The values of a repeatable flag. A zeroed list is empty. */
 typedef struct {
     const char **items;
     size_t count;

@@ -1,10 +1,10 @@
-/* Shows how start-up is getting on, and ends it with CANCELLED if a blocked signal has come. */
+/* Shows the progress of start-up, and ends it with CANCELLED if SIGINT or SIGTERM is pending. */
 #pragma once
 
 #include "loader/model/model_files.h"
 #include "worker/download/endpoint.h"
 
-/* Zeroed, it shows nothing yet. */
+/* A bar starts zeroed. */
 typedef struct {
     bool is_showing;
     size_t percent;
@@ -16,4 +16,5 @@ Progress progress_of_loading(ProgressBar *bar);
 DownloadProgress progress_of_download(ProgressBar *bar);
 void progress_erase(ProgressBar *bar);
 
+/* Fails with CANCELLED if a blocked SIGINT or SIGTERM is pending. */
 Status check_signals(void);

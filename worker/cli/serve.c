@@ -24,7 +24,7 @@
 #define NEWS_SIGNAL SIGUSR1
 
 #define DRAIN_POLL_NANOSECONDS 20000000
-#define LAST_WORDS_SECONDS 1.0 /* To send the errors of a drain that timed out. */
+#define LAST_WORDS_SECONDS 1.0 /* The time allowed for sending a timed-out drain's errors. */
 
 typedef struct {
     ServeSettings settings;
@@ -37,9 +37,9 @@ typedef struct {
     HttpServer *http_server;
     Reloader *reloader;
     Controller *controller;
-    double closing_time; /* Until then, answers that are on their way may still be sent. */
+    double closing_time; /* Answers that are on their way may be sent until this time. */
 
-    /* What the above point to. */
+    /* The strings that `serving` and `controller` point to. */
     char worker_id[MAX_HOST_SIZE + 16];
     AddressText address;
     AddressText controller_address;
@@ -86,7 +86,7 @@ static Status create_budgets(Worker *worker)
     return success();
 }
 
-/* Between requests and adapters, now that the model and its KV pool have taken theirs. */
+/* Divides the memory that the model and its KV pool leave between requests and adapters. */
 static Status share_memory(Worker *worker)
 {
     Engine *engine = worker->model.engine;
@@ -235,7 +235,7 @@ static Status run_worker(Worker *worker)
 {
     sigset_t signals;
 
-    /* Before any thread starts, so that all inherit the mask and only sigtimedwait sees these. */
+    /* Block these before any thread starts, so that only sigtimedwait receives them. */
     sigemptyset(&signals);
     sigaddset(&signals, SIGINT);
     sigaddset(&signals, SIGTERM);

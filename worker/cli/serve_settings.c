@@ -63,7 +63,9 @@ static Status parse_call_format(const char *value, void *format)
     return call_format_find(value, format);
 }
 
-/* vLLM has a name for each family. Here they all mean the same, since templates tell the rest. */
+/*
+ * vLLM has a parser for each family. Here all names mean the same: the template gives the format.
+ */
 static Status parse_reasoning(const char *value, void *separates)
 {
     *(bool *)separates = true;
@@ -73,7 +75,7 @@ static Status parse_reasoning(const char *value, void *separates)
                          "'%s' is not think, qwen3, deepseek_r1, mistral or gemma4", value);
 }
 
-/* These two apply at once, since the flags that follow may have something to log. */
+/* The two log flags apply as they are parsed, since later flags may have something to log. */
 static Status parse_log_level(const char *value, void *unused)
 {
     (void)unused;

@@ -32,6 +32,6 @@ typedef struct {
     bool is_insecure;
 } ServeSettings;
 
-/* Free them whether or not this succeeds. */
+/* The caller frees the settings even if this fails. */
 Status serve_settings_read(int count, char **arguments, ServeSettings *settings);
 void serve_settings_free(ServeSettings *settings);

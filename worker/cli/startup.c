@@ -40,7 +40,7 @@ static Status parse_is_off(const char *value, void *target)
                : failure(STATUS_INVALID_ARGUMENT, "'%s' is neither on nor off", value);
 }
 
-/* Zero if there is no such unit. Only the decimal ones take a fraction. */
+/* Returns a suffix's multiplier, or zero if it is invalid. Only k and m allow a fraction. */
 static double size_of_unit(const char *suffix, bool has_fraction)
 {
     static const struct {
@@ -57,7 +57,7 @@ static double size_of_unit(const char *suffix, bool has_fraction)
     return 0;
 }
 
-/* As vLLM reads it: 32k is 32,000 and 32K is 32,768. */
+/* Parses a length as vLLM does: 32k is 32,000 and 32K is 32,768. */
 static Status parse_context(const char *value, void *target)
 {
     if (strcmp(value, "-1") == 0 || strcasecmp(value, "auto") == 0) {

@@ -14,22 +14,22 @@ typedef struct {
 
     CataloguePolicy policy;
 
-    AdapterRoots adapter_roots; /* `serve` has a flag for these. */
+    AdapterRoots adapter_roots; /* `serve` fills these from --adapter-dir. */
 } Startup;
 
 /* `inspect` has these two flags as well. */
 Flag alpha_is_rank_flag(AdapterOptions *options);
 Flag allow_other_base_flag(AdapterOptions *options);
 
-/* The group points into `startup`, which starts zeroed. */
+/* Returns the flags, which store their values in `startup`. It must start zeroed. */
 FlagGroup startup_flags(Startup *startup);
 void startup_free(Startup *startup);
 
 Status startup_check(const Startup *startup);
 
 /*
- * Both download what they must, and show progress. CANCELLED if a blocked SIGINT or SIGTERM arrives
- * meanwhile. Both results start zeroed, and are the caller's to free whether or not this succeeds.
+ * Both download what is missing, show progress, and return CANCELLED if a blocked SIGINT or SIGTERM
+ * arrives meanwhile. The caller passes a zeroed result, and frees it even after a failure.
  */
 Status startup_open_model(const Startup *startup, Model *model);
 Status startup_load_adapters(const Startup *startup, const Model *model, Catalogue **catalogue);

@@ -3,8 +3,8 @@
 
 #include "worker/text/chat/chat_format.h"
 
-/* `source` starts empty, and stays so if this fails or `value` is NULL or empty. */
+/* Reads the template into the empty `source`, which stays empty on failure or without a value. */
 Status template_read(const char *value, Buffer *source);
 
-/* Warns if it fails on the simplest chat. That is no error: it may want a system message. */
+/* Warns if the template fails on the simplest chat. It may only want a system message. */
 void template_try(const ChatFormat *format);

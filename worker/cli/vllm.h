@@ -1,4 +1,4 @@
-/* For those who come from `vllm serve`. docs/moving-from-vllm.md says more. */
+/* Advice for users who come from `vllm serve`. docs/moving-from-vllm.md says more. */
 #pragma once
 
 #include "worker/cli/flags.h"

@@ -8,18 +8,19 @@
 #include "common/sizes.h"
 
 /*
- * Of the thread of an HTTP connection or a gRPC call. JSON nested 2,048 deep and templates are read
- * by recursion. RLIMIT_DATA and RLIMIT_AS count all of it, used or not.
+ * The stack of the thread that serves an HTTP connection or a gRPC call. Templates, and JSON nested
+ * up to 2,048 deep, are read by recursion. RLIMIT_DATA and RLIMIT_AS count the whole stack, used or
+ * not.
  */
 #define REQUEST_STACK_SIZE USABLE_STACK(MEBIBYTE)
 
 typedef struct {
-    atomic_size_t limit; /* A default is set again once the model has taken its memory. */
+    atomic_size_t limit; /* The limit may be set again once the model has taken its memory. */
     atomic_size_t used;
     atomic_size_t refusals;
 } Budget;
 
-/* False, and nothing is taken, if that would pass the limit. It never waits. */
+/* Takes `amount`, or returns false and takes nothing if that would pass the limit. Never waits. */
 bool budget_take(Budget *budget, size_t amount);
 void budget_give(Budget *budget, size_t amount);
 
@@ -33,13 +34,13 @@ enum {
     GRPC_SPARE_CONNECTIONS = 8,
 };
 
-/* What a worker's transports share. */
+/* The budgets that a worker's transports share. */
 typedef struct {
-    Budget request_bytes; /* Of all that requests hold: see memory_account.h. */
+    Budget request_bytes; /* The memory of requests in flight: see memory_account.h. */
 
-    /* Together they leave enough descriptors for files and for the probes' port. */
+    /* These two limits together leave enough descriptors for files and for the probes' port. */
     Budget http_connections;
     Budget grpc_connections;
 
-    Budget grpc_calls; /* Each has a thread. */
+    Budget grpc_calls; /* Each call has a thread. */
 } Budgets;

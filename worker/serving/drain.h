@@ -1,4 +1,7 @@
-/* A drain: no new sequences, and a time limit for the live ones. One thread manages it. */
+/*
+ * A draining worker admits no new sequences, and gives the live ones a time limit. One thread
+ * manages the Drain.
+ */
 #pragma once
 
 #include "worker/engine/loop.h"
@@ -9,11 +12,11 @@ typedef struct {
 
     bool is_on;
     bool is_complete; /* No sequence is left. */
-    double deadline;  /* By system_seconds. */
+    double deadline;  /* On the clock of system_seconds. */
 } Drain;
 
-/* Says whether that was a change. */
+/* Starts or ends a drain, and returns whether that changed anything. */
 bool drain_switch(Drain *drain, bool is_on);
 
-/* Call it often while the drain is on and not complete. At the deadline it ends what is left. */
+/* Call this often while the drain is on and not complete. At the deadline it ends all sequences. */
 void drain_check(Drain *drain);

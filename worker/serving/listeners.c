@@ -23,7 +23,7 @@ static bool set_option(int listener, int level, int name, int value)
     return setsockopt(listener, level, name, &value, sizeof value) == 0;
 }
 
-/* Gives zero, or the system's error number. */
+/* Returns zero, or the system's error number. */
 static int add_listener(Listeners *listeners, SocketAddress address)
 {
     bool is_v6 = address.any.sa_family == AF_INET6;

@@ -1,6 +1,6 @@
 /*
- * The sockets for a host, chosen as gRPC chooses its own: a wildcard of either family means both,
- * and a name means each of its addresses.
+ * Opens the listening sockets for a host, as gRPC would: a wildcard of either family means both
+ * IPv4 and IPv6, and a name means each of its addresses.
  */
 #pragma once
 
@@ -15,8 +15,8 @@ enum {
 typedef struct {
     int sockets[MAX_LISTENERS];
     size_t count;
-    int port; /* The one that was taken. */
+    int port; /* The port that was bound, which the system chooses if 0 was asked for. */
 } Listeners;
 
-/* An IPv6 host has brackets. It fails only if no address can be had. */
+/* An IPv6 host is written in brackets. This fails only if no address at all can be bound. */
 Status listeners_open(const char *host, int port, Listeners *listeners);

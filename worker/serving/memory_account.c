@@ -5,7 +5,7 @@
 
 #include "common/cancellation.h"
 
-/* The budget is taken in these steps, and a surplus goes back once it has the second size. */
+/* The budget is taken in steps of the first size. A surplus is returned at the second size. */
 #define CHARGE_STEP (4 * KIBIBYTE)
 #define LEAST_SURPLUS (64 * KIBIBYTE)
 
@@ -17,8 +17,8 @@
 #define TRIMMED_SURPLUS (4 * MEBIBYTE)
 
 /*
- * Left alone, glibc raises both thresholds to 32 and 64 MiB. Each thread's arena would then keep
- * what its largest request took, after the budget has let that memory to other requests.
+ * By default glibc raises the two thresholds up to 32 and 64 MiB. Each thread's arena would then
+ * keep what its largest request took, after the budget has given that memory to other requests.
  */
 static void make_malloc_return_memory(void)
 {
@@ -61,10 +61,10 @@ static Status take_what_is_due(MemoryAccount *account)
     return success();
 }
 
-/* Not inlined, so that its Status stays out of the frames of a template's recursion. */
+/* This is not inlined, so that its Status stays out of the frames of a template's recursion. */
 __attribute__((noinline)) static bool grow(MemoryAccount *account)
 {
-    /* Building a large response thus ends with its caller. */
+    /* Checking here stops the building of a large response when its client has gone. */
     Status wanted = cancellation_check();
 
     pthread_mutex_lock(&account->mutex);
@@ -112,7 +112,7 @@ void memory_account_open(MemoryAccount *account, Budget *budget, size_t uncharge
     update_granted(account);
 }
 
-/* Small blocks that were freed stay resident until a trim, so that comes first. */
+/* Freed small blocks stay resident until malloc_trim, so trim before others use the budget. */
 static void give_back(Budget *budget, size_t surplus)
 {
     if (surplus >= TRIMMED_SURPLUS) {

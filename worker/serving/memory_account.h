@@ -1,8 +1,8 @@
 /*
- * What one request holds of the budget for bytes in flight.
+ * Charges one request's memory to the budget for requests in flight.
  *
- * It is a MemoryTracker, so between memory_account_start and memory_account_stop the thread's
- * allocations are charged before they are made. Any thread may charge it.
+ * An account is a MemoryTracker, so between memory_account_start and memory_account_stop the
+ * thread's allocations are charged before they are made. Any thread may charge an account.
  */
 #pragma once
 
@@ -15,17 +15,17 @@
 typedef struct {
     MemoryTracker tracker;
     Budget *budget;
-    StatusCode too_large_code; /* For a request that the whole budget could not hold. */
+    StatusCode too_large_code; /* The code for a request that is larger than the whole budget. */
 
-    /* In bytes. While `used` is at most `granted`, an allocation needs no lock. */
+    /* While `used` is at most `granted`, both in bytes, an allocation needs no lock. */
     atomic_ptrdiff_t used;
     atomic_ptrdiff_t granted;
 
-    pthread_mutex_t mutex; /* For the rest. */
-    size_t uncharged;      /* So much of `used` is outside the budget. */
-    size_t taken;          /* Of the budget. */
-    size_t kept;           /* Of `taken`, until the account is closed. */
-    Status refusal;        /* After one, all allocations are refused until it is explained. */
+    pthread_mutex_t mutex; /* Guards the fields below. */
+    size_t uncharged;      /* This many of the used bytes are not charged. */
+    size_t taken;          /* The bytes that have been taken from the budget. */
+    size_t kept;           /* This much of `taken` is kept until the account is closed. */
+    Status refusal;        /* After a refusal, all allocations fail until memory_account_explain. */
 } MemoryAccount;
 
 void memory_account_open(MemoryAccount *account, Budget *budget, size_t uncharged,
@@ -41,20 +41,23 @@ void memory_account_close(MemoryAccount *account);
 Status memory_account_hold(MemoryAccount *account, size_t size);
 void memory_account_release(MemoryAccount *account, size_t size);
 
-/* Gives the budget back what has been freed. Until then the account keeps its peak. */
+/* Returns freed memory to the budget. Until this is called, the account keeps its peak. */
 void memory_account_settle(MemoryAccount *account);
 
 /*
- * Lets a request's answers, which have just started, buffer a few tokens each outside the budget.
- * A reader that keeps up then gets them whole, even while others have spent the budget.
+ * Lets a request's answers, which have just started, buffer a few tokens each outside the budget. A
+ * client that keeps reading then gets whole answers, even while others have spent the budget.
  */
 void memory_account_begin_answers(MemoryAccount *account, size_t answer_count);
 
-/* If `status` has failed after an allocation was refused, this gives the reason in its place. */
+/* If `status` is a failure and an allocation was refused, returns the refusal, and clears it. */
 Status memory_account_explain(MemoryAccount *account, Status status);
 
-/* Makes it the calling thread's tracker. */
+/* Makes the account the calling thread's tracker. */
 void memory_account_start(MemoryAccount *account);
 
-/* Stops, settles and explains the calling thread's account. It is harmless if there is none. */
+/*
+ * Stops tracking on this thread, settles its account if it has one, and returns what
+ * memory_account_explain makes of `status`.
+ */
 Status memory_account_stop(Status status);

@@ -41,7 +41,7 @@ void secrets_release(const Secrets *shared)
     free(secrets);
 }
 
-/* All that a kind has, but for the identity's key. */
+/* Returns the buffer of a kind of secret. An identity also has `key`. */
 static const Buffer *contents_of(const Secrets *secrets, SecretKind kind)
 {
     const Buffer *buffers[SECRET_KINDS] = {&secrets->authorization, &secrets->certificate,
@@ -117,7 +117,7 @@ static BIO *open_pem(const Buffer *pem)
     return BIO_new_mem_buf(pem->data, (int)pem->size);
 }
 
-/* gRPC would only say that it cannot listen. The empty password keeps OpenSSL from asking. */
+/* Checks the key early, to name the fault. The empty password keeps OpenSSL from prompting. */
 static Status check_key(const char *path, const Buffer *pem, X509 *certificate)
 {
     BIO *source = open_pem(pem);
@@ -202,7 +202,7 @@ Status secrets_copy(SecretKind kind, const Secrets *original, Secrets *copy)
     return kind == SECRET_IDENTITY ? copy_buffer(&original->key, &copy->key) : success();
 }
 
-/* What follows the scheme in an Authorization. It is empty for another scheme. */
+/* Returns the token of an Authorization header, or an empty text for another scheme. */
 static Text bearer_token(Text header)
 {
     size_t start = strlen(SCHEME);

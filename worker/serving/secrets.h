@@ -5,7 +5,7 @@
 
 #include "common/buffer.h"
 
-/* What is replaced as one: a certificate is of no use without its key. */
+/* Each kind is replaced as a whole. An identity is a certificate together with its key. */
 typedef enum {
     SECRET_TOKEN,
     SECRET_IDENTITY,
@@ -14,7 +14,7 @@ typedef enum {
     SECRET_KINDS,
 } SecretKind;
 
-/* Paths, and the token itself. Each may be NULL. */
+/* `token` is the token itself, and the others are paths. Each may be NULL. */
 typedef struct {
     const char *token;
     const char *token_file;
@@ -25,8 +25,8 @@ typedef struct {
 } SecurityOptions;
 
 /*
- * Once shared it never changes. Whatever was not given has no data, and that is the same in every
- * version. All but the token are PEM.
+ * Secrets never change once they are shared. A secret that was not configured has NULL data, in
+ * every version. All but the token are PEM.
  */
 typedef struct {
     Buffer authorization; /* "Bearer " and the token. */
@@ -35,20 +35,20 @@ typedef struct {
     Buffer client_authority;
     Buffer controller_authority;
 
-    uint64_t version; /* From 1. It grows whenever any of the above is replaced. */
+    uint64_t version; /* Starts at 1, and grows whenever any of the above is replaced. */
     atomic_size_t holders;
 } Secrets;
 
-/* An empty one, which the caller holds. */
+/* Creates empty secrets, with the caller as their only holder. */
 Status secrets_create(Secrets **secrets);
 
 /* Accepts NULL. */
 void secrets_release(const Secrets *secrets);
 
-/* Reads one kind, which must be empty so far. */
+/* Reads one kind of secret into `secrets`, which must not have that kind yet. */
 Status secrets_read(const SecurityOptions *options, SecretKind kind, Secrets *secrets);
 
-/* Fails if what was read is of no use. It takes a millisecond or more, unlike reading. */
+/* Fails if the first certificate or its key is unusable. This takes a millisecond or more. */
 Status secrets_check(const SecurityOptions *options, SecretKind kind, const Secrets *secrets);
 
 /* Fails if a later certificate of a chain or bundle is cut short or damaged. */
@@ -56,7 +56,7 @@ Status secrets_check_whole(const SecurityOptions *options, SecretKind kind, cons
 
 bool secrets_agree(SecretKind kind, const Secrets *first, const Secrets *second);
 
-/* Copies one kind, which must be empty so far in `copy`. */
+/* Copies one kind of secret into `copy`, which must not have that kind yet. */
 Status secrets_copy(SecretKind kind, const Secrets *original, Secrets *copy);
 
 /* See security_check_token. */

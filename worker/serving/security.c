@@ -12,18 +12,18 @@
 static const char *const kind_names[SECRET_KINDS] = {
     "token", "certificate and key", "clients' authority", "controller's authority"};
 
-/* What one look at a kind's files found. */
+/* The result of reading one kind's files. */
 typedef struct {
     Status status;
-    Secrets *secrets; /* With that kind alone. NULL before the first look. */
-    bool is_refused;  /* It was warned of. */
+    Secrets *secrets; /* Holds only that kind. NULL before the first reading. */
+    bool is_refused;  /* The files are unusable, and a warning has been logged. */
 } Sighting;
 
 struct Security {
     SecurityOptions options;
     Sighting sightings[SECRET_KINDS];
 
-    pthread_mutex_t mutex; /* For `current`, which only the refreshing thread writes. */
+    pthread_mutex_t mutex; /* Guards `current`, which only the refreshing thread writes. */
     Secrets *current;
 
     pthread_t watcher;
@@ -114,8 +114,8 @@ Status security_check_token(const Security *security, Text header, Text key)
 }
 
 /*
- * Whether a kind's files are as at the last look. Contents are compared, not times, so it makes no
- * difference how a file or a link was replaced.
+ * Reads a kind's files, and returns whether they are the same as last time. Contents are compared,
+ * not times, so it makes no difference how a file or a link was replaced.
  */
 static bool look(Security *security, SecretKind kind)
 {
@@ -137,7 +137,7 @@ static bool look(Security *security, SecretKind kind)
     return false;
 }
 
-/* Whether the last look found something new that can be used. It warns of what cannot. */
+/* Whether the last reading found a new and usable secret. An unusable one gets a warning. */
 static bool judge(Security *security, SecretKind kind)
 {
     Sighting *sighting = &security->sightings[kind];
@@ -184,7 +184,7 @@ void security_refresh(Security *security)
         has_news |= is_new[kind];
     }
 
-    /* Without the memory for it, the next look tries again. */
+    /* If memory runs out here, the next call tries again. */
     if (!has_news || failed(combine(security, is_new, &next))) {
         secrets_release(next);
         return;
@@ -203,7 +203,7 @@ void security_refresh(Security *security)
     }
 }
 
-/* False once it is to stop. */
+/* Returns false once the thread is to stop. */
 static bool wait_for_next_look(Security *security)
 {
     double time = system_seconds() + SECONDS_BETWEEN_LOOKS;

@@ -1,33 +1,33 @@
-/* A worker's current secrets, which follow their files, and the check of a caller's token. */
+/* Keeps a worker's secrets up to date with their files, and checks callers' tokens. */
 #pragma once
 
 #include "worker/serving/secrets.h"
 
 typedef struct Security Security;
 
-/* The options' strings must outlive it. Destroy it whether or not this succeeds. */
+/* The options' strings must outlive `security`. The caller destroys it even if this fails. */
 Status security_load(const SecurityOptions *options, Security **security);
 
 /* Accepts NULL. */
 void security_destroy(Security *security);
 
 /*
- * Looks at the files once. What has changed is taken at the second look that finds it the same,
- * since half of a token is a token too. A bad file leaves the old secret in place, with one
- * warning.
+ * Reads the files once. A change takes effect only when two calls in a row have seen it, because a
+ * half-written token would look valid. A bad file leaves the old secret in place, with one warning.
  */
 void security_refresh(Security *security);
 
 /* Starts a thread that calls security_refresh twice a second, if there are files. */
 Status security_watch(Security *security);
 
-/* The newest secrets, for any thread. It is cheap and cannot fail. Call secrets_release after. */
+/* Returns the newest secrets, cheaply and on any thread. The caller calls secrets_release. */
 const Secrets *security_share(const Security *security);
 
 bool security_has_tls(const Security *security);
 
 /*
- * `header` is the caller's Authorization, and `key` its X-Api-Key, which has no scheme. Either may
- * be empty, and one that is right is enough. Without a token, all pass.
+ * Checks a caller's token. `header` is its Authorization, and `key` its X-Api-Key, which has no
+ * scheme. Either may be empty, and one that is right is enough. If the worker has no token, every
+ * caller passes.
  */
 Status security_check_token(const Security *security, Text header, Text key);

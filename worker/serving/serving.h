@@ -1,4 +1,4 @@
-/* What every transport serves. */
+/* The state of a worker that its gRPC and HTTP transports share. */
 #pragma once
 
 #include <stdatomic.h>
@@ -9,7 +9,7 @@
 #include "worker/serving/security.h"
 #include "worker/serving/usage.h"
 
-/* Fill it in, then set `is_ready`. Until then only the first group is read. */
+/* Fill the struct in, then set `is_ready`. Until then only the first group of fields is read. */
 typedef struct {
     atomic_bool is_ready;
     const Security *security;
@@ -17,8 +17,8 @@ typedef struct {
     UsageTable *usage_table;
     bool has_public_adapter_metrics; /* /metrics names adapters to callers without the token too. */
     _Atomic(const char *)
-        fault; /* Why only a restart can help, such as a dead listener; or NULL. */
-    _Atomic double drain_deadline; /* By system_seconds. Zero outside a drain. */
+        fault; /* A fault that only a restart can cure, such as a dead listener; or NULL. */
+    _Atomic double drain_deadline; /* On the clock of system_seconds. Zero outside a drain. */
 
     const Model *model;
     Loop *loop;
@@ -38,7 +38,7 @@ static inline Status serving_check_ready(const Serving *serving)
                : failure(STATUS_UNAVAILABLE, "the worker is still starting");
 }
 
-/* For a transport's Cancellation. */
+/* Fails once a drain has timed out. A transport's Cancellation calls this. */
 static inline Status serving_check_deadline(const Serving *serving)
 {
     double deadline = atomic_load(&serving->drain_deadline);
@@ -68,7 +68,7 @@ static inline Status serving_check_life(const Serving *serving)
     return loop_check_progress(serving->loop);
 }
 
-/* Fails if it should be sent no new work. */
+/* Fails if the worker should be sent no new work. */
 static inline Status serving_check_health(const Serving *serving)
 {
     TRY(serving_check_ready(serving));
@@ -76,7 +76,7 @@ static inline Status serving_check_health(const Serving *serving)
     return engine_check_admission(serving->model->engine);
 }
 
-/* What clients call an adapter. The base model's is empty, or only "@FINGERPRINT". */
+/* Returns clients' name for an adapter. "" and "@FINGERPRINT" stand for the base model. */
 static inline const char *serving_model_name(const Serving *serving, const char *adapter)
 {
     bool is_base = adapter[0] == '\0' || fingerprint_suffix(adapter) == adapter;
@@ -84,7 +84,7 @@ static inline const char *serving_model_name(const Serving *serving, const char 
     return is_base ? serving->model_name : adapter;
 }
 
-/* The other way round: the adapter that a client's name for a model stands for. */
+/* Returns the adapter that a client's model name stands for: the inverse of serving_model_name. */
 static inline const char *adapter_of_model(const Serving *serving, const char *model)
 {
     Text base = text_of(serving->model_name);

@@ -4,7 +4,9 @@
 
 #define MOST_REQUEST_BYTES (1024 * MEBIBYTE)
 
-/* For buffers and the used part of a stack. Without TLS, they measure 92, 21 and 69 KiB. */
+/*
+ * These cover buffers and the used part of a stack. Without TLS, 92, 21 and 69 KiB were measured.
+ */
 #define HTTP_CONNECTION_BYTES (128 * KIBIBYTE)
 #define GRPC_CONNECTION_BYTES (48 * KIBIBYTE)
 #define GRPC_CALL_BYTES (96 * KIBIBYTE)
@@ -13,9 +15,11 @@ enum {
     MOST_CONNECTIONS = 4096,
     MOST_CALLS = 2048,
     LEAST_COUNT = 16,
-    CONNECTIONS_PER_STACK = 4, /* gRPC's have no thread, so they need not be as few as its calls. */
 
-    /* For listeners, the libraries' own, adapters' files and the spare connections of probes. */
+    /* A gRPC connection has no thread, so there may be this many for each call's stack. */
+    CONNECTIONS_PER_STACK = 4,
+
+    /* Listeners, libraries, adapters' files and the probes' spare connections use these. */
     RESERVED_DESCRIPTORS = 160,
 };
 
@@ -46,7 +50,10 @@ static MemoryRoom memory_of(Counts counts)
     };
 }
 
-/* As many as an eighth of the memory holds, or a fifth where whole stacks count. */
+/*
+ * Allows as many connections and calls as fit in an eighth of the resident memory, and in a fifth
+ * of the mapped memory, where whole stacks count.
+ */
 static Counts counts_for_memory(bool has_http, MemoryRoom memory)
 {
     MemoryRoom for_most =
@@ -63,7 +70,7 @@ static Counts counts_for_memory(bool has_http, MemoryRoom memory)
     };
 }
 
-/* HTTP gets two thirds, since each of its streams takes a connection. */
+/* If descriptors are short, HTTP gets two thirds, since each of its streams takes a connection. */
 static Status fit_to_descriptors(const SizingOptions *options, size_t descriptors, Counts *counts)
 {
     const size_t each = GRPC_CONNECTION_DESCRIPTORS;
@@ -106,8 +113,8 @@ Status sizing_limit_connections(const SizingOptions *options, MemoryRoom memory,
 }
 
 /*
- * What connections leave, less a sixteenth that is kept spare. A limit that is set far too high may
- * well stay unused, so here and below no share ever shrinks to nothing.
+ * Returns the memory that connections leave, less a spare sixteenth. A limit that is set far too
+ * high may well stay unused, so here and below no share ever shrinks to nothing.
  */
 static size_t memory_to_share(MemoryRoom memory, const Budgets *budgets)
 {
@@ -121,7 +128,7 @@ static size_t memory_to_share(MemoryRoom memory, const Budgets *budgets)
     return larger(minus(rest, whole / 16), whole / 4);
 }
 
-/* Two thirds are for requests, since an upload is held twice before it becomes one adapter. */
+/* Requests get two thirds, since an upload is held twice before it becomes one adapter. */
 size_t sizing_share_memory(const SizingOptions *options, MemoryRoom memory, Budgets *budgets)
 {
     size_t shared = memory_to_share(memory, budgets);

@@ -1,11 +1,11 @@
-/* The budgets' limits: from their flags, or else from what the process may have. */
+/* Sets the budgets' limits from their flags, or else from the process's memory and descriptors. */
 #pragma once
 
 #include "common/status.h"
 #include "common/system.h"
 #include "worker/serving/budget.h"
 
-/* Zero is for the default. */
+/* The flags' values. Zero selects the default. */
 typedef struct {
     size_t request_bytes;
     size_t http_connections;
@@ -18,17 +18,17 @@ typedef struct {
 } SizingOptions;
 
 /*
- * Before anything listens: sets the limits on connections and calls, which then stay. It fails if
- * the options ask for more connections than `descriptors` allow.
+ * Sets the limits on connections and calls, once and before anything listens. Fails if the options
+ * ask for more connections than `descriptors` allow.
  */
 Status sizing_limit_connections(const SizingOptions *options, MemoryRoom memory, size_t descriptors,
                                 Budgets *budgets);
 
 /*
- * After that, and again once `memory` is what the model and its KV pool leave: sets the limit on
- * requests' bytes. Gives the budget for adapters, if they are kept in host memory.
+ * Sets the limit on requests' memory, and returns the budget for adapters in host memory. Call this
+ * after sizing_limit_connections, and again once `memory` is what the model and its KV pool leave.
  */
 size_t sizing_share_memory(const SizingOptions *options, MemoryRoom memory, Budgets *budgets);
 
-/* The same where adapters have the device's memory. Gives the budget for their images. */
+/* Like sizing_share_memory, for adapters in device memory. Returns their images' host budget. */
 size_t sizing_share_with_images(const SizingOptions *options, MemoryRoom memory, Budgets *budgets);

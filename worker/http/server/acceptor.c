@@ -14,7 +14,7 @@
 #include "common/system.h"
 
 enum {
-    PAUSE_MILLISECONDS = 50 /* After the system had no descriptor or memory to give. */
+    PAUSE_MILLISECONDS = 50 /* The pause in accepting when descriptors or memory are short. */
 };
 
 /* What the thread polls. */
@@ -30,7 +30,7 @@ struct Acceptor {
     int stop; /* An eventfd. */
 
     bool is_dead[MAX_LISTENERS];
-    bool is_starved; /* It has paused, and accepted nothing since. */
+    bool is_starved; /* The thread has paused, and accepted nothing since. */
     double pause_end;
 };
 
@@ -82,7 +82,7 @@ static void accept_one(Acceptor *acceptor, size_t listener)
     }
 }
 
-/* False once it is to stop. Callers that are not accepted wait in the listeners' queues. */
+/* Returns false when it is time to stop. Clients not yet accepted wait in the listen queues. */
 static bool poll_listeners(Acceptor *acceptor)
 {
     const Listeners *listeners = acceptor->options.listeners;

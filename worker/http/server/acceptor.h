@@ -1,6 +1,7 @@
 /*
- * The thread that accepts connections while their budget has room, and tends those that are open.
- * libmicrohttpd's own resets every caller past its limit, and spins when descriptors run out.
+ * The thread that accepts connections while their budget has room, and calls connections_tend.
+ * libmicrohttpd's own acceptor resets every client past its limit, and spins when descriptors run
+ * out.
  */
 #pragma once
 
@@ -14,8 +15,8 @@ typedef struct Acceptor Acceptor;
 typedef struct {
     const Listeners *listeners;
     Connections *connections;
-    struct MHD_Daemon *daemon;    /* It gets the sockets. */
-    _Atomic(const char *) *fault; /* It is set if a listener dies. */
+    struct MHD_Daemon *daemon;    /* Accepted sockets are handed to this daemon. */
+    _Atomic(const char *) *fault; /* A message is stored here if a listener dies. */
 } AcceptorOptions;
 
 Status acceptor_start(const AcceptorOptions *options, Acceptor **acceptor);

@@ -23,7 +23,10 @@ enum {
     TENDING_MILLISECONDS = 100,
 };
 
-/* In seconds. A probe may have to wait for an idle connection's, and commonly allows one second. */
+/*
+ * The seconds of silence after which a connection may be evicted. A probe may have to wait for an
+ * idle connection's eviction, and commonly times out after one second.
+ */
 static const double patience[] = {
     [ACTIVITY_IDLE] = 0.5,    [ACTIVITY_UPLOADING] = 2,   [ACTIVITY_ANSWERED] = 2,
     [ACTIVITY_CLOSING] = 0.1, [ACTIVITY_BUSY] = INFINITY,
@@ -33,14 +36,14 @@ struct Connection {
     Connections *all;
     int socket;
 
-    /* Under the mutex of all. */
+    /* The mutex of `all` guards these. */
     Activity activity;
     double silent_since;
     bool has_place;
     bool is_evicted;
     TAILQ_ENTRY(Connection) link;
 
-    pthread_mutex_t mutex; /* For the rest. It is taken after the mutex of all. */
+    pthread_mutex_t mutex; /* Guards the fields below. Lock it after the mutex of `all`. */
     pthread_cond_t woken;
     bool is_waiting;
     bool has_news;
@@ -51,18 +54,18 @@ typedef TAILQ_HEAD(, Connection) ConnectionList;
 
 struct Connections {
     Budgets *budgets;
-    int events; /* An epoll set: each claimed socket's hang-up, and `room`. */
-    int room;   /* An eventfd, for the first connection to end in a spent budget. */
+    int events; /* An epoll set that watches `room`, and each claimed socket for a hang-up. */
+    int room;   /* An eventfd that is signalled when a connection leaves a full budget. */
 
-    pthread_mutex_t mutex; /* For the rest. */
+    pthread_mutex_t mutex; /* Guards the fields below. */
     ConnectionList unclaimed;
     ConnectionList claimed;
-    size_t staying; /* Those of both lists that are not evicted. */
+    size_t staying; /* The connections in both lists that are not evicted. */
     size_t taken_places;
     size_t seen_byte_refusals;
     bool has_hung_up;
 
-    /* Since the last line in the log. */
+    /* These count from the last warning in the log. */
     size_t evictions;
     size_t refusals;
     double next_report;
@@ -151,8 +154,7 @@ bool connections_have_room(const Connections *all)
     return atomic_load(&budget->used) < budget->limit;
 }
 
-/* Silence in the listener's queue counts, or a probe behind many silent clients would wait for
- * each. */
+/* Time in the listen queue counts, or a probe behind many silent clients would wait for each. */
 static double seconds_of_silence(int socket)
 {
     struct tcp_info info = {0};
@@ -179,7 +181,9 @@ Status connections_add(Connections *all, int socket)
         .woken = PTHREAD_COND_INITIALIZER,
     };
     pthread_mutex_lock(&all->mutex);
-    atomic_fetch_add(&all->budgets->http_connections.used, 1); /* Even if the limit just fell. */
+
+    /* Count it even if the limit has just fallen. */
+    atomic_fetch_add(&all->budgets->http_connections.used, 1);
     TAILQ_INSERT_TAIL(&all->unclaimed, connection, link);
     all->staying++;
     pthread_mutex_unlock(&all->mutex);
@@ -219,7 +223,7 @@ static bool may_make_way(const Connection *connection, double now)
            now - connection->silent_since >= patience[connection->activity];
 }
 
-/* Its own thread finds the socket shut, and ends it. */
+/* Shuts the socket down. The connection's own thread then notices, and ends it. */
 static void evict(Connection *connection)
 {
     connection->is_evicted = true;
@@ -229,7 +233,7 @@ static void evict(Connection *connection)
     shutdown(connection->socket, SHUT_RDWR);
 }
 
-/* Of those that may make way, the one that has been silent longest; or NULL. */
+/* Returns the evictable connection that has been silent for longest, or NULL. */
 static Connection *find_oldest(const Connections *all)
 {
     double now = system_seconds();
@@ -253,7 +257,7 @@ static void make_way(Connections *all)
     }
 }
 
-/* Once a request of either transport has been refused its bytes, stalled uploads give up theirs. */
+/* Evicts stalled uploads whenever a request of either transport has been refused memory. */
 static void reclaim_bytes(Connections *all)
 {
     size_t refusals = atomic_load(&all->budgets->request_bytes.refusals);
@@ -272,7 +276,7 @@ static void reclaim_bytes(Connections *all)
     }
 }
 
-/* Under the mutex, so that no event can be about a connection that is already freed. */
+/* The caller holds the mutex, so that no event can point to a freed connection. */
 static void take_events(Connections *all)
 {
     struct epoll_event events[64];
@@ -314,7 +318,10 @@ int connections_tend(Connections *all)
     return is_due_again ? TENDING_MILLISECONDS : -1;
 }
 
-/* Without the memory for a connection, libmicrohttpd closes its socket and tells nobody. */
+/*
+ * Forgets the sockets added before this one: when out of memory, libmicrohttpd closes a socket and
+ * tells nobody.
+ */
 static Connection *skip_to_socket(Connections *all, int socket)
 {
     Connection *first = TAILQ_FIRST(&all->unclaimed);
@@ -395,7 +402,7 @@ Status connection_take_place(Connection *connection)
 {
     Connections *all = connection->all;
 
-    /* What is left of the last request's news means nothing to this one. */
+    /* Discard any wake that is left from the last request. */
     pthread_mutex_lock(&connection->mutex);
     connection->has_news = false;
     pthread_mutex_unlock(&connection->mutex);

@@ -37,7 +37,7 @@ Status cors_check_origin(const char *name)
                          name);
 }
 
-/* NULL if there is none. */
+/* Returns NULL if the request has no such header. */
 static const char *header_of(struct MHD_Connection *handle, const char *name)
 {
     return MHD_lookup_connection_value(handle, MHD_HEADER_KIND, name);
@@ -80,7 +80,7 @@ void cors_add_headers(Origins allowed, struct MHD_Connection *handle, struct MHD
     }
 }
 
-/* Each client library has headers of its own, and a wildcard would not cover Authorization. */
+/* Allows the headers that were asked for, since a wildcard would not cover Authorization. */
 struct MHD_Response *cors_answer_preflight(struct MHD_Connection *handle)
 {
     const char *headers = header_of(handle, "Access-Control-Request-Headers");

@@ -43,7 +43,7 @@ static int append_piece(const char *data, size_t size, void *buffer)
 
 Status append_json(Buffer *buffer, json_t *value)
 {
-    /* Nine digits give a float back. */
+    /* Nine digits are enough to recover any float. */
     int result =
         json_dump_callback(value, append_piece, buffer, JSON_COMPACT | JSON_REAL_PRECISION(9));
 

@@ -10,7 +10,7 @@ static inline void meter_start(HttpRequest *request)
     }
 }
 
-/* It gives the reason why memory was refused, or else `status`. It is harmless if not started. */
+/* Stops charging, if it had started. Returns why memory was refused, or else `status`. */
 static inline Status meter_stop(Status status)
 {
     return memory_account_stop(status);

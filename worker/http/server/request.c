@@ -8,13 +8,14 @@
 #include "common/hash.h"
 #include "common/system.h"
 
-#define UPLOAD_STEP (16 * KIBIBYTE) /* Less is no progress, or a trickle could keep its place. */
+/* An upload must grow by this much to count as active, or a trickle could keep its place. */
+#define UPLOAD_STEP (16 * KIBIBYTE)
 #define DISCARDING_STEP (256 * KIBIBYTE)
 #define MOST_LINGERING_SECONDS 30.0
-#define PROTECTED_LINGERING_SECONDS 0.5 /* In a crowd, a probe may need the connection. */
+#define PROTECTED_LINGERING_SECONDS 0.5 /* After this, a crowded server may evict it. */
 #define LINGERING_SILENCE_MILLISECONDS 2000
 #define RETRY_AFTER_SECONDS "1"
-#define CLIENT_HAS_GONE 499 /* As nginx has it. */
+#define CLIENT_HAS_GONE 499 /* This is nginx's code for it. */
 
 const char *http_header(const HttpRequest *request, const char *name)
 {
@@ -69,7 +70,7 @@ static Status check_headers(HttpRequest *request)
         return success();
     }
 
-    /* There must be room for the body now, but only what arrives is held. */
+    /* Check that the whole body would fit now, but charge only for the bytes that arrive. */
     TRY(http_hold(request, length));
     http_release(request, length);
     return connection_take_place(request->connection);

@@ -19,9 +19,9 @@
 /* A response up to this size is outside the budget, so that an error can always be sent. */
 #define SMALL_RESPONSE_SIZE (64 * KIBIBYTE)
 
-/* What makes a response that is sent as it is made: see stream.h. */
+/* The callbacks of a streamed response: see stream.h. */
 typedef struct {
-    Status (*run)(void *context); /* Sends it all. A failure cuts the connection. */
+    Status (*run)(void *context); /* Sends the whole body. A failure cuts the connection. */
     void (*close)(void *context); /* Called once, however the response ends. */
     void *context;
 } HttpStream;
@@ -37,34 +37,34 @@ typedef struct {
     const char *method;
     const char *path;
     bool is_probe;
-    bool takes_chunks; /* HTTP/1.0 does not. */
+    bool takes_chunks; /* HTTP/1.0 has no chunked encoding. */
 
-    /* If either has failed, the body is not kept. */
+    /* If authentication (`access`) or admission (`refusal`) has failed, the body is not kept. */
     Status access;
-    Status refusal;    /* It is too large, or the worker is full. */
-    bool is_cut_short; /* It was refused for its headers, and its body is never read. */
+    Status refusal;    /* The request is too large, or the worker is full. */
+    bool is_cut_short; /* The request was refused on its headers, so its body is never read. */
 
     Buffer body;
-    size_t discarded_size; /* Of the body's start, which has been parsed and is no longer held. */
-    json_t *long_numbers;  /* Of the parsed body: see common/json/long_numbers.h. */
+    size_t discarded_size; /* The body's first bytes that have been parsed and freed. */
+    json_t *long_numbers;  /* The body's table: see common/json/long_numbers.h. */
     MemoryAccount memory;
 
     RequestRecord record;
-    unsigned code; /* Of the response, or of the failure that ended its stream; 0 until then. */
+    unsigned code; /* The HTTP status of the response, or of its stream's failure; 0 until known. */
     bool has_responded;
     HttpStream stream;
-    Buffer unsent; /* Of the stream, from `sent` on. */
+    Buffer unsent; /* The stream's bytes from offset `sent` on are still to be written. */
     size_t sent;
 } HttpRequest;
 
-/* For the server, in this order. A busy connection is not idle, however long its handler takes. */
+/* The server calls these in this order. The idle timeout is off while a request is busy. */
 void http_request_admit(HttpRequest *request);
 void http_request_add_body(HttpRequest *request, Text data);
 void http_request_set_busy(HttpRequest *request, bool is_busy);
 void http_request_end(HttpRequest *request);
 void http_request_linger(const HttpRequest *request);
 
-/* Empty if there is none. */
+/* Returns a header's value, or "" if the request has none. */
 const char *http_header(const HttpRequest *request, const char *name);
 
 /* The SHA-256 of the client's certificate, or all zeros if it has sent none. */
@@ -81,13 +81,16 @@ void http_release(HttpRequest *request, size_t size);
 void http_discard_body(HttpRequest *request, size_t unread_size);
 void http_free_body(HttpRequest *request);
 
-/* It fails only for a body that is not small. */
+/* Responds with a copy of `body`. This can fail only for one over SMALL_RESPONSE_SIZE. */
 Status http_respond(HttpRequest *request, unsigned code, const char *content_type, Text body);
 
-/* The same without a copy. It takes the buffer, whose memory the request already holds. */
+/* Responds without a copy. Takes the buffer, which must already be charged to the request. */
 void http_respond_with_buffer(HttpRequest *request, unsigned code, const char *content_type,
                               Buffer *body);
 
-/* Takes the response, which may be NULL for no memory. Without a body, `content_type` is NULL. */
+/*
+ * Adds the common headers and queues the response, which it takes. A NULL response, for lack of
+ * memory, queues nothing. `content_type` is NULL if there is no body.
+ */
 void http_queue(HttpRequest *request, unsigned code, const char *content_type,
                 struct MHD_Response *response);

@@ -34,7 +34,7 @@ static gnutls_session_t session_of(const HttpServer *server, struct MHD_Connecti
                : NULL;
 }
 
-/* NULL for no memory. The connection is then closed at its first request. */
+/* Returns NULL if out of memory. The connection is then closed at its first request. */
 static Peer *create_peer(HttpServer *server, struct MHD_Connection *handle)
 {
     int socket = MHD_get_connection_info(handle, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
@@ -51,7 +51,10 @@ static Peer *create_peer(HttpServer *server, struct MHD_Connection *handle)
     return peer;
 }
 
-/* It is called before a connection's thread starts, and again once it and its session are gone. */
+/*
+ * libmicrohttpd calls this before a connection's thread starts, and again once the thread and the
+ * TLS session are gone.
+ */
 static void on_connection(void *context, struct MHD_Connection *handle, void **state,
                           enum MHD_ConnectionNotificationCode event)
 {
@@ -78,7 +81,7 @@ static Status authenticate(const HttpServer *server, const HttpRequest *request)
                                       text_of(http_header(request, "X-Api-Key")));
 }
 
-/* NULL for no memory. */
+/* Returns NULL if out of memory. */
 static HttpRequest *open_request(HttpServer *server, struct MHD_Connection *handle,
                                  const char *path, const char *method, const char *version)
 {

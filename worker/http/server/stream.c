@@ -4,7 +4,7 @@
 #include <poll.h>
 #include <stdio.h>
 
-/* libmicrohttpd asks for the body once it has sent the headers, and hears only of the end. */
+/* libmicrohttpd calls this for the body. It writes the whole stream itself, and returns the end. */
 static ssize_t run_stream(void *context, uint64_t position, char *block, size_t capacity)
 {
     HttpRequest *request = context;
@@ -31,7 +31,7 @@ void http_respond_with_events(HttpRequest *request, HttpStream stream)
     http_queue(request, MHD_HTTP_OK, "text/event-stream; charset=utf-8", response);
 }
 
-/* Gives the bytes that were taken, 0 if the socket is full, or less for a failure. */
+/* Returns the bytes written, 0 if the socket is full, or a negative number on failure. */
 static ssize_t write_some(const HttpRequest *request, Text data)
 {
     if (request->session != NULL) {

@@ -8,9 +8,9 @@
 
 void http_respond_with_events(HttpRequest *request, HttpStream stream);
 
-/* The rest is for the stream's `run`, and for whoever stands in for it. */
+/* The functions below are for the stream's `run`, and for a `stand_in` of connection_wake. */
 
-/* Sends what the socket takes at once, and keeps the rest. Nothing may be left from before. */
+/* Sends what the socket takes at once, and buffers the rest. The stream must be flushed first. */
 Status stream_send(HttpRequest *request, Text events);
 
 static inline bool stream_is_flushed(const HttpRequest *request)
@@ -18,5 +18,5 @@ static inline bool stream_is_flushed(const HttpRequest *request)
     return request->unsent.size == 0;
 }
 
-/* Waits until the rest is sent. It fails if the client takes nothing for the idle timeout. */
+/* Waits until the buffer is sent. Fails if the client takes nothing for the idle timeout. */
 Status stream_flush(HttpRequest *request);

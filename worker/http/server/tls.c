@@ -14,10 +14,10 @@ struct Credentials {
 
 struct Tls {
     const Security *security;
-    bool asks_for_certificates; /* Even one that is not needed tells its client from others. */
+    bool asks_for_certificates; /* Even an optional certificate tells its client from others. */
     bool needs_certificates;
 
-    pthread_mutex_t mutex; /* For the rest. */
+    pthread_mutex_t mutex; /* Guards the fields below. */
     Credentials *newest;
     uint64_t seen_version;
 };
@@ -162,7 +162,7 @@ Status tls_check_client(Tls *tls, gnutls_session_t session)
     void *own = NULL;
     unsigned faults = 0;
 
-    /* GnuTLS takes the authority from the session's credentials, so it borrows the newest. */
+    /* GnuTLS verifies against the session's credentials, so swap in the newest for this check. */
     gnutls_credentials_get(session, GNUTLS_CRD_CERTIFICATE, &own);
     bool is_trusted =
         gnutls_credentials_set(session, GNUTLS_CRD_CERTIFICATE, newest->handle) == 0 &&

@@ -5,7 +5,7 @@
 
 #include "worker/serving/security.h"
 
-/* Any thread may use it. */
+/* Any thread may use a Tls. */
 typedef struct Tls Tls;
 typedef struct Credentials Credentials;
 
@@ -14,12 +14,15 @@ Status tls_create(const Security *security, Tls **tls);
 /* Every session must have ended. Accepts NULL. */
 void tls_destroy(Tls *tls);
 
-/* Clients of this API expect a token to be enough, so a certificate is needed only without one. */
+/*
+ * Whether clients must show a certificate: if there is a client authority and no token. HTTP
+ * clients expect a token to be enough.
+ */
 bool tls_needs_certificates(const Tls *tls);
 
-/* Gives a session the newest certificate, before its handshake. Release it after the session. */
+/* Gives a session the newest certificate, before its handshake. Release the result at its end. */
 Credentials *tls_begin_session(Tls *tls, gnutls_session_t session);
 void tls_release(Tls *tls, Credentials *credentials);
 
-/* By the newest authority, however old the session is. */
+/* Verifies the client's certificate against the newest authority, however old the session is. */
 Status tls_check_client(Tls *tls, gnutls_session_t session);

@@ -17,7 +17,7 @@
 #define LARGE_REPLY_PERIOD 3.0
 #define SMALL_REPLY_PERIOD 60.0
 
-/* Tags: only their addresses matter. */
+/* Only the addresses of these completion tags matter. */
 static char batch_tag;
 static char close_tag;
 static char send_tag;
@@ -73,11 +73,11 @@ static grpc_event next_event(Call *call, double seconds)
     return event;
 }
 
-/* How a reply was getting on at the start of the present period. Zeroed, none has begun. */
+/* A reply's progress at the start of the current period. It is zeroed before the first period. */
 typedef struct {
     double period_end;
     uint64_t sent_bytes;
-    size_t refusals; /* The budget's. */
+    size_t refusals; /* The budget's count of refusals. */
     bool has_aborted;
 } Pace;
 
@@ -87,7 +87,7 @@ static bool is_memory_short(const Budget *budget, const Pace *pace)
            atomic_load(&budget->refusals) != pace->refusals;
 }
 
-/* gRPC keeps an aborted call's reply for as long as that is stuck in the connection's socket. */
+/* Aborts the call. If its reply is then still stuck in the socket, closes the connection. */
 static void end_slow_call(Call *call, Pace *pace)
 {
     if (pace->has_aborted) {
@@ -102,7 +102,7 @@ static void end_slow_call(Call *call, Pace *pace)
     pace->has_aborted = true;
 }
 
-/* As next_event, while a reply is on its way. */
+/* Like next_event, but also ends the call if its client reads too slowly while memory is short. */
 static grpc_event next_event_of_reply(Call *call, Pace *pace)
 {
     const Budget *budget = call->reply_charge.budget;
@@ -170,7 +170,7 @@ void call_destroy(Call *call)
     pthread_mutex_destroy(&call->mutex);
 }
 
-/* Gives the number of operations: the initial metadata if that is still owed, and any message. */
+/* Adds operations for the initial metadata, if unsent, and any message. Returns their number. */
 static size_t prepare_sending(Call *call, grpc_byte_buffer *message, grpc_op *operations)
 {
     size_t count = 0;
@@ -288,7 +288,7 @@ Status call_send(Call *call, const ProtobufCMessage *message)
     return call_finish_sending(call);
 }
 
-/* The relay's thread uses it too, for as long as the call watches its inflow. */
+/* The state of one call_receive. The relay's thread uses it too, through the Watcher. */
 typedef struct {
     Call *call;
     Expectation expected;

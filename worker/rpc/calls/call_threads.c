@@ -6,18 +6,18 @@
 #include "common/system.h"
 
 #define PROBE_STACK_SIZE USABLE_STACK(256 * KIBIBYTE)
-#define STANDBY_SECONDS 0.5 /* For one check, since others wait behind it. */
+#define STANDBY_SECONDS 0.5 /* The time limit of a queued check, since others wait behind it. */
 
 struct CallThreads {
     const Service *service;
     const Serving *serving;
     Budget probes;
-    pthread_t standby; /* It serves the checks for which there is no other thread. */
+    pthread_t standby; /* This thread serves the health checks that got no other. */
 
     pthread_mutex_t mutex;
     pthread_cond_t call_ended;
     TAILQ_HEAD(, Accepted) wakeable;
-    size_t call_count; /* Those on standby too. */
+    size_t call_count; /* This includes the calls in `on_standby`. */
 
     pthread_cond_t standby_changed;
     TAILQ_HEAD(, Accepted) on_standby;
@@ -60,7 +60,7 @@ static Status check_wanted(void *context)
     return call_check_open(&accepted->call);
 }
 
-/* The call is among the wakeable. */
+/* Runs a call to its end. The call must be in `wakeable`. */
 static void *call_main(void *argument)
 {
     Accepted *accepted = argument;
@@ -86,7 +86,7 @@ static void *call_main(void *argument)
     return NULL;
 }
 
-/* On the main port, a crowd of watchers may go on to use the places of other calls. */
+/* On the main port, health calls beyond MAX_PROBES are charged to the ordinary budget. */
 static Status pay_for_thread(CallThreads *threads, Accepted *accepted, CallKind kind)
 {
     Budget *calls = &threads->serving->budgets->grpc_calls;
@@ -156,7 +156,7 @@ Status call_threads_run(CallThreads *threads, Accepted *accepted, CallKind kind)
     return status;
 }
 
-/* NULL at the end. */
+/* Waits for a queued check. Returns NULL when the standby thread is to end. */
 static Accepted *take_from_standby(CallThreads *threads)
 {
     pthread_mutex_lock(&threads->mutex);

@@ -1,5 +1,4 @@
-/* Gives each of a server's calls a thread, within the budget. Health checks need none to be free.
- */
+/* Gives each of a server's calls a thread, within the budget. Health calls have their own limit. */
 #pragma once
 
 #include "worker/rpc/calls/call.h"
@@ -7,36 +6,38 @@
 #define STOPPING "the worker is stopping"
 
 enum {
-    MAX_PROBES = 256 /* Health calls that have a thread outside the budget; and as many wait. */
+    /* This many health calls may have threads outside the budget, and as many checks may queue. */
+    MAX_PROBES = 256
 };
 
 typedef enum {
     CALL_WORK,
-    CALL_WATCH, /* A probe: it is served on a spare connection, and outside the budget. */
-    CALL_CHECK, /* A brief probe, which is served even when no thread can be started. */
+    CALL_WATCH, /* A health watch, which needs no place or thread from the budgets. */
+    CALL_CHECK, /* A health check, which is served even if no thread can be started. */
 } CallKind;
 
 typedef struct {
-    Status (*handle)(const Serving *serving, Call *call); /* Gives a whole call's final status. */
+    /* Serves a call, and returns its status. */
+    Status (*handle)(const Serving *serving, Call *call);
     CallKind (*classify)(Text method);
-    const char *(*name_route)(Text method); /* As a RequestRecord has it. */
+    const char *(*name_route)(Text method); /* Returns the route for the call's RequestRecord. */
     bool is_for_probes;                     /* See relay_start. */
 } Service;
 
 typedef struct CallThreads CallThreads;
 
-/* A call, with what gRPC has said of it. */
+/* A call that has been accepted, with the details and metadata that gRPC gave for it. */
 typedef struct Accepted {
     Call call;
     grpc_call_details details;
     grpc_metadata_array metadata;
 
     CallThreads *threads;
-    Budget *budget; /* That which pays for its thread; or NULL. */
+    Budget *budget; /* The budget that its thread is charged to, or NULL. */
     TAILQ_ENTRY(Accepted) link;
 } Accepted;
 
-/* NULL if there is no memory. */
+/* Returns NULL if out of memory. */
 Accepted *accepted_create(const Serving *serving);
 void accepted_destroy(Accepted *accepted);
 
@@ -50,5 +51,5 @@ Status call_threads_run(CallThreads *threads, Accepted *accepted, CallKind kind)
 
 void call_threads_wake(CallThreads *threads);
 
-/* Ends the calls that owe their clients nothing. Says whether any call is left. */
+/* Aborts the calls that are waiting for a message. Returns whether any call is left. */
 bool call_threads_end_idle(CallThreads *threads);

@@ -1,11 +1,11 @@
-/* What one message, with its copies, has taken of the budget for bytes in flight. */
+/* Charges one gRPC message, with its copies, to the budget for requests in flight. */
 #pragma once
 
 #include "common/sizes.h"
 #include "common/status.h"
 #include "worker/serving/memory_account.h"
 
-/* So much is not counted, so small calls go on while large ones have the whole budget. */
+/* This much is not charged, so small calls go on while large ones have the whole budget. */
 #define UNCHARGED_SIZE (128 * KIBIBYTE)
 
 typedef struct {
@@ -13,7 +13,7 @@ typedef struct {
     size_t taken;
 } Charge;
 
-/* Makes it cover `size` bytes in all, unless it does already. */
+/* Raises the charge to cover `size` bytes in all, unless it already does. */
 Status charge_cover(Charge *charge, size_t size);
 void charge_release(Charge *charge);
 

@@ -1,4 +1,6 @@
 #pragma once
 
-/* Sends gRPC's own messages to the log. By itself it writes to standard error, and may block. */
+/*
+ * Sends gRPC's own messages to the log. Otherwise gRPC writes to standard error, which may block.
+ */
 void library_log_capture(void);

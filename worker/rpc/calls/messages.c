@@ -7,8 +7,9 @@
 #include "worker/rpc/calls/plumbing.h"
 
 /*
- * What decoding may allocate. A token of one byte becomes four, and the allowance has room for some
- * 50,000 rows or chat messages besides. Without it, each two bytes could ask for two hundred.
+ * Decoding may allocate this factor times a message's size, plus the allowance. A token of one byte
+ * becomes four, and the allowance has room for some 50,000 rows or chat messages. Without a limit,
+ * each two bytes could ask for two hundred.
  */
 #define DECODING_FACTOR 5
 #define DECODING_ALLOWANCE (16 * MEBIBYTE)
@@ -19,7 +20,7 @@
 
 Status message_encode(const ProtobufCMessage *message, grpc_byte_buffer **encoded)
 {
-    /* Our own malloc, because gRPC's aborts when it fails. */
+    /* This uses malloc, because gRPC's allocator aborts when it fails. */
     size_t size = protobuf_c_message_get_packed_size(message);
     uint8_t *bytes = malloc(size + 1);
     if (bytes == NULL) {
@@ -33,7 +34,7 @@ Status message_encode(const ProtobufCMessage *message, grpc_byte_buffer **encode
     return success();
 }
 
-/* Two copies exist at a time: gRPC's pieces and their join, and then that and the decoded one. */
+/* Two copies exist at a time: gRPC's pieces and the joined bytes, then those and the message. */
 Status message_admit(const Expectation *expected, size_t size)
 {
     if (size > expected->largest) {
@@ -56,7 +57,7 @@ static Status join_pieces(const grpc_slice_buffer *pieces, const Expectation *ex
     return success();
 }
 
-/* Without `bytes`, it only counts. It stops soon after `largest`. */
+/* Inflates into `bytes`, or only counts if that is NULL. It stops soon after `largest` bytes. */
 static Status run_inflater(z_stream *inflater, const grpc_slice_buffer *pieces, size_t largest,
                            Buffer *bytes)
 {
@@ -101,7 +102,7 @@ static Status measure_and_inflate(z_stream *inflater, const grpc_slice_buffer *p
     return run_inflater(inflater, pieces, expected->largest, bytes);
 }
 
-/* gRPC would inflate a message to any size. */
+/* Inflates a message within its limit, which gRPC's own decompression would ignore. */
 static Status inflate_pieces(const grpc_slice_buffer *pieces, const Expectation *expected,
                              Buffer *bytes)
 {
@@ -165,8 +166,7 @@ static Status unpack(Text bytes, const Expectation *expected, ProtobufCMessage *
                    expected->type->short_name);
 }
 
-/* malloc would keep the pages of so many small pieces, in the arena of each thread that read some.
- */
+/* Without a trim, each thread's arena would keep the pages of a large message's many pieces. */
 static void free_pieces(grpc_byte_buffer *encoded)
 {
     size_t size = grpc_byte_buffer_length(encoded);

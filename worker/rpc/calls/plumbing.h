@@ -32,7 +32,7 @@ static inline grpc_event wait_for_event(grpc_completion_queue *queue, double sec
     return grpc_completion_queue_next(queue, end, NULL);
 }
 
-/* Waits for what is still to come. */
+/* Shuts a completion queue down, waits for its outstanding events, and destroys it. */
 static inline void destroy_queue(grpc_completion_queue *queue)
 {
     grpc_completion_queue_shutdown(queue);

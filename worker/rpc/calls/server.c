@@ -8,11 +8,11 @@
 #include "common/system.h"
 #include "worker/rpc/calls/plumbing.h"
 
-#define GOODBYE_SECONDS 0.2 /* For clients to read their last bytes. */
+#define GOODBYE_SECONDS 0.2 /* The time that clients get to read their last bytes. */
 
 struct Server {
     grpc_server *handle;
-    grpc_completion_queue *queue; /* For new calls. */
+    grpc_completion_queue *queue; /* New calls arrive on this queue. */
     Relay *relay;
     CallThreads *threads;
     ServerOptions options;
@@ -21,7 +21,7 @@ struct Server {
     atomic_bool is_stopping;
 };
 
-/* The last of that name, because the relay's come after the client's. */
+/* Returns the last header of that name, because the relay's come after the client's. */
 static Text find_header(const grpc_metadata_array *headers, const char *name)
 {
     for (size_t index = headers->count; index-- > 0;) {
@@ -32,7 +32,7 @@ static Text find_header(const grpc_metadata_array *headers, const char *name)
     return text_of("");
 }
 
-/* NULL once the server is shutting down. */
+/* Waits for the next call. Returns NULL once the server is shutting down. */
 static Accepted *accept_call(Server *server)
 {
     Accepted *accepted = NULL;
@@ -102,11 +102,11 @@ static grpc_server *create_handle(const ServerOptions *options)
         /* Each call has a limit of its own, which also holds for what a message inflates to. */
         integer_argument(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, -1),
         integer_argument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0),
-        /* With the probe, every call could send megabytes before anyone had agreed to them. */
+        /* BDP probing would let every call send megabytes before they had been charged for. */
         integer_argument(GRPC_ARG_HTTP2_BDP_PROBE, 0),
         /* gRPC's usual 8 KiB, and room for the origin. */
         integer_argument(GRPC_ARG_MAX_METADATA_SIZE, 8192 + 128),
-        /* Find clients that vanished, and let clients look for us as often as they like. */
+        /* Ping to find clients that vanished, and let clients ping as often as they like. */
         integer_argument(GRPC_ARG_KEEPALIVE_TIME_MS, 60000),
         integer_argument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1),
         integer_argument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0),

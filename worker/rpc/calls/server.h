@@ -8,7 +8,7 @@ typedef struct {
     int port; /* With 0, server_port says which one was taken. */
     const Service *service;
     Serving *serving;
-    double connection_age; /* Seconds until a client is told to connect again. Zero: never. */
+    double connection_age; /* The seconds until a client is told to reconnect, or zero for never. */
 } ServerOptions;
 
 typedef struct Server Server;
@@ -20,7 +20,7 @@ int server_port(const Server *server);
 void server_wake_calls(Server *server);
 
 /*
- * Refuses new calls, and lets busy ones run until `closing_time`, by system_seconds. Then it
- * cancels all, and waits for their handlers to return. Accepts NULL.
+ * Refuses new calls, and lets busy ones run until system_seconds reaches `closing_time`. Then it
+ * cancels all calls, and waits for their handlers to return. Accepts NULL.
  */
 void server_stop(Server *server, double closing_time);

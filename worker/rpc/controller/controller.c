@@ -23,7 +23,7 @@ static bool goes_on(const Membership *membership)
     return !atomic_load(&membership->is_stopping);
 }
 
-/* From half of it to all, so that workers that lost one controller do not all return at once. */
+/* Sleeps for 50 to 100% of `seconds`, so that workers do not all reconnect at once. */
 static void pause_about(const Membership *membership, double seconds)
 {
     double end = system_seconds() + seconds * (1 + random_fraction(system_random())) / 2;

@@ -9,7 +9,7 @@ typedef struct Controller Controller;
 Status controller_start(const Serving *serving, const char *address, void (*on_directive)(void),
                         Controller **controller);
 
-/* All three accept NULL. */
+/* All three accept NULL. controller_send_news makes the next heartbeat due at once. */
 bool controller_wants_drain(const Controller *controller);
 void controller_send_news(Controller *controller);
 void controller_stop(Controller *controller);

@@ -6,7 +6,7 @@
 #include "worker/rpc/calls/messages.h"
 #include "worker/rpc/methods/wire.h"
 
-/* Our names end in a NUL, also in a message. */
+/* The names in an inventory's messages end in a NUL. */
 static int compare_names(const void *first, const void *second)
 {
     return strcmp((const char *)(*(Wire__Adapter *const *)first)->name.data,
@@ -18,7 +18,7 @@ static void sort_by_name(Inventory *inventory)
     qsort(inventory->messages, inventory->count, sizeof(Wire__Adapter *), compare_names);
 }
 
-/* In a sorted inventory; or NULL. */
+/* Returns the adapter with the same name in a sorted inventory, or NULL. */
 static const Wire__Adapter *find_namesake(const Inventory *inventory, Wire__Adapter *adapter)
 {
     Wire__Adapter **found = bsearch(&adapter, inventory->messages, inventory->count,
@@ -27,7 +27,7 @@ static const Wire__Adapter *find_namesake(const Inventory *inventory, Wire__Adap
     return found != NULL ? *found : NULL;
 }
 
-/* The digest settles the handle, the rank and the size, and the fingerprint the end tokens. */
+/* The digest determines the handle, rank and size, and the fingerprint the end tokens. */
 static bool are_alike(const Wire__Adapter *first, const Wire__Adapter *second)
 {
     return text_equals(text_from_wire(first->digest), text_from_wire(second->digest)) &&

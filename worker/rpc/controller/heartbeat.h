@@ -1,16 +1,16 @@
-/* The heartbeats of one stream, each of which may rest on those before it. */
+/* Encodes the heartbeats of one stream. Each may list only what has changed since the last. */
 #pragma once
 
 #include <grpc/grpc.h>
 
 #include "worker/rpc/methods/info.h"
 
-/* Zeroed, none has been made. */
+/* The struct starts zeroed, before the stream's first heartbeat. */
 typedef struct {
     bool wants_changes; /* The controller has asked for only the adapters that change. */
-    Inventory told;     /* What it knows once it has had all heartbeats so far. */
+    Inventory told;     /* The adapters that the heartbeats so far have reported. */
 } Heartbeats;
 
-/* If this succeeds, the heartbeat must be sent, or the stream end. */
+/* If this succeeds, the caller must send the heartbeat or end the stream. */
 Status heartbeat_encode(Heartbeats *heartbeats, const Serving *serving, grpc_byte_buffer **encoded);
 void heartbeats_free(Heartbeats *heartbeats);

@@ -49,11 +49,10 @@ static grpc_channel *open_channel(const Membership *membership, const Secrets *s
     grpc_arg arguments[] = {
         /* A shared connection would bring gRPC's own back-off, which grows to two minutes. */
         integer_argument(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1),
-        integer_argument(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 5000), /* The time to connect in. */
+        integer_argument(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 5000), /* The connect timeout. */
         integer_argument(GRPC_ARG_ENABLE_HTTP_PROXY, 0),
 
-        /* Servers hang up on more pings. The timeout also ends a connection with unsent heartbeats.
-         */
+        /* Servers hang up on more frequent pings. The timeout also covers unsent heartbeats. */
         integer_argument(GRPC_ARG_KEEPALIVE_TIME_MS, 360000),
         integer_argument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20000),
     };
@@ -102,7 +101,7 @@ static void open_stream(Registration *stream)
     receive(stream, true);
 }
 
-/* Sends a heartbeat if one is due, and says how long it is until the next. */
+/* Sends a heartbeat if one is due, and returns the seconds until the next. */
 static double beat(Registration *stream)
 {
     Membership *membership = stream->membership;
@@ -126,7 +125,7 @@ static double beat(Registration *stream)
 static void obey(Registration *stream, grpc_byte_buffer *encoded)
 {
     Membership *membership = stream->membership;
-    Charge charge = {&(Budget){SIZE_MAX}}; /* No crowd of callers may keep a directive out. */
+    Charge charge = {&(Budget){SIZE_MAX}}; /* Directives are outside the requests' budget. */
     Expectation expected = {&wire__directive__descriptor, LARGEST_DIRECTIVE, &charge};
     ProtobufCMessage *message = NULL;
 

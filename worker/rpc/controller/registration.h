@@ -3,7 +3,7 @@
 
 #include "worker/serving/serving.h"
 
-/* What outlives a stream. Other threads may use the atomics. */
+/* The state that lasts from one stream to the next. Other threads may use the atomics. */
 typedef struct {
     const Serving *serving;
     const char *address;
@@ -15,5 +15,5 @@ typedef struct {
     double heartbeat_seconds;
 } Membership;
 
-/* Runs until the stream ends or the worker stops, and says why it ended. */
+/* Runs until the stream ends or the worker stops, and returns why it ended. */
 Status registration_run(Membership *membership);

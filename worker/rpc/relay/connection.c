@@ -11,13 +11,13 @@
 #include "common/sizes.h"
 #include "worker/rpc/calls/plumbing.h"
 
-/* More than a TLS record, so that OpenSSL never keeps bytes that epoll knows nothing of. */
+/* A read takes more than a TLS record, so OpenSSL never keeps bytes that epoll cannot see. */
 #define READ_SIZE (64 * KIBIBYTE)
 
 /* The kernel gives up on a client that takes no bytes for as long as gRPC's pings would wait. */
 #define UNACKNOWLEDGED_MILLISECONDS 80000
 
-/* False if the peer has gone. With nothing to read, `bytes` is empty. */
+/* Returns false if the peer has gone. With nothing to read, `bytes` is empty. */
 static bool receive(const Side *side, char *storage, Text *bytes)
 {
     ssize_t size = side->session != NULL ? tls_read(side->session, storage, READ_SIZE)
@@ -27,7 +27,7 @@ static bool receive(const Side *side, char *storage, Text *bytes)
     return size > 0 || (size < 0 && errno == EAGAIN);
 }
 
-/* False if the peer has gone. */
+/* Writes what the socket takes. Returns false if the peer has gone. */
 static bool flush(Side *side)
 {
     Buffer *unsent = &side->unsent;
@@ -44,7 +44,7 @@ static bool flush(Side *side)
     return true;
 }
 
-/* If gRPC has hung up, its last words are still to be read. */
+/* A failed write does not end the connection, since gRPC's last bytes are still to be read. */
 static void flush_to_grpc(Connection *connection)
 {
     if (!flush(&connection->grpc)) {
@@ -106,7 +106,7 @@ static bool carry_from_grpc(Connection *connection)
            flush(&connection->client);
 }
 
-/* A socket that awaits nothing leaves the set, which would otherwise keep reporting a hang-up. */
+/* A socket that awaits nothing leaves the epoll set, which would keep reporting a hang-up. */
 static bool await_events(Side *side, uint32_t events)
 {
     int operation = side->awaited == 0 ? EPOLL_CTL_ADD

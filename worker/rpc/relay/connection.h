@@ -8,12 +8,12 @@
 
 typedef struct Connection Connection;
 
-/* A socket that faces the client or gRPC. An event of the epoll set points to one. */
+/* One of a connection's two sockets: the client's or gRPC's. Each epoll event points to a Side. */
 typedef struct {
     Connection *connection;
-    int socket; /* Or -1. */
+    int socket; /* -1 while there is none. */
     SSL *session;
-    uint32_t awaited; /* The events that the set reports. */
+    uint32_t awaited; /* The events that epoll is watching for. */
     Buffer unsent;    /* Until this is empty, the other side is not read. */
 } Side;
 
@@ -21,25 +21,27 @@ struct Connection {
     grpc_server *server;
     int epoll;
     Side client;
-    Side grpc; /* It gets its socket once the client has said something. */
+    Side grpc; /* This side gets its socket once the client has sent something. */
     Inflow inflow;
-    bool has_certificate; /* The client's. These two are set before its first call. */
+
+    /* Whether the client has shown a certificate, and its digest. Both are set before any call. */
+    bool has_certificate;
     Digest certificate;
     atomic_bool is_behind; /* The client has yet to take bytes that gRPC has sent. */
 };
 
-/* It takes the socket. `tls` may be NULL. Close and destroy it whether or not this succeeds. */
+/* Takes ownership of the socket. `tls` may be NULL. Close and destroy it even if this fails. */
 bool connection_open(Connection *connection, int socket, Tls *tls, grpc_server *server, int epoll);
 
-/* Does what an event of this side allows. False once the connection is over. */
+/* Reads and writes what it can after an event on this side. False once the connection is over. */
 bool connection_serve(Side *side);
 
 /*
- * Closes the client's socket. If it gives true, gRPC has yet to notice and give up its descriptor:
- * go on serving until the connection is over again.
+ * Closes the client's socket. Returns true if gRPC has yet to notice and close its descriptor: keep
+ * calling connection_serve until that returns false again.
  */
 bool connection_hang_up(Connection *connection);
 
-/* Calls may use the inflow between these two. */
+/* Calls may still use `inflow` after connection_close, until connection_destroy. */
 void connection_close(Connection *connection);
 void connection_destroy(Connection *connection);

@@ -12,7 +12,7 @@ typedef enum {
     FRAME_HEADERS = 1,
     FRAME_RST_STREAM = 3,
     FRAME_CONTINUATION = 9,
-    FRAME_PREFACE = 256, /* Not a frame, but the greeting before a client's first. */
+    FRAME_PREFACE = 256, /* The bytes that a client sends before its first frame. */
 } FrameType;
 
 enum {
@@ -27,9 +27,9 @@ typedef struct {
     uint32_t stream_id;
 } FrameHeader;
 
-/* Zeroed, it expects a frame, as from a server. */
+/* A zeroed reader expects a frame at once, as a server sends it. */
 typedef struct {
-    FrameHeader frame; /* The one that the last piece belongs to. */
+    FrameHeader frame; /* The frame that the last piece belongs to. */
     size_t payload_left;
     uint8_t header[FRAME_HEADER_SIZE];
     size_t header_size;
@@ -43,7 +43,7 @@ typedef struct {
 
 FrameReader frame_reader_for_client(void);
 
-/* Takes the next piece from the front of `input`. False once that is used up. */
+/* Takes the next piece from the front of `input`. Returns false once `input` is used up. */
 bool frame_read(FrameReader *reader, Text *input, FramePiece *piece);
 
 Status frame_write_header(FrameHeader frame, Buffer *output);

@@ -12,8 +12,7 @@ enum {
     PREFIX_SIZE = 5, /* A byte that says whether a message is compressed, and four for its size. */
     ORIGIN_SIZE = 16 + 1 + 8,
 
-    /* Smaller frames, such as one token's, are not counted as sent, which saves a search for each.
-     */
+    /* Smaller frames, such as one token's, are not counted as sent, which saves a search. */
     LEAST_COUNTED_FRAME = 1024,
 };
 
@@ -43,8 +42,9 @@ Origin origin_of(Text value)
 }
 
 /*
- * A frame that ends a call's headers with its origin. In HPACK (RFC 7541, section 6.2.2), a zero
- * and two strings with their lengths make a header that leaves the connection's table as it is.
+ * Writes a frame that ends a call's headers with its origin. In HPACK (RFC 7541, section 6.2.2), a
+ * zero and two strings with their lengths make a header that leaves the connection's table as it
+ * is.
  */
 static Status write_origin(Origin origin, Buffer *output)
 {
@@ -155,7 +155,7 @@ static void read_data(Inflow *inflow, uint32_t id, Text data)
     pthread_mutex_unlock(&inflow->mutex);
 }
 
-/* It judges nothing: gRPC ends a call or a connection whose frames make no sense, or are padded. */
+/* Nothing is validated here: gRPC ends a call or connection whose frames are invalid or padded. */
 static Status pass_piece(Inflow *inflow, const FramePiece *piece, Buffer *output)
 {
     FrameHeader frame = inflow->from_client.frame;

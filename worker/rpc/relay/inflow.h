@@ -1,9 +1,9 @@
 /*
- * The messages that are on their way in over one connection, and how far the replies have got.
+ * Watches one connection's HTTP/2 frames, to track incoming messages and the progress of replies.
  *
- * gRPC gathers a whole message, of up to 4 GiB, before it compares it with a limit or tells anyone
- * of it. But a message's first five bytes give its size, so we read those as they pass. To say
- * which call they belong to, we add one header to each call: its origin.
+ * gRPC gathers a whole message, of up to 4 GiB, before it checks a limit or tells its caller. But a
+ * message's first five bytes give its size, so the relay reads those as they pass. So that a call
+ * can find its connection and stream, the relay adds one header to each call: its *origin*.
  */
 #pragma once
 
@@ -15,14 +15,14 @@
 #define ORIGIN_HEADER "polylora-origin"
 
 typedef struct {
-    uint64_t connection_id; /* Random, so that no client can claim another's. */
+    uint64_t connection_id; /* The id is random, so that no client can claim another's. */
     uint32_t stream_id;
 } Origin;
 
-/* From the value of the header. Anything else gives an origin that no connection has. */
+/* Parses the header's value. A malformed one gives an origin that no connection has. */
 Origin origin_of(Text value);
 
-/* It hears the size of a message that has begun to arrive. It must not block. */
+/* The callback gets the size of a message that has begun to arrive. It must not block. */
 typedef struct {
     void (*announce)(void *context, size_t size);
     void *context;
@@ -33,27 +33,29 @@ typedef struct {
     FrameReader from_client;
     FrameReader from_server;
     uint32_t last_stream_id;
-    bool owes_origin; /* The headers of the last stream are not yet complete. */
+    bool owes_origin; /* The last stream's headers are incomplete, so its origin is still to add. */
 
     pthread_mutex_t mutex;
-    LIST_HEAD(, InboundStream) streams; /* Those that neither side has reset or finished. */
+    LIST_HEAD(, InboundStream) streams; /* The streams that are neither reset nor finished. */
 } Inflow;
 
 void inflow_init(Inflow *inflow);
 void inflow_destroy(Inflow *inflow);
 
-/* One thread shows it all bytes of both directions. The client's are copied to `output`. */
+/* One thread passes all bytes of both directions to these. The client's are copied to `output`. */
 Status inflow_read_client(Inflow *inflow, Text input, Buffer *output);
 void inflow_read_server(Inflow *inflow, Text input);
 
 /*
- * Any thread may use these. A new watcher hears at once of a message that is under way. A zeroed
- * one ends the watch.
+ * Sets a stream's watcher, which is called at once if a message is under way. A zeroed watcher ends
+ * the watch. Any thread may call this and the functions below.
  */
 void inflow_watch(Inflow *inflow, uint32_t stream_id, Watcher watcher);
 
-/* For how long the client has sent nothing of a message that it has begun; otherwise zero. */
+/* Returns the seconds since the last bytes of an unfinished message, or zero if there is none. */
 double inflow_silence(Inflow *inflow, uint32_t stream_id);
 
-/* How much of a call's replies gRPC has sent, which it does as the client makes room for them. */
+/*
+ * Returns roughly how many bytes of a call's replies gRPC has sent. Small frames are not counted.
+ */
 uint64_t inflow_sent_bytes(Inflow *inflow, uint32_t stream_id);

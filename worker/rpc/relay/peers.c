@@ -20,7 +20,7 @@ static bool take_place(Peers *peers)
            budget_take(budget, 1);
 }
 
-/* With the mutex. Gives the one that has had no call for longest, or NULL. */
+/* Returns the least recently used peer that has no call, or NULL. The caller holds the mutex. */
 static Peer *find_idle(const Peers *peers, bool is_spare)
 {
     Peer *peer = TAILQ_FIRST(&peers->open);
@@ -55,7 +55,9 @@ static void free_sequences(Peer *peer)
     }
 }
 
-/* With the mutex. gRPC keeps a descriptor for as long as a call lasts, so the place is kept too. */
+/*
+ * The caller holds the mutex. gRPC keeps a descriptor while a call lasts, so the place stays too.
+ */
 static void release_peer(Peers *peers, Peer *peer)
 {
     if (--peer->holders > 0) {
@@ -72,7 +74,7 @@ static void release_peer(Peers *peers, Peer *peer)
     free(peer);
 }
 
-/* With the mutex. */
+/* The caller holds the mutex. */
 static void finish_closing(Peers *peers, Peer *peer)
 {
     TAILQ_REMOVE(&peers->closing, peer, link);
@@ -80,7 +82,7 @@ static void finish_closing(Peers *peers, Peer *peer)
     release_peer(peers, peer);
 }
 
-/* With the mutex. */
+/* The caller holds the mutex. */
 static void close_peer(Peers *peers, Peer *peer)
 {
     TAILQ_REMOVE(&peers->open, peer, link);
@@ -94,7 +96,7 @@ static void close_peer(Peers *peers, Peer *peer)
     }
 }
 
-/* With the mutex. */
+/* The caller holds the mutex. */
 static void close_oldest_spare(Peers *peers)
 {
     Peer *peer = find_idle(peers, true);
@@ -175,7 +177,10 @@ bool peers_are_behind(Peers *peers)
     return is_behind;
 }
 
-/* With the mutex. An idle connection that gives up its place stays open, as a spare. */
+/*
+ * Gives a spare a place, if need be that of an idle connection, which stays open as a spare. The
+ * caller holds the mutex.
+ */
 static Status promote(Peers *peers, Peer *spare)
 {
     if (take_place(peers)) {
@@ -193,7 +198,7 @@ static Status promote(Peers *peers, Peer *spare)
     return success();
 }
 
-/* With the mutex. */
+/* The caller holds the mutex. */
 static Status enter(Peers *peers, Origin origin, bool is_probe, Peer **entered)
 {
     Peer *peer = TAILQ_FIRST(&peers->open);

@@ -1,10 +1,11 @@
 /*
- * A port's connections, and their places in the budget. Any thread may enter and leave; the rest is
- * for the relay's.
+ * Keeps a port's connections within the budget. Only the relay's thread may call these functions,
+ * except where a comment says otherwise.
  *
- * Nobody can tell a probe from a client until it makes a call. So past the budget a connection is a
- * spare: it serves health checks, and makes way for newer spares. For any other call it needs a
- * place, which an idle connection gives up.
+ * A health probe cannot be told from a client until it makes a call. So a connection beyond the
+ * budget is accepted as a *spare*: it serves health checks, and is closed when newer spares need
+ * room. For any other call it needs a *place* in the budget, which it may take from an idle
+ * connection.
  */
 #pragma once
 
@@ -13,11 +14,11 @@
 #include "worker/serving/budget.h"
 
 typedef struct Peer {
-    Connection connection; /* First, so that a Connection leads to its Peer. */
-    _Atomic(Loop *) loop;  /* Set once the connection owns Step sequences there. */
+    Connection connection; /* This is first, so that a Connection can be cast to its Peer. */
+    _Atomic(Loop *) loop;  /* The loop in which the connection owns Step sequences, or NULL. */
 
-    /* Under the mutex of Peers. */
-    size_t holders; /* Its calls, and the relay until both sockets are closed. */
+    /* The mutex of Peers guards the rest. */
+    size_t holders; /* One for each call, and one for the relay until both sockets are closed. */
     bool is_open;
     bool is_spare;
     TAILQ_ENTRY(Peer) link;
@@ -25,24 +26,24 @@ typedef struct Peer {
 
 typedef struct {
     Budget *budget;
-    bool is_for_probes; /* Then it leaves at least half of the budget to the main port. */
+    bool is_for_probes; /* The probes' port leaves at least half of the budget to the main port. */
 
     pthread_mutex_t mutex;
-    TAILQ_HEAD(, Peer) open;    /* That which was used longest ago is first. */
+    TAILQ_HEAD(, Peer) open;    /* The least recently used is first. */
     TAILQ_HEAD(, Peer) closing; /* gRPC has yet to notice that their clients have gone. */
-    size_t spare_count;         /* Among the open. */
-    size_t departing_count;     /* Spares that are not open, and still take descriptors. */
+    size_t spare_count;         /* The spares in `open`. */
+    size_t departing_count;     /* The spares that are closed but still take descriptors. */
 } Peers;
 
 void peers_init(Peers *peers, Budget *budget, bool is_for_probes);
 
-/* False for a moment, while gRPC closes the spares that have made way. */
+/* Returns false while too many closed spares are waiting for gRPC to release their descriptors. */
 bool peers_have_room(Peers *peers);
 
-/* It takes a peer from malloc, whose connection is open. It may close another. */
+/* Takes ownership of a peer from malloc, whose connection is open. This may close a spare. */
 void peers_add(Peers *peers, Peer *peer);
 
-/* Each time that connection_serve says that it is over. */
+/* Call this each time that connection_serve returns false. */
 void peers_close(Peers *peers, Peer *peer);
 void peers_close_all(Peers *peers);
 
@@ -53,11 +54,12 @@ bool peers_are_behind(Peers *peers);
 void peers_cut_off(Peers *peers, Peer *peer);
 
 /*
- * Gives the name under which a connection owns the Step sequences of calls that name no owner. They
- * are freed when it has closed, since no other connection can reach them.
+ * Sets `name` to the owner that a connection uses for Step calls that name no owner. Those
+ * sequences are freed when the connection has closed, since no other can reach them. Any thread may
+ * call this.
  */
 void peer_become_owner(Peer *peer, Loop *loop, char name[MAX_OWNER_NAME + 1]);
 
-/* A call enters its connection, and leaves it at its end if this succeeds. */
+/* On any thread, a call finds and holds its connection. If that succeeds, it leaves at its end. */
 Status peers_enter(Peers *peers, Origin origin, bool is_probe, Peer **peer);
 void peers_leave(Peers *peers, Peer *peer);

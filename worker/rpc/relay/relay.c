@@ -13,8 +13,8 @@
 #include "common/system.h"
 #include "worker/serving/listeners.h"
 
-#define PAUSE_SECONDS 0.1 /* Between tries to accept, while descriptors or memory are short. */
-#define BRIEF_PAUSE_SECONDS 0.001 /* While gRPC closes the spares that have made way. */
+#define PAUSE_SECONDS 0.1         /* The pause in accepting when descriptors or memory are short. */
+#define BRIEF_PAUSE_SECONDS 0.001 /* The pause while gRPC releases closed spares. */
 #define LONGEST_GATHERING 0.01
 
 enum {
@@ -32,15 +32,15 @@ struct Relay {
     bool has_thread;
     atomic_bool is_stopping;
 
-    /* The thread's own. */
+    /* Only the relay's thread uses these. */
     Tls tls;
-    double resume_time; /* Accepting is paused until then. Zero: it is not. */
+    double resume_time; /* Accepting is paused until this time, unless it is zero. */
     bool has_warned;
 
-    pthread_mutex_t mutex; /* For gathering. */
+    pthread_mutex_t mutex; /* This and the fields below are for relay_gather. */
     pthread_cond_t gathered;
     atomic_bool is_gathering;
-    size_t gathering_count; /* Of those that have ended. */
+    size_t gathering_count; /* How many gatherings have ended. */
     Recipient last_in_line;
 };
 
@@ -61,7 +61,7 @@ static void add_peer(Relay *relay, int socket)
     }
 }
 
-/* The events of listeners, and the one for stopping, point to nothing. */
+/* The epoll events of the listeners and of `stop_event` have a NULL pointer. */
 static bool watch_listeners(Relay *relay, int operation)
 {
     bool has_succeeded = true;
@@ -98,7 +98,10 @@ static void handle_accept_error(Relay *relay, int error)
     pause_accepting(relay, PAUSE_SECONDS);
 }
 
-/* One for each turn, so that a probe is heard before a crowd behind it takes its spare place. */
+/*
+ * Accepts one connection from each listener, so that a probe is read before the connections behind
+ * it can push it out of the spares.
+ */
 static void accept_connections(Relay *relay)
 {
     if (!peers_have_room(&relay->peers)) {
@@ -153,7 +156,7 @@ static void poll_sockets(Relay *relay)
 
     await_gathering(relay);
 
-    /* Later events may be a closed connection's, so they wait for the next turn. */
+    /* After a connection closes, later events may point to it, so they wait for the next poll. */
     for (int index = 0; index < count; index++) {
         Side *side = events[index].data.ptr;
 

@@ -1,8 +1,8 @@
 /*
- * The thread that accepts a gRPC port's connections, and stands between them and gRPC.
+ * The relay is a thread that accepts a gRPC port's connections and proxies them to gRPC.
  *
  * gRPC's own listener has no limit on connections, and never accepts again once descriptors have
- * run out. This one keeps to a budget, and does TLS with the newest certificates.
+ * run out. The relay keeps to a budget, and does TLS with the newest certificates.
  */
 #pragma once
 
@@ -19,13 +19,15 @@ Status relay_start(const char *host, int port, Serving *serving, bool is_for_pro
 int relay_port(const Relay *relay);
 Peers *relay_peers(Relay *relay);
 
-/* Cuts all connections. Once every call has left, destroy it. Both accept NULL. */
+/*
+ * relay_stop closes all connections. Destroy the relay once every call has ended. Both accept NULL.
+ */
 void relay_stop(Relay *relay);
 void relay_destroy(Relay *relay);
 
 /*
- * For the output thread's thread. What gRPC sends from now until the output thread is through its
- * list goes out together, so a pass costs one write for each connection, and not one for each
- * token.
+ * Only the output thread calls this. The relay holds back what gRPC sends until that thread has
+ * served its current recipients, or for at most 10 ms. So a pass costs one write for each
+ * connection, and not one for each token.
  */
 void relay_gather(Relay *relay);

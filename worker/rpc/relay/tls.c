@@ -95,7 +95,7 @@ static Status replace_context(Tls *tls, const Secrets *secrets)
                        reason != NULL ? reason : "no reason is given");
     }
 
-    SSL_CTX_free(tls->context); /* Its connections keep it alive. */
+    SSL_CTX_free(tls->context); /* Open sessions keep the old context alive. */
     tls->context = context;
     return success();
 }

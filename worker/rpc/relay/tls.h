@@ -6,23 +6,23 @@
 #include "common/digest.h"
 #include "worker/serving/security.h"
 
-/* It starts with only `security` set, and is for one thread. */
+/* Start with only `security` set. Only one thread may use a Tls. */
 typedef struct {
     const Security *security;
     SSL_CTX *context;
-    uint64_t version; /* Of the secrets that were last looked at. */
+    uint64_t version; /* The version of the secrets that were last tried. */
 } Tls;
 
-/* Takes up the newest secrets. If they are of no use it fails once, and keeps the old ones. */
+/* Switches to the newest secrets. If they are unusable it fails once, and keeps the old ones. */
 Status tls_refresh(Tls *tls);
 void tls_free(Tls *tls);
 
-/* The server's side of a new connection, whose handshake the first reads do. NULL if it fails. */
+/* Returns a server session for the socket, or NULL. The first reads do the handshake. */
 SSL *tls_accept(Tls *tls, int socket);
 
-/* The SHA-256 of the client's certificate, after the handshake. False if it has shown none. */
+/* Computes the SHA-256 of the client's certificate, after the handshake. False if there is none. */
 bool tls_identify_client(const SSL *session, Digest *digest);
 
-/* As read and write on a socket that does not block: -1 and EAGAIN mean that it is too early. */
+/* These work like read and write on a non-blocking socket, including -1 with EAGAIN. */
 ssize_t tls_read(SSL *session, void *bytes, size_t size);
 ssize_t tls_write(SSL *session, const void *bytes, size_t size);
