@@ -151,9 +151,6 @@ static Status read_weights_file(const PinnedFolder *folder, const char *path, Bu
     TRY(adapter_roots_open(folder, path, &file));
 
     Status status = file_read_whole(&file, MAX_WEIGHTS_SIZE, weights);
-    if (!failed(status)) {
-        status = file_check_complete(&file, has_blank_space(text_of_buffer(weights)));
-    }
     file_close(&file);
     return status;
 }

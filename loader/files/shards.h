@@ -9,7 +9,6 @@
 typedef struct {
     File file;
     Safetensors index;
-    bool is_partly_blank; /* Its reader sets this, for file_check_complete(). */
 } Shard;
 
 typedef struct {

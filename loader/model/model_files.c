@@ -79,7 +79,6 @@ static Status handle_piece(void *context, Text piece)
 
     TRY(status_within(source->shard->file.path, check_finite(source->entry->name, tensor, rows)));
     stream->next_row += rows.count;
-    source->shard->is_partly_blank = source->shard->is_partly_blank || has_blank_space(piece);
     return pass_rows_on(stream, rows);
 }
 
@@ -375,8 +374,7 @@ Status model_files_finish(ModelFiles *files, Digest *digest)
 {
     TRY(model_digest(&files->data, digest_of, digest));
     for (size_t number = 0; number < files->shards.count; number++) {
-        const Shard *shard = &files->shards.items[number];
-        TRY(file_check_complete(&shard->file, shard->is_partly_blank));
+        TRY(file_wait_until_quiet(&files->shards.items[number].file));
     }
     return status_within(files->folder.text,
                          stamp_check(files->stamp, stamp_folder(files->folder.text)));

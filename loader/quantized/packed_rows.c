@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "loader/files/file_changes.h"
 
 enum {
     ROWS_AT_ONCE = 64,
@@ -79,9 +78,6 @@ static Status read_parts(Reading *reading)
 
     TRY(stored_read(codes, &reading->codes));
     TRY(stored_read(packed->parts[PART_SCALES], &reading->scales));
-    codes.shard->is_partly_blank =
-        codes.shard->is_partly_blank ||
-        has_blank_space((Text){(char *)reading->codes, codes.entry->size});
 
     if (has_zeros(packed->format) && packed->parts[PART_ZEROS].entry != NULL) {
         TRY(stored_read(packed->parts[PART_ZEROS], &reading->zeros));

@@ -1,7 +1,9 @@
 """Editing copies of the fixtures' files."""
 
 import json
+import os
 import shutil
+import time
 
 import ml_dtypes  # noqa: F401 (teaches NumPy bfloat16)
 from safetensors.numpy import load_file, save_file
@@ -26,11 +28,17 @@ def edit_json(path, **fields):
     )
 
 
+def backdate(path):
+    """A worker would wait until a model's new file has gone unwritten for a second."""
+    os.utime(path, (time.time() - 2,) * 2)
+
+
 def edit_tensors(path, change):
     """`change` gets the dict of tensors, and edits it or returns another."""
     tensors = {name: tensor.copy() for name, tensor in load_file(path).items()}
     result = change(tensors)
     save_file(result if isinstance(result, dict) else tensors, path)
+    backdate(path)
 
 
 def rename_tensors(path, rename):

@@ -1,6 +1,5 @@
 """Files that are written, and links that are moved, while a worker reads them."""
 
-import mmap
 import os
 import threading
 import time
@@ -52,54 +51,6 @@ def weights(scratch):
     return copy_fixture("llama/adapters/a", scratch) / ADAPTER_WEIGHTS
 
 
-def cut_short(path):
-    """Leaves the first half of a file, and gives all of it."""
-    data = path.read_bytes()
-    os.truncate(path, len(data) // 2)
-    return data
-
-
-@pytest.mark.parametrize(
-    "preallocate",
-    [
-        lambda file, size: file.truncate(size),
-        lambda file, size: os.posix_fallocate(file.fileno(), 0, size),
-        lambda file, size: os.pwrite(file.fileno(), bytes(size - size // 2), size // 2),
-    ],
-)
-def test_a_copy_that_has_paused_is_refused_until_it_ends(worker, scratch, weights, preallocate):
-    data = cut_short(weights)
-
-    with weights.open("r+b") as file:
-        preallocate(file, len(data))
-        with refused(INVALID, ADAPTER_WEIGHTS, "still being written", "rename"):
-            first_use(worker, scratch.name)
-        file.write(data)
-    assert first_use(worker, scratch.name) == worker.handles()["a"]
-
-
-def test_a_copy_through_a_mapping_is_refused(worker, scratch, weights):
-    data = weights.read_bytes()
-    with weights.open("r+b") as file:
-        mapping = mmap.mmap(file.fileno(), 0)
-
-    with mapping:
-        mapping[-1000:] = bytes(1000)
-        with refused(INVALID, "still being written"):
-            first_use(worker, scratch.name)
-        mapping[:] = data
-    assert first_use(worker, scratch.name) == worker.handles()["a"]
-
-
-def test_a_copy_that_closed_the_file_between_parts_is_refused(worker, scratch, weights):
-    os.truncate(weights, len(cut_short(weights)))
-    if weights.stat().st_blocks * 512 >= weights.stat().st_size:
-        pytest.skip("this file system has no holes")
-
-    with refused(INVALID, "still being written"):
-        first_use(worker, scratch.name)
-
-
 def test_a_slow_copy_is_refused_though_it_puts_the_times_back(worker, scratch, weights):
     data = weights.read_bytes()
 
@@ -120,20 +71,20 @@ def test_zeros_are_weights_too(worker, scratch, weights):
     assert first_use(worker, scratch.name) != worker.handles()["a"]
 
 
-def test_a_whole_file_may_still_be_open(worker, scratch, weights):
-    with weights.open("r+b"):
-        assert first_use(worker, scratch.name) == worker.handles()["a"]
-
-
-def test_a_shard_that_is_still_being_written_is_refused(tmp_path):
+def test_a_shard_is_refused_while_a_slow_copy_fills_it(tmp_path):
     folder = copy_fixture("llama-tied-sharded/model", tmp_path / "model")
     shard = max(folder.glob("*.safetensors"), key=lambda path: path.stat().st_size)
-    data = cut_short(shard)
+    data = shard.read_bytes()
 
-    with shard.open("r+b") as file:
-        os.posix_fallocate(file.fileno(), 0, len(data))
-        assert_refusal(inspect(folder), INVALID, shard.name, "still being written")
-        file.write(data)
+    def write_a_part():
+        time.sleep(0.1)
+        with shard.open("r+b") as file:
+            file.write(data[:-1000] + bytes(1000))
+
+    with repeating(write_a_part):
+        assert_refusal(inspect(folder), INVALID, shard.name, "changed")
+
+    shard.write_bytes(data)
     assert inspect(folder) == inspect(FIXTURES / "llama-tied-sharded/model")
 
 
