@@ -137,7 +137,7 @@ class Environment:
 
 def oldest_requirements():
     project = tomllib.loads((ROOT / "deploy/client/pyproject.toml").read_text())["project"]
-    floors = dict(each.split(">=") for each in project["dependencies"])
+    floors = dict(each.split(">=") for each in project["dependencies"] if ";" not in each)
 
     if sys.version_info >= (3, 13):
         floors["numpy"] = "2.1.0"  # Its first for that Python.
