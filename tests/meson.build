@@ -102,6 +102,29 @@ if not get_option('engine_only')
   }
 endif
 
+# TSan runs these suites, and the kernels' suites on the portable instruction set.
+thread_suites = [
+  'test_cache',
+  'test_cancellation',
+  'test_common',
+  'test_engine_thread',
+  'test_grammar_workers',
+  'test_in_flight',
+  'test_library',
+  'test_library_constraints',
+  'test_reader',
+  'test_secrets',
+  'test_slots',
+  'test_swap_in',
+  'test_usage',
+]
+
+# Each instruction set of this architecture, with the integer dot products that go with it.
+instruction_sets = {'portable': ['portable']} + {
+  'x86_64': {'avx512': ['avx512'], 'avx2': ['avx2', 'avxvnni']},
+  'aarch64': {'neon': ['neon', 'neondot']},
+}.get(host_machine.cpu_family(), {})
+
 arguments = [fixtures]
 if meson.is_cross_build()
   arguments += '-DCROSS_BUILD'
@@ -116,33 +139,27 @@ foreach path, layers : suites
     dependencies: layers + [support],
   )
 
+  labels = name in thread_suites ? ['threads'] : []
+
   # Each variant is a test of its own, so that one which this machine cannot run shows as a skip.
-  if name in kernel_suites + ['test_same_bits']
-    foreach set : ['avx512', 'avx2', 'neon', 'portable']
-      environment = {'TEST_DEVICE': 'cpu:' + set}
-      test(name + '-' + set, program, env: environment, suite: [set, 'kernels'], timeout: 900)
-    endforeach
-  elif name == 'test_integer_product'
-    dot_products = {
-      'avx512': 'avx512',
-      'avxvnni': 'avx2',
-      'avx2': 'avx2',
-      'neondot': 'neon',
-      'neon': 'neon',
-      'portable': 'portable',
-    }
-    foreach set, suite : dot_products
-      environment = {'TEST_DEVICE': 'cpu:' + set}
-      test(name + '-' + set, program, env: environment, suite: [suite, 'kernels'], timeout: 900)
+  if name in kernel_suites + ['test_integer_product', 'test_same_bits']
+    foreach set, dot_products : instruction_sets
+      labels = [set] + (name == 'test_same_bits' ? [] : ['kernels'])
+      labels += set == 'portable' ? ['threads'] : []
+
+      foreach variant : name == 'test_integer_product' ? dot_products : [set]
+        environment = {'TEST_DEVICE': 'cpu:' + variant}
+        test(name + '-' + variant, program, env: environment, suite: labels, timeout: 900)
+      endforeach
     endforeach
   elif name == 'test_in_flight'
-    test(name, program, env: {'TEST_DEVICE': 'cpu:portable'}, timeout: 900)
+    test(name, program, env: {'TEST_DEVICE': 'cpu:portable'}, suite: labels, timeout: 900)
   elif name == 'test_reader'
     foreach method : ['io_uring', 'pread']
-      test(name + '-' + method, program, env: {'TEST_READER': method}, timeout: 900)
+      test(name + '-' + method, program, env: {'TEST_READER': method}, suite: labels, timeout: 900)
     endforeach
   else
-    test(name, program, env: {'CUDA_VISIBLE_DEVICES': ''}, timeout: 900)
+    test(name, program, env: {'CUDA_VISIBLE_DEVICES': ''}, suite: labels, timeout: 900)
   endif
 endforeach
 
