@@ -104,6 +104,7 @@ endif
 
 # TSan runs these suites, and the kernels' suites on the portable instruction set.
 thread_suites = [
+  'test_arena',
   'test_cache',
   'test_cancellation',
   'test_common',
@@ -112,6 +113,7 @@ thread_suites = [
   'test_in_flight',
   'test_library',
   'test_library_constraints',
+  'test_patterns',
   'test_reader',
   'test_secrets',
   'test_slots',

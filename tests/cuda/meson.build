@@ -23,7 +23,7 @@ foreach name, program : in_both_orders
       program,
       args: '--tiny',
       env: environment,
-      suite: ['emulated', 'kernels'],
+      suite: ['emulated'] + (name in kernel_suites ? ['kernels'] : []),
       timeout: 900,
     )
   endforeach
