@@ -21,7 +21,8 @@ HISTORY_TOKENS = 1500
 MOST_ANSWER_TOKENS = 96
 SLOT_TOKENS = 2560
 
-# The best of the settings that docs/performance.md lists.
+# `--spec-default` and `ngram-simple` are as fast. `--kv-unified` and `-fa off` are slower, and so
+# is running without speculation.
 LLAMA_FLAGS = [
     *("--no-kv-unified", "--ctx-size", str(ROWS * SLOT_TOKENS)),
     *("--spec-type", "ngram-mod", "--spec-ngram-mod-n-match", "4"),

@@ -1,4 +1,4 @@
-"""Every kind of pressure at once, for minutes. docs/pressure.md says what must hold."""
+"""Every kind of pressure at once, for minutes. docs/performance.md says what must hold."""
 
 import argparse
 import asyncio

@@ -1,4 +1,4 @@
-"""The rounding of `--quantize int8`, as docs/quantized.md gives it."""
+"""The rounding of `--quantize int8`, as docs/models.md gives it."""
 
 import numpy as np
 

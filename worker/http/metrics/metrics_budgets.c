@@ -1,4 +1,4 @@
-/* The budgets of pressure.md, the log's too. */
+/* Metrics for the budgets of docs/operating.md, and for dropped log lines. */
 #include "common/log_queue.h"
 #include "common/sizes.h"
 #include "worker/http/metrics/metrics.h"
