@@ -46,6 +46,7 @@ def test_vllms_flags_name_ours(arguments, ours):
     assert "s3cret" not in result.stderr
 
 
+@pytest.mark.unsanitized
 def test_the_page_and_the_program_give_the_same_advice():
     page = (ROOT / "docs/moving-from-vllm.md").read_text()
     rows = re.findall(r"^\| (`--.*?) \| (.*) \|$", page, re.MULTILINE)
