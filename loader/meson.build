@@ -21,6 +21,8 @@ loader = declare_dependency(
       'files/safetensors.c',
       'files/shards.c',
       'files/text_files.c',
+      'heads/classifier_settings.c',
+      'heads/embedding_settings.c',
       'model/family.c',
       'model/model_config.c',
       'model/model_digest.c',

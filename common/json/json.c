@@ -38,8 +38,9 @@ static size_t read_more(void *buffer, size_t capacity, void *context)
     return size;
 }
 
-static Status parse_object(Text text, size_t flags, JsonProgress progress, json_error_t *error,
-                           json_t **object)
+/* `type` is JSON_OBJECT or JSON_ARRAY. */
+static Status parse_as(json_type type, Text text, size_t flags, JsonProgress progress,
+                       json_error_t *error, json_t **value)
 {
     TRY(skip_byte_order_mark(&text));
     if (text.size == 0) {
@@ -58,18 +59,24 @@ static Status parse_object(Text text, size_t flags, JsonProgress progress, json_
         return failure(STATUS_INVALID_ARGUMENT, "not valid JSON in UTF-8: %s, at line %d",
                        error->text, error->line);
     }
-    if (!json_is_object(parsed)) {
+    if (json_typeof(parsed) != type) {
         json_decref(parsed);
-        return failure(STATUS_INVALID_ARGUMENT, "a JSON object was expected");
+        return failure(STATUS_INVALID_ARGUMENT, "a JSON %s was expected",
+                       type == JSON_OBJECT ? "object" : "list");
     }
 
-    *object = parsed;
+    *value = parsed;
     return success();
+}
+
+Status json_parse_list(Text text, json_t **list)
+{
+    return parse_as(JSON_ARRAY, text, 0, (JsonProgress){0}, &(json_error_t){0}, list);
 }
 
 Status json_parse_object(Text text, size_t flags, json_t **object)
 {
-    return parse_object(text, flags, (JsonProgress){0}, &(json_error_t){0}, object);
+    return parse_as(JSON_OBJECT, text, flags, (JsonProgress){0}, &(json_error_t){0}, object);
 }
 
 Status json_parse_request(Text text, JsonProgress progress, json_t *long_numbers, json_t **object)
@@ -83,7 +90,7 @@ Status json_parse_request(Text text, JsonProgress progress, json_t *long_numbers
         progress = (JsonProgress){0};
     }
     if (!failed(status)) {
-        status = parse_object(text, JSON_ALLOW_NUL, progress, &(json_error_t){0}, &parsed);
+        status = parse_as(JSON_OBJECT, text, JSON_ALLOW_NUL, progress, &(json_error_t){0}, &parsed);
     }
     if (!failed(status)) {
         status = long_numbers_restore(&placeholders, parsed, long_numbers);
@@ -163,7 +170,7 @@ Status json_parse_config(const char *name, Text text, json_t **object)
 
     for (;;) {
         json_error_t error = {0};
-        Status status = parse_object(text, flags, (JsonProgress){0}, &error, object);
+        Status status = parse_as(JSON_OBJECT, text, flags, (JsonProgress){0}, &error, object);
         enum json_error_code cause = failed(status) ? json_error_code(&error) : json_error_unknown;
 
         if (cause == json_error_duplicate_key) {

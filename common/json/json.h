@@ -21,6 +21,7 @@
 
 /* The caller releases `object` with json_decref. `flags` are Jansson's. */
 Status json_parse_object(Text text, size_t flags, json_t **object);
+Status json_parse_list(Text text, json_t **list);
 
 /* The parser reports how many bytes are still unread, so that the caller can free the others. */
 typedef struct {

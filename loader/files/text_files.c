@@ -103,6 +103,10 @@ Status text_files_parse(const TextFiles *files, TextFile file, json_t **object)
 
     Text contents = text_of_buffer(&files->contents[file]);
 
+    if (file == TEXT_FILE_MODULES) {
+        return status_within(names[file], json_parse_list(contents, object));
+    }
+
     /*
      * Repeated keys in config.json get no warning here: model_config.c has given one for a model,
      * and few of an adapter's keys are read.

@@ -1,4 +1,7 @@
-/* The files of a model or an adapter that say how text becomes tokens, and where an answer ends. */
+/*
+ * The small files of a model or an adapter. They say how text becomes tokens, where an answer ends,
+ * and how hidden states and scores become embeddings and labels.
+ */
 #pragma once
 
 #include "common/digest.h"
@@ -16,6 +19,13 @@ typedef enum {
     TEXT_FILE_TOOL_TEMPLATE,
     TEXT_FILE_GENERATION_CONFIG,
     TEXT_FILE_MODEL_CONFIG,
+
+    /* sentence-transformers saves the rest. */
+    TEXT_FILE_MODULES,
+    TEXT_FILE_TRANSFORMER,
+    TEXT_FILE_POOLING,
+    TEXT_FILE_NORMALIZE,
+    TEXT_FILE_PROMPTS,
     TEXT_FILE_COUNT,
 } TextFile;
 
@@ -23,7 +33,8 @@ typedef enum {
 #define TEXT_FILE_NAMES                                                                        \
     "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", \
         "chat_template.jinja", "additional_chat_templates/tool_use.jinja",                     \
-        "generation_config.json", "config.json"
+        "generation_config.json", "config.json", "modules.json", "sentence_bert_config.json",  \
+        "1_Pooling/config.json", "2_Normalize/config.json", "config_sentence_transformers.json"
 
 /* The contents of one folder's text files. A zeroed struct has no files. */
 typedef struct {

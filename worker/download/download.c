@@ -202,15 +202,17 @@ static bool has_weights(Download *download)
 
 /*
  * The first text file that the repository may have and the cache lacks, or NULL. A file in a
- * folder counts only if it is known to exist, since transformers never marks those absent.
+ * folder, or one of sentence-transformers', counts only if it is known to exist, since transformers
+ * never marks those absent.
  */
 static const char *first_unknown_file(const Download *download)
 {
     for (TextFile file = 0; file < TEXT_FILE_COUNT; file++) {
         const char *name = text_file_name(file);
         FileState state = snapshot_file_state(&download->snapshot, name);
+        bool is_marked = file < TEXT_FILE_MODULES && strchr(name, '/') == NULL;
 
-        if (state == FILE_NOT_FETCHED || (state == FILE_UNKNOWN && strchr(name, '/') == NULL)) {
+        if (state == FILE_NOT_FETCHED || (state == FILE_UNKNOWN && is_marked)) {
             return name;
         }
     }

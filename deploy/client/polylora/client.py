@@ -31,6 +31,11 @@ TEXT_FILES = (
     "additional_chat_templates/tool_use.jinja",
     "generation_config.json",
     "config.json",
+    "modules.json",
+    "sentence_bert_config.json",
+    "1_Pooling/config.json",
+    "2_Normalize/config.json",
+    "config_sentence_transformers.json",
 )
 
 NEVER_ACTIVATED = 2**32 - 1

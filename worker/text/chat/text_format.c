@@ -13,7 +13,9 @@ struct TextFormat {
     Tokenizer *tokenizer; /* NULL if the model has none. */
     ChatFormat chat;
     IdList end_tokens;
-    Digest behaviour; /* Of what the three above do, however the files spell it. */
+    EmbeddingSettings embedding;
+    ClassifierSettings classifier;
+    Digest behaviour; /* A hash of what the fields above do, however the files spell it. */
 
     /* A format with an invocation borrows all of the above from `plain`, and is in no list. */
     IdList invocation;
@@ -21,7 +23,8 @@ struct TextFormat {
 
     TextFormat *model; /* A model's format points to itself. */
     Digest files_digest;
-    Digest folder_behaviour; /* In a model's: `behaviour`, had no template replaced its own. */
+    Digest heads_digest;     /* A hash of `embedding` and `classifier`. */
+    Digest folder_behaviour; /* The model's `behaviour` with the template of its own folder. */
 
     /* The model's mutex guards these, in every format of that model. */
     size_t users;
@@ -165,6 +168,11 @@ static Status hash_behaviour(const TextFormat *format, Digest *digest)
     }
     hash_end_tokens(&format->end_tokens, &hash);
     chat_format_hash(&format->chat, &hash);
+
+    /* Only an adapter that changes the model's settings for heads is told apart by them. */
+    if (!digests_equal(&format->heads_digest, &format->model->heads_digest)) {
+        hash_bytes(&hash, &format->heads_digest, sizeof(Digest));
+    }
     return hash_finish(&hash, digest);
 }
 
@@ -179,6 +187,28 @@ static Status replace_template(Text template, const Configs *configs, TextFormat
     return hash_behaviour(format, &format->behaviour);
 }
 
+/*
+ * A fault in the embedding settings refuses only embeddings. But an adapter's malformed or missing
+ * file fails its load, so that a version which is half copied does not replace one that works.
+ */
+static Status read_head_settings(const TextFiles *files, TextFormat *format)
+{
+    const TextFormat *model = fallback_of(format);
+
+    Status status = embedding_settings_read(files, model != NULL ? &model->embedding : NULL,
+                                            &format->embedding);
+    if (status.code != STATUS_UNIMPLEMENTED && !(model == NULL && is_file_fault(status))) {
+        TRY(status);
+    }
+    TRY(classifier_settings_read(files, model != NULL ? &model->classifier : NULL,
+                                 &format->classifier));
+
+    Hash hash = hash_start();
+    embedding_settings_hash(&format->embedding, &hash);
+    classifier_settings_hash(&format->classifier, &hash);
+    return hash_finish(&hash, &format->heads_digest);
+}
+
 static Status build_parts(const TextFiles *files, Text template, Configs *configs,
                           TextFormat *format)
 {
@@ -187,6 +217,7 @@ static Status build_parts(const TextFiles *files, Text template, Configs *config
     TRY(end_tokens_read(files, &configs->end_tokens));
     TRY(build_tokenizer(files, configs, format));
     TRY(gather_end_tokens(&configs->end_tokens, format));
+    TRY(read_head_settings(files, format));
 
     TRY(hash_behaviour(format, &format->behaviour));
     format->folder_behaviour = format->behaviour;
@@ -198,6 +229,8 @@ static void destroy(TextFormat *format)
     tokenizer_destroy(format->tokenizer);
     chat_format_free(&format->chat);
     id_list_free(&format->end_tokens);
+    embedding_settings_free(&format->embedding);
+    classifier_settings_free(&format->classifier);
     free(format);
 }
 
@@ -286,8 +319,10 @@ Status text_format_add_invocation(TextFormat **format, IdList *invocation)
         return out_of_memory("an adapter's invocation");
     }
 
-    *activated = (TextFormat){plain->tokenizer, plain->chat, plain->end_tokens, plain->behaviour,
-                              *invocation,      plain,       plain->model,      .users = 1};
+    *activated =
+        (TextFormat){plain->tokenizer,  plain->chat,      plain->end_tokens, plain->embedding,
+                     plain->classifier, plain->behaviour, *invocation,       plain,
+                     plain->model,      .users = 1};
     *invocation = (IdList){0};
     *format = activated;
     return success();
@@ -297,6 +332,9 @@ void text_format_warn(const TextFormat *format, const char *place)
 {
     if (failed(format->chat.fault)) {
         log_warning("%s: %s; chats are refused", place, format->chat.fault.message);
+    }
+    if (failed(format->embedding.fault)) {
+        log_warning("%s: %s; embeddings are refused", place, format->embedding.fault.message);
     }
 }
 
@@ -401,4 +439,14 @@ const IdList *text_format_end_tokens(const TextFormat *format)
 const IdList *text_format_invocation(const TextFormat *format)
 {
     return &format->invocation;
+}
+
+const EmbeddingSettings *text_format_embedding(const TextFormat *format)
+{
+    return &format->embedding;
+}
+
+const ClassifierSettings *text_format_classifier(const TextFormat *format)
+{
+    return &format->classifier;
 }

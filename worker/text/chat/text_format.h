@@ -1,7 +1,7 @@
 /*
  * How a model, or one adapter's name, turns text into tokens and back: its tokenizer, its chat
- * format, the tokens that end an answer and those that activate the adapter. What an adapter's
- * files leave open is the model's.
+ * format, the tokens that end an answer and those that activate the adapter. It also has the
+ * settings for embeddings and labels. What an adapter's files leave open is the model's.
  *
  * A format never changes, and any thread may share and release it. Adapters whose files are the
  * same share one. The model's must outlast its adapters'.
@@ -9,6 +9,8 @@
 #pragma once
 
 #include "loader/files/text_files.h"
+#include "loader/heads/classifier_settings.h"
+#include "loader/heads/embedding_settings.h"
 #include "worker/text/chat/chat_format.h"
 #include "worker/text/tokenizer/tokenizer.h"
 
@@ -43,8 +45,8 @@ Status text_format_encode_chat(const TextFormat *format, const Chat *chat, Token
 
 /*
  * A SHA-256 of the chat templates, the added tokens, the tokenizer's stages and the end tokens,
- * which is the same on every worker. The second is NULL where they all equal those of the model's
- * folder.
+ * and of an adapter's own settings for embeddings and labels. It is the same on every worker.
+ * text_format_digest() gives NULL where they all equal those of the model's folder.
  */
 const Digest *text_format_behaviour(const TextFormat *format);
 const Digest *text_format_digest(const TextFormat *format);
@@ -55,3 +57,5 @@ const Vocabulary *text_format_vocabulary(const TextFormat *format);
 const ChatFormat *text_format_chat(const TextFormat *format);
 const IdList *text_format_end_tokens(const TextFormat *format);
 const IdList *text_format_invocation(const TextFormat *format);
+const EmbeddingSettings *text_format_embedding(const TextFormat *format);
+const ClassifierSettings *text_format_classifier(const TextFormat *format);

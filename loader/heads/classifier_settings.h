@@ -1,0 +1,71 @@
+/*
+ * What a folder's config.json says about a score head: the names of its labels, how its scores
+ * become probabilities, and which token is padding. PEFT saves no config.json, so an adapter has
+ * these settings only if its owner adds one, for example with `model.config.save_pretrained()`.
+ */
+#pragma once
+
+#include "common/hash.h"
+#include "loader/files/text_files.h"
+
+/* The values of `problem_type`. */
+typedef enum {
+    PROBLEM_UNSPECIFIED,
+    PROBLEM_SINGLE_LABEL,
+    PROBLEM_MULTI_LABEL,
+    PROBLEM_REGRESSION,
+} ProblemType;
+
+/* Use the functions below to read these fields. */
+typedef struct {
+    Status fault;
+    json_t *names; /* A list of the names in `id2label`, or NULL. */
+    ProblemType problem;
+    bool are_labels_inherited; /* `names` and `problem` are from the model's folder. */
+    size_t pad_token;          /* SIZE_MAX if there is none. */
+} ClassifierSettings;
+
+/*
+ * Reads a folder's settings. `model` is NULL for a model's own folder, and otherwise gives what an
+ * adapter's folder leaves open. A wrong field does not fail this call, but classifier_labels().
+ * The caller frees the settings whether or not this succeeds.
+ */
+Status classifier_settings_read(const TextFiles *files, const ClassifierSettings *model,
+                                ClassifierSettings *settings);
+void classifier_settings_free(ClassifierSettings *settings);
+
+/*
+ * Adds the settings to a hash. It adds nothing unless they give a problem type or real names, since
+ * the configs of models that only generate have pad tokens and names like LABEL_0 too.
+ */
+void classifier_settings_hash(const ClassifierSettings *settings, Hash *hash);
+
+/* How a head's scores become its answer, by the rules of transformers' pipeline. */
+typedef enum {
+    SCORE_SOFTMAX,
+    SCORE_SIGMOID,  /* The head has one label, or the problem is multi-label. */
+    SCORE_IDENTITY, /* The problem is regression. */
+} ScoreFunction;
+
+/* The labels of one head. They last as long as the settings. */
+typedef struct {
+    ScoreFunction function;
+    const json_t *names;
+} Labels;
+
+/* Describes a head with `label_count` outputs. It fails if config.json is wrong for that head. */
+Status classifier_labels(const ClassifierSettings *settings, size_t label_count, Labels *labels);
+
+typedef struct {
+    char text[32];
+} DefaultLabel;
+
+/* Gives a label's name in `id2label`. Without one, it writes LABEL_<index> to `spare`. */
+const char *label_name(const Labels *labels, size_t index, DefaultLabel *spare);
+
+/*
+ * transformers scores the last token that is not padding. This gives the length of an input up to
+ * and including that token. An input of nothing but padding keeps its first token.
+ */
+size_t classifier_scored_length(const ClassifierSettings *settings, const uint32_t *tokens,
+                                size_t count);
