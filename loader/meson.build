@@ -1,4 +1,19 @@
-loader_dependencies = [plumbing, dependency('liburing', include_type: 'system')]
+model_table = declare_dependency(
+  link_with: static_library(
+    'model_table',
+    ['model/model_table.c', 'model/module_kinds.c'],
+    dependencies: common,
+    kwargs: internal_library,
+  ),
+  dependencies: common,
+)
+
+# The engine needs only the table. The rest reads files, and needs libraries for that.
+if get_option('engine_only')
+  subdir_done()
+endif
+
+loader_dependencies = [model_table, plumbing, dependency('liburing', include_type: 'system')]
 
 loader = declare_dependency(
   link_with: static_library(
@@ -28,7 +43,7 @@ loader = declare_dependency(
       'model/model_digest.c',
       'model/model_files.c',
       'model/model_name.c',
-      'model/modules.c',
+      'model/module_names.c',
       'model/rope.c',
       'quantized/packed.c',
       'quantized/packed_rows.c',

@@ -22,7 +22,7 @@ static double step_bytes(const Bench *bench, size_t rows)
     const ModelWeights *model = &info->model;
     const Backend *backend = bench->backend;
     size_t unread =
-        model->config.tied_head ? 0 : backend->matrix_size(&model->matrices[MODULE_EMBEDDING]);
+        model->config.tied_head ? 0 : backend->matrix_size(&model->matrices[SITE_EMBEDDING]);
     size_t kv = backend->page_size(&info->kv) / PAGE_TOKENS * bench->sizes->context;
 
     return (double)(model->memory.size - unread + rows * (bench->adapter_size + kv));

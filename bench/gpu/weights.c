@@ -1,6 +1,7 @@
 #include "bench/gpu/weights.h"
 
 #include "tests/harness/random.h"
+#include "tests/harness/random_model.h"
 
 enum {
     NOISE_COUNT = 1 << 22
@@ -26,17 +27,18 @@ static Status stream_noise(const Tensor *tensor, TensorSink sink)
 
 ModelData noise_model(const ModelConfig *config)
 {
-    ModelData model = {*config, test_allocate(site_count(config), sizeof(ModuleData))};
+    ModelTable table = table_of(config);
+    ModelData model = {*config, table, test_allocate(table.site_count, sizeof(ModuleData))};
     void *noise = (void *)random_tensor(DTYPE_BF16, 1, NOISE_COUNT, 0.035F).data;
 
-    for (size_t site = 0; site < site_count(config); site++) {
-        Shape shape = module_shape(config, site_kind(site));
+    for (size_t site = 0; site < table.site_count; site++) {
+        Shape shape = table.modules[site].shape;
         Tensor *weight = &model.modules[site].weight;
 
-        if (!has_site(config, site) || (site == MODULE_HEAD && config->tied_head)) {
+        if (!stores_weight(&model, site)) {
             continue;
         }
-        *weight = is_norm(site_kind(site))
+        *weight = is_norm(&table.modules[site])
                       ? random_tensor(DTYPE_BF16, 1, shape.columns, 1)
                       : (Tensor){DTYPE_BF16, shape.rows, shape.columns, NULL, stream_noise, noise};
     }
@@ -45,14 +47,14 @@ ModelData noise_model(const ModelConfig *config)
 
 AdapterData noise_adapter(const ModelData *model, size_t rank)
 {
-    const uint16_t *noise = model->modules[MODULE_EMBEDDING].weight.source;
-    size_t count = site_count(&model->config);
+    const uint16_t *noise = model->modules[SITE_EMBEDDING].weight.source;
+    size_t count = model->table.site_count;
     AdapterData adapter = {test_allocate(count, sizeof(ModuleUpdate)), count};
 
     for (size_t site = 0; site < count; site++) {
-        Shape shape = module_shape(&model->config, site_kind(site));
+        Shape shape = model->table.modules[site].shape;
 
-        if (is_projection(site_kind(site)) && has_site(&model->config, site)) {
+        if (is_projection(&model->table.modules[site])) {
             adapter.updates[site] = (ModuleUpdate){
                 .lora_a = {DTYPE_BF16, rank, shape.columns, somewhere(noise, rank * shape.columns)},
                 .lora_b = {DTYPE_BF16, shape.rows, rank, somewhere(noise, shape.rows * rank)},
@@ -68,12 +70,12 @@ AdapterData noise_adapter(const ModelData *model, size_t rank)
 
 size_t noise_adapter_size(const ModelConfig *config, size_t rank)
 {
+    ModelTable table = table_of(config);
     size_t widths = 0;
 
-    for (ModuleKind kind = MODULE_QUERY; kind <= MODULE_DOWN; kind++) {
-        Shape shape = module_shape(config, kind);
-
-        widths += shape.rows + shape.columns;
+    for (const Module *module = table.modules; module < table.modules + table.site_count;
+         module++) {
+        widths += is_projection(module) ? module->shape.rows + module->shape.columns : 0;
     }
-    return config->layer_count * widths * rank * dtype_size(DTYPE_BF16);
+    return widths * rank * dtype_size(DTYPE_BF16);
 }

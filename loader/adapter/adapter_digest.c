@@ -16,7 +16,7 @@ static Status hash_in_parts(Hash *hash, Text bytes)
     return success();
 }
 
-static Status hash_update(Hash *hash, size_t site, ModuleUpdate *update)
+static Status hash_update(Hash *hash, const Module *module, ModuleUpdate *update)
 {
     for (Role role = 0; role < ROLE_COUNT; role++) {
         const Tensor *tensor = update_tensor(update, role);
@@ -24,7 +24,7 @@ static Status hash_update(Hash *hash, size_t site, ModuleUpdate *update)
             continue;
         }
 
-        hash_tensor_header(hash, adapter_key_name(site, role).text, tensor);
+        hash_tensor_header(hash, adapter_key_name(module, role).text, tensor);
         TRY(hash_in_parts(hash, (Text){tensor->data, tensor_size(tensor)}));
 
         if (role == ROLE_LORA_B) {
@@ -36,14 +36,14 @@ static Status hash_update(Hash *hash, size_t site, ModuleUpdate *update)
     return success();
 }
 
-Status adapter_digest(const AdapterData *adapter, Digest *digest)
+Status adapter_digest(const AdapterData *adapter, const ModelTable *table, Digest *digest)
 {
     Hash hash = hash_start();
     Status status = success();
 
     hash_string(&hash, "polylora adapter 1");
     for (size_t site = 0; site < adapter->site_count && !failed(status); site++) {
-        status = hash_update(&hash, site, &adapter->updates[site]);
+        status = hash_update(&hash, &table->modules[site], &adapter->updates[site]);
     }
     if (adapter->invocation.count > 0) {
         hash_string(&hash, "alora_invocation_tokens");

@@ -258,15 +258,15 @@ static Status parse_contents(const Contents *contents, const AdapterSource *sour
 
     Status status = read_config(contents, source->options.alpha, &config);
     if (!failed(status)) {
-        status = adapter_tensors_attach(&input, model, &files->data);
+        status = adapter_tensors_attach(&input, model, &files->table, &files->data);
     }
     if (!failed(status)) {
         size_t vocab_size = model != NULL ? model->vocab_size : MAX_VOCAB_SIZE;
-        status =
-            status_within(input.config_name, invocation_read(&config, vocab_size, &files->data));
+        status = status_within(input.config_name,
+                               invocation_read(&config, &files->table, vocab_size, &files->data));
     }
     if (!failed(status)) {
-        status = adapter_digest(&files->data, &files->data.digest);
+        status = adapter_digest(&files->data, &files->table, &files->data.digest);
     }
 
     bool is_new = !failed(status) && !source->is_reload;
@@ -314,5 +314,6 @@ void adapter_files_free(AdapterFiles *files)
     free(files->data.updates);
     id_list_free(&files->data.invocation);
     buffer_free(&files->weights);
+    model_table_free(&files->table);
     files->data = (AdapterData){0};
 }

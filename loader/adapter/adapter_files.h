@@ -36,7 +36,8 @@ typedef struct {
 
 typedef struct {
     AdapterData data;
-    Buffer weights; /* What the tensors point into, if they came from a path. */
+    ModelTable table; /* The modules that the sites of `data` stand for. */
+    Buffer weights;   /* What the tensors point into, if they came from a path. */
 
     char base_model[512]; /* What its config says that it was trained on; may be empty. */
     NameVerdict base_verdict;

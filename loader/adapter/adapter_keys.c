@@ -53,14 +53,16 @@ static const Spelling spellings[] = {
     {".lora_monteclora_sampler", ".expert_weights", ROLE_UNUSED, LINEAR},
 };
 
-static bool can_wear(const Spelling *spelling, size_t site)
+static bool can_wear(const Spelling *spelling, ModuleKind kind)
 {
+    ModuleRole role = module_traits(kind)->role;
+
     switch (spelling->wearer) {
     case LINEAR:
-        return is_projection(site_kind(site)) || site == MODULE_HEAD;
+        return role == MODULE_ROLE_PROJECTION || role == MODULE_ROLE_HEAD;
     case EMBEDDING:
-        return site == MODULE_EMBEDDING ||
-               (site == MODULE_HEAD && spelling->role == ROLE_TOKEN_ROWS);
+        return role == MODULE_ROLE_EMBEDDING ||
+               (kind == MODULE_HEAD && spelling->role == ROLE_TOKEN_ROWS);
     default:
         return true;
     }
@@ -146,13 +148,15 @@ Status adapter_key_parse(const char *name, AdapterKey *key)
         return success();
     }
 
-    const char *suffix = module_parse(plain + prefix, &key->site);
-    key->nesting = nesting_of(plain + prefix);
+    const char *suffix = module_parse(plain + prefix, &key->module);
+    if (key->module.kind == MODULE_SCORE) {
+        return refuse(name);
+    }
 
     for (size_t index = 0; suffix != NULL && index < COUNT_OF(spellings); index++) {
         const Spelling *spelling = &spellings[index];
 
-        if (can_wear(spelling, key->site) && matches(spelling, suffix, key)) {
+        if (can_wear(spelling, key->module.kind) && matches(spelling, suffix, key)) {
             key->role = spelling->role;
             key->is_wrapped = spelling->is_wrapped;
             key->is_copy = spelling->is_copy;
@@ -162,18 +166,18 @@ Status adapter_key_parse(const char *name, AdapterKey *key)
     return refuse(name);
 }
 
-ModuleName adapter_key_name(size_t site, Role role)
+ModuleName adapter_key_name(const Module *module, Role role)
 {
     char suffix[48] = "";
 
     for (size_t index = COUNT_OF(spellings); index-- > 0;) {
         const Spelling *spelling = &spellings[index];
-        if (spelling->role == role && can_wear(spelling, site)) {
+        if (spelling->role == role && can_wear(spelling, module->kind)) {
             snprintf(suffix, sizeof suffix, "%s%s", spelling->start,
                      spelling->end != NULL ? spelling->end : "");
         }
     }
-    return module_name(site, suffix);
+    return module_name(module, suffix);
 }
 
 Tensor *update_tensor(ModuleUpdate *update, Role role)

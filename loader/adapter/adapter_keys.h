@@ -3,7 +3,7 @@
 
 #include "common/buffer.h"
 #include "loader/adapter/adapter_data.h"
-#include "loader/model/modules.h"
+#include "loader/model/module_names.h"
 
 #define PEFT_PREFIX "base_model.model."
 
@@ -21,10 +21,9 @@ typedef enum {
 } Role;
 
 typedef struct {
-    size_t site; /* It may be past a model's last layer. */
+    NamedModule module;
     Role role;
-    Nesting nesting;
-    bool is_for_images; /* It then has no site. */
+    bool is_for_images; /* Such a tensor names no module. */
     bool is_wrapped;    /* The name shows a LoRA or token layer around the module. */
     bool is_copy;       /* The name shows that it is from modules_to_save. */
     char adapter[64];   /* The adapter's name in a raw state dict; else empty. */
@@ -34,6 +33,6 @@ typedef struct {
 Status adapter_key_parse(const char *name, AdapterKey *key);
 
 /* PEFT's own spelling, without PEFT_PREFIX. */
-ModuleName adapter_key_name(size_t site, Role role);
+ModuleName adapter_key_name(const Module *module, Role role);
 
 Tensor *update_tensor(ModuleUpdate *update, Role role);

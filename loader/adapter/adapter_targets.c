@@ -14,7 +14,6 @@
 
 typedef struct {
     json_t *fields;
-    const ModelConfig *model;
     Target *targets;
     size_t count;
     double deadline; /* On this thread's processor time. */
@@ -55,7 +54,7 @@ static Status mark_matches(const Selection *selection, const char *before, const
     Status status = check_deadline(selection);
     for (size_t site = 0; site < selection->count && !failed(status); site++) {
         Target *target = &selection->targets[site];
-        if (!target->is_matched && !is_norm(site_kind(site))) {
+        if (!target->is_matched && !is_norm(target->module)) {
             status =
                 regex_for_each(regex, text_of(target->name.text), note_match, &target->is_matched);
         }
@@ -198,8 +197,9 @@ static Status filter_layers(const Selection *selection)
     TRY(mark_in_layers(selection));
     for (size_t site = 0; site < selection->count; site++) {
         Target *target = &selection->targets[site];
-        target->has_lora &=
-            target->is_matched && site >= MODULE_QUERY && is_chosen[site_layer(site)];
+        target->has_lora &= target->is_matched &&
+                            module_traits(target->module->kind)->is_in_layer &&
+                            is_chosen[target->module->layer];
     }
 
     TRY(mark_listed(selection, "target_modules", is_whole_name));
@@ -216,10 +216,11 @@ static Status select_lora(const Selection *selection)
 
     TRY(mark_named(selection, "target_modules"));
     for (size_t site = 0; site < selection->count; site++) {
-        ModuleKind kind = site_kind(site);
-        selection->targets[site].has_lora =
-            selection->targets[site].is_matched || (is_all_linear && is_projection(kind)) ||
-            (field == NULL && (kind == MODULE_QUERY || kind == MODULE_VALUE));
+        Target *target = &selection->targets[site];
+        ModuleKind kind = target->module->kind;
+
+        target->has_lora = target->is_matched || (is_all_linear && is_projection(target->module)) ||
+                           (field == NULL && (kind == MODULE_QUERY || kind == MODULE_VALUE));
     }
     TRY(filter_layers(selection));
 
@@ -236,9 +237,9 @@ static Status select_lora(const Selection *selection)
     TRY(mark_listed(selection, "modules_to_save", is_saved_by));
     for (size_t site = 0; site < selection->count; site++) {
         Target *target = &selection->targets[site];
-        target->is_saved = target->is_matched && has_site(selection->model, site);
+        target->is_saved = target->is_matched && target->module->kind != MODULE_SCORE;
         target->has_lora &=
-            !target->is_saved && !is_norm(site_kind(site)) && has_site(selection->model, site);
+            !target->is_saved && !is_norm(target->module) && target->module->kind != MODULE_SCORE;
     }
     return success();
 }
@@ -309,7 +310,7 @@ static Status select_tokens(const Selection *selection)
         return success();
     }
     if (json_is_array(indices)) {
-        selection->targets[MODULE_EMBEDDING].token_indices = indices;
+        selection->targets[SITE_EMBEDDING].token_indices = indices;
         return success();
     }
     if (!json_is_object(indices)) {
@@ -317,9 +318,9 @@ static Status select_tokens(const Selection *selection)
     }
 
     json_object_foreach (indices, module, list) {
-        Target *target = &selection->targets[MODULE_HEAD];
+        Target *target = &selection->targets[SITE_HEAD];
         if (!ends_with(target->name.text, module)) {
-            target = &selection->targets[MODULE_EMBEDDING];
+            target = &selection->targets[SITE_EMBEDDING];
         }
         if (!ends_with(target->name.text, module) || !json_is_array(list)) {
             return json_wrong_field(selection->fields, field,
@@ -331,21 +332,22 @@ static Status select_tokens(const Selection *selection)
 }
 
 Status adapter_targets_select(const AdapterConfig *config, const ModelConfig *model,
-                              Nesting nesting, Target *targets)
+                              const ModelTable *table, Nesting nesting, Target *targets)
 {
-    Selection selection = {config->fields, model, targets, site_count(model),
+    Selection selection = {config->fields, targets, table->site_count,
                            system_thread_seconds() + MATCHING_SECONDS};
 
     for (size_t site = 0; site < selection.count; site++) {
-        targets[site].name = module_name_in(nesting, site, "");
+        targets[site].module = &table->modules[site];
+        targets[site].name = module_name_in(nesting, &table->modules[site], "");
         targets[site].rank = config->rank;
         targets[site].alpha = config->alpha;
     }
     TRY(select_lora(&selection));
 
     if (config->ensure_weight_tying && model->tied_head) {
-        Target *embedding = &targets[MODULE_EMBEDDING];
-        Target *head = &targets[MODULE_HEAD];
+        Target *embedding = &targets[SITE_EMBEDDING];
+        Target *head = &targets[SITE_HEAD];
 
         embedding->is_saved = head->is_saved = embedding->is_saved || head->is_saved;
         embedding->has_lora = head->has_lora =

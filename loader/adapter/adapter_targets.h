@@ -2,10 +2,11 @@
 #pragma once
 
 #include "loader/adapter/adapter_config.h"
-#include "loader/model/modules.h"
+#include "loader/model/module_names.h"
 
 /* What the config says of one site. */
 typedef struct {
+    const Module *module;
     ModuleName name;
     bool has_lora;
     bool is_saved;     /* By modules_to_save. */
@@ -20,4 +21,4 @@ typedef struct {
 
 /* Fills in a zeroed Target for each site of the model. `nesting` is that of the adapter's names. */
 Status adapter_targets_select(const AdapterConfig *config, const ModelConfig *model,
-                              Nesting nesting, Target *targets);
+                              const ModelTable *table, Nesting nesting, Target *targets);

@@ -20,6 +20,7 @@ typedef struct {
 
     ModelConfig model;
     bool knows_model; /* If not, `model` is a guess that has no sizes. */
+    const ModelTable *table;
     Nesting nesting;
     Target *targets;
     ModuleUpdate *updates;
@@ -27,17 +28,18 @@ typedef struct {
 
 static void widen_guess(const AdapterKey *key, ModelConfig *guess)
 {
-    ModuleKind kind = site_kind(key->site);
+    ModuleKind kind = key->module.kind;
 
-    if (key->site >= MODULE_QUERY) {
+    if (module_traits(kind)->is_in_layer) {
         guess->layer_count =
-            larger(guess->layer_count, smaller(site_layer(key->site) + 1, MAX_LAYERS));
+            larger(guess->layer_count, smaller(key->module.layer, MAX_LAYERS - 1) + 1);
     }
     guess->has_head_norms |= kind == MODULE_QUERY_NORM || kind == MODULE_KEY_NORM;
     guess->has_post_norms |= kind == MODULE_PRE_MLP_NORM || kind == MODULE_POST_MLP_NORM;
-    guess->is_fused &= !is_projection(kind) || has_module(guess, kind);
+    guess->is_fused &=
+        module_traits(kind)->role != MODULE_ROLE_PROJECTION || has_module(guess, kind);
     guess->has_bias[kind] |= key->role == ROLE_BIAS;
-    guess->tied_head |= key->site == MODULE_HEAD;
+    guess->tied_head |= kind == MODULE_HEAD;
 }
 
 /* Parses every name once, before anything depends on one, and guesses a model that fits them. */
@@ -69,17 +71,17 @@ static Status survey_keys(const Safetensors *index, ModelConfig *guess, Nesting 
         }
 
         widen_guess(&key, guess);
-        *nesting = key.nesting != NESTING_NONE ? key.nesting : *nesting;
+        *nesting = key.module.nesting != NESTING_NONE ? key.module.nesting : *nesting;
     }
     return success();
 }
 
 /* The field that would have to ask for this tensor, if none does. */
-static const char *unasked_by(const Attachment *attachment, const AdapterKey *key)
+static const char *unasked_by(const Attachment *attachment, size_t site, const AdapterKey *key)
 {
-    const Target *target = &attachment->targets[key->site];
-    bool follows_embedding = key->site == MODULE_HEAD && attachment->model.tied_head &&
-                             attachment->targets[MODULE_EMBEDDING].token_indices != NULL;
+    const Target *target = &attachment->targets[site];
+    bool follows_embedding = site == SITE_HEAD && attachment->model.tied_head &&
+                             attachment->targets[SITE_EMBEDDING].token_indices != NULL;
     bool has_tokens = target->token_indices != NULL || follows_embedding;
 
     if (key->role == ROLE_TOKEN_ROWS) {
@@ -108,14 +110,15 @@ static Status attach(Attachment *attachment, const SafetensorsEntry *entry)
     AdapterKey key;
 
     TRY(adapter_key_parse(entry->name, &key));
-    if ((key.nesting != NESTING_NONE || key.is_for_images) && !model->may_be_multimodal) {
+    if ((key.module.nesting != NESTING_NONE || key.is_for_images) && !model->may_be_multimodal) {
         return failure(STATUS_UNIMPLEMENTED,
                        "tensor '%s' is not supported: it is for a multimodal model; export the "
                        "language model's adapter",
                        entry->name);
     }
-    if (!has_site(model, key.site) ||
-        (key.role == ROLE_BIAS && !model->has_bias[site_kind(key.site)])) {
+
+    size_t site = model_table_find(attachment->table, key.module.kind, key.module.layer);
+    if (site == NO_SITE || (key.role == ROLE_BIAS && !attachment->table->modules[site].has_bias)) {
         return failure(STATUS_INVALID_ARGUMENT, "tensor '%s' has no place in this model: %s",
                        entry->name, WRONG_BASE);
     }
@@ -123,7 +126,7 @@ static Status attach(Attachment *attachment, const SafetensorsEntry *entry)
         return success();
     }
 
-    const char *fields = unasked_by(attachment, &key);
+    const char *fields = unasked_by(attachment, site, &key);
     if (fields != NULL) {
         return failure(STATUS_INVALID_ARGUMENT,
                        "tensor '%s' is not one that the config asks for; check %s, or use the "
@@ -131,7 +134,7 @@ static Status attach(Attachment *attachment, const SafetensorsEntry *entry)
                        entry->name, fields);
     }
 
-    Tensor *tensor = update_tensor(&attachment->updates[key.site], key.role);
+    Tensor *tensor = update_tensor(&attachment->updates[site], key.role);
     if (tensor_exists(tensor)) {
         return failure(STATUS_INVALID_ARGUMENT,
                        "tensor '%s' is there twice, in two spellings; remove one", entry->name);
@@ -139,7 +142,7 @@ static Status attach(Attachment *attachment, const SafetensorsEntry *entry)
     TRY(safetensors_describe(entry, tensor));
     tensor->data = attachment->weights.data + entry->offset;
 
-    Target *target = &attachment->targets[key.site];
+    Target *target = &attachment->targets[site];
     if (attachment->is_bare || target->may_be_saved) {
         target->is_saved |= key.role == ROLE_WEIGHT && !key.is_wrapped;
     }
@@ -150,10 +153,10 @@ static Status attach(Attachment *attachment, const SafetensorsEntry *entry)
 /* On a tied base, what is done to the one weight shows in both of its modules. */
 static void follow_tied_weight(const Attachment *attachment)
 {
-    ModuleUpdate *embedding = &attachment->updates[MODULE_EMBEDDING];
-    ModuleUpdate *head = &attachment->updates[MODULE_HEAD];
-    const Target *embedding_target = &attachment->targets[MODULE_EMBEDDING];
-    Target *head_target = &attachment->targets[MODULE_HEAD];
+    ModuleUpdate *embedding = &attachment->updates[SITE_EMBEDDING];
+    ModuleUpdate *head = &attachment->updates[SITE_HEAD];
+    const Target *embedding_target = &attachment->targets[SITE_EMBEDDING];
+    Target *head_target = &attachment->targets[SITE_HEAD];
 
     /* modules_to_save makes a copy, which is on its own unless the config ties it again. */
     if (attachment->config->ensure_weight_tying ||
@@ -177,7 +180,7 @@ static Status require(const Attachment *attachment, size_t site, Role role, cons
         return failure(STATUS_INVALID_ARGUMENT,
                        "tensor '" PEFT_PREFIX "%s' is missing, though %s; the file is incomplete, "
                        "or belongs to another config or base model",
-                       adapter_key_name(site, role).text, reason);
+                       adapter_key_name(&attachment->table->modules[site], role).text, reason);
     }
     return success();
 }
@@ -195,7 +198,7 @@ static Status require_all(const Attachment *attachment, size_t site)
     if (target->has_lora && attachment->config->use_dora) {
         TRY(require(attachment, site, ROLE_MAGNITUDE, "'use_dora' is set"));
     }
-    if (target->has_lora && attachment->config->lora_bias && site != MODULE_EMBEDDING) {
+    if (target->has_lora && attachment->config->lora_bias && site != SITE_EMBEDDING) {
         TRY(require(attachment, site, ROLE_LORA_B_BIAS, "'lora_bias' is set"));
     }
     if (target->is_saved) {
@@ -211,7 +214,7 @@ static Status settle_scale(const Attachment *attachment, size_t site)
 {
     const Target *target = &attachment->targets[site];
     ModuleUpdate *update = &attachment->updates[site];
-    ModuleName name = adapter_key_name(site, ROLE_LORA_A);
+    ModuleName name = adapter_key_name(&attachment->table->modules[site], ROLE_LORA_A);
     size_t rank = update->lora_a.rows;
 
     if (rank > MAX_LORA_RANK) {
@@ -233,7 +236,7 @@ static Status settle_scale(const Attachment *attachment, size_t site)
 
     if (tensor_exists(&update->magnitude) && tensor_exists(&update->lora_b_bias)) {
         return failure(STATUS_INVALID_ARGUMENT, "tensor '%s' cannot go with DoRA",
-                       adapter_key_name(site, ROLE_LORA_B_BIAS).text);
+                       adapter_key_name(&attachment->table->modules[site], ROLE_LORA_B_BIAS).text);
     }
     return success();
 }
@@ -276,12 +279,12 @@ static Status read_token_ids(const Attachment *attachment, size_t site)
     return status;
 }
 
-static Shape expected_shape(const ModelConfig *model, size_t site, Role role,
+static Shape expected_shape(const ModelTable *table, size_t site, Role role,
                             const ModuleUpdate *update)
 {
-    Shape base = module_shape(model, site_kind(site));
-    size_t inputs = site == MODULE_EMBEDDING ? base.rows : base.columns;
-    size_t outputs = site == MODULE_EMBEDDING ? base.columns : base.rows;
+    Shape base = table->modules[site].shape;
+    size_t inputs = site == SITE_EMBEDDING ? base.rows : base.columns;
+    size_t outputs = site == SITE_EMBEDDING ? base.columns : base.rows;
 
     switch (role) {
     case ROLE_LORA_A:
@@ -300,13 +303,13 @@ static Shape expected_shape(const ModelConfig *model, size_t site, Role role,
 /* The size of the vocabulary that a site's tensors were made for, if they tell. */
 static size_t vocabulary_of(size_t site, const ModuleUpdate *update)
 {
-    if (site != MODULE_EMBEDDING && site != MODULE_HEAD) {
+    if (site != SITE_EMBEDDING && site != SITE_HEAD) {
         return 0;
     }
     if (tensor_exists(&update->weight)) {
         return update->weight.rows;
     }
-    return site == MODULE_EMBEDDING ? update->lora_a.columns : update->lora_b.rows;
+    return site == SITE_EMBEDDING ? update->lora_a.columns : update->lora_b.rows;
 }
 
 static Status check_shapes(const Attachment *attachment, size_t site)
@@ -319,14 +322,15 @@ static Status check_shapes(const Attachment *attachment, size_t site)
         return failure(STATUS_UNIMPLEMENTED,
                        "the tensors of '%s' are for a vocabulary of %zu tokens, and the model's "
                        "has %zu; unless it is for another base model, " RESIZE_REMEDY,
-                       module_name(site, "").text, vocab_size, model->vocab_size);
+                       module_name(&attachment->table->modules[site], "").text, vocab_size,
+                       model->vocab_size);
     }
 
     for (Role role = 0; role < ROLE_COUNT; role++) {
         const Tensor *tensor = update_tensor(update, role);
         if (tensor_exists(tensor)) {
-            TRY(check_shape(adapter_key_name(site, role).text, tensor,
-                            expected_shape(model, site, role, update),
+            TRY(check_shape(adapter_key_name(&attachment->table->modules[site], role).text, tensor,
+                            expected_shape(attachment->table, site, role, update),
                             role == ROLE_TOKEN_ROWS ? "it does not fit 'trainable_token_indices'"
                                                     : WRONG_BASE));
         }
@@ -336,7 +340,7 @@ static Status check_shapes(const Attachment *attachment, size_t site)
 
 static Status attach_all(Attachment *attachment)
 {
-    size_t count = site_count(&attachment->model);
+    size_t count = attachment->table->site_count;
     bool is_empty = true;
 
     for (size_t entry = 0; entry < attachment->index.count; entry++) {
@@ -365,7 +369,7 @@ static Status attach_all(Attachment *attachment)
 }
 
 static Status run(const AdapterInput *input, const ModelConfig *model, Attachment *attachment,
-                  AdapterData *adapter)
+                  ModelTable *table, AdapterData *adapter)
 {
     TRY(status_within(input->weights_name, safetensors_parse(input->weights, &attachment->index)));
     TRY(status_within(input->weights_name,
@@ -374,7 +378,9 @@ static Status run(const AdapterInput *input, const ModelConfig *model, Attachmen
         attachment->model = *model;
     }
 
-    size_t count = site_count(&attachment->model);
+    TRY(model_table_build(&attachment->model, table));
+
+    size_t count = table->site_count;
     attachment->targets = calloc(count, sizeof *attachment->targets);
     attachment->updates = adapter->updates = calloc(count, sizeof *adapter->updates);
     if (attachment->targets == NULL || adapter->updates == NULL) {
@@ -384,22 +390,23 @@ static Status run(const AdapterInput *input, const ModelConfig *model, Attachmen
 
     if (!attachment->is_bare) {
         TRY(status_within(input->config_name,
-                          adapter_targets_select(input->config, &attachment->model,
+                          adapter_targets_select(input->config, &attachment->model, table,
                                                  attachment->nesting, attachment->targets)));
     }
     return status_within(input->weights_name, attach_all(attachment));
 }
 
 Status adapter_tensors_attach(const AdapterInput *input, const ModelConfig *model,
-                              AdapterData *adapter)
+                              ModelTable *table, AdapterData *adapter)
 {
     Attachment attachment = {
         .config = input->config,
         .is_bare = input->config->fields == NULL,
         .weights = input->weights,
         .knows_model = model != NULL,
+        .table = table,
     };
-    Status status = run(input, model, &attachment, adapter);
+    Status status = run(input, model, &attachment, table, adapter);
 
     safetensors_free(&attachment.index);
     free(attachment.targets);

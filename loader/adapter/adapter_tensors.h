@@ -21,4 +21,4 @@ typedef struct {
  * frees them in any case. Without a `model`, the checks against its shape are left out.
  */
 Status adapter_tensors_attach(const AdapterInput *input, const ModelConfig *model,
-                              AdapterData *adapter);
+                              ModelTable *table, AdapterData *adapter);

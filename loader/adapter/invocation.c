@@ -28,23 +28,24 @@ static Status read_tokens(const json_t *fields, size_t vocab_size, IdList *invoc
     return success();
 }
 
-static Status check_update(size_t site, ModuleUpdate *update)
+static Status check_update(const Module *module, ModuleUpdate *update)
 {
     for (Role role = 0; role < ROLE_COUNT; role++) {
-        bool is_linear_lora = role <= ROLE_LORA_B_BIAS && site != MODULE_EMBEDDING;
+        bool is_linear_lora = role <= ROLE_LORA_B_BIAS && module->kind != MODULE_EMBEDDING;
 
         if (!is_linear_lora && tensor_exists(update_tensor(update, role))) {
             return failure(STATUS_UNIMPLEMENTED,
                            "'" FIELD "' cannot go with tensor '%s', which would also change the "
                            "tokens before the invocation; train only LoRA on linear layers, and "
                            "save it with save_embedding_layers=False",
-                           adapter_key_name(site, role).text);
+                           adapter_key_name(module, role).text);
         }
     }
     return success();
 }
 
-Status invocation_read(const AdapterConfig *config, size_t vocab_size, AdapterData *adapter)
+Status invocation_read(const AdapterConfig *config, const ModelTable *table, size_t vocab_size,
+                       AdapterData *adapter)
 {
     if (json_is_unset(json_field(config->fields, FIELD))) {
         return success();
@@ -52,7 +53,7 @@ Status invocation_read(const AdapterConfig *config, size_t vocab_size, AdapterDa
 
     TRY(read_tokens(config->fields, vocab_size, &adapter->invocation));
     for (size_t site = 0; site < adapter->site_count; site++) {
-        TRY(check_update(site, &adapter->updates[site]));
+        TRY(check_update(&table->modules[site], &adapter->updates[site]));
     }
     return success();
 }

@@ -1,5 +1,7 @@
 #include "loader/model/family.h"
 
+#include <stdio.h>
+
 #define GEMMA_3                                                                     \
     .defaults = {.vocab_size = 262208,                                              \
                  .hidden_size = 2304,                                               \
@@ -76,14 +78,14 @@ static const Family families[] = {
         .has_centred_norms = true,
     },
     {
-        .name = "gemma3_text",
-        .own_fields = GEMMA_3_FIELDS " final_logit_softcapping",
-        GEMMA_3,
-    },
-    {
         .name = "gemma3",
         .own_fields = GEMMA_3_FIELDS,
         .is_in_text_config = true,
+        GEMMA_3,
+    },
+    {
+        .name = "gemma3_text",
+        .own_fields = GEMMA_3_FIELDS " final_logit_softcapping",
         GEMMA_3,
     },
     {
@@ -104,6 +106,20 @@ static bool has_experts(const json_t *config)
            !json_is_unset(json_field(config, "n_routed_experts"));
 }
 
+/* Refuses with "it must be llama, mistral, ... or phi3". */
+static Status refuse_unknown_family(const json_t *config)
+{
+    char remedy[512] = "it must be";
+
+    for (size_t index = 0; index < COUNT_OF(families); index++) {
+        const char *separator = index == 0 ? " " : index + 1 < COUNT_OF(families) ? ", " : " or ";
+        size_t used = strlen(remedy);
+
+        snprintf(remedy + used, sizeof remedy - used, "%s%s", separator, families[index].name);
+    }
+    return json_unsupported_field(config, "model_type", remedy);
+}
+
 Status family_find(const json_t *config, const Family **family)
 {
     for (size_t index = 0; index < COUNT_OF(families); index++) {
@@ -112,9 +128,9 @@ Status family_find(const json_t *config, const Family **family)
             return success();
         }
     }
-    return json_unsupported_field(config, "model_type",
-                                  has_experts(config)
-                                      ? "it is a mixture of experts; use a dense model"
-                                      : "it must be llama, mistral, qwen2, qwen3, granite, gemma2, "
-                                        "gemma3, gemma3_text or phi3");
+    if (has_experts(config)) {
+        return json_unsupported_field(config, "model_type",
+                                      "it is a mixture of experts; use a dense model");
+    }
+    return refuse_unknown_family(config);
 }

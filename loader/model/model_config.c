@@ -148,13 +148,11 @@ static Status parse_biases(const json_t *object, const Family *family, ModelConf
         return json_unsupported_field(object, "mlp_bias", "this family has no such bias");
     }
 
-    for (ModuleKind kind = MODULE_QUERY; kind <= MODULE_DOWN; kind++) {
-        if (family->always_has_qkv_bias) {
-            config->has_bias[kind] = kind < MODULE_OUTPUT;
-        } else {
-            config->has_bias[kind] = kind <= MODULE_OUTPUT ? attention : mlp;
-        }
-    }
+    bool *has_bias = config->has_bias;
+    has_bias[MODULE_QUERY] = has_bias[MODULE_KEY] = has_bias[MODULE_VALUE] =
+        attention || family->always_has_qkv_bias;
+    has_bias[MODULE_OUTPUT] = attention && family->reads_attention_bias;
+    has_bias[MODULE_GATE] = has_bias[MODULE_UP] = has_bias[MODULE_DOWN] = mlp;
     return success();
 }
 

@@ -1,16 +1,16 @@
 #include "loader/model/model_digest.h"
 
 #include "common/hash.h"
-#include "loader/model/modules.h"
+#include "loader/model/module_names.h"
 
-static Status hash_tensor(Hash *hash, TensorDigester digest_of, size_t site, const char *suffix,
-                          const Tensor *tensor)
+static Status hash_tensor(Hash *hash, TensorDigester digest_of, const Module *module,
+                          const char *suffix, const Tensor *tensor)
 {
     Digest digest;
 
     if (tensor_exists(tensor)) {
         TRY(digest_of(tensor, &digest));
-        hash_tensor_header(hash, module_name(site, suffix).text, tensor);
+        hash_tensor_header(hash, module_name(module, suffix).text, tensor);
         hash_bytes(hash, &digest, sizeof digest);
     }
     return success();
@@ -52,9 +52,9 @@ static void hash_unusual_settings(Hash *hash, const ModelConfig *config)
         hash_string(hash, "rotary size");
         hash_size(hash, config->rotary_size);
     }
-    if (has_sliding_rope(config)) {
+    if (has_rope_table(config, ROPE_SLIDING)) {
         hash_string(hash, "sliding rope");
-        hash_rope(hash, config, &config->sliding_rope);
+        hash_rope(hash, config, &config->ropes[ROPE_SLIDING]);
     }
 }
 
@@ -66,15 +66,17 @@ static Status hash_model(const ModelData *data, TensorDigester digest_of, Hash *
     hash_string(hash, "polylora model 1");
     hash_size(hash, config->head_size);
     hash_bytes(hash, &config->norm_epsilon, sizeof config->norm_epsilon);
-    hash_rope(hash, config, &config->rope);
+    hash_rope(hash, config, &config->ropes[ROPE_MAIN]);
     hash_unusual_settings(hash, config);
 
     for (size_t layer = 0; layer < config->layer_count; layer++) {
-        hash_size(hash, layer_window(config, layer));
+        hash_size(hash, data->table.layers[layer].window);
     }
-    for (size_t site = 0; site < site_count(config); site++) {
-        TRY(hash_tensor(hash, digest_of, site, ".weight", &data->modules[site].weight));
-        TRY(hash_tensor(hash, digest_of, site, ".bias", &data->modules[site].bias));
+    for (size_t site = 0; site < data->table.site_count; site++) {
+        const Module *module = &data->table.modules[site];
+
+        TRY(hash_tensor(hash, digest_of, module, ".weight", &data->modules[site].weight));
+        TRY(hash_tensor(hash, digest_of, module, ".bias", &data->modules[site].bias));
         hash_quantization(hash, &data->modules[site]);
     }
     return success();

@@ -12,7 +12,7 @@
 #include "loader/files/text_files.h"
 #include "loader/model/model_config.h"
 #include "loader/model/model_digest.h"
-#include "loader/model/modules.h"
+#include "loader/model/module_names.h"
 #include "loader/model/rope.h"
 #include "loader/quantized/packed_rows.h"
 
@@ -128,7 +128,7 @@ static Status attach_plain(ModelFiles *files, size_t site, bool is_bias, Stored 
 {
     ModuleData *module = &files->data.modules[site];
     Tensor *tensor = is_bias ? &module->bias : &module->weight;
-    Shape shape = module_shape(&files->data.config, site_kind(site));
+    Shape shape = files->data.table.modules[site].shape;
 
     if (tensor_exists(tensor)) {
         return found_twice(stored.entry);
@@ -158,31 +158,8 @@ static bool is_unused(const ModelFiles *files, const char *name)
            (files->data.config.may_be_multimodal && is_for_images(name));
 }
 
-static Status attach_tensor(ModelFiles *files, Shard *shard, const SafetensorsEntry *entry)
+static Status has_no_place(const SafetensorsEntry *entry)
 {
-    const ModelConfig *config = &files->data.config;
-    Stored stored = {shard, entry};
-    size_t site = 0;
-    PackedPart part = 0;
-
-    if (is_unused(files, entry->name)) {
-        return success();
-    }
-
-    const char *suffix = module_parse(entry->name, &site);
-    bool is_module = suffix != NULL && has_site(config, site) &&
-                     (config->may_be_multimodal || nesting_of(entry->name) == NESTING_NONE);
-
-    if (is_module && strcmp(suffix, ".bias") == 0 && config->has_bias[site_kind(site)]) {
-        return attach_plain(files, site, true, stored);
-    }
-    if (is_module && !is_norm(site_kind(site)) &&
-        packed_find_part(&files->quantization, suffix, entry, &part)) {
-        return attach_part(&files->packed[site], part, stored);
-    }
-    if (is_module && strcmp(suffix, ".weight") == 0) {
-        return attach_plain(files, site, false, stored);
-    }
     return failure(STATUS_UNIMPLEMENTED,
                    "tensor '%.200s' has no place in the model that config.json describes; use a "
                    "causal language model as transformers saves it, unquantised or with its "
@@ -190,10 +167,46 @@ static Status attach_tensor(ModelFiles *files, Shard *shard, const SafetensorsEn
                    entry->name);
 }
 
+/* `suffix` is what follows the module's name in the tensor's. */
+static Status attach_to_site(ModelFiles *files, size_t site, const char *suffix, Stored stored)
+{
+    const Module *module = &files->data.table.modules[site];
+    PackedPart part = 0;
+
+    if (strcmp(suffix, ".bias") == 0 && module->has_bias) {
+        return attach_plain(files, site, true, stored);
+    }
+    if (!is_norm(module) && packed_find_part(&files->quantization, suffix, stored.entry, &part)) {
+        return attach_part(&files->packed[site], part, stored);
+    }
+    return strcmp(suffix, ".weight") == 0 ? attach_plain(files, site, false, stored)
+                                          : has_no_place(stored.entry);
+}
+
+static Status attach_tensor(ModelFiles *files, Shard *shard, const SafetensorsEntry *entry)
+{
+    const ModelData *data = &files->data;
+    NamedModule named;
+
+    if (is_unused(files, entry->name)) {
+        return success();
+    }
+
+    const char *suffix = module_parse(entry->name, &named);
+    if (suffix == NULL || (named.nesting != NESTING_NONE && !data->config.may_be_multimodal)) {
+        return has_no_place(entry);
+    }
+
+    size_t site = model_table_find(&data->table, named.kind, named.layer);
+    return site != NO_SITE && data->table.modules[site].shape.rows > 0
+               ? attach_to_site(files, site, suffix, (Stored){shard, entry})
+               : has_no_place(entry);
+}
+
 /* What a device that computes in 16 bits rounds quantised weights to. */
 static DType dtype_of_model(const ModelData *data, const Packed *packed)
 {
-    const Tensor *embedding = &data->modules[MODULE_EMBEDDING].weight;
+    const Tensor *embedding = &data->modules[SITE_EMBEDDING].weight;
 
     return tensor_exists(embedding) ? embedding->dtype : (DType)packed->format.scale_dtype;
 }
@@ -204,8 +217,8 @@ static Status settle_packed(ModelFiles *files, size_t site)
     ModuleData *module = &data->modules[site];
     Packed *packed = &files->packed[site];
     Stored codes = packed->parts[PART_CODES];
-    Shape shape = module_shape(&data->config, site_kind(site));
-    bool is_looked_up = site == MODULE_EMBEDDING || (site == MODULE_HEAD && data->config.tied_head);
+    Shape shape = data->table.modules[site].shape;
+    bool is_looked_up = site == SITE_EMBEDDING || (site == SITE_HEAD && data->config.tied_head);
 
     TRY(packed_settle(packed, &files->quantization, shape));
     assert(codes.entry != NULL);
@@ -229,8 +242,8 @@ static Status settle_packed(ModelFiles *files, size_t site)
 /* A tied checkpoint may hold either tensor or both. Two that differ stay untied. */
 static Status settle_tied_head(ModelData *data)
 {
-    Tensor *embedding = &data->modules[MODULE_EMBEDDING].weight;
-    Tensor *head = &data->modules[MODULE_HEAD].weight;
+    Tensor *embedding = &data->modules[SITE_EMBEDDING].weight;
+    Tensor *head = &data->modules[SITE_HEAD].weight;
 
     if (!tensor_exists(embedding)) {
         *embedding = *head;
@@ -251,26 +264,24 @@ static Status settle_tied_head(ModelData *data)
     return success();
 }
 
-static Status missing(size_t site, const char *suffix)
+static Status missing(const Module *module, const char *suffix)
 {
     return failure(STATUS_INVALID_ARGUMENT,
                    "tensor '%s' is missing; the checkpoint is incomplete, or config.json does not "
                    "belong to it",
-                   module_name(site, suffix).text);
+                   module_name(module, suffix).text);
 }
 
 static Status check_complete(const ModelData *data)
 {
-    const ModelConfig *config = &data->config;
+    for (size_t site = 0; site < data->table.site_count; site++) {
+        const Module *module = &data->table.modules[site];
 
-    for (size_t site = 0; site < site_count(config); site++) {
-        bool has_weight = has_site(config, site) && !(site == MODULE_HEAD && config->tied_head);
-
-        if (has_weight && !tensor_exists(&data->modules[site].weight)) {
-            return missing(site, ".weight");
+        if (stores_weight(data, site) && !tensor_exists(&data->modules[site].weight)) {
+            return missing(module, ".weight");
         }
-        if (config->has_bias[site_kind(site)] && !tensor_exists(&data->modules[site].bias)) {
-            return missing(site, ".bias");
+        if (module->has_bias && !tensor_exists(&data->modules[site].bias)) {
+            return missing(module, ".bias");
         }
     }
     return success();
@@ -296,10 +307,11 @@ static Status open_folder(ModelFiles *files, const char *folder, size_t context)
     rope_fix_context(&data->config, context);
     TRY(shards_open(folder, &files->shards));
     TRY(reader_create(true, &files->reader));
+    TRY(model_table_build(&data->config, &data->table));
 
-    data->modules = calloc(site_count(&data->config), sizeof *data->modules);
-    files->sources = calloc(2 * site_count(&data->config), sizeof *files->sources);
-    files->packed = calloc(site_count(&data->config), sizeof *files->packed);
+    data->modules = calloc(data->table.site_count, sizeof *data->modules);
+    files->sources = calloc(2 * data->table.site_count, sizeof *files->sources);
+    files->packed = calloc(data->table.site_count, sizeof *files->packed);
     if (data->modules == NULL || files->sources == NULL || files->packed == NULL) {
         return out_of_memory("the model's tensors");
     }
@@ -312,7 +324,7 @@ static Status open_folder(ModelFiles *files, const char *folder, size_t context)
         }
     }
 
-    for (size_t site = 0; site < site_count(&data->config); site++) {
+    for (size_t site = 0; site < data->table.site_count; site++) {
         if (packed_name(&files->packed[site]) != NULL) {
             TRY(status_within(folder, settle_packed(files, site)));
         }
@@ -349,7 +361,7 @@ void model_files_close(ModelFiles *files)
         return;
     }
 
-    for (size_t site = 0; files->packed != NULL && site < site_count(&files->data.config); site++) {
+    for (size_t site = 0; files->packed != NULL && site < files->data.table.site_count; site++) {
         packed_free(&files->packed[site]);
     }
     reader_destroy(files->reader);
@@ -357,6 +369,7 @@ void model_files_close(ModelFiles *files)
     free(files->packed);
     free(files->sources);
     free(files->data.modules);
+    model_table_free(&files->data.table);
     free(files);
 }
 

@@ -403,7 +403,7 @@ static Status parse_table(const json_t *object, const json_t *parent, const char
 /* The top level's other settings are for the layers that do not slide. */
 static Status parse_sliding_table(const json_t *object, const Family *family, ModelConfig *config)
 {
-    Rope rope = rope_for(family, config, &config->sliding_rope);
+    Rope rope = rope_for(family, config, &config->ropes[ROPE_SLIDING]);
 
     rope.theta = USUAL_THETA;
     TRY(get_positive(object, "rope_local_base_freq", &rope.theta));
@@ -413,7 +413,7 @@ static Status parse_sliding_table(const json_t *object, const Family *family, Mo
 
 Status rope_parse(json_t *object, const Family *family, ModelConfig *config)
 {
-    Rope rope = rope_for(family, config, &config->rope);
+    Rope rope = rope_for(family, config, &config->ropes[ROPE_MAIN]);
     const json_t *parent = object;
     const char *name = "rope_parameters";
 
@@ -449,6 +449,6 @@ void rope_fix_context(ModelConfig *config, size_t context)
     log_info("LongRoPE uses its short factors, for up to %zu tokens; a longer --max-model-len, up "
              "to %zu, selects the long ones",
              original, config->max_context);
-    config->rope = config->short_rope;
+    config->ropes[ROPE_MAIN] = config->short_rope;
     config->max_context = smaller(config->max_context, original);
 }

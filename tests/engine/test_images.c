@@ -326,7 +326,8 @@ START_TEST(a_factor_that_the_type_cannot_hold_is_refused)
 {
     open_model(DTYPE_F16, _i == 0 ? NULL : "f32");
     AdapterData adapter = wide_lora();
-    float *values = (float *)adapter.updates[layer_site(0, MODULE_DOWN)].lora_b.data;
+    float *values =
+        (float *)adapter.updates[model_table_find(&model.table, MODULE_DOWN, 0)].lora_b.data;
 
     values[7] = -65520;
     if (_i == 0) {

@@ -46,19 +46,19 @@ static void write_safetensors(char *lines, Buffer *file)
 static void run_adapter(const ModelConfig *config, const AdapterData *adapter)
 {
     ModuleData modules[3 * MODULE_KIND_COUNT] = {0};
+    ModelData model = {*config, .modules = modules};
     Engine *engine = NULL;
 
-    for (size_t site = 0; site < site_count(config); site++) {
-        Shape shape = module_shape(config, site_kind(site));
-        size_t has_bias = config->has_bias[site_kind(site)];
+    demand(succeeded(model_table_build(config, &model.table)));
+    for (size_t site = 0; site < model.table.site_count; site++) {
+        const Module *module = &model.table.modules[site];
 
-        modules[site].weight =
-            (Tensor){DTYPE_F32, has_site(config, site) ? shape.rows : 0, shape.columns, ones};
-        modules[site].bias = (Tensor){DTYPE_F32, has_bias, shape.rows, ones};
+        modules[site].weight = (Tensor){DTYPE_F32, module->shape.rows, module->shape.columns, ones};
+        modules[site].bias = (Tensor){DTYPE_F32, module->has_bias, module->shape.rows, ones};
     }
 
     EngineOptions options = {.kv_tokens = 16, .step_rows = 1, .step_tokens = 2};
-    demand(succeeded(rig_open("cpu", 1, &(ModelData){*config, modules}, &options, &engine)) &&
+    demand(succeeded(rig_open("cpu", 1, &model, &options, &engine)) &&
            succeeded(rig_load_adapter(engine, adapter)));
 
     uint32_t tokens[] = {0, (uint32_t)config->vocab_size - 1};
@@ -67,6 +67,7 @@ static void run_adapter(const ModelConfig *config, const AdapterData *adapter)
     demand(succeeded(step_run(engine, &(Step){"", .rows = &row, .row_count = 1})));
 
     rig_close(engine);
+    model_table_free(&model.table);
 }
 
 static bool read_small_config(Text text, ModelConfig *config)

@@ -1,6 +1,7 @@
 #include "tests/harness/random_model.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "tests/harness/random.h"
 
@@ -27,7 +28,7 @@ static void add_variants(ModelConfig *config)
     config->has_post_norms = random_below(2);
     config->activation = random_below(2) == 0 ? ACTIVATION_SILU : ACTIVATION_GELU;
     config->rotary_size -= 2 * random_below(3);
-    config->sliding_rope = rope_table(0.8F, (float)random_below(2));
+    config->ropes[ROPE_SLIDING] = rope_table(0.8F, (float)random_below(2));
     config->scales = (Scales){
         .embedding = 3,
         .attention = config->scales.attention * 0.8F,
@@ -54,7 +55,7 @@ ModelConfig random_config(void)
         .has_head_norms = random_below(2),
         .window = 5 + random_below(30),
         .slides = {random_below(2), random_below(2)},
-        .rope = rope_table(0.6F, 1.1F),
+        .ropes = {rope_table(0.6F, 1.1F)},
     };
 
     config.query_heads = config.kv_heads * (1 + random_below(7));
@@ -63,8 +64,9 @@ ModelConfig random_config(void)
     if (random_below(2) == 0) {
         add_variants(&config);
     }
-    for (ModuleKind kind = MODULE_QUERY; is_projection(kind); kind++) {
-        config.has_bias[kind] = has_module(&config, kind) && random_below(3) == 0;
+    for (ModuleKind kind = 0; kind < MODULE_KIND_COUNT; kind++) {
+        config.has_bias[kind] = module_traits(kind)->role == MODULE_ROLE_PROJECTION &&
+                                has_module(&config, kind) && random_below(3) == 0;
     }
     return config;
 }
@@ -83,22 +85,42 @@ ModelConfig plain_config(size_t hidden_size, size_t query_heads, size_t kv_heads
         .norm_epsilon = 1e-5F,
         .scales = usual_scales(head_size),
         .rotary_size = head_size,
-        .rope = rope_table(0.6F, 1),
+        .ropes = {rope_table(0.6F, 1)},
     };
+}
+
+static void *lasting_copy(const void *items, size_t count, size_t size)
+{
+    return memcpy(test_allocate(count, size), items, count * size);
+}
+
+ModelTable table_of(const ModelConfig *config)
+{
+    ModelTable built;
+
+    if (failed(model_table_build(config, &built))) {
+        abort();
+    }
+
+    ModelTable table = built;
+    table.modules = lasting_copy(built.modules, built.site_count, sizeof(Module));
+    table.layers = lasting_copy(built.layers, built.layer_count, sizeof(Layer));
+    model_table_free(&built);
+    return table;
 }
 
 ModelData random_model(const ModelConfig *config, DType dtype)
 {
-    ModelData model = {*config};
+    ModelData model = {*config, table_of(config)};
 
-    model.modules = test_allocate(site_count(&model.config), sizeof *model.modules);
-    for (size_t site = 0; site < site_count(&model.config); site++) {
-        Shape shape = module_shape(&model.config, site_kind(site));
+    model.modules = test_allocate(model.table.site_count, sizeof *model.modules);
+    for (size_t site = 0; site < model.table.site_count; site++) {
+        Shape shape = model.table.modules[site].shape;
 
-        if (model.config.has_bias[site_kind(site)]) {
+        if (model.table.modules[site].has_bias) {
             model.modules[site].bias = random_tensor(dtype, 1, shape.rows, 0.3F);
         }
-        if (has_site(&model.config, site) && (site != MODULE_HEAD || !model.config.tied_head)) {
+        if (stores_weight(&model, site)) {
             model.modules[site].weight = random_weight(dtype, shape.rows, shape.columns);
         }
     }
@@ -109,17 +131,18 @@ void quantize_randomly(ModelData *model)
 {
     WeightFormat usual = random_format();
 
-    for (size_t site = 0; site < site_count(&model->config); site++) {
+    for (size_t site = 0; site < model->table.site_count; site++) {
         ModuleData *module = &model->modules[site];
         Tensor *weight = &module->weight;
 
-        if (!tensor_exists(weight) || is_norm(site_kind(site)) || random_below(8) == 0) {
+        if (!tensor_exists(weight) || is_norm(&model->table.modules[site]) ||
+            random_below(8) == 0) {
             continue;
         }
         *weight =
             random_quantized(random_below(4) == 0 ? random_format() : usual, weight->dtype,
                              weight->rows, weight->columns, 2 / sqrtf((float)weight->columns));
-        if (site != MODULE_EMBEDDING && random_below(3) == 0) {
+        if (site != SITE_EMBEDDING && random_below(3) == 0) {
             module->input_order = random_order(weight->columns);
         }
     }
@@ -150,21 +173,22 @@ static void add_factors(ModuleUpdate *update, DType dtype, size_t outputs, size_
     update->scale = 1.5F + random_signed();
 }
 
-static ModuleUpdate random_update(DType dtype, ModuleKind kind, Shape shape)
+static ModuleUpdate random_update(DType dtype, const Module *module)
 {
-    bool is_embedding = kind == MODULE_EMBEDDING;
+    Shape shape = module->shape;
+    bool is_embedding = module->kind == MODULE_EMBEDDING;
     size_t inputs = is_embedding ? shape.rows : shape.columns;
     size_t outputs = is_embedding ? shape.columns : shape.rows;
     size_t rank = 1 + random_below(20);
     ModuleUpdate update = {0};
 
-    if ((is_embedding || kind == MODULE_HEAD) && rarely()) {
+    if ((is_embedding || module->kind == MODULE_HEAD) && rarely()) {
         return random_token_rows(dtype, shape);
     }
     if (rarely()) {
         update.weight = random_weight(dtype, shape.rows, shape.columns);
     }
-    if (is_norm(kind) || rarely()) {
+    if (is_norm(module) || rarely()) {
         return update;
     }
 
@@ -177,9 +201,8 @@ static ModuleUpdate random_update(DType dtype, ModuleKind kind, Shape shape)
     return update;
 }
 
-static AdapterData empty_adapter(const ModelConfig *config)
+static AdapterData empty_adapter(size_t count)
 {
-    size_t count = site_count(config);
     AdapterData adapter = {test_allocate(count, sizeof *adapter.updates), count};
 
     for (size_t index = 0; index < DIGEST_SIZE; index++) {
@@ -190,13 +213,13 @@ static AdapterData empty_adapter(const ModelConfig *config)
 
 AdapterData random_adapter(const ModelConfig *config)
 {
-    AdapterData adapter = empty_adapter(config);
+    ModelTable table = table_of(config);
+    AdapterData adapter = empty_adapter(table.site_count);
     DType dtype = (DType)random_below(3);
 
     for (size_t site = 0; site < adapter.site_count; site++) {
-        ModuleKind kind = site_kind(site);
-        if (has_site(config, site)) {
-            adapter.updates[site] = random_update(dtype, kind, module_shape(config, kind));
+        if (table.modules[site].shape.rows > 0) {
+            adapter.updates[site] = random_update(dtype, &table.modules[site]);
         }
     }
     return adapter;
@@ -204,12 +227,13 @@ AdapterData random_adapter(const ModelConfig *config)
 
 AdapterData random_lora(const ModelConfig *config, size_t rank)
 {
-    AdapterData adapter = empty_adapter(config);
+    ModelTable table = table_of(config);
+    AdapterData adapter = empty_adapter(table.site_count);
     DType dtype = (DType)random_below(3);
 
     for (size_t site = 0; site < adapter.site_count; site++) {
-        Shape shape = module_shape(config, site_kind(site));
-        if (is_projection(site_kind(site)) && has_site(config, site)) {
+        Shape shape = table.modules[site].shape;
+        if (is_projection(&table.modules[site])) {
             add_factors(&adapter.updates[site], dtype, shape.rows, rank, shape.columns);
         }
     }

@@ -10,6 +10,7 @@ ModelConfig random_config(void);
 /* A config with these sizes, and no biases, window or head norms. */
 ModelConfig plain_config(size_t hidden_size, size_t query_heads, size_t kv_heads, size_t head_size);
 
+ModelTable table_of(const ModelConfig *config);
 ModelData random_model(const ModelConfig *config, DType dtype);
 
 /* Replaces most matrices with quantised ones, of several formats and some in act-order. */

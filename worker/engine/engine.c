@@ -26,15 +26,15 @@ static Status choose_kv_dtype(const char *name, const Backend *backend, DType we
 
 static DType choose_input_dtype(const Backend *backend, const ModelData *data, DType kv_dtype)
 {
-    ModuleKind head = data->config.tied_head ? MODULE_EMBEDDING : MODULE_HEAD;
+    size_t head = stores_weight(data, SITE_HEAD) ? SITE_HEAD : SITE_EMBEDDING;
     DType dtype = data->modules[head].weight.dtype;
 
     /* Keys and values in float32 would gain nothing from inputs that were rounded. */
     if (!backend->narrows_activations || kv_dtype == DTYPE_F32) {
         return DTYPE_F32;
     }
-    for (size_t site = 0; site < site_count(&data->config); site++) {
-        if (is_projection(site_kind(site)) && has_site(&data->config, site) &&
+    for (size_t site = 0; site < data->table.site_count; site++) {
+        if (is_projection(&data->table.modules[site]) &&
             data->modules[site].weight.dtype != dtype) {
             return DTYPE_F32;
         }
@@ -69,21 +69,38 @@ static Status check_rounding(const Backend *backend, Rounding rounding, const Pa
     return success();
 }
 
+/* Counts the weights of one product, with each row padded to whole groups. */
+static size_t padded_weights(const ModelTable *table, Sites sites)
+{
+    size_t count = 0;
+
+    for (size_t site = sites.first; site < sites.first + sites.count; site++) {
+        Shape shape = table->modules[site].shape;
+
+        count += shape.rows * round_up(shape.columns, SMALLEST_GROUP);
+    }
+    return count;
+}
+
 static void note_quantized_weights(const ModelData *data, Rounding rounding, PassLimits *limits)
 {
-    static const ModuleKind widest[] = {MODULE_QKV, MODULE_OUTPUT, MODULE_GATE_UP, MODULE_DOWN};
+
     bool has_codes = rounding.weights;
 
-    for (size_t site = 0; site < site_count(&data->config); site++) {
+    for (size_t site = 0; site < data->table.site_count; site++) {
         has_codes |= is_quantized(data->modules[site].weight.format);
         limits->has_input_orders |= data->modules[site].input_order != NULL;
         limits->has_integer_matrices |= is_integer_matrix(&data->modules[site].weight, rounding);
     }
-    for (size_t index = 0; has_codes && index < COUNT_OF(widest); index++) {
-        Shape shape = module_shape(&data->config, widest[index]);
+    for (size_t index = 0; has_codes && index < data->table.layer_count; index++) {
+        const Layer *layer = &data->table.layers[index];
+        Sites products[] = {layer->mixer.inputs, layer->mixer.output, layer->mlp.inputs,
+                            layer->mlp.output};
 
-        limits->quantized_weights =
-            larger(limits->quantized_weights, shape.rows * round_up(shape.columns, SMALLEST_GROUP));
+        for (size_t product = 0; product < COUNT_OF(products); product++) {
+            limits->quantized_weights =
+                larger(limits->quantized_weights, padded_weights(&data->table, products[product]));
+        }
     }
 }
 
@@ -156,10 +173,10 @@ static Status apply_options(EngineInfo *info, const Backend *backend, const Mode
         .head_size = config->head_size,
         .page_count = divide_up(options->kv_tokens, PAGE_TOKENS),
     };
-    TRY(choose_kv_dtype(
-        options->kv_dtype, backend,
-        data->modules[layer_site(0, config->is_fused ? MODULE_QKV : MODULE_KEY)].weight.dtype,
-        &info->kv.dtype));
+
+    size_t keys = model_table_find(&data->table, config->is_fused ? MODULE_QKV : MODULE_KEY, 0);
+    TRY(choose_kv_dtype(options->kv_dtype, backend, data->modules[keys].weight.dtype,
+                        &info->kv.dtype));
 
     info->limits.input_dtype = choose_input_dtype(backend, data, info->kv.dtype);
     return success();

@@ -12,9 +12,8 @@ typedef struct {
     float *output_hidden;
     float *projected; /* Queries, keys and values; or gate and up. */
     float *mixed;     /* What attention or the gate makes of those. */
-    float *rotations;
-    float *sliding_rotations; /* The same, unless the layers that slide have their own. */
-    float *logits;            /* A row for each output of the plan. */
+    float *rotations[ROPE_TABLE_COUNT];
+    float *logits; /* A row for each output of the plan. */
 } PassBuffers;
 
 Status pass_buffers_create(const ModelWeights *model, const PassLimits *limits,

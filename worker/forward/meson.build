@@ -1,6 +1,16 @@
 forward_library = static_library(
   'forward',
-  ['forward.c', 'pass.c', 'plan.c', 'sampling.c'],
+  [
+    'attention_block.c',
+    'blocks.c',
+    'embedding_block.c',
+    'forward.c',
+    'mlp_block.c',
+    'output_block.c',
+    'pass.c',
+    'plan.c',
+    'sampling.c',
+  ],
   dependencies: weights,
   kwargs: internal_library,
 )

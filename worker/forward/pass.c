@@ -39,7 +39,7 @@ Status pass_warm_up(Pass *pass)
 {
     const ModelWeights *model = pass->forward.model;
     WarmUpPass warm_up = {forward_computation(&pass->forward), &pass->plan,
-                          site_count(&model->config)};
+                          model->table.site_count};
 
     return model->backend->warm_up != NULL ? model->backend->warm_up(model->backend, &warm_up)
                                            : success();

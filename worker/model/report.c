@@ -99,7 +99,7 @@ static Status describe_weights(ModelFiles *files, json_t *report)
     size_t size = 0;
     Digest digest;
 
-    for (size_t site = 0; site < site_count(&data->config); site++) {
+    for (size_t site = 0; site < data->table.site_count; site++) {
         const ModuleData *module = &data->modules[site];
 
         size += memory_of(&module->weight) + memory_of(&module->bias);
@@ -181,7 +181,8 @@ static Status report_on_model(const char *name, json_t *report)
     return describe_text_format(folder.text, NULL, report);
 }
 
-static void describe_update(size_t site, ModuleUpdate *update, json_t *report, size_t *size)
+static void describe_update(const Module *module, ModuleUpdate *update, json_t *report,
+                            size_t *size)
 {
     static const char *const features[ROLE_COUNT] = {
         [ROLE_LORA_A] = "lora",
@@ -192,7 +193,7 @@ static void describe_update(size_t site, ModuleUpdate *update, json_t *report, s
         [ROLE_BIAS] = "own_biases",
         [ROLE_TOKEN_ROWS] = "trainable_tokens",
     };
-    ModuleName name = module_name(site, "");
+    ModuleName name = module_name(module, "");
     const char *dot = strrchr(name.text, '.');
 
     for (Role role = 0; role < ROLE_COUNT; role++) {
@@ -206,8 +207,8 @@ static void describe_update(size_t site, ModuleUpdate *update, json_t *report, s
                  json_string(dot != NULL ? dot + 1 : name.text));
         add_once(json_object_get(report, "features"), json_string(features[role]));
         add_once(json_object_get(report, "dtypes"), json_string(dtype_name(tensor->dtype)));
-        if (site >= MODULE_QUERY) {
-            add_once(json_object_get(report, "layers"), json_integer((json_int_t)site_layer(site)));
+        if (module_traits(module->kind)->is_in_layer) {
+            add_once(json_object_get(report, "layers"), json_integer((json_int_t)module->layer));
         }
     }
 
@@ -262,7 +263,7 @@ static Status report_on_adapter(const AdapterSource *source, const char *base, j
         add_list(report, lists[index]);
     }
     for (size_t site = 0; site < files.data.site_count; site++) {
-        describe_update(site, &files.data.updates[site], report, &size);
+        describe_update(&files.table.modules[site], &files.data.updates[site], report, &size);
     }
     set_size(report, "memory_bytes", size);
     describe_invocation(&files.data.invocation, report);

@@ -22,28 +22,30 @@ static Status place_factor(Placer *placer, const Packing *packing, size_t site,
                            const Tensor *factor, MatrixUse use, Matrix *matrix)
 {
     DType input = packing->model->input_dtype;
-    DType dtype = input != DTYPE_F32 && site != MODULE_EMBEDDING ? input : factor->dtype;
+    DType dtype = input != DTYPE_F32 && site != SITE_EMBEDDING ? input : factor->dtype;
 
     return place_matrix_as(placer, factor, dtype, use, matrix);
 }
 
 static Status describe_site(Placer *placer, const Packing *packing, size_t index)
 {
+    const ModelWeights *model = packing->model;
     const ModuleUpdate *update = &packing->data->updates[index];
     const Derived *derived = &packing->derived[index];
-    const Tensor *own_embedding = &packing->derived[MODULE_EMBEDDING].weight;
+    const Tensor *own_embedding = &packing->derived[SITE_EMBEDDING].weight;
     AdapterSite *site = &packing->sites[index];
 
     site->scale = update->scale;
     TRY(place_factor(placer, packing, index, &update->lora_a, MATRIX_SHRINK, &site->lora_a));
     TRY(place_factor(placer, packing, index, &update->lora_b, MATRIX_EXPAND, &site->lora_b));
 
-    if (index == MODULE_HEAD && tensor_equals(&derived->weight, own_embedding)) {
-        site->weight = packing->sites[MODULE_EMBEDDING].weight;
+    if (index == SITE_HEAD && tensor_equals(&derived->weight, own_embedding)) {
+        site->weight = packing->sites[SITE_EMBEDDING].weight;
     } else {
         TRY(place_matrix(placer, &derived->weight, MATRIX_PRODUCT, &site->weight));
     }
-    TRY(place_vector_plus(placer, &derived->vector, vector_offset(&packing->model->config, index),
+    TRY(place_vector_plus(placer, &derived->vector,
+                          vector_offset(&model->config, &model->table.modules[index]),
                           &site->vector));
     TRY(place_vector(placer, &derived->gain, &site->gain));
 
@@ -80,7 +82,7 @@ static Status pack(Packing *packing, DeviceMemory *image)
 
 Status adapter_image_pack(const ModelWeights *model, const AdapterData *data, DeviceMemory *image)
 {
-    size_t count = site_count(&model->config);
+    size_t count = model->table.site_count;
     Packing packing = {model, data, count, calloc(count, sizeof(Derived)),
                        calloc(count, sizeof(AdapterSite))};
     Status status = out_of_memory("an adapter");

@@ -28,7 +28,7 @@ typedef struct Placed {
 
 static size_t sites_in(const AdapterStore *store)
 {
-    return site_count(&store->model->config);
+    return store->model->table.site_count;
 }
 
 void adapter_store_init(AdapterStore *store, const ModelWeights *model, Backend *backend)

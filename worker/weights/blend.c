@@ -28,7 +28,7 @@ struct Blend {
 
 Status blend_create(const ModelWeights *model, Blend **created)
 {
-    size_t count = site_count(&model->config);
+    size_t count = model->table.site_count;
     Blend *blend = *created = malloc(sizeof *blend);
 
     if (blend != NULL) {
@@ -62,12 +62,12 @@ static Status refuse(const char *what)
     return failure(STATUS_UNIMPLEMENTED, "%s, which cannot be blended", what);
 }
 
-static Status check_site(const Sum *sum, size_t index, const AdapterSite *site)
+static Status check_site(const Sum *sum, const Module *module, const AdapterSite *site)
 {
     if (site->gain != NULL) {
         return refuse("it has DoRA ('use_dora')");
     }
-    if (site->weight.data != NULL || (site->vector != NULL && is_norm(site_kind(index)))) {
+    if (site->weight.data != NULL || (site->vector != NULL && is_norm(module))) {
         return refuse("it has whole weights ('modules_to_save')");
     }
     if (site->token_rows.data != NULL) {
@@ -168,7 +168,7 @@ static Status add_site(void *context, size_t index, const AdapterSite *site)
     Buffer scratch = {0};
 
     TRY(cancellation_check());
-    TRY(check_site(sum, index, site));
+    TRY(check_site(sum, &blend->model->table.modules[index], site));
 
     Status status = site->lora_a.data != NULL ? add_factors(blend, site, sum, &scratch) : success();
     if (!failed(status) && site->vector != NULL) {

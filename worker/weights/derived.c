@@ -164,7 +164,7 @@ static Status measure_gain(const ModelWeights *model, size_t site, Lengths *leng
 static Status derive_gain(const ModelWeights *model, size_t site, const ModuleUpdate *update,
                           Derived *derived)
 {
-    Lengths lengths = {update, site == MODULE_EMBEDDING, model->matrices[site].columns};
+    Lengths lengths = {update, site == SITE_EMBEDDING, model->matrices[site].columns};
     Status status = out_of_memory("DoRA's norms");
 
     lengths.directions = calloc(update->lora_a.rows * lengths.width, sizeof(float));
@@ -182,7 +182,7 @@ static Status derive_gain(const ModelWeights *model, size_t site, const ModuleUp
 static Status derive(const ModelWeights *model, size_t site, const ModuleUpdate *update,
                      Derived *derived)
 {
-    if (is_norm(site_kind(site))) {
+    if (is_norm(&model->table.modules[site])) {
         derived->vector = update->weight;
         return success();
     }
@@ -251,7 +251,7 @@ static size_t count_threads(const Backend *backend, const AdapterData *data)
 Status derive_all(const ModelWeights *model, const AdapterData *data, Derived *derived)
 {
     Derivation derivation = {model, data, derived, PTHREAD_MUTEX_INITIALIZER, success()};
-    size_t sites = site_count(&model->config);
+    size_t sites = model->table.site_count;
     size_t threads = count_threads(model->backend, data);
     Pool *pool = NULL;
 

@@ -1,3 +1,5 @@
+weights_dependencies = [kernels, model_table, scheduler]
+
 weights_library = static_library(
   'weights',
   [
@@ -11,7 +13,7 @@ weights_library = static_library(
     'placement.c',
     'quantize.c',
   ],
-  dependencies: [kernels, scheduler],
+  dependencies: weights_dependencies,
   kwargs: internal_library,
 )
-weights = declare_dependency(link_with: weights_library, dependencies: [kernels, scheduler])
+weights = declare_dependency(link_with: weights_library, dependencies: weights_dependencies)

@@ -22,9 +22,10 @@ static Status place_weight(Placer *placer, const ModelData *data, size_t site,
                            ModelWeights *weights)
 {
     const Tensor *weight = &data->modules[site].weight;
+    const Module *module = &data->table.modules[site];
 
-    if (is_norm(site_kind(site))) {
-        return place_vector_plus(placer, weight, vector_offset(&data->config, site),
+    if (is_norm(module)) {
+        return place_vector_plus(placer, weight, vector_offset(&data->config, module),
                                  &weights->vectors[site]);
     }
 
@@ -46,12 +47,14 @@ static Status place_order(Placer *placer, const ModuleData *module, const uint32
     return success();
 }
 
-static Status place_rope(Placer *placer, const ModelConfig *config, const RopeTable *table,
-                         const float **frequencies)
+static Status place_ropes(Placer *placer, const ModelConfig *config, ModelWeights *weights)
 {
-    Tensor tensor = {DTYPE_F32, 1, config->rotary_size / 2, table->frequencies};
+    for (RopeIndex rope = 0; rope < ROPE_TABLE_COUNT; rope++) {
+        Tensor tensor = {DTYPE_F32, 1, config->rotary_size / 2, config->ropes[rope].frequencies};
 
-    return place_vector(placer, &tensor, frequencies);
+        TRY(place_vector(placer, &tensor, &weights->rope_frequencies[rope]));
+    }
+    return success();
 }
 
 static Status describe(Placer *placer, void *context)
@@ -60,27 +63,25 @@ static Status describe(Placer *placer, void *context)
     const ModelConfig *config = &data->config;
     ModelWeights *weights = ((Upload *)context)->weights;
 
-    for (size_t site = 0; site < site_count(config); site++) {
+    for (size_t site = 0; site < data->table.site_count; site++) {
         TRY(place_weight(placer, data, site, weights));
     }
 
     /* After all the matrices, so that projections of one input stay side by side. */
-    for (size_t site = 0; site < site_count(config); site++) {
+    for (size_t site = 0; site < data->table.site_count; site++) {
         TRY(place_vector(placer, &data->modules[site].bias, &weights->vectors[site]));
         TRY(place_order(placer, &data->modules[site], &weights->input_orders[site]));
     }
     if (config->tied_head) {
-        weights->matrices[MODULE_HEAD] = weights->matrices[MODULE_EMBEDDING];
+        weights->matrices[SITE_HEAD] = weights->matrices[SITE_EMBEDDING];
     }
-
-    TRY(place_rope(placer, config, &config->rope, &weights->rope_frequencies));
-    return place_rope(placer, config, &config->sliding_rope, &weights->sliding_frequencies);
+    return place_ropes(placer, config, weights);
 }
 
 Status model_weights_create(Backend *backend, const ModelData *data, Rounding rounding,
                             DType input_dtype, ModelWeights *weights)
 {
-    size_t sites = site_count(&data->config);
+    size_t sites = data->table.site_count;
 
     *weights = (ModelWeights){
         .backend = backend,
@@ -94,6 +95,9 @@ Status model_weights_create(Backend *backend, const ModelData *data, Rounding ro
     if (weights->matrices == NULL || weights->vectors == NULL || weights->input_orders == NULL) {
         return out_of_memory("the model");
     }
+
+    /* The weights outlast `data`, so they need a table of their own. */
+    TRY(model_table_build(&weights->config, &weights->table));
     return place_all(backend, describe, &(Upload){data, weights}, &weights->memory);
 }
 
@@ -102,6 +106,7 @@ void model_weights_destroy(ModelWeights *weights)
     if (weights->memory.data != NULL) {
         weights->backend->release(weights->backend, &weights->memory);
     }
+    model_table_free(&weights->table);
     free(weights->matrices);
     free(weights->vectors);
     free(weights->input_orders);

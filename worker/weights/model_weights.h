@@ -13,6 +13,7 @@ typedef struct {
 typedef struct {
     Backend *backend;
     ModelConfig config;
+    ModelTable table;
     DeviceMemory memory;
     Rounding rounding;
     DType input_dtype; /* As in PassLimits. */
@@ -22,8 +23,7 @@ typedef struct {
     const float **vectors;         /* device: a norm's weight or a projection's bias */
     const uint32_t **input_orders; /* device: see Linear */
 
-    const float *rope_frequencies;    /* device */
-    const float *sliding_frequencies; /* device */
+    const float *rope_frequencies[ROPE_TABLE_COUNT]; /* device */
 } ModelWeights;
 
 /* Whether a site's matrix will be multiplied in integers. */

@@ -1,0 +1,104 @@
+/* A model's validated settings, as plain data that can be copied. model_config.h parses them. */
+#pragma once
+
+#include <math.h>
+#include <stddef.h>
+
+#include "common/activation.h"
+#include "common/capacity.h"
+#include "loader/model/module_kinds.h"
+
+enum {
+    MAX_LAYERS = 1024,
+    MAX_VOCAB_SIZE = 1 << 22,
+    MAX_CONTEXT = 1 << 24,
+};
+
+/* A name by which a model is known, such as "Qwen/Qwen3-8B". See model_name.h. */
+typedef struct {
+    char text[256];
+} ModelName;
+
+/* The places that a model's name can come from, with the most trusted first. */
+enum {
+    NAME_FROM_REAL_PATH,
+    NAME_FROM_GIVEN_PATH,
+    NAME_FROM_CONFIG,
+    MODEL_NAME_COUNT,
+};
+
+typedef struct {
+    float frequencies[MAX_HEAD_SIZE / 2];
+    float amplitude; /* Multiplies the cosines and sines. It is 0 if the model lacks this table. */
+} RopeTable;
+
+/* The RoPE tables that a model can have. */
+typedef enum {
+    ROPE_MAIN,
+    ROPE_SLIDING, /* Gemma 3 has a second table for its sliding layers. */
+    ROPE_TABLE_COUNT,
+} RopeIndex;
+
+/* The constants that a model applies between its operations. A cap of 0 means no cap. */
+typedef struct {
+    float embedding;
+    float attention; /* Multiplies the dot product of a query and a key. */
+    float attention_cap;
+    float residual; /* Multiplies a block's output before it is added to the residual. */
+    float logits;
+    float logit_cap;
+    float norm_offset; /* Is added to the stored weights of every norm. */
+} Scales;
+
+/* Returns Llama's scales. */
+static inline Scales usual_scales(size_t head_size)
+{
+    return (Scales){
+        .embedding = 1, .attention = 1 / sqrtf((float)head_size), .residual = 1, .logits = 1};
+}
+
+typedef struct {
+    ModelName names[MODEL_NAME_COUNT];
+    const char *family; /* The config's "model_type", as a static string. */
+    size_t vocab_size;
+    size_t hidden_size;
+    size_t intermediate_size;
+    size_t layer_count;
+    size_t query_heads;
+    size_t kv_heads;
+    size_t head_size;
+    size_t max_context;
+    float norm_epsilon;
+    Activation activation;
+    Scales scales;
+
+    size_t label_count;  /* The number of outputs of the base's score head, or 0 if it has none. */
+    bool lacks_lm_head;  /* The base was saved without an lm_head, so it cannot give tokens. */
+    bool tied_head;      /* The lm_head has no weight of its own and uses the embedding. */
+    bool has_head_norms; /* Each query head and key head is normalised before RoPE. */
+    bool has_post_norms; /* Each block's output is normalised, as well as its input. */
+    bool is_fused;       /* Query, key and value are one matrix, and so are gate and up. */
+    bool may_be_multimodal; /* The tensors may be named as the text part of a larger model. */
+    bool has_bias[MODULE_KIND_COUNT];
+
+    size_t window; /* In a sliding layer a token sees this many keys, its own included. */
+    bool slides[MAX_LAYERS];
+
+    size_t rotary_size; /* RoPE rotates the first `rotary_size` dimensions of each head. */
+    RopeTable ropes[ROPE_TABLE_COUNT];
+
+    /* LongRoPE has another table for contexts of up to `short_context`: see rope_fix_context. */
+    RopeTable short_rope;
+    size_t short_context;
+} ModelConfig;
+
+static inline bool has_rope_table(const ModelConfig *config, RopeIndex index)
+{
+    return config->ropes[index].amplitude > 0;
+}
+
+/* Returns the number of keys that a token sees in a layer, or 0 if it sees all of them. */
+static inline size_t layer_window(const ModelConfig *config, size_t layer)
+{
+    return config->slides[layer] ? config->window : 0;
+}

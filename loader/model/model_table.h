@@ -1,0 +1,93 @@
+/*
+ * A model's structure, as two arrays that are built from its settings.
+ *
+ * `modules` has a row for each module that has weights. A module's index there is called its site.
+ * The base's weights and each adapter's are arrays by site, and kernels know only that number.
+ * `layers` tells the forward pass which sites each decoder layer uses, and how it attends.
+ *
+ * A Llama with two layers has 22 sites: 0-2 are the embedding, the final norm and the lm_head,
+ * 3-11 and 12-20 are the layers (seven projections and two norms each), and 21 is the score head.
+ */
+#pragma once
+
+#include "common/tensor.h"
+#include "loader/model/model_settings.h"
+
+#define NO_SITE SIZE_MAX
+
+/* Every model's table starts with these sites. */
+enum {
+    SITE_EMBEDDING,
+    SITE_FINAL_NORM,
+    SITE_HEAD,
+};
+
+typedef struct {
+    ModuleKind kind; /* module_traits() gives its name and its role. */
+    size_t layer;    /* It is 0 for a module outside the layers. */
+    Shape shape;     /* The weight's shape. A head that the base lacks has no rows. */
+    bool has_bias;
+} Module;
+
+static inline bool is_norm(const Module *module)
+{
+    return module_traits(module->kind)->role == MODULE_ROLE_NORM;
+}
+
+static inline bool is_projection(const Module *module)
+{
+    return module_traits(module->kind)->role == MODULE_ROLE_PROJECTION;
+}
+
+/* A run of consecutive sites. */
+typedef struct {
+    size_t first;
+    size_t count;
+} Sites;
+
+/* The sites of a residual block, which adds post_norm(output(f(inputs(norm(x))))) to x. */
+typedef struct {
+    size_t norm;
+    Sites inputs; /* These projections read the same input, and run as one product. */
+    Sites output;
+    size_t post_norm; /* NO_SITE if the block's output is not normalised. */
+} BlockSites;
+
+typedef struct {
+    Sites modules; /* All of the layer's sites. */
+
+    BlockSites mixer;  /* The block that mixes tokens, which is attention. */
+    size_t query_norm; /* NO_SITE if attention does not normalise its heads. */
+    size_t key_norm;
+    size_t window; /* A token sees this many keys, its own included, or all of them if it is 0. */
+    RopeIndex rope;
+    size_t cache; /* The layer of the KV pool that holds this layer's keys and values. */
+
+    BlockSites mlp;
+} Layer;
+
+typedef struct {
+    Module *modules;
+    size_t site_count;
+    Layer *layers;
+    size_t layer_count;
+
+    /* The site of a classifier's head. Every model has one, since an adapter may bring a head. */
+    size_t score;
+} ModelTable;
+
+/* Whether a model with these settings has modules of a kind. */
+bool has_module(const ModelConfig *config, ModuleKind kind);
+
+/* Free the table whether or not this succeeds. */
+Status model_table_build(const ModelConfig *config, ModelTable *table);
+void model_table_free(ModelTable *table);
+
+/* Returns a module's site, or NO_SITE if the model lacks it. It searches only that one layer. */
+size_t model_table_find(const ModelTable *table, ModuleKind kind, size_t layer);
+
+/* Returns what is added to the stored values of a module's vector: a norm's weight, or a bias. */
+static inline float vector_offset(const ModelConfig *config, const Module *module)
+{
+    return is_norm(module) ? config->scales.norm_offset : 0;
+}

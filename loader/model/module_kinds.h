@@ -1,0 +1,52 @@
+/* Every kind of module that has weights, in any family. A model has some of them. */
+#pragma once
+
+#include <stdbool.h>
+
+/*
+ * A layer's modules get their sites in this order, and digests hash them in it, so new kinds go at
+ * the end. Projections of one input are neighbours, so that they can run as one product.
+ */
+typedef enum {
+    MODULE_EMBEDDING,
+    MODULE_FINAL_NORM,
+    MODULE_HEAD,
+
+    MODULE_QUERY,
+    MODULE_KEY,
+    MODULE_VALUE,
+    MODULE_OUTPUT,
+    MODULE_GATE,
+    MODULE_UP,
+    MODULE_DOWN,
+    MODULE_QKV,     /* A fused model has this in place of the query, key and value projections, */
+    MODULE_GATE_UP, /* and this in place of the gate and up projections. */
+
+    MODULE_ATTENTION_NORM,
+
+    /* Llama applies this norm to the MLP's input. Gemma applies it to attention's output. */
+    MODULE_POST_ATTENTION_NORM,
+    MODULE_QUERY_NORM,
+    MODULE_KEY_NORM,
+    MODULE_PRE_MLP_NORM,
+    MODULE_POST_MLP_NORM,
+
+    MODULE_SCORE,
+    MODULE_KIND_COUNT,
+} ModuleKind;
+
+/* How a module's weight is used, which decides how it is loaded and what an adapter may change. */
+typedef enum {
+    MODULE_ROLE_EMBEDDING,  /* A table with a row for each token. */
+    MODULE_ROLE_NORM,       /* The weight vector of an RMSNorm. */
+    MODULE_ROLE_PROJECTION, /* A linear layer inside a decoder layer. */
+    MODULE_ROLE_HEAD,       /* A linear layer that reads the final hidden state. */
+} ModuleRole;
+
+typedef struct {
+    const char *name; /* transformers' name without its prefix, such as "self_attn.q_proj". */
+    ModuleRole role;
+    bool is_in_layer;
+} ModuleTraits;
+
+const ModuleTraits *module_traits(ModuleKind kind);

@@ -1,0 +1,36 @@
+/* The full names that transformers gives to a model's modules. */
+#pragma once
+
+#include "loader/model/model_table.h"
+
+typedef struct {
+    char text[128];
+} ModuleName;
+
+/* Where the decoder lies in the class that saved the tensors, which decides their prefix. */
+typedef enum {
+    NESTING_NONE,    /* model.norm: a text model with a head */
+    NESTING_OUTSIDE, /* language_model.model.norm: a multimodal model, before transformers 4.52 */
+    NESTING_INSIDE,  /* model.language_model.norm: a multimodal model, since then */
+    NESTING_COUNT,
+} Nesting;
+
+/* Whether a tensor belongs to a multimodal model's vision parts, which text never goes through. */
+bool is_for_images(const char *name);
+
+/* Returns a name such as "model.layers.3.self_attn.q_proj", followed by `suffix`. */
+ModuleName module_name(const Module *module, const char *suffix);
+ModuleName module_name_in(Nesting nesting, const Module *module, const char *suffix);
+
+/* The module that a tensor's name stands for. model_table_find() says whether a model has it. */
+typedef struct {
+    ModuleKind kind;
+    size_t layer;
+    Nesting nesting;
+} NamedModule;
+
+/*
+ * Parses the module's name that a tensor's name starts with, and returns what follows it, such as
+ * ".weight". It returns NULL if no family has such a module.
+ */
+const char *module_parse(const char *name, NamedModule *module);

@@ -1,0 +1,40 @@
+#include "worker/forward/blocks.h"
+
+static void attend(const Forward *pass, const Layer *layer)
+{
+    const ModelConfig *config = &pass->model->config;
+    const PassBuffers *work = pass->work;
+    Attention attention = {
+        .pool = pass->kv,
+        .layer = layer->cache,
+        .query_heads = config->query_heads,
+        .window = layer->window,
+        .scale = config->scales.attention,
+        .cap = config->scales.attention_cap,
+        .query_norm = block_vector(pass, layer->query_norm),
+        .key_norm = block_vector(pass, layer->key_norm),
+        .epsilon = config->norm_epsilon,
+        .rotary_size = config->rotary_size,
+        .rotations = work->rotations[layer->rope],
+        .projected = work->projected,
+        .output = work->mixed,
+    };
+
+    pass->model->backend->attention(pass->model->backend, &attention);
+}
+
+Rows attention_block(const Forward *pass, Rows rows, const Layer *layer)
+{
+    const BlockSites *sites = &layer->mixer;
+    const PassBuffers *work = pass->work;
+
+    block_normalize(pass, rows, sites->norm);
+    block_project(pass, rows.batch,
+                  (BlockProduct){sites->inputs, sites->output, rows.hidden, work->projected,
+                                 .precedes_attention = true});
+    attend(pass, layer);
+    block_project(pass, rows.batch,
+                  (BlockProduct){sites->output, layer->mlp.inputs, work->mixed, rows.hidden});
+
+    return (Rows){rows.batch, rows.residual, rows.hidden, sites};
+}
