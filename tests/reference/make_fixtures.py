@@ -3,59 +3,30 @@
 Each model has a folder with `model/`, `adapters/` and `golden.safetensors`. For the base model
 and each adapter, the golden file has a row's tokens, the logits of its last few positions, and
 a greedy continuation. Weights are random, and sizes avoid the kernels' tile sizes.
+The name `heads` stands for the fixtures of make_heads.py.
 """
 
 import random
 import shutil
 import sys
-import zlib
 
 import numpy as np
 import torch
 from peft import LoraConfig, get_peft_model
 from safetensors.numpy import save_file
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from reference import oracle
 from reference.catalogue import MODELS
+from reference.make_heads import make_heads
+from reference.random_models import make_tokenizer, perturb, randomize, seed_from
 from support.golden import BASE, FIXTURES, GOLDEN_POSITIONS
-
-CORPUS = [
-    "One model serves many adapters, and every row of a batch picks its own.",
-    "The quick brown fox jumps over the lazy dog; it's the 12th time that they've met.",
-    "naïve café, 日本語のテキスト, привет мир, 🙂🙂",
-]
-
-
-def make_tokenizer(vocab_size):
-    tokenizer = Tokenizer(models.BPE())
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
-        [pre_tokenizers.Digits(True), pre_tokenizers.ByteLevel(add_prefix_space=False)]
-    )
-    tokenizer.decoder = decoders.ByteLevel()
-    trainer = trainers.BpeTrainer(
-        vocab_size=vocab_size,
-        special_tokens=["<unk>", "<s>", "</s>"],
-        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
-        show_progress=False,
-    )
-    tokenizer.train_from_iterator(CORPUS, trainer)
-    tokenizer.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
-    return tokenizer
-
-
-def seed_from(name):
-    torch.manual_seed(zlib.crc32(name.encode()))
 
 
 @torch.no_grad()
 def make_model(spec, folder):
     model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**spec.config))
-    norm_mean = 0 if spec.config["model_type"].startswith("gemma") else 1  # Gemma adds the 1.
-    for name, parameter in model.named_parameters():
-        # Far larger than the library's own start, so that attention is sharp and faults show.
-        parameter.normal_(norm_mean if "norm" in name else 0, 0.2)
+    randomize(model)
 
     model.to(spec.dtype).save_pretrained(folder, max_shard_size=spec.shard_size)
     if spec.has_tokenizer:
@@ -71,9 +42,7 @@ def make_adapter(spec, model_folder, folder):
 
     if spec.trains_embedding:
         model.get_input_embeddings().weight.requires_grad = True
-    for parameter in model.parameters():
-        if parameter.requires_grad:
-            parameter.add_(torch.randn_like(parameter) * 0.1)
+    perturb(model)
 
     model.to(spec.dtype).save_pretrained(str(folder), save_embedding_layers=spec.saves_embedding)
     (folder / "README.md").unlink()
@@ -109,5 +78,8 @@ def make_fixture(name, spec):
 
 
 if __name__ == "__main__":
-    for chosen in sys.argv[1:] or MODELS:
-        make_fixture(chosen, MODELS[chosen])
+    for chosen in sys.argv[1:] or [*MODELS, "heads"]:
+        if chosen == "heads":
+            make_heads()
+        else:
+            make_fixture(chosen, MODELS[chosen])

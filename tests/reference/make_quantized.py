@@ -21,7 +21,8 @@ from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from reference import oracle
 from reference.catalogue import Model, lora, shape
-from reference.make_fixtures import golden_row, make_adapter, make_model, make_tokenizer, seed_from
+from reference.make_fixtures import golden_row, make_adapter, make_model
+from reference.random_models import make_tokenizer, seed_from
 from support.golden import BASE, QUANTIZED
 
 WEIGHTS = "model.safetensors"

@@ -1,0 +1,49 @@
+"""Random weights and a small tokenizer, for the scripts that write fixtures."""
+
+import zlib
+
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+
+CORPUS = [
+    "One model serves many adapters, and every row of a batch picks its own.",
+    "The quick brown fox jumps over the lazy dog; it's the 12th time that they've met.",
+    "naïve café, 日本語のテキスト, привет мир, 🙂🙂",
+]
+
+
+def make_tokenizer(vocab_size, corpus=CORPUS):
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+        [pre_tokenizers.Digits(True), pre_tokenizers.ByteLevel(add_prefix_space=False)]
+    )
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=vocab_size,
+        special_tokens=["<unk>", "<s>", "</s>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator(corpus, trainer)
+    tokenizer.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
+    return tokenizer
+
+
+def seed_from(name):
+    torch.manual_seed(zlib.crc32(name.encode()))
+
+
+@torch.no_grad()
+def randomize(model):
+    norm_mean = 0 if model.config.model_type.startswith("gemma") else 1  # Gemma adds the 1.
+    for name, parameter in model.named_parameters():
+        # Far larger than the library's own start, so that attention is sharp and faults show.
+        parameter.normal_(norm_mean if "norm" in name else 0, 0.2)
+
+
+@torch.no_grad()
+def perturb(model):
+    """Stands in for training: it moves every trainable weight."""
+    for parameter in model.parameters():
+        if parameter.requires_grad:
+            parameter.add_(torch.randn_like(parameter) * 0.1)
