@@ -42,6 +42,7 @@ loader = declare_dependency(
       'model/model_config.c',
       'model/model_digest.c',
       'model/model_files.c',
+    'model/model_heads.c',
       'model/model_name.c',
       'model/module_names.c',
       'model/rope.c',

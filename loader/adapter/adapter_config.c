@@ -6,6 +6,7 @@
 #include <strings.h>
 
 #include "common/log.h"
+#include "loader/model/family.h"
 
 #define MERGE_INSTEAD "merge the adapter into its base with PEFT, and serve that model"
 
@@ -62,11 +63,6 @@ static Status check_kind(const json_t *object)
     if (!json_field_is(object, "peft_type", "LORA")) {
         return json_unsupported_field(object, "peft_type", remedy_for_kind(object));
     }
-    if (json_field(object, "task_type") != NULL &&
-        !json_field_is(object, "task_type", "CAUSAL_LM")) {
-        return json_unsupported_field(object, "task_type",
-                                      "use an adapter that was trained for \"CAUSAL_LM\"");
-    }
 
     /* Whichever it is, the biases that were trained are in the file. */
     const char *bias = "none";
@@ -74,6 +70,39 @@ static Status check_kind(const json_t *object)
     return name_in(bias, "none all lora_only")
                ? success()
                : json_wrong_field(object, "bias", "none, all or lora_only");
+}
+
+static Status check_task(const json_t *object)
+{
+    const json_t *task = json_field(object, "task_type");
+
+    if (task == NULL || json_field_is(object, "task_type", "CAUSAL_LM")) {
+        return success();
+    }
+    if (!name_in(json_text(task).data, "SEQ_CLS FEATURE_EXTRACTION")) {
+        return json_unsupported_field(object, "task_type",
+                                      "use an adapter that was trained for \"CAUSAL_LM\", "
+                                      "\"SEQ_CLS\" or \"FEATURE_EXTRACTION\"");
+    }
+    if (!json_is_unset(json_field(object, "alora_invocation_tokens"))) {
+        return json_unsupported_field(object, "alora_invocation_tokens",
+                                      "PEFT activates a LoRA only for the task_type \"CAUSAL_LM\"");
+    }
+    return success();
+}
+
+/* For an adapter without a task_type, PEFT records the class of the model that it was trained on.
+ */
+static Status check_base_class(const json_t *object)
+{
+    const char *name =
+        json_text(json_field(json_field(object, "auto_mapping"), "base_model_class")).data;
+    const char *problem = family_class_problem(name);
+
+    return problem == NULL
+               ? success()
+               : failure(STATUS_UNIMPLEMENTED,
+                         "'auto_mapping' says that it was trained on '%.100s': %s", name, problem);
 }
 
 static Status check_initialisation(const json_t *object)
@@ -209,9 +238,12 @@ Status adapter_config_read(json_t *object, AdapterConfig *config)
     *config = (AdapterConfig){.fields = json_incref(object), .rank = 8, .alpha = 8};
 
     TRY(check_kind(object));
+    TRY(check_task(object));
+    TRY(check_base_class(object));
     TRY(check_initialisation(object));
     TRY(check_other_fields(object));
 
+    config->is_classifier = json_field_is(object, "task_type", "SEQ_CLS");
     TRY(json_get_size(object, "r", UINT32_MAX, &config->rank));
     TRY(json_get_number(object, "lora_alpha", &config->alpha));
     TRY(json_get_bool(object, "use_rslora", &config->use_rslora));

@@ -10,7 +10,8 @@
 typedef struct {
     json_t *fields; /* For those that select modules; see adapter_targets.h. */
     size_t rank;
-    double alpha; /* For a bare file, zero means the rank. */
+    double alpha;       /* For a bare file, zero means the rank. */
+    bool is_classifier; /* The task_type is SEQ_CLS. */
     bool use_rslora;
     bool use_dora;
     bool lora_bias;

@@ -115,7 +115,9 @@ static Status refuse(const char *name)
         const char *reason;
     } reasons[] = {
         {"language_model.", "it is for a multimodal model; export the language model's adapter"},
-        {"score.", "it is a classifier's head; use an adapter for text generation"},
+        {"encoder.", "it is for an encoder such as BERT; use an adapter for a causal decoder"},
+        {"score.", "a classifier's head must be one linear layer, named 'score'"},
+        {"classifier.", "a classifier's head must be one linear layer, named 'score'"},
         {"lora_E", "it is AdaLoRA's; merge the adapter into its base, and serve that model"},
         {"lora_diag", "it is KaSA's; merge the adapter into its base, and serve that model"},
         {"lora_a", "it is in MLX's or torchtune's format; convert the adapter to PEFT's"},
@@ -149,9 +151,6 @@ Status adapter_key_parse(const char *name, AdapterKey *key)
     }
 
     const char *suffix = module_parse(plain + prefix, &key->module);
-    if (key->module.kind == MODULE_SCORE) {
-        return refuse(name);
-    }
 
     for (size_t index = 0; suffix != NULL && index < COUNT_OF(spellings); index++) {
         const Spelling *spelling = &spellings[index];

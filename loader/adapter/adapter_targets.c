@@ -237,9 +237,8 @@ static Status select_lora(const Selection *selection)
     TRY(mark_listed(selection, "modules_to_save", is_saved_by));
     for (size_t site = 0; site < selection->count; site++) {
         Target *target = &selection->targets[site];
-        target->is_saved = target->is_matched && target->module->kind != MODULE_SCORE;
-        target->has_lora &=
-            !target->is_saved && !is_norm(target->module) && target->module->kind != MODULE_SCORE;
+        target->is_saved = target->is_matched;
+        target->has_lora &= !target->is_saved && !is_norm(target->module);
     }
     return success();
 }
@@ -331,21 +330,37 @@ static Status select_tokens(const Selection *selection)
     return success();
 }
 
-Status adapter_targets_select(const AdapterConfig *config, const ModelConfig *model,
-                              const ModelTable *table, Nesting nesting, Target *targets)
+/* PEFT ignores a target that names no module of its model. */
+static void deselect(Target *target)
+{
+    target->has_lora = target->is_saved = target->may_be_saved = false;
+}
+
+Status adapter_targets_select(const AdapterConfig *config, const ModelTable *table,
+                              const TrainedClass *trained, Target *targets)
 {
     Selection selection = {config->fields, targets, table->site_count,
                            system_thread_seconds() + MATCHING_SECONDS};
 
     for (size_t site = 0; site < selection.count; site++) {
         targets[site].module = &table->modules[site];
-        targets[site].name = module_name_in(nesting, &table->modules[site], "");
+        targets[site].name = module_name_in(trained->nesting, &table->modules[site], "");
         targets[site].rank = config->rank;
         targets[site].alpha = config->alpha;
     }
     TRY(select_lora(&selection));
 
-    if (config->ensure_weight_tying && model->tied_head) {
+    if (!trained->has_lm_head) {
+        deselect(&targets[SITE_HEAD]);
+    }
+    if (!trained->has_score) {
+        deselect(&targets[table->score]);
+    }
+
+    /* Older PEFT saves a classifier's head without listing it in 'modules_to_save'. */
+    targets[table->score].may_be_saved |= config->is_classifier;
+
+    if (config->ensure_weight_tying && trained->is_tied) {
         Target *embedding = &targets[SITE_EMBEDDING];
         Target *head = &targets[SITE_HEAD];
 

@@ -19,6 +19,17 @@ typedef struct {
     bool is_settled;
 } Target;
 
-/* Fills in a zeroed Target for each site of the model. `nesting` is that of the adapter's names. */
-Status adapter_targets_select(const AdapterConfig *config, const ModelConfig *model,
-                              const ModelTable *table, Nesting nesting, Target *targets);
+/*
+ * The transformers class that an adapter was trained on, as far as the adapter's files show it.
+ * PEFT matched the config against the modules of that class, which need not be the served one.
+ */
+typedef struct {
+    Nesting nesting;
+    bool has_lm_head;
+    bool has_score;
+    bool is_tied; /* The class has an lm_head, which shares the embedding's weight. */
+} TrainedClass;
+
+/* Fills in a zeroed Target for each site of the table. */
+Status adapter_targets_select(const AdapterConfig *config, const ModelTable *table,
+                              const TrainedClass *trained, Target *targets);

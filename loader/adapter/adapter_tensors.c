@@ -8,6 +8,7 @@
 #include "loader/adapter/adapter_keys.h"
 #include "loader/adapter/adapter_targets.h"
 #include "loader/files/safetensors.h"
+#include "loader/model/model_heads.h"
 
 #define WRONG_BASE "the adapter was made for another base model; serve it with that one"
 #define RESIZE_REMEDY "serve a copy of the base model with the adapter's resized embeddings"
@@ -21,7 +22,7 @@ typedef struct {
     ModelConfig model;
     bool knows_model; /* If not, `model` is a guess that has no sizes. */
     const ModelTable *table;
-    Nesting nesting;
+    TrainedClass trained;
     Target *targets;
     ModuleUpdate *updates;
 } Attachment;
@@ -43,7 +44,7 @@ static void widen_guess(const AdapterKey *key, ModelConfig *guess)
 }
 
 /* Parses every name once, before anything depends on one, and guesses a model that fits them. */
-static Status survey_keys(const Safetensors *index, ModelConfig *guess, Nesting *nesting)
+static Status survey_keys(const Safetensors *index, ModelConfig *guess, TrainedClass *trained)
 {
     AdapterKey named = {0};
 
@@ -71,16 +72,30 @@ static Status survey_keys(const Safetensors *index, ModelConfig *guess, Nesting 
         }
 
         widen_guess(&key, guess);
-        *nesting = key.module.nesting != NESTING_NONE ? key.module.nesting : *nesting;
+        if (key.module.nesting != NESTING_NONE) {
+            trained->nesting = key.module.nesting;
+        }
+        trained->has_lm_head |= key.module.kind == MODULE_HEAD;
+        trained->has_score |= key.module.kind == MODULE_SCORE;
     }
     return success();
+}
+
+/* Adds the heads that the trained class must have had, though no tensor's name shows them. */
+static void infer_heads(const AdapterConfig *config, const ModelConfig *model,
+                        TrainedClass *trained)
+{
+    trained->has_score |= config->is_classifier;
+    trained->has_lm_head |=
+        !trained->has_score && !is_headless(trained->nesting) && !model->lacks_lm_head;
+    trained->is_tied = trained->has_lm_head && model->tied_head;
 }
 
 /* The field that would have to ask for this tensor, if none does. */
 static const char *unasked_by(const Attachment *attachment, size_t site, const AdapterKey *key)
 {
     const Target *target = &attachment->targets[site];
-    bool follows_embedding = site == SITE_HEAD && attachment->model.tied_head &&
+    bool follows_embedding = site == SITE_HEAD && attachment->trained.is_tied &&
                              attachment->targets[SITE_EMBEDDING].token_indices != NULL;
     bool has_tokens = target->token_indices != NULL || follows_embedding;
 
@@ -90,7 +105,11 @@ static const char *unasked_by(const Attachment *attachment, size_t site, const A
     if (attachment->is_bare) {
         return NULL;
     }
-    if (key->is_copy && !target->is_saved && !target->may_be_saved) {
+
+    /* PEFT may save an embedding or an lm_head unasked, but never a score head. */
+    bool is_own_score =
+        site == attachment->table->score && key->role == ROLE_WEIGHT && !key->is_wrapped;
+    if ((key->is_copy || is_own_score) && !target->is_saved && !target->may_be_saved) {
         return "'modules_to_save'";
     }
 
@@ -110,7 +129,7 @@ static Status attach(Attachment *attachment, const SafetensorsEntry *entry)
     AdapterKey key;
 
     TRY(adapter_key_parse(entry->name, &key));
-    if ((key.module.nesting != NESTING_NONE || key.is_for_images) && !model->may_be_multimodal) {
+    if ((is_multimodal(key.module.nesting) || key.is_for_images) && !model->may_be_multimodal) {
         return failure(STATUS_UNIMPLEMENTED,
                        "tensor '%s' is not supported: it is for a multimodal model; export the "
                        "language model's adapter",
@@ -124,6 +143,11 @@ static Status attach(Attachment *attachment, const SafetensorsEntry *entry)
     }
     if (key.role == ROLE_UNUSED) {
         return success();
+    }
+    if (site == SITE_HEAD && model->lacks_lm_head) {
+        return failure(STATUS_INVALID_ARGUMENT,
+                       "tensor '%s' is for an lm_head, and the model was saved without one: %s",
+                       entry->name, WRONG_BASE);
     }
 
     const char *fields = unasked_by(attachment, site, &key);
@@ -283,6 +307,12 @@ static Shape expected_shape(const ModelTable *table, size_t site, Role role,
                             const ModuleUpdate *update)
 {
     Shape base = table->modules[site].shape;
+
+    /* An adapter's own score head may have any number of labels. */
+    if (site == table->score && tensor_exists(&update->weight)) {
+        base.rows = update->weight.rows;
+    }
+
     size_t inputs = site == SITE_EMBEDDING ? base.rows : base.columns;
     size_t outputs = site == SITE_EMBEDDING ? base.columns : base.rows;
 
@@ -338,6 +368,20 @@ static Status check_shapes(const Attachment *attachment, size_t site)
     return success();
 }
 
+/* A classifier needs a score head, which is either its own or the base's. */
+static Status check_score(const Attachment *attachment)
+{
+    size_t site = attachment->table->score;
+    bool base_lacks_head = attachment->knows_model && attachment->model.label_count == 0;
+
+    if (attachment->trained.has_score && base_lacks_head) {
+        TRY(require(attachment, site, ROLE_WEIGHT,
+                    "the adapter is a classifier and the base model has no score head"));
+    }
+    return check_label_count(adapter_key_name(&attachment->table->modules[site], ROLE_WEIGHT).text,
+                             attachment->updates[site].weight.rows);
+}
+
 static Status attach_all(Attachment *attachment)
 {
     size_t count = attachment->table->site_count;
@@ -347,9 +391,10 @@ static Status attach_all(Attachment *attachment)
         TRY(cancellation_check());
         TRY(attach(attachment, &attachment->index.entries[entry]));
     }
-    if (attachment->model.tied_head) {
+    if (attachment->trained.is_tied) {
         follow_tied_weight(attachment);
     }
+    TRY(check_score(attachment));
 
     for (size_t site = 0; site < count; site++) {
         const Target *target = &attachment->targets[site];
@@ -373,10 +418,11 @@ static Status run(const AdapterInput *input, const ModelConfig *model, Attachmen
 {
     TRY(status_within(input->weights_name, safetensors_parse(input->weights, &attachment->index)));
     TRY(status_within(input->weights_name,
-                      survey_keys(&attachment->index, &attachment->model, &attachment->nesting)));
+                      survey_keys(&attachment->index, &attachment->model, &attachment->trained)));
     if (model != NULL) {
         attachment->model = *model;
     }
+    infer_heads(input->config, &attachment->model, &attachment->trained);
 
     TRY(model_table_build(&attachment->model, table));
 
@@ -390,8 +436,8 @@ static Status run(const AdapterInput *input, const ModelConfig *model, Attachmen
 
     if (!attachment->is_bare) {
         TRY(status_within(input->config_name,
-                          adapter_targets_select(input->config, &attachment->model, table,
-                                                 attachment->nesting, attachment->targets)));
+                          adapter_targets_select(input->config, table, &attachment->trained,
+                                                 attachment->targets)));
     }
     return status_within(input->weights_name, attach_all(attachment));
 }

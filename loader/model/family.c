@@ -1,6 +1,7 @@
 #include "loader/model/family.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #define GEMMA_3                                                                     \
     .defaults = {.vocab_size = 262208,                                              \
@@ -99,6 +100,31 @@ static const Family families[] = {
     },
 };
 
+#define USE_A_DECODER "use a causal decoder, such as Qwen3-Embedding or Qwen3-Reranker"
+
+static bool is_encoder(const char *type)
+{
+    return strstr(type, "bert") != NULL ||
+           name_in(type, "electra mpnet longformer big_bird gte new t5 mt5");
+}
+
+const char *family_class_problem(const char *class_name)
+{
+    static const char *const bidirectional[] = {"Bidirectional", "BiModel", "BiFor", "Encoder",
+                                                "ForMaskedLM"};
+
+    for (size_t index = 0; index < COUNT_OF(bidirectional); index++) {
+        if (strstr(class_name, bidirectional[index]) != NULL) {
+            return "that class has bidirectional attention; " USE_A_DECODER;
+        }
+    }
+    if (ends_with(class_name, "ForTokenClassification") ||
+        ends_with(class_name, "ForQuestionAnswering")) {
+        return "that class labels each token, and only whole sequences can be classified";
+    }
+    return NULL;
+}
+
 static bool has_experts(const json_t *config)
 {
     return !json_is_unset(json_field(config, "num_local_experts")) ||
@@ -127,6 +153,10 @@ Status family_find(const json_t *config, const Family **family)
             *family = &families[index];
             return success();
         }
+    }
+    if (is_encoder(json_text(json_field(config, "model_type")).data)) {
+        return json_unsupported_field(
+            config, "model_type", "it is an encoder, with bidirectional attention; " USE_A_DECODER);
     }
     if (has_experts(config)) {
         return json_unsupported_field(config, "model_type",

@@ -59,6 +59,12 @@ typedef struct {
 /* By the config's "model_type". */
 Status family_find(const json_t *config, const Family **family);
 
+/*
+ * Returns why a transformers class, such as "LlamaBiModel", cannot be served even though its
+ * tensors have a known family's names. It returns NULL for any other class.
+ */
+const char *family_class_problem(const char *class_name);
+
 static inline bool family_reads(const Family *family, const char *field)
 {
     return family->own_fields != NULL && name_in(field, family->own_fields);

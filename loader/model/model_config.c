@@ -33,7 +33,7 @@ static const char harmless_fields[] =
     "diversity_penalty temperature top_k top_p typical_p do_sample repetition_penalty "
     "length_penalty no_repeat_ngram_size encoder_no_repeat_ngram_size num_return_sequences "
     "tie_encoder_decoder cache_implementation embd_pdrop resid_pdrop _sliding_window_pattern "
-    "sliding_window_size full_attn_mod interpolate_factor";
+    "problem_type num_labels sliding_window_size full_attn_mod interpolate_factor";
 
 /* Fields that change the model when they are set. */
 static const struct {
@@ -60,8 +60,24 @@ static Status check_choice(const json_t *object, const char *name, const char *c
                : json_unsupported_field(object, name, remedy);
 }
 
+static Status check_architectures(const json_t *object)
+{
+    const json_t *classes = json_field(object, "architectures");
+
+    for (size_t index = 0; index < json_array_size(classes); index++) {
+        const char *name = json_text(json_array_get(classes, index)).data;
+        const char *problem = family_class_problem(name);
+
+        if (problem != NULL) {
+            return failure(STATUS_UNIMPLEMENTED, "'architectures' has '%.100s': %s", name, problem);
+        }
+    }
+    return success();
+}
+
 static Status check_refused_fields(const json_t *object, const Family *family)
 {
+    TRY(check_architectures(object));
     if (!json_is_unset(json_field(object, "auto_map")) && !family->has_obsolete_code) {
         return json_unsupported_field(
             object, "auto_map",

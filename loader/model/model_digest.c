@@ -52,6 +52,9 @@ static void hash_unusual_settings(Hash *hash, const ModelConfig *config)
         hash_string(hash, "rotary size");
         hash_size(hash, config->rotary_size);
     }
+    if (config->lacks_lm_head) {
+        hash_string(hash, "no lm_head"); /* The tensors alone would be those of a tied model. */
+    }
     if (has_rope_table(config, ROPE_SLIDING)) {
         hash_string(hash, "sliding rope");
         hash_rope(hash, config, &config->ropes[ROPE_SLIDING]);

@@ -12,6 +12,7 @@
 #include "loader/files/text_files.h"
 #include "loader/model/model_config.h"
 #include "loader/model/model_digest.h"
+#include "loader/model/model_heads.h"
 #include "loader/model/module_names.h"
 #include "loader/model/rope.h"
 #include "loader/quantized/packed_rows.h"
@@ -162,7 +163,8 @@ static Status has_no_place(const SafetensorsEntry *entry)
 {
     return failure(STATUS_UNIMPLEMENTED,
                    "tensor '%.200s' has no place in the model that config.json describes; use a "
-                   "causal language model as transformers saves it, unquantised or with its "
+                   "causal language model, embedding model or sequence classifier as transformers "
+                   "saves it, unquantised or with its "
                    "'quantization_config'",
                    entry->name);
 }
@@ -193,7 +195,7 @@ static Status attach_tensor(ModelFiles *files, Shard *shard, const SafetensorsEn
     }
 
     const char *suffix = module_parse(entry->name, &named);
-    if (suffix == NULL || (named.nesting != NESTING_NONE && !data->config.may_be_multimodal)) {
+    if (suffix == NULL || (is_multimodal(named.nesting) && !data->config.may_be_multimodal)) {
         return has_no_place(entry);
     }
 
@@ -306,6 +308,7 @@ static Status open_folder(ModelFiles *files, const char *folder, size_t context)
     TRY(model_config_read(folder, &data->config, &files->quantization));
     rope_fix_context(&data->config, context);
     TRY(shards_open(folder, &files->shards));
+    TRY(model_heads_find(&files->shards, &data->config));
     TRY(reader_create(true, &files->reader));
     TRY(model_table_build(&data->config, &data->table));
 

@@ -14,6 +14,8 @@ static const struct {
     [NESTING_NONE] = {"model.", ""},
     [NESTING_OUTSIDE] = {"language_model.model.", "language_model."},
     [NESTING_INSIDE] = {"model.language_model.", ""},
+    [NESTING_BARE] = {"", ""},
+    [NESTING_BARE_MULTIMODAL] = {"language_model.", ""},
 };
 
 static const char *prefix_of(Nesting nesting, const ModuleTraits *traits)

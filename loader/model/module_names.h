@@ -12,8 +12,20 @@ typedef enum {
     NESTING_NONE,    /* model.norm: a text model with a head */
     NESTING_OUTSIDE, /* language_model.model.norm: a multimodal model, before transformers 4.52 */
     NESTING_INSIDE,  /* model.language_model.norm: a multimodal model, since then */
+    NESTING_BARE,    /* norm: a text model without a head, as AutoModel saves it */
+    NESTING_BARE_MULTIMODAL, /* language_model.norm: a multimodal model without a head */
     NESTING_COUNT,
 } Nesting;
+
+static inline bool is_multimodal(Nesting nesting)
+{
+    return nesting != NESTING_NONE && nesting != NESTING_BARE;
+}
+
+static inline bool is_headless(Nesting nesting)
+{
+    return nesting == NESTING_BARE || nesting == NESTING_BARE_MULTIMODAL;
+}
 
 /* Whether a tensor belongs to a multimodal model's vision parts, which text never goes through. */
 bool is_for_images(const char *name);

@@ -11,6 +11,7 @@
 #include "loader/files/json_file.h"
 #include "loader/model/model_config.h"
 #include "loader/model/model_files.h"
+#include "loader/model/model_heads.h"
 #include "worker/text/chat/end_tokens.h"
 #include "worker/text/chat/text_format.h"
 
@@ -92,6 +93,12 @@ static size_t memory_of(const Tensor *tensor)
     return tensor_size(tensor) - (has_half_bytes ? tensor->rows * tensor->columns / 2 : 0);
 }
 
+static void describe_score_head(size_t label_count, json_t *report)
+{
+    json_object_set_new(report, "score_labels",
+                        label_count > 0 ? json_integer((json_int_t)label_count) : json_null());
+}
+
 static Status describe_weights(ModelFiles *files, json_t *report)
 {
     const ModelData *data = model_files_data(files);
@@ -111,6 +118,8 @@ static Status describe_weights(ModelFiles *files, json_t *report)
         }
     }
     set_size(report, "memory_bytes", size);
+    json_object_set_new(report, "lm_head", json_boolean(!data->config.lacks_lm_head));
+    describe_score_head(data->config.label_count, report);
 
     TRY(model_files_finish(files, &digest));
     set_string(report, "digest", digest_hex(&digest).text);
@@ -240,6 +249,19 @@ static void describe_base_model(const AdapterFiles *files, json_t *report)
                             : json_null());
 }
 
+/* An adapter can be checked against a config alone, but only the weights show the base's heads. */
+static Status read_base_config(const char *folder, ModelConfig *config)
+{
+    Shards shards = {0};
+
+    TRY(model_config_read(folder, config, NULL));
+    Status status =
+        failed(shards_open(folder, &shards)) ? success() : model_heads_find(&shards, config);
+
+    shards_close(&shards);
+    return status;
+}
+
 static Status report_on_adapter(const AdapterSource *source, const char *base, json_t *report)
 {
     static const char *const lists[] = {"ranks",  "scales",   "targets",
@@ -253,7 +275,7 @@ static Status report_on_adapter(const AdapterSource *source, const char *base, j
     json_object_set_new(report, "checked_against_model", json_boolean(base != NULL));
     if (base != NULL) {
         TRY(hub_resolve(base, NULL, &folder));
-        TRY(model_config_read(folder.text, &config, NULL));
+        TRY(read_base_config(folder.text, &config));
     }
     Status status = adapter_files_load(source, base != NULL ? &config : NULL, &files);
 
@@ -266,6 +288,7 @@ static Status report_on_adapter(const AdapterSource *source, const char *base, j
         describe_update(&files.table.modules[site], &files.data.updates[site], report, &size);
     }
     set_size(report, "memory_bytes", size);
+    describe_score_head(files.data.updates[files.table.score].weight.rows, report);
     describe_invocation(&files.data.invocation, report);
 
     /* On a tied base the head may share in an update, which the digest then shows. */

@@ -114,10 +114,11 @@ Status adapter_weights_create_empty(AdapterStore *store, size_t size, AdapterWei
     return success();
 }
 
-static bool any_has_extras(const AdapterSite *sites, size_t count)
+/* The score head is no part of a pass's products, so it must not put them on their slower path. */
+static bool any_has_extras(const AdapterSite *sites, const ModelTable *table)
 {
-    for (size_t site = 0; site < count; site++) {
-        if (site_has_extras(&sites[site])) {
+    for (size_t site = 0; site < table->site_count; site++) {
+        if (site != table->score && site_has_extras(&sites[site])) {
             return true;
         }
     }
@@ -152,7 +153,7 @@ static Status fill(Placed *weights, void *image)
     size_t count = sites_in(weights->store);
 
     TRY(find_place(weights));
-    weights->has_extras = any_has_extras(image, count);
+    weights->has_extras = any_has_extras(image, &weights->store->model->table);
     weights->address = (uintptr_t)address_of(weights);
 
     adapter_sites_rebase(image, count, 0, weights->address);
@@ -185,7 +186,7 @@ static Status pack(Placed *weights, const AdapterData *data, void **image)
 
     if (!store->model->backend->has_own_memory) {
         weights->own_memory = packed;
-        weights->has_extras = any_has_extras(packed.data, sites_in(store));
+        weights->has_extras = any_has_extras(packed.data, &store->model->table);
         return success();
     }
 
@@ -220,6 +221,7 @@ Status adapter_weights_create(AdapterStore *store, const AdapterData *data, Adap
         .handle = adapter_handle(&data->digest),
         .digest = data->digest,
         .size_bytes = ((Placed *)weights)->block.size,
+        .label_count = data->updates[store->model->table.score].weight.rows,
         .is_activated = data->invocation.count > 0,
         .weights = weights,
     };

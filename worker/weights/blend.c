@@ -183,6 +183,9 @@ Status blend_add(Blend *blend, const AdapterContent *part, float weight)
     if (part->is_activated) {
         return refuse("it is an activated LoRA ('alora_invocation_tokens')");
     }
+    if (part->label_count > 0) {
+        return refuse("it has a score head of its own");
+    }
 
     blend->weight = weight;
     return adapter_weights_visit(part->weights, add_site, blend);

@@ -36,16 +36,17 @@ static Status read_rows(const ModelWeights *model, size_t site, const Tensor *ow
 static Status visit_rows(const ModelWeights *model, size_t site, const Tensor *own,
                          RowVisitor visit, void *context)
 {
-    const Matrix *base = &model->matrices[site];
-    float *values = calloc(ROWS_AT_ONCE * base->columns, sizeof *values);
+    Shape shape =
+        tensor_exists(own) ? (Shape){own->rows, own->columns} : model->table.modules[site].shape;
+    float *values = calloc(ROWS_AT_ONCE * shape.columns, sizeof *values);
     Status status = values != NULL ? success() : out_of_memory("reading the base weights");
 
-    for (size_t row = 0; row < base->rows && !failed(status); row++) {
+    for (size_t row = 0; row < shape.rows && !failed(status); row++) {
         if (row % ROWS_AT_ONCE == 0) {
             status =
-                read_rows(model, site, own, row, smaller(ROWS_AT_ONCE, base->rows - row), values);
+                read_rows(model, site, own, row, smaller(ROWS_AT_ONCE, shape.rows - row), values);
         }
-        if (!failed(status) && !visit(context, row, values + row % ROWS_AT_ONCE * base->columns)) {
+        if (!failed(status) && !visit(context, row, values + row % ROWS_AT_ONCE * shape.columns)) {
             break;
         }
     }
@@ -72,9 +73,12 @@ static bool compare_row(void *context, size_t row, float *values)
 static Status derive_weight(const ModelWeights *model, size_t site, const Tensor *own,
                             Derived *derived)
 {
-    Comparison comparison = {own};
+    /* A score head need not have as many rows as the base's, which may have none. */
+    Comparison comparison = {own, .differs = own->rows != model->table.modules[site].shape.rows};
 
-    TRY(visit_rows(model, site, &(Tensor){0}, compare_row, &comparison));
+    if (!comparison.differs) {
+        TRY(visit_rows(model, site, &(Tensor){0}, compare_row, &comparison));
+    }
     if (comparison.differs) {
         derived->weight = *own;
     }
@@ -164,7 +168,7 @@ static Status measure_gain(const ModelWeights *model, size_t site, Lengths *leng
 static Status derive_gain(const ModelWeights *model, size_t site, const ModuleUpdate *update,
                           Derived *derived)
 {
-    Lengths lengths = {update, site == SITE_EMBEDDING, model->matrices[site].columns};
+    Lengths lengths = {update, site == SITE_EMBEDDING, model->table.modules[site].shape.columns};
     Status status = out_of_memory("DoRA's norms");
 
     lengths.directions = calloc(update->lora_a.rows * lengths.width, sizeof(float));

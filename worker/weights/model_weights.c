@@ -29,10 +29,11 @@ static Status place_weight(Placer *placer, const ModelData *data, size_t site,
                                  &weights->vectors[site]);
     }
 
-    Tensor placed = weights->rounding.weights && !is_quantized(weight->format)
-                        ? quantize_int8(weight)
-                        : *weight;
-    MatrixUse use = is_integer_matrix(weight, weights->rounding) ? MATRIX_INTEGER : MATRIX_PRODUCT;
+    /* Rounding a score head would cost accuracy, and it is too small for that to save anything. */
+    Rounding rounding = site == data->table.score ? (Rounding){0} : weights->rounding;
+    Tensor placed =
+        rounding.weights && !is_quantized(weight->format) ? quantize_int8(weight) : *weight;
+    MatrixUse use = is_integer_matrix(weight, rounding) ? MATRIX_INTEGER : MATRIX_PRODUCT;
 
     return place_matrix(placer, &placed, use, &weights->matrices[site]);
 }
