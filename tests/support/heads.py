@@ -1,4 +1,4 @@
-"""The fixtures for embeddings, classifiers and rerankers. reference/make_heads.py describes them."""
+"""The fixtures for embeddings, classifiers and rerankers. See reference/make_heads.py."""
 
 import json
 
