@@ -1,10 +1,11 @@
 /*
- * Brings one file's content into a repository's blobs. It grows as ETAG.incomplete, under the lock
- * that huggingface_hub takes too, and gets its name only once its hash is right.
+ * Downloads one file into the blobs/ folder of a cached repository. The file is written as
+ * ETAG.incomplete, under the same lock that huggingface_hub takes, and is renamed to ETAG only once
+ * its hash has been checked.
  */
 #pragma once
 
 #include "worker/download/endpoint.h"
 
-/* `blobs` and `locks` are folders that exist. It does nothing if the blob is there. */
+/* Downloads a blob unless it is cached. The folders `blobs` and `locks` must exist. */
 Status blob_fetch(Endpoint *endpoint, const RemoteFile *file, const char *blobs, const char *locks);

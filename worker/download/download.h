@@ -12,9 +12,10 @@ typedef enum {
 } DownloadKind;
 
 /*
- * Gives the folder to load: `name` itself if that is a path, and else a snapshot of that hub name.
- * An adapter's hub name is OWNER/NAME[/SUBFOLDER][@REVISION]. It asks nobody if the cache is known
- * to have all that is needed, or under HF_HUB_OFFLINE. A NULL `revision` is "main".
+ * Finds the folder to load. If `name` is a path, that is the folder. Otherwise it is a hub name,
+ * whose snapshot is completed in the cache. An adapter's hub name is
+ * OWNER/NAME[/SUBFOLDER][@REVISION], and a NULL `revision` means "main". No request is sent under
+ * HF_HUB_OFFLINE, or if the cache is known to have every file that is needed.
  */
 Status download_if_needed(DownloadKind kind, const char *name, const char *revision,
                           DownloadProgress progress, Path *folder);

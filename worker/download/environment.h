@@ -1,16 +1,15 @@
-/* The variables that say how to reach a hub. They mean what they mean to huggingface_hub. */
+/* The environment variables that say how to reach a hub, read as huggingface_hub reads them. */
 #pragma once
 
 #include "loader/files/file.h"
 
-/* HF_HUB_OFFLINE, or TRANSFORMERS_OFFLINE where that is not set. */
+/* Whether HF_HUB_OFFLINE is true. If it is not set, TRANSFORMERS_OFFLINE decides. */
 bool environment_is_offline(void);
 
-/* HF_ENDPOINT or the public hub, with a slash at its end. */
+/* Gives HF_ENDPOINT, or else the public hub's URL, with a trailing slash. */
 Status environment_hub_address(Path *address);
 
-/* HF_HUB_DISABLE_IMPLICIT_TOKEN, which keeps back the variables' tokens as well as the saved one.
- */
+/* Whether HF_HUB_DISABLE_IMPLICIT_TOKEN is true. No token is then sent, not even HF_TOKEN. */
 bool environment_withholds_token(void);
 
 /* Appends the token to send, if any: HF_TOKEN, HUGGING_FACE_HUB_TOKEN or else the saved one. */

@@ -15,32 +15,35 @@ typedef struct {
     Path locks;
     Path blobs;
     Path commit;
-    Path subfolder; /* The part of the repository that is wanted, or empty for all of it. */
-    Path folder;    /* Where the files of that part are. The names below are relative to it. */
+    Path subfolder; /* The wanted part of the repository, or empty for all of it. */
+    Path folder;    /* That part's folder. The functions below take names relative to it. */
 } HubSnapshot;
 
-/* Fills in the paths. Nothing need exist. */
+/* Computes a snapshot's paths. None of them has to exist yet. */
 Status snapshot_locate(const char *name, const char *commit, const char *subfolder,
                        HubSnapshot *snapshot);
 
 typedef enum {
     FILE_CACHED,
     FILE_ABSENT,          /* The commit has no such file. */
-    FILE_PROBABLY_ABSENT, /* It is worth asking for, but can be done without. */
-    FILE_UNKNOWN,         /* Nobody has asked. */
-    FILE_NOT_FETCHED,     /* The commit has it. */
+    FILE_PROBABLY_ABSENT, /* A 404 came, perhaps from a proxy. Ask again, unless offline. */
+    FILE_UNKNOWN,         /* The hub has not been asked about the file. */
+    FILE_NOT_FETCHED,     /* The commit has the file, but the cache does not. */
 } FileState;
 
 FileState snapshot_file_state(const HubSnapshot *snapshot, const char *name);
 
-/* Makes the folders for blobs and locks. */
+/* Creates the folders for blobs and locks. */
 Status snapshot_prepare(const HubSnapshot *snapshot);
 
-/* Gives a blob its name in the snapshot. */
+/* Adds the file `name` to the snapshot, as a link to the blob `etag`. */
 Status snapshot_link(const HubSnapshot *snapshot, const char *name, const char *etag);
 
-/* In a cache that cannot be written this does nothing, and the next start asks again. */
+/*
+ * Records that the commit lacks a file: under .no_exist if `is_sure`, and otherwise under
+ * .not_found. In a read-only cache this does nothing, so the next start asks the hub again.
+ */
 void snapshot_note_absence(const HubSnapshot *snapshot, const char *name, bool is_sure);
 
-/* Makes a branch or a tag stand for the snapshot's commit. */
+/* Points a branch or a tag in the cache at the snapshot's commit. */
 Status snapshot_set_reference(const HubSnapshot *snapshot, const char *revision);

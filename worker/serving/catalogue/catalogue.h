@@ -1,7 +1,8 @@
 /*
- * What each adapter's name stands for. The catalogue loads and unloads on the caller's thread, and
- * knows what the engine need not: each name's text format and supply, and which names were
- * unloaded. Any thread may use it.
+ * The catalogue maps adapters' names to their current versions, and loads and unloads adapters on
+ * the caller's thread. It keeps what the engine does not need: each name's text format, its supply
+ * (the files that it is loaded from; see supply.h), and which names were unloaded. Any thread may
+ * use it.
  */
 #pragma once
 
@@ -9,40 +10,44 @@
 #include "worker/serving/catalogue/loading.h"
 
 enum {
-    MAX_UNLOADED_NAMES = 65536, /* Past this, the oldest can load on first use again. */
+    MAX_UNLOADED_NAMES = 65536, /* Beyond this, the oldest is forgotten and may load again. */
 };
 
 typedef struct Catalogue Catalogue;
 
-/* What the operator's flags allow for every name. */
+/* The command-line settings that apply to every adapter. */
 typedef struct {
-    AdapterOptions defaults; /* Without an alpha. */
+    AdapterOptions defaults; /* The field `alpha` is not set here. */
     bool allows_temporary_replace;
 } CataloguePolicy;
 
+/* A request to load or to blend an adapter under a name. */
 typedef struct {
     const char *name;
-    AdapterSource source; /* Without `roots`: set `is_confined` instead. */
+    AdapterSource source; /* Leave its `roots` NULL, and set `is_confined` instead. */
     bool is_confined;
     bool replace;
     bool pin;
-    bool is_temporary; /* It may differ from the name's supply, which a restart goes back to. */
-    Recipe blend;      /* In place of the source. It needs a loop. */
+    bool is_temporary; /* The content may differ from the name's supply, until a restart. */
+    Recipe blend;      /* If set, it replaces `source`. Blending needs catalogue_use_loop(). */
 } LoadRequest;
 
-/* Until it is given a loop, its caller must have the engine to itself. */
+/*
+ * A new catalogue calls the engine directly, so no other thread may use the engine meanwhile. After
+ * catalogue_use_loop(), it sends that work to the engine's thread.
+ */
 Status catalogue_create(const Model *model, const AdapterRoots *roots, Catalogue **catalogue);
 void catalogue_use_loop(Catalogue *catalogue, Loop *loop);
 void catalogue_destroy(Catalogue *catalogue);
 
-/* Both are for start-up. The second loads an --adapter flag. */
+/* These two are called at start-up. catalogue_add_flag() loads the adapter of an --adapter flag. */
 void catalogue_set_policy(Catalogue *catalogue, const CataloguePolicy *policy);
 Status catalogue_add_flag(Catalogue *catalogue, const char *name, const Supply *flag);
 
 Status catalogue_load(Catalogue *catalogue, const LoadRequest *request, AdapterFacts *facts);
 Status catalogue_unload(Catalogue *catalogue, const char *name);
 
-/* What a request calls its adapter: NAME, or NAME@FINGERPRINT to demand one version. */
+/* How a request refers to an adapter: NAME, or NAME@FINGERPRINT to require one version. */
 typedef struct {
     char name[MAX_ADAPTER_NAME + 1]; /* Empty for the base model. */
     Fingerprint fingerprint;         /* Empty if any version will do. */
@@ -54,21 +59,25 @@ static inline bool reference_accepts(const AdapterReference *reference, const Fi
            fingerprints_equal(&reference->fingerprint, version);
 }
 
-/* An adapter whose own name ends like a fingerprint keeps that name. */
+/* Splits NAME@FINGERPRINT, unless an adapter has that whole text as its name. */
 AdapterReference catalogue_parse(Catalogue *catalogue, const char *reference);
 
 /*
- * Makes sure that a reference's name is loaded, is up to date with its supply, and has the version
- * that is demanded. A name with a supply loads on first use. The caller releases `format`.
+ * Prepares a reference for a request: loads the adapter on its first use, reloads it if its files
+ * have changed, and checks the fingerprint if there is one. The caller releases `format`.
  */
 Status catalogue_find(Catalogue *catalogue, const char *reference, TextFormat **format);
 
-/* Brings the names that have this handle up to date, for a Step row that starts a sequence. */
+/*
+ * Reloads the names with this handle whose files have changed. Step calls this for a row that
+ * starts a sequence, since such a row has a handle and no name.
+ */
 Status catalogue_use_handle(Catalogue *catalogue, uint64_t handle);
 
 /*
- * The version that a name has now. It changes together with the engine's, on the engine's thread.
- * This neither loads nor waits. The caller releases the version's format.
+ * Gives a name's current version, without loading or waiting. The result is zeroed if the name is
+ * not loaded. It always agrees with the engine, because both change in one job on the engine's
+ * thread. The caller releases the version's format.
  */
 NamedVersion catalogue_version(Catalogue *catalogue, const char *name);
 
@@ -78,8 +87,8 @@ NamedVersion catalogue_version(Catalogue *catalogue, const char *name);
  */
 bool catalogue_offers(Catalogue *catalogue, const char *name, Fingerprint *fingerprint);
 
-/* Gives the names that discovery_list does, less those that were unloaded. */
+/* Calls `use` for each name that discovery_list() finds, except those that were unloaded. */
 Status catalogue_list_loadable(Catalogue *catalogue, NameUser use, void *context);
 
-/* How many names serve an old version because their supply is damaged or cannot be read. */
+/* Counts the names that still serve an old version because their new files cannot be loaded. */
 size_t catalogue_stale_count(Catalogue *catalogue);

@@ -1,4 +1,4 @@
-/* What the catalogue's own files share. */
+/* The private state and helpers that the catalogue's source files share. */
 #pragma once
 
 #include "worker/serving/catalogue/catalogue.h"
@@ -9,15 +9,18 @@ struct Catalogue {
     CataloguePolicy policy;
 };
 
-/* The supply that a name has in the roots, whether or not anything is there. */
+/* Gives the supply that a name would have in the --adapter-dir folders. It need not exist. */
 static inline Supply supply_in_roots(const Catalogue *catalogue, const Name *name)
 {
     return (Supply){name->text, catalogue->roots, catalogue->policy.defaults};
 }
 
-/* Gives `status` back. A failure at start-up is not logged, since it ends the program. */
+/*
+ * Logs a failed load, and returns `status` unchanged. A failure at start-up is not logged here,
+ * since it ends the program with its own message.
+ */
 Status catalogue_log_refusal(const Catalogue *catalogue, const char *name, Status status);
 
-/* As catalogue_find, for a reference that has been parsed. */
+/* Works like catalogue_find(), but takes a parsed reference and gives the whole version. */
 Status catalogue_find_version(Catalogue *catalogue, const AdapterReference *reference,
                               NamedVersion *version);

@@ -1,6 +1,6 @@
 /*
- * Which names in the --adapter-dir folders stand for adapters. It goes by the names of files and
- * reads none, so an adapter that it finds may still fail to load.
+ * Finds adapters in the --adapter-dir folders, which the code calls roots. It looks only at file
+ * names, so an adapter that it finds may still fail to load.
  */
 #pragma once
 
@@ -9,13 +9,14 @@
 /* The limits of one search. */
 enum {
     MAX_DISCOVERED_NAMES = 32768,
-    MAX_DISCOVERY_ENTRIES = 262144, /* Files and folders of any kind. */
+    MAX_DISCOVERY_ENTRIES = 262144, /* Every file and folder that is seen counts. */
     MAX_DISCOVERY_DEPTH = 8,        /* "team/sql" is at depth 2. */
 };
 
 /*
- * Finds what a name leads to. NOT_FOUND if it is nothing, PERMISSION_DENIED if it is outside the
- * roots, and UNAVAILABLE if they cannot be read, which is logged. No message has a path.
+ * Finds the path of a name. It fails with NOT_FOUND if there is none, with PERMISSION_DENIED if the
+ * name leads outside the roots, and with UNAVAILABLE, which is logged, if the roots cannot be read.
+ * The messages go to clients, so they contain no path.
  */
 Status discovery_find(const AdapterRoots *roots, const char *name, Path *path);
 
@@ -28,7 +29,8 @@ bool discovery_has_adapter(const AdapterRoots *roots, const char *name);
 typedef Status (*NameUser)(void *context, const char *name);
 
 /*
- * Gives each such name, the shallow ones first, once for each root that has it. It skips hidden
- * entries, and files that are part of a model or of an adapter.
+ * Calls `use` for each name that discovery_has_adapter() would accept, shallow names first. A name
+ * that two roots have comes twice. Hidden entries are skipped, and so are files that are part of a
+ * model or of an adapter.
  */
 Status discovery_list(const AdapterRoots *roots, NameUser use, void *context);

@@ -1,4 +1,7 @@
-/* A fingerprint says which weights and which chat template made an answer. */
+/*
+ * A fingerprint identifies the weights and the text format (chat template, tokens and head
+ * settings) that made an answer. Clients see it as `system_fingerprint`.
+ */
 #pragma once
 
 #include "worker/text/chat/text_format.h"
@@ -22,5 +25,5 @@ static inline bool fingerprints_equal(const Fingerprint *first, const Fingerprin
     return strcmp(first->text, second->text) == 0;
 }
 
-/* Points to the '@' of a name that has the form NAME@FINGERPRINT. NULL for any other name. */
+/* Finds the '@' in a name of the form NAME@FINGERPRINT. It gives NULL for any other name. */
 const char *fingerprint_suffix(const char *name);

@@ -1,19 +1,24 @@
 /*
- * Keeps a name on the version that its supply holds. It all runs on the thread of a request for
- * that name, which has claimed the name.
+ * Hot reloading: a name that follows its supply gets a new version when the supply's files change.
+ * There is no watcher thread. These functions run on the thread of a request, which must have
+ * claimed the name (see names.h).
  */
 #pragma once
 
 #include "worker/serving/catalogue/loading.h"
 
+/* Describes a load of the supply's files that replaces the name's current version. */
 Load load_of_supply(const Supply *supply);
 
-/* Loads anything under the name. The name follows the supply from the files' next change on. */
+/*
+ * Loads `load` under the name, whether or not its content comes from `supply`. The next change to
+ * the supply's files replaces that content.
+ */
 Status following_load(Loader *loader, Name *name, const Supply *supply, Load *load);
 
 /*
- * Gives a loaded name the supply's new version if its files have changed and have settled, and
- * withdraws the name if they are gone. Where that cannot be done the old version stays, and the
- * name is stale. This fails only if the request is cancelled.
+ * Reloads a name if its files have changed and are no longer being written, and unloads it if they
+ * are gone. If the reload fails, the old version stays and the name is marked as stale. This
+ * function fails only if the request is cancelled.
  */
 Status following_check(Loader *loader, Name *name);

@@ -7,25 +7,29 @@
 #include "worker/serving/catalogue/recipe.h"
 
 enum {
-    MAX_CONCURRENT_LOADS = 4, /* Each has an adapter in memory that the budget does not count. */
+    MAX_CONCURRENT_LOADS = 4, /* Each load holds an adapter that no memory budget counts. */
 };
 
 typedef struct {
     const Model *model;
-    Loop *loop; /* While it is NULL, the caller must have the engine to itself. */
+    Loop *loop; /* While this is NULL, jobs call the engine directly on the caller's thread. */
     Names names;
 
     pthread_mutex_t mutex;
     pthread_cond_t load_ended;
     size_t load_count;
 
-    /* An adapter cannot be evicted while it is copied, so a second would find less room. */
+    /*
+     * Only one adapter is copied to the device at a time. An adapter cannot be evicted during its
+     * copy, so a second copy would find less room.
+     */
     pthread_mutex_t copy_mutex;
 } Loader;
 
+/* The arguments and the results of one load. */
 typedef struct {
     AdapterSource source;
-    Recipe blend;             /* In place of the source. It needs a loop. */
+    Recipe blend; /* If set, it replaces `source`. Blending needs the loader's `loop`. */
     TextFormat *blend_format; /* The format of the blend's first part. */
     bool replace;
     bool pin;
@@ -34,16 +38,17 @@ typedef struct {
     /* If this is set, content with another fingerprint is not bound, and `is_different` is set. */
     const Fingerprint *required;
 
-    /* Filled in by the load. */
+    /* The load fills in the fields below. */
     AdapterFacts facts;
     bool is_unreadable;
     bool is_different;
 } Load;
 
+/* `most_unloaded_names` limits how many unloaded names are remembered. */
 void loader_init(Loader *loader, const Model *model, size_t most_unloaded_names);
 void loader_clear(Loader *loader);
 
-/* For both of these, the caller has claimed the name. */
+/* The caller of these two must have claimed the name. An unload leaves the name in `state`. */
 Status loader_load(Loader *loader, Name *name, Load *load);
 Status loader_unload(Loader *loader, Name *name, NameState state);
 

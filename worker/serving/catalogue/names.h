@@ -1,6 +1,7 @@
 /*
- * The catalogue's table of names. One thread at a time may claim a name, and only that thread may
- * change it. The functions that take a name's text do not wait for a claim.
+ * The catalogue's table of names. To claim a name is to lock it: one thread at a time has the
+ * claim, and only that thread may change the name. Other threads can still read the name's state,
+ * without waiting, through the functions that take its `text`.
  */
 #pragma once
 
@@ -11,7 +12,7 @@
 #include "worker/serving/catalogue/fingerprint.h"
 #include "worker/serving/catalogue/supply.h"
 
-/* A name in use has its files looked at this often. */
+/* The files of a name that is in use are checked for changes this often. */
 #define CHECK_SECONDS 1.0
 
 enum {
@@ -24,21 +25,24 @@ typedef enum {
     NAME_UNLOADED,
 } NameState;
 
-/* What a loaded name stands for. Zeroed, the name is not loaded. */
+/* The version that a name is bound to. A zeroed struct means that the name is not loaded. */
 typedef struct {
     TextFormat *format;
     Fingerprint fingerprint;
     uint64_t handle;
 } NamedVersion;
 
-/* How a loaded name stands to the files of its supply. Zeroed, it follows none. */
+/* A loaded name's state of hot reloading. A zeroed struct means that no files are followed. */
 typedef struct {
     Supply supply;
     SupplyState loaded; /* The files as they were when the name got its version. */
     bool is_overridden; /* That version came through the API, and not from those files. */
-    double check_time;  /* When they were last looked at, by system_seconds. */
+    double check_time;  /* The time of the last check, by system_seconds(). */
 
-    /* The files cannot be looked at, or hold a version that cannot be loaded. */
+    /*
+     * A name is stale if its files cannot be checked, or hold a version that failed to load.
+     * `refused` is the state of the files at the last attempt to load them.
+     */
     bool is_stale;
     SupplyState refused;
     double retry_time; /* Until then, the refused files are not read again. */
@@ -49,11 +53,11 @@ typedef struct Name {
     NameState state;
     NamedVersion version;
     Following following;
-    Supply flag; /* Its --adapter flag, if it has one. Such a name is never forgotten. */
+    Supply flag; /* The name's --adapter flag, if any. Such a name stays in the table. */
 
     bool is_claimed;
-    TAILQ_ENTRY(Name) link;       /* While it is unloaded, not claimed, and may be forgotten. */
-    LIST_ENTRY(Name) handle_link; /* While it is loaded. */
+    TAILQ_ENTRY(Name) link;       /* Its place in `unloaded`, which no claimed name is in. */
+    LIST_ENTRY(Name) handle_link; /* Its place in `by_handle`, while it is loaded. */
 } Name;
 
 typedef struct {
@@ -63,7 +67,7 @@ typedef struct {
     LIST_HEAD(, Name) by_handle[HANDLE_BUCKETS];
     size_t stale_count;
 
-    TAILQ_HEAD(, Name) unloaded; /* The oldest is first. */
+    TAILQ_HEAD(, Name) unloaded; /* Names that must not load on first use, oldest first. */
     size_t unloaded_count;
     size_t most_unloaded;
 } Names;
@@ -71,28 +75,34 @@ typedef struct {
 void names_init(Names *names, size_t most_unloaded);
 void names_clear(Names *names);
 
-/* The caller releases the version's format. */
+/* Gives a name's version, with a new reference to its format that the caller releases. */
 NamedVersion names_share_version(Names *names, const char *text);
 
 NameState names_state(Names *names, const char *text);
 size_t names_stale_count(Names *names);
 
-/* The copy lasts as long as `text` does. */
+/* Copies a name's state of hot reloading. The copy may point to `text`. */
 Following names_following(Names *names, const char *text);
 
-/* Whether it is time to look at the files that a loaded name follows. */
+/* Whether a name is due: CHECK_SECONDS have passed since its files were last checked. */
 bool names_is_due(Names *names, const char *text);
 
-/* Copies the text of a name that has this handle and was due at `time`. False if there is none. */
+/* Finds a name with this handle that was due at `time`, and copies its text. */
 bool names_find_due(Names *names, uint64_t handle, double time, char text[MAX_ADAPTER_NAME + 1]);
 
-/* Waits until nobody else has the name, or the work is cancelled. */
+/*
+ * Claims a name, and adds it to the table if it is new. This waits for another thread's claim to
+ * end, and fails if the request is cancelled meanwhile. The name may be freed when it is released.
+ */
 Status names_claim(Names *names, const char *text, Name **name);
 void names_release(Names *names, Name *name);
 
-/* Takes the version's format. A name that is no longer loaded stops following its supply. */
+/*
+ * Sets a claimed name's state and version, and takes over the reference to the version's format. A
+ * name that is no longer loaded stops following its supply.
+ */
 void names_set(Names *names, Name *name, NameState state, NamedVersion version);
 void names_set_following(Names *names, Name *name, const Following *following);
 
-/* Copies the flag's path. */
+/* Records a claimed name's --adapter flag, with a copy of its path. */
 Status names_set_flag(Name *name, const Supply *flag);

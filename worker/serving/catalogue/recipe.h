@@ -1,4 +1,4 @@
-/* What a caller asks to have blended. */
+/* A recipe lists the adapters of a blend, and the weight of each. */
 #pragma once
 
 #include "worker/engine/loop.h"
@@ -11,7 +11,7 @@ enum {
 typedef struct {
     const char *name;
     float weight;
-    uint64_t handle; /* If it is not zero, the name must still have this version. */
+    uint64_t handle; /* Unless this is 0, the name must still have this version. */
 } BlendPart;
 
 typedef struct {
@@ -22,5 +22,5 @@ typedef struct {
 Status recipe_check_count(size_t count);
 Status recipe_check(const Recipe *recipe);
 
-/* For a recipe whose parts are loaded. The caller goes on as arrival.h says. */
+/* Blends a recipe's parts, which must be loaded. The result is used as swap_in.h describes. */
 AdapterRead recipe_read(const Recipe *recipe, const Model *model, Loop *loop);

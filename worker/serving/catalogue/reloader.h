@@ -1,4 +1,4 @@
-/* Reads evicted adapters back from their files, and makes sure that those are still the same. */
+/* Reads evicted adapters back from their files, and checks that their digests are unchanged. */
 #pragma once
 
 #include "worker/engine/loop.h"
@@ -6,9 +6,9 @@
 
 typedef struct Reloader Reloader;
 
-/* Call before the engine serves anything. Stop it whether or not this succeeds. */
+/* Call this before the engine serves anything. Stop the reloader even if this fails. */
 Status reloader_start(const Model *model, const AdapterRoots *roots, Loop *loop,
                       Reloader **reloader);
 
-/* Call after the last request has ended, and before the loop stops. Accepts NULL. */
+/* Call this after the last request has ended and before the loop stops. It accepts NULL. */
 void reloader_stop(Reloader *reloader);

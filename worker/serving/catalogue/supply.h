@@ -1,20 +1,21 @@
 /*
- * A name's supply is the place that a restart would read it from: its --adapter flag, or its own
- * path in an --adapter-dir. A loaded name follows the files in that place.
+ * A name's supply is the folder or file that a restart would load it from: the path in its
+ * --adapter flag, or the name's own path in an --adapter-dir. When the files there change, the name
+ * is reloaded; see following.h.
  */
 #pragma once
 
 #include "loader/adapter/adapter_files.h"
 
 typedef struct {
-    const char *path;          /* NULL for a name that only the API has made. */
+    const char *path;          /* NULL if the name was created through the API alone. */
     const AdapterRoots *roots; /* The folders that `path` is relative to; NULL for a flag. */
     AdapterOptions options;
     bool is_snapshot; /* A commit of a hub repository never changes, so it is not followed. */
     bool pin;
 } Supply;
 
-/* What the file system says of a supply at one moment. */
+/* A summary of a supply's file metadata at one moment. A different summary means a change. */
 typedef struct {
     Stamp stamp;
     bool is_gone;
@@ -25,12 +26,15 @@ static inline bool supply_states_equal(const SupplyState *first, const SupplySta
     return first->is_gone == second->is_gone && stamps_equal(&first->stamp, &second->stamp);
 }
 
-/* Reads no file. Only "no such file" makes a supply gone; any other error is a failure. */
+/*
+ * Gets a supply's state from metadata alone. Only "no such file" sets `is_gone`; any other error is
+ * a failure.
+ */
 Status supply_look(const Supply *supply, SupplyState *state);
 
 /*
- * Waits until the files have been left alone for a second, and keeps `state` up to date. Fails with
- * ABORTED if they change after `patience` seconds have passed.
+ * Waits until the files have not changed for a second, and keeps `state` up to date. It fails with
+ * ABORTED if they still change after `patience` seconds.
  */
 Status supply_settle(const Supply *supply, double patience, SupplyState *state);
 
