@@ -26,7 +26,10 @@ typedef struct {
 typedef struct {
     Cache *cache;
     size_t vocab_size;
-    const CallFormat *call_format; /* With NULL, each template's own format of calls is used. */
+
+    /* If this is NULL, each template's own format of calls is used. */
+    const CallFormat *call_format;
+
     bool separates_reasoning;
 } Rulebook;
 

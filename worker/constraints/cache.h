@@ -35,5 +35,5 @@ Status cache_get(Cache *cache, const CacheKind *kind, const Digest *key, void *c
 
 void *cache_value(const CacheEntry *entry);
 
-/* Accepts NULL. */
+/* `entry` may be NULL. */
 void cache_release(CacheEntry *entry);

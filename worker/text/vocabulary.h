@@ -5,12 +5,16 @@
 #include "common/sizes.h"
 
 typedef struct {
-    uint32_t offset;       /* Into its table's `bytes`. */
-    uint32_t size;         /* Zero for special tokens and unused ids. */
-    bool is_fallback;      /* A <0xNN> token. A run of them is valid or invalid as a whole. */
-    uint32_t special_size; /* Of a special token's spelling, such as "<s>"; zero for others. */
+    uint32_t offset; /* Where the token's decoded bytes start in its table's `bytes`. */
+    uint32_t size;   /* The size is zero for special tokens and for unused ids. */
 
-    /* What tokenizer.json calls it, such as "Ġworld". */
+    /* Whether this is a <0xNN> token. A run of those is valid UTF-8, or invalid, as a whole. */
+    bool is_fallback;
+
+    /* The size of a special token's spelling, such as "<s>". It is zero for other tokens. */
+    uint32_t special_size;
+
+    /* The token's name in tokenizer.json, such as "Ġworld". */
     uint32_t name_offset;
     uint32_t name_size;
 } TokenBytes;
@@ -21,15 +25,20 @@ typedef struct {
     const char *bytes; /* A token's bytes need not be whole characters. */
 } TokenTable;
 
-/* An adapter's shares `ordinary` with its model's, and has added tokens of its own. */
+/* An adapter's vocabulary shares `ordinary` with the model's, and has its own added tokens. */
 typedef struct {
-    TokenTable ordinary;       /* By id. */
-    TokenTable added;          /* One for each of `added_ids`. They hide ordinary tokens. */
-    const uint32_t *added_ids; /* Ascending. */
-    bool strips_leading_space; /* Encoding put a space before the text. */
+    TokenTable ordinary; /* This table is indexed by token id. */
+
+    /*
+     * This table has an entry for each of `added_ids`. Those ids hide the same ids in `ordinary`.
+     */
+    TokenTable added;
+
+    const uint32_t *added_ids; /* The ids are in ascending order. */
+    bool strips_leading_space; /* Encoding puts a space before a text, and decoding removes it. */
 } Vocabulary;
 
-/* The highest id, plus one. A model may have more ids than this. They decode to nothing. */
+/* Returns the highest id plus one. A model may have more ids, which decode to nothing. */
 static inline size_t vocabulary_size(const Vocabulary *vocabulary)
 {
     size_t added = vocabulary->added.count;
@@ -38,7 +47,7 @@ static inline size_t vocabulary_size(const Vocabulary *vocabulary)
                   added > 0 ? (size_t)vocabulary->added_ids[added - 1] + 1 : 0);
 }
 
-/* The table that has this token, and its place there. */
+/* Returns the table that holds a token, and sets `index` to the token's place in it. */
 static inline const TokenTable *vocabulary_find(const Vocabulary *vocabulary, uint32_t token,
                                                 size_t *index)
 {
@@ -75,7 +84,7 @@ static inline TokenBytes vocabulary_entry(const Vocabulary *vocabulary, uint32_t
     return index < table->count ? table->tokens[index] : (TokenBytes){0};
 }
 
-/* A token's bytes. A special token is spelled out. */
+/* Returns the bytes that a token decodes to. A special token is spelled out. */
 static inline Text vocabulary_spelling(const Vocabulary *vocabulary, uint32_t token)
 {
     TokenBytes entry = vocabulary_entry(vocabulary, token);

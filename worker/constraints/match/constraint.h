@@ -15,7 +15,7 @@ Status frame_constraint_create(Workspace *workspace, const Frame *frame, Cache *
                                const Vocabulary *vocabulary, size_t vocab_size, const char *tenant,
                                Constraint **constraint);
 
-/* Accepts NULL. */
+/* `constraint` may be NULL. */
 void frame_constraint_release(Constraint *constraint);
 
 /*

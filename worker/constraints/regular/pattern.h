@@ -14,7 +14,7 @@
 typedef enum {
     MATCH_WHOLE,    /* The strings that the pattern matches from start to end. */
     MATCH_ANYWHERE, /* The strings in which a search finds it, as in JSON Schema. */
-    MATCH_NOWHERE,  /* The strings in which a search does not find it. */
+    MATCH_NOWHERE,  /* The strings in which a search does not find the pattern. */
 } MatchMode;
 
 /*

@@ -9,7 +9,7 @@
 #define SPAN(first, last) (2 * ONE(last) - ONE(first))
 
 enum {
-    MAX_RUNS = 8192 /* Unicode 15 has about 3,300. */
+    MAX_RUNS = 8192 /* Unicode 15 has about 3,300 runs of code points of one category. */
 };
 
 static const struct {

@@ -267,7 +267,8 @@ const Case *case_of_words(Compiler *compiler, Words words);
 /* Filters `words` down to those that the case `strings` has, or to those that it lacks. */
 Words words_by_case(Compiler *compiler, Words words, const Case *strings, bool has_them);
 
-void cases_add(Compiler *compiler, Cases *cases, const Case *added); /* Accepts NULL. */
+/* Adds a case to the list, unless the case is NULL. */
+void cases_add(Compiler *compiler, Cases *cases, const Case *added);
 void cases_extend(Compiler *compiler, Cases *cases, Cases added);
 Cases cases_excluding(Compiler *compiler, Cases cases, Exclusion exclusion);
 Cases cases_intersect(Compiler *compiler, Cases first, Cases second);

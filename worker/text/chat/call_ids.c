@@ -37,7 +37,7 @@ json_t *call_id_shorten(const json_t *id, size_t place)
     return json_stringn(letters, SHORT_ID_SIZE);
 }
 
-/* From each call's id to its place in the list. Of calls with one id, the first counts. */
+/* Maps each call's id to its place in the list. If calls share an id, the first counts. */
 static json_t *index_calls(const json_t *calls)
 {
     json_t *places = json_object();
@@ -50,7 +50,7 @@ static json_t *index_calls(const json_t *calls)
     return places;
 }
 
-/* Puts each result in its call's place in `sorted`, or else in `strays`. False for no memory. */
+/* Puts each result at its call's place in `sorted`, or in `strays`. Fails if out of memory. */
 static bool match_results(const json_t *places, const json_t *results, json_t *sorted,
                           json_t *strays)
 {

@@ -19,7 +19,10 @@ static Text skip_spaces(Text text)
     return text_after(text, strspn(text.data, " \t\r\n"));
 }
 
-/* A token's spelling without the white space around it, which tokenizers add and drop. */
+/*
+ * Returns a token's "core": its spelling without white space at either end, which tokenizers add
+ * and drop.
+ */
 static Text core_of(const Vocabulary *vocabulary, uint32_t token)
 {
     Text spelling = vocabulary_spelling(vocabulary, token);
@@ -33,7 +36,10 @@ static Text core_of(const Vocabulary *vocabulary, uint32_t token)
     return spelling;
 }
 
-/* The size of the start of `text` that spells all of `cores`, or 0. A NUL follows the text. */
+/*
+ * Returns the size of the prefix of `text` that spells all of `cores`, with any white space between
+ * them, or 0 if there is none. A NUL must follow the text.
+ */
 static size_t match_cores(const Buffer *cores, Text text)
 {
     const Text *core = (const Text *)cores->data;

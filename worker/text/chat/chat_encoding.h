@@ -1,6 +1,8 @@
 /*
- * A chat's tokens. A special token comes only from the template: where a message, a tool or a
- * variable spells one out, it stays text. An adapter's invocation keeps its ids wherever it is.
+ * Renders a chat and tokenizes it. Special tokens come only from the template: if a message, a tool
+ * or a variable spells one out, it stays text, unless the chat sets `parses_special_tokens`. The
+ * exception is an activated adapter's invocation, whose special tokens count wherever the whole
+ * invocation is spelled.
  */
 #pragma once
 
@@ -13,6 +15,6 @@ typedef struct {
     const IdList *invocation;
 } ChatEncoder;
 
-/* `tokens` starts empty, and so does `text`, which receives the chat as it was rendered. */
+/* `text` receives the rendered chat, and `tokens` its ids. Both must start empty. */
 Status chat_encode(const ChatEncoder *encoder, const Chat *chat, TokenLimits limits, Buffer *text,
                    IdList *tokens);

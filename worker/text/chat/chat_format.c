@@ -7,7 +7,7 @@
 
 #define WORD_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 
-/* The first file to have a value wins. */
+/* Copies the string only if the buffer is still empty, so the first file to have a value wins. */
 static Status fill_in(Buffer *buffer, const json_t *string)
 {
     Text text = json_text(string);
@@ -16,7 +16,7 @@ static Status fill_in(Buffer *buffer, const json_t *string)
                                               : success();
 }
 
-/* NULL if the list has no such template. */
+/* Finds a template in a list of named templates, or returns NULL. */
 static const json_t *named_template(const json_t *list, const char *name)
 {
     for (size_t index = 0; index < json_array_size(list); index++) {
@@ -27,7 +27,7 @@ static const json_t *named_template(const json_t *list, const char *name)
     return NULL;
 }
 
-/* A string, or a list of named templates. */
+/* Reads "chat_template", which is a string or a list of named templates. */
 static Status take_template(const json_t *config, ChatFormat *format)
 {
     const json_t *template = json_field(config, "chat_template");
@@ -42,14 +42,14 @@ static Status take_template(const json_t *config, ChatFormat *format)
     return fill_in(&format->source, template);
 }
 
-/* Leaves the field out if the text is empty. False for no memory. */
+/* Sets a field, unless the text is empty. Returns false if out of memory. */
 static bool set_text(json_t *object, const char *name, Text text)
 {
     return text.size == 0 ||
            json_object_set_new(object, name, json_stringn(text.data, text.size)) == 0;
 }
 
-/* Threads share a format, so what they get from it is a copy. False for no memory. */
+/* Copies the tokens, because threads share the format's JSON. Returns false if out of memory. */
 static bool copy_special_tokens(const ChatFormat *format, json_t *object)
 {
     bool is_whole = object != NULL;
@@ -103,8 +103,8 @@ Status chat_format_check(const ChatFormat *format)
 }
 
 /*
- * The format whose template renders a chat. An adapter that has only a template for tools leaves
- * other chats to the model's.
+ * Returns the format whose template renders a chat. An adapter that has only a template for tools
+ * leaves other chats to the model's template.
  */
 static const ChatFormat *author_of(const ChatFormat *format, bool has_tools)
 {
@@ -156,7 +156,7 @@ Status chat_format_describe(const ChatFormat *format, json_t **config)
         TRY(jinja_check_source(text_of_buffer(&format->source)));
     }
 
-    /* transformers takes that class for a tokenizer.json that no config names one for. */
+    /* This is the class that transformers uses for a tokenizer.json when the config names none. */
     *config = json_pack("{ss}", "tokenizer_class", "PreTrainedTokenizerFast");
     if (!copy_special_tokens(format, *config) ||
         !set_text(*config, "tokenizer_class", text_of_buffer(&format->tokenizer_class)) ||
@@ -313,7 +313,7 @@ static Status list_trusted(json_t *special_tokens, const Chat *chat, Buffer *tru
     return success();
 }
 
-/* Adds what transformers gives a template beside the special tokens. False for no memory. */
+/* Adds the other variables that transformers gives a template. Returns false if out of memory. */
 static bool add_chat_variables(const Chat *chat, json_t *variables)
 {
     bool opens_turn = !chat->omits_generation_prompt && !chat->continues_final_message;
@@ -353,7 +353,10 @@ static Status render(const ChatFormat *format, const Chat *chat, Writing *writin
     const ChatFormat *author = author_of(format, chat->tools != NULL);
     Text source = chat_format_source(format, chat->tools != NULL);
 
-    /* The chat's variables may replace a special token, whose address must then stay taken. */
+    /*
+     * Trust goes by a string's address. A variable of the chat may replace a special token in
+     * `variables`, so this object keeps the token alive, and no other string can get its address.
+     */
     json_t *special_tokens = json_object();
     json_t *variables = json_object();
     VariableNotes notes = {.long_numbers = chat->long_numbers};

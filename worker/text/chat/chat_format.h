@@ -5,75 +5,99 @@
 #include "common/json/json.h"
 #include "worker/text/tokenizer/spans.h"
 
-/* Zeroed, it can be freed. */
+/* A zeroed ChatFormat is safe to free. */
 typedef struct ChatFormat {
-    Status fault;           /* Of a model's template, which then fails to render. */
-    Buffer source;          /* Empty if it has no template of its own. */
-    Buffer tool_source;     /* The one named "tool_use", for chats that have tools; or empty. */
-    json_t *special_tokens; /* From a role, such as "eos_token", to its spelling. */
+    /* If a model's template could not be read, every rendering fails with this status. */
+    Status fault;
+
+    Buffer source; /* The template's source is empty if this folder has no template. */
+
+    /* The template named "tool_use" serves chats that have tools. It may be empty. */
+    Buffer tool_source;
+
+    json_t *special_tokens; /* Maps a role, such as "eos_token", to its spelling. */
     Buffer tokenizer_class;
-    const struct ChatFormat *model; /* In an adapter's: where the rest comes from. */
+
+    /* An adapter's format falls back on the model's. In the model's own format this is NULL. */
+    const struct ChatFormat *model;
 } ChatFormat;
 
 typedef struct {
-    Text template;                  /* chat_template.jinja, which wins over the config's. */
-    Text tool_template;             /* additional_chat_templates/tool_use.jinja, which does too. */
-    const json_t *tokenizer_config; /* May be NULL, and so may the next. */
-    json_t *named_tokens;           /* As in TokenizerConfig. */
+    Text template; /* The contents of chat_template.jinja, which override the config's template. */
+
+    /* The contents of additional_chat_templates/tool_use.jinja, which also override the config. */
+    Text tool_template;
+
+    const json_t *tokenizer_config; /* The parsed tokenizer_config.json, or NULL. */
+    json_t *named_tokens;           /* TokenizerConfig.named, or NULL. */
 } ChatFormatFiles;
 
-/* Free it whether or not this succeeds. `model` is NULL for a model's own. */
+/* `model` is NULL when making the model's own format. Free `format` even after a failure. */
 Status chat_format_create(const ChatFormatFiles *files, const ChatFormat *model,
                           ChatFormat *format);
 void chat_format_free(ChatFormat *format);
 
-/* Fails if one of its own templates is malformed. */
+/* Checks the syntax of the format's own templates. */
 Status chat_format_check(const ChatFormat *format);
 
-/* Hashes all that its renderings depend on: the templates, and the special tokens they name. */
+/* Hashes what the format's renderings depend on: its templates, and the special tokens in them. */
 void chat_format_hash(const ChatFormat *format, Hash *hash);
 
-/* The template that renders a chat with tools, or one without. */
+/* Returns the source of the template that renders a chat with tools, or one without. */
 Text chat_format_source(const ChatFormat *format, bool has_tools);
 
-/* Empty if there is none. */
+/* Returns the spelling of "eos_token", or an empty text if there is none. */
 Text chat_end_token(const ChatFormat *format);
 
-/* Its template, special tokens and tokenizer class, under tokenizer_config.json's names. */
+/* Makes a tokenizer_config.json with the format's template, special tokens and tokenizer class. */
 Status chat_format_describe(const ChatFormat *format, json_t **config);
 
 typedef struct {
-    json_t *messages;  /* A list of objects. */
-    json_t *variables; /* More for the template, such as enable_thinking; or NULL. */
+    json_t *messages;  /* A JSON list of objects. */
+    json_t *variables; /* Extra template variables, such as enable_thinking, or NULL. */
     bool omits_generation_prompt;
-    bool continues_final_message; /* The text ends inside that message, and opens no new turn. */
-    bool adds_special_tokens;     /* For the tokenizer, beyond those that the template writes. */
-    json_t *tools;                /* As they were sent; or NULL. */
-    bool parses_special_tokens;   /* A special token that the chat spells out becomes that token. */
-    json_t *documents;            /* As they were sent; or NULL. */
-    json_t *long_numbers;         /* The table of long_numbers.h for all of the above; or NULL. */
 
-    /* For each message, the parts of its content that the worker wrote, and so trusts; or NULL. */
+    /* The prompt ends inside the last message, and opens no new turn. */
+    bool continues_final_message;
+
+    /* The tokenizer adds its own special tokens, such as BOS, to those that the template writes. */
+    bool adds_special_tokens;
+
+    json_t *tools;              /* The tools as the client sent them, or NULL. */
+    bool parses_special_tokens; /* A special token that the chat spells out becomes that token. */
+    json_t *documents;          /* The documents as the client sent them, or NULL. */
+
+    /* The exact digits of the long numbers in the chat's JSON (see long_numbers.h), or NULL. */
+    json_t *long_numbers;
+
+    /*
+     * For each message, the spans of its content that the worker itself wrote, and so trusts. The
+     * pointer may be NULL.
+     */
     const Spans *own_content;
 } Chat;
 
-/* For a chat that starts zeroed and owns its JSON. */
+/* Appends a message to a chat that started zeroed and owns its JSON. */
 Status chat_add_message(Chat *chat, Text role, Text content);
 void chat_free(Chat *chat);
 
-/* A copy with its own references to the same JSON, for chat_free. */
+/* Returns a copy that has its own references to the same JSON. Free the copy with chat_free. */
 Chat chat_share(const Chat *chat);
 
 /*
- * Checks a message's `tool_calls`, and parses their `arguments`: clients send those as strings, and
- * templates expect objects. Arguments that begin an object and do not parse, as when an answer was
- * cut off, become {"invalid_json": TEXT}. For the other two parameters, see json_parse_embedded.
+ * Checks a message's `tool_calls`, or one call, and parses the `arguments` in place: clients send
+ * those as strings, and templates expect objects. Arguments that begin an object and do not parse,
+ * as when an answer was cut off, become {"invalid_json": TEXT}. For `room` and `long_numbers`, see
+ * json_parse_embedded.
  */
 Status chat_parse_calls(json_t *message, size_t *room, json_t *long_numbers);
 Status chat_parse_call(json_t *call, size_t *room, json_t *long_numbers);
 
 struct Writing; /* See writing.h. */
 
-/* The result starts empty. The first also tells the template's bytes from the chat's. */
+/*
+ * Both functions render a chat into a result that must start empty. chat_write also records which
+ * bytes are trusted to spell special tokens.
+ */
 Status chat_write(const ChatFormat *format, const Chat *chat, struct Writing *writing);
 Status chat_render(const ChatFormat *format, const Chat *chat, Buffer *text);

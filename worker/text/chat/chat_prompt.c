@@ -25,7 +25,7 @@ void chat_prompt_free(ChatPrompt *prompt)
     id_list_free(&prompt->tokens);
 }
 
-/* The leading system messages, and then a user's message that is nobody's. NULL for no memory. */
+/* Returns the leading system messages and a placeholder user message, or NULL if out of memory. */
 static json_t *stand_in_messages(const json_t *messages)
 {
     json_t *list = json_array();

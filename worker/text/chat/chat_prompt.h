@@ -1,21 +1,23 @@
-/* A chat as the model gets it: fitted to its template, rendered and tokenized. */
+/* Turns a chat into a prompt: fits it to its template (see fitting.h), renders and tokenizes it. */
 #pragma once
 
 #include "worker/text/chat/chat_request.h"
 
-/* Zeroed, it is empty. */
+/* A zeroed ChatPrompt is empty. */
 typedef struct {
     Buffer text;
     IdList tokens;
-    const CallFormat *call_format; /* What the prompt asks for; NULL if the chat has no tools. */
+
+    /* The format in which the prompt tells the model to call tools, or NULL if there are none. */
+    const CallFormat *call_format;
 } ChatPrompt;
 
-/* Free the prompt whether or not this succeeds. */
+/* Free `prompt` even after a failure. */
 Status chat_prompt_encode(const ChatRequest *request, TokenLimits limits, ChatPrompt *prompt);
 void chat_prompt_free(ChatPrompt *prompt);
 
 /*
- * Counts the chat's first `tokens` that come of its leading system messages, its tools and its
- * variables alone, and so say nothing of its documents or of the conversation.
+ * Counts how many of the chat's first `tokens` depend only on its leading system messages, tools
+ * and variables. Those tokens reveal nothing about the documents or the conversation.
  */
 Status chat_prompt_count_preamble(const ChatRequest *request, const IdList *tokens, size_t *count);

@@ -7,6 +7,12 @@
 typedef struct {
     const TextFormat *format;
     const Chat *chat;
-    const CallFormat *call_format; /* The operator's choice, or NULL for the template's own. */
-    bool forbids_calls;            /* The answer is text, so any way of showing tools will do. */
+
+    /* The format from --tool-call-parser, or NULL for the template's own. */
+    const CallFormat *call_format;
+
+    /*
+     * The answer may not call tools, so a template with an unknown call format may still show them.
+     */
+    bool forbids_calls;
 } ChatRequest;

@@ -1,17 +1,19 @@
-/* The `eos_token_id` of a folder's config.json and generation_config.json. */
+/* Reads the `eos_token_id` of a folder's config.json and generation_config.json. */
 #pragma once
 
 #include "loader/files/text_files.h"
 
-/* Zeroed, it is empty. */
+/* A zeroed EndTokens is empty. */
 typedef struct {
     IdList ids;
-    bool is_complete; /* generation_config.json names some, so an adapter inherits none. */
+
+    /* If generation_config.json names end tokens, an adapter inherits none from the model. */
+    bool is_complete;
 } EndTokens;
 
-/* Free the ids whether or not this succeeds. */
+/* Free the ids even after a failure. */
 Status end_tokens_read(const TextFiles *files, EndTokens *end_tokens);
 
-/* Both append those that the list lacks. */
+/* These functions append only the ids that the list does not have yet. */
 Status end_tokens_parse(const json_t *config, IdList *list);
 Status end_tokens_add(IdList *list, const uint32_t *ids, size_t count);

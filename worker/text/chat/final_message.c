@@ -4,7 +4,7 @@
 
 #include "common/characters.h"
 
-/* The space after it shows whether the template trims a message. */
+/* A space is written after the mark. If that space is lost, the template trims messages. */
 #define MARK "CONTINUE_FINAL_MESSAGE_TAG"
 
 static Status refuse(const char *reason)
@@ -60,7 +60,7 @@ Status final_message_cut(const json_t *messages, Buffer *text)
     Text whole = text_of_buffer(text);
     const char *mark = NULL;
 
-    /* The last one, because a message may spell the mark too. */
+    /* Find the last mark, because a message may spell the mark too. */
     for (const char *next = find(whole, text_of(MARK)); next != NULL;
          next = find(text_after(whole, (size_t)(mark + 1 - whole.data)), text_of(MARK))) {
         mark = next;

@@ -8,15 +8,17 @@
 /* What the next turn needs to know of the last one. */
 typedef enum {
     LAST_IS_ORDINARY,
-    LAST_IS_INSTRUCTION, /* It has the user's role in place of the system's. */
-    LAST_IS_RESULTS,     /* It has the user's role in place of the tools'. */
+    LAST_IS_INSTRUCTION, /* A system message that was given the user's role. */
+    LAST_IS_RESULTS,     /* Tool results that were given the user's role. */
 } LastTurn;
 
 typedef struct {
     const Chat *chat;
     Probe probe;
     const CallFormat *format;
-    bool overrides_format; /* The template's own way with tools is unknown, and is not used. */
+
+    /* The template's call format is unknown, so the worker writes the tools and calls itself. */
+    bool overrides_format;
 
     Turns *turns;
     LastTurn last;
@@ -28,14 +30,16 @@ static bool has_quirk(Fitting *fitting, Quirk quirk)
     return probe_finds(&fitting->probe, quirk);
 }
 
+/* Whether the worker writes earlier calls into the message's text, in place of the template. */
 static bool writes_calls(Fitting *fitting)
 {
     return fitting->overrides_format || has_quirk(fitting, DROPS_CALLS);
 }
 
 /*
- * A template that knows neither tools nor calls may print any role that it is given. But its model
- * has never seen a turn of the role "tool", and would answer one by making the same call again.
+ * Whether the worker writes tool results into a user's turn. A template that knows neither tools
+ * nor calls may print any role that it is given. But its model has never seen a turn of the role
+ * "tool", and would answer one by making the same call again.
  */
 static bool writes_results(Fitting *fitting)
 {
@@ -71,7 +75,7 @@ static json_t *empty_message(const char *role)
     return json_pack("{ss ss}", "role", role, "content", "");
 }
 
-/* Takes the message. With `joins`, the last turn becomes the start of the new one. */
+/* Adds a turn, which takes ownership of the message. `joins` merges the last turn into it. */
 static Status add_turn(Fitting *fitting, json_t *message, bool joins)
 {
     Turns *turns = fitting->turns;
@@ -85,7 +89,7 @@ static Status add_turn(Fitting *fitting, json_t *message, bool joins)
     return success();
 }
 
-/* Takes the message. Its calls, if it has any, are for the template to write. */
+/* Adds an assistant's turn, which takes ownership of the message and keeps its `tool_calls`. */
 static Status add_answer(Fitting *fitting, json_t *message)
 {
     const Turn *last = turns_last(fitting->turns);
@@ -108,7 +112,7 @@ static Status pad_empty_answer(Fitting *fitting)
                : success();
 }
 
-/* Takes the message, and gives it the user's role. */
+/* Adds a turn in the user's role, which takes ownership of the message. */
 static Status add_question(Fitting *fitting, json_t *message)
 {
     bool follows_user = turn_has_role(turns_last(fitting->turns), "user");
@@ -157,7 +161,10 @@ static Status write_result(Fitting *fitting, const json_t *result)
     return wording_write_result(json_text(json_field(result, "content")), &turn->content);
 }
 
-/* `call` is the one that it answers, or NULL. `place` is as in call_id_shorten. */
+/*
+ * Adds a tool's result. `call` is the call that it answers, or NULL. For `place`, see
+ * call_id_shorten.
+ */
 static Status add_result(Fitting *fitting, json_t *result, const json_t *call, size_t place)
 {
     if (writes_results(fitting)) {
@@ -186,11 +193,14 @@ static Status add_result(Fitting *fitting, json_t *result, const json_t *call, s
 typedef struct {
     json_t *message;
     json_t *calls;
-    json_t *results; /* One for each call, or null for none, and then those that answer no call. */
-    size_t place;    /* The number of calls before these in the chat. */
+
+    /* Once sorted, the list has each call's result or null, and then results that match no call. */
+    json_t *results;
+
+    size_t place; /* The number of calls before these in the chat. */
 } Exchange;
 
-/* The calls from `first` to `end`, with the ids that the template takes. NULL for no memory. */
+/* Returns calls [first, end) with ids that the template accepts, or NULL if out of memory. */
 static json_t *slice_calls(Fitting *fitting, const Exchange *exchange, size_t first, size_t end)
 {
     json_t *calls = json_array();
@@ -322,7 +332,7 @@ static Status add_conversation(Fitting *fitting, size_t next)
     return success();
 }
 
-/* Gives the content of the system's turn, for a new paragraph. */
+/* Starts a new paragraph in the system turn, and points `content` to that turn's text. */
 static Status extend_system_turn(Fitting *fitting, Writing **content)
 {
     if (turns_count(fitting->turns) == 0) {
@@ -404,7 +414,7 @@ Status chat_fit(const ChatRequest *request, FittedChat *fitted)
 
     *fitted = (FittedChat){chat_share(given)};
     if (json_array_size(given->messages) == 0) {
-        return success(); /* Rendering refuses it. */
+        return success(); /* chat_write refuses a chat without messages. */
     }
     if (json_array_size(given->tools) > 0) {
         choose_tool_place(&fitting, request);

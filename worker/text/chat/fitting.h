@@ -1,8 +1,8 @@
 /*
- * Rewrites a chat so that its template takes all of it.
+ * Rewrites a chat so that its template can render all of it.
  *
- * Templates differ in what they can express. Some ignore tools, drop a history's calls, have no
- * system role, or want the user and the assistant to take turns. Only what a template would drop or
+ * Templates differ in what they can express. Some ignore tools, drop earlier tool calls, have no
+ * system role, or want the user and the assistant to alternate. Only what a template would drop or
  * refuse is rewritten, so every other chat is rendered just as transformers renders it.
  */
 #pragma once
@@ -10,13 +10,13 @@
 #include "worker/text/chat/chat_request.h"
 #include "worker/text/chat/turns.h"
 
-/* Zeroed, it can be freed. */
+/* A zeroed FittedChat is safe to free. */
 typedef struct {
     Chat chat;
-    const CallFormat *call_format; /* As in ChatPrompt. */
+    const CallFormat *call_format; /* See ChatPrompt.call_format. */
     Turns turns;
 } FittedChat;
 
-/* Free the result whether or not this succeeds. */
+/* Free `fitted` even after a failure. */
 Status chat_fit(const ChatRequest *request, FittedChat *fitted);
 void fitted_chat_free(FittedChat *fitted);

@@ -14,7 +14,8 @@ enum {
 };
 
 /*
- * A script has a letter for each message, and a capital one must show in the rendering:
+ * A script spells a made-up chat, a letter for each message. The template has the quirk if it
+ * raises an error for that chat, or leaves out a message whose letter is a capital:
  *
  *   s  system      a  answer              c  call                r  result
  *   u  user        e  empty answer        p  two calls           n  result without a name
@@ -41,7 +42,7 @@ static const char *const scripts[QUIRK_COUNT] = {
 /* A made-up chat while it is being built. Every text in it is a word of its own. */
 typedef struct {
     Chat chat;
-    json_t *expected; /* The words that must show. */
+    json_t *expected; /* The words that the rendering must contain. */
     size_t word_count;
     size_t call_count;
     size_t result_count;
@@ -116,7 +117,9 @@ static json_t *make_tools(void)
                      "query");
 }
 
-/* The chat's small variables, which may steer the template. Large ones are data, and cost time. */
+/*
+ * Copies the chat's small variables, which may steer the template. Large ones are only slow data.
+ */
 static json_t *make_settings(json_t *variables)
 {
     json_t *settings = json_object();
@@ -197,7 +200,10 @@ static Trial run_trial(Probe *probe, const char *script, ToolPlace place)
     if (!failed(status)) {
         trial = examine(&text, sample.expected);
     } else if (status.code == STATUS_UNIMPLEMENTED) {
-        /* The template needs Jinja that we lack, and the real chat is to be refused for that. */
+        /*
+         * The template needs unsupported Jinja. Report no quirk, so that the real chat gets the
+         * error.
+         */
         trial = (Trial){true, true, &call_formats[0]};
     } else if (status.code == STATUS_RESOURCE_EXHAUSTED || status.code == STATUS_CANCELLED) {
         probe->status = status;
@@ -215,8 +221,9 @@ typedef struct {
 } Answer;
 
 /*
- * The history's calls tell the format best. Some templates write no calls, but ask for the format
- * in their prompt or have its markers. The first format serves those that say nothing of tools.
+ * Finds the template's call format. The best evidence is how it renders an earlier call. Some
+ * templates render no calls, but describe the format in their prompt (`prompted`) or contain its
+ * markers. A template that says nothing of tools gets the first format.
  */
 static const CallFormat *find_format(Probe *probe, ToolPlace place, const CallFormat *prompted)
 {
@@ -272,7 +279,7 @@ static Status make_key(const Probe *probe, size_t question, Digest *key)
     return is_whole ? success() : out_of_memory("a chat");
 }
 
-/* An answer has the one slot that its key picks, and takes that from any older answer. */
+/* The cache is direct-mapped: a key picks one slot, and replaces the answer that was there. */
 typedef struct {
     Digest key;
     Answer answer;

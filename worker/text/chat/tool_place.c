@@ -2,7 +2,7 @@
 
 #include "worker/text/chat/wording.h"
 
-/* Takes the value. */
+/* Replaces `*old` and takes ownership of `value`, which is NULL if its allocation failed. */
 static Status replace(json_t **old, json_t *value)
 {
     json_decref(*old);

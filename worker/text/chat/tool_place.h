@@ -11,6 +11,8 @@ typedef enum {
     PLACE_NONE,            /* The template gets no tools. */
 } ToolPlace;
 
-/* Moves the tools of a chat that holds its own references. The JSON that it shares stays as it is.
+/*
+ * Puts a chat's tools where the template looks. The chat must hold its own references, as one from
+ * chat_share does. JSON is copied before it is changed, so other chats are not affected.
  */
 Status tool_place_apply(ToolPlace place, Chat *chat);

@@ -90,7 +90,7 @@ Text turn_text(const Turn *turn)
                                  : json_text(json_field(turn->message, "content"));
 }
 
-/* The turn's message, which may now be changed. NULL for no memory. */
+/* Returns the turn's own copy of its message, or NULL if out of memory. */
 static json_t *own_message(Turn *turn)
 {
     if (!turn->is_copy) {
@@ -129,7 +129,7 @@ Status turn_join(Turn *first, Turn *second)
     TRY(turn_extend(first, turn_text(second).size > 0 ? "\n\n" : ""));
     TRY(writing_add_writing(&first->content, &second->content));
 
-    /* The first's text moves, and is not copied, so that joining many turns takes linear time. */
+    /* The first turn's text is moved, not copied, so that joining many turns takes linear time. */
     writing_free(&second->content);
     second->content = first->content;
     first->content = (Writing){0};

@@ -7,42 +7,47 @@
 typedef struct {
     json_t *message;
     bool is_copy;
-    bool has_new_content; /* `content` then stands for the message's own. */
+    bool has_new_content; /* Whether `content` replaces the message's own content. */
     Writing content;
 } Turn;
 
-/* Zeroed, it is empty. Adding a turn moves the others. */
+/* A zeroed Turns is empty. Adding a turn invalidates pointers to the others. */
 typedef struct {
-    Buffer items; /* Of Turn. */
-    Buffer spans; /* Of Spans, once the turns are finished. */
+    Buffer items; /* Holds Turn structs. */
+    Buffer spans; /* Holds the trusted Spans of each turn, after turns_finish. */
 } Turns;
 
 void turns_free(Turns *turns);
 
-/* Takes the message, which may be NULL for no memory. */
+/* Takes ownership of the message. A NULL message is reported as out of memory. */
 Status turns_add(Turns *turns, json_t *message);
 
 size_t turns_count(const Turns *turns);
 Turn *turns_at(const Turns *turns, size_t index);
 
-/* NULL if there is none. */
+/* Returns NULL if there are no turns. */
 Turn *turns_last(const Turns *turns);
 
 void turns_remove(Turns *turns, size_t index);
 
-/* The caller releases `messages`. `own_content` is as in Chat, and lasts as long as the turns. */
+/*
+ * Makes the final list of messages, which the caller releases. `own_content` is for
+ * Chat.own_content, and lasts as long as the turns.
+ */
 Status turns_finish(Turns *turns, json_t **messages, const Spans **own_content);
 
-/* False for a NULL turn. */
+/* Returns false if `turn` is NULL. */
 bool turn_has_role(const Turn *turn, const char *role);
 
 Text turn_text(const Turn *turn);
 
-/* Takes the value, which may be NULL for no memory. */
+/*
+ * Sets a field of the message, and takes ownership of `value`. NULL is reported as out of memory.
+ */
 Status turn_set(Turn *turn, const char *field, json_t *value);
 Status turn_unset(Turn *turn, const char *field);
 
-/* Readies the turn's `content` for appending, with the separator after any text that it has. */
+/* Prepares the turn's `content` for appending, and adds the separator if there is text already. */
 Status turn_extend(Turn *turn, const char *separator);
 
 /* Puts the content of `first` before that of `second`, and gives `second` the fields it lacks. */

@@ -51,7 +51,7 @@ Status wording_list_documents(const Chat *chat, Writing *writing)
                   chat, chat->documents, writing);
 }
 
-/* JSON text has no newline of its own, so the lines are the calls' arguments. */
+/* `lines` has each call's arguments on one line, since compact JSON contains no newline. */
 static Status write_calls(const json_t *calls, Text lines, const CallFormat *format,
                           Writing *writing)
 {

@@ -12,15 +12,15 @@
 
 #define DEFAULT_SYSTEM_PROMPT "You are a helpful assistant."
 
-/* The chat's tools, with an example of a call. */
+/* Describes the chat's tools, with an example of a call. */
 Status wording_describe_tools(const Chat *chat, const CallFormat *format, Writing *writing);
 
-/* The chat's tools alone, as a JSON list of functions. */
+/* Writes only the chat's tools, as a JSON list of functions. */
 Status wording_list_functions(const Chat *chat, Writing *writing);
 
 Status wording_list_documents(const Chat *chat, Writing *writing);
 
-/* `calls` is a list of the chat's `tool_calls`. */
+/* Writes a message's `tool_calls` as the model would have written them. */
 Status wording_write_calls(const Chat *chat, const json_t *calls, const CallFormat *format,
                            Writing *writing);
 

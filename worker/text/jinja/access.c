@@ -6,7 +6,7 @@
 #include "worker/text/jinja/comparing.h"
 #include "worker/text/jinja/loops.h"
 
-/* All that Python has, because they hide keys and are defined even where we cannot call them. */
+/* Lists all of Python's methods, since even an unsupported one is defined, and hides a key. */
 static const char *methods_of(const Value *subject)
 {
     switch (subject->kind) {
@@ -175,7 +175,7 @@ const Value *get_item(Jinja *jinja, const Value *subject, const Value *key)
     return value != NULL ? value : UNDEFINED;
 }
 
-/* Going backwards, a bound lies from -1 to the last index. */
+/* Clamps a slice's bound as Python does. With a negative step, it is from -1 to the last index. */
 static int64_t place_bound(const Value *bound, int64_t length, bool is_backwards, bool is_start)
 {
     int64_t lowest = is_backwards ? -1 : 0;

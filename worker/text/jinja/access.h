@@ -9,21 +9,21 @@
 
 #include "worker/text/jinja/values.h"
 
-/* The name is a string. */
+/* get_attribute is `subject.name`, where `name` is a string. get_item is `subject[key]`. */
 const Value *get_attribute(Jinja *jinja, const Value *subject, const Value *name);
 const Value *get_item(Jinja *jinja, const Value *subject, const Value *key);
 
-/* Python's own attribute, never a key. NULL if there is none. */
+/* Looks only for Python's attribute, never for a key. Returns NULL if there is none. */
 const Value *find_attribute(Jinja *jinja, const Value *subject, const Value *name);
 
-/* Each bound is an integer or none. */
+/* Evaluates `subject[start:stop:step]`. Each bound must be an integer or none. */
 const Value *get_slice(Jinja *jinja, const Value *subject, const Value *start, const Value *stop,
                        const Value *step);
 
 size_t length_of(Jinja *jinja, const Value *value);
 
-/* Whether it is the name of a method that changes a list or a mapping. The sandbox hides those. */
+/* Whether `name` is a method that changes a list or a mapping. The sandbox hides those. */
 bool is_mutating_method(ValueKind kind, Text name);
 
-/* Namespaces take no names that start with an underscore. */
+/* Sets a namespace's attribute. A name that starts with an underscore fails. */
 void set_attribute(Jinja *jinja, const Value *namespace, const Value *name, const Value *value);

@@ -1,4 +1,4 @@
-/* Gathering a call's arguments, and handing them to a macro or a builtin. */
+/* Gathers a call's arguments, and passes them to a macro or a builtin. */
 #include "common/characters.h"
 #include "worker/text/jinja/access.h"
 #include "worker/text/jinja/comparing.h"
@@ -54,7 +54,7 @@ static void gather_arguments(Jinja *jinja, Scope *scope, const Node *node, Argum
     }
 }
 
-/* NULL if there is no such argument. */
+/* Removes a keyword argument and returns its value, or NULL if there is none. */
 static const Value *take_keyword(Jinja *jinja, Fields *keywords, const Value *name)
 {
     size_t index = find_item(jinja, keywords->keys, name);
@@ -72,7 +72,7 @@ static const Value *take_keyword(Jinja *jinja, Fields *keywords, const Value *na
     return value;
 }
 
-/* A parameter of the same name keeps its ordinary meaning. */
+/* Whether a macro takes `caller`, `kwargs` or `varargs`, and has no parameter of that name. */
 static bool takes_special(const Node *macro, unsigned flag, const char *name)
 {
     bool takes = (macro->special_names & flag) != 0;
@@ -116,7 +116,7 @@ static void bind_parameters(Jinja *jinja, Scope *scope, const Node *macro, Argum
 {
     const Node *first = macro->first->parameters->first;
     Items *positional = &arguments->positional;
-    Items given = {0}; /* NULL for those that are not. */
+    Items given = {0}; /* A parameter that got no argument has NULL here. */
 
     for (const Node *parameter = first; parameter != NULL; parameter = parameter->next) {
         const Value *value = NULL;

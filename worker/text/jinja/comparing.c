@@ -40,7 +40,7 @@ static bool have_equal_fields(Jinja *jinja, const Fields *first, const Fields *s
     return is_equal;
 }
 
-/* For two values of one kind that is neither a number nor a string. */
+/* Compares two values of the same kind, other than numbers and strings. */
 static bool have_equal_contents(Jinja *jinja, const Value *first, const Value *second)
 {
     if (is_view(first) || first->kind == VALUE_FUNCTION) {

@@ -1,4 +1,4 @@
-/* Evaluating expressions. */
+/* Evaluates expressions. */
 #include "worker/text/jinja/access.h"
 #include "worker/text/jinja/comparing.h"
 #include "worker/text/jinja/interpreter.h"
@@ -69,7 +69,7 @@ static const Value *make_macro(Jinja *jinja, const Scope *scope, const Node *nod
     return make_value(jinja, (Value){VALUE_MACRO, .macro = macro});
 }
 
-/* For the nodes that start with the value of their first child. */
+/* Evaluates a node whose first child has already been evaluated to `first`. */
 static const Value *evaluate_on(Jinja *jinja, Scope *scope, const Node *node, const Value *first)
 {
     const Node *second = node->first->next;

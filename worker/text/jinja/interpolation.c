@@ -18,7 +18,7 @@ enum {
     MAX_NUMBER_SIZE = 320 + MAX_PRECISION,
 };
 
-/* How one value is written. A character that was not given is '\0', and a number is -1. */
+/* How one value is formatted. If a field was not given, a character is '\0' and a number is -1. */
 typedef struct {
     Text fill;
     char align; /* '<', '>', '^', or '=' for between the sign and the digits. */
@@ -38,7 +38,7 @@ typedef struct {
     bool has_numbered_fields;
 } Filler;
 
-/* Takes the next byte if it is one of these, and gives it; else '\0'. */
+/* Takes and returns the next byte if it is one of `bytes`. Otherwise returns '\0'. */
 static char take_one_of(Text *text, const char *bytes)
 {
     if (text->size == 0 || text->data[0] == '\0' || strchr(bytes, text->data[0]) == NULL) {
@@ -59,7 +59,7 @@ static Text take_until(Text *text, const char *bytes)
     return taken;
 }
 
-/* -1 if there is none. One that is absurdly large stays so, without overflowing. */
+/* Takes a decimal number, or returns -1 if there is none. A huge one saturates, past INT32_MAX. */
 static int64_t take_count(Text *text)
 {
     int64_t count = -1;
@@ -117,7 +117,7 @@ static void spell_float(double number, const Style *style, char *digits)
     }
 }
 
-/* The style's type suits the number. */
+/* The caller has checked that the style's type suits the number. */
 static void append_number(Filler *filler, const Style *style, const Value *number)
 {
     const char sign[] = {
@@ -245,7 +245,7 @@ const Value *interpolate_percent(Jinja *jinja, const Value *pattern, const Value
         }
     }
 
-    /* Python takes whatever has subscripts for a mapping, whose values may be left over. */
+    /* Python treats anything with subscripts as a mapping, and allows a mapping to go unused. */
     bool may_be_left = values->kind == VALUE_MAPPING || values->kind == VALUE_LIST ||
                        values->kind == VALUE_RANGE || values->kind == VALUE_UNDEFINED;
     if (filler.used_count < filler.values.count && !may_be_left) {

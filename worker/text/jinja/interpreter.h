@@ -6,20 +6,20 @@
 
 struct Macro {
     const Node *node;
-    const Scope *scope; /* Where it was defined. */
+    const Scope *scope; /* The scope in which the macro was defined. */
 };
 
-/* expressions.c. A missing node is undefined. */
+/* expressions.c evaluates an expression. A NULL node gives UNDEFINED. */
 const Value *evaluate(Jinja *jinja, Scope *scope, const Node *node);
 
-/* calls.c, for a NODE_CALL, NODE_FILTER or NODE_TEST whose first child has this value. */
+/* calls.c evaluates a NODE_CALL, NODE_FILTER or NODE_TEST, whose first child gave `first`. */
 const Value *evaluate_call(Jinja *jinja, Scope *scope, const Node *node, const Value *first);
 
-/* statements.c */
+/* statements.c has the remaining functions. */
 void render_block(Jinja *jinja, Scope *scope, const Node *block, Writing *output);
 
-/* The block's output, as a string. */
+/* Renders a block, and returns its output as a string. */
 const Value *capture_block(Jinja *jinja, Scope *scope, const Node *block);
 
-/* `loop(subject)` */
+/* Evaluates `loop(subject)` in a recursive loop. */
 const Value *recurse_loop(Jinja *jinja, const Loop *loop, const Value *subject);

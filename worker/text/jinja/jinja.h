@@ -1,10 +1,10 @@
 /*
- * Jinja, with the settings that transformers has for chat templates.
+ * Renders Jinja, with the settings that transformers uses for chat templates.
  *
  *   source -> lexer -> parser -> resolve -> interpreter -> builtins -> operators -> values
  *
- * A template gives Python's text, or fails where Python raises, or is refused by name for what we
- * lack. Variables are data, and are never parsed.
+ * A template either renders the same text as in Python, or fails where Python raises an error, or
+ * is refused with the name of the unsupported feature. Variables are data, and are never parsed.
  */
 #pragma once
 
@@ -15,12 +15,14 @@
 
 Status jinja_check_source(Text source);
 
-/* Fails for a template that Jinja cannot parse, and not for one that only uses what we lack. */
+/* Fails if Jinja could not parse the template. Using an unsupported feature is not a failure. */
 Status jinja_check_syntax(Text source);
 
-/* What a template's variables do not say of themselves. */
+/* Facts about a template's variables that their JSON cannot hold. */
 typedef struct {
-    Buffer trusted; /* Of Text: the parts of their strings that are as trusted as the template. */
+    /* Holds a Text for each part of the variables' strings that is trusted (see writing.h). */
+    Buffer trusted;
+
     const json_t *long_numbers; /* The table of long_numbers.h, or NULL. */
 } VariableNotes;
 

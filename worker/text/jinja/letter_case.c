@@ -14,7 +14,7 @@ enum {
     IOTA = 0x3B9,
     FINAL_SIGMA = 0x3C2,
 
-    /* A change of case makes a character up to three, and as many times as long in UTF-8. */
+    /* A change of case turns a character into at most three, and at most triples its UTF-8. */
     MAX_EXPANSION = 3,
 };
 
@@ -98,7 +98,7 @@ static bool is_case_ignorable(int32_t character)
            category == UTF8PROC_CATEGORY_SK || is_in_spans(character, inside_words);
 }
 
-/* Whether the first character that counts, from the end that `take` reads, has a case. */
+/* Whether the first character that is not case-ignorable, as `take` reads the text, is cased. */
 static bool meets_letter(Text text, int32_t (*take)(Text *text))
 {
     while (text.size > 0) {

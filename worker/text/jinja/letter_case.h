@@ -17,5 +17,5 @@ const Value *change_case(Jinja *jinja, Text text, LetterCase wanted);
 bool is_lowercase(int32_t character);
 bool is_uppercase(int32_t character);
 
-/* Either of those, or a letter such as 'ǅ' that is half of each. */
+/* Whether a character is lowercase, uppercase, or titlecase like 'ǅ'. */
 bool is_cased(int32_t character);

@@ -13,7 +13,7 @@
 typedef struct {
     Jinja *jinja;
     const char *start;
-    Text rest; /* A NUL follows it. */
+    Text rest; /* A NUL follows the text. */
     Buffer *lexemes;
 } Lexer;
 
@@ -225,7 +225,7 @@ static void lex_tag(Lexer *lexer, char kind)
     }
 }
 
-/* The text before `tag`, less the space that the tag takes. */
+/* Returns the text before `tag`, without the white space that `-` or lstrip_blocks removes. */
 static Text trim_before(const Lexer *lexer, const char *tag)
 {
     Text text = {lexer->rest.data, (size_t)(tag - lexer->rest.data)};
@@ -257,7 +257,7 @@ static const char *find_tag(Text text)
     return NULL;
 }
 
-/* Every line ends in a line feed, and the last in nothing. A NUL follows. */
+/* Copies the source with "\n" for each line ending, no final newline, and a NUL after it. */
 static Text normalize_lines(Jinja *jinja, Text source)
 {
     char *lines = reserve(jinja, source.size + 1);
@@ -293,7 +293,7 @@ static void enter_tag(Lexer *lexer, const char *tag)
     advance(lexer, (size_t)(tag - lexer->rest.data) + size_of_opener(tag));
 }
 
-/* Whether it is a {% %} with just this word inside. */
+/* Whether the tag is a {% %} with only this word inside. */
 static bool is_bare_tag(const Lexer *lexer, const char *tag, const char *word)
 {
     size_t offset = (size_t)(tag - lexer->rest.data) + size_of_opener(tag);
@@ -314,7 +314,7 @@ static void skip_word(Lexer *lexer)
     skip_space(lexer);
 }
 
-/* From inside {% raw %} to after {% endraw %}. The line feed after the first stays. */
+/* Lexes from inside {% raw %} to after {% endraw %}. A newline after {% raw %} is kept. */
 static void lex_raw(Lexer *lexer)
 {
     skip_word(lexer);

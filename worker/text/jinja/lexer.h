@@ -4,7 +4,7 @@
 #include "worker/text/jinja/values.h"
 
 typedef enum {
-    LEXEME_END, /* Of the template. */
+    LEXEME_END, /* The end of the template. */
     LEXEME_TEXT,
     LEXEME_PRINT, /* {{ */
     LEXEME_TAG,   /* {% */
@@ -17,8 +17,8 @@ typedef enum {
 typedef struct {
     LexemeKind kind;
     size_t line;
-    const Value *value; /* The literal's; for text, names and symbols, their spelling. */
+    const Value *value; /* A literal's value, or the spelling of a text, a name or a symbol. */
 } Lexeme;
 
-/* Fills `lexemes` with Lexeme, the last of which is LEXEME_END. */
+/* Fills `lexemes` with Lexeme structs, the last of which is LEXEME_END. */
 void lex(Jinja *jinja, Text source, Buffer *lexemes);

@@ -23,7 +23,7 @@ size_t loop_length(Jinja *jinja, Loop *loop)
     return loop->admitted.count;
 }
 
-/* `index` counts from 1 and `index0` from 0, and so do the others. */
+/* A name that ends in "0", such as `index0`, counts from 0. The others count from 1. */
 static const Value *count_from(Jinja *jinja, Text name, size_t count)
 {
     return make_integer(jinja, (int64_t)count + (name.data[name.size - 1] != '0'));

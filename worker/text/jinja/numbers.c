@@ -75,7 +75,7 @@ void append_float(Jinja *jinja, Writing *output, double number)
 
     Decimal decimal = shortest_decimal(jinja, fabs(number));
     int count = snprintf(digits, sizeof digits, "%" PRIu64, decimal.digits);
-    int point = count + decimal.exponent; /* How many digits stand before it. */
+    int point = count + decimal.exponent; /* How many digits come before the decimal point. */
 
     if (point > 16 || point < -3) {
         snprintf(text, sizeof text, "%c%s%se%+03d", digits[0], count > 1 ? "." : "", digits + 1,
@@ -98,13 +98,13 @@ void append_integer(Jinja *jinja, Writing *output, int64_t number)
     append_string(jinja, output, digits);
 }
 
-/* '\0' past the end. */
+/* Returns a byte in lower case, or '\0' past the end. */
 static int lower_at(Text text, size_t offset)
 {
     return offset < text.size ? tolower((unsigned char)text.data[offset]) : '\0';
 }
 
-/* Above every base if it is no digit. */
+/* Returns a digit's value, or a value above every base if the byte is not a digit. */
 static int digit_at(Text text, size_t offset)
 {
     int letter = lower_at(text, offset);

@@ -28,7 +28,7 @@ Operator operator_of(Text spelling)
     return operation;
 }
 
-/* False if it overflows. */
+/* Returns false if the power overflows. */
 static bool raise_integer(int64_t base, int64_t exponent, int64_t *result)
 {
     for (*result = 1; exponent > 0; exponent /= 2) {
@@ -87,7 +87,7 @@ static double divide_floats(Operator operation, double left, double right)
         return rounds_up ? remainder + right : copysign(remainder, right);
     }
 
-    /* The division is whole but for its rounding error. */
+    /* This quotient is a whole number, apart from its rounding error. */
     double quotient = (left - remainder) / right - rounds_up;
     double whole = floor(quotient);
     return quotient == 0 ? copysign(0, left / right) : whole + (quotient - whole > 0.5);
@@ -143,7 +143,9 @@ static const Value *calculate(Jinja *jinja, Operator operation, const Value *lef
         return calculate_integers(jinja, operation, left->integer, right->integer);
     }
 
-    /* Python divides them exactly, and rounds only the quotient. */
+    /*
+     * Python divides integers exactly and rounds only the quotient, which doubles cannot do here.
+     */
     if (fmax(fabs(real_of(left)), fabs(real_of(right))) >= 0x1p53) {
         return refuse(jinja, "'/' on an integer of over 53 bits");
     }

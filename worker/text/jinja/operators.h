@@ -28,5 +28,5 @@ Operator operator_of(Text spelling);
 const Value *apply_operator(Jinja *jinja, Operator operation, const Value *left,
                             const Value *right);
 
-/* -value and +value. */
+/* Evaluates `-value` or `+value`. */
 const Value *apply_sign(Jinja *jinja, bool is_minus, const Value *value);

@@ -1,4 +1,4 @@
-/* Expressions, from the tightest binding to the loosest. */
+/* Parses expressions. The functions go from the tightest binding to the loosest. */
 #include "common/characters.h"
 #include "worker/text/jinja/parser.h"
 
@@ -20,7 +20,7 @@ static Node *parse_argument(Parser *parser)
     return new_node(parser, NODE_KEYWORD, keyword, parse_expression(parser));
 }
 
-/* From just after the parenthesis. */
+/* Parses a call's arguments, from just after the opening parenthesis. */
 static Node *parse_arguments(Parser *parser, Node *call)
 {
     bool is_past_positions = false;
@@ -70,7 +70,7 @@ static Node *parse_mapping(Parser *parser)
     return mapping;
 }
 
-/* Neighbouring strings are one. */
+/* Adjacent string literals are joined, as in Python. */
 static Node *parse_literal(Parser *parser)
 {
     const Value *value = parser->next++->value;

@@ -1,4 +1,4 @@
-/* Text and tags. Several tags are spelled with the nodes of others: a macro is a `set`. */
+/* Parses text and tags. Several tags reuse the nodes of others: a macro becomes a `set`. */
 #include "common/characters.h"
 #include "worker/text/jinja/parser.h"
 
@@ -13,7 +13,7 @@ static void close_tag(Parser *parser)
     }
 }
 
-/* From the end of one tag to just before the name of another, which is one of `enders`. */
+/* Parses from the end of one tag to just before the name of a tag that is one of `enders`. */
 static Node *parse_body(Parser *parser, const char *enders, Place place)
 {
     Place outer = parser->place;
@@ -111,7 +111,7 @@ static Node *parse_for(Parser *parser)
     return condition != NULL ? add_child(node, new_scope(parser, target, condition)) : node;
 }
 
-/* The rest of {% set x | f | g %} or {% filter f | g %}: the filters, and their block. */
+/* Parses the filters and the block of {% set x | f | g %} or {% filter f | g %}. */
 static Node *parse_capture(Parser *parser, bool starts_with_filter, const char *ender)
 {
     Node *capture = new_node(parser, NODE_CAPTURE, NULL, NULL);
@@ -162,7 +162,7 @@ static Node *parse_with(Parser *parser)
     return new_with(parser, targets, values, parse_last_body(parser, "endwith", parser->place));
 }
 
-/* It marks the assistant's words for training. It changes no text, but has a scope of its own. */
+/* {% generation %} marks the assistant's words for training. Here it only opens a scope. */
 static Node *parse_generation(Parser *parser)
 {
     Node *nothing = new_node(parser, NODE_TUPLE, NULL, NULL);
@@ -171,7 +171,7 @@ static Node *parse_generation(Parser *parser)
                     parse_last_body(parser, "endgeneration", PLACE_OUTSIDE_LOOPS));
 }
 
-/* From just after the parenthesis. */
+/* Parses a macro's parameters, from just after the opening parenthesis. */
 static void parse_parameters(Parser *parser, Node *parameters)
 {
     bool needs_default = false;
@@ -290,7 +290,7 @@ static Node *parse_tag(Parser *parser)
     return &parser->spare;
 }
 
-/* False at a tag that is one of `enders`, and at the template's end. */
+/* Returns false at a tag that is one of `enders`, and at the template's end. */
 static bool parse_statement(Parser *parser, const char *enders, Node *block)
 {
     if (peek(parser) == LEXEME_END) {

@@ -16,7 +16,7 @@ typedef enum {
     ESCAPES_HTML,
 } Escapes;
 
-/* Empty for a character that stands for itself. */
+/* A character's escape sequence, which is empty if the character needs none. */
 typedef struct {
     char text[16];
 } Escape;
@@ -203,7 +203,7 @@ static void append_repr(Jinja *jinja, Writing *output, const Value *value)
                        "}>");
         break;
     default:
-        /* For most of these, Python prints an address. */
+        /* For most other kinds, Python prints a memory address. */
         refuse(jinja, "printing %s", describe_kind(value));
     }
     ascend(jinja);

@@ -3,13 +3,13 @@
 
 #include "worker/text/jinja/values.h"
 
-/* What printing the value gives. A string is itself. */
+/* as_string and as_text give what `{{ value }}` prints. A string is returned as it is. */
 const Value *as_string(Jinja *jinja, const Value *value);
 Text as_text(Jinja *jinja, const Value *value);
 
 const Value *as_repr(Jinja *jinja, const Value *value);
 
-/* Markup stays as it is. */
+/* Escapes a value for HTML, and marks the result as markup. Markup is returned as it is. */
 const Value *as_escaped(Jinja *jinja, const Value *value);
 
 typedef struct {

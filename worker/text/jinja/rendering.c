@@ -5,7 +5,7 @@
 #include "common/cancellation.h"
 #include "common/memory_tracker.h"
 
-/* What malloc and our list of allocations add to each. */
+/* The overhead of each allocation, in malloc and in the list of allocations. */
 #define ALLOCATION_COST 32
 
 #define COST_BETWEEN_CHECKS 65536
@@ -37,7 +37,9 @@ Status jinja_end(Jinja *jinja)
     return jinja->status;
 }
 
-/* Inlined, its Status would add a kilobyte to the frames of the functions that recurse. */
+/*
+ * If this were inlined, its Status would add a kilobyte to each frame of the recursive functions.
+ */
 __attribute__((noinline)) void stop_rendering(Jinja *jinja, StatusCode code, const char *message)
 {
     if (is_running(jinja)) {
@@ -53,7 +55,7 @@ void run_out_of_memory(Jinja *jinja)
     }
 }
 
-/* Not inlined, for the same reason. */
+/* This is not inlined, for the same reason as stop_rendering. */
 __attribute__((noinline)) static void check_cancellation(Jinja *jinja)
 {
     jinja->status = cancellation_check();

@@ -10,20 +10,20 @@
 #include "common/sizes.h"
 #include "worker/text/tokenizer/spans.h"
 
-/* Every step, and every byte that is made or scanned, is paid for out of this. */
+/* A rendering's budget of work, which every step and every byte made or scanned is charged to. */
 #define TEMPLATE_ALLOWANCE (256 * MEBIBYTE)
 
 enum {
-    /* Tags inside tags and brackets inside brackets. A level takes a dozen calls to parse. */
+    /* How deeply tags and brackets may nest. Each level takes a dozen calls to parse. */
     MAX_SYNTAX_DEPTH = 128,
 
     /*
-     * Statements, expressions and values that are under way at once, through all macro calls. A
+     * How deeply statements, expressions and values may nest, counted through all macro calls. A
      * level takes up to 300 bytes of stack, or 700 under ASan, and a server's thread has 1 MiB.
      */
     MAX_RENDERING_DEPTH = 768,
 
-    /* A builtin or a generator that is under way counts as this many. */
+    /* A running builtin or generator counts as this many levels. */
     BUILTIN_DEPTH = 4,
 
     STEP_COST = 16,
@@ -58,17 +58,20 @@ static inline bool is_running(const Jinja *jinja)
 void stop_rendering(Jinja *jinja, StatusCode code, const char *message);
 void run_out_of_memory(Jinja *jinja);
 
-/* Each says whether the rendering goes on. Only a `descend` that does is followed by `ascend`. */
+/*
+ * `spend` charges work to TEMPLATE_ALLOWANCE, and `descend` enters a level of nesting. They return
+ * false if the rendering has failed. Call `ascend` only after a `descend` that returned true.
+ */
 bool spend(Jinja *jinja, size_t cost);
 bool spend_each(Jinja *jinja, size_t count, size_t cost);
 bool descend(Jinja *jinja);
 void ascend(Jinja *jinja);
 
-/* The same for a step that takes as much stack as several levels. */
+/* Like `descend` and `ascend`, for a step that takes as much stack as several levels. */
 bool descend_by(Jinja *jinja, size_t levels);
 void ascend_by(Jinja *jinja, size_t levels);
 
-/* Zeroed memory, or NULL if the rendering has failed. */
+/* Returns zeroed memory that lasts until jinja_end, or NULL if the rendering has failed. */
 void *reserve(Jinja *jinja, size_t size);
 
 void append_bytes(Jinja *jinja, Buffer *buffer, Text bytes);

@@ -5,7 +5,7 @@
 
 typedef struct Names Names;
 
-/* What a scope mentions, without the scopes inside it. */
+/* The names that a scope mentions, not counting the scopes inside it. */
 struct Names {
     Jinja *jinja;
     const Names *outer;
@@ -13,7 +13,7 @@ struct Names {
     Items hidden;
 };
 
-/* Whether this is the first mention, here or further out. */
+/* Records a name, and returns true if neither this scope nor an outer one has mentioned it. */
 static bool mention(Names *names, const Value *name)
 {
     for (const Names *level = names; level != NULL; level = level->outer) {

@@ -1,6 +1,7 @@
 /*
- * Variables. A loop's round, a macro's call and a few other blocks each have a scope: they read the
- * variables of the scopes that they are written in, and set only their own.
+ * Holds a template's variables. A loop's iteration, a macro's call and a few other blocks each have
+ * a scope. They can read the variables of the scopes that they are written in, but set only their
+ * own.
  */
 #pragma once
 
@@ -13,15 +14,15 @@ struct Scope {
     Fields variables;
 };
 
-/* For a NODE_SCOPE. NULL if the rendering has failed. */
+/* Makes the scope of a NODE_SCOPE. Returns NULL if the rendering has failed. */
 Scope *open_scope(Jinja *jinja, const Node *node, const Scope *outer);
 
-/* Forgets its variables, for a loop's next round. */
+/* Clears a scope's variables, for a loop's next iteration. */
 void reset_scope(Jinja *jinja, Scope *scope, const Node *node);
 
-/* NULL if there is none. */
+/* Looks a name up from the innermost scope outwards. Returns NULL if it is not found. */
 const Value *find_variable(Jinja *jinja, const Scope *scope, const Value *name);
 void define_variable(Jinja *jinja, Scope *scope, const char *name, const Value *value);
 
-/* A tuple of targets unpacks the value. */
+/* Assigns a value to a target. A tuple of targets unpacks the value. */
 void assign(Jinja *jinja, Scope *scope, const Node *target, const Value *value);

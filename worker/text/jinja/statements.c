@@ -1,4 +1,4 @@
-/* Running statements. */
+/* Runs statements. */
 #include "worker/text/jinja/comparing.h"
 #include "worker/text/jinja/interpreter.h"
 #include "worker/text/jinja/loops.h"
@@ -33,7 +33,7 @@ static Flow run_if(Jinja *jinja, Scope *scope, const Node *node, Writing *output
     return FLOW_NEXT;
 }
 
-/* `value` is for the scope's parameters, if it has any. */
+/* Opens a scope, and assigns `value` to its parameters, if it has any. */
 static Scope *enter(Jinja *jinja, const Scope *outer, const Node *node, const Value *value)
 {
     Scope *scope = open_scope(jinja, node, outer);
@@ -59,7 +59,7 @@ static bool meets_condition(Jinja *jinja, const Loop *loop, const Value *item)
     return is_true(evaluate(jinja, enter(jinja, loop->scope, condition, item), condition->first));
 }
 
-/* UNDEFINED if the rendering has failed. */
+/* Makes the `loop` variable. Returns UNDEFINED if the rendering has failed. */
 static const Value *start_loop(Jinja *jinja, const Scope *outer, const Node *node,
                                const Value *subject, size_t depth)
 {

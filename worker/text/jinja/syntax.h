@@ -61,9 +61,9 @@ struct Node {
     /* A literal's value, or the name of a variable, attribute, builtin, macro or keyword. */
     const Value *value;
 
-    Node *first; /* Child. */
+    Node *first; /* The first child. */
     Node *last;
-    Node *next; /* Sibling. */
+    Node *next; /* The next sibling. */
 
     union {
         Operator operation;            /* NODE_OPERATOR */
@@ -77,5 +77,5 @@ struct Node {
     };
 };
 
-/* A NODE_SCOPE, or NULL if the rendering has failed. */
+/* Returns the template's root, which is a NODE_SCOPE, or NULL if the rendering has failed. */
 Node *parse_template(Jinja *jinja, Text source);

@@ -7,7 +7,7 @@
 #include "common/characters.h"
 #include "common/json/long_numbers.h"
 
-/* Strings that start at `data` share it. Only the longest, which has `size` bytes, may grow. */
+/* Several strings may start at `data`. Only the longest, which has `size` bytes, may grow. */
 struct Room {
     size_t size;
     size_t capacity;
@@ -281,7 +281,7 @@ void append_field(Jinja *jinja, Fields *fields, const Value *key, const Value *v
     append_item(jinja, &fields->keys, key);
     append_item(jinja, &fields->values, value);
 
-    /* If only one of them could grow, the field is left out. */
+    /* If only one of the two lists could grow, the field is left out. */
     fields->keys.count = fields->values.count = smaller(fields->keys.count, fields->values.count);
 }
 

@@ -19,7 +19,7 @@ typedef enum {
     VALUE_FLOAT,
     VALUE_STRING,
 
-    /* These have `items`. The last three are the views of a mapping. */
+    /* These six kinds have `items`. The last three are the views of a mapping. */
     VALUE_LIST,
     VALUE_TUPLE,
     VALUE_RANGE,
@@ -40,20 +40,20 @@ typedef struct Loop Loop;
 typedef struct Macro Macro;
 typedef struct Room Room;
 
-/* A zeroed one is empty. */
+/* A list of values. A zeroed Items is empty. */
 typedef struct {
     const Value **data;
     size_t count;
     size_t capacity;
 } Items;
 
-/* In the order in which they were added. */
+/* Keys and their values, in the order in which they were added. */
 typedef struct {
     Items keys;
     Items values;
 } Fields;
 
-/* Gives each item once. A generator's does its work, with `produce`, when it is first read. */
+/* An iterator yields each item once. In a generator, `produce` makes them all at the first read. */
 typedef struct {
     Items items;
     size_t position;
@@ -63,9 +63,12 @@ typedef struct {
 
 struct Value {
     ValueKind kind;
-    bool is_markup; /* A string that `safe` marked: what is added to it gets HTML escapes. */
+
+    /* Markup is a string that `safe` has marked. Text that is added to it is escaped for HTML. */
+    bool is_markup;
+
     union {
-        int64_t integer; /* Of a boolean too. */
+        int64_t integer; /* A boolean has 0 or 1 here. */
         Items items;
         Fields *fields;
         Iterator *iterator;
@@ -73,15 +76,20 @@ struct Value {
         const Macro *macro;
         struct {
             double real;
-            Text spelling; /* Of a long number in the variables, which prints so; or empty. */
+
+            /*
+             * A long number from the variables keeps its digits here, to print them. Otherwise this
+             * is empty.
+             */
+            Text spelling;
         };
         struct {
             Text text;
-            Room *room; /* Where the string can grow without a copy; or NULL. */
+            Room *room; /* Memory in which the string can grow without a copy, or NULL. */
         };
         struct {
-            Text name;          /* Of a function or a method. */
-            const Value *owner; /* NULL for a function. */
+            Text name;          /* The name of a function or a method. */
+            const Value *owner; /* The value that a method belongs to. A function has NULL. */
         };
     };
 };
@@ -95,12 +103,15 @@ extern const Value none_value;
 /* The arguments for "%.*s" in a message. */
 #define QUOTED(text) (int)smaller((text).size, 100), (text).data
 
-/* All three give UNDEFINED. `fail` is for where Jinja raises, `refuse` for what we lack. */
+/*
+ * These stop the rendering and return UNDEFINED. Use `fail` where Jinja raises an error, and
+ * `refuse` for a feature of Jinja that is not supported.
+ */
 const Value *fail(Jinja *jinja, const char *format, ...) PRINTF_LIKE(2);
 const Value *refuse(Jinja *jinja, const char *format, ...) PRINTF_LIKE(2);
 const Value *wrong_type(Jinja *jinja, const char *operation, const Value *value);
 
-/* Such as "a list". */
+/* Names a value's kind for a message, such as "a list". */
 const char *describe_kind(const Value *value);
 
 const Value *make_value(Jinja *jinja, Value value);
@@ -116,10 +127,10 @@ const Value *make_generator(Jinja *jinja, Iterator iterator);
 const Value *make_string(Jinja *jinja, Text text);
 const Value *make_markup(Jinja *jinja, Text text);
 
-/* Frees the writing. */
+/* Makes a string of a writing, keeps the trust of its bytes, and frees the writing. */
 const Value *finish_string(Jinja *jinja, Writing *writing);
 
-/* A string's text and then `tail`. Adding to a string again and again takes linear work. */
+/* Returns a string with `tail` appended. Repeated appending takes linear time in all. */
 const Value *extend_string(Jinja *jinja, const Value *string, Text tail);
 
 /* The JSON must last as long as the rendering. */
@@ -129,10 +140,10 @@ void append_item(Jinja *jinja, Items *items, const Value *item);
 void append_items(Jinja *jinja, Items *items, Items more);
 Items reverse_items(Jinja *jinja, Items items);
 
-/* The key must not be there yet. */
+/* Appends a field. The key must not be there yet. */
 void append_field(Jinja *jinja, Fields *fields, const Value *key, const Value *value);
 
-/* UNDEFINED past the end. */
+/* Returns UNDEFINED if `index` is past the end. */
 const Value *item_at(Items items, size_t index);
 
 bool is_true(const Value *value);
@@ -177,14 +188,14 @@ static inline bool is_list_or_tuple(const Value *value)
 
 bool is_iterable(const Value *value);
 
-/* A generator's own iterator, or a new one in `storage`. */
+/* Returns a generator's own iterator, or makes one in `storage` for any other value. */
 Iterator *iterate(Jinja *jinja, const Value *value, Iterator *storage);
 
-/* NULL at the end. */
+/* Returns NULL at the end. */
 const Value *next_item(Jinja *jinja, Iterator *iterator);
 
-/* What a loop over the value visits. It uses up a generator. Do not append to the result. */
+/* Lists the items that a loop would visit, which uses up a generator. Do not append to the list. */
 Items as_items(Jinja *jinja, const Value *value);
 
-/* A mapping's items(). */
+/* Lists a mapping's (key, value) tuples, like items(). */
 Items pairs_of(Jinja *jinja, const Fields *fields);

@@ -69,7 +69,7 @@ void trust_text(Jinja *jinja, Text text)
     }
 }
 
-/* Any trusted span that overlaps `addresses`, or NULL. */
+/* Returns any trusted span that overlaps `addresses`, or NULL. */
 static const Span *find_trusted(const Jinja *jinja, Span addresses)
 {
     const Span *const *node = tfind(&addresses, &jinja->trusted, compare_spans);

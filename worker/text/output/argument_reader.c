@@ -87,7 +87,7 @@ static Status read_xml_key(ArgumentReader *reader, Cursor *cursor, Buffer *json)
                                         : move_to(reader, IN_STRING, json, "\": \"");
 }
 
-/* The templates write these three as Python does. */
+/* Converts Python's True, False and None, which the templates write, to JSON. */
 static Text as_json(Text value)
 {
     static const char *const words[][2] = {{"True", "true"}, {"False", "false"}, {"None", "null"}};
@@ -115,7 +115,7 @@ static Status settle_value(ArgumentReader *reader, Buffer *json)
     return append_byte(json, '"');
 }
 
-/* Most long values show by their first byte what they are, and need not be held back. */
+/* Decides a value's type from its first byte if possible, so that long values can be streamed. */
 static ArgumentPlace place_of_value(const ArgumentReader *reader, char first)
 {
     if (first == '\0' || strchr("{[-0123456789tfnTFN", first) == NULL) {

@@ -1,6 +1,6 @@
 /*
- * Turns one call's arguments into JSON as they come. The frame has seen to it that they are valid,
- * so nothing is checked here. Numbers are copied, and keep their digits.
+ * Converts one tool call's arguments to JSON as they are generated. The answer's constraint has
+ * already made them valid, so nothing is checked here. Numbers are copied, and keep their digits.
  */
 #pragma once
 
@@ -18,24 +18,24 @@ typedef enum {
     AFTER_ARGUMENTS,
 } ArgumentPlace;
 
-/* It starts with only the first two fields set. */
+/* Set the first two fields, and zero the rest. */
 typedef struct {
     const ReplySyntax *syntax;
     size_t tool;
 
     ArgumentPlace place;
     JsonNesting nesting;
-    bool has_members; /* These four are for XML. */
+    bool has_members; /* Only XML uses this field and the next three. */
     Buffer key;
     Buffer value;
     Buffer written;  /* The arguments' JSON so far. */
-    Buffer brackets; /* For Gemma: those that are open. */
+    Buffer brackets; /* The stack of open brackets, in Gemma's notation. */
 } ArgumentReader;
 
-/* Reads a little of the text, which is not empty, and appends to `json`. */
+/* Reads one byte or marker, if it can, and appends to `json`. The cursor must have text left. */
 Status argument_reader_step(ArgumentReader *reader, Cursor *cursor, Buffer *json);
 
-/* Appends what it holds back, where the answer is cut off. */
+/* Appends any value that is still held back. Call this when the answer ends. */
 Status argument_reader_flush(ArgumentReader *reader, Buffer *json);
 
 void argument_reader_free(ArgumentReader *reader);

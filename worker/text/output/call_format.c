@@ -110,7 +110,10 @@ static bool contains_any_spacing(Text text, const char *words)
     return text.size > 0;
 }
 
-/* An example has a placeholder for the name, so the name counts only where no opening does. */
+/*
+ * Whether the rendering has a call in this wrapping. An example of a call has a placeholder for the
+ * tool's name, so the name is looked for only if the wrapping has no opening.
+ */
 static bool shows_call(Text rendering, const char *name, const CallFormat *format,
                        const Wrapping *wrapping)
 {

@@ -1,6 +1,7 @@
 /*
- * Reads an answer's calls, from the trigger to the end. The frame has seen to it that they are
- * valid, so this picks out the names and the arguments, and passes over the rest.
+ * Parses an answer's tool calls, from their trigger (see reply_syntax.h) to the end. The answer's
+ * constraint has already made them valid, so this picks out the names and the arguments, and skips
+ * the rest.
  */
 #pragma once
 
@@ -9,28 +10,28 @@
 typedef enum {
     BETWEEN_CALLS,
     IN_NAME,
-    IN_ENVELOPE, /* In the object of CALL_JSON, around the arguments. */
+    IN_ENVELOPE, /* The envelope is CALL_JSON's outer object, around the arguments. */
     IN_ARGUMENTS,
 } CallPlace;
 
-/* It starts with only its syntax set. */
+/* Set `syntax`, and zero the rest. */
 typedef struct {
     const ReplySyntax *syntax;
 
-    /* What it has found. Arguments that come before their name wait here. */
-    size_t named_count; /* The calls whose name is known. */
-    const char *name;   /* The current call's, or NULL. */
-    Buffer json;        /* New text of its arguments, which the caller takes away. */
+    /* These fields are the results. Arguments that come before their name wait in `json`. */
+    size_t named_count; /* Counts the calls whose name has been read. */
+    const char *name;   /* The current call's name, or NULL until it has been read. */
+    Buffer json;        /* New JSON of the call's arguments, which the caller removes. */
 
     CallPlace place;
-    Buffer word; /* A name, or a string of the envelope. */
+    Buffer word; /* Collects a tool's name, or a string of the envelope. */
     JsonNesting envelope;
     bool is_at_value;
     bool is_at_name; /* The envelope's last key was "name". */
     ArgumentReader arguments;
 } CallReader;
 
-/* Reads a little of the text, which is not empty. */
+/* Takes one small step through the text. The cursor must have text left. */
 Status call_reader_step(CallReader *reader, Cursor *cursor);
 
 /* Whether the current call has its name and all its arguments. */

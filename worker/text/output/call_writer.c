@@ -50,7 +50,7 @@ static bool is_string(Text value)
     return value.size >= 2 && value.data[0] == '"';
 }
 
-/* Takes a \uXXXX off the text. Without one there, it gives UINT32_MAX. */
+/* Takes a \uXXXX escape off the text and returns its value, or UINT32_MAX if there is none. */
 static uint32_t take_code_unit(Text *text)
 {
     char digits[5] = "";

@@ -5,18 +5,22 @@
 
 typedef struct {
     Text name;
-    Text arguments; /* A JSON object. Its numbers keep their digits. Other text does no harm. */
+
+    /* The arguments are a JSON object, whose numbers keep their digits. Other text is safe too. */
+    Text arguments;
 } WrittenCall;
 
-/* It gets the text in pieces. Markup is the format's own text; the rest comes from the calls. */
+/*
+ * A sink receives text in pieces. Markup is the format's own text. The rest comes from the calls.
+ */
 typedef struct {
     Status (*write)(void *context, Text piece, bool is_markup);
     void *context;
 } CallSink;
 
-/* A format that has one call to an answer gets each on a line of its own. */
+/* Writes the calls. If the format allows only one call in an answer, each gets its own line. */
 Status call_format_write(const CallFormat *format, const WrittenCall *calls, size_t count,
                          CallSink sink);
 
-/* A sink that appends every piece to the buffer. */
+/* Returns a sink that appends every piece to the buffer. */
 CallSink call_sink_of_buffer(Buffer *buffer);

@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* Zeroed, it is outside any value. */
+/* A zeroed JsonNesting is outside any value. */
 typedef struct {
     size_t depth; /* The number of open objects and arrays. */
     bool is_in_string;

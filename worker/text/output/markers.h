@@ -3,13 +3,14 @@
 
 #include "worker/text/vocabulary.h"
 
-/* The marker that `text` starts with, or an empty text. */
+/* Returns the marker that `text` starts with, or an empty text. */
 Text marker_at(Text text);
 
-/* Finds the added token that is spelled so, whether or not it is special. */
+/* Finds the added token that has this spelling, whether or not it is special. */
 bool marker_find_token(Text marker, const Vocabulary *vocabulary, uint32_t *token);
 
-/* Whether a template's source has the marker, or a vocabulary has it as a token. That may be NULL.
+/*
+ * Whether the marker is in a template's source, or is a token of `vocabulary`, which may be NULL.
  */
 bool marker_is_known(Text marker, Text source, const Vocabulary *vocabulary);
 

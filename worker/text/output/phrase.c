@@ -7,7 +7,7 @@
 #define TYPE_MEMBER "\"type\"" JSON_COLON "\"function\""
 #define ID_MEMBER "\"id\"" JSON_COLON "\"" ANY_ID "\""
 
-/* They are in the order of their bytes. */
+/* The wildcards are in the order of their bytes, from ANY_SPACES on. */
 static const Wildcard wildcards[] = {
     {" \n\r\t", 0, 12},
     {"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_-.:", 1, 64},
@@ -57,7 +57,7 @@ static bool is_among(char byte, const char *bytes)
     return byte != '\0' && strchr(bytes, byte) != NULL;
 }
 
-/* Each of these takes what is present off the text. */
+/* Each of the match functions takes what it has matched off the text. */
 /* NOLINTBEGIN(misc-no-recursion): wildcards nest three deep. */
 static Presence match(Text *text, const char *phrase, Text names);
 

@@ -1,12 +1,12 @@
 /*
- * A phrase is fixed text of an answer, with wildcards in it. The parser matches phrases, and the
- * answer's frame is built from the same ones, so the two agree.
+ * A phrase is a fixed piece of an answer's text, with wildcards in it. The parser matches phrases,
+ * and the answer's constraint is built from the same ones, so the two agree.
  */
 #pragma once
 
 #include "common/buffer.h"
 
-/* A marker that is a special token has MARKER_ESCAPE before it. */
+/* In a phrase, a marker that is a special token has MARKER_ESCAPE before it. */
 typedef struct {
     char text[64];
 } Phrase;
@@ -16,9 +16,9 @@ typedef struct {
 #define ANY_ID "\x03"
 #define ANY_ARGUMENTS_KEY "\x04"
 #define ANY_EXTRAS "\x05"        /* The members "type" and "id" of a call, or one of them. */
-#define ANY_EXTRAS_BEFORE "\x06" /* Those and a comma, or nothing. */
-#define ANY_EXTRAS_AFTER "\x07"  /* A comma and those, or nothing. */
-#define ANY_TOOL_NAME "\x08"     /* This one is no Wildcard, since each request has its own. */
+#define ANY_EXTRAS_BEFORE "\x06" /* ANY_EXTRAS and a comma, or nothing. */
+#define ANY_EXTRAS_AFTER "\x07"  /* A comma and ANY_EXTRAS, or nothing. */
+#define ANY_TOOL_NAME "\x08"     /* Tool names differ by request, so this has no Wildcard entry. */
 
 /* The parts of a call in JSON. */
 #define JSON_COLON ANY_SPACES ":" ANY_SPACES
@@ -37,14 +37,14 @@ typedef struct {
     const char *bytes;
     size_t least;
     size_t most;
-    const char *choices[MAX_WILDCARD_CHOICES]; /* The first that matches counts. */
+    const char *choices[MAX_WILDCARD_CHOICES]; /* The first choice that matches is taken. */
 } Wildcard;
 
-/* NULL if the byte is none. */
+/* Returns the wildcard that a byte of a phrase stands for, or NULL for an ordinary byte. */
 const Wildcard *wildcard_of(char byte);
 size_t wildcard_choice_count(const Wildcard *wildcard);
 
-/* The size of the phrase's start that has no wildcard and no ANY_TOOL_NAME. */
+/* Returns how many bytes of the phrase come before its first wildcard or ANY_TOOL_NAME. */
 size_t phrase_fixed_size(const char *phrase);
 
 /* The text that is still to be parsed. */
@@ -54,14 +54,17 @@ typedef struct {
     bool must_wait; /* The text ends within a phrase, so parsing cannot go on yet. */
 } Cursor;
 
-/* Whether the text starts with the phrase. `names` are the tools', each with a NUL. */
+/*
+ * Whether the text starts with the phrase. Sets `must_wait` if only more text can tell. `names`
+ * holds the tools' names, each followed by a NUL.
+ */
 bool cursor_is_at(Cursor *cursor, const char *phrase, Text names);
 
-/* The same for a phrase without a name, which is then taken off the text. */
+/* Like cursor_is_at for a phrase without ANY_TOOL_NAME, but also takes a match off the text. */
 bool cursor_take(Cursor *cursor, const char *phrase);
 
-/* The text is not empty. */
+/* Takes one byte. The cursor must have text left. */
 char cursor_take_byte(Cursor *cursor);
 
-/* Takes one byte, and then all that come before the next of `stops`. */
+/* Takes one byte, and then every byte up to the next one that is in `stops`. */
 Text cursor_take_run(Cursor *cursor, const char *stops);

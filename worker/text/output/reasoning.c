@@ -5,10 +5,13 @@
 #include "worker/text/output/text_decoder.h"
 
 enum {
-    TAIL_TOKENS = 24 /* Enough for a start that is spelled letter by letter, and some newlines. */
+    /* The prompt's tail must hold a start marker spelled letter by letter, and some newlines. */
+    TAIL_TOKENS = 24
 };
 
-/* The first also serves models that have no format, since an adapter may have learnt it. */
+/*
+ * The first format is the default, since an adapter may have learnt it even if its model has not.
+ */
 static const ReasoningFormat formats[] = {
     {"<think>", "</think>", "\n\n"},
     {"[THINK]", "[/THINK]", ""},               /* Mistral */
@@ -41,7 +44,7 @@ static bool ends_with_words(Text text, const char *words)
     return text.size >= end.size && text_equals(text_after(text, text.size - end.size), end);
 }
 
-/* A template that turns reasoning off writes an empty one. */
+/* A template turns reasoning off by writing an empty block of it. */
 static ReasoningMode mode_after(Text prompt, const ReasoningFormat *format)
 {
     if (ends_with_words(prompt, format->end)) {

@@ -1,4 +1,4 @@
-/* How a model sets off its reasoning, and where in an answer that is. */
+/* How a model marks its reasoning, and how to find that reasoning in an answer. */
 #pragma once
 
 #include "worker/text/output/markers.h"
@@ -13,22 +13,28 @@ typedef struct {
 typedef enum {
     REASONING_NONE,     /* The whole text is the answer. */
     REASONING_POSSIBLE, /* The text may start with reasoning. */
-    REASONING_OPEN,     /* The prompt has started it. */
+    REASONING_OPEN,     /* The prompt has already opened the reasoning. */
 } ReasoningMode;
 
-/* Zeroed, there is no reasoning. */
+/* A zeroed Reasoning means that the answer has none. */
 typedef struct {
     ReasoningMode mode;
     const ReasoningFormat *format;
-    bool is_known; /* The template or the vocabulary has its markers. If not, they are <think>'s. */
-    bool is_split; /* It is a part of its own, and does not stay in the text. */
 
-    /* The format's, as reply_syntax_add_reasoning spells them. */
+    /* Whether the template or the vocabulary has the markers. If not, <think> is assumed. */
+    bool is_known;
+
+    bool is_split; /* Whether the reasoning is returned apart from the answer's text. */
+
+    /* The format's markers as phrases. reply_syntax_add_reasoning sets them. */
     Phrase start;
     Phrase end;
 } Reasoning;
 
-/* The format comes from the template's source or the vocabulary, the mode from the prompt's end. */
+/*
+ * Finds the format from the template's source or the vocabulary, and the mode from how the prompt
+ * ends.
+ */
 Status reasoning_recognize(Text source, const Vocabulary *vocabulary, const uint32_t *prompt,
                            size_t count, Reasoning *reasoning);
 
@@ -40,7 +46,7 @@ typedef enum {
 } ReasoningStage;
 
 /*
- * Moves to a later stage if the text allows, and takes the markup that leads there. False means
- * that the cursor must wait, or else that its next byte is reasoning.
+ * Moves to a later stage if the text allows, and takes the markup that leads there. Returns false
+ * if the cursor must wait for more text, or if its next byte is part of the reasoning.
  */
 bool reasoning_advance(const Reasoning *reasoning, ReasoningStage *stage, Cursor *cursor);

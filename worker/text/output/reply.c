@@ -89,11 +89,11 @@ static void enter_calls(Reply *reply)
     reply->calls.syntax = reply->syntax;
 }
 
-/* Text that looks like calls, but that the frame has not constrained. */
+/* A candidate is text that looks like calls, but was generated without their constraint. */
 typedef struct {
     Text calls;
     Text end;          /* The marker that ends the reasoning, if it follows them. */
-    size_t valid_size; /* So much of the text is how valid calls may start. */
+    size_t valid_size; /* The size of the longest prefix that valid calls could start with. */
     bool is_refuted;
 } Candidate;
 
@@ -232,7 +232,10 @@ static Status parse(Reply *reply, Cursor *cursor)
     return success();
 }
 
-/* Those that start before its end. Until it is known whether there is any, all count. */
+/*
+ * Counts the tokens that start before the reasoning's end. Every token counts until it is known
+ * whether the answer has reasoning.
+ */
 static void count_reasoning_tokens(Reply *reply, const IdList *tokens)
 {
     const ReplySyntax *syntax = reply->syntax;

@@ -1,16 +1,17 @@
 /*
- * An answer's text, parsed as it grows into reasoning, text and tool calls. The parts depend on
- * the text alone, and not on the pieces that it comes in.
+ * Parses an answer's text, as it grows, into reasoning, text and tool calls. The parts depend on
+ * the text alone, and not on how it is cut into pieces.
  */
 #pragma once
 
 #include "worker/text/output/call_reader.h"
 
 enum {
-    CALL_ID_SIZE = 9 /* Letters and digits. Mistral's templates take no other kind of id. */
+    /* A call's id has nine letters and digits, because Mistral's templates accept no other kind. */
+    CALL_ID_SIZE = 9
 };
 
-/* In the order in which they come. Only calls come more than once. */
+/* Parts come in this order. Only calls can come more than once. */
 typedef enum {
     PART_REASONING,
     PART_TEXT,
@@ -19,9 +20,9 @@ typedef enum {
 
 typedef struct {
     PartKind kind;
-    Buffer text; /* A call's arguments. */
+    Buffer text; /* For a call, the text is its arguments as JSON. */
 
-    /* For a call. */
+    /* Only calls have the next three fields. */
     const char *name;
     size_t call_index;
     char id[CALL_ID_SIZE + 1];
@@ -30,13 +31,13 @@ typedef struct {
     size_t sent_size;
 } Part;
 
-/* It starts with only its syntax set. */
+/* Set `syntax`, and zero the rest. */
 typedef struct {
     const ReplySyntax *syntax;
-    Buffer parts; /* Of Part. */
+    Buffer parts; /* Holds Part structs. */
     size_t call_count;
     size_t reasoning_tokens;
-    size_t first_unsent; /* The reader has had all of the parts before this one. */
+    size_t first_unsent; /* reply_take_delta has returned all of the parts before this one. */
 
     ReasoningStage stage;
     bool has_answer_text; /* The answer after the reasoning has more than whitespace. */
@@ -46,15 +47,18 @@ typedef struct {
     Buffer held;    /* Text that cannot be parsed until more has come. */
     Buffer pending; /* Text that is dropped if a call follows: whitespace, and the call's start. */
 
-    /* In bytes of the answer. */
+    /* The remaining fields count bytes of the answer's text. */
     size_t parsed_size;
-    size_t reasoning_size; /* With its markers. */
+    size_t reasoning_size; /* This size includes the reasoning's markers. */
     size_t tokens_size;
-    size_t refuted_size;    /* No unconstrained calls start before this. */
-    size_t next_check_size; /* Such calls are checked again once this much text is held. */
+    size_t refuted_size;    /* No unconstrained calls can start before this offset. */
+    size_t next_check_size; /* Unconstrained calls are checked again at this size of `held`. */
 } Reply;
 
-/* `text` is whole characters, and is what `tokens` released. After `is_last`, nothing is held. */
+/*
+ * Parses more of the answer. `text` is whole characters: those that the TextStream released for
+ * `tokens`. With `is_last`, nothing is held back.
+ */
 Status reply_push(Reply *reply, Text text, const IdList *tokens, bool is_last);
 void reply_free(Reply *reply);
 
@@ -71,14 +75,14 @@ static inline Part *reply_part(const Reply *reply, size_t index)
     return (Part *)reply->parts.data + index;
 }
 
-/* What a part has gained. It lasts until the next push. */
+/* The text that a part has gained. A delta is valid until the next reply_push. */
 typedef struct {
     const Part *part;
-    bool is_first; /* The reader has not heard of the part before. */
+    bool is_first; /* Whether this is the part's first delta. */
     Text text;
 } PartDelta;
 
 bool reply_has_delta(const Reply *reply);
 
-/* Gives the delta of one part after another, and then false. */
+/* Takes the delta of the next part that has one. Returns false when none is left. */
 bool reply_take_delta(Reply *reply, PartDelta *delta);

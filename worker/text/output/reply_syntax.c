@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-/* Notes the special token that is spelled so. False if there is none. */
+/* Adds the special token with this spelling to the markers. Returns false if there is none. */
 static bool use_special_token(ReplySyntax *syntax, Text marker)
 {
     uint32_t token = 0;
@@ -42,7 +42,7 @@ void reply_syntax_add_reasoning(ReplySyntax *syntax, Reasoning reasoning)
     }
 }
 
-/* The table's texts are short enough for all that is joined here. */
+/* Joins two texts. The texts of `call_formats` are short enough that the result always fits. */
 static Phrase joined(Text first, const char *second)
 {
     Phrase phrase = {0};
@@ -63,8 +63,8 @@ static void add_trigger(ReplySyntax *syntax, Text start, const char *rest, bool 
 }
 
 /*
- * A marker that is ordinary text may be talked about. So the next character of a call must follow
- * it, or the newline that the family writes there.
+ * A marker that is not a special token may just be mentioned in the text. So it is a trigger only
+ * when a call's next character follows it, or the newline that the family writes there.
  */
 static void add_marker_triggers(ReplySyntax *syntax, Text marker, const char *next,
                                 const char *opening)
@@ -105,7 +105,7 @@ static void add_wrapping(ReplySyntax *syntax, const Wrapping *wrapping)
     phrases->between = phrase_of(syntax, syntax->is_single ? "" : wrapping->between, " \n~");
     phrases->closing = phrase_of(syntax, wrapping->closing, " \n~");
 
-    /* All calls in this wrapping start so. */
+    /* Every answer's calls in this wrapping start with this phrase. */
     Phrase start = joined(text_of(phrases->opening.text), syntax->before_name.text);
     bool is_special = start.text[0] == MARKER_ESCAPE;
     Text marker = marker_at(text_of(start.text + is_special));

@@ -1,4 +1,7 @@
-/* What marks reasoning and tool calls in one answer. Its frame and its parser both follow this. */
+/*
+ * What marks reasoning and tool calls in one answer. The answer's constraint (a "frame", see
+ * constraints/answer_frame.h) and its parser (reply.h) are both built from this.
+ */
 #pragma once
 
 #include "worker/text/output/call_format.h"
@@ -10,36 +13,43 @@ enum {
     MAX_TRIGGERS = 2 * MAX_WRAPPINGS,
 };
 
-/* What an answer that may have calls may be instead. */
+/* What an answer's text may be, apart from its calls. */
 typedef enum {
     TEXT_FREE,  /* Any text, and calls may follow it. */
-    TEXT_NONE,  /* Nothing: it has calls. */
+    TEXT_NONE,  /* No text: the answer must be calls. */
     TEXT_JSON,  /* A value under a schema. */
     TEXT_OTHER, /* Text under another constraint. */
 } TextKind;
 
-/* A phrase by which the start of the calls is told from text. */
+/* A trigger is a phrase that tells the start of the calls from ordinary text. */
 typedef struct {
     Phrase phrase;
 
     /*
-     * The frame lets nothing but calls go on from a binding trigger. Any other trigger could also
-     * start text. It counts only at the answer's start, and only if all the rest is valid calls.
+     * After a binding trigger, the constraint allows nothing but calls. Any other trigger could
+     * also start text, so it counts only at the answer's start, and only if all the rest is valid
+     * calls.
      */
     bool is_binding;
 } Trigger;
 
-/* What the tools' schemas say. `tool` counts the syntax's names. Any thread may ask. */
+/*
+ * Answers the parser's questions about the tools' schemas, on any thread. `tool` is an index among
+ * the syntax's names.
+ */
 typedef struct {
     const void *context;
 
-    /* Whether a member of the arguments may be a string; or, without `is_string`, anything else. */
+    /* Whether an argument may be a string or, if `is_string` is false, anything but a string. */
     bool (*member_may_be)(const void *context, size_t tool, Text key, bool is_string);
 
-    /* Whether a member may have this value, after the arguments' JSON so far. */
+    /* Whether an argument may have the value `json`. `before` is the arguments' JSON so far. */
     bool (*member_accepts)(const void *context, size_t tool, Text before, Text key, Text json);
 
-    /* How many of the text's bytes valid calls could start with. `is_whole`: it is such calls. */
+    /*
+     * Returns the size of the longest prefix of `text` that valid calls could start with. Sets
+     * `is_whole` if all of the text is valid, complete calls.
+     */
     size_t (*match_calls)(const void *context, Text text, bool *is_whole);
 } CallChecker;
 
@@ -49,16 +59,16 @@ typedef struct {
     Phrase closing;
 } WrappingPhrases;
 
-/* Zeroed, the whole answer is text. */
+/* With a zeroed ReplySyntax, the whole answer is text. */
 typedef struct {
     const Vocabulary *vocabulary;
     bool is_verbatim; /* No parser reads the text, so its markers are spelled without an escape. */
-    uint32_t markers[MAX_MARKERS]; /* The special tokens in its phrases. */
+    uint32_t markers[MAX_MARKERS]; /* The special tokens that the phrases contain. */
     size_t marker_count;
 
     Reasoning reasoning;
 
-    Buffer names;   /* Of the tools that may be called, each with a NUL. */
+    Buffer names;   /* The names of the tools that may be called, each followed by a NUL. */
     bool is_single; /* There is at most one call. */
     TextKind text_kind;
     CallChecker checker;
@@ -69,20 +79,23 @@ typedef struct {
     size_t wrapping_count;
     Phrase before_name;
     Phrase after_name;
-    Phrase quote; /* Around a string of CALL_GEMMA. */
+    Phrase quote; /* CALL_GEMMA writes this marker around a string. */
 
     Trigger triggers[MAX_TRIGGERS];
     size_t trigger_count;
 } ReplySyntax;
 
-/* Both need the fields that come before theirs, except for the checker. */
+/*
+ * Set `vocabulary` and `is_verbatim` before calling either function. Set `names`, `is_single` and
+ * `text_kind` before adding calls.
+ */
 void reply_syntax_add_reasoning(ReplySyntax *syntax, Reasoning reasoning);
 Status reply_syntax_add_calls(ReplySyntax *syntax, const CallFormat *format);
 
-/* The tool's name that follows `name`, or with NULL the first. NULL after the last. */
+/* Returns the tool name after `name`, or the first if `name` is NULL. Returns NULL at the end. */
 const char *reply_syntax_next_name(const ReplySyntax *syntax, const char *name);
 
-/* Whether two were made from the same. Their checkers do not count. */
+/* Whether two syntaxes were built from the same settings. Their checkers are not compared. */
 bool reply_syntax_equals(const ReplySyntax *first, const ReplySyntax *second);
 
 void reply_syntax_free(ReplySyntax *syntax);

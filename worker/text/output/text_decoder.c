@@ -63,7 +63,7 @@ static Status release_characters(TextDecoder *decoder, bool is_final, Buffer *te
     Buffer *held = &decoder->held;
     Text valid = text_of_buffer(held);
 
-    /* Nearly always that is all of them. */
+    /* Nearly always, all of the held bytes are valid. */
     valid.size = utf8_valid_prefix(valid.data, valid.size);
     TRY(valid.size > 0 ? emit(decoder, valid, text) : success());
 

@@ -9,7 +9,7 @@
 
 typedef enum {
     SPECIAL_SKIP,
-    SPECIAL_KEEP, /* They are spelled out, as "<s>". */
+    SPECIAL_KEEP, /* Special tokens are spelled out, as in "<s>". */
 } SpecialTokens;
 
 /* This byte goes before a special token that is a marker. No UTF-8 text has it. */
@@ -20,24 +20,24 @@ typedef struct {
     SpecialTokens special_tokens;
     const uint32_t *markers; /* Special tokens that are always spelled out. */
     size_t marker_count;
-    bool is_verbatim; /* They get no MARKER_ESCAPE, since no Reply reads the text. */
+    bool is_verbatim; /* Markers get no MARKER_ESCAPE, since no Reply parses the text. */
     Buffer held;      /* Bytes whose meaning depends on the next token. */
-    bool holds_run;   /* They are a run of fallback tokens. */
+    bool holds_run;   /* The held bytes are a run of byte-fallback tokens. */
     bool strips_space;
 } TextDecoder;
 
-/* For tokens that follow `context`: after other text, a word keeps its leading space. */
+/* Starts decoding after the tokens of `context`. After text, a word keeps its leading space. */
 TextDecoder text_decoder_start(const Vocabulary *vocabulary, const uint32_t *context, size_t count);
 void text_decoder_free(TextDecoder *decoder);
 
-/* Whether it is a special token that this decoder leaves out. */
+/* Whether the token is a special token that this decoder leaves out. */
 bool text_decoder_skips(const TextDecoder *decoder, uint32_t token);
 
-/* Both append whole characters to `text`. */
+/* These functions append only whole characters to `text`. */
 Status text_decoder_push(TextDecoder *decoder, uint32_t token, Buffer *text);
 Status text_decoder_finish(TextDecoder *decoder, Buffer *text);
 
-/* What finishing now would append, if that is sound text; else nothing. */
+/* Returns what text_decoder_finish would append, or an empty text if that is not valid UTF-8. */
 Text text_decoder_peek(const TextDecoder *decoder);
 
 Status decode_tokens(const Vocabulary *vocabulary, const uint32_t *tokens, size_t count,

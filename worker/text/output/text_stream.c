@@ -30,7 +30,7 @@ typedef struct {
     Text stop;
 } Span;
 
-/* The earliest stop string, and of two that start together the shorter. False if there is none. */
+/* Finds the earliest stop string, or the shorter of two that start together. False if none. */
 static bool find_stop(const TextStream *stream, Text text, Span *earliest)
 {
     *earliest = (Span){SIZE_MAX, SIZE_MAX};
@@ -53,7 +53,7 @@ static bool find_stop(const TextStream *stream, Text text, Span *earliest)
     return earliest->start != SIZE_MAX;
 }
 
-/* The size of the longest end of `text` that a stop string starts with. */
+/* Returns the size of the longest suffix of `text` that a stop string starts with. */
 static size_t unsettled_size(const TextStream *stream, Text text)
 {
     size_t longest = 0;
@@ -95,7 +95,7 @@ void text_stream_follow(TextStream *stream, const ReplySyntax *syntax)
     }
 }
 
-/* Says of the text that was appended since the last call whether it is hidden. */
+/* Sets the `is_hidden` flags of the text that was appended since the last call. */
 static Status mark_new_text(TextStream *stream, bool is_hidden)
 {
     while (stream->is_hidden.size < stream->text.size) {

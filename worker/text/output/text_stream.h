@@ -1,4 +1,4 @@
-/* An answer's text as it grows. What may be the start of a stop string is held back. */
+/* Decodes an answer as it grows, and holds back text that may be the start of a stop string. */
 #pragma once
 
 #include "worker/text/output/reply_syntax.h"
@@ -10,16 +10,20 @@ enum {
 
 typedef struct {
     TextDecoder decoder;
-    const Text *stops; /* The caller's. */
+    const Text *stops; /* The caller owns the stop strings. */
     size_t stop_count;
     bool includes_stop; /* The text ends after the stop string that it meets, not before. */
-    bool ignores_stops; /* While this is set, the text goes on past any that it completes. */
-    const Reasoning *reasoning; /* If this is not NULL, stop strings apply only after it. */
+    bool ignores_stops; /* While this is set, stop strings do not end the text. */
+
+    /* If this is not NULL, stop strings apply only after the reasoning. */
+    const Reasoning *reasoning;
+
     ReasoningStage stage;
 
     /*
-     * What is not released yet. A special token that the decoder skips is spelled out here if a
-     * stop string contains it, and `is_hidden`, which has a byte for each of these, marks it.
+     * `text` holds what has not been released yet. A special token that the decoder skips is
+     * spelled out in it if a stop string contains that token. `is_hidden` has a flag for each byte
+     * of `text`, which keeps such spellings from being released.
      */
     Buffer text;
     Buffer is_hidden;
@@ -27,21 +31,21 @@ typedef struct {
 
     Buffer released;
     bool stopped;  /* A stop string was met. Nothing more may be pushed. */
-    Text met_stop; /* That one of `stops`, or empty. */
+    Text met_stop; /* The stop string that was met, or an empty text. */
 } TextStream;
 
 Status text_stream_check_stops(const Text *stops, size_t count);
 
 /*
- * Has the stream spell out the syntax's markers, and look for its stop strings only in the answer.
- * If one of them has a marker of reasoning, they are meant for that too, and apply everywhere.
+ * Makes the stream spell out the syntax's markers, and look for stop strings only after the
+ * reasoning. If a stop string contains a reasoning marker, they all apply to the reasoning too.
  */
 void text_stream_follow(TextStream *stream, const ReplySyntax *syntax);
 
-/* `token` is NULL to add none. After `is_last`, nothing is held back. */
+/* Adds a token, unless `token` is NULL. With `is_last`, nothing is held back. */
 Status text_stream_push(TextStream *stream, const uint32_t *token, bool is_last);
 
-/* The text that the last push released. It lasts until the next. */
+/* Returns the text that the last push released, which is valid until the next push. */
 Text text_stream_released(const TextStream *stream);
 
 void text_stream_free(TextStream *stream);

@@ -2,7 +2,7 @@
 
 #include <utf8proc.h>
 
-/* Node 0 is the root, so as a link it means none. */
+/* A node of the trie. Node 0 is the root, so a link of 0 means that there is no such node. */
 typedef struct {
     uint32_t first_child;
     uint32_t next_sibling;
@@ -68,7 +68,7 @@ static bool is_allowed(const AddedToken *token, Trust trust, size_t start, size_
     return false;
 }
 
-/* The longest allowed token that starts at `start`, and where it ends; or NULL. */
+/* Returns the longest allowed token that starts at `start` and sets `end`, or returns NULL. */
 static const AddedToken *longest_at(const AddedTokens *added, Text text, Trust trust, size_t start,
                                     size_t *end)
 {
@@ -91,7 +91,7 @@ static const AddedToken *longest_at(const AddedTokens *added, Text text, Trust t
 }
 
 typedef struct {
-    int32_t value; /* Zero past either end of the text. */
+    int32_t value; /* The code point, or zero past either end of the text. */
     size_t size;
 } Character;
 
@@ -125,7 +125,7 @@ static bool is_space(Character character)
            (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
 }
 
-/* Unicode's \w: letters, marks, digits, letter numbers, connectors and the two joiners. */
+/* Matches Unicode's \w: letters, marks, digits, letter numbers, connectors and the two joiners. */
 static bool is_word(Character character)
 {
     utf8proc_category_t category = utf8proc_category(character.value);

@@ -10,31 +10,39 @@ enum {
 
 typedef struct {
     uint32_t id;
-    bool single_word; /* Only where no word character touches it. */
-    bool strip_left;  /* Swallows white space on that side. */
+    bool single_word; /* The token matches only where no word character touches it. */
+    bool strip_left;  /* The token swallows the white space on that side. */
     bool strip_right;
 
-    bool needs_trust;     /* A special token of the model's, which untrusted text cannot spell. */
-    uint32_t prefix_size; /* Of what the normalizer has put before its spelling. */
+    bool needs_trust;     /* Untrusted text cannot spell the model's special tokens. */
+    uint32_t prefix_size; /* How many bytes the normalizer has put before the spelling. */
 } AddedToken;
 
-/* A trie. Zeroed, it is empty. */
+/* A trie of the added tokens' spellings. A zeroed AddedTokens is empty. */
 typedef struct {
     Buffer nodes;
-    bool starts_token[256]; /* By byte. Most of a text is passed over with this alone. */
-    bool needs_trust;       /* One of its tokens does. */
+
+    /* Whether any token starts with each byte. This check alone skips most of a text. */
+    bool starts_token[256];
+
+    bool needs_trust; /* Whether any of the tokens needs trust. */
 } AddedTokens;
 
-/* `content` is not empty. */
+/* Adds a token under the spelling `content`, which must not be empty. */
 Status added_tokens_insert(AddedTokens *added, Text content, AddedToken token);
 void added_tokens_free(AddedTokens *added);
 
 /* Says where in a piece the tokens that need trust may be. */
 typedef struct {
-    const Spans *trusted; /* NULL: everywhere. */
-    bool *has_left_text;  /* It is set once a spelling has stayed text for lack of trust. */
+    const Spans *trusted; /* With NULL, the whole piece is trusted. */
+
+    /* This flag is set when a token's spelling stays plain text because it is not trusted. */
+    bool *has_left_text;
 } Trust;
 
-/* Gives each token that it finds to `found`, with the context of `between`, which gets the rest. */
+/*
+ * Splits a piece at its added tokens. Each token goes to `found`, and the text between tokens goes
+ * to `between`. Both callbacks get `between.context`.
+ */
 Status added_tokens_split(const AddedTokens *added, Piece piece, Trust trust,
                           Status (*found)(void *context, uint32_t token), PieceSink between);

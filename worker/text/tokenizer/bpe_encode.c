@@ -5,7 +5,7 @@
 #define NO_SYMBOL UINT32_MAX
 
 typedef struct {
-    uint32_t token; /* NO_TOKEN once it was merged into its left neighbour. */
+    uint32_t token; /* The token is NO_TOKEN once the symbol has merged into its left neighbour. */
     uint32_t previous;
     uint32_t next;
 } Symbol;
@@ -15,7 +15,10 @@ typedef struct {
     const Vocabulary *avoided;
     Symbol *symbols;
     uint32_t count;
-    uint64_t *queue; /* A rank above a symbol's index, so that ties go to the leftmost. */
+
+    /* A min-heap of `rank << 32 | symbol index`, so that ties go to the leftmost. */
+    uint64_t *queue;
+
     size_t queued;
 } Word;
 
@@ -76,7 +79,7 @@ static Status add_characters(Word *word, Text text)
     return success();
 }
 
-/* The merge of the symbol at `index` with the next one, or NULL. */
+/* Returns the merge of the symbol at `index` with the next one, or NULL if there is none. */
 static const Merge *merge_at(const Word *word, uint32_t index)
 {
     const Symbol *symbol = index != NO_SYMBOL ? &word->symbols[index] : NULL;
@@ -160,7 +163,7 @@ static Status merge_all(Word *word)
         uint32_t index = (uint32_t)entry;
         const Merge *merge = merge_at(word, index);
 
-        /* An earlier merge may have used one of the two. */
+        /* The entry is stale if an earlier merge has used one of its two symbols. */
         if (merge == NULL || merge->rank != entry >> 32) {
             continue;
         }

@@ -32,7 +32,10 @@ static Status parse_vocab(json_t *model, Bpe *bpe)
     return success();
 }
 
-/* Where two tokens share an id, a merge's result may stand for more than it spells. */
+/*
+ * Fills in `longest_with`. If two tokens share an id, a merge's result may cover more text than its
+ * spelling, so the sizes would be no bound and are left at zero.
+ */
 static Status measure_tokens(Bpe *bpe)
 {
     const char *token = NULL;
@@ -90,7 +93,7 @@ static Status parse_merge(const Bpe *bpe, const json_t *entry, Buffer *joined, M
     return success();
 }
 
-/* Of two entries for one pair the later comes first, because the library lets it win. */
+/* If a pair is listed twice, the later entry sorts first, because it wins in `tokenizers`. */
 static int compare_merges(const void *left, const void *right)
 {
     const Merge *first = left;

@@ -16,7 +16,7 @@ static int32_t character_of(uint8_t byte)
     return byte == 0xAD ? 0x143 : byte;
 }
 
-/* Negative for a character outside the alphabet. */
+/* Returns the byte that a character spells, or -1 for a character outside the alphabet. */
 static int byte_of(int32_t character)
 {
     int32_t byte = character < 0x100   ? character

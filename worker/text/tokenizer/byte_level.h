@@ -12,5 +12,5 @@ enum {
     BYTE_LEVEL_MOST_BYTES = 4
 };
 
-/* Writes one byte's character, and gives its size. */
+/* Writes the UTF-8 of the character that spells a byte, and returns its size. */
 size_t byte_level_spell(uint8_t byte, char spelled[BYTE_LEVEL_MOST_BYTES]);

@@ -8,7 +8,7 @@
 static const char *const standard_roles[] = {"bos_token", "eos_token", "unk_token", "sep_token",
                                              "pad_token", "cls_token", "mask_token"};
 
-/* The classes that transformers rebuilds from the vocabulary, with the tokens that they presume. */
+/* A tokenizer class that transformers rebuilds from the vocabulary, and its default tokens. */
 typedef struct {
     const char *names;
     const char *defaults[5][2];
@@ -97,7 +97,7 @@ static Status take_named(const char *role, json_t *token, TokenizerConfig *confi
     return put(config->named, role, json_incref(token));
 }
 
-/* A list of tokens, or an object that names more roles. */
+/* Reads the extra special tokens, which are a list of tokens or an object that names more roles. */
 static Status take_extra(json_t *extra, TokenizerConfig *config)
 {
     const char *role = NULL;
@@ -179,7 +179,7 @@ static Status take_config(json_t *fields, TokenizerConfig *config)
     return status_within("added_tokens_decoder", take_decoder(decoder, config));
 }
 
-/* The file has no flags. Whether a token is special shows only in the other two files. */
+/* Reads added_tokens.json. That file has no flags: only the other two say what is special. */
 static Status take_added_tokens(json_t *ids, TokenizerConfig *config)
 {
     const char *content = NULL;

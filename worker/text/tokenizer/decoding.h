@@ -4,7 +4,7 @@
 #include "worker/text/tokenizer/stages.h"
 #include "worker/text/vocabulary.h"
 
-/* The decoder's steps come down to these. It starts zeroed. */
+/* Every supported decoder reduces to these settings. A Decoding starts zeroed. */
 typedef struct {
     bool byte_level;
     bool byte_fallback;
@@ -12,14 +12,14 @@ typedef struct {
     bool strips_leading_space;
 } Decoding;
 
-/* Free it whether or not this succeeds. */
+/* Parses the "decoder" of tokenizer.json. Free `decoding` even after a failure. */
 Status decoding_parse(const json_t *stage, Decoding *decoding);
 void decoding_free(Decoding *decoding);
 
 /* Whether both give every token the same bytes. */
 bool decodings_agree(const Decoding *first, const Decoding *second);
 
-/* What a TokenTable points to. Zeroed, it can be freed. */
+/* The memory that a TokenTable points to. A zeroed DecodedTokens is safe to free. */
 typedef struct {
     TokenBytes *tokens;
     size_t count;
@@ -32,7 +32,10 @@ TokenTable decoded_tokens_table(const DecodedTokens *decoded);
 
 typedef struct {
     Text name;
-    Text content; /* The name, after the normalizer if that applies to it. It may be empty. */
+
+    /* The spelling to decode: the name, normalized if the token asks for that. It may be empty. */
+    Text content;
+
     bool is_special;
 } NamedToken;
 

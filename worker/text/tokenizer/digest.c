@@ -1,4 +1,4 @@
-/* What tells apart two tokenizers that have one vocabulary and the same merges. */
+/* Hashes what can differ between two tokenizers that have the same vocabulary and merges. */
 #include "common/hash.h"
 #include "worker/text/tokenizer/state.h"
 

@@ -1,8 +1,10 @@
-/* Takes a text through the stages. */
+/* Encodes a text by passing it through each of the tokenizer's stages. */
 #include "common/utf8.h"
 #include "worker/text/tokenizer/state.h"
 
-/* Reading the clock would take a good part of a short word's time. */
+/*
+ * Cancellation is not checked at every word, since reading the clock is slow beside a short word.
+ */
 enum {
     WORDS_BETWEEN_CHECKS = 64,
     LONG_WORD_SIZE = 256,
@@ -14,9 +16,9 @@ typedef struct {
     EncodingOptions options;
     IdList *tokens;
     size_t word_count;
-    bool has_left_text; /* As in Trust. */
+    bool has_left_text; /* Whether a special token's spelling has stayed text for lack of trust. */
 
-    Buffer normalized; /* One piece. */
+    Buffer normalized; /* The normalized text of the current piece. */
     Spans normalized_trusted;
     BpeScratch scratch;
 } Encoding;
@@ -31,7 +33,7 @@ static Status check_room(const Encoding *encoding, size_t coming)
     return success();
 }
 
-/* Waiting until half of the list is unneeded moves each token at most once. */
+/* Keeps only the last `limits.last` tokens. Waiting for twice that many moves each at most once. */
 static void drop_unneeded_tokens(const Encoding *encoding)
 {
     IdList *tokens = encoding->tokens;
@@ -71,7 +73,7 @@ static Status encode_normalized(void *context, Piece piece)
 {
     Encoding *encoding = context;
 
-    /* Counting as it goes would not do: the whole piece may be one word. */
+    /* Check the limit in advance, since the whole piece may be one word that is slow to merge. */
     if (encoding->options.limits.most > 0) {
         TRY(check_room(encoding, token_bound_of(&encoding->tokenizer->bound, piece.text)));
     }

@@ -1,6 +1,6 @@
 /*
- * utf8proc decomposes and composes, but the marks are put in order here: its own sort takes
- * quadratic time on a long run of them.
+ * Normalizes text to NFC. utf8proc decomposes and composes, but the combining marks are sorted
+ * here, because utf8proc's sort takes quadratic time on a long run of them.
  */
 #include "worker/text/tokenizer/nfc.h"
 
@@ -44,7 +44,7 @@ static Status decompose(Text text, IdList *characters)
     return success();
 }
 
-/* A counting sort by class, which keeps equal classes in their order. */
+/* Sorts marks by combining class. The counting sort keeps marks of equal class in their order. */
 static Status sort_marks(uint32_t *marks, size_t count, IdList *scratch)
 {
     size_t next[CLASS_COUNT + 1] = {0};
@@ -98,8 +98,9 @@ static Status normalize(Text text, IdList *characters, IdList *scratch, Buffer *
 }
 
 /*
- * Such a character is normal by itself, and never joins or swaps with what comes before it. So a
- * text may be cut in front of one. These are Latin, Cyrillic letters, CJK and Hangul syllables.
+ * A stable character is already normalized, and never joins or swaps with what comes before it, so
+ * a text may be cut in front of one. The ranges are Latin, Cyrillic letters, CJK and Hangul
+ * syllables.
  */
 static bool is_stable(int32_t character)
 {
@@ -119,21 +120,24 @@ static bool is_stable_at(Text text, size_t offset, size_t *size)
     return is_stable(character);
 }
 
-/* The size of the stretch that starts the text and can be copied as it is. */
+/* Returns how many bytes at the start of the text can be copied unchanged. */
 static size_t size_to_copy(Text text)
 {
     size_t last_stable = 0;
 
     for (size_t offset = 0, size = 0; offset < smaller(text.size, STRETCH_SIZE); offset += size) {
         if (!is_stable_at(text, offset, &size)) {
-            return last_stable; /* That one may be joined by this. */
+            return last_stable; /* The last stable character may combine with this one. */
         }
         last_stable = offset;
     }
     return text.size <= STRETCH_SIZE ? text.size : last_stable;
 }
 
-/* Up to the first place for a cut after a few dozen bytes, since each stretch has its cost. */
+/*
+ * Returns the size of the next stretch to normalize, which ends before a stable character. A
+ * stretch has at least a few dozen bytes, because each has a fixed cost.
+ */
 static size_t size_to_normalize(Text text)
 {
     size_t offset = 0;

@@ -2,7 +2,10 @@
 
 #include "worker/text/tokenizer/nfc.h"
 
-/* With these, no chain of replacements can blow a text up. Real ones triple its spaces. */
+/*
+ * These limits stop a chain of replacements from blowing a text up. A real normalizer at most
+ * replaces each space with a mark of three bytes.
+ */
 enum {
     MAX_CONTENT_SIZE = 16,
     MAX_GROWTH = 8,

@@ -13,13 +13,13 @@ typedef struct {
     Buffer content;
 } NormalizerStep;
 
-/* Zeroed, it changes nothing. */
+/* A zeroed Normalizer changes nothing. */
 typedef struct {
     NormalizerStep steps[MAX_STEPS];
     size_t count;
 } Normalizer;
 
-/* Free it whether or not this succeeds. */
+/* Parses the "normalizer" of tokenizer.json. Free `normalizer` even after a failure. */
 Status normalizer_parse(const json_t *stage, Normalizer *normalizer);
 void normalizer_free(Normalizer *normalizer);
 

@@ -158,14 +158,14 @@ void pretokenizer_free(Pretokenizer *pretokenizer)
     pretokenizer->count = 0;
 }
 
-/* A step at work, joined to the one after it. */
+/* The state of one running step. Its output goes to `next`. */
 typedef struct {
     const PretokenizerStep *step;
     PieceSink next;
     Buffer rewritten;
 
     Piece piece;
-    size_t passed; /* How much of `piece` has gone on. */
+    size_t passed; /* How many bytes of `piece` have been passed to `next`. */
 } Link;
 
 static Status isolate_match(void *context, size_t start, size_t end)

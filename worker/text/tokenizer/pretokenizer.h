@@ -6,15 +6,15 @@
 
 typedef enum {
     PREFIX_NEVER,
-    PREFIX_FIRST, /* Only where the whole text starts. */
+    PREFIX_FIRST, /* Only the piece that starts the whole text gets a prefix. */
     PREFIX_ALWAYS,
 } PrefixScheme;
 
-/* The library's steps come down to these. */
+/* Every supported pre-tokenizer of `tokenizers` reduces to one to three of these steps. */
 typedef struct {
     enum {
         PRETOKENIZE_ISOLATE,      /* Each match of `regex` becomes a piece of its own. */
-        PRETOKENIZE_KEEP_MATCHES, /* The same, and the text between them is dropped. */
+        PRETOKENIZE_KEEP_MATCHES, /* Each match is a piece, and the rest is dropped. */
         PRETOKENIZE_MARK_SPACES,  /* Spaces become `mark`, and one may be put in front. */
         PRETOKENIZE_CUT_AT_MARK,  /* A piece starts at each `mark`. */
         PRETOKENIZE_CUT_AFTER_MARK,
@@ -26,13 +26,13 @@ typedef struct {
     PrefixScheme prefix;
 } PretokenizerStep;
 
-/* Zeroed, it passes text through. */
+/* A zeroed Pretokenizer passes text through unchanged. */
 typedef struct {
     PretokenizerStep steps[3 * MAX_STEPS];
     size_t count;
 } Pretokenizer;
 
-/* Free it whether or not this succeeds. */
+/* Parses the "pre_tokenizer" of tokenizer.json. Free `pretokenizer` even after a failure. */
 Status pretokenizer_parse(const json_t *stage, Pretokenizer *pretokenizer);
 void pretokenizer_free(Pretokenizer *pretokenizer);
 

@@ -8,9 +8,9 @@ typedef struct {
     size_t end;
 } Span;
 
-/* Zeroed, it is empty. */
+/* A zeroed Spans is empty. */
 typedef struct {
-    Buffer items; /* Of Span. */
+    Buffer items; /* Holds Span structs. */
 } Spans;
 
 static inline size_t spans_count(const Spans *spans)
@@ -23,13 +23,13 @@ static inline Span spans_at(const Spans *spans, size_t index)
     return ((const Span *)spans->items.data)[index];
 }
 
-/* The new span must not start before the last one does. */
+/* Adds a span to the set. The span must not start before the last one does. */
 Status spans_add(Spans *spans, Span span);
 void spans_free(Spans *spans);
 
 /*
- * Cuts `span` to its longest start whose bytes are all in the set or all outside it. The result is
- * true if they are in it.
+ * Shortens `span` to its longest prefix that is all inside the set or all outside it. Returns true
+ * if that prefix is inside.
  */
 bool spans_cut_to_run(const Spans *spans, Span *span);
 

@@ -9,7 +9,7 @@ enum {
     MAX_STEPS = 16,
 };
 
-/* For a loop whose turns are too short to read the clock in each. */
+/* Checks for cancellation once in 4,096 turns, for a loop too tight to read the clock in each. */
 #define TRY_CANCELLATION(turn)         \
     do {                               \
         if ((turn) % 4096 == 4095) {   \
@@ -44,7 +44,7 @@ typedef struct {
     size_t count;
 } Steps;
 
-/* Appends the steps of `stage`, which may be NULL. A Sequence keeps its own under `list_name`. */
+/* Appends the steps of `stage`, which may be NULL. A Sequence lists its steps under `list_name`. */
 Status steps_collect(const json_t *stage, const char *list_name, Steps *steps);
 
 /* Copies a string field, which must not be empty. */

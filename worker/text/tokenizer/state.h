@@ -1,4 +1,4 @@
-/* What a tokenizer is made of. Only its own files include this. */
+/* The fields of a Tokenizer. Only the files of this folder include this header. */
 #pragma once
 
 #include "worker/text/tokenizer/decoding.h"
@@ -20,7 +20,12 @@ struct Tokenizer {
     TokenBound bound;
     Digest digest;
 
-    Vocabulary vocabulary; /* It points into the next three, or into the model's `ordinary`. */
+    /*
+     * The vocabulary points into the next three fields. An adapter's vocabulary uses the model's
+     * `ordinary` instead of its own.
+     */
+    Vocabulary vocabulary;
+
     DecodedTokens ordinary;
     DecodedTokens added;
     IdList added_ids;
@@ -30,5 +35,5 @@ struct Tokenizer {
     TokenList list;
 };
 
-/* digest.c. Sets the tokenizer's digest, while it still has its `list`. */
+/* Sets the tokenizer's digest. Call this before its `list` is freed. */
 Status tokenizer_make_digest(Tokenizer *tokenizer);

@@ -57,7 +57,7 @@ Status template_parse(const json_t *stage, Template *template)
         if (json_field_is(step, "type", "TemplateProcessing") && !has_template) {
             TRY(parse_single(step, template));
             has_template = true;
-        } else if (!json_field_is(step, "type", "ByteLevel")) { /* That one only moves offsets. */
+        } else if (!json_field_is(step, "type", "ByteLevel")) { /* ByteLevel only moves offsets. */
             return json_unsupported_field(step, "type",
                                           "it must be ByteLevel or one TemplateProcessing");
         }

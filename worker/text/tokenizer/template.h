@@ -3,12 +3,12 @@
 
 #include "worker/text/tokenizer/stages.h"
 
-/* Zeroed, it adds nothing. */
+/* A zeroed Template adds nothing. */
 typedef struct {
     IdList before;
     IdList after;
 } Template;
 
-/* Free it whether or not this succeeds. */
+/* Parses the "post_processor" of tokenizer.json. Free `template` even after a failure. */
 Status template_parse(const json_t *stage, Template *template);
 void template_free(Template *template);

@@ -9,7 +9,7 @@ static uint32_t share_of(size_t longest_token)
     return longest_token > 0 ? (uint32_t)(WHOLE_TOKEN / longest_token) : 0;
 }
 
-/* Zero unless the character is a token. */
+/* Returns the sum of the shares of a character's bytes, or zero if the character is not a token. */
 static uint32_t share_of_character(const Bpe *bpe, Text character)
 {
     uint32_t share = 0;
@@ -28,7 +28,7 @@ static bool has_every_byte_token(const Bpe *bpe)
     return !ids_contain(bpe->byte_tokens, COUNT_OF(bpe->byte_tokens), NO_TOKEN);
 }
 
-/* For a byte that BPE sees as it is. */
+/* Returns the share of a byte that reaches BPE unchanged, without the byte-level alphabet. */
 static uint32_t share_of_byte(const Bpe *bpe, uint8_t byte)
 {
     uint32_t share = byte < 0x80 ? share_of_character(bpe, (Text){(const char *)&byte, 1}) : 0;
@@ -37,11 +37,11 @@ static uint32_t share_of_byte(const Bpe *bpe, uint8_t byte)
         return share;
     }
 
-    /* It ends up in a token either as itself or spelled like "<0xE6>". */
+    /* The byte ends up in a token either as itself or spelled like "<0xE6>". */
     return share_of(larger(bpe->longest_with[byte], bpe->longest_with['<']));
 }
 
-/* Changes the shares of the bytes that a step gives into those of the bytes that it takes. */
+/* Gives a space the share of the mark that this step replaces it with. */
 static void undo_marking(const PretokenizerStep *step, TokenBound *bound)
 {
     uint32_t share = 0;
@@ -66,7 +66,7 @@ void token_bound_create(const Pretokenizer *pretokenizer, const Bpe *bpe, TokenB
                 : share_of_byte(bpe, (uint8_t)byte);
     }
 
-    /* The other steps only cut. One that may drop any text leaves no bound. */
+    /* Steps that only cut change no share. A step that may drop any text leaves no bound. */
     for (size_t index = count; index-- > 0;) {
         if (pretokenizer->steps[index].kind == PRETOKENIZE_MARK_SPACES) {
             undo_marking(&pretokenizer->steps[index], bound);

@@ -1,10 +1,10 @@
 /*
- * The fewest tokens that a text can come to, in one quick pass over its bytes.
+ * Gives a lower bound on a text's number of tokens, in one quick pass over its bytes.
  *
- * If the longest token with an 'a' in it has 20 bytes, every 'a' is at least 1/20 of a token. So
- * 15 MiB of them are over 780,000 tokens, however they merge. A byte that may vanish counts for
- * nothing. The text is that which the pre-tokenizer gets: the normalizer has already run, and added
- * tokens and the spaces that they strip are out of it.
+ * If the longest token with an 'a' in it has 20 bytes, every 'a' is at least 1/20 of a token. So 15
+ * MiB of them are over 780,000 tokens, however they merge. A byte that encoding may drop counts for
+ * nothing. The text is the pre-tokenizer's input: the normalizer has already run, and added tokens
+ * and the spaces that they strip have been removed.
  */
 #pragma once
 
@@ -12,7 +12,7 @@
 #include "worker/text/tokenizer/pretokenizer.h"
 
 typedef struct {
-    uint32_t shares[256]; /* Of a token, for each byte, in 65,536ths. */
+    uint32_t shares[256]; /* The least share of a token that each byte takes, in 65,536ths. */
 } TokenBound;
 
 void token_bound_create(const Pretokenizer *pretokenizer, const Bpe *bpe, TokenBound *bound);

@@ -2,14 +2,14 @@
 
 #include <stdlib.h>
 
-/* A list in the making. */
+/* The state of building a TokenList. */
 typedef struct {
     TokenList *list;
     const Bpe *bpe;
     const TokenizerConfig *config;
 
-    json_t *places;   /* From a spelling to its index in the list. */
-    json_t *declared; /* The config's, less those that have been dealt with. */
+    json_t *places;   /* Maps a spelling to its index in the list. */
+    json_t *declared; /* The config's declared tokens, less those that tokenizer.json overrides. */
     uint32_t next_id;
 } Listing;
 
@@ -36,7 +36,7 @@ static Status append(Listing *listing, ListedToken token)
     return buffer_append(&listing->list->tokens, &token, sizeof token);
 }
 
-/* `entry` has passed token_check. */
+/* Converts an entry that has passed token_check. */
 static ListedToken token_of(const json_t *entry, bool is_special, uint32_t id)
 {
     const json_t *normalized = json_field(entry, "normalized");
@@ -66,7 +66,7 @@ static Status add_or_update(Listing *listing, const json_t *entry, bool is_speci
     return append(listing, token_of(entry, is_special, id != NO_TOKEN ? id : listing->next_id));
 }
 
-/* Deals with each declared id that a listed token has, under a spelling that is new. */
+/* Settles each id that the list has under one spelling and the config declares under a new one. */
 static Status settle_conflicts(Listing *listing, bool has_own_file)
 {
     const TokenizerConfig *config = listing->config;

@@ -11,13 +11,13 @@
 typedef struct {
     AddedToken match;
     bool is_special;
-    bool is_normalized; /* It is looked for after the normalizer has run. */
-    Text content;       /* It belongs to a parsed file, or to a tokenizer. */
+    bool is_normalized; /* The token is looked for after the normalizer has run. */
+    Text content;       /* The bytes belong to a parsed file, or to a tokenizer. */
 } ListedToken;
 
-/* Zeroed, it is empty. */
+/* A zeroed TokenList is empty. */
 typedef struct {
-    Buffer tokens; /* Of ListedToken. In the order of their ids. */
+    Buffer tokens; /* Holds ListedToken structs, in the order of their ids. */
 } TokenList;
 
 static inline size_t token_list_count(const TokenList *list)
@@ -30,11 +30,17 @@ static inline ListedToken *token_list_at(const TokenList *list, size_t index)
     return (ListedToken *)list->tokens.data + index;
 }
 
-/* With either, free the list whether or not it succeeds. `added` is tokenizer.json's list. */
+/*
+ * Lists the tokens of a folder that has a tokenizer.json, whose "added_tokens" is `added`. Free the
+ * list even after a failure.
+ */
 Status token_list_of_file(const json_t *added, const Bpe *bpe, const TokenizerConfig *config,
                           TokenList *list);
 
-/* For a folder without a tokenizer.json: its config applies to the model's tokens. */
+/*
+ * Lists the tokens of a folder without a tokenizer.json, by applying its config to the model's
+ * tokens. Free the list even after a failure.
+ */
 Status token_list_of_model(const TokenList *model, const Bpe *bpe, const TokenizerConfig *config,
                            TokenList *list);
 

@@ -4,7 +4,9 @@
 #include "common/utf8.h"
 #include "worker/text/tokenizer/state.h"
 
-/* Each byte costs about twenty, which the budget for adapters does not count. */
+/*
+ * A byte of a spelling takes about twenty in the trie, which the adapters' budget does not count.
+ */
 #define MAX_ADAPTER_SPELLINGS (4 * MEBIBYTE)
 
 #define OTHER_MODEL "so the adapter is for another base model, or this file is not its own"
@@ -35,7 +37,7 @@ static Status normalize_token(const Normalizer *normalizer, ListedToken *token, 
     return success();
 }
 
-/* `model` is NULL while the model's own tokenizer is built. */
+/* Whether the model has this added token too. `model` is NULL while its own tokenizer is built. */
 static bool is_models_token(const Tokenizer *model, const ListedToken *token)
 {
     return model == NULL ||

@@ -1,5 +1,5 @@
 /*
- * A BPE tokenizer.json, followed as the `tokenizers` library follows it:
+ * Encodes text by a BPE tokenizer.json, in the same stages as the `tokenizers` library:
  *
  *   added tokens -> normalizer -> normalized added tokens -> pre-tokenizer -> BPE -> template
  *
@@ -16,23 +16,23 @@
 
 typedef struct Tokenizer Tokenizer;
 
-/* `file` is tokenizer.json. */
+/* Builds a model's tokenizer. `file` is the parsed tokenizer.json. */
 Status tokenizer_parse(json_t *file, const TokenizerConfig *config, Tokenizer **tokenizer);
 
 /*
- * An adapter's tokenizer, which has its own added tokens and stages. It borrows the vocabulary and
- * the merges of the model's, which must outlast it, and fails if `file` has others. `file` may be
- * NULL, for the model's stages.
+ * Builds an adapter's tokenizer, which has its own added tokens and stages. It borrows the
+ * vocabulary and merges of `model`, which must outlast it, and the call fails if those of `file`
+ * differ. If `file` is NULL, the model's stages are used.
  */
 Status tokenizer_derive(const Tokenizer *model, json_t *file, const TokenizerConfig *config,
                         Tokenizer **tokenizer);
 
 void tokenizer_destroy(Tokenizer *tokenizer);
 
-/* How many of a text's tokens a caller can use. Zeroed, it takes them all. */
+/* How many of a text's tokens a caller can use. A limit of zero means no limit. */
 typedef struct {
     size_t most; /* Encoding stops with OUT_OF_RANGE as soon as the list is sure to pass this. */
-    size_t last; /* Only so many at the end are needed, and the list may lose earlier ones. */
+    size_t last; /* Only this many tokens at the end are needed, so earlier ones may be dropped. */
 } TokenLimits;
 
 typedef struct {
@@ -46,14 +46,14 @@ typedef struct {
     const Spans *trusted;
 } EncodingOptions;
 
-/* Appends to `tokens`. */
+/* Encodes a text and appends its ids to `tokens`. */
 Status tokenizer_encode(const Tokenizer *tokenizer, Text text, EncodingOptions options,
                         IdList *tokens);
 
-/* A hash of the added tokens and the stages. Two files that say the same give the same one. */
+/* Returns a hash of the added tokens and the stages. Equivalent files give the same hash. */
 const Digest *tokenizer_digest(const Tokenizer *tokenizer);
 
 const Vocabulary *tokenizer_vocabulary(const Tokenizer *tokenizer);
 
-/* False if no added token has this name. */
+/* Finds an added token's id by its name. Returns false if there is no such token. */
 bool tokenizer_find_added(const Tokenizer *tokenizer, Text name, uint32_t *token);

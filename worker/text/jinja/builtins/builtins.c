@@ -92,7 +92,7 @@ static void bind_arguments(Invocation *call)
     }
 }
 
-/* For a string, or a list or a tuple of strings. */
+/* Marks a string as markup, or each string of a list or a tuple. */
 static const Value *mark_strings(Jinja *jinja, const Value *value)
 {
     Items marked = {0};

@@ -9,7 +9,7 @@
 #include "worker/text/jinja/operators.h"
 
 enum {
-    /* Up to here, a power of ten is exact as a float. */
+    /* Up to this many digits, a power of ten is exact as a float. */
     MAX_ROUNDING_DIGITS = 15
 };
 
@@ -21,7 +21,7 @@ static const Value *run_abs(const Invocation *call)
     return apply_sign(call->jinja, signbit(real_of(call->subject)), call->subject);
 }
 
-/* NULL if it is no number, and spells none. */
+/* Returns NULL unless the subject is a number, or a string that spells one. */
 static const Value *subject_as_float(const Invocation *call)
 {
     const Value *subject = call->subject;

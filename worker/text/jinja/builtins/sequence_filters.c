@@ -31,7 +31,7 @@ static Items split_at(Jinja *jinja, Text text, char separator)
     return pieces;
 }
 
-/* The subscripts that an `attribute` argument stands for: 'calls.0.name' has three. */
+/* Splits an `attribute` argument into subscripts: 'calls.0.name' has three. */
 static Items path_of(Jinja *jinja, const Value *attribute)
 {
     Items path = {0};
@@ -55,7 +55,7 @@ static Items path_of(Jinja *jinja, const Value *attribute)
     return path;
 }
 
-/* Unless it is none, `fallback` takes the place of whatever is undefined on the way. */
+/* Applies a path's subscripts. `fallback`, unless it is none, replaces any undefined result. */
 static const Value *follow(Jinja *jinja, const Value *item, Items path, const Value *fallback)
 {
     for (size_t index = 0; index < path.count && spend(jinja, STEP_COST); index++) {
@@ -78,7 +78,7 @@ static Items pluck(Jinja *jinja, Items items, const Value *attribute, const Valu
     return plucked;
 }
 
-/* What the items are compared by. */
+/* Returns the keys that the items are compared by. */
 static Items keys_of(Jinja *jinja, Items items, const Value *attribute, bool is_case_sensitive)
 {
     Items keys = pluck(jinja, items, attribute, NONE);
@@ -196,7 +196,7 @@ static const Value *run_attr(const Invocation *call)
     return value != NULL ? value : UNDEFINED;
 }
 
-/* Calls the filter or test that is named by that argument, with the arguments after it. */
+/* Calls the filter or test that the argument at `index` names, with the arguments after that. */
 static const Value *call_named(const Invocation *call, BuiltinKind kind, size_t index,
                                const Value *item)
 {
@@ -267,7 +267,7 @@ static const Value *run_map(const Invocation *call)
     return make_sequence(jinja, VALUE_LIST, mapped);
 }
 
-/* Each key is a list, with a value for each of the attributes that have commas between them. */
+/* `attribute` may name several, with commas between them, so each sort key is a list. */
 static const Value *run_sort(const Invocation *call)
 {
     Jinja *jinja = call->jinja;

@@ -18,7 +18,7 @@ const Value *run_strip(const Invocation *call)
     Text characters = is_given(call, 0) ? string_argument(call, 0, "") : text_of("");
     const Text *set = is_given(call, 0) ? &characters : NULL;
 
-    /* Each character that goes is looked for in the set, which may be long. */
+    /* Each stripped character is looked up in the set, which may be long. */
     if (!spend_each(call->jinja, whole.size, characters.size / 32)) {
         return UNDEFINED;
     }
@@ -55,7 +55,7 @@ static Text strip_side(Text text, Side side)
     return side == SIDE_START ? strip_start(text, NULL) : strip_end(text, NULL);
 }
 
-/* The same for a word and white space. That side of `rest` has none. */
+/* Like cut_at, with white space as the separator. `rest` must be stripped on that side. */
 static bool cut_at_space(Text *rest, Side side, Text *piece)
 {
     int32_t (*take)(Text * text) = side == SIDE_START ? take_first : take_last;
@@ -211,7 +211,7 @@ const Value *pad_text(Jinja *jinja, Text text, int64_t width, Text fill, Side si
     int64_t gap = width > length ? width - length : 0;
     Writing padded = {0};
 
-    /* What is left over in centring goes to the start if the width is odd. */
+    /* As in Python, centring puts an odd leftover at the start only if the width is odd. */
     int64_t before = side == SIDE_START ? gap : side == SIDE_END ? 0 : gap / 2 + (gap & width & 1);
 
     append_repeated(jinja, &padded, fill, before);

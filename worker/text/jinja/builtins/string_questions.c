@@ -12,7 +12,7 @@ const char *find_text(Jinja *jinja, Text text, Text part, Side side)
         return memmem(text.data, text.size, part.data, part.size);
     }
 
-    /* There is no memmem that goes backwards, and this search is not linear, so it pays extra. */
+    /* There is no backwards memmem. This search is not linear, so each try is charged. */
     for (; text.size >= part.size && spend(jinja, 2 + part.size / 8); text.size--) {
         if (has_affix(text, part, SIDE_END)) {
             return text.data + text.size - part.size;
@@ -36,7 +36,10 @@ static size_t bound_argument(const Invocation *call, size_t index, int64_t lengt
     return bound < 0 ? 0 : (size_t)bound;
 }
 
-/* The subject from `start` to `end`. False if they cross: then not even '' is found. */
+/*
+ * Cuts the subject to its `start` and `end` arguments. If they cross, returns false: not even '' is
+ * found.
+ */
 static bool searched_part(const Invocation *call, Text *part)
 {
     *part = call->subject->text;
@@ -174,7 +177,9 @@ static const Value *run_is_class(const Invocation *call)
     return make_boolean(holds);
 }
 
-/* It has letters, and all have the wanted case. A title has one capital to start each word. */
+/*
+ * Whether the string has letters, all in the wanted case. In a title, only initials are capitals.
+ */
 static const Value *run_is_case(const Invocation *call)
 {
     LetterCase wanted = (LetterCase)call->builtin->variant;

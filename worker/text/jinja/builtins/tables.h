@@ -1,4 +1,4 @@
-/* How a builtin is written: a function, and a row in its file's table. */
+/* Each builtin is a function, and a row in its file's table. */
 #pragma once
 
 #include "worker/text/jinja/builtins/builtins.h"
@@ -9,18 +9,21 @@ enum {
 
 /* A builtin's traits. */
 enum {
-    POSITIONAL = 1,   /* Its arguments cannot be given by name. */
-    VARIADIC = 2,     /* It takes any arguments, and reads them from `all`. */
-    LAZY = 4,         /* It gives a generator, and runs only when that is first read. */
-    KEEPS_MARKUP = 8, /* The strings that it makes of markup are markup. */
-    ESCAPES = 16,     /* Given markup, it escapes its arguments, which we refuse to do. */
+    POSITIONAL = 1,   /* The arguments cannot be given by name. */
+    VARIADIC = 2,     /* The builtin takes any arguments, and reads them from `all`. */
+    LAZY = 4,         /* The builtin returns a generator, and runs when that is first read. */
+    KEEPS_MARKUP = 8, /* If the subject is markup, so are the resulting strings. */
+    ESCAPES = 16,     /* On markup, Python would escape the arguments. That use is refused. */
 };
 
 typedef struct {
     Jinja *jinja;
     const Builtin *builtin;
     const Value *subject;
-    const Value *arguments[MAX_PARAMETERS]; /* In the parameters' order; NULL if left out. */
+
+    /* The arguments are in the parameters' order. One that was left out is NULL. */
+    const Value *arguments[MAX_PARAMETERS];
+
     Arguments all;
 } Invocation;
 
@@ -30,10 +33,10 @@ struct Builtin {
     const char *parameters[MAX_PARAMETERS];
     size_t required_count;
     unsigned traits;
-    int variant; /* For a function that serves several rows. */
+    int variant; /* Tells apart the rows that share a function. */
 };
 
-/* Each ends with a row that has no name. */
+/* Each table ends with a row that has no name. */
 extern const Builtin tests[];
 extern const Builtin functions[];
 extern const Builtin text_filters[];
@@ -43,32 +46,32 @@ extern const Builtin string_methods[];
 extern const Builtin string_questions[];
 extern const Builtin collection_methods[];
 
-/* Neither left out nor none. */
+/* Whether an argument was passed, and is not none. */
 bool is_given(const Invocation *call, size_t index);
 
-/* Each gives `fallback` for an argument that is left out. The last two fail for another type. */
+/* These return `fallback` for a missing argument. The last two fail for one of the wrong type. */
 const Value *argument_or(const Invocation *call, size_t index, const Value *fallback);
 int64_t integer_argument(const Invocation *call, size_t index, int64_t fallback);
 Text string_argument(const Invocation *call, size_t index, const char *fallback);
 
-/* False if it is left out. */
+/* Returns whether an argument is true. A missing one is false. */
 bool flag_argument(const Invocation *call, size_t index);
 
-/* The subject as it prints. It pays for a look at each character. */
+/* Returns the subject as it prints, and charges for one scan of that text. */
 Text subject_text(const Invocation *call);
 
-/* The methods that filters have too. */
+/* The rest of this file is shared by string methods and filters. */
 typedef enum {
     SIDE_START = 1,
     SIDE_END = 2,
     SIDE_BOTH = SIDE_START | SIDE_END,
 } Side;
 
-const Value *run_strip(const Invocation *call);       /* Its variant is a Side. */
-const Value *run_change_case(const Invocation *call); /* Its variant is a LetterCase. */
+const Value *run_strip(const Invocation *call);       /* The row's variant is a Side. */
+const Value *run_change_case(const Invocation *call); /* The row's variant is a LetterCase. */
 const Value *replace_text(Jinja *jinja, Text text, Text old, Text new, int64_t count);
 const Value *pad_text(Jinja *jinja, Text text, int64_t width, Text fill, Side side);
 
-/* The occurrence that is nearest to that side, or NULL. The caller pays for one scan. */
+/* Returns the occurrence of `part` nearest to `side`, or NULL. The caller charges for one scan. */
 const char *find_text(Jinja *jinja, Text text, Text part, Side side);
 bool has_affix(Text text, Text affix, Side side);

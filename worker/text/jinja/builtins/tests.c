@@ -1,4 +1,4 @@
-/* What follows `is`. */
+/* Jinja's tests, which follow `is`. */
 #include "worker/text/jinja/builtins/tables.h"
 
 #include "worker/text/jinja/comparing.h"
@@ -10,12 +10,15 @@
 enum {
     NUMBERS = KIND(VALUE_BOOLEAN) | KIND(VALUE_INTEGER) | KIND(VALUE_FLOAT),
 
-    /* Whatever has a length and subscripts. An undefined value has, and can be called too. */
+    /*
+     * A sequence has a length and subscripts. In Jinja an undefined value has both, and is
+     * callable.
+     */
     SEQUENCES = KIND(VALUE_UNDEFINED) | KIND(VALUE_STRING) | KIND(VALUE_LIST) | KIND(VALUE_TUPLE) |
                 KIND(VALUE_RANGE) | KIND(VALUE_MAPPING),
     CALLABLES = KIND(VALUE_UNDEFINED) | KIND(VALUE_LOOP) | KIND(VALUE_MACRO) | KIND(VALUE_FUNCTION),
 
-    /* Python has one of each value. */
+    /* Python has only one object for each value of these kinds. */
     SINGLETONS = KIND(VALUE_NONE) | KIND(VALUE_BOOLEAN),
 };
 

@@ -74,7 +74,7 @@ static Text take_while(Text *text, bool (*is_member)(int32_t character), bool wa
     return (Text){start, (size_t)(text->data - start)};
 }
 
-/* Jinja's own, with other words than str.title has: "it's" becomes "It's". */
+/* Jinja's `title` splits words differently from str.title: "it's" becomes "It's". */
 static const Value *run_title(const Invocation *call)
 {
     Jinja *jinja = call->jinja;
@@ -114,7 +114,7 @@ static const Value *run_wordcount(const Invocation *call)
     return make_integer(call->jinja, count);
 }
 
-/* A string, or a number of spaces. */
+/* Reads an indent, which is a string or a number of spaces. */
 static Text indent_argument(const Invocation *call, size_t index, int64_t fallback)
 {
     if (argument_or(call, index, NONE)->kind == VALUE_STRING) {
@@ -180,7 +180,7 @@ static const Value *run_truncate(const Invocation *call)
     return extend_string(jinja, as_string(jinja, make_string(jinja, text)), end);
 }
 
-/* transformers' own, which is json.dumps and escapes no HTML. */
+/* transformers replaces Jinja's `tojson` with json.dumps, which escapes no HTML. */
 static const Value *run_tojson(const Invocation *call)
 {
     Jinja *jinja = call->jinja;
