@@ -15,14 +15,13 @@ typedef struct {
 
 static void check_progress(const TextRule *rule, Text text)
 {
-    const Range any = {0, LAST_CODE_POINT};
     TextPlace place = {0};
 
     while (rule != NULL) {
-        bool can_read = text_rule_can_read(rule, place, any);
+        bool can_read = text_rule_can_read(rule, place, ALL_CHARACTERS);
 
         demand(can_read || text_rule_accepts(rule, place));
-        demand(can_read == (text_rule_count(rule, place, any, 1) == 1));
+        demand(can_read == (text_rule_count(rule, place, ALL_CHARACTERS, 1) == 1));
         if (text.size == 0 || !text_rule_read(rule, &place, unicode_take(&text))) {
             return;
         }

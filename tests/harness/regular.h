@@ -4,8 +4,6 @@
 #include "tests/harness/suite.h"
 #include "worker/constraints/regular/pattern.h"
 
-#define ALL_CHARACTERS ((Range){0, LAST_CODE_POINT})
-
 /* Each test runs in a process of its own, inside workspace_try on this workspace. */
 static Workspace workspace;
 

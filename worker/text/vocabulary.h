@@ -4,6 +4,8 @@
 #include "common/buffer.h"
 #include "common/sizes.h"
 
+#define NO_TOKEN UINT32_MAX
+
 typedef struct {
     uint32_t offset; /* Where the token's decoded bytes start in its table's `bytes`. */
     uint32_t size;   /* The size is zero for special tokens and for unused ids. */

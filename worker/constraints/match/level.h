@@ -19,7 +19,6 @@
 #include "worker/text/output/call_format.h"
 
 enum {
-    MAX_WHITESPACE = 12,
     MAX_SUCCESSORS = 3,
 };
 

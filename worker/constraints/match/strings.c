@@ -1,8 +1,6 @@
 /* Decides which strings and keys the candidates allow, given those that are taken. */
 #include "worker/constraints/match/level.h"
 
-static const Range all_characters = {0, LAST_CODE_POINT};
-
 /* A string that is being read, as one candidate sees it. */
 typedef struct {
     Workspace *workspace;
@@ -156,7 +154,7 @@ static bool has_string_left(const String *string, const Candidate *candidate)
         return has_free_word(string, candidate, candidate->span);
     }
     return !may_run_out(string->outer, candidate->shape) ||
-           can_go_on(string, candidate, all_characters) || can_end(string, candidate);
+           can_go_on(string, candidate, ALL_CHARACTERS) || can_end(string, candidate);
 }
 
 bool string_can_start(Workspace *workspace, const Level *outer, const Candidate *candidate,

@@ -8,8 +8,6 @@
 #include "worker/constraints/cache.h"
 #include "worker/text/vocabulary.h"
 
-#define NO_TOKEN UINT32_MAX
-
 /* Nodes are stored in preorder. Two tokens with the same bytes have a last node each. */
 typedef struct {
     uint32_t token;      /* The token that ends at this node, or NO_TOKEN. */

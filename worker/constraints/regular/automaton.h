@@ -17,6 +17,8 @@ typedef struct {
     uint32_t last;
 } Range;
 
+#define ALL_CHARACTERS ((Range){0, LAST_CODE_POINT})
+
 typedef struct Automaton Automaton;
 
 const Automaton *automaton_of_any_text(void);

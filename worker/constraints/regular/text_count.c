@@ -69,7 +69,7 @@ static void extend(Counter *counter, uint32_t state, size_t prefix_count, Range 
             counter->found += count;
         } else {
             counter->found += text_rule_accepts(rule, place) ? count : 0;
-            count_from(counter, place, count, (Range){0, LAST_CODE_POINT});
+            count_from(counter, place, count, ALL_CHARACTERS);
         }
     }
 }
@@ -95,8 +95,7 @@ static void count_from(Counter *counter, TextPlace place, size_t prefix_count, R
             if (!text_rule_accepts(counter->rule, (TextPlace){now->states[index], now->length})) {
                 counter->found -= now->prefix_counts[index];
             }
-            extend(counter, now->states[index], now->prefix_counts[index],
-                   (Range){0, LAST_CODE_POINT}, next);
+            extend(counter, now->states[index], now->prefix_counts[index], ALL_CHARACTERS, next);
         }
     }
     counter->depth--;

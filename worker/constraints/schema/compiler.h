@@ -13,6 +13,7 @@
 
 #include "worker/constraints/regular/pattern.h"
 #include "worker/constraints/schema/shape.h"
+#include "worker/constraints/schema/table.h"
 
 enum {
     MAX_SCHEMA_DEPTH = 128, /* How deeply `allOf`, `$ref` and the like may nest on one value. */
@@ -142,15 +143,6 @@ struct Formula {
     bool is_being_checked;
 };
 
-typedef struct TableSlot TableSlot;
-
-/* A hash table from bytes to pointers. A zeroed table is empty. */
-typedef struct {
-    TableSlot *slots;
-    size_t count;
-    size_t capacity;
-} Table;
-
 typedef struct {
     Workspace *workspace;
     json_t *root;
@@ -188,12 +180,6 @@ typedef struct {
     workspace_fail((compiler)->workspace, STATUS_UNIMPLEMENTED, __VA_ARGS__)
 
 /* formulas.c makes formulas, and reads each into cases when it is first needed. */
-
-/*
- * Returns the address of the key's value, which is NULL for a new key. Adding another key
- * invalidates the address.
- */
-void **table_slot(Workspace *workspace, Table *table, Text key);
 
 void formulas_start(Compiler *compiler);
 Formula *formula_of_source(Compiler *compiler, json_t *source);

@@ -2,58 +2,8 @@
 
 #include "worker/constraints/schema/compiler.h"
 
-struct TableSlot {
-    Text key;
-    void *value;
-};
-
-static TableSlot *find_slot(Workspace *workspace, const Table *table, Text key)
-{
-    uint64_t hash = 0xCBF29CE484222325; /* This is FNV-1a. */
-
-    for (size_t index = 0; index < key.size; index++) {
-        hash = (hash ^ (uint8_t)key.data[index]) * 0x100000001B3;
-    }
-    for (hash ^= hash >> 32;; hash++) {
-        TableSlot *slot = &table->slots[hash & (table->capacity - 1)];
-
-        workspace_spend(workspace, 1 + key.size / 8);
-        if (slot->key.data == NULL || text_equals(slot->key, key)) {
-            return slot;
-        }
-    }
-}
-
-static void grow_table(Workspace *workspace, Table *table)
-{
-    Table old = *table;
-
-    table->capacity = larger(16, 2 * old.capacity);
-    table->slots = workspace_borrow(workspace, table->capacity, sizeof(TableSlot));
-    for (size_t index = 0; index < old.capacity; index++) {
-        if (old.slots[index].key.data != NULL) {
-            *find_slot(workspace, table, old.slots[index].key) = old.slots[index];
-        }
-    }
-}
-
-void **table_slot(Workspace *workspace, Table *table, Text key)
-{
-    if (2 * table->count >= table->capacity) {
-        grow_table(workspace, table);
-    }
-
-    TableSlot *slot = find_slot(workspace, table, key);
-    if (slot->key.data == NULL) {
-        slot->key.data = memcpy(workspace_borrow(workspace, key.size, 1), key.data, key.size);
-        slot->key.size = key.size;
-        table->count++;
-    }
-    return &slot->value;
-}
-
 /* Returns the shared formula that equals `wanted`, and makes it if it is new. */
-static Formula *intern(Compiler *compiler, Formula wanted)
+static Formula *shared_formula(Compiler *compiler, Formula wanted)
 {
     size_t count = 2 + wanted.part_count;
     uintptr_t *key = workspace_borrow(compiler->workspace, count, sizeof *key);
@@ -84,7 +34,7 @@ static Formula *negation(Compiler *compiler, Formula *formula)
     Formula **parts = allocate_parts(compiler, 1);
 
     parts[0] = formula;
-    return intern(compiler, (Formula){FORMULA_NOT, .parts = parts, .part_count = 1});
+    return shared_formula(compiler, (Formula){FORMULA_NOT, .parts = parts, .part_count = 1});
 }
 
 static void make_all_cases(Compiler *compiler)
@@ -117,7 +67,7 @@ void formulas_start(Compiler *compiler)
 
     compiler->any_text =
         text_rule_create(compiler->workspace, automaton_of_any_text(), 0, UNBOUNDED);
-    compiler->anything = intern(compiler, (Formula){FORMULA_ALL});
+    compiler->anything = shared_formula(compiler, (Formula){FORMULA_ALL});
     compiler->nothing = negation(compiler, compiler->anything);
     make_all_cases(compiler);
     compiler->anything->cases = &compiler->all_cases;
@@ -133,7 +83,7 @@ Formula *formula_of_source(Compiler *compiler, json_t *source)
         source = json_is_object(target) ? target : source;
     }
     if (json_object_size(source) > 0) {
-        return intern(compiler, (Formula){FORMULA_SOURCE, source});
+        return shared_formula(compiler, (Formula){FORMULA_SOURCE, source});
     }
     if (!json_is_object(source) && !json_is_boolean(source) && !compiler->is_relaxed) {
         refuse(compiler, "has a schema that is neither an object nor a boolean");
@@ -143,7 +93,7 @@ Formula *formula_of_source(Compiler *compiler, json_t *source)
 
 Formula *formula_of_constant(Compiler *compiler, json_t *value)
 {
-    return intern(compiler, (Formula){FORMULA_CONSTANT, value});
+    return shared_formula(compiler, (Formula){FORMULA_CONSTANT, value});
 }
 
 static void add_parts(Compiler *compiler, Formula *all, Formula *added)
@@ -179,7 +129,7 @@ Formula *formula_and(Compiler *compiler, Formula *first, Formula *second)
 
     add_parts(compiler, &all, first);
     add_parts(compiler, &all, second);
-    return intern(compiler, all);
+    return shared_formula(compiler, all);
 }
 
 Formula *formula_without(Compiler *compiler, Formula *first, Formula *second)

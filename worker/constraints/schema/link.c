@@ -7,8 +7,6 @@ enum {
     PLENTY = 1000000 /* No answer uses up this many keys. */
 };
 
-static const Range all_characters = {0, LAST_CODE_POINT};
-
 typedef struct {
     Formula *formula;
     bool is_unique;
@@ -41,7 +39,7 @@ static size_t count_strings(const TextRule *rule, size_t most)
         return most;
     }
     return smaller(most, text_rule_accepts(rule, start) +
-                             text_rule_count(rule, start, all_characters, most));
+                             text_rule_count(rule, start, ALL_CHARACTERS, most));
 }
 
 /* The values of an array with `uniqueItems` are counted, so their cases must not overlap. */

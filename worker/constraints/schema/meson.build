@@ -8,4 +8,5 @@ schema_sources = files(
   'scalars.c',
   'schema.c',
   'subtraction.c',
+  'table.c',
 )

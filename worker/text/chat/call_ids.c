@@ -1,22 +1,17 @@
 #include "worker/text/chat/call_ids.h"
 
 #include "common/hash.h"
-
-#define ALPHABET "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
-
-enum {
-    SHORT_ID_SIZE = 9
-};
+#include "worker/text/output/call_format.h"
 
 bool call_id_is_short(const json_t *id)
 {
-    return json_string_length(id) == SHORT_ID_SIZE &&
-           strspn(json_string_value(id), ALPHABET) == SHORT_ID_SIZE;
+    return json_string_length(id) == CALL_ID_SIZE &&
+           strspn(json_string_value(id), CALL_ID_ALPHABET) == CALL_ID_SIZE;
 }
 
 json_t *call_id_shorten(const json_t *id, size_t place)
 {
-    char letters[SHORT_ID_SIZE];
+    char letters[CALL_ID_SIZE];
     Text text = json_text(id);
     Digest digest;
 
@@ -31,10 +26,10 @@ json_t *call_id_shorten(const json_t *id, size_t place)
         return NULL;
     }
 
-    for (size_t index = 0; index < SHORT_ID_SIZE; index++) {
-        letters[index] = ALPHABET[digest.bytes[index] % strlen(ALPHABET)];
+    for (size_t index = 0; index < CALL_ID_SIZE; index++) {
+        letters[index] = CALL_ID_ALPHABET[digest.bytes[index] % strlen(CALL_ID_ALPHABET)];
     }
-    return json_stringn(letters, SHORT_ID_SIZE);
+    return json_stringn(letters, CALL_ID_SIZE);
 }
 
 /* Maps each call's id to its place in the list. If calls share an id, the first counts. */

@@ -3,6 +3,7 @@
 #include "common/cancellation.h"
 #include "common/characters.h"
 #include "worker/text/jinja/writing.h"
+#include "worker/text/output/markers.h"
 
 static bool has_special_token(const Vocabulary *vocabulary, const IdList *tokens)
 {
@@ -14,31 +15,18 @@ static bool has_special_token(const Vocabulary *vocabulary, const IdList *tokens
     return false;
 }
 
-static Text skip_spaces(Text text)
-{
-    return text_after(text, strspn(text.data, " \t\r\n"));
-}
-
 /*
  * Returns a token's "core": its spelling without white space at either end, which tokenizers add
  * and drop.
  */
 static Text core_of(const Vocabulary *vocabulary, uint32_t token)
 {
-    Text spelling = vocabulary_spelling(vocabulary, token);
-
-    while (spelling.size > 0 && strchr(" \t\r\n", spelling.data[0]) != NULL) {
-        spelling = text_after(spelling, 1);
-    }
-    while (spelling.size > 0 && strchr(" \t\r\n", spelling.data[spelling.size - 1]) != NULL) {
-        spelling.size--;
-    }
-    return spelling;
+    return text_before_spaces(text_after_spaces(vocabulary_spelling(vocabulary, token)));
 }
 
 /*
  * Returns the size of the prefix of `text` that spells all of `cores`, with any white space between
- * them, or 0 if there is none. A NUL must follow the text.
+ * them, or 0 if there is none. The text must not be empty.
  */
 static size_t match_cores(const Buffer *cores, Text text)
 {
@@ -49,7 +37,7 @@ static size_t match_cores(const Buffer *cores, Text text)
         return 0;
     }
     for (size_t index = 0; index < cores->size / sizeof *core; index++) {
-        rest = index > 0 ? skip_spaces(rest) : rest;
+        rest = index > 0 ? text_after_spaces(rest) : rest;
         if (!text_starts_with(rest, core[index])) {
             return 0;
         }

@@ -7,6 +7,7 @@
 #include "common/characters.h"
 #include "worker/text/jinja/comparing.h"
 #include "worker/text/jinja/numbers.h"
+#include "worker/text/json_escape.h"
 
 typedef enum {
     ESCAPES_SINGLE_QUOTED,
@@ -43,19 +44,15 @@ static Escape escape_for_python(int32_t character, char quote)
 
 static Escape escape_for_json(int32_t character, bool is_ascii)
 {
-    static const char specials[] = "\"\\\b\f\n\r\t";
-    static const char letters[] = "\"\\bfnrt";
-    const char *special =
-        character <= '\\' ? memchr(specials, character, sizeof specials - 1) : NULL;
     unsigned code = (unsigned)character;
     Escape escape = {""};
 
-    if (special != NULL) {
-        escape = (Escape){{'\\', letters[special - specials]}};
+    if (code <= '~') {
+        json_escape_byte((uint8_t)code, escape.text);
     } else if (is_ascii && code > 0xFFFF) {
         snprintf(escape.text, sizeof escape.text, "\\u%04x\\u%04x",
                  0xD800 + (((code - 0x10000) >> 10) & 0x3FF), 0xDC00 + (code & 0x3FF));
-    } else if (code < ' ' || (is_ascii && code > '~')) {
+    } else if (is_ascii) {
         snprintf(escape.text, sizeof escape.text, "\\u%04x", code);
     }
     return escape;

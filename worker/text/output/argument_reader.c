@@ -1,7 +1,8 @@
 #include "worker/text/output/argument_reader.h"
 
-#include <stdio.h>
 #include <string.h>
+
+#include "worker/text/json_escape.h"
 
 static Status append_byte(Buffer *buffer, char byte)
 {
@@ -11,18 +12,10 @@ static Status append_byte(Buffer *buffer, char byte)
 /* Appends a byte as it stands inside a JSON string. */
 static Status append_escaped_byte(Buffer *json, char byte)
 {
-    static const char escaped[] = "\"\\\b\f\n\r\t";
-    const char *found = byte != 0 ? strchr(escaped, byte) : NULL;
-    char escape[8];
+    char escape[JSON_ESCAPE_SIZE];
 
-    if (found != NULL) {
-        return buffer_append(json, (char[]){'\\', "\"\\bfnrt"[found - escaped]}, 2);
-    }
-    if ((uint8_t)byte < ' ') {
-        snprintf(escape, sizeof escape, "\\u%04x", (unsigned)byte);
-        return buffer_append_string(json, escape);
-    }
-    return append_byte(json, byte);
+    return json_escape_byte((uint8_t)byte, escape) ? buffer_append_string(json, escape)
+                                                   : append_byte(json, byte);
 }
 
 /* Appends a JSON string without its closing quote. */

@@ -6,7 +6,12 @@
 enum {
     MAX_WRAPPINGS = 2,
     MAX_HINTS = 2,
+
+    /* A call's id has nine letters and digits, because Mistral's templates accept no other kind. */
+    CALL_ID_SIZE = 9,
 };
+
+#define CALL_ID_ALPHABET "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 
 /*
  * An answer's calls are:  opening CALL [between CALL]... closing

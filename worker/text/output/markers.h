@@ -14,6 +14,14 @@ bool marker_find_token(Text marker, const Vocabulary *vocabulary, uint32_t *toke
  */
 bool marker_is_known(Text marker, Text source, const Vocabulary *vocabulary);
 
+enum {
+    /*
+     * The longest run of whitespace that a constraint allows between JSON's tokens or around
+     * markers. Without a limit, a model could write whitespace until its tokens ran out.
+     */
+    MAX_WHITESPACE = 12
+};
+
 static inline bool is_json_space(char byte)
 {
     return byte == ' ' || byte == '\n' || byte == '\t' || byte == '\r';
@@ -23,6 +31,14 @@ static inline Text text_after_spaces(Text text)
 {
     while (text.size > 0 && is_json_space(text.data[0])) {
         text = text_after(text, 1);
+    }
+    return text;
+}
+
+static inline Text text_before_spaces(Text text)
+{
+    while (text.size > 0 && is_json_space(text.data[text.size - 1])) {
+        text.size--;
     }
     return text;
 }

@@ -3,13 +3,14 @@
 #include <string.h>
 
 #include "common/sizes.h"
+#include "worker/text/output/markers.h"
 
 #define TYPE_MEMBER "\"type\"" JSON_COLON "\"function\""
 #define ID_MEMBER "\"id\"" JSON_COLON "\"" ANY_ID "\""
 
 /* The wildcards are in the order of their bytes, from ANY_SPACES on. */
 static const Wildcard wildcards[] = {
-    {" \n\r\t", 0, 12},
+    {" \n\r\t", 0, MAX_WHITESPACE},
     {"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_-.:", 1, 64},
     {.choices = {"\"arguments\"", "\"parameters\""}},
     {.choices = {TYPE_MEMBER JSON_COMMA ID_MEMBER, ID_MEMBER JSON_COMMA TYPE_MEMBER, TYPE_MEMBER,

@@ -28,19 +28,11 @@ static const ReasoningFormat *find_format(Text source, const Vocabulary *vocabul
     return NULL;
 }
 
-static Text before_spaces(Text text)
-{
-    while (text.size > 0 && is_json_space(text.data[text.size - 1])) {
-        text.size--;
-    }
-    return text;
-}
-
 static bool ends_with_words(Text text, const char *words)
 {
-    Text end = before_spaces(text_of(words));
+    Text end = text_before_spaces(text_of(words));
 
-    text = before_spaces(text);
+    text = text_before_spaces(text);
     return text.size >= end.size && text_equals(text_after(text, text.size - end.size), end);
 }
 

@@ -39,13 +39,12 @@ static Status emit_pending(Reply *reply)
 
 static Status begin_call(Reply *reply, const char *name)
 {
-    static const char letters[] = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
     Part call = {PART_CALL, .name = name, .call_index = reply->call_count++};
     uint64_t number = system_random();
 
     for (size_t index = 0; index < CALL_ID_SIZE; index++) {
-        call.id[index] = letters[number % (sizeof letters - 1)];
-        number /= sizeof letters - 1;
+        call.id[index] = CALL_ID_ALPHABET[number % strlen(CALL_ID_ALPHABET)];
+        number /= strlen(CALL_ID_ALPHABET);
     }
     reply->pending.size = 0;
     return buffer_append(&reply->parts, &call, sizeof call);

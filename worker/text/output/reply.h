@@ -6,11 +6,6 @@
 
 #include "worker/text/output/call_reader.h"
 
-enum {
-    /* A call's id has nine letters and digits, because Mistral's templates accept no other kind. */
-    CALL_ID_SIZE = 9
-};
-
 /* Parts come in this order. Only calls can come more than once. */
 typedef enum {
     PART_REASONING,

@@ -2,6 +2,8 @@
 
 #include <utf8proc.h>
 
+#include "common/characters.h"
+
 /* A node of the trie. Node 0 is the root, so a link of 0 means that there is no such node. */
 typedef struct {
     uint32_t first_child;
@@ -90,54 +92,50 @@ static const AddedToken *longest_at(const AddedTokens *added, Text text, Trust t
     return longest;
 }
 
-typedef struct {
-    int32_t value; /* The code point, or zero past either end of the text. */
-    size_t size;
-} Character;
-
-static Character character_after(Text text, size_t offset)
+/* Matches Unicode's White_Space, which lacks the U+001C to U+001F that is_space accepts. */
+static bool is_white_space(int32_t character)
 {
-    Character character = {0};
+    utf8proc_category_t category = utf8proc_category(character);
 
-    if (offset < text.size) {
-        character.size =
-            (size_t)utf8proc_iterate((const uint8_t *)text.data + offset,
-                                     (utf8proc_ssize_t)(text.size - offset), &character.value);
-    }
-    return character;
-}
-
-static Character character_before(Text text, size_t offset)
-{
-    while (offset > 0) {
-        if ((text.data[--offset] & 0xC0) != 0x80) {
-            return character_after(text, offset);
-        }
-    }
-    return (Character){0};
-}
-
-static bool is_space(Character character)
-{
-    utf8proc_category_t category = utf8proc_category(character.value);
-
-    return (character.value >= '\t' && character.value <= '\r') || character.value == 0x85 ||
+    return (character >= '\t' && character <= '\r') || character == 0x85 ||
            (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
 }
 
 /* Matches Unicode's \w: letters, marks, digits, letter numbers, connectors and the two joiners. */
-static bool is_word(Character character)
+static bool is_word(int32_t character)
 {
-    utf8proc_category_t category = utf8proc_category(character.value);
+    utf8proc_category_t category = utf8proc_category(character);
 
     return (category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_NL) ||
-           category == UTF8PROC_CATEGORY_PC || character.value == 0x200C ||
-           character.value == 0x200D;
+           category == UTF8PROC_CATEGORY_PC || character == 0x200C || character == 0x200D;
 }
 
 static bool touches_word(Text text, size_t start, size_t end)
 {
-    return is_word(character_before(text, start)) || is_word(character_after(text, end));
+    Text before = {text.data, start};
+    Text after = text_after(text, end);
+
+    return (before.size > 0 && is_word(take_last(&before))) ||
+           (after.size > 0 && is_word(take_first(&after)));
+}
+
+/* Moves `start` back over white space, but not past `lowest`. */
+static size_t start_of_spaces(Text text, size_t lowest, size_t start)
+{
+    for (Text before = {text.data, start}; start > lowest && is_white_space(take_last(&before));) {
+        start = before.size;
+    }
+    return start;
+}
+
+/* Moves `end` forward over white space. */
+static size_t end_of_spaces(Text text, size_t end)
+{
+    for (Text after = text_after(text, end);
+         after.size > 0 && is_white_space(take_first(&after));) {
+        end = text.size - after.size;
+    }
+    return end;
 }
 
 Status added_tokens_split(const AddedTokens *added, Piece piece, Trust trust,
@@ -163,13 +161,8 @@ Status added_tokens_split(const AddedTokens *added, Piece piece, Trust trust,
             continue;
         }
 
-        while (token->strip_left && start > passed && is_space(character_before(text, start))) {
-            start -= character_before(text, start).size;
-        }
-        end = token->strip_right ? larger(end, passed) : end;
-        while (token->strip_right && is_space(character_after(text, end))) {
-            end += character_after(text, end).size;
-        }
+        start = token->strip_left ? start_of_spaces(text, passed, start) : start;
+        end = token->strip_right ? end_of_spaces(text, larger(end, passed)) : end;
 
         TRY(pass_on(between, piece, passed, start));
         TRY(found(between.context, token->id));

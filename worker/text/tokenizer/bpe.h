@@ -4,8 +4,6 @@
 #include "worker/text/tokenizer/stages.h"
 #include "worker/text/vocabulary.h"
 
-#define NO_TOKEN UINT32_MAX
-
 typedef struct {
     uint32_t left;
     uint32_t right;
