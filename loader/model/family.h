@@ -7,7 +7,8 @@
 typedef enum {
     WINDOW_NEVER,
     WINDOW_UNLESS_NULL,
-    WINDOW_IF_ASKED, /* By "use_sliding_window". */
+    WINDOW_IF_ASKED,              /* By "use_sliding_window". */
+    WINDOW_IF_ASKED_WITHOUT_ROPE, /* The same field gives one to the layers that skip RoPE. */
 } WindowRule;
 
 /* For fields that are absent. Zero: it is required, or follows from the others. */
@@ -22,7 +23,8 @@ typedef struct {
     size_t context;
     size_t original_context;
     size_t window;
-    size_t window_period; /* Every so many layers, one does not slide. */
+    size_t window_period;  /* Every so many layers, one does not slide. */
+    size_t no_rope_period; /* With 4, every fourth layer skips RoPE. */
     double norm_epsilon;
     double rope_theta;
     double attention_cap;

@@ -172,6 +172,30 @@ static Status parse_biases(const json_t *object, const Family *family, ModelConf
     return success();
 }
 
+/* In spite of its name, "no_rope_layers" has a 1 for each layer that has RoPE. */
+static Status parse_rope_layers(const json_t *object, const Family *family, ModelConfig *config)
+{
+    const json_t *list = json_field(object, "no_rope_layers");
+    size_t period = family->defaults.no_rope_period;
+
+    if (!family_reads(family, "no_rope_layers")) {
+        return success();
+    }
+    if (list == NULL) {
+        TRY(json_get_size(object, "no_rope_layer_interval", UINT32_MAX, &period));
+    }
+
+    for (size_t layer = 0; layer < config->layer_count; layer++) {
+        size_t has_rope = (layer + 1) % period != 0;
+
+        if (list != NULL && !json_as_index(json_array_get(list, layer), 1, &has_rope)) {
+            return json_wrong_field(object, "no_rope_layers", "a list with 0 or 1 for each layer");
+        }
+        config->skips_rope[layer] = has_rope == 0;
+    }
+    return success();
+}
+
 static Status parse_layer_types(const json_t *object, ModelConfig *config)
 {
     const json_t *types = json_field(object, "layer_types");
@@ -226,6 +250,7 @@ static void warn_of_lost_window(const json_t *object, const Family *family, cons
 static Status parse_window(const json_t *object, const Family *family, ModelConfig *config)
 {
     bool is_on = family->window == WINDOW_UNLESS_NULL;
+    bool needs_no_rope = family->window == WINDOW_IF_ASKED_WITHOUT_ROPE;
     size_t first_layer = 0;
     size_t period = family->defaults.window_period;
     bool wanted[MAX_LAYERS] = {false};
@@ -233,10 +258,12 @@ static Status parse_window(const json_t *object, const Family *family, ModelConf
     if (family->window == WINDOW_NEVER && json_field(object, "sliding_window") != NULL) {
         return json_unsupported_field(object, "sliding_window", "this family has no window");
     }
+    if (family->window == WINDOW_IF_ASKED || needs_no_rope) {
+        TRY(json_get_bool(object, "use_sliding_window", &is_on));
+    }
     if (family->window == WINDOW_IF_ASKED) {
         const json_t *first = json_field(object, "max_window_layers");
 
-        TRY(json_get_bool(object, "use_sliding_window", &is_on));
         first_layer = 28;
         if (first != NULL && !json_as_index(first, UINT32_MAX, &first_layer)) {
             return json_wrong_field(object, "max_window_layers", "a whole number");
@@ -251,8 +278,9 @@ static Status parse_window(const json_t *object, const Family *family, ModelConf
         TRY(json_get_size(object, "sliding_window_pattern", UINT32_MAX, &period));
     }
     for (size_t layer = first_layer; layer < config->layer_count; layer++) {
-        config->slides[layer] = wanted[layer] =
-            config->window > 0 && (period == 0 || (layer + 1) % period != 0);
+        config->slides[layer] = wanted[layer] = config->window > 0 &&
+                                                (period == 0 || (layer + 1) % period != 0) &&
+                                                (!needs_no_rope || config->skips_rope[layer]);
     }
     if (json_field(object, "layer_types") != NULL) {
         TRY(parse_layer_types(object, config));
@@ -367,6 +395,7 @@ static Status parse_settings(json_t *object, const Family *family, ModelConfig *
     TRY(json_get_size(object, "max_position_embeddings", MAX_CONTEXT, &config->max_context));
     TRY(parse_heads(object, family, config));
     TRY(parse_biases(object, family, config));
+    TRY(parse_rope_layers(object, family, config));
     TRY(parse_window(object, family, config));
     TRY(parse_scales(object, family, config));
 

@@ -52,6 +52,12 @@ static void hash_unusual_settings(Hash *hash, const ModelConfig *config)
         hash_string(hash, "rotary size");
         hash_size(hash, config->rotary_size);
     }
+    for (size_t layer = 0; layer < config->layer_count; layer++) {
+        if (config->skips_rope[layer]) {
+            hash_string(hash, "no rope");
+            hash_size(hash, layer);
+        }
+    }
     if (config->lacks_lm_head) {
         hash_string(hash, "no lm_head"); /* The tensors alone would be those of a tied model. */
     }

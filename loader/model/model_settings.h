@@ -86,6 +86,7 @@ typedef struct {
 
     size_t rotary_size; /* RoPE rotates the first `rotary_size` dimensions of each head. */
     RopeTable ropes[ROPE_TABLE_COUNT];
+    bool skips_rope[MAX_LAYERS]; /* Such a layer has no positional encoding, and is called NoPE. */
 
     /* LongRoPE has another table for contexts of up to `short_context`: see rope_fix_context. */
     RopeTable short_rope;

@@ -118,6 +118,7 @@ static void add_layer(ModelTable *table, const ModelConfig *config)
         .key_norm = sites[MODULE_KEY_NORM],
         .window = layer_window(config, layer),
         .rope = rope_of(config, layer),
+        .rotary_size = config->skips_rope[layer] ? 0 : config->rotary_size,
         .cache = layer,
         .mlp = mlp_sites(config, sites),
     };

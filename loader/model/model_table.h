@@ -61,7 +61,8 @@ typedef struct {
     size_t key_norm;
     size_t window; /* A token sees this many keys, its own included, or all of them if it is 0. */
     RopeIndex rope;
-    size_t cache; /* The layer of the KV pool that holds this layer's keys and values. */
+    size_t rotary_size; /* RoPE rotates this many of a head's dimensions, which may be none. */
+    size_t cache;       /* The layer of the KV pool that holds this layer's keys and values. */
 
     BlockSites mlp;
 } Layer;

@@ -14,7 +14,7 @@ static void attend(const Forward *pass, const Layer *layer)
         .query_norm = block_vector(pass, layer->query_norm),
         .key_norm = block_vector(pass, layer->key_norm),
         .epsilon = config->norm_epsilon,
-        .rotary_size = config->rotary_size,
+        .rotary_size = layer->rotary_size,
         .rotations = work->rotations[layer->rope],
         .projected = work->projected,
         .output = work->mixed,
