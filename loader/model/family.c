@@ -98,6 +98,18 @@ static const Family families[] = {
         .calls_longrope_yarn = true,
         .has_obsolete_code = true,
     },
+    {
+        .name = "smollm3",
+        .defaults = {.kv_heads = 4,
+                     .context = 32768,
+                     .no_rope_period = 4,
+                     .rope_theta = 2e6,
+                     .tied_head = true},
+        .own_fields = "no_rope_layers no_rope_layer_interval",
+        .window = WINDOW_IF_ASKED_WITHOUT_ROPE,
+        .reads_attention_bias = true,
+        .reads_mlp_bias = true,
+    },
 };
 
 #define USE_A_DECODER "use a causal decoder, such as Qwen3-Embedding or Qwen3-Reranker"

@@ -251,6 +251,9 @@ MODELS = {
         {"a": lora(4)},
     ),
     "phi3": Model(shape("phi3", pad_token_id=0, sliding_window=19), PHI_ADAPTERS),
+    "smollm3": Model(
+        shape("smollm3", pad_token_id=0, num_hidden_layers=5), {"a": lora(3), "b": lora(2, QV)}
+    ),
     # Every row of the tests is longer than its original context.
     "phi3-longrope": Model(
         shape(
