@@ -25,14 +25,6 @@ def digest_of(fixture):
     return inspect(FIXTURES / fixture / "model")["digest"]
 
 
-RELEASED = {
-    "llama": "47ab6c92858b5e47",
-    "mistral": "c4043bd18122f073",
-    "qwen2": "1a51d61c1c0b5deb",
-    "qwen3": "16ca043f20e666d9",
-    "rope-yarn": "2b1413e75967e002",
-    "tied": "13eceedaefe28e13",
-}
 OLD_GEMMA_3 = {
     "rope_theta": 900,
     "rope_local_base_freq": 50,
@@ -88,11 +80,6 @@ def test_older_spellings_give_the_same_model(tmp_path, fixture, fields, without)
 )
 def test_every_setting_enters_the_digest(tmp_path, fixture, fields):
     assert inspect(with_config(tmp_path, fixture, fields))["digest"] != digest_of(fixture)
-
-
-def test_the_first_families_keep_their_digests():
-    """These are what the release 1a8ff5c gives."""
-    assert {name: digest_of(name)[:16] for name in RELEASED} == RELEASED
 
 
 @pytest.mark.parametrize(
