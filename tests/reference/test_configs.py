@@ -63,6 +63,10 @@ def test_a_way_of_training_leaves_a_plain_lora(tmp_path, field):
         ("qwen2", {"max_window_layers": 0}, {}),
         ("qwen3", {"use_sliding_window": True}, {}),
         ("mistral", {"use_sliding_window": False}, {}),
+        ("smollm3", {"no_rope_layers": [0, 1, 0, 1, 1, 0]}, {}),
+        ("smollm3", {"no_rope_layers": None, "no_rope_layer_interval": 2}, {}),
+        ("smollm3", {"use_sliding_window": True, "sliding_window": 9, "layer_types": None}, {}),
+        ("smollm3", {"sliding_window": 9, "layer_types": None}, {}),
     ],
 )
 def test_of_two_settings_the_same_one_wins(tmp_path, fixture, fields, in_block):

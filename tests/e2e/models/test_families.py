@@ -1,4 +1,4 @@
-"""What is particular to Gemma's, Phi's and Granite's folders. test_logits.py has their logits."""
+"""What is particular to the folders of some families. test_logits.py has their logits."""
 
 import json
 
@@ -55,6 +55,8 @@ OLD_PHI = {
         ),
         ("gemma3-text", OLD_GEMMA_3, ["layer_types", "rope_parameters"]),
         ("phi3-longrope", OLD_PHI, ["rope_parameters", "rms_norm_eps"]),
+        ("smollm3", {}, ["no_rope_layers", "no_rope_layer_interval", "rope_parameters"]),
+        ("smollm3", {"max_window_layers": 28, "no_rope_layer_interval": 2}, ["layer_types"]),
     ],
 )
 def test_older_spellings_give_the_same_model(tmp_path, fixture, fields, without):
@@ -76,6 +78,7 @@ def test_older_spellings_give_the_same_model(tmp_path, fixture, fields, without)
         ("gemma2", {"final_logit_softcapping": 9}),
         ("gemma2", {"query_pre_attn_scalar": 9}),
         ("phi3", {"rope_parameters": {"partial_rotary_factor": 0.6}}),
+        ("smollm3", {"no_rope_layers": [1, 1, 0, 1, 1]}),
     ],
 )
 def test_every_setting_enters_the_digest(tmp_path, fixture, fields):
@@ -102,6 +105,8 @@ def test_every_setting_enters_the_digest(tmp_path, fixture, fields):
         ),
         ("gemma3-text", {"use_bidirectional_attention": True}, UNSUPPORTED, ["bidirectional"]),
         ("gemma3", {"text_config": None}, INVALID, ["text_config"]),
+        ("smollm3", {"no_rope_layers": [1, 1, 1, 0]}, INVALID, ["no_rope_layers", "each layer"]),
+        ("smollm3", {"no_rope_layers": None, "no_rope_layer_interval": 0}, INVALID, ["interval"]),
         (
             "phi3",
             {"rope_parameters": {"partial_rotary_factor": 0.5}},
