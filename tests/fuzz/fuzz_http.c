@@ -2,6 +2,7 @@
 #include "tests/fuzz/fuzz.h"
 #include "worker/http/anthropic/anthropic.h"
 #include "worker/http/completion.h"
+#include "worker/http/pooling/pooling_call.h"
 #include "worker/http/server/meter.h"
 #include "worker/http/tokenizer_routes.h"
 
@@ -57,6 +58,26 @@ static void complete(const Dialect *dialect, json_t *body)
     parameters_free(&parameters);
 }
 
+/* A reranker is read twice: as one that answers yes or no, and as one with a score head. */
+static void pool(const PoolingDialect *dialect, size_t label_count, HttpRequest *request,
+                 json_t *body)
+{
+    PoolingCall call = {dialect, request, body};
+    PoolingModel pooling_model = {&model, model.format, label_count};
+    Prompts prompts = {0};
+
+    if (is_accepted(pooling_call_read(&call))) {
+        call.pooling.settings.adapter = "";
+
+        Status status = pooling_read_inputs(&call.pooling, &pooling_model, &prompts);
+        if (is_accepted(status) && label_count == 0) {
+            GenerationRequest run = prompts_request(&prompts, stop_at_once, NULL);
+            demand(generation_run(model.engine, &run).code == STATUS_CANCELLED);
+        }
+    }
+    prompts_destroy(&prompts);
+}
+
 static void check_answer(Status status, json_t **response)
 {
     demand(!is_accepted(meter_stop(status)) || json_is_object(*response));
@@ -67,7 +88,7 @@ static void check_answer(Status status, json_t **response)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     Budgets budgets = {.request_bytes = {SIZE_MAX}};
-    Serving serving = {.budgets = &budgets, .model = &model};
+    Serving serving = {.budgets = &budgets, .model = &model, .model_name = "base"};
     HttpRequest request = {&serving};
     json_t *body = NULL;
     json_t *response = NULL;
@@ -85,6 +106,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         complete(&text_dialect, body);
         complete(&chat_dialect, body);
         complete(&responses_dialect, body);
+        pool(&embeddings_dialect, 0, &request, body);
+        pool(&classify_dialect, 3, &request, body);
+        pool(&rerank_dialect, 0, &request, body);
+        pool(&rerank_dialect, 1, &request, body);
         check_answer(tokenizer_answer_tokenize(&request, model.format, body, &response), &response);
         check_answer(tokenizer_answer_detokenize(&request, model.format, body, &response),
                      &response);

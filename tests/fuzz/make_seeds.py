@@ -102,6 +102,9 @@ def http_seeds():
     thinking = {"thinking": {"type": "enabled", "budget_tokens": 9, "display": "omitted"}}
     output = {"effort": "low", "format": {"type": "json_schema", "schema": schema}}
     edits = {"context_management": {"edits": [{"type": "clear_thinking_20251015"}]}}
+    cutting = {"truncate_prompt_tokens": 6, "truncation_side": "left"}
+    template = "<s>{instruction}{query}\n{document}."
+    judging = {"prompt_template": template, "instruction": "é", "yes_token": "y", "no_token": "n"}
 
     for body in (
         {"prompt": "a", "structured_outputs": {"json": schema}},
@@ -132,6 +135,11 @@ def http_seeds():
         chat | {"chat_template_kwargs": {"mood": [1]}, "add_generation_prompt": True},
         {"prompt": "日本", "return_token_strs": True},
         {"tokens": [1, 200, 330], "skip_special_tokens": False},
+        {"input": ["One model", "日本"], "dimensions": 8, "encoding_format": "base64"} | cutting,
+        {"input": [[5, 6], [7]], "model_token_ids": True, "normalize": False, "prompt_name": ""},
+        chat | {"use_activation": False} | cutting,
+        {"query": "a", "documents": ["b c d e f", {"text": "<s>"}], "top_n": 1} | cutting,
+        {"query": "a", "documents": "b c d", "max_tokens_per_doc": 2} | judging,
     ):
         yield (json.dumps(body).encode(),)
 

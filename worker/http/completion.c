@@ -94,14 +94,9 @@ static Status read_prompts(void *argument, Prompts *prompts)
     const Serving *serving = completion->serving;
     TextFormat *format = NULL;
 
-    /* An adapter that is loaded now belongs to the worker, and has a budget of its own. */
-    MemoryTracker *tracker = memory_tracker_set(NULL);
-    Status status =
-        catalogue_find(serving->catalogue, completion->parameters.common.adapter, &format);
-    memory_tracker_set(tracker);
-    TRY(status);
+    TRY(exchange_find_format(serving, completion->parameters.common.adapter, &format));
 
-    status = text_format_require_tokenizer(format);
+    Status status = text_format_require_tokenizer(format);
     if (!failed(status)) {
         status = completion->dialect->read_prompts(completion->body, &completion->parameters,
                                                    serving->model, format, prompts);
@@ -252,7 +247,8 @@ static Status respond_with_stream(Completion *completion)
     if (completion->exchange.may_need_reload) {
         TRY(completion_receive(completion));
     }
-    http_respond_with_events(completion->request, (HttpStream){run_stream, destroy, completion});
+    http_respond_with_stream(completion->request, EVENT_STREAM,
+                             (HttpStream){run_stream, destroy, completion});
     return success();
 }
 

@@ -164,7 +164,7 @@ static Status read_allowed_tokens(const json_t *body, Parameters *parameters)
                           &parameters->common.allowed_tokens);
 }
 
-static Status read_truncation(const json_t *body, Parameters *parameters)
+Status parameters_read_truncation(const json_t *body, size_t *truncation)
 {
     const char *name = "truncate_prompt_tokens";
     double count = 0;
@@ -173,7 +173,7 @@ static Status read_truncation(const json_t *body, Parameters *parameters)
     if (json_field(body, name) != NULL && count == 0) {
         return json_wrong_field(body, name, "at least 1, or -1 for as many as fit");
     }
-    return truncation_of((int64_t)count, &parameters->truncation);
+    return truncation_of((int64_t)count, truncation);
 }
 
 Status parameters_read_top_count(const json_t *body, const char *name, size_t *count)
@@ -279,39 +279,44 @@ static Status join_users(const json_t *body, Buffer *user)
     return append_user(body, "safety_identifier", user);
 }
 
-static Status read_caller(const json_t *body, Parameters *parameters)
+static Status read_caller(const json_t *body, const Digest *certificate, Scope *scope)
 {
     Buffer user = {0};
     Status status = join_users(body, &user);
 
     if (!failed(status)) {
-        status = scope_set_caller(&parameters->common.scope, &parameters->certificate,
-                                  text_of_buffer(&user));
+        status = scope_set_caller(scope, certificate, text_of_buffer(&user));
     }
     buffer_free(&user);
     return status;
 }
 
+Status parameters_read_scheduling(const json_t *body, const Digest *certificate, Prompt *prompt)
+{
+    double priority = 0;
+
+    TRY(read_integer(body, "priority", INT32_MIN, INT32_MAX, &priority));
+    prompt->priority = (int32_t)priority;
+
+    TRY(read_salt(body, &prompt->scope.salt));
+    return read_caller(body, certificate, &prompt->scope);
+}
+
 Status parameters_read(const json_t *body, uint32_t default_max_tokens, Parameters *parameters)
 {
     Prompt *prompt = &parameters->common;
-    double priority = 0;
 
     parameters->choices = 1;
 
     TRY(read_name(body, "model", &parameters->model));
     TRY(json_get_size(body, "n", MAX_CHOICES, &parameters->choices));
-    TRY(read_integer(body, "priority", INT32_MIN, INT32_MAX, &priority));
-    prompt->priority = (int32_t)priority;
-
     TRY(json_get_bool(body, "return_token_ids", &parameters->returns_token_ids));
-    TRY(read_salt(body, &prompt->scope.salt));
-    TRY(read_caller(body, parameters));
+    TRY(parameters_read_scheduling(body, &parameters->certificate, prompt));
     TRY(read_sampling(body, &prompt->sampling));
     TRY(read_penalties(body, parameters));
     TRY(read_allowed_tokens(body, parameters));
     TRY(read_stop_rules(body, parameters));
-    TRY(read_truncation(body, parameters));
+    TRY(parameters_read_truncation(body, &parameters->truncation));
     TRY(read_streaming(body, parameters));
     TRY(read_scoring(body, parameters));
     TRY(shape_read_format(body, &parameters->shape.format));

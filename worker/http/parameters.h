@@ -60,5 +60,11 @@ typedef struct {
 Status parameters_read(const json_t *body, uint32_t default_max_tokens, Parameters *parameters);
 void parameters_free(Parameters *parameters);
 
+/* Reads `priority`, and the fields that set the scope: `cache_salt` and the end user's name. */
+Status parameters_read_scheduling(const json_t *body, const Digest *certificate, Prompt *prompt);
+
+/* Reads `truncate_prompt_tokens` as PromptInput wants it. */
+Status parameters_read_truncation(const json_t *body, size_t *truncation);
+
 /* A field that says how many of the likeliest tokens to list. It is 0 if it is missing. */
 Status parameters_read_top_count(const json_t *body, const char *name, size_t *count);

@@ -81,6 +81,8 @@ typedef struct {
     size_t total_pages;
     size_t free_pages; /* With those that only the prefix cache holds. */
     size_t max_outputs;
+    size_t hidden_size;
+    size_t label_count; /* Of the base model's own score head; 0 if it has none. */
 } pl_model_info;
 
 /* `name` is a folder, or a hub name in the Hugging Face cache. `options` may be NULL. */
@@ -117,7 +119,17 @@ PL_API void pl_adapter_free(pl_adapter *adapter);
 /* The adapter that pl_forward uses; NULL for none. No other function heeds it. */
 PL_API pl_status pl_set_active_adapter(pl_model *model, pl_adapter *adapter);
 
+/* The labels of an adapter's own score head. For NULL, or an adapter without one, this is 0. */
+PL_API size_t pl_adapter_label_count(const pl_adapter *adapter);
+
 /* Forward passes */
+
+/* What each output of a row is. Rows of all kinds share a pass. */
+typedef enum {
+    PL_KIND_TOKEN = 0,        /* Logits, and a token that is sampled from them. */
+    PL_KIND_HIDDEN_STATE = 1, /* `hidden_size` floats: the hidden state after the final norm. */
+    PL_KIND_SCORES = 2        /* A raw score for each label of the adapter's head, or the base's. */
+} pl_kind;
 
 typedef struct {
     size_t size;
@@ -155,6 +167,13 @@ typedef struct {
     /* An activated LoRA needs this at position 0: see pl_adapter_activation. */
     bool has_activation;
     size_t activation;
+
+    /*
+     * A row of hidden states or scores writes them to `values`, output after output, unless that is
+     * NULL. It writes no tokens and no logprobs, and its lines of the logits are NaN.
+     */
+    pl_kind kind;
+    float *values;
 } pl_row;
 
 /*

@@ -42,6 +42,7 @@ static Status register_adapter(pl_model *model, const AdapterSource *source, pl_
     if (!failed(status)) {
         adapter->owner = model;
         adapter->handle = facts.content.handle;
+        adapter->label_count = facts.content.label_count;
         TAILQ_INSERT_TAIL(&model->adapters, adapter, link);
     }
     unlock_model(model);
@@ -83,6 +84,11 @@ pl_status pl_adapter_load(pl_model *model, const char *path, const pl_adapter_op
                           pl_adapter **adapter)
 {
     return to_public(load(model, path, options, adapter));
+}
+
+size_t pl_adapter_label_count(const pl_adapter *adapter)
+{
+    return adapter != NULL ? adapter->label_count : 0;
 }
 
 size_t pl_adapter_activation(const pl_adapter *adapter, const uint32_t *tokens, size_t token_count)

@@ -1,8 +1,9 @@
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
-#include "worker/engine/step.h"
 #include "worker/library/library.h"
+#include "worker/model/step_values.h"
 
 typedef struct {
     const pl_row *rows;
@@ -31,18 +32,21 @@ static Status read_rows(const pl_model *model, const Request *request, StepRow *
             .token_count = row.tokens != NULL ? row.token_count : 0,
             .sampling = {row.temperature, row.top_k, row.top_p, row.min_p, row.use_seed, row.seed},
             .output_count = row.output_count,
-            .readout.kind = row.no_output ? OUTPUT_NONE : OUTPUT_TOKEN,
             .has_activation = row.has_activation,
             .scope.activation = row.has_activation ? row.activation : 0,
         };
+        TRY(step_readout_of((int)row.kind, row.no_output, &rows[index].readout));
     }
     return success();
 }
 
 static void write_results(const pl_row *given, const StepRow *row, const Sampled *outputs)
 {
-    size_t count = step_row_outputs(row);
+    size_t count = output_has_values(row->readout.kind) ? 0 : step_row_outputs(row);
 
+    if (given->values != NULL) {
+        memcpy(given->values, row->values, row->value_count * sizeof *row->values);
+    }
     for (size_t index = 0; given->sampled_tokens != NULL && index < count; index++) {
         given->sampled_tokens[index] = outputs[index].token;
     }
@@ -54,19 +58,22 @@ static void write_results(const pl_row *given, const StepRow *row, const Sampled
     }
 }
 
-/* The caller has locked the model, and frees the step's outputs. */
-static Status run_locked(pl_model *model, const Request *request, Step *step)
+/* The caller has locked the model, and frees the step's outputs and `values`. */
+static Status run_locked(pl_model *model, const Request *request, Step *step, float **values)
 {
+    Engine *engine = model->model.engine;
     size_t output_count = 0;
 
     TRY(read_rows(model, request, step->rows));
-    TRY(step_count_outputs(model->model.engine, step, &output_count));
+    TRY(step_count_outputs(engine, step, &output_count));
 
     step->outputs = calloc(larger(output_count, 1), sizeof *step->outputs);
-    if (step->outputs == NULL) {
+    *values = malloc(larger(step_value_capacity(engine, step), 1) * sizeof **values);
+    if (step->outputs == NULL || *values == NULL) {
         return out_of_memory("the outputs");
     }
-    TRY(step_run(model->model.engine, step));
+    step_place_values(engine, step, *values);
+    TRY(step_run(engine, step));
 
     for (size_t index = 0; index < step->row_count; index++) {
         const StepRow *row = &step->rows[index];
@@ -83,12 +90,14 @@ static Status run_locked(pl_model *model, const Request *request, Step *step)
 static Status run_step(pl_model *model, const Request *request, StepRow *rows)
 {
     Step step = {"", .rows = rows, .row_count = request->row_count, .logits = request->logits};
+    float *values = NULL;
 
     TRY(lock_model(model));
-    Status status = run_locked(model, request, &step);
+    Status status = run_locked(model, request, &step, &values);
     unlock_model(model);
 
     free(step.outputs);
+    free(values);
     return status;
 }
 

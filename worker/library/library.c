@@ -153,6 +153,8 @@ static Status get_info(pl_model *model, pl_model_info *info)
         .total_pages = engine->kv.page_count,
         .free_pages = engine_load(model->model.engine).free_pages,
         .max_outputs = engine->limits.outputs,
+        .hidden_size = engine->model.config.hidden_size,
+        .label_count = engine->model.config.label_count,
     };
     unlock_model(model);
 

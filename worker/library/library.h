@@ -10,6 +10,7 @@ struct pl_adapter {
     pl_model *owner;
     char name[32]; /* In the engine's registry. */
     uint64_t handle;
+    size_t label_count;
     TextFormat *format;
     bool is_freed; /* The host has let go; it lingers while it is active. */
     TAILQ_ENTRY(pl_adapter) link;

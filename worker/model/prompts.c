@@ -8,9 +8,6 @@
 #include "common/system.h"
 #include "loader/adapter/invocation.h"
 
-/* So that a prompt that is only somewhat too long is told by how much. */
-#define COUNTED_PAST_CONTEXT 8192
-
 Status prompts_create(const Model *model, size_t capacity, Prompts *prompts)
 {
     TRY(prompt_check_count(model->engine, capacity));

@@ -8,6 +8,9 @@
 /* As many tokens as leave room for the answer. */
 #define TRUNCATE_TO_FIT SIZE_MAX
 
+/* A text is tokenized this far past the context, so that its refusal can say how long it is. */
+#define COUNTED_PAST_CONTEXT 8192
+
 /* One prompt, as a caller gives it. Without a text or a chat, the tokens are the settings'. */
 typedef struct {
     const Prompt *settings; /* Without its vocabulary and end tokens, which are the format's. */
@@ -39,6 +42,9 @@ typedef struct {
     double arrival;
     bool has_overflow; /* The engine will refuse one as too long, so later ones get no tokens. */
     size_t generation_size; /* What prompts_charge_generation has charged. */
+
+    /* Prompts that ask for values depend on their adapter's score head, which had these labels. */
+    size_t adapter_label_count;
 } Prompts;
 
 /* Makes room for `capacity` prompts, if the model could ever take that many. */

@@ -15,6 +15,7 @@ rpc_sources = files(
   'methods/health.c',
   'methods/info.c',
   'methods/logprobs.c',
+  'methods/pooling_methods.c',
   'methods/reflection.c',
   'methods/reply.c',
   'methods/service.c',

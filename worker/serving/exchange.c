@@ -2,9 +2,20 @@
 
 #include <stdlib.h>
 
+#include "common/memory_tracker.h"
+
 enum {
     START_ATTEMPTS = 16
 };
+
+Status exchange_find_format(const Serving *serving, const char *adapter, TextFormat **format)
+{
+    MemoryTracker *tracker = memory_tracker_set(NULL);
+    Status status = catalogue_find(serving->catalogue, adapter, format);
+
+    memory_tracker_set(tracker);
+    return status;
+}
 
 /* Once adapters do not all fit, even one that is resident may be evicted while a prompt waits. */
 static bool may_need_reload(const Engine *engine, const Prompts *prompts)
@@ -35,9 +46,11 @@ static bool has_stale_prompt(const Exchange *exchange)
     for (size_t index = 0; index < prompts->count && !is_stale; index++) {
         NamedVersion current =
             catalogue_version(exchange->serving->catalogue, prompts->items[index].adapter);
+        bool has_other_head = output_has_values(prompts->items[index].readout.kind) &&
+                              current.label_count != prompts->adapter_label_count;
 
         is_stale = current.format != NULL &&
-                   (current.format != prompts->storage[index].format ||
+                   (current.format != prompts->storage[index].format || has_other_head ||
                     (exchange->references != NULL &&
                      !reference_accepts(&exchange->references[index], &current.fingerprint)));
         text_format_release(current.format);

@@ -41,6 +41,12 @@ typedef struct {
     void *waiter;
 } Caller;
 
+/*
+ * Does what catalogue_find does, for a `read_prompts`. An adapter that is loaded now belongs to the
+ * worker and has a budget of its own, so the request is not charged for it.
+ */
+Status exchange_find_format(const Serving *serving, const char *adapter, TextFormat **format);
+
 /* Close it whether or not this succeeds. */
 Status exchange_start(Exchange *exchange, const Serving *serving, const Caller *caller);
 

@@ -28,10 +28,8 @@ METHODS = [
     "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
 ]
 PUBLIC_ROUTES = ["/health", "/metrics"]
-ROUTES = [
-    *re.findall(r'\{"(/v1/\S+)"', (ROOT / "worker/http/routes.c").read_text()),
-    "/v1/models/a",
-]
+ALL_ROUTES = re.findall(r'\{"(/\S+)"', (ROOT / "worker/http/routes.c").read_text())
+ROUTES = [*(route for route in ALL_ROUTES if route not in PUBLIC_ROUTES), "/v1/models/a"]
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +64,7 @@ def answer_of_route(worker, route, authorization=None, tls=None):
             context.load_cert_chain(tls.certificate, tls.key)
         connection = http.client.HTTPSConnection(host, timeout=60, context=context)
 
-    is_get = route in PUBLIC_ROUTES or "models" in route
+    is_get = route in PUBLIC_ROUTES or "models" in route or route == "/tokenizer_info"
     headers = {} if authorization is None else {"Authorization": authorization}
     with closing(connection):
         connection.request("GET" if is_get else "POST", route, None if is_get else "{}", headers)
@@ -90,7 +88,7 @@ def test_a_token_guards_all_but_health_and_metrics(issued, tmp_path, over_tls):
         flags, options["environment"] = [], {"POLYLORA_TOKEN": TOKEN}
 
     with start_fixture("llama", HTTP, *flags, **options) as worker:
-        assert (len(METHODS), len(ROUTES)) == (10, 9)
+        assert (len(METHODS), len(ROUTES)) == (13, 17)
         for method in METHODS:
             assert {code_of_call(worker.client, method, each) for each in WRONG} == {
                 Code.UNAUTHENTICATED

@@ -19,7 +19,7 @@ static ssize_t run_stream(void *context, uint64_t position, char *block, size_t 
     return failed(status) ? MHD_CONTENT_READER_END_WITH_ERROR : MHD_CONTENT_READER_END_OF_STREAM;
 }
 
-void http_respond_with_events(HttpRequest *request, HttpStream stream)
+void http_respond_with_stream(HttpRequest *request, const char *content_type, HttpStream stream)
 {
     struct MHD_Response *response =
         MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, 1, run_stream, request, NULL);
@@ -28,7 +28,7 @@ void http_respond_with_events(HttpRequest *request, HttpStream stream)
         MHD_add_response_header(response, "X-Accel-Buffering", "no"); /* For nginx. */
     }
     request->stream = stream;
-    http_queue(request, MHD_HTTP_OK, "text/event-stream; charset=utf-8", response);
+    http_queue(request, MHD_HTTP_OK, content_type, response);
 }
 
 /* Returns the bytes written, 0 if the socket is full, or a negative number on failure. */

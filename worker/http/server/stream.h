@@ -1,12 +1,15 @@
 /*
- * A response of server-sent events. libmicrohttpd sends its headers and its end. What lies between
- * is written straight to the socket, because the library writes only on the connection's thread.
+ * A response that is sent while it is written, such as one of server-sent events. libmicrohttpd
+ * sends its headers and its end. What lies between is written straight to the socket, because the
+ * library writes only on the connection's thread.
  */
 #pragma once
 
 #include "worker/http/server/request.h"
 
-void http_respond_with_events(HttpRequest *request, HttpStream stream);
+#define EVENT_STREAM "text/event-stream; charset=utf-8"
+
+void http_respond_with_stream(HttpRequest *request, const char *content_type, HttpStream stream);
 
 /* The functions below are for the stream's `run`, and for a `stand_in` of connection_wake. */
 

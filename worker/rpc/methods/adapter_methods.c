@@ -19,6 +19,7 @@ void adapter_to_wire(Catalogue *catalogue, const char *name, AdapterFacts facts,
     message->digest = string_to_wire(adapter->digest.text);
     message->max_rank = (uint32_t)facts.content.max_rank;
     message->size_bytes = facts.content.size_bytes;
+    message->label_count = (uint32_t)facts.content.label_count;
     message->resident = facts.is_resident;
 
     adapter->format = catalogue_version(catalogue, name).format;

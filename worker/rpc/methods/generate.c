@@ -113,13 +113,9 @@ static Status add_prompt(const Request *request, const Wire__Prompt *wire, Promp
                          text_from_wire(wire->user)));
     TRY(truncation_of(wire->truncate_prompt_tokens, &input.truncation));
 
-    /* An adapter that is loaded now belongs to the worker, and has a budget of its own. */
-    MemoryTracker *tracker = memory_tracker_set(NULL);
-    Status status = catalogue_find(serving->catalogue, adapter, &input.format);
-    memory_tracker_set(tracker);
-    TRY(status);
+    TRY(exchange_find_format(serving, adapter, &input.format));
 
-    status = read_shape(wire, &shape);
+    Status status = read_shape(wire, &shape);
     if (!failed(status)) {
         status = add_input(serving, wire, input, prompts);
     }

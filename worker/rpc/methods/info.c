@@ -74,6 +74,8 @@ static void describe(const Serving *serving, EngineLoad load, Info *described)
     info.model = string_to_wire(serving->model_name);
     info.device = string_to_wire(backend->name);
     info.vocab_size = (uint32_t)fixed->limits.vocab_size;
+    info.hidden_size = (uint32_t)fixed->model.config.hidden_size;
+    info.label_count = (uint32_t)fixed->model.config.label_count;
     info.max_context = (uint32_t)fixed->max_context;
     info.max_step_rows = (uint32_t)fixed->limits.rows;
     info.max_step_tokens = (uint32_t)fixed->limits.tokens;

@@ -2,13 +2,13 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "worker/engine/step.h"
 #include "worker/model/prompts.h"
+#include "worker/model/step_values.h"
 #include "worker/rpc/methods/methods.h"
 #include "worker/rpc/methods/wire.h"
 
 /* Protobuf's own limit on a message, less room for the rows. */
-#define MAX_LOGITS_SIZE (2040 * MEBIBYTE)
+#define MAX_FLOATS_SIZE (2040 * MEBIBYTE)
 
 /* The most that a response spends on a row that succeeds, and on each output's token and logprob.
  */
@@ -24,7 +24,8 @@ typedef struct {
     char owner[MAX_OWNER_NAME + 1];
     size_t output_count;
     size_t logits_size;
-    Charge logits_charge;
+    float *values;        /* The rows' hidden states and scores. */
+    Charge floats_charge; /* For the logits and the values. */
 
     Wire__RowResult *results;
     Wire__RowResult **result_pointers;
@@ -60,10 +61,10 @@ static Status row_from_wire(const Call *call, const Wire__Row *wire, StepRow *ro
         .sampling = sampling_from_wire(wire->sampling),
         .allowed_tokens = text_from_wire(wire->allowed_tokens),
         .output_count = wire->output_count,
-        .readout.kind = wire->no_output ? OUTPUT_NONE : OUTPUT_TOKEN,
         .has_activation = wire->activating_case == WIRE__ROW__ACTIVATING_ACTIVATION,
         .scope.activation = wire->activation,
     };
+    TRY(step_readout_of((int)wire->kind, wire->no_output, &row->readout));
     if (wire->position > 0) {
         return success();
     }
@@ -120,19 +121,22 @@ static Status reserve_answer(const Serving *serving, Call *call, bool wants_logi
 
     step_call->logits_size =
         outputs * serving_engine_info(serving)->limits.vocab_size * sizeof(float);
-    if (wants_logits && step_call->logits_size > MAX_LOGITS_SIZE) {
+
+    size_t values_size = step_value_capacity(serving->model->engine, step) * sizeof(float);
+    size_t held_size = (wants_logits ? step_call->logits_size : 0) + values_size;
+    if (held_size > MAX_FLOATS_SIZE) {
         return failure(STATUS_RESOURCE_EXHAUSTED,
-                       "the logits of %zu outputs are over the limit of %zu MiB in a message",
-                       outputs, MAX_LOGITS_SIZE / MEBIBYTE);
+                       "the %s of %zu outputs are over the limit of %zu MiB in a message",
+                       wants_logits ? "logits" : "values", outputs, MAX_FLOATS_SIZE / MEBIBYTE);
     }
 
-    /* The logits are held twice: as the pass leaves them, and in the response. */
-    size_t held_size = wants_logits ? step_call->logits_size : 0;
-    TRY(charge_cover(&step_call->logits_charge, held_size));
+    /* The floats are held twice: as the pass leaves them, and in the response. */
+    TRY(charge_cover(&step_call->floats_charge, held_size));
     TRY(call_reserve(call, held_size + step->row_count * ROW_RESULT_SIZE + outputs * OUTPUT_SIZE));
 
     step->outputs = calloc(outputs + 1, sizeof *step->outputs);
     step->logits = wants_logits ? malloc(step_call->logits_size + 1) : NULL;
+    step_call->values = malloc(values_size + 1);
     step_call->results = calloc(step->row_count + 1, sizeof *step_call->results);
     step_call->result_pointers = calloc(step->row_count + 1, sizeof(Wire__RowResult *));
     step_call->tokens = calloc(outputs + 1, sizeof *step_call->tokens);
@@ -140,9 +144,11 @@ static Status reserve_answer(const Serving *serving, Call *call, bool wants_logi
 
     if (step->outputs == NULL || (wants_logits && step->logits == NULL) ||
         step_call->results == NULL || step_call->result_pointers == NULL ||
-        step_call->tokens == NULL || step_call->next_logprobs == NULL) {
+        step_call->tokens == NULL || step_call->next_logprobs == NULL ||
+        step_call->values == NULL) {
         return out_of_memory("a step");
     }
+    step_place_values(serving->model->engine, step, step_call->values);
     return success();
 }
 
@@ -156,7 +162,9 @@ static void row_to_wire(const StepCall *step_call, const StepRow *row, Wire__Row
     result->message = string_to_wire(row->status.message);
     result->length = (uint32_t)row->length;
     result->cached_tokens = (uint32_t)row->cached_tokens;
-    if (count == 0) {
+    result->n_values = row->value_count;
+    result->values = row->values;
+    if (count == 0 || output_has_values(row->readout.kind)) {
         return;
     }
 
@@ -214,7 +222,7 @@ static Status run_step(const Serving *serving, Call *call, const Wire__StepReque
 static Status serve_step(const Serving *serving, Call *call, const Wire__StepRequest *request,
                          Responder respond)
 {
-    StepCall step_call = {.logits_charge = {&serving->budgets->request_bytes}};
+    StepCall step_call = {.floats_charge = {&serving->budgets->request_bytes}};
     Status status = run_step(serving, call, request, &step_call);
 
     if (!failed(status)) {
@@ -228,7 +236,8 @@ static Status serve_step(const Serving *serving, Call *call, const Wire__StepReq
     free(step_call.result_pointers);
     free(step_call.tokens);
     free(step_call.next_logprobs);
-    charge_release(&step_call.logits_charge);
+    free(step_call.values);
+    charge_release(&step_call.floats_charge);
     return status;
 }
 

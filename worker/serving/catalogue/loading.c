@@ -40,6 +40,7 @@ static Status bind_job(Engine *engine, void *argument)
 
     TRY(engine_bind_adapter(engine, &installation->binding, &installation->read,
                             installation->facts));
+    installation->version.label_count = installation->facts->content.label_count;
     text_format_share(installation->version.format);
     names_set(installation->names, installation->name, NAME_LOADED, installation->version);
     return success();

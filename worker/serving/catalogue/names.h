@@ -30,6 +30,7 @@ typedef struct {
     TextFormat *format;
     Fingerprint fingerprint;
     uint64_t handle;
+    size_t label_count; /* The outputs of the adapter's own score head, or 0 if it has none. */
 } NamedVersion;
 
 /* A loaded name's state of hot reloading. A zeroed struct means that no files are followed. */

@@ -25,6 +25,16 @@ void chat_prompt_free(ChatPrompt *prompt)
     id_list_free(&prompt->tokens);
 }
 
+Status chat_prompt_tokens(const ChatRequest *request, TokenLimits limits, IdList *tokens)
+{
+    ChatPrompt prompt = {0};
+    Status status = chat_prompt_encode(request, limits, &prompt);
+
+    *tokens = prompt.tokens;
+    buffer_free(&prompt.text);
+    return status;
+}
+
 /* Returns the leading system messages and a placeholder user message, or NULL if out of memory. */
 static json_t *stand_in_messages(const json_t *messages)
 {

@@ -16,6 +16,9 @@ typedef struct {
 Status chat_prompt_encode(const ChatRequest *request, TokenLimits limits, ChatPrompt *prompt);
 void chat_prompt_free(ChatPrompt *prompt);
 
+/* Gives only the prompt's tokens. `tokens` starts empty, and the caller frees it in any case. */
+Status chat_prompt_tokens(const ChatRequest *request, TokenLimits limits, IdList *tokens);
+
 /*
  * Counts how many of the chat's first `tokens` depend only on its leading system messages, tools
  * and variables. Those tokens reveal nothing about the documents or the conversation.

@@ -421,6 +421,11 @@ const Digest *text_format_digest(const TextFormat *format)
                                                                                : &format->behaviour;
 }
 
+const Tokenizer *text_format_tokenizer(const TextFormat *format)
+{
+    return format->tokenizer;
+}
+
 const Vocabulary *text_format_vocabulary(const TextFormat *format)
 {
     return format->tokenizer != NULL ? tokenizer_vocabulary(format->tokenizer) : NULL;

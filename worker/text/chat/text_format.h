@@ -53,6 +53,7 @@ const Digest *text_format_digest(const TextFormat *format);
 
 /* NULL if there is no tokenizer. */
 const Vocabulary *text_format_vocabulary(const TextFormat *format);
+const Tokenizer *text_format_tokenizer(const TextFormat *format);
 
 const ChatFormat *text_format_chat(const TextFormat *format);
 const IdList *text_format_end_tokens(const TextFormat *format);

@@ -3,10 +3,19 @@
 
 #include "worker/text/tokenizer/stages.h"
 
+/* The tokens around a pair of texts, such as a query and a document. */
+typedef struct {
+    IdList before;
+    IdList between;
+    IdList after;
+    bool is_unusable; /* The file's `pair` is malformed, or is not A and then B. */
+} PairTemplate;
+
 /* A zeroed Template adds nothing. */
 typedef struct {
     IdList before;
     IdList after;
+    PairTemplate pair;
 } Template;
 
 /* Parses the "post_processor" of tokenizer.json. Free `template` even after a failure. */

@@ -265,6 +265,11 @@ const Vocabulary *tokenizer_vocabulary(const Tokenizer *tokenizer)
     return &tokenizer->vocabulary;
 }
 
+const PairTemplate *tokenizer_pair(const Tokenizer *tokenizer)
+{
+    return &tokenizer->template.pair;
+}
+
 bool tokenizer_find_added(const Tokenizer *tokenizer, Text name, uint32_t *token)
 {
     for (size_t index = 0; index < tokenizer->added_ids.count; index++) {

@@ -10,6 +10,7 @@
 #include "common/digest.h"
 #include "worker/text/tokenizer/config.h"
 #include "worker/text/tokenizer/spans.h"
+#include "worker/text/tokenizer/template.h"
 #include "worker/text/vocabulary.h"
 
 #define MAX_TEXT_SIZE (16 * MEBIBYTE)
@@ -54,6 +55,7 @@ Status tokenizer_encode(const Tokenizer *tokenizer, Text text, EncodingOptions o
 const Digest *tokenizer_digest(const Tokenizer *tokenizer);
 
 const Vocabulary *tokenizer_vocabulary(const Tokenizer *tokenizer);
+const PairTemplate *tokenizer_pair(const Tokenizer *tokenizer);
 
 /* Finds an added token's id by its name. Returns false if there is no such token. */
 bool tokenizer_find_added(const Tokenizer *tokenizer, Text name, uint32_t *token);
