@@ -41,6 +41,7 @@ plumbing = declare_dependency(
       'hash.c',
       'json/exact_json.c',
       'json/json.c',
+      'json/json_hash.c',
       'json/json_memory.c',
       'json/long_numbers.c',
       'regex.c',

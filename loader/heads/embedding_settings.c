@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "common/json/json_hash.h"
+
 /* Each mode has a name in `pooling_mode`, and a flag of its own in older files. */
 static const struct {
     const char *name;
@@ -280,11 +282,8 @@ void embedding_settings_free(EmbeddingSettings *settings)
     json_decref(settings->default_prompt);
 }
 
-void embedding_settings_hash(const EmbeddingSettings *settings, Hash *hash)
+Status embedding_settings_hash(const EmbeddingSettings *settings, Hash *hash)
 {
-    const char *name = NULL;
-    json_t *prompt = NULL;
-
     hash_size(hash, failed(settings->fault));
     hash_string(hash, pooling_modes[settings->pooling].name);
     hash_size(hash, settings->normalizes);
@@ -292,10 +291,9 @@ void embedding_settings_hash(const EmbeddingSettings *settings, Hash *hash)
     hash_size(hash, settings->skips_prompt);
     hash_size(hash, settings->wraps_in_chat);
     hash_string(hash, json_text(settings->default_prompt).data);
-    json_object_foreach (settings->prompts, name, prompt) {
-        hash_string(hash, name);
-        hash_string(hash, json_text(prompt).data);
-    }
+    return json_object_size(settings->prompts) > 0
+               ? json_hash(settings->prompts, JSON_SORT_KEYS, hash)
+               : success();
 }
 
 static Status unknown_prompt(const EmbeddingSettings *settings, const char *wanted)

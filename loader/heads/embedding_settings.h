@@ -46,7 +46,7 @@ Status embedding_settings_read(const TextFiles *files, const EmbeddingSettings *
                                EmbeddingSettings *settings);
 void embedding_settings_free(EmbeddingSettings *settings);
 
-void embedding_settings_hash(const EmbeddingSettings *settings, Hash *hash);
+Status embedding_settings_hash(const EmbeddingSettings *settings, Hash *hash);
 
 /*
  * Finds the prompt that goes before each text, which lasts as long as the settings. A NULL `name`

@@ -4,6 +4,8 @@
 #include <pthread.h>
 #include <stdio.h>
 
+#include "common/json/json_hash.h"
+
 #define TOOL "probed_tool"
 
 enum {
@@ -258,12 +260,6 @@ static Answer find_answer(Probe *probe, size_t question)
                : (Answer){!run_trial(probe, scripts[question], probe->place).is_complete};
 }
 
-static int hash_piece(const char *data, size_t size, void *hash)
-{
-    hash_bytes(hash, data, size);
-    return 0;
-}
-
 static Status make_key(const Probe *probe, size_t question, Digest *key)
 {
     json_t *settings = make_settings(probe->variables);
@@ -273,10 +269,10 @@ static Status make_key(const Probe *probe, size_t question, Digest *key)
     hash_size(&hash, question);
     hash_size(&hash, question != QUESTION_OF_TOOLS ? probe->place : 0);
 
-    bool is_whole = json_dump_callback(settings, hash_piece, &hash, JSON_COMPACT) == 0;
+    Status status = json_hash(settings, 0, &hash);
     json_decref(settings);
     TRY(hash_finish(&hash, key));
-    return is_whole ? success() : out_of_memory("a chat");
+    return status;
 }
 
 /* The cache is direct-mapped: a key picks one slot, and replaces the answer that was there. */

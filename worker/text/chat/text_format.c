@@ -204,9 +204,10 @@ static Status read_head_settings(const TextFiles *files, TextFormat *format)
                                  &format->classifier));
 
     Hash hash = hash_start();
-    embedding_settings_hash(&format->embedding, &hash);
     classifier_settings_hash(&format->classifier, &hash);
-    return hash_finish(&hash, &format->heads_digest);
+    status = embedding_settings_hash(&format->embedding, &hash);
+    TRY(hash_finish(&hash, &format->heads_digest));
+    return status;
 }
 
 static Status build_parts(const TextFiles *files, Text template, Configs *configs,
