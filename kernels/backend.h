@@ -31,6 +31,10 @@ typedef struct {
     /* The logits that the host will read: see `returned_logits`. */
     const float *logits; /* device */
     size_t logit_count;
+
+    /* The results of the plan's reads: see `returned_values`. */
+    const float *values; /* device */
+    size_t value_count;
 } Computation;
 
 /* What a back end needs to make up passes of its own. They may overwrite any KV page. */
@@ -38,6 +42,8 @@ typedef struct {
     Computation computation; /* The whole model. Its `logits` are the first output's. */
     Plan *plan;              /* The computation's, for the back end to fill in. */
     size_t site_count;
+    size_t hidden_size;
+    bool lacks_lm_head; /* If it is set, a plan may have reads but no outputs. */
 } WarmUpPass;
 
 /* What it costs a pass to check drafted tokens. */
@@ -100,9 +106,9 @@ struct Backend {
     Status (*collect)(Backend *backend, Sampled *sampled);
     Status (*copy_page)(Backend *backend, const KvPool *pool, size_t source, size_t target);
 
-    /* Host memory with the logits that the collected pass returned. It lasts until the next launch.
-     */
+    /* Host memory with the collected pass's logits and values. It lasts until the next launch. */
     const float *returned_logits;
+    const float *returned_values;
 
     /* Operations. */
     void (*embed)(Backend *backend, const Embed *embed);
@@ -113,6 +119,7 @@ struct Backend {
     void (*gather)(Backend *backend, const Gather *gather);
     void (*scale_logits)(Backend *backend, const ScaleLogits *scale);
     void (*sample)(Backend *backend, const Sample *sample);
+    void (*read_out)(Backend *backend, const ReadOut *read_out);
 };
 
 enum {

@@ -81,6 +81,7 @@ kernels_library = static_library(
     'cpu/instruction_sets.c',
     'cpu/layout.c',
     'cpu/linear.c',
+    'cpu/read_out.c',
     'cpu/rowwise.c',
   ],
   link_with: simd_libraries + [cuda_host],

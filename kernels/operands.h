@@ -144,6 +144,23 @@ typedef struct {
     uint32_t scored_rank;
 } Sampled;
 
+typedef enum {
+    READ_HIDDEN, /* The hidden state itself. */
+    READ_SCORES, /* Its product with every row of the score head. */
+    READ_YES_NO, /* The logit of `yes_token` minus the logit of `no_token`. */
+} ReadKind;
+
+/* A request for floats, called values, that are made from one token's final hidden state. */
+typedef struct {
+    ReadKind kind;
+    uint32_t token;           /* An index among the plan's tokens. */
+    const AdapterSite *sites; /* device: the adapter that applies to the head, or NULL */
+    size_t first_value;       /* Where the result starts among the values of the pass. */
+    uint32_t value_count;
+    uint32_t yes_token;
+    uint32_t no_token;
+} Read;
+
 /* One forward pass, in host memory. It is built once and serves every layer. */
 typedef struct {
     Batch tokens;
@@ -156,6 +173,9 @@ typedef struct {
     Batch outputs;                 /* The tokens whose logits are computed. */
     const uint32_t *output_tokens; /* Their indices among `tokens`. */
     const SamplerSettings *samplers;
+
+    const Read *reads; /* A token has at most one read, and is then not among the outputs. */
+    size_t read_count;
 
     /*
      * Every row is one token with one output. The counts cannot tell: a draft of 4 tokens with 4
@@ -172,6 +192,7 @@ typedef struct {
     size_t context;
     size_t pages;       /* In all page tables together. */
     size_t adjustments; /* Of all outputs together. */
+    size_t values;      /* Of all reads together. */
     size_t vocab_size;
     size_t query_heads;
     size_t head_size;
@@ -221,7 +242,8 @@ typedef struct {
     float epsilon;
     SiteVector post_weight;
     float added_scale;
-    bool is_for_outputs; /* Its rows are the plan's outputs, not its tokens. */
+    bool is_for_outputs; /* The rows are the plan's outputs, and not its tokens. */
+    bool keeps_floats;   /* The next operation is not a Linear, so it needs `values` in float32. */
 } Norm;
 
 /* Projections of one input, side by side in one output, each with its rows' adapters applied. */
@@ -304,3 +326,21 @@ typedef struct {
     const float *logits; /* device */
     size_t vocab_size;
 } Sample;
+
+/* A projection from the final hidden state, of which ReadOut computes single outputs. */
+typedef struct {
+    Matrix weight;               /* The base may have none, if every read's adapter has one. */
+    SiteVector bias;             /* Its site is the head's. */
+    const uint32_t *input_order; /* device; as in Linear */
+} Head;
+
+/* Computes the values of each of the plan's reads, without rounding the hidden state. */
+typedef struct {
+    const float *hidden; /* device: a row for each of the plan's tokens */
+    size_t width;
+    Head score_head;
+    Head lm_head;
+    float logit_scale; /* These two are applied as in ScaleLogits. */
+    float logit_cap;
+    float *values; /* device */
+} ReadOut;

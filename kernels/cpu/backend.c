@@ -160,6 +160,7 @@ static Status cpu_collect(Backend *backend, Sampled *sampled)
     cpu->computation.issue(cpu->computation.context);
 
     backend->returned_logits = cpu->computation.logits;
+    backend->returned_values = cpu->computation.values;
     fesetenv(&callers);
     return success();
 }
@@ -227,6 +228,7 @@ static const Backend cpu_table = {
     .gather = cpu_gather,
     .scale_logits = cpu_scale_logits,
     .sample = cpu_sample,
+    .read_out = cpu_read_out,
 };
 
 Status cpu_backend_create(const char *instruction_set, size_t threads, Backend **backend)

@@ -92,6 +92,7 @@ void cpu_attention(Backend *backend, const Attention *attention);
 void cpu_gather(Backend *backend, const Gather *gather);
 void cpu_scale_logits(Backend *backend, const ScaleLogits *scale);
 void cpu_sample(Backend *backend, const Sample *sample);
+void cpu_read_out(Backend *backend, const ReadOut *read_out);
 
 /* The last step of a gated Linear whose gate and up are one part. */
 void cpu_gate(const Cpu *cpu, const Linear *linear);

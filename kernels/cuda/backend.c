@@ -34,7 +34,9 @@ static size_t lay_out_pinned(Cuda *cuda, void *base)
     cuda->host_sampled = scratch_claim(&pinned, limits->outputs * sizeof(Sampled));
     cuda->host_logits =
         scratch_claim(&pinned, limits->outputs * limits->vocab_size * sizeof(float));
+    cuda->host_values = scratch_claim(&pinned, limits->values * sizeof(float));
     cuda->table.returned_logits = cuda->host_logits;
+    cuda->table.returned_values = cuda->host_values;
     return pinned.used;
 }
 
@@ -101,6 +103,7 @@ static const Backend cuda_table = {
     .gather = cuda_gather,
     .scale_logits = cuda_scale_logits,
     .sample = cuda_sample,
+    .read_out = cuda_read_out,
 };
 
 static Status count_devices(int *count)

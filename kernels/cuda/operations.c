@@ -53,7 +53,8 @@ void cuda_norm(Backend *backend, const Norm *norm)
         .count = batch->count,
         .sites = sites_with_extras(cuda, batch),
         .norm = *norm,
-        .output = cuda_projection_input(cuda, norm->values, norm->width),
+        .output = norm->keeps_floats ? (Activations){norm->values, .width = (uint32_t)norm->width}
+                                     : cuda_projection_input(cuda, norm->values, norm->width),
     };
 
     cuda_note_launch(cuda, launch_norm(&launch, cuda_queue(cuda)));
@@ -76,4 +77,12 @@ void cuda_scale_logits(Backend *backend, const ScaleLogits *scale)
     ScaleLaunch launch = {cuda->plan.outputs.count, *scale};
 
     cuda_note_launch(cuda, launch_scale_logits(&launch, cuda_queue(cuda)));
+}
+
+void cuda_read_out(Backend *backend, const ReadOut *read_out)
+{
+    Cuda *cuda = cuda_of(backend);
+    ReadOutLaunch launch = {cuda->plan.read_count, cuda->plan.reads, *read_out};
+
+    cuda_note_launch(cuda, launch_read_out(&launch, cuda_queue(cuda)));
 }

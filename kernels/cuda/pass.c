@@ -112,6 +112,10 @@ static Status download_results(Cuda *cuda)
         TRY(enqueue_download(cuda, cuda->host_logits, computation->logits,
                              computation->logit_count * sizeof(float)));
     }
+    if (computation->value_count > 0) {
+        TRY(enqueue_download(cuda, cuda->host_values, computation->values,
+                             computation->value_count * sizeof(float)));
+    }
     return success();
 }
 

@@ -51,6 +51,7 @@ typedef struct {
     void *host_plan; /* pinned */
     Sampled *host_sampled;
     float *host_logits;
+    float *host_values;
     DeviceMemory scratch; /* It holds the rest. */
     void *blas_workspace;
     void *device_plan;
@@ -134,6 +135,7 @@ void cuda_rotations(Backend *backend, const Rotations *rotations);
 void cuda_norm(Backend *backend, const Norm *norm);
 void cuda_gather(Backend *backend, const Gather *gather);
 void cuda_scale_logits(Backend *backend, const ScaleLogits *scale);
+void cuda_read_out(Backend *backend, const ReadOut *read_out);
 
 /* linear.c */
 

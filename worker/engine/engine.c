@@ -167,6 +167,10 @@ static Status apply_options(EngineInfo *info, const Backend *backend, const Mode
         .input_width = larger(larger(config->hidden_size, config->intermediate_size),
                               config->query_heads * config->head_size),
     };
+
+    /* A pooled row reads every token's hidden state, but each row of scores counts as an output. */
+    info->limits.values =
+        info->limits.tokens * config->hidden_size + info->limits.outputs * MAX_LABELS;
     info->kv = (KvPool){
         .layer_count = config->layer_count,
         .head_count = config->kv_heads,

@@ -14,6 +14,7 @@ engine_library = static_library(
     'generation/mask.c',
     'generation/output_thread.c',
     'generation/penalties.c',
+    'generation/pooler.c',
     'generation/prompt.c',
     'generation/shared_prompt.c',
     'invariants.c',

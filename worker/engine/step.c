@@ -49,12 +49,12 @@ Status step_count_outputs(const Engine *engine, const Step *step, size_t *output
 
 size_t step_row_value_capacity(const Engine *engine, const StepRow *row)
 {
-    size_t hidden_size = engine->info.model.config.hidden_size;
-    OutputKind kind = row->readout.kind;
+    return step_row_outputs(row) * readout_max_width(&row->readout, &engine->info.model.config);
+}
 
-    return step_row_outputs(row) * (kind == OUTPUT_HIDDEN   ? hidden_size
-                                    : kind == OUTPUT_SCORES ? MAX_LABELS
-                                                            : kind == OUTPUT_YES_NO);
+static size_t sampled_count(const StepRow *row)
+{
+    return row->readout.kind == OUTPUT_TOKEN ? step_row_outputs(row) : 0;
 }
 
 static Status check_unique(const Step *step, const StepRow *row)
@@ -142,11 +142,13 @@ static const Sequence *sequence_of(const Step *step, const StepRow *row)
 static Status check_row(const Engine *engine, const Step *step, const StepRow *row,
                         AdapterVersion **adapter)
 {
+    const ModelConfig *config = &engine->info.model.config;
     const Sequence *sequence = sequence_of(step, row);
 
     TRY(check_unique(step, row));
     TRY(engine_check_tokens(engine, row->tokens, row->token_count));
     TRY(check_outputs(row));
+    TRY(readout_check(&row->readout, config));
     TRY(sampling_check(&row->sampling));
     TRY(sampling_check_mask(row->allowed_tokens, engine->info.limits.vocab_size));
 
@@ -156,6 +158,7 @@ static Status check_row(const Engine *engine, const Step *step, const StepRow *r
         TRY(adapter_registry_find_handle(&engine->resources.adapters, row->adapter_handle,
                                          adapter));
     }
+    TRY(readout_check_head(&row->readout, config, *adapter));
     TRY(check_place(engine, row, sequence));
     return check_activation(row, *adapter, sequence);
 }
@@ -228,6 +231,7 @@ Status step_begin(Engine *engine, Step *step)
         StepRow *row = &step->rows[index];
 
         row->cached_tokens = 0;
+        row->value_count = 0;
         row->first_output = first_output;
         row->claim = (Sequence){0};
         row->awaits_pass = false;
@@ -269,7 +273,7 @@ static void complete_row(Engine *engine, OwnedSequence *owned, StepRow *row, siz
     row->cached_tokens = row->token_count - computed;
     engine->statistics.cached_tokens += row->cached_tokens;
     engine->statistics.prompt_tokens += is_prefill ? row->token_count : 0;
-    engine->statistics.sampled_tokens += step_row_outputs(row);
+    engine->statistics.sampled_tokens += sampled_count(row);
     if (owned->sequence.adapter != NULL) {
         owned->sequence.adapter->step_tokens += row->token_count;
     }
@@ -374,10 +378,12 @@ static void add_row(Engine *engine, const Step *step, StepRow *row)
     *pass_next_row(&engine->pass) = (PassRow){
         .sequence = &owned->sequence,
         .token_count = tokens_count(&owned->sequence.tokens) - owned->sequence.length,
-        .output_count = step_row_outputs(row),
+        .output_count = sampled_count(row),
+        .read_count = step_row_outputs(row) - sampled_count(row),
+        .readout = &row->readout,
         .scoring = settings,
         .newest = settings,
-        .logits = step->logits != NULL ? step->logits + first_logit : NULL,
+        .logits = step->logits != NULL && sampled_count(row) > 0 ? step->logits + first_logit : NULL,
         .tag = (size_t)(row - step->rows),
     };
     pass_add_row(&engine->pass);
@@ -422,6 +428,11 @@ static void settle_row(Engine *engine, const Step *step, const PassRow *computed
         memcpy(step->outputs + row->first_output, computed->outputs,
                computed->output_count * sizeof(Sampled));
     }
+    if (computed->value_count > 0) {
+        row->value_count = computed->value_count;
+        memcpy(row->values, pass_row_values(&engine->pass, computed),
+               row->value_count * sizeof(float));
+    }
     complete_row(engine, owned, row, computed->token_count);
 }
 
@@ -449,7 +460,7 @@ void step_finish(Engine *engine, Step *step)
     for (size_t index = 0; index < step->row_count; index++) {
         StepRow *row = &step->rows[index];
 
-        if (failed(row->status) && step->logits != NULL) {
+        if (step->logits != NULL && (failed(row->status) || sampled_count(row) == 0)) {
             blank_logits(step, row, engine->info.limits.vocab_size);
         }
         sequence_clear(&engine->resources, &row->claim);

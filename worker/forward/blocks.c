@@ -9,7 +9,7 @@ SiteVector block_vector(const Forward *pass, size_t site)
     return site != NO_SITE ? (SiteVector){pass->model->vectors[site], site} : (SiteVector){0};
 }
 
-void block_normalize(const Forward *pass, Rows rows, size_t site)
+Norm block_norm(const Forward *pass, Rows rows, size_t site)
 {
     const ModelConfig *config = &pass->model->config;
     Norm norm = {
@@ -25,6 +25,13 @@ void block_normalize(const Forward *pass, Rows rows, size_t site)
         norm.post_weight = block_vector(pass, rows.producer->post_norm);
         norm.added_scale = config->scales.residual;
     }
+    return norm;
+}
+
+void block_normalize(const Forward *pass, Rows rows, size_t site)
+{
+    Norm norm = block_norm(pass, rows, site);
+
     pass->model->backend->norm(pass->model->backend, &norm);
 }
 

@@ -31,11 +31,17 @@ Rows keep_outputs(const Forward *pass, Rows rows);
 /* Applies the final norm and the head, and samples. */
 void output_block(const Forward *pass, Rows rows);
 
+/* Does what output_block does, and computes the plan's reads too. `rows` must be all tokens. */
+void output_block_with_reads(const Forward *pass, Rows rows);
+
 /* Returns a norm's weight. For NO_SITE it returns a vector that the kernels skip. */
 SiteVector block_vector(const Forward *pass, size_t site);
 
 /* Adds the last block's output to the residual, and writes the normalised sum to `hidden`. */
 void block_normalize(const Forward *pass, Rows rows, size_t site);
+
+/* Returns the operation that block_normalize runs, for a caller that needs to change it. */
+Norm block_norm(const Forward *pass, Rows rows, size_t site);
 
 /* One matrix product. The fields after `next` are those of Linear in kernels/operands.h. */
 typedef struct {

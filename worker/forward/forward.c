@@ -19,13 +19,13 @@ static Status describe_workspace(Placer *placer, void *context)
     size_t outputs = layout->limits->outputs;
     size_t queries = config->query_heads * config->head_size;
     size_t projected = queries + 2 * config->kv_heads * config->head_size;
+    size_t widest = larger(projected, 2 * config->intermediate_size);
 
     place_scratch(placer, tokens * config->hidden_size, &workspace->residual);
     place_scratch(placer, tokens * config->hidden_size, &workspace->hidden);
     place_scratch(placer, outputs * config->hidden_size, &workspace->output_residual);
     place_scratch(placer, outputs * config->hidden_size, &workspace->output_hidden);
-    place_scratch(placer, tokens * larger(projected, 2 * config->intermediate_size),
-                  &workspace->projected);
+    place_scratch(placer, larger(tokens * widest, layout->limits->values), &workspace->projected);
     place_scratch(placer, tokens * larger(queries, config->intermediate_size), &workspace->mixed);
     for (RopeIndex rope = 0; rope < ROPE_TABLE_COUNT; rope++) {
         if (has_rope_table(config, rope)) {
@@ -56,8 +56,14 @@ static void issue_operations(void *context)
     }
     rows = attention_block(pass, rows, last);
 
-    /* Every key and value is now stored, so only the tokens that give outputs need the rest. */
-    if (pass->plan->outputs.count > 0) {
+    /*
+     * Every key and value is now stored, so only the tokens that give something need the rest. A
+     * pass with reads computes it for all tokens, because a pooled prompt reads all of its own.
+     */
+    if (pass->plan->read_count > 0) {
+        rows = mlp_block(pass, rows, last, (Sites){0});
+        output_block_with_reads(pass, rows);
+    } else if (pass->plan->outputs.count > 0) {
         rows = keep_outputs(pass, rows);
         rows = mlp_block(pass, rows, last, (Sites){0});
         output_block(pass, rows);
@@ -66,6 +72,12 @@ static void issue_operations(void *context)
 
 Computation forward_computation(Forward *forward)
 {
-    return (Computation){forward->plan, issue_operations, forward, .is_whole_model = true,
-                         .logits = forward->work->logits};
+    return (Computation){
+        .plan = forward->plan,
+        .issue = issue_operations,
+        .context = forward,
+        .is_whole_model = true,
+        .logits = forward->work->logits,
+        .values = forward->work->projected,
+    };
 }

@@ -10,7 +10,7 @@ typedef struct {
     float *hidden;          /* A block's normalised input, then its output. */
     float *output_residual; /* The same two, with only the rows of the plan's outputs. */
     float *output_hidden;
-    float *projected; /* Queries, keys and values; or gate and up. */
+    float *projected; /* Queries, keys and values; or gate and up; at the end, the reads' results. */
     float *mixed;     /* What attention or the gate makes of those. */
     float *rotations[ROPE_TABLE_COUNT];
     float *logits; /* A row for each output of the plan. */
@@ -30,7 +30,7 @@ typedef struct {
 } Forward;
 
 /*
- * For a back end to launch. It stores every token's keys and values, leaves the outputs' logits in
- * the workspace, and samples them. `forward` must last until it is collected.
+ * For a back end to launch. It stores every token's keys and values, leaves the outputs' logits and
+ * the reads' results in the workspace, and samples the logits. `forward` must last until it is collected.
  */
 Computation forward_computation(Forward *forward);

@@ -9,6 +9,7 @@ forward_library = static_library(
     'output_block.c',
     'pass.c',
     'plan.c',
+    'readout.c',
     'sampling.c',
   ],
   dependencies: weights,

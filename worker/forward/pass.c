@@ -39,7 +39,7 @@ Status pass_warm_up(Pass *pass)
 {
     const ModelWeights *model = pass->forward.model;
     WarmUpPass warm_up = {forward_computation(&pass->forward), &pass->plan,
-                          model->table.site_count};
+                          model->table.site_count, model->config.hidden_size, model->config.lacks_lm_head};
 
     return model->backend->warm_up != NULL ? model->backend->warm_up(model->backend, &warm_up)
                                            : success();
@@ -64,7 +64,7 @@ bool pass_add_row(Pass *pass)
 {
     const PassRow *row = pass_next_row(pass);
 
-    assert(row->token_count > 0 && row->output_count <= row->token_count);
+    assert(row->token_count > 0 && row->output_count + row->read_count <= row->token_count);
     assert(count_adjustments(&row->scoring, pass->limits.vocab_size) == 0);
 
     size_t adjustments = count_adjustments(&row->newest, pass->limits.vocab_size);
@@ -107,8 +107,8 @@ bool pass_schedule(Pass *pass)
         return false;
     }
 
-    pass->plan = plan_build(&pass->storage, pass->rows, pass->row_count);
-    pass->first_returned = pass->returned_count = 0;
+    pass->plan = plan_build(&pass->storage, &pass->forward.model->config, pass->rows, pass->row_count);
+    pass->first_returned = pass->returned_count = pass->value_count = 0;
 
     for (PassRow *row = pass->rows; row < pass->rows + pass->row_count; row++) {
         lease_begin(&row->lease, row->sequence);
@@ -119,6 +119,7 @@ bool pass_schedule(Pass *pass)
             pass->returned_count = outputs + row->output_count - pass->first_returned;
         }
         outputs += row->output_count;
+        pass->value_count += row->value_count;
     }
     pass->state = PASS_SCHEDULED;
     return true;
@@ -131,6 +132,7 @@ void pass_launch(Pass *pass)
 
     computation.logits += pass->first_returned * pass->limits.vocab_size;
     computation.logit_count = pass->returned_count * pass->limits.vocab_size;
+    computation.value_count = pass->value_count;
 
     assert(pass->state == PASS_SCHEDULED);
     pass->state = PASS_IN_FLIGHT;
@@ -181,20 +183,33 @@ void pass_release(Pass *pass, Resources *resources)
     pass->state = PASS_IDLE;
 }
 
+const float *pass_row_values(const Pass *pass, const PassRow *row)
+{
+    return pass->forward.model->backend->returned_values + row->first_value;
+}
+
+static Status overflow(const Pass *pass, const char *results)
+{
+    bool may_be_kv = pass->forward.kv->dtype == DTYPE_F16;
+
+    return failure(STATUS_INTERNAL,
+                   "the %s are not finite: the activations overflowed; check the adapter's scale%s",
+                   results, may_be_kv ? ", or use --kv-dtype bf16 or f32" : "");
+}
+
 Status pass_row_status(const Pass *pass, const PassRow *row)
 {
     if (failed(pass->status)) {
         return pass->status;
     }
+    if (row->value_count > 0 &&
+        !dtype_all_finite(DTYPE_F32, pass_row_values(pass, row), row->value_count)) {
+        return overflow(pass, "outputs");
+    }
 
     for (size_t index = 0; index < row->output_count - row->draft_count; index++) {
         if (isnan(row->outputs[index].logprob)) {
-            bool may_be_kv = pass->forward.kv->dtype == DTYPE_F16;
-
-            return failure(STATUS_INTERNAL,
-                           "the logits are not finite: the activations overflowed; check the "
-                           "adapter's scale%s",
-                           may_be_kv ? ", or use --kv-dtype bf16 or f32" : "");
+            return overflow(pass, "logits");
         }
     }
     return success();

@@ -35,6 +35,7 @@ typedef struct {
     /* One run of outputs that has all whose logits are wanted, so that one copy brings them. */
     size_t first_returned;
     size_t returned_count;
+    size_t value_count; /* The values of all rows together. */
 
     /* Results. They last until the next pass is collected, so they can be delivered beside it. */
     Sampled *outputs;
@@ -69,6 +70,9 @@ void pass_collect(Pass *pass);
 
 /* Ends the leases. A row whose sequence was cleared meanwhile gets NULL for it. */
 void pass_release(Pass *pass, Resources *resources);
+
+/* The `value_count` values of a row of the collected pass. They last until the next launch. */
+const float *pass_row_values(const Pass *pass, const PassRow *row);
 
 /* What became of a row of the collected pass. The outputs of its draft do not count. */
 Status pass_row_status(const Pass *pass, const PassRow *row);

@@ -9,8 +9,10 @@
 
 typedef struct {
     const PlanStorage *storage;
+    const ModelConfig *config;
     Plan plan;
     size_t adjustment_count;
+    size_t value_count;
 } Builder;
 
 Status plan_storage_create(const PassLimits *limits, PlanStorage *storage)
@@ -29,12 +31,14 @@ Status plan_storage_create(const PassLimits *limits, PlanStorage *storage)
         .adjustments = calloc(limits->adjustments, sizeof(LogitAdjustment)),
         .masks = calloc(limits->outputs, mask_size),
         .mask_size = mask_size,
+        .reads = calloc(limits->tokens, sizeof(Read)),
     };
 
     if (storage->token_ids == NULL || storage->positions == NULL || storage->page_tables == NULL ||
         storage->pages == NULL || storage->token_segments == NULL ||
         storage->output_tokens == NULL || storage->output_segments == NULL ||
-        storage->samplers == NULL || storage->adjustments == NULL || storage->masks == NULL) {
+        storage->samplers == NULL || storage->adjustments == NULL || storage->masks == NULL ||
+ storage->reads == NULL) {
         return out_of_memory("the step plan");
     }
     return success();
@@ -52,6 +56,7 @@ void plan_storage_destroy(PlanStorage *storage)
     free(storage->samplers);
     free(storage->adjustments);
     free(storage->masks);
+    free(storage->reads);
     *storage = (PlanStorage){0};
 }
 
@@ -179,10 +184,50 @@ static void add_outputs(Builder *builder, const PassRow *row)
     extend_batch(&plan->outputs, storage->output_segments, row, row->output_count);
 }
 
-Plan plan_build(const PlanStorage *storage, PassRow *rows, size_t count)
+static ReadKind read_kind(OutputKind kind)
+{
+    return kind == OUTPUT_HIDDEN ? READ_HIDDEN : kind == OUTPUT_SCORES ? READ_SCORES : READ_YES_NO;
+}
+
+/* An activated LoRA does not change the logits before its activation, but a score head is its own. */
+static const AdapterSite *sites_of_read(const Sequence *sequence, ReadKind kind, size_t position)
+{
+    bool applies = kind == READ_SCORES || position >= sequence->scope.activation;
+
+    return sequence->adapter != NULL && applies ? adapter_weights_segment(sequence->adapter).sites
+                                                : NULL;
+}
+
+/* `row` is the one whose tokens were added last. */
+static void add_reads(Builder *builder, PassRow *row)
+{
+    const Sequence *sequence = row->sequence;
+    Plan *plan = &builder->plan;
+
+    row->first_value = builder->value_count;
+    for (size_t from_end = row->read_count; from_end > 0; from_end--) {
+        ReadKind kind = read_kind(row->readout->kind);
+        size_t width = readout_width(row->readout, builder->config, sequence->adapter);
+
+        builder->storage->reads[plan->read_count++] = (Read){
+            .kind = kind,
+            .token = (uint32_t)(plan->tokens.count - from_end),
+            .sites = sites_of_read(sequence, kind, sequence->length + row->token_count - from_end),
+            .first_value = builder->value_count,
+            .value_count = (uint32_t)width,
+            .yes_token = row->readout->yes_token,
+            .no_token = row->readout->no_token,
+        };
+        builder->value_count += width;
+    }
+    row->value_count = builder->value_count - row->first_value;
+}
+
+Plan plan_build(const PlanStorage *storage, const ModelConfig *config, PassRow *rows, size_t count)
 {
     Builder builder = {
         .storage = storage,
+        .config = config,
         .plan.tokens.segments = storage->token_segments,
         .plan.token_ids = storage->token_ids,
         .plan.positions = storage->positions,
@@ -191,15 +236,17 @@ Plan plan_build(const PlanStorage *storage, PassRow *rows, size_t count)
         .plan.outputs.segments = storage->output_segments,
         .plan.output_tokens = storage->output_tokens,
         .plan.samplers = storage->samplers,
+        .plan.reads = storage->reads,
         .plan.is_decode = true,
     };
 
     if (!are_in_order(rows, count)) {
         qsort(rows, count, sizeof *rows, compare_rows);
     }
-    for (const PassRow *row = rows; row < rows + count; row++) {
+    for (PassRow *row = rows; row < rows + count; row++) {
         add_tokens(&builder, row);
         add_outputs(&builder, row);
+        add_reads(&builder, row);
         builder.plan.is_decode &= row->token_count == 1 && row->output_count == 1;
     }
     return builder.plan;

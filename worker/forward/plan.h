@@ -2,13 +2,18 @@
 #pragma once
 
 #include "scheduler/sequence.h"
+#include "worker/forward/readout.h"
 #include "worker/forward/sampling.h"
 
 /* The next tokens of one sequence, whose pages are reserved. */
 typedef struct {
     Sequence *sequence;
     size_t token_count;
-    size_t output_count; /* The last so many of them give output. */
+
+    /* The row's last tokens give either logits or values, so at least one of these is zero. */
+    size_t output_count;
+    size_t read_count;
+    const Readout *readout; /* The kind of values, if `read_count` is not zero. */
 
     /* An output whose next token the sequence has already also scores that token. */
     OutputSettings scoring; /* For those. It has no biases or adjustments. */
@@ -21,9 +26,11 @@ typedef struct {
     float *logits; /* Host memory to copy the outputs' logits to, or NULL. */
     size_t tag;    /* The caller's, to know the row by: rows get reordered. */
 
-    /* The pass's. */
+    /* The pass fills in these. */
     Lease lease;
     const Sampled *outputs;
+    size_t first_value; /* Where the row's values start among those of the pass. */
+    size_t value_count; /* The values of all its reads together. */
 } PassRow;
 
 /* A plan's arrays, sized once for the largest pass. */
@@ -39,7 +46,9 @@ typedef struct {
     SamplerSettings *samplers;
     LogitAdjustment *adjustments;
     uint8_t *masks;
-    size_t mask_size; /* Of each output's. */
+    size_t mask_size; /* The bytes in one output's mask. */
+
+    Read *reads;
 } PlanStorage;
 
 /* Destroy it whether or not this succeeds. */
@@ -51,4 +60,4 @@ void plan_storage_destroy(PlanStorage *storage);
  * The outputs are in that order. The plan has its own copy of all that it reads on the host, and
  * lasts until `storage` is used again.
  */
-Plan plan_build(const PlanStorage *storage, PassRow *rows, size_t count);
+Plan plan_build(const PlanStorage *storage, const ModelConfig *config, PassRow *rows, size_t count);

@@ -5,6 +5,8 @@
 #include <stdint.h>
 
 #include "common/pooling.h"
+#include "loader/model/model_data.h"
+#include "scheduler/adapter_version.h"
 
 typedef enum {
     OUTPUT_TOKEN, /* A sampled token, and its logits if the caller has a place for them. */
@@ -30,3 +32,20 @@ typedef struct {
     uint32_t yes_token;
     uint32_t no_token;
 } Readout;
+
+/* Fails unless the base model can give this kind of output. Any thread may ask. */
+Status readout_check(const Readout *readout, const ModelConfig *config);
+
+/* Fails if scores are asked for, and neither the adapter, which may be NULL, nor the base has a head. */
+Status readout_check_head(const Readout *readout, const ModelConfig *config,
+                          const AdapterVersion *adapter);
+
+/* The number of values in one output: 0 for a kind without values. `adapter` may be NULL. */
+size_t readout_width(const Readout *readout, const ModelConfig *config,
+                     const AdapterVersion *adapter);
+
+/* An upper bound on readout_width for any adapter. */
+size_t readout_max_width(const Readout *readout, const ModelConfig *config);
+
+/* Fails if the base was saved without an lm_head, so that it has no logits. */
+Status check_has_lm_head(const ModelConfig *config);

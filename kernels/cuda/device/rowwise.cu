@@ -205,8 +205,7 @@ __global__ void __launch_bounds__(THREADS) scale_logits(ARGUMENTS(ScaleLaunch) j
 
     UNROLL
     for (float &value : values.at) {
-        value *= scale.scale;
-        value = scale.cap > 0 ? scale.cap * tanhf(value / scale.cap) : value;
+        value = soft_cap(value * scale.scale, scale.cap);
     }
     store_floats(logits, column, (uint32_t)scale.vocab_size, values);
 }

@@ -31,6 +31,29 @@ static TextStream start_text(const Prompt *prompt)
     return text;
 }
 
+static PoolingMode pooling_mode(const Prompt *prompt)
+{
+    return prompt->readout.kind == OUTPUT_HIDDEN ? prompt->readout.pooling.mode : POOLING_LAST;
+}
+
+/* Says which of the prompt's tokens are computed, and which of those give output. */
+static void start_stream(Stream *stream, const Prompt *prompt)
+{
+    PoolingMode mode = pooling_mode(prompt);
+    size_t skipped = prompt->readout.pooling.skipped_tokens;
+
+    /* A token's state does not depend on later tokens, so POOLING_FIRST need not compute them. */
+    size_t count = mode == POOLING_FIRST ? skipped + 1 : prompt->token_count;
+
+    stream->sequence.tokens = (Tokens){prompt->tokens, count};
+    stream->sequence.scope = prompt->scope;
+    stream->priority = prompt->priority;
+    stream->pools_outputs = mode != POOLING_LAST;
+    stream->early_outputs = stream->pools_outputs   ? count - 1 - skipped
+                            : prompt->scores_prompt ? count - 1
+                                                    : 0;
+}
+
 void answer_start(Answer *answer, const Prompt *prompt, SharedPrompt *shared)
 {
     answer->prompt = *prompt;
@@ -41,11 +64,8 @@ void answer_start(Answer *answer, const Prompt *prompt, SharedPrompt *shared)
         answer->prompt.sampling.seed = system_random();
     }
 
-    answer->stream.sequence.tokens = (Tokens){prompt->tokens, prompt->token_count};
+    start_stream(&answer->stream, prompt);
     answer->stream.page_keys = &shared->page_keys;
-    answer->stream.priority = prompt->priority;
-    answer->stream.early_outputs = prompt->scores_prompt ? prompt->token_count - 1 : 0;
-    answer->stream.sequence.scope = prompt->scope;
     if (prompt->vocabulary != NULL) {
         answer->text = start_text(prompt);
     }
@@ -64,7 +84,8 @@ size_t answer_running_size(const EngineInfo *info, const Prompt *prompt)
     size_t masks = MATCHER_MASKS + (info->speculates ? MAX_DRAFT : 0);
 
     return page_table + adjustments_size(&prompt->penalties, prompt->token_count, vocab_size) +
-           (prompt->constraint != NULL ? masks * mask_size(vocab_size) : 0);
+           (prompt->constraint != NULL ? masks * mask_size(vocab_size) : 0) +
+           pooler_size(readout_max_width(&prompt->readout, &info->model.config));
 }
 
 void answer_free_running_state(Answer *answer)
@@ -74,6 +95,7 @@ void answer_free_running_state(Answer *answer)
     }
     mask_free(&answer->mask);
     drafter_free(&answer->drafter);
+    pooler_free(&answer->pooler);
 }
 
 void answer_free(Answer *answer)
@@ -81,6 +103,7 @@ void answer_free(Answer *answer)
     answer_free_running_state(answer);
     text_stream_free(&answer->text);
     buffer_free(&answer->delta_text);
+    buffer_free(&answer->values);
 }
 
 size_t answer_adjustment_count(const Answer *answer)
@@ -95,10 +118,13 @@ void answer_describe_row(const Work *work, PassRow *row)
     const Answer *answer = (const Answer *)work->stream;
     const Prompt *prompt = &answer->prompt;
     Sequence *sequence = &work->stream->sequence;
+    bool needs_logits = prompt_generates(prompt) || prompt->scores_prompt;
 
     row->sequence = sequence;
     row->token_count = work->count;
-    row->output_count = work->output_count;
+    row->output_count = needs_logits ? work->output_count : 0;
+    row->read_count = output_has_values(prompt->readout.kind) ? work->output_count : 0;
+    row->readout = &prompt->readout;
     row->draft_count = 0;
     row->logits = NULL;
     row->scoring = greedy;
@@ -251,7 +277,8 @@ Status answer_accept(Answer *answer, Batcher *batcher, const EngineInfo *info, c
     /* Only the output of the sequence's last token has no known token to score. */
     bool has_caught_up = sequence->length == tokens_count(&sequence->tokens);
     delta->scores = row->outputs;
-    delta->score_count = row->output_count - row->draft_count - has_caught_up;
+    delta->score_count =
+        row->output_count > 0 ? row->output_count - row->draft_count - has_caught_up : 0;
     delta->tokens = row->outputs + delta->score_count;
 
     if (!has_caught_up) {
@@ -266,6 +293,23 @@ Status answer_accept(Answer *answer, Batcher *batcher, const EngineInfo *info, c
     while (delta->finish == FINISH_NONE && was_drafted_right(delta, row)) {
         batcher_postprocess(batcher, &answer->stream, 1);
         TRY(add_token(answer, info, delta->tokens[delta->token_count].token));
+    }
+    return success();
+}
+
+Status answer_accept_values(Answer *answer, Batcher *batcher, const Pass *pass, const PassRow *row)
+{
+    const Sequence *sequence = &answer->stream.sequence;
+    PoolingMode mode = pooling_mode(&answer->prompt);
+
+    batcher_postprocess(batcher, &answer->stream, row->token_count);
+    TRY(pooler_add(&answer->pooler, mode,
+                   (TokenValues){pass_row_values(pass, row), row->value_count / row->read_count,
+                                 row->read_count, sequence->length - row->read_count}));
+
+    if (sequence->length == tokens_count(&sequence->tokens)) {
+        TRY(pooler_finish(&answer->pooler, mode, &answer->values));
+        answer->delta.finish = FINISH_LENGTH;
     }
     return success();
 }

@@ -4,9 +4,10 @@
 #include "scheduler/batcher.h"
 #include "worker/engine/generation/generation.h"
 #include "worker/engine/generation/grammar_workers.h"
+#include "worker/engine/generation/pooler.h"
 #include "worker/engine/generation/shared_prompt.h"
 #include "worker/engine/speculation/drafter.h"
-#include "worker/forward/plan.h"
+#include "worker/forward/pass.h"
 #include "worker/text/output/text_stream.h"
 
 /* What the last pass gave an answer. It points into that pass's results. */
@@ -42,6 +43,10 @@ typedef struct Answer {
     /* With stop strings, the text of the delta's tokens is made early, and waits here. */
     Buffer delta_text;
     size_t text_ends[MAX_DRAFT + 1];
+
+    /* A prompt that asks for values pools them, and the result waits in `values` for delivery. */
+    Pooler pooler;
+    Buffer values;
 
     MaskJob mask_job;
     struct {
@@ -85,6 +90,9 @@ void answer_prefetch_lists(const Answer *answer);
 
 /* Advances the stream over a row and the right tokens of its draft, and writes `delta`. */
 Status answer_accept(Answer *answer, Batcher *batcher, const EngineInfo *info, const PassRow *row);
+
+/* Takes the place of answer_accept for a row that has reads. */
+Status answer_accept_values(Answer *answer, Batcher *batcher, const Pass *pass, const PassRow *row);
 
 /*
  * For an answer that has got tokens and goes on: makes its next mask and draft. If it has a

@@ -163,6 +163,8 @@ Status generation_start(Generation *generation)
         Answer *answer = &generation->answers[index];
 
         TRY(find_adapter(generation, index, &adapter));
+        TRY(status_of_prompt(index, readout_check_head(&answer->prompt.readout,
+                                                       &engine->info.model.config, adapter)));
         TRY(check_room(engine, adapter, count));
         if (answer_is_constrained(answer)) {
             TRY(grammar_workers_enroll(engine->grammar_workers, &answer->mask_job,
@@ -362,8 +364,9 @@ static Status settle_row(Engine *engine, Answer *answer, const PassRow *row, Dra
         answer->usage.queue_seconds = engine->pass.launch_time - answer->stream.arrival;
     }
 
-    TRY(answer_accept(answer, &engine->batcher, &engine->info, row));
-    if (row->output_count == 0) {
+    TRY(row->read_count > 0 ? answer_accept_values(answer, &engine->batcher, &engine->pass, row)
+                            : answer_accept(answer, &engine->batcher, &engine->info, row));
+    if (row->output_count == 0 && delta->finish == FINISH_NONE) {
         return success();
     }
     if (row->draft_count > 0) {
@@ -424,6 +427,23 @@ void generation_settle(Engine *engine)
     }
 }
 
+/* The values leave the answer first, because the listener may destroy it. */
+static bool tell_listener(const Generation *generation, Answer *answer, Output *output)
+{
+    Buffer values = {0};
+
+    if (output->finish == FINISH_LENGTH) {
+        values = answer->values;
+        answer->values = (Buffer){0};
+        output->values = (const float *)values.data;
+        output->value_count = values.size / sizeof(float);
+    }
+
+    bool goes_on = generation->request.listen(generation->request.context, output);
+    buffer_free(&values);
+    return goes_on;
+}
+
 /*
  * Gives the listener one output of the delta, and says whether another follows. A listener that has
  * heard the last ending may destroy the generation at once.
@@ -456,7 +476,7 @@ static bool deliver(Answer *answer, size_t index)
         answer_free_running_state(answer);
     }
 
-    if (!generation->request.listen(generation->request.context, &output)) {
+    if (!tell_listener(generation, answer, &output)) {
         generation->was_declined = true;
         generation_cancel(generation);
         return false;

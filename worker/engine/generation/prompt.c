@@ -104,12 +104,30 @@ static Status check_can_go_on(const Prompt *prompt, size_t vocab_size)
                                 "min_tokens cannot be met: every allowed token ends the answer"));
 }
 
+static Status check_readout(const Prompt *prompt, const ModelConfig *config)
+{
+    const Readout *readout = &prompt->readout;
+
+    if (prompt->scores_prompt && output_has_values(readout->kind)) {
+        return failure(STATUS_INVALID_ARGUMENT,
+                       "a prompt that is embedded or classified cannot also give logprobs");
+    }
+    if (readout->kind == OUTPUT_HIDDEN && readout->pooling.skipped_tokens >= prompt->token_count) {
+        return failure(STATUS_INVALID_ARGUMENT,
+                       "there is nothing to pool: the input has %zu tokens, and the first %zu are "
+                       "its instruction, which pooling leaves out",
+                       prompt->token_count, readout->pooling.skipped_tokens);
+    }
+    return prompt->scores_prompt ? check_has_lm_head(config) : readout_check(readout, config);
+}
+
 Status prompt_check(const Engine *engine, const Prompt *prompt)
 {
     const EngineInfo *info = engine_info(engine);
     size_t vocab_size = info->limits.vocab_size;
 
     TRY(engine_check_tokens(engine, prompt->tokens, prompt->token_count));
+    TRY(check_readout(prompt, &info->model.config));
     TRY(check_length(info, prompt));
     TRY(check_top_counts(info, prompt));
     TRY(sampling_check(&prompt->sampling));
