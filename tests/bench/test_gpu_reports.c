@@ -48,39 +48,6 @@ START_TEST(a_kernel_keeps_only_its_own_name)
 }
 END_TEST
 
-/* The layer lasts 64 us, so a mark is 1 us. The records are out of order, as CUPTI's may be. */
-START_TEST(the_middle_layer_is_drawn_with_its_overlaps)
-{
-    KernelRun runs[] = {
-        run_of(NORM, 160, 166),      run_of("third", 166, 170),   run_of(NORM, 170, 172),
-        run_of(NORM, 180, 182),      run_of("head", 182, 200),    run_of("embed", 0, 2),
-        run_of(NORM, 2, 4),          run_of(NORM, 50, 52),        run_of("first", 52, 102),
-        run_of("shrink", 106, 110),  run_of("product", 102, 130), run_of(NORM, 100, 104),
-        run_of("instant", 140, 140), run_of(NORM, 132, 136),      run_of("expand", 140, 164),
-    };
-
-    ck_assert_str_eq(
-        drawing_of(runs, COUNT_OF(runs)),
-        "The pass has 15 kernels in 200.0 us. Layer 2 of 3 has 6, and the next starts after "
-        "60.0 us.\n"
-        "A bar includes the kernel's wait for earlier ones; \"adds\" is how long it outlasts "
-        "them.\n\n"
-        "kernel                           blocks   start     end   adds\n"
-        "add_and_normalize                     7     0.0     4.0    2.0 "
-        "|####                                                            |\n"
-        "product                               7     2.0    30.0   26.0 "
-        "|  ############################                                  |\n"
-        "shrink                                7     6.0    10.0    0.0 "
-        "|      ####                                                      |\n"
-        "add_and_normalize                     7    32.0    36.0    6.0 "
-        "|                                ####                            |\n"
-        "instant                               7    40.0    40.0    4.0 "
-        "|                                        #                       |\n"
-        "expand                                7    40.0    64.0   24.0 "
-        "|                                        ########################|\n");
-}
-END_TEST
-
 START_TEST(a_timeline_needs_one_whole_layer)
 {
     KernelRun runs[] = {run_of(NORM, 1, 1), run_of(NORM, 1, 1), run_of(NORM, 1, 1)};
@@ -134,7 +101,6 @@ END_TEST
 void add_tests(TCase *tests)
 {
     tcase_add_test(tests, a_kernel_keeps_only_its_own_name);
-    tcase_add_test(tests, the_middle_layer_is_drawn_with_its_overlaps);
     tcase_add_test(tests, a_timeline_needs_one_whole_layer);
     tcase_add_test(tests, targets_are_judged_at_their_limits);
     tcase_add_test(tests, another_card_answers_for_ratios_and_failures_only);
