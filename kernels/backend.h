@@ -58,7 +58,7 @@ struct Backend {
     char name[32];     /* Such as "cpu:avx2". */
     char numerics[32]; /* Back ends that agree on it give the same bits. Empty: no such promise. */
 
-    bool has_own_memory;      /* No other part of the process needs what `free_memory` reports. */
+    bool has_own_memory;      /* The host does not compete for what `free_memory` reports. */
     bool narrows_activations; /* They are rounded to a 16-bit weight's type to be multiplied. */
     bool multiplies_integers; /* It takes a MATRIX_INTEGER. */
 
@@ -88,7 +88,7 @@ struct Backend {
     Status (*upload)(Backend *backend, void *device, const void *host, size_t size);
     Status (*download)(Backend *backend, void *host, const void *device, size_t size);
 
-    /* For adapters' images. Only a back end with its own memory has these. */
+    /* These four are NULL unless the back end stages adapters: see backend_stages_adapters. */
     void (*pack_matrix)(const Matrix *matrix, TensorRows rows); /* Into zeroed host memory. */
     Status (*allocate_pinned)(Backend *backend, size_t size, void **host);
     void (*release_pinned)(Backend *backend, void *host);
@@ -121,6 +121,15 @@ struct Backend {
     void (*sample)(Backend *backend, const Sample *sample);
     void (*read_out)(Backend *backend, const ReadOut *read_out);
 };
+
+/*
+ * Whether the host cannot write an adapter straight into the device's memory. The adapter is then
+ * packed into an image on the host, which can be cached there and is copied into an arena.
+ */
+static inline bool backend_stages_adapters(const Backend *backend)
+{
+    return backend->pack_matrix != NULL;
+}
 
 enum {
     MAX_THREADS = 1024

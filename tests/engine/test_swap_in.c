@@ -58,7 +58,6 @@ static void open_device(size_t device_bytes, size_t host_bytes)
     Backend *backend = engine_info(engine)->model.backend;
 
     allocate_on_cpu = backend->allocate;
-    backend->has_own_memory = true;
     backend->allocate = allocate;
     backend->pack_matrix = layout_write_rows;
     backend->allocate_pinned = allocate_pinned;

@@ -93,7 +93,7 @@ static Status share_memory(Worker *worker)
     const SizingOptions *options = &worker->settings.sizing;
     MemoryRoom memory = system_memory_room();
 
-    if (worker->model.backend->has_own_memory) {
+    if (backend_stages_adapters(worker->model.backend)) {
         engine_set_adapter_host_budget(engine,
                                        sizing_share_with_images(options, memory, &worker->budgets));
         return engine_set_adapter_budget(engine, options->adapter_bytes);
@@ -115,7 +115,7 @@ static void log_sizes(const Worker *worker)
              worker->model.backend->name, kv->page_count * PAGE_TOKENS, dtype_name(kv->dtype),
              divide_up(kv->memory.size, MEBIBYTE),
              divide_up(engine_load(engine).adapter_budget, MEBIBYTE));
-    if (worker->model.backend->has_own_memory) {
+    if (backend_stages_adapters(worker->model.backend)) {
         log_info("up to %zu MiB of pinned host memory for adapters' images",
                  divide_up(engine_load(engine).host_image_budget, MEBIBYTE));
     }

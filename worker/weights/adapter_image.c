@@ -73,8 +73,8 @@ static Status pack(Packing *packing, DeviceMemory *image)
     Backend *backend = packing->model->backend;
 
     TRY(derive_all(packing->model, packing->data, packing->derived));
-    TRY(backend->has_own_memory ? place_all_on_host(backend, describe, packing, image)
-                                : place_all(backend, describe, packing, image));
+    TRY(backend_stages_adapters(backend) ? place_all_on_host(backend, describe, packing, image)
+                                         : place_all(backend, describe, packing, image));
 
     memcpy(image->data, packing->sites, packing->site_count * sizeof(AdapterSite));
     return success();

@@ -184,7 +184,7 @@ static Status pack(Placed *weights, const AdapterData *data, void **image)
     weights->block.size = packed.size;
     weights->base.is_empty = store->arena != NULL;
 
-    if (!store->model->backend->has_own_memory) {
+    if (!backend_stages_adapters(store->model->backend)) {
         weights->own_memory = packed;
         weights->has_extras = any_has_extras(packed.data, &store->model->table);
         return success();

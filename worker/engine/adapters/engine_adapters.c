@@ -94,7 +94,7 @@ Status engine_set_adapter_budget(Engine *engine, size_t bytes)
     Backend *backend = engine->info.model.backend;
     size_t free_size = 0;
 
-    if (backend->has_own_memory) {
+    if (backend_stages_adapters(backend)) {
         TRY(create_arena(engine, bytes, &bytes));
     } else if (bytes == 0) {
         TRY(backend->free_memory(backend, &free_size));

@@ -165,7 +165,7 @@ static Status attach_job(Engine *engine, void *swapper)
 Status swap_threads_start(Engine *engine, Loop *loop, ReadAgain read_again, void *context,
                           SwapThreads **started)
 {
-    bool has_images = engine_info(engine)->model.backend->has_own_memory;
+    bool has_images = backend_stages_adapters(engine_info(engine)->model.backend);
     SwapThreads *swapper = *started = malloc(sizeof *swapper);
     if (swapper == NULL) {
         return out_of_memory("the adapters' threads");
