@@ -36,6 +36,7 @@ WIDE_HEADS = re.compile(r"attend_decode<\d, 256>")
 FORBIDDEN_INSTRUCTIONS = {
     r"\bld\.global\S*\.nc\b": "loads through the read-only cache, which may happen before its wait",
     r"\b(atom|red|cp\.reduce)\.\S*\.b?f(16|32|64)": "has a floating-point atomic",
+    r"\bcp\.async\S*\.L2::cache_hint": "has a cache hint that ptxas before 13.4.59 miscompiles",
 }
 
 # An H100's processor. Each of its four quarters has its own registers, and takes whole warps.

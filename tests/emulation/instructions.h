@@ -25,12 +25,7 @@ inline void prefetch_to_l2(const void *address, uint32_t size)
     emulation::check_load(address, size);
 }
 
-inline uint64_t cache_policy(bool is_read_once)
-{
-    return is_read_once;
-}
-
-inline void copy_async(void *target, const void *source, bool exists, uint64_t /*policy*/ = 0)
+inline void copy_async(void *target, const void *source, bool exists)
 {
     if (exists) {
         emulation::check_load(source, sizeof(uint4));

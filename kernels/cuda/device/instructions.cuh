@@ -75,27 +75,6 @@ DEVICE void copy_async(void *target, const void *source, bool exists)
                  : "memory");
 }
 
-/* What is read once is the first to leave L2, so that it pushes out nothing that is read again. */
-DEVICE uint64_t cache_policy(bool is_read_once)
-{
-    uint64_t policy;
-
-    if (is_read_once) {
-        asm volatile("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-    } else {
-        asm volatile("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
-    }
-    return policy;
-}
-
-DEVICE void copy_async(void *target, const void *source, bool exists, uint64_t policy)
-{
-    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(
-                     shared_address(target)),
-                 "l"(source), "r"(exists ? 16 : 0), "l"(policy)
-                 : "memory");
-}
-
 /* Makes a group of the copies that this thread has started since the last. It may be empty. */
 DEVICE void commit_copies()
 {

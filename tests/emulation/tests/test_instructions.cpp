@@ -91,7 +91,7 @@ START_TEST(a_wait_lands_all_but_the_newest_groups)
         uint4 *own = shared[threadIdx.x];
 
         own[2] = {};
-        copy_async(&own[0], source, true, cache_policy(true));
+        copy_async(&own[0], source, true);
         copy_async(&own[1], nullptr, false);
         commit_copies();
         copy_async(&own[2], source, true);
