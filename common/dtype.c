@@ -3,14 +3,15 @@
 #define SIGN_BIT 0x80000000U
 #define INFINITY_BITS 0x7F800000U
 
-const char *dtype_name(DType dtype)
+bool dtype_from_name(const char *name, DType *dtype)
 {
-    static const char *const names[] = {
-        [DTYPE_F32] = "f32",
-        [DTYPE_F16] = "f16",
-        [DTYPE_BF16] = "bf16",
-    };
-    return names[dtype];
+    for (int index = 0; index < DTYPE_COUNT; index++) {
+        if (strcmp(name, dtype_name((DType)index)) == 0) {
+            *dtype = (DType)index;
+            return true;
+        }
+    }
+    return false;
 }
 
 static float float_from_half(uint16_t half)
@@ -63,7 +64,7 @@ static uint32_t load_bits(DType dtype, const void *data, size_t index)
 {
     const char *element = (const char *)data + index * dtype_size(dtype);
 
-    if (dtype == DTYPE_F32) {
+    if (dtype_size(dtype) == sizeof(uint32_t)) {
         uint32_t wide;
         memcpy(&wide, element, sizeof wide);
         return wide;
@@ -78,23 +79,32 @@ float dtype_load(DType dtype, const void *data, size_t index)
 {
     uint32_t bits = load_bits(dtype, data, index);
 
-    if (dtype == DTYPE_F16) {
+    switch (dtype) {
+    case DTYPE_F32:
+        return float_from_bits(bits);
+    case DTYPE_F16:
         return float_from_half((uint16_t)bits);
+    case DTYPE_BF16:
+        return float_from_bits(bits << 16);
     }
-    return float_from_bits(dtype == DTYPE_BF16 ? bits << 16 : bits);
+    __builtin_unreachable();
 }
 
 void dtype_store(DType dtype, void *data, size_t index, float value)
 {
     char *element = (char *)data + index * dtype_size(dtype);
 
-    if (dtype == DTYPE_F32) {
+    switch (dtype) {
+    case DTYPE_F32:
         memcpy(element, &value, sizeof value);
-        return;
+        break;
+    case DTYPE_F16:
+        memcpy(element, &(uint16_t){half_from_float(value)}, sizeof(uint16_t));
+        break;
+    case DTYPE_BF16:
+        memcpy(element, &(uint16_t){bfloat_from_float(value)}, sizeof(uint16_t));
+        break;
     }
-
-    uint16_t narrow = dtype == DTYPE_F16 ? half_from_float(value) : bfloat_from_float(value);
-    memcpy(element, &narrow, sizeof narrow);
 }
 
 void dtype_convert(DType dtype, void *data, DType source_dtype, const void *source, size_t count)
@@ -106,7 +116,7 @@ void dtype_convert(DType dtype, void *data, DType source_dtype, const void *sour
 
 bool dtype_all_finite(DType dtype, const void *data, size_t count)
 {
-    uint32_t exponent = dtype == DTYPE_F32 ? INFINITY_BITS : dtype == DTYPE_F16 ? 0x7C00 : 0x7F80;
+    uint32_t exponent = dtype_traits(dtype).exponent_bits;
     uint32_t found = 0;
 
     for (size_t index = 0; index < count; index++) {

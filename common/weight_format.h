@@ -31,12 +31,6 @@ typedef struct {
     uint8_t group_shift; /* A group has 2^group_shift inputs. */
 } WeightFormat;
 
-#ifdef __CUDACC__
-#define HOST_AND_DEVICE __host__ __device__
-#else
-#define HOST_AND_DEVICE
-#endif
-
 HOST_AND_DEVICE static inline bool is_quantized(WeightFormat format)
 {
     return format.codes != CODES_NONE;
@@ -54,7 +48,7 @@ HOST_AND_DEVICE static inline size_t code_bits(WeightFormat format)
 
 HOST_AND_DEVICE static inline size_t scale_size(WeightFormat format)
 {
-    return format.scale_dtype == DTYPE_F32 ? 4 : 2;
+    return dtype_size((DType)format.scale_dtype);
 }
 
 static inline size_t group_count(WeightFormat format, size_t columns)

@@ -38,12 +38,16 @@ static void write_product_row(const Matrix *matrix, size_t row, const char *sour
 {
     char *panel = (char *)matrix->data + row / LANES * panel_size(matrix);
 
-    if (matrix->dtype == DTYPE_BF16) {
-        write_lane(DTYPE_BF16, panel, row % LANES, source, matrix->columns);
-    } else if (matrix->dtype == DTYPE_F16) {
-        write_lane(DTYPE_F16, panel, row % LANES, source, matrix->columns);
-    } else {
+    switch (matrix->dtype) {
+    case DTYPE_F32:
         write_lane(DTYPE_F32, panel, row % LANES, source, matrix->columns);
+        break;
+    case DTYPE_F16:
+        write_lane(DTYPE_F16, panel, row % LANES, source, matrix->columns);
+        break;
+    case DTYPE_BF16:
+        write_lane(DTYPE_BF16, panel, row % LANES, source, matrix->columns);
+        break;
     }
 }
 

@@ -42,6 +42,7 @@ typedef struct {
 
 static const cudaDataType types[] = {
     [DTYPE_F32] = CUDA_R_32F, [DTYPE_F16] = CUDA_R_16F, [DTYPE_BF16] = CUDA_R_16BF};
+_Static_assert(DTYPE_COUNT == 3, "a new type needs a row in the table above");
 static const float one = 1;
 static const float zero = 0;
 

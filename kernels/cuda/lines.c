@@ -82,9 +82,14 @@ static inline void transpose(const char *source, size_t rows, size_t columns, si
 
 void lines_write_columns(const Matrix *matrix, TensorRows rows, char *lines, size_t stride)
 {
-    if (matrix->dtype == DTYPE_F32) {
+    size_t size = dtype_size(matrix->dtype);
+
+    /* With a constant size, the copy of an element is one move. */
+    if (size == sizeof(float)) {
         transpose(rows.data, rows.count, matrix->columns, sizeof(float), lines, stride);
-    } else {
+    } else if (size == sizeof(uint16_t)) {
         transpose(rows.data, rows.count, matrix->columns, sizeof(uint16_t), lines, stride);
+    } else {
+        transpose(rows.data, rows.count, matrix->columns, size, lines, stride);
     }
 }

@@ -11,7 +11,7 @@ namespace emulation
 template <DType TYPE> float element(const void *data, size_t index)
 {
     uint32_t bits = 0;
-    size_t size = TYPE == DTYPE_F32 ? 4 : 2;
+    size_t size = dtype_size(TYPE);
 
     memcpy(&bits, (const char *)data + index * size, size);
     if (TYPE == DTYPE_F16) {

@@ -15,10 +15,8 @@ static Status choose_kv_dtype(const char *name, const Backend *backend, DType we
         return success();
     }
 
-    for (*dtype = DTYPE_F32; *dtype <= DTYPE_BF16; (*dtype)++) {
-        if (strcmp(name, dtype_name(*dtype)) == 0) {
-            return success();
-        }
+    if (dtype_from_name(name, dtype)) {
+        return success();
     }
     return failure(STATUS_INVALID_ARGUMENT, "unknown KV type '%s'; use auto, f32, f16 or bf16",
                    name);

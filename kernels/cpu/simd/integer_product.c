@@ -130,6 +130,8 @@ INLINE void dot_group(TileShape shape, Dots *dots, const Slice *slice, Cursor at
 
 INLINE Vector load_scales(DType dtype, const char *line)
 {
+    _Static_assert(DTYPE_COUNT == 3, "a new type of scale needs a branch here");
+
     if (dtype == DTYPE_BF16) {
         return vector_load_line(DTYPE_BF16, line);
     }

@@ -22,6 +22,8 @@ void SIMD(conclude)(const Partial *partial, size_t head_size, float *output);
 Sampled SIMD(sample)(const float *logits, size_t vocab_size, const SamplerSettings *sampler,
                      float *scratch);
 
+_Static_assert(DTYPE_COUNT == 3, "a new type needs a branch in SPECIALISE");
+
 /* Calls function(dtype, ...) with `dtype` as a constant, so that each type gets its own code. */
 #define SPECIALISE(function, dtype, ...)       \
     do {                                       \

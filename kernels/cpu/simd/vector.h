@@ -121,6 +121,8 @@ INLINE void vector_store_up_to(float *destination, size_t count, Vector value)
     memcpy(destination, padded, count * sizeof(float));
 }
 
+_Static_assert(DTYPE_COUNT == 3, "a new type needs a branch to load and to store a line");
+
 INLINE Register register_of_line(DType dtype, const char *line, size_t index)
 {
     if (dtype == DTYPE_F32) {

@@ -52,7 +52,7 @@ HOST_AND_DEVICE static inline size_t matrix_line_size(const Matrix *matrix)
     if (is_quantized(matrix->format)) {
         return (length + BLOCK_COLUMNS - 1) / BLOCK_COLUMNS * block_size(matrix->format);
     }
-    return padded(length) * (matrix->dtype == DTYPE_F32 ? 4 : 2);
+    return padded(length) * dtype_size(matrix->dtype);
 }
 
 /* One layer of the pool. */

@@ -46,6 +46,7 @@ DEVICE void multiply_tiles(float (&sums)[4], const uint32_t (&left)[4], const ui
     } else if constexpr (TYPE == DTYPE_F16) {
         MMA("m16n8k16.row.col.f32.f16.f16.f32");
     } else {
+        static_assert(TYPE == DTYPE_F32);
         MMA("m16n8k8.row.col.f32.tf32.tf32.f32");
     }
 }

@@ -96,8 +96,8 @@ static inline bool suits_tensor_cores(const KvLayer *kv, uint32_t most_shared)
 {
     uint32_t size = kv->head_size;
 
-    return kv->dtype != DTYPE_F32 && (size == 64 || size == 96 || size == 128 ||
-                                      (size == 256 && most_shared >= WIDEST_HEADS_SHARED));
+    return dtype_size(kv->dtype) == 2 && (size == 64 || size == 96 || size == 128 ||
+                                          (size == 256 && most_shared >= WIDEST_HEADS_SHARED));
 }
 
 /* For pools that suit tensor cores. The fold finishes the rows whose keys decode has split. */

@@ -188,6 +188,7 @@ template <DType TYPE> DEVICE uint32_t narrow_both(float low, float high)
         __nv_bfloat162_raw pair = __floats2bfloat162_rn(low, high);
         return pair.x | (uint32_t)pair.y << 16;
     } else {
+        static_assert(TYPE == DTYPE_F16);
         __half2_raw pair = __floats2half2_rn(low, high);
         return pair.x | (uint32_t)pair.y << 16;
     }
@@ -223,12 +224,12 @@ struct Softmax {
 /* A product with ones adds up the weights as they were rounded, and needs no shuffle. */
 template <DType TYPE> DEVICE void total_weights(Softmax &span, const Weights (&weights)[SPAN_PAGES])
 {
-    constexpr uint32_t ONES = TYPE == DTYPE_BF16 ? 0x3F803F80 : 0x3C003C00;
+    uint32_t ones = dtype_traits(TYPE).bits_of_one * 0x10001;
     float totals[4] = {};
 
     UNROLL
     for (const Weights &page : weights) {
-        multiply_tiles<TYPE>(totals, page.words, {ONES, ONES});
+        multiply_tiles<TYPE>(totals, page.words, {ones, ones});
     }
     span.totals[0] = totals[0];
     span.totals[1] = totals[2];
@@ -288,6 +289,7 @@ template <uint32_t COLUMNS> class Fold
         if (output.values != nullptr) {
             store_means(side, (float2 *)output.values + first_pair, make_float2);
         }
+        static_assert(DTYPE_COUNT == 3, "a new narrow type needs a branch here");
         if (output.narrow != nullptr && output.narrow_dtype == DTYPE_BF16) {
             store_means(side, (uint32_t *)output.narrow + first_pair, narrow_both<DTYPE_BF16>);
         } else if (output.narrow != nullptr) {
@@ -329,6 +331,5 @@ template <typename Function> cudaError_t with_kv_shape(const KvLayer &kv, Functi
         return function(type, std::integral_constant<uint32_t, 256>{});
     };
 
-    return kv.dtype == DTYPE_BF16 ? with_size(Constant<DTYPE_BF16>{})
-                                  : with_size(Constant<DTYPE_F16>{});
+    return launch_in_narrow_type(kv.dtype, with_size);
 }

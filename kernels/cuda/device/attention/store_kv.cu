@@ -44,7 +44,7 @@ DEVICE void rotate(const StoreLaunch &store, const float *head, SiteVector norm,
 
 DEVICE bool overflows(DType dtype, const float *values, uint32_t size)
 {
-    float largest = dtype == DTYPE_F16 ? 65504.0F : 3.38e38F;
+    float largest = dtype_traits(dtype).largest;
     float count = 0;
 
     for (uint32_t index = this_lane(); index < size; index += WARP) {

@@ -336,9 +336,9 @@ template <DType TYPE, typename S> cudaError_t launch_in_type(const LoraLaunch *l
 
 template <typename S> cudaError_t launch_in_shape(const LoraLaunch *lora, Queue queue)
 {
-    return lora->projection.input.narrow_dtype == DTYPE_BF16
-               ? launch_in_type<DTYPE_BF16, S>(lora, queue)
-               : launch_in_type<DTYPE_F16, S>(lora, queue);
+    return launch_in_narrow_type(lora->projection.input.narrow_dtype, [&](auto type) {
+        return launch_in_type<type.value, S>(lora, queue);
+    });
 }
 
 } // namespace
