@@ -107,7 +107,8 @@ bool pass_schedule(Pass *pass)
         return false;
     }
 
-    pass->plan = plan_build(&pass->storage, &pass->forward.model->config, pass->rows, pass->row_count);
+    pass->plan =
+        plan_build(&pass->storage, &pass->forward.model->config, pass->rows, pass->row_count);
     pass->first_returned = pass->returned_count = pass->value_count = 0;
 
     for (PassRow *row = pass->rows; row < pass->rows + pass->row_count; row++) {

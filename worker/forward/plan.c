@@ -38,7 +38,7 @@ Status plan_storage_create(const PassLimits *limits, PlanStorage *storage)
         storage->pages == NULL || storage->token_segments == NULL ||
         storage->output_tokens == NULL || storage->output_segments == NULL ||
         storage->samplers == NULL || storage->adjustments == NULL || storage->masks == NULL ||
- storage->reads == NULL) {
+        storage->reads == NULL) {
         return out_of_memory("the step plan");
     }
     return success();
@@ -189,7 +189,8 @@ static ReadKind read_kind(OutputKind kind)
     return kind == OUTPUT_HIDDEN ? READ_HIDDEN : kind == OUTPUT_SCORES ? READ_SCORES : READ_YES_NO;
 }
 
-/* An activated LoRA does not change the logits before its activation, but a score head is its own. */
+/* An activated LoRA does not change the logits before its activation, but a score head is its own.
+ */
 static const AdapterSite *sites_of_read(const Sequence *sequence, ReadKind kind, size_t position)
 {
     bool applies = kind == READ_SCORES || position >= sequence->scope.activation;

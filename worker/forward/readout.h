@@ -36,7 +36,8 @@ typedef struct {
 /* Fails unless the base model can give this kind of output. Any thread may ask. */
 Status readout_check(const Readout *readout, const ModelConfig *config);
 
-/* Fails if scores are asked for, and neither the adapter, which may be NULL, nor the base has a head. */
+/* Fails if scores are asked for, and neither the adapter, which may be NULL, nor the base has a
+ * head. */
 Status readout_check_head(const Readout *readout, const ModelConfig *config,
                           const AdapterVersion *adapter);
 

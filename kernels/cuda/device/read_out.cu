@@ -59,7 +59,8 @@ class AdaptedHead
         const Matrix &lora_b = site->lora_b;
 
         for (size_t rank = 0; rank < lora_b.columns; rank++) {
-            float factor = load_element(lora_b.dtype, lora_b.data, rank * padded(lora_b.rows) + row);
+            float factor =
+                load_element(lora_b.dtype, lora_b.data, rank * padded(lora_b.rows) + row);
 
             sum = fmaf(factor, shrunk[rank], sum);
         }
