@@ -44,11 +44,12 @@ hash = declare_dependency(
   dependencies: dependency('libcrypto', required: false, disabler: true),
 )
 
-kernel_suites = ['test_attention', 'test_linear', 'test_rowwise', 'test_sample']
+kernel_suites = ['test_attention', 'test_linear', 'test_read_out', 'test_rowwise', 'test_sample']
 
 # Each suite names only the layer that it tests.
 suites = {
   'kernels/test_integer_product': [kernels, gpu],
+  'engine/test_output_kinds': [engine, hash, gpu],
   'engine/test_same_bits': [engine, hash, gpu],
 }
 foreach name : kernel_suites

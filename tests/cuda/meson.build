@@ -34,6 +34,13 @@ foreach name : ['calls', 'warm_up']
   test('test_cuda_' + name, program, suite: 'emulated', timeout: 900)
 endforeach
 
+output_kinds = executable(
+  'test_output_kinds-emulated',
+  '../engine/test_output_kinds.c',
+  dependencies: [rig, hash, emulated_gpu, support],
+)
+test('test_output_kinds-cuda', output_kinds, env: {'TEST_DEVICE': 'cuda'}, suite: 'emulated', timeout: 900)
+
 in_flight = executable(
   'test_in_flight-emulated',
   '../engine/test_in_flight.c',

@@ -1,5 +1,5 @@
 /*
- * A row's logits depend on its tokens and its adapter, and on nothing else.
+ * A row's logits and values depend on its tokens and its adapter, and on nothing else.
  *
  * Each sequence is first run alone, whole and on one thread, to every length; a base sequence on an
  * engine that has no adapter yet. On CUDA, whose emulation is slow, one pass gives all lengths.
@@ -26,6 +26,7 @@ enum {
     ADAPTERS = 3,
     SEQUENCES = 9,
     LENGTH = 51,
+    BASE_LABELS = 3,
     STEPS = 40,
     CUDA_STEPS = 12,
 };
@@ -41,6 +42,10 @@ typedef struct {
     uint32_t tokens[SEQUENCES][LENGTH];
     uint64_t handles[SEQUENCES];
     float *expected; /* [sequence, length - 1, vocab] */
+
+    /* Each sequence is also asked for one kind of values. These have a row for each length. */
+    float *expected_values[SEQUENCES];
+    size_t value_widths[SEQUENCES];
 } World;
 
 static float *expected_logits(const World *world, size_t sequence, size_t length)
@@ -108,7 +113,35 @@ static void run_to_every_length(const World *world, Engine *engine, size_t seque
     }
 }
 
-static void record_expected(World *world)
+/* Each adapter's three sequences have three different kinds. */
+static Readout readout_of(size_t sequence)
+{
+    static const OutputKind kinds[] = {OUTPUT_HIDDEN, OUTPUT_SCORES, OUTPUT_YES_NO};
+
+    return (Readout){kinds[(sequence + sequence / ADAPTERS) % COUNT_OF(kinds)], .yes_token = 7,
+                     .no_token = 80};
+}
+
+static void record_values(World *world, Engine *engine, size_t sequence)
+{
+    StepRow row = {0,
+                   world->handles[sequence],
+                   0,
+                   world->tokens[sequence],
+                   LENGTH,
+                   .output_count = LENGTH,
+                   .readout = readout_of(sequence)};
+
+    row.values = test_allocate(step_row_value_capacity(engine, &row), sizeof(float));
+    EXPECT_OK(step_run(engine, &(Step){"", .rows = &row, .row_count = 1}));
+    EXPECT_OK(row.status);
+    ck_assert_uint_ge(row.value_count, LENGTH);
+
+    world->expected_values[sequence] = row.values;
+    world->value_widths[sequence] = row.value_count / LENGTH;
+}
+
+static void record_expected(World *world, bool with_values)
 {
     size_t row_size = world->model.config.vocab_size * sizeof(float);
     float *unadapted = test_allocate(1, row_size);
@@ -128,6 +161,9 @@ static void record_expected(World *world)
         bool differs = memcmp(unadapted, expected_logits(world, sequence, LENGTH), row_size) != 0;
         ck_assert(differs == (handle != 0));
     }
+    for (size_t sequence = 0; with_values && sequence < SEQUENCES; sequence++) {
+        record_values(world, engine, sequence);
+    }
     close_engine(engine);
 }
 
@@ -143,6 +179,7 @@ static void choose_model_for_cuda(World *world, int seed)
         config.scales.attention = usual_scales(config.head_size).attention;
         config.query_heads = config.kv_heads * (1 + random_below(3));
     }
+    config.label_count = BASE_LABELS;
     world->kv_dtype = dtype_name(random_below(2) ? DTYPE_F16 : DTYPE_BF16);
     world->model = random_model(&config, seed % 2 ? DTYPE_F16 : DTYPE_BF16);
 }
@@ -151,13 +188,14 @@ static void choose_model_for_cpu(World *world, int seed)
 {
     ModelConfig config = random_config();
 
+    config.label_count = BASE_LABELS;
     world->kv_dtype = dtype_name((DType)(seed / 2 % 3));
     world->quantize = seed % 5 == 1 || seed % 5 == 3 ? "int8" : "none";
     world->quantize_activations = seed % 2 == 1 ? world->quantize : "none";
     world->model = random_model(&config, (DType)random_below(3));
 }
 
-static World *make_world(int seed)
+static World *make_world(int seed, bool with_values)
 {
     World *world = test_allocate(1, sizeof *world);
 
@@ -170,6 +208,8 @@ static World *make_world(int seed)
     for (size_t index = 0; index < ADAPTERS; index++) {
         world->adapters[index] = random_adapter(&world->model.config);
     }
+    add_score_head(&world->adapters[0], &world->model, 1);
+    add_score_head(&world->adapters[2], &world->model, 19);
 
     for (size_t sequence = 0; sequence < SEQUENCES; sequence++) {
         const Digest *digest = &world->adapters[sequence % ADAPTERS].digest;
@@ -182,7 +222,7 @@ static World *make_world(int seed)
                                : (uint32_t)random_below(world->model.config.vocab_size);
         }
     }
-    record_expected(world);
+    record_expected(world, with_values);
     return world;
 }
 
@@ -201,6 +241,10 @@ static StepRow random_row(const World *world, size_t sequence, size_t length)
         .readout.kind = random_below(5) == 0 ? OUTPUT_NONE : OUTPUT_TOKEN,
     };
 
+    if (random_below(4) == 0) {
+        row.readout = readout_of(sequence);
+        row.values = test_allocate(row.token_count * world->value_widths[sequence], sizeof(float));
+    }
     row.output_count =
         row.readout.kind == OUTPUT_NONE || random_below(2) ? 0 : 1 + random_below(row.token_count);
     return row;
@@ -234,7 +278,15 @@ static void run_and_compare(const World *world, Engine *engine, Step *step)
 
         EXPECT_OK(row->status);
         has_computed |= row->cached_tokens < row->token_count;
-        if (outputs > 0) {
+        if (output_has_values(row->readout.kind)) {
+            size_t width = world->value_widths[row->sequence_id];
+
+            ck_assert_uint_eq(row->value_count, outputs * width);
+            ck_assert_mem_eq(row->values,
+                             world->expected_values[row->sequence_id] +
+                                 (row->length - outputs) * width,
+                             row->value_count * sizeof(float));
+        } else if (outputs > 0) {
             ck_assert_mem_eq(step->logits + row->first_output * vocab_size,
                              expected_logits(world, row->sequence_id, row->length - outputs + 1),
                              outputs * vocab_size * sizeof(float));
@@ -285,7 +337,7 @@ static void run_random_schedule(const World *world, size_t threads, HashFunction
 
 START_TEST(any_schedule_on_any_number_of_threads)
 {
-    const World *world = make_world(_i);
+    const World *world = make_world(_i, true);
 
     for (size_t threads = 1; threads <= (device_is_cuda() ? 1 : 3); threads++) {
         run_random_schedule(world, threads, NULL);
@@ -300,7 +352,7 @@ START_TEST(long_contexts_in_any_chunks)
     enum {
         LONG = 600
     };
-    World *world = make_world(_i);
+    World *world = make_world(_i, false);
     size_t row_size = world->model.config.vocab_size * sizeof(float);
     float *actual = test_allocate(1, row_size);
     float *expected = test_allocate(1, row_size);
@@ -369,7 +421,7 @@ static void generate(Engine *engine, const Prompt *prompts, size_t count, Transc
 
 START_TEST(generation_in_chunks_and_under_preemption)
 {
-    const World *world = make_world(_i);
+    const World *world = make_world(_i, false);
     Transcript *alone = test_allocate(1, sizeof *alone);
     Prompt *prompts = test_allocate(SEQUENCES, sizeof *prompts);
     DigestHex names[SEQUENCES];
@@ -469,7 +521,7 @@ static Transcript *answer_in_pairs(const World *world, bool never_speculates, fl
 
 START_TEST(generation_with_drafts_and_without)
 {
-    const World *world = make_world(_i);
+    const World *world = make_world(_i, false);
     size_t size = SEQUENCES * world->model.config.vocab_size * sizeof(float);
     float *expected = test_allocate(1, size);
     float *actual = test_allocate(1, size);

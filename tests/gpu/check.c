@@ -155,6 +155,20 @@ static Status run_row_alone(Engine *engine, const StepRow *whole, float *logits)
     return success();
 }
 
+/* `in_batch` still holds the values that it got in its batch. */
+static Status check_values_alone(Engine *engine, const StepRow *in_batch)
+{
+    StepRow row = *in_batch;
+
+    row.values = test_allocate(row.value_count, sizeof(float));
+    TRY(step_run(engine, &(Step){"", .rows = &row, .row_count = 1}));
+    TRY(row.status);
+    return memcmp((char *)row.values, (char *)in_batch->values, row.value_count * sizeof(float)) ==
+                   0
+               ? success()
+               : failure(STATUS_INTERNAL, "a row has other values alone than in its batch");
+}
+
 /* The emulation is slow, so there only every fourth row is tried. */
 static Status check_rows_alone(const Trial *trial, size_t step, Engine *engine,
                                const Answers *batch)
@@ -170,6 +184,11 @@ static Status check_rows_alone(const Trial *trial, size_t step, Engine *engine,
         const StepRow *row = &trial->script.rows[step][index];
         const float *in_batch = batch->logits + (row->first_output + row->output_count - 1) * width;
         if (trial->is_tiny && (step + index) % 4 != 1) {
+            continue;
+        }
+
+        if (row->values != NULL) {
+            TRY(check_values_alone(engine, row));
             continue;
         }
 
@@ -191,12 +210,15 @@ static Status run_batch(Trial *trial, size_t step, Engine *engine)
 {
     size_t rows = trial->expected[step].count;
     size_t width = trial->script.model.config.vocab_size;
+    double allowed = trial->shape->kv_dtype == DTYPE_F32 ? 1e-4 : 3e-2;
     Answers first;
     Answers again;
 
     TRY(script_run_step(&trial->script, step, engine, &first));
-    TRY(compare_rows(first.logits, trial->expected[step].logits, rows, width,
-                     trial->shape->kv_dtype == DTYPE_F32 ? 1e-4 : 3e-2, &trial->batch_error));
+    TRY(compare_rows(first.logits, trial->expected[step].logits, rows, width, allowed,
+                     &trial->batch_error));
+    TRY(compare_rows(first.values, trial->expected[step].values, first.value_count > 0,
+                     first.value_count, allowed, &trial->batch_error));
 
     /* For a decode step, this is its graph's first run. */
     TRY(script_run_step(&trial->script, step, engine, &again));
@@ -238,6 +260,8 @@ static Status run_trial(Trial *trial)
 static bool check_case(const Case *shape, bool is_tiny)
 {
     ModelConfig config = config_of(shape);
+
+    config.label_count = 3;
     Trial trial = {shape, is_tiny, script_make(&config, shape->dtype, shape->longest)};
 
     if (shape->is_quantized) {

@@ -147,6 +147,13 @@ static void probe_scale_logits(Backend *backend, const ScaleLogits *scale)
                    probe_of(backend)->computation.plan->outputs.count, scale->vocab_size});
 }
 
+static void probe_read_out(Backend *backend, const ReadOut *read_out)
+{
+    check(backend, (Operation){.read_out = read_out},
+          (Result){"values from states of width", read_out->width, read_out->values, 1,
+                   probe_of(backend)->computation.value_count});
+}
+
 /* Its logits are the record's, so the caller can compare the tokens. */
 static void probe_sample(Backend *backend, const Sample *sample)
 {
@@ -180,9 +187,12 @@ static Status probe_collect(Backend *backend, Sampled *sampled)
     TRY(probe->status);
 
     inner->launch(inner, &(Computation){&(Plan){0}, issue_nothing, .logits = computation->logits,
-                                        .logit_count = computation->logit_count});
+                                        .logit_count = computation->logit_count,
+                                        .values = computation->values,
+                                        .value_count = computation->value_count});
     TRY(inner->collect(inner, NULL));
     backend->returned_logits = inner->returned_logits;
+    backend->returned_values = inner->returned_values;
     return success();
 }
 
@@ -199,6 +209,7 @@ Probe probe_start(Backend *inner, Buffer *record, Errors allowed)
         .gather = probe_gather,
         .scale_logits = probe_scale_logits,
         .sample = probe_sample,
+        .read_out = probe_read_out,
     };
 
     return (Probe){table, inner, record, .is_recording = record->size == 0, .allowed = allowed};

@@ -18,7 +18,9 @@ enum {
 static const struct {
     uint64_t decoding;
     uint64_t prefilling;
-    size_t draft; /* Those have this many tokens, and each gives output. */
+    size_t
+        draft; /* If it is set, each prefilling row has this many tokens, which all give output. */
+    size_t first_with_values; /* If it is set, the sequences from this one on ask for values. */
 } steps[SCRIPT_STEPS] = {
     {0, 0x1F},
     {0x0B, ALL & ~(uint64_t)0x0B},
@@ -40,6 +42,9 @@ static const struct {
     /* A draft with the counts of a captured decode pass; and some that fill tiles of outputs. */
     {0, 0x02, .draft = 4},
     {0x20, 0x1D, .draft = 7},
+
+    /* Every kind of value with every adapter, beside decoding rows. */
+    {0x1F, 0xFFFE0, .draft = 2, .first_with_values = 5},
 };
 
 static void choose_sampling(StepRow *row)
@@ -82,6 +87,16 @@ static StepRow make_row(const Script *script, size_t sequence, size_t position, 
     return row;
 }
 
+static void ask_for_values(StepRow *row, const ModelConfig *config)
+{
+    static const OutputKind kinds[] = {OUTPUT_HIDDEN, OUTPUT_SCORES, OUTPUT_YES_NO};
+
+    row->readout =
+        (Readout){kinds[row->sequence_id % COUNT_OF(kinds)], .yes_token = 7, .no_token = 80};
+    row->values =
+        test_allocate(row->output_count * readout_max_width(&row->readout, config), sizeof(float));
+}
+
 static size_t prompt_size(size_t step, size_t sequence, size_t longest)
 {
     if (steps[step].draft > 0) {
@@ -105,6 +120,7 @@ Script script_make(const ModelConfig *config, DType dtype, size_t longest)
         script.adapters[index] =
             index < PLAIN_ADAPTERS ? random_lora(config, ranks[index]) : random_adapter(config);
     }
+    add_score_head(&script.adapters[PLAIN_ADAPTERS], &script.model, 11);
 
     for (size_t step = 0; step < SCRIPT_STEPS; step++) {
         script.rows[step] = test_allocate(SCRIPT_SEQUENCES, sizeof(StepRow));
@@ -119,6 +135,10 @@ Script script_make(const ModelConfig *config, DType dtype, size_t longest)
                 *row = make_row(&script, sequence, lengths[sequence], count);
                 row->output_count = steps[step].draft > 0 ? count : 1;
                 lengths[sequence] += count;
+                if (steps[step].first_with_values > 0 &&
+                    sequence >= steps[step].first_with_values) {
+                    ask_for_values(row, config);
+                }
             }
         }
     }
@@ -137,6 +157,25 @@ Status script_open(const Script *script, const char *device, const char *kv_dtyp
     return success();
 }
 
+/* The rows that ask for values come last, so the outputs that are tokens come first. */
+static void gather_values(const Step *request, Answers *answers)
+{
+    const StepRow *end = request->rows + request->row_count;
+
+    answers->value_count = 0;
+    for (const StepRow *row = request->rows; row < end; row++) {
+        answers->value_count += row->value_count;
+        answers->count -= row->values != NULL ? row->output_count : 0;
+    }
+
+    float *next = answers->values = test_allocate(answers->value_count + 1, sizeof(float));
+    for (const StepRow *row = request->rows; row < end; row++) {
+        for (size_t index = 0; index < row->value_count; index++) {
+            *next++ = row->values[index];
+        }
+    }
+}
+
 Status script_run_step(const Script *script, size_t step, Engine *engine, Answers *answers)
 {
     Step request = {"", .rows = script->rows[step], .row_count = script->row_counts[step]};
@@ -147,6 +186,7 @@ Status script_run_step(const Script *script, size_t step, Engine *engine, Answer
     request.outputs = answers->outputs = test_allocate(answers->count, sizeof(Sampled));
     answers->scores = test_allocate(answers->count, sizeof(bool));
     TRY(step_run(engine, &request));
+    gather_values(&request, answers);
 
     for (const StepRow *row = request.rows; row < request.rows + request.row_count; row++) {
         TRY(row->status);

@@ -6,7 +6,7 @@
 
 enum {
     SCRIPT_ADAPTERS = 4,
-    SCRIPT_STEPS = 15,
+    SCRIPT_STEPS = 16,
     SCRIPT_SEQUENCES = 34,
 };
 
@@ -25,12 +25,15 @@ Script script_make(const ModelConfig *config, DType dtype, size_t longest);
 /* Close the engine whether or not this succeeds. */
 Status script_open(const Script *script, const char *device, const char *kv_dtype, Engine **engine);
 
-/* What one step gave, for each output. */
+/* What one step gave. The first four fields are for the outputs that are tokens. */
 typedef struct {
     size_t count;
     float *logits;
     Sampled *outputs;
     bool *scores; /* Whether the output scores a token. */
+
+    float *values; /* The values of the other rows, one after another. */
+    size_t value_count;
 } Answers;
 
 /* Fails if any row does. */

@@ -24,6 +24,8 @@ static void issue(void *context)
         backend->gather(backend, operation.gather);
     } else if (operation.scale_logits != NULL) {
         backend->scale_logits(backend, operation.scale_logits);
+    } else if (operation.read_out != NULL) {
+        backend->read_out(backend, operation.read_out);
     } else {
         backend->sample(backend, operation.sample);
     }

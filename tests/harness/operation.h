@@ -13,6 +13,7 @@ typedef struct {
     const Gather *gather;
     const ScaleLogits *scale_logits;
     const Sample *sample;
+    const ReadOut *read_out;
 } Operation;
 
 Status run_operation(Backend *backend, const Plan *plan, Operation operation, Sampled *sampled);

@@ -239,3 +239,9 @@ AdapterData random_lora(const ModelConfig *config, size_t rank)
     }
     return adapter;
 }
+
+void add_score_head(AdapterData *adapter, const ModelData *model, size_t label_count)
+{
+    adapter->updates[model->table.score] =
+        (ModuleUpdate){.weight = random_weight(DTYPE_F32, label_count, model->config.hidden_size)};
+}

@@ -19,3 +19,6 @@ void quantize_randomly(ModelData *model);
 /* With all that an adapter can have; and with LoRA on the projections alone. */
 AdapterData random_adapter(const ModelConfig *config);
 AdapterData random_lora(const ModelConfig *config, size_t rank);
+
+/* Gives an adapter for this model a score head of its own. */
+void add_score_head(AdapterData *adapter, const ModelData *model, size_t label_count);

@@ -10,8 +10,9 @@ typedef struct {
     float *hidden;          /* A block's normalised input, then its output. */
     float *output_residual; /* The same two, with only the rows of the plan's outputs. */
     float *output_hidden;
-    float *projected; /* Queries, keys and values; or gate and up; at the end, the reads' results. */
-    float *mixed;     /* What attention or the gate makes of those. */
+    float
+        *projected; /* Queries, keys and values; or gate and up; at the end, the reads' results. */
+    float *mixed;   /* What attention or the gate makes of those. */
     float *rotations[ROPE_TABLE_COUNT];
     float *logits; /* A row for each output of the plan. */
 } PassBuffers;
@@ -31,6 +32,7 @@ typedef struct {
 
 /*
  * For a back end to launch. It stores every token's keys and values, leaves the outputs' logits and
- * the reads' results in the workspace, and samples the logits. `forward` must last until it is collected.
+ * the reads' results in the workspace, and samples the logits. `forward` must last until it is
+ * collected.
  */
 Computation forward_computation(Forward *forward);
