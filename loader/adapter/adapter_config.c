@@ -64,7 +64,7 @@ static Status check_kind(const json_t *object)
         return json_unsupported_field(object, "peft_type", remedy_for_kind(object));
     }
 
-    /* Whichever it is, the biases that were trained are in the file. */
+    /* The value of "bias" changes nothing here, since the trained biases are in the file. */
     const char *bias = "none";
     TRY(json_get_string(object, "bias", &bias));
     return name_in(bias, "none all lora_only")
@@ -193,7 +193,7 @@ static Status check_other_fields(json_t *object)
         }
     }
 
-    /* What the PEFT that saved a file did not have, some other tool added, mostly as a label. */
+    /* A field that the saving PEFT did not have was added by another tool, usually as a label. */
     bool has_labels = is_from_known_peft(object);
     const char *name = NULL;
     json_t *value = NULL;

@@ -1,16 +1,17 @@
 /*
- * PEFT's adapter_config.json. Every field of PEFT's is applied, known to be harmless, or refused by
- * name. Any other is a label, unless a newer PEFT than we know saved it.
+ * Parses PEFT's adapter_config.json. Each of PEFT's fields is applied, known to be harmless, or
+ * refused by name. Any other field is taken for a tool's label, unless the file was saved by a
+ * newer PEFT than this code knows.
  */
 #pragma once
 
 #include "common/json/json.h"
 
-/* Zeroed, it stands for a bare file: the tensors speak for themselves. */
+/* A zeroed config stands for a bare file: a .safetensors file with no config beside it. */
 typedef struct {
-    json_t *fields; /* For those that select modules; see adapter_targets.h. */
+    json_t *fields; /* The whole JSON object, from which adapter_targets.h selects modules. */
     size_t rank;
-    double alpha;       /* For a bare file, zero means the rank. */
+    double alpha;       /* For a bare file, 0 makes each module's alpha equal to its rank. */
     bool is_classifier; /* The task_type is SEQ_CLS. */
     bool use_rslora;
     bool use_dora;
@@ -18,10 +19,10 @@ typedef struct {
     bool ensure_weight_tying;
 } AdapterConfig;
 
-/* Free it whether or not these succeed. */
+/* The caller frees the config whether or not these succeed. */
 Status adapter_config_read(json_t *object, AdapterConfig *config);
 Status adapter_config_parse(const char *name, Text text, AdapterConfig *config);
 void adapter_config_free(AdapterConfig *config);
 
-/* One line for all of them. `file` is the config's name. */
+/* Logs one warning that lists the fields which PEFT does not have. `file` is the config's name. */
 void adapter_config_warn_of_labels(const AdapterConfig *config, const char *file);

@@ -5,28 +5,34 @@
 #include "common/digest.h"
 #include "common/tensor.h"
 
-/* What an adapter does to one module. Zeroed, it does nothing. */
+/* What an adapter does to one module. A zeroed update does nothing. */
 typedef struct {
     Tensor lora_a;
     Tensor lora_b;
     float scale;
-    Tensor lora_b_bias; /* Added to B A x, before the scale. */
-    Tensor magnitude;   /* DoRA's */
+    Tensor lora_b_bias; /* Is added to B A x before the scale is applied. */
+    Tensor magnitude;   /* DoRA's trained length for each output. */
 
-    Tensor weight; /* These stand in for the base's. */
+    Tensor weight; /* This tensor and the next two replace the base's values. */
     Tensor bias;
     Tensor token_rows;
-    IdList token_ids; /* Which rows of the weight those are. */
+    IdList token_ids; /* The rows of the weight that `token_rows` replace. */
 } ModuleUpdate;
 
 typedef struct {
-    ModuleUpdate *updates; /* By site. */
+    ModuleUpdate *updates; /* Indexed by site. */
     size_t site_count;
-    IdList invocation; /* aLoRA: it applies from where a prompt last has these tokens. */
+
+    /* An activated LoRA applies from the last place where a prompt has these tokens. */
+    IdList invocation;
+
     Digest digest;
 } AdapterData;
 
-/* The digest's first eight bytes, big-endian. Zero means the base model, so it becomes one. */
+/*
+ * Returns the digest's first eight bytes as a big-endian number, or 1 in place of 0, which is the
+ * base model's handle.
+ */
 static inline uint64_t adapter_handle(const Digest *digest)
 {
     uint64_t handle = 0;

@@ -1,12 +1,13 @@
+/* The digests that identify adapters and blends. */
 #pragma once
 
 #include "loader/adapter/adapter_data.h"
 #include "loader/model/model_table.h"
 
 /*
- * The hash of an adapter's tensors and scales, whatever their spelling or order in the file.
- * Handles come from it and are equal in every release, so it must not change. docs/adapters.md
- * gives the bytes.
+ * Hashes an adapter's tensors and scales, whatever their spelling or order in the file. Handles
+ * come from this digest and are equal in every release, so it must not change. docs/adapters.md
+ * lists the bytes that are hashed.
  */
 Status adapter_digest(const AdapterData *adapter, const ModelTable *table, Digest *digest);
 
@@ -16,7 +17,8 @@ typedef struct {
 } WeightedDigest;
 
 /*
- * A blend's comes from its parts' and not from its own tensors, since those are made of what the
- * device has, which may be rounded. It must not change either.
+ * A blend's digest is made of its parts' digests and weights. Its own tensors are not hashed, since
+ * they are built from the device's copies, which may be rounded. This digest must not change
+ * either.
  */
 Status blend_digest(const WeightedDigest *parts, size_t count, Digest *digest);

@@ -12,8 +12,8 @@
 
 /* What the operator or the caller states about an adapter, where its files leave a doubt. */
 typedef struct {
-    float alpha;            /* The alpha of a bare file, which has no config. Zero states none. */
-    bool alpha_is_rank;     /* A bare file with no stated alpha has each module's rank for one. */
+    float alpha;        /* The alpha of a bare file, which has no config, or 0 if none is stated. */
+    bool alpha_is_rank; /* If a bare file has no stated alpha, each module's alpha is its rank. */
     bool allows_other_base; /* The config may name another model than the one that is served. */
 } AdapterOptions;
 
@@ -22,12 +22,14 @@ typedef struct {
     const char *path;
     const AdapterRoots *roots;
 
-    /* If `path` is NULL: the files themselves, which must outlast the adapter. */
+    /* If `path` is NULL, these two hold the files' contents, which must outlast the adapter. */
     Text config_json; /* Empty for a bare file. */
     Text safetensors;
 
-    /* A folder's are read into this, unless it is NULL. A bare file has none, and inline ones are
-     * here. */
+    /*
+     * Unless this is NULL, a folder's tokenizer and template files are read into it. For an inline
+     * adapter the caller has already put them here.
+     */
     TextFiles *text_files;
 
     AdapterOptions options;
@@ -37,16 +39,16 @@ typedef struct {
 typedef struct {
     AdapterData data;
     ModelTable table; /* The modules that the sites of `data` stand for. */
-    Buffer weights;   /* What the tensors point into, if they came from a path. */
+    Buffer weights;   /* The tensors point into this buffer if they came from a path. */
 
-    char base_model[512]; /* What its config says that it was trained on; may be empty. */
+    char base_model[512]; /* The config's "base_model_name_or_path", which may be empty. */
     NameVerdict base_verdict;
 } AdapterFiles;
 
 /*
- * On failure there is nothing to free, and only the base model's name and verdict are left. With a
- * NULL `model` it checks all that can be checked without one, and the result is only fit to be
- * looked at.
+ * Reads and checks an adapter. On failure there is nothing to free, and only `base_model` and
+ * `base_verdict` are set. With a NULL `model` it makes the checks that need no model, and the
+ * result can be inspected but not served.
  */
 Status adapter_files_load(const AdapterSource *source, const ModelConfig *model,
                           AdapterFiles *files);

@@ -11,21 +11,24 @@ enum {
 
 typedef enum {
     ANY_MODULE,
-    LINEAR,    /* A projection or the head. */
-    EMBEDDING, /* Or the head, for token rows. */
-} Wearer;
+    LINEAR,    /* The module is a projection or a head. */
+    EMBEDDING, /* The module is the embedding, or the lm_head for token rows. */
+} ModuleFilter;
 
 /* After the module's name comes `start`, perhaps an adapter's name, and `end`. */
 typedef struct {
     const char *start;
-    const char *end; /* NULL where no adapter's name can stand. */
+    const char *end; /* NULL if this spelling has no place for an adapter's name. */
     Role role;
-    Wearer wearer;
+    ModuleFilter modules;
     bool is_wrapped;
     bool is_copy;
 } Spelling;
 
-/* The first for each role and wearer is PEFT's own. Digests hold it, so it must not change. */
+/*
+ * The first spelling for each role and kind of module is PEFT's own. Digests hash it, so it must
+ * not change.
+ */
 static const Spelling spellings[] = {
     {".lora_A", ".weight", ROLE_LORA_A, LINEAR},
     {".lora_B", ".weight", ROLE_LORA_B, LINEAR},
@@ -53,11 +56,11 @@ static const Spelling spellings[] = {
     {".lora_monteclora_sampler", ".expert_weights", ROLE_UNUSED, LINEAR},
 };
 
-static bool can_wear(const Spelling *spelling, ModuleKind kind)
+static bool applies_to(const Spelling *spelling, ModuleKind kind)
 {
     ModuleRole role = module_traits(kind)->role;
 
-    switch (spelling->wearer) {
+    switch (spelling->modules) {
     case LINEAR:
         return role == MODULE_ROLE_PROJECTION || role == MODULE_ROLE_HEAD;
     case EMBEDDING:
@@ -155,7 +158,7 @@ Status adapter_key_parse(const char *name, AdapterKey *key)
     for (size_t index = 0; suffix != NULL && index < COUNT_OF(spellings); index++) {
         const Spelling *spelling = &spellings[index];
 
-        if (can_wear(spelling, key->module.kind) && matches(spelling, suffix, key)) {
+        if (applies_to(spelling, key->module.kind) && matches(spelling, suffix, key)) {
             key->role = spelling->role;
             key->is_wrapped = spelling->is_wrapped;
             key->is_copy = spelling->is_copy;
@@ -171,7 +174,7 @@ ModuleName adapter_key_name(const Module *module, Role role)
 
     for (size_t index = COUNT_OF(spellings); index-- > 0;) {
         const Spelling *spelling = &spellings[index];
-        if (spelling->role == role && can_wear(spelling, module->kind)) {
+        if (spelling->role == role && applies_to(spelling, module->kind)) {
             snprintf(suffix, sizeof suffix, "%s%s", spelling->start,
                      spelling->end != NULL ? spelling->end : "");
         }

@@ -9,14 +9,14 @@
 #include "common/regex.h"
 #include "common/system.h"
 
-/* Each search is bounded too. Real configs need a few milliseconds in all. */
+/* The limit on all of a config's matching. Real configs need a few milliseconds. */
 #define MATCHING_SECONDS 2.0
 
 typedef struct {
     json_t *fields;
     Target *targets;
     size_t count;
-    double deadline; /* On this thread's processor time. */
+    double deadline; /* Is measured in this thread's processor time. */
 } Selection;
 
 static Status check_deadline(const Selection *selection)
@@ -138,7 +138,7 @@ static Status mark_listed(const Selection *selection, const char *field, NameRul
     return success();
 }
 
-/* For a field that is a list of names or one regex. */
+/* Marks the sites that a field selects. The field is a list of names or one regex. */
 static Status mark_named(const Selection *selection, const char *field)
 {
     const char *pattern = json_string_value(json_field(selection->fields, field));
@@ -171,7 +171,10 @@ static Status mark_in_layers(const Selection *selection)
     return success();
 }
 
-/* The filter spares a module that the targets give by its whole name. */
+/*
+ * Applies "layers_to_transform", which spares a module that "target_modules" gives by its whole
+ * name.
+ */
 static Status filter_layers(const Selection *selection)
 {
     const json_t *field = json_field(selection->fields, "layers_to_transform");

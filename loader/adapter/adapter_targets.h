@@ -9,13 +9,15 @@ typedef struct {
     const Module *module;
     ModuleName name;
     bool has_lora;
-    bool is_saved;     /* By modules_to_save. */
-    bool may_be_saved; /* Older PEFT also took half a word: "norm" for "input_layernorm". */
+    bool is_saved;     /* "modules_to_save" selects the module. */
+    bool may_be_saved; /* Older PEFT would select it, as it let "norm" match "input_layernorm". */
     size_t rank;
     double alpha;
-    const json_t *token_indices; /* A list, which belongs to the config; or NULL. */
 
-    bool is_matched; /* These two are working space. */
+    /* The module's "trainable_token_indices", owned by the config, or NULL. */
+    const json_t *token_indices;
+
+    bool is_matched; /* These two flags are scratch space for the selection. */
     bool is_settled;
 } Target;
 

@@ -20,7 +20,7 @@ typedef struct {
     Safetensors index;
 
     ModelConfig model;
-    bool knows_model; /* If not, `model` is a guess that has no sizes. */
+    bool knows_model; /* If this is false, `model` is a guess that has no sizes. */
     const ModelTable *table;
     TrainedClass trained;
     Target *targets;
@@ -54,7 +54,10 @@ static Status survey_keys(const Safetensors *index, ModelConfig *guess, TrainedC
                        "weights before saving");
     }
 
-    /* Until a name says otherwise. PEFT passes over the targets that a fused model lacks. */
+    /*
+     * The guess is fused until a name shows otherwise, since PEFT ignores the targets that a fused
+     * model lacks.
+     */
     guess->is_fused = true;
     guess->may_be_multimodal = true;
 
@@ -91,7 +94,7 @@ static void infer_heads(const AdapterConfig *config, const ModelConfig *model,
     trained->is_tied = trained->has_lm_head && model->tied_head;
 }
 
-/* The field that would have to ask for this tensor, if none does. */
+/* Returns NULL if the config asks for a tensor, and otherwise the fields that would have to. */
 static const char *unasked_by(const Attachment *attachment, size_t site, const AdapterKey *key)
 {
     const Target *target = &attachment->targets[site];
@@ -170,7 +173,7 @@ static Status attach(Attachment *attachment, const SafetensorsEntry *entry)
     if (attachment->is_bare || target->may_be_saved) {
         target->is_saved |= key.role == ROLE_WEIGHT && !key.is_wrapped;
     }
-    target->has_lora |= key.role < ROLE_WEIGHT;
+    target->has_lora |= is_lora_role(key.role) || key.role == ROLE_MAGNITUDE;
     return check_finite(entry->name, tensor, (TensorRows){tensor->data, 0, tensor->rows});
 }
 
@@ -330,7 +333,10 @@ static Shape expected_shape(const ModelTable *table, size_t site, Role role,
     }
 }
 
-/* The size of the vocabulary that a site's tensors were made for, if they tell. */
+/*
+ * Returns the size of the vocabulary that a site's tensors were made for, or 0 if they do not show
+ * it.
+ */
 static size_t vocabulary_of(size_t site, const ModuleUpdate *update)
 {
     if (site != SITE_EMBEDDING && site != SITE_HEAD) {

@@ -31,7 +31,7 @@ static Status read_tokens(const json_t *fields, size_t vocab_size, IdList *invoc
 static Status check_update(const Module *module, ModuleUpdate *update)
 {
     for (Role role = 0; role < ROLE_COUNT; role++) {
-        bool is_linear_lora = role <= ROLE_LORA_B_BIAS && module->kind != MODULE_EMBEDDING;
+        bool is_linear_lora = is_lora_role(role) && module->kind != MODULE_EMBEDDING;
 
         if (!is_linear_lora && tensor_exists(update_tensor(update, role))) {
             return failure(STATUS_UNIMPLEMENTED,

@@ -1,4 +1,7 @@
-/* Activated LoRA: an adapter that applies only from where a prompt last has its invocation. */
+/*
+ * An activated LoRA applies only from the last place where a prompt has certain tokens, which are
+ * called its invocation.
+ */
 #pragma once
 
 #include "loader/adapter/adapter_config.h"
@@ -9,7 +12,7 @@ enum {
     MAX_INVOCATION_TOKENS = 1024
 };
 
-/* The position for a prompt that lacks the invocation. No sequence gets so far. */
+/* The activation of a prompt that lacks the invocation. No sequence reaches this position. */
 #define NEVER_ACTIVATED UINT32_MAX
 
 /*
@@ -19,5 +22,5 @@ enum {
 Status invocation_read(const AdapterConfig *config, const ModelTable *table, size_t vocab_size,
                        AdapterData *adapter);
 
-/* Where the adapter begins to apply. Without an invocation that is 0. */
+/* Returns the position from which an adapter applies, which is 0 if it has no invocation. */
 size_t invocation_find(const IdList *invocation, const uint32_t *tokens, size_t count);

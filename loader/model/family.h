@@ -1,4 +1,7 @@
-/* What transformers does for each "model_type", and assumes where a config is silent. */
+/*
+ * The table of model families. A row says what transformers does for one "model_type", and what it
+ * assumes for the fields that a config leaves out.
+ */
 #pragma once
 
 #include "common/json/json.h"
@@ -7,11 +10,16 @@
 typedef enum {
     WINDOW_NEVER,
     WINDOW_UNLESS_NULL,
-    WINDOW_IF_ASKED,              /* By "use_sliding_window". */
-    WINDOW_IF_ASKED_WITHOUT_ROPE, /* The same field gives one to the layers that skip RoPE. */
+    WINDOW_IF_ASKED, /* "use_sliding_window" turns the window on. */
+
+    /* "use_sliding_window" turns it on for the layers that skip RoPE. */
+    WINDOW_IF_ASKED_WITHOUT_ROPE,
 } WindowRule;
 
-/* For fields that are absent. Zero: it is required, or follows from the others. */
+/*
+ * The values of absent fields. A zero means that the field is required, follows from other fields,
+ * or has Llama's default.
+ */
 typedef struct {
     size_t vocab_size;
     size_t hidden_size;
@@ -23,7 +31,7 @@ typedef struct {
     size_t context;
     size_t original_context;
     size_t window;
-    size_t window_period;  /* Every so many layers, one does not slide. */
+    size_t window_period;  /* With 6, every sixth layer has full attention. */
     size_t no_rope_period; /* With 4, every fourth layer skips RoPE. */
     double norm_epsilon;
     double rope_theta;
@@ -37,7 +45,7 @@ typedef struct {
     const char *name;
     Defaults defaults;
 
-    /* The settings that it has beyond those of every family, with spaces between them. */
+    /* The config fields that this family reads besides the common ones, separated by spaces. */
     const char *own_fields;
     const char *activation_field;
     WindowRule window;
@@ -49,16 +57,16 @@ typedef struct {
     bool has_post_norms;
     bool is_fused;
     bool may_be_multimodal;
-    bool is_in_text_config;   /* Its settings are one level down. */
-    bool scales_embedding;    /* By the root of its width. */
-    bool has_centred_norms;   /* Their weights are stored less one. */
+    bool is_in_text_config;   /* The settings are inside the config's "text_config". */
+    bool scales_embedding;    /* The embedding is multiplied by sqrt(hidden_size). */
+    bool has_centred_norms;   /* A norm multiplies by 1 + weight. */
     bool has_sliding_rope;    /* Layers that slide have a RoPE table of their own. */
-    bool may_rotate_partly;   /* It heeds "partial_rotary_factor". */
-    bool calls_longrope_yarn; /* In old configs. */
-    bool has_obsolete_code;   /* Its folders still name what transformers has long had itself. */
+    bool may_rotate_partly;   /* The family reads "partial_rotary_factor". */
+    bool calls_longrope_yarn; /* Its old configs say "yarn" and mean LongRoPE. */
+    bool has_obsolete_code;   /* "auto_map" is ignored, since transformers now has that code. */
 } Family;
 
-/* By the config's "model_type". */
+/* Finds the family for a config's "model_type", or refuses that type by name. */
 Status family_find(const json_t *config, const Family **family);
 
 /*

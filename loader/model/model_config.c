@@ -97,7 +97,7 @@ static Status check_refused_fields(const json_t *object, const Family *family)
     return success();
 }
 
-/* transformers' own classes read no other field, and tools leave many behind. */
+/* Other fields get only a warning, since transformers ignores them and tools leave many behind. */
 static void warn_of_other_fields(json_t *object, const Family *family)
 {
     const char *name = NULL;
@@ -113,7 +113,7 @@ static void warn_of_other_fields(json_t *object, const Family *family)
     }
 }
 
-/* `value` starts as the family's default, or as zero if there is none. */
+/* On entry `value` holds the family's default, or 0 if the field is required. */
 static Status require_size(const json_t *object, const char *name, size_t most, size_t *value)
 {
     if (json_field(object, name) == NULL && *value == 0) {
@@ -331,7 +331,7 @@ static Status parse_scales(const json_t *object, const Family *family, ModelConf
     Scales *scales = &config->scales;
     double embedding = family->scales_embedding ? sqrt((double)config->hidden_size) : 1;
     double attention = 1;
-    double attention_square = 256; /* Gemma divides by its root. */
+    double attention_square = 256; /* Gemma divides scores by the square root of this. */
     double residual = 1;
     double logit_divisor = 1;
 

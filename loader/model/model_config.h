@@ -1,4 +1,4 @@
-/* A model's config.json. Its end tokens are read with the tokenizer: see end_tokens.h. */
+/* Parses a model's config.json. End tokens are read with the tokenizer: see end_tokens.h. */
 #pragma once
 
 #include "common/json/json.h"
@@ -7,5 +7,8 @@
 
 Status model_config_parse(json_t *object, ModelConfig *config);
 
-/* `quantization` is NULL for a caller that reads no weights. */
+/*
+ * Reads the config in a model's folder. A caller that reads no weights may pass a NULL
+ * `quantization`.
+ */
 Status model_config_read(const char *folder, ModelConfig *config, Quantization *quantization);

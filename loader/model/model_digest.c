@@ -34,7 +34,9 @@ static void hash_rope(Hash *hash, const ModelConfig *config, const RopeTable *ta
     hash_bytes(hash, &table->amplitude, sizeof table->amplitude);
 }
 
-/* Each counts only where it is not Llama's, so that the first families keep their digests. */
+/*
+ * A setting is hashed only if it differs from Llama's, so that a new setting changes no old digest.
+ */
 static void hash_unusual_settings(Hash *hash, const ModelConfig *config)
 {
     Scales usual = usual_scales(config->head_size);

@@ -1,4 +1,6 @@
-/* A model's digest: of all that decides its logits, however its files are sharded. */
+/*
+ * A model's digest covers everything that decides its outputs, but not how its files are sharded.
+ */
 #pragma once
 
 #include "common/digest.h"

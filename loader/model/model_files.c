@@ -17,12 +17,15 @@
 #include "loader/model/rope.h"
 #include "loader/quantized/packed_rows.h"
 
-/* Where a tensor's values are. */
+/* The place in the files that a tensor's values are read from. */
 typedef struct {
     ModelFiles *files;
     Shard *shard;
     const SafetensorsEntry *entry;
-    const Packed *packed; /* If it was saved quantised. Those two are then its codes'. */
+
+    /* Set for a quantised matrix, whose `shard` and `entry` are then those of its codes. */
+    const Packed *packed;
+
     Digest digest;
     bool has_digest;
 } Source;
@@ -32,9 +35,9 @@ struct ModelFiles {
     Stamp stamp;
     ModelData data;
     Shards shards;
-    Source *sources; /* By site: the weight's, then the bias's. */
+    Source *sources; /* Each site has two: one for its weight and one for its bias. */
     Quantization quantization;
-    Packed *packed; /* By site. */
+    Packed *packed; /* Indexed by site. */
     Reader *reader;
 
     Progress progress;
@@ -205,7 +208,7 @@ static Status attach_tensor(ModelFiles *files, Shard *shard, const SafetensorsEn
                : has_no_place(entry);
 }
 
-/* What a device that computes in 16 bits rounds quantised weights to. */
+/* Returns the type that a device which computes in 16 bits rounds quantised weights to. */
 static DType dtype_of_model(const ModelData *data, const Packed *packed)
 {
     const Tensor *embedding = &data->modules[SITE_EMBEDDING].weight;
@@ -289,7 +292,7 @@ static Status check_complete(const ModelData *data)
     return success();
 }
 
-/* The shards stay open, and are checked through their descriptors. */
+/* The stamp leaves out the shards, which stay open and are checked through their descriptors. */
 static Stamp stamp_folder(const char *folder)
 {
     static const char *const names[] = {SHARD_INDEX_FILE, MODELOPT_CONFIG_FILE, TEXT_FILE_NAMES,

@@ -12,22 +12,27 @@
 
 typedef struct ModelFiles ModelFiles;
 
-/* Told how many bytes of weights have been read. A failure stops the reading. */
+/*
+ * A callback that is told how many bytes of weights have been read. If it fails, the reading stops.
+ */
 typedef struct {
     Status (*report)(void *context, size_t done, size_t total);
     void *context;
 } Progress;
 
-/* `context` is the longest that will be served, or zero for the model's own. */
+/*
+ * `context` is the length of the longest sequence that will be served, or 0 for the model's
+ * default.
+ */
 Status model_files_open(const char *folder, size_t context, Progress progress, ModelFiles **files);
 void model_files_close(ModelFiles *files);
 
-/* These last as long as `files`. */
+/* The results of these two functions last as long as `files`. */
 const Quantization *model_files_quantization(const ModelFiles *files);
 const ModelData *model_files_data(const ModelFiles *files);
 
 /*
  * Reads any tensor that is still unread, checks that no file changed meanwhile, and gives the
- * digest of all that decides the logits. How the files are sharded does not enter into it.
+ * model's digest.
  */
 Status model_files_finish(ModelFiles *files, Digest *digest);

@@ -16,11 +16,13 @@ static const char filler_words[] =
     "mirror "
     "local my prod current latest main";
 
-/* From one of these on, as in "-bnb-4bit" and "-GPTQ-Int4-g128", a name describes a format. */
+/* The rest of a name from one of these words on describes a format, as in "-bnb-4bit". */
 static const char format_words[] =
     "bnb gptq awq gguf mlx exl hqq quantized quantised bit bits int fp bf nf nvfp float bfloat";
 
-/* "Mistral-7B-Instruct-v0.2" has the words "mistral", the size "7b", a tuning and the release "02".
+/*
+ * The parts of a name. "Mistral-7B-Instruct-v0.2" has the words "mistral", the size "7b", the
+ * tuning "instruct" and the release "02".
  */
 typedef struct {
     ModelName words;
@@ -30,7 +32,7 @@ typedef struct {
     ModelName tuning;
 } Parts;
 
-/* What does not fit is left out. */
+/* Appends as much of the text as fits. */
 static void extend(ModelName *name, Text text)
 {
     size_t used = strlen(name->text);
@@ -86,7 +88,7 @@ static ModelName take_word(const char **rest)
 
 static void add_word(Parts *parts, const char *word)
 {
-    /* Qwen3-8B is the tuned twin of Qwen3-8B-Base. In other lines the plain name is the base. */
+    /* Qwen3-8B is the tuned twin of Qwen3-8B-Base. In other families the plain name is the base. */
     bool is_qwen3 = strstr(parts->words.text, "qwen") != NULL && parts->numbers.text[0] == '3';
 
     if (name_in(word, "instruct instruction inst chat it")) {
@@ -96,7 +98,9 @@ static void add_word(Parts *parts, const char *word)
     }
 }
 
-/* Adds the next number or word. False at a format's word, which ends the name. */
+/*
+ * Adds the next number or word. Returns false at a word that names a format, which ends the name.
+ */
 static bool add_part(Parts *parts, const char **rest)
 {
     ModelName number = take_number(rest);
@@ -104,7 +108,7 @@ static bool add_part(Parts *parts, const char **rest)
     ModelName word = take_word(rest);
     bool has_digits_after = is_one_of(**rest, DIGITS);
 
-    /* "4bit", "4-bit", "fp8", "w4a16", "q4" */
+    /* Formats look like "4bit", "4-bit", "fp8", "w4a16" or "q4". */
     if (name_in(word.text, format_words) || starts_with(after_number, "-bit") ||
         (has_digits_after && name_in(word.text, "w q f"))) {
         return false;
@@ -133,7 +137,7 @@ static Parts parts_of(Text name)
     ModelName lower = {0};
     Parts parts = {0};
 
-    /* Not tolower(), which follows the locale of a program that hosts the library. */
+    /* This avoids tolower(), which follows the locale of a program that hosts the library. */
     extend(&lower, name);
     for (char *letter = lower.text; *letter != '\0'; letter++) {
         *letter = (char)(*letter >= 'A' && *letter <= 'Z' ? *letter - 'A' + 'a' : *letter);
@@ -161,7 +165,7 @@ static bool says_nothing(Text folder)
     return is_empty(&parts.words) && is_empty(&parts.tuning);
 }
 
-/* "OWNER/NAME" for "OWNER--NAME", with or without the cache's "models--". */
+/* Turns "OWNER--NAME" into "OWNER/NAME", and drops the cache's prefix "models--". */
 static ModelName name_of_folder(Text folder)
 {
     ModelName name = {0};
@@ -206,7 +210,9 @@ ModelName model_name_of(const char *name_or_path)
         return name;
     }
 
-    /* The last folder that says anything decides: not "v2", "checkpoint-500" or a snapshot's hash.
+    /*
+     * The last folder with a model's name decides, so "v2", "checkpoint-500" and hashes are
+     * skipped.
      */
     for (const char *rest = name_or_path; *rest != '\0'; rest += strspn(rest, SEPARATORS)) {
         Text folder = {rest, strcspn(rest, SEPARATORS)};
@@ -225,7 +231,7 @@ ModelName model_name_of(const char *name_or_path)
 typedef struct {
     Parts parts;
     Parts with_owner; /* A folder is often called "OWNER_NAME". */
-    bool is_folder;   /* People name those more freely. */
+    bool is_folder;   /* People name folders more freely than repositories. */
 } Reading;
 
 static Reading read_name(const ModelName *name)
@@ -245,7 +251,7 @@ static ModelName digits_of(const Parts *parts)
     return digits;
 }
 
-/* Whether `brief` has the numbers of `full`, but for those that such a name often leaves out. */
+/* Whether `brief` has the numbers of `full`, apart from those that short names often leave out. */
 static bool abbreviates(const Reading *brief, const Reading *full)
 {
     const Parts *own = &brief->parts;
@@ -291,7 +297,7 @@ NameVerdict model_name_compare(const ModelName *name, const ModelConfig *model)
             return NAMES_AGREE;
         }
 
-        /* A hub name is the last word: a tuned model's config often keeps its parent's name. */
+        /* A hub name decides alone, since a tuned model's config often keeps its parent's name. */
         verdict = NAMES_DIFFER;
         if (strchr(own->text, '/') != NULL) {
             break;

@@ -13,8 +13,8 @@
 #include "loader/model/model_data.h"
 
 /*
- * What a hub name or a path calls its model: "OWNER/NAME" for a model of the hub, or the name of a
- * folder. Empty if it does not tell, as "/mnt/models" does not.
+ * Returns the model's name in a hub name or a path: "OWNER/NAME" for a model of the hub, or else a
+ * folder's name. The result is empty for a path that names no model, such as "/mnt/models".
  */
 ModelName model_name_of(const char *name_or_path);
 
@@ -26,5 +26,5 @@ typedef enum {
 
 NameVerdict model_name_compare(const ModelName *name, const ModelConfig *model);
 
-/* The best of a model's names; it may be empty. */
+/* Returns the most trusted of a model's names, which may be empty. */
 const char *model_name_shown(const ModelConfig *model);

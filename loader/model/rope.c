@@ -14,19 +14,23 @@ static Status get_positive(const json_t *object, const char *name, double *value
     return *value >= 1e-30 ? success() : json_wrong_field(object, name, "a positive number");
 }
 
-/* A RoPE block, what its kind needs from outside it, and the table that it gives. */
+/*
+ * The state of parsing one RoPE block, which is an object such as "rope_parameters", into a table.
+ */
 typedef struct {
     const char *name;
     json_t *block;
     const Family *family;
     double theta;
-    double fraction; /* Of a head's dimensions that are turned. */
+    double fraction; /* The share of a head's dimensions that are rotated. */
     size_t original_context;
     float *frequencies;
     float *amplitude;
 } Rope;
 
-/* Rounded to float at the same steps as in transformers, since positions magnify any difference. */
+/*
+ * This rounds to float at the same steps as transformers, since positions magnify any difference.
+ */
 static float wavelength_of(const Rope *rope, const ModelConfig *config, size_t pair)
 {
     float exponent = (float)(2 * pair) / (float)config->rotary_size;
@@ -52,7 +56,7 @@ static double clamp_fraction(double value)
     return fmin(fmax(value, 0), 1);
 }
 
-/* Slows a frequency by `factor`, to the degree `share`. */
+/* Interpolates from a frequency (`share` 0) to that frequency divided by `factor` (`share` 1). */
 static void stretch(float *frequency, double factor, double share)
 {
     *frequency = (float)(share * *frequency / factor + (1 - share) * *frequency);
@@ -111,7 +115,9 @@ static Status set_yarn_amplitude(const Rope *rope, double factor)
     return success();
 }
 
-/* The pair, as a real number, that turns `turns` times in the original context. */
+/*
+ * Returns the fractional index of the pair that makes `turns` full turns in the original context.
+ */
 static double pair_that_turns(const Rope *rope, const ModelConfig *config, double turns)
 {
     return (double)config->rotary_size * log((double)rope->original_context / (2 * M_PI * turns)) /
@@ -146,7 +152,7 @@ static Status scale_yarn(const Rope *rope, ModelConfig *config)
     return set_yarn_amplitude(rope, factor);
 }
 
-/* Each pair's wavelength times its own factor. */
+/* Multiplies each pair's wavelength by its own factor from a list. */
 static Status divide_by_list(const Rope *rope, const ModelConfig *config, const char *name,
                              float *frequencies)
 {
@@ -189,12 +195,12 @@ static Status scale_longrope(const Rope *rope, ModelConfig *config)
 typedef struct {
     const char *name;
     Status (*scale)(const Rope *rope, ModelConfig *config);
-    const char *fields; /* Those that it reads, besides the ones of every kind. */
+    const char *fields; /* The fields that this kind reads besides the common ones. */
 } RopeKind;
 
 static const RopeKind kinds[] = {
     {"default", NULL, ""},
-    /* It changes nothing within max_position_embeddings, where the context ends. */
+    /* Dynamic scaling starts only past max_position_embeddings, which no sequence may exceed. */
     {"dynamic", NULL, "factor " ORIGINAL_CONTEXT},
     {"linear", scale_linear, "factor"},
     {"llama3", scale_llama3, "factor low_freq_factor high_freq_factor " ORIGINAL_CONTEXT},
@@ -271,7 +277,10 @@ static bool disagree(const json_t *first, const json_t *second)
     return first != NULL && second != NULL && !is_same_value(first, second);
 }
 
-/* Where one setting has two spellings, transformers chooses in silence. We choose as it does. */
+/*
+ * When two spellings of a setting disagree, the same one wins as in transformers, but with a
+ * warning.
+ */
 static void warn_of_overridden_fields(const json_t *object, const Rope *rope)
 {
     const json_t *block = rope->block;
@@ -331,7 +340,7 @@ static Status parse_block(const json_t *object, Rope *rope, ModelConfig *config)
     return check_block_fields(rope, kind);
 }
 
-/* Whether a field of the block that lost holds all the same. */
+/* Whether a field of "rope_parameters" still holds after "rope_scaling" has replaced that block. */
 static bool survives(const Rope *rope, const char *name, const json_t *value)
 {
     if (name_in(name, "rope_type type")) {
@@ -387,7 +396,7 @@ static Rope rope_for(const Family *family, const ModelConfig *config, RopeTable 
     };
 }
 
-/* Its block is the field `name` of `parent`. `object` has the settings around it. */
+/* Parses the block that is the field `name` of `parent`. `object` has the top-level settings. */
 static Status parse_table(const json_t *object, const json_t *parent, const char *name, Rope *rope,
                           ModelConfig *config)
 {
@@ -400,7 +409,7 @@ static Status parse_table(const json_t *object, const json_t *parent, const char
     return status_within(name, parse_block(object, rope, config));
 }
 
-/* The top level's other settings are for the layers that do not slide. */
+/* Of the top-level RoPE settings, only "rope_local_base_freq" applies to the sliding layers. */
 static Status parse_sliding_table(const json_t *object, const Family *family, ModelConfig *config)
 {
     Rope rope = rope_for(family, config, &config->ropes[ROPE_SLIDING]);

@@ -1,20 +1,23 @@
-/* Where a checkpoint has each of a matrix's small integers, however they are packed. */
+/* Finds each of a matrix's small integers in a checkpoint's tensor, however they are packed. */
 #pragma once
 
 #include "common/sizes.h"
 #include "loader/model/model_data.h"
 
 typedef struct {
-    size_t word_bits; /* Of the tensor's own type: 8 or 32. */
+    size_t word_bits; /* The width of the stored tensor's type: 8 or 32. */
     size_t bits;
     bool is_transposed;
-    bool packs_rows;     /* A word has neighbouring rows, and else neighbouring columns. */
-    bool is_interleaved; /* AWQ has the even four of a word's eight first. */
-    uint8_t offset;      /* Is added to each, modulo 256. */
-    Shape shape;         /* Of the matrix. */
+
+    /* A word holds neighbouring rows if this is set, and otherwise neighbouring columns. */
+    bool packs_rows;
+
+    bool is_interleaved; /* AWQ puts the four even integers of a word before the four odd ones. */
+    uint8_t offset;      /* Is added to each integer, modulo 256. */
+    Shape shape;         /* The shape of the unpacked matrix. */
 } BitGrid;
 
-/* In words, before any transposing. */
+/* Returns the packed shape in words, before any transposition. */
 static inline Shape grid_words(const BitGrid *grid)
 {
     size_t in_word = grid->word_bits / grid->bits;
@@ -30,7 +33,7 @@ static inline Shape grid_stored_shape(const BitGrid *grid)
     return grid->is_transposed ? (Shape){words.columns, words.rows} : words;
 }
 
-/* Along an axis whose words are `stride` apart. */
+/* Returns the bit offset of an index along an axis whose words are `stride` apart. */
 static inline size_t grid_axis_bit(const BitGrid *grid, size_t index, size_t stride, bool is_packed)
 {
     size_t in_word = is_packed ? grid->word_bits / grid->bits : 1;
@@ -40,7 +43,7 @@ static inline size_t grid_axis_bit(const BitGrid *grid, size_t index, size_t str
     return index / in_word * stride * grid->word_bits + slot * grid->bits;
 }
 
-/* An integer's first bit is the sum of these two. */
+/* The integer at a row and column starts at bit grid_row_bit() + grid_column_bit(). */
 static inline size_t grid_row_bit(const BitGrid *grid, size_t row)
 {
     return grid_axis_bit(grid, row, grid->is_transposed ? 1 : grid_words(grid).columns,

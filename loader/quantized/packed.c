@@ -133,7 +133,7 @@ static Status settle_scales(Packed *packed, const Scheme *scheme, Shape shape)
                                                       : stored);
 }
 
-/* AWQ and GPTQ have unsigned codes, in words that have an input for each row. */
+/* AWQ and GPTQ store unsigned codes, transposed so that the stored rows run over the inputs. */
 static void lay_out_qweight(Packed *packed, const Scheme *scheme, bool is_awq)
 {
     packed->codes = (BitGrid){32, scheme->bits, .is_transposed = true, .packs_rows = is_awq,
@@ -143,7 +143,9 @@ static void lay_out_qweight(Packed *packed, const Scheme *scheme, bool is_awq)
     packed->format.codes = scheme->bits == 4 ? CODES_UINT4 : CODES_UINT8;
 }
 
-/* The others have signed codes: in bytes, or in words with half their range added. */
+/*
+ * The other methods store signed codes: as bytes, or packed into words with half their range added.
+ */
 static void lay_out_signed(Packed *packed, const Scheme *scheme)
 {
     const SafetensorsEntry *zeros = packed->parts[PART_ZEROS].entry;
@@ -185,7 +187,7 @@ static Status fit_scheme(Packed *packed, const Quantization *quantization, const
     return has_zeros(packed->format) ? check_grid(zeros, &packed->zeros, "I8") : success();
 }
 
-/* A stable sort of the inputs by their groups, each of which must come out at its usual size. */
+/* Sorts the inputs stably by their groups, and checks that each group has the expected size. */
 static Status sort_inputs(Packed *packed, const uint8_t *groups, size_t *counts)
 {
     size_t columns = packed->codes.shape.columns;
@@ -275,7 +277,7 @@ static Status check_bias_is_empty(Stored stored, size_t rows)
     return status;
 }
 
-/* If none fits, the first one's fault is told. */
+/* If no scheme fits the tensors, this reports why the first one does not. */
 static Status fit_any_scheme(Packed *packed, const Quantization *quantization, Shape shape)
 {
     Status first = missing_part(packed, "scheme");

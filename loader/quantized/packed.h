@@ -25,7 +25,7 @@ typedef struct {
 typedef struct {
     Stored parts[PART_COUNT];
 
-    /* From packed_settle. */
+    /* packed_settle() sets the fields below. */
     WeightFormat format;
     BitGrid codes;
     BitGrid zeros;
@@ -35,22 +35,28 @@ typedef struct {
     DType stored_scale_dtype;
     Shape scale_shape;
     size_t group_rows;
-    uint32_t *input_order; /* As in ModuleData. */
+    uint32_t *input_order; /* See ModuleData in model_data.h. */
 } Packed;
 
-/* `suffix` follows the name of a matrix's module. False if the tensor is no such part. */
+/*
+ * Finds which part of a quantised matrix a tensor is, or returns false. `suffix` is what follows
+ * the module's name in the tensor's name.
+ */
 bool packed_find_part(const Quantization *quantization, const char *suffix,
                       const SafetensorsEntry *entry, PackedPart *part);
 
 /* Whether a tensor only serves to quantise activations, or repeats what the config says. */
 bool packed_is_unused(const Quantization *quantization, const char *name);
 
-/* NULL if it has no tensors, and else one of their names. */
+/* Returns the name of one of the matrix's tensors, or NULL if it has none. */
 const char *packed_name(const Packed *packed);
 
-/* Once it has all its parts. Free it whether or not this succeeds. */
+/*
+ * Checks the parts and works out their layout. Call it after all parts are attached, and free
+ * `packed` whether or not it succeeds.
+ */
 Status packed_settle(Packed *packed, const Quantization *quantization, Shape shape);
 void packed_free(Packed *packed);
 
-/* The caller frees `data`, whether or not this succeeds. */
+/* Reads a whole tensor into memory. The caller frees `data` whether or not this succeeds. */
 Status stored_read(Stored stored, uint8_t **data);

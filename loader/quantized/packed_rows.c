@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-
 enum {
     ROWS_AT_ONCE = 64,
     TILE_COLUMNS = 64,  /* Whichever way the codes are stored, a tile of them stays in cache. */
@@ -13,12 +12,15 @@ typedef struct {
     const Packed *packed;
     uint8_t *codes;
     uint8_t *scales;
-    uint8_t *zeros;      /* NULL if none are stored. */
+    uint8_t *zeros;      /* NULL if the matrix has no zero points. */
     size_t *column_bits; /* Of each column's code. */
     void *rows;
 } Reading;
 
-/* As GPTQModel undoes it: to whole words, since a zero point of 0 has borrowed from the next. */
+/*
+ * Adds one to each stored zero point. Like GPTQModel, it adds to whole words, because subtracting
+ * one from a zero point of 0 borrowed from its neighbour.
+ */
 static void add_one_to_zeros(const Packed *packed, uint8_t *zeros)
 {
     uint32_t ones = packed->zeros.bits == 4 ? 0x11111111 : 0x01010101;

@@ -3,5 +3,8 @@
 
 #include "loader/quantized/packed.h"
 
-/* For one that is settled. Its tensors are in memory meanwhile, since most are transposed. */
+/*
+ * packed_settle() must have succeeded. The matrix's tensors are held in memory during the call,
+ * since most layouts are transposed.
+ */
 Status packed_read_rows(const Packed *packed, TensorSink sink);

@@ -20,7 +20,10 @@ static Status check_bits(const json_t *object, const char *name, Scheme *scheme)
         object, name, scheme->is_float ? "floats must have 8 bits" : "it must be 4 or 8");
 }
 
-/* `size` is the field `name`, or is in it. -1 stands for a whole row. */
+/*
+ * Reads a group size, where -1 means a whole row. `size` is the field `name` or an item of that
+ * field.
+ */
 static Status parse_group(const json_t *object, const char *name, const json_t *size,
                           Scheme *scheme)
 {
@@ -72,7 +75,10 @@ static Status check_unset(const json_t *object, const char *name, const char *re
                                                    : json_unsupported_field(object, name, remedy);
 }
 
-/* A null, or an empty list or object, says nothing. False does, as in "zero_point". */
+/*
+ * An unknown field is allowed if it is null or empty. False is a real setting, as "zero_point"
+ * shows.
+ */
 static Status check_fields_are_known(json_t *object, const char *known)
 {
     const char *name = NULL;
@@ -147,7 +153,10 @@ static Status parse_fp8(const json_t *object, Quantization *quantization)
         TRY(parse_block(object, "weight_block_size", scheme));
     }
 
-    /* Only GPTQModel writes either field. It always divides, and leaves activations alone. */
+    /*
+     * Only GPTQModel writes either of these fields. It always divides by its scales, and never
+     * quantises activations.
+     */
     quantization->divides_by_scales = json_field(object, "weight_scale_semantics") != NULL ||
                                       json_field(object, "weight_scale_method") != NULL;
     if (!quantization->divides_by_scales) {
@@ -210,7 +219,10 @@ static Status parse_gptq(const json_t *object, Quantization *quantization)
     TRY(check_word(object, format, "gptq gptq_v2", "it must be \"gptq\" or \"gptq_v2\""));
     TRY(check_shared_fields(object));
 
-    /* transformers heeds the one field and GPTQModel the other, and the tensors do not tell. */
+    /*
+     * The two fields must agree, since transformers reads one, GPTQModel reads the other, and the
+     * tensors look the same.
+     */
     if (json_field(object, "format") != NULL &&
         is_gptq_v2(object, "format") != is_gptq_v2(object, format)) {
         return json_wrong_field(object, "format", "the same as 'checkpoint_format'");
@@ -254,7 +266,9 @@ static Status check_format(const json_t *object)
         "it must be pack-quantized, int-quantized or float-quantized");
 }
 
-/* A group without weights is for activations. Its format, "dense" as a rule, says nothing. */
+/*
+ * A group without "weights" quantises only activations, so its format, usually "dense", is ignored.
+ */
 static Status parse_config_group(const json_t *object, json_t *group, Quantization *quantization)
 {
     json_t *weights = json_field(group, "weights");

@@ -14,13 +14,20 @@ typedef enum {
     METHOD_MODELOPT,
 } QuantizationMethod;
 
-/* How some of the matrices were rounded. */
+/* One way of quantising a matrix. A checkpoint may use several. */
 typedef struct {
     bool is_float;
     size_t bits;
     bool is_symmetric;
-    size_t group_columns; /* That share a scale: a power of two, or zero for a whole row. */
-    size_t group_rows;    /* Zero: each row has its own scales, or all share one. */
+
+    /* The number of columns that share a scale: a power of two, or 0 for a whole row. */
+    size_t group_columns;
+
+    /*
+     * The number of rows that share a scale. With 0, each row has its own scales or all rows share
+     * one.
+     */
+    size_t group_rows;
 } Scheme;
 
 enum {
@@ -29,19 +36,22 @@ enum {
 
 typedef struct {
     QuantizationMethod method;
-    bool zeros_lack_one;    /* GPTQ's first format stores each zero point less one. */
+    bool zeros_lack_one;    /* GPTQ's first format stores each zero point minus one. */
     bool divides_by_scales; /* GPTQModel's FP8 stores the reciprocal of each scale. */
 
-    /* A matrix has the one that fits its tensors, or is not quantised. */
+    /* Each quantised matrix uses the scheme that fits its tensors. */
     Scheme schemes[MAX_SCHEMES];
     size_t scheme_count;
 } Quantization;
 
-/* Refuses every other scheme, and every unknown field, by name. `config` is the model's. */
+/* Reads a model's config. Unsupported schemes and unknown fields are refused by name. */
 Status quantization_parse(const json_t *config, Quantization *quantization);
 
-/* Older versions of ModelOpt write only their own file. This reads it, for json_use_file. */
+/*
+ * Reads MODELOPT_CONFIG_FILE, which is all that older versions of ModelOpt write. This is a
+ * callback for json_use_file().
+ */
 Status quantization_parse_modelopt_file(void *quantization, json_t *file);
 
-/* Its "quant_method", or NULL. */
+/* Returns the "quant_method", or NULL for a model that is not quantised. */
 const char *quantization_name(const Quantization *quantization);

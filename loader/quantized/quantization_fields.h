@@ -49,13 +49,13 @@
                            "version run_compressed use_optimized_inference "                \
                            "attention_input_activations"
 
-/* Of one of compressed-tensors' "config_groups", and of the "weights" in that. */
+/* The fields of an entry in compressed-tensors' "config_groups", and of that entry's "weights". */
 #define CONFIG_GROUP_FIELDS "targets format weights input_activations output_activations"
 #define WEIGHTS_FIELDS                                                                       \
     "type num_bits symmetric strategy group_size block_structure dynamic actorder observer " \
     "observer_kwargs scale_dtype zp_dtype"
 
-/* Its "config_groups" only spell out what "quant_algo" says. */
+/* ModelOpt's "config_groups" only spell out what "quant_algo" says. */
 #define MODELOPT_FIELDS                                                         \
     FIELDS_OF_EVERY_METHOD "quant_algo quant_library config_groups group_size " \
                            "kv_cache_scheme kv_cache_quant_algo"

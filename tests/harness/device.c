@@ -126,7 +126,7 @@ Matrix device_matrix(Backend *backend, const Tensor *tensor, MatrixUse use)
 
     matrix.data = device_allocate(backend, backend->matrix_size(&matrix)).data;
 
-    /* In uneven pieces, as a file arrives. */
+    /* The rows are packed in uneven pieces, as they would arrive from a file. */
     for (size_t first = 0; first < tensor->rows; first += 7) {
         TensorRows rows = {(const char *)tensor->data + first * row_size, first,
                            smaller(7, tensor->rows - first)};

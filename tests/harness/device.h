@@ -1,14 +1,16 @@
-/* Lets one kernel test run on every back end, touching device memory only through the table. */
+/*
+ * Lets one kernel test run on every back end, by reaching device memory only through the Backend.
+ */
 #pragma once
 
 #include "tests/harness/operation.h"
 #include "tests/harness/suite.h"
 
-/* The one that TEST_DEVICE names, or else the best build of the CPU's kernels. */
+/* Returns the device that TEST_DEVICE names, or else the best build of the CPU's kernels. */
 const char *device_name(void);
 bool device_is_cuda(void);
 
-/* By the textbook's formulas. */
+/* Computes an activation function by its textbook formula, as a reference. */
 double activate(Activation activation, double x);
 
 /* For add_tests: reports a skip if this processor lacks the device's instructions. */
@@ -20,10 +22,10 @@ PassLimits device_limits(void);
 Backend *device_open(void);
 Backend *device_open_with(PassLimits limits);
 
-/* Also releases what the functions below allocated. */
+/* Closes the back end, and releases what the functions below allocated. */
 void device_close(Backend *backend);
 
-/* Full of NaN. */
+/* These two allocate device memory that is filled with NaN. */
 DeviceMemory device_allocate(Backend *backend, size_t size);
 float *device_blank(Backend *backend, size_t count);
 
@@ -32,5 +34,8 @@ float *device_upload(Backend *backend, const float *values, size_t count);
 float *device_download(Backend *backend, const float *device, size_t count);
 Matrix device_matrix(Backend *backend, const Tensor *tensor, MatrixUse use);
 
-/* Arrays that the plan leaves out are zeros. `sampled` has room for its outputs. */
+/*
+ * Runs one operation. Arrays that the plan leaves out are zeros. `sampled` has room for the plan's
+ * outputs.
+ */
 void device_run(Backend *backend, Plan plan, Operation operation, Sampled *sampled);

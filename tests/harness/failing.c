@@ -18,7 +18,7 @@ static bool is_due(int error)
     return true;
 }
 
-/* Before the loader puts its guard around it. */
+/* This constructor runs before the one that wraps Jansson's allocator in a guard. */
 __attribute__((constructor(101))) static void give_jansson_our_malloc(void)
 {
     json_set_alloc_funcs(malloc, free);

@@ -107,7 +107,10 @@ uint32_t *random_order(size_t count)
     return order;
 }
 
-/* From the format's definition: a sign, 4 bits of exponent with a bias of 7, and 3 of fraction. */
+/*
+ * Decodes FP8 by its definition: a sign, 4 bits of exponent with a bias of 7, and 3 bits of
+ * fraction.
+ */
 static double value_of_fp8(uint8_t code)
 {
     int exponent = code >> 3 & 0xF;

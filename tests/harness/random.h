@@ -15,7 +15,7 @@ float random_signed(void); /* In [-1, 1). */
 float *random_floats(size_t count, float scale);
 Tensor random_tensor(DType dtype, size_t rows, size_t columns, float scale);
 
-/* Any format and any codes, for weights of about that scale. */
+/* These two make a random quantised format, and random codes for weights of about `scale`. */
 WeightFormat random_format(void);
 Tensor random_quantized(WeightFormat format, DType dtype, size_t rows, size_t columns, float scale);
 

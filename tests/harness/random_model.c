@@ -5,7 +5,7 @@
 
 #include "tests/harness/random.h"
 
-/* So that a product is about as large as its input. */
+/* The weights are scaled so that a product is about as large as its input. */
 static Tensor random_weight(DType dtype, size_t rows, size_t columns)
 {
     return random_tensor(dtype, rows, columns, rows == 1 ? 1.5F : 1.5F / sqrtf((float)columns));
@@ -21,7 +21,7 @@ static RopeTable rope_table(float ratio, float amplitude)
     return table;
 }
 
-/* What the families after Llama's have, in any mix. */
+/* Adds a random mix of the features that Llama lacks. */
 static void add_variants(ModelConfig *config)
 {
     config->is_fused = random_below(2);

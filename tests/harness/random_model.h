@@ -4,7 +4,7 @@
 #include "loader/adapter/adapter_data.h"
 #include "loader/model/model_data.h"
 
-/* Small, with odd sizes. */
+/* Returns a small config whose sizes fit no kernel's tiles. */
 ModelConfig random_config(void);
 
 /* A config with these sizes, and no biases, window or head norms. */
@@ -16,7 +16,10 @@ ModelData random_model(const ModelConfig *config, DType dtype);
 /* Replaces most matrices with quantised ones, of several formats and some in act-order. */
 void quantize_randomly(ModelData *model);
 
-/* With all that an adapter can have; and with LoRA on the projections alone. */
+/*
+ * random_adapter() draws from every kind of update. random_lora() puts plain LoRA on the
+ * projections.
+ */
 AdapterData random_adapter(const ModelConfig *config);
 AdapterData random_lora(const ModelConfig *config, size_t rank);
 

@@ -22,7 +22,7 @@ typedef struct {
     const char *regex; /* If this is not NULL, an answer without calls matches it. */
 } ReplySettings;
 
-/* It must not move once it has started. */
+/* A rig points into itself, so it must not move once it has started. */
 typedef struct {
     TokenBytes tokens[RIG_TOKENS];
     uint32_t added_ids[RIG_TOKENS];

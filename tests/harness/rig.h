@@ -10,22 +10,25 @@ Status rig_open(const char *device, size_t threads, const ModelData *model,
 void rig_close(Engine *engine);
 
 /*
- * As --adapter-memory and --adapter-host-memory, in bytes. Call it at most once, before any load.
- * Without it there is no budget and no arena, as in the C library.
+ * Sets the budgets of --adapter-memory and --adapter-host-memory, in bytes. Call it at most once,
+ * before any load. Otherwise there is no budget and no arena, as in the C library.
  */
 Status rig_set_adapter_memory(Engine *engine, size_t device_bytes, size_t host_bytes);
 
-/* Rows can then use it by its digest's handle. It is pinned. */
+/* Loads and pins an adapter. Rows name it by its digest's handle. */
 Status rig_load_adapter(Engine *engine, const AdapterData *adapter);
 
-/* The same without the pin. A row may use it only while it is resident. */
+/* Loads an adapter without pinning it. A row may use it only while it is resident. */
 Status rig_load_evictable(Engine *engine, const AdapterData *adapter);
 
 Status rig_unload_adapter(Engine *engine, const AdapterData *adapter);
 
 bool rig_is_resident(const Engine *engine, const AdapterData *adapter);
 
-/* Fails unless it is resident, and neither pinned nor held by a sequence. */
+/*
+ * Evicts an adapter. It fails unless the adapter is resident, and neither pinned nor held by a
+ * sequence.
+ */
 Status rig_evict(Engine *engine, const AdapterData *adapter);
 
 /*
@@ -39,12 +42,12 @@ Status rig_evict(Engine *engine, const AdapterData *adapter);
  */
 typedef struct {
     Engine *engine;
-    AdapterRead read; /* Its `seconds` are those of the copy. */
+    AdapterRead read; /* `read.seconds` is the time that the copy took. */
 } RigSwapIn;
 
 Status rig_begin_swap_in(Engine *engine, const AdapterData *adapter, RigSwapIn *swap_in);
 void *rig_copy_swap_in(void *swap_in);
 Status rig_end_swap_in(RigSwapIn *swap_in);
 
-/* All three on this thread. */
+/* Runs all three steps on the calling thread. */
 Status rig_swap_in(Engine *engine, const AdapterData *adapter);

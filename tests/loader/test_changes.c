@@ -1,4 +1,4 @@
-/* Changes that fall between two steps of a read, where no test from outside can put them. */
+/* Tests changes to files between two steps of a read, which no end-to-end test can time. */
 #include <fcntl.h>
 #include <ftw.h>
 #include <stdio.h>

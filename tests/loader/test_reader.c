@@ -1,4 +1,4 @@
-/* Streaming a file: with io_uring if TEST_READER says so, and otherwise with pread. */
+/* Tests streaming a file, with io_uring if TEST_READER says so and otherwise with pread. */
 #include <liburing.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -15,13 +15,16 @@ typedef struct {
     Reader *reader;
 
     Buffer received;
-    size_t accepted_size; /* The handler fails beyond it. */
+    size_t accepted_size; /* The handler fails after this many bytes. */
 } Fixture;
 
 static bool wants_io_uring;
 static size_t pread_calls;
 
-/* The linker sends the reader's calls here: it would hide a broken ring by falling back on them. */
+/*
+ * The linker routes the reader's pread calls here, so that falling back on them cannot hide a
+ * broken ring.
+ */
 ssize_t __real_pread64(int descriptor, void *data, size_t size, off_t offset);
 ssize_t __wrap_pread64(int descriptor, void *data, size_t size, off_t offset);
 
@@ -108,7 +111,9 @@ START_TEST(a_failed_stream_leaves_the_reader_usable)
 }
 END_TEST
 
-/* It asks the kernel, not the reader, so that a reader which wrongly gives up is no skip. */
+/*
+ * This asks the kernel and not the reader, so that a reader which wrongly gives up fails the test.
+ */
 static void skip_without_io_uring(void)
 {
     struct io_uring ring;

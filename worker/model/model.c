@@ -9,12 +9,15 @@
 #define MAX_DECODED_SIZE (64 * MEBIBYTE)
 #define MOST_CACHE_BYTES (512 * MEBIBYTE)
 
-/* Threads beyond a cgroup's quota would spend it on spinning, and get all of them throttled. */
+/*
+ * Threads beyond a cgroup's CPU quota would spend that quota on spinning, and get every thread
+ * throttled.
+ */
 static size_t usable_threads(size_t wanted)
 {
     size_t allowed = system_processors();
 
-    /* Counts over the limit are the back end's to refuse. */
+    /* The back end refuses a count over MAX_THREADS. */
     if (wanted <= allowed || wanted > MAX_THREADS) {
         return wanted;
     }
@@ -45,7 +48,10 @@ static Status load(const ModelOptions *options, Model *model, ModelFiles **files
     TRY(hub_resolve(options->name, NULL, &folder));
     TRY(model_files_open(folder.text, engine.context, options->progress, files));
 
-    /* Before the weights: it fails sooner, and its parse tree is gone by the time they come. */
+    /*
+     * The tokenizer loads before the weights, so that it fails sooner and its parse tree is freed
+     * before they need memory.
+     */
     TRY(load_format(folder.text, options->chat_template, model));
 
     engine.page_hash = options->lacks_prefix_cache ? NULL : hash_once;

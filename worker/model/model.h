@@ -12,15 +12,15 @@ typedef struct {
     const char *name;   /* A folder, or a hub name in the Hugging Face cache. */
     const char *device; /* NULL means "auto". */
     size_t threads;
-    EngineOptions engine; /* Without `page_hash`. */
+    EngineOptions engine; /* model_open() sets `page_hash` itself. */
     bool lacks_prefix_cache;
     Progress progress;
-    Text chat_template;            /* If it is not empty, it takes the place of the model's own. */
-    const CallFormat *call_format; /* These two are as in Rulebook. */
+    Text chat_template;            /* Unless it is empty, this replaces the model's own template. */
+    const CallFormat *call_format; /* Rulebook describes this field and the next. */
     bool separates_reasoning;
 } ModelOptions;
 
-/* Apart from what engine.h says of the engine, any thread may use it. */
+/* An open model. Any thread may use it, within the rules that engine.h gives for the engine. */
 typedef struct {
     Backend *backend;
     Engine *engine;
@@ -33,16 +33,17 @@ typedef struct {
 Status model_open(const ModelOptions *options, Model *model);
 void model_close(Model *model);
 
-/* Reads and packs an adapter. The caller goes on as arrival.h says. */
+/* Reads and packs an adapter. The caller then hands the result to the engine: see swap_in.h. */
 AdapterRead model_read_adapter(const Model *model, const AdapterSource *source);
 
 /*
- * The same with its tokens and template, all from one version of its folder. `format` starts as
- * NULL, and the caller releases it whether or not this succeeds.
+ * Works like model_read_adapter(), and also reads the adapter's tokenizer and template from the
+ * same version of its folder. `format` must start as NULL, and the caller releases it whether or
+ * not this succeeds.
  */
 AdapterRead model_read_adapter_and_format(const Model *model, const AdapterSource *source,
                                           TextFormat **format);
 
-/* Appends. Fails if the format has no tokenizer. */
+/* Appends the tokens' text to `text`. It fails if the format has no tokenizer. */
 Status model_decode(const Model *model, const TextFormat *format, TokenSet tokens,
                     SpecialTokens special_tokens, Buffer *text);

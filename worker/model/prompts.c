@@ -92,7 +92,10 @@ static void truncate_prompt(const Model *model, size_t truncation, Prompt *promp
     }
 }
 
-/* A prompt that names nobody shares all its pages, with all other such prompts. */
+/*
+ * Counts the tokens whose pages other callers may share. Prompts without a caller share all their
+ * pages with each other.
+ */
 static Status count_shared_tokens(const Model *model, const PromptInput *input,
                                   const IdList *tokens, Prompt *prompt)
 {

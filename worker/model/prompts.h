@@ -5,35 +5,41 @@
 #include "worker/model/model.h"
 #include "worker/text/chat/chat_prompt.h"
 
-/* As many tokens as leave room for the answer. */
+/* As a truncation, this keeps as many tokens as still leave room for the answer. */
 #define TRUNCATE_TO_FIT SIZE_MAX
 
 /* A text is tokenized this far past the context, so that its refusal can say how long it is. */
 #define COUNTED_PAST_CONTEXT 8192
 
-/* One prompt, as a caller gives it. Without a text or a chat, the tokens are the settings'. */
+/*
+ * One prompt, as a caller gives it. If it has neither a text nor a chat, its tokens are those in
+ * `settings`.
+ */
 typedef struct {
-    const Prompt *settings; /* Without its vocabulary and end tokens, which are the format's. */
-    TextFormat *format;     /* Of the adapter that it names. */
+    const Prompt *settings; /* Its vocabulary and end tokens are taken from `format`. */
+    TextFormat *format;     /* The text format of the adapter that the prompt names. */
 
     const Text *text;
-    bool omits_special_tokens; /* For a text: leave out what the post-processor adds. */
+
+    /* A text does not get the tokens that the tokenizer adds, such as BOS. */
+    bool omits_special_tokens;
+
     const Chat *chat;
     size_t truncation; /* Keep only the last so many tokens; 0 keeps all. */
 
-    const AnswerShape *shape; /* NULL: the settings' own constraint and syntax, if any. */
+    const AnswerShape *shape; /* If this is NULL, the constraint and syntax in `settings` apply. */
 } PromptInput;
 
-/* What one Prompt points to. */
+/* The memory that one Prompt points to. */
 typedef struct {
     IdList tokens;
     Buffer adapter;
-    Buffer stops; /* Of Text. */
+    Buffer stops; /* An array of Text. */
     TextFormat *format;
     const CallFormat *call_format; /* As in ChatPrompt. */
 } PromptStorage;
 
-/* Zeroed, it can be destroyed. */
+/* The prompts of one request. It is safe to destroy a zeroed Prompts. */
 typedef struct {
     Prompt *items;
     PromptStorage *storage;
@@ -52,9 +58,9 @@ Status prompts_create(const Model *model, size_t capacity, Prompts *prompts);
 void prompts_destroy(Prompts *prompts);
 
 /*
- * Copies the settings, their tokens and their adapter's name, and shares the format. A text that is
- * far too long is refused here, as soon as that is sure, unless it is to be truncated. A grammar is
- * compiled here too.
+ * Adds a prompt, and compiles its grammar if it has one. It copies the settings, the tokens and the
+ * adapter's name, and shares the format. A text that is far too long is refused before all of it is
+ * tokenized, unless it is to be truncated.
  */
 Status prompts_add(Prompts *prompts, const Model *model, const PromptInput *input);
 
@@ -64,13 +70,19 @@ Status prompts_add(Prompts *prompts, const Model *model, const PromptInput *inpu
  */
 void prompts_add_choice(Prompts *prompts);
 
-/* After the last prompt, tells the thread's MemoryTracker what the engine will hold for them. */
+/*
+ * Charges the thread's MemoryTracker for what the engine will hold for the prompts. Call it after
+ * the last one is added.
+ */
 Status prompts_charge_generation(Prompts *prompts, const Model *model);
 
-/* `index` is that of a prompt's first choice. */
+/* Whether a prompt lost tokens to truncation. `index` is that of the prompt's first choice. */
 bool prompts_was_truncated(const Prompts *prompts, size_t index);
 
-/* For the prompt added last, which had none. The string itself is not copied. */
+/*
+ * Adds a stop string to the prompt added last, whose settings must have had none. The string is not
+ * copied.
+ */
 Status prompts_add_stop(Prompts *prompts, Text stop);
 
 /* Reads vLLM's truncate_prompt_tokens, where -1 is as many as fit. */
@@ -80,9 +92,9 @@ Status truncation_of(int64_t truncate_prompt_tokens, size_t *truncation);
 Status salt_of(Text cache_salt, Digest *salt);
 
 /*
- * Keeps a sequence's pages for those with the same client certificate and end user. The first may
- * be NULL or all zeros, and the second empty. prompts_add then shares a chat's system prompt and
- * tools.
+ * Lets a sequence share cached pages only with those of the same client certificate and end user.
+ * `certificate` may be NULL or all zeros, and `user` may be empty. The pages of a chat's system
+ * prompt and tools are still shared: prompts_add() arranges that.
  */
 Status scope_set_caller(Scope *scope, const Digest *certificate, Text user);
 

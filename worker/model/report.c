@@ -67,7 +67,7 @@ static void describe_config(const ModelConfig *config, json_t *report)
              config->layer_count * config->kv_heads * config->head_size * 2 * sizeof(uint16_t));
 }
 
-/* Such as "uint4 with f16 scales for each 128 inputs in act-order". */
+/* Returns a text such as "uint4 with f16 scales for each 128 inputs in act-order". */
 static json_t *describe_format(const ModuleData *module)
 {
     static const char *const codes[] = {[CODES_INT8] = "int8",
@@ -85,7 +85,7 @@ static json_t *describe_format(const ModuleData *module)
                         module->input_order != NULL ? " in act-order" : "");
 }
 
-/* A row on the host has a whole byte for each code, which a device's has not. */
+/* Returns a tensor's size on the device, where two 4-bit codes share a byte. */
 static size_t memory_of(const Tensor *tensor)
 {
     bool has_half_bytes = tensor->format.codes == CODES_UINT4;
@@ -142,7 +142,9 @@ static void describe_vocabulary(const Vocabulary *vocabulary, json_t *report)
                                            : json_null());
 }
 
-/* Of a model's folder, or with `adapter` of that adapter on the model. */
+/*
+ * Describes the text format of a model's folder, or of `adapter` on that model if it is not NULL.
+ */
 static Status describe_text_format(const char *folder, const AdapterSource *adapter, json_t *report)
 {
     TextFormat *model = NULL;
@@ -293,7 +295,7 @@ static Status report_on_adapter(const AdapterSource *source, const char *base, j
 
     /* On a tied base the head may share in an update, which the digest then shows. */
     if (base != NULL) {
-        char handle[24]; /* As a string, because JSON's numbers are too narrow for it. */
+        char handle[24]; /* The handle is a string, since JSON's numbers are too narrow for it. */
         snprintf(handle, sizeof handle, "%" PRIu64, adapter_handle(&files.data.digest));
         set_string(report, "digest", digest_hex(&files.data.digest).text);
         set_string(report, "handle", handle);

@@ -10,7 +10,7 @@ typedef struct {
     const ModelWeights *model;
     const AdapterData *data;
     size_t site_count;
-    Derived *derived; /* By site. */
+    Derived *derived; /* Indexed by site. */
     AdapterSite *sites;
 } Packing;
 

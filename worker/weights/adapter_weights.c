@@ -8,20 +8,20 @@
 #include "worker/weights/adapter_image.h"
 
 enum {
-    SPARE_IMAGES = 1 /* An adapter that is replaced again and again then pins nothing new. */
+    SPARE_IMAGES = 1 /* With one spare, replacing an adapter repeatedly pins no new memory. */
 };
 
 typedef struct Placed {
-    AdapterWeights base; /* First, so that its pointer is also ours. */
+    AdapterWeights base; /* This comes first, so that its address is also the struct's. */
     AdapterStore *store;
     bool has_extras;
 
-    /* It is in one of these two. */
+    /* The adapter's memory is either a block of the arena or an allocation of its own. */
     ArenaBlock block;
     DeviceMemory own_memory;
     SLIST_ENTRY(Placed) retired_link;
 
-    /* With an arena: a copy of the sites, as they are when the block is at `address`. */
+    /* With an arena, the host keeps a copy of the sites for a block at `address`. */
     uintptr_t address;
     AdapterSite sites[];
 } Placed;

@@ -17,9 +17,9 @@ typedef struct {
     const ModelWeights *model;
     Arena *arena; /* NULL on the CPU, and for as long as adapters have no budget. */
     ImageCache images;
-    pthread_mutex_t fill_mutex; /* One adapter is filled at a time, as the arena asks. */
+    pthread_mutex_t fill_mutex; /* The arena requires that only one adapter is filled at a time. */
 
-    /* Evicted adapters that were outside the arena: see adapter_store_tidy. */
+    /* Evicted adapters that were outside the arena wait here for adapter_store_tidy(). */
     pthread_mutex_t retired_mutex;
     SLIST_HEAD(, Placed) retired;
 } AdapterStore;
@@ -31,34 +31,40 @@ void adapter_store_init(AdapterStore *store, const ModelWeights *model, Backend 
 void adapter_store_destroy(AdapterStore *store);
 
 /*
- * Gives the driver back the memory that dropped adapters have left. That may wait for the whole
- * device, so it is not for the engine's thread.
+ * Returns the memory of dropped adapters to the driver. That may wait for the whole device, so the
+ * engine's thread must not call it.
  */
 void adapter_store_tidy(AdapterStore *store);
 
 /*
- * Any thread may call this, also during a pass. The caller gives the content to the registry or
- * drops its weights; `data` is not needed afterwards. If the weights are empty, `image` is what to
- * fill them from, and the caller frees it. Otherwise it is NULL.
+ * Packs an adapter, after which `data` is no longer needed. Any thread may call this, even during a
+ * pass. The caller gives `content` to the registry or drops its weights. If the weights are still
+ * empty, `image` is set to the image to fill them from, which the caller frees; otherwise it is set
+ * to NULL.
  */
 Status adapter_weights_create(AdapterStore *store, const AdapterData *data, AdapterContent *content,
                               void **image);
 
-/* For an image that has been packed before. */
+/* Creates empty weights for an image of `size` bytes that was packed earlier. */
 Status adapter_weights_create_empty(AdapterStore *store, size_t size, AdapterWeights **weights);
 
 /*
- * One copy, which this waits for: so it is not for the engine's thread either. It borrows the
- * image's sites to write addresses in, so nobody else may read the image meanwhile.
+ * Copies an image to the device and waits for the copy, so the engine's thread must not call it. It
+ * temporarily writes device addresses into the image, so no other thread may read the image
+ * meanwhile.
  */
 Status adapter_weights_fill(AdapterWeights *weights, void *image);
 
 /*
- * Lets `visit` read each site of an adapter that stays resident. Their pointers are the device's.
- * No other adapter can arrive meanwhile, so it is not for the engine's thread.
+ * Calls `visit` with each site of an adapter, which the caller keeps resident. The sites point into
+ * device memory. No other adapter can be filled meanwhile, so the engine's thread must not call
+ * this.
  */
 typedef Status (*SiteVisitor)(void *context, size_t index, const AdapterSite *site);
 Status adapter_weights_visit(const AdapterWeights *weights, SiteVisitor visit, void *context);
 
-/* A segment of this resident adapter, with no rows yet. It is good for one pass: see arena.h. */
+/*
+ * Returns a segment, still without rows, for a resident adapter. It is valid for only one pass,
+ * since the arena may move the adapter afterwards.
+ */
 Segment adapter_weights_segment(const AdapterVersion *version);

@@ -13,14 +13,14 @@ enum {
 
 struct Arena {
     Backend *backend;
-    DeviceMemory memory; /* The blocks' room, and then the spare. */
+    DeviceMemory memory; /* The room for blocks, followed by the spare buffer. */
     size_t capacity;
     size_t spare_size;
     atomic_size_t moved_bytes;
 
-    pthread_mutex_t mutex; /* For the rest. It is held while blocks move. */
+    pthread_mutex_t mutex; /* Guards the fields below, and is held while blocks move. */
     pthread_cond_t changed;
-    TAILQ_HEAD(BlockList, ArenaBlock) blocks; /* By address. The last is `end`. */
+    TAILQ_HEAD(BlockList, ArenaBlock) blocks; /* Sorted by address, with `end` as the last. */
     ArenaBlock end;                           /* Empty, so that every gap has a block after it. */
     size_t used;
     bool is_in_pass;
@@ -28,7 +28,9 @@ struct Arena {
     Status damage;
 };
 
-/* The gaps before `first`, before `last`, and between them. Moving all but `last` joins them. */
+/*
+ * A run of blocks. Moving all of them but `last` joins the gaps from before `first` up to `last`.
+ */
 typedef struct {
     ArenaBlock *first;
     ArenaBlock *last;
@@ -83,14 +85,18 @@ static size_t gap_before(const Arena *arena, const ArenaBlock *block)
     return (size_t)(block->data - start);
 }
 
-/* Among equals the tighter fit, which leaves the large gaps whole. */
+/*
+ * Between windows that move equally much, the tighter fit wins, which leaves the large gaps whole.
+ */
 static bool is_cheaper(const Window *window, const Window *other)
 {
     return window->moved_bytes != other->moved_bytes ? window->moved_bytes < other->moved_bytes
                                                      : window->free_bytes < other->free_bytes;
 }
 
-/* The window with `size` free bytes that moves least. The arena must have that many. */
+/*
+ * Finds the window with `size` free bytes that moves the least. The arena must have that many free.
+ */
 static Window cheapest_window(Arena *arena, size_t size)
 {
     Window window = {TAILQ_FIRST(&arena->blocks)};
@@ -122,8 +128,9 @@ static Status copy(Backend *backend, void *target, const void *source, size_t si
 }
 
 /*
- * A copy's two sides must not overlap, so a block moves in pieces no longer than the distance. A
- * short distance would make too many: 84 MB over 256 bytes is 328,125. Those go through the spare.
+ * A copy's source and target must not overlap, so a block moves in pieces no longer than the
+ * distance. A short distance would need too many pieces (328,125 to move 84 MB by 256 bytes), so
+ * such a move goes through the spare buffer.
  */
 static Status move_down(Arena *arena, ArenaBlock *block, size_t distance)
 {
@@ -165,7 +172,10 @@ static Status close_gaps(Arena *arena, const Window *window)
     return success();
 }
 
-/* The next pass then waits in turn, or a busy engine would never leave time for a move. */
+/*
+ * Waits for the current pass and holds back the next, since a busy engine would otherwise never
+ * leave time for a move.
+ */
 static void wait_for_pass(Arena *arena)
 {
     arena->is_move_waiting = true;

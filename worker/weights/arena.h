@@ -12,17 +12,22 @@
 
 typedef struct Arena Arena;
 
-/* Its owner sets `size` and `on_move`, and keeps it at one address while it is in the arena. */
+/*
+ * A block's owner sets `size` and `on_move`, and must not move this struct while the block is in
+ * the arena.
+ */
 typedef struct ArenaBlock {
-    char *data;  /* device; NULL while it has no place. It changes only between passes. */
+    /* The device address, or NULL if the block has no place. It changes only between passes. */
+    char *data;
+
     size_t size; /* A multiple of DEVICE_ALIGNMENT. */
 
-    /* Mends the pointers inside a block that has moved. It may be called again if it fails. */
+    /* Updates the pointers inside a block that has moved. It may be called again if it fails. */
     Status (*on_move)(struct ArenaBlock *block);
     TAILQ_ENTRY(ArenaBlock) link;
 } ArenaBlock;
 
-/* Beside its capacity, an arena takes at most this much, to move blocks through. */
+/* An arena allocates at most this much beyond its capacity, as a buffer for moving blocks. */
 #define MOST_ARENA_SPARE ((size_t)32 << 20)
 
 Status arena_create(Backend *backend, size_t capacity, Arena **arena);
@@ -31,8 +36,9 @@ Status arena_create(Backend *backend, size_t capacity, Arena **arena);
 void arena_destroy(Arena *arena);
 
 /*
- * Gives the block a place, unless too few bytes are free. It may wait for a pass to end. One
- * thread at a time may call this, and fills its block before the next call, which may move it.
+ * Gives the block a place, or leaves its `data` NULL if too few bytes are free. It may wait for a
+ * pass to end. Only one thread at a time may call this, and it must fill its block before the next
+ * call, which may move that block.
  */
 Status arena_take(Arena *arena, ArenaBlock *block);
 
@@ -40,11 +46,15 @@ Status arena_take(Arena *arena, ArenaBlock *block);
 void arena_give_back(Arena *arena, ArenaBlock *block);
 
 /*
- * No block moves between these two. The first waits while blocks are being moved. The second fails
- * if a move was ever left half done: the pass's results then mean nothing.
+ * No block moves between these two calls. arena_begin_pass() waits while blocks are being moved.
+ * arena_end_pass() fails if a move was ever left half done, since the pass's results are then
+ * wrong.
  */
 void arena_begin_pass(Arena *arena);
 Status arena_end_pass(Arena *arena);
 
-/* The bytes that have been moved to close gaps. Any thread may ask, and does not wait. */
+/*
+ * Counts the bytes that have been moved to close gaps. Any thread may call this, and it never
+ * waits.
+ */
 size_t arena_moved_bytes(const Arena *arena);

@@ -5,12 +5,14 @@
 
 #include "common/cancellation.h"
 
-/* What the parts so far do at one site. The buffers hold floats, until the blend is finished. */
+/*
+ * The sum of the parts' updates at one site. The buffers hold floats until the blend is finished.
+ */
 typedef struct {
     size_t rank;
     size_t inputs;
     size_t outputs;
-    DType dtype;                 /* The narrowest that holds every A. */
+    DType dtype;                 /* The narrowest type that holds every part's A. */
     Buffer lora_a;               /* [rank, inputs] */
     Buffer transposed_b;         /* [rank, outputs] */
     float scales[MAX_LORA_RANK]; /* For each rank: its part's weight times its part's scale. */
@@ -23,7 +25,7 @@ struct Blend {
     size_t site_count;
     Sum *sums;
     ModuleUpdate *updates;
-    float weight; /* Of the part that is being added. */
+    float weight; /* The weight of the part that is being added. */
 };
 
 Status blend_create(const ModelWeights *model, Blend **created)
@@ -81,7 +83,7 @@ static Status check_site(const Sum *sum, const Module *module, const AdapterSite
     return success();
 }
 
-/* Gives room for `count` more. */
+/* Appends room for `count` floats. */
 static Status extend_floats(Buffer *buffer, size_t count, float **added)
 {
     TRY(buffer_reserve(buffer, count * sizeof(float)));
@@ -139,7 +141,7 @@ static Status append_vector(Backend *backend, const float *vector, size_t count,
                           : success();
 }
 
-/* A part's bias stands in for the base's, so its update is the difference. */
+/* A part's bias replaces the base's, so its update is the difference between them. */
 static Status add_bias(const Blend *blend, size_t index, const float *own, Buffer *scratch)
 {
     const ModelWeights *model = blend->model;
@@ -214,7 +216,7 @@ static Status finish_b(Sum *sum, ModuleUpdate *update)
     return success();
 }
 
-/* Back in the parts' own type, which loses nothing. */
+/* Converts A back to the parts' own type, which loses nothing. */
 static Status finish_a(Sum *sum, ModuleUpdate *update)
 {
     size_t count = sum->rank * sum->inputs;

@@ -16,7 +16,10 @@ Status blend_create(const ModelWeights *model, Blend **blend);
 /* Accepts NULL. */
 void blend_destroy(Blend *blend);
 
-/* See adapter_weights_visit. It refuses an adapter whose effect is not a sum. */
+/*
+ * Adds a resident adapter, and refuses one whose effect is not a sum. It calls
+ * adapter_weights_visit(), so the engine's thread must not call it.
+ */
 Status blend_add(Blend *blend, const AdapterContent *part, float weight);
 
 /* Call once, after the last part. `data` gets no digest, and lasts as long as the blend. */

@@ -17,7 +17,7 @@ static float element(const Tensor *tensor, size_t row, size_t column)
     return dtype_load(tensor->dtype, tensor->data, row * tensor->columns + column);
 }
 
-/* May change `values`. False ends the walk. */
+/* A visitor may change `values`, and returns false to end the walk. */
 typedef bool (*RowVisitor)(void *context, size_t row, float *values);
 
 static Status read_rows(const ModelWeights *model, size_t site, const Tensor *own, size_t first,
@@ -69,7 +69,10 @@ static bool compare_row(void *context, size_t row, float *values)
     return !comparison->differs;
 }
 
-/* PEFT saves a whole embedding or head beside its LoRA. Most often that is the base's own. */
+/*
+ * PEFT saves a whole embedding or head beside its LoRA. That copy usually equals the base's weight,
+ * and is then dropped.
+ */
 static Status derive_weight(const ModelWeights *model, size_t site, const Tensor *own,
                             Derived *derived)
 {
@@ -110,7 +113,7 @@ static Status derive_bias(const ModelWeights *model, size_t site, const ModuleUp
 /* The squared length of each output's weights, with the update merged in. */
 typedef struct {
     const ModuleUpdate *update;
-    bool is_embedding; /* Its outputs are columns, and its factors are transposed. */
+    bool is_embedding; /* An embedding's outputs are columns, and its factors are transposed. */
     size_t width;
     float *directions; /* [rank, width]: what each rank adds to a row. */
     double *squares;

@@ -1,10 +1,12 @@
-/* What an adapter needs on the device that follows from it and the base model together. */
+/* Computes the tensors that depend on both an adapter and the base model, such as DoRA's gains. */
 #pragma once
 
 #include "loader/adapter/adapter_data.h"
 #include "worker/weights/model_weights.h"
 
-/* For one site. Each tensor exists only if AdapterSite's field of that name is needed. */
+/*
+ * The derived tensors of one site. Each exists only if AdapterSite's field of that name is needed.
+ */
 typedef struct {
     Tensor weight;
     Tensor vector;
@@ -14,6 +16,6 @@ typedef struct {
     float *owned_gain;
 } Derived;
 
-/* `derived` is by site, and starts zeroed. Free each of them whether or not this succeeds. */
+/* `derived` has a zeroed entry for each site. Free each entry whether or not this succeeds. */
 Status derive_all(const ModelWeights *model, const AdapterData *data, Derived *derived);
 void derived_free(Derived *derived);

@@ -84,7 +84,7 @@ static PinnedImage *create_image(Backend *backend, size_t size)
     return image;
 }
 
-/* It lets go of the mutex meanwhile. */
+/* Frees an image. The mutex is released during the back end's call. */
 static void unpin(ImageCache *cache, PinnedImage *image)
 {
     disown(cache, image);
@@ -98,7 +98,7 @@ static void unpin(ImageCache *cache, PinnedImage *image)
     free(image);
 }
 
-/* So does this. It gives NULL if there is no memory to pin. */
+/* Pins memory for an image, or returns NULL. The mutex is released during the back end's call. */
 static PinnedImage *pin(ImageCache *cache, size_t size)
 {
     cache->load.pinned_bytes += size;
@@ -120,7 +120,10 @@ static bool fits(const PinnedImage *image, size_t size)
     return size <= image->capacity && image->capacity - size <= image->capacity / 5;
 }
 
-/* The lowest gives way first: spare memory that fits, other spare memory, and then by last use. */
+/*
+ * The image of lowest worth is reused first: spare memory that fits, then other spare memory, then
+ * the least recently used image.
+ */
 static size_t worth(const PinnedImage *image, size_t size)
 {
     if (image->owner == NULL) {
@@ -201,7 +204,7 @@ void image_cache_forget(ImageCache *cache, AdapterVersion *version)
     pthread_mutex_unlock(&cache->mutex);
 }
 
-/* The first piece of spare memory after `skipped` others, or NULL. */
+/* Returns the first spare allocation after `skipped` others, or NULL. */
 static PinnedImage *find_spare(const ImageCache *cache, size_t skipped)
 {
     PinnedImage *image = NULL;

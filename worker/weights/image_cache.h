@@ -16,7 +16,7 @@ typedef struct PinnedImage {
     void *data;
     size_t capacity;
 
-    /* The cache's, under its mutex. */
+    /* Only the cache uses the fields below, under its mutex. */
     AdapterVersion *owner; /* NULL if the memory is spare. */
     size_t borrowers;
     LIST_ENTRY(PinnedImage) link;
@@ -44,19 +44,23 @@ void image_cache_destroy(ImageCache *cache);
 
 ImageCacheLoad image_cache_load(const ImageCache *cache);
 
-/* NULL if the version has no image. It stays until it is given back, which accepts NULL. */
+/*
+ * Borrows a version's image, or returns NULL if it has none. The image stays in the cache until
+ * image_cache_give_back(), which accepts NULL.
+ */
 PinnedImage *image_cache_borrow(ImageCache *cache, const AdapterVersion *version);
 void image_cache_give_back(ImageCache *cache, PinnedImage *image);
 
 /*
- * The same, after keeping a copy of `data` if the version had no image. NULL if there is no room.
- * Without `may_pin` it does not call the back end.
+ * Borrows a version's image, after storing a copy of `data` if the version had none. It returns
+ * NULL if there is no room. Without `may_pin` it only reuses memory, and does not call the back
+ * end.
  */
 PinnedImage *image_cache_keep(ImageCache *cache, AdapterVersion *version, const void *data,
                               bool may_pin);
 
-/* For a version that is about to be freed. Its image's memory becomes spare. */
+/* Call this before freeing a version. The memory of its image becomes spare. */
 void image_cache_forget(ImageCache *cache, AdapterVersion *version);
 
-/* Unpins what is spare, except for `kept` pieces. */
+/* Unpins spare memory, except for `kept` allocations. */
 void image_cache_trim(ImageCache *cache, size_t kept);

@@ -68,7 +68,7 @@ static Status describe(Placer *placer, void *context)
         TRY(place_weight(placer, data, site, weights));
     }
 
-    /* After all the matrices, so that projections of one input stay side by side. */
+    /* Vectors go after all the matrices, so that the projections of one input stay side by side. */
     for (size_t site = 0; site < data->table.site_count; site++) {
         TRY(place_vector(placer, &data->modules[site].bias, &weights->vectors[site]));
         TRY(place_order(placer, &data->modules[site], &weights->input_orders[site]));

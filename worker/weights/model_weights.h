@@ -6,8 +6,8 @@
 
 /* What the operator has asked to have rounded to 8 bits. */
 typedef struct {
-    bool weights;     /* The matrices that were not saved quantised. */
-    bool activations; /* The inputs of the matrices that then have integer codes. */
+    bool weights;     /* Rounds the matrices that were not saved quantised. */
+    bool activations; /* Rounds the inputs of every matrix that has integer codes. */
 } Rounding;
 
 typedef struct {
@@ -16,14 +16,14 @@ typedef struct {
     ModelTable table;
     DeviceMemory memory;
     Rounding rounding;
-    DType input_dtype; /* As in PassLimits. */
+    DType input_dtype; /* The type of the products' inputs: see PassLimits. */
 
-    /* By site. */
+    /* These three arrays are indexed by site, and their entries point into device memory. */
     Matrix *matrices;
-    const float **vectors;         /* device: a norm's weight or a projection's bias */
-    const uint32_t **input_orders; /* device: see Linear */
+    const float **vectors;         /* A norm's weight or a projection's bias. */
+    const uint32_t **input_orders; /* See Linear in kernels/operands.h. */
 
-    const float *rope_frequencies[ROPE_TABLE_COUNT]; /* device */
+    const float *rope_frequencies[ROPE_TABLE_COUNT]; /* These are in device memory. */
 } ModelWeights;
 
 /* Whether a site's matrix will be multiplied in integers. */
@@ -34,6 +34,8 @@ Status model_weights_create(Backend *backend, const ModelData *data, Rounding ro
                             DType input_dtype, ModelWeights *weights);
 void model_weights_destroy(ModelWeights *weights);
 
-/* Some rows of a site's matrix, as the checkpoint means them. */
+/*
+ * Reads rows of a site's matrix back as floats, dequantised and with their columns in input order.
+ */
 Status model_weights_read(const ModelWeights *weights, size_t site, size_t first_row, size_t count,
                           float *values);

@@ -11,12 +11,12 @@ struct Placer {
     bool is_on_host;
 };
 
-/* Where one tensor's rows are to go. */
+/* The destination of one tensor's rows. */
 typedef struct {
     const Placer *placer;
     const Tensor *tensor;
     void *target;
-    float offset; /* Added to a vector. */
+    float offset; /* Is added to each value of a vector. */
 } Transfer;
 
 static void *claim(Placer *placer, size_t size)

@@ -6,7 +6,7 @@
 #include "common/sizes.h"
 
 #define LARGEST_BYTE 127.0F
-#define ROUNDER 0x1.8p23F /* A sum with it has no fraction. */
+#define ROUNDER 0x1.8p23F /* Adding this constant to a small float rounds it to a whole number. */
 
 static void load_group(DType dtype, const void *source, size_t first, size_t count, float *values)
 {
@@ -19,17 +19,17 @@ static void load_group(DType dtype, const void *source, size_t first, size_t cou
         return;
     }
 
-    /* The usual type is worth a loop that the compiler can vectorise. */
+    /* Most models are bf16, so that type has a loop which the compiler can vectorise. */
     memcpy(bfloats, (const char *)source + first * sizeof *bfloats, count * sizeof *bfloats);
     for (size_t index = 0; index < SMALLEST_GROUP; index++) {
         values[index] = float_from_bits((uint32_t)bfloats[index] << 16);
     }
 }
 
-/* A bf16, rounded up so that no weight is clipped, and never zero. */
+/* Returns a bf16 scale that is never zero, and is rounded up so that no weight is clipped. */
 static uint16_t choose_scale(const float *values)
 {
-    uint32_t largest = 0; /* Magnitudes have the order of their bits. */
+    uint32_t largest = 0; /* Floats without their sign compare in the same order as their bits. */
 
     for (size_t index = 0; index < SMALLEST_GROUP; index++) {
         uint32_t magnitude = bits_of_float(fabsf(values[index]));

@@ -3,5 +3,8 @@
 
 #include "common/tensor.h"
 
-/* Each 32 inputs of a row get a bf16 scale. `source` must be finite, and outlast the result. */
+/*
+ * Returns a tensor that streams `source` as int8, with a bf16 scale for each 32 inputs of a row.
+ * `source` must be finite, and outlast the result.
+ */
 Tensor quantize_int8(const Tensor *source);
