@@ -84,6 +84,7 @@ if not get_option('engine_only')
     'engine/test_swap_in': [engine, gpu, failing, loader],
     'library/test_library': [libpolylora, chat],
     'library/test_library_constraints': [libpolylora, constraints],
+    'library/test_library_heads': [libpolylora, chat],
     'library/test_library_tokens': [libpolylora, chat],
     'loader/test_changes': [loader],
     'loader/test_reader': [loader, declare_dependency(link_args: '-Wl,--wrap=pread64')],
