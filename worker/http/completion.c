@@ -158,8 +158,7 @@ Status completion_receive(Completion *completion)
     return take_delta(completion);
 }
 
-/* Whether each token is so little work that the output thread, whom all requests share, may do it.
- */
+/* Whether a token is so little work to send that the shared output thread may do it. */
 static bool is_light(const Completion *completion)
 {
     const Parameters *parameters = &completion->parameters;
@@ -176,7 +175,7 @@ static Status pass_delta_on(Completion *completion)
                : success();
 }
 
-/* On the output thread's thread. False if the connection's thread is needed after all. */
+/* Runs on the output thread. Returns false if the connection's thread is needed after all. */
 static bool stand_in(void *argument)
 {
     Completion *completion = argument;

@@ -122,8 +122,7 @@ static Status flatten_content(json_t *message)
     return status;
 }
 
-/* Clients and templates have three names for it. transformers fills in the two that templates read.
- */
+/* A message's reasoning has three names. Like transformers, set the two that templates read. */
 static Status copy_reasoning(json_t *message)
 {
     static const char *const names[] = {"reasoning_content", "thinking", "reasoning"};

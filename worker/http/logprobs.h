@@ -1,11 +1,14 @@
-/* Logprobs, in OpenAI's two shapes and in vLLM's. Each function gives NULL for no memory. */
+/*
+ * Writes logprobs as JSON, in the shapes of OpenAI's chats, OpenAI's completions and vLLM's
+ * `prompt_logprobs`. A function that returns JSON returns NULL if memory runs out.
+ */
 #pragma once
 
 #include "common/json/json.h"
 #include "kernels/operands.h"
 #include "worker/text/vocabulary.h"
 
-/* Of an answer's tokens. */
+/* The logprobs of some generated tokens, each with its `top_count` likeliest alternatives. */
 typedef struct {
     const Vocabulary *vocabulary;
     const Sampled *tokens;
@@ -16,7 +19,7 @@ typedef struct {
 typedef struct {
     const uint32_t *tokens;
     size_t count;
-    const Sampled *scores; /* One fewer: nothing predicts the first token. */
+    const Sampled *scores; /* There are `count` - 1, since nothing predicts the first token. */
 } ScoredPrompt;
 
 json_t *logprobs_for_chat(const Logprobs *logprobs);
@@ -29,7 +32,7 @@ typedef struct {
     json_t *offsets;
 } LogprobColumns;
 
-/* Finish whatever was started: that takes the lists. */
+/* Each start needs a finish, which moves the four lists into the object that it returns. */
 LogprobColumns logprob_columns_start(void);
 json_t *logprob_columns_finish(LogprobColumns columns);
 
@@ -41,6 +44,6 @@ void logprob_columns_add(LogprobColumns *columns, const Logprobs *logprobs, size
 void logprob_columns_add_prompt(LogprobColumns *columns, const Logprobs *logprobs,
                                 const ScoredPrompt *prompt, const uint32_t *offsets);
 
-/* vLLM's `prompt_logprobs`. */
+/* Returns vLLM's `prompt_logprobs`. */
 json_t *logprobs_for_prompt(const Vocabulary *vocabulary, const ScoredPrompt *prompt,
                             size_t top_count);

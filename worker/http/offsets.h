@@ -7,30 +7,36 @@
 
 #include "worker/text/output/text_decoder.h"
 
-/* For tokens that come one at a time. Start it with a decoder like the one that makes the text. */
+/*
+ * The offsets of tokens that arrive one at a time. Start with a zeroed struct whose `decoder` has
+ * the same settings as the one that makes the answer's text.
+ */
 typedef struct {
     TextDecoder decoder;
-    size_t characters; /* How many come before what the decoder holds. */
+    size_t characters; /* The characters that the decoder has given out so far. */
 
-    IdList list;       /* An offset for each token. Those from `characters` on may yet change. */
-    size_t run_tokens; /* How many at its end are in the decoder's run of fallback tokens. */
+    IdList list;       /* Each token's offset. One at or past `characters` may yet change. */
+    size_t run_tokens; /* How many of the last tokens are <0xNN> bytes that await decoding. */
 } TokenOffsets;
 
 Status offsets_push(TokenOffsets *offsets, uint32_t token);
 
-/* Call after the last token. */
+/* Makes all offsets final. Call this after the last token. */
 Status offsets_finish(TokenOffsets *offsets);
 
 /* Forgets the first offsets, which must be final. */
 void offsets_remove_front(TokenOffsets *offsets, size_t count);
 
-/* Accepts a zeroed one. */
+/* Accepts a zeroed struct. */
 void offsets_free(TokenOffsets *offsets);
 
-/* In the text that the tokens decode to, with special tokens spelled out. `list` starts empty. */
+/*
+ * Finds the tokens' offsets in the text that they decode to, with special tokens spelled out.
+ * `list` starts empty.
+ */
 Status offsets_in_decoding(const Vocabulary *vocabulary, const uint32_t *tokens, size_t count,
                            IdList *list);
 
-/* In the text that the tokens were encoded from. */
+/* Finds the tokens' offsets in `source`, the text that they were encoded from. */
 Status offsets_in_source(const Vocabulary *vocabulary, const uint32_t *tokens, size_t count,
                          Text source, IdList *list);

@@ -17,46 +17,48 @@ enum {
     "truncate_prompt_tokens structured_outputs cache_salt guided_json guided_regex "        \
     "guided_choice guided_grammar "
 
-/* And those that have choices. */
+/* The fields that the dialects with `choices` apply: completions and chats. */
 #define CHOICE_PARAMETERS \
     COMMON_PARAMETERS "n max_tokens logprobs prompt_logprobs response_format return_token_ids "
 
-/* Where a stream has the usage of the whole request. Clients add up all that they see. */
+/* Where a stream gives the request's total usage. It comes once, since clients add up each one. */
 typedef enum {
     USAGE_WITH_LAST_CHOICE,
     USAGE_IN_OWN_CHUNK,
     USAGE_NOWHERE,
 } UsagePlace;
 
-/* It points into the request's body, and into itself. */
+/*
+ * A request's parsed parameters. They point into its body and into themselves, so never move them.
+ */
 typedef struct {
     const char *model;    /* NULL if none was named. */
-    Digest certificate;   /* As http_certificate gives it, before the body is read. */
-    json_t *long_numbers; /* The request's, which is set then too. */
-    size_t choices;       /* For each prompt. */
+    Digest certificate;   /* The caller sets this and the next before parameters_read. */
+    json_t *long_numbers; /* As in HttpRequest. */
+    size_t choices;       /* The number of answers to each prompt: `n`. */
     bool streams;
     UsagePlace usage_place;
-    bool has_running_usage; /* Each other chunk has its own choice's usage so far. */
+    bool has_running_usage; /* Chunks without the total have their choice's usage so far. */
     bool returns_token_ids;
     bool omits_special_tokens;
     size_t truncation; /* As in PromptInput. */
     bool echoes; /* The prompt comes back before the answer, with logprobs if that has them. */
 
-    /* vLLM's own list of the prompt's logprobs. */
+    /* These two are for vLLM's `prompt_logprobs`. */
     bool wants_prompt_logprobs;
     size_t prompt_top_count;
 
     AnswerShape shape;
     bool hides_reasoning;
 
-    Prompt common; /* Without tokens and adapter. */
+    Prompt common; /* The settings that all the prompts share. It points into the fields below. */
     Text stops[MAX_STOP_STRINGS];
     Buffer biases;
     IdList stop_tokens;
     IdList allowed_tokens;
 } Parameters;
 
-/* The dialect has already read its own: whether to echo, and whether to give logprobs. */
+/* Reads the shared fields. The dialect must first have set `echoes` and `common.wants_logprobs`. */
 Status parameters_read(const json_t *body, uint32_t default_max_tokens, Parameters *parameters);
 void parameters_free(Parameters *parameters);
 
@@ -66,5 +68,5 @@ Status parameters_read_scheduling(const json_t *body, const Digest *certificate,
 /* Reads `truncate_prompt_tokens` as PromptInput wants it. */
 Status parameters_read_truncation(const json_t *body, size_t *truncation);
 
-/* A field that says how many of the likeliest tokens to list. It is 0 if it is missing. */
+/* Reads a field that says how many of the likeliest tokens to list. A missing field gives 0. */
 Status parameters_read_top_count(const json_t *body, const char *name, size_t *count);

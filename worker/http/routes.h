@@ -1,14 +1,14 @@
-/* What the worker serves over HTTP. */
+/* The worker's HTTP routes. routes.c has the table of their paths. */
 #pragma once
 
 #include "worker/http/server/json_bodies.h"
 #include "worker/serving/serving.h"
 
-/* For the server's HttpOptions. */
+/* These two are the callbacks in the server's HttpOptions. */
 void routes_handle(HttpRequest *request);
 bool routes_is_probe(const char *path);
 
-/* Each responds, or fails without having done so. A GET has no body. */
+/* A handler either responds, or fails and lets routes.c send the error. A GET's `body` is NULL. */
 typedef Status RouteHandler(const Serving *serving, HttpRequest *request, json_t *body);
 
 RouteHandler route_completions;

@@ -4,8 +4,8 @@
 #include "worker/http/server/json_bodies.h"
 
 /*
- * Gives a route's response. `format` is the adapter's, or NULL. The caller releases the response,
- * and then stops the meter.
+ * Builds a route's response, given the text format of the request's adapter. It may call
+ * meter_start, so the caller releases the response first, and then calls meter_stop.
  */
 typedef Status TokenizerAnswer(HttpRequest *request, const TextFormat *format, json_t *body,
                                json_t **response);
@@ -13,7 +13,7 @@ typedef Status TokenizerAnswer(HttpRequest *request, const TextFormat *format, j
 TokenizerAnswer tokenizer_answer_tokenize;   /* vLLM's /tokenize */
 TokenizerAnswer tokenizer_answer_detokenize; /* vLLM's /detokenize */
 
-/* Responds with the answer for the adapter that the body's `model` names, or fails. */
+/* Finds the adapter that the body's `model` names, calls `answer`, and sends its response. */
 Status tokenizer_run_route(HttpRequest *request, json_t *body, TokenizerAnswer *answer);
 
 /* Appends the tokens of a body that has `messages`. */

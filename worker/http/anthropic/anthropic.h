@@ -1,4 +1,7 @@
-/* What the files of /v1/messages share. Those that give JSON give NULL for no memory. */
+/*
+ * Anthropic's /v1/messages. A request is rewritten as an OpenAI chat, and its answer as a message.
+ * A function that returns JSON returns NULL if memory runs out.
+ */
 #pragma once
 
 #include "worker/http/completion.h"
@@ -8,22 +11,22 @@
 #define ANTHROPIC_CHAT_INPUTS \
     "messages system tools thinking output_config chat_template_kwargs parse_special_tokens "
 
-/* history.c. Appends the chat messages that say what the request's `system` and `messages` do. */
+/* Converts the request's `system` and `messages` to chat messages, and appends them (history.c). */
 Status anthropic_write_messages(json_t *body, json_t *messages);
 
-/* chat.c. Gives the body of a chat that has the same prompt. Release it also after a failure. */
+/* Converts the request to a chat's body (chat.c). The caller releases `chat` even on failure. */
 Status anthropic_as_chat(json_t *body, json_t **chat);
 
-/* The request's tools that the prompt leaves out, since only Anthropic knows what they are. */
+/* Lists the tools that the prompt leaves out, because only Anthropic has their definitions. */
 json_t *anthropic_ignored_tools(const json_t *body);
 
-/* message.c. A message has a content block for each part of its one reply. */
+/* message.c writes the response: a message with a content block for each part of the reply. */
 
-/* A message as a stream starts it, with no content and no stop reason. */
+/* These return a message and a block as a stream opens them, with no content yet. */
 json_t *anthropic_empty_message(const Completion *completion);
 json_t *anthropic_empty_block(const Part *part);
 
-/* The `stop_reason` and the `stop_sequence` of a finished answer. */
+/* Returns an object with the `stop_reason` and the `stop_sequence` of a finished answer. */
 json_t *anthropic_ending(const Completion *completion);
 json_t *anthropic_usage(const Completion *completion, bool has_ended);
 
@@ -35,11 +38,11 @@ static inline const char *anthropic_signature(const Completion *completion)
 
 Status anthropic_append_message(Completion *completion, Buffer *body);
 
-/* events.c */
+/* The events of a streamed message (events.c). */
 extern const Framing anthropic_framing;
 
-/* errors.c */
+/* Returns the body of an error response in Anthropic's shape (errors.c). */
 json_t *anthropic_error(const HttpRequest *request, unsigned http_code, Status status);
 
-/* dialect.c. For /v1/messages/count_tokens. */
+/* Answers /v1/messages/count_tokens (dialect.c). */
 TokenizerAnswer anthropic_answer_count;

@@ -1,5 +1,4 @@
-/* /v1/responses: a chat in another shape. It keeps no state, so each request has its whole history.
- */
+/* /v1/responses is a chat in another shape. No state is kept: a request has its whole history. */
 #include "common/json/exact_json.h"
 #include "worker/http/fields.h"
 #include "worker/http/inputs.h"

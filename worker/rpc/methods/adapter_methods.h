@@ -1,9 +1,13 @@
+/* Describes a loaded adapter as the Adapter message of worker.proto. */
 #pragma once
 
 #include "proto/worker.pb-c.h"
 #include "worker/serving/catalogue/catalogue.h"
 
-/* The message points into this struct and at `name`, so fill it in where it will stay. */
+/*
+ * An Adapter message with the storage that it points into. Do not move it once it is filled in. The
+ * message also borrows the `name` that adapter_to_wire gets.
+ */
 typedef struct {
     Wire__Adapter message;
     DigestHex digest;

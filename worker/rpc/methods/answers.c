@@ -1,7 +1,7 @@
 /*
- * To wake a call's thread for each token costs more than to send it. So that thread parks, and the
- * output thread's sends for it. What would block or take long, the output thread hands back: a
- * client that is behind, a prompt's scores, and the call's end.
+ * Waking a call's thread for each token costs more than sending the token. So that thread parks,
+ * and the output thread sends for it. The output thread hands back whatever would block or take
+ * long: a client that is behind, a prompt's scores, and the call's end.
  */
 #include "worker/rpc/methods/answers.h"
 
@@ -17,8 +17,7 @@ typedef struct {
     Call *call;
     MemoryAccount *memory;
     pthread_mutex_t mutex;
-    bool
-        is_parked; /* Then the rest, and sending, are the output thread's while it has the mutex. */
+    bool is_parked; /* If set, the output thread may send, and use the fields below. */
 
     Exchange exchange;
     const OutputEvent *event; /* Taken, and not yet sent; or NULL. */
@@ -89,7 +88,7 @@ static Status start_sending_event(Answers *answers)
     return status;
 }
 
-/* On the output thread's thread. */
+/* Runs on the output thread. */
 static Status send_without_waiting(Answers *answers, bool *has_sent_all)
 {
     relay_gather(answers->call->relay);
@@ -132,8 +131,10 @@ static void set_parked(Answers *answers, bool is_parked)
     pthread_mutex_unlock(&answers->mutex);
 }
 
-/* On the call's thread. A round takes each prompt's delta once; the output thread may have begun
- * it. */
+/*
+ * Runs on the call's thread. A round takes each prompt's delta once, and the output thread may
+ * already have begun this one.
+ */
 static Status finish_round(Answers *answers)
 {
     for (;;) {
@@ -170,8 +171,7 @@ static Status stream(Answers *answers, const Serving *serving, const Caller *cal
     while (answers->exchange.unfinished > 0) {
         TRY(mailbox_has_backlog(answers->exchange.mailbox) ? success() : await_delta(answers));
 
-        /* The wake may also stand for delta of prompts that the output thread's round had passed.
-         */
+        /* A second round finds new deltas of the prompts that the first had already passed. */
         TRY(finish_round(answers));
         TRY(finish_round(answers));
     }

@@ -4,5 +4,5 @@
 #include "worker/rpc/calls/call.h"
 #include "worker/serving/exchange.h"
 
-/* `caller` only says how to read the prompts. */
+/* Returns when all answers are sent. It sets the `wake` and `waiter` of `caller` itself. */
 Status answers_stream(const Serving *serving, Call *call, Caller caller);

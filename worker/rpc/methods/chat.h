@@ -1,4 +1,4 @@
-/* The proto's Chat. */
+/* Reads the Chat message of worker.proto. */
 #pragma once
 
 #include "proto/worker.pb-c.h"
@@ -7,5 +7,5 @@
 /* The chat starts zeroed. Free it whether or not this succeeds. */
 Status chat_from_wire(const Wire__Chat *wire, Chat *chat);
 
-/* What the chat asks of its answer. The shape points into the message. */
+/* Reads the chat's choice of tools and its setting for reasoning. `shape` points into `wire`. */
 Status chat_shape_from_wire(const Wire__Chat *wire, AnswerShape *shape);

@@ -1,4 +1,4 @@
-/* The handler of each method. It gets one request, of the type that service.c lists for it. */
+/* The handlers of the gRPC methods. Each gets one request, of the type that service.c lists. */
 #pragma once
 
 #include "worker/rpc/methods/service.h"

@@ -3,6 +3,9 @@
 
 #include "worker/rpc/calls/server.h"
 
-/* Wake a server's calls when the worker's health changes. */
+/*
+ * The first service has every method, and the second only the health checks. Wake their server's
+ * calls whenever the worker's health changes, so that Watch reports it.
+ */
 extern const Service whole_service;
 extern const Service health_service;

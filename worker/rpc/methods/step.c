@@ -10,8 +10,7 @@
 /* Protobuf's own limit on a message, less room for the rows. */
 #define MAX_FLOATS_SIZE (2040 * MEBIBYTE)
 
-/* The most that a response spends on a row that succeeds, and on each output's token and logprob.
- */
+/* The most bytes of a response for a row that succeeds, and for an output's token and logprob. */
 #define ROW_RESULT_SIZE 48
 #define OUTPUT_SIZE 9
 

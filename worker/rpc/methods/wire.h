@@ -1,4 +1,4 @@
-/* Between protobuf-c's values and ours. Every `string` of the protos arrives as bytes. */
+/* Converts between protobuf-c's values and ours. Each `string` field arrives as bytes. */
 #pragma once
 
 #include <protobuf-c/protobuf-c.h>
@@ -26,5 +26,5 @@ static inline ProtobufCBinaryData string_to_wire(const char *string)
 /* Copies a name or path to `string`, which has room for `longest` bytes and a NUL. */
 Status string_from_wire(ProtobufCBinaryData bytes, const char *field, size_t longest, char *string);
 
-/* Accepts NULL. */
+/* A missing message, which is NULL, gives the default sampling. */
 Sampling sampling_from_wire(const Wire__Sampling *sampling);
