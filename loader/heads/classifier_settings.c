@@ -89,7 +89,9 @@ Status classifier_settings_read(const TextFiles *files, const ClassifierSettings
 {
     json_t *config = NULL;
 
-    *settings = (ClassifierSettings){.pad_token = model != NULL ? model->pad_token : SIZE_MAX};
+    /* An adapter without files of its own shares the model's settings. */
+    *settings = (ClassifierSettings){.are_labels_inherited = model == NULL,
+                                     .pad_token = model != NULL ? model->pad_token : SIZE_MAX};
     TRY(text_files_parse(files, TEXT_FILE_MODEL_CONFIG, &config));
 
     Status status = take_config(config, model, settings);
