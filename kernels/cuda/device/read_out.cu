@@ -90,7 +90,7 @@ DEVICE float logit_of(const ReadOut &operands, const AdaptedHead &lm_head, uint3
     return soft_cap(lm_head.output(token) * operands.logit_scale, operands.logit_cap);
 }
 
-__global__ void __launch_bounds__(THREADS) read_out(ARGUMENTS(ReadOutLaunch) job)
+__global__ void __launch_bounds__(THREADS, 4) read_out(ARGUMENTS(ReadOutLaunch) job)
 {
     __shared__ float shrunk[MAX_LORA_RANK];
 
