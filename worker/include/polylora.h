@@ -131,6 +131,7 @@ typedef enum {
     PL_KIND_SCORES = 2        /* A raw score for each label of the adapter's head, or the base's. */
 } pl_kind;
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): fields are only added at the end. */
 typedef struct {
     size_t size;
     uint64_t sequence_id; /* Yours to choose. The model keeps its KV until you release it. */

@@ -201,6 +201,7 @@ EMBED, CLASSIFY, RERANK = "/v1/embeddings", "/classify", "/v1/rerank"
         (RERANK, JUDGED | {"model": "three-labels"}, None, "3 labels"),
         (RERANK, JUDGED | {"prompt_template": None}, "prompt_template", "no score head"),
         (RERANK, JUDGED | {"prompt_template": "{query}"}, "prompt_template", "exactly once"),
+        (RERANK, JUDGED | {"prompt_template": "{query}" * 9999}, "prompt_template", "64 KiB"),
         (RERANK, JUDGED | {"no_token": "not at all"}, "no_token", "must be one"),
     ],
 )

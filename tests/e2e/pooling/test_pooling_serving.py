@@ -173,7 +173,7 @@ def slow(tmp_path):
     folder = copy_fixture("heads/causal/model", tmp_path / "model")
     edit_json(folder / "config.json", max_position_embeddings=4096)
     with LocalWorker(
-        folder, HTTP, "--kv-tokens=8192", "--prefill-tokens=8", "--threads=1"
+        folder, HTTP, "--kv-tokens=8192", "--prefill-tokens=8", "--max-prompts=200", "--threads=1"
     ) as worker:
         yield worker
 
@@ -198,6 +198,13 @@ def test_a_client_that_leaves_cancels_its_inputs(slow):
     wait_until(lambda: is_empty(slow))
 
     assert metric(slow, "vllm:prompt_tokens_total") < 4000 * len(SLOW_INPUTS)
+
+
+def test_a_full_queue_asks_the_client_to_retry(slow):
+    with send_slow_request(slow, len(SLOW_INPUTS)):
+        refusal(slow, "/v1/embeddings", 429, input=["a"] * len(SLOW_INPUTS))
+        with refused(Code.RESOURCE_EXHAUSTED, "queue"):
+            slow.client.embed(["a"] * len(SLOW_INPUTS))
 
 
 def test_a_drain_finishes_what_has_started_and_takes_no_more(slow):

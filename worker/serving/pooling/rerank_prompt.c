@@ -4,6 +4,9 @@
 
 #include "worker/text/jinja/writing.h"
 
+/* A template is walked once for each document. */
+#define MAX_TEMPLATE_SIZE (64 * KIBIBYTE)
+
 #define QUERY "{query}"
 #define DOCUMENT "{document}"
 #define INSTRUCTION "{instruction}"
@@ -39,6 +42,12 @@ static Status check_template(const RerankPrompt *prompt)
 {
     Text template = prompt->template;
 
+    if (template.size > MAX_TEMPLATE_SIZE) {
+        return status_about("prompt_template",
+                            failure(STATUS_INVALID_ARGUMENT,
+                                    "'prompt_template' is over the limit of %zu KiB",
+                                    MAX_TEMPLATE_SIZE / KIBIBYTE));
+    }
     if (template.size > 0 &&
         (count_places(template, QUERY) == 0 || count_places(template, DOCUMENT) != 1)) {
         return status_about("prompt_template",
