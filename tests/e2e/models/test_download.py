@@ -33,7 +33,8 @@ from support.calls import (
     run_program,
     wait_until,
 )
-from support.golden import FIXTURES, check_batch
+from support.golden import BASE, FIXTURES, check_batch
+from support.heads import golden_heads
 from support.hub import TOKEN, etag_of, start_hub
 from support.web import HTTP, fetch
 
@@ -47,7 +48,9 @@ CLUTTER = {"README.md": b"a", "pytorch_model.bin": b"b", "consolidated.safetenso
 
 
 def files_of(fixture):
-    return {path.name: path.read_bytes() for path in (FIXTURES / fixture).iterdir()}
+    folder = FIXTURES / fixture
+    paths = [path for path in folder.rglob("*") if path.is_file()]
+    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
 
 
 FILES = files_of("llama/model")
@@ -181,6 +184,20 @@ def test_a_model_that_lacks_only_a_small_file_gets_it(hub):
 
     assert run().returncode == 0
     assert hub.fetched() == ["generation_config.json"]
+
+
+def test_a_model_that_transformers_has_cached_gets_its_sentence_transformers_files(hub):
+    files = files_of("heads/sentence/model")
+    cached = {"config.json", WEIGHTS, "tokenizer.json", "tokenizer_config.json"}
+    hub.publish("some-one/embedder", files)
+    download_with_huggingface_hub("some-one/embedder", *cached)
+    row = golden_heads("sentence")[BASE]["embeddings"][0]
+
+    for expected in sorted(Path(name).name for name in files.keys() - cached), []:
+        hub.requests.clear()
+        with LocalWorker("some-one/embedder", "--kv-dtype=f32", "--kv-tokens=512") as worker:
+            assert worker.client.embed([row["text"]])[0] == pytest.approx(row["values"], abs=1e-4)
+        assert hub.fetched() == expected
 
 
 def test_a_snapshot_that_may_not_be_whole_is_refused_without_the_hub(hub, monkeypatch):

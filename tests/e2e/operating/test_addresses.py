@@ -34,7 +34,9 @@ OWN_NAME = socket.gethostname()
 )
 def test_every_listener_serves_the_same_families(network, host, reached, advertised):
     command = [*ISOLATED, sys.executable, "-m", "support.reach", network, host]
-    folders = os.pathsep.join(str(ROOT / name) for name in ("deploy/local", "deploy/client", "tests"))
+    folders = os.pathsep.join(
+        str(ROOT / name) for name in ("deploy/local", "deploy/client", "tests")
+    )
     output = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": folders}, timeout=300)
 
     expected = dict.fromkeys(["grpc", "health", "http"], reached)
