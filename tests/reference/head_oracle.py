@@ -5,6 +5,12 @@ from peft import PeftModel
 from sentence_transformers import SentenceTransformer
 from transformers import AutoModel, AutoModelForSequenceClassification
 
+# Without this, sentence-transformers puts every text through the tokenizer's chat template.
+PLAIN_TEXT = {
+    "modality_config": {"text": {"method": "forward", "method_output_name": "last_hidden_state"}},
+    "module_output_name": "token_embeddings",
+}
+
 
 def with_adapter(model, adapter_folder):
     if adapter_folder is not None:

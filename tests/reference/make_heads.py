@@ -46,11 +46,6 @@ CHAT_TEMPLATE = (
     "{% for message in messages %}<s>{{ message.role }}\n{{ message.content }}</s>{% endfor %}"
     "{% if add_generation_prompt %}<s>assistant\n{% endif %}"
 )
-# Without this, sentence-transformers puts every text through the tokenizer's chat template.
-PLAIN_TEXT = {
-    "modality_config": {"text": {"method": "forward", "method_output_name": "last_hidden_state"}},
-    "module_output_name": "token_embeddings",
-}
 
 
 def write_base(auto_class, config, template="<s> $A", chat_template=None):
@@ -150,7 +145,9 @@ def feature_adapter(name):
     return golden_hidden(head_oracle.load_headless("model", folder))
 
 
-def sentence_model(mode, normalizes, include_prompt=True, transformer=PLAIN_TEXT, **options):
+def sentence_model(
+    mode, normalizes, include_prompt=True, transformer=head_oracle.PLAIN_TEXT, **options
+):
     first = Transformer("model", max_seq_length=96, **transformer)
     pooling = Pooling(first.get_embedding_dimension(), mode, include_prompt)
     modules = [first, pooling, *([Normalize()] if normalizes else [])]
