@@ -233,7 +233,7 @@ class Mesh:
                 lambda: is_first or peer.handles or peer.to_release or peer.is_lost
             )
             rows = peer.next_rows()
-            release, peer.to_release = peer.to_release, []
+            release = list(peer.to_release)
 
             # It rises across restarts too, so the worker aborts a step that comes late.
             number = time.time_ns()
@@ -248,6 +248,9 @@ class Mesh:
         )
 
         with self.changed:
+            # The list is shortened only now, so that `run` does not end before the release is done.
+            del peer.to_release[: len(release)]
+
             # If the worker was given up meanwhile, its jobs are elsewhere and this answer is void.
             if not peer.is_lost:
                 for (job, _), result in zip(rows, step.rows, strict=True):
