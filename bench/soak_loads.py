@@ -161,7 +161,7 @@ async def compete_for_rows(clients: Clients) -> None:
 
 async def fill_the_queue(clients: Clients) -> None:
     """It adds prompts until it is refused."""
-    async with generating(clients, [prompt_of([5], adapter=GREEDY)] * 900):
+    async with generating(clients, [prompt_of([5], adapter=GREEDY)] * 1924):
         body = completion(prompt=[5], n=4, max_tokens=20_000)
         await asyncio.gather(
             *(post_and_hang_up(clients, "/v1/completions", body) for _ in range(40))

@@ -151,7 +151,7 @@ static Status parse_flags(int count, char **arguments, ServeSettings *settings,
          &settings->sequence_ttl},
         {"max-prompts", "N",
          "Prompts, running and queued. If one adapter fills it,\nothers may add as many again. "
-         "Default: 1024.",
+         "Default: 2048.",
          parse_count, &settings->startup.options.engine.prompts},
         {"request-memory", "MIB",
          "For all that requests make the worker hold.\nDefault: 1024, or what memory allows.",

@@ -14,7 +14,7 @@ enum {
     DEFAULT_STEP_ROWS = 128,
     DEFAULT_STEP_TOKENS = 2048,
     DEFAULT_STEP_OUTPUTS = 256,
-    DEFAULT_PROMPTS = 1024,
+    DEFAULT_PROMPTS = 2048, /* OpenAI's clients send this many inputs in one request to embed. */
     DEFAULT_KV_TOKENS = 65536,
 
     MAX_STEP_ROWS = 4096,

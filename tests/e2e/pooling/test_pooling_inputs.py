@@ -47,8 +47,8 @@ def test_openais_client_reads_the_same_bits_in_both_encodings(causal):
             assert response.usage.prompt_tokens == response.usage.total_tokens == tokens
 
 
-def test_a_response_of_many_pieces_is_whole(causal):
-    inputs = [[1, 3 + index % 290, 3 + index // 290] for index in range(1000)]
+def test_the_response_to_openais_most_inputs_is_whole(causal):
+    inputs = [[1, 3 + index % 290, 3 + index // 290] for index in range(2048)]
 
     for normalize in True, False:
         actual = embed(causal, inputs, model_token_ids=True, normalize=normalize)
@@ -174,7 +174,7 @@ EMBED, CLASSIFY, RERANK = "/v1/embeddings", "/classify", "/v1/rerank"
         (EMBED, {"input": []}, "input", "at least one"),
         (EMBED, {"input": ["a", 5]}, "input[1]", "token ids"),
         (EMBED, {"input": [5, 300]}, "input", "outside the vocabulary"),
-        (EMBED, {"input": ["a"] * 1025}, "input", "more than the queue's 1024"),
+        (EMBED, {"input": ["a"] * 2049}, "input", "more than the queue's 2048"),
         (EMBED, {"input": "", "add_special_tokens": False}, "input", "token"),
         (EMBED, {"input": "a", "dimensions": 41}, "dimensions", "have 40"),
         (EMBED, {"input": "a", "dimensions": 0}, "dimensions", "must be"),

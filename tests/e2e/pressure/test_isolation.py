@@ -92,7 +92,7 @@ def test_every_running_answer_goes_on_when_another_adapter_takes_half_of_the_row
 
 def test_one_adapter_that_fills_the_queue_is_refused_alone(tmp_path):
     with with_stand_in(tmp_path, seconds=0.005) as worker:
-        flood = start_generating(worker, *[endless("0")] * 1024)
+        flood = start_generating(worker, *[endless("0")] * 2048)
         next(flood)
 
         with refused(Code.RESOURCE_EXHAUSTED, "the queue is full"):
