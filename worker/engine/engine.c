@@ -184,7 +184,7 @@ static Status apply_options(EngineInfo *info, const Backend *backend, const Mode
     return success();
 }
 
-/* What it leaves is for adapters and scratch space, and in host memory for requests too. */
+/* Leaves memory for adapters and scratch space, and on the host for requests too. */
 static size_t default_page_count(const Backend *backend, size_t affordable)
 {
     size_t count = backend->has_own_memory

@@ -30,11 +30,14 @@ typedef struct {
     size_t step_rows;
     size_t step_tokens;
     size_t step_outputs;
-    size_t prompts;         /* Running and queued together: see queue_has_room. */
-    size_t prefill_tokens;  /* Of prompts, in one batch of generation. */
-    HashFunction page_hash; /* For the prefix cache, which is off without it. */
+    size_t prompts;         /* The most prompts that are running or queued: see queue_has_room. */
+    size_t prefill_tokens;  /* The most prompt tokens in one batch of generation. */
+    HashFunction page_hash; /* The prefix cache hashes pages with this, and is off if it is NULL. */
     const char *quantize;   /* "none" or "int8" */
-    size_t context;         /* No more than the model's own, which is the default. */
+
+    /* The context length. The default and the maximum is the model's own. */
+    size_t context;
+
     bool never_speculates;
     const char *quantize_activations; /* "none" or "int8" */
 } EngineOptions;
@@ -44,15 +47,18 @@ typedef struct {
     ModelWeights model;
     KvPool kv;
     PassLimits limits;
-    size_t max_context; /* The model's, or the option's. `limits.context` is cut to the pool too. */
+
+    /* The context length. `limits.context` is lower if the KV pool is smaller. */
+    size_t max_context;
+
     size_t max_prompts;
     bool has_prefix_cache;
     bool speculates;
 } EngineInfo;
 
-/* What it holds at one moment. */
+/* A snapshot of what the engine holds. */
 typedef struct {
-    size_t free_pages; /* With those that only the prefix cache holds. */
+    size_t free_pages; /* This includes the pages that only the prefix cache holds. */
     size_t step_sequences;
     size_t running_prompts;
     size_t waiting_prompts;
@@ -69,26 +75,26 @@ typedef struct {
 
 typedef struct Engine Engine;
 
-/* The back end must be fresh, and must outlast the engine. */
+/* The back end must not have been used yet, and must outlast the engine. */
 Status engine_create(Backend *backend, const ModelData *data, const EngineOptions *options,
                      Engine **engine);
 
 /* Every generation must have been destroyed. */
 void engine_destroy(Engine *engine);
 
-/* Any thread may ask. */
+/* Any thread may call this. */
 const EngineInfo *engine_info(const Engine *engine);
 
 EngineLoad engine_load(const Engine *engine);
 Statistics engine_statistics(const Engine *engine);
 
-/* While it drains, it admits no new sequence. */
+/* A draining engine admits no new sequence. */
 void engine_set_draining(Engine *engine, bool is_draining);
 
-/* Fails while it drains. Any thread may ask. */
+/* Fails while the engine drains. Any thread may call this. */
 Status engine_check_admission(const Engine *engine);
 
 Status check_in_vocabulary(const uint32_t *tokens, size_t count, size_t vocab_size);
 
-/* Fails unless there is a token and all are in the vocabulary. Any thread may ask. */
+/* Fails if there is no token, or if one is outside the vocabulary. Any thread may call this. */
 Status engine_check_tokens(const Engine *engine, const uint32_t *tokens, size_t count);

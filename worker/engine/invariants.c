@@ -1,4 +1,4 @@
-#undef NDEBUG /* Whether these run is for the caller's build to say. */
+#undef NDEBUG /* The caller's build decides whether these checks run. */
 
 #include "scheduler/invariants.h"
 

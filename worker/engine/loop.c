@@ -13,7 +13,7 @@
 #include "worker/engine/room.h"
 #include "worker/engine/state.h"
 
-/* How often a waiting step asks for its caller, and a prompt that lacks room tries again. */
+/* How often a waiting step checks that its caller is still there, and a blocked prompt retries. */
 #define POLL_SECONDS 0.1
 
 /* A job or a step. It lives on the stack of the thread that waits for it, unless it is detached. */
@@ -40,17 +40,18 @@ struct Loop {
     double stall_timeout;
     OutputThread *output_thread;
     pthread_t thread;
-    Tickets taken_steps; /* They wait for their turn or their adapters. Only the engine's thread
-                            uses this. */
 
-    /* The engine's thread holds it during a turn, except while it launches or collects a pass. */
+    /* These steps wait for their turn or their adapters. Only the engine's thread uses the list. */
+    Tickets taken_steps;
+
+    /* The engine's thread holds this during a turn, except while it launches or collects a pass. */
     pthread_mutex_t observers;
 
-    pthread_mutex_t mutex; /* For the rest. */
+    pthread_mutex_t mutex; /* This mutex guards the fields below. */
     pthread_cond_t wake;
     Tickets jobs;
     Tickets steps;
-    bool was_woken; /* Since the turn began. */
+    bool was_woken; /* Another thread has called wake_loop since the turn began. */
     bool is_stopping;
 };
 
@@ -62,7 +63,7 @@ static void take_tickets(Loop *loop, Tickets *queue, Tickets *taken)
     pthread_mutex_unlock(&loop->mutex);
 }
 
-/* NULL if there is none. */
+/* Returns NULL if there is no ticket. */
 static Ticket *pop_ticket(Tickets *tickets)
 {
     Ticket *ticket = STAILQ_FIRST(tickets);
@@ -117,7 +118,7 @@ static bool deliver(Loop *loop)
     return has_delta;
 }
 
-/* Takes a pass from scheduled to collected. On a GPU, what stands between runs beside it. */
+/* Launches and collects a pass. On a GPU, the delivery and the jobs in between run beside it. */
 static void run_pass(Loop *loop)
 {
     let_observers_in(loop, pass_launch);
@@ -140,7 +141,7 @@ static Status run_step(Loop *loop, Step *step)
 
 typedef enum {
     STEP_WAITS,
-    STEP_REPLAYED, /* It had a pass, and needs more. */
+    STEP_REPLAYED, /* The step had a pass to replay a sequence, and needs more. */
     STEP_ANSWERED,
 } StepProgress;
 
@@ -178,7 +179,7 @@ static StepProgress advance_step(Loop *loop, Ticket *ticket)
     return STEP_ANSWERED;
 }
 
-/* Gives the first step that can move its turn. False if all are waiting for their adapters. */
+/* Runs the first step that can make progress. Returns false if all wait for their adapters. */
 static bool run_next_step(Loop *loop)
 {
     Tickets waiting = STAILQ_HEAD_INITIALIZER(waiting);
@@ -200,7 +201,7 @@ static bool run_next_step(Loop *loop)
     return progress != STEP_WAITS;
 }
 
-/* False if no prompt could move. */
+/* Returns false if no prompt could make progress. */
 static bool run_generation(Loop *loop)
 {
     Engine *engine = loop->engine;
@@ -240,7 +241,7 @@ static void sleep_until_needed(Loop *loop)
     }
 }
 
-/* Says whether another turn may find work that this one made. */
+/* Returns whether this turn may have made work for another. */
 static bool run_iteration(Loop *loop)
 {
     atomic_store(&loop->engine->last_progress, system_seconds());
@@ -275,7 +276,7 @@ static void *loop_main(void *argument)
     return NULL;
 }
 
-/* For another thread that has made work for the engine's. */
+/* Another thread calls this when it has made work for the engine's thread. */
 static void wake_loop(void *argument)
 {
     Loop *loop = argument;
@@ -338,7 +339,7 @@ void loop_stop(Loop *loop)
     pthread_mutex_unlock(&loop->mutex);
 
     pthread_join(loop->thread, NULL);
-    run_jobs(loop); /* Only detached ones can be left. */
+    run_jobs(loop); /* Only detached jobs can be left. */
     grammar_workers_on_late_job(loop->engine->grammar_workers, NULL, NULL);
     output_thread_stop(loop->output_thread);
     free(loop);
@@ -363,7 +364,7 @@ Status loop_interject(Loop *loop, LoopJob job, void *argument)
     return status;
 }
 
-/* Waits a moment for a step's answer. It lets go of the mutex while it asks the transport. */
+/* Waits briefly for a step's result, and then checks without the mutex whether it was cancelled. */
 static void watch_caller(Loop *loop, Ticket *ticket)
 {
     system_wait_until(&ticket->done, &loop->mutex, system_seconds() + POLL_SECONDS);

@@ -1,8 +1,8 @@
 /*
  * The thread that owns an engine. Other threads hand it jobs and steps.
  *
- * It takes turns: one of the steps that are waiting, then one batch of generation. So neither Step
- * nor Generate can shut the other out. With nothing to do it sleeps. Every pass goes the same way:
+ * In each turn it runs one waiting step and then one batch of generation, so neither Step nor
+ * Generate can starve the other. With nothing to do it sleeps. Every pass has the same stages:
  *
  *   schedule, launch, deliver the last pass's tokens and run jobs, collect, settle
  */
@@ -13,31 +13,31 @@
 
 typedef struct Loop Loop;
 
-/* Neither may wait for files, locks or clients. A pass may be in flight, so they run none. */
+/* Jobs and observers must not wait for files, locks or clients, and must not run a pass. */
 typedef Status (*LoopJob)(Engine *engine, void *argument);
 typedef Status (*LoopObserver)(const Engine *engine, void *argument);
 
-/* In seconds. Zero means never. */
+/* These times are in seconds, and zero means never. */
 typedef struct {
-    double sequence_ttl;  /* Step sequences that are idle for so long are released. */
+    double sequence_ttl;  /* Step sequences that are idle for this long are released. */
     double stall_timeout; /* See loop_check_progress. */
 } LoopOptions;
 
 Status loop_start(Engine *engine, const LoopOptions *options, Loop **loop);
 
-/* No call may be in progress. The engine is the caller's again. */
+/* No call may be in progress. Afterwards the caller may use the engine directly again. */
 void loop_stop(Loop *loop);
 
 /*
- * Both run on the engine's thread, and wait for the result. A step whose caller goes before its
- * turn is not run: see cancellation.h.
+ * These run a job or a step on the engine's thread, and wait for the result. A step that is
+ * cancelled before its turn is not run: see cancellation.h.
  */
 Status loop_call(Loop *loop, LoopJob job, void *argument);
 Status loop_step(Loop *loop, Step *step);
 
 /*
- * Has an owner of Step sequences freed, with all of them. No step of its own may be in progress.
- * This does not wait for the engine. If memory is short, the sequences are left to expire.
+ * Frees an owner and all its Step sequences, without waiting for the engine. The owner must have no
+ * step in progress. If memory is short, the sequences are left to expire.
  */
 void loop_forget_owner(Loop *loop, const char *name);
 
@@ -45,12 +45,12 @@ void loop_forget_owner(Loop *loop, const char *name);
 Status loop_observe(Loop *loop, LoopObserver observer, void *argument);
 
 /*
- * Runs a job on the calling thread, at a moment when an observer could read, and then wakes the
- * engine's thread. So it does not wait for a pass either. The job may change adapters alone.
+ * Runs a job on the calling thread, under the same lock as an observer, and then wakes the engine's
+ * thread. So it does not wait for a pass either. The job may change nothing but adapters.
  */
 Status loop_interject(Loop *loop, LoopJob job, void *argument);
 
-/* It gets the readers that a pass has a delta for. */
+/* Returns the thread that notifies the readers of new output. */
 OutputThread *loop_output_thread(const Loop *loop);
 
 /*

@@ -10,7 +10,7 @@ static size_t missing_tokens(const Sequence *sequence)
     return tokens_count(&sequence->tokens) - sequence->length;
 }
 
-/* NULL unless the row goes on with a sequence that is not whole. */
+/* Returns the row's sequence if the row continues it and it must be recomputed, or else NULL. */
 static OwnedSequence *find_preempted(const Step *step, const StepRow *row)
 {
     OwnedSequence *owned = owner_find(step->sequences, row->sequence_id);
@@ -24,7 +24,7 @@ static bool awaits_adapter(const Sequence *sequence)
     return sequence->adapter != NULL && sequence->adapter->residence == ADAPTER_SWAPPING_IN;
 }
 
-/* The prefix cache often has most of the pages still. */
+/* The prefix cache often still has most of the pages. */
 static Status take_room(Engine *engine, Sequence *sequence)
 {
     Extension extension = {sequence->adapter, sequence->length, .count = missing_tokens(sequence),

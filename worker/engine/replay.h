@@ -11,7 +11,7 @@
 
 typedef enum {
     REPLAY_DONE,
-    REPLAY_WAITING,   /* An adapter is being read. */
+    REPLAY_WAITING,   /* An adapter is still being read. */
     REPLAY_SCHEDULED, /* Run the engine's pass, call replay_settle, and then schedule again. */
 } ReplayState;
 

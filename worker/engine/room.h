@@ -8,12 +8,13 @@
 bool room_reclaim_from_silent(Engine *engine);
 
 /*
- * Both are for a Step sequence, and wrap the sequence's function of that name. Silent owners give
- * way, and for pages so do Generate's streams, down to their half of the pool.
+ * These wrap sequence_extend and sequence_hold_adapter for a Step sequence. To make room they
+ * preempt the sequences of silent owners. room_extend also preempts Generate's streams, but leaves
+ * them half of the pool.
  */
 Status room_extend(Engine *engine, Sequence *sequence, const Extension *extension,
                    Placement *placement);
 Status room_hold_adapter(Engine *engine, Sequence *sequence, size_t credit);
 
-/* Fails while Step sequences keep a prompt from that half of the pool. */
+/* Fails while a prompt waits for pages because Step sequences hold more than half of the pool. */
 Status room_check_new_sequence(Engine *engine);

@@ -10,7 +10,7 @@
 #include "worker/forward/pass.h"
 #include "worker/weights/adapter_weights.h"
 
-/* A row with no more adjustments than this always fits a pass. Beside those, any one other does. */
+/* A pass has room for this many adjustments in every row, and for one row with any number. */
 enum {
     ADJUSTMENTS_PER_ROW = 4096
 };
@@ -33,17 +33,23 @@ struct Engine {
     Work *work; /* The batcher's next batch. */
     GrammarWorkers *grammar_workers;
     size_t
-        paused_count; /* Of answers whose next mask has not been taken from the grammar workers. */
 
-    TAILQ_HEAD(, Answer) undelivered; /* Those with delta for their listeners. */
+        /* The answers whose next mask has not yet been taken from the grammar workers. */
+        paused_count;
+
+    /* The answers with a delta that their listener has not heard. */
+    TAILQ_HEAD(, Answer) undelivered;
+
     Statistics statistics;
     atomic_bool is_draining;
-    _Atomic double last_progress; /* By system_seconds. Infinite while its loop sleeps. */
+
+    /* A time from system_seconds, or infinity while the loop sleeps. */
+    _Atomic double last_progress;
 };
 
-/* Both wrap the pass's function of that name: see pass.h. */
+/* These wrap pass_schedule and pass_release: see pass.h. */
 bool engine_schedule_pass(Engine *engine);
 void engine_release_pass(Engine *engine);
 
-/* For an `assert`: see scheduler/invariants.h. */
+/* Checks the invariants, for an `assert`: see scheduler/invariants.h. */
 bool engine_is_sound(const Engine *engine);

@@ -8,7 +8,7 @@ enum {
     HISTOGRAM_BOUNDS = 18
 };
 
-/* In seconds. */
+/* The buckets' upper bounds for times, in seconds, and for lengths, in tokens. */
 static const double histogram_bounds[HISTOGRAM_BOUNDS] = {
     0.001, 0.0025, 0.005, 0.01, 0.02, 0.04, 0.08, 0.15, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 600,
 };
@@ -18,7 +18,7 @@ static const double histogram_token_bounds[HISTOGRAM_BOUNDS] = {
 };
 
 typedef struct {
-    size_t counts[HISTOGRAM_BOUNDS + 1]; /* Between each bound and the one before it. */
+    size_t counts[HISTOGRAM_BOUNDS + 1]; /* The count between each bound and the one before it. */
     size_t count;
     double sum;
 } Histogram;
@@ -26,21 +26,21 @@ typedef struct {
 void histogram_add(Histogram *histogram, double seconds);
 
 typedef enum {
-    FINISH_NONE, /* More follows. As an ending: it was cancelled. */
+    FINISH_NONE, /* The answer goes on. As an ending, it means that it was cancelled. */
     FINISH_STOP,
     FINISH_LENGTH,
     FINISH_ERROR,
     FINISH_KINDS,
 } Finish;
 
-/* What one prompt has had so far. Its times count from its arrival. */
+/* The tokens and times of one prompt so far. The times count from its arrival. */
 typedef struct {
-    size_t prompt_tokens; /* Zero until they have all been computed or found. */
+    size_t prompt_tokens; /* This is zero until all of them are computed or found in the cache. */
     size_t cached_tokens;
     size_t generated_tokens;
     Finish finish;
 
-    double queue_seconds; /* Until its first pass. */
+    double queue_seconds; /* The time until the prompt's first pass. */
     double first_token_seconds;
     double last_token_seconds;
 } AnswerUsage;
@@ -52,19 +52,19 @@ static inline bool is_whole_answer(const AnswerUsage *usage)
 
 typedef struct {
     size_t prompt_tokens;
-    size_t cached_tokens; /* Of those. */
+    size_t cached_tokens; /* The prompt tokens that came from the prefix cache. */
     size_t sampled_tokens;
     size_t preemptions;
     size_t endings[FINISH_KINDS];
 
-    size_t drafts; /* That a pass has checked. */
+    size_t drafts; /* The drafts that a pass has checked. */
     size_t draft_tokens;
     size_t accepted_draft_tokens;
 
     size_t adapter_loads;
     size_t adapter_evictions;
     size_t adapter_reloads;
-    size_t adapter_host_reloads; /* Those of them that read no file. */
+    size_t adapter_host_reloads; /* The reloads that needed no file. */
     size_t adapter_failures;
     size_t adapter_moved_bytes;
 
@@ -74,7 +74,7 @@ typedef struct {
     Histogram pass;
     Histogram adapter_read;
 
-    /* Of whole answers. The lengths have histogram_token_bounds. */
+    /* These count only answers that finished. The lengths use histogram_token_bounds. */
     Histogram queue;
     Histogram prefill;
     Histogram decode;

@@ -15,7 +15,7 @@ static size_t sampled_count(const StepRow *row)
     return row->readout.kind == OUTPUT_TOKEN ? step_row_outputs(row) : 0;
 }
 
-/* The adapter memory that restarting this row's sequence will set free. */
+/* Returns the adapter memory that restarting this row's sequence will set free. */
 static size_t credit_of(const Step *step, const StepRow *row)
 {
     const Sequence *sequence = step_sequence_of(step, row);
@@ -117,7 +117,7 @@ static void end_row(Engine *engine, OwnedSequence *owned, StepRow *row, size_t l
     }
 }
 
-/* For a row whose tokens are all computed or cached. */
+/* Finishes a row whose tokens are all computed or cached. */
 static void complete_row(Engine *engine, OwnedSequence *owned, StepRow *row, size_t computed)
 {
     bool is_prefill = row->token_count > 1 || row->readout.kind != OUTPUT_TOKEN;
@@ -147,7 +147,7 @@ static Status copy_page(Engine *engine, OwnedSequence *owned, StepRow *row,
     return status;
 }
 
-/* Readies a row's sequence for its tokens. Nothing changes until only the device can fail. */
+/* Readies a row's sequence for its tokens. It changes nothing until only the device can fail. */
 static Status admit_row(Engine *engine, const Step *step, StepRow *row)
 {
     OwnedSequence *owned = owner_find(step->sequences, row->sequence_id);
@@ -184,13 +184,15 @@ static Status admit_row(Engine *engine, const Step *step, StepRow *row)
 
     if (row->position == 0) {
         sequence_set_adapter(&engine->resources, &owned->sequence, adapter);
-        sequence_hold_adapter(&engine->resources, &owned->sequence, 0); /* The claim has room. */
+
+        /* The claim has already made room. */
+        sequence_hold_adapter(&engine->resources, &owned->sequence, 0);
     }
     if (placement.must_copy) {
         TRY(copy_page(engine, owned, row, &placement));
     }
 
-    /* A chunk without output that the cache has in full needs no pass. */
+    /* A chunk needs no pass if it gives no output and the cache has all of it. */
     row->awaits_pass = owned->sequence.length < tokens_count(&owned->sequence.tokens);
     if (!row->awaits_pass) {
         complete_row(engine, owned, row, 0);
@@ -200,7 +202,9 @@ static Status admit_row(Engine *engine, const Step *step, StepRow *row)
 
 Status step_admit(Engine *engine, Step *step)
 {
-    /* Again, because a later step may have overtaken this one while it waited. */
+    /*
+     * The owner is checked again, because a later step may have overtaken this one while it waited.
+     */
     TRY(find_owner(engine, step));
 
     for (size_t index = 0; index < step->row_count; index++) {
@@ -209,7 +213,7 @@ Status step_admit(Engine *engine, Step *step)
     return success();
 }
 
-/* For a row whose sequence step_release_all has freed since it was admitted. */
+/* Fails a row whose sequence step_release_all has freed since it was admitted. */
 static void abandon_row(StepRow *row)
 {
     row->status = failure(STATUS_UNAVAILABLE, "the worker freed the sequence during the step");

@@ -24,21 +24,23 @@ typedef struct {
     float *values; /* The caller's room for step_row_value_capacity floats. */
 
     bool has_activation;
-    Scope scope; /* For a row at position 0. */
+    Scope scope; /* This is used only by a row at position 0. */
 
-    /* Filled in by the step. */
+    /* The step fills in these results. */
     Status status;
     size_t length;
     size_t cached_tokens;
-    size_t first_output; /* Where its own start among the step's outputs and logits. */
+    size_t first_output; /* The index of the row's first place in the step's outputs and logits. */
     size_t value_count;  /* The floats written to `values`, output after output. 0 on failure. */
 
-    /* The step's own. */
-    Sequence claim; /* It holds the adapter of a row that starts a sequence. */
+    /* Only the step uses these fields. */
+    Sequence claim; /* This holds the adapter of a row that starts a sequence. */
     bool awaits_pass;
 } StepRow;
 
-/* How many outputs a row asks for. It has so many places among the step's, also if it fails. */
+/*
+ * Returns how many outputs a row asks for. It has that many places in the step's, even if it fails.
+ */
 static inline size_t step_row_outputs(const StepRow *row)
 {
     return row->readout.kind == OUTPUT_NONE ? 0 : row->output_count > 0 ? row->output_count : 1;
@@ -53,24 +55,24 @@ typedef struct {
 
     StepRow *rows;
     size_t row_count;
-    bool sequential; /* One pass for each adapter. */
+    bool sequential; /* Each adapter gets a pass of its own. */
 
     /*
      * These have a place for each output of each row, in order, and either may be NULL. A row that
      * asks for values is treated here like a row that failed.
      */
-    Sampled *outputs; /* Those of a failed row mean nothing. */
+    Sampled *outputs; /* A failed row's outputs mean nothing. */
     float *logits;    /* [outputs, vocab]; those of a failed row are NaN. */
 
-    /* Filled in by the step. */
+    /* The step fills in these results. */
     size_t forward_passes;
     size_t free_pages;
-    uint64_t last_number; /* The highest that the owner has sent. */
+    uint64_t last_number; /* The highest step number that the owner has sent. */
 
-    Owner *sequences; /* The step's own. */
+    Owner *sequences; /* Only the step uses this field. */
 } Step;
 
-/* Any thread may ask, so that an oversized step is refused before memory is spent on it. */
+/* Any thread may call these, so that an oversized step is refused before memory is spent on it. */
 Status step_check_rows(const Engine *engine, size_t row_count);
 Status step_count_outputs(const Engine *engine, const Step *step, size_t *output_count);
 
@@ -81,27 +83,34 @@ Status step_count_outputs(const Engine *engine, const Step *step, size_t *output
 size_t step_row_value_capacity(const Engine *engine, const StepRow *row);
 
 /*
- * A step's life. It begins by freeing sequences and claiming adapters, and is ready once those are
- * in memory. Other steps may run while it waits, but not from step_admit to step_finish. Just
- * before step_admit, replay_schedule must have nothing left to do.
+ * A step goes through these calls:
  *
- *   step_begin, step_is_ready..., step_admit, (step_schedule, the pass, step_settle)...,
- * step_finish
+ *   step_begin
+ *   step_is_ready, until it returns true
+ *   replay_schedule, until it returns REPLAY_DONE
+ *   step_admit
+ *   step_schedule, the pass and step_settle, until step_schedule returns false
+ *   step_finish
  *
- * A failure is the whole step's, and no row has run. A bad row fails only itself. If step_begin
- * succeeds, step_finish must follow, whatever happens between them.
+ * step_begin frees the released sequences and claims the adapters, and the step is ready once those
+ * are in memory. Other steps may run while it waits, but not from step_admit to step_finish.
+ *
+ * If one of these functions fails, the whole step has failed and no row has run. A bad row fails
+ * only itself. If step_begin succeeds, step_finish must follow, whatever happens between them.
  */
 Status step_begin(Engine *engine, Step *step);
 bool step_is_ready(const Step *step);
 Status step_admit(Engine *engine, Step *step);
 
-/* Makes the engine's pass out of rows that have not run. False if none is left. */
+/* Builds the engine's pass from rows that have not run. Returns false if none is left. */
 bool step_schedule(Engine *engine, Step *step);
 void step_settle(Engine *engine, Step *step);
 void step_finish(Engine *engine, Step *step);
 
-/* All of these, for a caller who has the engine to itself and evicts no adapter. */
+/*
+ * Runs a step from begin to finish, for a caller that has the engine to itself and evicts nothing.
+ */
 Status step_run(Engine *engine, Step *step);
 
-/* Frees every owner's sequences. Rows of those that are in flight, or are to run, fail. */
+/* Frees every owner's sequences. Their rows that are in flight or still to run fail. */
 void step_release_all(Engine *engine);

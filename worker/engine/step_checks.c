@@ -142,7 +142,7 @@ Status step_check_row(const Engine *engine, const Step *step, const StepRow *row
     TRY(sampling_check(&row->sampling));
     TRY(sampling_check_mask(row->allowed_tokens, engine->info.limits.vocab_size));
 
-    /* A live sequence may go on or start again with its adapter, even one that has no name now. */
+    /* A live sequence may continue or restart with its adapter, even if that has lost its name. */
     *adapter = sequence->adapter;
     if (row->adapter_handle != handle_of(*adapter)) {
         TRY(adapter_registry_find_handle(&engine->resources.adapters, row->adapter_handle,

@@ -8,7 +8,7 @@
 #include "common/system.h"
 
 enum {
-    PREFETCH_DISTANCE = 8 /* In rows. */
+    PREFETCH_DISTANCE = 8 /* This is a number of rows. */
 };
 
 Status pass_create(const Forward *forward, const PassLimits *limits, Pass *pass)

@@ -130,7 +130,7 @@ static void add_tokens(Builder *builder, const PassRow *row)
     plan->page_count += pages;
 }
 
-/* A request that is cancelled while the pass is in flight frees the originals of both. */
+/* Masks and adjustments are copied, because a request that is cancelled in flight frees them. */
 static void copy_mask(const Builder *builder, size_t output, Text mask, SamplerSettings *sampler)
 {
     const PlanStorage *storage = builder->storage;
@@ -155,7 +155,7 @@ static void copy_adjustments(Builder *builder, const OutputSettings *settings,
     builder->adjustment_count += count;
 }
 
-/* For the row whose tokens were added last. */
+/* `row` is the one whose tokens were added last. */
 static void add_outputs(Builder *builder, const PassRow *row)
 {
     const PlanStorage *storage = builder->storage;

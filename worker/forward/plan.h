@@ -15,16 +15,18 @@ typedef struct {
     size_t read_count;
     const Readout *readout; /* The kind of values, if `read_count` is not zero. */
 
-    /* An output whose next token the sequence has already also scores that token. */
-    OutputSettings scoring; /* For those. It has no biases or adjustments. */
-    OutputSettings newest;  /* For the output of the sequence's last token. */
+    /* An output also scores the token after it, if the sequence already has that token. */
+    OutputSettings scoring; /* The settings of such outputs. They have no biases or adjustments. */
+    OutputSettings newest;  /* The settings for the output of the sequence's last token. */
 
-    /* Guesses that follow the sequence's last token. Both counts above include them. */
+    /*
+     * Guesses that follow the sequence's last token. `token_count` and `output_count` include them.
+     */
     const DraftToken *draft;
     size_t draft_count;
 
     float *logits; /* Host memory to copy the outputs' logits to, or NULL. */
-    size_t tag;    /* The caller's, to know the row by: rows get reordered. */
+    size_t tag;    /* The caller's own label for the row, since the rows get reordered. */
 
     /* The pass fills in these. */
     Lease lease;
@@ -51,7 +53,7 @@ typedef struct {
     Read *reads;
 } PlanStorage;
 
-/* Destroy it whether or not this succeeds. */
+/* Destroy the storage whether or not this succeeds. */
 Status plan_storage_create(const PassLimits *limits, PlanStorage *storage);
 void plan_storage_destroy(PlanStorage *storage);
 

@@ -33,11 +33,12 @@ typedef struct {
     uint32_t no_token;
 } Readout;
 
-/* Fails unless the base model can give this kind of output. Any thread may ask. */
+/* Fails unless the base model can give this kind of output. Any thread may call this. */
 Status readout_check(const Readout *readout, const ModelConfig *config);
 
-/* Fails if scores are asked for, and neither the adapter, which may be NULL, nor the base has a
- * head. */
+/*
+ * Fails if scores are asked for, but neither the adapter (or NULL) nor the base has a score head.
+ */
 Status readout_check_head(const Readout *readout, const ModelConfig *config,
                           const AdapterVersion *adapter);
 

@@ -4,13 +4,13 @@
 #include "common/buffer.h"
 #include "kernels/operands.h"
 
-/* Zeroed, it is greedy. */
+/* A zeroed Sampling is greedy. */
 typedef struct {
     float temperature;
     uint32_t top_k;
     float top_p;
     float min_p;
-    bool has_seed; /* Without one, every draw is random. */
+    bool has_seed; /* Without a seed, every draw is random. */
     uint64_t seed;
 } Sampling;
 
@@ -24,7 +24,7 @@ static inline bool sampling_mask_allows(Text mask, uint32_t token)
 
 bool sampling_mask_allows_any(Text mask, size_t vocab_size);
 
-/* A mask is empty, or has a bit for each token and allows at least one. */
+/* Fails unless the mask is empty, or has a bit for each token and allows at least one. */
 Status sampling_check_mask(Text mask, size_t vocab_size);
 
 typedef struct {
@@ -32,12 +32,12 @@ typedef struct {
     float bias;
 } TokenBias;
 
-/* What an output does. Zeroed, it is greedy. */
+/* How one output is sampled. Zeroed settings are greedy. */
 typedef struct {
     Sampling sampling;
     Text mask; /* See sampling_check_mask. */
 
-    /* Both are in the order of their tokens, and have each once. The adjustments have no bias. */
+    /* Both lists are sorted by token, and have no token twice. The adjustments have no bias. */
     const TokenBias *biases;
     size_t bias_count;
     const LogitAdjustment *adjustments;
@@ -55,17 +55,22 @@ typedef struct {
     uint32_t token;
     Text mask;
     bool is_penalized;
-    LogitAdjustment adjustment; /* If it is: the token's own from then on, without a bias. */
+
+    /* If `is_penalized`, the token's adjustment from then on, without a bias. */
+    LogitAdjustment adjustment;
 } DraftToken;
 
-/* For the token that will stand at `position`. It has the same mask, and no adjustments yet. */
+/* Returns the sampler for the token at `position`, with the settings' mask but no adjustments. */
 SamplerSettings sampler_settings(const OutputSettings *settings, size_t position);
 
-/* The most that merge_adjustments writes. */
+/* An upper bound on the adjustments that merge_adjustments writes. */
 size_t count_adjustments(const OutputSettings *settings, size_t vocab_size);
 
-/* Writes one adjustment for each token of either list, and gives their number. */
+/* Writes one adjustment for each token of either list, and returns their number. */
 size_t merge_adjustments(const OutputSettings *settings, LogitAdjustment *merged);
 
-/* Puts one into a merged list that has room for it. The token keeps its bias. Gives the count. */
+/*
+ * Sets one token's adjustment in a merged list, which must have room for one more. The token keeps
+ * its bias. Returns the new count.
+ */
 size_t replace_adjustment(LogitAdjustment *merged, size_t count, LogitAdjustment adjustment);

@@ -8,7 +8,7 @@
 
 typedef struct {
     const char *name;
-    Sequence holder; /* It has no tokens, and only keeps the adapter in memory. */
+    Sequence holder; /* This sequence has no tokens. It only keeps the adapter in memory. */
     bool is_resident;
     AdapterContent content;
 } Claim;

@@ -1,10 +1,11 @@
-/* Lets another thread than the engine's read a loaded adapter into a blend. */
+/* Adds a loaded adapter to a blend, from a thread other than the engine's. */
 #pragma once
 
 #include "worker/engine/loop.h"
 #include "worker/weights/blend.h"
 
 /*
- * Waits for an evicted adapter to be swapped in, and gives the digest of the version that it added.
+ * If the named adapter is evicted, this waits until it is swapped in. `digest` gets the digest of
+ * the version that was added.
  */
 Status blend_add_loaded(Blend *blend, Loop *loop, const char *name, float weight, Digest *digest);

@@ -50,7 +50,7 @@ Status engine_copy_adapters(const Engine *engine, AdapterList *list)
         };
     }
 
-    /* Only now have the names stopped moving. */
+    /* The buffer of names could move while it grew, so the pointers into it are set only now. */
     const char *text = list->names.data;
     for (size_t index = 0; index < list->count; index++) {
         list->items[index].name = text;
@@ -66,7 +66,7 @@ void adapter_list_free(AdapterList *list)
     *list = (AdapterList){0};
 }
 
-/* The driver needs memory too: for graphs, and for kernels that it loads late. */
+/* Leaves the driver some memory, for graphs and for the kernels that it loads late. */
 static size_t most_for_arena(size_t free_size)
 {
     return free_size - smaller(free_size / 8, DRIVER_ROOM + MOST_ARENA_SPARE);
@@ -99,7 +99,7 @@ Status engine_set_adapter_budget(Engine *engine, size_t bytes)
     } else if (bytes == 0) {
         TRY(backend->free_memory(backend, &free_size));
 
-        /* A KV pool in host memory takes it only as it fills, so that still counts as free. */
+        /* A KV pool in host memory takes pages only as it fills, so it is still counted as free. */
         bytes = (free_size - smaller(free_size, engine->info.kv.memory.size)) / 2;
     }
     engine->resources.adapters.memory.budget = bytes;

@@ -38,7 +38,7 @@ static void count_read(Statistics *statistics, const AdapterRead *read, Status s
     histogram_add(&statistics->adapter_read, read->seconds);
 }
 
-/* For a read that the registry has seen. It is counted when there is nothing left to do. */
+/* Starts the copy for a read that the registry has seen, or counts the read if it needs none. */
 static void begin_swap_in(Engine *engine, AdapterVersion *version, AdapterRead *read, Status status)
 {
     if (failed(status) || (read->image == NULL && read->pinned == NULL)) {

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 enum {
-    READERS = 2 /* So that one slow file does not hold up the rest. */
+    READERS = 2 /* There are two, so that one slow file does not hold up the rest. */
 };
 
 /* Versions that wait, and the threads that serve them. */
@@ -24,7 +24,9 @@ struct SwapThreads {
     ReadAgain read_again;
     void *context;
 
-    /* An image takes milliseconds, so it must not wait behind files. The CPU has no images. */
+    /*
+     * Copying an image takes milliseconds, so it must not wait behind files. The CPU has no images.
+     */
     Line for_images;
     Line for_files;
 };
@@ -42,7 +44,7 @@ static void enqueue(Line *line, AdapterVersion *version)
     pthread_mutex_unlock(&line->mutex);
 }
 
-/* NULL once it is stopping and nothing waits. */
+/* Waits for a version. Returns NULL once the line is stopping and empty. */
 static AdapterVersion *dequeue(Line *line)
 {
     pthread_mutex_lock(&line->mutex);
@@ -58,7 +60,7 @@ static AdapterVersion *dequeue(Line *line)
     return version;
 }
 
-/* On the engine's thread. */
+/* This runs on the engine's thread. */
 static void start_reading(void *context, AdapterVersion *version)
 {
     SwapThreads *swapper = context;
@@ -183,7 +185,9 @@ Status swap_threads_start(Engine *engine, Loop *loop, ReadAgain read_again, void
 void swap_threads_stop(SwapThreads *swapper)
 {
     if (swapper != NULL) {
-        stop_line(&swapper->for_images); /* First, since it hands versions on. */
+        /* This line stops first, since it hands versions to the other. */
+        stop_line(&swapper->for_images);
+
         stop_line(&swapper->for_files);
         free(swapper);
     }

@@ -9,7 +9,7 @@ typedef struct SwapThreads SwapThreads;
 /* Reads and packs a version from its `origins_to_read`. Several threads may call it at once. */
 typedef AdapterRead (*ReadAgain)(void *context, const AdapterVersion *version);
 
-/* Call before the engine serves anything. Stop them whether or not this succeeds. */
+/* Call this before the engine serves anything. Stop the threads whether or not it succeeds. */
 Status swap_threads_start(Engine *engine, Loop *loop, ReadAgain read_again, void *context,
                           SwapThreads **swapper);
 

@@ -111,7 +111,7 @@ size_t answer_adjustment_count(const Answer *answer)
     return answer->bias_count + answer->adjustments.counts.count;
 }
 
-/* Field by field, which is several times as fast as zeroing a whole row and copying it. */
+/* Setting the fields one by one is several times as fast as zeroing a whole row and copying it. */
 void answer_describe_row(const Work *work, PassRow *row)
 {
     static const OutputSettings greedy;
@@ -143,7 +143,7 @@ void answer_describe_row(const Work *work, PassRow *row)
     row->newest.top_count = prompt->top_count;
 }
 
-/* How many more tokens it may get. The last that fits the pool is sampled, but never computed. */
+/* Returns how many more tokens the answer may get. Its last is sampled, but needs no KV page. */
 static size_t room_left(const Answer *answer, const EngineInfo *info)
 {
     size_t most = answer->prompt.stop.max_tokens;
@@ -167,8 +167,8 @@ static Status add_text(Answer *answer, uint32_t token, Finish finish)
     TextStream *text = &answer->text;
 
     /*
-     * A token that ends the answer is no part of its text, even where it is an ordinary word. One
-     * that the decoder skips can go in all the same, and may complete a stop string.
+     * A token that ends the answer is no part of its text, even if it is an ordinary word. If the
+     * decoder skips that token anyway, it is passed on, because it may complete a stop string.
      */
     bool goes_in =
         finish != FINISH_STOP || stop->includes_stop || text_decoder_skips(&text->decoder, token);
@@ -177,7 +177,7 @@ static Status add_text(Answer *answer, uint32_t token, Finish finish)
                             finish == FINISH_STOP || finish == FINISH_LENGTH);
 }
 
-/* Only a stop string makes the text decide whether the answer is in the next pass. */
+/* With stop strings, the text decides whether the answer goes on, so it is decoded at once. */
 static Status look_for_stops(Answer *answer, uint32_t token, Finish *finish)
 {
     const Prompt *prompt = &answer->prompt;

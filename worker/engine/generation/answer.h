@@ -1,4 +1,4 @@
-/* One prompt's answer as it grows. */
+/* The state of one prompt's answer while it is generated. */
 #pragma once
 
 #include "scheduler/batcher.h"
@@ -10,24 +10,33 @@
 #include "worker/forward/pass.h"
 #include "worker/text/output/text_stream.h"
 
-/* What the last pass gave an answer. It points into that pass's results. */
+/* What the last pass added to an answer. The pointers are into that pass's results. */
 typedef struct {
     const Sampled *scores;
     size_t score_count;
-    const Sampled *tokens; /* Several, if some of a draft were right. */
+    const Sampled *tokens; /* There are several if some drafted tokens were right. */
     size_t token_count;
     Finish finish;
 } Delta;
 
 typedef struct Answer {
-    Stream stream; /* First, so that a pointer to the stream or to its sequence is also ours. */
-    Prompt prompt; /* A copy, which saves each turn a cache miss. It has a seed if it samples. */
+    /* This is first, so that a pointer to the stream or its sequence is one to the Answer too. */
+    Stream stream;
+
+    /* A copy, which saves a cache miss in each pass. If it samples, it always has a seed. */
+    Prompt prompt;
+
     const TokenBias *biases;
     size_t bias_count;
-    Adjustments adjustments; /* They point to the prompt's until a generated token changes them. */
+
+    /* These are the shared prompt's, until a generated token changes them. */
+    Adjustments adjustments;
+
     bool owns_adjustments;
-    size_t missed_passes; /* For lack of room for its adjustments, since its last. */
-    Mask mask; /* While its stream is paused, this and the drafter are the grammar workers'. */
+    size_t missed_passes; /* The consecutive passes that had no room for its adjustments. */
+
+    /* While the stream is paused, only the grammar workers may use the mask and the drafter. */
+    Mask mask;
 
     Generation *generation;
     AnswerUsage usage;
@@ -36,9 +45,9 @@ typedef struct Answer {
     bool is_undelivered;
     TAILQ_ENTRY(Answer) link;
 
-    /* Last, since most turns touch no more of these between passes than the drafter's counts. */
+    /* These are last, because most passes touch nothing here but the drafter's counts. */
     Drafter drafter;
-    TextStream text; /* Without a vocabulary it stays empty. */
+    TextStream text; /* This stays empty if the prompt has no vocabulary. */
 
     /* With stop strings, the text of the delta's tokens is made early, and waits here. */
     Buffer delta_text;
@@ -53,18 +62,18 @@ typedef struct Answer {
         uint32_t token;
         size_t count;
         size_t length;
-    } mask_advance; /* Its arguments. */
+    } mask_advance; /* The arguments with which `mask_job` calls mask_advance. */
 
     Digest adapter_digest;
 } Answer;
 
-/* The answer starts zeroed, and allocates nothing until it runs. `shared` must outlast it. */
+/* `answer` must be zeroed, and allocates nothing until it runs. `shared` must outlast it. */
 void answer_start(Answer *answer, const Prompt *prompt, SharedPrompt *shared);
 
-/* An upper bound on what it allocates while it runs, less what grows with its own tokens. */
+/* An upper bound on the bytes that a running answer allocates, not counting generated tokens. */
 size_t answer_running_size(const EngineInfo *info, const Prompt *prompt);
 
-/* Both may be called again. The first frees what only an answer that goes on needs. */
+/* The first frees what a finished answer no longer needs. Both may be called more than once. */
 void answer_free_running_state(Answer *answer);
 void answer_free(Answer *answer);
 
@@ -81,27 +90,27 @@ static inline Answer *answer_of_job(MaskJob *job)
 /* An upper bound on the logit adjustments of this answer's row. */
 size_t answer_adjustment_count(const Answer *answer);
 
-/* For the pass that does this work of the answer's. */
+/* Fills in the row of a pass that computes `work`, whose stream is an answer's. */
 void answer_describe_row(const Work *work, PassRow *row);
 
-/* By the end of a pass an answer has left the processor's caches. Both accept NULL. */
+/* These fetch an answer back into the processor's caches after a pass. Both accept NULL. */
 void answer_prefetch(const Answer *answer);
 void answer_prefetch_lists(const Answer *answer);
 
-/* Advances the stream over a row and the right tokens of its draft, and writes `delta`. */
+/* Advances the stream over a row and the drafted tokens that were right, and writes `delta`. */
 Status answer_accept(Answer *answer, Batcher *batcher, const EngineInfo *info, const PassRow *row);
 
 /* Takes the place of answer_accept for a row that has reads. */
 Status answer_accept_values(Answer *answer, Batcher *batcher, const Pass *pass, const PassRow *row);
 
 /*
- * For an answer that has got tokens and goes on: makes its next mask and draft. If it has a
- * matcher, that is left for the grammar workers, as `mask_job`.
+ * Makes the next mask and draft of an answer that has got tokens and is not finished. If the answer
+ * has a matcher, this only sets up `mask_job`, for the grammar workers to run.
  */
 Status answer_prepare_next(Answer *answer, const EngineInfo *info, DraftLimits limits);
 
 /*
- * The delta is told in an output for each token, or in one if it has none. Call once for each, in
- * order. This does what need not hold up the next pass.
+ * Fills in output `index` of the delta, which has an output for each token, or one if it has no
+ * token. Call it once for each, in order. It does the work that need not delay the next pass.
  */
 Status answer_tell(Answer *answer, size_t index, Output *output);

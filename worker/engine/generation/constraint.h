@@ -1,18 +1,18 @@
-/* What limits an answer token by token, such as a grammar. The engine knows no more of it. */
+/* The engine's only view of what limits an answer token by token, such as a grammar. */
 #pragma once
 
 #include <stdint.h>
 
 #include "common/status.h"
 
-/* Follows one answer. One thread at a time uses it. The engine's only ever destroys it. */
+/* A matcher follows one answer, on one thread at a time. The engine's thread only destroys it. */
 typedef struct Matcher {
     Status (*accept)(struct Matcher *matcher, uint32_t token);
 
-    /* Takes back so many of the last tokens, which are no more than a draft has. */
+    /* Takes back the last `count` tokens, which are at most as many as a draft has. */
     Status (*undo)(struct Matcher *matcher, size_t count);
 
-    /* Counts the next bytes that all its answers have in common. It may stop at a few dozen. */
+    /* Counts the next bytes that every valid answer has in common. It may stop at a few dozen. */
     Status (*measure_forced)(struct Matcher *matcher, size_t *size);
 
     /*
@@ -26,5 +26,7 @@ typedef struct Matcher {
 
 typedef struct Constraint {
     Status (*start)(const struct Constraint *constraint, Matcher **matcher);
-    bool allows_free_text; /* If not, a stop string can only cut the answer short. */
+
+    /* If this is false, a stop string can only leave the answer incomplete. */
+    bool allows_free_text;
 } Constraint;

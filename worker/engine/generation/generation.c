@@ -197,7 +197,7 @@ void generation_fail_all(Engine *engine, Status status)
     }
 }
 
-/* False if nothing could move. */
+/* Returns false if no prompt could make progress. */
 static bool run_one_pass(Engine *engine)
 {
     if (!generation_schedule(engine)) {

@@ -3,15 +3,15 @@
 
 #include "worker/engine/generation/prompt.h"
 
-/* One prompt's delta. It lasts only while the listener runs. */
+/* What one prompt has newly produced. It is valid only while the listener runs. */
 typedef struct {
     size_t index;
 
-    /* If the prompt is scored: the next of its tokens, in `scored`. All come before the answer. */
+    /* If the prompt is scored, these have its next tokens in `scored`. They precede the answer. */
     const Sampled *scores;
     size_t score_count;
 
-    const Sampled *sampled; /* The answer's next token, an end token too; or NULL. */
+    const Sampled *sampled; /* The answer's next token, which may be an end token, or NULL. */
     Text text;
 
     /* If the prompt's Readout asks for values, they all come with its ending, unless it failed. */
@@ -19,18 +19,20 @@ typedef struct {
     size_t value_count;
 
     Finish finish;
-    Text stop; /* With `finish`: the prompt's stop string that ended the answer, or empty. */
+    Text stop; /* The stop string that ended the answer, if one did. */
     size_t cached_tokens;
     const Status *status;
 } Output;
 
-/* Called inside generation_deliver. It must not run the engine. False ends the generation. */
+/*
+ * generation_deliver calls a listener, which must not run the engine. It returns false to cancel.
+ */
 typedef bool (*Listener)(void *context, const Output *output);
 
 typedef struct {
-    const Prompt *prompts; /* They and what they point to must outlast the generation. */
+    const Prompt *prompts; /* The prompts and what they point to must outlast the generation. */
     size_t prompt_count;
-    double arrival; /* By system_seconds. */
+    double arrival; /* The time from system_seconds at which the request came. */
     Listener listen;
     void *context;
 } GenerationRequest;
@@ -39,42 +41,42 @@ typedef struct Generation Generation;
 
 /*
  * An upper bound on the bytes that a generation of these prompts holds and no MemoryTracker sees,
- * less what grows with the answers. Any thread may ask.
+ * not counting the generated tokens. Any thread may call this.
  */
 size_t generation_size(const Engine *engine, const Prompt *prompts, size_t count);
 
-/* Checks the prompts. Any thread may call this. It ends with its caller: see cancellation.h. */
+/* Checks the prompts, on any thread. It stops if the request is cancelled: see cancellation.h. */
 Status generation_create(Engine *engine, const GenerationRequest *request, Generation **generation);
 
 /* Queues all the prompts, or none if an adapter is unknown or there is no room. */
 Status generation_start(Generation *generation);
 
-/* Of the version that a prompt has been started with. Any thread may ask. */
+/* Returns the digest of the adapter that a prompt was started with. Any thread may call this. */
 const Digest *generation_adapter_digest(const Generation *generation, size_t index);
 
-/* Any thread may ask, once it could destroy the generation. */
+/* Any thread may call this, from the time when it could call generation_destroy. */
 AnswerUsage generation_usage(const Generation *generation, size_t index);
 
-/* Ends what is unfinished, without another word to the listener. A pass may be in flight. */
+/* Ends the unfinished prompts, and does not call the listener again. A pass may be in flight. */
 void generation_cancel(Generation *generation);
 
-/* Any thread may call this, unless the listener has yet to hear of an ending. Accepts NULL. */
+/* Any thread may call this, unless a started prompt's ending is still undelivered. Accepts NULL. */
 void generation_destroy(Generation *generation);
 
 /* Ends every queued prompt with this failure. A pass may be in flight. */
 void generation_fail_all(Engine *engine, Status status);
 
-/* Makes the engine's pass out of the next batch. False if no prompt can run now. */
+/* Builds the engine's pass from the next batch. Returns false if no prompt can run now. */
 bool generation_schedule(Engine *engine);
 
-/* Gives each prompt of the collected pass its results. The listeners hear nothing yet. */
+/* Gives each prompt of the collected pass its results, but does not call the listeners yet. */
 void generation_settle(Engine *engine);
 
 /*
- * Tells the listeners what is new, and says whether anything was. It must come before the next pass
- * is collected, which overwrites the results.
+ * Calls the listeners with the new results, and returns whether there were any. Call it before the
+ * next pass is collected, which overwrites the results.
  */
 bool generation_deliver(Engine *engine);
 
-/* All of these, for a caller who has the engine to itself. */
+/* Runs a generation from creation to its end, for a caller that has the engine to itself. */
 Status generation_run(Engine *engine, const GenerationRequest *request);

@@ -9,7 +9,7 @@
 #include "common/system.h"
 #include "scheduler/tree.h"
 
-/* A late row loses a whole pass, and waiting costs every row. These weigh one against the other. */
+/* A late mask costs its row a whole pass, but waiting delays all rows. These set the balance. */
 #define WAIT_SECONDS 500e-6
 #define WAIT_SECONDS_PER_JOB 25e-6
 #define WAIT_SHARE_OF_PASS 0.05
@@ -29,7 +29,7 @@ typedef TAILQ_HEAD(, MaskJob) Jobs;
 typedef struct Account {
     Jobs queued;
     size_t running_count;
-    double seconds; /* Its jobs' processor time is added to this as they end. */
+    double seconds; /* The processor time of the account's finished jobs. */
     TAILQ_ENTRY(Account) link;
 } Account;
 
@@ -56,20 +56,22 @@ struct GrammarWorkers {
     pthread_t threads[LANES * THREADS_PER_LANE];
     size_t thread_count;
 
-    pthread_mutex_t mutex; /* For the rest, and for the grammar workers' part of each job. */
-    Lane lanes[LANES];     /* By `is_slow`. */
-    void *tenants;         /* A tree, by id. */
+    /* The mutex guards the fields below, and the grammar workers' fields of each job. */
+    pthread_mutex_t mutex;
+
+    Lane lanes[LANES]; /* A job's `is_slow` is the index of its lane. */
+    void *tenants;     /* A search tree of the tenants, by id. */
     Jobs done;
     pthread_cond_t finished;
     bool is_stopping;
 
-    uint64_t round; /* It ends with each brief wait. */
+    uint64_t round; /* Each call of grammar_workers_wait_briefly ends a round. */
     size_t awaited; /* This round's quick jobs that are not done. */
     void (*wake)(void *context);
     void *context;
 };
 
-/* Call once for a job, when it ends or is cancelled. False if nobody was waiting for it. */
+/* Call this once when a job ends or is cancelled. Returns false if nobody was waiting for it. */
 static bool stop_awaiting(GrammarWorkers *workers, const MaskJob *job)
 {
     bool was_awaited = !job->is_slow && job->round == workers->round;
@@ -126,7 +128,7 @@ static void dequeue(GrammarWorkers *workers, MaskJob *job)
     }
 }
 
-/* This is NULL if no job may begin now. */
+/* Returns NULL if no job may begin now. */
 static MaskJob *choose_job(const Lane *lane)
 {
     const Account *chosen = NULL;
@@ -250,7 +252,7 @@ static int compare_tenants(const void *first, const void *second)
     return compare_ids(((const MaskTenant *)first)->id, ((const MaskTenant *)second)->id);
 }
 
-/* This is NULL if there is no memory. */
+/* Returns NULL if there is no memory. */
 static MaskTenant *add_tenant(GrammarWorkers *workers, uint64_t id)
 {
     MaskTenant *tenant = calloc(1, sizeof *tenant);

@@ -19,16 +19,16 @@ typedef enum {
     JOB_IDLE,
     JOB_QUEUED,
     JOB_RUNNING,
-    JOB_ABANDONED, /* It is running, and nobody wants its result. */
+    JOB_ABANDONED, /* The job is running, but nobody wants its result. */
     JOB_DONE,
 } MaskJobState;
 
-/* It starts zeroed. */
+/* Zero a job before its first use. */
 typedef struct MaskJob {
     Status (*run)(struct MaskJob *job);
     Status status;
 
-    /* The grammar workers'. */
+    /* Only the grammar workers use these fields. */
     struct MaskTenant *tenant;
     MaskJobState state;
     bool is_slow;
@@ -38,34 +38,37 @@ typedef struct MaskJob {
 
 typedef struct GrammarWorkers GrammarWorkers;
 
-/* It has no threads until the first job is enrolled. */
+/* No thread is started until the first job is enrolled. */
 Status grammar_workers_create(GrammarWorkers **workers);
 
-/* Every job must have been forgotten. Accepts NULL. */
+/* grammar_workers_forget must have been called for every job. Accepts NULL. */
 void grammar_workers_destroy(GrammarWorkers *workers);
 
-/* `wake` is called when a job is done that nobody waits for. It must not block. It may be NULL. */
+/* Sets a callback, or NULL, for when a job ends that nobody waits for. It must not block. */
 void grammar_workers_on_late_job(GrammarWorkers *workers, void (*wake)(void *context),
                                  void *context);
 
-/* Says whom a job is charged to, before it is first submitted. Any number names a tenant. */
+/* Names the tenant that a job is charged to, by any number. Call it before the first submit. */
 Status grammar_workers_enroll(GrammarWorkers *workers, MaskJob *job, uint64_t tenant);
 
-/* Jobs begin by the time of the next dispatch. */
+/* A submitted job may not begin until grammar_workers_dispatch wakes the threads. */
 void grammar_workers_submit(GrammarWorkers *workers, MaskJob *job);
 void grammar_workers_dispatch(GrammarWorkers *workers);
 
-/* Waits for the quick jobs that were submitted since it last did, but no longer than they merit. */
+/*
+ * Waits for the quick jobs that were submitted since the last call. The timeout is 0.5 ms, plus a
+ * little for each job and a small share of `pass_seconds`.
+ */
 void grammar_workers_wait_briefly(GrammarWorkers *workers, double pass_seconds);
 
 /* Waits until a job is done. One must have been dispatched. */
 void grammar_workers_wait_for_any(GrammarWorkers *workers);
 
-/* A job that is done, or NULL. */
+/* Returns a job that is done, or NULL if there is none. */
 MaskJob *grammar_workers_take(GrammarWorkers *workers);
 
-/* The job will not be taken. This does not wait. */
+/* Ensures that grammar_workers_take never returns this job. It does not wait. */
 void grammar_workers_cancel(GrammarWorkers *workers, MaskJob *job);
 
-/* Waits until a cancelled job is no longer running, and ends its enrolment. Any thread may call. */
+/* Waits until a cancelled job has stopped, and ends its enrolment. Any thread may call this. */
 void grammar_workers_forget(GrammarWorkers *workers, MaskJob *job);

@@ -12,7 +12,7 @@ enum {
 /* What one prompt has for the reader. */
 typedef struct {
     OutputEvent event;
-    size_t taken_count; /* Of the event's tokens, which have gone out in slices. */
+    size_t taken_count; /* How many of the event's tokens have already gone out in slices. */
     IdList text_ends;   /* The text's size after each `tokens_per_end` tokens. */
 } Waiting;
 
@@ -23,10 +23,10 @@ struct Mailbox {
     size_t tokens_per_end;
     MemoryTracker *tracker;
 
-    /* These are the reader's. */
+    /* Only the reader uses these fields. */
     OutputEvent taken;
     size_t tokens_per_event; /* A multiple of `tokens_per_end`. */
-    size_t backlog_count;    /* Of prompts whose `taken_count` is not zero. */
+    size_t backlog_count;    /* The number of prompts whose `taken_count` is not zero. */
 
     pthread_mutex_t mutex;
     bool has_lost_output;
@@ -43,7 +43,7 @@ static void free_event(OutputEvent *event)
     buffer_free(&event->values);
 }
 
-/* It keeps the memory for a few tokens, so that posting one allocates nothing. */
+/* Keeps the memory for a few tokens, so that posting one allocates nothing. */
 static void clear_event(OutputEvent *event)
 {
     if (event->tokens.count > KEPT_TOKENS || event->scores.size > 0 || event->values.size > 0) {
@@ -76,7 +76,7 @@ static void move_ending(OutputEvent *waiting, OutputEvent *taken)
     }
 }
 
-/* `taken` is clear, and `waiting` gets its memory in return. */
+/* `taken` must be empty. The two swap their memory. */
 static void move_event(OutputEvent *waiting, OutputEvent *taken)
 {
     IdList no_tokens = taken->tokens;
@@ -167,7 +167,7 @@ bool mailbox_post(void *context, const Output *output)
     bool posted = !failed(add_to_waiting(mailbox, output, &mailbox->waiting[output->index]));
     mailbox->has_lost_output |= !posted;
 
-    /* Inside the lock, because a reader that sees the last ending destroys the mailbox. */
+    /* This is inside the lock, because a reader that sees the last ending destroys the mailbox. */
     output_thread_list(mailbox->output_thread, &mailbox->reader);
     pthread_mutex_unlock(&mailbox->mutex);
 
@@ -175,7 +175,7 @@ bool mailbox_post(void *context, const Output *output)
     return posted;
 }
 
-/* The size of the text of so many tokens, which is a multiple of `tokens_per_end`. */
+/* Returns the size of the first tokens' text. Their number is a multiple of `tokens_per_end`. */
 static size_t text_size_of(const Mailbox *mailbox, const Waiting *waiting, size_t token_count)
 {
     return token_count > 0 ? waiting->text_ends.items[token_count / mailbox->tokens_per_end - 1]

@@ -17,7 +17,7 @@ static void set_allowed(Buffer *bits, TokenSet tokens, bool is_allowed)
     }
 }
 
-/* There is room for whole words, which is what a matcher writes. */
+/* The size is rounded up to whole words, because a matcher writes words. */
 size_t mask_size(size_t vocab_size)
 {
     return round_up(vocab_size, 32) / 8;
@@ -45,7 +45,7 @@ static bool allows_any(const Mask *mask, const Buffer *bits)
     return sampling_mask_allows_any(text_of_buffer(bits), mask->shared->vocab_size);
 }
 
-/* `min_tokens` and `ignore_eos` put the end off, for as long as anything else can come. */
+/* `min_tokens` and `ignore_eos` forbid the end tokens, unless no other token is allowed. */
 static Status build_guided(const Mask *mask, size_t length, Buffer *bits)
 {
     const StopRules *stop = &mask->prompt->stop;
@@ -73,7 +73,7 @@ static Status build_guided(const Mask *mask, size_t length, Buffer *bits)
     return success();
 }
 
-/* Without a constraint, this mask stays until the answer has reached its least length. */
+/* Without a constraint, this mask applies until the answer has `min_tokens`. */
 static Status build_first(Mask *mask, Buffer *bits)
 {
     const Constraint *constraint = mask->prompt->constraint;

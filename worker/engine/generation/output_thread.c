@@ -6,7 +6,9 @@
 struct OutputThread {
     pthread_t thread;
 
-    pthread_mutex_t mutex; /* For the rest. It is not held while a recipient is notified. */
+    /* The mutex guards the fields below. It is not held while a recipient is notified. */
+    pthread_mutex_t mutex;
+
     pthread_cond_t dispatched;
     pthread_cond_t notified;
     TAILQ_HEAD(, Recipient) listed;

@@ -1,7 +1,7 @@
 /*
- * The thread that tells readers of their delta. Waking a reader takes a system call or more, which
- * would keep the engine's thread busy for longer than a GPU takes for a pass. So the engine's
- * thread only lists the readers that have deltas, and hands over the whole list once for each pass.
+ * The thread that tells readers that they have new output. Waking a reader takes a system call or
+ * more, and waking many would take the engine's thread longer than a GPU takes for a pass. So the
+ * engine's thread only lists those readers, and hands over the whole list once for each pass.
  */
 #pragma once
 
@@ -9,7 +9,7 @@
 
 #include "common/status.h"
 
-/* A reader, as the output thread knows it. It starts with only the first two set. */
+/* A reader to be notified. The caller sets `notify` and `context`, and zeroes the rest. */
 typedef struct Recipient {
     void (*notify)(void *context);
     void *context;
@@ -22,10 +22,10 @@ typedef struct OutputThread OutputThread;
 
 Status output_thread_start(OutputThread **output_thread);
 
-/* Every recipient must have been forgotten. Accepts NULL. */
+/* output_thread_forget must have been called for every recipient. Accepts NULL. */
 void output_thread_stop(OutputThread *output_thread);
 
-/* Those that are listed are notified, once each, by the time of the next dispatch or soon after. */
+/* A listed recipient is notified once, at the latest soon after the next output_thread_dispatch. */
 void output_thread_list(OutputThread *output_thread, Recipient *recipient);
 void output_thread_dispatch(OutputThread *output_thread);
 

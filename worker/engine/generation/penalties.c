@@ -146,7 +146,8 @@ size_t adjustments_size(const Penalties *penalties, size_t count, size_t vocab_s
 {
     size_t listed = repetition_factor(penalties) != 1 ? smaller(count, vocab_size) : 0;
 
-    return 2 * listed * (sizeof(LogitAdjustment) + sizeof(uint32_t)); /* The lists double. */
+    /* A list doubles as it grows. */
+    return 2 * listed * (sizeof(LogitAdjustment) + sizeof(uint32_t));
 }
 
 Status adjustments_copy(const Adjustments *adjustments, Adjustments *copy)

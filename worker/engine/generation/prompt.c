@@ -47,7 +47,7 @@ size_t prompt_room(const Engine *engine, const Prompt *prompt)
                         ? 0
                         : larger(larger(prompt->stop.max_tokens, prompt->stop.min_tokens), 1);
 
-    /* A limit that the context could never hold says nothing of the answer's length. */
+    /* If the answer's limit exceeds the context, it says nothing, so one token is reserved. */
     return larger(context - (answer < context ? answer : 1), 1);
 }
 
@@ -86,7 +86,7 @@ static Status check_stop_rules(const StopRules *stop, size_t vocab_size)
     return text_stream_check_stops(stop->strings, stop->string_count);
 }
 
-/* Until it has `min_tokens`, an answer needs a token that is allowed and does not end it. */
+/* Until it has `min_tokens`, an answer needs an allowed token that does not end it. */
 static Status check_can_go_on(const Prompt *prompt, size_t vocab_size)
 {
     const StopRules *stop = &prompt->stop;

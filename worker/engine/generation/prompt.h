@@ -11,7 +11,7 @@
 #include "worker/forward/sampling.h"
 #include "worker/text/output/reply_syntax.h"
 
-/* litellm and langchain know an overflow by these words. */
+/* litellm and langchain recognise a context overflow by these words. */
 #define PROMPT_TOO_LONG "the prompt is too long: "
 #define prompt_too_long(code, ...) \
     failure_of(CAUSE_PROMPT_TOO_LONG, code, PROMPT_TOO_LONG __VA_ARGS__)
@@ -31,35 +31,35 @@ static inline bool token_set_has(TokenSet set, uint32_t token)
     return ids_contain(set.ids, set.count, token);
 }
 
-/* When an answer ends. Zeroed, it runs to the end of the context. */
+/* The rules that end an answer. With zeroed rules it runs to the end of the context. */
 typedef struct {
-    size_t max_tokens; /* 0: no limit but the context. */
-    size_t min_tokens; /* Until it has this many, no token that would end it can be sampled. */
+    size_t max_tokens; /* 0 means no limit but the context. */
+    size_t min_tokens; /* No token that would end the answer is sampled until it has this many. */
 
-    TokenSet end_tokens; /* The model's or the adapter's. */
+    TokenSet end_tokens; /* The model's or the adapter's end-of-sequence tokens. */
     bool ignores_end_tokens;
-    TokenSet stop_tokens; /* The caller's. */
+    TokenSet stop_tokens; /* More tokens that end the answer, which the caller has named. */
 
     const Text *strings;
     size_t string_count;
-    bool includes_stop; /* The text keeps the string or the token that ended it. */
+    bool includes_stop; /* The text keeps the string or the token that ended the answer. */
 } StopRules;
 
 typedef struct {
     const uint32_t *tokens;
     size_t token_count;
-    const char *adapter; /* A name; empty for the base model. */
-    int32_t priority;    /* Lower runs sooner. */
+    const char *adapter; /* The adapter's name, or an empty string for the base model. */
+    int32_t priority;    /* A lower one runs sooner. */
     Scope scope;
 
-    /* Set on a copy of the prompt before it, from which only `sampling` may differ. */
+    /* This is set if the prompt is a copy of the one before it. Only `sampling` may differ. */
     bool is_another_choice;
 
     Sampling sampling;
     Penalties penalties;
-    TokenSet allowed_tokens; /* Empty allows all. */
+    TokenSet allowed_tokens; /* An empty set allows all tokens. */
     size_t top_count;        /* How many of the likeliest tokens to list beside each sampled one. */
-    bool wants_logprobs;     /* For its reader. The engine gives them in any case. */
+    bool wants_logprobs;     /* Only the reader looks at this. The engine always gives logprobs. */
 
     /*
      * With any kind but OUTPUT_TOKEN nothing is generated, the prompt may fill the context, and it
@@ -71,11 +71,11 @@ typedef struct {
     size_t prompt_top_count;
 
     StopRules stop;
-    const Vocabulary *vocabulary; /* NULL: the answer has no text. */
+    const Vocabulary *vocabulary; /* If this is NULL, the answer has no text. */
     SpecialTokens special_tokens;
 
-    const Constraint *constraint; /* Or NULL. */
-    const ReplySyntax *syntax;    /* Or NULL. It says what marks reasoning and calls. */
+    const Constraint *constraint; /* This may be NULL. */
+    const ReplySyntax *syntax;    /* The markers of reasoning and tool calls, or NULL. */
 } Prompt;
 
 static inline bool prompt_generates(const Prompt *prompt)
@@ -83,7 +83,7 @@ static inline bool prompt_generates(const Prompt *prompt)
     return prompt->readout.kind == OUTPUT_TOKEN;
 }
 
-/* Whether its reader must parse the text with a Reply. */
+/* Returns whether the reader must parse the answer's text with a Reply. */
 static inline bool prompt_is_parsed(const Prompt *prompt)
 {
     return prompt->syntax != NULL && !prompt->syntax->is_verbatim;
@@ -99,11 +99,11 @@ static inline bool prompt_ends_at(const Prompt *prompt, uint32_t token)
            token_set_has(stop->stop_tokens, token);
 }
 
-/* Any thread may ask both. What fails here would fail however long it waited. */
+/* These find the faults that no waiting could mend. Any thread may call them. */
 Status prompt_check_count(const Engine *engine, size_t count);
 Status prompt_check(const Engine *engine, const Prompt *prompt);
 
-/* The most tokens that it may have, if its longest answer is to fit. Any thread may ask. */
+/* Returns the most tokens that a prompt may have beside its longest answer, on any thread. */
 size_t prompt_room(const Engine *engine, const Prompt *prompt);
 
 /* Says which prompt a failure is about. */

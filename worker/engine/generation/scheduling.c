@@ -6,7 +6,7 @@
 #include "worker/engine/generation/tracking.h"
 #include "worker/engine/speculation/speculation.h"
 
-/* Rows with few adjustments come first, then those that have waited longest for their size. */
+/* Rows with few adjustments come first. The others rank by their count over their waiting time. */
 static size_t rank_of(const Work *work)
 {
     const Answer *answer = (const Answer *)work->stream;

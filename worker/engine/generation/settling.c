@@ -2,9 +2,9 @@
 #include "worker/engine/generation/tracking.h"
 #include "worker/engine/speculation/speculation.h"
 
-#define PREFETCH_DISTANCE ((size_t)3) /* In rows. */
+#define PREFETCH_DISTANCE ((size_t)3) /* This is a number of rows. */
 
-/* For delta that has a token, or that ends a prompt which asked for none. */
+/* Counts a delta that has a token, or that ends a prompt which asked for none. */
 static void count_delta(Statistics *statistics, Answer *answer, double now)
 {
     AnswerUsage *usage = &answer->usage;
@@ -69,7 +69,7 @@ static Status settle_row(Engine *engine, Answer *answer, const PassRow *row, Dra
     return success();
 }
 
-/* In two steps, because an answer's lists can be found only once the answer has arrived. */
+/* This takes two steps, because the addresses of an answer's lists are in the answer. */
 static void prefetch_ahead(const Pass *pass, size_t index)
 {
     if (index + 2 * PREFETCH_DISTANCE < pass->row_count) {
@@ -91,7 +91,7 @@ void generation_settle(Engine *engine)
     engine_release_pass(engine);
     for (size_t index = 0; index < pass->row_count; index++) {
         const PassRow *row = &pass->rows[index];
-        Answer *answer = (Answer *)row->sequence; /* NULL if it has ended since the launch. */
+        Answer *answer = (Answer *)row->sequence; /* It is NULL if it has ended since the launch. */
         if (answer == NULL) {
             continue;
         }

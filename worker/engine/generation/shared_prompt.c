@@ -27,7 +27,7 @@ static Status take_biases(SharedPrompt *shared, const SharedPrompt *previous, si
                : success();
 }
 
-/* A draft comes between an answer's first token and its last. */
+/* Neither the first token of an answer nor its last is drafted, so it needs more than two. */
 static bool may_draft(const EngineInfo *info, const Prompt *prompt)
 {
     size_t most = prompt->stop.max_tokens;

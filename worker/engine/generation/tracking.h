@@ -22,8 +22,7 @@ struct Generation {
 void answer_set_paused(Engine *engine, Answer *answer, bool is_paused);
 void answer_set_undelivered(Engine *engine, Answer *answer, bool is_undelivered);
 
-/* Takes an answer out of the batcher. A pass that has a lease on it frees its pages and adapter
- * later. */
+/* Takes an answer out of the batcher. If a pass has a lease on it, that frees its pages later. */
 void answer_dequeue(Engine *engine, Answer *answer, Finish finish);
 
 /* Ends an answer with a failure. A token that is still undelivered goes out together with that. */

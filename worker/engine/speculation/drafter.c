@@ -5,11 +5,11 @@
 /* One guess moves a hit rate this share of the way to 1 or to 0. */
 #define LEARNING_RATE 0.1F
 
-/* Each token of a guided draft needs a mask, and a slow job would cost its answer a pass. */
+/* The time for a constrained draft. Each token needs a mask, and a slow job would miss a pass. */
 #define GUIDED_SECONDS 400e-6
 
 static const struct {
-    size_t match_length; /* The least. */
+    size_t match_length; /* The shortest match that counts as this kind of evidence. */
     float first_hit_rate;
 } kinds[EVIDENCE_KINDS] = {
     [EVIDENCE_FORCED] = {0, 0.9F},   [EVIDENCE_FORCED_START] = {0, 0.7F},
@@ -74,7 +74,7 @@ static Evidence evidence_of(size_t match_length)
     return kind;
 }
 
-/* The match of the last guess goes on if it may, since no other can have become longer. */
+/* Extends the last guess's match if the mask allows, since no other can have become longer. */
 static Match find_match(const History *history, Text allowed, Match last)
 {
     Match next = {last.position + 1, last.length + 1};
@@ -84,7 +84,7 @@ static Match find_match(const History *history, Text allowed, Match last)
     return goes_on ? next : history_find(history, allowed);
 }
 
-/* `guess` holds the last one. */
+/* Replaces the last guess, which is in `guess`, by the next one. */
 static Status guess_next(const History *history, const Mask *mask, Text allowed, Guess *guess)
 {
     const Tokens *tokens = &history->tokens;

@@ -11,9 +11,14 @@
 #include "worker/engine/speculation/history.h"
 
 typedef enum {
-    EVIDENCE_FORCED,       /* The grammar leaves the text no choice. */
-    EVIDENCE_FORCED_START, /* It forces the token's first bytes, and the history has such a one. */
-    EVIDENCE_MATCH_1,      /* The history has a match of this length, or less than the next. */
+    EVIDENCE_FORCED, /* The grammar leaves the text no choice. */
+
+    /* The grammar forces the first bytes of a token that is in the history. */
+    EVIDENCE_FORCED_START,
+
+    /* Each of these is a match in the history of at least that many tokens. */
+    EVIDENCE_MATCH_1,
+
     EVIDENCE_MATCH_2,
     EVIDENCE_MATCH_3,
     EVIDENCE_MATCH_5,
@@ -23,36 +28,42 @@ typedef enum {
 } Evidence;
 
 typedef struct {
-    size_t count;       /* The most tokens. */
-    float least_chance; /* Of a token that is worth drafting. */
+    size_t count;       /* The most tokens that a draft may have. */
+    float least_chance; /* A token with a lower chance of being right is not drafted. */
 } DraftLimits;
 
-/* Zeroed, it can be freed. */
+/* A zeroed Drafter can be freed. */
 typedef struct {
-    size_t count; /* Of the draft's tokens. */
+    size_t count; /* The number of tokens in the draft. */
 
-    /* One more, if the next guess was too unsure to draft. It is kept to learn from. */
+    /*
+     * This is `count`, plus one if a further guess was too unsure to draft but is kept to learn
+     * from.
+     */
     size_t guess_count;
 
-    DraftLimits limits; /* For the next draft. */
+    DraftLimits limits; /* The limits of the next draft. */
     History history;
     float hit_rates[EVIDENCE_KINDS];
 
     DraftToken tokens[MAX_DRAFT];
-    float chances[MAX_DRAFT]; /* That a token is right, and all before it. */
+    float chances[MAX_DRAFT]; /* The chance that a token and all before it are right. */
     Evidence evidence[MAX_DRAFT];
-    Buffer masks[MAX_DRAFT]; /* What the tokens point to, if the answer has a matcher. */
+    Buffer masks[MAX_DRAFT]; /* The masks that `tokens` point to, if the answer has a matcher. */
 } Drafter;
 
-/* The drafter starts zeroed. The prompt and its index must outlast it. */
+/* `drafter` must be zeroed. The prompt and its index must outlast it. */
 void drafter_start(Drafter *drafter, const Prompt *prompt, const NgramIndex *index);
 void drafter_free(Drafter *drafter);
 
-/* Ends the draft. The answer has got these tokens since it was made. */
+/* Ends the draft, and updates the hit rates from the tokens that the answer really got. */
 void drafter_learn(Drafter *drafter, const uint32_t *tokens, size_t count);
 
-/* Call before a draft. `answer` has all the tokens that were generated. */
+/* Call this before each draft. `answer` has all the tokens that were generated. */
 Status drafter_prepare(Drafter *drafter, const IdList *answer, DraftLimits limits);
 
-/* `mask` and `adjustments` are those of the next token. A matcher is left looking ahead. */
+/*
+ * Makes a draft. `mask` and `adjustments` are those of the next token. If the mask has a matcher,
+ * the drafted tokens stay accepted in it until mask_advance.
+ */
 Status drafter_draft(Drafter *drafter, Mask *mask, const Adjustments *adjustments);

@@ -6,7 +6,12 @@
 enum {
     FIRST_ANSWER_CAPACITY = 256,
     INDEXED_AT_ONCE = 1024,
-    SCANNED_TOKENS = 32, /* The latest, if the index lacks them: a pass's tokens and a draft. */
+
+    /*
+     * This many of the latest tokens are scanned if they are not indexed: a pass's tokens and a
+     * draft.
+     */
+    SCANNED_TOKENS = 32,
 
     /* How many places of one chain are tried. A mask may forbid most of what followed a run. */
     PLACES = 8,
@@ -33,7 +38,7 @@ void history_free(History *history)
     ngram_index_free(&history->answer_index);
 }
 
-/* A full index starts again with twice the room, or at its largest with the later half. */
+/* A full index is rebuilt with twice the room, or at its largest size from its later half. */
 static Status make_room(NgramIndex *index)
 {
     size_t capacity = larger(2 * index->capacity, FIRST_ANSWER_CAPACITY);
@@ -83,7 +88,7 @@ static size_t try_position(Search *search, size_t position)
     return length;
 }
 
-/* Follows a chain until the best match has `enough` tokens. False if the run never occurred. */
+/* Follows a chain until the best match has `enough` tokens. Returns false if the run is new. */
 static bool search_chain(Search *search, const NgramIndex *index, size_t level, size_t enough)
 {
     size_t places = search->mask.size > 0 ? PLACES_UNDER_MASK : PLACES;
@@ -99,7 +104,7 @@ static bool search_chain(Search *search, const NgramIndex *index, size_t level, 
     return has_occurred;
 }
 
-/* Where a run has never occurred, no longer one that ends with it has either. */
+/* If a run has never occurred before, then neither has a longer one that ends with it. */
 static void search_index(Search *search, const NgramIndex *index)
 {
     for (size_t level = 0; level < search->ngrams.level_count; level++) {

@@ -5,10 +5,12 @@
 /* 2^64 over the golden ratio, which spreads neighbouring token ids evenly. */
 #define MULTIPLIER 0x9E3779B97F4A7C15U
 
-/* An entry is a position less the index's first, plus one. Zero ends a chain. */
+/* An entry is a position minus the index's `first`, plus one. Zero ends a chain. */
 typedef struct {
-    uint16_t heads[NGRAM_LEVELS]; /* For the hashes that fall on this slot. */
-    uint16_t links[NGRAM_LEVELS]; /* For the position that this slot stands for. */
+    uint16_t heads[NGRAM_LEVELS]; /* The latest positions whose hashes fall on this slot. */
+
+    /* The predecessors, in their chains, of the position that this slot stands for. */
+    uint16_t links[NGRAM_LEVELS];
 } Slot;
 
 static Slot *slot_at(const NgramIndex *index, size_t number)

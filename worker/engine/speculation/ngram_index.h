@@ -13,19 +13,19 @@ enum {
     MAX_INDEXED_TOKENS = 32768,
 };
 
-/* Zeroed, it is empty, and will begin at position 0. */
+/* A zeroed index is empty, and will begin at position 0. */
 typedef struct {
     Buffer tables;
     size_t capacity;
-    size_t first; /* It has the positions from here up to `end`. */
+    size_t first; /* The index covers the positions in [first, end). */
     size_t end;
 } NgramIndex;
 
-/* Makes an empty index that has room for so many positions, from `first` on. */
+/* Makes an empty index that has room for `capacity` positions, from `first` on. */
 Status ngram_index_reset(NgramIndex *index, size_t first, size_t capacity);
 void ngram_index_free(NgramIndex *index);
 
-/* Adds the positions before `end`, for which it must have room. */
+/* Adds the positions before `end`. The index must have room for them. */
 void ngram_index_extend(NgramIndex *index, const Tokens *tokens, size_t end);
 
 /* The hashes of the runs that end just before a position. Near the start there are fewer. */
@@ -36,9 +36,9 @@ typedef struct {
 
 Ngrams ngrams_before(const Tokens *tokens, size_t position);
 
-/* An index has left the processor's caches by the end of a pass. This overlaps the misses. */
+/* Prefetches the slots of these hashes, which a pass has pushed out of the processor's caches. */
 void ngram_index_prefetch(const NgramIndex *index, const Ngrams *ngrams);
 
-/* Both give SIZE_MAX at a chain's end. Runs that differ may be in one chain. */
+/* These walk a chain, and return SIZE_MAX at its end. Different runs may share a chain. */
 size_t ngram_index_latest(const NgramIndex *index, const Ngrams *ngrams, size_t level);
 size_t ngram_index_previous(const NgramIndex *index, size_t position, size_t level);
