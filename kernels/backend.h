@@ -1,9 +1,9 @@
 /*
- * The table that every device implements, and all that the engine knows of one.
+ * The table of functions that every device implements. The engine knows nothing else of a device.
  *
- * Memory functions may be called from any thread, beside a pass. The rest belong to one thread at
- * a time. Operations run in order, inside a pass and on its plan. They may still be running when
- * they return, so they report nothing: `collect` does.
+ * Any thread may call the memory functions, even while a pass runs. Only one thread at a time may
+ * call the others. Operations are called inside a pass, work on its plan, and run in order. They
+ * may still be running when they return, so only `collect` reports their failures.
  */
 #pragma once
 
@@ -11,20 +11,21 @@
 #include "common/tensor.h"
 #include "kernels/operands.h"
 
-/* Of every allocation, and of every matrix or vector placed inside one. */
+/* Every allocation has this alignment, and so has every matrix or vector placed inside one. */
 enum {
     DEVICE_ALIGNMENT = 256
 };
 
-/* What a back end is given to launch. What it points to must not change until it is collected. */
+/* The work that a back end launches. Nothing that it points to may change until it is collected. */
 typedef struct {
     const Plan *plan;
-    void (*issue)(void *context); /* Calls the operations. */
+    void (*issue)(void *context); /* This function calls the back end's operations. */
     void *context;
 
     /*
-     * `issue` is the whole forward pass, on buffers with room for the limits. So a back end may pad
-     * a decode pass with spare rows, and may replay an earlier one instead of calling `issue`.
+     * This is set if `issue` is the whole forward pass, on buffers that are sized for the
+     * PassLimits. The back end may then pad a decode pass with empty rows, and may replay a
+     * recorded pass instead of calling `issue`.
      */
     bool is_whole_model;
 
@@ -37,10 +38,10 @@ typedef struct {
     size_t value_count;
 } Computation;
 
-/* What a back end needs to make up passes of its own. They may overwrite any KV page. */
+/* What a back end needs to run test passes of its own. Those may overwrite any KV page. */
 typedef struct {
-    Computation computation; /* The whole model. Its `logits` are the first output's. */
-    Plan *plan;              /* The computation's, for the back end to fill in. */
+    Computation computation; /* The whole model. Its `logits` point to those of the first output. */
+    Plan *plan;              /* The plan that `computation` runs. The back end fills it in. */
     size_t site_count;
     size_t hidden_size;
     bool lacks_lm_head; /* If it is set, a plan may have reads but no outputs. */
@@ -48,57 +49,75 @@ typedef struct {
 
 /* What it costs a pass to check drafted tokens. */
 typedef struct {
-    float ridge;        /* So many tokens' arithmetic takes as long as reading the weights. */
-    float least_chance; /* A token that is less likely to be right is never worth checking. */
+    /* The number of tokens whose arithmetic takes as long as reading the weights. */
+    float ridge;
+
+    float least_chance; /* A drafted token with a lower chance than this is never checked. */
 } DraftCosts;
 
 typedef struct Backend Backend;
 
 struct Backend {
-    char name[32];     /* Such as "cpu:avx2". */
-    char numerics[32]; /* Back ends that agree on it give the same bits. Empty: no such promise. */
+    char name[32]; /* Such as "cpu:avx2". */
 
-    bool has_own_memory;      /* The host does not compete for what `free_memory` reports. */
-    bool narrows_activations; /* They are rounded to a 16-bit weight's type to be multiplied. */
-    bool multiplies_integers; /* It takes a MATRIX_INTEGER. */
+    /* Back ends with the same string give the same bits. An empty one promises nothing. */
+    char numerics[32];
 
-    size_t threads; /* That it computes on. 0: it leaves the host's processors free. */
+    bool has_own_memory; /* The host does not compete for what `free_memory` reports. */
 
-    /* Prompt tokens in a pass that keep running answers steady, by default. 0: any number. */
+    /* Activations are rounded to the weights' 16-bit type for a product. */
+    bool narrows_activations;
+
+    bool multiplies_integers; /* The back end accepts a MATRIX_INTEGER. */
+
+    size_t threads; /* The host threads that compute a pass. It is 0 for a GPU. */
+
+    /*
+     * The default limit on prompt tokens in a pass, which keeps decoding steady. 0 means no limit.
+     */
     size_t prefill_tokens;
 
-    DraftCosts draft_costs; /* Final once it is prepared. */
+    DraftCosts draft_costs; /* These are final once `prepare` has run. */
 
     void (*destroy)(Backend *backend);
 
-    /* UNAVAILABLE once the device has failed for good. `on_fault`, if set, is called at that time.
+    /*
+     * `health` returns UNAVAILABLE once the device has failed for good. If `on_fault` is set, it is
+     * called at the moment of that failure.
      */
     Status (*health)(Backend *backend);
     void (*on_fault)(void);
 
-    /* Memory. Fresh memory holds anything. */
+    /* Memory. A new allocation is not zeroed. */
     Status (*allocate)(Backend *backend, size_t size, DeviceMemory *memory);
     void (*release)(Backend *backend, DeviceMemory *memory);
     Status (*free_memory)(Backend *backend, size_t *size);
     size_t (*matrix_size)(const Matrix *matrix);
     size_t (*page_size)(const KvPool *pool);
-    Status (*write_matrix)(Backend *backend, const Matrix *matrix, TensorRows rows); /* In order. */
+
+    /* A matrix's rows must be written in order. */
+    Status (*write_matrix)(Backend *backend, const Matrix *matrix, TensorRows rows);
+
     Status (*read_matrix)(Backend *backend, const Matrix *matrix, size_t first_row, size_t count,
                           float *host);
     Status (*upload)(Backend *backend, void *device, const void *host, size_t size);
     Status (*download)(Backend *backend, void *host, const void *device, size_t size);
 
-    /* These four are NULL unless the back end stages adapters: see backend_stages_adapters. */
-    void (*pack_matrix)(const Matrix *matrix, TensorRows rows); /* Into zeroed host memory. */
+    /*
+     * These four are NULL unless the back end stages adapters: see backend_stages_adapters.
+     * `pack_matrix` does what `write_matrix` does, but into zeroed host memory. `copy` copies
+     * between two ranges of device memory, which must not overlap.
+     */
+    void (*pack_matrix)(const Matrix *matrix, TensorRows rows);
     Status (*allocate_pinned)(Backend *backend, size_t size, void **host);
     void (*release_pinned)(Backend *backend, void *host);
-    Status (*copy)(Backend *backend, void *target, const void *source, size_t size); /* Disjoint. */
+    Status (*copy)(Backend *backend, void *target, const void *source, size_t size);
 
     /*
-     * Passes. Call `prepare` once, first, and then `warm_up` unless it is NULL. That may change
-     * `numerics`. One pass is in flight at a time, and `collect` must follow every `launch`: it
-     * waits, fills in `sampled` for each output, and reports any failure. `copy_page` is for the
-     * time between passes.
+     * Passes. First call `prepare` once, and then `warm_up` unless it is NULL; the warm-up may
+     * change `numerics`. One pass is in flight at a time, and `collect` must follow every `launch`:
+     * it waits, fills in `sampled` for each output, and reports any failure. Call `copy_page` only
+     * between passes.
      */
     Status (*prepare)(Backend *backend, const PassLimits *limits);
     Status (*warm_up)(Backend *backend, const WarmUpPass *pass);
@@ -123,8 +142,8 @@ struct Backend {
 };
 
 /*
- * Whether the host cannot write an adapter straight into the device's memory. The adapter is then
- * packed into an image on the host, which can be cached there and is copied into an arena.
+ * Returns true if the host cannot write an adapter straight into the device's memory. The adapter
+ * is then packed into an image on the host, which can be cached there and is copied into an arena.
  */
 static inline bool backend_stages_adapters(const Backend *backend)
 {

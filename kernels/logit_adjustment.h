@@ -5,7 +5,7 @@
 
 #include "kernels/operands.h"
 
-/* The difference of any two adjusted logits stays finite. */
+/* Adjusted logits are clamped to this, so that the difference of any two stays finite. */
 #define LARGEST_ADJUSTED 1e37F
 
 HOST_AND_DEVICE static inline float adjusted(float logit, const LogitAdjustment *adjustment)

@@ -32,13 +32,14 @@ typedef enum {
     MATRIX_EXPAND,  /* Many short rows: LoRA's B. */
 
     /*
-     * A MATRIX_PRODUCT with integer codes, whose inputs are rounded to 8 bits: each 32 share a
-     * scale, which is the largest |x[2i]| + |x[2i + 1]| over 127. Not every back end takes one.
+     * A MATRIX_PRODUCT with integer codes, whose inputs are rounded to 8 bits. Each run of 32
+     * inputs shares a scale, which is the largest |x[2i]| + |x[2i + 1]| divided by 127. Only a back
+     * end with `multiplies_integers` accepts one.
      */
     MATRIX_INTEGER,
 } MatrixUse;
 
-/* [rows, columns] as PyTorch has it: a row for each output. */
+/* A matrix has PyTorch's shape, [rows, columns], with a row for each output. */
 typedef struct {
     void *data; /* device, in the back end's own layout; NULL if there is no such matrix */
     DType dtype;
@@ -46,7 +47,9 @@ typedef struct {
     size_t rows;
     size_t columns;
 
-    /* LoRA's are never quantised. A product in 16 bits rounds its weights to `dtype`. */
+    /*
+     * LoRA's factors are never quantised. A 16-bit product rounds dequantised weights to `dtype`.
+     */
     WeightFormat format;
 } Matrix;
 
@@ -65,11 +68,13 @@ typedef struct {
     Matrix lora_b; /* [outputs, rank] */
     float scale;
 
-    Matrix weight;       /* Stands in for the base's. */
+    Matrix weight;       /* If it exists, it replaces the base's weight. */
     const float *vector; /* device: stands in for the base's bias, or for a norm's weight */
     const float *gain;   /* device */
 
-    /* These stand in for single rows of an embedding or a head. A site with them has no more. */
+    /*
+     * These replace single rows of an embedding or a head. A site with them has no other field set.
+     */
     Matrix token_rows;         /* MATRIX_SHRINK */
     const uint32_t *token_ids; /* device */
 } AdapterSite;
@@ -98,7 +103,7 @@ typedef struct {
 /* A norm's weight or a projection's bias. */
 typedef struct {
     const float *base; /* device; NULL if the model has none */
-    size_t site;       /* Where an adapter may have its own. */
+    size_t site;       /* An adapter's own vector, if it has one, is at this site. */
 } SiteVector;
 
 /*
@@ -112,7 +117,7 @@ typedef struct {
     float penalty;
 } LogitAdjustment;
 
-/* What to make of one output's logits: always a sampled token, and maybe a given one's score. */
+/* Says how to sample a token from one output's logits, and which given token to score, if any. */
 typedef struct {
     float temperature; /* 0: the likeliest token. */
     uint32_t top_k;    /* 0: off. */
@@ -139,14 +144,14 @@ typedef struct {
     float logprob; /* NaN if the logits were not all finite; the rest then means nothing. */
     TokenLogprob top_logprobs[MAX_TOP_LOGPROBS]; /* The likeliest tokens, in order. */
 
-    /* If the output scores a token. Its rank counts the tokens that are at least as likely. */
+    /* These are set if the output scores a token. The rank counts the tokens at least as likely. */
     TokenLogprob scored;
     uint32_t scored_rank;
 } Sampled;
 
 typedef enum {
     READ_HIDDEN, /* The hidden state itself. */
-    READ_SCORES, /* Its product with every row of the score head. */
+    READ_SCORES, /* The hidden state's product with every row of the score head. */
     READ_YES_NO, /* The logit of `yes_token` minus the logit of `no_token`. */
 } ReadKind;
 
@@ -171,15 +176,16 @@ typedef struct {
     size_t page_count;
 
     Batch outputs;                 /* The tokens whose logits are computed. */
-    const uint32_t *output_tokens; /* Their indices among `tokens`. */
+    const uint32_t *output_tokens; /* The index of each output among `tokens`. */
     const SamplerSettings *samplers;
 
     const Read *reads; /* A token has at most one read, and is then not among the outputs. */
     size_t read_count;
 
     /*
-     * Every row is one token with one output. The counts cannot tell: a draft of 4 tokens with 4
-     * outputs has those of 4 decode rows, and needs other kernels.
+     * This is set if every row is one token with one output. The counts do not show that: one row
+     * with 4 drafted tokens has as many tokens and outputs as 4 decode rows, but needs other
+     * kernels.
      */
     bool is_decode;
 } Plan;
@@ -188,15 +194,15 @@ typedef struct {
 typedef struct {
     size_t rows;
     size_t tokens;
-    size_t outputs; /* At least as many as rows. */
+    size_t outputs; /* This is at least `rows`. */
     size_t context;
-    size_t pages;       /* In all page tables together. */
-    size_t adjustments; /* Of all outputs together. */
-    size_t values;      /* Of all reads together. */
+    size_t pages;       /* The entries of all page tables together. */
+    size_t adjustments; /* The logit adjustments of all outputs together. */
+    size_t values;      /* The floats of all reads together. */
     size_t vocab_size;
     size_t query_heads;
     size_t head_size;
-    size_t input_width; /* Of a projection. */
+    size_t input_width; /* The widest input of any projection. */
 
     /*
      * Projections take their inputs in this type. If it has 16 bits, so do all their weights and
@@ -204,7 +210,10 @@ typedef struct {
      */
     DType input_dtype;
 
-    /* The most weights in a layer's Linear, if any are quantised, with rows of whole groups. */
+    /*
+     * The most weights that one Linear of a layer has, with each row padded to whole groups. It is
+     * 0 if the model has no quantised weights.
+     */
     size_t quantized_weights;
     bool has_input_orders;
     bool has_integer_matrices;
@@ -256,17 +265,19 @@ typedef struct {
     const float *input; /* device */
     float *output;      /* device */
 
-    /* For each part: NULL, or in device memory the input that each of its columns multiplies. */
+    /* For each part, NULL or a device array that gives the input index of each of its columns. */
     const uint32_t *input_orders[MAX_LINEAR_PARTS];
 
     /*
-     * NULL, or device memory for activation(gate) * up, which are the two parts, or the halves of
-     * one. It is then the only result: `output` is scratch space.
+     * If this is not NULL, it is device memory that gets activation(gate) * up, and `output` is
+     * only scratch space. Gate and up are the two parts, or the two halves of a single part.
      */
     float *gated;
     Activation activation;
 
-    /* Hints, for fetching ahead: the batch's next Linear, and whether attention comes first. */
+    /*
+     * These are hints for prefetching: the batch's next Linear, and whether attention comes first.
+     */
     const Matrix *next_parts;
     size_t next_site;
     size_t next_count;
@@ -287,7 +298,7 @@ typedef struct {
     size_t layer;
     size_t query_heads;
     size_t window; /* A token sees this many keys, its own included; 0 for all. */
-    float scale;   /* Of a query's product with a key, which is its score. */
+    float scale;   /* A key's score is its product with the query, times this. */
     float cap;     /* Unless it is zero, a score becomes cap * tanh(score / cap). */
     SiteVector query_norm;
     SiteVector key_norm;
@@ -330,7 +341,7 @@ typedef struct {
 /* A projection from the final hidden state, of which ReadOut computes single outputs. */
 typedef struct {
     Matrix weight;               /* The base may have none, if every read's adapter has one. */
-    SiteVector bias;             /* Its site is the head's. */
+    SiteVector bias;             /* `bias.site` is the head's site, even if it has no bias. */
     const uint32_t *input_order; /* device; as in Linear */
 } Head;
 

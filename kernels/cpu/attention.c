@@ -16,7 +16,7 @@ typedef struct {
     size_t group; /* The query heads of one KV head. */
     size_t partial_size;
     size_t run_count;
-    size_t span_count; /* Of the longest context. */
+    size_t span_count; /* The spans of the longest context. */
     bool shares_spans;
 } Job;
 
@@ -86,13 +86,13 @@ static void store_task(void *context, size_t run, size_t thread)
     }
 }
 
-/* Some queries of one KV head. Those are numbered token by token. */
+/* Some queries of one KV head. A head's queries are numbered token by token. */
 typedef struct {
     Span span;
     Query queries[MOST_QUERIES];
     size_t task;
-    size_t first_query; /* Among those of all KV heads. */
-    Range spans;        /* That any of them sees. */
+    size_t first_query; /* An index among the queries of all KV heads. */
+    Range spans;        /* The spans that any of these queries sees. */
 } Bundle;
 
 static Range keys_of(const Job *job, size_t token)
@@ -201,7 +201,9 @@ static void span_task(void *context, size_t task, size_t thread)
     }
 }
 
-/* What span_task made of a span, or else what it gives now, in `room`. */
+/*
+ * Returns a span's partials: those that span_task has made, or else new ones, computed in `room`.
+ */
 static float *partials_of(const Job *job, Bundle *bundle, size_t span, float *room)
 {
     if (job->shares_spans) {

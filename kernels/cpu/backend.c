@@ -11,12 +11,12 @@
 #include "kernels/cpu/blocks.h"
 #include "kernels/cpu/cpu.h"
 
-/* Raise it whenever a kernel's arithmetic changes: it is part of `numerics_id`. */
+/* Raise this whenever a kernel's arithmetic changes: it is part of `numerics_id`. */
 enum {
     NUMERICS_VERSION = 2
 };
 
-/* So many tokens, at the longest context, can have their spans shared among threads. */
+/* Up to this many tokens, at the longest context, can have their spans shared among threads. */
 enum {
     SHARING_TOKENS = 8
 };

@@ -3,7 +3,9 @@
 enum {
     FEWEST_BLOCK_ROWS = 64,
     ROW_MULTIPLE = 8,
-    TASKS_PER_THREAD = 2, /* At least, where the work can be cut that fine. */
+
+    /* Each thread gets at least this many, if the work can be cut that fine. */
+    TASKS_PER_THREAD = 2,
 };
 
 static size_t panels_of(const Matrix *matrix)
@@ -16,7 +18,7 @@ static size_t columns_of(const Blocks *blocks, size_t part)
     return divide_up(panels_of(&blocks->parts[part]), blocks->block_panels);
 }
 
-/* Blocks are as large as still gives every thread its tasks. Rows are cut first, while many. */
+/* Blocks are as large as they can be while every thread gets its tasks. Many rows are cut first. */
 Blocks blocks_cut(const Matrix *parts, size_t part_count, size_t row_count, size_t threads)
 {
     Blocks blocks = {parts, row_count, .block_panels = BLOCK_PANELS};

@@ -14,22 +14,22 @@ enum {
 typedef struct {
     const Matrix *parts;
     size_t row_count;
-    size_t output_width; /* Of all parts together. */
+    size_t output_width; /* The outputs of all parts together. */
 
     size_t block_rows;
     size_t block_panels;
-    size_t column_count; /* Blocks side by side. */
+    size_t column_count; /* The number of blocks that lie side by side in one row of blocks. */
     size_t count;
 } Blocks;
 
 typedef struct {
     Range rows;
     size_t part;
-    size_t part_offset; /* In a row of the output. */
+    size_t part_offset; /* Where the part starts in a row of the output. */
     Panels panels;
 } Block;
 
 Blocks blocks_cut(const Matrix *parts, size_t part_count, size_t row_count, size_t threads);
 
-/* Neighbouring numbers have neighbouring weights. */
+/* Blocks with consecutive numbers have neighbouring weights in memory. */
 Block block_at(const Blocks *blocks, size_t number);

@@ -7,24 +7,29 @@
 
 enum {
     SHRUNK_STRIDE = MAX_LORA_RANK + LANES, /* The spare line keeps rows in different cache sets. */
-    MOST_QUERIES = 48,                     /* That go over a span of keys while it is in cache. */
+
+    /* The queries that go over a span of keys while it is in cache. */
+    MOST_QUERIES = 48,
 };
 
 typedef struct {
-    Backend table; /* First, so that a Backend pointer is also a Cpu pointer. */
+    Backend table; /* This is first, so that a Backend pointer is also a Cpu pointer. */
     const InstructionSet *instruction_set;
-    const Routines *routines; /* Its table. */
+    const Routines *routines; /* The routines of that instruction set. */
     Pool *pool;
     size_t thread_count;
 
-    float *shrunk;         /* LoRA's intermediate: [part, token, SHRUNK_STRIDE] */
-    float *reordered;      /* The input of each part that has an order of its own. */
-    RoundedGroup *rounded; /* The input, and then each of those, for integer products. */
+    float *shrunk; /* The products with LoRA's A, as [part, token, SHRUNK_STRIDE]. */
+
+    /* A reordered copy of the input for each part that has an input order. */
+    float *reordered;
+
+    RoundedGroup *rounded; /* The input and its reordered copies, rounded for integer products. */
     float *scratch;        /* [thread, scratch_count] */
     size_t scratch_count;
-    float *partials; /* Of queries whose spans are shared among threads. */
+    float *partials; /* The partial results of queries whose spans are shared among threads. */
     size_t partials_count;
-    Range *runs; /* Attention's; at most one for each token. */
+    Range *runs; /* Attention's runs of tokens of one sequence, at most one for each token. */
 
     /* The pass in flight. */
     Computation computation;
@@ -60,7 +65,7 @@ static inline void cpu_multiply(const Cpu *cpu, const Product *product)
     cpu_multiply_and_fetch(cpu, product, &prefetcher);
 }
 
-/* What a row's adapter does at `site`; NULL for a base row. */
+/* Returns what a row's adapter does at `site`, or NULL for a base row. */
 static inline const AdapterSite *batch_site(const Batch *batch, size_t row, size_t site)
 {
     for (size_t low = 0, high = batch->segment_count; low < high;) {
@@ -94,5 +99,5 @@ void cpu_scale_logits(Backend *backend, const ScaleLogits *scale);
 void cpu_sample(Backend *backend, const Sample *sample);
 void cpu_read_out(Backend *backend, const ReadOut *read_out);
 
-/* The last step of a gated Linear whose gate and up are one part. */
+/* Computes activation(gate) * up for a Linear whose gate and up are the halves of one part. */
 void cpu_gate(const Cpu *cpu, const Linear *linear);

@@ -16,7 +16,7 @@ static const float *float_row(const Cpu *cpu, const Linear *linear, size_t part,
                                               : linear->input + row * width_of(linear);
 }
 
-/* The parts that have no order of their own share theirs. */
+/* The parts that have no input order share one rounded copy. */
 static RoundedRows rounded_row(const Cpu *cpu, const Linear *linear, size_t part, size_t row)
 {
     size_t copy = linear->input_orders[part] != NULL ? 1 + part : 0;

@@ -1,4 +1,4 @@
-/* What the base matrices of a Linear multiply: its input, perhaps reordered, perhaps rounded. */
+/* Reorders and rounds a Linear's input, where its base matrices need that. */
 #pragma once
 
 #include "kernels/cpu/cpu.h"
@@ -7,6 +7,6 @@
 bool inputs_need_preparing(const Linear *linear);
 void inputs_prepare(const Cpu *cpu, const Linear *linear, Range rows);
 
-/* Points a product of the part's own matrix at its rows, from `first_row` on. */
+/* Sets a product's input to what the part's base matrix multiplies, from `first_row` on. */
 void inputs_point(const Cpu *cpu, const Linear *linear, size_t part, size_t first_row,
                   Product *product);

@@ -8,8 +8,8 @@ typedef struct {
     const Routines *routines;
     ProductRoutine *integer_product;
     bool (*is_usable)(void);
-    float ridge; /* See DraftCosts. For 16-bit weights. NEON's is a guess. */
+    float ridge; /* DraftCosts.ridge for 16-bit weights. NEON's is a guess. */
 } InstructionSet;
 
-/* The best usable one that has this name, or of all if that is NULL. NULL if there is none. */
+/* Returns the best usable set with this name, or with any name for NULL. It is NULL if none is. */
 const InstructionSet *instruction_set_find(const char *name);

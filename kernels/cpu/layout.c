@@ -73,13 +73,13 @@ static void write_shrink_row(const Matrix *matrix, size_t row, const char *sourc
     }
 }
 
-/* Where a code is, from the start of its group's. */
+/* The place of a code, counted from the first code of its group. */
 typedef struct {
     size_t byte;
     unsigned shift;
 } CodePlace;
 
-/* `column` counts from the group's first. */
+/* `column` counts from the group's first column. */
 static inline CodePlace code_place(size_t side_by_side, size_t bits, size_t lane, size_t column)
 {
     size_t step = column / side_by_side;
@@ -94,7 +94,7 @@ static uint8_t code_bias(const Matrix *matrix)
     return matrix->use == MATRIX_INTEGER && matrix->format.codes == CODES_INT8 ? 128 : 0;
 }
 
-/* With `side_by_side` a constant, it divides nothing. */
+/* With `side_by_side` a constant, the code has no division. */
 static inline void write_codes(size_t side_by_side, const Matrix *matrix, uint8_t *group,
                                size_t lane, const uint8_t *codes, size_t count)
 {

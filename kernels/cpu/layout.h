@@ -39,7 +39,7 @@ static inline size_t line_size(DType dtype)
     return LANES * dtype_size(dtype);
 }
 
-/* Which element of a line holds `lane`. */
+/* Returns the index of the element that holds `lane` in a line. */
 static inline size_t lane_slot(DType dtype, size_t lane)
 {
     return dtype == DTYPE_BF16 ? lane % 8 * 2 + lane / 8 : lane;
@@ -50,13 +50,13 @@ static inline size_t group_header_size(WeightFormat format)
     return LANES * (scale_size(format) + has_zeros(format));
 }
 
-/* Of so many inputs of a panel. */
+/* Returns the bytes of the codes for this many inputs of a panel. */
 static inline size_t codes_size(WeightFormat format, size_t inputs)
 {
     return inputs * code_bits(format) / 8 * LANES;
 }
 
-/* Where a quantised panel has the scales for `input`. */
+/* Returns the offset of the scales for `input` in a quantised panel. */
 static inline size_t scales_offset(WeightFormat format, size_t input)
 {
     size_t group = input >> format.group_shift;
@@ -102,7 +102,7 @@ static inline size_t shrink_row_size(const Matrix *matrix)
     return divide_up(matrix->columns, LANES) * line_size(matrix->dtype);
 }
 
-/* The bytes of one head's keys in one page; its values take as many. */
+/* Returns the bytes of one head's keys in one page. Its values take as many. */
 static inline size_t kv_block_size(const KvPool *pool)
 {
     return round_up(pool->head_size, LANES) * line_size(pool->dtype);

@@ -18,11 +18,14 @@ typedef struct {
     const Linear *linear;
     size_t input_width;
     size_t task_rows;
-    bool pairs_parts; /* The blocks are the gate's, and each stands for the up's too. */
+
+    /* Only the gate is cut into blocks, and each task computes the up's block too. */
+    bool pairs_parts;
+
     Blocks blocks;
     Blocks next_blocks;
 
-    /* What any row needs beyond the base product. The others cost nothing. */
+    /* These say what any row needs beyond the base product. What none needs is skipped. */
     bool has_lora;
     bool has_own_weights;
     bool has_gain_or_bias;
@@ -59,7 +62,7 @@ static bool next_segment(const Job *job, size_t part, Range rows, size_t *cursor
     return false;
 }
 
-/* The same, for those that have LoRA factors for `part`. */
+/* Works like next_segment, but skips the segments that have no LoRA factors for `part`. */
 static bool next_update(const Job *job, size_t part, Range rows, size_t *cursor, Update *update)
 {
     while (job->has_lora && next_segment(job, part, rows, cursor, update)) {
@@ -98,7 +101,7 @@ static void shrink(const Job *job, Range rows)
     }
 }
 
-/* All that some rows need before the blocks. */
+/* Prepares some rows for the blocks' tasks. */
 static void rows_task(void *context, size_t task, size_t thread)
 {
     (void)thread;
@@ -112,7 +115,7 @@ static void rows_task(void *context, size_t task, size_t thread)
     shrink(job, rows);
 }
 
-/* The share of a block's product that falls to `inner`, with another matrix. */
+/* Returns the part of a block's product that covers the rows `inner`, with another matrix. */
 static Product narrowed(Product block, Range rows, Range inner, const Matrix *matrix)
 {
     block.matrix = matrix;
@@ -130,7 +133,7 @@ static void add_next_shrinks(const Job *job, size_t task, size_t part, Prefetche
     size_t blocks = job->pairs_parts ? 2 * job->blocks.count : job->blocks.count;
     size_t block = job->pairs_parts ? 2 * task + part : task;
 
-    /* In units of which each matrix has `blocks`, and each block `count`. */
+    /* This range is in units of which a matrix has `blocks`, and a block has `count`. */
     Range share = {block * count, (block + 1) * count};
 
     for (size_t index = share.first / blocks; index * blocks < share.end; index++) {
@@ -147,7 +150,7 @@ static void add_next_shrinks(const Job *job, size_t task, size_t part, Prefetche
     }
 }
 
-/* Adapters' own weights and factors take the input as it came, but the base's may not. */
+/* Adapters multiply the input as it came, but the base may need it reordered or rounded. */
 static Product base_share(const Job *job, size_t part, const Product *block, Range rows,
                           Range inner)
 {
@@ -242,7 +245,7 @@ static Panels panels_after(const Job *job, size_t task, size_t thread)
     return next < blocks->count ? block_at(blocks, next).panels : (Panels){0};
 }
 
-/* All but its output. */
+/* Fills in all of a block's product but its output. */
 static Product product_of(const Job *job, const Block *block, size_t task, size_t thread)
 {
     return (Product){

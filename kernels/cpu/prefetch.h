@@ -1,4 +1,4 @@
-/* Fetches memory that is wanted soon, a little at a time, under other arithmetic. */
+/* Prefetches memory that is needed soon, a little at a time, while other arithmetic runs. */
 #pragma once
 
 #include "common/sizes.h"
@@ -12,11 +12,11 @@ typedef struct {
     size_t size;
 } Extent;
 
-/* Starts with prefetcher_clear. */
+/* A queue of memory to fetch. Initialise it with prefetcher_clear. */
 typedef struct {
     Extent current;
-    size_t size; /* Of all extents. */
-    size_t pace; /* Bytes for each step of a tile. */
+    size_t size; /* The bytes of all extents together. */
+    size_t pace; /* The bytes to fetch in each step of a tile. */
 
     size_t taken;
     size_t count;
@@ -32,7 +32,7 @@ static inline __attribute__((always_inline)) void prefetch_soon(const void *addr
     __builtin_prefetch(address, 0, 3);
 }
 
-/* Into the second level of cache. */
+/* Prefetches only as far as the L2 cache. */
 static inline __attribute__((always_inline)) void prefetch_later(const void *address)
 {
     __builtin_prefetch(address, 0, 2);
@@ -44,7 +44,7 @@ static inline void prefetcher_clear(Prefetcher *prefetcher)
     prefetcher->size = prefetcher->pace = prefetcher->taken = prefetcher->count = 0;
 }
 
-/* When it is full, the rest is simply not fetched. */
+/* If the queue is full, the extent is not fetched. */
 static inline void prefetcher_add(Prefetcher *prefetcher, const void *start, size_t size)
 {
     if (prefetcher->count < MOST_EXTENTS) {
@@ -53,13 +53,13 @@ static inline void prefetcher_add(Prefetcher *prefetcher, const void *start, siz
     }
 }
 
-/* Spreads the fetching evenly. Any faster, and arithmetic would first wait and then run alone. */
+/* Spreads the fetching evenly over `steps`. A faster pace would stall the arithmetic at first. */
 static inline void prefetcher_spread(Prefetcher *prefetcher, size_t steps)
 {
     prefetcher->pace = smaller(divide_up(prefetcher->size, steps), CACHE_LINE);
 }
 
-/* The start of the next `size` bytes to fetch. NULL when nothing is left. */
+/* Returns the start of the next `size` bytes to fetch, or NULL when nothing is left. */
 static inline const char *prefetcher_take(Prefetcher *prefetcher, size_t size)
 {
     Extent *current = &prefetcher->current;

@@ -10,7 +10,7 @@
 #include "kernels/cpu/prefetch.h"
 
 enum {
-    BLOCK_PANELS = 6,    /* The most in a Product. */
+    BLOCK_PANELS = 6,    /* The most panels in a Product. */
     SLICE_INPUTS = 1024, /* The most inputs of a block that are kept in cache at once. */
 
     /* The spare lines keep panels in different cache sets. */
@@ -19,7 +19,7 @@ enum {
 
     /* Attention takes keys in spans, at fixed positions, so threads can share one row's context. */
     SPAN_KEYS = 256,
-    MOST_ATTENTION_PANELS = 4, /* In a tile. */
+    MOST_ATTENTION_PANELS = 4, /* The most panels in one of attention's tiles. */
 };
 
 typedef struct {
@@ -27,7 +27,7 @@ typedef struct {
     size_t end;
 } Range;
 
-/* If there is none, an empty range at the later start. */
+/* Returns the intersection. If there is none, it is an empty range at the later start. */
 static inline Range overlap(Range one, Range other)
 {
     size_t first = larger(one.first, other.first);
@@ -46,14 +46,18 @@ typedef struct {
     int8_t codes[SMALLEST_GROUP];
     float scale;
 
-    /* Minus the sum of the codes, times 1 and 128. They take a zero point out of a dot product. */
+    /*
+     * Minus the sum of the codes, times 1 and times 128. These remove a zero point from a dot
+     * product.
+     */
     float negated_sum;
     int32_t negated_sum_128;
 } RoundedGroup;
 
 /*
- * Rounded rows, as [stretch, row, group]. A row's next group is at most a stretch away, and the
- * next row always the same distance, so a tile needs one pointer for all its rows.
+ * Rounded rows are stored as [stretch, row, group], where a stretch is 32 groups of inputs. The
+ * distance from one row to the next is then a constant, so a tile needs one pointer for all its
+ * rows.
  */
 enum {
     STRETCH_GROUPS = 32,
@@ -70,14 +74,14 @@ static inline RoundedRows rounded_rows_from(RoundedRows rows, size_t first_row)
     return (RoundedRows){rows.groups + first_row * STRETCH_GROUPS, rows.stretch_stride};
 }
 
-/* Of the first row. */
+/* Returns the first row's group that holds `input`. */
 static inline RoundedGroup *rounded_group(RoundedRows rows, size_t input)
 {
     return rows.groups + input / STRETCH_INPUTS * rows.stretch_stride +
            input % STRETCH_INPUTS / SMALLEST_GROUP;
 }
 
-/* The groups that so many rows take. */
+/* Returns the number of groups that this many rows take. */
 static inline size_t rounded_size(size_t rows, size_t inputs)
 {
     return rows * divide_up(inputs, STRETCH_INPUTS) * STRETCH_GROUPS;
@@ -93,7 +97,7 @@ typedef struct {
     size_t input_stride;
     float *output; /* Where the first output of `first_panel` goes. */
     size_t output_stride;
-    bool accumulate; /* Continue each output's chain instead of starting it at zero. */
+    bool accumulate; /* Each sum starts from the value in `output`, and not from zero. */
     float *scratch;  /* PRODUCT_SCRATCH floats */
     Panels next;     /* What this thread multiplies next, if anything. */
 
@@ -106,7 +110,7 @@ static inline size_t product_width(const Product *product)
                    product->matrix->rows - product->first_panel * LANES);
 }
 
-/* It also fetches what is in `prefetcher`. */
+/* A product routine also fetches the memory that is queued in `prefetcher`. */
 typedef void ProductRoutine(const Product *product, Prefetcher *prefetcher);
 
 /* output = scale * A input, for rows of input that lie back to back */
@@ -120,14 +124,14 @@ typedef struct {
     const void *next; /* The weights that this thread reads next, or NULL. */
 } Shrink;
 
-/* One head of one token. */
+/* One query head of one token. */
 typedef struct {
     const float *values;
-    Range keys; /* The positions that it sees. */
+    Range keys; /* The positions that the query attends to. */
     float *output;
 } Query;
 
-/* Some pages' keys. */
+/* The keys of one KV head in a list of pages. */
 typedef struct {
     const char *blocks;
     const uint32_t *pages;
@@ -141,19 +145,19 @@ typedef struct {
     size_t index;
     const Query *queries;
     size_t query_count;
-    float scale; /* These two are Attention's. */
+    float scale; /* `scale` and `cap` are as in Attention. */
     float cap;
-    KeyPages next; /* What this thread reads next. */
+    KeyPages next; /* The keys that this thread reads next. */
 } Span;
 
-/* A query's softmax over some of its keys, not yet divided. All zero for no keys. */
+/* A query's softmax over some of its keys, before the division. It is all zero for no keys. */
 typedef struct {
     float largest;
     float total;
     alignas(CACHE_LINE) float sums[];
 } Partial;
 
-/* In floats, with room for a whole tile's sums. */
+/* Returns the floats of one Partial, with room for a whole tile's sums. */
 static inline size_t partial_size(size_t head_size)
 {
     return sizeof(Partial) / sizeof(float) +
@@ -178,10 +182,13 @@ typedef struct {
     void (*scale_logits)(const ScaleLogits *scale, size_t row);
     void (*rotate)(float *head, const float *rotation, size_t rotary_size);
 
-    /* `slot` is page * PAGE_TOKENS + the token's place in it. */
+    /* `slot` is page * PAGE_TOKENS plus the token's index in the page. */
     void (*store_kv)(const KvHead *head, size_t slot, const float *key, const float *value);
 
-    /* A Partial for each query. Its output is its Partials, merged in span order and concluded. */
+    /*
+     * `attend` writes a Partial for each query. To get a query's output, `merge` its Partials in
+     * the order of their spans, and `conclude` the result.
+     */
     void (*attend)(const Span *span, float *partials);
     void (*merge)(Partial *earlier, const Partial *later, size_t head_size, float scale);
     void (*conclude)(const Partial *partial, size_t head_size, float *output);
@@ -192,11 +199,14 @@ typedef struct {
 } Routines;
 
 extern const Routines routines_portable;
-extern const Routines routines_avx2; /* These two in x86-64 builds. */
+extern const Routines routines_avx2; /* Only x86-64 builds have these two. */
 extern const Routines routines_avx512;
-extern const Routines routines_neon; /* In Arm builds. */
+extern const Routines routines_neon; /* Only Arm builds have this. */
 
-/* For a MATRIX_INTEGER. Processors that share a table may differ in their dot products. */
+/*
+ * The products for a MATRIX_INTEGER. They are not in Routines, because processors that share a
+ * table may have different dot-product instructions.
+ */
 ProductRoutine integer_product_portable;
 ProductRoutine integer_product_avx2;
 ProductRoutine integer_product_avxvnni;

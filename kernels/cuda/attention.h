@@ -5,22 +5,22 @@
 #include "kernels/cuda/plan_writer.h"
 #include "kernels/cuda/scratch.h"
 
-/* All pointers in these two are device memory. */
+/* All pointers in the next two structs are device memory. */
 typedef struct {
     void *narrow_queries;
     Partials partials;
 } AttentionScratch;
 
 typedef struct {
-    const DecodeRow *decoded; /* Sequences with one token. */
+    const DecodeRow *decoded; /* The sequences that have one token in this pass. */
     uint32_t decoded_count;
-    const Run *prefilled; /* The others, cut into runs. */
+    const Run *prefilled; /* The other sequences, cut into runs. */
     uint32_t prefilled_count;
 } AttentionPlan;
 
 AttentionScratch attention_scratch(const PassLimits *limits, Scratch *scratch);
 
-/* The most that attention_plan_write claims. */
+/* An upper bound on the bytes that attention_plan_write claims. */
 size_t attention_plan_capacity(const PassLimits *limits);
 AttentionPlan attention_plan_write(PlanWriter *writer, const Token *tokens, uint32_t count);
 

@@ -12,7 +12,7 @@ enum {
     FIRST_WITH_PDL = 9,
 };
 
-/* Gives the size. With a NULL `base` it only measures. */
+/* Returns the size. With a NULL `base` it only measures. */
 static size_t lay_out_scratch(Cuda *cuda, void *base)
 {
     Scratch scratch = {base};
@@ -24,7 +24,7 @@ static size_t lay_out_scratch(Cuda *cuda, void *base)
     return scratch.used;
 }
 
-/* Gives the size, as lay_out_scratch does. */
+/* Returns the size, as lay_out_scratch does. */
 static size_t lay_out_pinned(Cuda *cuda, void *base)
 {
     const PassLimits *limits = &cuda->limits;
@@ -86,7 +86,7 @@ static void cuda_destroy(Backend *backend)
 static const Backend cuda_table = {
     .has_own_memory = true,
 
-    /* Both are cautious, because a pass with a draft replays no graph. */
+    /* Both costs are cautious, because a pass with a draft replays no graph. */
     .draft_costs = {.ridge = 32, .least_chance = 0.5F},
     .narrows_activations = true,
     .destroy = cuda_destroy,
@@ -145,7 +145,7 @@ static Status find_device(int ordinal, struct cudaDeviceProp *device)
     return cuda_status(cudaSetDevice(ordinal), "creating a context");
 }
 
-/* Non-blocking, so that work on a host program's default stream never meets ours. */
+/* The stream is non-blocking, so that it never waits for a host program's default stream. */
 static Status create_stream(cudaStream_t *stream)
 {
     cudaStream_t created = NULL;

@@ -4,14 +4,14 @@
 #include <dlfcn.h>
 #include <stdlib.h>
 
-/* In two steps, because cublas_v2.h gives some functions other names. */
+/* Quoting takes two steps, because cublas_v2.h renames some functions with macros. */
 #define QUOTE(name) #name
 #define NAME_OF(name) QUOTE(name)
 
 #define LIBRARY "libcublas.so." NAME_OF(CUBLAS_VER_MAJOR)
 
 struct Blas {
-    cublasHandle_t handle; /* It also serves as cuBLASLt's. */
+    cublasHandle_t handle; /* cuBLASLt uses the same handle. */
     cudaStream_t stream;
     void *workspace;
 
@@ -22,7 +22,9 @@ struct Blas {
     __typeof__(cublasGemmEx) *multiply;
     __typeof__(cublasGetStatusString) *describe;
 
-    /* cuBLASLt's. Its header's inline functions call these three to describe without allocating. */
+    /*
+     * These are cuBLASLt's. Its header's inline functions call them to describe without allocating.
+     */
     __typeof__(cublasLtMatmulDescInit_internal) *init_operation;
     __typeof__(cublasLtMatrixLayoutInit_internal) *init_layout;
     __typeof__(cublasLtMatmulPreferenceInit_internal) *init_preference;
@@ -82,7 +84,7 @@ static Status find_lt_functions(void *library, Blas *blas)
 
 static Status load_functions(Blas *blas)
 {
-    /* It is never closed: its exit handlers must still be there when the process ends. */
+    /* The library is never closed, because its exit handlers run when the process ends. */
     void *library = dlopen(LIBRARY, RTLD_NOW);
     if (library == NULL) {
         library = dlopen(CUDA_LIBRARY_FOLDER "/" LIBRARY, RTLD_NOW);
@@ -116,7 +118,7 @@ Status blas_create(cudaStream_t stream, Blas **created)
     blas->handle = handle;
     blas->stream = stream;
 
-    /* Only here: setting the stream also forgets the workspace. */
+    /* The stream is set only here, because setting it also resets the workspace. */
     return check(blas, blas->set_stream(handle, stream), "setting the stream");
 }
 

@@ -54,7 +54,7 @@ Status cuda_leave(Cuda *cuda, Status status)
         return status;
     }
 
-    cudaGetLastError(); /* It would be blamed on the next call otherwise. */
+    cudaGetLastError(); /* Otherwise the error would be blamed on the next call. */
     if (cudaStreamSynchronize(cuda->copy_stream) == cudaSuccess) {
         return status;
     }

@@ -52,7 +52,7 @@ static Status cuda_allocate_pinned(Backend *backend, size_t size, void **host)
     return cuda_leave(cuda, cuda_status(error, "pinning host memory"));
 }
 
-/* Also after a fault, as at shutdown: the host may need the memory, whatever the GPU's state. */
+/* This frees even after a fault, because the host may need the memory whatever the GPU's state. */
 static void cuda_release_pinned(Backend *backend, void *host)
 {
     Cuda *cuda = cuda_of(backend);

@@ -14,7 +14,7 @@ static Status record(Cuda *cuda, cudaGraph_t *graph)
     /* Since the launch, the thread's host program may have made another GPU the current one. */
     TRY(cuda_enter(cuda));
 
-    /* Thread-local, so that other threads may go on copying adapters. */
+    /* The capture is thread-local, so that other threads may go on copying adapters. */
     TRY(cuda_status(cudaStreamBeginCapture(cuda->pass_stream, cudaStreamCaptureModeThreadLocal),
                     "starting a capture"));
 
@@ -39,7 +39,7 @@ static void capture(Cuda *cuda, Graph *graph)
     }
     *graph = (Graph){failed(status) ? NULL : executable, .was_attempted = true};
 
-    /* Or its first launch would take that time. */
+    /* Without the upload, the graph's first launch would take that time. */
     if (!failed(status)) {
         status = cuda_status(cudaGraphUpload(executable, cuda->pass_stream), "uploading a graph");
     }
@@ -147,7 +147,9 @@ Status cuda_collect(Backend *backend, Sampled *sampled)
 {
     Cuda *cuda = cuda_of(backend);
 
-    /* Also after a failure: what was enqueued reads memory that the caller may then free. */
+    /*
+     * This waits even after a failure, because enqueued work reads memory that the caller may free.
+     */
     Status waited = cuda_status(cudaStreamSynchronize(cuda->pass_stream), "running a pass");
     TRY(cuda_leave(cuda, failed(waited) ? waited : cuda->launched));
 

@@ -4,7 +4,7 @@
 #include "common/sizes.h"
 
 enum {
-    PLAN_ALIGNMENT = 16 /* Of each array. */
+    PLAN_ALIGNMENT = 16 /* Each array has this alignment. */
 };
 
 typedef struct {
@@ -13,8 +13,8 @@ typedef struct {
     size_t used;
 
     /*
-     * Zero, or the rows of a decode pass that may be replayed from a graph. Each array must then
-     * have a size that follows from this and the limits, unless no kernel is told its address.
+     * The rows of a decode pass that may be replayed from a graph, or zero. In such a pass, each
+     * array's size must follow from this and the limits, unless no kernel is given its address.
      */
     size_t bucket;
 } PlanWriter;

@@ -24,7 +24,7 @@ typedef struct {
 typedef struct WarmUp WarmUp;
 
 typedef struct {
-    Backend table; /* First, so that a Backend pointer is also a Cuda pointer. */
+    Backend table; /* This is first, so that a Backend pointer is also a Cuda pointer. */
     int ordinal;
     int architecture; /* 90 for sm_90. */
     uint32_t processors;
@@ -33,30 +33,32 @@ typedef struct {
     CudaTuning tuning;
     bool can_overlap; /* The card has PDL, and the warm-up has found no fault in it. */
     Products products;
-    WarmUp *warm_up; /* While it surveys a pass. */
+    WarmUp *warm_up; /* This is set only while the warm-up surveys a pass. */
 
     cudaStream_t pass_stream;
-    cudaStream_t copy_stream; /* For the memory functions, so that passes do not wait for them. */
+    cudaStream_t copy_stream; /* Memory functions use this, so that passes do not wait for them. */
     Blas *blas;
 
-    /* cudaMalloc and cudaFree may wait for every stream, which one that is capturing forbids. */
+    /*
+     * cudaMalloc and cudaFree may wait for every stream, which is forbidden during a graph capture.
+     */
     pthread_mutex_t capture_mutex;
 
     pthread_mutex_t fault_mutex;
     atomic_bool has_fault;
     Status fault;
 
-    /* From `prepare`. */
+    /* `prepare` sets these. */
     PassLimits limits;
     void *host_plan; /* pinned */
     Sampled *host_sampled;
     float *host_logits;
     float *host_values;
-    DeviceMemory scratch; /* It holds the rest. */
+    DeviceMemory scratch; /* The buffers below lie in this allocation. */
     void *blas_workspace;
     void *device_plan;
     void *narrow_tokens; /* The input of a projection, in 16 bits. */
-    void *reordered;     /* The same, or floats, in the order that one part wants. */
+    void *reordered;     /* The input in one part's column order, in 16 bits or as floats. */
     void *unpacked;
     size_t unpacked_size;
     float *shrunk;
@@ -78,7 +80,7 @@ static inline Cuda *cuda_of(Backend *backend)
     return (Cuda *)backend;
 }
 
-/* Projections work in 16 bits. Otherwise they keep float32's accuracy, and promise no bits. */
+/* Returns whether projections work in 16 bits. Those in float32 do not promise the same bits. */
 static inline bool cuda_is_narrow(const Cuda *cuda)
 {
     return cuda->limits.input_dtype != DTYPE_F32;
@@ -90,7 +92,10 @@ static inline Queue cuda_queue(const Cuda *cuda)
                    cuda->processors, cuda->most_shared};
 }
 
-/* For kernels that look only for what goes beyond LoRA. */
+/*
+ * Returns the rows' sites for a kernel that needs only what goes beyond LoRA, or NULL if none has
+ * it.
+ */
 static inline RowSites sites_with_extras(const Cuda *cuda, const DeviceBatch *batch)
 {
     return cuda->plan.adaptation == ADAPTATION_EXTRAS ? batch->sites : NULL;
@@ -100,15 +105,15 @@ static inline RowSites sites_with_extras(const Cuda *cuda, const DeviceBatch *ba
 
 Status cuda_status(cudaError_t error, const char *action);
 
-/* Every function of the table starts with this. It fails once the GPU has. */
+/* Every function of the table starts with this. It fails once the GPU has failed for good. */
 Status cuda_enter(Cuda *cuda);
 
-/* And ends with this, which finds out whether a failure is for good. */
+/* Every function of the table ends with this, which finds out whether a failure is permanent. */
 Status cuda_leave(Cuda *cuda, Status status);
 
 Status cuda_health(Backend *backend);
 
-/* For a failure that has no caller to go to. */
+/* Logs a failure that cannot be returned to a caller. */
 void cuda_warn(const Cuda *cuda, Status status);
 
 /* Operations return nothing, so they leave their failures for the pass to report. */
@@ -126,7 +131,9 @@ void cuda_forget_graphs(Cuda *cuda);
 
 /* operations.c */
 
-/* Where an operation writes the rows that a projection reads next, and where those are found. */
+/*
+ * The first says where an operation must write a projection's input, and the second finds it again.
+ */
 Activations cuda_projection_input(Cuda *cuda, float *values, size_t width);
 Activations cuda_written_input(const Cuda *cuda, const float *values, size_t width);
 
@@ -149,14 +156,17 @@ void cuda_note_products(Cuda *cuda, const Linear *linear);
 
 void cuda_lay_out_unpacking(Cuda *cuda, Scratch *scratch);
 
-/* The product as cuBLAS gets it. Any layer's weights fit, but the head's may not. */
+/*
+ * Returns the product with unpacked weights, for cuBLAS. A layer's always fit, but the head's may
+ * not.
+ */
 Product cuda_unpacked_product(const Cuda *cuda, Product product);
 bool cuda_can_unpack(const Cuda *cuda, const Product *product);
 
-/* For weights that are not quantised, or can be unpacked. */
+/* The weights must not be quantised, or else cuda_can_unpack must be true. */
 Status cuda_multiply_by(const Cuda *cuda, const Product *product, const BlasAlgorithm *algorithm);
 
-/* For quantised weights of any size, by whatever algorithm cuBLAS likes. */
+/* Multiplies by quantised weights of any size, with the algorithm that cuBLAS prefers. */
 Status cuda_multiply_in_pieces(const Cuda *cuda, const Product *product);
 
 /* warm_up.c and pinning.c */

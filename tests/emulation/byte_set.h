@@ -8,7 +8,7 @@
 namespace emulation
 {
 
-/* Bytes of device memory, by their offsets in the arena. Each has a bit, in chunks made at need. */
+/* A set of device bytes, by their offsets in the arena. It is a bitmap, allocated in chunks. */
 class ByteSet
 {
   public:
@@ -19,7 +19,7 @@ class ByteSet
         });
     }
 
-    /* The same for one load or store, and quicker. */
+    /* A quicker way to add the bytes of one load or store. */
     template <size_t SIZE> void add(size_t offset)
     {
         size_t word = offset / WORD_BITS;

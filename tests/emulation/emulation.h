@@ -27,7 +27,7 @@ extern "C" {
 #endif
 
 typedef struct {
-    /* Since the process began. Captured work does not count. */
+    /* These count from the start of the process. Captured work does not count. */
     size_t calls;
     size_t kernels;
     size_t products;
@@ -43,7 +43,10 @@ typedef struct {
     size_t downloaded_bytes;
     size_t waits;
 
-    /* Of device memory, by kernels and products as they run. A byte counts once for each. */
+    /*
+     * The device memory that kernels and products have touched. A byte counts once for each of
+     * them.
+     */
     size_t read_bytes;
     size_t written_bytes;
 
@@ -52,13 +55,13 @@ typedef struct {
 
 EmulationCounts emulation_counts(void);
 
-/* False under a sanitizer. Then plain loads and stores are neither checked nor counted. */
+/* Returns false under a sanitizer, where plain loads and stores are neither checked nor counted. */
 bool emulation_sees_accesses(void);
 
-/* Makes the call that brings `calls` to `number` fail; with `is_sticky`, all later ones too. */
+/* Fails the call that brings `calls` to `number`, and with `is_sticky` all later calls too. */
 void emulation_fail_call(size_t number, bool is_sticky);
 
-/* As in a new process: no error, and nothing allocated. */
+/* Returns to the state of a new process, with no error and nothing allocated. */
 void emulation_reset(void);
 
 #ifdef __cplusplus

@@ -8,7 +8,7 @@
 
 #include "tests/emulation/machine.h"
 
-/* Those of machine.h. To a thread they are constants, whose loads need no hooks. */
+/* These are machine.h's variables. To a thread they are constants, whose loads need no hooks. */
 extern const uint3 threadIdx asm("emulated_thread_index");
 extern const uint3 blockIdx asm("emulated_block_index");
 extern const uint3 blockDim asm("emulated_block_size");
@@ -34,7 +34,7 @@ using Atomic = std::enable_if_t<std::is_same_v<Value, int> || std::is_same_v<Val
                                     std::is_same_v<Value, unsigned long long>,
                                 Value>;
 
-/* Threads take turns, so this is atomic. Gives the old value. */
+/* Threads take turns, so this is atomic. It returns the old value. */
 template <typename Value, typename Change> Value update(Value *address, Change change)
 {
     Value old;

@@ -29,7 +29,7 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t *config, void (*kernel)(
                                Arguments arguments)
 {
 #if __has_builtin(__builtin_clear_padding)
-    __builtin_clear_padding(&arguments); /* Or it might pass for a host pointer. */
+    __builtin_clear_padding(&arguments); /* Otherwise the padding might pass for a host pointer. */
 #endif
     return emulation::launch(
         *config, {(const void *)kernel, typeid(Arguments).name(), [=] { kernel(arguments); }},

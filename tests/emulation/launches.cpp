@@ -12,7 +12,7 @@ namespace
 constexpr size_t USUAL_SHARED_SIZE = 48 << 10;
 constexpr double KERNEL_MICROSECONDS = 1;
 
-/* By device and kernel. */
+/* The dynamic shared memory that is allowed, by device and kernel. */
 std::map<std::pair<int, const void *>, size_t> allowed_shared_sizes;
 
 Work late_kernel;
@@ -48,7 +48,7 @@ void check_pointers(const void *arguments, size_t size)
     }
 }
 
-/* Gives whether the kernel may start before the one ahead of it has ended. */
+/* Returns whether the kernel may start before the one ahead of it has ended. */
 bool read_attributes(const cudaLaunchConfig_t &config)
 {
     bool overlaps = false;

@@ -15,7 +15,7 @@ namespace emulation
 {
 
 constexpr uint32_t WARP_SIZE = 32;
-constexpr uint32_t MAX_THREADS = 1024; /* Of a block. */
+constexpr uint32_t MAX_THREADS = 1024; /* The most threads in a block. */
 constexpr size_t PAGE = 4096;
 constexpr size_t ARENA_SIZE = (size_t)8 << 30;
 constexpr int DEVICE_COUNT = 2;
@@ -43,12 +43,12 @@ size_t setting_or(const char *name, size_t otherwise);
 struct Card {
     int major;
     int minor;
-    size_t most_shared; /* For one block. */
+    size_t most_shared; /* The shared memory that one block may have. */
 };
 
 Card card();
 
-/* Every API function starts with one. It holds the lock, and has the error to return, if any. */
+/* Every API function starts by making a Call, which holds the lock and has any error to return. */
 struct Call {
     explicit Call(cudaError_t injected = cudaErrorUnknown);
 
@@ -56,7 +56,7 @@ struct Call {
     cudaError_t error;
 };
 
-/* The sticky error, if the fault file has brought one about. */
+/* Returns the sticky error, if the fault file has caused one. */
 cudaError_t poll_fault();
 
 /* streams.cpp */
@@ -64,12 +64,12 @@ cudaError_t poll_fault();
 /* Adds to the stream, or to its capture. `count` goes up unless it is captured. */
 void enqueue(cudaStream_t stream, Work work, size_t &count);
 
-/* The same for work that is no kernel, and so overlaps with none. */
+/* Enqueues work that is not a kernel, and so overlaps with nothing. */
 void enqueue_in_turn(cudaStream_t stream, const Work &work);
 
 bool is_capturing(cudaStream_t stream);
 
-/* For calls that may wait for the whole device. */
+/* Calls that may wait for the whole device check this first. */
 void require_no_capture();
 void synchronize_device();
 
@@ -80,7 +80,7 @@ void reset_streams();
 
 /* events.cpp */
 
-/* Work calls it as it runs. Nothing else moves the clock that events read. */
+/* Work calls this as it runs. Nothing else advances the clock that events read. */
 void spend(double microseconds);
 void reset_events();
 
@@ -88,7 +88,7 @@ void reset_events();
 
 struct Kernel {
     const void *function;
-    const char *name; /* Of the type of its arguments, mangled. */
+    const char *name; /* The mangled name of its arguments' type. */
     Work thread;
 };
 
@@ -107,7 +107,9 @@ struct Range {
     size_t size;
 };
 
-/* Work calls it as it runs, for a kernel that admits at once and waits before it touches these. */
+/*
+ * Records the accesses of a kernel that admits the next at once, and waits before it touches these.
+ */
 void note_library_kernel(std::initializer_list<Range> reads, std::initializer_list<Range> writes);
 
 void forget_chain();
@@ -116,7 +118,10 @@ void end_kernel();
 void begin_block();
 void end_block();
 
-/* If one thread has waited before a barrier, all have after it. */
+/*
+ * If one thread has waited for earlier kernels before a barrier, all count as having waited after
+ * it.
+ */
 void pass_barrier();
 
 void admit_next_kernel();
@@ -140,7 +145,7 @@ inline bool is_in_arena(const void *data)
 
 size_t device_capacity();
 
-/* Within one live allocation of the current device. */
+/* Returns whether the range lies within one live allocation of the current device. */
 bool is_device_memory(const void *data, size_t size);
 bool is_host_memory(const void *data);
 bool is_pinned(const void *data, size_t size);
@@ -169,7 +174,7 @@ extern uint3 gridDim asm("emulated_grid_size");
 
 void run_grid(dim3 grid, dim3 block, const Work &kernel);
 
-/* Gives the number of threads whose `vote` is true. */
+/* Waits at a barrier, and returns the number of threads whose `vote` is true. */
 uint32_t wait_for_block(int line, bool vote);
 
 bool is_on_threads_stack(const void *address);
@@ -192,7 +197,9 @@ void set_dynamic_shared_size(size_t size);
 void refresh_shared();
 char *dynamic_shared();
 
-/* That 16 bytes there are aligned, and are shared memory as far as we can tell. */
+/*
+ * Checks that the 16 bytes at `address` are aligned, and are shared memory as far as we can tell.
+ */
 void check_shared(const void *address);
 
 /* A null `source` gives zeros. */

@@ -23,7 +23,7 @@ struct Allocation {
 
 using Allocations = std::map<const char *, Allocation>;
 
-/* Anywhere, if `place` is null. */
+/* Maps at `place`, or anywhere if that is null. */
 char *map_zeros(char *place, size_t size, int protection)
 {
     int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (place != nullptr ? MAP_FIXED : 0);
@@ -39,7 +39,7 @@ Allocations pinned;
 Allocations registered;
 size_t used[DEVICE_COUNT];
 
-/* With guard zones on both sides. */
+/* Returns the size with guard zones on both sides. */
 size_t footprint(size_t size)
 {
     return (LEAD + size + 2 * PAGE - 1) / PAGE * PAGE;
@@ -79,7 +79,7 @@ void release(const char *data, const Allocation &allocation)
     used[allocation.device] -= allocation.size;
 }
 
-/* Small ones come from malloc, where ASan guards them. */
+/* Small allocations come from malloc, where ASan guards them. */
 char *allocate_on_host(size_t size)
 {
     char *data =

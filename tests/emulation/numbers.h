@@ -20,8 +20,7 @@ template <DType TYPE> float element(const void *data, size_t index)
     return float_from_bits(TYPE == DTYPE_BF16 ? bits << 16 : bits);
 }
 
-/* In float32, eight chains at a time. `count` is a multiple of 8. A Value is a float, or several.
- */
+/* Adds in float32, in eight chains. `count` is a multiple of 8. A Value is one float or several. */
 template <typename Value>
 __attribute__((no_sanitize("address", "undefined"))) inline Value
 dot(const Value *first, const float *second, size_t count)

@@ -84,7 +84,7 @@ void check_shared(const void *address)
     }
 }
 
-/* The bytes may land at any time until the wait. So until then, neither old nor new ones do. */
+/* The bytes may land at any time until the wait, so until then they are neither old nor new. */
 void copy_async(void *target, const void *source)
 {
     Copies &copies = copies_of_thread[threadIdx.x];

@@ -7,14 +7,14 @@
 #include "kernels/cpu/simd/simd.h"
 #include "kernels/cpu/simd/tile.h"
 
-/* Strides that are constants cost no register. Spare lines keep rows in different cache sets. */
+/* Constant strides need no register. The spare lines keep rows in different cache sets. */
 enum {
     QUERY_STRIDE = MAX_HEAD_SIZE + LANES,
     SCORE_STRIDE = SPAN_KEYS + (MOST_ATTENTION_PANELS - 1) * PAGE_TOKENS,
     PAGES_AHEAD = 2,
 };
 
-/* A tile's rows of a Span. Keys and pages are counted from the span's start. */
+/* The rows of a Span that one tile takes. Keys and pages are counted from the span's start. */
 typedef struct {
     const KvHead *head;
     const uint32_t *pages;
@@ -23,7 +23,7 @@ typedef struct {
     Range any_keys;
     Range common_keys;
 
-    KeyPages next; /* To fetch while the values are summed. */
+    KeyPages next; /* These keys are fetched while the values are summed. */
 
     float *partials;
     size_t partial_size;
@@ -40,7 +40,7 @@ INLINE Range pages_of(Range keys)
 INLINE const char *next_keys(const Rows *rows, size_t index)
 {
     if (index >= rows->next.page_count) {
-        return (const char *)rows->scores; /* Already in cache. */
+        return (const char *)rows->scores; /* This is already in cache, so fetching it is free. */
     }
     return rows->next.blocks + rows->next.pages[index] * rows->head->block_size;
 }
@@ -57,7 +57,7 @@ INLINE const char *keys_or_later(const Rows *rows, Range pages, size_t page)
                             : values_or_later(rows, pages, page - pages.end + pages.first);
 }
 
-/* Values come from memory during the scores, and the next keys during the sums. */
+/* The values are fetched while the scores are computed, and the next keys during the sums. */
 typedef struct {
     const char *later;
     const char *soon; /* What follows in this phase, from the second level of cache. */
@@ -202,8 +202,9 @@ static void sum_values_of_rows(const Rows *rows, Range some, Range keys)
 }
 
 /*
- * The keys within `limits` that each row sees. A weight of zero would not do for the others: a
- * later token's value may be infinite, and must not reach a page that the prefix cache shares.
+ * Sums only the keys within `limits` that each row sees. Giving the others a weight of zero would
+ * be wrong: a later token's value may be infinite, and must not reach a page that the prefix cache
+ * shares.
  */
 static void sum_own_values(const Rows *rows, Range limits)
 {
@@ -265,7 +266,7 @@ static void take_rows(const Span *span, const Query *queries, Rows *rows)
 
 void SIMD(attend)(const Span *span, float *partials)
 {
-    Rows rows; /* Not cleared: it is large. */
+    Rows rows; /* It is too large to be worth clearing. */
 
     rows.head = &span->head;
     rows.pages = span->pages + span->index * (SPAN_KEYS / PAGE_TOKENS);
@@ -295,7 +296,7 @@ void SIMD(merge)(Partial *earlier, const Partial *later, size_t head_size, float
         return;
     }
 
-    /* The one with the lower scores is scaled down to the other's. */
+    /* The Partial with the lower maximum is rescaled to the other's. */
     bool has_risen = later->largest > earlier->largest;
     const Partial *lower = has_risen ? earlier : later;
     const Partial *higher = has_risen ? later : earlier;

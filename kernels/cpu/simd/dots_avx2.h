@@ -1,4 +1,4 @@
-/* What dots_portable.h has, for AVX2. Its `maddubs` adds pairs of products in 16 bits. */
+/* The interface of dots_portable.h for AVX2, whose `maddubs` adds pairs of products in 16 bits. */
 #pragma once
 
 #include "kernels/cpu/simd/vector.h"
@@ -11,7 +11,7 @@ enum {
 
 static const uint8_t dot_panels[1 + DOT_ROWS] = {0, 3, 2, 1, 1};
 
-/* In a loop, GCC moves each sum to another register and back. */
+/* The loop is unrolled, because in a loop GCC moves each sum to another register and back. */
 #define TURNS_LOOP UNROLL
 
 /* Without this GCC puts the additions off, and runs out of registers for the products. */
@@ -26,14 +26,14 @@ INLINE RegisterIntegers add_neighbours(__m256i halves)
     return (RegisterIntegers)_mm256_madd_epi16(halves, _mm256_set1_epi16(1));
 }
 
-/* No pair overflows: see round_inputs.c. */
+/* No pair of products overflows 16 bits: see round_inputs.c. */
 INLINE RegisterIntegers dot_bytes(RegisterIntegers sums, RegisterBits weights, RegisterBits inputs)
 {
     return computed_now(sums +
                         add_neighbours(_mm256_maddubs_epi16((__m256i)weights, (__m256i)inputs)));
 }
 
-/* Eight pairs are at most 15,360, so they are added in 16 bits. */
+/* Eight pairs of products add up to at most 15,360, so they are added in 16 bits. */
 INLINE RegisterIntegers dot_nibbles(RegisterIntegers sums, RegisterBits weights,
                                     RegisterBits inputs)
 {

@@ -1,4 +1,4 @@
-/* What dots_portable.h has, for NEON with `sdot` or without. */
+/* The interface of dots_portable.h for NEON, with `sdot` or without. */
 #pragma once
 
 #include "kernels/cpu/simd/vector.h"

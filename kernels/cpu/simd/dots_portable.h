@@ -1,4 +1,4 @@
-/* What integer_product.c needs of an instruction set, for any processor. */
+/* The integer dot products that integer_product.c needs, in plain C for any processor. */
 #pragma once
 
 #include "kernels/cpu/simd/vector.h"
@@ -6,10 +6,10 @@
 enum {
     DOT_SUMS = 2,
     DOT_ROWS = 2,
-    DOTS_TAKE_SIGNED_WEIGHTS = false, /* The inputs are signed in any case. */
+    DOTS_TAKE_SIGNED_WEIGHTS = false, /* The inputs are always signed. */
 };
 
-/* The panels of a tile, by its rows. */
+/* The number of panels in a tile, indexed by its number of rows. */
 static const uint8_t dot_panels[1 + DOT_ROWS] = {0, 2, 1};
 
 /* Adds to each lane's sum the products of its four weights with its four inputs. */
@@ -22,7 +22,7 @@ INLINE RegisterIntegers dot_bytes(RegisterIntegers sums, RegisterBits weights, R
     return sums;
 }
 
-/* The same for weights below 16. At most eight calls add up, and `finish_nibbles` follows them. */
+/* dot_bytes for weights below 16. Call `finish_nibbles` on the sums after at most eight calls. */
 INLINE RegisterIntegers dot_nibbles(RegisterIntegers sums, RegisterBits weights,
                                     RegisterBits inputs)
 {

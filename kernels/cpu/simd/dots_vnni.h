@@ -1,4 +1,4 @@
-/* What dots_portable.h has, for VNNI in the registers of AVX-512 or of AVX2. */
+/* The interface of dots_portable.h for VNNI, in the registers of AVX-512 or of AVX2. */
 #pragma once
 
 #include "kernels/cpu/simd/vector.h"

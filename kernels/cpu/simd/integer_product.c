@@ -16,7 +16,7 @@
 #endif
 
 enum {
-    TURN_INPUTS = 2 * INTEGER_INPUTS, /* Those of one line of 4-bit codes. */
+    TURN_INPUTS = 2 * INTEGER_INPUTS, /* The inputs in one line of 4-bit codes. */
     SUM_STRIDE = BLOCK_PANELS * LANES,
 };
 
@@ -39,14 +39,14 @@ typedef struct {
     RegisterIntegers at[DOT_SUMS * REGISTERS];
 } Dots;
 
-/* Where a tile is, in its first row and its first panel. */
+/* A tile's position, as pointers into its first row and its first panel. */
 typedef struct {
     const RoundedGroup *group;
     const char *scales;
     const char *lines;
 } Cursor;
 
-/* In 128s: how much larger than a code is the weight that the instructions see. */
+/* Returns by how many 128s the weight that the instructions see exceeds its code. */
 INLINE int32_t code_offset(Codes codes)
 {
     return codes == CODES_UINT4 ? 0 : (codes == CODES_INT8) - DOTS_TAKE_SIGNED_WEIGHTS;
@@ -193,7 +193,10 @@ INLINE void multiply_tile(TileShape shape, const Slice *slice)
         }
         dot_group(shape, &dots, slice, at, stream_ahead(shape, slice, input));
 
-        /* Or GCC would keep the float sums in registers, and spill the dots to make room. */
+        /*
+         * Without this barrier GCC keeps the float sums in registers, and spills the dots to make
+         * room.
+         */
         __asm__ volatile("" ::: "memory");
 
         UNROLL

@@ -5,9 +5,9 @@
 
 enum {
     QUANTIZED_ROWS_WORTH_WIDENING = 3 * PRODUCT_ROWS,
-    PANELS_WITH_ZEROS = 3, /* In a tile. More would not leave those the registers. */
-    MOST_PAIRED_SUMS = 18, /* In a tile of int8 that takes its steps in pairs. */
-    CHUNK_STEPS = 48,      /* A turn of the prefetcher, which stays within one extent. */
+    PANELS_WITH_ZEROS = 3, /* The most in a tile with zero points, which need registers too. */
+    MOST_PAIRED_SUMS = 18, /* The most sums in an int8 tile that takes its steps in pairs. */
+    CHUNK_STEPS = 48,      /* The steps for which the prefetcher stays within one extent. */
 };
 
 /* Some inputs of some panels, and the rows that they multiply. */
@@ -203,7 +203,7 @@ INLINE void multiply_stored(DType dtype, Codes codes, size_t rows, const Slice *
     SPECIALISE_ROWS(multiply_panels, rows, PRODUCT_ROWS, dtype, codes, false, *slice);
 }
 
-/* A function of its own, so that it has no say in the registers of the other products. */
+/* This is never inlined, so that it does not affect the other products' register allocation. */
 __attribute__((noinline)) static void multiply_coded(size_t rows, Slice slice)
 {
     SPECIALISE_CODES(multiply_stored, slice.format.codes, rows, &slice);

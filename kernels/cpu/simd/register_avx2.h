@@ -11,11 +11,14 @@ enum {
     PRODUCT_ROWS = 6,
     ATTENTION_ROWS = 6,
     SHRINK_ROWS = 1,
-    BLOCK_STREAM_AHEAD = 320,  /* Bytes, with six panels at once. More slows Zen 3 by a tenth. */
+
+    /* The prefetch distance in bytes for six panels. More slows Zen 3 by 10%. */
+    BLOCK_STREAM_AHEAD = 320,
+
     ROWS_WORTH_WIDENING = 128, /* Widening has execution units of its own, so it costs little. */
 };
 
-/* The panels of a tile, by its rows. */
+/* The number of panels in a tile, indexed by its number of rows. */
 static const uint8_t product_panels[1 + PRODUCT_ROWS] = {0, 6, 2, 1, 1, 1, 1};
 static const uint8_t attention_panels[1 + ATTENTION_ROWS] = {0, 4, 2, 2, 1, 1, 1};
 

@@ -12,13 +12,17 @@ enum {
     ATTENTION_ROWS = 12,
 
     SHRINK_ROWS = 4,
-    BLOCK_STREAM_AHEAD = 2048, /* Bytes, with six panels at once. */
 
-    /* Widening takes a multiplier's turn, so from this many rows on it is done beforehand. */
+    /* The prefetch distance in bytes, when six panels are read at once. */
+    BLOCK_STREAM_AHEAD = 2048,
+
+    /*
+     * Widening competes with the multiplications, so from this many rows on it is done beforehand.
+     */
     ROWS_WORTH_WIDENING = 64,
 };
 
-/* The panels of a tile, by its rows. */
+/* The number of panels in a tile, indexed by its number of rows. */
 static const uint8_t product_panels[1 + PRODUCT_ROWS] = {0, 6, 6, 6, 3, 3, 3, 3, 3};
 static const uint8_t attention_panels[1 + ATTENTION_ROWS] = {0, 4, 4, 4, 4, 4, 4, 2, 2, 2, 2, 2, 2};
 

@@ -12,11 +12,14 @@ enum {
     PRODUCT_ROWS = 6,
     ATTENTION_ROWS = 6,
     SHRINK_ROWS = 1,
-    BLOCK_STREAM_AHEAD = 2048, /* Bytes, with six panels at once. */
-    ROWS_WORTH_WIDENING = 64,  /* Widening takes a multiplier's turn. */
+
+    /* The prefetch distance in bytes, when six panels are read at once. */
+    BLOCK_STREAM_AHEAD = 2048,
+
+    ROWS_WORTH_WIDENING = 64, /* Widening competes with the multiplications. */
 };
 
-/* The panels of a tile, by its rows. */
+/* The number of panels in a tile, indexed by its number of rows. */
 static const uint8_t product_panels[1 + PRODUCT_ROWS] = {0, 3, 2, 1, 1, 1, 1};
 static const uint8_t attention_panels[1 + ATTENTION_ROWS] = {0, 4, 2, 1, 1, 1, 1};
 

@@ -1,4 +1,4 @@
-/* What vector.h and tile.h need of an instruction set, for any processor. It fuses nothing. */
+/* What vector.h and tile.h need of an instruction set, for any processor. It uses no FMA. */
 #pragma once
 
 #include <stdint.h>
@@ -13,11 +13,14 @@ enum {
     PRODUCT_ROWS = 3,
     ATTENTION_ROWS = 3,
     SHRINK_ROWS = 1,
-    BLOCK_STREAM_AHEAD = 2048, /* Bytes, with six panels at once. */
+
+    /* The prefetch distance in bytes, when six panels are read at once. */
+    BLOCK_STREAM_AHEAD = 2048,
+
     ROWS_WORTH_WIDENING = 16,
 };
 
-/* The panels of a tile, by its rows. */
+/* The number of panels in a tile, indexed by its number of rows. */
 static const uint8_t product_panels[1 + PRODUCT_ROWS] = {0, 3, 1, 1};
 static const uint8_t attention_panels[1 + ATTENTION_ROWS] = {0, 2, 1, 1};
 

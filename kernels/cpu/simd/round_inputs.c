@@ -13,7 +13,7 @@
 #include "kernels/cpu/simd/vector.h"
 
 #define LARGEST_CODE 127.0F
-#define ROUNDER 0x1.8p23F /* A sum with it has no fraction, and its low bits are the integer's. */
+#define ROUNDER 0x1.8p23F /* Adding this rounds to an integer, which is left in the low bits. */
 
 /* A scale that is not finite reaches every output, as such an input would in float32. */
 static float choose_scale(const float *values)

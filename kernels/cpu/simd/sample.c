@@ -37,7 +37,7 @@ static bool load_candidates(Candidates *candidates, const float *logits, size_t 
     return !isnan(vector_sum(poison));
 }
 
-/* Of tokens that tie, the first comes first. */
+/* Among tokens that tie, the lowest id comes first. */
 static void list_likeliest(const float *logits, size_t vocab_size, size_t count, double log_total,
                            TokenLogprob *list)
 {
@@ -88,7 +88,7 @@ static void apply_mask(Candidates *candidates, const SamplerSettings *sampler)
 static float weigh(const Candidates *candidates, float temperature, float lowest)
 {
     Vector largest = vector_broadcast(candidates->largest);
-    Vector divisor = vector_broadcast(temperature); /* Its reciprocal could overflow. */
+    Vector divisor = vector_broadcast(temperature); /* The reciprocal could overflow. */
     Vector total = vector_broadcast(0);
 
     for (size_t token = 0; token < candidates->count; token += LANES) {
@@ -126,7 +126,7 @@ static float float_of_rank(uint32_t rank)
     return float_from_bits(rank >> 31 ? rank & 0x7FFFFFFF : ~rank);
 }
 
-/* The highest logit such that those from it upwards weigh `wanted` or more. */
+/* Returns the highest logit such that the tokens at or above it weigh `wanted` or more. */
 static float find_cutoff(const Candidates *candidates, float wanted)
 {
     uint32_t low = rank_of_float(-FLT_MAX);

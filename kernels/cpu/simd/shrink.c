@@ -6,7 +6,7 @@ enum {
     SHRINK_RANKS = 4
 };
 
-/* Rows from `first_row` times ranks from `first_rank`, while as many bytes come from `ahead`. */
+/* Multiplies rows from `first_row` by ranks from `first_rank`, and fetches as much from `ahead`. */
 INLINE void dot_tile(DType dtype, size_t rows, size_t ranks, const Shrink *shrink, size_t first_row,
                      size_t first_rank, const char *ahead)
 {

@@ -7,7 +7,7 @@ enum {
     STREAM_AHEAD = 2048 /* How far ahead a panel is fetched while it is read, in bytes. */
 };
 
-/* Where the inputs from `first`, a multiple of SMALLEST_GROUP, start in a panel. */
+/* Returns where the inputs from `first`, a multiple of SMALLEST_GROUP, start in a panel. */
 static inline const char *lines_at(const Matrix *matrix, size_t panel, size_t first)
 {
     WeightFormat format = matrix->format;
@@ -17,7 +17,7 @@ static inline const char *lines_at(const Matrix *matrix, size_t panel, size_t fi
     return (const char *)matrix->data + panel * panel_size(matrix) + offset;
 }
 
-/* Slices are even, and no smallest group is in two. */
+/* Returns the inputs of one slice. Slices are equally deep, in multiples of SMALLEST_GROUP. */
 static inline size_t slice_depth(const Matrix *matrix)
 {
     size_t inputs = matrix->columns;
@@ -39,8 +39,8 @@ typedef void (*MultiplySlice)(const Product *product, size_t first, size_t depth
                               Prefetcher *prefetcher);
 
 /*
- * The rows of one tile are bound by memory, and read each panel once, as a stream. More rows are
- * bound by arithmetic, and fetch the next slice meanwhile.
+ * With no more rows than one tile, a product is bound by memory, and streams each panel once. With
+ * more it is bound by arithmetic, and fetches the next slice while it multiplies one.
  */
 static inline void multiply_in_slices(const Product *product, size_t tile_rows,
                                       MultiplySlice multiply_slice, Prefetcher *prefetcher)

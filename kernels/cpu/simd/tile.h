@@ -8,7 +8,7 @@
 #include "kernels/cpu/routines.h"
 #include "kernels/cpu/simd/vector.h"
 
-/* Constants, with rows * panels <= TILE_SUMS. */
+/* The fields must be compile-time constants, with rows * panels <= TILE_SUMS. */
 typedef struct {
     DType dtype;
     Codes codes;
@@ -18,7 +18,7 @@ typedef struct {
 
 typedef struct {
     Vector sums[TILE_SUMS];      /* [row, panel] */
-    Vector scales[BLOCK_PANELS]; /* These two are of the current group, if quantised. */
+    Vector scales[BLOCK_PANELS]; /* These two belong to the current group of a quantised matrix. */
     Vector negated_zeros[BLOCK_PANELS];
     const char *lines[BLOCK_PANELS];
 } Tile;
@@ -49,7 +49,7 @@ INLINE void tile_store(TileShape shape, const Tile *tile, float *sums, size_t st
     }
 }
 
-/* The bytes for one input. */
+/* Returns the bytes that one input takes in a panel. */
 INLINE size_t tile_line_size(TileShape shape)
 {
     if (shape.codes == CODES_NONE) {
@@ -58,7 +58,7 @@ INLINE size_t tile_line_size(TileShape shape)
     return shape.codes == CODES_UINT4 ? LANES / 2 : LANES;
 }
 
-/* A code less its zero point, which is exact. */
+/* Returns a code minus its zero point, which is exact. */
 INLINE Register decode(Codes codes, RegisterIntegers bytes, size_t step, Register negated_zero)
 {
     switch (codes) {
@@ -76,7 +76,9 @@ INLINE Register decode(Codes codes, RegisterIntegers bytes, size_t step, Registe
     }
 }
 
-/* A quantised weight is rounded once, by its scale, so it is one number on every path. */
+/*
+ * A quantised weight is rounded only once, by its scale, so every code path gets the same number.
+ */
 INLINE Register tile_register(TileShape shape, const Tile *tile, size_t panel, size_t step,
                               size_t index)
 {
@@ -100,7 +102,7 @@ INLINE Vector tile_weights(TileShape shape, const Tile *tile, size_t panel, size
 /* Adds input[row * stride + step] times line `step` of each panel. */
 INLINE void tile_step(TileShape shape, Tile *tile, const float *input, size_t stride, size_t step)
 {
-    /* Whichever there are fewer of stay in registers, while the others pass through. */
+    /* Of the weights and the inputs, the fewer stay in registers while the others pass through. */
     size_t columns = shape.panels * REGISTERS;
     bool holds_weights = columns <= shape.rows;
 
@@ -117,7 +119,10 @@ INLINE void tile_step(TileShape shape, Tile *tile, const float *input, size_t st
     }
 }
 
-/* The next tile's share of `rows`. Even shares keep every tile wide enough to hide latency. */
+/*
+ * Returns how many of `rows` the next tile takes. Even shares keep each wide enough to hide
+ * latency.
+ */
 INLINE size_t next_tile_rows(size_t rows, size_t most)
 {
     if (rows <= most) {

@@ -14,7 +14,7 @@
 #define INLINE static inline __attribute__((always_inline))
 #define NO_UNROLL _Pragma("GCC unroll 1")
 
-#ifdef KEEP_LOOPS /* Set by the build. */
+#ifdef KEEP_LOOPS /* The build may set this. */
 #define UNROLL
 #define UNROLL_4
 #else
@@ -57,7 +57,7 @@ INLINE Register register_maximum(Register first, Register second)
     return register_select((RegisterBits)(first > second), first, second);
 }
 
-/* GCC 14 drops the first value of `rotated`, as every lane is set, and then warns of its lack. */
+/* GCC 14 drops the initial value of `rotated`, and then warns that it is uninitialised. */
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wuninitialized"
 #ifndef __clang__
@@ -152,7 +152,7 @@ INLINE Register register_of_integers(RegisterIntegers integers)
     return __builtin_convertvector(integers, Register);
 }
 
-/* The bf16 nearest to each lane, in its high 16 bits. */
+/* Returns the bf16 nearest to each lane, in the lane's high 16 bits. */
 INLINE RegisterBits register_round_to_bfloat(Register value)
 {
     RegisterBits bits = (RegisterBits)value;
@@ -213,14 +213,14 @@ INLINE Vector vector_maximum(Vector first, Vector second)
     RETURN_EACH(register_maximum(first.at[index], second.at[index]));
 }
 
-/* `value` in the lanes where key >= threshold, and zero in the others. */
+/* Returns `value` in the lanes where key >= threshold, and zero in the others. */
 INLINE Vector vector_where_at_least(Vector key, float threshold, Vector value)
 {
     RETURN_EACH(
         (Register)((RegisterBits)value.at[index] & (RegisterBits)(key.at[index] >= threshold)));
 }
 
-/* `value` in lanes [first, end), and minus infinity in the others. */
+/* Returns `value` in lanes [first, end), and minus infinity in the others. */
 INLINE Vector vector_within(Vector value, size_t first, size_t end)
 {
     static const float numbers[LANES] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
@@ -276,7 +276,7 @@ INLINE float largest_of(const float *values, size_t count)
 INLINE Register register_exponential(Register x)
 {
     static const float series[] = {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1, 1};
-    const Register rounder = register_broadcast(0x1.8p23F); /* A sum with it has no fraction. */
+    const Register rounder = register_broadcast(0x1.8p23F); /* Adding this rounds to an integer. */
 
     RegisterBits underflows = (RegisterBits)(x < -87.0F);
     x = register_select((RegisterBits)(x > 88.0F), register_broadcast(88.0F), x);

@@ -7,7 +7,7 @@
 class CodedSpan
 {
   public:
-    /* `column` is any of its own, counted from the block's start. */
+    /* `column` is any column of the span, counted from the block's start. */
     DEVICE CodedSpan(WeightFormat format, const char *block, uint32_t column)
         : kind(format.codes), codes((const uint8_t *)block),
           scale(load_element((DType)format.scale_dtype, block + block_scales_offset(format),
@@ -49,7 +49,7 @@ DEVICE const char *block_of(const Matrix &matrix, size_t row, uint32_t column)
            column / BLOCK_COLUMNS * block_size(matrix.format);
 }
 
-/* For a matrix that has a line for each row, quantised or not. */
+/* Loads one weight of a matrix that has a line for each row, whether quantised or not. */
 DEVICE float load_weight(const Matrix &matrix, size_t row, uint32_t column)
 {
     if (!is_quantized(matrix.format)) {

@@ -1,16 +1,17 @@
 /*
- * The PTX instructions that CUDA C++ has no plain words for. The emulation has its own of each.
+ * The PTX instructions that CUDA C++ has no functions for. The emulation has its own of each.
  *
  * On sm_90 and later, kernels overlap: this is programmatic dependent launch, or PDL. A kernel
- * starts once every block of the one before it has admitted it or has ended. The rules are:
+ * starts once every block of the one before it has called admit_next_kernel or has ended. Its
+ * "wait" is its call of await_earlier_kernels. The rules are:
  *
- *   1. Before its wait, a thread touches nothing that an unfinished kernel writes, and writes
- *      nothing that one reads. So it loads only constants: weights, adapters, the plan, and the
- *      keys and values of earlier passes.
- *   2. At least one block of every kernel waits. The end of a kernel then implies the end of all
- *      before it.
- *   3. No load goes through the read-only cache, because the compiler may move such a load
- *      above the wait. So we use neither __ldg nor `const __restrict__`.
+ * - Before its wait, a thread touches nothing that an unfinished kernel writes, and writes nothing
+ *   that one reads. So it loads only constants: weights, adapters, the plan, and the keys and
+ *   values of earlier passes.
+ * - At least one block of every kernel waits. The end of a kernel then implies the end of all
+ *   before it.
+ * - No load goes through the read-only cache, because the compiler may move such a load above the
+ *   wait. So we use neither __ldg nor `const __restrict__`.
  */
 #pragma once
 
@@ -28,7 +29,7 @@ DEVICE void admit_next_kernel()
 #endif
 }
 
-/* Until the kernel before this one has ended, and what it wrote can be seen. */
+/* Waits until the kernel before this one has ended, and its writes are visible. */
 DEVICE void await_earlier_kernels()
 {
 #if __CUDA_ARCH__ >= 900
@@ -36,7 +37,7 @@ DEVICE void await_earlier_kernels()
 #endif
 }
 
-/* From L2. A thread that has not waited may find an older copy in its processor's own cache. */
+/* Loads from L2. A thread that has not waited could find a stale copy in its processor's L1. */
 DEVICE uint4 load_fresh(const uint4 *address)
 {
     uint4 words;
@@ -47,7 +48,7 @@ DEVICE uint4 load_fresh(const uint4 *address)
     return words;
 }
 
-/* Only a hint, and none before sm_90. Both `address` and `size` are multiples of 16. */
+/* This is a hint, and does nothing before sm_90. `address` and `size` must be multiples of 16. */
 DEVICE void prefetch_to_l2(const void *address, uint32_t size)
 {
 #if __CUDA_ARCH__ >= 900
@@ -67,7 +68,9 @@ DEVICE uint32_t shared_address(const void *pointer)
     return (uint32_t)__cvta_generic_to_shared(pointer);
 }
 
-/* Starts a copy of 16 bytes into shared memory: zeros unless `exists`, and then nothing is read. */
+/*
+ * Starts a copy of 16 bytes into shared memory. Unless `exists`, it reads nothing and writes zeros.
+ */
 DEVICE void copy_async(void *target, const void *source, bool exists)
 {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(target)),
@@ -75,13 +78,15 @@ DEVICE void copy_async(void *target, const void *source, bool exists)
                  : "memory");
 }
 
-/* Makes a group of the copies that this thread has started since the last. It may be empty. */
+/*
+ * Closes a group of the copies that this thread has started since its last call. It may be empty.
+ */
 DEVICE void commit_copies()
 {
     asm volatile("cp.async.commit_group;" ::: "memory");
 }
 
-/* For all but this thread's newest `PENDING` groups. Other threads also need a barrier. */
+/* Waits for all but this thread's newest `PENDING` groups. Other threads then need a barrier. */
 template <int PENDING> DEVICE void await_copies()
 {
     asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
@@ -99,7 +104,7 @@ DEVICE void load_tiles(uint32_t (&words)[4], const void *row)
                  : "memory");
 }
 
-/* The same, but it gets elements (2t, g) and (2t + 1, g). */
+/* Works like load_tiles, but the lane gets elements (2t, g) and (2t + 1, g). */
 DEVICE void load_tiles_transposed(uint32_t (&words)[4], const void *row)
 {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
@@ -108,7 +113,7 @@ DEVICE void load_tiles_transposed(uint32_t (&words)[4], const void *row)
                  : "memory");
 }
 
-/* 2 to that power, to about 22 bits, in one instruction. */
+/* Returns 2 to the power of `exponent`, to about 22 bits, in one instruction. */
 DEVICE float fast_exp2(float exponent)
 {
     float power;

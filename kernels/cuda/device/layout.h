@@ -18,7 +18,7 @@
 
 enum {
     PACK = 8,
-    PACK_SIZE = 16, /* In 16 bits. */
+    PACK_SIZE = 16, /* The bytes of a 16-bit pack. */
     BLOCK_COLUMNS = 128,
     BLOCK_SCALES = BLOCK_COLUMNS / SMALLEST_GROUP,
 };
@@ -63,7 +63,7 @@ typedef struct {
     uint32_t head_size;
 } KvLayer;
 
-/* The line of a page's first key. Its values start PAGE_TOKENS lines on. */
+/* Returns the line of a page's first key. The page's values start PAGE_TOKENS lines later. */
 HOST_AND_DEVICE static inline size_t key_line(const KvLayer *layer, size_t page, size_t head)
 {
     return (page * layer->head_count + head) * 2 * PAGE_TOKENS;

@@ -149,7 +149,7 @@ __global__ void __launch_bounds__(MAX_BLOCK) add_and_normalize(ARGUMENTS(NormLau
     scale_row(job, residual, inverse_rms(squares, job.norm), job.norm.weight, job.output);
 }
 
-/* Zeros past the row's end. */
+/* The columns past the row's end are loaded as zeros. */
 DEVICE Floats load_reordered(const Activations &input, size_t row, uint32_t column,
                              const uint32_t *order)
 {

@@ -3,7 +3,7 @@
 
 #include "kernels/cuda/device/packs.cuh"
 
-/* NULL for a base row. */
+/* Returns NULL for a base row. */
 DEVICE const AdapterSite *row_site(RowSites sites, uint32_t row, size_t site)
 {
     return sites != nullptr && sites[row] != nullptr ? sites[row] + site : nullptr;

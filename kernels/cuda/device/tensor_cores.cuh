@@ -73,7 +73,7 @@ template <uint32_t COUNT> DEVICE Split<COUNT> split(const float (&values)[COUNT]
     return parts;
 }
 
-/* Nearly as exact as float32. Weights that were stored in 16 bits have no low part. */
+/* This is nearly as exact as float32. Weights that were stored in 16 bits have no low part. */
 template <DType WEIGHTS>
 DEVICE void multiply_exactly(float (&sums)[4], const Split<4> &left, float first, float second)
 {

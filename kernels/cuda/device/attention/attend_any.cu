@@ -67,7 +67,9 @@ __global__ void __launch_bounds__(THREADS, 4) attend_any(ARGUMENTS(AttendAnyLaun
             score = attend.cap > 0 ? capped(score, attend.cap / attend.score_scale) : score;
         }
 
-        /* Its barriers also keep the last round's readers ahead of the writes below. */
+        /*
+         * The barriers in across_block also keep the last round's reads ahead of the writes below.
+         */
         float new_largest = fmaxf(largest, across_block(score, Larger{}));
         float fading = softmax_weight(largest - new_largest, attend);
 

@@ -72,7 +72,8 @@ template <DType TYPE, uint32_t SIZE> class DecodingBlock
     }
 
   private:
-    static constexpr uint32_t COLUMNS = SIZE > SPAN_PAGES *STEP ? 2 * STEP : STEP; /* A warp's. */
+    /* The columns of one warp. */
+    static constexpr uint32_t COLUMNS = SIZE > SPAN_PAGES *STEP ? 2 * STEP : STEP;
 
     const DecodeLaunch &decode;
     const Attending &attend;
@@ -81,7 +82,9 @@ template <DType TYPE, uint32_t SIZE> class DecodingBlock
     uint32_t end;
     Fold<COLUMNS> fold;
 
-    /* A row that only fills a bucket has none. It sees one key of zeros, and its output is zero. */
+    /*
+     * A row that only pads a bucket has no keys. It sees one key of zeros, and its output is zero.
+     */
     DEVICE KeyRange stored_keys(const Entry &entry) const
     {
         bool has_keys = entry.index < end && entry.row.page_table != NO_PAGES;
@@ -164,7 +167,9 @@ template <DType TYPE, uint32_t SIZE> class DecodingBlock
     {
         Tile<SIZE> &keys = staging.keys[this_warp()];
         Tile<SIZE> &values = staging.values[this_warp()];
-        uint32_t newest = span.entry.row.position - span.page.first_key; /* If it is in the page. */
+
+        /* This is a line only if the key is in the page. */
+        uint32_t newest = span.entry.row.position - span.page.first_key;
 
         if (decode.follows_prefill) {
             await_earlier_kernels();

@@ -22,7 +22,7 @@ HOST_AND_DEVICE constexpr uint32_t block_columns(uint32_t head_size)
 
 template <uint32_t SIZE> struct Staging {
     Tile<SIZE> keys[SPAN_PAGES];
-    Tile<SIZE> values[SPAN_PAGES]; /* At first, the queries. */
+    Tile<SIZE> values[SPAN_PAGES]; /* This holds the queries at first. */
 };
 
 /*

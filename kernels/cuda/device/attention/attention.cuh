@@ -4,7 +4,7 @@
 #include "kernels/cuda/device/attention/launches.h"
 #include "kernels/cuda/device/packs.cuh"
 
-/* Where a running maximum starts. It is finite, so that a masked score minus it is no NaN. */
+/* A running maximum starts at this. It is finite, so that a masked score minus it is not NaN. */
 constexpr float NO_SCORE = -1e30F;
 
 /* cap * tanh(score / cap), where tanh(y) = 1 - 2 / (e^2y + 1). */
@@ -13,14 +13,14 @@ DEVICE float capped(float score, float cap)
     return cap - __fdividef(2 * cap, fast_exp2(score * __fdividef(2 * (float)M_LOG2E, cap)) + 1);
 }
 
-/* Positions in a sequence. */
+/* A range of positions in a sequence. */
 struct KeyRange {
     uint32_t first;
     uint32_t end;
 
     DEVICE bool has(uint32_t key) const
     {
-        return key - first < end - first; /* An earlier key wraps around. */
+        return key - first < end - first; /* A key before `first` wraps around. */
     }
 
     DEVICE bool meets_page(uint32_t first_key) const

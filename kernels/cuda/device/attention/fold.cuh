@@ -1,14 +1,18 @@
 /*
- * Folding spans into a query's result, in the order of their positions. The fold and each span have
- * a largest score, and sums of weights and of weighted values that are relative to it.
+ * Folds spans into a query's result, in the order of their positions: this is online softmax.
  *
- * Every kernel folds with these functions, so the bits do not depend on which one did.
+ * The result so far and each span have a largest score, and sums of weights and of weighted values
+ * that are relative to it. Every kernel folds with these functions, so the bits do not depend on
+ * which kernel did it.
  */
 #pragma once
 
 #include "kernels/cuda/device/attention/attention.cuh"
 
-/* If the query sees no key of the span, these are exactly 1 for the fold, and its sums are zero. */
+/*
+ * The factors that rescale the fold and a span to their common maximum. If the query sees no key of
+ * the span, `of_fold` is exactly 1 and the span's sums are zero.
+ */
 struct Shares {
     float of_fold;
     float of_span;
@@ -26,7 +30,7 @@ DEVICE Shares shares_of(float fold_largest, float span_largest)
     return {fast_exp2(fold_largest - largest), fast_exp2(span_largest - largest)};
 }
 
-/* Mixing in an empty span can change one thing: -0 becomes 0. Adding zero does so for all. */
+/* Mixing in an empty span turns -0 into 0. Adding zero does the same where none was mixed in. */
 DEVICE float weighted_mean(float sum, float total)
 {
     return fmaf(sum, 1 / total, 0.0F);

@@ -10,7 +10,9 @@
 namespace
 {
 
-constexpr uint32_t THREADS = 128; /* One for each dimension. A wider head has more blocks. */
+/* There is a thread for each dimension. A wider head has more blocks. */
+constexpr uint32_t THREADS = 128;
+
 constexpr uint32_t BATCH = 64;
 constexpr uint32_t CHAIN_PIECE = 16; /* A short batch ends at a multiple of this. */
 
@@ -51,7 +53,7 @@ DEVICE void fold_batch(Folded &folded, const DecodeLaunch &decode, const Entry &
         column += (size_t)heads * size;
     }
 
-    /* Its barriers also keep the last batch's readers ahead of the write below. */
+    /* The barriers in scan_block also keep the last batch's reads ahead of the write below. */
     Scan<float> largest = scan_block(own.x, folded.largest, Larger{});
     if (threadIdx.x < BATCH) {
         of_span[threadIdx.x] = {shares_of(largest.before, own.x), own.y};
@@ -83,7 +85,7 @@ __global__ void __launch_bounds__(THREADS, 4) fold_spans(ARGUMENTS(DecodeLaunch)
 
     admit_next_kernel();
     if (is_first_block()) {
-        await_earlier_kernels(); /* One block must, and nothing is split where the list starts. */
+        await_earlier_kernels(); /* One block must wait, and this one has nothing to fold. */
         return;
     }
 

@@ -1,4 +1,4 @@
-/* What attention's kernels are told. */
+/* The arguments of attention's kernels. */
 #pragma once
 
 #include "kernels/cuda/device/launches.h"
@@ -8,8 +8,8 @@ extern "C" {
 #endif
 
 enum {
-    SPAN_KEYS = 128,  /* Keys that share a softmax. A span starts at a multiple of this. */
-    RUN_TOKENS = 128, /* The most in a Run. */
+    SPAN_KEYS = 128,  /* The keys that share a softmax. A span starts at a multiple of this. */
+    RUN_TOKENS = 128, /* The most tokens in a Run. */
     WIDEST_HEADS_SHARED = 146 * 1024,
 };
 
@@ -21,7 +21,7 @@ typedef struct {
 
 /* A sequence's only token in this pass. */
 typedef struct {
-    uint32_t token; /* Its index in the pass. */
+    uint32_t token; /* The token's index in the pass. */
     uint32_t position;
     uint32_t page_table;
 } DecodeRow;
@@ -40,10 +40,10 @@ typedef struct {
     uint32_t rotary_size;
     const float *rotations;
     float *projected;
-    void *narrow_queries; /* NULL: the queries are rotated in place. */
+    void *narrow_queries; /* If it is NULL, the queries are rotated in place. */
 } StoreLaunch;
 
-/* What every kernel that attends is told. */
+/* The arguments that all attention kernels share. */
 typedef struct {
     KvLayer kv;
     const uint32_t *pages;
@@ -51,12 +51,14 @@ typedef struct {
     uint32_t group; /* The query heads of one KV head. */
     uint32_t window;
 
-    /* Turns the product of a query and a key into the power of 2 that softmax takes. */
+    /* A query's product with a key, times this, is the exponent of 2 in the softmax. */
     float score_scale;
-    float cap; /* On that power, or zero. */
+    float cap; /* The soft cap on that exponent, or zero for none. */
     Activations output;
 
-    /* For tensor cores: [token, head], in the KV type, and multiplied by score_scale. */
+    /*
+     * The queries for tensor cores: [token, head], in the KV type, and multiplied by score_scale.
+     */
     const void *narrow_queries;
 } Attending;
 
@@ -76,9 +78,9 @@ typedef struct {
 
 /* The results of single spans, by [span, query head], until they are folded. */
 typedef struct {
-    float *sums;    /* A head's worth. */
+    float *sums;    /* One float for each dimension of a head. */
     float *softmax; /* The largest score, and the total of the weights. */
-    uint32_t spans; /* How many there is room for. With none, no row's keys are split. */
+    uint32_t spans; /* The spans that there is room for. With none, no row's keys are split. */
 } Partials;
 
 typedef struct {
@@ -100,7 +102,7 @@ static inline bool suits_tensor_cores(const KvLayer *kv, uint32_t most_shared)
                                           (size == 256 && most_shared >= WIDEST_HEADS_SHARED));
 }
 
-/* For pools that suit tensor cores. The fold finishes the rows whose keys decode has split. */
+/* These three need suits_tensor_cores. The fold finishes the rows whose keys decode has split. */
 cudaError_t launch_attend_prefill(const PrefillLaunch *prefill, Queue queue);
 cudaError_t launch_attend_decode(const DecodeLaunch *decode, Queue queue);
 cudaError_t launch_fold_spans(const DecodeLaunch *decode, Queue queue);

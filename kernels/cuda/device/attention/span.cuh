@@ -2,8 +2,8 @@
  * The arithmetic of 16 queries and one span of keys, on tensor cores. Prefill and decode share it
  * out differently among their warps, but every score and every sum is the same chain of products.
  *
- * A lane works for queries g and g + 8, its two sides: see tensor_cores.cuh. A block has a warp for
- * each of the span's pages, which copies that page into shared memory.
+ * A lane works for queries g and g + 8, which are called its two sides: see tensor_cores.cuh. A
+ * block has a warp for each of the span's pages, which copies that page into shared memory.
  */
 #pragma once
 
@@ -16,7 +16,9 @@ constexpr uint32_t STEP = 2 * PACK; /* The k of one product. */
 
 static_assert(PAGE_TOKENS == STEP && TILE_TOKENS == STEP, "a page is one step, and one tile");
 
-/* 16 queries, keys or values. The spare pack puts 8 lines in a row on different banks. */
+/*
+ * A tile has 16 queries, keys or values. The spare pack puts 8 successive lines on different banks.
+ */
 template <uint32_t SIZE> struct Tile {
     static constexpr uint32_t PACKS = SIZE / PACK;
     uint4 lines[TILE_TOKENS][PACKS + 1];
@@ -33,14 +35,14 @@ template <uint32_t SIZE, typename Visit> DEVICE void for_each_pack(Visit visit)
     }
 }
 
-/* The page of a span that this warp copies. Holding no address, it need not wait for its number. */
+/* The page that this warp copies. It holds no address, so making one need not wait for `number`. */
 struct OwnPage {
     uint32_t number;
     uint32_t kv_head;
     uint32_t first_key;
 };
 
-/* Outside `wanted`, not even the page table is read. */
+/* For a page outside `wanted`, not even the page table is read. */
 DEVICE OwnPage own_page(const Attending &attend, uint32_t page_table, uint32_t kv_head,
                         uint32_t span, KeyRange wanted)
 {
@@ -66,7 +68,7 @@ DEVICE const uint4 *lines_of(const KvLayer &kv, const OwnPage &page, PagePart pa
 constexpr uint32_t NO_LINE = UINT32_MAX;
 
 /*
- * Starts copying all lines but the `skipped` one. Those that are not `wanted` become zeros, because
+ * Starts copying all of a page's lines but `skipped`. Lines outside `wanted` become zeros, because
  * their slots may hold NaN, which even a weight of zero would let through.
  */
 template <uint32_t SIZE>
@@ -215,7 +217,7 @@ DEVICE Weights weigh_page(const Sums<COUNT> &scores, uint32_t page, const float 
     return weights;
 }
 
-/* For each side. */
+/* Each array has an entry for each of the lane's two queries. */
 struct Softmax {
     float largest[2] = {NO_SCORE, NO_SCORE};
     float totals[2] = {};
@@ -257,7 +259,7 @@ DEVICE Sums<COLUMNS> weigh_values(const Weights (&weights)[SPAN_PAGES], const Ti
     return sums;
 }
 
-/* The spans so far, for `COLUMNS` dimensions. */
+/* The folded result of the spans so far, for `COLUMNS` dimensions. */
 template <uint32_t COLUMNS> class Fold
 {
   public:
@@ -271,7 +273,7 @@ template <uint32_t COLUMNS> class Fold
         }
     }
 
-    /* After begin_span, once for every column. */
+    /* After begin_span, call this exactly once for every column. */
     template <uint32_t COUNT> DEVICE void add(uint32_t first_column, const Sums<COUNT> &span)
     {
         UNROLL
@@ -315,7 +317,7 @@ template <uint32_t COLUMNS> class Fold
     }
 };
 
-/* Calls `function` with the type and the head size, as constants, of a pool that suits. */
+/* Calls `function` with the pool's type and head size as constants. It needs suits_tensor_cores. */
 template <typename Function> cudaError_t with_kv_shape(const KvLayer &kv, Function function)
 {
     auto with_size = [&](auto type) {

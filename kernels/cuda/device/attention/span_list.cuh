@@ -3,18 +3,18 @@
  * to 16 query heads of one KV head. Each block takes an equal stretch of the list, so one long row
  * fills the card as well as many short ones do.
  *
- * The list is never written down. It differs between layers with and without a window, and a block
- * finds its place in it from the rows' positions, before its wait.
+ * The list is never stored, because it differs between layers with and without a window. A block
+ * finds its place in it from the rows' positions, before it waits for earlier kernels.
  */
 #pragma once
 
 #include "kernels/cuda/device/attention/attention.cuh"
 
-/* A block is through this many spans sooner than a second kernel could fold them. */
+/* One block finishes this many spans sooner than a second kernel could fold them. */
 constexpr uint32_t MOST_UNSPLIT_SPANS = 2;
 
 template <typename Value> struct Scan {
-    Value before; /* Of the threads before this one. */
+    Value before; /* The combined values of the threads before this one. */
     Value total;
 };
 
@@ -41,7 +41,7 @@ DEVICE Scan<Value> scan_block(Value value, Value nothing, Combine combine)
         scan.before = warp < this_warp() ? combine(scan.before, of_warp[warp]) : scan.before;
         scan.total = combine(scan.total, of_warp[warp]);
     }
-    __syncthreads(); /* The next call writes again. */
+    __syncthreads(); /* The next call overwrites `of_warp`. */
     return scan;
 }
 
@@ -78,16 +78,16 @@ DEVICE uint32_t spans_in_view(const Attending &attend, uint32_t position)
 }
 
 struct Entry {
-    uint32_t index; /* In the list. */
+    uint32_t index; /* The entry's index in the list. */
     uint32_t row_index;
     DecodeRow row;
-    uint32_t spans_before; /* Of all earlier rows. */
-    uint32_t span_count;   /* Of this row. */
+    uint32_t spans_before; /* The spans of all earlier rows. */
+    uint32_t span_count;   /* The spans that this row has in view. */
     HeadTile tile;
-    uint32_t offset; /* Among the row's spans in view. */
+    uint32_t offset; /* The index of the span among those. */
 };
 
-/* After the last entry, only the index means anything. */
+/* Returns the next entry. Past the end of the list, only its `index` is valid. */
 DEVICE Entry entry_after(const DecodeLaunch &decode, Entry entry)
 {
     entry.index++;
@@ -125,7 +125,7 @@ DEVICE size_t partial_index(const Attending &attend, const Entry &entry, uint32_
     return (size_t)(entry.spans_before + offset) * attend.query_heads + head;
 }
 
-/* For a grid whose x counts the stretches. Every thread of a block must make the same calls. */
+/* The list for a grid with a block in x for each stretch. All threads must make the same calls. */
 class SpanList
 {
   public:
@@ -151,7 +151,7 @@ class SpanList
         stretch = pieces(length, gridDim.x);
     }
 
-    /* The index is less than the length. */
+    /* `index` must be less than `length`. */
     DEVICE Entry at(uint32_t index) const
     {
         __shared__ Entry found;
@@ -171,7 +171,7 @@ class SpanList
         __syncthreads();
 
         Entry entry = found;
-        __syncthreads(); /* The next call writes again. */
+        __syncthreads(); /* The next call overwrites `found`. */
         return entry;
     }
 

@@ -54,8 +54,9 @@ DEVICE bool overflows(DType dtype, const float *values, uint32_t size)
 }
 
 /*
- * A tile multiplies later tokens' values by zero, so an infinite one would reach pages that the
- * prefix cache shares. Its key is spoilt instead, which only the tokens that see it will notice.
+ * A tile multiplies later tokens' values by zero, so an infinite value would put NaN into pages
+ * that the prefix cache shares. So the token's key is spoilt instead, which affects only the tokens
+ * that see it.
  */
 DEVICE void store_key_and_value(const StoreLaunch &store, size_t line_of_key, const float *key)
 {

@@ -1,4 +1,4 @@
-/* For the warm-up, which finds out whether two products give the same bits. */
+/* Kernels with which the warm-up finds out whether two products give the same bits. */
 #include "kernels/cuda/device/linear/launches.h"
 #include "kernels/cuda/device/packs.cuh"
 
@@ -7,7 +7,10 @@ namespace
 
 constexpr uint32_t THREADS = 128;
 
-/* From -1 to 1, and of many sizes, so that sums round often. The constants are MurmurHash3's. */
+/*
+ * Returns noise in [-1, 1] of many magnitudes, so that sums often round. It uses MurmurHash3's
+ * constants.
+ */
 DEVICE float noise_at(uint32_t index)
 {
     index = (index ^ index >> 16) * 0x85EBCA6B;

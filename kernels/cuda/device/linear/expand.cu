@@ -10,7 +10,7 @@
 namespace
 {
 
-constexpr uint32_t RANKS = 16;        /* At a time: one step of k. */
+constexpr uint32_t RANKS = 16;        /* The ranks that are multiplied at a time: one step of k. */
 constexpr uint32_t TILE_OUTPUTS = 16; /* B's outputs are the left operand's rows. */
 
 /* A block takes up to ROWS rows, and WIDTH outputs of a part; with a gate, of both parts. */
@@ -69,7 +69,7 @@ template <DType TYPE, typename S> class Share
         return {row, column, row < tile.count && column < width};
     }
 
-    /* Needs no wait for earlier kernels. */
+    /* This need not wait for earlier kernels. */
     DEVICE void fetch_factors(uint32_t first_rank) const
     {
         if (site == nullptr) {
@@ -110,7 +110,7 @@ template <DType TYPE, typename S> class Share
         }
     }
 
-    /* The first ranks have been fetched and loaded. */
+    /* Call this once the first ranks have been fetched and loaded. */
     DEVICE void update_values()
     {
         if (site != nullptr) {

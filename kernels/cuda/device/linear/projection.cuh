@@ -22,7 +22,7 @@ DEVICE float *output_row(const Projection &projection, size_t row, uint32_t part
     return projection.output + row * projection.output_width + projection.offsets[part];
 }
 
-/* NULL if the tile has no LoRA factors for that part. */
+/* Returns NULL if the tile has no LoRA factors for that part. */
 DEVICE const AdapterSite *lora_site(const LoraLaunch &lora, const Segment &tile, uint32_t part)
 {
     if (tile.sites == nullptr) {
@@ -55,7 +55,7 @@ DEVICE float sum_of_slices(const LoraLaunch &lora, size_t row, uint32_t part, ui
     return sum;
 }
 
-/* What is left to do to one part of a row once LoRA is added. Either may be NULL. */
+/* What is left to apply to one part of a row once LoRA is added. Either pointer may be NULL. */
 struct GainAndBias {
     const float *gain;
     const float *bias;

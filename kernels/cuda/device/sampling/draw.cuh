@@ -12,7 +12,7 @@ namespace sampling
 /* A team of lanes reads one slice's share of a bin, which is usually a few dozen logits. */
 constexpr uint32_t TEAM = 8;
 
-/* The lowest logit that stays in. So do all earlier bins, and no later one. */
+/* The lowest logit that stays a candidate, and its bin. All earlier bins stay, and no later one. */
 struct Cutoff {
     uint32_t bin;
     float logit;
@@ -23,7 +23,7 @@ DEVICE Cutoff no_cutoff()
     return {blockDim.x - 1, -FLT_MAX};
 }
 
-/* What top-k sums. */
+/* The measure for top-k, which counts tokens. */
 struct ByCount {
     static DEVICE uint64_t before(const SliceBins &bins, uint32_t bin)
     {
@@ -36,7 +36,7 @@ struct ByCount {
     }
 };
 
-/* What top-p sums. */
+/* The measure for top-p, which sums their masses. */
 struct ByMass {
     static DEVICE uint64_t before(const SliceBins &bins, uint32_t bin)
     {
@@ -70,8 +70,9 @@ template <typename Visit> DEVICE void visit_bin(const Row &row, uint32_t bin, Vi
 }
 
 /*
- * The highest logit such that the bin's logits from it upwards measure `wanted` or more. Each round
- * halves the range and moves its ends in to real logits, so 1,000 logits take about 10 rounds.
+ * Returns the highest logit such that the bin's logits at or above it measure `wanted` or more.
+ * Each round halves the range and moves its ends in to real logits, so 1,000 logits take about 10
+ * rounds.
  */
 template <typename Measure>
 DEVICE float bisect_bin(const Row &row, const Weigher &weigher, uint32_t bin, uint64_t wanted)
@@ -113,7 +114,7 @@ DEVICE float bisect_bin(const Row &row, const Weigher &weigher, uint32_t bin, ui
     return low;
 }
 
-/* The highest logit such that the candidates from it upwards measure `wanted` or more. */
+/* Returns the highest logit such that the candidates at or above it measure `wanted` or more. */
 template <typename Measure>
 DEVICE Cutoff find_cutoff(const Row &row, const Weigher &weigher, uint64_t wanted)
 {
@@ -170,7 +171,7 @@ DEVICE void trim_masses(const Row &row, const Weigher &weigher, Cutoff cutoff)
     __syncthreads();
 }
 
-/* Gives the lowest logit that stays in, and takes the others off the slices' masses. */
+/* Returns the lowest logit that stays a candidate, and takes the others off the slices' masses. */
 DEVICE float apply_cutoffs(const Row &row, const Weigher &weigher)
 {
     Cutoff cutoff = no_cutoff();

@@ -13,7 +13,7 @@ namespace sampling
 constexpr uint32_t MAX_THREADS_OF_SLICE = MAX_LOGIT_BINS; /* There is a bin for each thread. */
 constexpr uint32_t OWN_TOKENS = VOCABULARY_SLICE / MAX_THREADS_OF_SLICE;
 
-/* A logit above its token. The likelier token has the smaller key; in a tie, the earlier one. */
+/* A logit in the high word and its token in the low. Likelier tokens sort first, then lower ids. */
 using SortKey = uint64_t;
 constexpr SortKey NO_KEY = UINT64_MAX;
 
@@ -39,7 +39,7 @@ DEVICE uint32_t token_of(SortKey key)
     return (uint32_t)key;
 }
 
-/* For a value that every thread has. */
+/* Lets one thread write a value that every thread has. */
 template <typename Value> DEVICE void write_once(Value &target, Value value)
 {
     if (threadIdx.x == 0) {
@@ -55,7 +55,7 @@ struct AddIntegers {
 };
 
 template <typename Integer> struct RunningSum {
-    Integer before; /* Of the threads before this one. */
+    Integer before; /* The sum over the threads before this one. */
     Integer total;
 };
 
@@ -81,7 +81,7 @@ template <typename Integer> DEVICE RunningSum<Integer> running_sum(Integer value
         sum.before += warp < this_warp() ? of_warp[warp] : 0;
         sum.total += of_warp[warp];
     }
-    __syncthreads(); /* The next call writes again. */
+    __syncthreads(); /* The next call overwrites `of_warp`. */
     return sum;
 }
 
@@ -132,7 +132,7 @@ struct Row {
     }
 };
 
-/* It reads only the plan, so it may come before the wait. */
+/* This reads only the plan, so it may come before the wait for earlier kernels. */
 DEVICE Row row_of_block(const SampleLaunch &sample)
 {
     size_t row = blockIdx.x;
@@ -194,7 +194,7 @@ DEVICE Slice load_slice(const Row &row, uint32_t number, Deal deal)
     return slice;
 }
 
-/* Room for a slice's logits. Whoever uses it ends with a barrier. */
+/* Returns shared memory for a slice's logits. Every use of it must end with a barrier. */
 DEVICE float *shared_logits()
 {
     __shared__ float logits[VOCABULARY_SLICE];
@@ -262,8 +262,9 @@ DEVICE bool make_candidates(const SamplerSettings &sampler, Slice &slice)
 /*
  * A candidate's depth is (the best logit - its own) / temperature, and its mass is exp(-depth) in
  * fixed point. Masses are integers so that their sums are exact in any order. Rounding 131,072 of
- * them moves the total by at most 2^-23 of it, which is one step of a float. The largest
- * vocabulary that loads has 2^22 tokens, so a sum has at most 62 bits.
+ * them moves the total by at most 2^-23 of it, which is one step of a float.
+ *
+ * The largest vocabulary that loads has 2^22 tokens, so a sum has at most 62 bits.
  */
 constexpr uint32_t MASS_BITS = 39;
 constexpr float MAX_DEPTH = 28; /* Any deeper mass rounds to 0: 2^39 exp(-28) is 0.38. */

@@ -1,4 +1,4 @@
-/* The first step of sampling: all that can be said of a slice without knowing the others. */
+/* The first step of sampling, which finds all that one slice can tell without the others. */
 #pragma once
 
 #include "kernels/cuda/device/sampling/slice.cuh"
@@ -6,7 +6,7 @@
 namespace sampling
 {
 
-/* Of the tokens that `counts` accepts. If there is none, the key's logit is minus infinity. */
+/* Returns the likeliest token that `counts` accepts, or a key with minus infinity if none is. */
 template <typename Counts> DEVICE SortKey find_likeliest(const Slice &slice, Counts counts)
 {
     float largest = -INFINITY;

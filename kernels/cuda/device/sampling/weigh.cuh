@@ -22,14 +22,14 @@ struct Histogram {
     uint32_t starts[MAX_LOGIT_BINS];
 };
 
-/* bin * VOCABULARY_SLICE + the place within the bin. No result depends on the order in a bin. */
+/* A slot is bin * VOCABULARY_SLICE + the place in the bin. No result depends on that place. */
 using Slot = uint32_t;
 constexpr Slot NO_SLOT = UINT32_MAX;
 
 /* The bins span only the depths that occur, so that a flat distribution spreads over them too. */
 DEVICE float bins_per_depth(const Row &row, const Weigher &weigher)
 {
-    constexpr float NARROWEST = 1e-30F; /* It keeps the quotient finite. */
+    constexpr float NARROWEST = 1e-30F; /* This keeps the quotient finite. */
     float smallest = row.across_slices(
         INFINITY, Smaller{}, [](const SliceSummary &summary) { return summary.smallest; });
 
@@ -63,7 +63,7 @@ DEVICE uint32_t sum_bins(Histogram &histogram, SliceBins &bins)
     return count.total;
 }
 
-/* Through shared memory, because scattered writes to global memory are slow. */
+/* The logits go through shared memory, because scattered writes to global memory are slow. */
 DEVICE void write_binned(const Slice &slice, const Slot (&slots)[OWN_TOKENS],
                          const uint32_t *starts, uint32_t count, float *binned)
 {
