@@ -84,6 +84,25 @@ static Status take_config(const json_t *config, const ClassifierSettings *model,
     return success();
 }
 
+static Status read_pair_format(const TextFiles *files, ClassifierSettings *settings)
+{
+    json_t *config = NULL;
+    json_t *transformer = NULL;
+
+    TRY(text_files_parse(files, TEXT_FILE_PROMPTS, &config));
+    Status status = text_files_parse(files, TEXT_FILE_TRANSFORMER, &transformer);
+
+    if (config != NULL) {
+        settings->formats_pairs =
+            json_field_is(config, "model_type", "CrossEncoder") &&
+            (json_field(config, "default_prompt_name") != NULL ||
+             json_field(json_field(transformer, "modality_config"), "message") != NULL);
+    }
+    json_decref(config);
+    json_decref(transformer);
+    return status;
+}
+
 Status classifier_settings_read(const TextFiles *files, const ClassifierSettings *model,
                                 ClassifierSettings *settings)
 {
@@ -91,13 +110,18 @@ Status classifier_settings_read(const TextFiles *files, const ClassifierSettings
 
     /* An adapter without files of its own shares the model's settings. */
     *settings = (ClassifierSettings){.are_labels_inherited = model == NULL,
-                                     .pad_token = model != NULL ? model->pad_token : SIZE_MAX};
+                                     .pad_token = model != NULL ? model->pad_token : SIZE_MAX,
+                                     .formats_pairs = model != NULL && model->formats_pairs};
     TRY(text_files_parse(files, TEXT_FILE_MODEL_CONFIG, &config));
 
-    Status status = take_config(config, model, settings);
+    Status status =
+        status_within(text_file_name(TEXT_FILE_MODEL_CONFIG), take_config(config, model, settings));
     json_decref(config);
+    if (!failed(status)) {
+        status = read_pair_format(files, settings);
+    }
     if (is_file_fault(status)) {
-        settings->fault = status_within(text_file_name(TEXT_FILE_MODEL_CONFIG), status);
+        settings->fault = status;
         return success();
     }
     return status;

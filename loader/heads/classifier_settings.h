@@ -16,13 +16,19 @@ typedef enum {
     PROBLEM_REGRESSION,
 } ProblemType;
 
-/* Use the functions below to read these fields. */
+/* Read `formats_pairs` directly, and the other fields through the functions below. */
 typedef struct {
     Status fault;
     json_t *names; /* A list of the names in `id2label`, or NULL. */
     ProblemType problem;
     bool are_labels_inherited; /* `names` and `problem` are from the model's folder. */
     size_t pad_token;          /* SIZE_MAX if there is none. */
+
+    /*
+     * sentence-transformers' CrossEncoder saved the folder, and puts a query and a document through
+     * the chat template or after a default prompt. The tokenizer's plain pair would score wrongly.
+     */
+    bool formats_pairs;
 } ClassifierSettings;
 
 /*

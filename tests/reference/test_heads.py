@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
-from sentence_transformers import SentenceTransformer
+from sentence_transformers import CrossEncoder, SentenceTransformer
 from sentence_transformers.sentence_transformer.modules import Normalize, Pooling, Transformer
 from transformers import AutoTokenizer
 
@@ -15,7 +15,7 @@ from local_worker import DEMO_ADAPTERS, LocalWorker, chat_prompt, download_model
 from polylora import logits_of, pb
 from reference import head_oracle, oracle
 from reference.random_models import perturb
-from support.calls import load
+from support.calls import Code, load, refused
 from support.files import edit_json
 from support.golden import log_softmax, relative_error
 from support.heads import HEADS
@@ -238,3 +238,32 @@ def test_a_reranker_that_answers_yes_or_no(worker, folder, tokenizer):
     assert 0.01 < expected.min() < expected.max() < 0.99
     assert order == np.argsort(-expected).tolist()
     assert_close([result["relevance_score"] for result in results], expected[order])
+
+
+@pytest.mark.parametrize("form", ["pair", "chat", "prompt"])
+def test_a_cross_encoder_is_scored_as_it_was_saved_or_refused(tmp_path, form):
+    torch.manual_seed(0)
+    base = HEADS / "causal/model"
+    head_oracle.load_classifier(base, num_labels=1, pad_token_id=0).save_pretrained(
+        tmp_path / "base"
+    )
+    tokenizer = AutoTokenizer.from_pretrained(base)
+    tokenizer.chat_template = tokenizer.chat_template if form == "chat" else None
+    tokenizer.save_pretrained(tmp_path / "base")
+
+    prompts = {"prompts": PROMPTS, "default_prompt_name": "query"} if form == "prompt" else {}
+    model = CrossEncoder(str(tmp_path / "base"), device="cpu", **prompts)
+    model.save(str(tmp_path / "model"), create_model_card=False)
+    expected = model.predict([("Who", text) for text in TEXTS], batch_size=1)
+    template = {
+        "pair": "",
+        "chat": "<s>query\n{query}</s><s>document\n{document}</s>",
+        "prompt": "<s>Query: {query}<s>{document}",
+    }[form]
+
+    with LocalWorker(tmp_path / "model", "--kv-dtype=f32", "--kv-tokens=1024") as worker:
+        if template:
+            with refused(Code.FAILED_PRECONDITION, "CrossEncoder", "prompt_template"):
+                worker.client.rerank("Who", TEXTS)
+        results = worker.client.rerank("Who", TEXTS, prompt_template=template)
+    assert_close([each.relevance_score for each in results], np.sort(expected)[::-1])

@@ -99,8 +99,10 @@ static Status choose_yes_or_no(RerankPrompt *prompt, Readout *readout)
                              &readout->no_token);
 }
 
-static Status choose_head(const RerankOptions *options, size_t label_count, Readout *readout)
+static Status choose_head(const RerankPrompt *prompt, size_t label_count, Readout *readout)
 {
+    const RerankOptions *options = prompt->options;
+
     if (label_count != 1) {
         return failure(STATUS_FAILED_PRECONDITION,
                        "this model's score head has %zu labels, and a reranker's must have one",
@@ -109,6 +111,13 @@ static Status choose_head(const RerankOptions *options, size_t label_count, Read
     if (options->yes_token.size > 0 || options->no_token.size > 0) {
         return failure(STATUS_INVALID_ARGUMENT,
                        "this model has a score head, so 'yes_token' and 'no_token' do not apply");
+    }
+    if (prompt->template.size == 0 && text_format_classifier(prompt->format)->formats_pairs) {
+        return status_about("prompt_template",
+                            failure(STATUS_FAILED_PRECONDITION,
+                                    "this CrossEncoder was saved to put each pair through its chat "
+                                    "template or after a default prompt; send that whole prompt as "
+                                    "'prompt_template'"));
     }
     readout->kind = OUTPUT_SCORES;
     return success();
@@ -122,7 +131,7 @@ Status rerank_prompt_choose(const PoolingRequest *request, const TextFormat *for
     TRY(text_format_require_tokenizer(format));
     *prompt = (RerankPrompt){options, format, options->prompt_template,
                              or_default(options->instruction, USUAL_INSTRUCTION)};
-    TRY(label_count > 0 ? choose_head(options, label_count, readout)
+    TRY(label_count > 0 ? choose_head(prompt, label_count, readout)
                         : choose_yes_or_no(prompt, readout));
     return check_template(prompt);
 }
