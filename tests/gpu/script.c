@@ -170,7 +170,7 @@ static void gather_values(const Step *request, Answers *answers)
 
     float *next = answers->values = test_allocate(answers->value_count + 1, sizeof(float));
     for (const StepRow *row = request->rows; row < end; row++) {
-        for (size_t index = 0; index < row->value_count; index++) {
+        for (size_t index = 0; row->values != NULL && index < row->value_count; index++) {
             *next++ = row->values[index];
         }
     }

@@ -23,8 +23,12 @@ typedef struct {
     Readout readout;
     float *values; /* The caller's room for step_row_value_capacity floats. */
 
-    bool has_activation;
     Scope scope; /* This is used only by a row at position 0. */
+    bool has_activation;
+
+    /* Only the step uses these fields. */
+    bool awaits_pass;
+    Sequence claim; /* This holds the adapter of a row that starts a sequence. */
 
     /* The step fills in these results. */
     Status status;
@@ -32,10 +36,6 @@ typedef struct {
     size_t cached_tokens;
     size_t first_output; /* The index of the row's first place in the step's outputs and logits. */
     size_t value_count;  /* The floats written to `values`, output after output. 0 on failure. */
-
-    /* Only the step uses these fields. */
-    Sequence claim; /* This holds the adapter of a row that starts a sequence. */
-    bool awaits_pass;
 } StepRow;
 
 /*
