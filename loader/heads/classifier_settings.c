@@ -1,6 +1,7 @@
 #include "loader/heads/classifier_settings.h"
 
 #include <stdio.h>
+#include <string.h>
 
 static const char *const problem_names[] = {
     [PROBLEM_SINGLE_LABEL] = "single_label_classification",
@@ -84,6 +85,16 @@ static Status take_config(const json_t *config, const ClassifierSettings *model,
     return success();
 }
 
+static bool asks_usual_question(const TextFiles *files, const json_t *config)
+{
+    const char *template = files->contents[TEXT_FILE_TEMPLATE].data;
+    const json_t *prompt_name = json_field(config, "default_prompt_name");
+
+    return template != NULL && strstr(template, USUAL_QUESTION) != NULL &&
+           (prompt_name == NULL || json_field_is(json_field(config, "prompts"),
+                                                 json_text(prompt_name).data, USUAL_INSTRUCTION));
+}
+
 static Status read_pair_format(const TextFiles *files, ClassifierSettings *settings)
 {
     json_t *config = NULL;
@@ -93,8 +104,11 @@ static Status read_pair_format(const TextFiles *files, ClassifierSettings *setti
     Status status = text_files_parse(files, TEXT_FILE_TRANSFORMER, &transformer);
 
     if (config != NULL) {
+        bool is_cross_encoder = json_field_is(config, "model_type", "CrossEncoder");
+
+        settings->has_own_question = is_cross_encoder && !asks_usual_question(files, config);
         settings->formats_pairs =
-            json_field_is(config, "model_type", "CrossEncoder") &&
+            is_cross_encoder &&
             (json_field(config, "default_prompt_name") != NULL ||
              json_field(json_field(transformer, "modality_config"), "message") != NULL);
     }
@@ -111,7 +125,8 @@ Status classifier_settings_read(const TextFiles *files, const ClassifierSettings
     /* An adapter without files of its own shares the model's settings. */
     *settings = (ClassifierSettings){.are_labels_inherited = model == NULL,
                                      .pad_token = model != NULL ? model->pad_token : SIZE_MAX,
-                                     .formats_pairs = model != NULL && model->formats_pairs};
+                                     .formats_pairs = model != NULL && model->formats_pairs,
+                                     .has_own_question = model != NULL && model->has_own_question};
     TRY(text_files_parse(files, TEXT_FILE_MODEL_CONFIG, &config));
 
     Status status =

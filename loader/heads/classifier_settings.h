@@ -8,6 +8,13 @@
 #include "common/hash.h"
 #include "loader/files/text_files.h"
 
+/* Qwen3-Reranker was trained with this system message and this instruction. */
+#define USUAL_QUESTION                                                                       \
+    "Judge whether the Document meets the requirements based on the Query and the Instruct " \
+    "provided."
+#define USUAL_INSTRUCTION \
+    "Given a web search query, retrieve relevant passages that answer the query"
+
 /* The values of `problem_type`. */
 typedef enum {
     PROBLEM_UNSPECIFIED,
@@ -16,7 +23,7 @@ typedef enum {
     PROBLEM_REGRESSION,
 } ProblemType;
 
-/* Read `formats_pairs` directly, and the other fields through the functions below. */
+/* Read the last two fields directly, and the others through the functions below. */
 typedef struct {
     Status fault;
     json_t *names; /* A list of the names in `id2label`, or NULL. */
@@ -29,6 +36,9 @@ typedef struct {
      * the chat template or after a default prompt. The tokenizer's plain pair would score wrongly.
      */
     bool formats_pairs;
+
+    /* A CrossEncoder saved the folder, with another prompt than Qwen3-Reranker's. */
+    bool has_own_question;
 } ClassifierSettings;
 
 /*

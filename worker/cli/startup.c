@@ -203,7 +203,8 @@ Status startup_check(const Startup *startup)
     return success();
 }
 
-static Status find_folder(DownloadKind kind, const char *name, const char *revision, Path *folder)
+static Status find_folder(DownloadKind kind, const char *name, const char *revision,
+                          FoundFolder *folder)
 {
     ProgressBar bar = {0};
     Status status = download_if_needed(kind, name, revision, progress_of_download(&bar), folder);
@@ -215,8 +216,8 @@ static Status find_folder(DownloadKind kind, const char *name, const char *revis
 static Status load_adapter(const Startup *startup, Catalogue *catalogue, const char *pair)
 {
     char name[MAX_ADAPTER_NAME + 1];
-    Path folder;
-    Supply supply = {folder.text};
+    FoundFolder folder;
+    Supply supply = {folder.path.text};
     const char *alpha = find_pair(&startup->alphas, pair);
 
     snprintf(name, sizeof name, "%.*s", (int)name_size(pair), pair);
@@ -224,7 +225,7 @@ static Status load_adapter(const Startup *startup, Catalogue *catalogue, const c
         TRY(status_within("--adapter-alpha", parse_number(value_of(alpha), &supply.options.alpha)));
     }
     TRY(find_folder(DOWNLOAD_ADAPTER, value_of(pair), NULL, &folder));
-    supply.is_snapshot = strcmp(folder.text, value_of(pair)) != 0;
+    supply.is_snapshot = strcmp(folder.path.text, value_of(pair)) != 0;
     TRY(catalogue_add_flag(catalogue, name, &supply));
     return check_signals();
 }
@@ -234,15 +235,18 @@ Status startup_open_model(const Startup *startup, Model *model)
     ProgressBar bar = {0};
     ModelOptions options = startup->options;
     Buffer template = {0};
-    Path folder;
+    FoundFolder folder;
 
     TRY(status_within("--chat-template", template_read(startup->chat_template, &template)));
     options.chat_template = text_of_buffer(&template);
     options.progress = progress_of_loading(&bar);
-    options.name = folder.text;
+    options.name = folder.path.text;
 
     Status status = find_folder(DOWNLOAD_MODEL, startup->options.name, startup->revision, &folder);
-    status = failed(status) ? status : model_open(&options, model);
+    if (!failed(status)) {
+        status = model_open(&options, model);
+        model->embedding_fault = folder.embedding_fault;
+    }
     progress_erase(&bar);
     if (!failed(status) && template.size > 0) {
         template_try(text_format_chat(model->format));

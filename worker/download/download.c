@@ -36,6 +36,7 @@ typedef struct {
     Endpoint *endpoint; /* NULL until the first request. */
     HubSnapshot snapshot;
     bool lacks_known_file; /* The hub has described a file, which then could not be fetched. */
+    Status embedding_fault;
 } Download;
 
 static bool is_cached(const Download *download, const char *name)
@@ -219,6 +220,14 @@ static const char *first_unknown_file(const Download *download)
     return NULL;
 }
 
+static Status lacking(const Download *download, const char *name, Status cause)
+{
+    return reworded(cause,
+                    "the cache lacks %s, which the repository may have; start once with the hub "
+                    "in reach, or to serve only what is cached name the folder %.300s; %s",
+                    name, download->snapshot.folder.text, cause.message);
+}
+
 /* PEFT, for one, fetches the config and the weights alone. The snapshot stays at its commit. */
 static Status complete_snapshot(Download *download)
 {
@@ -233,11 +242,13 @@ static Status complete_snapshot(Download *download)
 
     const char *unknown = first_unknown_file(download);
     if (unknown != NULL) {
-        return reworded(
-            status,
-            "the cache lacks %s, which the repository may have; start once with the hub "
-            "in reach, or to serve only what is cached name the folder %.300s; %s",
-            unknown, download->snapshot.folder.text, status.message);
+        return lacking(download, unknown, status);
+    }
+
+    const char *modules = text_file_name(TEXT_FILE_MODULES);
+    if (snapshot_file_state(&download->snapshot, modules) == FILE_UNKNOWN) {
+        download->embedding_fault =
+            status_with_code(STATUS_FAILED_PRECONDITION, lacking(download, modules, status));
     }
     if (!is_offline) {
         log_warning("%s: %s; going on with the cache", download->source.name.text, status.message);
@@ -282,11 +293,13 @@ static bool names_a_path(DownloadKind kind, const char *name, HubSource *source)
 }
 
 Status download_if_needed(DownloadKind kind, const char *name, const char *revision,
-                          DownloadProgress progress, Path *folder)
+                          DownloadProgress progress, FoundFolder *found)
 {
     Download download = {kind, .progress = progress};
     HubSource *source = &download.source;
+    Path *folder = &found->path;
 
+    found->embedding_fault = success();
     if (names_a_path(kind, name, source)) {
         return revision == NULL
                    ? path_join("", name, folder)
@@ -304,6 +317,6 @@ Status download_if_needed(DownloadKind kind, const char *name, const char *revis
 
     Status status = bring_into_cache(&download, cached, folder);
     endpoint_close(download.endpoint);
-    *folder = download.snapshot.folder;
+    *found = (FoundFolder){download.snapshot.folder, download.embedding_fault};
     return status;
 }

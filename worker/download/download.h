@@ -11,6 +11,13 @@ typedef enum {
     DOWNLOAD_ADAPTER,
 } DownloadKind;
 
+typedef struct {
+    Path path;
+
+    /* This is a failure if the hub may have files that say how to pool, and could not be asked. */
+    Status embedding_fault;
+} FoundFolder;
+
 /*
  * Finds the folder to load. If `name` is a path, that is the folder. Otherwise it is a hub name,
  * whose snapshot is completed in the cache. An adapter's hub name is
@@ -18,4 +25,4 @@ typedef enum {
  * HF_HUB_OFFLINE, or if the cache is known to have every file that is needed.
  */
 Status download_if_needed(DownloadKind kind, const char *name, const char *revision,
-                          DownloadProgress progress, Path *folder);
+                          DownloadProgress progress, FoundFolder *found);

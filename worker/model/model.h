@@ -27,6 +27,7 @@ typedef struct {
     TextFormat *format;
     Digest digest;
     Rulebook rulebook;
+    Status embedding_fault; /* If this is a failure, embeddings are refused with it. */
 } Model;
 
 /* On failure there is nothing to close. */

@@ -200,6 +200,21 @@ def test_a_model_that_transformers_has_cached_gets_its_sentence_transformers_fil
         assert hub.fetched() == expected
 
 
+def test_without_the_hub_an_unknown_pooling_refuses_only_embeddings(hub, monkeypatch):
+    assert run().returncode == 0
+    [note] = hub.repository.glob(".no*/*/modules.json")
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+
+    with LocalWorker(MODEL, "--kv-tokens=512") as worker:
+        assert len(worker.client.embed(["a"])) == 1
+
+    note.unlink()
+    with LocalWorker(MODEL, "--kv-tokens=512") as worker:
+        assert len(generate(worker, prompt([5], max_tokens=1))[0].tokens) == 1
+        with refused(Code.FAILED_PRECONDITION, "modules.json", "hub in reach"):
+            worker.client.embed(["a"])
+
+
 def test_a_snapshot_that_may_not_be_whole_is_refused_without_the_hub(hub, monkeypatch):
     commit = publish_adapter(hub)
     cache_as_peft_does()

@@ -1,5 +1,7 @@
 """What a pooling request may send: token ids, chats, long inputs and bad ones."""
 
+import json
+
 import numpy as np
 import openai
 import pytest
@@ -128,13 +130,43 @@ def test_a_document_cannot_spell_a_special_token_or_a_placeholder(causal, fields
     assert count("{query}") == count("a") - 1 + len(tokenizer_of("causal").encode("{query}")) - 1
 
 
-def test_qwen3_rerankers_prompt_is_the_default(tmp_path):
+def save_as_cross_encoder(folder, template, instruction):
+    (folder / "chat_template.jinja").write_text(template)
+    settings = {"model_type": "CrossEncoder", "prompts": {"query": instruction}}
+    settings["default_prompt_name"] = "query"
+    (folder / "config_sentence_transformers.json").write_text(json.dumps(settings))
+
+
+QUESTION = (
+    "Judge whether the Document meets the requirements based on the Query and the Instruct "
+    "provided."
+)
+INSTRUCTION = "Given a web search query, retrieve relevant passages that answer the query"
+
+
+@pytest.mark.parametrize("saved", [("Relevant?", INSTRUCTION), (QUESTION, "Find the law")])
+def test_a_cross_encoder_with_its_own_question_is_not_asked_the_usual_one(tmp_path, saved):
+    folder = copy_fixture("heads/causal/model", tmp_path / "model")
+    save_as_cross_encoder(folder, *saved)
+    fields = {"prompt_template": "{query}{document}", "yes_token": "y", "no_token": "n"}
+
+    with LocalWorker(folder, "--kv-tokens=1024") as worker:
+        for missing in fields:
+            with refused(Code.FAILED_PRECONDITION, "CrossEncoder", missing):
+                worker.client.rerank("Who?", [FOX], **fields | {missing: ""})
+        assert len(worker.client.rerank("Who?", [FOX], **fields)) == 1
+
+
+@pytest.mark.parametrize("is_cross_encoder", [False, True])
+def test_qwen3_rerankers_prompt_is_the_default(tmp_path, is_cross_encoder):
     folder = copy_fixture("heads/causal/model", tmp_path / "model")
     for path in folder / "tokenizer.json", folder / "tokenizer_config.json":
         path.write_text(
             path.read_text().replace("</s>", "<|im_end|>").replace("<s>", "<|im_start|>")
         )
     edit_json(folder / "config.json", max_position_embeddings=1024)
+    if is_cross_encoder:
+        save_as_cross_encoder(folder, QUESTION, INSTRUCTION)
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     text = (
         "<|im_start|>system\nJudge whether the Document meets the requirements based on the Query "

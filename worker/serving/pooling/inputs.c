@@ -21,6 +21,7 @@ static Status choose_embedding(Reader *reader)
 {
     const EmbeddingSettings *settings = text_format_embedding(reader->model->format);
 
+    TRY(reader->model->base->embedding_fault);
     TRY(settings->fault);
     reader->readout = (Readout){OUTPUT_HIDDEN, {settings->pooling}};
     reader->folder_limit = settings->max_tokens > 0 ? settings->max_tokens : SIZE_MAX;

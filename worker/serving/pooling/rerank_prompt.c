@@ -11,16 +11,13 @@
 #define DOCUMENT "{document}"
 #define INSTRUCTION "{instruction}"
 
-/* Qwen3-Reranker was trained with this prompt and this instruction. */
+/* Qwen3-Reranker was trained with this prompt. */
 #define TURN_START "<|im_start|>"
 #define USUAL_TEMPLATE                                                                          \
-    TURN_START "system\nJudge whether the Document meets the requirements based on the Query "  \
-               "and the Instruct provided. Note that the answer can only be \"yes\" or \"no\"." \
+    TURN_START "system\n" USUAL_QUESTION " Note that the answer can only be \"yes\" or \"no\"." \
                "<|im_end|>\n" TURN_START "user\n<Instruct>: " INSTRUCTION "\n<Query>: " QUERY   \
                "\n<Document>: " DOCUMENT "<|im_end|>\n" TURN_START                              \
                "assistant\n<think>\n\n</think>\n\n"
-#define USUAL_INSTRUCTION \
-    "Given a web search query, retrieve relevant passages that answer the query"
 
 static Text or_default(Text given, const char *fallback)
 {
@@ -82,6 +79,15 @@ static Status choose_yes_or_no(RerankPrompt *prompt, Readout *readout)
 {
     const RerankOptions *options = prompt->options;
 
+    if (text_format_classifier(prompt->format)->has_own_question &&
+        (options->prompt_template.size == 0 || options->yes_token.size == 0 ||
+         options->no_token.size == 0)) {
+        return status_about(
+            "prompt_template",
+            failure(STATUS_FAILED_PRECONDITION,
+                    "this CrossEncoder was saved with a prompt and answers of its "
+                    "own; send them as 'prompt_template', 'yes_token' and 'no_token'"));
+    }
     if (options->prompt_template.size == 0 &&
         !tokenizer_find_added(text_format_tokenizer(prompt->format), text_of(TURN_START),
                               &(uint32_t){0})) {
