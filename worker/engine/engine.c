@@ -167,8 +167,8 @@ static Status apply_options(EngineInfo *info, const Backend *backend, const Mode
     };
 
     /* A pooled row reads every token's hidden state, but each row of scores counts as an output. */
-    info->limits.values =
-        info->limits.tokens * config->hidden_size + info->limits.outputs * MAX_LABELS;
+    info->limits.values = info->limits.tokens * config->hidden_size +
+                          smaller(info->limits.outputs, info->limits.tokens) * MAX_LABELS;
     info->kv = (KvPool){
         .layer_count = config->layer_count,
         .head_count = config->kv_heads,

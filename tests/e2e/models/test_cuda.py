@@ -170,7 +170,7 @@ def test_the_program_needs_no_cuda_library_to_start():
 def test_an_adapter_that_does_not_fit_is_refused_alone(golden):
     flags = ["--max-step-tokens=128", "--max-step-rows=4", "--adapter-memory=1000"]
     folder = FIXTURES / "llama/adapters/rank-256"
-    program = emulated(MEMORY_MIB=42)
+    program = emulated(MEMORY_MIB=44)
 
     with start_fixture("llama", *flags, adapters="a", program=program) as worker:
         config = (folder / "adapter_config.json").read_text()
