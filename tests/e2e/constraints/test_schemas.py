@@ -16,6 +16,7 @@ from jsonschema import Draft7Validator, Draft202012Validator
 from openai.lib._pydantic import to_strict_json_schema
 from pydantic import BaseModel, Field, HttpUrl
 
+from support.calls import wait_until
 from support.matching import is_valid
 from support.schemas import REPEATS, random_pattern, random_schema
 from support.scripts import END, PLAIN, TEMPLATES, add_adapter, refusal, scripted, start_roomy
@@ -315,4 +316,6 @@ def test_what_a_matcher_keeps_is_charged_to_its_request(tmp_path):
         status, text = fetch(worker, TEXT, body | {"max_tokens": 300})
         assert status in (400, 413, 429), text
         assert "16 MiB" in text or "out of memory" in text
-        assert fetch(worker, TEXT, body | {"max_tokens": 10})[0] == 200
+
+        # The refusal is sent before the request's memory is given back.
+        wait_until(lambda: fetch(worker, TEXT, body | {"max_tokens": 10})[0] == 200)

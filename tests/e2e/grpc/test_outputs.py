@@ -166,4 +166,4 @@ def test_a_restarted_scheduler_reads_its_last_step_number(worker):
     assert step(owner="restarted", step_number=41).last_step_number == 41
 
     assert step(owner="restarted").last_step_number == 41
-    assert step(owner="another").last_step_number == 0
+    assert step(owner="never seen").last_step_number == 0
