@@ -35,7 +35,7 @@ typedef struct OwnedSequence {
 
     Owner *owner;
     double last_used;
-    size_t kept_tokens; /* Its count of tokens at its last use, plus SEQUENCE_COST. */
+    size_t kept_tokens; /* The sequence's tokens at its last use, plus SEQUENCE_COST. */
     TAILQ_ENTRY(OwnedSequence) age_link;
 } OwnedSequence;
 

@@ -20,30 +20,30 @@ typedef struct {
     CudaTuning tuning;
     size_t adapter_size;
 
-    /* Each decodes one token, which it can do again and again. No two share an adapter. */
+    /* Each of these rows decodes one token, which can be repeated. No two share an adapter. */
     StepRow *adapted;
     StepRow *base;
     uint64_t next_sequence;
 
-    /* For the kernel that only reads. */
+    /* The kernel that measures the bandwidth runs on this stream. */
     cudaStream_t stream;
     DeviceMemory sink;
 
-    /* What single operations work on: see bench_fill. */
+    /* Operations that are timed alone work on this memory: see bench_fill. */
     DeviceMemory keys;
     DeviceMemory activations;
     DeviceMemory rotations;
     DeviceMemory logits;
 } Bench;
 
-/* Close it whether or not this succeeds. */
+/* Creates the engine and its rows. Close the bench whether or not this succeeds. */
 Status bench_open(Bench *bench, const Workload *workload, Verdicts *verdicts);
 void bench_close(Bench *bench);
 
-/* It drops every graph too. */
+/* Changes the back end's tuning, and drops the graphs that it has captured. */
 void bench_tune(Bench *bench, CudaTuning tuning);
 
-/* The start of a new sequence, with random tokens. */
+/* Returns a row that starts a new sequence with random tokens. */
 StepRow bench_prompt(Bench *bench, uint64_t adapter_handle, size_t token_count);
 
 /* Allocates `size` bytes, and fills them with one copy of `pattern` after another. */
@@ -56,11 +56,11 @@ typedef struct {
     bool sequential;
 } StepJob;
 
-/* A contender, for a StepJob. */
+/* Runs a StepJob. This is a Contender's `run`. */
 Status run_step(void *job);
 
-/* A contender, for a Bench: it reads the weights, and does nothing with them. */
+/* Reads a Bench's weights and does nothing with them. This is a Contender's `run`. */
 Status read_weights(void *bench);
 
-/* In bytes a second, from the time that read_weights took. */
+/* Returns the bytes a second, given the time that read_weights took. */
 double bandwidth_of(const Bench *bench, double seconds);

@@ -11,7 +11,7 @@ extern "C" {
 typedef struct {
     const void *data;
     size_t size;
-    uint32_t *sink; /* It keeps the loads from being optimised away. */
+    uint32_t *sink; /* A store to this keeps the loads from being optimised away. */
 } ReadLaunch;
 
 cudaError_t launch_read(const ReadLaunch *read, Queue queue);

@@ -17,8 +17,8 @@ typedef struct {
     char name[KERNEL_NAME_SIZE];
 } KernelRun;
 
-/* Keeps the function's own name, if `symbol` is mangled. */
+/* Names a run after its kernel. Of a mangled `symbol`, only the function's name is kept. */
 void set_kernel_name(KernelRun *run, const char *symbol);
 
-/* `runs` are those of one whole pass, in any order. It sorts them. */
+/* Sorts the kernel runs of one whole pass, and draws those of its middle layer. */
 Status draw_middle_layer(FILE *stream, KernelRun *runs, size_t count);

@@ -1,11 +1,11 @@
-/* Times pieces of work by the host's clock. They take turns, so that a card's drift meets all. */
+/* Times pieces of work by the host's clock, in turns, so that drift affects them equally. */
 #pragma once
 
 #include <stddef.h>
 
 #include "common/status.h"
 
-/* `run` returns once the GPU has finished. */
+/* One piece of work to be timed. `run` returns once the GPU has finished. */
 typedef struct {
     Status (*run)(void *context);
     void *context;
@@ -19,5 +19,5 @@ typedef struct {
 /* Gives each contender's median, in seconds. */
 Status time_in_turns(const Contender *contenders, size_t count, Rounds rounds, double *medians);
 
-/* It sorts the values. There must be at least one. */
+/* Sorts the values and returns their median. There must be at least one. */
 double median_of(double *values, size_t count);

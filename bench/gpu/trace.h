@@ -3,7 +3,7 @@
 
 #include "bench/gpu/timeline.h"
 
-/* Once in a process. It fails where CUPTI is missing, or is refused. */
+/* Starts tracing, once in a process. It fails if CUPTI is missing or is not permitted. */
 Status trace_start(void);
 
 /* Hands over the kernels that have ended since the last call. Call it while the GPU is idle. */

@@ -17,7 +17,7 @@ typedef struct {
 void judge_time(Verdicts *verdicts, const char *name, double seconds, double most);
 void judge_speedup(Verdicts *verdicts, const char *name, double speedup, double least);
 
-/* Both take fractions. */
+/* These two compare a fraction with its target. */
 void judge_share(Verdicts *verdicts, const char *name, double share, double least);
 void judge_loss(Verdicts *verdicts, const char *name, double loss, double limit);
 

@@ -9,8 +9,8 @@
 
 ModelData noise_model(const ModelConfig *config);
 
-/* On all seven projections. */
+/* Returns a random adapter for all seven projections. */
 AdapterData noise_adapter(const ModelData *model, size_t rank);
 
-/* The bytes of its factors. */
+/* Returns the bytes of that adapter's factors. */
 size_t noise_adapter_size(const ModelConfig *config, size_t rank);

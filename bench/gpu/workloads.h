@@ -12,7 +12,7 @@ enum {
 typedef enum {
     STEP_SINGLE,
     STEP_SMALL,
-    STEP_USUAL, /* The batch of the other measures too. */
+    STEP_USUAL, /* The other measures use this batch too. */
     STEP_LARGEST,
     STEP_SIZE_COUNT,
 } StepSize;
@@ -20,20 +20,20 @@ typedef enum {
 typedef struct {
     EngineOptions options;
     size_t rows[STEP_SIZE_COUNT];
-    size_t context; /* Of a row in a decode step. */
+    size_t context; /* The tokens that a row of a decode step already has. */
 
-    size_t prompt_tokens; /* Of all prompts of a prefill together. */
+    size_t prompt_tokens; /* The tokens of all a prefill's prompts together. */
     size_t prompts;
 
-    size_t batch_keys; /* Of each row, where attention is timed by itself. */
+    size_t batch_keys; /* The keys of each row, when attention is timed alone. */
     size_t single_keys;
-    size_t repeats; /* Of an operation in the pass that times it. */
+    size_t repeats; /* How often an operation is repeated in the pass that times it. */
 
-    size_t
-        stretch_swap_ins; /* Of an evicted adapter, in a stretch of steps that is timed as one. */
+    /* How often an evicted adapter comes back during one timed stretch of steps. */
+    size_t stretch_swap_ins;
 
     Rounds rounds;
-    Rounds idea_rounds; /* In one turn of a tuning. */
+    Rounds idea_rounds; /* The rounds that each tuning gets in one turn. */
     size_t idea_turns;
 } Sizes;
 
@@ -48,7 +48,7 @@ typedef struct {
     size_t head_size;
     size_t vocab_size;
     bool tied_head;
-    bool has_targets; /* Without them, only its decode steps are timed. */
+    bool has_targets; /* Without targets, only the decode steps are timed. */
 } Workload;
 
 extern const Workload llama_1b;

@@ -24,7 +24,7 @@ extern "C" {
 
 #define PL_API __attribute__((visibility("default")))
 
-/* The numbers are gRPC's. */
+/* These codes have the same numbers as gRPC's status codes. */
 typedef enum {
     PL_OK = 0,
     PL_CANCELLED = 1,
@@ -41,7 +41,7 @@ typedef enum {
     PL_UNAVAILABLE = 14
 } pl_code;
 
-/* A plain value, with nothing to free. Its layout will not change. */
+/* The outcome of a call. It has nothing to free, and its layout will not change. */
 typedef struct {
     pl_code code;
     char message[1020]; /* UTF-8; empty for PL_OK. */
@@ -50,7 +50,7 @@ typedef struct {
 typedef struct pl_model pl_model;
 typedef struct pl_adapter pl_adapter;
 
-/* Such as "0.1.0". */
+/* Returns the library's version, such as "0.1.0". */
 PL_API const char *pl_version(void);
 
 /* Models */
@@ -58,14 +58,14 @@ PL_API const char *pl_version(void);
 typedef struct {
     size_t size;
     const char *device;   /* "auto", "cpu", "cuda", "cuda:1", ... */
-    size_t threads;       /* Default and most: what the affinity mask and the cgroup allow. */
+    size_t threads;       /* The default and limit is what the affinity mask and cgroup allow. */
     const char *kv_dtype; /* "auto", "f32", "f16" or "bf16" */
     size_t kv_tokens;     /* The size of the KV pool. */
-    size_t max_rows;      /* In one forward call; default 128. */
-    size_t max_tokens;    /* In one forward call; default 2048. */
+    size_t max_rows;      /* The most rows in one forward call. Default: 128. */
+    size_t max_tokens;    /* The most tokens in one forward call. Default: 2048. */
     bool no_prefix_cache; /* Compute every token, even where an equal prefix was computed before. */
     const char *quantize; /* "none" or "int8": the base model's weights. */
-    size_t max_outputs;   /* In one forward call; default 256, or max_rows if that is more. */
+    size_t max_outputs;   /* The most outputs in one call. Default: 256, or max_rows if more. */
 
     const char *quantize_activations; /* "none" or "int8": integer weights' inputs, on the CPU. */
     bool no_speculation; /* Generate one token in each pass. The tokens are the same. */
@@ -79,19 +79,19 @@ typedef struct {
     size_t max_tokens;
     size_t page_tokens;
     size_t total_pages;
-    size_t free_pages; /* With those that only the prefix cache holds. */
+    size_t free_pages; /* This count includes the pages that only the prefix cache holds. */
     size_t max_outputs;
     size_t hidden_size;
-    size_t label_count; /* Of the base model's own score head; 0 if it has none. */
+    size_t label_count; /* The outputs of the base model's score head, or 0 if it has none. */
 } pl_model_info;
 
 /* `name` is a folder, or a hub name in the Hugging Face cache. `options` may be NULL. */
 PL_API pl_status pl_model_load(const char *name, const pl_model_options *options, pl_model **model);
 
-/* Also frees the model's remaining adapters. Accepts NULL. */
+/* Frees a model and its remaining adapters. Accepts NULL. */
 PL_API void pl_model_free(pl_model *model);
 
-/* Set `info->size` first. */
+/* Reports a model's sizes and limits. Set `info->size` first. */
 PL_API pl_status pl_model_get_info(pl_model *model, pl_model_info *info);
 
 /* Adapters */
@@ -113,10 +113,10 @@ typedef struct {
 PL_API pl_status pl_adapter_load(pl_model *model, const char *path,
                                  const pl_adapter_options *options, pl_adapter **adapter);
 
-/* If it is the active adapter, it stays that until another is set. Accepts NULL. */
+/* Frees an adapter. The active adapter stays in use until another is set. Accepts NULL. */
 PL_API void pl_adapter_free(pl_adapter *adapter);
 
-/* The adapter that pl_forward uses; NULL for none. No other function heeds it. */
+/* Sets the adapter that pl_forward uses, or none for NULL. No other function uses it. */
 PL_API pl_status pl_set_active_adapter(pl_model *model, pl_adapter *adapter);
 
 /* The labels of an adapter's own score head. For NULL, or an adapter without one, this is 0. */
@@ -134,7 +134,7 @@ typedef enum {
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): fields are only added at the end. */
 typedef struct {
     size_t size;
-    uint64_t sequence_id; /* Yours to choose. The model keeps its KV until you release it. */
+    uint64_t sequence_id; /* You choose the id. The model keeps its KV until you release it. */
 
     /*
      * Where `tokens` start. 0 begins a sequence, its length appends, and anything between rewinds.
@@ -152,7 +152,7 @@ typedef struct {
     size_t output_count;
     bool no_output;
 
-    /* For sampling, as in pl_prompt. */
+    /* These sampling settings have the same meaning as in pl_prompt. */
     bool use_seed;
     float temperature;
     uint32_t top_k;
@@ -160,10 +160,10 @@ typedef struct {
     float min_p;
     uint64_t seed;
 
-    /* Your memory for results, or NULL. A row that fails writes none of them. */
+    /* These point to your memory for results, or are NULL. A row that fails writes none. */
     uint32_t *sampled_tokens; /* One for each output. */
-    float *next_logprobs;     /* Of the given token that follows each output, so one fewer. */
-    size_t *cached_tokens;    /* How many of the row's tokens the prefix cache had. */
+    float *next_logprobs;  /* For each output but the last, the logprob of the row's next token. */
+    size_t *cached_tokens; /* How many of the row's tokens the prefix cache had. */
 
     /* An activated LoRA needs this at position 0: see pl_adapter_activation. */
     bool has_activation;
@@ -195,7 +195,7 @@ PL_API pl_status pl_forward_with_adapters(pl_model *model, const pl_row *rows,
                                           pl_adapter *const *adapters, size_t row_count,
                                           float *logits, pl_status *row_statuses);
 
-/* The same, with the active adapter for every row. */
+/* Works like pl_forward_with_adapters, with the active adapter for every row. */
 PL_API pl_status pl_forward(pl_model *model, const pl_row *rows, size_t row_count, float *logits,
                             pl_status *row_statuses);
 
@@ -219,18 +219,21 @@ typedef struct {
     float top_p;
     float min_p;
     bool ignore_eos;
-    bool use_seed; /* Without it, draws are random. */
+    bool use_seed; /* If this is false, `seed` is ignored and draws are random. */
     uint64_t seed;
 
-    size_t
-        min_tokens; /* Until then, end and stop tokens cannot come, and `stops` are passed over. */
+    /*
+     * Until the answer has this many tokens, end and stop tokens are forbidden, and `stops` are
+     * ignored.
+     */
+    size_t min_tokens;
     const uint32_t *stop_tokens; /* More end tokens. They apply under ignore_eos too. */
     size_t stop_token_count;
     const uint32_t *allowed_tokens; /* Sample only these. Default: any. */
     size_t allowed_token_count;
     int64_t truncate_prompt_tokens; /* Use only the last so many; -1 is as many as fit. */
     bool include_stop;              /* The text keeps the string or the token that ended it. */
-    bool keep_special_tokens;       /* Spell them out in the text. */
+    bool keep_special_tokens;       /* The text spells out special tokens. */
 
     /*
      * What the text must be; at most one of these. An answer that is cut off first ends with
@@ -250,13 +253,20 @@ typedef enum {
     PL_FINISH_ERROR = 3
 } pl_finish;
 
-/* It and what it points to last until the callback returns. Fields may be added at the end. */
+/*
+ * The newest piece of one prompt's answer. The struct and what it points to last until the callback
+ * returns. Later releases may add fields at the end.
+ */
 typedef struct {
-    size_t index; /* Which prompt. */
+    size_t index; /* The prompt's place in the call. */
     const uint32_t *tokens;
     size_t token_count;
-    const char
-        *text; /* Whole characters, no part of a stop string by default. Not NUL-terminated. */
+
+    /*
+     * The text has whole characters, and by default no part of a stop string. It has no NUL at its
+     * end.
+     */
+    const char *text;
     size_t text_size;
     pl_finish finish;
     const pl_status *status;
@@ -277,17 +287,20 @@ PL_API pl_status pl_generate_with_adapters(pl_model *model, const pl_prompt *pro
                                            pl_adapter *const *adapters, size_t prompt_count,
                                            pl_callback callback, void *context);
 
-/* Text. All say how much room the result needs, and give PL_OUT_OF_RANGE if `capacity` is less. */
+/*
+ * Text. These functions report the room that the result needs, and give PL_OUT_OF_RANGE if
+ * `capacity` is less.
+ */
 
 PL_API pl_status pl_tokenize(pl_model *model, const char *text, size_t text_size,
                              bool add_special_tokens, uint32_t *tokens, size_t capacity,
                              size_t *token_count);
 
-/* Leaves special tokens out, and writes no NUL. */
+/* Turns tokens into text. It leaves special tokens out, and writes no NUL. */
 PL_API pl_status pl_detokenize(pl_model *model, const uint32_t *tokens, size_t token_count,
                                char *text, size_t capacity, size_t *text_size);
 
-/* The same two with an adapter's own tokens. NULL is the base model. */
+/* These two use an adapter's own tokens. A NULL adapter is the base model. */
 PL_API pl_status pl_tokenize_with_adapter(pl_model *model, const pl_adapter *adapter,
                                           const char *text, size_t text_size,
                                           bool add_special_tokens, uint32_t *tokens,

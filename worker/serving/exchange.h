@@ -8,7 +8,7 @@
 #include "worker/serving/record.h"
 #include "worker/text/output/reply.h"
 
-/* Zeroed, it can be closed. */
+/* The prompts of one request while they run. It is safe to close a zeroed Exchange. */
 typedef struct {
     Prompts prompts;
     size_t unfinished;
@@ -25,7 +25,7 @@ typedef struct {
     AdapterReference *references; /* One for each prompt, if any demands a version. */
 } Exchange;
 
-/* How a transport takes part. */
+/* The callbacks by which a transport gives its prompts and hears of their answers. */
 typedef struct {
     /* Fills in the prompts. It is called again if one of their adapters is replaced meanwhile. */
     Status (*read_prompts)(void *request, Prompts *prompts);
@@ -33,9 +33,9 @@ typedef struct {
     RequestRecord *record; /* It gets the answers' usage when the exchange is closed. */
 
     /*
-     * Called when there is delta, until the exchange is closed. That is on the output thread's
-     * thread, which all requests share, so it must not block. It may come before exchange_start
-     * returns.
+     * `wake` is called whenever there is a delta, until the exchange is closed. It runs on the
+     * output thread, which all requests share, so it must not block. It may be called before
+     * exchange_start returns.
      */
     void (*wake)(void *waiter);
     void *waiter;
@@ -47,13 +47,19 @@ typedef struct {
  */
 Status exchange_find_format(const Serving *serving, const char *adapter, TextFormat **format);
 
-/* Close it whether or not this succeeds. */
+/* Reads the prompts and queues them. Close the exchange whether or not this succeeds. */
 Status exchange_start(Exchange *exchange, const Serving *serving, const Caller *caller);
 
-/* After each wake, call it until it gives NULL. An event lasts until the next call. */
+/*
+ * Takes the next event, which lasts until the next call. After each wake, call this until it gives
+ * NULL.
+ */
 Status exchange_take(Exchange *exchange, size_t *index, const OutputEvent **event);
 
-/* NULL unless the prompt is parsed. Then this has the answer's text, in its events' place. */
+/*
+ * Returns the reply of a prompt whose answer is parsed, or else NULL. Read such an answer's text
+ * from its reply, and not from its events.
+ */
 static inline Reply *exchange_reply(const Exchange *exchange, size_t index)
 {
     return prompt_is_parsed(&exchange->prompts.items[index]) ? &exchange->replies[index] : NULL;
@@ -61,5 +67,5 @@ static inline Reply *exchange_reply(const Exchange *exchange, size_t index)
 
 Fingerprint exchange_fingerprint(const Exchange *exchange, size_t index);
 
-/* Cancels what is unfinished. */
+/* Frees the exchange, and cancels its unfinished answers. */
 void exchange_close(Exchange *exchange);

@@ -12,7 +12,7 @@
 #define ALL_ADAPTERS "(all)"
 
 typedef struct {
-    size_t most_adapters; /* One that has been idle for 15 minutes gives its place up. */
+    size_t most_adapters; /* The most accounts. One that is idle for 15 minutes can be reused. */
     bool logs_requests;
 } UsageOptions;
 
@@ -45,12 +45,15 @@ void usage_destroy(UsageTable *usage_table);
 
 const UsageOptions *usage_options(const UsageTable *usage_table);
 
-/* `now` is by system_seconds. What there is no memory for goes uncounted. */
+/* Counts an answer, unless memory is short. `now` is on the clock of system_seconds. */
 void usage_count_answer(UsageTable *usage_table, const char *adapter, const AnswerUsage *usage,
                         double now);
 void usage_count_refusal(UsageTable *usage_table, const char *adapter, double now);
 
-/* `route` must last for ever. Both come from short lists, and never from a caller. */
+/*
+ * Counts a request. `route` is a static string. It and `status` come from short lists, and never
+ * from a caller.
+ */
 void usage_count_request(UsageTable *usage_table, const char *route, const char *status);
 
 /*
