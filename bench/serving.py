@@ -8,6 +8,7 @@ from pathlib import Path
 import generations
 from chart import draw_chart
 from conversations import measure_agents
+from embeddings import measure_embeddings
 from footprint import measure_footprint
 from local_worker import BUILD, download_model
 from quantized import measure_quantized
@@ -16,14 +17,23 @@ from speculation import measure_speculation
 from steps import measure_contexts, measure_large, measure_steps
 from workbench import Workbench, conclude
 
-PARTS = ["generations", "agents", "steps", "contexts", "large", "quantized", "speculation"]
+PARTS = [
+    "generations",
+    "agents",
+    "steps",
+    "contexts",
+    "large",
+    "quantized",
+    "speculation",
+    "embeddings",
+]
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}")
     parser.add_argument("--llama-server", type=Path, metavar="PATH", help="a native build")
-    parser.add_argument("--peft", action="store_true", help="also run transformers and PEFT")
+    parser.add_argument("--peft", action="store_true", help="also run the peers that use PyTorch")
     parser.add_argument("--device", default="cpu", help="such as cpu:avx2")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5, help="of generations; steps get more")
@@ -62,6 +72,8 @@ def measure(bench: Workbench, arguments: argparse.Namespace, report: Report) -> 
         measure_quantized(bench, llama_server, rounds, report)
     if "speculation" in parts:
         measure_speculation(bench, rounds, report)
+    if "embeddings" in parts:
+        measure_embeddings(bench, arguments.peft, rounds, report)
 
     report.skipped += [part for part in PARTS if part not in parts]
     report.skipped += [] if llama_server else ["llama.cpp, for want of --llama-server"]
