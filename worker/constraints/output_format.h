@@ -14,7 +14,7 @@ typedef enum {
 /* A zeroed OutputFormat allows any text. */
 typedef struct {
     FormatKind kind;
-    json_t *value;     /* The format owns a reference to this schema, list or string. */
+    json_t *value; /* The format owns a reference to this schema, list or string. */
     /* The name of the request's field that set the format, for error messages. */
     const char *field;
 } OutputFormat;

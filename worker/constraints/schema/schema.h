@@ -18,7 +18,7 @@ typedef enum {
 } JsonType;
 
 typedef struct {
-    bool is_object;   /* Only objects are wanted, as for a tool's arguments. */
+    bool is_object; /* Only objects are wanted, as for a tool's arguments. */
     /* An object's properties must come in the order that the schema names them. */
     bool keeps_order;
 

@@ -71,7 +71,7 @@ typedef struct {
 
     bool keeps_order;
     uint32_t required_count;
-    uint32_t name_capacity;  /* How many of the names can be written. */
+    uint32_t name_capacity; /* How many of the names can be written. */
     /* How many unnamed keys can be written, capped at the shape's `least`. */
     uint32_t other_capacity;
 } ObjectShape;
