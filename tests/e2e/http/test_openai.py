@@ -317,7 +317,7 @@ def test_values_that_ask_for_nothing_are_fine(client):
         ),
         ("/v1/completions", {"prompt": [5] * 256}, 400, "context_length_exceeded"),
         ("/v1/completions", {"prompt": "a", "suffix": "b"}, 400, "unsupported_parameter"),
-        ("/v1/completions", {"prompt": ["a"] * 9, "n": 128}, 400, None),
+        ("/v1/completions", {"prompt": ["a"] * 17, "n": 128}, 400, None),
         ("/v1/completions", {"prompt": [999]}, 400, None),
         ("/v1/completions", {"prompt": "a", "logit_bias": {"999": 1}}, 400, None),
         ("/v1/completions", {}, 400, None),
