@@ -1,6 +1,7 @@
 /* Input: a model folder's config, generation config, shard index and shard. */
 #include <stdio.h>
 #include <unistd.h>
+#include <utime.h>
 
 #include "common/sizes.h"
 #include "loader/files/file.h"
@@ -24,6 +25,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         FILE *file = fopen(paths[index].text, "wb");
         demand(file != NULL && fwrite(contents.data, 1, contents.size, file) == contents.size);
         fclose(file);
+
+        /* The loader would wait a second for a file that has just been written. */
+        demand(utime(paths[index].text, &(struct utimbuf){0}) == 0);
     }
 
     ModelFiles *files = NULL;
