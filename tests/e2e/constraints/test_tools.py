@@ -304,7 +304,7 @@ def test_openais_stream_helper_puts_the_calls_together(served):
     fields = {"model": add_adapter(served, TEMPLATES["hermes"]), "logit_bias": {END: 100}}
 
     with openai_client(served).chat.completions.stream(
-        **fields, messages=MESSAGES, tools=TOOLS[:1], tool_choice="required"
+        **fields, messages=MESSAGES, tools=TOOLS[:1], tool_choice="required", seed=0
     ) as stream:
         message = stream.get_final_completion().choices[0].message
     assert message.tool_calls[0].function.parsed_arguments == ARGUMENTS
