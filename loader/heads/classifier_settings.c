@@ -69,12 +69,30 @@ static Status take_pad_token(const json_t *config, ClassifierSettings *settings)
     return success();
 }
 
+/* An activation is saved as the path of its class, such as torch.nn.modules.linear.Identity. */
+static void take_relevance(const json_t *activation, ClassifierSettings *settings)
+{
+    if (!json_is_string(activation)) {
+        return;
+    }
+
+    const char *path = json_string_value(activation);
+    settings->relevance = ends_with(path, ".Sigmoid")    ? RELEVANCE_SIGMOID
+                          : ends_with(path, ".Identity") ? RELEVANCE_RAW
+                                                         : RELEVANCE_UNSUPPORTED;
+}
+
 static Status take_config(const json_t *config, const ClassifierSettings *model,
                           ClassifierSettings *settings)
 {
     TRY(take_pad_token(config, settings));
     TRY(take_problem(config, settings));
     TRY(take_names(config, settings));
+
+    /* Older versions of sentence-transformers keep the activation here. The later call wins. */
+    take_relevance(json_field(config, "sbert_ce_default_activation_function"), settings);
+    take_relevance(json_field(json_field(config, "sentence_transformers"), "activation_fn"),
+                   settings);
 
     if (model != NULL && settings->names == NULL && settings->problem == PROBLEM_UNSPECIFIED) {
         settings->fault = model->fault;
@@ -111,6 +129,7 @@ static Status read_pair_format(const TextFiles *files, ClassifierSettings *setti
             is_cross_encoder &&
             (json_field(config, "default_prompt_name") != NULL ||
              json_field(json_field(transformer, "modality_config"), "message") != NULL);
+        take_relevance(json_field(config, "activation_fn"), settings);
     }
     json_decref(config);
     json_decref(transformer);
@@ -123,10 +142,12 @@ Status classifier_settings_read(const TextFiles *files, const ClassifierSettings
     json_t *config = NULL;
 
     /* An adapter without files of its own shares the model's settings. */
-    *settings = (ClassifierSettings){.are_labels_inherited = model == NULL,
-                                     .pad_token = model != NULL ? model->pad_token : SIZE_MAX,
-                                     .formats_pairs = model != NULL && model->formats_pairs,
-                                     .has_own_question = model != NULL && model->has_own_question};
+    *settings =
+        (ClassifierSettings){.are_labels_inherited = model == NULL,
+                             .pad_token = model != NULL ? model->pad_token : SIZE_MAX,
+                             .formats_pairs = model != NULL && model->formats_pairs,
+                             .has_own_question = model != NULL && model->has_own_question,
+                             .relevance = model != NULL ? model->relevance : RELEVANCE_SIGMOID};
     TRY(text_files_parse(files, TEXT_FILE_MODEL_CONFIG, &config));
 
     Status status =
@@ -159,6 +180,9 @@ static bool has_real_names(const ClassifierSettings *settings)
 
 void classifier_settings_hash(const ClassifierSettings *settings, Hash *hash)
 {
+    if (settings->relevance != RELEVANCE_SIGMOID) {
+        hash_size(hash, settings->relevance);
+    }
     if (settings->problem == PROBLEM_UNSPECIFIED && !has_real_names(settings)) {
         return;
     }

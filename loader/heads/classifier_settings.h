@@ -23,7 +23,14 @@ typedef enum {
     PROBLEM_REGRESSION,
 } ProblemType;
 
-/* Read the last two fields directly, and the others through the functions below. */
+/* The `activation_fn` that sentence-transformers' CrossEncoder applies to a head's score. */
+typedef enum {
+    RELEVANCE_SIGMOID,
+    RELEVANCE_RAW,
+    RELEVANCE_UNSUPPORTED,
+} RelevanceFunction;
+
+/* Read the last three fields directly, and the others through the functions below. */
 typedef struct {
     Status fault;
     json_t *names; /* A list of the names in `id2label`, or NULL. */
@@ -39,6 +46,8 @@ typedef struct {
 
     /* A CrossEncoder saved the folder, with another prompt than Qwen3-Reranker's. */
     bool has_own_question;
+
+    RelevanceFunction relevance;
 } ClassifierSettings;
 
 /*
@@ -51,8 +60,8 @@ Status classifier_settings_read(const TextFiles *files, const ClassifierSettings
 void classifier_settings_free(ClassifierSettings *settings);
 
 /*
- * Adds the settings to a hash. It adds nothing unless they give a problem type or real names, since
- * the configs of models that only generate have pad tokens and names like LABEL_0 too.
+ * Adds the settings to a hash. Labels add nothing unless they have a problem type or real names,
+ * since the configs of models that only generate have pad tokens and names like LABEL_0 too.
  */
 void classifier_settings_hash(const ClassifierSettings *settings, Hash *hash);
 

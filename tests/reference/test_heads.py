@@ -240,7 +240,7 @@ def test_a_reranker_that_answers_yes_or_no(worker, folder, tokenizer):
     assert_close([result["relevance_score"] for result in results], expected[order])
 
 
-@pytest.mark.parametrize("form", ["pair", "chat", "prompt"])
+@pytest.mark.parametrize("form", ["pair", "raw", "chat", "prompt"])
 def test_a_cross_encoder_is_scored_as_it_was_saved_or_refused(tmp_path, form):
     torch.manual_seed(0)
     base = HEADS / "causal/model"
@@ -251,15 +251,17 @@ def test_a_cross_encoder_is_scored_as_it_was_saved_or_refused(tmp_path, form):
     tokenizer.chat_template = tokenizer.chat_template if form == "chat" else None
     tokenizer.save_pretrained(tmp_path / "base")
 
-    prompts = {"prompts": PROMPTS, "default_prompt_name": "query"} if form == "prompt" else {}
-    model = CrossEncoder(str(tmp_path / "base"), device="cpu", **prompts)
+    settings = {
+        "prompt": {"prompts": PROMPTS, "default_prompt_name": "query"},
+        "raw": {"activation_fn": torch.nn.Identity()},
+    }.get(form, {})
+    model = CrossEncoder(str(tmp_path / "base"), device="cpu", **settings)
     model.save(str(tmp_path / "model"), create_model_card=False)
     expected = model.predict([("Who", text) for text in TEXTS], batch_size=1)
     template = {
-        "pair": "",
         "chat": "<s>query\n{query}</s><s>document\n{document}</s>",
         "prompt": "<s>Query: {query}<s>{document}",
-    }[form]
+    }.get(form, "")
 
     with LocalWorker(tmp_path / "model", "--kv-dtype=f32", "--kv-tokens=1024") as worker:
         if template:

@@ -21,6 +21,7 @@ from support.pooling import (
     refusal,
     rerank,
     same_bits,
+    start_heads,
 )
 from support.web import HTTP, openai_client
 
@@ -128,6 +129,32 @@ def test_a_document_cannot_spell_a_special_token_or_a_placeholder(causal, fields
 
     assert count("</s>") > count("</s>", parse_special_tokens=True) == count("a")
     assert count("{query}") == count("a") - 1 + len(tokenizer_of("causal").encode("{query}")) - 1
+
+
+IDENTITY = "torch.nn.modules.linear.Identity"
+
+
+@pytest.mark.parametrize(
+    ("file", "fields"),
+    [
+        ("config_sentence_transformers.json", {"activation_fn": IDENTITY}),
+        ("config.json", {"sentence_transformers": {"activation_fn": IDENTITY}}),
+        ("config.json", {"sbert_ce_default_activation_function": IDENTITY}),
+    ],
+)
+def test_a_cross_encoders_activation_is_followed_or_refused(tmp_path, file, fields):
+    pair = {"query": "Who jumps?", "documents": [FOX]}
+    flags = []
+    for name in "Identity", "Tanh":
+        folder = copy_fixture("heads/causal/adapters/one-label", tmp_path / name)
+        (folder / file).write_text(json.dumps(fields).replace("Identity", name))
+        flags.append(f"--adapter={name}={folder}")
+
+    with start_heads("causal", *flags, adapters=["one-label"]) as worker:
+        raw = rerank(worker, **pair, model="one-label", use_activation=False)
+        assert same_bits(rerank(worker, **pair, model="Identity"), raw)
+        assert "activation_fn" in refusal(worker, "/v1/rerank", **pair, model="Tanh")["message"]
+        assert same_bits(rerank(worker, **pair, model="Tanh", use_activation=False), raw)
 
 
 def save_as_cross_encoder(folder, template, instruction):

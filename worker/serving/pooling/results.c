@@ -36,6 +36,22 @@ static Status plan_embeddings(const EmbedOptions *options, const PoolingModel *m
     return success();
 }
 
+/* A reranker ignores `problem_type`: transformers marks every head with one label a regression. */
+static Status plan_relevance(const PoolingModel *model, ScoreFunction *function)
+{
+    RelevanceFunction saved = model->label_count > 0
+                                  ? text_format_classifier(model->format)->relevance
+                                  : RELEVANCE_SIGMOID;
+
+    if (saved == RELEVANCE_UNSUPPORTED) {
+        return status_about("model", failure(STATUS_FAILED_PRECONDITION,
+                                             "this CrossEncoder's 'activation_fn' is neither "
+                                             "Sigmoid nor Identity; ask for raw scores"));
+    }
+    *function = saved == RELEVANCE_RAW ? SCORE_IDENTITY : SCORE_SIGMOID;
+    return success();
+}
+
 static Status plan_scores(const PoolingRequest *request, const PoolingModel *model,
                           PoolingResults *results)
 {
@@ -49,12 +65,10 @@ static Status plan_scores(const PoolingRequest *request, const PoolingModel *mod
                               &results->labels));
     }
 
-    /* transformers marks every head with one label as a regression, a reranker's included. */
-    if (request->task == TASK_RERANK) {
-        results->labels.function = SCORE_SIGMOID;
-    }
     if (request->wants_raw_scores) {
         results->labels.function = SCORE_IDENTITY;
+    } else if (request->task == TASK_RERANK) {
+        TRY(plan_relevance(model, &results->labels.function));
     }
     results->width = request->task == TASK_RERANK ? 1 : model->label_count;
     return success();
