@@ -48,7 +48,7 @@ static Status take_what_is_due(MemoryAccount *account)
     if (due <= account->taken) {
         return success();
     }
-    if (due > limit) {
+    if (due + account->held_elsewhere > limit) {
         return failure(account->too_large_code,
                        "the request needs more than the %zu MiB that the worker has for all "
                        "requests in flight; send less or ask for less at once",

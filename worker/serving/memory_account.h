@@ -16,6 +16,7 @@ typedef struct {
     MemoryTracker tracker;
     Budget *budget;
     StatusCode too_large_code; /* The code for a request that is larger than the whole budget. */
+    size_t held_elsewhere;     /* The request also holds these bytes of the budget until it ends. */
 
     /* While `used` is at most `granted`, both in bytes, an allocation needs no lock. */
     atomic_ptrdiff_t used;

@@ -159,7 +159,7 @@ def test_a_request_is_charged_to_the_budget_for_requests():
         assert (
             "MiB" in refusal(worker, "/v1/embeddings", input="a " * 1_500_000, **fields)["message"]
         )
-        with refused(Code.RESOURCE_EXHAUSTED, "requests in flight"):
+        with refused(Code.RESOURCE_EXHAUSTED, "needs more than the 8 MiB"):
             worker.client.embed("a " * 1_500_000, **fields)
         assert embed(worker, "a " * 1000, **fields).shape == (1, 40)
 

@@ -238,6 +238,20 @@ def tight():
         yield worker
 
 
+def test_a_step_whose_parts_fit_only_singly_is_not_asked_to_retry():
+    # The logits take 0.8 MiB as the pass leaves them, and as much again in the response.
+    rows = [pb.Row(sequence_id=number, tokens=[4] * 32, output_count=32) for number in range(20)]
+
+    with (
+        start("--request-memory=1", "--max-step-outputs=640") as worker,
+        pytest.raises(grpc.RpcError) as refusal,
+    ):
+        worker.step(rows, output="OUTPUT_LOGITS")
+
+    assert refusal.value.code() == Code.RESOURCE_EXHAUSTED
+    assert refusal.value.details().endswith("may take 1 MiB")
+
+
 def test_a_message_is_paid_for_from_its_first_bytes_until_its_caller_goes(tight):
     large = pb.TokenizeRequest(text="the " * 30_000)
     rows = [pb.Row(sequence_id=number, tokens=[4] * 32, output_count=32) for number in range(8)]

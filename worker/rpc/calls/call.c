@@ -105,7 +105,7 @@ static void end_slow_call(Call *call, Pace *pace)
 /* Like next_event, but also ends the call if its client reads too slowly while memory is short. */
 static grpc_event next_event_of_reply(Call *call, Pace *pace)
 {
-    const Budget *budget = call->reply_charge.budget;
+    const Budget *budget = call->bill.budget;
     double now = system_seconds();
 
     if (now >= pace->period_end) {
@@ -128,8 +128,9 @@ void call_init(Call *call, Budget *bytes)
     *call = (Call){
         .queue = grpc_completion_queue_create_for_next(NULL),
         .last_moment = INFINITY,
-        .request_charge = {bytes},
-        .reply_charge = {bytes},
+        .bill = {bytes},
+        .request_charge = {&call->bill},
+        .reply_charge = {&call->bill},
         .mutex = PTHREAD_MUTEX_INITIALIZER,
     };
 }

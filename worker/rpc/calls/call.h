@@ -31,6 +31,7 @@ typedef struct {
      */
     atomic_bool is_idle;
 
+    Bill bill;
     Charge request_charge;
     Charge reply_charge;
     grpc_byte_buffer *reply;

@@ -6,28 +6,35 @@ Status charge_cover(Charge *charge, size_t size)
         return success();
     }
 
-    size_t due = size - UNCHARGED_SIZE;
-    if (!budget_take(charge->budget, due - charge->taken)) {
+    Bill *bill = charge->bill;
+    size_t more = size - UNCHARGED_SIZE - charge->taken;
+
+    if (!budget_take(bill->budget, more)) {
+        size_t total = atomic_load(&bill->taken) + more;
+
         return failure(STATUS_RESOURCE_EXHAUSTED,
-                       "the message takes %zu MiB with its copies, and all requests in flight "
-                       "may take %zu MiB%s",
-                       divide_up(size, MEBIBYTE), charge->budget->limit / MEBIBYTE,
-                       due <= charge->budget->limit ? "; try again later" : "");
+                       "the call's messages take %zu MiB with their copies, and all requests in "
+                       "flight may take %zu MiB%s",
+                       divide_up(total, MEBIBYTE), bill->budget->limit / MEBIBYTE,
+                       total <= bill->budget->limit ? "; try again later" : "");
     }
-    charge->taken = due;
+    atomic_fetch_add(&bill->taken, more);
+    charge->taken += more;
     return success();
 }
 
 void charge_release(Charge *charge)
 {
     if (charge->taken > 0) {
-        budget_give(charge->budget, charge->taken);
+        budget_give(charge->bill->budget, charge->taken);
+        atomic_fetch_sub(&charge->bill->taken, charge->taken);
         charge->taken = 0;
     }
 }
 
-void charge_start_account(MemoryAccount *account, Budget *budget)
+void charge_start_account(MemoryAccount *account, Bill *bill)
 {
-    memory_account_open(account, budget, UNCHARGED_SIZE, STATUS_RESOURCE_EXHAUSTED);
+    memory_account_open(account, bill->budget, UNCHARGED_SIZE, STATUS_RESOURCE_EXHAUSTED);
+    account->held_elsewhere = atomic_load(&bill->taken);
     memory_account_start(account);
 }

@@ -8,8 +8,14 @@
 /* This much is not charged, so small calls go on while large ones have the whole budget. */
 #define UNCHARGED_SIZE (128 * KIBIBYTE)
 
+/* The sum of one call's charges. A call whose sum is over the budget's limit can never fit. */
 typedef struct {
     Budget *budget;
+    atomic_size_t taken;
+} Bill;
+
+typedef struct {
+    Bill *bill;
     size_t taken;
 } Charge;
 
@@ -18,4 +24,4 @@ Status charge_cover(Charge *charge, size_t size);
 void charge_release(Charge *charge);
 
 /* Opens and starts an account for what a handler allocates. It too has UNCHARGED_SIZE for free. */
-void charge_start_account(MemoryAccount *account, Budget *budget);
+void charge_start_account(MemoryAccount *account, Bill *bill);

@@ -125,7 +125,8 @@ static double beat(Registration *stream)
 static void obey(Registration *stream, grpc_byte_buffer *encoded)
 {
     Membership *membership = stream->membership;
-    Charge charge = {&(Budget){SIZE_MAX}}; /* Directives are outside the requests' budget. */
+    Bill bill = {&(Budget){SIZE_MAX}}; /* Directives are outside the requests' budget. */
+    Charge charge = {&bill};
     Expectation expected = {&wire__directive__descriptor, LARGEST_DIRECTIVE, &charge};
     ProtobufCMessage *message = NULL;
 

@@ -185,7 +185,7 @@ Status answers_stream(const Serving *serving, Call *call, Caller caller)
 
     caller.wake = hear_delta;
     caller.waiter = &answers;
-    charge_start_account(&memory, &serving->budgets->request_bytes);
+    charge_start_account(&memory, &call->bill);
     Status status = memory_account_stop(stream(&answers, serving, &caller));
 
     exchange_close(&answers.exchange);

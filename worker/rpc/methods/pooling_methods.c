@@ -87,7 +87,7 @@ static Status serve(const Serving *serving, Call *call, const PoolingMethod *met
     request.settings.adapter = adapter;
     TRY(read_options(call, method->options, &request));
 
-    charge_start_account(&memory, &serving->budgets->request_bytes);
+    charge_start_account(&memory, &call->bill);
     Status status = pooling_run(serving, &request, &caller, &results);
     if (!failed(status)) {
         Wire__Usage usage = WIRE__USAGE__INIT;

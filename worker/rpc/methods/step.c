@@ -221,7 +221,7 @@ static Status run_step(const Serving *serving, Call *call, const Wire__StepReque
 static Status serve_step(const Serving *serving, Call *call, const Wire__StepRequest *request,
                          Responder respond)
 {
-    StepCall step_call = {.floats_charge = {&serving->budgets->request_bytes}};
+    StepCall step_call = {.floats_charge = {&call->bill}};
     Status status = run_step(serving, call, request, &step_call);
 
     if (!failed(status)) {

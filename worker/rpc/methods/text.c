@@ -43,7 +43,7 @@ Status handle_tokenize(const Serving *serving, Call *call, const void *message)
     ChatPrompt prompt = {0};
 
     TRY(find_format(serving, request->adapter, &format));
-    charge_start_account(&memory, &serving->budgets->request_bytes);
+    charge_start_account(&memory, &call->bill);
     Status status = memory_account_stop(encode(serving->model, format, request, &prompt));
     text_format_release(format);
 
@@ -68,7 +68,7 @@ Status handle_detokenize(const Serving *serving, Call *call, const void *message
     Buffer text = {0};
 
     TRY(find_format(serving, request->adapter, &format));
-    charge_start_account(&memory, &serving->budgets->request_bytes);
+    charge_start_account(&memory, &call->bill);
     Status status = memory_account_stop(
         model_decode(serving->model, format, (TokenSet){request->tokens, request->n_tokens},
                      request->keep_special_tokens ? SPECIAL_KEEP : SPECIAL_SKIP, &text));
