@@ -89,14 +89,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     Budgets budgets = {.request_bytes = {SIZE_MAX}};
     Serving serving = {.budgets = &budgets, .model = &model, .model_name = "base"};
-    HttpRequest request = {&serving};
+    HttpRequest request = {&serving, .bill = {&budgets.request_bytes}};
     json_t *body = NULL;
     json_t *response = NULL;
 
     if (model.engine == NULL) {
         open_model();
     }
-    memory_account_open(&request.memory, &budgets.request_bytes, 0, STATUS_INVALID_ARGUMENT);
+    memory_account_open(&request.memory, &request.bill, 0, STATUS_INVALID_ARGUMENT);
     demand(succeeded(buffer_append(&request.body, data, size)));
 
     if (is_accepted(read_json_body(&request, &body))) {

@@ -107,10 +107,10 @@ static Status send_stream(Completion *completion, MemoryAccount *chunks)
 
 Status completion_stream(Completion *completion)
 {
+    Bill bill = {&completion->serving->budgets->request_bytes};
     MemoryAccount chunks;
 
-    memory_account_open(&chunks, &completion->serving->budgets->request_bytes, UNCHARGED_FOR_CHUNKS,
-                        STATUS_INVALID_ARGUMENT);
+    memory_account_open(&chunks, &bill, UNCHARGED_FOR_CHUNKS, STATUS_INVALID_ARGUMENT);
     memory_account_start(&chunks);
     Status status = memory_account_stop(send_stream(completion, &chunks));
 

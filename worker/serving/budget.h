@@ -24,6 +24,18 @@ typedef struct {
 bool budget_take(Budget *budget, size_t amount);
 void budget_give(Budget *budget, size_t amount);
 
+/* The sum of what one request has taken from a budget, for all its parts. */
+typedef struct {
+    Budget *budget;
+    atomic_size_t taken;
+} Bill;
+
+bool bill_take(Bill *bill, size_t amount);
+void bill_give(Bill *bill, size_t amount);
+
+/* Whether the request could take `amount` more if it were alone. If not, a retry cannot help. */
+bool bill_could_take(const Bill *bill, size_t amount);
+
 /*
  * A gRPC connection takes three descriptors: the client's socket, and the pair that joins it to
  * gRPC. Each gRPC port also has a few spare connections, outside the budget, for health checks,

@@ -43,18 +43,17 @@ static size_t amount_due(const MemoryAccount *account)
 static Status take_what_is_due(MemoryAccount *account)
 {
     size_t due = amount_due(account);
-    size_t limit = atomic_load(&account->budget->limit);
 
     if (due <= account->taken) {
         return success();
     }
-    if (due + account->held_elsewhere > limit) {
+    if (!bill_could_take(account->bill, due - account->taken)) {
         return failure(account->too_large_code,
                        "the request needs more than the %zu MiB that the worker has for all "
                        "requests in flight; send less or ask for less at once",
-                       divide_up(limit, MEBIBYTE));
+                       divide_up(account->bill->budget->limit, MEBIBYTE));
     }
-    if (!budget_take(account->budget, due - account->taken)) {
+    if (!bill_take(account->bill, due - account->taken)) {
         return out_of_memory("more requests in flight; try again");
     }
     account->taken = due;
@@ -98,14 +97,14 @@ static bool take(MemoryTracker *tracker, size_t size)
     return false;
 }
 
-void memory_account_open(MemoryAccount *account, Budget *budget, size_t uncharged,
+void memory_account_open(MemoryAccount *account, Bill *bill, size_t uncharged,
                          StatusCode too_large_code)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
     pthread_once(&once, make_malloc_return_memory);
     *account = (MemoryAccount){{take, adjust},
-                               budget,
+                               bill,
                                too_large_code,
                                .mutex = PTHREAD_MUTEX_INITIALIZER,
                                .uncharged = uncharged};
@@ -113,17 +112,17 @@ void memory_account_open(MemoryAccount *account, Budget *budget, size_t uncharge
 }
 
 /* Freed small blocks stay resident until malloc_trim, so trim before others use the budget. */
-static void give_back(Budget *budget, size_t surplus)
+static void give_back(Bill *bill, size_t surplus)
 {
     if (surplus >= TRIMMED_SURPLUS) {
         malloc_trim(0);
     }
-    budget_give(budget, surplus);
+    bill_give(bill, surplus);
 }
 
 void memory_account_close(MemoryAccount *account)
 {
-    give_back(account->budget, account->taken);
+    give_back(account->bill, account->taken);
     pthread_mutex_destroy(&account->mutex);
 }
 
@@ -151,7 +150,7 @@ void memory_account_settle(MemoryAccount *account)
     pthread_mutex_unlock(&account->mutex);
 
     if (surplus > 0) {
-        give_back(account->budget, surplus);
+        give_back(account->bill, surplus);
     }
 }
 

@@ -14,9 +14,8 @@
 
 typedef struct {
     MemoryTracker tracker;
-    Budget *budget;
+    Bill *bill;
     StatusCode too_large_code; /* The code for a request that is larger than the whole budget. */
-    size_t held_elsewhere;     /* The request also holds these bytes of the budget until it ends. */
 
     /* While `used` is at most `granted`, both in bytes, an allocation needs no lock. */
     atomic_ptrdiff_t used;
@@ -29,7 +28,7 @@ typedef struct {
     Status refusal;        /* After a refusal, all allocations fail until memory_account_explain. */
 } MemoryAccount;
 
-void memory_account_open(MemoryAccount *account, Budget *budget, size_t uncharged,
+void memory_account_open(MemoryAccount *account, Bill *bill, size_t uncharged,
                          StatusCode too_large_code);
 
 /* Gives everything back to the budget. No thread may still have it as its tracker. */

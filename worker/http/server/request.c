@@ -81,8 +81,8 @@ void http_request_admit(HttpRequest *request)
     record_begin(&request->record, request->serving,
                  text_of(http_header(request, REQUEST_ID_HEADER)));
     request->record.is_probe = request->is_probe;
-    memory_account_open(&request->memory, &request->serving->budgets->request_bytes, 0,
-                        STATUS_INVALID_ARGUMENT);
+    request->bill.budget = &request->serving->budgets->request_bytes;
+    memory_account_open(&request->memory, &request->bill, 0, STATUS_INVALID_ARGUMENT);
 
     connection_set_activity(request->connection, ACTIVITY_UPLOADING);
     request->refusal = check_headers(request);

@@ -47,6 +47,7 @@ typedef struct {
     Buffer body;
     size_t discarded_size; /* The body's first bytes that have been parsed and freed. */
     json_t *long_numbers;  /* The body's table: see common/json/long_numbers.h. */
+    Bill bill;
     MemoryAccount memory;
 
     RequestRecord record;

@@ -8,12 +8,6 @@
 /* This much is not charged, so small calls go on while large ones have the whole budget. */
 #define UNCHARGED_SIZE (128 * KIBIBYTE)
 
-/* The sum of one call's charges. A call whose sum is over the budget's limit can never fit. */
-typedef struct {
-    Budget *budget;
-    atomic_size_t taken;
-} Bill;
-
 typedef struct {
     Bill *bill;
     size_t taken;
