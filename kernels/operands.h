@@ -275,13 +275,10 @@ typedef struct {
     float *gated;
     Activation activation;
 
-    /*
-     * These are hints for prefetching: the batch's next Linear, and whether attention comes first.
-     */
+    /* The CPU prefetches the weights and factors of the batch's next Linear, which these name. */
     const Matrix *next_parts;
     size_t next_site;
     size_t next_count;
-    bool precedes_attention;
 } Linear;
 
 static inline size_t gated_width(const Linear *linear)

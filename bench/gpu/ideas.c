@@ -14,7 +14,6 @@ typedef struct {
 static const Idea ideas[] = {
     {"pinning", offsetof(CudaTuning, pins_products)},
     {"PDL", offsetof(CudaTuning, overlaps_kernels)},
-    {"prefetch", offsetof(CudaTuning, prefetches)},
     {"early shrink", offsetof(CudaTuning, shrinks_early)},
     {"split keys", offsetof(CudaTuning, splits_keys)},
     {"split vocab", offsetof(CudaTuning, splits_vocabulary)},

@@ -180,7 +180,6 @@ Status cuda_backend_create(int ordinal, Backend **backend)
         .processors = (uint32_t)device.multiProcessorCount,
         .most_shared = (uint32_t)device.sharedMemPerBlockOptin,
         .can_overlap = device.major >= FIRST_WITH_PDL,
-        .l2_size = (size_t)device.l2CacheSize,
         .tuning = CUDA_EVERY_IDEA,
         .capture_mutex = PTHREAD_MUTEX_INITIALIZER,
         .fault_mutex = PTHREAD_MUTEX_INITIALIZER,

@@ -11,14 +11,13 @@ typedef struct {
     bool pins_products;
 
     bool overlaps_kernels;  /* Use PDL, if the card has it and the warm-up found it sound. */
-    bool prefetches;        /* A product ends by fetching the next one's first weights into L2. */
     bool shrinks_early;     /* LoRA's shrink runs beside the base product. */
     bool splits_keys;       /* Many blocks share the keys of one decode row. */
     bool splits_vocabulary; /* Many blocks share the logits of one row. */
     bool replays_graphs;
 } CudaTuning;
 
-#define CUDA_EVERY_IDEA ((CudaTuning){true, true, true, true, true, true, true})
+#define CUDA_EVERY_IDEA ((CudaTuning){true, true, true, true, true, true})
 
 /* Call this only between passes. A back end starts with every switch on. */
 void cuda_set_tuning(Backend *backend, CudaTuning tuning);

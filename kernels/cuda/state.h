@@ -29,7 +29,6 @@ typedef struct {
     int architecture; /* 90 for sm_90. */
     uint32_t processors;
     uint32_t most_shared;
-    size_t l2_size;
     CudaTuning tuning;
     bool can_overlap; /* The card has PDL, and the warm-up has found no fault in it. */
     Products products;

@@ -140,7 +140,6 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device)
     properties->minor = card().minor;
     properties->multiProcessorCount = (int)setting_or("EMULATION_PROCESSORS", 3);
     properties->sharedMemPerBlockOptin = card().most_shared;
-    properties->l2CacheSize = 50 << 20;
     properties->totalGlobalMem = device_capacity();
     return call.error;
 }

@@ -30,8 +30,7 @@ Rows attention_block(const Forward *pass, Rows rows, const Layer *layer)
 
     block_normalize(pass, rows, sites->norm);
     block_project(pass, rows.batch,
-                  (BlockProduct){sites->inputs, sites->output, rows.hidden, work->projected,
-                                 .precedes_attention = true});
+                  (BlockProduct){sites->inputs, sites->output, rows.hidden, work->projected});
     attend(pass, layer);
     block_project(pass, rows.batch,
                   (BlockProduct){sites->output, layer->mlp.inputs, work->mixed, rows.hidden});

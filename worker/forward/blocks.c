@@ -52,7 +52,6 @@ void block_project(const Forward *pass, const Batch *batch, BlockProduct product
         .next_parts = &model->matrices[product.next.first],
         .next_site = product.next.first,
         .next_count = product.next.count,
-        .precedes_attention = product.precedes_attention,
     };
 
     for (size_t part = 0; part < sites.count; part++) {

@@ -50,7 +50,6 @@ typedef struct {
     const float *input;
     float *output;
     float *gated;
-    bool precedes_attention;
 } BlockProduct;
 
 void block_project(const Forward *pass, const Batch *batch, BlockProduct product);
