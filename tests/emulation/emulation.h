@@ -50,6 +50,9 @@ typedef struct {
     size_t read_bytes;
     size_t written_bytes;
 
+    /* The bytes that kernels have loaded from the watched range. Here every load counts. */
+    size_t watched_bytes;
+
     size_t live_objects; /* Allocations, streams, events, graphs and handles. */
 } EmulationCounts;
 
@@ -57,6 +60,9 @@ EmulationCounts emulation_counts(void);
 
 /* Returns false under a sanitizer, where plain loads and stores are neither checked nor counted. */
 bool emulation_sees_accesses(void);
+
+/* Makes this range of device memory the one that `watched_bytes` counts the loads from. */
+void emulation_watch(const void *data, size_t size);
 
 /* Fails the call that brings `calls` to `number`, and with `is_sticky` all later calls too. */
 void emulation_fail_call(size_t number, bool is_sticky);

@@ -49,6 +49,14 @@ struct {
 } block;
 
 bool is_instrumented;
+Range watched;
+
+void count_if_watched(const void *address, size_t size)
+{
+    if ((uintptr_t)address - (uintptr_t)watched.data < watched.size) {
+        counts.watched_bytes += size;
+    }
+}
 
 bool has_waited()
 {
@@ -88,6 +96,7 @@ __attribute__((noinline)) void note_read(const void *address, size_t size, bool 
         }
     }
     of_this_kernel.read.add(offset, size);
+    count_if_watched(address, size);
 }
 
 __attribute__((noinline)) void note_write(const void *address, size_t size)
@@ -115,6 +124,7 @@ template <size_t SIZE, bool WRITES> void note_access(const void *address)
 
     if (has_waited()) {
         (WRITES ? of_this_kernel.written : of_this_kernel.read).add<SIZE>(offset_in_arena(address));
+        count_if_watched(address, WRITES ? 0 : SIZE);
     } else if (WRITES) {
         note_write(address, SIZE);
     } else {
@@ -221,6 +231,11 @@ using namespace emulation;
 bool emulation_sees_accesses(void)
 {
     return is_instrumented;
+}
+
+void emulation_watch(const void *data, size_t size)
+{
+    watched = {data, size};
 }
 
 /*
