@@ -88,7 +88,7 @@ static Status collect(Backend *backend, Sampled *sampled)
 static Status prepare(Backend *backend, const PassLimits *limits)
 {
     TRY(device.prepare_cpu(backend, limits));
-    backend->draft_costs = (DraftCosts){.ridge = 32, .least_chance = 0.5F};
+    backend->draft_costs = (DraftCosts){.ridge = 32, .least_chance = 0.15F};
     return success();
 }
 

@@ -18,6 +18,7 @@ enum {
     PAGE_TOKENS = 16,
     MAX_LINEAR_PARTS = 3,
     MAX_TOP_LOGPROBS = 20,
+    MAX_DECODE_TOKENS = 16, /* The most tokens in a decode row: the newest, and a draft. */
 };
 
 typedef struct {
@@ -182,11 +183,7 @@ typedef struct {
     const Read *reads; /* A token has at most one read, and is then not among the outputs. */
     size_t read_count;
 
-    /*
-     * This is set if every row is one token with one output. The counts do not show that: one row
-     * with 4 drafted tokens has as many tokens and outputs as 4 decode rows, but needs other
-     * kernels.
-     */
+    /* This is set if every token is an output, and no row has more than MAX_DECODE_TOKENS. */
     bool is_decode;
 } Plan;
 

@@ -12,7 +12,7 @@ typedef struct {
 } AttentionScratch;
 
 typedef struct {
-    const DecodeRow *decoded; /* The sequences that have one token in this pass. */
+    const Run *decoded; /* The sequences that have at most MAX_DECODE_TOKENS in this pass. */
     uint32_t decoded_count;
     const Run *prefilled; /* The other sequences, cut into runs. */
     uint32_t prefilled_count;

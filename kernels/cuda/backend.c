@@ -86,8 +86,12 @@ static void cuda_destroy(Backend *backend)
 static const Backend cuda_table = {
     .has_own_memory = true,
 
-    /* Both costs are cautious, because a pass with a draft replays no graph. */
-    .draft_costs = {.ridge = 32, .least_chance = 0.5F},
+    /*
+     * A drafted token costs what a decode row does: on an H100, 32 rows take 1.36 times as long as
+     * one. The least chance pays for a long context, whose keys are read again for every 16
+     * queries.
+     */
+    .draft_costs = {.ridge = 32, .least_chance = 0.15F},
     .narrows_activations = true,
     .destroy = cuda_destroy,
     .health = cuda_health,

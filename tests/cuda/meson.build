@@ -29,7 +29,7 @@ foreach name, program : in_both_orders
   endforeach
 endforeach
 
-foreach name : ['calls', 'warm_up']
+foreach name : ['calls', 'key_reads', 'warm_up']
   program = executable('test_cuda_' + name, 'test_' + name + '.c', dependencies: [rig, emulated_gpu, support])
   test('test_cuda_' + name, program, suite: 'emulated', timeout: 900)
 endforeach

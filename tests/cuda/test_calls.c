@@ -111,12 +111,12 @@ START_TEST(launches_do_not_depend_on_the_number_of_adapters)
     EXPECT_OK(open_engine(&world, ADAPTERS));
 
     /*
-     * A layer has two norms, the KV write, attention and the gate. Outside the layers are the
-     * embedding, the rotations, two gathers, the last norm and sampling's three. The last MLP and
-     * the head have few rows, so their three products are our own kernel's.
+     * A layer has two norms, the KV write, attention and its fold, and the gate. Outside the layers
+     * are the embedding, the rotations, two gathers, the last norm and sampling's three. The last
+     * MLP and the head have few rows, so their three products are our own kernel's.
      */
     EmulationCounts base = count_step(&world, "--------", 0);
-    ck_assert_uint_eq(base.kernels, 5 * LAYERS + 8 + 3);
+    ck_assert_uint_eq(base.kernels, 6 * LAYERS + 8 + 3);
     ck_assert_uint_eq(base.products, (size_t)4 * LAYERS - 2);
 
     /*
@@ -171,21 +171,49 @@ START_TEST(one_graph_serves_a_bucket_whatever_the_mix)
 }
 END_TEST
 
-/* Four tokens with four outputs are the counts of that graph too. */
-START_TEST(a_draft_is_no_decode_pass)
+/* Runs a row of each length, up to a zero, in which the last `outputs` tokens or all are outputs.
+ */
+static size_t count_replays(const World *world, const size_t *lengths, size_t outputs,
+                            float *logits)
 {
-    World world = make_world(LAYERS);
-    EXPECT_OK(open_engine(&world, 0));
-    count_step(&world, "----", 0);
-    ck_assert_uint_eq(count_step(&world, "----", PROMPT).graph_launches, 1);
+    StepRow *rows = test_allocate(ADAPTERS, sizeof *rows);
+    Step step = {"", .rows = rows};
 
-    StepRow draft = {.position = PROMPT, .tokens = tokens, .token_count = 4, .output_count = 4};
+    for (size_t row = 0; lengths[row] > 0; row++) {
+        rows[step.row_count++] =
+            (StepRow){row,          adapter_handle(&world->adapters[row].digest),  0, tokens,
+                      lengths[row], .output_count = smaller(outputs, lengths[row])};
+    }
+    step.logits = logits;
+
     EmulationCounts before = emulation_counts();
-    EXPECT_OK(step_run(world.engine, &(Step){"", .rows = &draft, .row_count = 1}));
-    EXPECT_OK(draft.status);
+    EXPECT_OK(step_run(world->engine, &step));
+    for (size_t row = 0; row < step.row_count; row++) {
+        EXPECT_OK(rows[row].status);
+    }
+    ck_assert_uint_eq(emulation_counts().captures, before.captures);
+    return emulation_counts().graph_launches - before.graph_launches;
+}
 
-    ck_assert_uint_eq(emulation_counts().graph_launches, before.graph_launches);
-    ck_assert_uint_gt(emulation_counts().kernels, before.kernels);
+/* The warm-up has captured only rows of one token. */
+START_TEST(drafts_replay_the_graphs_of_plain_decode)
+{
+    static const size_t drafts[][4] = {{4}, {5, 1}, {PROMPT, 2, 5}};
+    float expected[3 * PROMPT * VOCAB_SIZE];
+    float actual[3 * PROMPT * VOCAB_SIZE];
+    World world = make_world(LAYERS);
+    EXPECT_OK(open_engine(&world, 3));
+
+    for (size_t index = 0; index < COUNT_OF(drafts); index++) {
+        const size_t *lengths = drafts[index];
+        size_t count = lengths[0] + lengths[1] + lengths[2];
+
+        ck_assert_uint_eq(count_replays(&world, lengths, PROMPT, actual), 1);
+
+        /* Without the first token's output, the same tokens are no decode pass. */
+        ck_assert_uint_eq(count_replays(&world, lengths, lengths[0] - 1, expected), 0);
+        ck_assert_mem_eq(actual + VOCAB_SIZE, expected, (count - 1) * VOCAB_SIZE * sizeof(float));
+    }
     rig_close(world.engine);
 }
 END_TEST
@@ -310,7 +338,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, launches_do_not_depend_on_the_number_of_adapters);
     tcase_add_test(tests, logits_come_back_in_one_pinned_copy);
     tcase_add_test(tests, one_graph_serves_a_bucket_whatever_the_mix);
-    tcase_add_test(tests, a_draft_is_no_decode_pass);
+    tcase_add_test(tests, drafts_replay_the_graphs_of_plain_decode);
     tcase_add_test(tests, a_token_is_delivered_while_the_next_pass_runs);
     tcase_add_test(tests, any_call_may_fail_once);
     tcase_add_test(tests, a_sticky_error_in_any_call_of_a_step_ends_service);

@@ -113,13 +113,13 @@ END_TEST
 START_TEST(which_product_is_fastest_changes_no_bit)
 {
     World world = open_world(NULL, 32);
-    Logits by_own_kernel = run_tokens(&world, 0, 9);
+    Logits by_own_kernel = run_tokens(&world, 0, MAX_DECODE_TOKENS + 1);
     rig_close(world.engine);
 
     setenv("EMULATION_BLAS", "fast", true);
     world = open_world(NULL, 32);
-    ck_assert_uint_eq(blas_products_in_prompt(&world, 9), 5);
-    ck_assert(are_equal(run_tokens(&world, 0, 9), by_own_kernel));
+    ck_assert_uint_eq(blas_products_in_prompt(&world, MAX_DECODE_TOKENS + 1), 5);
+    ck_assert(are_equal(run_tokens(&world, 0, MAX_DECODE_TOKENS + 1), by_own_kernel));
     rig_close(world.engine);
 }
 END_TEST

@@ -9,6 +9,8 @@ enum {
     PAGES = 50,
     MOST_ROWS = 12,
     LONGEST_ROW = 9000,
+    PREFILLED = MAX_DECODE_TOKENS + 1, /* The fewest tokens that are no decode row. */
+    OWN_PAGES = 2,                     /* The pages that so many tokens reach. */
 
     LAYERS = 2,
 };
@@ -47,7 +49,7 @@ static const Heads span_shapes[] = {{1, 1, 128},      {6, 2, 64, 130}, {7, 1, 96
 /* How many tokens each pass adds, up to a zero. */
 static const size_t short_chunks[] = {1, 14, 1, 1, 33, 1, 16, 2, 79, 1, 1, 0};
 static const size_t long_chunks[] = {250, 5, 1, 1, 2, 240, 30, 1, 25, 1, 1, 210, 3, 20, 0};
-static const size_t span_chunks[] = {1, 126, 1, 1, 1, 120, 6, 1, 1, 125, 1, 1, 1, 3, 1, 0};
+static const size_t span_chunks[] = {1, 126, 1, 1, 1, 112, 16, 1, 1, 121, 5, 1, 3, 1, 0};
 
 typedef struct {
     Heads heads;
@@ -200,7 +202,8 @@ static Problem make_problem(Heads heads, size_t length)
 /* Its unwritten slots hold NaN, which must never reach an output. */
 static KvPool make_pool(Backend *backend, Heads heads, DType dtype)
 {
-    KvPool pool = {{0}, dtype, LAYERS, heads.kv_heads, heads.head_size, PAGES + 1 + MOST_ROWS};
+    KvPool pool = {
+        {0}, dtype, LAYERS, heads.kv_heads, heads.head_size, PAGES + 1 + OWN_PAGES * MOST_ROWS};
 
     pool.memory = device_allocate(backend, pool.page_count * backend->page_size(&pool));
     return pool;
@@ -318,7 +321,7 @@ END_TEST
 
 /*
  * Rows whose page tables repeat a few shared pages, so that a long context takes no long prefill.
- * Each has its last page to itself, and its last two tokens are both in that page.
+ * Each has the pages of its last PREFILLED tokens to itself.
  */
 typedef struct {
     Heads heads;
@@ -327,7 +330,7 @@ typedef struct {
 
 static const Rows batches[] = {
     {{2, 1, 64}, {LONGEST_ROW - 1}},
-    {{4, 2, 128}, {1, 1100, 127, 129, 255, 257, 700, 385, 40}},
+    {{4, 2, 128}, {16, 1100, 127, 129, 255, 257, 700, 385, 40}},
     {{18, 1, 64, 400}, {3000, 130, 511, 513, 399, 1025}},
     {{3, 1, 96}, {900, 2500, 300, 1500, 600}},
     {{2, 1, 256, 0, 2}, {700, 130, 300}},
@@ -341,7 +344,7 @@ typedef struct {
     Backend *backend;
     const Rows *rows;
     size_t count;
-    Problem problem; /* Row r's last two tokens are this one's 2r and 2r + 1. */
+    Problem problem; /* It has the last PREFILLED tokens of each row in turn. */
     KvPool pool;
     uint32_t *pages;
     size_t page_count;
@@ -352,18 +355,21 @@ static void add_page_table(SharedPrefix *shared, size_t row)
 {
     Heads heads = shared->rows->heads;
     size_t position = shared->rows->positions[row];
-    uint32_t own_page = (uint32_t)(PAGES + 1 + row);
 
     shared->page_tables[row] = (uint32_t)shared->page_count;
-    for (size_t index = 0; index < position / PAGE_TOKENS; index++) {
-        bool is_seen = page_at(heads, index, position - 1) != PAGES;
+    for (size_t index = 0; index + OWN_PAGES <= position / PAGE_TOKENS; index++) {
+        bool is_seen = page_at(heads, index, position + 1 - PREFILLED) != PAGES;
         size_t repeated = (index + index / SHARED_PAGES + row) % SHARED_PAGES;
 
         shared->pages[shared->page_count++] = is_seen ? page_at(heads, repeated, 0) : PAGES;
     }
-    shared->pages[shared->page_count++] = own_page;
-    EXPECT_OK(
-        shared->backend->copy_page(shared->backend, &shared->pool, page_at(heads, 0, 0), own_page));
+    for (size_t index = 0; index < OWN_PAGES; index++) {
+        uint32_t own_page = (uint32_t)(PAGES + 1 + OWN_PAGES * row + index);
+
+        shared->pages[shared->page_count++] = own_page;
+        EXPECT_OK(shared->backend->copy_page(shared->backend, &shared->pool, page_at(heads, 0, 0),
+                                             own_page));
+    }
 }
 
 static SharedPrefix share_prefix(PassLimits limits, const Rows *rows)
@@ -388,50 +394,62 @@ static SharedPrefix share_prefix(PassLimits limits, const Rows *rows)
     return shared;
 }
 
-/* Gives the output of each row's last token. The rows from `decoded` on have two tokens. */
-static float *attend_rows(const SharedPrefix *shared, size_t count, size_t decoded)
+/* Runs the first `count` rows, each with as many of its last tokens as `lengths` says. */
+static const float *attend_rows(const SharedPrefix *shared, size_t count, const size_t *lengths)
 {
-    size_t width = output_width(shared->rows->heads);
     Problem tokens = shared->problem;
-    uint32_t positions[2 * MOST_ROWS];
-    uint32_t page_tables[2 * MOST_ROWS];
-    size_t last_tokens[MOST_ROWS] = {0};
+    uint32_t positions[PREFILLED * MOST_ROWS];
+    uint32_t page_tables[PREFILLED * MOST_ROWS];
     Plan plan = {.positions = positions,
                  .page_tables = page_tables,
                  .pages = shared->pages,
                  .page_count = shared->page_count};
 
-    tokens.projected = test_allocate(2 * count * tokens.width, sizeof(float));
+    tokens.projected = test_allocate(PREFILLED * count * tokens.width, sizeof(float));
     for (size_t row = 0; row < count; row++) {
-        for (uint32_t index = row < decoded ? 1 : 0; index < 2; index++) {
+        for (size_t index = PREFILLED - lengths[row]; index < PREFILLED; index++) {
             size_t token = plan.tokens.count++;
 
-            positions[token] = shared->rows->positions[row] - 1 + index;
+            positions[token] = (uint32_t)(shared->rows->positions[row] + 1 - PREFILLED + index);
             page_tables[token] = shared->page_tables[row];
             memcpy(tokens.projected + token * tokens.width,
-                   head_at(&shared->problem, 2 * row + index, 0), tokens.width * sizeof(float));
-            last_tokens[row] = token;
+                   head_at(&shared->problem, PREFILLED * row + index, 0),
+                   tokens.width * sizeof(float));
         }
     }
+    return attend_plan(shared->backend, &tokens, &shared->pool, plan, 0);
+}
 
-    float *output = attend_plan(shared->backend, &tokens, &shared->pool, plan, 0);
+static void check_batch(const SharedPrefix *shared, size_t count, const size_t *lengths,
+                        const float *prefilled)
+{
+    size_t width = output_width(shared->rows->heads);
+    const float *actual = attend_rows(shared, count, lengths);
+
     for (size_t row = 0; row < count; row++) {
-        memmove(output + row * width, output + last_tokens[row] * width, width * sizeof(float));
+        expect_same_bits(actual, prefilled + (PREFILLED * (row + 1) - lengths[row]) * width,
+                         lengths[row] * width);
+        actual += lengths[row] * width;
     }
-    return output;
 }
 
 static void check_batches(PassLimits limits, const Rows *rows)
 {
+    static const size_t single[MOST_ROWS] = {1, 1};
+    static const size_t drafted[MOST_ROWS] = {9, 1, 5, 16, 2, 4, 3, 5, 1};
+    static const size_t mixed[MOST_ROWS] = {1, 5, PREFILLED, 1, 2, PREFILLED, 1, 16, 1};
     SharedPrefix shared = share_prefix(limits, rows);
-    size_t width = output_width(rows->heads);
-    size_t count = shared.count;
-    const float *prefilled = attend_rows(&shared, count, 0);
+    size_t whole[MOST_ROWS];
 
-    expect_same_bits(attend_rows(&shared, count, count), prefilled, count * width);
-    if (count > 2) {
-        expect_same_bits(attend_rows(&shared, 2, 2), prefilled, 2 * width);
-        expect_same_bits(attend_rows(&shared, count, count / 2), prefilled, count * width);
+    for (size_t row = 0; row < MOST_ROWS; row++) {
+        whole[row] = PREFILLED;
+    }
+    const float *prefilled = attend_rows(&shared, shared.count, whole);
+
+    check_batch(&shared, smaller(shared.count, 2), single, prefilled);
+    check_batch(&shared, shared.count, drafted, prefilled);
+    if (shared.count > 2) {
+        check_batch(&shared, shared.count, mixed, prefilled);
     }
     device_close(shared.backend);
 }
@@ -442,7 +460,7 @@ START_TEST(a_decoded_token_has_the_same_bits_in_any_batch)
 }
 END_TEST
 
-/* CUDA has 64 MiB for the results of single spans. With these limits, that is 31 of the 48. */
+/* CUDA has 256 MiB for the results of single spans: here, for three of the five drafts. */
 START_TEST(more_spans_than_there_is_room_for_change_no_bit)
 {
     PassLimits limits = device_limits();

@@ -248,7 +248,8 @@ Plan plan_build(const PlanStorage *storage, const ModelConfig *config, PassRow *
         add_tokens(&builder, row);
         add_outputs(&builder, row);
         add_reads(&builder, row);
-        builder.plan.is_decode &= row->token_count == 1 && row->output_count == 1;
+        builder.plan.is_decode &=
+            row->token_count <= MAX_DECODE_TOKENS && row->output_count == row->token_count;
     }
     return builder.plan;
 }

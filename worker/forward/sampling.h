@@ -47,7 +47,7 @@ typedef struct {
 } OutputSettings;
 
 enum {
-    MAX_DRAFT = 15
+    MAX_DRAFT = MAX_DECODE_TOKENS - 1
 };
 
 /* A guess at a sequence's next token, and how the output after it differs from the one before. */

@@ -1,6 +1,7 @@
 /*
- * Attention for rows with one token. A block goes through its stretch of the list of spans. Each
- * warp scores one page of a span, and then weighs 16 dimensions of all its values, or 32 of 256.
+ * Attention for short rows: one token, or one with a draft. A block goes through its stretch of the
+ * list of spans. Each warp scores one page of a span, and then weighs 16 dimensions of all its
+ * values, or 32 of 256.
  *
  * If the stretch has all of a tile's spans, the block folds them and writes the output. Otherwise
  * it leaves each span's result for fold_spans.cu.
@@ -87,9 +88,9 @@ template <DType TYPE, uint32_t SIZE> class DecodingBlock
      */
     DEVICE KeyRange stored_keys(const Entry &entry) const
     {
-        bool has_keys = entry.index < end && entry.row.page_table != NO_PAGES;
+        bool has_keys = entry.index < end && entry.tile.run.page_table != NO_PAGES;
 
-        return has_keys ? keys_in_view(attend, entry.row.position) : KeyRange{};
+        return has_keys ? keys_of_row(attend, entry.tile.run) : KeyRange{};
     }
 
     DEVICE Span span_of(const Entry &entry) const
@@ -98,7 +99,7 @@ template <DType TYPE, uint32_t SIZE> class DecodingBlock
         uint32_t span = keys.first / SPAN_KEYS + entry.offset;
 
         return {entry, keys,
-                own_page(attend, entry.row.page_table, entry.tile.kv_head, span, keys)};
+                own_page(attend, entry.tile.run.page_table, entry.tile.kv_head, span, keys)};
     }
 
     DEVICE Span span_after(const Span &span) const
@@ -122,13 +123,10 @@ template <DType TYPE, uint32_t SIZE> class DecodingBlock
         for (uint32_t done = 0; done < TILE_TOKENS * PACKS; done += SPAN_THREADS) {
             uint32_t line = (done + threadIdx.x) / PACKS;
             uint32_t pack = (done + threadIdx.x) % PACKS;
-            bool exists =
-                line < head_count(attend, span.entry.tile) && span.entry.row.page_table != NO_PAGES;
-            uint32_t head = span.entry.tile.first_head + (exists ? line : 0);
 
             if (line < TILE_TOKENS) {
-                copy_async(&staging.queries.lines[line][pack],
-                           narrow_query<SIZE>(attend, span.entry.row.token, head) + pack, exists);
+                fetch_query<SIZE>(staging.queries.lines[line], pack, attend, span.entry.tile,
+                                  span.entry.tile.first_query + line);
             }
         }
     }
@@ -152,50 +150,54 @@ template <DType TYPE, uint32_t SIZE> class DecodingBlock
         commit_copies();
     }
 
-    DEVICE void fetch_line(Tile<SIZE> &tile, const Span &span, PagePart part, uint32_t line) const
+    DEVICE void fetch_both(const Span &span) const
     {
-        if (line < PAGE_TOKENS && this_lane() < Tile<SIZE>::PACKS) {
-            copy_async(
-                &tile.lines[line][this_lane()],
-                &lines_of<SIZE>(attend.kv, span.page, part)[line * Tile<SIZE>::PACKS + this_lane()],
-                span.keys.end > 0);
-        }
+        fetch_page(staging.keys[this_warp()], attend.kv, span.page, KEYS, span.keys);
+        fetch_page(staging.values[this_warp()], attend.kv, span.page, VALUES, span.keys);
     }
 
-    /* Only the row's newest key and value, and its queries, have to wait for earlier kernels. */
+    /* Only the queries, and the pages that this pass stores to, must wait for earlier kernels. */
     DEVICE void start_copies(const Span &span, const Span &next) const
     {
-        Tile<SIZE> &keys = staging.keys[this_warp()];
-        Tile<SIZE> &values = staging.values[this_warp()];
-
-        /* This is a line only if the key is in the page. */
-        uint32_t newest = span.entry.row.position - span.page.first_key;
+        bool is_old = span.page.first_key + PAGE_TOKENS <= span.entry.tile.run.position;
 
         if (decode.follows_prefill) {
             await_earlier_kernels();
         }
-        fetch_page(keys, attend.kv, span.page, KEYS, span.keys, newest);
-        fetch_page(values, attend.kv, span.page, VALUES, span.keys, newest);
+        if (is_old) {
+            fetch_both(span);
+        } else {
+            prefetch(span);
+        }
         prefetch(next);
         prefetch(span_after(next));
 
         await_earlier_kernels();
         fetch_queries(span);
-        fetch_line(keys, span, KEYS, newest);
-        fetch_line(values, span, VALUES, newest);
+        if (!is_old) {
+            fetch_both(span);
+        }
         commit_copies();
         commit_copies();
     }
 
+    static DEVICE uint32_t own_query(const Span &span, uint32_t side)
+    {
+        return span.entry.tile.first_query + side * QUADS + this_quad();
+    }
+
     DEVICE Sums<PAGE_TOKENS> score_own_page(const Span &span) const
     {
-        KeyRange seen = keys_in_view(attend, span.entry.row.position);
         Sums<PAGE_TOKENS> scores =
             score_keys<TYPE, 1>(Queries<SIZE>(staging.queries), &staging.keys[this_warp()]);
 
         cap_scores(scores, attend.cap);
-        hide_unseen(scores, 0, span.page.first_key, seen);
-        hide_unseen(scores, 1, span.page.first_key, seen);
+
+        UNROLL
+        for (uint32_t side = 0; side < 2; side++) {
+            hide_unseen(scores, side, span.page.first_key,
+                        span.entry.tile.seen_by(attend, own_query(span, side)));
+        }
 
         float2 largest = {largest_score(scores, 0), largest_score(scores, 1)};
         if (place_in_quad() == 0) {
@@ -248,10 +250,12 @@ template <DType TYPE, uint32_t SIZE> class DecodingBlock
 
         UNROLL
         for (uint32_t side = 0; side < 2; side++) {
-            uint32_t line = side * QUADS + this_quad();
-            if (line < head_count(attend, span.entry.tile)) {
-                fold.store(side, attend.output, span.entry.row.token,
-                           (span.entry.tile.first_head + line) * SIZE + this_warp() * COLUMNS);
+            const Bundle &tile = span.entry.tile;
+            uint32_t query = own_query(span, side);
+
+            if (query < tile.end_query(attend)) {
+                fold.store(side, attend.output, tile.token_of(attend, query),
+                           tile.head_of(attend, query) * SIZE + this_warp() * COLUMNS);
             }
         }
         fold = {};
@@ -262,13 +266,12 @@ template <DType TYPE, uint32_t SIZE> class DecodingBlock
     {
         UNROLL
         for (uint32_t side = 0; side < 2; side++) {
-            uint32_t line = side * QUADS + this_quad();
-            if (line >= head_count(attend, span.entry.tile)) {
+            uint32_t query = own_query(span, side);
+            if (query >= span.entry.tile.end_query(attend)) {
                 continue;
             }
 
-            size_t partial = partial_index(attend, span.entry, span.entry.offset,
-                                           span.entry.tile.first_head + line);
+            size_t partial = partial_index(attend, span.entry, span.entry.offset, query);
             float *columns = &decode.partials.sums[partial * SIZE + size_t{COLUMNS} * this_warp()];
 
             UNROLL

@@ -25,62 +25,22 @@ template <uint32_t SIZE> struct Staging {
     Tile<SIZE> values[SPAN_PAGES]; /* This holds the queries at first. */
 };
 
-/*
- * A run's queries for one KV head are numbered by [token, head], so that any number of heads fills
- * the tiles, and a block's tokens are close together.
- */
-struct Task {
-    uint32_t first_token;
-    Token token;
-    uint32_t kv_head;
-    uint32_t group;
-    uint32_t first_query;
-    uint32_t end_query;
-
-    DEVICE uint32_t token_of(uint32_t query) const
-    {
-        return first_token + query / group;
-    }
-
-    DEVICE uint32_t head_of(uint32_t query) const
-    {
-        return kv_head * group + query % group;
-    }
-
-    /* Queries past the end only fill a tile. They see what the last one sees. */
-    DEVICE KeyRange seen_by(const Attending &attend, uint32_t query) const
-    {
-        return keys_in_view(attend, token.position + min(query, end_query - 1) / group);
-    }
-};
-
 /* The last queries have the most keys, so they start first. */
-DEVICE Task task_of_block(const PrefillLaunch &prefill)
+DEVICE Bundle bundle_of_block(const PrefillLaunch &prefill)
 {
     const Attending &attend = prefill.attend;
     uint32_t index = gridDim.x - 1 - blockIdx.x;
-    uint32_t group = attend.group;
-    uint32_t first_query = index / attend.kv.head_count % group * BLOCK_QUERIES;
-    Run run = prefill.runs[index / attend.query_heads];
 
-    return {run.first,
-            prefill.tokens[run.first],
-            index % attend.kv.head_count,
-            group,
-            first_query,
-            min(first_query + BLOCK_QUERIES, run.count * group)};
+    return {prefill.runs[index / attend.query_heads], index % attend.kv.head_count,
+            index / attend.kv.head_count % attend.group * BLOCK_QUERIES};
 }
 
 template <uint32_t SIZE>
-DEVICE void fetch_queries(Tile<SIZE> &tile, const Attending &attend, const Task &task,
+DEVICE void fetch_queries(Tile<SIZE> &tile, const Attending &attend, const Bundle &task,
                           uint32_t first_query)
 {
     for_each_pack<SIZE>([&](uint32_t line, uint32_t pack) {
-        uint32_t query = min(first_query + line, task.end_query - 1);
-
-        copy_async(&tile.lines[line][pack],
-                   narrow_query<SIZE>(attend, task.token_of(query), task.head_of(query)) + pack,
-                   true);
+        fetch_query<SIZE>(tile.lines[line], pack, attend, task, first_query + line);
     });
 }
 
@@ -131,17 +91,17 @@ DEVICE void await_block_copies()
     __syncthreads();
 }
 
-template <DType TYPE, uint32_t SIZE> DEVICE void attend_task(const Attending &attend, Task task)
+template <DType TYPE, uint32_t SIZE> DEVICE void attend_task(const Attending &attend, Bundle task)
 {
     auto &staging = *(Staging<SIZE> *)dynamic_shared();
     uint32_t warp_query = task.first_query + this_warp() * TILE_TOKENS;
     uint32_t own_query = warp_query + this_quad();
-    bool has_queries = warp_query < task.end_query;
+    bool has_queries = warp_query < task.end_query(attend);
     KeyRange seen[2] = {task.seen_by(attend, own_query), task.seen_by(attend, own_query + QUADS)};
     KeyRange wanted = {task.seen_by(attend, task.first_query).first,
-                       task.seen_by(attend, task.end_query).end};
+                       task.seen_by(attend, task.first_query + BLOCK_QUERIES - 1).end};
     uint32_t span = wanted.first / SPAN_KEYS;
-    OwnPage page = own_page(attend, task.token.page_table, task.kv_head, span, wanted);
+    OwnPage page = own_page(attend, task.run.page_table, task.kv_head, span, wanted);
 
     await_earlier_kernels();
     fetch_queries(staging.values[this_warp()], attend, task, warp_query);
@@ -156,7 +116,7 @@ template <DType TYPE, uint32_t SIZE> DEVICE void attend_task(const Attending &at
 
         await_block_copies();
         fetch_page(staging.values[this_warp()], attend.kv, page, VALUES, wanted);
-        page = own_page(attend, task.token.page_table, task.kv_head, span + 1, wanted);
+        page = own_page(attend, task.run.page_table, task.kv_head, span + 1, wanted);
         if (has_queries) {
             Sums<SPAN_KEYS> scores = score_keys<TYPE, SPAN_PAGES>(queries, staging.keys);
 
@@ -177,9 +137,9 @@ template <DType TYPE, uint32_t SIZE> DEVICE void attend_task(const Attending &at
     UNROLL
     for (uint32_t side = 0; side < 2; side++) {
         uint32_t query = own_query + side * QUADS;
-        if (query < task.end_query) {
-            fold.store(side, attend.output, task.token_of(query),
-                       task.head_of(query) * SIZE + first_column<SIZE>());
+        if (query < task.end_query(attend)) {
+            fold.store(side, attend.output, task.token_of(attend, query),
+                       task.head_of(attend, query) * SIZE + first_column<SIZE>());
         }
     }
 }
@@ -190,8 +150,8 @@ __global__ void __launch_bounds__(SPAN_THREADS, 1) attend_prefill(ARGUMENTS(Pref
 {
     admit_next_kernel();
 
-    Task task = task_of_block(prefill);
-    if (task.first_query < task.end_query) {
+    Bundle task = bundle_of_block(prefill);
+    if (task.first_query < task.end_query(prefill.attend)) {
         attend_task<TYPE, SIZE>(prefill.attend, task);
     }
 }

@@ -35,3 +35,34 @@ DEVICE KeyRange keys_in_view(const Attending &attend, uint32_t position)
 
     return {slides ? position + 1 - attend.window : 0, position + 1};
 }
+
+/*
+ * The queries of one KV head in a run, from `first_query` on. They are numbered by [token, head],
+ * so that any number of heads fills the tiles, and neighbouring queries see nearly the same keys.
+ */
+struct Bundle {
+    Run run;
+    uint32_t kv_head;
+    uint32_t first_query;
+
+    DEVICE uint32_t end_query(const Attending &attend) const
+    {
+        return run.count * attend.group;
+    }
+
+    DEVICE uint32_t token_of(const Attending &attend, uint32_t query) const
+    {
+        return run.first + query / attend.group;
+    }
+
+    DEVICE uint32_t head_of(const Attending &attend, uint32_t query) const
+    {
+        return kv_head * attend.group + query % attend.group;
+    }
+
+    /* Queries past the end only fill a tile. They see what the last one sees. */
+    DEVICE KeyRange seen_by(const Attending &attend, uint32_t query) const
+    {
+        return keys_in_view(attend, run.position + min(query / attend.group, run.count - 1));
+    }
+};

@@ -1,5 +1,5 @@
 /*
- * Finishes the tiles of heads whose spans decode has split among its blocks.
+ * Finishes the tiles of queries whose spans decode has split among its blocks.
  *
  * The fold is a chain, but only of one multiply-add for each span. A batch of spans is loaded at
  * once, and their shares are worked out side by side, from a scan of their largest scores.
@@ -34,23 +34,23 @@ DEVICE uint32_t own_dimension()
 
 /* The batch that starts at `offset`. Past the row's last span, it is filled with empty ones. */
 DEVICE void fold_batch(Folded &folded, const DecodeLaunch &decode, const Entry &entry,
-                       uint32_t offset, uint32_t head)
+                       uint32_t offset, uint32_t query)
 {
     __shared__ SpanShares of_span[BATCH];
 
     uint32_t size = decode.attend.kv.head_size;
-    uint32_t heads = decode.attend.query_heads;
+    uint32_t stride = entry.tile.run.count * decode.attend.query_heads;
     uint32_t count = min(entry.span_count - offset, BATCH);
-    size_t first = partial_index(decode.attend, entry, offset, head);
+    size_t first = partial_index(decode.attend, entry, offset, query);
     const float2 *softmax = (const float2 *)decode.partials.softmax + first;
     const float *column = decode.partials.sums + first * size + own_dimension() % size;
-    float2 own = threadIdx.x < count ? softmax[(size_t)threadIdx.x * heads] : float2{NO_SCORE, 0};
+    float2 own = threadIdx.x < count ? softmax[(size_t)threadIdx.x * stride] : float2{NO_SCORE, 0};
     float sums[BATCH];
 
     UNROLL
     for (uint32_t span = 0; span < BATCH; span++) {
         sums[span] = span < count ? *column : 0;
-        column += (size_t)heads * size;
+        column += (size_t)stride * size;
     }
 
     /* The barriers in scan_block also keep the last batch's reads ahead of the write below. */
@@ -72,13 +72,26 @@ DEVICE void fold_batch(Folded &folded, const DecodeLaunch &decode, const Entry &
     }
 }
 
-/* Of all the stretches that start inside a tile's spans, the first one folds them. */
-DEVICE bool is_first_split(const DecodeLaunch &decode, const SpanList &list, const Entry &start)
+DEVICE void fold_query(const DecodeLaunch &decode, const Entry &entry, uint32_t query)
 {
-    return may_split(decode, start) && start.offset > 0 && start.offset <= list.stretch;
+    const Attending &attend = decode.attend;
+    Folded folded;
+
+    for (uint32_t offset = 0; offset < entry.span_count; offset += BATCH) {
+        fold_batch(folded, decode, entry, offset, query);
+    }
+    if (own_dimension() < attend.kv.head_size) {
+        store_activation(attend.output, entry.tile.token_of(attend, query),
+                         entry.tile.head_of(attend, query) * attend.kv.head_size + own_dimension(),
+                         weighted_mean(folded.sum, folded.total));
+    }
 }
 
-/* A block for each [stretch, head of a tile, share of it]. Most end without waiting or working. */
+/*
+ * A block for each [stretch, query of one token in a tile, share of a head]. The stretches that
+ * start inside a tile's spans deal its queries among their blocks. So a tile of one token needs
+ * only the first of them, and most blocks end without waiting or working.
+ */
 __global__ void __launch_bounds__(THREADS, 4) fold_spans(ARGUMENTS(DecodeLaunch) decode)
 {
     const Attending &attend = decode.attend;
@@ -95,21 +108,18 @@ __global__ void __launch_bounds__(THREADS, 4) fold_spans(ARGUMENTS(DecodeLaunch)
     }
 
     Entry entry = list.at(blockIdx.x * list.stretch);
-    if (!is_first_split(decode, list, entry) || blockIdx.y >= head_count(attend, entry.tile)) {
+    if (entry.offset == 0 || !may_split(decode, entry)) {
         return;
     }
 
-    uint32_t head = entry.tile.first_head + blockIdx.y;
-    Folded folded;
+    uint32_t earlier_splits = (entry.offset - 1) / list.stretch;
+    uint32_t splits = earlier_splits + pieces(entry.span_count - entry.offset, list.stretch);
+    uint32_t end = min(entry.tile.first_query + TILE_TOKENS, entry.tile.end_query(attend));
 
-    await_earlier_kernels();
-    for (uint32_t offset = 0; offset < entry.span_count; offset += BATCH) {
-        fold_batch(folded, decode, entry, offset, head);
-    }
-    if (own_dimension() < attend.kv.head_size) {
-        store_activation(attend.output, entry.row.token,
-                         head * attend.kv.head_size + own_dimension(),
-                         weighted_mean(folded.sum, folded.total));
+    for (uint32_t query = entry.tile.first_query + earlier_splits * gridDim.y + blockIdx.y;
+         query < end; query += splits * gridDim.y) {
+        await_earlier_kernels();
+        fold_query(decode, entry, query);
     }
 }
 

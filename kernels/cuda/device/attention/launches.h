@@ -9,22 +9,17 @@ extern "C" {
 
 enum {
     SPAN_KEYS = 128,  /* The keys that share a softmax. A span starts at a multiple of this. */
-    RUN_TOKENS = 128, /* The most tokens in a Run. */
+    RUN_TOKENS = 128, /* The most tokens in a Run of prefill. */
     WIDEST_HEADS_SHARED = 146 * 1024,
 };
 
 /* Consecutive tokens of one sequence. */
 typedef struct {
-    uint32_t first;
+    uint32_t first; /* The first token's index in the pass. */
     uint32_t count;
-} Run;
-
-/* A sequence's only token in this pass. */
-typedef struct {
-    uint32_t token; /* The token's index in the pass. */
-    uint32_t position;
+    uint32_t position; /* The first token's position in the sequence. */
     uint32_t page_table;
-} DecodeRow;
+} Run;
 
 typedef struct {
     const Token *tokens;
@@ -71,24 +66,25 @@ typedef struct {
 
 typedef struct {
     Attending attend;
-    const Token *tokens;
     const Run *runs;
     uint32_t count;
 } PrefillLaunch;
 
-/* The results of single spans, by [span, query head], until they are folded. */
+/* The results of single spans, by [row, span, token, query head], until they are folded. */
 typedef struct {
     float *sums;    /* One float for each dimension of a head. */
     float *softmax; /* The largest score, and the total of the weights. */
-    uint32_t spans; /* The spans that there is room for. With none, no row's keys are split. */
+    uint32_t room;  /* The pairs of a span and a token that fit. With none, no row is split. */
 } Partials;
 
 typedef struct {
     Attending attend;
-    const DecodeRow *rows;
+
+    /* A row has all of its sequence's tokens in this pass. Rows without tokens may come last. */
+    const Run *rows;
     uint32_t count;
     Partials partials;
-    bool follows_prefill; /* The pass stores more keys than these rows' newest. */
+    bool follows_prefill; /* The pass stores more keys than these rows' own. */
 } DecodeLaunch;
 
 cudaError_t launch_rotate_and_store(const StoreLaunch *store, Queue queue);

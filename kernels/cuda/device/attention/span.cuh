@@ -65,31 +65,35 @@ DEVICE const uint4 *lines_of(const KvLayer &kv, const OwnPage &page, PagePart pa
     return (const uint4 *)kv.data + line * Tile<SIZE>::PACKS;
 }
 
-constexpr uint32_t NO_LINE = UINT32_MAX;
-
 /*
- * Starts copying all of a page's lines but `skipped`. Lines outside `wanted` become zeros, because
- * their slots may hold NaN, which even a weight of zero would let through.
+ * Starts copying a page's keys or values. Lines outside `wanted` become zeros, because their
+ * slots may hold NaN, which even a weight of zero would let through.
  */
 template <uint32_t SIZE>
 DEVICE void fetch_page(Tile<SIZE> &tile, const KvLayer &kv, const OwnPage &page, PagePart part,
-                       KeyRange wanted, uint32_t skipped = NO_LINE)
+                       KeyRange wanted)
 {
     const uint4 *source = lines_of<SIZE>(kv, page, part);
 
     for_each_pack<SIZE>([&](uint32_t line, uint32_t pack) {
-        if (line != skipped) {
-            copy_async(&tile.lines[line][pack], &source[line * Tile<SIZE>::PACKS + pack],
-                       wanted.has(page.first_key + line));
-        }
+        copy_async(&tile.lines[line][pack], &source[line * Tile<SIZE>::PACKS + pack],
+                   wanted.has(page.first_key + line));
     });
 }
 
+/* Starts copying a pack of a query. Queries past the end become zeros, as do a padding row's. */
 template <uint32_t SIZE>
-DEVICE const uint4 *narrow_query(const Attending &attend, size_t token, uint32_t head)
+DEVICE void fetch_query(uint4 *line, uint32_t pack, const Attending &attend, const Bundle &bundle,
+                        uint32_t query)
 {
-    return (const uint4 *)attend.narrow_queries +
-           (token * attend.query_heads + head) * Tile<SIZE>::PACKS;
+    bool exists = query < bundle.end_query(attend) && bundle.run.page_table != NO_PAGES;
+    size_t index =
+        (size_t)bundle.token_of(attend, query) * attend.query_heads + bundle.head_of(attend, query);
+
+    copy_async(&line[pack],
+               (const uint4 *)attend.narrow_queries + (exists ? index : 0) * Tile<SIZE>::PACKS +
+                   pack,
+               exists);
 }
 
 template <uint32_t SIZE> struct Queries {

@@ -1,7 +1,8 @@
 /*
- * Decode's work is a list with an entry for each [row, tile of heads, span in view]. A tile is up
- * to 16 query heads of one KV head. Each block takes an equal stretch of the list, so one long row
- * fills the card as well as many short ones do.
+ * Decode's work is a list with an entry for each [row, KV head, tile of queries, span in view]. A
+ * tile is up to 16 queries: with 4 query heads for a KV head, 4 tokens share a reading of the keys.
+ * Each block takes an equal stretch of the list, so one long row fills the card as well as many
+ * short ones do.
  *
  * The list is never stored, because it differs between layers with and without a window. A block
  * finds its place in it from the rows' positions, before it waits for earlier kernels.
@@ -45,70 +46,71 @@ DEVICE Scan<Value> scan_block(Value value, Value nothing, Combine combine)
     return scan;
 }
 
-DEVICE uint32_t tiles_per_kv_head(const Attending &attend)
+/* The keys that any of a row's tokens sees. */
+DEVICE KeyRange keys_of_row(const Attending &attend, const Run &row)
 {
-    return pieces(attend.group, TILE_TOKENS);
+    return {keys_in_view(attend, row.position).first, row.position + row.count};
 }
 
-DEVICE uint32_t tiles_per_row(const Attending &attend)
+DEVICE uint32_t spans_in_view(const Attending &attend, const Run &row)
 {
-    return attend.kv.head_count * tiles_per_kv_head(attend);
+    KeyRange keys = keys_of_row(attend, row);
+
+    return pieces(keys.end, SPAN_KEYS) - keys.first / SPAN_KEYS;
 }
 
-struct HeadTile {
-    uint32_t kv_head;
-    uint32_t first_head;
+DEVICE uint32_t tiles_per_kv_head(const Attending &attend, const Run &row)
+{
+    return pieces(row.count * attend.group, TILE_TOKENS);
+}
+
+/* What some rows take of the list, and of the room for partials. */
+struct Extent {
+    uint32_t entries;
+    uint32_t partials;
+
+    DEVICE void add(const Attending &attend, const Run &row)
+    {
+        uint32_t spans = spans_in_view(attend, row);
+
+        entries += spans * tiles_per_kv_head(attend, row) * attend.kv.head_count;
+        partials += spans * row.count;
+    }
 };
-
-DEVICE HeadTile head_tile(const Attending &attend, uint32_t tile)
-{
-    uint32_t kv_head = tile / tiles_per_kv_head(attend);
-
-    return {kv_head, kv_head * attend.group + tile % tiles_per_kv_head(attend) * TILE_TOKENS};
-}
-
-DEVICE uint32_t head_count(const Attending &attend, HeadTile tile)
-{
-    return min((tile.kv_head + 1) * attend.group - tile.first_head, (uint32_t)TILE_TOKENS);
-}
-
-DEVICE uint32_t spans_in_view(const Attending &attend, uint32_t position)
-{
-    return position / SPAN_KEYS + 1 - keys_in_view(attend, position).first / SPAN_KEYS;
-}
 
 struct Entry {
     uint32_t index; /* The entry's index in the list. */
     uint32_t row_index;
-    DecodeRow row;
-    uint32_t spans_before; /* The spans of all earlier rows. */
-    uint32_t span_count;   /* The spans that this row has in view. */
-    HeadTile tile;
-    uint32_t offset; /* The index of the span among those. */
+    Bundle tile;
+    uint32_t partials_before; /* The room that all earlier rows take. */
+    uint32_t span_count;      /* The spans that this row has in view. */
+    uint32_t offset;          /* The index of the span among those. */
 };
 
 /* Returns the next entry. Past the end of the list, only its `index` is valid. */
 DEVICE Entry entry_after(const DecodeLaunch &decode, Entry entry)
 {
+    Bundle &tile = entry.tile;
+
     entry.index++;
     if (++entry.offset < entry.span_count) {
         return entry;
     }
 
     entry.offset = 0;
-    entry.tile.first_head += head_count(decode.attend, entry.tile);
-    if (entry.tile.first_head == (entry.tile.kv_head + 1) * decode.attend.group) {
-        entry.tile.kv_head++;
+    tile.first_query += TILE_TOKENS;
+    if (tile.first_query >= tile.end_query(decode.attend)) {
+        tile.first_query = 0;
+        tile.kv_head++;
     }
-    if (entry.tile.kv_head < decode.attend.kv.head_count) {
+    if (tile.kv_head < decode.attend.kv.head_count) {
         return entry;
     }
 
-    entry.tile = {};
-    entry.spans_before += entry.span_count;
+    entry.partials_before += entry.span_count * tile.run.count;
     entry.row_index = min(entry.row_index + 1, decode.count - 1);
-    entry.row = decode.rows[entry.row_index];
-    entry.span_count = spans_in_view(decode.attend, entry.row.position);
+    tile = {decode.rows[entry.row_index]};
+    entry.span_count = spans_in_view(decode.attend, tile.run);
     return entry;
 }
 
@@ -116,13 +118,15 @@ DEVICE Entry entry_after(const DecodeLaunch &decode, Entry entry)
 DEVICE bool may_split(const DecodeLaunch &decode, const Entry &entry)
 {
     return entry.span_count > MOST_UNSPLIT_SPANS &&
-           entry.spans_before + entry.span_count <= decode.partials.spans;
+           entry.partials_before + entry.span_count * entry.tile.run.count <= decode.partials.room;
 }
 
 DEVICE size_t partial_index(const Attending &attend, const Entry &entry, uint32_t offset,
-                            uint32_t head)
+                            uint32_t query)
 {
-    return (size_t)(entry.spans_before + offset) * attend.query_heads + head;
+    size_t pair = entry.partials_before + offset * entry.tile.run.count + query / attend.group;
+
+    return pair * attend.query_heads + entry.tile.head_of(attend, query);
 }
 
 /* The list for a grid with a block in x for each stretch. All threads must make the same calls. */
@@ -136,18 +140,18 @@ class SpanList
     DEVICE explicit SpanList(const DecodeLaunch &launch) : decode(launch)
     {
         uint32_t rows_each = pieces(decode.count, blockDim.x);
-        uint32_t spans = 0;
+        auto add = [](uint32_t left, uint32_t right) { return left + right; };
+        Extent own = {};
 
         first_row = min(threadIdx.x * rows_each, decode.count);
         end_row = min(first_row + rows_each, decode.count);
         for (uint32_t row = first_row; row < end_row; row++) {
-            spans += spans_in_view(decode.attend, decode.rows[row].position);
+            own.add(decode.attend, decode.rows[row]);
         }
 
-        auto scan =
-            scan_block(spans, 0U, [](uint32_t left, uint32_t right) { return left + right; });
-        spans_before = scan.before;
-        length = scan.total * tiles_per_row(decode.attend);
+        Scan<uint32_t> entries = scan_block(own.entries, 0U, add);
+        earlier_rows = {entries.before, scan_block(own.partials, 0U, add).before};
+        length = entries.total;
         stretch = pieces(length, gridDim.x);
     }
 
@@ -155,18 +159,21 @@ class SpanList
     DEVICE Entry at(uint32_t index) const
     {
         __shared__ Entry found;
-        uint32_t tiles = tiles_per_row(decode.attend);
-        uint32_t before = spans_before;
+        Extent after = earlier_rows;
 
-        for (uint32_t row = first_row; row < end_row && before * tiles <= index; row++) {
-            uint32_t count = spans_in_view(decode.attend, decode.rows[row].position);
-            uint32_t in_row = index - before * tiles;
+        for (uint32_t number = first_row; number < end_row && after.entries <= index; number++) {
+            Run row = decode.rows[number];
+            Extent before = after;
 
-            if (in_row < count * tiles) {
-                HeadTile tile = head_tile(decode.attend, in_row / count);
-                found = {index, row, decode.rows[row], before, count, tile, in_row % count};
+            after.add(decode.attend, row);
+            if (index < after.entries) {
+                uint32_t spans = spans_in_view(decode.attend, row);
+                uint32_t tiles = tiles_per_kv_head(decode.attend, row);
+                uint32_t in_row = index - before.entries;
+                Bundle tile = {row, in_row / spans / tiles, in_row / spans % tiles * TILE_TOKENS};
+
+                found = {index, number, tile, before.partials, spans, in_row % spans};
             }
-            before += count;
         }
         __syncthreads();
 
@@ -196,5 +203,5 @@ class SpanList
     const DecodeLaunch &decode;
     uint32_t first_row;
     uint32_t end_row;
-    uint32_t spans_before;
+    Extent earlier_rows; /* The rows before `first_row`. */
 };

@@ -1,0 +1,64 @@
+/* How often attention loads a key or a value, with Llama-3.1-8B's 4 query heads for a KV head. */
+#include "tests/emulation/emulation.h"
+#include "tests/harness/device.h"
+
+enum {
+    GROUP = 4,
+    HEAD_SIZE = 128,
+    OLD_PAGES = 24,
+    MOST_TOKENS = 256,
+    PAGES = OLD_PAGES + MOST_TOKENS / PAGE_TOKENS,
+};
+
+/* Returns how often a row of `count` tokens loads each byte of the pages before it, on average. */
+static double count_reads(size_t count)
+{
+    Backend *backend = NULL;
+    PassLimits limits = device_limits();
+    KvPool pool = {{0}, DTYPE_BF16, 1, 1, HEAD_SIZE, PAGES};
+    uint32_t positions[MOST_TOKENS];
+    uint32_t pages[PAGES];
+
+    EXPECT_OK(backend_create("cuda", 0, &backend));
+    EXPECT_OK(backend->prepare(backend, &limits));
+    pool.memory = device_allocate(backend, PAGES * backend->page_size(&pool));
+    for (uint32_t token = 0; token < count; token++) {
+        positions[token] = OLD_PAGES * PAGE_TOKENS + token;
+    }
+    for (uint32_t page = 0; page < PAGES; page++) {
+        pages[page] = page;
+    }
+
+    Plan plan = {
+        .tokens.count = count, .positions = positions, .pages = pages, .page_count = PAGES};
+    Attention attention = {
+        .pool = &pool,
+        .query_heads = GROUP,
+        .scale = 1,
+        .projected = device_blank(backend, count * (GROUP + 2) * HEAD_SIZE),
+        .output = device_blank(backend, count * GROUP * HEAD_SIZE),
+    };
+    size_t size = OLD_PAGES * backend->page_size(&pool);
+    size_t before = emulation_counts().watched_bytes;
+
+    emulation_watch(pool.memory.data, size);
+    device_run(backend, plan, (Operation){.attention = &attention}, NULL);
+    size_t loaded = emulation_counts().watched_bytes - before;
+
+    device_close(backend);
+    return (double)loaded / (double)size;
+}
+
+START_TEST(four_tokens_of_a_draft_share_a_reading)
+{
+    ck_assert_double_eq(count_reads(1), 1);
+    ck_assert_double_eq(count_reads(4), 1);
+    ck_assert_double_eq(count_reads(5), 2);
+    ck_assert_double_eq(count_reads(MAX_DECODE_TOKENS), 4);
+}
+END_TEST
+
+void add_tests(TCase *tests)
+{
+    tcase_add_test(tests, four_tokens_of_a_draft_share_a_reading);
+}
