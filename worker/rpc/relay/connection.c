@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <grpc/grpc_posix.h>
+#include <linux/sock_diag.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/epoll.h>
@@ -14,34 +15,48 @@
 /* A read takes more than a TLS record, so OpenSSL never keeps bytes that epoll cannot see. */
 #define READ_SIZE (64 * KIBIBYTE)
 
+/* Larger reads from gRPC wake the client less often during a large reply. */
+#define LARGEST_READ_SIZE (256 * KIBIBYTE)
+
 /* The kernel gives up on a client that takes no bytes for as long as gRPC's pings would wait. */
 #define UNACKNOWLEDGED_MILLISECONDS 80000
 
 /* Returns false if the peer has gone. With nothing to read, `bytes` is empty. */
-static bool receive(const Side *side, char *storage, Text *bytes)
+static bool receive(const Side *side, char *storage, size_t capacity, Text *bytes)
 {
-    ssize_t size = side->session != NULL ? tls_read(side->session, storage, READ_SIZE)
-                                         : read(side->socket, storage, READ_SIZE);
+    ssize_t size = side->session != NULL ? tls_read(side->session, storage, capacity)
+                                         : read(side->socket, storage, capacity);
 
     *bytes = (Text){storage, size > 0 ? (size_t)size : 0};
     return size > 0 || (size < 0 && errno == EAGAIN);
 }
 
-/* Writes what the socket takes. Returns false if the peer has gone. */
-static bool flush(Side *side)
+/* Writes what the socket takes from the front of `bytes`. Returns false if the peer has gone. */
+static bool send_some(const Side *side, Text *bytes)
 {
-    Buffer *unsent = &side->unsent;
-
-    while (unsent->size > 0) {
-        ssize_t size = side->session != NULL ? tls_write(side->session, unsent->data, unsent->size)
-                                             : write(side->socket, unsent->data, unsent->size);
+    while (bytes->size > 0) {
+        ssize_t size = side->session != NULL ? tls_write(side->session, bytes->data, bytes->size)
+                                             : write(side->socket, bytes->data, bytes->size);
         if (size < 0) {
             return errno == EAGAIN;
         }
-        buffer_remove_front(unsent, (size_t)size);
+        *bytes = text_after(*bytes, (size_t)size);
     }
-    buffer_free(unsent);
     return true;
+}
+
+/* Writes what the socket takes of the unsent bytes. Returns false if the peer has gone. */
+static bool flush(Side *side)
+{
+    Text left = text_of_buffer(&side->unsent);
+    bool is_open = send_some(side, &left);
+
+    if (left.size > 0) {
+        buffer_remove_front(&side->unsent, side->unsent.size - left.size);
+    } else {
+        buffer_free(&side->unsent);
+    }
+    return is_open;
 }
 
 /* A failed write does not end the connection, since gRPC's last bytes are still to be read. */
@@ -80,7 +95,7 @@ static bool carry_from_client(Connection *connection)
     char storage[READ_SIZE];
     Text bytes;
 
-    if (!receive(&connection->client, storage, &bytes)) {
+    if (!receive(&connection->client, storage, sizeof storage, &bytes)) {
         return false;
     }
     if (bytes.size > 0 && connection->grpc.socket < 0 && !join_to_grpc(connection)) {
@@ -93,17 +108,35 @@ static bool carry_from_client(Connection *connection)
     return true;
 }
 
+/*
+ * Reads more than READ_SIZE only for a client whose socket has twice the room for it, so that a
+ * client which stops reading leaves no more than READ_SIZE waiting in the relay.
+ */
+static size_t read_size_for(const Side *client)
+{
+    uint32_t memory[SK_MEMINFO_VARS] = {0};
+
+    getsockopt(client->socket, SOL_SOCKET, SO_MEMINFO, memory, &(socklen_t){sizeof memory});
+    size_t limit = memory[SK_MEMINFO_SNDBUF];
+    size_t room = limit - smaller(memory[SK_MEMINFO_WMEM_QUEUED], limit);
+
+    return larger(READ_SIZE, smaller(room / 2, LARGEST_READ_SIZE));
+}
+
 static bool carry_from_grpc(Connection *connection)
 {
-    char storage[READ_SIZE];
+    char storage[LARGEST_READ_SIZE];
     Text bytes;
 
-    if (!receive(&connection->grpc, storage, &bytes)) {
+    if (!receive(&connection->grpc, storage, read_size_for(&connection->client), &bytes)) {
         return false;
     }
     inflow_read_server(&connection->inflow, bytes);
-    return !failed(buffer_append(&connection->client.unsent, bytes.data, bytes.size)) &&
-           flush(&connection->client);
+
+    /* Only the bytes that the client's socket does not take at once are copied. */
+    return send_some(&connection->client, &bytes) &&
+           (bytes.size == 0 ||
+            !failed(buffer_append(&connection->client.unsent, bytes.data, bytes.size)));
 }
 
 /* A socket that awaits nothing leaves the epoll set, which would keep reporting a hang-up. */
@@ -153,7 +186,7 @@ bool connection_serve(Side *side)
 
     if (client->socket < 0) {
         char storage[READ_SIZE];
-        return receive(grpc, storage, &(Text){0});
+        return receive(grpc, storage, sizeof storage, &(Text){0});
     }
     if (side == client) {
         goes_on = flush(client) && (grpc->unsent.size > 0 || carry_from_client(connection));
