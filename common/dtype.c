@@ -107,10 +107,21 @@ void dtype_store(DType dtype, void *data, size_t index, float value)
     }
 }
 
-void dtype_convert(DType dtype, void *data, DType source_dtype, const void *source, size_t count)
+static inline void convert(DType dtype, void *data, DType source_dtype, const void *source,
+                           size_t count)
 {
     for (size_t index = 0; index < count; index++) {
         dtype_store(dtype, data, index, dtype_load(source_dtype, source, index));
+    }
+}
+
+/* With constant types the compiler vectorises the loop, so the most common pair has its own. */
+void dtype_convert(DType dtype, void *data, DType source_dtype, const void *source, size_t count)
+{
+    if (dtype == DTYPE_BF16 && source_dtype == DTYPE_F32) {
+        convert(DTYPE_BF16, data, DTYPE_F32, source, count);
+    } else {
+        convert(dtype, data, source_dtype, source, count);
     }
 }
 

@@ -79,6 +79,7 @@ if not get_option('engine_only')
     'engine/test_grammar_workers': [engine, gpu],
     'engine/test_history': [engine],
     'engine/test_in_flight': [engine, gpu],
+    'engine/test_logits': [engine],
     'engine/test_mask_shares': [engine, declare_dependency(link_args: '-Wl,--wrap=system_thread_seconds')],
     'engine/test_quantize': [engine],
     'engine/test_swap_in': [engine, gpu, failing, loader],

@@ -347,6 +347,43 @@ START_TEST(a_row_gives_as_many_outputs_as_it_asks_for)
 }
 END_TEST
 
+START_TEST(a_row_gives_its_logits_in_bf16_and_the_top_ones)
+{
+    enum {
+        TOP = 3
+    };
+    Logits full = plain_forward(model);
+    const float *logits = (const float *)&full;
+    uint16_t rounded[sizeof full / sizeof(float)];
+    uint32_t tokens[TOP];
+    float top[TOP];
+    pl_row row = some_row(0);
+
+    row.bf16_logits = rounded;
+    row.top_logit_count = TOP;
+    row.top_tokens = tokens;
+    ck_assert_int_eq(pl_forward(model, &row, 1, NULL, NULL).code, PL_INVALID_ARGUMENT);
+    row.top_logits = top;
+    EXPECT_FINE(pl_forward(model, &row, 1, NULL, NULL));
+
+    for (size_t token = 0; token < COUNT_OF(rounded); token++) {
+        ck_assert(fabsf(dtype_load(DTYPE_BF16, rounded, token) - logits[token]) <=
+                  fabsf(logits[token]) * 0x1p-8F);
+    }
+    for (size_t place = 0; place < TOP; place++) {
+        size_t higher = 0;
+
+        for (size_t token = 0; token < COUNT_OF(rounded); token++) {
+            higher += logits[token] > top[place];
+        }
+        ck_assert(higher == place && top[place] == logits[tokens[place]]);
+    }
+
+    row.top_logit_count = COUNT_OF(rounded) + 1;
+    ck_assert_int_eq(pl_forward(model, &row, 1, NULL, NULL).code, PL_INVALID_ARGUMENT);
+}
+END_TEST
+
 START_TEST(rows_sample_by_their_seed_and_outputs_have_a_limit)
 {
     pl_model_info info = {.size = sizeof info};
@@ -524,6 +561,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, structs_may_be_older_or_newer_than_the_library);
     tcase_add_test(tests, rows_of_the_first_release_have_one_output_each);
     tcase_add_test(tests, a_row_gives_as_many_outputs_as_it_asks_for);
+    tcase_add_test(tests, a_row_gives_its_logits_in_bf16_and_the_top_ones);
     tcase_add_test(tests, rows_sample_by_their_seed_and_outputs_have_a_limit);
     tcase_add_test(tests, int8_is_near_the_stored_weights_and_not_the_same);
     tcase_add_test(tests, null_arguments_and_missing_files_are_errors);

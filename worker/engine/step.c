@@ -88,6 +88,9 @@ Status step_begin(Engine *engine, Step *step)
         row->claim = (Sequence){0};
         row->awaits_pass = false;
         row->status = row->position == 0 ? claim_adapter(engine, step, row, &credit) : success();
+        if (step->logits != NULL) {
+            row->logits.f32 = step->logits + first_output * engine->info.limits.vocab_size;
+        }
         first_output += step_row_outputs(row);
     }
     return success();
@@ -223,7 +226,6 @@ static void abandon_row(StepRow *row)
 static void add_row(Engine *engine, const Step *step, StepRow *row)
 {
     OwnedSequence *owned = owner_find(step->sequences, row->sequence_id);
-    size_t first_logit = row->first_output * engine->info.limits.vocab_size;
     OutputSettings settings = {row->sampling, row->allowed_tokens};
 
     if (owned == NULL) {
@@ -239,8 +241,7 @@ static void add_row(Engine *engine, const Step *step, StepRow *row)
         .readout = &row->readout,
         .scoring = settings,
         .newest = settings,
-        .logits =
-            step->logits != NULL && sampled_count(row) > 0 ? step->logits + first_logit : NULL,
+        .logits = logits_are_wanted(&row->logits) && sampled_count(row) > 0 ? &row->logits : NULL,
         .tag = (size_t)(row - step->rows),
     };
     pass_add_row(&engine->pass);
@@ -303,22 +304,13 @@ void step_settle(Engine *engine, Step *step)
     }
 }
 
-static void blank_logits(const Step *step, const StepRow *row, size_t vocab_size)
-{
-    float *logits = step->logits + row->first_output * vocab_size;
-
-    for (size_t index = 0; index < step_row_outputs(row) * vocab_size; index++) {
-        logits[index] = NAN;
-    }
-}
-
 void step_finish(Engine *engine, Step *step)
 {
     for (size_t index = 0; index < step->row_count; index++) {
         StepRow *row = &step->rows[index];
 
-        if (step->logits != NULL && (failed(row->status) || sampled_count(row) == 0)) {
-            blank_logits(step, row, engine->info.limits.vocab_size);
+        if (failed(row->status) || sampled_count(row) == 0) {
+            logits_blank(&row->logits, step_row_outputs(row), engine->info.limits.vocab_size);
         }
         sequence_clear(&engine->resources, &row->claim);
     }

@@ -3,6 +3,7 @@
 
 #include "scheduler/owners.h"
 #include "worker/engine/engine.h"
+#include "worker/forward/logits.h"
 #include "worker/forward/readout.h"
 #include "worker/forward/sampling.h"
 
@@ -22,6 +23,9 @@ typedef struct {
      */
     Readout readout;
     float *values; /* The caller's room for step_row_value_capacity floats. */
+
+    /* The caller's room for the row's logits. If the step has `logits`, it sets `f32` itself. */
+    LogitsTarget logits;
 
     Scope scope; /* This is used only by a row at position 0. */
     bool has_activation;

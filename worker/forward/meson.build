@@ -5,6 +5,7 @@ forward_library = static_library(
     'blocks.c',
     'embedding_block.c',
     'forward.c',
+    'logits.c',
     'mlp_block.c',
     'output_block.c',
     'pass.c',

@@ -3,7 +3,6 @@
 #include <assert.h>
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "common/system.h"
 
@@ -146,17 +145,24 @@ static Status wait_for_results(Pass *pass)
     Backend *backend = pass->forward.model->backend;
     size_t vocab_size = pass->limits.vocab_size;
 
-    TRY(backend->collect(backend, pass->outputs));
     if (pass->returned_count == 0) {
-        return success();
+        return backend->collect(backend, pass->outputs);
     }
+
+    /* A GPU is still computing, so the page faults of fresh memory cost no time here. */
+    for (const PassRow *row = pass->rows; row < pass->rows + pass->row_count; row++) {
+        if (row->logits != NULL) {
+            logits_touch(row->logits, row->output_count, vocab_size);
+        }
+    }
+    TRY(backend->collect(backend, pass->outputs));
 
     for (const PassRow *row = pass->rows; row < pass->rows + pass->row_count; row++) {
         if (row->logits != NULL && row->output_count > 0) {
             size_t index = (size_t)(row->outputs - pass->outputs) - pass->first_returned;
 
-            memcpy(row->logits, backend->returned_logits + index * vocab_size,
-                   row->output_count * vocab_size * sizeof(float));
+            logits_write(row->logits, backend->returned_logits + index * vocab_size,
+                         row->output_count, vocab_size);
         }
     }
     return success();

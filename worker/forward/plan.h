@@ -2,6 +2,7 @@
 #pragma once
 
 #include "scheduler/sequence.h"
+#include "worker/forward/logits.h"
 #include "worker/forward/readout.h"
 #include "worker/forward/sampling.h"
 
@@ -25,8 +26,8 @@ typedef struct {
     const DraftToken *draft;
     size_t draft_count;
 
-    float *logits; /* Host memory to copy the outputs' logits to, or NULL. */
-    size_t tag;    /* The caller's own label for the row, since the rows get reordered. */
+    const LogitsTarget *logits; /* Where to copy the outputs' logits to, or NULL. */
+    size_t tag; /* The caller's own label for the row, since the rows get reordered. */
 
     /* The pass fills in these. */
     Lease lease;

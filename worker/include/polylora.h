@@ -175,6 +175,20 @@ typedef struct {
      */
     pl_kind kind;
     float *values;
+
+    /*
+     * These receive the row's logits in smaller forms, output after output, with or without the
+     * call's `logits`. `bf16_logits`, unless NULL, gets vocab_size bfloat16 values for each output,
+     * rounded to nearest with ties to even.
+     *
+     * A `top_logit_count` from 1 to 1,024, and at most vocab_size, asks for so many of each
+     * output's highest logits and their tokens, from the highest down. Of equal logits, that of the
+     * lower token is first. It needs both arrays. Where the logits are NaN, the tokens are 0.
+     */
+    uint16_t *bf16_logits;
+    size_t top_logit_count;
+    uint32_t *top_tokens;
+    float *top_logits;
 } pl_row;
 
 /*

@@ -14,6 +14,17 @@ typedef struct {
     pl_status *row_statuses;
 } Request;
 
+static Status check_top_logits(const pl_model *model, const pl_row *row)
+{
+    if (row->top_logit_count == 0) {
+        return success();
+    }
+    TRY(require(row->top_tokens, "top_tokens"));
+    TRY(require(row->top_logits, "top_logits"));
+    return logits_check_top_count(row->top_logit_count,
+                                  engine_info(model->model.engine)->limits.vocab_size);
+}
+
 static Status read_rows(const pl_model *model, const Request *request, StepRow *rows)
 {
     for (size_t index = 0; index < request->row_count; index++) {
@@ -23,6 +34,7 @@ static Status read_rows(const pl_model *model, const Request *request, StepRow *
 
         TRY(read_struct(request->rows, index, "rows", &row, sizeof row));
         TRY(check_adapter(model, adapter));
+        TRY(check_top_logits(model, &row));
 
         rows[index] = (StepRow){
             .sequence_id = row.sequence_id,
@@ -32,6 +44,7 @@ static Status read_rows(const pl_model *model, const Request *request, StepRow *
             .token_count = row.tokens != NULL ? row.token_count : 0,
             .sampling = {row.temperature, row.top_k, row.top_p, row.min_p, row.use_seed, row.seed},
             .output_count = row.output_count,
+            .logits = {NULL, row.bf16_logits, row.top_logit_count, row.top_tokens, row.top_logits},
             .has_activation = row.has_activation,
             .scope.activation = row.has_activation ? row.activation : 0,
         };

@@ -20,6 +20,7 @@ rpc_sources = files(
   'methods/reply.c',
   'methods/service.c',
   'methods/step.c',
+  'methods/step_logits.c',
   'methods/text.c',
   'methods/wire.c',
   'relay/connection.c',

@@ -11,12 +11,13 @@ from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, Self, TypedDict, Unpack
+from typing import Any, Literal, Self, TypedDict, Unpack
 
 import grpc
 import numpy as np
 from numpy.typing import NDArray
 
+from polylora.steps import Step, parse_step
 from polylora.v1 import worker_pb2 as pb
 from polylora.v1 import worker_pb2_grpc as services
 
@@ -38,6 +39,7 @@ TEXT_FILES = (
     "config_sentence_transformers.json",
 )
 
+SERVICE = "/polylora.v1.Worker"
 NEVER_ACTIVATED = 2**32 - 1
 RETRY_STEP_SECONDS = 0.25  # The first retry is at once, and each pause is this much longer.
 RELEASE_SECONDS = 1  # How long `close` waits for the worker to free the client's own sequences.
@@ -93,21 +95,6 @@ class InputOptions(TypedDict, total=False):
     add_generation_prompt: bool
 
 
-@dataclass(frozen=True)
-class Step:
-    rows: Sequence[pb.RowResult]
-    logits: NDArray[np.float32] | None  # [outputs, vocab], row by row; a failed row's are NaN.
-    forward_passes: int
-    free_pages: int
-    last_step_number: int = 0  # The highest that the owner has sent.
-
-
-def logits_of(response: pb.StepResponse) -> NDArray[np.float32]:
-    """As a read-only [outputs, vocab] array. By default each row has one output."""
-    logits = response.logits
-    return np.frombuffer(logits.data, dtype="<f4").reshape(logits.rows, logits.vocab)
-
-
 def activation_of(adapter: pb.Adapter, prompt: Sequence[int]) -> int:
     """The first position that the adapter applies to, for a Row's `activation`."""
     invocation = list(adapter.invocation_tokens)
@@ -133,6 +120,16 @@ def inputs_of(given: Iterable[Input]) -> list[pb.Input]:
     return [input_of(one) for one in ([given] if isinstance(given, str) else given)]
 
 
+def output_of(logits: bool | Literal["bf16"], top_logits: int) -> str:
+    if logits and top_logits:
+        raise ValueError("ask for either `logits` or `top_logits`")
+    if isinstance(logits, str):
+        if logits != "bf16":
+            raise ValueError(f"`logits` is {logits!r}, but must be True, False or 'bf16'")
+        return "OUTPUT_LOGITS_BF16"
+    return "OUTPUT_LOGITS" if logits else "OUTPUT_TOP_LOGITS" if top_logits else "OUTPUT_TOKENS"
+
+
 class Stepper(ABC):
     """What a Client and a StepStream have in common."""
 
@@ -142,7 +139,8 @@ class Stepper(ABC):
         self,
         rows: Iterable[pb.Row] = (),
         *,
-        logits: bool = False,
+        logits: bool | Literal["bf16"] = False,
+        top_logits: int = 0,
         sequential: bool = False,
         release: Iterable[int] = (),
         release_all: bool = False,
@@ -150,10 +148,15 @@ class Stepper(ABC):
         epoch: int = 0,
         step_number: int = 0,
     ) -> Step:
-        """A row that fails raises nothing: see its `code` and `message`."""
+        """A row that fails raises nothing: see its `code` and `message`.
+
+        `logits="bf16"` halves the bytes that are sent. `top_logits`, in place of `logits`, asks for
+        only so many of each output's highest logits, with their tokens.
+        """
         request = pb.StepRequest(
             rows=rows,
-            output="OUTPUT_LOGITS" if logits else "OUTPUT_TOKENS",
+            output=output_of(logits, top_logits),
+            top_logit_count=top_logits,
             execution="EXECUTION_SEQUENTIAL" if sequential else "EXECUTION_MIXED",
             release=release,
             release_all=release_all,
@@ -161,18 +164,10 @@ class Stepper(ABC):
             epoch=epoch,
             step_number=step_number,
         )
-        response = self._exchange(request)
-        array = logits_of(response) if logits else None
-        return Step(
-            response.rows,
-            array,
-            response.forward_passes,
-            response.free_pages,
-            response.last_step_number,
-        )
+        return self._exchange(request)
 
     @abstractmethod
-    def _exchange(self, request: pb.StepRequest) -> pb.StepResponse: ...
+    def _exchange(self, request: pb.StepRequest) -> Step: ...
 
     @abstractmethod
     def close(self) -> None: ...
@@ -187,15 +182,15 @@ class Stepper(ABC):
 class StepStream(Stepper):
     """Steps over one call, for one thread at a time. A step that raises ends the stream."""
 
-    def __init__(self, stub: services.WorkerStub, owner: str, **options: Any) -> None:
+    def __init__(self, channel: grpc.Channel, owner: str, **options: Any) -> None:
         self.owner = owner
         self._requests: SimpleQueue[pb.StepRequest | None] = SimpleQueue()
-        self._call = stub.StepStream(iter(self._requests.get, None), **options)
+        method = channel.stream_stream(f"{SERVICE}/StepStream", pb.StepRequest.SerializeToString)
+        self._call = method(iter(self._requests.get, None), **options)
 
-    def _exchange(self, request: pb.StepRequest) -> pb.StepResponse:
+    def _exchange(self, request: pb.StepRequest) -> Step:
         self._requests.put(request)
-        response: pb.StepResponse = next(self._call)
-        return response
+        return parse_step(next(self._call))
 
     def close(self) -> None:
         """The sequences stay on the worker."""
@@ -228,6 +223,7 @@ class Client(Stepper):
 
         self.channel = self._connect(CHANNEL_OPTIONS)
         self.stub = services.WorkerStub(self.channel)
+        self._step = self.channel.unary_unary(f"{SERVICE}/Step", pb.StepRequest.SerializeToString)
         metadata = [] if token is None else [("authorization", f"Bearer {token}")]
         self._options: dict[str, Any] = {"metadata": metadata, "timeout": timeout}
 
@@ -280,12 +276,11 @@ class Client(Stepper):
     def step_stream(self, timeout: float | None = None) -> StepStream:
         """For many steps in one call. `timeout` is for all of them; the client's does not apply."""
         self._has_stepped = True
-        return StepStream(self.stub, self.owner, **self._options | {"timeout": timeout})
+        return StepStream(self.channel, self.owner, **self._options | {"timeout": timeout})
 
-    def _exchange(self, request: pb.StepRequest) -> pb.StepResponse:
+    def _exchange(self, request: pb.StepRequest) -> Step:
         self._has_stepped |= request.owner == self.owner
-        response: pb.StepResponse = self.stub.Step(request, **self._options)
-        return response
+        return parse_step(self._step(request, **self._options))
 
     def generate(self, *prompts: pb.Prompt) -> Generator[pb.GenerateResponse, None, None]:
         """The answers' pieces, as they come. Closing the generator cancels what is left.

@@ -40,7 +40,7 @@ def send_and_stall(worker, connection, method, window):
 )
 def test_an_unread_reply_gives_its_memory_to_others(method, window):
     """A small window stalls the call alone, and a large one the connection's socket."""
-    with start(28) as worker, frames.open_socket(worker.address) as stalled:
+    with start(18) as worker, frames.open_socket(worker.address) as stalled:
         send_and_stall(worker, stalled, method, window)
         with refused(Code.RESOURCE_EXHAUSTED, "try again"):
             worker.stub.Step(REQUEST)

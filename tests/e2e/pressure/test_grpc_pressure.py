@@ -239,14 +239,14 @@ def tight():
 
 
 def test_a_step_whose_parts_fit_only_singly_is_not_asked_to_retry():
-    # The logits take 0.8 MiB as the pass leaves them, and as much again in the response.
+    # The top tokens take 0.5 MiB as the pass leaves them, and the response takes 1 MiB.
     rows = [pb.Row(sequence_id=number, tokens=[4] * 32, output_count=32) for number in range(20)]
 
     with (
         start("--request-memory=1", "--max-step-outputs=640") as worker,
         pytest.raises(grpc.RpcError) as refusal,
     ):
-        worker.step(rows, output="OUTPUT_LOGITS")
+        worker.client.step(rows, top_logits=200)
 
     assert refusal.value.code() == Code.RESOURCE_EXHAUSTED
     assert refusal.value.details().endswith("may take 1 MiB")

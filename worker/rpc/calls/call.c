@@ -246,11 +246,21 @@ Status call_reserve(Call *call, size_t size)
 
 Status call_reply(Call *call, const ProtobufCMessage *message)
 {
-    TRY(call_reserve(call, protobuf_c_message_get_packed_size(message)));
-    return message_encode(message, &call->reply);
+    return call_reply_with_bulk(call, message, &(Bulk){0});
+}
+
+Status call_reply_with_bulk(Call *call, const ProtobufCMessage *message, const Bulk *bulk)
+{
+    TRY(call_reserve(call, message_size(message, bulk)));
+    return message_encode_with_bulk(message, bulk, &call->reply);
 }
 
 Status call_start_sending(Call *call, const ProtobufCMessage *message)
+{
+    return call_start_sending_with_bulk(call, message, &(Bulk){0});
+}
+
+Status call_start_sending_with_bulk(Call *call, const ProtobufCMessage *message, const Bulk *bulk)
 {
     grpc_op operations[2];
     void *tag = NULL;
@@ -258,7 +268,7 @@ Status call_start_sending(Call *call, const ProtobufCMessage *message)
 
     grpc_byte_buffer_destroy(call->sent);
     call->sent = NULL;
-    TRY(message_encode(message, &call->sent));
+    TRY(message_encode_with_bulk(message, bulk, &call->sent));
 
     /* With the cache, the first thing that completes on this thread wakes no other. */
     atomic_store(&call->is_sending, true);

@@ -77,6 +77,10 @@ Status call_reserve(Call *call, size_t size);
 /* Encodes a unary call's answer, to go out with the status. It does not block. */
 Status call_reply(Call *call, const ProtobufCMessage *message);
 
+/* These are call_reply and call_start_sending for a message with a Bulk. */
+Status call_reply_with_bulk(Call *call, const ProtobufCMessage *message, const Bulk *bulk);
+Status call_start_sending_with_bulk(Call *call, const ProtobufCMessage *message, const Bulk *bulk);
+
 /* Sends one message of a stream. */
 Status call_send(Call *call, const ProtobufCMessage *message);
 

@@ -18,20 +18,75 @@
 #define TRIMMING_SIZE (32 * MEBIBYTE)
 #define GZIP_OR_DEFLATE (MAX_WBITS + 32) /* zlib then tells them apart by their headers. */
 
-Status message_encode(const ProtobufCMessage *message, grpc_byte_buffer **encoded)
+enum {
+    WIRE_TYPE_BITS = 3,
+    LENGTH_SIZE = 5, /* The longest varint that a length may be. */
+    FIELD_HEADER_SIZE = 1 + LENGTH_SIZE,
+};
+
+/* Writes the tag of a field whose number is below 16, and its length as a padded varint. */
+static void write_field_header(const ProtobufCMessage *message, const char *name, size_t length,
+                               uint8_t header[FIELD_HEADER_SIZE])
 {
-    /* This uses malloc, because gRPC's allocator aborts when it fails. */
+    uint32_t number =
+        protobuf_c_message_descriptor_get_field_by_name(message->descriptor, name)->id;
+
+    header[0] = (uint8_t)(number << WIRE_TYPE_BITS | PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED);
+    for (size_t index = 1; index <= LENGTH_SIZE; index++, length >>= 7) {
+        header[index] = (uint8_t)((length & 0x7F) | (index < LENGTH_SIZE ? 0x80 : 0));
+    }
+}
+
+size_t message_size(const ProtobufCMessage *message, const Bulk *bulk)
+{
     size_t size = protobuf_c_message_get_packed_size(message);
+
+    return bulk->parent == NULL
+               ? size
+               : size + 2 * (size_t)FIELD_HEADER_SIZE + GRPC_SLICE_LENGTH(bulk->bytes) +
+                     protobuf_c_message_get_packed_size(bulk->parent);
+}
+
+/* Fields may come in any order, so the bulk is first, and protobuf-c packs the rest behind it. */
+Status message_encode_with_bulk(const ProtobufCMessage *message, const Bulk *bulk,
+                                grpc_byte_buffer **encoded)
+{
+    size_t parent_size =
+        bulk->parent != NULL ? protobuf_c_message_get_packed_size(bulk->parent) : 0;
+    size_t size = parent_size + protobuf_c_message_get_packed_size(message);
+    grpc_slice slices[3];
+    size_t count = 0;
+
+    /* This uses malloc, because gRPC's allocator aborts when it fails. */
     uint8_t *bytes = malloc(size + 1);
     if (bytes == NULL) {
         return out_of_memory("a response");
     }
 
-    protobuf_c_message_pack(message, bytes);
-    grpc_slice slice = grpc_slice_new(bytes, size, free);
-    *encoded = grpc_raw_byte_buffer_create(&slice, 1);
-    grpc_slice_unref(slice);
+    if (bulk->parent != NULL) {
+        size_t bulk_size = GRPC_SLICE_LENGTH(bulk->bytes);
+        uint8_t headers[2][FIELD_HEADER_SIZE];
+
+        write_field_header(message, bulk->parent_name, FIELD_HEADER_SIZE + bulk_size + parent_size,
+                           headers[0]);
+        write_field_header(bulk->parent, bulk->name, bulk_size, headers[1]);
+        slices[count++] = grpc_slice_from_copied_buffer((const char *)headers, sizeof headers);
+        slices[count++] = grpc_slice_ref(bulk->bytes);
+        protobuf_c_message_pack(bulk->parent, bytes);
+    }
+    protobuf_c_message_pack(message, bytes + parent_size);
+    slices[count++] = grpc_slice_new(bytes, size, free);
+
+    *encoded = grpc_raw_byte_buffer_create(slices, count);
+    while (count > 0) {
+        grpc_slice_unref(slices[--count]);
+    }
     return success();
+}
+
+Status message_encode(const ProtobufCMessage *message, grpc_byte_buffer **encoded)
+{
+    return message_encode_with_bulk(message, &(Bulk){0}, encoded);
 }
 
 /* Two copies exist at a time: gRPC's pieces and the joined bytes, then those and the message. */

@@ -8,6 +8,24 @@
 
 Status message_encode(const ProtobufCMessage *message, grpc_byte_buffer **encoded);
 
+/*
+ * A large `bytes` field of a nested message, which gRPC sends from where it lies. The outer message
+ * is given without the nested one, and the nested one without the field.
+ */
+typedef struct {
+    const ProtobufCMessage *parent; /* The nested message. If it is NULL, nothing is added. */
+    const char *parent_name;        /* The nested message's field in the outer one. */
+    const char *name;
+    grpc_slice bytes; /* The encoded message takes a reference of its own. */
+} Bulk;
+
+/* The bytes that the message takes once it is encoded. */
+size_t message_size(const ProtobufCMessage *message, const Bulk *bulk);
+
+/* The bulk's bytes start 12 bytes into the message, so a client can use its floats in place. */
+Status message_encode_with_bulk(const ProtobufCMessage *message, const Bulk *bulk,
+                                grpc_byte_buffer **encoded);
+
 /* The type and size limit of an incoming message, and the charge that pays for its memory. */
 typedef struct {
     const ProtobufCMessageDescriptor *type;

@@ -5,6 +5,7 @@
 #include "worker/model/prompts.h"
 #include "worker/model/step_values.h"
 #include "worker/rpc/methods/methods.h"
+#include "worker/rpc/methods/step_logits.h"
 #include "worker/rpc/methods/wire.h"
 
 /* Protobuf's own limit on a message, less room for the rows. */
@@ -15,16 +16,16 @@
 #define OUTPUT_SIZE 9
 
 /* Encodes the response, and does not wait for the client to take it. */
-typedef Status (*Responder)(Call *call, const ProtobufCMessage *response);
+typedef Status (*Responder)(Call *call, const ProtobufCMessage *response, const Bulk *bulk);
 
 /* A step, and the memory for its answer, which is all taken before the step changes anything. */
 typedef struct {
     Step step;
     char owner[MAX_OWNER_NAME + 1];
     size_t output_count;
-    size_t logits_size;
+    StepLogits logits;
     float *values;        /* The rows' hidden states and scores. */
-    Charge floats_charge; /* For the logits and the values. */
+    Charge floats_charge; /* For what is copied into the response. */
 
     Wire__RowResult *results;
     Wire__RowResult **result_pointers;
@@ -39,9 +40,6 @@ static Status check_request(const Serving *serving, const Wire__StepRequest *req
                        "epoch %" PRIu64 " is not this worker's, which is %" PRIu64
                        ": it has restarted, and its sequences are gone",
                        request->epoch, serving->epoch);
-    }
-    if ((unsigned)request->output > WIRE__STEP_REQUEST__OUTPUT__OUTPUT_LOGITS) {
-        return failure(STATUS_INVALID_ARGUMENT, "unknown 'output' %d", (int)request->output);
     }
     if ((unsigned)request->execution > WIRE__STEP_REQUEST__EXECUTION__EXECUTION_SEQUENTIAL) {
         return failure(STATUS_INVALID_ARGUMENT, "unknown 'execution' %d", (int)request->execution);
@@ -112,43 +110,39 @@ static Status decode_step(const Serving *serving, Call *call, const Wire__StepRe
     return step_count_outputs(serving->model->engine, step, &step_call->output_count);
 }
 
-static Status reserve_answer(const Serving *serving, Call *call, bool wants_logits,
-                             StepCall *step_call)
+static Status reserve_answer(const Serving *serving, Call *call, StepCall *step_call)
 {
     Step *step = &step_call->step;
     size_t outputs = step_call->output_count;
 
-    step_call->logits_size =
-        outputs * serving_engine_info(serving)->limits.vocab_size * sizeof(float);
-
     size_t values_size = step_value_capacity(serving->model->engine, step) * sizeof(float);
-    size_t held_size = (wants_logits ? step_call->logits_size : 0) + values_size;
-    if (held_size > MAX_FLOATS_SIZE) {
+    size_t copied_size = values_size + step_call->logits.wire.top_tokens.len;
+    size_t size = step_call->logits.data_size + copied_size;
+    if (size > MAX_FLOATS_SIZE) {
         return failure(STATUS_RESOURCE_EXHAUSTED,
                        "the %s of %zu outputs are over the limit of %zu MiB in a message",
-                       wants_logits ? "logits" : "values", outputs, MAX_FLOATS_SIZE / MEBIBYTE);
+                       size > values_size ? "logits" : "values", outputs,
+                       MAX_FLOATS_SIZE / MEBIBYTE);
     }
 
-    /* The floats are held twice: as the pass leaves them, and in the response. */
-    TRY(charge_cover(&step_call->floats_charge, held_size));
-    TRY(call_reserve(call, held_size + step->row_count * ROW_RESULT_SIZE + outputs * OUTPUT_SIZE));
+    /* Values and top tokens are held twice: as the pass leaves them, and in the response. */
+    TRY(charge_cover(&step_call->floats_charge, copied_size));
+    TRY(call_reserve(call, size + step->row_count * ROW_RESULT_SIZE + outputs * OUTPUT_SIZE));
 
     step->outputs = calloc(outputs + 1, sizeof *step->outputs);
-    step->logits = wants_logits ? malloc(step_call->logits_size + 1) : NULL;
     step_call->values = malloc(values_size + 1);
     step_call->results = calloc(step->row_count + 1, sizeof *step_call->results);
     step_call->result_pointers = calloc(step->row_count + 1, sizeof(Wire__RowResult *));
     step_call->tokens = calloc(outputs + 1, sizeof *step_call->tokens);
     step_call->next_logprobs = calloc(outputs + 1, sizeof *step_call->next_logprobs);
 
-    if (step->outputs == NULL || (wants_logits && step->logits == NULL) ||
-        step_call->results == NULL || step_call->result_pointers == NULL ||
+    if (step->outputs == NULL || step_call->results == NULL || step_call->result_pointers == NULL ||
         step_call->tokens == NULL || step_call->next_logprobs == NULL ||
         step_call->values == NULL) {
         return out_of_memory("a step");
     }
     step_place_values(serving->model->engine, step, step_call->values);
-    return success();
+    return step_logits_place(&step_call->logits, step);
 }
 
 static void row_to_wire(const StepCall *step_call, const StepRow *row, Wire__RowResult *result)
@@ -180,8 +174,7 @@ static void row_to_wire(const StepCall *step_call, const StepRow *row, Wire__Row
     }
 }
 
-static Status answer_step(const Serving *serving, Call *call, const StepCall *step_call,
-                          Responder respond)
+static Status answer_step(Call *call, const StepCall *step_call, Responder respond)
 {
     const Step *step = &step_call->step;
 
@@ -191,30 +184,25 @@ static Status answer_step(const Serving *serving, Call *call, const StepCall *st
         record_note_failure(&call->record, &step->rows[index].status);
     }
 
-    Wire__Logits logits = WIRE__LOGITS__INIT;
-    logits.rows = (uint32_t)step_call->output_count;
-    logits.vocab = (uint32_t)serving_engine_info(serving)->limits.vocab_size;
-    logits.data = (ProtobufCBinaryData){step_call->logits_size, (uint8_t *)step->logits};
-
     Wire__StepResponse response = WIRE__STEP_RESPONSE__INIT;
     response.n_rows = step->row_count;
     response.rows = step_call->result_pointers;
-    response.logits = step->logits != NULL ? &logits : NULL;
     response.forward_passes = (uint32_t)step->forward_passes;
     response.free_pages = (uint32_t)step->free_pages;
     response.step_number = step->number;
     response.last_step_number = step->last_number;
-    return respond(call, &response.base);
+    return respond(call, &response.base, &step_call->logits.bulk);
 }
 
 static Status run_step(const Serving *serving, Call *call, const Wire__StepRequest *request,
                        StepCall *step_call)
 {
-    bool wants_logits = request->output == WIRE__STEP_REQUEST__OUTPUT__OUTPUT_LOGITS;
+    size_t vocab_size = serving_engine_info(serving)->limits.vocab_size;
 
     TRY(decode_step(serving, call, request, step_call));
+    TRY(step_logits_describe(request, step_call->output_count, vocab_size, &step_call->logits));
     TRY(use_adapters(serving, &step_call->step));
-    TRY(reserve_answer(serving, call, wants_logits, step_call));
+    TRY(reserve_answer(serving, call, step_call));
     return loop_step(serving->loop, &step_call->step);
 }
 
@@ -225,12 +213,12 @@ static Status serve_step(const Serving *serving, Call *call, const Wire__StepReq
     Status status = run_step(serving, call, request, &step_call);
 
     if (!failed(status)) {
-        status = answer_step(serving, call, &step_call, respond);
+        status = answer_step(call, &step_call, respond);
     }
 
     free(step_call.step.rows);
     free(step_call.step.outputs);
-    free(step_call.step.logits);
+    step_logits_free(&step_call.logits);
     free(step_call.results);
     free(step_call.result_pointers);
     free(step_call.tokens);
@@ -242,11 +230,11 @@ static Status serve_step(const Serving *serving, Call *call, const Wire__StepReq
 
 Status handle_step(const Serving *serving, Call *call, const void *request)
 {
-    return serve_step(serving, call, request, call_reply);
+    return serve_step(serving, call, request, call_reply_with_bulk);
 }
 
 Status handle_step_of_stream(const Serving *serving, Call *call, const void *request)
 {
-    TRY(serve_step(serving, call, request, call_start_sending));
+    TRY(serve_step(serving, call, request, call_start_sending_with_bulk));
     return call_finish_sending(call);
 }
