@@ -1,4 +1,4 @@
-"""Many adapters, the cache, memory, tenants, constraints and the host: docs/performance.md."""
+"""Many adapters, the cache, memory, tenants, constraints, the host, logits: docs/performance.md."""
 
 import argparse
 import json
@@ -14,6 +14,7 @@ from typing import Any
 from constraints import constraint_figures
 from host import host_figures
 from local_worker import LocalWorker, download_model
+from logits import logit_figures
 from polylora import pb
 from shapes import Lora, Shape
 from tenants import tenant_figures
@@ -177,9 +178,14 @@ def measure_host(beside: Path | None, rounds: int) -> list[tuple[str, bool]]:
         return list(host_figures(beside, rounds, Path(name), adapters))
 
 
+def measure_logits(rounds: int) -> list[tuple[str, bool]]:
+    with tempfile.TemporaryDirectory() as folder:
+        return list(logit_figures(rounds, Path(folder)))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench-load", description=__doc__)
-    parser.add_argument("--only", choices=["serving", "tenants", "constraints", "host"])
+    parser.add_argument("--only", choices=["serving", "tenants", "constraints", "host", "logits"])
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--beside", type=Path, help="another build's polylora-stand-in, to compare")
@@ -194,6 +200,8 @@ def main() -> None:
         results += measure_constraints(arguments.threads, arguments.rounds)
     if arguments.only in (None, "host"):
         results += measure_host(arguments.beside, arguments.rounds)
+    if arguments.only in (None, "logits"):
+        results += measure_logits(arguments.rounds)
     conclude(results)
 
 

@@ -7,11 +7,14 @@
  * Its answers are letters that depend on the position alone, so it can speculate, at CUDA's costs.
  * They look random, which makes most searches for a draft fail. With STAND_IN_PERIOD they repeat
  * after so many tokens, and the drafts are right.
+ *
+ * Its logits are random numbers that wait in host memory, where a GPU would have copied its own.
  */
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "common/log.h"
+#include "common/random.h"
 #include "common/sizes.h"
 #include "common/system.h"
 #include "kernels/cpu/backend.h"
@@ -33,6 +36,9 @@ static struct {
     Status (*prepare_cpu)(Backend *backend, const PassLimits *limits);
     const Plan *plan;
     double launch_time;
+    float *logits;
+    size_t logit_count; /* The most logits that a pass has returned so far. */
+    size_t wanted_logits;
 
     size_t passes;
     size_t outputs;
@@ -48,6 +54,7 @@ static void launch(Backend *backend, const Computation *computation)
         device.between_seconds += system_thread_seconds() - device.collected_at;
     }
     device.plan = computation->plan;
+    device.wanted_logits = computation->logit_count;
     device.launch_time = system_seconds();
 }
 
@@ -59,11 +66,28 @@ static uint32_t letter_at(uint32_t position)
     return FIRST_LETTER + (hash ^ hash >> 13) % LETTERS;
 }
 
+static Status return_logits(Backend *backend)
+{
+    if (device.wanted_logits <= device.logit_count) {
+        return success();
+    }
+
+    float *logits = realloc(device.logits, device.wanted_logits * sizeof *logits);
+    if (logits == NULL) {
+        return out_of_memory("the logits");
+    }
+    for (; device.logit_count < device.wanted_logits; device.logit_count++) {
+        logits[device.logit_count] = (float)random_fraction(random_at(0, device.logit_count));
+    }
+    backend->returned_logits = device.logits = logits;
+    return success();
+}
+
 static Status collect(Backend *backend, Sampled *sampled)
 {
     const Plan *plan = device.plan;
-    (void)backend;
 
+    TRY(return_logits(backend));
     for (size_t output = 0; output < plan->outputs.count; output++) {
         uint32_t position = plan->positions[plan->output_tokens[output]];
 
