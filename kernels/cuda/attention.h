@@ -16,6 +16,7 @@ typedef struct {
     uint32_t decoded_count;
     const Run *prefilled; /* The other sequences, cut into runs. */
     uint32_t prefilled_count;
+    uint32_t prefilled_tokens;
 } AttentionPlan;
 
 AttentionScratch attention_scratch(const PassLimits *limits, Scratch *scratch);

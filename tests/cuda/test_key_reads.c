@@ -1,4 +1,6 @@
 /* How often attention loads a key or a value, with Llama-3.1-8B's 4 query heads for a KV head. */
+#include <stdlib.h>
+
 #include "tests/emulation/emulation.h"
 #include "tests/harness/device.h"
 
@@ -58,7 +60,25 @@ START_TEST(four_tokens_of_a_draft_share_a_reading)
 }
 END_TEST
 
+START_TEST(a_prompt_shares_a_reading_among_256_queries)
+{
+    ck_assert_double_eq(count_reads(MOST_TOKENS), MOST_TOKENS * GROUP / 256.0);
+
+    /* These queries give each of the three processors only one block of 128. */
+    ck_assert_double_eq(count_reads(3 * 128 / GROUP), 3);
+}
+END_TEST
+
+START_TEST(a_card_with_little_shared_memory_shares_it_among_128)
+{
+    setenv("EMULATION_MACHINE", "sm80", true);
+    ck_assert_double_eq(count_reads(MOST_TOKENS), MOST_TOKENS * GROUP / 128.0);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_test(tests, four_tokens_of_a_draft_share_a_reading);
+    tcase_add_test(tests, a_prompt_shares_a_reading_among_256_queries);
+    tcase_add_test(tests, a_card_with_little_shared_memory_shares_it_among_128);
 }

@@ -64,7 +64,7 @@ typedef struct {
 } KvLayer;
 
 /* Returns the line of a page's first key. The page's values start PAGE_TOKENS lines later. */
-HOST_AND_DEVICE static inline size_t key_line(const KvLayer *layer, size_t page, size_t head)
+HOST_AND_DEVICE static inline size_t key_line(const KvLayer *layer, uint32_t page, uint32_t head)
 {
-    return (page * layer->head_count + head) * 2 * PAGE_TOKENS;
+    return (size_t)(page * layer->head_count + head) * 2 * PAGE_TOKENS;
 }

@@ -81,6 +81,7 @@ template <DType TYPE, uint32_t SIZE> class DecodingBlock
     Staging<SIZE> &staging;
     uint32_t first;
     uint32_t end;
+    Softmax folded;
     Fold<COLUMNS> fold;
 
     /*
@@ -115,28 +116,12 @@ template <DType TYPE, uint32_t SIZE> class DecodingBlock
         }
     }
 
-    DEVICE void fetch_queries(const Span &span) const
-    {
-        constexpr uint32_t PACKS = Tile<SIZE>::PACKS;
-
-        UNROLL
-        for (uint32_t done = 0; done < TILE_TOKENS * PACKS; done += SPAN_THREADS) {
-            uint32_t line = (done + threadIdx.x) / PACKS;
-            uint32_t pack = (done + threadIdx.x) % PACKS;
-
-            if (line < TILE_TOKENS) {
-                fetch_query<SIZE>(staging.queries.lines[line], pack, attend, span.entry.tile,
-                                  span.entry.tile.first_query + line);
-            }
-        }
-    }
-
     DEVICE void fetch_keys(const Span &span) const
     {
         if (span.entry.index < end) {
             fetch_page(staging.keys[this_warp()], attend.kv, span.page, KEYS, span.keys);
             if (span.entry.offset == 0) {
-                fetch_queries(span);
+                fetch_queries<1>(&staging.queries, attend, span.entry.tile);
             }
         }
         commit_copies();
@@ -173,7 +158,7 @@ template <DType TYPE, uint32_t SIZE> class DecodingBlock
         prefetch(span_after(next));
 
         await_earlier_kernels();
-        fetch_queries(span);
+        fetch_queries<1>(&staging.queries, attend, span.entry.tile);
         if (!is_old) {
             fetch_both(span);
         }
@@ -189,7 +174,7 @@ template <DType TYPE, uint32_t SIZE> class DecodingBlock
     DEVICE Sums<PAGE_TOKENS> score_own_page(const Span &span) const
     {
         Sums<PAGE_TOKENS> scores =
-            score_keys<TYPE, 1>(Queries<SIZE>(staging.queries), &staging.keys[this_warp()]);
+            score_keys<TYPE, 1>(HeldQueries<SIZE>(staging.queries), &staging.keys[this_warp()]);
 
         cap_scores(scores, attend.cap);
 
@@ -242,8 +227,10 @@ template <DType TYPE, uint32_t SIZE> class DecodingBlock
 
     DEVICE void fold_span(const Span &span, const Softmax &softmax, const Sums<COLUMNS> &sums)
     {
-        fold.begin_span(softmax);
-        fold.add(0, sums);
+        Shares shares[2];
+
+        fold_softmax(folded, softmax, shares);
+        fold.add(shares, 0, sums);
         if (span.entry.offset + 1 < span.entry.span_count) {
             return;
         }
@@ -254,10 +241,11 @@ template <DType TYPE, uint32_t SIZE> class DecodingBlock
             uint32_t query = own_query(span, side);
 
             if (query < tile.end_query(attend)) {
-                fold.store(side, attend.output, tile.token_of(attend, query),
+                fold.store(side, folded.totals[side], attend.output, tile.token_of(attend, query),
                            tile.head_of(attend, query) * SIZE + this_warp() * COLUMNS);
             }
         }
+        folded = {};
         fold = {};
     }
 

@@ -1,7 +1,10 @@
 /*
- * Attention for runs of tokens. A block takes 128 queries of one KV head, 16 for each warp, and
- * goes through their spans in order. The values arrive under the scores, and the next keys under
- * the values.
+ * Attention for runs of tokens. A block takes queries of one KV head, one or two tiles of 16 for
+ * each warp, and goes through their spans in order. The values arrive under the scores, and the
+ * next keys under the values.
+ *
+ * With two tiles, 256 queries share each key and value that the block fetches. The registers hold
+ * the scores of only one tile, so a warp takes its tiles in turn.
  *
  * The sums for a head of 256 would not fit the registers, so two blocks each take half of them.
  */
@@ -10,39 +13,52 @@
 namespace
 {
 
-constexpr uint32_t BLOCK_QUERIES = SPAN_PAGES * TILE_TOKENS;
 constexpr uint32_t COLUMNS_AT_ONCE = 32; /* Four chains of products, in 16 registers. */
 
-static_assert(BLOCK_QUERIES == RUN_TOKENS, "a run needs at most a block for each query head");
+HOST_AND_DEVICE constexpr uint32_t block_queries(uint32_t tiles)
+{
+    return tiles * SPAN_PAGES * TILE_TOKENS;
+}
+
+/* The blocks that the longest run needs for each query head. */
+HOST_AND_DEVICE constexpr uint32_t blocks_per_head(uint32_t tiles)
+{
+    return pieces(RUN_TOKENS, block_queries(tiles));
+}
 
 HOST_AND_DEVICE constexpr uint32_t block_columns(uint32_t head_size)
 {
     return head_size < 128 ? head_size : 128;
 }
 
-template <uint32_t SIZE> struct Staging {
+template <uint32_t SIZE, uint32_t TILES> struct Staging {
     Tile<SIZE> keys[SPAN_PAGES];
-    Tile<SIZE> values[SPAN_PAGES]; /* This holds the queries at first. */
+
+    /* A warp's only tile of queries moves on to its registers, so the values may overwrite it. */
+    static constexpr uint32_t FIRST_QUERIES = TILES == 1 ? 0 : SPAN_PAGES;
+    Tile<SIZE> values_and_queries[FIRST_QUERIES + SPAN_PAGES * TILES];
+
+    Softmax folded[TILES][SPAN_THREADS]; /* Each thread's own, for which it has no registers. */
+
+    DEVICE Tile<SIZE> *values()
+    {
+        return values_and_queries;
+    }
+
+    DEVICE Tile<SIZE> *queries()
+    {
+        return values_and_queries + FIRST_QUERIES;
+    }
 };
 
-/* The last queries have the most keys, so they start first. */
-DEVICE Bundle bundle_of_block(const PrefillLaunch &prefill)
-{
-    const Attending &attend = prefill.attend;
-    uint32_t index = gridDim.x - 1 - blockIdx.x;
+static_assert(sizeof(Staging<256, 1>) <= WIDEST_HEADS_SHARED,
+              "the host knows what a card must have");
 
-    return {prefill.runs[index / attend.query_heads], index % attend.kv.head_count,
-            index / attend.kv.head_count % attend.group * BLOCK_QUERIES};
-}
-
-template <uint32_t SIZE>
-DEVICE void fetch_queries(Tile<SIZE> &tile, const Attending &attend, const Bundle &task,
-                          uint32_t first_query)
-{
-    for_each_pack<SIZE>([&](uint32_t line, uint32_t pack) {
-        fetch_query<SIZE>(tile.lines[line], pack, attend, task, first_query + line);
-    });
-}
+/* What a tile's scores of a span leave for its values. */
+struct Weighing {
+    Weights weights[SPAN_PAGES];
+    Shares shares[2];
+};
 
 template <DType TYPE>
 DEVICE Softmax weigh_span(Weights (&weights)[SPAN_PAGES], const Sums<SPAN_KEYS> &scores)
@@ -57,33 +73,6 @@ DEVICE Softmax weigh_span(Weights (&weights)[SPAN_PAGES], const Sums<SPAN_KEYS> 
     return softmax;
 }
 
-/* Most spans are wholly in view, and skip this work. */
-DEVICE void hide_unseen(Sums<SPAN_KEYS> &scores, uint32_t span, const KeyRange (&seen)[2])
-{
-    uint32_t first_key = span * SPAN_KEYS;
-
-    if (first_key < seen[1].first || first_key + SPAN_KEYS > seen[0].end) {
-        hide_unseen(scores, 0, first_key, seen[0]);
-        hide_unseen(scores, 1, first_key, seen[1]);
-    }
-}
-
-template <uint32_t SIZE> DEVICE uint32_t first_column()
-{
-    return block_columns(SIZE) < SIZE ? blockIdx.y * block_columns(SIZE) : 0;
-}
-
-template <DType TYPE, uint32_t SIZE>
-DEVICE void add_values(Fold<block_columns(SIZE)> &fold, const Weights (&weights)[SPAN_PAGES],
-                       const Tile<SIZE> *values)
-{
-    UNROLL
-    for (uint32_t column = 0; column < block_columns(SIZE); column += COLUMNS_AT_ONCE) {
-        fold.add(column, weigh_values<TYPE, COLUMNS_AT_ONCE>(weights, values,
-                                                             first_column<SIZE>() + column));
-    }
-}
-
 DEVICE void await_block_copies()
 {
     commit_copies();
@@ -91,81 +80,195 @@ DEVICE void await_block_copies()
     __syncthreads();
 }
 
-template <DType TYPE, uint32_t SIZE> DEVICE void attend_task(const Attending &attend, Bundle task)
+template <DType TYPE, uint32_t SIZE, uint32_t TILES> class PrefillingBlock
 {
-    auto &staging = *(Staging<SIZE> *)dynamic_shared();
-    uint32_t warp_query = task.first_query + this_warp() * TILE_TOKENS;
-    uint32_t own_query = warp_query + this_quad();
-    bool has_queries = warp_query < task.end_query(attend);
-    KeyRange seen[2] = {task.seen_by(attend, own_query), task.seen_by(attend, own_query + QUADS)};
-    KeyRange wanted = {task.seen_by(attend, task.first_query).first,
-                       task.seen_by(attend, task.first_query + BLOCK_QUERIES - 1).end};
-    uint32_t span = wanted.first / SPAN_KEYS;
-    OwnPage page = own_page(attend, task.run.page_table, task.kv_head, span, wanted);
-
-    await_earlier_kernels();
-    fetch_queries(staging.values[this_warp()], attend, task, warp_query);
-    fetch_page(staging.keys[this_warp()], attend.kv, page, KEYS, wanted);
-    await_block_copies();
-
-    Queries<SIZE> queries(staging.values[this_warp()]);
-    Fold<block_columns(SIZE)> fold;
-
-    for (; span * SPAN_KEYS < wanted.end; span++) {
-        Weights weights[SPAN_PAGES] = {};
-
-        await_block_copies();
-        fetch_page(staging.values[this_warp()], attend.kv, page, VALUES, wanted);
-        page = own_page(attend, task.run.page_table, task.kv_head, span + 1, wanted);
-        if (has_queries) {
-            Sums<SPAN_KEYS> scores = score_keys<TYPE, SPAN_PAGES>(queries, staging.keys);
-
-            cap_scores(scores, attend.cap);
-            hide_unseen(scores, span, seen);
-            fold.begin_span(weigh_span<TYPE>(weights, scores));
-        }
-
-        await_block_copies();
-        if ((span + 1) * SPAN_KEYS < wanted.end) {
-            fetch_page(staging.keys[this_warp()], attend.kv, page, KEYS, wanted);
-        }
-        if (has_queries) {
-            add_values<TYPE>(fold, weights, staging.values);
+  public:
+    DEVICE PrefillingBlock(const Attending &attending, const Bundle &queries)
+        : attend(attending), bundle(queries), staging(*(Staging<SIZE, TILES> *)dynamic_shared())
+    {
+        for (auto &of_tile : staging.folded) {
+            of_tile[threadIdx.x] = {};
         }
     }
 
-    UNROLL
-    for (uint32_t side = 0; side < 2; side++) {
-        uint32_t query = own_query + side * QUADS;
-        if (query < task.end_query(attend)) {
-            fold.store(side, attend.output, task.token_of(attend, query),
-                       task.head_of(attend, query) * SIZE + first_column<SIZE>());
+    DEVICE void attend_all()
+    {
+        KeyRange first = bundle.seen_by(attend, bundle.first_query);
+        KeyRange last = bundle.seen_by(attend, bundle.first_query + block_queries(TILES) - 1);
+        KeyRange wanted = {first.first, last.end};
+        KeyRange common = {last.first, first.end};
+        uint32_t span = wanted.first / SPAN_KEYS;
+        OwnPage page = own_page(attend, bundle.run.page_table, bundle.kv_head, span, wanted);
+
+        await_earlier_kernels();
+        fetch_queries<SPAN_PAGES * TILES>(staging.queries(), attend, bundle);
+        fetch_page(staging.keys[this_warp()], attend.kv, page, KEYS, wanted);
+        await_block_copies();
+
+        const Tile<SIZE> *own_tiles = staging.queries() + this_warp() * TILES;
+        Queries queries{own_tiles[0]};
+
+        for (; span * SPAN_KEYS < wanted.end; span++) {
+            Weighing weighing = {};
+
+            await_block_copies();
+            fetch_page(staging.values()[this_warp()], attend.kv, page, VALUES, wanted);
+            page = own_page(attend, bundle.run.page_table, bundle.kv_head, span + 1, wanted);
+            if (has_queries(0)) {
+                weighing = weigh_tile(0, queries, span, common);
+            }
+
+            await_block_copies();
+            if constexpr (TILES == 2) {
+                if (has_queries(0)) {
+                    add_values(folds[0], weighing);
+                }
+                if (has_queries(1)) {
+                    weighing = weigh_tile(1, Queries{own_tiles[1]}, span, common);
+                }
+                __syncthreads(); /* After this, no warp needs the keys. */
+            }
+            if ((span + 1) * SPAN_KEYS < wanted.end) {
+                fetch_page(staging.keys[this_warp()], attend.kv, page, KEYS, wanted);
+            }
+            if (has_queries(TILES - 1)) {
+                add_values(folds[TILES - 1], weighing);
+            }
+        }
+        store_outputs();
+    }
+
+  private:
+    using Queries = std::conditional_t<TILES == 1, HeldQueries<SIZE>, SharedQueries<SIZE>>;
+    static constexpr uint32_t COLUMNS = block_columns(SIZE);
+
+    const Attending &attend;
+    Bundle bundle;
+    Staging<SIZE, TILES> &staging;
+    Fold<COLUMNS> folds[TILES];
+
+    DEVICE uint32_t first_of_tile(uint32_t tile) const
+    {
+        return bundle.first_query + (this_warp() * TILES + tile) * TILE_TOKENS;
+    }
+
+    DEVICE bool has_queries(uint32_t tile) const
+    {
+        return first_of_tile(tile) < bundle.end_query(attend);
+    }
+
+    DEVICE uint32_t own_query(uint32_t tile, uint32_t side) const
+    {
+        return first_of_tile(tile) + side * QUADS + this_quad();
+    }
+
+    static DEVICE uint32_t first_column()
+    {
+        return COLUMNS < SIZE ? blockIdx.y * COLUMNS : 0;
+    }
+
+    /* Most spans lie within `common`, the keys that every query sees, and have none to hide. */
+    DEVICE Weighing weigh_tile(uint32_t tile, const Queries &queries, uint32_t span,
+                               KeyRange common)
+    {
+        Sums<SPAN_KEYS> scores = score_keys<TYPE, SPAN_PAGES>(queries, staging.keys);
+        uint32_t first_key = span * SPAN_KEYS;
+        Weighing weighing;
+
+        cap_scores(scores, attend.cap);
+        if (first_key < common.first || first_key + SPAN_KEYS > common.end) {
+            hide_unseen(scores, 0, first_key, bundle.seen_by(attend, own_query(tile, 0)));
+            hide_unseen(scores, 1, first_key, bundle.seen_by(attend, own_query(tile, 1)));
+        }
+        fold_softmax(staging.folded[tile][threadIdx.x], weigh_span<TYPE>(weighing.weights, scores),
+                     weighing.shares);
+        return weighing;
+    }
+
+    /*
+     * The condition is always true, which the compiler cannot know. Without a branch between the
+     * groups of columns, it starts them all before it folds any, and spills registers.
+     */
+    DEVICE void add_values(Fold<COLUMNS> &fold, const Weighing &weighing) const
+    {
+        UNROLL
+        for (uint32_t column = 0; column < COLUMNS; column += COLUMNS_AT_ONCE) {
+            if (column < attend.kv.head_size) {
+                fold.add(weighing.shares, column,
+                         weigh_values<TYPE, COLUMNS_AT_ONCE>(weighing.weights, staging.values(),
+                                                             first_column() + column));
+            }
         }
     }
-}
 
-/* A short run leaves some of its blocks without queries, but never the first. */
-template <DType TYPE, uint32_t SIZE>
+    DEVICE void store_outputs() const
+    {
+        UNROLL
+        for (uint32_t index = 0; index < 2 * TILES; index++) {
+            uint32_t query = own_query(index / 2, index % 2);
+
+            if (query < bundle.end_query(attend)) {
+                folds[index / 2].store(index % 2,
+                                       staging.folded[index / 2][threadIdx.x].totals[index % 2],
+                                       attend.output, bundle.token_of(attend, query),
+                                       bundle.head_of(attend, query) * SIZE + first_column());
+            }
+        }
+    }
+};
+
+/*
+ * The last queries have the most keys, so they start first. A short run leaves some of its blocks
+ * without queries, but never the first.
+ */
+template <DType TYPE, uint32_t SIZE, uint32_t TILES>
 __global__ void __launch_bounds__(SPAN_THREADS, 1) attend_prefill(ARGUMENTS(PrefillLaunch) prefill)
 {
     admit_next_kernel();
 
-    Bundle task = bundle_of_block(prefill);
-    if (task.first_query < task.end_query(prefill.attend)) {
-        attend_task<TYPE, SIZE>(prefill.attend, task);
+    const Attending &attend = prefill.attend;
+    uint32_t index = gridDim.x - 1 - blockIdx.x;
+    uint32_t of_run = attend.query_heads * blocks_per_head(TILES);
+    Bundle bundle = {prefill.runs[index / of_run], index % attend.kv.head_count,
+                     index % of_run / attend.kv.head_count * block_queries(TILES)};
+
+    if (bundle.first_query < bundle.end_query(attend)) {
+        PrefillingBlock<TYPE, SIZE, TILES>(attend, bundle).attend_all();
     }
+}
+
+template <DType TYPE, uint32_t SIZE, uint32_t TILES>
+cudaError_t launch_with_tiles(const PrefillLaunch *prefill, Queue queue)
+{
+    dim3 grid(prefill->count * prefill->attend.query_heads * blocks_per_head(TILES),
+              SIZE / block_columns(SIZE));
+
+    return launch(attend_prefill<TYPE, SIZE, TILES>, grid, SPAN_THREADS, prefill, queue,
+                  sizeof(Staging<SIZE, TILES>));
+}
+
+/* Two tiles halve the blocks. That is a loss if all ran at once anyway, or if runs are short. */
+bool has_queries_for_two_tiles(const PrefillLaunch *prefill, Queue queue)
+{
+    size_t queries = (size_t)prefill->token_count * prefill->attend.query_heads;
+    size_t fewest_blocks = max(queue.processors, prefill->count * prefill->attend.kv.head_count);
+
+    return queries > fewest_blocks * block_queries(1);
 }
 
 } // namespace
 
 cudaError_t launch_attend_prefill(const PrefillLaunch *prefill, Queue queue)
 {
-    uint32_t blocks = prefill->count * prefill->attend.query_heads;
-
     return with_kv_shape(prefill->attend.kv, [&](auto type, auto size) {
-        dim3 grid(blocks, size.value / block_columns(size.value));
+        constexpr uint32_t SIZE = decltype(size)::value;
 
-        return launch(attend_prefill<type.value, size.value>, grid, SPAN_THREADS, prefill, queue,
-                      sizeof(Staging<size.value>));
+        if constexpr (block_columns(SIZE) == SIZE) {
+            if (sizeof(Staging<SIZE, 2>) <= queue.most_shared &&
+                has_queries_for_two_tiles(prefill, queue)) {
+                return launch_with_tiles<type.value, SIZE, 2>(prefill, queue);
+            }
+        }
+        return launch_with_tiles<type.value, SIZE, 1>(prefill, queue);
     });
 }

@@ -9,7 +9,7 @@ extern "C" {
 
 enum {
     SPAN_KEYS = 128,  /* The keys that share a softmax. A span starts at a multiple of this. */
-    RUN_TOKENS = 128, /* The most tokens in a Run of prefill. */
+    RUN_TOKENS = 256, /* The most tokens in a Run of prefill. */
     WIDEST_HEADS_SHARED = 146 * 1024,
 };
 
@@ -68,6 +68,7 @@ typedef struct {
     Attending attend;
     const Run *runs;
     uint32_t count;
+    uint32_t token_count; /* The tokens of all runs together. */
 } PrefillLaunch;
 
 /* The results of single spans, by [row, span, token, query head], until they are folded. */

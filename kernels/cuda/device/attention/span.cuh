@@ -7,6 +7,8 @@
  */
 #pragma once
 
+#include <numeric>
+
 #include "kernels/cuda/device/attention/fold.cuh"
 #include "kernels/cuda/device/tensor_cores.cuh"
 
@@ -21,18 +23,24 @@ static_assert(PAGE_TOKENS == STEP && TILE_TOKENS == STEP, "a page is one step, a
  */
 template <uint32_t SIZE> struct Tile {
     static constexpr uint32_t PACKS = SIZE / PACK;
+    static constexpr uint32_t LINE_LANES = std::gcd(PACKS, WARP); /* The lanes that copy a line. */
     uint4 lines[TILE_TOKENS][PACKS + 1];
 };
 
-/* Shares out a tile's packs among a warp's lanes, as `visit(line, pack)`. */
-template <uint32_t SIZE, typename Visit> DEVICE void for_each_pack(Visit visit)
-{
-    constexpr uint32_t PACKS = Tile<SIZE>::PACKS;
+/* A KeyRange, counted from a lane's first key. The lane then tests only constants against it. */
+struct Distances {
+    int first;
+    int end;
 
-    UNROLL
-    for (uint32_t first = 0; first < TILE_TOKENS * PACKS; first += WARP) {
-        visit((first + this_lane()) / PACKS, (first + this_lane()) % PACKS);
+    DEVICE bool has(uint32_t distance) const
+    {
+        return (int)distance >= first && (int)distance < end;
     }
+};
+
+DEVICE Distances distances_from(uint32_t key, KeyRange range)
+{
+    return {(int)(range.first - key), (int)(range.end - key)};
 }
 
 /* The page that this warp copies. It holds no address, so making one need not wait for `number`. */
@@ -73,38 +81,81 @@ template <uint32_t SIZE>
 DEVICE void fetch_page(Tile<SIZE> &tile, const KvLayer &kv, const OwnPage &page, PagePart part,
                        KeyRange wanted)
 {
-    const uint4 *source = lines_of<SIZE>(kv, page, part);
+    /* A lane's packs lie at constant distances from its first, so they need no registers. */
+    constexpr uint32_t PACKS = Tile<SIZE>::PACKS;
+    constexpr uint32_t LINE_LANES = Tile<SIZE>::LINE_LANES;
+    uint32_t own_line = this_lane() / LINE_LANES;
+    uint32_t own_pack = this_lane() % LINE_LANES;
+    uint4 *target = &tile.lines[own_line][own_pack];
+    const uint4 *source = lines_of<SIZE>(kv, page, part) + own_line * PACKS + own_pack;
+    Distances lines = distances_from(page.first_key + own_line, wanted);
 
-    for_each_pack<SIZE>([&](uint32_t line, uint32_t pack) {
-        copy_async(&tile.lines[line][pack], &source[line * Tile<SIZE>::PACKS + pack],
-                   wanted.has(page.first_key + line));
-    });
+    UNROLL
+    for (uint32_t line = 0; line < PAGE_TOKENS; line += WARP / LINE_LANES) {
+        UNROLL
+        for (uint32_t pack = 0; pack < PACKS; pack += LINE_LANES) {
+            copy_async(target + line * (PACKS + 1) + pack, source + line * PACKS + pack,
+                       lines.has(line));
+        }
+    }
 }
 
-/* Starts copying a pack of a query. Queries past the end become zeros, as do a padding row's. */
-template <uint32_t SIZE>
-DEVICE void fetch_query(uint4 *line, uint32_t pack, const Attending &attend, const Bundle &bundle,
-                        uint32_t query)
+/*
+ * The whole block starts copying `COUNT` tiles of a bundle's queries. Those past the end become
+ * zeros, as do those of a row that only pads a bucket.
+ */
+template <uint32_t COUNT, uint32_t SIZE>
+DEVICE void fetch_queries(Tile<SIZE> *tiles, const Attending &attend, const Bundle &bundle)
 {
-    bool exists = query < bundle.end_query(attend) && bundle.run.page_table != NO_PAGES;
-    size_t index =
-        (size_t)bundle.token_of(attend, query) * attend.query_heads + bundle.head_of(attend, query);
+    constexpr uint32_t PACKS = Tile<SIZE>::PACKS;
 
-    copy_async(&line[pack],
-               (const uint4 *)attend.narrow_queries + (exists ? index : 0) * Tile<SIZE>::PACKS +
-                   pack,
-               exists);
+    for (uint32_t index = threadIdx.x; index < COUNT * TILE_TOKENS * PACKS; index += SPAN_THREADS) {
+        uint32_t line = index / PACKS;
+        uint32_t query = bundle.first_query + line;
+        bool exists = query < bundle.end_query(attend) && bundle.run.page_table != NO_PAGES;
+        size_t head = (size_t)bundle.token_of(attend, query) * attend.query_heads +
+                      bundle.head_of(attend, query);
+
+        copy_async(&tiles[line / TILE_TOKENS].lines[line % TILE_TOKENS][index % PACKS],
+                   (const uint4 *)attend.narrow_queries +
+                       (exists ? head * PACKS + index % PACKS : 0),
+                   exists);
+    }
 }
 
-template <uint32_t SIZE> struct Queries {
-    uint32_t steps[SIZE / STEP][4];
+/* A lane's share of the left operand of one product. */
+struct alignas(16) Operand {
+    uint32_t words[4];
+};
 
-    DEVICE explicit Queries(const Tile<SIZE> &tile)
+/* Queries that stay in shared memory, and are loaded a step at a time. */
+template <uint32_t SIZE> struct SharedQueries {
+    const Tile<SIZE> &tile;
+
+    DEVICE Operand at(uint32_t step) const
+    {
+        Operand operand;
+
+        load_tiles(operand.words, &tile.lines[this_lane() % STEP][2 * step + this_lane() / STEP]);
+        return operand;
+    }
+};
+
+/* Queries that are loaded once, into registers. */
+template <uint32_t SIZE> struct HeldQueries {
+    Operand steps[SIZE / STEP];
+
+    DEVICE explicit HeldQueries(const Tile<SIZE> &tile)
     {
         UNROLL
         for (uint32_t step = 0; step < SIZE / STEP; step++) {
-            load_tiles(steps[step], &tile.lines[this_lane() % STEP][2 * step + this_lane() / STEP]);
+            steps[step] = SharedQueries<SIZE>{tile}.at(step);
         }
+    }
+
+    DEVICE Operand at(uint32_t step) const
+    {
+        return steps[step];
     }
 };
 
@@ -129,8 +180,8 @@ template <uint32_t COLUMNS> struct Sums {
     }
 };
 
-template <DType TYPE, uint32_t PAGES, uint32_t SIZE>
-DEVICE Sums<PAGES * PAGE_TOKENS> score_keys(const Queries<SIZE> &queries, const Tile<SIZE> *keys)
+template <DType TYPE, uint32_t PAGES, typename Queries, uint32_t SIZE>
+DEVICE Sums<PAGES * PAGE_TOKENS> score_keys(const Queries &queries, const Tile<SIZE> *keys)
 {
     uint32_t line = this_lane() / STEP * PACK + this_lane() % PACK;
     uint32_t pack = this_lane() / PACK % 2;
@@ -138,14 +189,15 @@ DEVICE Sums<PAGES * PAGE_TOKENS> score_keys(const Queries<SIZE> &queries, const 
 
     UNROLL
     for (uint32_t step = 0; step < SIZE / STEP; step++) {
+        Operand left = queries.at(step);
+
         UNROLL
         for (size_t page = 0; page < PAGES; page++) {
             uint32_t words[4];
 
             load_tiles(words, &keys[page].lines[line][2 * step + pack]);
-            multiply_tiles<TYPE>(scores.pairs[2 * page], queries.steps[step], {words[0], words[1]});
-            multiply_tiles<TYPE>(scores.pairs[2 * page + 1], queries.steps[step],
-                                 {words[2], words[3]});
+            multiply_tiles<TYPE>(scores.pairs[2 * page], left.words, {words[0], words[1]});
+            multiply_tiles<TYPE>(scores.pairs[2 * page + 1], left.words, {words[2], words[3]});
         }
     }
     return scores;
@@ -167,9 +219,11 @@ template <uint32_t COUNT> DEVICE void cap_scores(Sums<COUNT> &scores, float cap)
 template <uint32_t COUNT>
 DEVICE void hide_unseen(Sums<COUNT> &scores, uint32_t side, uint32_t first_key, KeyRange seen)
 {
+    Distances columns = distances_from(first_key + Sums<COUNT>::column_of_pair(0), seen);
+
     UNROLL
     for (uint32_t index = 0; index < 2 * Sums<COUNT>::PAIRS; index++) {
-        if (!seen.has(first_key + Sums<COUNT>::column_of_pair(index / 2) + index % 2)) {
+        if (!columns.has(index / 2 * PACK + index % 2)) {
             scores.at(side, index) = -INFINITY;
         }
     }
@@ -200,10 +254,8 @@ template <DType TYPE> DEVICE uint32_t narrow_both(float low, float high)
     }
 }
 
-/* A lane's share of the softmax's numerators for one page, as a left operand. */
-struct alignas(16) Weights {
-    uint32_t words[4];
-};
+/* A lane's share of the softmax's numerators for one page. */
+using Weights = Operand;
 
 template <DType TYPE, uint32_t COUNT>
 DEVICE Weights weigh_page(const Sums<COUNT> &scores, uint32_t page, const float (&largest)[2])
@@ -222,7 +274,7 @@ DEVICE Weights weigh_page(const Sums<COUNT> &scores, uint32_t page, const float 
 }
 
 /* Each array has an entry for each of the lane's two queries. */
-struct Softmax {
+struct alignas(16) Softmax {
     float largest[2] = {NO_SCORE, NO_SCORE};
     float totals[2] = {};
 };
@@ -263,22 +315,24 @@ DEVICE Sums<COLUMNS> weigh_values(const Weights (&weights)[SPAN_PAGES], const Ti
     return sums;
 }
 
-/* The folded result of the spans so far, for `COLUMNS` dimensions. */
+/* Folds a span's softmax into that of the spans so far, and gives the shares for their sums. */
+DEVICE void fold_softmax(Softmax &folded, const Softmax &span, Shares (&shares)[2])
+{
+    UNROLL
+    for (uint32_t side = 0; side < 2; side++) {
+        shares[side] = shares_of(folded.largest[side], span.largest[side]);
+        folded.largest[side] = fmaxf(folded.largest[side], span.largest[side]);
+        folded.totals[side] = shares[side].mix(folded.totals[side], span.totals[side]);
+    }
+}
+
+/* The folded sums of the spans so far, for `COLUMNS` dimensions. */
 template <uint32_t COLUMNS> class Fold
 {
   public:
-    DEVICE void begin_span(const Softmax &span)
-    {
-        UNROLL
-        for (uint32_t side = 0; side < 2; side++) {
-            shares[side] = shares_of(softmax.largest[side], span.largest[side]);
-            softmax.largest[side] = fmaxf(softmax.largest[side], span.largest[side]);
-            softmax.totals[side] = shares[side].mix(softmax.totals[side], span.totals[side]);
-        }
-    }
-
-    /* After begin_span, call this exactly once for every column. */
-    template <uint32_t COUNT> DEVICE void add(uint32_t first_column, const Sums<COUNT> &span)
+    /* For each span, call this exactly once for every column. */
+    template <uint32_t COUNT>
+    DEVICE void add(const Shares (&shares)[2], uint32_t first_column, const Sums<COUNT> &span)
     {
         UNROLL
         for (uint32_t index = 0; index < 4 * Sums<COUNT>::PAIRS; index++) {
@@ -288,35 +342,36 @@ template <uint32_t COLUMNS> class Fold
     }
 
     /* These heads are whole packs, so the output's lines have no padding. */
-    DEVICE void store(uint32_t side, const Activations &output, size_t row, uint32_t column) const
+    DEVICE void store(uint32_t side, float total, const Activations &output, size_t row,
+                      uint32_t column) const
     {
         size_t first_pair = (row * output.width + column) / 2 + place_in_quad();
 
         if (output.values != nullptr) {
-            store_means(side, (float2 *)output.values + first_pair, make_float2);
+            store_means(side, total, (float2 *)output.values + first_pair, make_float2);
         }
         static_assert(DTYPE_COUNT == 3, "a new narrow type needs a branch here");
         if (output.narrow != nullptr && output.narrow_dtype == DTYPE_BF16) {
-            store_means(side, (uint32_t *)output.narrow + first_pair, narrow_both<DTYPE_BF16>);
+            store_means(side, total, (uint32_t *)output.narrow + first_pair,
+                        narrow_both<DTYPE_BF16>);
         } else if (output.narrow != nullptr) {
-            store_means(side, (uint32_t *)output.narrow + first_pair, narrow_both<DTYPE_F16>);
+            store_means(side, total, (uint32_t *)output.narrow + first_pair,
+                        narrow_both<DTYPE_F16>);
         }
     }
 
   private:
-    Softmax softmax;
-    Shares shares[2] = {};
     Sums<COLUMNS> sums;
 
     template <typename Pair, typename Join>
-    DEVICE void store_means(uint32_t side, Pair *pairs, Join join) const
+    DEVICE void store_means(uint32_t side, float total, Pair *pairs, Join join) const
     {
         UNROLL
         for (uint32_t index = 0; index < Sums<COLUMNS>::PAIRS; index++) {
             float2 pair = sums.pair(side, index);
 
-            pairs[size_t{QUAD} * index] = join(weighted_mean(pair.x, softmax.totals[side]),
-                                               weighted_mean(pair.y, softmax.totals[side]));
+            pairs[size_t{QUAD} * index] =
+                join(weighted_mean(pair.x, total), weighted_mean(pair.y, total));
         }
     }
 };
