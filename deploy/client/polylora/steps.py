@@ -29,7 +29,8 @@ def array_of(logits: pb.Logits, data: bytes | memoryview) -> NDArray[np.float32]
     if not logits.is_bf16:
         return np.frombuffer(data, dtype="<f4").reshape(shape)
 
-    bits: NDArray[np.uint32] = np.left_shift(np.frombuffer(data, dtype="<u2"), 16, dtype=np.uint32)
+    bits = np.frombuffer(data, dtype="<u2").astype(np.uint32)
+    bits <<= 16
     bits.flags.writeable = False
     return bits.view(np.float32).reshape(shape)
 
@@ -64,6 +65,7 @@ def parse_step(message: bytes) -> Step:
     outer = split_field(memoryview(message), pb.StepResponse.LOGITS_FIELD_NUMBER)
     inner = split_field(outer[0], pb.Logits.DATA_FIELD_NUMBER) if outer else None
 
+    logits: NDArray[np.float32] | None
     if outer and inner:
         response = pb.StepResponse.FromString(bytes(outer[1]))
         response.logits.MergeFromString(bytes(inner[1]))
