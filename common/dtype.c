@@ -128,10 +128,20 @@ void dtype_convert(DType dtype, void *data, DType source_dtype, const void *sour
 bool dtype_all_finite(DType dtype, const void *data, size_t count)
 {
     uint32_t exponent = dtype_traits(dtype).exponent_bits;
-    uint32_t found = 0;
 
+    /* Kept in 16 bits, twice as many elements fit in a vector register. */
+    if (dtype_size(dtype) == sizeof(uint16_t)) {
+        uint16_t found = 0;
+
+        for (size_t index = 0; index < count; index++) {
+            found |= (uint16_t)(~load_bits(dtype, data, index) & exponent) == 0 ? UINT16_MAX : 0;
+        }
+        return found == 0;
+    }
+
+    uint32_t found = 0;
     for (size_t index = 0; index < count; index++) {
         found |= (load_bits(dtype, data, index) & exponent) == exponent;
     }
-    return !found;
+    return found == 0;
 }

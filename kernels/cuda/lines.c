@@ -68,14 +68,23 @@ void lines_read_row(const Matrix *matrix, const char *line, float *values)
     }
 }
 
-/* A constant `size` turns each copy into one move. */
+/*
+ * Lines are often a power of two apart, and so compete for one set of the cache. Hence it finishes
+ * a stretch of one line before it begins the next. A constant `size` turns each copy into one move.
+ */
 static inline void transpose(const char *source, size_t rows, size_t columns, size_t size,
                              char *lines, size_t stride)
 {
-    for (size_t row = 0; row < rows; row++) {
+    const size_t stretch = 128;
+
+    for (size_t first = 0; first < rows; first += stretch) {
+        size_t end = smaller(first + stretch, rows);
+
         for (size_t column = 0; column < columns; column++) {
-            memcpy(lines + column * stride + row * size, source + (row * columns + column) * size,
-                   size);
+            for (size_t row = first; row < end; row++) {
+                memcpy(lines + column * stride + row * size,
+                       source + (row * columns + column) * size, size);
+            }
         }
     }
 }
