@@ -7,6 +7,7 @@ common_library = static_library(
     'log.c',
     'log_queue.c',
     'memory_tracker.c',
+    'parallel.c',
     'status.c',
     'system.c',
     'thread_pool.c',

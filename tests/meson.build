@@ -67,6 +67,7 @@ if not get_option('engine_only')
 
   suites += {
     'common/test_common': [common],
+    'common/test_parallel': [common],
     'constraints/test_cache': [cache],
     'constraints/test_number_rule': [number_notation],
     'constraints/test_pattern_properties': [regular],
@@ -116,6 +117,7 @@ thread_suites = [
   'test_in_flight',
   'test_library',
   'test_library_constraints',
+  'test_parallel',
   'test_patterns',
   'test_reader',
   'test_secrets',

@@ -16,6 +16,7 @@ typedef struct {
 
 struct Reader {
     struct io_uring ring;
+    Reader *next_idle;
     bool has_ring;
     bool ring_works;
     Slot slots[SLOT_COUNT];
@@ -124,5 +125,43 @@ Status reader_stream(Reader *reader, const FileRange *range, PieceHandler handle
     for (size_t index = 0; index < SLOT_COUNT; index++) {
         TRY(await_read(reader, &reader->slots[index]));
     }
+    return status;
+}
+
+Status readers_create(Readers *readers)
+{
+    *readers = (Readers){PTHREAD_MUTEX_INITIALIZER};
+    return reader_create(true, &readers->idle);
+}
+
+void readers_destroy(Readers *readers)
+{
+    while (readers->idle != NULL) {
+        Reader *reader = readers->idle;
+
+        readers->idle = reader->next_idle;
+        reader_destroy(reader);
+    }
+}
+
+bool readers_use_io_uring(const Readers *readers)
+{
+    return reader_uses_io_uring(readers->idle);
+}
+
+Status readers_stream(Readers *readers, const FileRange *range, PieceHandler handler, void *context)
+{
+    pthread_mutex_lock(&readers->mutex);
+    Reader *reader = readers->idle;
+    readers->idle = reader != NULL ? reader->next_idle : NULL;
+    pthread_mutex_unlock(&readers->mutex);
+
+    TRY(reader == NULL ? reader_create(true, &reader) : success());
+    Status status = reader_stream(reader, range, handler, context);
+
+    pthread_mutex_lock(&readers->mutex);
+    reader->next_idle = readers->idle;
+    readers->idle = reader;
+    pthread_mutex_unlock(&readers->mutex);
     return status;
 }

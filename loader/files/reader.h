@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <pthread.h>
+
 #include "common/sizes.h"
 #include "loader/files/file.h"
 
@@ -26,3 +28,20 @@ void reader_destroy(Reader *reader);
 bool reader_uses_io_uring(const Reader *reader);
 
 Status reader_stream(Reader *reader, const FileRange *range, PieceHandler handler, void *context);
+
+/* Readers that threads share. There are as many as have been in use at once. */
+typedef struct {
+    pthread_mutex_t mutex;
+    Reader *idle; /* The first of a list. */
+} Readers;
+
+/* Destroy the readers whether or not this succeeds. Zeroed ones can be too. */
+Status readers_create(Readers *readers);
+void readers_destroy(Readers *readers);
+
+/* Call this only while no reader is in use. */
+bool readers_use_io_uring(const Readers *readers);
+
+/* Works like reader_stream, with an idle reader or a new one. Any thread may call it. */
+Status readers_stream(Readers *readers, const FileRange *range, PieceHandler handler,
+                      void *context);

@@ -1,11 +1,14 @@
 #include "loader/model/model_files.h"
 
 #include <assert.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/hash.h"
 #include "common/log.h"
+#include "common/parallel.h"
+#include "common/system.h"
 #include "loader/files/file_changes.h"
 #include "loader/files/reader.h"
 #include "loader/files/shards.h"
@@ -38,8 +41,9 @@ struct ModelFiles {
     Source *sources; /* Each site has two: one for its weight and one for its bias. */
     Quantization quantization;
     Packed *packed; /* Indexed by site. */
-    Reader *reader;
+    Readers readers;
 
+    pthread_mutex_t progress_mutex; /* Guards `bytes_read`, and the calls of `progress`. */
     Progress progress;
     size_t bytes_read;
     size_t bytes_total;
@@ -70,8 +74,13 @@ static Status pass_rows_on(void *context, TensorRows rows)
     /* Each row counts for its share of the stored bytes, which may be packed closer. */
     size_t stored = source->entry->size;
     size_t all = stream->tensor->rows;
+
+    pthread_mutex_lock(&files->progress_mutex);
     files->bytes_read += stored * (rows.first + rows.count) / all - stored * rows.first / all;
-    return files->progress.report(files->progress.context, files->bytes_read, files->bytes_total);
+    Status status =
+        files->progress.report(files->progress.context, files->bytes_read, files->bytes_total);
+    pthread_mutex_unlock(&files->progress_mutex);
+    return status;
 }
 
 static Status handle_piece(void *context, Text piece)
@@ -96,7 +105,7 @@ static Status stream_tensor(const Tensor *tensor, TensorSink sink)
 
     Status status = source->packed != NULL
                         ? packed_read_rows(source->packed, (TensorSink){pass_rows_on, &stream})
-                        : reader_stream(source->files->reader, &range, handle_piece, &stream);
+                        : readers_stream(&source->files->readers, &range, handle_piece, &stream);
     Status hashed = hash_finish(&stream.hash, &source->digest);
 
     source->has_digest = !failed(status) && !failed(hashed);
@@ -312,7 +321,7 @@ static Status open_folder(ModelFiles *files, const char *folder, size_t context)
     rope_fix_context(&data->config, context);
     TRY(shards_open(folder, &files->shards));
     TRY(model_heads_find(&files->shards, &data->config));
-    TRY(reader_create(true, &files->reader));
+    TRY(readers_create(&files->readers));
     TRY(model_table_build(&data->config, &data->table));
 
     data->modules = calloc(data->table.site_count, sizeof *data->modules);
@@ -347,6 +356,7 @@ Status model_files_open(const char *folder, size_t context, Progress progress, M
     if (files == NULL) {
         return out_of_memory("the model's files");
     }
+    files->progress_mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     files->progress = progress;
 
     Status status = open_folder(files, folder, context);
@@ -356,7 +366,7 @@ Status model_files_open(const char *folder, size_t context, Progress progress, M
     }
 
     log_info("reading %zu MiB of weights from %s with %s", divide_up(files->bytes_total, MEBIBYTE),
-             folder, reader_uses_io_uring(files->reader) ? "io_uring" : "pread");
+             folder, readers_use_io_uring(&files->readers) ? "io_uring" : "pread");
     *opened = files;
     return success();
 }
@@ -370,7 +380,7 @@ void model_files_close(ModelFiles *files)
     for (size_t site = 0; files->packed != NULL && site < files->data.table.site_count; site++) {
         packed_free(&files->packed[site]);
     }
-    reader_destroy(files->reader);
+    readers_destroy(&files->readers);
     shards_close(&files->shards);
     free(files->packed);
     free(files->sources);
@@ -389,8 +399,17 @@ const ModelData *model_files_data(const ModelFiles *files)
     return &files->data;
 }
 
+static Status hash_weight(void *context, size_t site)
+{
+    const Tensor *weight = &((const ModelData *)context)->modules[site].weight;
+
+    return tensor_exists(weight) ? digest_of(weight, &(Digest){0}) : success();
+}
+
 Status model_files_finish(ModelFiles *files, Digest *digest)
 {
+    TRY(parallel_run(parallel_threads_for(files->bytes_total, system_processors()),
+                     files->data.table.site_count, hash_weight, &files->data));
     TRY(model_digest(&files->data, digest_of, digest));
     for (size_t number = 0; number < files->shards.count; number++) {
         TRY(file_wait_until_quiet(&files->shards.items[number].file));

@@ -2,7 +2,7 @@
  * A Hugging Face model folder, opened and checked against its config.
  *
  * Opening reads headers only. The weights stream from the files as the tensors are read; on the way
- * they are checked for NaN and hashed.
+ * they are checked for NaN and hashed. Different tensors may be read by different threads at once.
  */
 #pragma once
 
@@ -14,6 +14,7 @@ typedef struct ModelFiles ModelFiles;
 
 /*
  * A callback that is told how many bytes of weights have been read. If it fails, the reading stops.
+ * Any thread that reads may call it, but only one at a time.
  */
 typedef struct {
     Status (*report)(void *context, size_t done, size_t total);

@@ -39,7 +39,7 @@ static Status describe_workspace(Placer *placer, void *context)
 Status pass_buffers_create(const ModelWeights *model, const PassLimits *limits,
                            PassBuffers *workspace)
 {
-    return place_all(model->backend, describe_workspace,
+    return place_all(model->backend, 1, describe_workspace,
                      &(Layout){&model->config, limits, workspace}, &workspace->memory);
 }
 

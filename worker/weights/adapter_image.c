@@ -18,13 +18,13 @@ typedef struct {
  * Tensor cores multiply operands of one type, so 16-bit inputs need factors of theirs. The
  * embedding's factors are only looked up, and stay as they are.
  */
-static Status place_factor(Placer *placer, const Packing *packing, size_t site,
-                           const Tensor *factor, MatrixUse use, Matrix *matrix)
+static void place_factor(Placer *placer, const Packing *packing, size_t site, const Tensor *factor,
+                         MatrixUse use, Matrix *matrix)
 {
     DType input = packing->model->input_dtype;
     DType dtype = input != DTYPE_F32 && site != SITE_EMBEDDING ? input : factor->dtype;
 
-    return place_matrix_as(placer, factor, dtype, use, matrix);
+    place_matrix_as(placer, factor, dtype, use, matrix);
 }
 
 static Status describe_site(Placer *placer, const Packing *packing, size_t index)
@@ -36,20 +36,19 @@ static Status describe_site(Placer *placer, const Packing *packing, size_t index
     AdapterSite *site = &packing->sites[index];
 
     site->scale = update->scale;
-    TRY(place_factor(placer, packing, index, &update->lora_a, MATRIX_SHRINK, &site->lora_a));
-    TRY(place_factor(placer, packing, index, &update->lora_b, MATRIX_EXPAND, &site->lora_b));
+    place_factor(placer, packing, index, &update->lora_a, MATRIX_SHRINK, &site->lora_a);
+    place_factor(placer, packing, index, &update->lora_b, MATRIX_EXPAND, &site->lora_b);
 
     if (index == SITE_HEAD && tensor_equals(&derived->weight, own_embedding)) {
         site->weight = packing->sites[SITE_EMBEDDING].weight;
     } else {
-        TRY(place_matrix(placer, &derived->weight, MATRIX_PRODUCT, &site->weight));
+        place_matrix(placer, &derived->weight, MATRIX_PRODUCT, &site->weight);
     }
-    TRY(place_vector_plus(placer, &derived->vector,
-                          vector_offset(&model->config, &model->table.modules[index]),
-                          &site->vector));
-    TRY(place_vector(placer, &derived->gain, &site->gain));
+    place_vector_plus(placer, &derived->vector,
+                      vector_offset(&model->config, &model->table.modules[index]), &site->vector);
+    place_vector(placer, &derived->gain, &site->gain);
 
-    TRY(place_matrix(placer, &update->token_rows, MATRIX_SHRINK, &site->token_rows));
+    place_matrix(placer, &update->token_rows, MATRIX_SHRINK, &site->token_rows);
     const void *ids = NULL;
     TRY(place_bytes(placer, update->token_ids.items, update->token_ids.count * sizeof(uint32_t),
                     &ids));
@@ -73,8 +72,11 @@ static Status pack(Packing *packing, DeviceMemory *image)
     Backend *backend = packing->model->backend;
 
     TRY(derive_all(packing->model, packing->data, packing->derived));
-    TRY(backend_stages_adapters(backend) ? place_all_on_host(backend, describe, packing, image)
-                                         : place_all(backend, describe, packing, image));
+
+    /* On the CPU, more threads would take the cores from a pass that is running. */
+    TRY(backend_stages_adapters(backend)
+            ? place_all_on_host(backend, loading_threads(backend), describe, packing, image)
+            : place_all(backend, 1, describe, packing, image));
 
     memcpy(image->data, packing->sites, packing->site_count * sizeof(AdapterSite));
     return success();

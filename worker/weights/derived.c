@@ -1,12 +1,11 @@
 #include "worker/weights/derived.h"
 
 #include <math.h>
-#include <pthread.h>
 #include <stdlib.h>
 
+#include "common/parallel.h"
 #include "common/sizes.h"
-#include "common/system.h"
-#include "common/thread_pool.h"
+#include "worker/weights/placement.h"
 
 enum {
     ROWS_AT_ONCE = 64
@@ -209,35 +208,14 @@ typedef struct {
     const ModelWeights *model;
     const AdapterData *data;
     Derived *derived;
-
-    pthread_mutex_t mutex;
-    Status status; /* The first failure. */
 } Derivation;
 
-static bool has_failed(Derivation *derivation)
+static Status derive_site(void *context, size_t site)
 {
-    pthread_mutex_lock(&derivation->mutex);
-    bool result = failed(derivation->status);
-    pthread_mutex_unlock(&derivation->mutex);
-    return result;
-}
+    const Derivation *derivation = context;
 
-static void derive_task(void *context, size_t site, size_t thread)
-{
-    Derivation *derivation = context;
-    (void)thread;
-
-    if (has_failed(derivation)) {
-        return;
-    }
-
-    Status status = derive(derivation->model, site, &derivation->data->updates[site],
-                           &derivation->derived[site]);
-    pthread_mutex_lock(&derivation->mutex);
-    if (failed(status) && !failed(derivation->status)) {
-        derivation->status = status;
-    }
-    pthread_mutex_unlock(&derivation->mutex);
+    return derive(derivation->model, site, &derivation->data->updates[site],
+                  &derivation->derived[site]);
 }
 
 /* DoRA's norms read every base weight. Nothing else is worth starting threads for. */
@@ -248,30 +226,14 @@ static size_t count_threads(const Backend *backend, const AdapterData *data)
     for (size_t site = 0; site < data->site_count; site++) {
         norms += tensor_exists(&data->updates[site].magnitude);
     }
-    if (norms <= 1) {
-        return 1;
-    }
-    return smaller(norms, backend->threads > 0 ? backend->threads : system_processors());
+    return smaller(norms, loading_threads(backend));
 }
 
 /* Each site is one thread's work from start to end, so no bit depends on their number. */
 Status derive_all(const ModelWeights *model, const AdapterData *data, Derived *derived)
 {
-    Derivation derivation = {model, data, derived, PTHREAD_MUTEX_INITIALIZER, success()};
-    size_t sites = model->table.site_count;
-    size_t threads = count_threads(model->backend, data);
-    Pool *pool = NULL;
-
-    /* A process that may start no more threads does it all on this one. */
-    if (threads > 1 && !failed(pool_create(threads, &pool))) {
-        pool_run(pool, sites, derive_task, &derivation);
-        pool_destroy(pool);
-    } else {
-        for (size_t site = 0; site < sites; site++) {
-            derive_task(&derivation, site, 0);
-        }
-    }
-    return derivation.status;
+    return parallel_run(count_threads(model->backend, data), model->table.site_count, derive_site,
+                        &(Derivation){model, data, derived});
 }
 
 void derived_free(Derived *derived)

@@ -18,15 +18,15 @@ bool is_integer_matrix(const Tensor *weight, Rounding rounding)
     return rounding.activations && has_integers;
 }
 
-static Status place_weight(Placer *placer, const ModelData *data, size_t site,
-                           ModelWeights *weights)
+static void place_weight(Placer *placer, const ModelData *data, size_t site, ModelWeights *weights)
 {
     const Tensor *weight = &data->modules[site].weight;
     const Module *module = &data->table.modules[site];
 
     if (is_norm(module)) {
-        return place_vector_plus(placer, weight, vector_offset(&data->config, module),
-                                 &weights->vectors[site]);
+        place_vector_plus(placer, weight, vector_offset(&data->config, module),
+                          &weights->vectors[site]);
+        return;
     }
 
     /* Rounding a score head would cost accuracy, and it is too small for that to save anything. */
@@ -35,7 +35,7 @@ static Status place_weight(Placer *placer, const ModelData *data, size_t site,
         rounding.weights && !is_quantized(weight->format) ? quantize_int8(weight) : *weight;
     MatrixUse use = is_integer_matrix(weight, rounding) ? MATRIX_INTEGER : MATRIX_PRODUCT;
 
-    return place_matrix(placer, &placed, use, &weights->matrices[site]);
+    place_matrix(placer, &placed, use, &weights->matrices[site]);
 }
 
 static Status place_order(Placer *placer, const ModuleData *module, const uint32_t **order)
@@ -48,14 +48,13 @@ static Status place_order(Placer *placer, const ModuleData *module, const uint32
     return success();
 }
 
-static Status place_ropes(Placer *placer, const ModelConfig *config, ModelWeights *weights)
+static void place_ropes(Placer *placer, const ModelConfig *config, ModelWeights *weights)
 {
     for (RopeIndex rope = 0; rope < ROPE_TABLE_COUNT; rope++) {
         Tensor tensor = {DTYPE_F32, 1, config->rotary_size / 2, config->ropes[rope].frequencies};
 
-        TRY(place_vector(placer, &tensor, &weights->rope_frequencies[rope]));
+        place_vector(placer, &tensor, &weights->rope_frequencies[rope]);
     }
-    return success();
 }
 
 static Status describe(Placer *placer, void *context)
@@ -65,18 +64,19 @@ static Status describe(Placer *placer, void *context)
     ModelWeights *weights = ((Upload *)context)->weights;
 
     for (size_t site = 0; site < data->table.site_count; site++) {
-        TRY(place_weight(placer, data, site, weights));
+        place_weight(placer, data, site, weights);
     }
 
     /* Vectors go after all the matrices, so that the projections of one input stay side by side. */
     for (size_t site = 0; site < data->table.site_count; site++) {
-        TRY(place_vector(placer, &data->modules[site].bias, &weights->vectors[site]));
+        place_vector(placer, &data->modules[site].bias, &weights->vectors[site]);
         TRY(place_order(placer, &data->modules[site], &weights->input_orders[site]));
     }
     if (config->tied_head) {
         weights->matrices[SITE_HEAD] = weights->matrices[SITE_EMBEDDING];
     }
-    return place_ropes(placer, config, weights);
+    place_ropes(placer, config, weights);
+    return success();
 }
 
 Status model_weights_create(Backend *backend, const ModelData *data, Rounding rounding,
@@ -99,7 +99,8 @@ Status model_weights_create(Backend *backend, const ModelData *data, Rounding ro
 
     /* The weights outlast `data`, so they need a table of their own. */
     TRY(model_table_build(&weights->config, &weights->table));
-    return place_all(backend, describe, &(Upload){data, weights}, &weights->memory);
+    return place_all(backend, loading_threads(backend), describe, &(Upload){data, weights},
+                     &weights->memory);
 }
 
 void model_weights_destroy(ModelWeights *weights)

@@ -2,22 +2,41 @@
 
 #include <stdlib.h>
 
+#include "common/parallel.h"
 #include "common/sizes.h"
+#include "common/system.h"
+
+/* One tensor, and the place that its rows go to. */
+typedef struct {
+    const Placer *placer;
+    Tensor tensor;
+    Status (*write)(void *transfer, TensorRows rows);
+    Matrix matrix;
+    float *vector;
+    float offset; /* Is added to each value of a vector. */
+} Transfer;
 
 struct Placer {
     Backend *backend;
+    bool is_on_host;
     char *base; /* NULL while measuring. */
     size_t used;
-    bool is_on_host;
+    Transfer *transfers; /* NULL while measuring. */
+    size_t transfer_count;
 };
 
-/* The destination of one tensor's rows. */
-typedef struct {
-    const Placer *placer;
-    const Tensor *tensor;
-    void *target;
-    float offset; /* Is added to each value of a vector. */
-} Transfer;
+size_t loading_threads(const Backend *backend)
+{
+    return backend->threads > 0 ? backend->threads : system_processors();
+}
+
+static void add_transfer(Placer *placer, Transfer transfer)
+{
+    if (placer->transfers != NULL) {
+        placer->transfers[placer->transfer_count] = transfer;
+    }
+    placer->transfer_count++;
+}
 
 static void *claim(Placer *placer, size_t size)
 {
@@ -62,10 +81,10 @@ static Status round_values(DType dtype, void *rounded, DType stored, const void 
 static Status write_matrix_rows(void *context, TensorRows rows)
 {
     const Transfer *transfer = context;
-    const Matrix *matrix = transfer->target;
+    const Matrix *matrix = &transfer->matrix;
     size_t count = rows.count * matrix->columns;
 
-    if (matrix->dtype == transfer->tensor->dtype) {
+    if (matrix->dtype == transfer->tensor.dtype) {
         return write_rows(transfer->placer, matrix, rows);
     }
 
@@ -74,7 +93,7 @@ static Status write_matrix_rows(void *context, TensorRows rows)
         return out_of_memory("rounding a matrix");
     }
 
-    Status status = round_values(matrix->dtype, rounded, transfer->tensor->dtype, rows.data, count);
+    Status status = round_values(matrix->dtype, rounded, transfer->tensor.dtype, rows.data, count);
     if (!failed(status)) {
         rows.data = rounded;
         status = write_rows(transfer->placer, matrix, rows);
@@ -83,60 +102,55 @@ static Status write_matrix_rows(void *context, TensorRows rows)
     return status;
 }
 
-Status place_matrix(Placer *placer, const Tensor *tensor, MatrixUse use, Matrix *matrix)
+void place_matrix(Placer *placer, const Tensor *tensor, MatrixUse use, Matrix *matrix)
 {
-    return place_matrix_as(placer, tensor, tensor->dtype, use, matrix);
+    place_matrix_as(placer, tensor, tensor->dtype, use, matrix);
 }
 
-Status place_matrix_as(Placer *placer, const Tensor *tensor, DType dtype, MatrixUse use,
-                       Matrix *matrix)
+void place_matrix_as(Placer *placer, const Tensor *tensor, DType dtype, MatrixUse use,
+                     Matrix *matrix)
 {
     if (!tensor_exists(tensor)) {
-        return success();
+        return;
     }
 
     *matrix = (Matrix){NULL, dtype, use, tensor->rows, tensor->columns, tensor->format};
     matrix->data = claim(placer, placer->backend->matrix_size(matrix));
-    if (matrix->data == NULL) {
-        return success();
-    }
-
-    Transfer transfer = {placer, tensor, matrix};
-    return tensor_read(tensor, (TensorSink){write_matrix_rows, &transfer});
+    add_transfer(placer, (Transfer){placer, *tensor, write_matrix_rows, *matrix});
 }
 
 static Status write_vector(void *context, TensorRows rows)
 {
     const Transfer *transfer = context;
-    size_t count = transfer->tensor->columns;
+    size_t count = transfer->tensor.columns;
     float *values = calloc(count, sizeof *values);
     if (values == NULL) {
         return out_of_memory("a vector");
     }
 
     for (size_t index = 0; index < count; index++) {
-        values[index] = dtype_load(transfer->tensor->dtype, rows.data, index);
+        values[index] = dtype_load(transfer->tensor.dtype, rows.data, index);
         values[index] = transfer->offset != 0 ? values[index] + transfer->offset : values[index];
     }
-    Status status = write_bytes(transfer->placer, transfer->target, values, count * sizeof *values);
+    Status status = write_bytes(transfer->placer, transfer->vector, values, count * sizeof *values);
     free(values);
     return status;
 }
 
-Status place_vector(Placer *placer, const Tensor *tensor, const float **vector)
+void place_vector(Placer *placer, const Tensor *tensor, const float **vector)
 {
-    return place_vector_plus(placer, tensor, 0, vector);
+    place_vector_plus(placer, tensor, 0, vector);
 }
 
-Status place_vector_plus(Placer *placer, const Tensor *tensor, float offset, const float **vector)
+void place_vector_plus(Placer *placer, const Tensor *tensor, float offset, const float **vector)
 {
     if (!tensor_exists(tensor)) {
-        return success();
+        return;
     }
 
-    Transfer transfer = {placer, tensor, claim(placer, tensor->columns * sizeof(float)), offset};
-    *vector = transfer.target;
-    return *vector != NULL ? tensor_read(tensor, (TensorSink){write_vector, &transfer}) : success();
+    float *placed = claim(placer, tensor->columns * sizeof(float));
+    *vector = placed;
+    add_transfer(placer, (Transfer){placer, *tensor, write_vector, .vector = placed, offset});
 }
 
 Status place_bytes(Placer *placer, const void *data, size_t size, const void **placed)
@@ -157,39 +171,65 @@ void place_scratch(Placer *placer, size_t count, float **scratch)
     *scratch = claim(placer, count * sizeof(float));
 }
 
-Status place_all(Backend *backend, Status (*describe)(Placer *placer, void *context), void *context,
+static Status run_transfer(void *context, size_t index)
+{
+    Transfer *transfer = (Transfer *)context + index;
+
+    return tensor_read(&transfer->tensor, (TensorSink){transfer->write, transfer});
+}
+
+/* Writes the set that `measured` has measured into `base`. */
+static Status fill(const Placer *measured, void *base, size_t threads,
+                   Status (*describe)(Placer *placer, void *context), void *context)
+{
+    Placer placer = {measured->backend, measured->is_on_host, base,
+                     .transfers = calloc(measured->transfer_count + 1, sizeof(Transfer))};
+    if (placer.transfers == NULL) {
+        return out_of_memory("the list of tensors");
+    }
+
+    Status status = describe(&placer, context);
+    if (!failed(status)) {
+        status = parallel_run(parallel_threads_for(placer.used, threads), placer.transfer_count,
+                              run_transfer, placer.transfers);
+    }
+    free(placer.transfers);
+    return status;
+}
+
+Status place_all(Backend *backend, size_t threads,
+                 Status (*describe)(Placer *placer, void *context), void *context,
                  DeviceMemory *memory)
 {
-    Placer placer = {.backend = backend};
+    Placer placer = {backend};
 
     TRY(describe(&placer, context));
     TRY(backend->allocate(backend, placer.used, memory));
 
-    placer = (Placer){.backend = backend, .base = memory->data};
-    Status status = describe(&placer, context);
+    Status status = fill(&placer, memory->data, threads, describe, context);
     if (failed(status)) {
         backend->release(backend, memory);
     }
     return status;
 }
 
-Status place_all_on_host(Backend *backend, Status (*describe)(Placer *placer, void *context),
-                         void *context, DeviceMemory *image)
+Status place_all_on_host(Backend *backend, size_t threads,
+                         Status (*describe)(Placer *placer, void *context), void *context,
+                         DeviceMemory *image)
 {
-    Placer placer = {.backend = backend};
+    Placer placer = {backend, .is_on_host = true};
 
     TRY(describe(&placer, context));
-    placer =
-        (Placer){.backend = backend, .base = calloc(larger(placer.used, 1), 1), .is_on_host = true};
-    if (placer.base == NULL) {
+    void *base = calloc(larger(placer.used, 1), 1);
+    if (base == NULL) {
         return out_of_memory("an adapter's image");
     }
 
-    Status status = describe(&placer, context);
+    Status status = fill(&placer, base, threads, describe, context);
     if (failed(status)) {
-        free(placer.base);
+        free(base);
         return status;
     }
-    *image = (DeviceMemory){placer.base, placer.used};
+    *image = (DeviceMemory){base, placer.used};
     return success();
 }
