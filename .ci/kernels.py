@@ -17,26 +17,22 @@ from elftools.elf.elffile import ELFFile
 
 KIB = 1024
 
-# Only a launch knows its dynamic shared memory, so the most that each kernel asks for is stated
-# here. A kernel that uses any must be listed.
-DYNAMIC_SHARED = {
-    "stream_product": 104 * KIB,
-    "attend_decode": 76 * KIB,
-}
-
-# Overlap saves time only if a kernel's block can start while this one's is still running.
+# Overlap saves time only if a kernel's block can start while this one's is still running. Only a
+# launch knows its dynamic shared memory, so the size of the product's ring is stated here.
 NEIGHBOUR = "stream_product"
+NEIGHBOUR_DYNAMIC_SHARED = 105 * KIB
 NEED_NOT_FIT = {
+    NEIGHBOUR: "Two of them on one processor would leave another processor idle.",
+    "attend_decode": "An H100 was fastest with a carve-out that has no room for it.",
     "attend_prefill": "It runs only in prefill, where a kernel takes far longer than its launch.",
+    "lora_expand_gated": "An H100 was fastest with a carve-out that has no room for it.",
 }
-
-# For heads of 256 this kernel takes most of a processor, and starts once its neighbour has ended.
-WIDE_HEADS = re.compile(r"attend_decode<\d, 256>")
 
 FORBIDDEN_INSTRUCTIONS = {
     r"\bld\.global\S*\.nc\b": "loads through the read-only cache, which may happen before its wait",
     r"\b(atom|red|cp\.reduce)\.\S*\.b?f(16|32|64)": "has a floating-point atomic",
-    r"\bcp\.async\S*\.L2::cache_hint": "has a cache hint that ptxas before 13.4.59 miscompiles",
+    # The TMA's copies, which PTX calls cp.async.bulk, are another instruction and may have a hint.
+    r"\bcp\.async\.c[ag]\S*\.L2::cache_hint": "has a hint that ptxas before 13.4.59 miscompiles",
 }
 
 # An H100's processor. Each of its four quarters has its own registers, and takes whole warps.
@@ -44,7 +40,7 @@ WARP = 32
 QUARTERS = 4
 REGISTERS = 65536
 REGISTER_UNIT = 8
-SHARED = 228 * KIB
+SHARED = 132 * KIB  # The carve-out that overlapping kernels ask for: see threads.cuh.
 SHARED_UNIT = 128
 RESERVED_SHARED = KIB  # For each block. An sm_90 cubin counts it as static shared memory.
 THREADS = 2048
@@ -150,7 +146,9 @@ def usages_of(cubin: ELFFile, architecture: int) -> dict[str, Usage]:
 
 def title_of(symbol: str) -> str:
     declaration = subprocess.check_output(["c++filt", "--no-params", symbol], text=True)
-    return re.sub(r"\(anonymous namespace\)::|\(DType\)|(?<=\d)u\b", "", declaration.strip())
+    return re.sub(
+        r"\(anonymous namespace\)::|\((DType|Codes)\)|(?<=\d)u\b", "", declaration.strip()
+    )
 
 
 def with_callees(symbol: str, bodies: dict[str, str]) -> str:
@@ -185,7 +183,8 @@ def footprint(kernel: Kernel) -> tuple[int, int, int]:
     """The registers, shared memory and threads that one block takes of an H100's processor."""
     usage = kernel.usage[90]
     registers = round_up(usage.registers, REGISTER_UNIT) * round_up(kernel.threads, QUARTERS * WARP)
-    shared = usage.static_shared + DYNAMIC_SHARED.get(kernel.name, 0) + RESERVED_SHARED
+    dynamic = NEIGHBOUR_DYNAMIC_SHARED if kernel.name == NEIGHBOUR else 0
+    shared = usage.static_shared + dynamic + RESERVED_SHARED
     return registers, round_up(shared, SHARED_UNIT), round_up(kernel.threads, WARP)
 
 
@@ -211,9 +210,9 @@ def faults_of(kernel: Kernel, neighbours: list[Kernel]) -> Iterator[str]:
     if kernel.threads == 0:
         yield "has no __launch_bounds__"
 
-    if kernel.name not in NEED_NOT_FIT and not WIDE_HEADS.fullmatch(kernel.title):
-        if kernel.has_dynamic_shared != (kernel.name in DYNAMIC_SHARED):
-            yield "must be in DYNAMIC_SHARED if it uses dynamic shared memory, and only then"
+    if kernel.name not in NEED_NOT_FIT:
+        if kernel.has_dynamic_shared:
+            yield "has dynamic shared memory, whose size this script does not know"
         yield from crowding_faults(kernel, neighbours)
 
 
@@ -228,8 +227,7 @@ def print_table(kernels: list[Kernel]) -> None:
     for kernel in kernels:
         registers = "/".join(str(usage.registers) for usage in kernel.usage.values())
         static = "/".join(str(usage.static_shared) for usage in kernel.usage.values())
-        dynamic = DYNAMIC_SHARED.get(kernel.name, "some" if kernel.has_dynamic_shared else 0)
-        dynamic = "more" if WIDE_HEADS.fullmatch(kernel.title) else dynamic
+        dynamic = "yes" if kernel.has_dynamic_shared else "no"
         print(row.format(kernel.title, kernel.threads, registers, static, dynamic, width=width))
 
     for name, reason in NEED_NOT_FIT.items():
@@ -250,7 +248,7 @@ def main() -> None:
     print_table(kernels)
 
     neighbours = [kernel for kernel in kernels if kernel.name == NEIGHBOUR]
-    unknown = {NEIGHBOUR, *DYNAMIC_SHARED, *NEED_NOT_FIT} - {kernel.name for kernel in kernels}
+    unknown = set(NEED_NOT_FIT) - {kernel.name for kernel in kernels}
     faults = [f"{name} is named in this script, but is no kernel" for name in sorted(unknown)]
     for kernel in kernels:
         faults += [f"{kernel.title} {fault}" for fault in faults_of(kernel, neighbours)]

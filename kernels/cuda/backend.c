@@ -9,7 +9,7 @@
 
 enum {
     OLDEST_ARCHITECTURE = 8, /* Ampere: the first with bf16 and TF32 on its tensor cores. */
-    FIRST_WITH_PDL = 9,
+    HOPPER = 9,              /* The first with PDL and a TMA. */
 };
 
 /* Returns the size. With a NULL `base` it only measures. */
@@ -160,8 +160,23 @@ static Status create_stream(cudaStream_t *stream)
     return success();
 }
 
+/* The runtime has no function that describes a matrix to the TMA, so this is the driver's. */
+static Status find_tensor_map_encoder(Cuda *cuda)
+{
+    void *function = NULL;
+
+    TRY(cuda_status(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000,
+                                                     cudaEnableDefault, NULL),
+                    "looking for cuTensorMapEncodeTiled"));
+    memcpy(&cuda->encode_tensor_map, &function, sizeof function);
+    return function != NULL
+               ? success()
+               : failure(STATUS_FAILED_PRECONDITION, "the driver has no cuTensorMapEncodeTiled");
+}
+
 static Status start(Cuda *cuda)
 {
+    TRY(cuda->architecture / 10 >= HOPPER ? find_tensor_map_encoder(cuda) : success());
     TRY(create_stream(&cuda->pass_stream));
     TRY(create_stream(&cuda->copy_stream));
     return blas_create(cuda->pass_stream, &cuda->blas);
@@ -183,7 +198,7 @@ Status cuda_backend_create(int ordinal, Backend **backend)
         .architecture = device.major * 10 + device.minor,
         .processors = (uint32_t)device.multiProcessorCount,
         .most_shared = (uint32_t)device.sharedMemPerBlockOptin,
-        .can_overlap = device.major >= FIRST_WITH_PDL,
+        .can_overlap = device.major >= HOPPER,
         .tuning = CUDA_EVERY_IDEA,
         .capture_mutex = PTHREAD_MUTEX_INITIALIZER,
         .fault_mutex = PTHREAD_MUTEX_INITIALIZER,

@@ -2,6 +2,19 @@
 
 #include "common/sizes.h"
 
+static inline void place_codes(WeightFormat format, const uint8_t *codes, uint8_t *span)
+{
+    uint8_t placed[SMALLEST_GROUP] = {0};
+
+#pragma GCC unroll 32
+    for (uint32_t column = 0; column < SMALLEST_GROUP; column++) {
+        uint32_t position = code_position(format, column);
+
+        placed[position / 8] |= (uint8_t)(codes[column] << position % 8);
+    }
+    memcpy(span, placed, SMALLEST_GROUP * code_bits(format) / 8);
+}
+
 /* The columns from `first` on that share a scale. Those past the row's end get a weight of zero. */
 static void write_span(const Matrix *matrix, CodedRow row, size_t first, char *line)
 {
@@ -20,12 +33,13 @@ static void write_span(const Matrix *matrix, CodedRow row, size_t first, char *l
 
     memset(codes, zero, sizeof codes);
     memcpy(codes, row.codes + first, smaller(SMALLEST_GROUP, matrix->columns - first));
-    for (size_t pair = 0; format.codes == CODES_UINT4 && pair < SMALLEST_GROUP / 2; pair++) {
-        codes[pair] = (uint8_t)(codes[2 * pair] | codes[2 * pair + 1] << 4);
-    }
 
-    size_t span_size = SMALLEST_GROUP * code_bits(format) / 8;
-    memcpy(block + span * span_size, codes, span_size);
+    /* Unrolled, the positions are constants for each width of code. */
+    if (format.codes == CODES_UINT4) {
+        place_codes((WeightFormat){CODES_UINT4}, codes, block + span * SMALLEST_GROUP / 2);
+    } else {
+        place_codes((WeightFormat){CODES_UINT8}, codes, block + span * SMALLEST_GROUP);
+    }
 }
 
 void lines_write_rows(const Matrix *matrix, TensorRows rows, char *lines)
@@ -47,13 +61,11 @@ void lines_write_rows(const Matrix *matrix, TensorRows rows, char *lines)
 static float read_coded(WeightFormat format, const char *line, size_t column)
 {
     const uint8_t *block = (const uint8_t *)line + column / BLOCK_COLUMNS * block_size(format);
-    size_t place = column % BLOCK_COLUMNS;
-    size_t span = place / SMALLEST_GROUP;
-    uint8_t code = (uint8_t)(format.codes == CODES_UINT4 ? block[place / 2] >> place % 2 * 4 & 0xF
-                                                         : block[place]);
+    size_t span = column % BLOCK_COLUMNS / SMALLEST_GROUP;
 
     return weight_of_code(
-        format, code, has_zeros(format) ? block[block_zeros_offset(format) + span] : 0,
+        format, code_at(format, block, column % BLOCK_COLUMNS),
+        has_zeros(format) ? block[block_zeros_offset(format) + span] : 0,
         dtype_load(format.scale_dtype, block + block_scales_offset(format), span));
 }
 

@@ -29,8 +29,10 @@ typedef struct {
     int architecture; /* 90 for sm_90. */
     uint32_t processors;
     uint32_t most_shared;
+    PFN_cuTensorMapEncodeTiled_v12000 encode_tensor_map; /* It is NULL if the card has no TMA. */
     CudaTuning tuning;
-    bool can_overlap; /* The card has PDL, and the warm-up has found no fault in it. */
+    bool can_overlap;       /* The card has PDL, and the warm-up has found no fault in it. */
+    bool crowds_processors; /* This is set only while the warm-up looks for races. */
     Products products;
     WarmUp *warm_up; /* This is set only while the warm-up surveys a pass. */
 
@@ -87,8 +89,14 @@ static inline bool cuda_is_narrow(const Cuda *cuda)
 
 static inline Queue cuda_queue(const Cuda *cuda)
 {
-    return (Queue){cuda->pass_stream, cuda->can_overlap && cuda->tuning.overlaps_kernels,
-                   cuda->processors, cuda->most_shared};
+    return (Queue){
+        .stream = cuda->pass_stream,
+        .overlaps = cuda->can_overlap && cuda->tuning.overlaps_kernels,
+        .processors = cuda->processors,
+        .most_shared = cuda->most_shared,
+        .crowds_processors = cuda->crowds_processors,
+        .encode_tensor_map = cuda->encode_tensor_map,
+    };
 }
 
 /*

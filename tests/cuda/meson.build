@@ -29,6 +29,13 @@ foreach name, program : in_both_orders
   endforeach
 endforeach
 
+# Cards before sm_90 fill the product's ring in another way.
+foreach order : orders
+  environment = {'TEST_DEVICE': 'cuda', 'EMULATION_ORDER': order, 'EMULATION_MACHINE': 'sm80'}
+  program = in_both_orders['test_linear']
+  test('test_linear-sm80-' + order, program, env: environment, suite: ['emulated', 'kernels'], timeout: 900)
+endforeach
+
 foreach name : ['calls', 'key_reads', 'warm_up']
   program = executable('test_cuda_' + name, 'test_' + name + '.c', dependencies: [rig, emulated_gpu, support])
   test('test_cuda_' + name, program, suite: 'emulated', timeout: 900)

@@ -4,9 +4,9 @@
  *
  * It is as unkind as NVIDIA's documentation allows, and aborts on whatever that forbids. Work waits
  * in its stream until someone waits for it. Fresh memory is NaN, and the host cannot touch it.
- * The bytes of cp.async land only at their wait. A kernel that could overlap with others aborts if
- * it breaks the rules for that: see overlap.cpp. Events read a simulated clock, on which a kernel
- * takes a microsecond.
+ * The bytes of cp.async and of the TMA land only at their wait. A kernel aborts if it breaks the
+ * rules for overlapping with others, or for the TMA's stages: see overlap.cpp and tma.cpp. Events
+ * read a simulated clock, on which a kernel takes a microsecond.
  *
  *   EMULATION_ORDER=reverse    blocks, warps and lanes run from last to first
  *   EMULATION_MEMORY_MIB=N     of each of the two devices; default 2048

@@ -1,4 +1,4 @@
-/* What kernels/cuda/device/instructions.cuh and tensor_cores.cuh write in PTX. */
+/* What kernels/cuda/device/instructions.cuh, tma.cuh and tensor_cores.cuh write in PTX. */
 #pragma once
 
 #include <cfloat>
@@ -7,9 +7,28 @@
 #include "tests/emulation/machine.h"
 
 using emulation::admit_next_kernel;
+using emulation::arrive;
+using emulation::arrive_expecting;
 using emulation::await_earlier_kernels;
+using emulation::await_phase;
 using emulation::commit_copies;
 using emulation::dynamic_shared;
+using emulation::fence_before_tma;
+using emulation::has_tma;
+using emulation::init_barrier;
+
+enum class Eviction : uint64_t;
+
+inline void copy_box(void *target, const CUtensorMap *map, uint32_t column, uint32_t row,
+                     uint64_t *barrier, Eviction)
+{
+    emulation::copy_box(target, map, column, row, barrier);
+}
+
+inline uint32_t shared_address(const void *pointer)
+{
+    return (uint32_t)(uintptr_t)pointer;
+}
 
 inline uint4 load_fresh(const uint4 *address)
 {
@@ -54,6 +73,16 @@ void multiply_tiles(float (&sums)[4], const uint32_t (&left)[4], const uint32_t 
                     int line = __builtin_LINE())
 {
     emulation::multiply_tiles(TYPE, sums, left, right, line);
+}
+
+inline uint32_t mask_and_flip(uint32_t bits, uint32_t mask, uint32_t flips)
+{
+    return (bits & mask) ^ flips;
+}
+
+template <DType TYPE> uint32_t multiply_add_pairs(uint32_t first, uint32_t second, uint32_t third)
+{
+    return emulation::multiply_add_pairs(TYPE, first, second, third);
 }
 
 /* The instruction is not exact, so this drops the last bit. */

@@ -26,12 +26,11 @@ void check_shape(dim3 grid, dim3 block)
             "this shape of block is not emulated");
 }
 
-void check_shared_size(const void *function, size_t size)
+size_t allowed_shared_size(const void *function)
 {
     auto allowed = allowed_shared_sizes.find({current_device, function});
 
-    require(size <= (allowed != allowed_shared_sizes.end() ? allowed->second : USUAL_SHARED_SIZE),
-            "a launch has more shared memory than its kernel has asked for");
+    return allowed != allowed_shared_sizes.end() ? allowed->second : USUAL_SHARED_SIZE;
 }
 
 /* No count or pair of counts is as large as an address. */
@@ -99,7 +98,8 @@ cudaError_t launch(const cudaLaunchConfig_t &config, const Kernel &kernel, const
     }
 
     check_shape(config.gridDim, config.blockDim);
-    check_shared_size(kernel.function, config.dynamicSmemBytes);
+    require(config.dynamicSmemBytes <= allowed_shared_size(kernel.function),
+            "a launch has more shared memory than its kernel has asked for");
     check_pointers(arguments, size);
 
     auto work = [=, overlaps = read_attributes(config)] {
@@ -133,18 +133,27 @@ void reset_launches()
 
 using namespace emulation;
 
-cudaError_t cudaFuncSetAttribute(const void *function, cudaFuncAttribute attribute, int value)
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *attributes, const void *function)
 {
     Call call;
 
-    if (attribute == cudaFuncAttributePreferredSharedMemoryCarveout) {
-        return call.error;
+    if (call.error == cudaSuccess) {
+        *attributes = {};
+        attributes->maxDynamicSharedSizeBytes = (int)allowed_shared_size(function);
     }
+    return call.error;
+}
+
+cudaError_t cudaFuncSetAttribute(const void *function, cudaFuncAttribute attribute, int value)
+{
+    Call call;
 
     require(attribute == cudaFuncAttributeMaxDynamicSharedMemorySize,
             "this attribute of a kernel is not emulated");
     require((size_t)value <= card().most_shared,
             "a kernel asks for more shared memory than the card has");
+    require((size_t)value >= allowed_shared_size(function),
+            "a kernel's limit on shared memory is lowered, though a graph may need it");
     if (call.error == cudaSuccess) {
         allowed_shared_sizes[{current_device, function}] = (size_t)value;
     }

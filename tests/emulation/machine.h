@@ -1,6 +1,7 @@
 /* What the parts of the emulation, and the kernels, know of each other. */
 #pragma once
 
+#include <cuda.h>
 #include <cuda_runtime_api.h>
 
 #include <cstdint>
@@ -47,6 +48,11 @@ struct Card {
 };
 
 Card card();
+
+inline bool has_tma()
+{
+    return card().major >= 9;
+}
 
 /* Every API function starts by making a Call, which holds the lock and has any error to return. */
 struct Call {
@@ -177,11 +183,22 @@ void run_grid(dim3 grid, dim3 block, const Work &kernel);
 /* Waits at a barrier, and returns the number of threads whose `vote` is true. */
 uint32_t wait_for_block(int line, bool vote);
 
+/*
+ * A thread that polls calls the first of these, and one that changes what others may be polling
+ * calls the second. A block in which all threads only poll is in a deadlock.
+ */
+void yield_to_other_warps();
+void note_progress();
+
 bool is_on_threads_stack(const void *address);
 
 /* Runs once, on the operands of all lanes, when the whole warp has asked for it at `line`. */
 using Collective = void (*)(void *const *operands);
 void join_warp(Collective collective, void *operands, int line);
+
+/* pairs.cpp */
+
+uint32_t multiply_add_pairs(DType dtype, uint32_t first, uint32_t second, uint32_t third);
 
 /* warps.cpp */
 
@@ -192,6 +209,21 @@ void multiply_tiles(DType dtype, float *sums, const uint32_t *left, const uint32
                     int line);
 
 /* shared.cpp */
+
+constexpr size_t DYNAMIC_SHARED_CAPACITY = 256 << 10;
+
+/* The addresses of all dynamic shared memory. */
+extern char *const dynamic_room;
+
+inline size_t offset_in_dynamic_shared(const void *address)
+{
+    return (uintptr_t)address - (uintptr_t)dynamic_room;
+}
+
+inline bool is_dynamic_shared(const void *address)
+{
+    return offset_in_dynamic_shared(address) < DYNAMIC_SHARED_CAPACITY;
+}
 
 void set_dynamic_shared_size(size_t size);
 void refresh_shared();
@@ -206,5 +238,21 @@ void check_shared(const void *address);
 void copy_async(void *target, const void *source);
 void commit_copies();
 void await_copies(size_t pending_groups);
+
+/* tma.cpp; the first six are those of kernels/cuda/device/tma.cuh. */
+
+void init_barrier(uint64_t *barrier, uint32_t arrivals);
+void arrive(uint64_t *barrier);
+void arrive_expecting(uint64_t *barrier, uint32_t size);
+void await_phase(uint64_t *barrier, uint32_t parity);
+void fence_before_tma();
+void copy_box(void *target, const CUtensorMap *map, uint32_t column, uint32_t row,
+              uint64_t *barrier);
+
+/* Checks a load against the rules for stages. Any address will do. */
+void note_shared_read(const void *address);
+
+/* Call this when a block has ended. */
+void end_barriers();
 
 } // namespace emulation

@@ -18,9 +18,11 @@ emulation_sources = files(
   'launches.cpp',
   'memory.cpp',
   'overlap.cpp',
+  'pairs.cpp',
   'shared.cpp',
   'streams.cpp',
   'threads.cpp',
+  'tma.cpp',
   'warps.cpp',
 )
 
@@ -35,7 +37,7 @@ foreach path : cuda_kernel_paths + ['bench/gpu/read.cu']
 endforeach
 
 emulation_flags = ['-O2', '-fno-strict-aliasing', '-Wno-unknown-pragmas', '-Wshadow']
-emulation_flags += ['-Wno-missing-field-initializers', '-fno-semantic-interposition']
+emulation_flags += ['-Wno-missing-field-initializers', '-Wno-psabi', '-fno-semantic-interposition']
 if get_option('b_sanitize') == 'none'
   emulation_flags += ['-fsanitize=alignment', '-fsanitize-undefined-trap-on-error']
 endif

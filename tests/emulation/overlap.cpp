@@ -119,6 +119,9 @@ __attribute__((noinline)) void note_write(const void *address, size_t size)
 template <size_t SIZE, bool WRITES> void note_access(const void *address)
 {
     if (!is_in_arena(address)) {
+        if (!WRITES && is_dynamic_shared(address)) {
+            note_shared_read(address);
+        }
         return;
     }
 

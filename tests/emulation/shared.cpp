@@ -13,7 +13,7 @@ namespace
 
 constexpr size_t COPY_SIZE = 16;
 constexpr size_t ALIGNMENT = 128;
-constexpr size_t CAPACITY = 256 << 10;
+constexpr size_t CAPACITY = DYNAMIC_SHARED_CAPACITY;
 constexpr size_t GUARD_SIZE = 1 << 20;
 
 /* Between two guards. What a launch gets ends at the second. */
@@ -28,7 +28,6 @@ char *reserve_room()
     return (char *)start + GUARD_SIZE;
 }
 
-char *const room = reserve_room();
 char *dynamic_start;
 size_t dynamic_size;
 
@@ -48,11 +47,13 @@ Copies copies_of_thread[MAX_THREADS];
 
 } // namespace
 
+char *const dynamic_room = reserve_room();
+
 void set_dynamic_shared_size(size_t size)
 {
-    dynamic_start = room + (CAPACITY - size) / ALIGNMENT * ALIGNMENT;
+    dynamic_start = dynamic_room + (CAPACITY - size) / ALIGNMENT * ALIGNMENT;
     dynamic_size = size;
-    ASAN_POISON_MEMORY_REGION(room, CAPACITY);
+    ASAN_POISON_MEMORY_REGION(dynamic_room, CAPACITY);
     ASAN_UNPOISON_MEMORY_REGION(dynamic_start, size);
 }
 
@@ -71,7 +72,8 @@ char *dynamic_shared()
 
 void check_shared(const void *address)
 {
-    bool is_dynamic = (uintptr_t)address - (uintptr_t)room + GUARD_SIZE < CAPACITY + 2 * GUARD_SIZE;
+    bool is_dynamic =
+        (uintptr_t)address - (uintptr_t)dynamic_room + GUARD_SIZE < CAPACITY + 2 * GUARD_SIZE;
 
     require((uintptr_t)address % COPY_SIZE == 0, "an address in shared memory is misaligned");
     if (is_dynamic) {

@@ -1,10 +1,11 @@
 /*
  * Each thread of a block is a fiber. A warp runs as far ahead of the others as barriers let it, and
  * a lane as far ahead of its warp as shuffles and products do. So if a barrier is missing, one of
- * the two orders reads too early.
+ * the two orders reads too early. A lane that polls a barrier of the TMA lets the other warps run.
  */
 #include <sanitizer/common_interface_defs.h>
 
+#include <algorithm>
 #include <memory>
 #include <utility>
 
@@ -53,7 +54,13 @@ struct Fiber : Context {
 };
 
 Fiber fibers[MAX_THREADS];
-void *operands_of_lane[WARP_SIZE];
+void *operands_of[MAX_THREADS];
+
+/* These are sets of lanes, with a bit for each place in the order that they run in. */
+uint32_t lanes_to_run[MAX_THREADS / WARP_SIZE];
+uint32_t lanes_polling;
+
+bool has_progressed;
 Context scheduler;
 [[maybe_unused]] bool is_leaving_scheduler;
 const Work *current_kernel;
@@ -67,7 +74,7 @@ uint32_t in_order(uint32_t index, uint32_t count)
 }
 
 /* Tells ASan that the switch is over, and learns from it where the scheduler's stack is. */
-void arrive([[maybe_unused]] void *fake_stack)
+void finish_switch([[maybe_unused]] void *fake_stack)
 {
 #ifdef __SANITIZE_ADDRESS__
     Context from = {};
@@ -89,33 +96,35 @@ void switch_to(Context &from, Context &to)
     __sanitizer_start_switch_fiber(&fake_stack, to.stack, to.stack_size);
 #endif
     emulation_switch_stacks(&from.top, to.top);
-    arrive(fake_stack);
-}
-
-void resume(Context &from, uint32_t thread)
-{
-    threadIdx.x = thread;
-    switch_to(from, fibers[thread]);
+    finish_switch(fake_stack);
 }
 
 /* A lane hands over straight to the next, whose returns the processor then predicts. */
+void run_next_lane(Context &from, uint32_t warp)
+{
+    uint32_t &lanes = lanes_to_run[warp];
+
+    if (lanes == 0) {
+        switch_to(from, scheduler);
+        return;
+    }
+    threadIdx.x = warp * WARP_SIZE + in_order((uint32_t)__builtin_ctz(lanes), WARP_SIZE);
+    lanes &= lanes - 1;
+    switch_to(from, fibers[threadIdx.x]);
+}
+
 void stop_at(Stop stop)
 {
-    uint32_t thread = threadIdx.x;
-    Fiber &fiber = fibers[thread];
+    Fiber &fiber = fibers[threadIdx.x];
 
     fiber.stop = stop;
-    if (thread % WARP_SIZE == in_order(WARP_SIZE - 1, WARP_SIZE)) {
-        switch_to(fiber, scheduler);
-    } else {
-        resume(fiber, is_reversed ? thread - 1 : thread + 1);
-    }
+    run_next_lane(fiber, threadIdx.x / WARP_SIZE);
 }
 
 /* A fiber lasts for good, and runs one thread after another. */
 [[noreturn]] void fiber_main()
 {
-    arrive(nullptr);
+    finish_switch(nullptr);
     for (;;) {
         (*current_kernel)();
         stop_at({});
@@ -135,15 +144,22 @@ void create(Fiber &fiber)
     fiber.top = entry - SAVED_REGISTERS;
 }
 
-/* Until its lanes are at a barrier or at the end. */
-void run_warp(uint32_t first)
+/* Runs a warp until some lanes poll, or all are at a barrier or at the end. */
+void run_warp(uint32_t warp)
 {
-    for (;;) {
-        resume(scheduler, first + in_order(0, WARP_SIZE));
+    const Fiber *lanes = &fibers[warp * WARP_SIZE];
 
-        Stop stop = fibers[first].stop;
+    for (;;) {
+        lanes_polling = 0;
+        run_next_lane(scheduler, warp);
+        if (lanes_polling != 0) {
+            lanes_to_run[warp] = lanes_polling;
+            return;
+        }
+
+        Stop stop = lanes[0].stop;
         for (uint32_t lane = 1; lane < WARP_SIZE; lane++) {
-            const Stop &other = fibers[first + lane].stop;
+            const Stop &other = lanes[lane].stop;
 
             require(other.collective == stop.collective &&
                         (other.line == stop.line || stop.collective == nullptr),
@@ -152,20 +168,37 @@ void run_warp(uint32_t first)
         if (stop.collective == nullptr) {
             return;
         }
-        stop.collective(operands_of_lane);
+        stop.collective(&operands_of[warp * WARP_SIZE]);
+        lanes_to_run[warp] = UINT32_MAX;
+    }
+}
+
+void run_to_barrier()
+{
+    uint32_t warps = blockDim.x / WARP_SIZE;
+
+    std::fill_n(lanes_to_run, warps, UINT32_MAX);
+    for (bool is_polling = true; is_polling;) {
+        is_polling = has_progressed = false;
+
+        for (uint32_t turn = 0; turn < warps; turn++) {
+            uint32_t warp = in_order(turn, warps);
+
+            if (lanes_to_run[warp] != 0) {
+                run_warp(warp);
+                is_polling |= lanes_to_run[warp] != 0;
+            }
+        }
+        require(!is_polling || has_progressed, "a thread waits for a phase that never ends");
     }
 }
 
 void run_block()
 {
-    uint32_t warps = blockDim.x / WARP_SIZE;
-
     refresh_shared();
     begin_block();
     do {
-        for (uint32_t warp = 0; warp < warps; warp++) {
-            run_warp(in_order(warp, warps) * WARP_SIZE);
-        }
+        run_to_barrier();
         for (uint32_t thread = 1; thread < blockDim.x; thread++) {
             require(fibers[thread].stop.line == fibers[0].stop.line,
                     "only some threads of a block reach a barrier");
@@ -173,6 +206,7 @@ void run_block()
         votes_at_barrier = std::exchange(votes_so_far, 0);
         pass_barrier();
     } while (fibers[0].stop.line != 0);
+    end_barriers();
     end_block();
 }
 
@@ -208,6 +242,17 @@ uint32_t wait_for_block(int line, bool vote)
     return votes_at_barrier;
 }
 
+void yield_to_other_warps()
+{
+    lanes_polling |= 1U << in_order(threadIdx.x % WARP_SIZE, WARP_SIZE);
+    stop_at({});
+}
+
+void note_progress()
+{
+    has_progressed = true;
+}
+
 bool is_on_threads_stack(const void *address)
 {
     const Fiber &fiber = fibers[threadIdx.x];
@@ -217,7 +262,7 @@ bool is_on_threads_stack(const void *address)
 
 void join_warp(Collective collective, void *operands, int line)
 {
-    operands_of_lane[threadIdx.x % WARP_SIZE] = operands;
+    operands_of[threadIdx.x] = operands;
     stop_at({line, collective});
 }
 

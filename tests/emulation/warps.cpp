@@ -134,6 +134,7 @@ void load_tiles(uint32_t *words, const void *row, bool transposes, int line)
     TileLoad load = {words, row};
 
     check_shared(row);
+    note_shared_read(row);
     join_warp(transposes ? spread_tiles<true> : spread_tiles<false>, &load, line);
 }
 

@@ -381,6 +381,49 @@ START_TEST(quantised_weights_read_back_exactly)
 }
 END_TEST
 
+/* Each row of the input picks one column, so the product shows every weight as it was unpacked. */
+static void check_unpacking(Backend *backend, DType dtype, WeightFormat format, float scale)
+{
+    enum {
+        OUTPUTS = 19,
+        COLUMNS = 160
+    };
+    Tensor coded = random_quantized(format, dtype, OUTPUTS, COLUMNS, scale);
+    Tensor expected = unpacked(&coded, NULL, dtype);
+    float *identity = test_allocate((size_t)COLUMNS * COLUMNS, sizeof *identity);
+    Problem *problem = test_allocate(1, sizeof *problem);
+
+    for (size_t column = 0; column < COLUMNS; column++) {
+        identity[column * COLUMNS + column] = 1;
+    }
+    problem->part_count = 1;
+    problem->input_width = COLUMNS;
+    problem->output_width = OUTPUTS;
+    problem->parts[0] = device_matrix(backend, &coded, MATRIX_PRODUCT);
+
+    const float *actual = project(backend, problem, &(Batch){COLUMNS}, identity);
+    for (size_t index = 0; index < (size_t)COLUMNS * OUTPUTS; index++) {
+        expect_close(actual[index], tensor_at(&expected, index % OUTPUTS, index / OUTPUTS), 0);
+    }
+}
+
+START_TEST(a_product_rounds_each_quantised_weight_as_its_formula_does)
+{
+    Backend *backend = open_for_inputs((DType)_i);
+
+    for (uint8_t codes = CODES_INT8; codes <= CODES_FP8; codes++) {
+        for (uint8_t scale_dtype = DTYPE_F32; scale_dtype <= DTYPE_BF16; scale_dtype++) {
+            WeightFormat format = {codes, scale_dtype, SMALLEST_GROUP_SHIFT};
+
+            /* The second scale makes most weights subnormal in f16. */
+            check_unpacking(backend, (DType)_i, format, 3);
+            check_unpacking(backend, (DType)_i, format, 1e-4F);
+        }
+    }
+    device_close(backend);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     int input_dtypes = device_is_cuda() ? DTYPE_BF16 + 1 : DTYPE_F32 + 1;
@@ -388,5 +431,7 @@ void add_tests(TCase *tests)
     skip_without_device();
     tcase_add_loop_test(tests, sizes_below_at_and_above_each_tile, DTYPE_F32, input_dtypes);
     tcase_add_loop_test(tests, sizes_that_cross_blocks_and_slices, DTYPE_F32, input_dtypes);
+    tcase_add_loop_test(tests, a_product_rounds_each_quantised_weight_as_its_formula_does,
+                        device_is_cuda() ? DTYPE_F16 : DTYPE_F32, input_dtypes);
     tcase_add_test(tests, quantised_weights_read_back_exactly);
 }

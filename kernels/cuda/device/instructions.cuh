@@ -15,10 +15,13 @@
  */
 #pragma once
 
-#include <stdint.h>
+#include "common/dtype.h"
 
 #define DEVICE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
+#define NO_UNROLL _Pragma("unroll 1")
+
+constexpr uint32_t DYNAMIC_SHARED_ALIGNMENT = 128;
 
 #ifdef __CUDACC__
 
@@ -59,7 +62,7 @@ DEVICE void prefetch_to_l2(const void *address, uint32_t size)
 /* The shared memory whose size the launch gave. */
 DEVICE char *dynamic_shared()
 {
-    extern __shared__ __align__(128) char memory[];
+    extern __shared__ __align__(DYNAMIC_SHARED_ALIGNMENT) char memory[];
     return memory;
 }
 
@@ -111,6 +114,28 @@ DEVICE void load_tiles_transposed(uint32_t (&words)[4], const void *row)
                  : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
                  : "r"(shared_address(row))
                  : "memory");
+}
+
+/* Returns (bits & mask) ^ flips in one instruction. Given two constants, the compiler takes two. */
+DEVICE uint32_t mask_and_flip(uint32_t bits, uint32_t mask, uint32_t flips)
+{
+    uint32_t result;
+    asm("lop3.b32 %0, %1, %2, %3, 0x6A;" : "=r"(result) : "r"(bits), "r"(mask), "r"(flips));
+    return result;
+}
+
+/* Returns first * second + third for both 16-bit halves of the words, with one rounding each. */
+template <DType TYPE>
+DEVICE uint32_t multiply_add_pairs(uint32_t first, uint32_t second, uint32_t third)
+{
+    uint32_t pair;
+
+    if constexpr (TYPE == DTYPE_BF16) {
+        asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(pair) : "r"(first), "r"(second), "r"(third));
+    } else {
+        asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(pair) : "r"(first), "r"(second), "r"(third));
+    }
+    return pair;
 }
 
 /* Returns 2 to the power of `exponent`, to about 22 bits, in one instruction. */

@@ -10,7 +10,7 @@
  *
  * A quantised line is made of blocks of 128 columns, each of which has all that it takes to unpack
  * it: its codes, then a scale for each 32 of them, then a zero point for each 32 if it has any. In
- * 4 bits that is 80 bytes, and a byte has two codes, the first one low.
+ * 4 bits that is 80 bytes. code_position gives the order of the codes.
  */
 #pragma once
 
@@ -26,6 +26,27 @@ enum {
 HOST_AND_DEVICE static inline size_t padded(size_t count)
 {
     return (count + PACK - 1) / PACK * PACK;
+}
+
+/*
+ * Returns the bit of its block at which a column's code starts. Each word of a pack has the codes
+ * that one lane gives to a tensor core, with the even columns in its low half, so that a shift and
+ * a mask leave a pair. In 4 bits, the first word has columns 0, 8, 16, 24 and then 1, 9, 17, 25.
+ */
+HOST_AND_DEVICE static inline uint32_t code_position(WeightFormat format, uint32_t column)
+{
+    uint32_t bits = (uint32_t)code_bits(format);
+    uint32_t eight = column / 8 * bits;
+
+    return eight / 16 * PACK_SIZE * 8 + column % 8 * 16 + eight % 16;
+}
+
+HOST_AND_DEVICE static inline uint8_t code_at(WeightFormat format, const uint8_t *block,
+                                              uint32_t column)
+{
+    uint32_t position = code_position(format, column);
+
+    return (uint8_t)(block[position / 8] >> position % 8 & ((1U << code_bits(format)) - 1));
 }
 
 HOST_AND_DEVICE static inline size_t block_scales_offset(WeightFormat format)

@@ -23,7 +23,8 @@ inline Queue open_queue()
     Queue queue = {};
 
     EXPECT_SUCCESS(cudaStreamCreateWithFlags(&queue.stream, cudaStreamNonBlocking));
-    queue.overlaps = true;
+    queue.overlaps = emulation::card().major >= 9;
+    queue.most_shared = (uint32_t)emulation::card().most_shared;
     return queue;
 }
 

@@ -1,5 +1,5 @@
 # That the emulation catches the faults which it is there to catch.
-foreach name : ['test_instructions', 'test_overlap']
+foreach name : ['test_instructions', 'test_overlap', 'test_tma']
   program = executable(
     'emulation-' + name,
     name + '.cpp',

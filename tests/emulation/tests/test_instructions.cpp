@@ -8,7 +8,6 @@ namespace
 
 constexpr uint32_t THREADS = 2 * WARP;
 constexpr uint32_t POISON = UINT32_MAX;
-constexpr uint32_t KIB = 1024;
 
 template <typename Value> std::vector<Value> counting(size_t count)
 {
@@ -139,11 +138,15 @@ START_TEST(shared_memory_has_the_cards_limit)
 {
     auto nothing = [] { return 0; };
 
+    setenv("EMULATION_MACHINE", "sm80", 1);
+    expect_violation("than the card has", [=] { results_of(nothing, 99 * KIB + 1); });
+
+    unsetenv("EMULATION_MACHINE");
     results_of(nothing, 227 * KIB);
     expect_violation("than the card has", [=] { results_of(nothing, 227 * KIB + 1); });
 
-    setenv("EMULATION_MACHINE", "sm80", 1);
-    expect_violation("than the card has", [=] { results_of(nothing, 99 * KIB + 1); });
+    /* The emulation would abort if this launch lowered the kernel's limit. */
+    results_of(nothing, 60 * KIB);
 }
 END_TEST
 

@@ -3,7 +3,6 @@ cuda_kernels += [
   'linear/expand',
   'linear/extras',
   'linear/float_lora',
-  'linear/product',
   'linear/shrink',
   'linear/unpack',
 ]

@@ -18,15 +18,13 @@ __global__ void __launch_bounds__(THREADS) unpack_weights(ARGUMENTS(UnpackLaunch
         return;
     }
 
-    CodedSpan span(coded.format, block_of(coded, blockIdx.x, column), column % BLOCK_COLUMNS);
+    uint32_t in_block = column % BLOCK_COLUMNS;
+    CodedSpan span(coded.format, block_of(coded, blockIdx.x, column), in_block / SMALLEST_GROUP);
     Floats weights;
 
     UNROLL
-    for (uint32_t index = 0; index < PACK; index += 2) {
-        float2 pair = span.pair(column % BLOCK_COLUMNS + index);
-
-        weights.at[index] = pair.x;
-        weights.at[index + 1] = pair.y;
+    for (uint32_t index = 0; index < PACK; index++) {
+        weights.at[index] = span.weight_at(in_block + index);
     }
     store_activations(unpack.lines, blockIdx.x, column, weights);
 }
