@@ -39,7 +39,7 @@ static KvPool pool_of(const Bench *bench)
 /* Floats: the queries, keys and values of all rows. The output follows them. */
 static size_t projected_count(const Bench *bench)
 {
-    const Workload *model = bench->workload;
+    const Dimensions *model = bench->workload->dimensions;
 
     return bench->sizes->rows[STEP_LARGEST] * (model->query_heads + 2 * model->kv_heads) *
            model->head_size;
@@ -48,7 +48,7 @@ static size_t projected_count(const Bench *bench)
 /* Every repeat turns the queries again. An eighth of a turn keeps their length. */
 static Status fill_rotations(Bench *bench)
 {
-    size_t count = bench->sizes->rows[STEP_LARGEST] * bench->workload->head_size;
+    size_t count = bench->sizes->rows[STEP_LARGEST] * bench->workload->dimensions->head_size;
     float *values = test_allocate(count, sizeof *values);
 
     for (size_t index = 0; index < count; index++) {
@@ -110,7 +110,7 @@ static void attend(Bench *bench, size_t repeat)
     Attention attention = {
         .pool = &pool,
         .layer = repeat % POOL_LAYERS,
-        .query_heads = bench->workload->query_heads,
+        .query_heads = bench->workload->dimensions->query_heads,
         .scale = usual_scales(pool.head_size).attention,
         .rotary_size = pool.head_size,
         .rotations = bench->rotations.data,

@@ -26,6 +26,16 @@ Status run_step(void *job)
     return success();
 }
 
+Status release_rows(const StepJob *step)
+{
+    uint64_t *ids = test_allocate(step->count, sizeof *ids);
+
+    for (size_t index = 0; index < step->count; index++) {
+        ids[index] = step->rows[index].sequence_id;
+    }
+    return step_run(step->engine, &(Step){"", .release = ids, .release_count = step->count});
+}
+
 static DeviceMemory weights_of(const Bench *bench)
 {
     return engine_info(bench->engine)->model.memory;
@@ -50,13 +60,13 @@ StepRow bench_prompt(Bench *bench, uint64_t adapter_handle, size_t token_count)
     uint32_t *tokens = test_allocate(token_count, sizeof *tokens);
 
     for (size_t index = 0; index < token_count; index++) {
-        tokens[index] = (uint32_t)random_below(bench->workload->vocab_size);
+        tokens[index] = (uint32_t)random_below(bench->workload->dimensions->vocab_size);
     }
     return (StepRow){bench->next_sequence++, adapter_handle, .tokens = tokens,
                      .token_count = token_count};
 }
 
-static Status make_decode_row(Bench *bench, uint64_t adapter_handle, StepRow *row)
+Status bench_decode_row(Bench *bench, uint64_t adapter_handle, StepRow *row)
 {
     size_t context = bench->sizes->context;
     StepRow prompt = bench_prompt(bench, adapter_handle, context);
@@ -86,8 +96,8 @@ static Status make_rows(Bench *bench)
         AdapterData adapter = noise_adapter(&bench->model, RANK);
 
         TRY(rig_load_adapter(bench->engine, &adapter));
-        TRY(make_decode_row(bench, adapter_handle(&adapter.digest), &bench->adapted[row]));
-        TRY(make_decode_row(bench, 0, &bench->base[row]));
+        TRY(bench_decode_row(bench, adapter_handle(&adapter.digest), &bench->adapted[row]));
+        TRY(bench_decode_row(bench, 0, &bench->base[row]));
     }
     return success();
 }
@@ -97,8 +107,8 @@ Status bench_open(Bench *bench, const Workload *workload, Verdicts *verdicts)
     ModelConfig config = workload_config(workload);
     double start = system_seconds();
 
-    *bench = (Bench){workload, workload->sizes, verdicts, .model = noise_model(&config),
-                     .tuning = CUDA_EVERY_IDEA};
+    *bench = (Bench){workload, workload->sizes, verdicts,
+                     .model = noise_model(&config, workload->format), .tuning = CUDA_EVERY_IDEA};
     TRY(rig_open("cuda", 0, &bench->model, &bench->sizes->options, &bench->engine));
     bench->backend = engine_info(bench->engine)->model.backend;
     printf("%.1f GB of weights were uploaded and warmed up in %.1f s.\n",

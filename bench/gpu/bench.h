@@ -46,6 +46,9 @@ void bench_tune(Bench *bench, CudaTuning tuning);
 /* Returns a row that starts a new sequence with random tokens. */
 StepRow bench_prompt(Bench *bench, uint64_t adapter_handle, size_t token_count);
 
+/* Prefills a new sequence, and gives a row that decodes its next token as often as it is run. */
+Status bench_decode_row(Bench *bench, uint64_t adapter_handle, StepRow *row);
+
 /* Allocates `size` bytes, and fills them with one copy of `pattern` after another. */
 Status bench_fill(Bench *bench, DeviceMemory *memory, size_t size, Tensor pattern);
 
@@ -58,6 +61,9 @@ typedef struct {
 
 /* Runs a StepJob. This is a Contender's `run`. */
 Status run_step(void *job);
+
+/* Gives the pages of a step's sequences back. */
+Status release_rows(const StepJob *step);
 
 /* Reads a Bench's weights and does nothing with them. This is a Contender's `run`. */
 Status read_weights(void *bench);

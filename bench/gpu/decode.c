@@ -11,7 +11,7 @@ enum {
     CONTENDER_COUNT,
 };
 
-static const double MOST_SECONDS[] = {5.8e-3, 6.2e-3, 7.4e-3};
+static const double MOST_SECONDS[] = {5.8e-3, 6.1e-3, 7.4e-3};
 static const double LEAST_SPEEDUP = 20;
 static const double LEAST_SHARE = 0.75;
 
@@ -82,7 +82,15 @@ Status report_decode(Bench *bench)
         is_measured[size] = !failed(status);
     }
 
-    if (bench->workload->has_targets) {
+    if (bench->workload->most_base_seconds > 0 && is_measured[STEP_SMALL]) {
+        char name[64];
+
+        snprintf(name, sizeof name, "%zu rows without adapters", bench->sizes->rows[STEP_SMALL]);
+        putchar('\n');
+        judge_time(bench->verdicts, name, seconds[STEP_SMALL][NO_ADAPTERS],
+                   bench->workload->most_base_seconds);
+    }
+    if (bench->workload->has_all_measures) {
         putchar('\n');
         for (StepSize size = 0; size < COUNT_OF(MOST_SECONDS); size++) {
             if (is_measured[size]) {

@@ -1,4 +1,4 @@
-/* Speed on a GPU. docs/gpu.md gives the method. With --tiny it only shows that it runs. */
+/* Speed on a GPU. docs/gpu.md gives the method. A tiny model only shows that it runs. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,7 +16,9 @@ static const struct {
     Status (*report)(Bench *bench);
 } parts[] = {
     {"decode", report_decode},
+    {"shared adapters", report_sharing},
     {"prefill", report_prefill},
+    {"a long context", report_long_context},
     {"attention", report_attention},
     {"sampling", report_sampling},
     {"an adapter's swap-in", report_swap_ins},
@@ -26,11 +28,10 @@ static const struct {
 
 static void run_workload(const Workload *workload, Verdicts *verdicts)
 {
-    size_t part_count = workload->has_targets ? COUNT_OF(parts) : 1;
+    size_t part_count = workload->has_all_measures ? COUNT_OF(parts) : 1;
     Bench bench;
 
-    printf("\n== %s in bf16, with rank-%d adapters on all seven projections\n\n", workload->name,
-           RANK);
+    printf("\n== %s, with rank-%d adapters on all seven projections\n\n", workload->name, RANK);
     Status opened = bench_open(&bench, workload, verdicts);
     note_failure(verdicts, workload->name, opened);
 
@@ -48,26 +49,35 @@ static bool is_h100(void)
     return cudaGetDeviceProperties(&card, 0) == cudaSuccess && strstr(card.name, "H100") != NULL;
 }
 
-static void run_real(Verdicts *verdicts)
+static Verdicts verdicts_for(const Workload *workload)
 {
-    verdicts->judges_ratios = true;
-    verdicts->judges_times = is_h100();
-    if (!verdicts->judges_times) {
-        puts("This is no H100, for which the targets in ms are set. Only the ratios are judged.");
+    if (strncmp(workload->argument, "tiny", strlen("tiny")) == 0) {
+        puts("This only shows that every part runs: its figures mean nothing, and none is judged.");
+        return (Verdicts){0};
     }
 
-    run_workload(&llama_1b, verdicts);
-    run_workload(&llama_8b, verdicts);
+    Verdicts verdicts = {.judges_times = is_h100(), .judges_ratios = true};
+    if (!verdicts.judges_times) {
+        puts("This is no H100, for which the targets in ms are set. Only the ratios are judged.");
+    }
+    return verdicts;
 }
 
 int main(int count, char **arguments)
 {
-    bool is_tiny = count == 2 && strcmp(arguments[1], "--tiny") == 0;
+    const Workload *workload = workloads;
     double start = system_seconds();
-    Verdicts verdicts = {0};
 
-    if (count > 1 && !is_tiny) {
-        fputs("usage: gpu-decode [--tiny]\n", stderr);
+    while (workload->name != NULL &&
+           (count != 2 || strcmp(workload->argument, arguments[1]) != 0)) {
+        workload++;
+    }
+    if (workload->name == NULL) {
+        fputs("usage: gpu-decode MODEL, which is one of:", stderr);
+        for (workload = workloads; workload->name != NULL; workload++) {
+            fprintf(stderr, " %s", workload->argument);
+        }
+        fputc('\n', stderr);
         return EXIT_USAGE;
     }
 
@@ -75,12 +85,8 @@ int main(int count, char **arguments)
     setvbuf(stdout, NULL, _IOLBF, 0);
     log_enable(LOG_EVERYTHING);
 
-    if (is_tiny) {
-        puts("This only shows that every part runs: its figures mean nothing, and none is judged.");
-        run_workload(&tiny_workload, &verdicts);
-    } else {
-        run_real(&verdicts);
-    }
+    Verdicts verdicts = verdicts_for(workload);
+    run_workload(workload, &verdicts);
 
     printf("\nTargets met: %zu. Missed: %zu. Measures that failed: %zu. It took %.0f s.\n",
            verdicts.met, verdicts.missed, verdicts.failures, system_seconds() - start);

@@ -16,6 +16,14 @@ Status time_decode(Bench *bench, size_t rows, Rounds rounds, double *seconds);
 Status report_prefill(Bench *bench);
 Status time_prefill(Bench *bench, size_t prompts, Rounds rounds, double *seconds);
 
+/* sharing.c */
+
+Status report_sharing(Bench *bench);
+
+/* long_context.c */
+
+Status report_long_context(Bench *bench);
+
 /* attention.c */
 
 Status report_attention(Bench *bench);

@@ -24,17 +24,6 @@ static StepJob make_step(Bench *bench, const StepRow *adapters, size_t prompts)
     return (StepJob){bench->engine, rows, prompts};
 }
 
-/* Gives the prompts' pages back. */
-static Status end_step(const StepJob *step)
-{
-    uint64_t *ids = test_allocate(step->count, sizeof *ids);
-
-    for (size_t index = 0; index < step->count; index++) {
-        ids[index] = step->rows[index].sequence_id;
-    }
-    return step_run(step->engine, &(Step){"", .release = ids, .release_count = step->count});
-}
-
 Status report_prefill(Bench *bench)
 {
     const Sizes *sizes = bench->sizes;
@@ -51,8 +40,8 @@ Status report_prefill(Bench *bench)
     judge_share(bench->verdicts, "prefill against no adapters",
                 seconds[NO_ADAPTERS] / seconds[ADAPTED], LEAST_SHARE);
 
-    TRY(end_step(&adapted));
-    return end_step(&base);
+    TRY(release_rows(&adapted));
+    return release_rows(&base);
 }
 
 Status time_prefill(Bench *bench, size_t prompts, Rounds rounds, double *seconds)
@@ -60,5 +49,5 @@ Status time_prefill(Bench *bench, size_t prompts, Rounds rounds, double *seconds
     StepJob step = make_step(bench, bench->adapted, prompts);
 
     TRY(time_in_turns(&(Contender){run_step, &step}, 1, rounds, seconds));
-    return end_step(&step);
+    return release_rows(&step);
 }

@@ -33,7 +33,7 @@ static float random_normal(void)
 
 static size_t set_count(const Bench *bench)
 {
-    return bench->sizes->rows[STEP_USUAL] * bench->workload->vocab_size;
+    return bench->sizes->rows[STEP_USUAL] * bench->workload->dimensions->vocab_size;
 }
 
 static Status fill_logits(Bench *bench)
@@ -52,7 +52,8 @@ static void sample(Bench *bench, size_t repeat)
 {
     const float *logits = (float *)bench->logits.data + repeat % LOGIT_SETS * set_count(bench);
 
-    bench->backend->sample(bench->backend, &(Sample){logits, bench->workload->vocab_size});
+    bench->backend->sample(bench->backend,
+                           &(Sample){logits, bench->workload->dimensions->vocab_size});
 }
 
 static Status time_with(Bench *bench, size_t rows, SamplerSettings settings, Rounds rounds,

@@ -4,7 +4,8 @@
 #include "tests/harness/random_model.h"
 
 enum {
-    NOISE_COUNT = 1 << 22
+    NOISE_COUNT = 1 << 22,
+    CODED_ROWS = 128,
 };
 
 static const uint16_t *somewhere(const uint16_t *noise, size_t count)
@@ -25,7 +26,25 @@ static Status stream_noise(const Tensor *tensor, TensorSink sink)
     return success();
 }
 
-ModelData noise_model(const ModelConfig *config)
+/* Sends the same random rows again and again. */
+static Status stream_codes(const Tensor *tensor, TensorSink sink)
+{
+    for (size_t first = 0; first < tensor->rows; first += CODED_ROWS) {
+        TRY(sink.receive(sink.context, (TensorRows){tensor->source, first,
+                                                    smaller(CODED_ROWS, tensor->rows - first)}));
+    }
+    return success();
+}
+
+static Tensor coded_matrix(WeightFormat format, Shape shape)
+{
+    Tensor rows = random_quantized(format, DTYPE_BF16, CODED_ROWS, shape.columns, 0.035F);
+
+    return (Tensor){DTYPE_BF16,   shape.rows,        shape.columns,   NULL,
+                    stream_codes, (void *)rows.data, .format = format};
+}
+
+ModelData noise_model(const ModelConfig *config, WeightFormat format)
 {
     ModelTable table = table_of(config);
     ModelData model = {*config, table, test_allocate(table.site_count, sizeof(ModuleData))};
@@ -38,9 +57,13 @@ ModelData noise_model(const ModelConfig *config)
         if (!stores_weight(&model, site)) {
             continue;
         }
-        *weight = is_norm(&table.modules[site])
-                      ? random_tensor(DTYPE_BF16, 1, shape.columns, 1)
-                      : (Tensor){DTYPE_BF16, shape.rows, shape.columns, NULL, stream_noise, noise};
+        if (is_norm(&table.modules[site])) {
+            *weight = random_tensor(DTYPE_BF16, 1, shape.columns, 1);
+        } else if (is_quantized(format) && site != SITE_EMBEDDING) {
+            *weight = coded_matrix(format, shape);
+        } else {
+            *weight = (Tensor){DTYPE_BF16, shape.rows, shape.columns, NULL, stream_noise, noise};
+        }
     }
     return model;
 }

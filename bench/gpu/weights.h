@@ -7,7 +7,8 @@
 #include "loader/adapter/adapter_data.h"
 #include "loader/model/model_data.h"
 
-ModelData noise_model(const ModelConfig *config);
+/* The projections and an untied head have this format. */
+ModelData noise_model(const ModelConfig *config, WeightFormat format);
 
 /* Returns a random adapter for all seven projections. */
 AdapterData noise_adapter(const ModelData *model, size_t rank);

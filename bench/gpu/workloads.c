@@ -4,9 +4,11 @@
 
 /* The first pass captures a graph, and the second sends it to the card. Neither is counted. */
 static const Sizes real_sizes = {
-    .options = {.kv_tokens = 32768},
+    .options = {.kv_tokens = 40960},
     .rows = {1, 8, 32, 64},
     .context = 128,
+    .sharing_rows = 128,
+    .few_adapters = 4,
     .prompt_tokens = 2048,
     .prompts = 8,
     .batch_keys = 2048,
@@ -18,10 +20,19 @@ static const Sizes real_sizes = {
     .idea_turns = 5,
 };
 
+static const Sizes quantized_sizes = {
+    .options = {.kv_tokens = 16384},
+    .rows = {1, 8, 16, 32},
+    .context = 128,
+    .rounds = {.uncounted = 2, .counted = 15},
+};
+
 static const Sizes tiny_sizes = {
-    .options = {.kv_tokens = 256, .step_rows = 4, .step_tokens = 8, .step_outputs = 4},
+    .options = {.kv_tokens = 320, .step_rows = 4, .step_tokens = 8, .step_outputs = 5},
     .rows = {1, 2, 3, 4},
     .context = 3,
+    .sharing_rows = 4,
+    .few_adapters = 2,
     .prompt_tokens = 8,
     .prompts = 2,
     .batch_keys = 20,
@@ -33,9 +44,7 @@ static const Sizes tiny_sizes = {
     .idea_turns = 1,
 };
 
-const Workload llama_1b = {
-    .name = "Llama-3.2-1B",
-    .sizes = &real_sizes,
+static const Dimensions llama_1b = {
     .layers = 16,
     .hidden_size = 2048,
     .intermediate_size = 8192,
@@ -46,9 +55,7 @@ const Workload llama_1b = {
     .tied_head = true,
 };
 
-const Workload llama_8b = {
-    .name = "Llama-3.1-8B",
-    .sizes = &real_sizes,
+static const Dimensions llama_8b = {
     .layers = 32,
     .hidden_size = 4096,
     .intermediate_size = 14336,
@@ -56,12 +63,9 @@ const Workload llama_8b = {
     .kv_heads = 8,
     .head_size = 128,
     .vocab_size = 128256,
-    .has_targets = true,
 };
 
-const Workload tiny_workload = {
-    .name = "A tiny shape",
-    .sizes = &tiny_sizes,
+static const Dimensions tiny = {
     .layers = 1,
     .hidden_size = 64,
     .intermediate_size = 128,
@@ -69,18 +73,37 @@ const Workload tiny_workload = {
     .kv_heads = 1,
     .head_size = 64,
     .vocab_size = 128,
-    .has_targets = true,
+};
+
+#define INT8                                         \
+    {                                                \
+        CODES_INT8, DTYPE_BF16, SMALLEST_GROUP_SHIFT \
+    }
+#define INT4                       \
+    {                              \
+        CODES_UINT4, DTYPE_BF16, 7 \
+    }
+
+const Workload workloads[] = {
+    {"8b", "Llama-3.1-8B in bf16", &llama_8b, &real_sizes, .has_all_measures = true},
+    {"8b-int8", "Llama-3.1-8B in 8 bits", &llama_8b, &quantized_sizes, INT8, false, 4.2e-3},
+    {"8b-int4", "Llama-3.1-8B in 4 bits", &llama_8b, &quantized_sizes, INT4, false, 3.5e-3},
+    {"1b", "Llama-3.2-1B in bf16", &llama_1b, &real_sizes},
+    {"tiny", "A tiny shape in bf16", &tiny, &tiny_sizes, .has_all_measures = true},
+    {"tiny-int4", "A tiny shape in 4 bits", &tiny, &tiny_sizes, INT4, false, 1},
+    {0},
 };
 
 ModelConfig workload_config(const Workload *workload)
 {
-    ModelConfig config = plain_config(workload->hidden_size, workload->query_heads,
-                                      workload->kv_heads, workload->head_size);
+    const Dimensions *model = workload->dimensions;
+    ModelConfig config =
+        plain_config(model->hidden_size, model->query_heads, model->kv_heads, model->head_size);
 
-    config.layer_count = workload->layers;
-    config.intermediate_size = workload->intermediate_size;
-    config.vocab_size = workload->vocab_size;
-    config.tied_head = workload->tied_head;
+    config.layer_count = model->layers;
+    config.intermediate_size = model->intermediate_size;
+    config.vocab_size = model->vocab_size;
+    config.tied_head = model->tied_head;
     config.max_context = workload->sizes->options.kv_tokens;
     return config;
 }

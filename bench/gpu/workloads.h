@@ -22,12 +22,15 @@ typedef struct {
     size_t rows[STEP_SIZE_COUNT];
     size_t context; /* The tokens that a row of a decode step already has. */
 
+    size_t sharing_rows; /* The rows of the step whose rows share their adapters. */
+    size_t few_adapters;
+
     size_t prompt_tokens; /* The tokens of all a prefill's prompts together. */
     size_t prompts;
 
-    size_t batch_keys; /* The keys of each row, when attention is timed alone. */
-    size_t single_keys;
-    size_t repeats; /* How often an operation is repeated in the pass that times it. */
+    size_t batch_keys;  /* The keys of each row, when attention is timed alone. */
+    size_t single_keys; /* This is also the length of the long prompt. */
+    size_t repeats;     /* How often an operation is repeated in the pass that times it. */
 
     /* How often an evicted adapter comes back during one timed stretch of steps. */
     size_t stretch_swap_ins;
@@ -38,8 +41,6 @@ typedef struct {
 } Sizes;
 
 typedef struct {
-    const char *name;
-    const Sizes *sizes;
     size_t layers;
     size_t hidden_size;
     size_t intermediate_size;
@@ -48,11 +49,21 @@ typedef struct {
     size_t head_size;
     size_t vocab_size;
     bool tied_head;
-    bool has_targets; /* Without targets, only the decode steps are timed. */
+} Dimensions;
+
+typedef struct {
+    const char *argument; /* The name that selects it on the command line. */
+    const char *name;
+    const Dimensions *dimensions;
+    const Sizes *sizes;
+    WeightFormat format;
+    bool has_all_measures; /* Otherwise only the decode steps are timed. */
+
+    /* The target for the small step without adapters, or zero if it has none. */
+    double most_base_seconds;
 } Workload;
 
-extern const Workload llama_1b;
-extern const Workload llama_8b;
-extern const Workload tiny_workload;
+/* The list ends with a workload that has no name. */
+extern const Workload workloads[];
 
 ModelConfig workload_config(const Workload *workload);

@@ -1,5 +1,7 @@
 decode = executable('gpu-decode-emulated', dependencies: [gpu_decode, emulated_gpu])
-test('gpu-decode', decode, args: '--tiny', suite: 'emulated', timeout: 900)
+foreach model : ['tiny', 'tiny-int4']
+  test('gpu-decode-' + model, decode, args: model, suite: 'emulated', timeout: 900)
+endforeach
 
 reports = executable('test_gpu_reports', 'test_gpu_reports.c', dependencies: [gpu_bench, support])
 test('test_gpu_reports', reports)

@@ -1,7 +1,7 @@
 /*
  * Checks the CUDA back end against the CPU's: first each operation on its own, then whole mixed
  * batches with their graphs, and in 16 bits that a row alone has the bits it has in its batch. With
- * --tiny it leaves out the large models.
+ * --tiny it leaves out the large models, and with a number it checks only that case.
  */
 #include <math.h>
 #include <stdio.h>
@@ -289,10 +289,17 @@ static bool check_case(const Case *shape, bool is_tiny)
 int main(int count, char **arguments)
 {
     bool is_tiny = count == 2 && strcmp(arguments[1], "--tiny") == 0;
+    bool is_one = count == 2 && !is_tiny;
+    size_t first = is_one ? strtoul(arguments[1], NULL, 10) : 0;
+    size_t end = is_one ? first + 1 : COUNT_OF(cases);
     bool passed = true;
     Backend *backend = NULL;
 
-    log_enable(LOG_EVERYTHING);
+    if (first >= COUNT_OF(cases)) {
+        return SKIPPED;
+    }
+
+    log_enable(first == 0 ? LOG_EVERYTHING : LOG_WARNINGS);
     Status status = backend_create("cuda", 0, &backend);
     if (failed(status)) {
         log_write_line(stderr, "cannot check:", status.message);
@@ -301,10 +308,13 @@ int main(int count, char **arguments)
     backend->destroy(backend);
     log_enable(LOG_WARNINGS);
 
-    puts("\nLargest relative L2 error of a row, against the CPU:\n\n"
-         "type  KV    hidden heads         projections  attention     others     logits  bits "
-         "alone");
-    for (size_t index = 0; index < COUNT_OF(cases); index++) {
+    if (first == 0) {
+        puts("\nLargest relative L2 error of a row, against the CPU:\n\n"
+             "type  KV    hidden heads         projections  attention     others     logits  bits "
+             "alone");
+        fflush(stdout);
+    }
+    for (size_t index = first; index < end; index++) {
         test_seed(index);
         if (!is_tiny || cases[index].vocab_size == 0) {
             passed &= check_case(&cases[index], is_tiny);
