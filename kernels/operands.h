@@ -91,7 +91,8 @@ typedef struct {
     const AdapterSite *sites; /* device */
     uint32_t first;
     uint32_t count;
-    bool has_extras; /* At some site, the adapter has more than `lora_a` and `lora_b`. */
+    bool has_extras;     /* At some site, the adapter has more than `lora_a` and `lora_b`. */
+    uint32_t untargeted; /* The `kind` of each Linear for which it has no LoRA in any layer. */
 } Segment;
 
 /* Rows of activations, and their adapters in row order. A row in no segment is a base row. */
@@ -259,6 +260,7 @@ typedef struct {
     const float *const *biases; /* For each part: device, or NULL. */
     size_t part_count;
     size_t first_site;  /* The parts' sites are consecutive. */
+    uint32_t kind;      /* One bit, which names this Linear and its likes in the other layers. */
     const float *input; /* device */
     float *output;      /* device */
 

@@ -256,6 +256,7 @@ Status blas_multiply_by(const Blas *blas, const Product *product, const BlasAlgo
         BLAS_WORKSPACE_SIZE, blas->stream);
 
     Status status = check(blas, result, "multiplying");
-    return result == CUBLAS_STATUS_NOT_SUPPORTED ? status_with_code(STATUS_UNIMPLEMENTED, status)
-                                                 : status;
+    bool is_unsuited =
+        result == CUBLAS_STATUS_NOT_SUPPORTED || result == CUBLAS_STATUS_INVALID_VALUE;
+    return is_unsuited ? status_with_code(STATUS_UNIMPLEMENTED, status) : status;
 }

@@ -23,6 +23,13 @@ static Status record(Cuda *cuda, cudaGraph_t *graph)
     return failed(issued) ? issued : ended;
 }
 
+static void destroy_graph(const Cuda *cuda, Graph *graph)
+{
+    if (graph->executable != NULL) {
+        cuda_warn(cuda, cuda_status(cudaGraphExecDestroy(graph->executable), "destroying a graph"));
+    }
+}
+
 /* A graph only saves time, so passes go on without one that cannot be made. */
 static void capture(Cuda *cuda, Graph *graph)
 {
@@ -37,7 +44,8 @@ static void capture(Cuda *cuda, Graph *graph)
         status = cuda_status(cudaGraphInstantiateWithFlags(&executable, recorded, 0),
                              "instantiating a graph");
     }
-    *graph = (Graph){failed(status) ? NULL : executable, .was_attempted = true};
+    destroy_graph(cuda, graph);
+    graph->executable = failed(status) ? NULL : executable;
 
     /* Without the upload, the graph's first launch would take that time. */
     if (!failed(status)) {
@@ -52,30 +60,19 @@ static void capture(Cuda *cuda, Graph *graph)
 
 void cuda_forget_graphs(Cuda *cuda)
 {
-    for (size_t bucket = 0; bucket <= MAX_BUCKET; bucket++) {
-        for (Adaptation adaptation = 0; adaptation < ADAPTATION_COUNT; adaptation++) {
-            Graph *graph = &cuda->graphs[bucket][adaptation];
-
-            if (graph->executable != NULL) {
-                cuda_warn(cuda, cuda_status(cudaGraphExecDestroy(graph->executable),
-                                            "destroying a graph"));
-            }
-            *graph = (Graph){0};
-        }
+    for (size_t index = 0; index < cuda->graphs.count; index++) {
+        destroy_graph(cuda, &cuda->graphs.entries[index]);
     }
-}
-
-/* Passes without a bucket share an entry that stays empty. */
-static Graph *graph_of_pass(Cuda *cuda)
-{
-    return &cuda->graphs[cuda->plan.bucket][cuda->plan.adaptation];
+    cuda->graphs = (Graphs){0};
 }
 
 static void capture_if_new(Cuda *cuda)
 {
-    if (cuda->plan.bucket > 0 && cuda->tuning.replays_graphs &&
-        !graph_of_pass(cuda)->was_attempted) {
-        capture(cuda, graph_of_pass(cuda));
+    PassKind kind = cuda->plan.kind;
+
+    if (kind.bucket > 0 && cuda->tuning.replays_graphs &&
+        graphs_find(&cuda->graphs, kind) == NULL) {
+        capture(cuda, graphs_claim(&cuda->graphs, kind));
     }
 }
 
@@ -128,9 +125,10 @@ static Status enqueue(Cuda *cuda)
                                     cudaMemcpyHostToDevice, stream),
                     "uploading the plan"));
 
-    cudaGraphExec_t graph = graph_of_pass(cuda)->executable;
-    TRY(graph != NULL ? cuda_status(cudaGraphLaunch(graph, stream), "launching a graph")
-                      : issue_operations(cuda));
+    const Graph *graph = graphs_find(&cuda->graphs, cuda->plan.kind);
+    TRY(graph != NULL && graph->executable != NULL
+            ? cuda_status(cudaGraphLaunch(graph->executable, stream), "launching a graph")
+            : issue_operations(cuda));
 
     return download_results(cuda);
 }

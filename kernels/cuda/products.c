@@ -16,13 +16,14 @@ static ProductShape *find_shape(Products *products, const Product *product)
     return NULL;
 }
 
-void products_add(Products *products, const Product *largest)
+void products_add(Products *products, const Product *largest, bool is_head)
 {
     ProductShape *shape = find_shape(products, largest);
 
     if (shape == NULL && products->count < MOST_SHAPES) {
         shape = &products->shapes[products->count++];
         shape->largest = *largest;
+        shape->is_head = is_head;
     }
     if (shape != NULL && shape->sample_count < MOST_SAMPLES) {
         shape->samples[shape->sample_count++] = largest->weights.data;

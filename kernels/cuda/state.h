@@ -5,15 +5,12 @@
 #include <stdatomic.h>
 
 #include "kernels/cuda/backend.h"
+#include "kernels/cuda/graphs.h"
 #include "kernels/cuda/memory.h"
 #include "kernels/cuda/plan.h"
 #include "kernels/cuda/products.h"
 #include "kernels/cuda/sampling.h"
-
-typedef struct {
-    cudaGraphExec_t executable;
-    bool was_attempted;
-} Graph;
+#include "kernels/cuda/stopwatch.h"
 
 /* Rows of floats, and the lines of 16 bits that stand for them. Both are device memory. */
 typedef struct {
@@ -21,7 +18,7 @@ typedef struct {
     void *lines;
 } Narrowed;
 
-typedef struct WarmUp WarmUp;
+typedef struct TestPasses TestPasses;
 
 typedef struct {
     Backend table; /* This is first, so that a Backend pointer is also a Cuda pointer. */
@@ -34,7 +31,7 @@ typedef struct {
     bool can_overlap;       /* The card has PDL, and the warm-up has found no fault in it. */
     bool crowds_processors; /* This is set only while the warm-up looks for races. */
     Products products;
-    WarmUp *warm_up; /* This is set only while the warm-up surveys a pass. */
+    TestPasses *surveyed; /* This is set only while the warm-up surveys a pass. */
 
     cudaStream_t pass_stream;
     cudaStream_t copy_stream; /* Memory functions use this, so that passes do not wait for them. */
@@ -73,7 +70,7 @@ typedef struct {
     Status issued;     /* The first failure of an operation. */
     Narrowed narrowed; /* What the last operation wrote for a projection, if anything. */
 
-    Graph graphs[MAX_BUCKET + 1][ADAPTATION_COUNT];
+    Graphs graphs;
 } Cuda;
 
 static inline Cuda *cuda_of(Backend *backend)
@@ -105,7 +102,7 @@ static inline Queue cuda_queue(const Cuda *cuda)
  */
 static inline RowSites sites_with_extras(const Cuda *cuda, const DeviceBatch *batch)
 {
-    return cuda->plan.adaptation == ADAPTATION_EXTRAS ? batch->sites : NULL;
+    return cuda->plan.kind.adaptation == ADAPTATION_EXTRAS ? batch->sites : NULL;
 }
 
 /* errors.c */
@@ -179,4 +176,4 @@ Status cuda_multiply_in_pieces(const Cuda *cuda, const Product *product);
 /* warm_up.c and pinning.c */
 
 Status cuda_warm_up(Backend *backend, const WarmUpPass *pass);
-Status cuda_pin_products(Cuda *cuda, bool *all_agree);
+Status cuda_pin_products(Cuda *cuda, const Stopwatch *stopwatch, bool *all_agree);

@@ -77,6 +77,13 @@ typedef struct {
     size_t score;
 } ModelTable;
 
+/* Returns a bit that stands for a run of projections, and for the same run in every other layer. */
+static inline uint32_t product_kind(const ModelTable *table, Sites sites)
+{
+    _Static_assert(MODULE_KIND_COUNT <= 32, "each kind of module needs a bit");
+    return 1U << table->modules[sites.first].kind;
+}
+
 /* Whether a model with these settings has modules of a kind. */
 bool has_module(const ModelConfig *config, ModuleKind kind);
 

@@ -36,8 +36,8 @@ foreach order : orders
   test('test_linear-sm80-' + order, program, env: environment, suite: ['emulated', 'kernels'], timeout: 900)
 endforeach
 
-foreach name : ['calls', 'key_reads', 'warm_up']
-  program = executable('test_cuda_' + name, 'test_' + name + '.c', dependencies: [rig, emulated_gpu, support])
+foreach name : ['calls', 'key_reads', 'lora_tiles', 'warm_up']
+  program = executable('test_cuda_' + name, 'test_' + name + '.c', dependencies: [rig, cuda_headers, emulated_gpu, support])
   test('test_cuda_' + name, program, suite: 'emulated', timeout: 900)
 endforeach
 

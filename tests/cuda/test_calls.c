@@ -120,15 +120,15 @@ START_TEST(launches_do_not_depend_on_the_number_of_adapters)
     ck_assert_uint_eq(base.products, (size_t)4 * LAYERS - 2);
 
     /*
-     * Each projection gains a shrink and an expand, and one of those applies the gate. The three
-     * with few rows have a second expand where some rows stand alone and others share a tile.
+     * Each projection of a layer gains a shrink and an expand, and one of those applies the gate.
+     * The last MLP's two have a second expand where some rows have small tiles and others large.
      */
     const char *mixes[] = {"0-------", "0011-2-3", "01234567"};
     for (size_t index = 0; index < COUNT_OF(mixes); index++) {
         EmulationCounts mixed = count_step(&world, mixes[index], 0);
 
-        ck_assert_uint_eq(mixed.kernels, base.kernels + (size_t)2 * (4 * LAYERS + 1) - LAYERS +
-                                             (index == 0 ? 3 : 0));
+        ck_assert_uint_eq(mixed.kernels,
+                          base.kernels + (size_t)2 * 4 * LAYERS - LAYERS + (index == 0 ? 2 : 0));
         ck_assert_uint_eq(mixed.products, base.products);
     }
     rig_close(world.engine);

@@ -1,7 +1,7 @@
 /* What the warm-up makes of sound cards and of faulty ones. */
 #include <stdlib.h>
 
-#include "kernels/cuda/backend.h"
+#include "kernels/cuda/state.h"
 #include "tests/emulation/emulation.h"
 #include "tests/harness/random_model.h"
 #include "tests/harness/rig.h"
@@ -27,23 +27,28 @@ typedef struct {
     float at[VOCAB_SIZE];
 } Logits;
 
-static World open_world(const char *kv_dtype, size_t step_tokens)
+static World open_with_vocabulary(const char *kv_dtype, size_t step_tokens, size_t vocab_size)
 {
     ModelConfig config = plain_config(HIDDEN_SIZE, 2, 1, 64);
     EngineOptions options = {kv_dtype, 512, .step_rows = ROWS, .step_tokens = step_tokens};
 
     test_seed(1);
     config.layer_count = 1;
-    config.vocab_size = VOCAB_SIZE;
+    config.vocab_size = vocab_size;
     World world = {random_model(&config, DTYPE_BF16), random_lora(&config, 8)};
     for (size_t index = 0; index < LONG; index++) {
-        world.tokens[index] = (uint32_t)random_below(VOCAB_SIZE);
+        world.tokens[index] = (uint32_t)random_below(vocab_size);
     }
 
     EXPECT_OK(rig_open("cuda", 0, &world.model, &options, &world.engine));
     EXPECT_OK(rig_load_adapter(world.engine, &world.adapter));
     world.backend = engine_info(world.engine)->model.backend;
     return world;
+}
+
+static World open_world(const char *kv_dtype, size_t step_tokens)
+{
+    return open_with_vocabulary(kv_dtype, step_tokens, VOCAB_SIZE);
 }
 
 static Logits run_tokens(const World *world, size_t first, size_t end)
@@ -116,10 +121,59 @@ START_TEST(which_product_is_fastest_changes_no_bit)
     Logits by_own_kernel = run_tokens(&world, 0, MAX_DECODE_TOKENS + 1);
     rig_close(world.engine);
 
-    setenv("EMULATION_BLAS", "fast", true);
+    setenv("EMULATION_BLAS", _i == 0 ? "fast" : "modest", true);
     world = open_world(NULL, 32);
     ck_assert_uint_eq(blas_products_in_prompt(&world, MAX_DECODE_TOKENS + 1), 5);
     ck_assert(are_equal(run_tokens(&world, 0, MAX_DECODE_TOKENS + 1), by_own_kernel));
+    rig_close(world.engine);
+}
+END_TEST
+
+START_TEST(noise_changes_no_pin)
+{
+    setenv("EMULATION_MACHINE", "noisy", true);
+
+    for (size_t start = 0; start < 4; start++) {
+        World world = open_world(NULL, 16);
+
+        ck_assert_uint_eq(blas_products_in_prompt(&world, 8), 0);
+        ck_assert_uint_eq(blas_products_in_prompt(&world, 16), 0);
+        rig_close(world.engine);
+    }
+}
+END_TEST
+
+START_TEST(an_odd_vocabulary_keeps_the_promise)
+{
+    setenv("EMULATION_BLAS", "aligned", true);
+    World world = open_with_vocabulary(NULL, LONG, VOCAB_SIZE - 1);
+
+    ck_assert_str_eq(world.backend->numerics, "cuda-sm90-v1");
+    ck_assert_uint_eq(blas_products_in_prompt(&world, LONG), 4);
+    rig_close(world.engine);
+}
+END_TEST
+
+static bool kernels_overlap(const World *world)
+{
+    return cuda_queue(cuda_of(world->backend)).overlaps;
+}
+
+START_TEST(a_rare_race_on_crowded_processors_ends_overlap)
+{
+    World world = open_world(NULL, 8);
+    size_t crowding = emulation_counts().crowding_kernels;
+
+    /* Only the warm-up lets two blocks of a product share a processor. */
+    ck_assert(kernels_overlap(&world) && crowding > 0);
+    run_tokens(&world, 0, 8);
+    run_tokens(&world, 8, 9);
+    ck_assert_uint_eq(emulation_counts().crowding_kernels, crowding);
+    rig_close(world.engine);
+
+    setenv("EMULATION_MACHINE", "racy", true);
+    world = open_world(NULL, 8);
+    ck_assert(!kernels_overlap(&world));
     rig_close(world.engine);
 }
 END_TEST
@@ -135,7 +189,7 @@ START_TEST(a_cublas_that_disagrees_is_avoided_or_ends_the_promise)
 
     world = open_world(NULL, LONG);
     ck_assert_str_eq(world.backend->numerics, "");
-    ck_assert(!decoding_equals_prefilling(&world, LONG));
+    ck_assert_uint_eq(blas_products_in_prompt(&world, LONG), 4);
     rig_close(world.engine);
 }
 END_TEST
@@ -201,10 +255,31 @@ START_TEST(no_decode_pass_pays_for_a_capture)
 }
 END_TEST
 
+START_TEST(a_full_cache_gives_up_the_graph_that_was_used_longest_ago)
+{
+    Graphs *graphs = test_allocate(1, sizeof *graphs);
+
+    for (size_t bucket = 1; bucket <= MOST_GRAPHS; bucket++) {
+        graphs_claim(graphs, (PassKind){bucket});
+    }
+    ck_assert_ptr_nonnull(graphs_find(graphs, (PassKind){1}));
+    graphs_claim(graphs, (PassKind){1, ADAPTATION_LORA});
+
+    for (size_t bucket = 1; bucket <= MOST_GRAPHS; bucket++) {
+        ck_assert_int_eq(graphs_find(graphs, (PassKind){bucket}) == NULL, bucket == 2);
+    }
+    ck_assert_ptr_nonnull(graphs_find(graphs, (PassKind){1, ADAPTATION_LORA}));
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
+    tcase_add_test(tests, a_full_cache_gives_up_the_graph_that_was_used_longest_ago);
     tcase_add_test(tests, a_sound_card_gets_the_fastest_products_that_agree);
-    tcase_add_test(tests, which_product_is_fastest_changes_no_bit);
+    tcase_add_loop_test(tests, which_product_is_fastest_changes_no_bit, 0, 2);
+    tcase_add_test(tests, noise_changes_no_pin);
+    tcase_add_test(tests, an_odd_vocabulary_keeps_the_promise);
+    tcase_add_test(tests, a_rare_race_on_crowded_processors_ends_overlap);
     tcase_add_test(tests, a_cublas_that_disagrees_is_avoided_or_ends_the_promise);
     tcase_add_loop_test(tests, cards_without_sound_overlap_give_the_same_bits, 0, 2);
     tcase_add_test(tests, no_idea_changes_a_bit);

@@ -5,7 +5,9 @@
  * that is forbidden. And not every unsplit algorithm adds in the order that a chain of mma does.
  *
  *   EMULATION_BLAS=disagreeing   none of them does
+ *   EMULATION_BLAS=aligned       none does if the output's columns are not aligned to 16 bytes
  *   EMULATION_BLAS=fast          they beat any kernel, also for few columns
+ *   EMULATION_BLAS=modest        as fast, but for under 64 columns only bad ones are suggested
  */
 #include <cublasLt.h>
 #include <cublas_v2.h>
@@ -197,7 +199,8 @@ struct Multiplication {
         note_footprint();
 
         /* A kernel takes 1. The algorithm that disagrees is the fastest, to tempt the warm-up. */
-        bool is_slow = c.columns <= 32 && !setting_is("EMULATION_BLAS", "fast");
+        bool is_slow = c.columns <= 32 && !setting_is("EMULATION_BLAS", "fast") &&
+                       !setting_is("EMULATION_BLAS", "modest");
         spend(algorithm == BACKWARDS ? 0.25 : is_slow ? 2 : 0.5);
     }
 };
@@ -399,14 +402,17 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
 {
     Call call;
     const auto &wishes = content_of<Preference>(preference);
+    const auto &layout = content_of<Layout>(output);
     std::vector<Algorithm> offered = {WHOLE_TILES_ONLY, BACKWARDS, IN_ORDER};
 
     context_of((cublasHandle_t)handle);
     if (wishes.schemes != CUBLASLT_REDUCTION_SCHEME_NONE) {
         offered = {SPLIT};
-    } else if (setting_is("EMULATION_BLAS", "disagreeing")) {
+    } else if (setting_is("EMULATION_BLAS", "disagreeing") ||
+               (setting_is("EMULATION_BLAS", "aligned") && layout.leading % 4 != 0) ||
+               (setting_is("EMULATION_BLAS", "modest") && layout.columns < 64)) {
         offered = {BACKWARDS};
-    } else if (content_of<Layout>(output).columns > 64) {
+    } else if (layout.columns > 64) {
         offered = {IN_ORDER}; /* Trying more would only slow the tests down. */
     }
 

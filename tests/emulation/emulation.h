@@ -6,7 +6,7 @@
  * in its stream until someone waits for it. Fresh memory is NaN, and the host cannot touch it.
  * The bytes of cp.async and of the TMA land only at their wait. A kernel aborts if it breaks the
  * rules for overlapping with others, or for the TMA's stages: see overlap.cpp and tma.cpp. Events
- * read a simulated clock, on which a kernel takes a microsecond.
+ * read a simulated clock, on which a kernel takes 20 ms.
  *
  *   EMULATION_ORDER=reverse    blocks, warps and lanes run from last to first
  *   EMULATION_MEMORY_MIB=N     of each of the two devices; default 2048
@@ -15,7 +15,9 @@
  *   EMULATION_MACHINE=KIND     instead of sm_90 cards with 227 KiB of shared memory for a block:
  *       sm80                   sm_80 cards with 99 KiB, on which kernels cannot overlap
  *       broken-pdl             cards on which kernels that overlap silently give wrong results
- *       no-driver, old-driver, no-gpu, old-gpu
+ *       racy                   cards on which they do so once, after 20 passes with crowded
+ * processors noisy                  cards on which one kernel in eight is held up no-driver,
+ * old-driver, no-gpu, old-gpu
  */
 #pragma once
 
@@ -52,6 +54,9 @@ typedef struct {
 
     /* The bytes that kernels have loaded from the watched range. Here every load counts. */
     size_t watched_bytes;
+
+    /* The overlapping kernels of over 100 KiB that left a processor room for a second block. */
+    size_t crowding_kernels;
 
     size_t live_objects; /* Allocations, streams, events, graphs and handles. */
 } EmulationCounts;

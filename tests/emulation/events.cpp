@@ -1,6 +1,7 @@
 /* Events, on a clock that gives the same times in every run. */
 #include <memory>
 #include <optional>
+#include <random>
 
 #include "tests/emulation/registry.h"
 
@@ -17,7 +18,11 @@ struct CUevent_st {
 namespace
 {
 
+/* This is long, so that the loops which the warm-up bounds by the GPU's time end soon. */
+constexpr double KERNEL_MICROSECONDS = 20'000;
+
 Registry<CUevent_st> events;
+std::minstd_rand noise; // NOLINT(cert-msc32-c,cert-msc51-cpp): it is to repeat in every run.
 double now;
 
 double time_of(cudaEvent_t handle)
@@ -37,9 +42,12 @@ double time_of(cudaEvent_t handle)
 namespace emulation
 {
 
-void spend(double microseconds)
+void spend(double kernels)
 {
-    now += microseconds;
+    bool is_delayed = setting_is("EMULATION_MACHINE", "noisy") && noise() % 8 == 0;
+    double microseconds = setting_is("EMULATION_MACHINE", "racy") ? 100 : KERNEL_MICROSECONDS;
+
+    now += (kernels + (is_delayed ? 5 : 0)) * microseconds;
 }
 
 void reset_events()

@@ -1,4 +1,5 @@
 /* What a launch may ask for, and when its kernel runs. */
+#include <algorithm>
 #include <map>
 #include <utility>
 
@@ -10,12 +11,14 @@ namespace
 {
 
 constexpr size_t USUAL_SHARED_SIZE = 48 << 10;
-constexpr double KERNEL_MICROSECONDS = 1;
+constexpr size_t CHAINS_FOR_A_RACE = 20;
 
 /* The dynamic shared memory that is allowed, by device and kernel. */
 std::map<std::pair<int, const void *>, size_t> allowed_shared_sizes;
 
 Work late_kernel;
+bool is_chain_crowded;
+size_t crowded_chains;
 
 void check_shape(dim3 grid, dim3 block)
 {
@@ -47,23 +50,40 @@ void check_pointers(const void *arguments, size_t size)
     }
 }
 
-/* Returns whether the kernel may start before the one ahead of it has ended. */
-bool read_attributes(const cudaLaunchConfig_t &config)
+struct Attributes {
+    bool overlaps; /* The kernel may start before the one ahead of it has ended. */
+    unsigned carve_out_percent;
+};
+
+Attributes read_attributes(const cudaLaunchConfig_t &config)
 {
-    bool overlaps = false;
+    Attributes attributes = {};
 
     for (unsigned index = 0; index < config.numAttrs; index++) {
         const cudaLaunchAttribute &attribute = config.attrs[index];
 
         require(card().major >= 9, "a launch has attributes on a card before sm_90");
         if (attribute.id == cudaLaunchAttributeProgrammaticStreamSerialization) {
-            overlaps = attribute.val.programmaticStreamSerializationAllowed != 0;
+            attributes.overlaps = attribute.val.programmaticStreamSerializationAllowed != 0;
         } else {
-            require(attribute.id == cudaLaunchAttributePreferredSharedMemoryCarveout,
+            require(attribute.id == cudaLaunchAttributePreferredSharedMemoryCarveout &&
+                        attribute.val.sharedMemCarveout <= 100,
                     "this attribute of a launch is not emulated");
+            attributes.carve_out_percent = attribute.val.sharedMemCarveout;
         }
     }
-    return overlaps;
+    return attributes;
+}
+
+/* Returns how many blocks an H100's processor has room for, as its driver rounds the carve-out. */
+size_t room_for_blocks(unsigned percent, size_t shared_size)
+{
+    constexpr size_t SIZES[] = {0, 8, 16, 32, 64, 100, 132, 164, 196, 228};
+    size_t block_size = shared_size + 1024;
+    size_t wanted = std::max(size_t{228} * 1024 * percent / 100, block_size);
+
+    return *std::lower_bound(std::begin(SIZES), std::end(SIZES), (wanted + 1023) / 1024) * 1024 /
+           block_size;
 }
 
 void run(const cudaLaunchConfig_t &config, const Kernel &kernel, bool overlaps)
@@ -73,7 +93,7 @@ void run(const cudaLaunchConfig_t &config, const Kernel &kernel, bool overlaps)
         begin_kernel(kernel.name, overlaps);
         run_grid(config.gridDim, config.blockDim, kernel.thread);
         end_kernel();
-        spend(KERNEL_MICROSECONDS);
+        spend(1);
     }
 }
 
@@ -102,11 +122,20 @@ cudaError_t launch(const cudaLaunchConfig_t &config, const Kernel &kernel, const
             "a launch has more shared memory than its kernel has asked for");
     check_pointers(arguments, size);
 
-    auto work = [=, overlaps = read_attributes(config)] {
-        if (!overlaps) {
+    auto work = [=, attributes = read_attributes(config)] {
+        if (!attributes.overlaps) {
             end_chain();
             run(config, kernel, false);
-        } else if (setting_is("EMULATION_MACHINE", "broken-pdl")) {
+            return;
+        }
+
+        if (config.dynamicSmemBytes > 100 << 10 &&
+            room_for_blocks(attributes.carve_out_percent, config.dynamicSmemBytes) > 1) {
+            counts.crowding_kernels++;
+            is_chain_crowded = true;
+        }
+        if (setting_is("EMULATION_MACHINE", "broken-pdl") ||
+            (setting_is("EMULATION_MACHINE", "racy") && crowded_chains == CHAINS_FOR_A_RACE)) {
             run_with_broken_waits(config, kernel);
         } else {
             run(config, kernel, true);
@@ -121,6 +150,7 @@ void end_chain()
     if (late_kernel != nullptr) {
         std::exchange(late_kernel, nullptr)();
     }
+    crowded_chains += std::exchange(is_chain_crowded, false);
     forget_chain();
 }
 

@@ -86,8 +86,8 @@ void reset_streams();
 
 /* events.cpp */
 
-/* Work calls this as it runs. Nothing else advances the clock that events read. */
-void spend(double microseconds);
+/* Advances the clock that events read by the time of so many kernels. Nothing else does. */
+void spend(double kernels);
 void reset_events();
 
 /* launches.cpp */

@@ -14,7 +14,7 @@ enum {
 typedef struct Placed {
     AdapterWeights base; /* This comes first, so that its address is also the struct's. */
     AdapterStore *store;
-    bool has_extras;
+    Segment segment; /* It says what the adapter changes, and has no sites or rows. */
 
     /* The adapter's memory is either a block of the arena or an allocation of its own. */
     ArenaBlock block;
@@ -125,6 +125,44 @@ static bool any_has_extras(const AdapterSite *sites, const ModelTable *table)
     return false;
 }
 
+static bool any_has_lora(const AdapterSite *sites, Sites run)
+{
+    for (size_t site = run.first; site < run.first + run.count; site++) {
+        if (sites[site].lora_a.data != NULL) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static uint32_t untargeted_kinds(const AdapterSite *sites, const ModelTable *table)
+{
+    uint32_t kinds = 0;
+    uint32_t targeted = 0;
+
+    for (const Layer *layer = table->layers; layer < table->layers + table->layer_count; layer++) {
+        Sites products[] = {layer->mixer.inputs,
+                            layer->mixer.output,
+                            layer->mlp.inputs,
+                            layer->mlp.output,
+                            {SITE_HEAD, 1}};
+
+        for (size_t index = 0; index < COUNT_OF(products); index++) {
+            uint32_t kind = product_kind(table, products[index]);
+
+            kinds |= kind;
+            targeted |= any_has_lora(sites, products[index]) ? kind : 0;
+        }
+    }
+    return kinds & ~targeted;
+}
+
+static Segment segment_of(const AdapterSite *sites, const ModelTable *table)
+{
+    return (Segment){.has_extras = any_has_extras(sites, table),
+                     .untargeted = untargeted_kinds(sites, table)};
+}
+
 static void *address_of(const Placed *weights)
 {
     return weights->own_memory.data != NULL ? weights->own_memory.data : weights->block.data;
@@ -153,7 +191,7 @@ static Status fill(Placed *weights, void *image)
     size_t count = sites_in(weights->store);
 
     TRY(find_place(weights));
-    weights->has_extras = any_has_extras(image, &weights->store->model->table);
+    weights->segment = segment_of(image, &weights->store->model->table);
     weights->address = (uintptr_t)address_of(weights);
 
     adapter_sites_rebase(image, count, 0, weights->address);
@@ -186,7 +224,7 @@ static Status pack(Placed *weights, const AdapterData *data, void **image)
 
     if (!backend_stages_adapters(store->model->backend)) {
         weights->own_memory = packed;
-        weights->has_extras = any_has_extras(packed.data, &store->model->table);
+        weights->segment = segment_of(packed.data, &store->model->table);
         return success();
     }
 
@@ -258,6 +296,8 @@ Status adapter_weights_visit(const AdapterWeights *base, SiteVisitor visit, void
 Segment adapter_weights_segment(const AdapterVersion *version)
 {
     const Placed *weights = (const Placed *)version->content.weights;
+    Segment segment = weights->segment;
 
-    return (Segment){.sites = address_of(weights), .has_extras = weights->has_extras};
+    segment.sites = address_of(weights);
+    return segment;
 }

@@ -229,7 +229,7 @@ START_TEST(a_large_allocation_is_nan_each_time)
 }
 END_TEST
 
-START_TEST(events_count_a_microsecond_for_each_kernel)
+START_TEST(events_count_20_ms_for_each_kernel)
 {
     Queue queue = open_queue();
     cudaEvent_t events[2];
@@ -248,7 +248,7 @@ START_TEST(events_count_a_microsecond_for_each_kernel)
 
     EXPECT_SUCCESS(cudaEventSynchronize(events[1]));
     EXPECT_SUCCESS(cudaEventElapsedTime(&milliseconds, events[0], events[1]));
-    ck_assert(milliseconds == 0.002F);
+    ck_assert(milliseconds == 40);
 }
 END_TEST
 
@@ -263,5 +263,5 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, tiles_are_loaded_as_in_the_manual);
     tcase_add_test(tests, lanes_exchange_values_and_votes);
     tcase_add_test(tests, a_large_allocation_is_nan_each_time);
-    tcase_add_test(tests, events_count_a_microsecond_for_each_kernel);
+    tcase_add_test(tests, events_count_20_ms_for_each_kernel);
 }

@@ -16,8 +16,8 @@ constexpr uint32_t TILE_OUTPUTS = 16; /* B's outputs are the left operand's rows
 /* A block takes up to ROWS rows, and WIDTH outputs of a part; with a gate, of both parts. */
 template <uint32_t MOST_ROWS> struct Shape {
     static constexpr uint32_t ROWS = MOST_ROWS;
-    static constexpr uint32_t THREADS = ROWS == 1 ? 128 : 256;
-    static constexpr uint32_t WIDTH = ROWS == 1 ? 512 : 256;
+    static constexpr uint32_t THREADS = ROWS == SMALL_TILE_ROWS ? 128 : 256;
+    static constexpr uint32_t WIDTH = ROWS == SMALL_TILE_ROWS ? 512 : 256;
 
     static constexpr uint32_t EIGHTS = pieces(ROWS, QUADS);
     static constexpr uint32_t WARP_TILES = WIDTH / TILE_OUTPUTS / (THREADS / WARP);
@@ -251,28 +251,13 @@ template <DType TYPE, typename S> class Share
     }
 };
 
-/* A block for each [tile, share of a part]. The parts' shares are numbered one after another. */
+/* The barrier keeps the next tile's factors out of the staging while this one's are being read. */
 template <DType TYPE, typename S>
-__global__ void __launch_bounds__(S::THREADS, 512 / S::THREADS)
-    lora_expand(ARGUMENTS(LoraLaunch) lora)
+DEVICE void expand_tile(const LoraLaunch &lora, const Segment &tile, uint32_t part, uint32_t first,
+                        Staging<S> &staging)
 {
-    __shared__ Staging<S> staging;
-
-    admit_next_kernel();
-
-    Segment tile = lora.tiles[blockIdx.x];
-    uint32_t index = blockIdx.y;
-    uint32_t part = 0;
-
-    while (index >= pieces(part_width(lora.projection, part), S::WIDTH)) {
-        index -= pieces(part_width(lora.projection, part++), S::WIDTH);
-    }
-
-    Share<TYPE, S> share(lora, tile, part, index * S::WIDTH, staging);
+    Share<TYPE, S> share(lora, tile, part, first, staging);
     if (!share.changes_anything()) {
-        if (is_first_block()) {
-            await_earlier_kernels();
-        }
         return;
     }
 
@@ -283,18 +268,30 @@ __global__ void __launch_bounds__(S::THREADS, 512 / S::THREADS)
     share.load_shrunk(0);
     share.update_values();
     share.store_values();
+    __syncthreads();
 }
 
-/* A block for each [tile, share of the gate and the same share of up]. */
+/* A block for each [share of the tiles, share of a part]. The parts' shares follow each other. */
 template <DType TYPE, typename S>
 __global__ void __launch_bounds__(S::THREADS, 512 / S::THREADS)
-    lora_expand_gated(ARGUMENTS(LoraLaunch) lora)
+    lora_expand(ARGUMENTS(LoraLaunch) lora)
 {
-    __shared__ Staging<S> staging[2];
+    __shared__ Staging<S> staging;
+    uint32_t index = blockIdx.y;
+    uint32_t part = 0;
 
     admit_next_kernel();
+    while (index >= pieces(part_width(lora.projection, part), S::WIDTH)) {
+        index -= pieces(part_width(lora.projection, part++), S::WIDTH);
+    }
+    for_own_tiles(lora, [&](const Segment &tile) {
+        expand_tile<TYPE>(lora, tile, part, index * S::WIDTH, staging);
+    });
+}
 
-    Segment tile = lora.tiles[blockIdx.x];
+template <DType TYPE, typename S>
+DEVICE void expand_gated_tile(const LoraLaunch &lora, const Segment &tile, Staging<S> (&staging)[2])
+{
     Share<TYPE, S> gate(lora, tile, 0, blockIdx.y * S::WIDTH, staging[0]);
     Share<TYPE, S> up(lora, tile, 1, blockIdx.y * S::WIDTH, staging[1]);
 
@@ -319,13 +316,25 @@ __global__ void __launch_bounds__(S::THREADS, 512 / S::THREADS)
                 gated(lora.projection.activation, gate.values[pack], up.values[pack]));
         }
     }
+    __syncthreads();
+}
+
+/* A block for each [share of the tiles, share of the gate and the same share of up]. */
+template <DType TYPE, typename S>
+__global__ void __launch_bounds__(S::THREADS, 512 / S::THREADS)
+    lora_expand_gated(ARGUMENTS(LoraLaunch) lora)
+{
+    __shared__ Staging<S> staging[2];
+
+    admit_next_kernel();
+    for_own_tiles(lora, [&](const Segment &tile) { expand_gated_tile<TYPE>(lora, tile, staging); });
 }
 
 template <DType TYPE, typename S> cudaError_t launch_in_type(const LoraLaunch *lora, Queue queue)
 {
     const Projection &projection = lora->projection;
     uint32_t parts = is_gated(projection) ? 1 : projection.part_count;
-    dim3 grid(lora->tile_count, 0);
+    dim3 grid(tile_blocks(*lora), 0);
 
     for (uint32_t part = 0; part < parts; part++) {
         grid.y += pieces(part_width(projection, part), S::WIDTH);
@@ -343,12 +352,12 @@ template <typename S> cudaError_t launch_in_shape(const LoraLaunch *lora, Queue 
 
 } // namespace
 
-cudaError_t launch_expand_singles(const LoraLaunch *lora, Queue queue)
+cudaError_t launch_expand_small(const LoraLaunch *lora, Queue queue)
 {
-    return launch_in_shape<Shape<1>>(lora, queue);
+    return launch_in_shape<Shape<SMALL_TILE_ROWS>>(lora, queue);
 }
 
-cudaError_t launch_expand_tiles(const LoraLaunch *lora, Queue queue)
+cudaError_t launch_expand_large(const LoraLaunch *lora, Queue queue)
 {
     return launch_in_shape<Shape<TILE_TOKENS>>(lora, queue);
 }

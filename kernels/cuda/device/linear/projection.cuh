@@ -22,6 +22,30 @@ DEVICE float *output_row(const Projection &projection, size_t row, uint32_t part
     return projection.output + row * projection.output_width + projection.offsets[part];
 }
 
+inline uint32_t tile_blocks(const LoraLaunch &lora)
+{
+    return std::min(lora.tile_count, lora.most_blocks);
+}
+
+/* Calls `visit` with each tile of this block, in a grid that is tile_blocks wide. */
+template <typename Visit> DEVICE void for_own_tiles(const LoraLaunch &lora, Visit visit)
+{
+    NO_UNROLL
+    for (uint32_t index = blockIdx.x; index < lora.tile_count; index += gridDim.x) {
+        Segment tile = lora.tiles[index];
+
+        if (tile.count == 0) {
+            break;
+        }
+        visit(tile);
+    }
+
+    /* The other blocks may have had nothing to wait for. */
+    if (is_first_block()) {
+        await_earlier_kernels();
+    }
+}
+
 /* Returns NULL if the tile has no LoRA factors for that part. */
 DEVICE const AdapterSite *lora_site(const LoraLaunch &lora, const Segment &tile, uint32_t part)
 {
