@@ -123,17 +123,23 @@ def attention(bench: Workbench, long: Decode, short: Decode, sticks: Yardsticks)
 
 
 def measure_contexts(bench: Workbench, rounds: int, report: Report) -> None:
-    with open_stream(bench, DISTINCT) as stream:
+    with (
+        open_stream(bench, DISTINCT) as stream,
+        open_stream(bench, DISTINCT, "--kv-dtype=fp8") as fp8_stream,
+    ):
         one, eight = (
             [Decode(f"{name}, context {n:,}", stream, rows, n) for n in (64, 640, 4096)]
             for name, rows in (("1 row", DISTINCT[:1]), ("8 rows", DISTINCT))
         )
-        sticks = take_turns(bench, one + eight, rounds)
+        fp8 = Decode("8 rows, context 4,096, FP8 keys and values", fp8_stream, DISTINCT, 4096)
+        sticks = take_turns(bench, [*one, *eight, fp8], rounds)
+
+    fp8.measure.floor_share = None  # The floor is that of 16-bit keys and values.
 
     # At 640, one row's attention is too small a difference to measure.
     pairs = [(one[2], one[0]), (eight[1], eight[0]), (eight[2], eight[0])]
     extras = [attention(bench, long, short, sticks) for long, short in pairs]
-    steps = [case.measure for case in one + eight]
+    steps = [case.measure for case in [*one, *eight, fp8]]
     report.add_table("Long contexts, an adapter for each row", sticks.measures + steps + extras)
 
     for extra, bound in zip(extras, (ONE_ROW_SHARE, BATCH_SHARE, BATCH_SHARE), strict=True):

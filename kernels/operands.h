@@ -224,7 +224,14 @@ typedef struct {
     size_t head_count;
     size_t head_size;
     size_t page_count;
+    bool is_fp8; /* The pool holds codes, as in fp8.h. They widen to `dtype`, which is then f16. */
 } KvPool;
+
+/* Returns the name that --kv-dtype has for the pool's type. */
+static inline const char *kv_type_name(const KvPool *pool)
+{
+    return pool->is_fp8 ? "fp8" : dtype_name(pool->dtype);
+}
 
 /* output = the row of `table` for each token, times `scale` */
 typedef struct {

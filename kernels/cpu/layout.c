@@ -8,7 +8,7 @@ KvHead kv_head(const KvPool *pool, size_t layer, size_t head)
     size_t half = pool->page_count * block_size;
     char *keys = (char *)pool->memory.data + (layer * pool->head_count + head) * 2 * half;
 
-    return (KvHead){keys, keys + half, block_size, pool->head_size, pool->dtype};
+    return (KvHead){keys, keys + half, block_size, pool->head_size, pool->dtype, pool->is_fp8};
 }
 
 size_t layout_page_size(const KvPool *pool)

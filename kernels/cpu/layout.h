@@ -17,6 +17,7 @@
  *   MATRIX_SHRINK    each row as lines along its length, so that rank 1 costs one row
  *   a page's keys    one panel: lanes are tokens, inputs are the head's dimensions
  *   a page's values  a panel for each LANES dimensions: inputs are tokens
+ *   if in FP8        the same in lines of bytes, and then a line of f16 with the tokens' scales
  *
  * Lanes past the edge of a matrix are zero.
  */
@@ -102,10 +103,17 @@ static inline size_t shrink_row_size(const Matrix *matrix)
     return divide_up(matrix->columns, LANES) * line_size(matrix->dtype);
 }
 
+/* Returns the offset of the scales in a block of FP8 keys or values. */
+static inline size_t kv_scales_offset(size_t head_size)
+{
+    return round_up(head_size, LANES) * PAGE_TOKENS;
+}
+
 /* Returns the bytes of one head's keys in one page. Its values take as many. */
 static inline size_t kv_block_size(const KvPool *pool)
 {
-    return round_up(pool->head_size, LANES) * line_size(pool->dtype);
+    return pool->is_fp8 ? kv_scales_offset(pool->head_size) + line_size(DTYPE_F16)
+                        : round_up(pool->head_size, LANES) * line_size(pool->dtype);
 }
 
 /* One head's keys and values for every page: keys of page 0, keys of page 1, ..., then values. */
@@ -115,6 +123,7 @@ typedef struct {
     size_t block_size;
     size_t head_size;
     DType dtype;
+    bool is_fp8;
 } KvHead;
 
 KvHead kv_head(const KvPool *pool, size_t layer, size_t head);

@@ -82,9 +82,7 @@ size_t cuda_matrix_size(const Matrix *matrix)
 
 size_t cuda_page_size(const KvPool *pool)
 {
-    size_t lines = pool->layer_count * pool->head_count * 2 * PAGE_TOKENS;
-
-    return lines * padded(pool->head_size) * dtype_size(pool->dtype);
+    return pool->layer_count * pool->head_count * 2 * kv_part_size(pool);
 }
 
 static Status finish_copy(Cuda *cuda, cudaError_t error)

@@ -181,6 +181,7 @@ static void choose_model_for_cuda(World *world, int seed)
     }
     config.label_count = BASE_LABELS;
     world->kv_dtype = dtype_name(random_below(2) ? DTYPE_F16 : DTYPE_BF16);
+    world->kv_dtype = seed % 3 == 1 ? "fp8" : world->kv_dtype;
     world->model = random_model(&config, seed % 2 ? DTYPE_F16 : DTYPE_BF16);
 }
 
@@ -189,7 +190,7 @@ static void choose_model_for_cpu(World *world, int seed)
     ModelConfig config = random_config();
 
     config.label_count = BASE_LABELS;
-    world->kv_dtype = dtype_name((DType)(seed / 2 % 3));
+    world->kv_dtype = seed % 4 == 1 ? "fp8" : dtype_name((DType)(seed / 2 % 3));
     world->quantize = seed % 5 == 1 || seed % 5 == 3 ? "int8" : "none";
     world->quantize_activations = seed % 2 == 1 ? world->quantize : "none";
     world->model = random_model(&config, (DType)random_below(3));

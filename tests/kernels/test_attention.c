@@ -22,6 +22,7 @@ typedef struct {
     size_t window;
     float cap;       /* With one, the scale is not the usual either. */
     size_t unturned; /* The dimensions that RoPE leaves alone. */
+    bool is_fp8;     /* The pool then has codes, whatever type a test asks for. */
 } Heads;
 
 static float scale_of(Heads heads)
@@ -38,13 +39,21 @@ static const Heads shapes[] = {
 };
 
 /* With contexts and windows that cross the CPU's spans of 256 keys. */
-static const Heads long_shapes[] = {
-    {3, 1, 64}, {2, 2, 20, 300}, {7, 1, 8, 256}, {1, 1, 80, 9}, {2, 1, 24, 0, 2}};
+static const Heads long_shapes[] = {{3, 1, 64},       {2, 2, 20, 300},
+                                    {7, 1, 8, 256},   {1, 1, 80, 9},
+                                    {2, 1, 24, 0, 2}, {2, 1, 64, 300, .is_fp8 = true}};
 
-/* For CUDA's spans of 128 keys and tiles of 16 queries. The last takes the plain kernel. */
-static const Heads span_shapes[] = {{1, 1, 128},      {6, 2, 64, 130}, {7, 1, 96, 5},
-                                    {18, 1, 64, 128}, {2, 1, 64, 257}, {2, 1, 256, 140, 2},
-                                    {2, 1, 20, 140}};
+/* For CUDA's spans of 128 keys and tiles of 16 queries. Heads of 20 take the plain kernel. */
+static const Heads span_shapes[] = {{1, 1, 128},
+                                    {6, 2, 64, 130},
+                                    {7, 1, 96, 5},
+                                    {18, 1, 64, 128},
+                                    {2, 1, 64, 257},
+                                    {2, 1, 256, 140, 2},
+                                    {2, 1, 20, 140},
+                                    {3, 1, 128, 200, .is_fp8 = true},
+                                    {1, 1, 96, .is_fp8 = true},
+                                    {2, 1, 20, 140, .is_fp8 = true}};
 
 /* How many tokens each pass adds, up to a zero. */
 static const size_t short_chunks[] = {1, 14, 1, 1, 33, 1, 16, 2, 79, 1, 1, 0};
@@ -56,7 +65,7 @@ typedef struct {
     size_t width;
     float *projected; /* [length, width] */
     const float *frequencies;
-    double *rotated; /* The same, after RoPE. */
+    double *rotated; /* The same, after RoPE and any rounding to FP8. */
 } Problem;
 
 static size_t output_width(Heads heads)
@@ -81,13 +90,55 @@ static void rotate(const Problem *problem, size_t position, size_t head)
     double *rotated = rotated_at(problem, position, head);
     size_t half = (problem->heads.head_size - problem->heads.unturned) / 2;
 
-    for (size_t index = 2 * half; index < problem->heads.head_size; index++) {
-        rotated[index] = values[index];
-    }
     for (size_t pair = 0; pair < half; pair++) {
         double angle = (double)position * problem->frequencies[pair];
         rotated[pair] = values[pair] * cos(angle) - values[half + pair] * sin(angle);
         rotated[half + pair] = values[half + pair] * cos(angle) + values[pair] * sin(angle);
+    }
+}
+
+/* E4M3 has 3 bits of mantissa, no exponent below -6, and no number above 448. */
+static double nearest_e4m3(double number)
+{
+    double step = exp2(fmax(logb(number), -6) - 3);
+
+    return fmin(fmax(rint(number / step) * step, -448), 448);
+}
+
+static void round_to_fp8(double *numbers, size_t count)
+{
+    double peak = 0;
+    uint16_t half = 0;
+
+    for (size_t index = 0; index < count; index++) {
+        peak = fmax(peak, fabs(numbers[index]));
+    }
+    dtype_store(DTYPE_F16, &half, 0, (float)(peak * 256 / 448));
+
+    double scale = dtype_load(DTYPE_F16, &half, 0) / 256.0;
+    for (size_t index = 0; index < count; index++) {
+        numbers[index] = scale > 0 ? nearest_e4m3((float)(numbers[index] / scale)) * scale : 0;
+    }
+}
+
+/*
+ * A device's RoPE is less exact than ours, so near a tie it could pick the other code. So the key
+ * that it is given is our rounded one, turned back.
+ */
+static void round_key(const Problem *problem, size_t position, size_t head)
+{
+    double *rotated = rotated_at(problem, position, head);
+    float *key = problem->projected + (rotated - problem->rotated);
+    size_t half = (problem->heads.head_size - problem->heads.unturned) / 2;
+
+    round_to_fp8(rotated, problem->heads.head_size);
+    for (size_t index = 2 * half; index < problem->heads.head_size; index++) {
+        key[index] = (float)rotated[index];
+    }
+    for (size_t pair = 0; pair < half; pair++) {
+        double angle = (double)position * problem->frequencies[pair];
+        key[pair] = (float)(rotated[pair] * cos(angle) + rotated[half + pair] * sin(angle));
+        key[half + pair] = (float)(rotated[half + pair] * cos(angle) - rotated[pair] * sin(angle));
     }
 }
 
@@ -112,7 +163,7 @@ static void check_head(const Problem *problem, size_t position, size_t head, con
         double weight = exp(heads.cap > 0 ? heads.cap * tanh(score / heads.cap) : score);
         total += weight;
         for (size_t index = 0; index < heads.head_size; index++) {
-            sums[index] += weight * head_at(problem, other, key_head + heads.kv_heads)[index];
+            sums[index] += weight * rotated_at(problem, other, key_head + heads.kv_heads)[index];
         }
     }
 
@@ -193,8 +244,18 @@ static Problem make_problem(Heads heads, size_t length)
     problem.projected = random_floats(length * problem.width, 2);
     problem.frequencies = random_floats(heads.head_size / 2, 150.0F / (float)larger(length, 150));
     problem.rotated = test_allocate(length * problem.width, sizeof(double));
+    for (size_t index = 0; index < length * problem.width; index++) {
+        problem.rotated[index] = problem.projected[index];
+    }
     for (size_t index = 0; index < length * (heads.query_heads + heads.kv_heads); index++) {
         rotate(&problem, index % length, index / length);
+    }
+    for (size_t index = 0; heads.is_fp8 && index < length * heads.kv_heads; index++) {
+        size_t key_head = heads.query_heads + index / length;
+
+        round_key(&problem, index % length, key_head);
+        round_to_fp8(rotated_at(&problem, index % length, key_head + heads.kv_heads),
+                     heads.head_size);
     }
     return problem;
 }
@@ -202,8 +263,13 @@ static Problem make_problem(Heads heads, size_t length)
 /* Its unwritten slots hold NaN, which must never reach an output. */
 static KvPool make_pool(Backend *backend, Heads heads, DType dtype)
 {
-    KvPool pool = {
-        {0}, dtype, LAYERS, heads.kv_heads, heads.head_size, PAGES + 1 + OWN_PAGES * MOST_ROWS};
+    KvPool pool = {{0},
+                   heads.is_fp8 ? DTYPE_F16 : dtype,
+                   LAYERS,
+                   heads.kv_heads,
+                   heads.head_size,
+                   PAGES + 1 + OWN_PAGES * MOST_ROWS,
+                   heads.is_fp8};
 
     pool.memory = device_allocate(backend, pool.page_count * backend->page_size(&pool));
     return pool;
@@ -218,7 +284,7 @@ static void check_tokens(const Problem *problem, DType dtype, size_t first, size
 
     for (size_t index = 0; index < count * heads.query_heads; index++) {
         check_head(problem, first + index / heads.query_heads, index % heads.query_heads,
-                   actual + index * heads.head_size, tolerances[dtype]);
+                   actual + index * heads.head_size, tolerances[heads.is_fp8 ? DTYPE_F16 : dtype]);
     }
 }
 
@@ -252,6 +318,10 @@ START_TEST(prefill_and_decode_over_scattered_pages)
         for (DType dtype = DTYPE_F32; dtype <= DTYPE_BF16; dtype++) {
             check_sequence(backend, shapes[shape], dtype, short_chunks);
         }
+
+        Heads coded = shapes[shape];
+        coded.is_fp8 = true;
+        check_sequence(backend, coded, DTYPE_F16, short_chunks);
     }
     device_close(backend);
 }
@@ -274,15 +344,64 @@ START_TEST(an_overflowed_value_reaches_no_earlier_token)
     Backend *backend = device_open();
 
     for (size_t length = 2; length < 40; length += 5) {
-        Problem problem = make_problem((Heads){2, 1, 64}, length);
+        Problem problem = make_problem((Heads){2, 1, 64, .is_fp8 = _i == 1}, length);
         KvPool pool = make_pool(backend, problem.heads, DTYPE_F16);
 
-        problem.projected[length * problem.width - 1] = length % 2 == 0 ? INFINITY : 1e5F;
+        /* In FP8, the CPU holds numbers up to 1.75 times as large as f16 does. */
+        float too_large[] = {INFINITY, problem.heads.is_fp8 ? 1.2e5F : 1e5F, NAN};
+
+        problem.projected[length * problem.width - 1] = too_large[length % COUNT_OF(too_large)];
         const float *actual = attend(backend, &problem, &pool, 0, length);
 
         check_tokens(&problem, DTYPE_F16, 0, length - 1, actual);
         ck_assert(!isfinite(actual[length * 2 * 64 - 1]));
     }
+    device_close(backend);
+}
+END_TEST
+
+/* A first token's output is its value. These lie on each code, and around each tie between two. */
+START_TEST(fp8_rounds_to_the_nearest_code_at_any_scale)
+{
+    static const float units[] = {1, 0x1p-10F, 0x1p7F, 0.37F, 1e-8F, 0};
+    Backend *backend = device_open();
+    Heads heads = {1, 1, _i == 0 ? 128 : 126, .is_fp8 = true};
+    Problem problem = make_problem(heads, 1);
+    KvPool pool = make_pool(backend, heads, DTYPE_F16);
+    float *value = problem.projected + 2 * heads.head_size;
+    double *expected = rotated_at(&problem, 0, 2);
+
+    for (size_t trial = 0; trial < 4 * COUNT_OF(units); trial++) {
+        static const double shares_of_step[] = {0, 0.499, 0.5, 0.501};
+        double code = 448;
+
+        for (size_t index = 0; index < heads.head_size; index++) {
+            double step = exp2(fmax(logb(code * 0.99), -6) - 3);
+            double number = index == 0 ? code : code - step * shares_of_step[trial % 4];
+
+            expected[index] = value[index] =
+                (float)(index % 3 ? number : -number) * units[trial / 4];
+            code = index == 0 ? code : fmax(code - step, 0);
+        }
+        round_to_fp8(expected, heads.head_size);
+
+        /* CUDA rounds what it has widened to f16. */
+        const float *actual = attend(backend, &problem, &pool, 0, 1);
+        for (size_t index = 0; index < heads.head_size; index++) {
+            ck_assert(fabs(actual[index] - expected[index]) <=
+                      fmax(fabs(expected[index]) * 0x1p-11, 0x1p-25));
+        }
+    }
+    device_close(backend);
+}
+END_TEST
+
+START_TEST(a_page_in_fp8_has_a_byte_for_each_number_and_two_for_each_scale)
+{
+    Backend *backend = device_open();
+    KvPool pool = make_pool(backend, (Heads){8, 8, 128, .is_fp8 = true}, DTYPE_F16);
+
+    ck_assert_uint_eq(backend->page_size(&pool), (size_t)LAYERS * 8 * 2 * PAGE_TOKENS * (128 + 2));
     device_close(backend);
 }
 END_TEST
@@ -334,6 +453,7 @@ static const Rows batches[] = {
     {{18, 1, 64, 400}, {3000, 130, 511, 513, 399, 1025}},
     {{3, 1, 96}, {900, 2500, 300, 1500, 600}},
     {{2, 1, 256, 0, 2}, {700, 130, 300}},
+    {{4, 1, 64, .is_fp8 = true}, {1100, 130, 385}},
 };
 
 enum {
@@ -521,7 +641,9 @@ void add_tests(TCase *tests)
 {
     skip_without_device();
     tcase_add_test(tests, long_contexts);
-    tcase_add_test(tests, an_overflowed_value_reaches_no_earlier_token);
+    tcase_add_loop_test(tests, an_overflowed_value_reaches_no_earlier_token, 0, 2);
+    tcase_add_loop_test(tests, fp8_rounds_to_the_nearest_code_at_any_scale, 0, 2);
+    tcase_add_test(tests, a_page_in_fp8_has_a_byte_for_each_number_and_two_for_each_scale);
     tcase_add_test(tests, prefill_and_decode_over_scattered_pages);
     tcase_add_loop_test(tests, a_token_has_the_same_bits_in_any_chunk, 0, COUNT_OF(span_shapes));
     tcase_add_loop_test(tests, a_decoded_token_has_the_same_bits_in_any_batch, 0,

@@ -1,4 +1,4 @@
-"""`--quantize int8` on the real model, against transformers and PEFT, live."""
+"""`--quantize int8` and `--kv-dtype fp8` on the real model, against transformers and PEFT, live."""
 
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -70,6 +70,14 @@ def test_perplexity_on_pythons_reference_manual(folder, passages, float32_perple
     flags = "--quantize=int8", f"--quantize-activations={activations}", "--kv-tokens=512"
 
     with LocalWorker(folder, *flags) as worker:
+        ours = perplexity(lambda tokens: all_logits(worker, tokens), passages)
+
+    print(f"perplexity: {ours:.3f} against {float32_perplexity:.3f}")
+    assert abs(ours / float32_perplexity - 1) < 0.01
+
+
+def test_perplexity_with_fp8_keys_and_values(folder, passages, float32_perplexity):
+    with LocalWorker(folder, "--kv-dtype=fp8", "--kv-tokens=512") as worker:
         ours = perplexity(lambda tokens: all_logits(worker, tokens), passages)
 
     print(f"perplexity: {ours:.3f} against {float32_perplexity:.3f}")

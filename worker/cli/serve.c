@@ -112,7 +112,7 @@ static void log_sizes(const Worker *worker)
     const Budgets *budgets = &worker->budgets;
 
     log_info("device %s, KV pool of %zu tokens in %s (%zu MiB), %zu MiB for adapters",
-             worker->model.backend->name, kv->page_count * PAGE_TOKENS, dtype_name(kv->dtype),
+             worker->model.backend->name, kv->page_count * PAGE_TOKENS, kv_type_name(kv),
              divide_up(kv->memory.size, MEBIBYTE),
              divide_up(engine_load(engine).adapter_budget, MEBIBYTE));
     if (backend_stages_adapters(worker->model.backend)) {

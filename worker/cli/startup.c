@@ -130,8 +130,8 @@ FlagGroup startup_flags(Startup *startup)
          "none.",
          parse_string, &options->engine.quantize_activations},
         {"kv-dtype", "TYPE",
-         "auto, f32, f16 or bf16. auto (default) is the\nmodel's type, but f16 for bf16 on the "
-         "CPU.",
+         "auto, f32, f16, bf16 or fp8. auto (default) is the\nmodel's type, but f16 for bf16 on "
+         "the CPU.",
          parse_string, &options->engine.kv_dtype},
         {"kv-tokens", "N",
          "Size of the KV pool. Default: 3/4 of a GPU's free\nmemory; on the CPU 65536, or half the "

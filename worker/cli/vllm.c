@@ -31,7 +31,7 @@ const ForeignFlags vllm_flags[] = {
     {"gpu-memory-utilization device-memory-utilization kv-cache-memory-bytes "
      "num-gpu-blocks-override",
      "use --kv-tokens N (POLYLORA_KV_TOKENS) and --adapter-memory MIB"},
-    {"kv-cache-dtype", "use --kv-dtype auto|f32|f16|bf16 (POLYLORA_KV_DTYPE)"},
+    {"kv-cache-dtype", "use --kv-dtype auto|f32|f16|bf16|fp8 (POLYLORA_KV_DTYPE)"},
     {"block-size", "leave it out: a page has 16 tokens"},
     {"no-enable-prefix-caching disable-prefix-caching",
      "use --prefix-cache off (POLYLORA_PREFIX_CACHE)"},

@@ -7,18 +7,19 @@
 #include "common/sizes.h"
 #include "worker/engine/state.h"
 
-static Status choose_kv_dtype(const char *name, const Backend *backend, DType weights, DType *dtype)
+static Status choose_kv_dtype(const char *name, const Backend *backend, DType weights, KvPool *kv)
 {
     if (name == NULL || strcmp(name, "auto") == 0) {
         /* f16 has more digits than bf16, which helps only if the activations have them too. */
-        *dtype = weights == DTYPE_BF16 && !backend->narrows_activations ? DTYPE_F16 : weights;
+        kv->dtype = weights == DTYPE_BF16 && !backend->narrows_activations ? DTYPE_F16 : weights;
         return success();
     }
 
-    if (dtype_from_name(name, dtype)) {
+    kv->is_fp8 = strcmp(name, "fp8") == 0;
+    if (dtype_from_name(kv->is_fp8 ? "f16" : name, &kv->dtype)) {
         return success();
     }
-    return failure(STATUS_INVALID_ARGUMENT, "unknown KV type '%s'; use auto, f32, f16 or bf16",
+    return failure(STATUS_INVALID_ARGUMENT, "unknown KV type '%s'; use auto, f32, f16, bf16 or fp8",
                    name);
 }
 
@@ -177,8 +178,7 @@ static Status apply_options(EngineInfo *info, const Backend *backend, const Mode
     };
 
     size_t keys = model_table_find(&data->table, config->is_fused ? MODULE_QKV : MODULE_KEY, 0);
-    TRY(choose_kv_dtype(options->kv_dtype, backend, data->modules[keys].weight.dtype,
-                        &info->kv.dtype));
+    TRY(choose_kv_dtype(options->kv_dtype, backend, data->modules[keys].weight.dtype, &info->kv));
 
     info->limits.input_dtype = choose_input_dtype(backend, data, info->kv.dtype);
     return success();

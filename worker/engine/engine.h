@@ -25,7 +25,7 @@ enum {
 
 /* Zero picks the default for each. */
 typedef struct {
-    const char *kv_dtype; /* "auto", "f32", "f16" or "bf16" */
+    const char *kv_dtype; /* "auto", "f32", "f16", "bf16" or "fp8" */
     size_t kv_tokens;
     size_t step_rows;
     size_t step_tokens;

@@ -59,7 +59,7 @@ typedef struct {
     size_t size;
     const char *device;   /* "auto", "cpu", "cuda", "cuda:1", ... */
     size_t threads;       /* The default and limit is what the affinity mask and cgroup allow. */
-    const char *kv_dtype; /* "auto", "f32", "f16" or "bf16" */
+    const char *kv_dtype; /* "auto", "f32", "f16", "bf16" or "fp8" */
     size_t kv_tokens;     /* The size of the KV pool. */
     size_t max_rows;      /* The most rows in one forward call. Default: 128. */
     size_t max_tokens;    /* The most tokens in one forward call. Default: 2048. */

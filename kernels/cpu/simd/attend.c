@@ -66,7 +66,7 @@ typedef struct {
 /* Each step fetches as much as it reads. */
 INLINE void prefetch_step(TileShape shape, Ahead ahead, size_t step)
 {
-    size_t size = shape.panels * line_size(shape.dtype);
+    size_t size = shape.panels * tile_line_size(shape);
 
     UNROLL
     for (size_t offset = 0; offset < size; offset += CACHE_LINE) {
@@ -76,9 +76,9 @@ INLINE void prefetch_step(TileShape shape, Ahead ahead, size_t step)
 }
 
 /* A tile that reaches past the last page repeats it, into scores that nobody reads. */
-INLINE void score_keys(size_t count, DType dtype, Rows *rows)
+INLINE void score_keys(size_t count, DType dtype, bool is_fp8, Rows *rows)
 {
-    TileShape shape = {dtype, CODES_NONE, count, attention_panels[count]};
+    TileShape shape = {dtype, CODES_NONE, count, attention_panels[count], is_fp8};
     const KvHead *head = rows->head;
     Range pages = pages_of(rows->any_keys);
     size_t share = divide_up(head->head_size, shape.panels);
@@ -145,12 +145,13 @@ static void exponentiate(Range keys, float score_scale, float *scores, Partial *
 }
 
 /* A tile that reaches past the last panel repeats it, into sums that nobody reads. */
-INLINE void sum_values(size_t count, DType dtype, const Rows *rows, size_t first_row, Range keys)
+INLINE void sum_values(size_t count, DType dtype, bool is_fp8, const Rows *rows, size_t first_row,
+                       Range keys)
 {
-    TileShape shape = {dtype, CODES_NONE, count, attention_panels[count]};
+    TileShape shape = {dtype, CODES_NONE, count, attention_panels[count], is_fp8};
     const KvHead *head = rows->head;
     size_t panels = divide_up(head->head_size, LANES);
-    size_t panel_size = PAGE_TOKENS * line_size(dtype);
+    size_t panel_size = PAGE_TOKENS * tile_line_size(shape);
     Range pages = pages_of(keys);
     float *sums = partial_at(rows->partials, rows->partial_size, first_row)->sums;
 
@@ -183,22 +184,63 @@ INLINE void sum_values(size_t count, DType dtype, const Rows *rows, size_t first
     }
 }
 
-INLINE void score_keys_of_type(DType dtype, Rows *rows)
+INLINE void score_keys_of_type(DType dtype, bool is_fp8, Rows *rows)
 {
-    SPECIALISE_ROWS(score_keys, rows->count, ATTENTION_ROWS, dtype, rows);
+    SPECIALISE_ROWS(score_keys, rows->count, ATTENTION_ROWS, dtype, is_fp8, rows);
 }
 
-INLINE void sum_values_of_type(DType dtype, const Rows *rows, Range some, Range keys)
+INLINE void sum_values_of_type(DType dtype, bool is_fp8, const Rows *rows, Range some, Range keys)
 {
-    SPECIALISE_ROWS(sum_values, some.end - some.first, ATTENTION_ROWS, dtype, rows, some.first,
-                    keys);
+    SPECIALISE_ROWS(sum_values, some.end - some.first, ATTENTION_ROWS, dtype, is_fp8, rows,
+                    some.first, keys);
 }
 
 static void sum_values_of_rows(const Rows *rows, Range some, Range keys)
 {
-    if (keys.first < keys.end) {
-        SPECIALISE(sum_values_of_type, rows->head->dtype, rows, some, keys);
+    if (keys.first >= keys.end) {
+        return;
     }
+
+    if (rows->head->is_fp8) {
+        sum_values_of_type(DTYPE_F16, true, rows, some, keys);
+    } else {
+        SPECIALISE(sum_values_of_type, rows->head->dtype, false, rows, some, keys);
+    }
+}
+
+/* `blocks` is the head's FP8 keys, or its values. */
+INLINE const char *scales_of(const Rows *rows, const char *blocks, size_t page)
+{
+    return blocks + rows->pages[page] * rows->head->block_size +
+           kv_scales_offset(rows->head->head_size);
+}
+
+/* A key's scale multiplies its scores, and a value's its weights. So the tiles need neither. */
+static void apply_scales(Rows *rows, const char *blocks)
+{
+    Range pages = pages_of(rows->any_keys);
+
+    for (size_t page = pages.first; page < pages.end; page++) {
+        Vector scales = vector_load_line(DTYPE_F16, scales_of(rows, blocks, page));
+
+        for (size_t row = 0; row < rows->count; row++) {
+            float *scores = rows->scores + row * SCORE_STRIDE + page * PAGE_TOKENS;
+
+            vector_store(scores, vector_multiply(vector_load(scores), scales));
+        }
+    }
+}
+
+static void score_fp8_keys(Rows *rows)
+{
+    Range pages = pages_of(rows->any_keys);
+
+    for (size_t page = pages.first; page < pages.end; page++) {
+        prefetch_later(scales_of(rows, rows->head->keys, page));
+        prefetch_later(scales_of(rows, rows->head->values, page));
+    }
+    score_keys_of_type(DTYPE_F16, true, rows);
+    apply_scales(rows, rows->head->keys);
 }
 
 /*
@@ -223,7 +265,12 @@ static void attend_rows(const Span *span, Rows *rows)
 {
     Range common = rows->common_keys;
 
-    SPECIALISE(score_keys_of_type, rows->head->dtype, rows);
+    if (rows->head->is_fp8) {
+        score_fp8_keys(rows);
+    } else {
+        SPECIALISE(score_keys_of_type, rows->head->dtype, false, rows);
+    }
+
     for (size_t row = 0; row < rows->count; row++) {
         Range keys = rows->keys[row];
         float *scores = rows->scores + row * SCORE_STRIDE;
@@ -238,6 +285,9 @@ static void attend_rows(const Span *span, Rows *rows)
                      partial_at(rows->partials, rows->partial_size, row));
     }
 
+    if (rows->head->is_fp8) {
+        apply_scales(rows, rows->head->values);
+    }
     sum_own_values(rows, (Range){0, common.first});
     sum_values_of_rows(rows, (Range){0, rows->count}, common);
     sum_own_values(rows, (Range){common.end, SPAN_KEYS});

@@ -14,6 +14,7 @@ typedef struct {
     Codes codes;
     size_t rows;
     size_t panels;
+    bool is_fp8_kv; /* The lines are FP8 keys or values, whose scales the caller applies. */
 } TileShape;
 
 typedef struct {
@@ -52,7 +53,7 @@ INLINE void tile_store(TileShape shape, const Tile *tile, float *sums, size_t st
 /* Returns the bytes that one input takes in a panel. */
 INLINE size_t tile_line_size(TileShape shape)
 {
-    if (shape.codes == CODES_NONE) {
+    if (shape.codes == CODES_NONE && !shape.is_fp8_kv) {
         return line_size(shape.dtype);
     }
     return shape.codes == CODES_UINT4 ? LANES / 2 : LANES;
@@ -84,6 +85,9 @@ INLINE Register tile_register(TileShape shape, const Tile *tile, size_t panel, s
 {
     const char *lines = tile->lines[panel];
 
+    if (shape.is_fp8_kv) {
+        return register_of_fp8_line(lines + step * LANES, index);
+    }
     if (shape.codes == CODES_NONE) {
         return register_of_line(shape.dtype, lines + step * line_size(shape.dtype), index);
     }

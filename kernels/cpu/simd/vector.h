@@ -147,6 +147,24 @@ INLINE Vector vector_load_line(DType dtype, const char *line)
     RETURN_EACH(register_of_line(dtype, line, index));
 }
 
+/* Widens a line of FP8 keys or values, as kernels/fp8.h describes. */
+INLINE Register register_of_fp8_line(const char *line, size_t index)
+{
+    typedef uint16_t Halves __attribute__((vector_size(2 * REGISTER_LANES)));
+    const int8_t *codes = (const int8_t *)line + index * REGISTER_LANES;
+    Halves halves = {0};
+
+    /* GCC makes one instruction of this loop, but four of __builtin_convertvector. */
+    UNROLL
+    for (size_t lane = 0; lane < REGISTER_LANES; lane++) {
+        halves[lane] = (uint16_t)codes[lane];
+    }
+
+    /* Extending a code has repeated its sign, of which the mask keeps only the top copy. */
+    halves = halves << 7 & 0xBF80;
+    return register_load_halves(&halves);
+}
+
 INLINE Register register_of_integers(RegisterIntegers integers)
 {
     return __builtin_convertvector(integers, Register);

@@ -1,12 +1,11 @@
 /*
- * How the CUDA back end lays out matrices and KV pages.
+ * How the CUDA back end lays out matrices. attention/pages.h has the KV pool.
  *
  * Everything is made of lines, padded with zeros to whole packs. A pack is what one thread loads at
  * a time: 16 bytes, or twice that in f32.
  *
  *   MATRIX_PRODUCT, MATRIX_SHRINK   a line for each row
  *   MATRIX_EXPAND                   a line for each column, so that rank 1 costs one line
- *   the KV pool                     a line for each [layer, page, head, keys or values, token]
  *
  * A quantised line is made of blocks of 128 columns, each of which has all that it takes to unpack
  * it: its codes, then a scale for each 32 of them, then a zero point for each 32 if it has any. In
@@ -74,18 +73,4 @@ HOST_AND_DEVICE static inline size_t matrix_line_size(const Matrix *matrix)
         return (length + BLOCK_COLUMNS - 1) / BLOCK_COLUMNS * block_size(matrix->format);
     }
     return padded(length) * dtype_size(matrix->dtype);
-}
-
-/* One layer of the pool. */
-typedef struct {
-    void *data;
-    DType dtype;
-    uint32_t head_count;
-    uint32_t head_size;
-} KvLayer;
-
-/* Returns the line of a page's first key. The page's values start PAGE_TOKENS lines later. */
-HOST_AND_DEVICE static inline size_t key_line(const KvLayer *layer, uint32_t page, uint32_t head)
-{
-    return (size_t)(page * layer->head_count + head) * 2 * PAGE_TOKENS;
 }

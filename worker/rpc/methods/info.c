@@ -63,7 +63,7 @@ static void describe(const Serving *serving, EngineLoad load, Info *described)
     *described = (Info){.digest = digest_hex(&serving->model->digest)};
     if (backend->numerics[0] != '\0') {
         snprintf(described->numerics, sizeof described->numerics, "%s-kv-%s%s%s", backend->numerics,
-                 dtype_name(fixed->kv.dtype), fixed->model.rounding.weights ? "-int8" : "",
+                 kv_type_name(&fixed->kv), fixed->model.rounding.weights ? "-int8" : "",
                  fixed->model.rounding.activations ? "-a8" : "");
     }
 

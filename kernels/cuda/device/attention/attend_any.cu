@@ -3,6 +3,7 @@
  * blocks of its own, so its bits do not depend on the others.
  */
 #include "kernels/cuda/device/attention/attention.cuh"
+#include "kernels/cuda/device/attention/fp8.cuh"
 
 namespace
 {
@@ -23,12 +24,41 @@ DEVICE const float *query_of(const AttendAnyLaunch &any, size_t token, size_t he
     return any.projected + (token * heads + head) * any.attend.kv.head_size;
 }
 
-template <DType TYPE> DEVICE float score_key(const KvLayer &kv, size_t start, const float *query)
+DEVICE uint16_t scale_of(const KvLayer &kv, const char *part, uint32_t token)
+{
+    return *(const uint16_t *)(part + scale_offset(kv.head_size, token));
+}
+
+/* `part` has a page's keys, and `token` counts from the start of that page. */
+template <DType TYPE>
+DEVICE Pack<TYPE> load_key(const KvLayer &kv, const char *part, uint32_t token, uint32_t column)
+{
+    if (TYPE == DTYPE_F16 && kv.is_fp8) {
+        uint2 codes = *(const uint2 *)(part + code_offset(token, column));
+        uint4 words = widen_pack(codes.x, codes.y, scale_of(kv, part, token));
+
+        return {{words.x, words.y, words.z, words.w}};
+    }
+    return load_pack<TYPE>(part, token * padded(kv.head_size) + column, true);
+}
+
+DEVICE float load_value(const KvLayer &kv, const char *part, uint32_t token, uint32_t dimension)
+{
+    if (kv.is_fp8) {
+        uint8_t code = part[code_offset(token, dimension)];
+
+        return widen(DTYPE_F16, widen_pair(code, scale_of(kv, part, token)));
+    }
+    return load_element(kv.dtype, part, token * padded(kv.head_size) + dimension);
+}
+
+template <DType TYPE>
+DEVICE float score_key(const KvLayer &kv, const char *part, uint32_t token, const float *query)
 {
     float score = 0;
 
     for (uint32_t column = 0; column < kv.head_size; column += PACK) {
-        score = add_dot(score, load_pack<TYPE>(kv.data, start + column, true),
+        score = add_dot(score, load_key<TYPE>(kv, part, token, column),
                         load_floats(query, column, kv.head_size));
     }
     return score;
@@ -38,7 +68,7 @@ template <DType TYPE> DEVICE float score_key(const KvLayer &kv, size_t start, co
 __global__ void __launch_bounds__(THREADS, 4) attend_any(ARGUMENTS(AttendAnyLaunch) any)
 {
     __shared__ float weights[THREADS];
-    __shared__ size_t value_starts[THREADS];
+    __shared__ uint32_t pages[THREADS];
 
     admit_and_await();
 
@@ -56,14 +86,15 @@ __global__ void __launch_bounds__(THREADS, 4) attend_any(ARGUMENTS(AttendAnyLaun
     for (uint32_t first = keys_in_view(attend, token.position).first; first < end;
          first += THREADS) {
         uint32_t key = first + threadIdx.x;
-        size_t start = 0;
+        uint32_t page = 0;
         float score = -INFINITY;
 
         if (key < end) {
-            uint32_t page = attend.pages[token.page_table + key / PAGE_TOKENS];
-            start = (key_line(&kv, page, kv_head) + key % PAGE_TOKENS) * padded(kv.head_size);
-            with_dtype(kv.dtype,
-                       [&](auto type) { score = score_key<type.value>(kv, start, query); });
+            page = attend.pages[token.page_table + key / PAGE_TOKENS];
+            with_dtype(kv.dtype, [&](auto type) {
+                score = score_key<type.value>(kv, kv_part(&kv, page, kv_head, KEYS),
+                                              key % PAGE_TOKENS, query);
+            });
             score = attend.cap > 0 ? capped(score, attend.cap / attend.score_scale) : score;
         }
 
@@ -75,7 +106,7 @@ __global__ void __launch_bounds__(THREADS, 4) attend_any(ARGUMENTS(AttendAnyLaun
 
         largest = new_largest;
         weights[threadIdx.x] = softmax_weight(score - largest, attend);
-        value_starts[threadIdx.x] = start + PAGE_TOKENS * padded(kv.head_size);
+        pages[threadIdx.x] = page;
         __syncthreads();
 
         total *= fading;
@@ -83,6 +114,8 @@ __global__ void __launch_bounds__(THREADS, 4) attend_any(ARGUMENTS(AttendAnyLaun
             sum *= fading;
         }
         for (uint32_t index = 0; index < min(THREADS, end - first); index++) {
+            const char *values = kv_part(&kv, pages[index], kv_head, VALUES);
+
             total += weights[index];
 
             UNROLL
@@ -90,7 +123,7 @@ __global__ void __launch_bounds__(THREADS, 4) attend_any(ARGUMENTS(AttendAnyLaun
                 uint32_t dimension = own * THREADS + threadIdx.x;
                 if (dimension < kv.head_size) {
                     sums[own] += weights[index] *
-                                 load_element(kv.dtype, kv.data, value_starts[index] + dimension);
+                                 load_value(kv, values, (first + index) % PAGE_TOKENS, dimension);
                 }
             }
         }

@@ -43,7 +43,7 @@ template <DType TYPE, uint32_t SIZE> class DecodingBlock
     {
     }
 
-    /* Every await_copies leaves one group pending: keys with queries, or values, in turn. */
+    /* Every await_pages leaves one group pending: keys with queries, or values, in turn. */
     DEVICE void attend_from(const Entry &entry)
     {
         Span span = span_of(entry);
@@ -51,15 +51,13 @@ template <DType TYPE, uint32_t SIZE> class DecodingBlock
 
         start_copies(span, next);
         while (span.entry.index < end) {
-            await_copies<1>();
-            __syncthreads();
+            await_pages<TYPE, 1>(staging.keys[this_warp()], attend.kv);
             Sums<PAGE_TOKENS> scores = score_own_page(span);
             __syncthreads();
 
             fetch_keys(next);
             Softmax softmax = weigh_own_page(scores);
-            await_copies<1>();
-            __syncthreads();
+            await_pages<TYPE, 1>(staging.values[this_warp()], attend.kv);
             if (this_warp() < SIZE / COLUMNS) {
                 weigh_own_columns(span, softmax);
             }
@@ -111,15 +109,15 @@ template <DType TYPE, uint32_t SIZE> class DecodingBlock
     DEVICE void prefetch(const Span &span) const
     {
         if (this_lane() == 0 && span.keys.meets_page(span.page.first_key)) {
-            prefetch_to_l2(lines_of<SIZE>(attend.kv, span.page, KEYS),
-                           2 * PAGE_TOKENS * Tile<SIZE>::PACKS * sizeof(uint4));
+            prefetch_to_l2(kv_part(&attend.kv, span.page.number, span.page.kv_head, KEYS),
+                           2 * attend.kv.part_size);
         }
     }
 
     DEVICE void fetch_keys(const Span &span) const
     {
         if (span.entry.index < end) {
-            fetch_page(staging.keys[this_warp()], attend.kv, span.page, KEYS, span.keys);
+            fetch_page<TYPE>(staging.keys[this_warp()], attend.kv, span.page, KEYS, span.keys);
             if (span.entry.offset == 0) {
                 fetch_queries<1>(&staging.queries, attend, span.entry.tile);
             }
@@ -130,15 +128,15 @@ template <DType TYPE, uint32_t SIZE> class DecodingBlock
     DEVICE void fetch_values(const Span &span) const
     {
         if (span.entry.index < end) {
-            fetch_page(staging.values[this_warp()], attend.kv, span.page, VALUES, span.keys);
+            fetch_page<TYPE>(staging.values[this_warp()], attend.kv, span.page, VALUES, span.keys);
         }
         commit_copies();
     }
 
     DEVICE void fetch_both(const Span &span) const
     {
-        fetch_page(staging.keys[this_warp()], attend.kv, span.page, KEYS, span.keys);
-        fetch_page(staging.values[this_warp()], attend.kv, span.page, VALUES, span.keys);
+        fetch_page<TYPE>(staging.keys[this_warp()], attend.kv, span.page, KEYS, span.keys);
+        fetch_page<TYPE>(staging.values[this_warp()], attend.kv, span.page, VALUES, span.keys);
     }
 
     /* Only the queries, and the pages that this pass stores to, must wait for earlier kernels. */

@@ -73,13 +73,6 @@ DEVICE Softmax weigh_span(Weights (&weights)[SPAN_PAGES], const Sums<SPAN_KEYS> 
     return softmax;
 }
 
-DEVICE void await_block_copies()
-{
-    commit_copies();
-    await_copies<0>();
-    __syncthreads();
-}
-
 template <DType TYPE, uint32_t SIZE, uint32_t TILES> class PrefillingBlock
 {
   public:
@@ -102,8 +95,10 @@ template <DType TYPE, uint32_t SIZE, uint32_t TILES> class PrefillingBlock
 
         await_earlier_kernels();
         fetch_queries<SPAN_PAGES * TILES>(staging.queries(), attend, bundle);
-        fetch_page(staging.keys[this_warp()], attend.kv, page, KEYS, wanted);
-        await_block_copies();
+        fetch_page<TYPE>(staging.keys[this_warp()], attend.kv, page, KEYS, wanted);
+        commit_copies();
+        await_copies<0>();
+        __syncthreads();
 
         const Tile<SIZE> *own_tiles = staging.queries() + this_warp() * TILES;
         Queries queries{own_tiles[0]};
@@ -111,14 +106,16 @@ template <DType TYPE, uint32_t SIZE, uint32_t TILES> class PrefillingBlock
         for (; span * SPAN_KEYS < wanted.end; span++) {
             Weighing weighing = {};
 
-            await_block_copies();
-            fetch_page(staging.values()[this_warp()], attend.kv, page, VALUES, wanted);
+            commit_copies();
+            await_pages<TYPE, 0>(staging.keys[this_warp()], attend.kv);
+            fetch_page<TYPE>(staging.values()[this_warp()], attend.kv, page, VALUES, wanted);
             page = own_page(attend, bundle.run.page_table, bundle.kv_head, span + 1, wanted);
             if (has_queries(0)) {
                 weighing = weigh_tile(0, queries, span, common);
             }
 
-            await_block_copies();
+            commit_copies();
+            await_pages<TYPE, 0>(staging.values()[this_warp()], attend.kv);
             if constexpr (TILES == 2) {
                 if (has_queries(0)) {
                     add_values(folds[0], weighing);
@@ -129,7 +126,7 @@ template <DType TYPE, uint32_t SIZE, uint32_t TILES> class PrefillingBlock
                 __syncthreads(); /* After this, no warp needs the keys. */
             }
             if ((span + 1) * SPAN_KEYS < wanted.end) {
-                fetch_page(staging.keys[this_warp()], attend.kv, page, KEYS, wanted);
+                fetch_page<TYPE>(staging.keys[this_warp()], attend.kv, page, KEYS, wanted);
             }
             if (has_queries(TILES - 1)) {
                 add_values(folds[TILES - 1], weighing);

@@ -1,6 +1,7 @@
 /* The arguments of attention's kernels. */
 #pragma once
 
+#include "kernels/cuda/device/attention/pages.h"
 #include "kernels/cuda/device/launches.h"
 
 #ifdef __cplusplus
@@ -52,7 +53,7 @@ typedef struct {
     Activations output;
 
     /*
-     * The queries for tensor cores: [token, head], in the KV type, and multiplied by score_scale.
+     * The queries for tensor cores: [token, head], in `kv.dtype`, and multiplied by score_scale.
      */
     const void *narrow_queries;
 } Attending;

@@ -10,6 +10,7 @@
 #include <numeric>
 
 #include "kernels/cuda/device/attention/fold.cuh"
+#include "kernels/cuda/device/attention/fp8.cuh"
 #include "kernels/cuda/device/tensor_cores.cuh"
 
 constexpr uint32_t SPAN_PAGES = SPAN_KEYS / PAGE_TOKENS;
@@ -60,26 +61,8 @@ DEVICE OwnPage own_page(const Attending &attend, uint32_t page_table, uint32_t k
     return {exists ? attend.pages[page_table + first_key / PAGE_TOKENS] : 0, kv_head, first_key};
 }
 
-enum PagePart {
-    KEYS,
-    VALUES
-};
-
 template <uint32_t SIZE>
-DEVICE const uint4 *lines_of(const KvLayer &kv, const OwnPage &page, PagePart part)
-{
-    size_t line = key_line(&kv, page.number, page.kv_head) + (part == VALUES ? PAGE_TOKENS : 0);
-
-    return (const uint4 *)kv.data + line * Tile<SIZE>::PACKS;
-}
-
-/*
- * Starts copying a page's keys or values. Lines outside `wanted` become zeros, because their
- * slots may hold NaN, which even a weight of zero would let through.
- */
-template <uint32_t SIZE>
-DEVICE void fetch_page(Tile<SIZE> &tile, const KvLayer &kv, const OwnPage &page, PagePart part,
-                       KeyRange wanted)
+DEVICE void fetch_lines(Tile<SIZE> &tile, const char *part, uint32_t first_key, KeyRange wanted)
 {
     /* A lane's packs lie at constant distances from its first, so they need no registers. */
     constexpr uint32_t PACKS = Tile<SIZE>::PACKS;
@@ -87,8 +70,8 @@ DEVICE void fetch_page(Tile<SIZE> &tile, const KvLayer &kv, const OwnPage &page,
     uint32_t own_line = this_lane() / LINE_LANES;
     uint32_t own_pack = this_lane() % LINE_LANES;
     uint4 *target = &tile.lines[own_line][own_pack];
-    const uint4 *source = lines_of<SIZE>(kv, page, part) + own_line * PACKS + own_pack;
-    Distances lines = distances_from(page.first_key + own_line, wanted);
+    const uint4 *source = (const uint4 *)part + own_line * PACKS + own_pack;
+    Distances lines = distances_from(first_key + own_line, wanted);
 
     UNROLL
     for (uint32_t line = 0; line < PAGE_TOKENS; line += WARP / LINE_LANES) {
@@ -98,6 +81,89 @@ DEVICE void fetch_page(Tile<SIZE> &tile, const KvLayer &kv, const OwnPage &page,
                        lines.has(line));
         }
     }
+}
+
+/*
+ * FP8 codes are widened in place. A lane has every second pack of one token's codes, and copies
+ * each to the first of the two packs that it will fill. The token's scale goes to the lane's first
+ * gap, with those of seven others. So no lane needs what another has copied.
+ */
+template <uint32_t SIZE> struct OwnCodes {
+    static constexpr uint32_t LANES = WARP / PAGE_TOKENS; /* The lanes that share a token. */
+    static constexpr uint32_t COUNT = SIZE / PACK_CODES / LANES;
+
+    uint32_t token = this_lane() % PAGE_TOKENS;
+    uint4 *packs;
+
+    DEVICE explicit OwnCodes(Tile<SIZE> &tile)
+        : packs(&tile.lines[token][this_lane() / PAGE_TOKENS * 2])
+    {
+    }
+
+    DEVICE void fetch(const char *part, bool exists) const
+    {
+        copy_async(packs + 1, part + scale_offset(SIZE, token / PACK * PACK), exists);
+
+        UNROLL
+        for (uint32_t index = 0; index < COUNT; index++) {
+            copy_async(packs + index * 2 * LANES, (const uint4 *)part + this_lane() + index * WARP,
+                       exists);
+        }
+    }
+
+    DEVICE void widen() const
+    {
+        uint16_t scale;
+
+        memcpy(&scale, (const char *)(packs + 1) + token % PACK * sizeof scale, sizeof scale);
+
+        UNROLL
+        for (uint32_t index = 0; index < COUNT; index++) {
+            uint4 *pair = packs + index * 2 * LANES;
+            uint4 codes = pair[0];
+
+            pair[0] = widen_pack(codes.x, codes.y, scale);
+            pair[1] = widen_pack(codes.z, codes.w, scale);
+        }
+    }
+};
+
+/* FP8 widens to f16, so the kernels for bf16 have no code for it. */
+template <DType TYPE> DEVICE bool has_codes(const KvLayer &kv)
+{
+    return TYPE == DTYPE_F16 && kv.is_fp8;
+}
+
+/*
+ * Starts copying a page's keys or values. Lines outside `wanted` become zeros, because their slots
+ * may hold NaN, which even a weight of zero would let through.
+ */
+template <DType TYPE, uint32_t SIZE>
+DEVICE void fetch_page(Tile<SIZE> &tile, const KvLayer &kv, const OwnPage &page, PagePart part,
+                       KeyRange wanted)
+{
+    const char *source = kv_part(&kv, page.number, page.kv_head, part);
+
+    if (has_codes<TYPE>(kv)) {
+        OwnCodes<SIZE> codes(tile);
+        codes.fetch(source, wanted.has(page.first_key + codes.token));
+    } else {
+        fetch_lines(tile, source, page.first_key, wanted);
+    }
+}
+
+/*
+ * Waits for the copies of fetch_page, and of all else but the newest `PENDING` groups. Then every
+ * warp's page is ready for the whole block. Call this exactly once for each fetch.
+ */
+template <DType TYPE, int PENDING, uint32_t SIZE>
+DEVICE void await_pages(Tile<SIZE> &own_tile, const KvLayer &kv)
+{
+    await_copies<PENDING>();
+    if (has_codes<TYPE>(kv)) {
+        OwnCodes<SIZE>(own_tile).widen();
+    }
+    __syncthreads();
 }
 
 /*

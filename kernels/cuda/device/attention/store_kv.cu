@@ -1,6 +1,9 @@
 /* Head norms, RoPE and the write to the KV pool, in one pass over the projections. */
+#include <cuda_fp8.h>
+
 #include "kernels/cuda/device/attention/attention.cuh"
 #include "kernels/cuda/device/sites.cuh"
+#include "kernels/fp8.h"
 
 namespace
 {
@@ -42,39 +45,92 @@ DEVICE void rotate(const StoreLaunch &store, const float *head, SiteVector norm,
     }
 }
 
-DEVICE bool overflows(DType dtype, const float *values, uint32_t size)
+/* Returns the largest magnitude among a head's numbers. NaN counts as infinite. */
+DEVICE float peak_of(const float *numbers, uint32_t size)
 {
-    float largest = dtype_traits(dtype).largest;
-    float count = 0;
+    float peak = 0;
 
     for (uint32_t index = this_lane(); index < size; index += WARP) {
-        count += fabsf(values[index]) <= largest ? 0.0F : 1.0F;
+        peak = isnan(numbers[index]) ? INFINITY : fmaxf(peak, fabsf(numbers[index]));
     }
-    return across_lanes(count, Add{}) > 0;
+    return across_lanes(peak, Larger{});
 }
+
+/* Where one token's key and value of a KV head go. */
+struct Slot {
+    char *keys;
+    char *values;
+    uint32_t token; /* It counts from the start of the page. */
+};
 
 /*
  * A tile multiplies later tokens' values by zero, so an infinite value would put NaN into pages
  * that the prefix cache shares. So the token's key is spoilt instead, which affects only the tokens
  * that see it.
  */
-DEVICE void store_key_and_value(const StoreLaunch &store, size_t line_of_key, const float *key)
+DEVICE void store_lines(const StoreLaunch &store, Slot slot, const float *key, const float *value)
 {
     const KvLayer &kv = store.kv;
-    const float *value = key + (size_t)kv.head_count * kv.head_size;
     size_t line = padded(kv.head_size);
-    size_t key_start = line_of_key * line;
-    size_t value_start = key_start + PAGE_TOKENS * line;
-    bool is_spoilt = overflows(kv.dtype, value, kv.head_size);
+    size_t start = slot.token * line;
+    bool is_spoilt = peak_of(value, kv.head_size) > dtype_traits(kv.dtype).largest;
 
     rotate(store, key, store.key_norm, [&](uint32_t index, float rotated) {
-        store_element(kv.dtype, kv.data, key_start + index, is_spoilt ? NAN : rotated);
+        store_element(kv.dtype, slot.keys, start + index, is_spoilt ? NAN : rotated);
     });
     if (kv.head_size + this_lane() < line) {
-        store_element(kv.dtype, kv.data, key_start + kv.head_size + this_lane(), 0);
+        store_element(kv.dtype, slot.keys, start + kv.head_size + this_lane(), 0);
     }
     for (uint32_t index = this_lane(); index < kv.head_size; index += WARP) {
-        store_element(kv.dtype, kv.data, value_start + index, is_spoilt ? 0 : value[index]);
+        store_element(kv.dtype, slot.values, start + index, is_spoilt ? 0 : value[index]);
+    }
+}
+
+DEVICE float rounded_scale(const float *numbers, uint32_t size)
+{
+    return widen(DTYPE_F16, narrow(DTYPE_F16, fp8_scale(peak_of(numbers, size))));
+}
+
+/* Every code widens to a finite number, so with a scale of zero the codes do not matter. */
+DEVICE void store_codes(char *part, uint32_t token, const float *numbers, uint32_t size,
+                        float scale)
+{
+    for (uint32_t index = this_lane(); index < padded_codes(size); index += WARP) {
+        float scaled = index < size ? numbers[index] / scale / FP8_WIDENED_UNIT : 0;
+
+        part[code_offset(token, index)] =
+            (char)__nv_cvt_float_to_fp8(scaled, __NV_SATFINITE, __NV_E4M3);
+    }
+    if (this_lane() == 0) {
+        store_element(DTYPE_F16, part + scale_offset(size, token), 0, scale);
+    }
+}
+
+/* As in store_lines, a value that would widen to infinity spoils its key instead. */
+DEVICE void store_fp8(const StoreLaunch &store, Slot slot, float *key, const float *value)
+{
+    uint32_t size = store.kv.head_size;
+
+    rotate(store, key, store.key_norm,
+           [&](uint32_t index, float rotated) { key[index] = rotated; });
+    __syncwarp();
+
+    float key_scale = rounded_scale(key, size);
+    float value_scale = rounded_scale(value, size);
+    bool is_spoilt = value_scale * FP8_WIDENED_LARGEST > dtype_traits(DTYPE_F16).largest;
+
+    store_codes(slot.keys, slot.token, key, size, is_spoilt ? NAN : key_scale);
+    store_codes(slot.values, slot.token, value, size, is_spoilt ? 0 : value_scale);
+}
+
+DEVICE void store_key_and_value(const StoreLaunch &store, Slot slot, float *key)
+{
+    const float *value = key + (size_t)store.kv.head_count * store.kv.head_size;
+
+    if (store.kv.is_fp8) {
+        store_fp8(store, slot, key, value);
+    } else {
+        store_lines(store, slot, key, value);
     }
 }
 
@@ -113,8 +169,11 @@ __global__ void __launch_bounds__(WARPS *WARP, 8) rotate_and_store(ARGUMENTS(Sto
     if (head < store.query_heads) {
         store_query(store, head, values);
     } else {
-        size_t line = key_line(&store.kv, page, head - store.query_heads);
-        store_key_and_value(store, line + token.position % PAGE_TOKENS, values);
+        uint32_t kv_head = head - store.query_heads;
+        Slot slot = {kv_part(&store.kv, page, kv_head, KEYS),
+                     kv_part(&store.kv, page, kv_head, VALUES), token.position % PAGE_TOKENS};
+
+        store_key_and_value(store, slot, values);
     }
 }
 
