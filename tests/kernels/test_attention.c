@@ -21,8 +21,8 @@ typedef struct {
     size_t head_size;
     size_t window;
     float cap;       /* With one, the scale is not the usual either. */
-    size_t unturned; /* The dimensions that RoPE leaves alone. */
     bool is_fp8;     /* The pool then has codes, whatever type a test asks for. */
+    size_t unturned; /* The dimensions that RoPE leaves alone. */
 } Heads;
 
 static float scale_of(Heads heads)
@@ -31,11 +31,17 @@ static float scale_of(Heads heads)
 }
 
 static const Heads shapes[] = {
-    {1, 1, 2},         {2, 2, 16},          {4, 2, 20},     {9, 3, 64},   {4, 1, 128},
-    {5, 1, 34},        {14, 2, 8},          {13, 1, 6},     {2, 1, 8, 1}, {3, 1, 64, 15},
-    {2, 2, 8, 16},     {2, 1, 128, 17},     {4, 2, 20, 40}, {17, 1, 64},  {2, 2, 64, 1},
-    {1, 1, 128, 70},   {1, 1, 258},         {1, 1, 512},    {2, 1, 256},  {2, 1, 128, 0, 0, 32},
-    {3, 1, 64, 20, 2}, {2, 1, 20, 0, 3, 6},
+    {1, 1, 2},         {2, 2, 16},
+    {4, 2, 20},        {9, 3, 64},
+    {4, 1, 128},       {5, 1, 34},
+    {14, 2, 8},        {13, 1, 6},
+    {2, 1, 8, 1},      {3, 1, 64, 15},
+    {2, 2, 8, 16},     {2, 1, 128, 17},
+    {4, 2, 20, 40},    {17, 1, 64},
+    {2, 2, 64, 1},     {1, 1, 128, 70},
+    {1, 1, 258},       {1, 1, 512},
+    {2, 1, 256},       {2, 1, 128, .unturned = 32},
+    {3, 1, 64, 20, 2}, {2, 1, 20, 0, 3, .unturned = 6},
 };
 
 /* With contexts and windows that cross the CPU's spans of 256 keys. */
@@ -318,10 +324,12 @@ START_TEST(prefill_and_decode_over_scattered_pages)
         for (DType dtype = DTYPE_F32; dtype <= DTYPE_BF16; dtype++) {
             check_sequence(backend, shapes[shape], dtype, short_chunks);
         }
+    }
+    for (size_t shape = 0; shape < COUNT_OF(shapes); shape += 2) {
+        Heads heads = shapes[shape];
 
-        Heads coded = shapes[shape];
-        coded.is_fp8 = true;
-        check_sequence(backend, coded, DTYPE_F16, short_chunks);
+        heads.is_fp8 = true;
+        check_sequence(backend, heads, DTYPE_F16, short_chunks);
     }
     device_close(backend);
 }

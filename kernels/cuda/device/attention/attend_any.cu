@@ -68,7 +68,7 @@ DEVICE float score_key(const KvLayer &kv, const char *part, uint32_t token, cons
 __global__ void __launch_bounds__(THREADS, 4) attend_any(ARGUMENTS(AttendAnyLaunch) any)
 {
     __shared__ float weights[THREADS];
-    __shared__ uint32_t pages[THREADS];
+    __shared__ const char *value_parts[THREADS];
 
     admit_and_await();
 
@@ -106,7 +106,7 @@ __global__ void __launch_bounds__(THREADS, 4) attend_any(ARGUMENTS(AttendAnyLaun
 
         largest = new_largest;
         weights[threadIdx.x] = softmax_weight(score - largest, attend);
-        pages[threadIdx.x] = page;
+        value_parts[threadIdx.x] = kv_part(&kv, page, kv_head, VALUES);
         __syncthreads();
 
         total *= fading;
@@ -114,7 +114,7 @@ __global__ void __launch_bounds__(THREADS, 4) attend_any(ARGUMENTS(AttendAnyLaun
             sum *= fading;
         }
         for (uint32_t index = 0; index < min(THREADS, end - first); index++) {
-            const char *values = kv_part(&kv, pages[index], kv_head, VALUES);
+            const char *values = value_parts[index];
 
             total += weights[index];
 

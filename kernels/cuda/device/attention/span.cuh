@@ -70,14 +70,14 @@ DEVICE void fetch_lines(Tile<SIZE> &tile, const char *part, uint32_t first_key, 
     uint32_t own_line = this_lane() / LINE_LANES;
     uint32_t own_pack = this_lane() % LINE_LANES;
     uint4 *target = &tile.lines[own_line][own_pack];
-    const uint4 *source = (const uint4 *)part + own_line * PACKS + own_pack;
+    const uint4 *source = (const uint4 *)part + (own_line * PACKS + own_pack);
     Distances lines = distances_from(first_key + own_line, wanted);
 
     UNROLL
     for (uint32_t line = 0; line < PAGE_TOKENS; line += WARP / LINE_LANES) {
         UNROLL
         for (uint32_t pack = 0; pack < PACKS; pack += LINE_LANES) {
-            copy_async(target + line * (PACKS + 1) + pack, source + line * PACKS + pack,
+            copy_async(&target[line * (PACKS + 1) + pack], &source[line * PACKS + pack],
                        lines.has(line));
         }
     }
@@ -96,7 +96,7 @@ template <uint32_t SIZE> struct OwnCodes {
     uint4 *packs;
 
     DEVICE explicit OwnCodes(Tile<SIZE> &tile)
-        : packs(&tile.lines[token][this_lane() / PAGE_TOKENS * 2])
+        : packs(&tile.lines[token][size_t{2} * (this_lane() / PAGE_TOKENS)])
     {
     }
 
@@ -105,7 +105,7 @@ template <uint32_t SIZE> struct OwnCodes {
         copy_async(packs + 1, part + scale_offset(SIZE, token / PACK * PACK), exists);
 
         UNROLL
-        for (uint32_t index = 0; index < COUNT; index++) {
+        for (size_t index = 0; index < COUNT; index++) {
             copy_async(packs + index * 2 * LANES, (const uint4 *)part + this_lane() + index * WARP,
                        exists);
         }
@@ -118,7 +118,7 @@ template <uint32_t SIZE> struct OwnCodes {
         memcpy(&scale, (const char *)(packs + 1) + token % PACK * sizeof scale, sizeof scale);
 
         UNROLL
-        for (uint32_t index = 0; index < COUNT; index++) {
+        for (size_t index = 0; index < COUNT; index++) {
             uint4 *pair = packs + index * 2 * LANES;
             uint4 codes = pair[0];
 
