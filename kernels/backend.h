@@ -134,6 +134,7 @@ struct Backend {
     void (*rotations)(Backend *backend, const Rotations *rotations);
     void (*norm)(Backend *backend, const Norm *norm);
     void (*linear)(Backend *backend, const Linear *linear);
+    void (*experts)(Backend *backend, const Experts *experts);
     void (*attention)(Backend *backend, const Attention *attention);
     void (*gather)(Backend *backend, const Gather *gather);
     void (*scale_logits)(Backend *backend, const ScaleLogits *scale);

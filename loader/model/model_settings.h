@@ -6,6 +6,7 @@
 
 #include "common/activation.h"
 #include "common/capacity.h"
+#include "common/mixture.h"
 #include "loader/model/module_kinds.h"
 
 enum {
@@ -80,6 +81,9 @@ typedef struct {
     bool is_fused;       /* Query, key and value are one matrix, and so are gate and up. */
     bool may_be_multimodal; /* The tensors may be named as the text part of a larger model. */
     bool has_bias[MODULE_KIND_COUNT];
+
+    Mixture mixture;
+    bool has_experts[MAX_LAYERS]; /* Such a layer has a router and experts, and no dense MLP. */
 
     size_t window; /* In a sliding layer a token sees this many keys, its own included. */
     bool slides[MAX_LAYERS];

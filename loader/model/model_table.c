@@ -20,9 +20,24 @@ bool has_module(const ModelConfig *config, ModuleKind kind)
     case MODULE_PRE_MLP_NORM:
     case MODULE_POST_MLP_NORM:
         return config->has_post_norms;
+    case MODULE_ROUTER:
+    case MODULE_EXPERT_GATE:
+    case MODULE_EXPERT_UP:
+    case MODULE_EXPERT_DOWN:
+        return config->mixture.count > 0;
     default:
         return true;
     }
+}
+
+static bool is_in_layer(const ModelConfig *config, ModuleKind kind, size_t layer)
+{
+    bool is_dense =
+        kind == MODULE_GATE || kind == MODULE_UP || kind == MODULE_GATE_UP || kind == MODULE_DOWN;
+    bool is_sparse = kind == MODULE_ROUTER || module_traits(kind)->role == MODULE_ROLE_EXPERTS;
+
+    return module_traits(kind)->is_in_layer && has_module(config, kind) &&
+           !(config->has_experts[layer] ? is_dense : is_sparse);
 }
 
 static Shape shape_of(const ModelConfig *config, ModuleKind kind)
@@ -54,6 +69,13 @@ static Shape shape_of(const ModelConfig *config, ModuleKind kind)
         return (Shape){2 * config->intermediate_size, hidden};
     case MODULE_DOWN:
         return (Shape){hidden, config->intermediate_size};
+    case MODULE_ROUTER:
+        return (Shape){config->mixture.count, hidden};
+    case MODULE_EXPERT_GATE:
+    case MODULE_EXPERT_UP:
+        return (Shape){config->mixture.count * config->mixture.width, hidden};
+    case MODULE_EXPERT_DOWN:
+        return (Shape){config->mixture.count * hidden, config->mixture.width};
     case MODULE_QUERY_NORM:
     case MODULE_KEY_NORM:
         return (Shape){1, config->head_size};
@@ -85,13 +107,19 @@ static BlockSites attention_sites(const ModelConfig *config, const size_t *sites
 
 static BlockSites mlp_sites(const ModelConfig *config, const size_t *sites)
 {
-    return (BlockSites){
+    BlockSites mlp = {
         .norm = sites[config->has_post_norms ? MODULE_PRE_MLP_NORM : MODULE_POST_ATTENTION_NORM],
         .inputs =
             config->is_fused ? (Sites){sites[MODULE_GATE_UP], 1} : (Sites){sites[MODULE_GATE], 2},
         .output = {sites[MODULE_DOWN], 1},
         .post_norm = sites[MODULE_POST_MLP_NORM],
     };
+
+    if (sites[MODULE_ROUTER] != NO_SITE) {
+        mlp.inputs = (Sites){sites[MODULE_ROUTER], 1};
+        mlp.output = (Sites){sites[MODULE_EXPERT_GATE], 3};
+    }
+    return mlp;
 }
 
 static RopeIndex rope_of(const ModelConfig *config, size_t layer)
@@ -106,9 +134,8 @@ static void add_layer(ModelTable *table, const ModelConfig *config)
     size_t sites[MODULE_KIND_COUNT];
 
     for (ModuleKind kind = 0; kind < MODULE_KIND_COUNT; kind++) {
-        sites[kind] = module_traits(kind)->is_in_layer && has_module(config, kind)
-                          ? add_module(table, config, kind, layer)
-                          : NO_SITE;
+        sites[kind] =
+            is_in_layer(config, kind, layer) ? add_module(table, config, kind, layer) : NO_SITE;
     }
 
     table->layers[layer] = (Layer){
@@ -121,6 +148,7 @@ static void add_layer(ModelTable *table, const ModelConfig *config)
         .rotary_size = config->skips_rope[layer] ? 0 : config->rotary_size,
         .cache = layer,
         .mlp = mlp_sites(config, sites),
+        .has_experts = config->has_experts[layer],
     };
 }
 

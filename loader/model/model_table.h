@@ -39,6 +39,12 @@ static inline bool is_projection(const Module *module)
     return module_traits(module->kind)->role == MODULE_ROLE_PROJECTION;
 }
 
+/* Its shape is that of all experts together: see Experts in kernels/operands.h. */
+static inline bool is_stack_of_experts(const Module *module)
+{
+    return module_traits(module->kind)->role == MODULE_ROLE_EXPERTS;
+}
+
 /* A run of consecutive sites. */
 typedef struct {
     size_t first;
@@ -64,7 +70,9 @@ typedef struct {
     size_t rotary_size; /* RoPE rotates this many of a head's dimensions, which may be none. */
     size_t cache;       /* The layer of the KV pool that holds this layer's keys and values. */
 
+    /* With experts, the MLP's `inputs` are the router, and its `output` the three stacks. */
     BlockSites mlp;
+    bool has_experts;
 } Layer;
 
 typedef struct {
@@ -84,7 +92,7 @@ static inline uint32_t product_kind(const ModelTable *table, Sites sites)
     return 1U << table->modules[sites.first].kind;
 }
 
-/* Whether a model with these settings has modules of a kind. */
+/* Whether a model with these settings may have modules of a kind, in at least some layers. */
 bool has_module(const ModelConfig *config, ModuleKind kind);
 
 /* Free the table whether or not this succeeds. */

@@ -19,6 +19,11 @@ static const ModuleTraits traits[MODULE_KIND_COUNT] = {
     [MODULE_GATE_UP] = {"mlp.gate_up_proj", MODULE_ROLE_PROJECTION, true},
     [MODULE_DOWN] = {"mlp.down_proj", MODULE_ROLE_PROJECTION, true},
 
+    [MODULE_ROUTER] = {"mlp.gate", MODULE_ROLE_PROJECTION, true},
+    [MODULE_EXPERT_GATE] = {"mlp.experts.gate_proj", MODULE_ROLE_EXPERTS, true},
+    [MODULE_EXPERT_UP] = {"mlp.experts.up_proj", MODULE_ROLE_EXPERTS, true},
+    [MODULE_EXPERT_DOWN] = {"mlp.experts.down_proj", MODULE_ROLE_EXPERTS, true},
+
     [MODULE_ATTENTION_NORM] = {"input_layernorm", MODULE_ROLE_NORM, true},
     [MODULE_POST_ATTENTION_NORM] = {"post_attention_layernorm", MODULE_ROLE_NORM, true},
     [MODULE_PRE_MLP_NORM] = {"pre_feedforward_layernorm", MODULE_ROLE_NORM, true},

@@ -32,6 +32,13 @@ typedef enum {
     MODULE_POST_MLP_NORM,
 
     MODULE_SCORE,
+
+    /* A layer with experts has these in place of its MLP's projections. */
+    MODULE_ROUTER,
+    MODULE_EXPERT_GATE,
+    MODULE_EXPERT_UP,
+    MODULE_EXPERT_DOWN,
+
     MODULE_KIND_COUNT,
 } ModuleKind;
 
@@ -40,6 +47,7 @@ typedef enum {
     MODULE_ROLE_EMBEDDING,  /* A table with a row for each token. */
     MODULE_ROLE_NORM,       /* The weight vector of an RMSNorm. */
     MODULE_ROLE_PROJECTION, /* A linear layer inside a decoder layer. */
+    MODULE_ROLE_EXPERTS,    /* One projection of every expert, stacked into one matrix. */
     MODULE_ROLE_HEAD,       /* A linear layer that reads the final hidden state. */
 } ModuleRole;
 

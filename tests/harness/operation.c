@@ -18,6 +18,8 @@ static void issue(void *context)
         backend->norm(backend, operation.norm);
     } else if (operation.linear != NULL) {
         backend->linear(backend, operation.linear);
+    } else if (operation.experts != NULL) {
+        backend->experts(backend, operation.experts);
     } else if (operation.attention != NULL) {
         backend->attention(backend, operation.attention);
     } else if (operation.gather != NULL) {

@@ -9,6 +9,7 @@ typedef struct {
     const Rotations *rotations;
     const Norm *norm;
     const Linear *linear;
+    const Experts *experts;
     const Attention *attention;
     const Gather *gather;
     const ScaleLogits *scale_logits;

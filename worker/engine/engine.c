@@ -165,6 +165,8 @@ static Status apply_options(EngineInfo *info, const Backend *backend, const Mode
         .head_size = config->head_size,
         .input_width = larger(larger(config->hidden_size, config->intermediate_size),
                               config->query_heads * config->head_size),
+        .hidden_size = config->hidden_size,
+        .mixture = config->mixture,
     };
 
     /* A pooled row reads every token's hidden state, but each row of scores counts as an output. */

@@ -24,6 +24,7 @@ Rows attention_block(const Forward *pass, Rows rows, const Layer *layer);
 
 /* `next` holds the projections that will run after this block, which a back end may prefetch. */
 Rows mlp_block(const Forward *pass, Rows rows, const Layer *layer, Sites next);
+Rows experts_block(const Forward *pass, Rows rows, const Layer *layer);
 
 /* Drops the rows of the tokens that give no output. */
 Rows keep_outputs(const Forward *pass, Rows rows);

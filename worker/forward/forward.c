@@ -19,7 +19,7 @@ static Status describe_workspace(Placer *placer, void *context)
     size_t outputs = layout->limits->outputs;
     size_t queries = config->query_heads * config->head_size;
     size_t projected = queries + 2 * config->kv_heads * config->head_size;
-    size_t widest = larger(projected, 2 * config->intermediate_size);
+    size_t widest = larger(larger(projected, config->mixture.count), 2 * config->intermediate_size);
 
     place_scratch(placer, tokens * config->hidden_size, &workspace->residual);
     place_scratch(placer, tokens * config->hidden_size, &workspace->hidden);
@@ -43,6 +43,13 @@ Status pass_buffers_create(const ModelWeights *model, const PassLimits *limits,
                      &(Layout){&model->config, limits, workspace}, &workspace->memory);
 }
 
+/* `next` names the projections that will follow, if there are any. */
+static Rows feed_forward(const Forward *pass, Rows rows, const Layer *layer, Sites next)
+{
+    return layer->has_experts ? experts_block(pass, rows, layer)
+                              : mlp_block(pass, rows, layer, next);
+}
+
 static void issue_operations(void *context)
 {
     const Forward *pass = context;
@@ -52,7 +59,7 @@ static void issue_operations(void *context)
 
     for (const Layer *layer = table->layers; layer < last; layer++) {
         rows = attention_block(pass, rows, layer);
-        rows = mlp_block(pass, rows, layer, layer[1].mixer.inputs);
+        rows = feed_forward(pass, rows, layer, layer[1].mixer.inputs);
     }
     rows = attention_block(pass, rows, last);
 
@@ -61,11 +68,11 @@ static void issue_operations(void *context)
      * pass with reads computes it for all tokens, because a pooled prompt reads all of its own.
      */
     if (pass->plan->read_count > 0) {
-        rows = mlp_block(pass, rows, last, (Sites){0});
+        rows = feed_forward(pass, rows, last, (Sites){0});
         output_block_with_reads(pass, rows);
     } else if (pass->plan->outputs.count > 0) {
         rows = keep_outputs(pass, rows);
-        rows = mlp_block(pass, rows, last, (Sites){0});
+        rows = feed_forward(pass, rows, last, (Sites){0});
         output_block(pass, rows);
     }
 }

@@ -4,6 +4,7 @@ forward_library = static_library(
     'attention_block.c',
     'blocks.c',
     'embedding_block.c',
+    'experts_block.c',
     'forward.c',
     'logits.c',
     'mlp_block.c',
