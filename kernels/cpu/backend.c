@@ -10,6 +10,7 @@
 #include "common/system.h"
 #include "kernels/cpu/blocks.h"
 #include "kernels/cpu/cpu.h"
+#include "kernels/cpu/experts.h"
 
 /* Raise this whenever a kernel's arithmetic changes: it is part of `numerics_id`. */
 enum {
@@ -92,19 +93,20 @@ static Status cpu_copy(Backend *backend, void *destination, const void *source, 
     return success();
 }
 
-static float *allocate_lines(size_t count)
-{
-    void *floats = NULL;
-
-    return posix_memalign(&floats, CACHE_LINE, count * sizeof(float)) == 0 ? floats : NULL;
-}
-
 static size_t rounded_count(const PassLimits *limits)
 {
     size_t copies = 1 + (limits->has_input_orders ? MAX_LINEAR_PARTS : 0);
+    size_t for_linear = copies * rounded_size(limits->tokens, limits->input_width);
+    size_t for_experts = rounded_size(limits->tokens * limits->mixture.chosen,
+                                      larger(limits->hidden_size, limits->mixture.width));
 
-    return limits->has_integer_matrices ? copies * rounded_size(limits->tokens, limits->input_width)
-                                        : 0;
+    return limits->has_integer_matrices ? larger(for_linear, for_experts) : 0;
+}
+
+/* In a mixture, a token is shrunk for the gate and the up of each expert that it takes. */
+static size_t shrunk_count(const PassLimits *limits)
+{
+    return larger(MAX_LINEAR_PARTS, 2 * limits->mixture.chosen) * limits->tokens * SHRUNK_STRIDE;
 }
 
 static Status cpu_prepare(Backend *backend, const PassLimits *limits)
@@ -118,7 +120,7 @@ static Status cpu_prepare(Backend *backend, const PassLimits *limits)
                           divide_up(limits->context, SPAN_KEYS) * partial_size(limits->head_size);
 
     cpu->scratch = allocate_lines(cpu->thread_count * cpu->scratch_count);
-    cpu->shrunk = allocate_lines(MAX_LINEAR_PARTS * limits->tokens * SHRUNK_STRIDE);
+    cpu->shrunk = allocate_lines(shrunk_count(limits));
     cpu->reordered = allocate_lines(
         limits->has_input_orders ? MAX_LINEAR_PARTS * limits->tokens * limits->input_width : 1);
     cpu->rounded = calloc(larger(rounded_count(limits), 1), sizeof *cpu->rounded);
@@ -128,6 +130,9 @@ static Status cpu_prepare(Backend *backend, const PassLimits *limits)
     if (cpu->scratch == NULL || cpu->shrunk == NULL || cpu->reordered == NULL ||
         cpu->rounded == NULL || cpu->partials == NULL || cpu->runs == NULL) {
         return out_of_memory("the kernels' scratch space");
+    }
+    if (limits->mixture.count > 0) {
+        TRY(experts_scratch_create(limits, &cpu->experts));
     }
 
     /* Quantised weights are read in half the time, and only integers are multiplied any faster. */
@@ -198,6 +203,7 @@ static void cpu_destroy(Backend *backend)
     free(cpu->rounded);
     free(cpu->partials);
     free(cpu->runs);
+    experts_scratch_destroy(cpu->experts);
     free(cpu);
 }
 
@@ -224,6 +230,7 @@ static const Backend cpu_table = {
     .rotations = cpu_rotations,
     .norm = cpu_norm,
     .linear = cpu_linear,
+    .experts = cpu_experts,
     .attention = cpu_attention,
     .gather = cpu_gather,
     .scale_logits = cpu_scale_logits,

@@ -1,6 +1,8 @@
 /* The CPU back end's state, shared by the files that implement its operations. */
 #pragma once
 
+#include <stdlib.h>
+
 #include "common/thread_pool.h"
 #include "kernels/backend.h"
 #include "kernels/cpu/instruction_sets.h"
@@ -11,6 +13,8 @@ enum {
     /* The queries that go over a span of keys while it is in cache. */
     MOST_QUERIES = 48,
 };
+
+typedef struct ExpertsScratch ExpertsScratch;
 
 typedef struct {
     Backend table; /* This is first, so that a Backend pointer is also a Cpu pointer. */
@@ -30,6 +34,7 @@ typedef struct {
     float *partials; /* The partial results of queries whose spans are shared among threads. */
     size_t partials_count;
     Range *runs; /* Attention's runs of tokens of one sequence, at most one for each token. */
+    ExpertsScratch *experts; /* It is NULL for a model without experts. */
 
     /* The pass in flight. */
     Computation computation;
@@ -40,6 +45,14 @@ typedef struct {
 static inline Cpu *cpu_of(Backend *backend)
 {
     return (Cpu *)backend;
+}
+
+/* Returns floats that start on a cache line, or NULL. The caller frees them. */
+static inline float *allocate_lines(size_t count)
+{
+    void *floats = NULL;
+
+    return posix_memalign(&floats, CACHE_LINE, count * sizeof(float)) == 0 ? floats : NULL;
 }
 
 static inline float *cpu_scratch(const Cpu *cpu, size_t thread)
@@ -65,8 +78,8 @@ static inline void cpu_multiply(const Cpu *cpu, const Product *product)
     cpu_multiply_and_fetch(cpu, product, &prefetcher);
 }
 
-/* Returns what a row's adapter does at `site`, or NULL for a base row. */
-static inline const AdapterSite *batch_site(const Batch *batch, size_t row, size_t site)
+/* Returns a row's segment, or NULL for a base row. */
+static inline const Segment *batch_segment(const Batch *batch, size_t row)
 {
     for (size_t low = 0, high = batch->segment_count; low < high;) {
         const Segment *segment = &batch->segments[(low + high) / 2];
@@ -76,10 +89,18 @@ static inline const AdapterSite *batch_site(const Batch *batch, size_t row, size
         } else if (row - segment->first >= segment->count) {
             low = (low + high) / 2 + 1;
         } else {
-            return &segment->sites[site];
+            return segment;
         }
     }
     return NULL;
+}
+
+/* Returns what a row's adapter does at `site`, or NULL for a base row. */
+static inline const AdapterSite *batch_site(const Batch *batch, size_t row, size_t site)
+{
+    const Segment *segment = batch_segment(batch, row);
+
+    return segment != NULL ? &segment->sites[site] : NULL;
 }
 
 static inline const float *vector_for_row(SiteVector vector, const Batch *batch, size_t row)
@@ -89,10 +110,17 @@ static inline const float *vector_for_row(SiteVector vector, const Batch *batch,
     return site != NULL && site->vector != NULL ? site->vector : vector.base;
 }
 
+typedef void (*RowFunction)(const Cpu *cpu, const void *operands, size_t row, size_t thread);
+
+/* Calls `function` for each row, on as many threads as rows of `width` cheap elements repay. */
+void cpu_for_each_row(const Cpu *cpu, const Batch *batch, size_t width, RowFunction function,
+                      const void *operands);
+
 void cpu_embed(Backend *backend, const Embed *embed);
 void cpu_rotations(Backend *backend, const Rotations *rotations);
 void cpu_norm(Backend *backend, const Norm *norm);
 void cpu_linear(Backend *backend, const Linear *linear);
+void cpu_experts(Backend *backend, const Experts *experts);
 void cpu_attention(Backend *backend, const Attention *attention);
 void cpu_gather(Backend *backend, const Gather *gather);
 void cpu_scale_logits(Backend *backend, const ScaleLogits *scale);

@@ -34,6 +34,7 @@ enum {
 };
 
 _Static_assert((int)PAGE_TOKENS == (int)LANES, "a page's keys are one panel");
+_Static_assert(EXPERT_WIDTH_UNIT % LANES == 0, "each expert of a stack starts a panel");
 
 static inline size_t line_size(DType dtype)
 {
@@ -107,6 +108,17 @@ static inline size_t shrink_row_size(const Matrix *matrix)
 static inline size_t kv_scales_offset(size_t head_size)
 {
     return round_up(head_size, LANES) * PAGE_TOKENS;
+}
+
+/* Returns some rows as a matrix of their own. In a matrix of panels, `first` starts a panel. */
+static inline Matrix matrix_rows(Matrix matrix, size_t first, size_t count)
+{
+    size_t offset = matrix.use == MATRIX_SHRINK ? first * shrink_row_size(&matrix)
+                                                : first / LANES * panel_size(&matrix);
+
+    matrix.data = (char *)matrix.data + offset;
+    matrix.rows = count;
+    return matrix;
 }
 
 /* Returns the bytes of one head's keys in one page. Its values take as many. */

@@ -1,381 +1,113 @@
-/*
- * Base projections and every row's LoRA.
- *
- * First the rows are shrunk: multiplied by their adapter's A. Each task then computes one block of
- * the base product, and expands, adding B times the shrunk rows, while the block is still in cache.
- * LoRA is bound by memory, so its B, and the next projection's A, are fetched under the base.
- * A gate and its up are computed by one task, and multiplied while they too are in cache.
- */
-#include "kernels/cpu/blocks.h"
-#include "kernels/cpu/inputs.h"
-
-enum {
-    MOST_TASK_ROWS = 16
-};
+/* Gives the tasks of one Linear, or of several together, to the threads. */
+#include "kernels/cpu/linear.h"
 
 typedef struct {
     const Cpu *cpu;
-    const Linear *linear;
-    size_t input_width;
-    size_t task_rows;
-
-    /* Only the gate is cut into blocks, and each task computes the up's block too. */
-    bool pairs_parts;
-
-    Blocks blocks;
-    Blocks next_blocks;
-
-    /* These say what any row needs beyond the base product. What none needs is skipped. */
-    bool has_lora;
-    bool has_own_weights;
-    bool has_gain_or_bias;
-    bool has_token_rows;
-    bool prepares_inputs;
+    const JoinedLinear *linears;
+    size_t count;
+    size_t task_counts[STAGE_COUNT];
+    Blocks next_blocks; /* The blocks of the Linear that runs after all of these. */
 } Job;
 
-static float *shrunk_row(const Job *job, size_t part, size_t row)
+/* Returns the projection that has a task, and turns `task` into its number there. */
+static const Projection *find_task(const Job *job, Stage stage, size_t *task)
 {
-    return job->cpu->shrunk + (part * job->linear->batch->count + row) * SHRUNK_STRIDE;
-}
+    size_t low = 0;
 
-/* What one segment does to some rows of a part. */
-typedef struct {
-    const AdapterSite *site;
-    Range rows;
-} Update;
+    for (size_t high = job->count; high - low > 1;) {
+        size_t middle = (low + high) / 2;
 
-/* Steps `cursor`, from zero, through the segments that reach into `rows`. */
-static bool next_segment(const Job *job, size_t part, Range rows, size_t *cursor, Update *update)
-{
-    const Batch *batch = job->linear->batch;
-
-    while (*cursor < batch->segment_count) {
-        const Segment *segment = &batch->segments[(*cursor)++];
-
-        update->site = &segment->sites[job->linear->first_site + part];
-        update->rows = overlap(rows, (Range){segment->first, segment->first + segment->count});
-
-        if (update->rows.first < update->rows.end) {
-            return true;
+        if (job->linears[middle].first_tasks[stage] <= *task) {
+            low = middle;
+        } else {
+            high = middle;
         }
     }
-    return false;
+    *task -= job->linears[low].first_tasks[stage];
+    return &job->linears[low].projection;
 }
 
-/* Works like next_segment, but skips the segments that have no LoRA factors for `part`. */
-static bool next_update(const Job *job, size_t part, Range rows, size_t *cursor, Update *update)
-{
-    while (job->has_lora && next_segment(job, part, rows, cursor, update)) {
-        if (update->site->lora_a.data != NULL) {
-            return true;
-        }
-    }
-    return false;
-}
-
-/* Each shrink waits until the next is known, so that it can fetch that one's weights. */
-static void shrink(const Job *job, Range rows)
-{
-    const Linear *linear = job->linear;
-    Shrink waiting = {0};
-    Update update;
-
-    for (size_t part = 0; part < linear->part_count; part++) {
-        for (size_t cursor = 0; next_update(job, part, rows, &cursor, &update);) {
-            if (waiting.lora_a != NULL) {
-                waiting.next = update.site->lora_a.data;
-                job->cpu->routines->shrink(&waiting);
-            }
-            waiting = (Shrink){
-                .lora_a = &update.site->lora_a,
-                .scale = update.site->scale,
-                .row_count = update.rows.end - update.rows.first,
-                .input = linear->input + update.rows.first * job->input_width,
-                .output = shrunk_row(job, part, update.rows.first),
-                .output_stride = SHRUNK_STRIDE,
-            };
-        }
-    }
-    if (waiting.lora_a != NULL) {
-        job->cpu->routines->shrink(&waiting);
-    }
-}
-
-/* Prepares some rows for the blocks' tasks. */
 static void rows_task(void *context, size_t task, size_t thread)
 {
     (void)thread;
-    const Job *job = context;
-    Range rows = {task * job->task_rows,
-                  smaller((task + 1) * job->task_rows, job->linear->batch->count)};
+    const Projection *projection = find_task(context, STAGE_ROWS, &task);
 
-    if (job->prepares_inputs) {
-        inputs_prepare(job->cpu, job->linear, rows);
-    }
-    shrink(job, rows);
-}
-
-/* Returns the part of a block's product that covers the rows `inner`, with another matrix. */
-static Product narrowed(Product block, Range rows, Range inner, const Matrix *matrix)
-{
-    block.matrix = matrix;
-    block.row_count = inner.end - inner.first;
-    block.input += (inner.first - rows.first) * block.input_stride;
-    block.output += (inner.first - rows.first) * block.output_stride;
-    return block;
-}
-
-/* Every block fetches a share of the A's that the next Linear starts with, in the order of rows. */
-static void add_next_shrinks(const Job *job, size_t task, size_t part, Prefetcher *prefetcher)
-{
-    const Linear *linear = job->linear;
-    size_t count = linear->batch->segment_count * linear->next_count;
-    size_t blocks = job->pairs_parts ? 2 * job->blocks.count : job->blocks.count;
-    size_t block = job->pairs_parts ? 2 * task + part : task;
-
-    /* This range is in units of which a matrix has `blocks`, and a block has `count`. */
-    Range share = {block * count, (block + 1) * count};
-
-    for (size_t index = share.first / blocks; index * blocks < share.end; index++) {
-        const Segment *segment = &linear->batch->segments[index / linear->next_count];
-        const Matrix *lora_a =
-            &segment->sites[linear->next_site + index % linear->next_count].lora_a;
-        Range units = overlap(share, (Range){index * blocks, (index + 1) * blocks});
-        size_t unit = divide_up(lora_a->rows * shrink_row_size(lora_a), blocks);
-
-        if (lora_a->data != NULL) {
-            prefetcher_add(prefetcher, (const char *)lora_a->data + units.first % blocks * unit,
-                           (units.end - units.first) * unit);
-        }
-    }
-}
-
-/* Adapters multiply the input as it came, but the base may need it reordered or rounded. */
-static Product base_share(const Job *job, size_t part, const Product *block, Range rows,
-                          Range inner)
-{
-    Product product = narrowed(*block, rows, inner, block->matrix);
-
-    inputs_point(job->cpu, job->linear, part, inner.first, &product);
-    return product;
-}
-
-static void multiply(const Job *job, size_t task, size_t part, Range rows, const Product *block)
-{
-    Range base_rows = rows;
-    Prefetcher prefetcher;
-    Update update;
-
-    for (size_t cursor = 0;
-         job->has_own_weights && next_segment(job, part, rows, &cursor, &update);) {
-        if (update.site->weight.data == NULL) {
-            continue;
-        }
-
-        Range before = {base_rows.first, update.rows.first};
-        Product base = base_share(job, part, block, rows, before);
-        Product own = narrowed(*block, rows, update.rows, &update.site->weight);
-        cpu_multiply(job->cpu, &base);
-        cpu_multiply(job->cpu, &own);
-        base_rows.first = update.rows.end;
-    }
-
-    prefetcher_clear(&prefetcher);
-    for (size_t cursor = 0; next_update(job, part, rows, &cursor, &update);) {
-        size_t size = panel_size(&update.site->lora_b);
-        prefetcher_add(&prefetcher,
-                       (const char *)update.site->lora_b.data + block->first_panel * size,
-                       block->panel_count * size);
-    }
-
-    add_next_shrinks(job, task, part, &prefetcher);
-
-    if (base_rows.first < base_rows.end) {
-        Product rest = base_share(job, part, block, rows, base_rows);
-        cpu_multiply_and_fetch(job->cpu, &rest, &prefetcher);
-    }
-}
-
-static void expand(const Job *job, size_t part, Range rows, const Product *block)
-{
-    Update update;
-
-    for (size_t cursor = 0; next_update(job, part, rows, &cursor, &update);) {
-        Product product = narrowed(*block, rows, update.rows, &update.site->lora_b);
-        product.input = shrunk_row(job, part, update.rows.first);
-        product.input_stride = SHRUNK_STRIDE;
-        product.accumulate = true;
-        product.next = (Panels){0};
-        cpu_multiply(job->cpu, &product);
-    }
-}
-
-static void apply_gain_and_bias(const Job *job, size_t part, Range rows, const Product *block)
-{
-    const Linear *linear = job->linear;
-    SiteVector biases = {linear->biases[part], linear->first_site + part};
-    size_t first = block->first_panel * LANES;
-    size_t width = product_width(block);
-
-    for (size_t row = rows.first; row < rows.end; row++) {
-        const AdapterSite *site = batch_site(linear->batch, row, biases.site);
-        const float *gain = site != NULL ? site->gain : NULL;
-        const float *bias = vector_for_row(biases, linear->batch, row);
-        float *output = block->output + (row - rows.first) * block->output_stride;
-
-        for (size_t column = 0; gain != NULL && column < width; column++) {
-            output[column] *= gain[first + column];
-        }
-        for (size_t column = 0; bias != NULL && column < width; column++) {
-            output[column] += bias[first + column];
-        }
-    }
+    projection_prepare_rows(projection, task);
 }
 
 /* At the end of its share, a thread goes on with the next Linear. */
 static Panels panels_after(const Job *job, size_t task, size_t thread)
 {
-    const Blocks *blocks = &job->blocks;
+    const Pool *pool = job->cpu->pool;
+    const Blocks *blocks = &job->next_blocks;
     size_t next = task + 1;
 
-    if (next == pool_share_start(job->cpu->pool, blocks->count, thread + 1)) {
-        blocks = &job->next_blocks;
-        next = pool_share_start(job->cpu->pool, blocks->count, thread);
+    if (next == pool_share_start(pool, job->task_counts[STAGE_BLOCKS], thread + 1)) {
+        next = pool_share_start(pool, blocks->count, thread);
+    } else {
+        blocks = &find_task(job, STAGE_BLOCKS, &next)->blocks;
     }
     return next < blocks->count ? block_at(blocks, next).panels : (Panels){0};
 }
 
-/* Fills in all of a block's product but its output. */
-static Product product_of(const Job *job, const Block *block, size_t task, size_t thread)
-{
-    return (Product){
-        .matrix = block->panels.matrix,
-        .first_panel = block->panels.first,
-        .panel_count = block->panels.count,
-        .row_count = block->rows.end - block->rows.first,
-        .input = job->linear->input + block->rows.first * job->input_width,
-        .input_stride = job->input_width,
-        .scratch = cpu_scratch(job->cpu, thread),
-        .next = panels_after(job, task, thread),
-    };
-}
-
-static void project(const Job *job, size_t task, size_t part, Range rows, const Product *block)
-{
-    multiply(job, task, part, rows, block);
-    expand(job, part, rows, block);
-    if (job->has_gain_or_bias) {
-        apply_gain_and_bias(job, part, rows, block);
-    }
-}
-
 static void block_task(void *context, size_t task, size_t thread)
 {
-    const Job *job = context;
-    Block block = block_at(&job->blocks, task);
-    Product product = product_of(job, &block, task, thread);
+    Panels next = panels_after(context, task, thread);
+    const Projection *projection = find_task(context, STAGE_BLOCKS, &task);
 
-    product.output_stride = job->blocks.output_width;
-    product.output = job->linear->output + block.rows.first * product.output_stride +
-                     block.part_offset + block.panels.first * LANES;
-    project(job, task, block.part, block.rows, &product);
+    projection_compute_block(projection, task, thread, next);
 }
 
-static void gated_task(void *context, size_t task, size_t thread)
-{
-    const Job *job = context;
-    const Linear *linear = job->linear;
-    Block block = block_at(&job->blocks, task);
-    Product gates = product_of(job, &block, task, thread);
-
-    gates.output = gates.scratch + PRODUCT_SCRATCH;
-    gates.output_stride = GATED_STRIDE;
-
-    Product ups = gates;
-    ups.matrix = &linear->parts[1];
-    ups.output += GATED_STRIDE / 2;
-    gates.next = (Panels){ups.matrix, ups.first_panel, ups.panel_count};
-
-    project(job, task, 0, block.rows, &gates);
-    project(job, task, 1, block.rows, &ups);
-
-    for (size_t row = 0; row < gates.row_count; row++) {
-        float *output = linear->gated + (block.rows.first + row) * gated_width(linear);
-
-        job->cpu->routines->gate(linear->activation, gates.output + row * GATED_STRIDE,
-                                 ups.output + row * GATED_STRIDE, product_width(&gates),
-                                 output + gates.first_panel * LANES);
-    }
-}
-
-/* Only a head has token rows, and it is one part. */
 static void token_rows_task(void *context, size_t row, size_t thread)
 {
-    const Job *job = context;
-    const Linear *linear = job->linear;
-    const AdapterSite *site = batch_site(linear->batch, row, linear->first_site);
-    float *logits = cpu_scratch(job->cpu, thread);
-
-    if (site == NULL || site->token_rows.data == NULL) {
-        return;
-    }
-    job->cpu->routines->shrink(
-        &(Shrink){&site->token_rows, 1, 1, linear->input + row * job->input_width, logits});
-    for (size_t index = 0; index < site->token_rows.rows; index++) {
-        linear->output[row * job->blocks.output_width + site->token_ids[index]] = logits[index];
-    }
+    projection_replace_token_rows(context, row, thread);
 }
 
-static void survey_part(Job *job, size_t part)
+static Blocks blocks_of_next(const Linear *linear, size_t threads)
 {
-    const Linear *linear = job->linear;
+    /* In a forward pass, only a gate and its up come as two parts. */
+    size_t part_count = linear->next_count == 2 ? 1 : linear->next_count;
 
-    job->has_gain_or_bias |= linear->biases[part] != NULL;
+    return blocks_cut(linear->next_parts, part_count, linear->batch->count, threads);
+}
 
-    for (size_t index = 0; index < linear->batch->segment_count; index++) {
-        const AdapterSite *site = &linear->batch->segments[index].sites[linear->first_site + part];
-
-        job->has_lora |= site->lora_a.data != NULL;
-        job->has_own_weights |= site->weight.data != NULL;
-        job->has_gain_or_bias |= site->gain != NULL || site->vector != NULL;
-        job->has_token_rows |= site->token_rows.data != NULL;
+void cpu_linears(const Cpu *cpu, JoinedLinear *linears, size_t count)
+{
+    if (count == 0) {
+        return;
     }
+
+    Job job = {cpu, linears, count,
+               .next_blocks = blocks_of_next(&linears[count - 1].linear, cpu->thread_count)};
+    size_t threads_each = divide_up(cpu->thread_count, count);
+    size_t rows = 0;
+
+    for (JoinedLinear *joined = linears; joined < linears + count; joined++) {
+        projection_start(&joined->projection, cpu, &joined->linear, threads_each, rows);
+        rows += joined->linear.batch->count;
+
+        joined->first_tasks[STAGE_ROWS] = job.task_counts[STAGE_ROWS];
+        joined->first_tasks[STAGE_BLOCKS] = job.task_counts[STAGE_BLOCKS];
+        job.task_counts[STAGE_ROWS] += joined->projection.rows_task_count;
+        job.task_counts[STAGE_BLOCKS] += joined->projection.blocks.count;
+    }
+
+    if (job.task_counts[STAGE_ROWS] > 0) {
+        pool_run(cpu->pool, job.task_counts[STAGE_ROWS], rows_task, &job);
+    }
+    pool_run(cpu->pool, job.task_counts[STAGE_BLOCKS], block_task, &job);
 }
 
 void cpu_linear(Backend *backend, const Linear *linear)
 {
     const Cpu *cpu = cpu_of(backend);
-    size_t row_count = linear->batch->count;
-    size_t threads = cpu->thread_count;
-    bool pairs_parts = linear->gated != NULL && linear->part_count == 2;
+    JoinedLinear alone = {*linear};
 
-    /* In a forward pass, only a gate and its up come as two parts. */
-    size_t next_count = linear->next_count == 2 ? 1 : linear->next_count;
-
-    Job job = {
-        .cpu = cpu,
-        .linear = linear,
-        .input_width = linear->parts[0].columns,
-        .task_rows = smaller(divide_up(row_count, threads), MOST_TASK_ROWS),
-        .pairs_parts = pairs_parts,
-        .blocks =
-            blocks_cut(linear->parts, pairs_parts ? 1 : linear->part_count, row_count, threads),
-        .next_blocks = blocks_cut(linear->next_parts, next_count, row_count, threads),
-        .prepares_inputs = inputs_need_preparing(linear),
-    };
-
-    for (size_t part = 0; part < linear->part_count; part++) {
-        survey_part(&job, part);
+    cpu_linears(cpu, &alone, 1);
+    if (alone.projection.has_token_rows) {
+        pool_run(cpu->pool, linear->batch->count, token_rows_task, &alone.projection);
     }
-
-    if (job.has_lora || job.prepares_inputs) {
-        pool_run(cpu->pool, divide_up(row_count, job.task_rows), rows_task, &job);
-    }
-    pool_run(cpu->pool, job.blocks.count, pairs_parts ? gated_task : block_task, &job);
-    if (job.has_token_rows) {
-        pool_run(cpu->pool, row_count, token_rows_task, &job);
-    }
-    if (linear->gated != NULL && !pairs_parts) {
+    if (linear->gated != NULL && !alone.projection.pairs_parts) {
         cpu_gate(cpu, linear);
     }
 }

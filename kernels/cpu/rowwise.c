@@ -9,8 +9,6 @@ enum {
     ELEMENTS_PER_TASK = 8192
 };
 
-typedef void (*RowFunction)(const Cpu *cpu, const void *operands, size_t row, size_t thread);
-
 typedef struct {
     const Cpu *cpu;
     RowFunction function;
@@ -29,8 +27,8 @@ static void rows_task(void *context, size_t task, size_t thread)
     }
 }
 
-static void for_each_row(const Cpu *cpu, const Batch *batch, size_t width, RowFunction function,
-                         const void *operands)
+void cpu_for_each_row(const Cpu *cpu, const Batch *batch, size_t width, RowFunction function,
+                      const void *operands)
 {
     Job job = {cpu, function, operands, batch->count, divide_up(ELEMENTS_PER_TASK, width)};
 
@@ -84,7 +82,7 @@ void cpu_embed(Backend *backend, const Embed *embed)
 {
     const Cpu *cpu = cpu_of(backend);
 
-    for_each_row(cpu, &cpu->plan->tokens, embed->table->columns, embed_row, embed);
+    cpu_for_each_row(cpu, &cpu->plan->tokens, embed->table->columns, embed_row, embed);
 }
 
 static void rotations_row(const Cpu *cpu, const void *operands, size_t row, size_t thread)
@@ -106,7 +104,7 @@ void cpu_rotations(Backend *backend, const Rotations *rotations)
 {
     const Cpu *cpu = cpu_of(backend);
 
-    for_each_row(cpu, &cpu->plan->tokens, rotations->rotary_size, rotations_row, rotations);
+    cpu_for_each_row(cpu, &cpu->plan->tokens, rotations->rotary_size, rotations_row, rotations);
 }
 
 static const Batch *batch_of_norm(const Cpu *cpu, const Norm *norm)
@@ -133,7 +131,7 @@ void cpu_norm(Backend *backend, const Norm *norm)
 {
     const Cpu *cpu = cpu_of(backend);
 
-    for_each_row(cpu, batch_of_norm(cpu, norm), norm->width, norm_row, norm);
+    cpu_for_each_row(cpu, batch_of_norm(cpu, norm), norm->width, norm_row, norm);
 }
 
 static void gate_row(const Cpu *cpu, const void *operands, size_t row, size_t thread)
@@ -149,7 +147,7 @@ static void gate_row(const Cpu *cpu, const void *operands, size_t row, size_t th
 
 void cpu_gate(const Cpu *cpu, const Linear *linear)
 {
-    for_each_row(cpu, linear->batch, 2 * gated_width(linear), gate_row, linear);
+    cpu_for_each_row(cpu, linear->batch, 2 * gated_width(linear), gate_row, linear);
 }
 
 void cpu_gather(Backend *backend, const Gather *gather)
@@ -173,7 +171,7 @@ void cpu_scale_logits(Backend *backend, const ScaleLogits *scale)
 {
     const Cpu *cpu = cpu_of(backend);
 
-    for_each_row(cpu, &cpu->plan->outputs, scale->vocab_size, scale_row, scale);
+    cpu_for_each_row(cpu, &cpu->plan->outputs, scale->vocab_size, scale_row, scale);
 }
 
 static void sample_row(const Cpu *cpu, const void *operands, size_t row, size_t thread)
@@ -189,5 +187,5 @@ void cpu_sample(Backend *backend, const Sample *sample)
 {
     const Cpu *cpu = cpu_of(backend);
 
-    for_each_row(cpu, &cpu->plan->outputs, sample->vocab_size, sample_row, sample);
+    cpu_for_each_row(cpu, &cpu->plan->outputs, sample->vocab_size, sample_row, sample);
 }
