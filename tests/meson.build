@@ -33,7 +33,7 @@ endif
 
 support_library = static_library(
   'support',
-  ['harness/device.c', 'harness/suite.c'],
+  ['harness/device.c', 'harness/products.c', 'harness/suite.c'],
   dependencies: [check, common],
   kwargs: internal_library,
 )
@@ -44,7 +44,7 @@ hash = declare_dependency(
   dependencies: dependency('libcrypto', required: false, disabler: true),
 )
 
-kernel_suites = ['test_attention', 'test_linear', 'test_read_out', 'test_rowwise', 'test_sample']
+kernel_suites = ['test_attention', 'test_experts', 'test_linear', 'test_read_out', 'test_rowwise', 'test_sample']
 
 # Each suite names only the layer that it tests.
 suites = {

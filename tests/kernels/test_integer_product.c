@@ -6,33 +6,11 @@
 #include <math.h>
 
 #include "tests/harness/device.h"
+#include "tests/harness/products.h"
 
 static const size_t row_counts[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 13, 17, 70};
 static const size_t input_widths[] = {1, 7, 31, 32, 33, 200, 1024, 1201, 2100};
 static const size_t output_widths[] = {1, 16, 17, 47, 96, 113};
-
-#define PICK(array) ((array)[random_below(COUNT_OF(array))])
-
-typedef struct {
-    int *codes;
-    float *scales;
-} Rounded;
-
-static Rounded round_row(const float *values, size_t count)
-{
-    Rounded row = {test_allocate(count, sizeof(int)),
-                   test_allocate(divide_up(count, 32), sizeof(float))};
-
-    for (size_t index = 0; index < count; index += 2) {
-        float pair = fabsf(values[index]) + (index + 1 < count ? fabsf(values[index + 1]) : 0);
-
-        row.scales[index / 32] = fmaxf(row.scales[index / 32], fmaxf(pair / 127, FLT_MIN));
-    }
-    for (size_t index = 0; index < count; index++) {
-        row.codes[index] = (int)rintf(values[index] / row.scales[index / 32]);
-    }
-    return row;
-}
 
 static float expected_output(const Tensor *weights, size_t output, Rounded input)
 {

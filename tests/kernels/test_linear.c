@@ -2,17 +2,13 @@
 #include <math.h>
 
 #include "tests/harness/device.h"
-
-enum {
-    ADAPTERS = 3
-};
+#include "tests/harness/products.h"
 
 static const size_t row_counts[] = {1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13, 25, 70};
 static const size_t widths[] = {1, 15, 16, 17, 31, 32, 33, 95, 96, 97, 200};
 static const size_t ranks[] = {1, 3, 4, 5, 8, 14, 16, 17, 64, 256};
 
 #define TOLERANCE 1e-4
-#define PICK(array) ((array)[random_below(COUNT_OF(array))])
 
 /* An AdapterSite, on the host. */
 typedef struct {
@@ -43,7 +39,6 @@ typedef struct {
     AdapterSite sites[ADAPTERS][1 + MAX_LINEAR_PARTS]; /* The parts start at site 1. */
 
     Batch batch;
-    Segment segments[ADAPTERS];
 } Problem;
 
 /* For base weights and LoRA's factors: see PassLimits. */
@@ -86,22 +81,6 @@ static void add_update(Backend *backend, Problem *problem, size_t adapter, size_
         update->weight = random_tensor((DType)random_below(3), outputs, inputs, 0.2F);
         site->weight = device_matrix(backend, &update->weight, MATRIX_PRODUCT);
     }
-}
-
-/* The weights that the product is to use, in the order of their inputs. */
-static Tensor unpacked(const Tensor *coded, const uint32_t *order, DType dtype)
-{
-    void *values = test_allocate(coded->rows * coded->columns, dtype_size(dtype));
-
-    for (size_t row = 0; row < coded->rows; row++) {
-        for (size_t column = 0; column < coded->columns; column++) {
-            size_t input = order != NULL ? order[column] : column;
-
-            dtype_store(dtype, values, row * coded->columns + input,
-                        (float)tensor_at(coded, row, column));
-        }
-    }
-    return (Tensor){dtype, coded->rows, coded->columns, values};
 }
 
 static void add_weights(Backend *backend, Problem *problem, size_t part, size_t outputs)
@@ -151,51 +130,8 @@ static void make_problem(Backend *backend, size_t rows, size_t input_width, size
                  part == 0 || problem->is_gated ? first_outputs : PICK(widths));
     }
 
-    /* Segments of any length, with base rows before, between and after them. */
-    problem->batch = (Batch){rows, problem->segments};
-    for (size_t first = random_below(2); first < rows && problem->batch.segment_count < ADAPTERS;) {
-        size_t count = 1 + random_below(divide_up(rows - first, 2));
-        size_t adapter = problem->batch.segment_count++;
-        const AdapterSite *sites =
-            device_copy(backend, problem->sites[adapter], sizeof problem->sites[adapter]);
-
-        problem->segments[adapter] =
-            (Segment){sites, (uint32_t)first, (uint32_t)count, problem->has_extras};
-        first += count + random_below(2);
-    }
-}
-
-static double dot(const Tensor *tensor, size_t row, const double *values)
-{
-    double sum = 0;
-
-    for (size_t column = 0; column < tensor->columns; column++) {
-        sum += tensor_at(tensor, row, column) * values[column];
-    }
-    return sum;
-}
-
-/* ADAPTERS for a base row. */
-static size_t adapter_of(const Problem *problem, size_t row)
-{
-    for (size_t index = 0; index < problem->batch.segment_count; index++) {
-        if (row - problem->segments[index].first < problem->segments[index].count) {
-            return index;
-        }
-    }
-    return ADAPTERS;
-}
-
-static const double *rounded_to(DType dtype, const float *values, size_t count)
-{
-    double *rounded = test_allocate(count, sizeof *rounded);
-
-    for (size_t index = 0; index < count; index++) {
-        float stored = 0;
-        dtype_store(dtype, &stored, 0, values[index]);
-        rounded[index] = dtype_load(dtype, &stored, 0);
-    }
-    return rounded;
+    problem->batch =
+        random_batch(backend, rows, problem->sites, sizeof problem->sites[0], problem->has_extras);
 }
 
 static const double *expected_part(const Problem *problem, size_t part, const Update *update,
@@ -235,7 +171,7 @@ static void check_gated(const Problem *problem, const double *gates, const doubl
 
 static void check_row(const Problem *problem, size_t row, const float *input, const float *actual)
 {
-    const Update *updates = problem->updates[adapter_of(problem, row)];
+    const Update *updates = problem->updates[adapter_of(&problem->batch, row)];
     const double *rounded = rounded_to(problem->input_dtype, input, problem->input_width);
     const double *expected[MAX_LINEAR_PARTS] = {0};
 
@@ -285,13 +221,10 @@ static const float *project(Backend *backend, const Problem *problem, const Batc
 static void check_row_alone(Backend *backend, const Problem *problem, size_t row,
                             const float *input, const float *in_batch)
 {
-    size_t adapter = adapter_of(problem, row);
-    Segment segment = adapter < ADAPTERS ? problem->segments[adapter] : (Segment){0};
+    Batch alone = batch_of_row(&problem->batch, row);
 
-    segment.first = 0;
-    segment.count = 1;
-    ck_assert_mem_eq(project(backend, problem, &(Batch){1, &segment, adapter < ADAPTERS}, input),
-                     in_batch, result_width(problem) * sizeof(float));
+    ck_assert_mem_eq(project(backend, problem, &alone, input), in_batch,
+                     result_width(problem) * sizeof(float));
 }
 
 static void check_linear(Backend *backend, DType input_dtype, size_t rows, size_t width,
