@@ -182,37 +182,61 @@ static Status parse_dtype(const SafetensorsEntry *entry, DType *dtype)
                    entry->name, entry->dtype);
 }
 
-Status safetensors_describe(const SafetensorsEntry *entry, Tensor *tensor)
+/* Describes one of `count` matrices that fill the entry. */
+static Status describe_matrices(const SafetensorsEntry *entry, size_t count, Shape shape,
+                                Tensor *tensor)
 {
-    size_t dimensions = json_array_size(entry->shape);
-    size_t rows = 1;
-    size_t columns = 0;
     size_t size = 0;
     DType dtype = DTYPE_F32;
 
     TRY(parse_dtype(entry, &dtype));
-
-    if (dimensions < 1 || dimensions > 2 ||
-        !json_as_index(json_array_get(entry->shape, dimensions - 1), UINT32_MAX, &columns) ||
-        (dimensions == 2 && !json_as_index(json_array_get(entry->shape, 0), UINT32_MAX, &rows))) {
-        return failure(STATUS_INVALID_ARGUMENT,
-                       "tensor '%.200s' has a shape that is neither a vector nor a matrix",
-                       entry->name);
-    }
-    if (rows == 0 || columns == 0) {
+    if (count == 0 || shape.rows == 0 || shape.columns == 0) {
         return failure(STATUS_INVALID_ARGUMENT,
                        "tensor '%.200s' is empty; a sharded trainer (ZeRO-3, FSDP) must gather "
                        "its weights before saving",
                        entry->name);
     }
-    if (!multiply_sizes(rows, columns * dtype_size(dtype), &size) || size != entry->size) {
+    if (!multiply_sizes(count * shape.rows, shape.columns * dtype_size(dtype), &size) ||
+        size != entry->size) {
         return failure(STATUS_INVALID_ARGUMENT,
                        "tensor '%.200s' has %zu bytes, which does not fit its shape and type",
                        entry->name, entry->size);
     }
 
-    *tensor = (Tensor){.dtype = dtype, .rows = rows, .columns = columns};
+    *tensor = (Tensor){.dtype = dtype, .rows = shape.rows, .columns = shape.columns};
     return success();
+}
+
+static bool get_dimension(const SafetensorsEntry *entry, size_t index, size_t *size)
+{
+    return json_as_index(json_array_get(entry->shape, index), UINT32_MAX, size);
+}
+
+Status safetensors_describe(const SafetensorsEntry *entry, Tensor *tensor)
+{
+    size_t dimensions = json_array_size(entry->shape);
+    Shape shape = {.rows = 1};
+
+    if (dimensions < 1 || dimensions > 2 || !get_dimension(entry, dimensions - 1, &shape.columns) ||
+        (dimensions == 2 && !get_dimension(entry, 0, &shape.rows))) {
+        return failure(STATUS_INVALID_ARGUMENT,
+                       "tensor '%.200s' has a shape that is neither a vector nor a matrix",
+                       entry->name);
+    }
+    return describe_matrices(entry, 1, shape, tensor);
+}
+
+Status safetensors_describe_stack(const SafetensorsEntry *entry, size_t *count, Tensor *tensor)
+{
+    Shape shape = {0};
+
+    if (json_array_size(entry->shape) != 3 || !get_dimension(entry, 0, count) ||
+        !get_dimension(entry, 1, &shape.rows) || !get_dimension(entry, 2, &shape.columns)) {
+        return failure(STATUS_INVALID_ARGUMENT,
+                       "tensor '%.200s' must have three dimensions, with a matrix for each expert",
+                       entry->name);
+    }
+    return describe_matrices(entry, *count, shape, tensor);
 }
 
 Status check_shape(const char *name, const Tensor *tensor, Shape expected, const char *authority)

@@ -38,6 +38,12 @@ void safetensors_free(Safetensors *index);
 Status safetensors_describe(const SafetensorsEntry *entry, Tensor *tensor);
 
 /*
+ * Works like safetensors_describe() for an entry of three dimensions, which is `count` matrices of
+ * one shape. `tensor` describes one of them.
+ */
+Status safetensors_describe_stack(const SafetensorsEntry *entry, size_t *count, Tensor *tensor);
+
+/*
  * Fails unless the tensor has this shape. `authority` ends the message, and says what requires it.
  */
 Status check_shape(const char *name, const Tensor *tensor, Shape expected, const char *authority);

@@ -25,6 +25,11 @@
 #define GEMMA_3_FIELDS \
     "hidden_activation query_pre_attn_scalar sliding_window_pattern rope_local_base_freq"
 
+#define GRANITE_FIELDS \
+    "embedding_multiplier attention_multiplier residual_multiplier logits_scaling"
+
+#define EXPERT_FIELDS "num_local_experts num_experts_per_tok"
+
 static const Family families[] = {
     {
         .name = "llama",
@@ -35,6 +40,16 @@ static const Family families[] = {
     {
         .name = "mistral",
         .defaults = {.kv_heads = 8, .context = 131072, .window = 4096},
+        .window = WINDOW_UNLESS_NULL,
+    },
+    {
+        .name = "mixtral",
+        .defaults = {.kv_heads = 8,
+                     .context = 131072,
+                     .norm_epsilon = 1e-5,
+                     .rope_theta = 1e6,
+                     .mixture = {.count = 8, .chosen = 2, .renormalizes = true}},
+        .own_fields = EXPERT_FIELDS " num_experts",
         .window = WINDOW_UNLESS_NULL,
     },
     {
@@ -51,12 +66,30 @@ static const Family families[] = {
         .has_head_norms = true,
     },
     {
+        .name = "qwen3_moe",
+        .defaults = {.kv_heads = 4,
+                     .context = 32768,
+                     .window = 4096,
+                     .mixture = {.count = 128, .chosen = 8, .width = 768}},
+        .own_fields = EXPERT_FIELDS " num_experts moe_intermediate_size norm_topk_prob "
+                                    "decoder_sparse_step mlp_only_layers",
+        .window = WINDOW_IF_ASKED_IN_ALL_LAYERS,
+        .reads_attention_bias = true,
+        .has_head_norms = true,
+    },
+    {
         .name = "granite",
         .defaults = {.context = 2048},
-        .own_fields =
-            "embedding_multiplier attention_multiplier residual_multiplier logits_scaling",
+        .own_fields = GRANITE_FIELDS,
         .reads_attention_bias = true,
         .reads_mlp_bias = true,
+    },
+    {
+        .name = "granitemoe",
+        .defaults = {.context = 2048, .mixture = {.count = 8, .chosen = 2, .renormalizes = true}},
+        .own_fields = GRANITE_FIELDS " " EXPERT_FIELDS,
+        .naming = NAMING_GRANITE_MOE,
+        .reads_attention_bias = true,
     },
     {
         .name = "gemma2",
@@ -137,13 +170,6 @@ const char *family_class_problem(const char *class_name)
     return NULL;
 }
 
-static bool has_experts(const json_t *config)
-{
-    return !json_is_unset(json_field(config, "num_local_experts")) ||
-           !json_is_unset(json_field(config, "num_experts")) ||
-           !json_is_unset(json_field(config, "n_routed_experts"));
-}
-
 /* Refuses with "it must be llama, mistral, ... or phi3". */
 static Status refuse_unknown_family(const json_t *config)
 {
@@ -169,10 +195,6 @@ Status family_find(const json_t *config, const Family **family)
     if (is_encoder(json_text(json_field(config, "model_type")).data)) {
         return json_unsupported_field(
             config, "model_type", "it is an encoder, with bidirectional attention; " USE_A_DECODER);
-    }
-    if (has_experts(config)) {
-        return json_unsupported_field(config, "model_type",
-                                      "it is a mixture of experts; use a dense model");
     }
     return refuse_unknown_family(config);
 }

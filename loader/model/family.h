@@ -10,7 +10,8 @@
 typedef enum {
     WINDOW_NEVER,
     WINDOW_UNLESS_NULL,
-    WINDOW_IF_ASKED, /* "use_sliding_window" turns the window on. */
+    WINDOW_IF_ASKED, /* "use_sliding_window" turns it on from layer "max_window_layers". */
+    WINDOW_IF_ASKED_IN_ALL_LAYERS,
 
     /* "use_sliding_window" turns it on for the layers that skip RoPE. */
     WINDOW_IF_ASKED_WITHOUT_ROPE,
@@ -39,6 +40,7 @@ typedef struct {
     double logit_cap;
     bool tied_head;
     Activation activation;
+    Mixture mixture; /* Its count is 0 in a family without experts. */
 } Defaults;
 
 typedef struct {
@@ -49,6 +51,7 @@ typedef struct {
     const char *own_fields;
     const char *activation_field;
     WindowRule window;
+    Naming naming;
 
     bool reads_attention_bias;
     bool reads_mlp_bias;

@@ -7,11 +7,11 @@
 #include "loader/files/json_file.h"
 #include "loader/files/shards.h"
 #include "loader/model/family.h"
+#include "loader/model/mixture_config.h"
 #include "loader/model/model_name.h"
 #include "loader/model/rope.h"
 
 enum {
-    MAX_WIDTH = 1 << 18,
     MAX_HEADS = 512,
 };
 
@@ -33,7 +33,8 @@ static const char harmless_fields[] =
     "diversity_penalty temperature top_k top_p typical_p do_sample repetition_penalty "
     "length_penalty no_repeat_ngram_size encoder_no_repeat_ngram_size num_return_sequences "
     "tie_encoder_decoder cache_implementation embd_pdrop resid_pdrop _sliding_window_pattern "
-    "problem_type num_labels sliding_window_size full_attn_mod interpolate_factor";
+    "problem_type num_labels sliding_window_size full_attn_mod interpolate_factor "
+    "output_router_logits router_aux_loss_coef router_jitter_noise";
 
 /* Fields that change the model when they are set. */
 static const struct {
@@ -258,7 +259,7 @@ static Status parse_window(const json_t *object, const Family *family, ModelConf
     if (family->window == WINDOW_NEVER && json_field(object, "sliding_window") != NULL) {
         return json_unsupported_field(object, "sliding_window", "this family has no window");
     }
-    if (family->window == WINDOW_IF_ASKED || needs_no_rope) {
+    if (family->window != WINDOW_NEVER && family->window != WINDOW_UNLESS_NULL) {
         TRY(json_get_bool(object, "use_sliding_window", &is_on));
     }
     if (family->window == WINDOW_IF_ASKED) {
@@ -377,6 +378,7 @@ static ModelConfig default_config(const Family *family)
         .has_post_norms = family->has_post_norms,
         .is_fused = family->is_fused,
         .may_be_multimodal = family->may_be_multimodal,
+        .naming = family->naming,
     };
 }
 
@@ -393,6 +395,7 @@ static Status parse_settings(json_t *object, const Family *family, ModelConfig *
     TRY(require_size(object, "intermediate_size", MAX_WIDTH, &config->intermediate_size));
     TRY(require_size(object, "num_hidden_layers", MAX_LAYERS, &config->layer_count));
     TRY(json_get_size(object, "max_position_embeddings", MAX_CONTEXT, &config->max_context));
+    TRY(mixture_parse(object, family, config));
     TRY(parse_heads(object, family, config));
     TRY(parse_biases(object, family, config));
     TRY(parse_rope_layers(object, family, config));

@@ -60,6 +60,11 @@ static void hash_unusual_settings(Hash *hash, const ModelConfig *config)
             hash_size(hash, layer);
         }
     }
+    if (config->mixture.count > 0) {
+        hash_string(hash, "experts");
+        hash_size(hash, config->mixture.chosen);
+        hash_size(hash, config->mixture.renormalizes);
+    }
     if (config->lacks_lm_head) {
         hash_string(hash, "no lm_head"); /* The tensors alone would be those of a tied model. */
     }

@@ -1,25 +1,17 @@
 /*
  * A Hugging Face model folder, opened and checked against its config.
  *
- * Opening reads headers only. The weights stream from the files as the tensors are read; on the way
- * they are checked for NaN and hashed. Different tensors may be read by different threads at once.
+ * Opening reads headers only. The weights stream from the files as the tensors are read: see
+ * tensor_source.h.
  */
 #pragma once
 
 #include "common/digest.h"
 #include "loader/model/model_data.h"
+#include "loader/model/progress.h"
 #include "loader/quantized/quantization.h"
 
 typedef struct ModelFiles ModelFiles;
-
-/*
- * A callback that is told how many bytes of weights have been read. If it fails, the reading stops.
- * Any thread that reads may call it, but only one at a time.
- */
-typedef struct {
-    Status (*report)(void *context, size_t done, size_t total);
-    void *context;
-} Progress;
 
 /*
  * `context` is the length of the longest sequence that will be served, or 0 for the model's

@@ -13,6 +13,7 @@ enum {
     MAX_LAYERS = 1024,
     MAX_VOCAB_SIZE = 1 << 22,
     MAX_CONTEXT = 1 << 24,
+    MAX_WIDTH = 1 << 18,
 };
 
 /* A name by which a model is known, such as "Qwen/Qwen3-8B". See model_name.h. */
@@ -63,7 +64,7 @@ typedef struct {
     const char *family; /* The config's "model_type", as a static string. */
     size_t vocab_size;
     size_t hidden_size;
-    size_t intermediate_size;
+    size_t intermediate_size; /* The width of a dense MLP, or 0 if no layer has one. */
     size_t layer_count;
     size_t query_heads;
     size_t kv_heads;
@@ -81,6 +82,7 @@ typedef struct {
     bool is_fused;       /* Query, key and value are one matrix, and so are gate and up. */
     bool may_be_multimodal; /* The tensors may be named as the text part of a larger model. */
     bool has_bias[MODULE_KIND_COUNT];
+    Naming naming;
 
     Mixture mixture;
     bool has_experts[MAX_LAYERS]; /* Such a layer has a router and experts, and no dense MLP. */

@@ -89,7 +89,7 @@ static size_t add_module(ModelTable *table, const ModelConfig *config, ModuleKin
                          size_t layer)
 {
     table->modules[table->site_count] =
-        (Module){kind, layer, shape_of(config, kind), config->has_bias[kind]};
+        (Module){kind, layer, shape_of(config, kind), config->has_bias[kind], config->naming};
     return table->site_count++;
 }
 

@@ -23,10 +23,11 @@ enum {
 };
 
 typedef struct {
-    ModuleKind kind; /* module_traits() gives its name and its role. */
+    ModuleKind kind; /* module_traits() gives its role. */
     size_t layer;    /* It is 0 for a module outside the layers. */
     Shape shape;     /* The weight's shape. A head that the base lacks has no rows. */
     bool has_bias;
+    Naming naming;
 } Module;
 
 static inline bool is_norm(const Module *module)

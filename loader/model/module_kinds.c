@@ -1,5 +1,7 @@
 #include "loader/model/module_kinds.h"
 
+#include <stddef.h>
+
 static const ModuleTraits traits[MODULE_KIND_COUNT] = {
     [MODULE_EMBEDDING] = {"embed_tokens", MODULE_ROLE_EMBEDDING},
     [MODULE_FINAL_NORM] = {"norm", MODULE_ROLE_NORM},
@@ -33,4 +35,16 @@ static const ModuleTraits traits[MODULE_KIND_COUNT] = {
 const ModuleTraits *module_traits(ModuleKind kind)
 {
     return &traits[kind];
+}
+
+const char *module_kind_name(ModuleKind kind, Naming naming)
+{
+    static const char *const names[NAMING_COUNT][MODULE_KIND_COUNT] = {
+        [NAMING_GRANITE_MOE] = {[MODULE_ROUTER] = "block_sparse_moe.router",
+                                [MODULE_EXPERT_GATE] = "block_sparse_moe.experts.gate_proj",
+                                [MODULE_EXPERT_UP] = "block_sparse_moe.experts.up_proj",
+                                [MODULE_EXPERT_DOWN] = "block_sparse_moe.experts.down_proj"},
+    };
+
+    return names[naming][kind] != NULL ? names[naming][kind] : traits[kind].name;
 }

@@ -58,3 +58,13 @@ typedef struct {
 } ModuleTraits;
 
 const ModuleTraits *module_traits(ModuleKind kind);
+
+/* Some families have other names than those in the traits. */
+typedef enum {
+    NAMING_USUAL,
+    NAMING_GRANITE_MOE,
+    NAMING_COUNT,
+} Naming;
+
+/* Returns a module's name in transformers 5, without its prefix. */
+const char *module_kind_name(ModuleKind kind, Naming naming);

@@ -5,6 +5,11 @@
 #include <string.h>
 
 #include "common/buffer.h"
+#include "common/sizes.h"
+
+enum {
+    MAX_DIGITS = 18 /* A number of this length always fits a size_t. */
+};
 
 /* What comes before the names of the decoder's modules, and before the names of the heads. */
 static const struct {
@@ -28,12 +33,13 @@ ModuleName module_name_in(Nesting nesting, const Module *module, const char *suf
     ModuleName name;
     const ModuleTraits *traits = module_traits(module->kind);
     const char *prefix = prefix_of(nesting, traits);
+    const char *own = module_kind_name(module->kind, module->naming);
 
     if (traits->is_in_layer) {
-        snprintf(name.text, sizeof name.text, "%slayers.%zu.%s%s", prefix, module->layer,
-                 traits->name, suffix);
+        snprintf(name.text, sizeof name.text, "%slayers.%zu.%s%s", prefix, module->layer, own,
+                 suffix);
     } else {
-        snprintf(name.text, sizeof name.text, "%s%s%s", prefix, traits->name, suffix);
+        snprintf(name.text, sizeof name.text, "%s%s%s", prefix, own, suffix);
     }
     return name;
 }
@@ -55,17 +61,45 @@ static const char *skip(const char *text, const char *prefix)
     return text != NULL && starts_with(text, prefix) ? text + strlen(prefix) : NULL;
 }
 
-/* Skips "layers.12.". The number must be spelled as Python prints it: "012" names no layer. */
-static const char *skip_layer(const char *text, size_t *layer)
+/* Skips "12.". The number must be spelled as Python prints it: "012" names no layer or expert. */
+static const char *skip_number(const char *text, size_t *number)
 {
-    const char *number = skip(text, "layers.");
-    size_t digits = number != NULL ? strspn(number, "0123456789") : 0;
+    size_t digits = text != NULL ? strspn(text, "0123456789") : 0;
 
-    if (digits == 0 || (digits > 1 && number[0] == '0')) {
+    if (digits == 0 || digits > MAX_DIGITS || (digits > 1 && text[0] == '0')) {
         return NULL;
     }
-    *layer = strtoul(number, NULL, 10);
-    return skip(number + digits, ".");
+    *number = strtoul(text, NULL, 10);
+    return skip(text + digits, ".");
+}
+
+static const char *skip_layer(const char *text, size_t *layer)
+{
+    return skip_number(skip(text, "layers."), layer);
+}
+
+/* Works like skip(), but a dot or the end of the text must follow. */
+static const char *skip_name(const char *text, const char *name)
+{
+    const char *rest = skip(text, name);
+
+    return rest != NULL && (rest[0] == '.' || rest[0] == '\0') ? rest : NULL;
+}
+
+/* Skips any family's name for a kind of module. */
+static const char *skip_kind(const char *text, ModuleKind kind)
+{
+    const char *rest = NULL;
+
+    /* Checkpoints keep the names that Granite's and Mixtral's routers had in transformers 4. */
+    if (kind == MODULE_ROUTER) {
+        rest = skip_name(text, "block_sparse_moe.router.layer");
+        rest = rest != NULL ? rest : skip_name(text, "block_sparse_moe.gate");
+    }
+    for (Naming naming = 0; naming < NAMING_COUNT && rest == NULL; naming++) {
+        rest = skip_name(text, module_kind_name(kind, naming));
+    }
+    return rest;
 }
 
 const char *module_parse(const char *name, NamedModule *module)
@@ -76,11 +110,73 @@ const char *module_parse(const char *name, NamedModule *module)
             const char *rest = skip(name, prefix_of(nesting, traits));
             size_t layer = 0;
 
-            rest = skip(traits->is_in_layer ? skip_layer(rest, &layer) : rest, traits->name);
-            if (rest != NULL && rest[0] == '.') {
+            rest = skip_kind(traits->is_in_layer ? skip_layer(rest, &layer) : rest, kind);
+            if (rest != NULL && rest[0] == '.' && traits->role != MODULE_ROLE_EXPERTS) {
                 *module = (NamedModule){kind, layer, nesting};
                 return rest;
             }
+        }
+    }
+    return NULL;
+}
+
+/* Skips the name of one or two of the experts' projections. */
+static const char *skip_stacks(const char *text, NamedExperts *experts)
+{
+    static const struct {
+        const char *name;
+        ModuleKind first;
+        size_t count;
+    } stacks[] = {
+        {"gate_proj", MODULE_EXPERT_GATE, 1},     {"w1", MODULE_EXPERT_GATE, 1},
+        {"up_proj", MODULE_EXPERT_UP, 1},         {"w3", MODULE_EXPERT_UP, 1},
+        {"down_proj", MODULE_EXPERT_DOWN, 1},     {"w2", MODULE_EXPERT_DOWN, 1},
+        {"gate_up_proj", MODULE_EXPERT_GATE, 2},  {"input_linear", MODULE_EXPERT_GATE, 2},
+        {"output_linear", MODULE_EXPERT_DOWN, 1},
+    };
+
+    for (size_t index = 0; index < COUNT_OF(stacks); index++) {
+        const char *rest = skip_name(text, stacks[index].name);
+
+        if (rest != NULL) {
+            experts->first.kind = stacks[index].first;
+            experts->stack_count = stacks[index].count;
+            return rest;
+        }
+    }
+    return NULL;
+}
+
+/* `text` is what follows the layer's number. */
+static const char *skip_experts(const char *text, NamedExperts *experts)
+{
+    const char *block = skip_name(text, "mlp.experts");
+
+    block = block != NULL ? block : skip_name(text, "block_sparse_moe.experts");
+    if (block == NULL) {
+        return skip_stacks(skip(text, "block_sparse_moe."), experts);
+    }
+
+    const char *numbered = skip_number(skip(block, "."), &experts->expert);
+    if (numbered != NULL) {
+        return skip_stacks(numbered, experts);
+    }
+
+    experts->expert = ALL_EXPERTS;
+    const char *rest = skip_stacks(skip(block, "."), experts);
+    return rest != NULL ? rest : block;
+}
+
+const char *experts_parse(const char *name, NamedExperts *experts)
+{
+    for (Nesting nesting = 0; nesting < NESTING_COUNT; nesting++) {
+        *experts = (NamedExperts){{MODULE_EXPERT_GATE, .nesting = nesting}, .expert = ALL_EXPERTS};
+
+        const char *in_layer =
+            skip_layer(skip(name, prefixes[nesting].body), &experts->first.layer);
+        const char *rest = skip_experts(in_layer, experts);
+        if (rest != NULL) {
+            return rest;
         }
     }
     return NULL;

@@ -43,6 +43,24 @@ typedef struct {
 
 /*
  * Parses the module's name that a tensor's name starts with, and returns what follows it, such as
- * ".weight". It returns NULL if no family has such a module.
+ * ".weight". It returns NULL if no family has such a module, or if the name is for experts_parse().
  */
 const char *module_parse(const char *name, NamedModule *module);
+
+#define ALL_EXPERTS SIZE_MAX
+
+/*
+ * The experts' matrices that a tensor's name stands for:
+ *
+ *   mlp.experts.7.up_proj, block_sparse_moe.experts.7.w3      expert 7 of one stack
+ *   mlp.experts.gate_up_proj, block_sparse_moe.input_linear   all experts of two stacks
+ *   mlp.experts                                               all experts, and no stack is named
+ */
+typedef struct {
+    NamedModule first; /* The first of the stacks. */
+    size_t stack_count;
+    size_t expert; /* Its number, which may be out of range, or ALL_EXPERTS. */
+} NamedExperts;
+
+/* Works like module_parse(), but what follows the name may be empty. */
+const char *experts_parse(const char *name, NamedExperts *experts);

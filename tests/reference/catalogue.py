@@ -137,6 +137,15 @@ LONGROPE = {
     "long_factor": [1.5 + pair for pair in range(6)],
 }
 
+ATTENTION_ADAPTERS = {"attention": lora(3, PROJECTIONS[:4])}
+EXPERTS = {"hidden_size": 48, "intermediate_size": 16, "num_experts_per_tok": 2}
+GRANITE_SCALES = {
+    "embedding_multiplier": 3.0,
+    "attention_multiplier": 0.2,
+    "residual_multiplier": 0.6,
+    "logits_scaling": 2.5,
+}
+
 MODELS = {
     "llama": Model(
         shape(
@@ -207,14 +216,7 @@ MODELS = {
         {"a": lora(3), "norms": lora(2, QV, modules_to_save=[*NORMS, "q_norm", "k_norm"])},
     ),
     "granite": Model(
-        shape(
-            "granite",
-            embedding_multiplier=3.0,
-            attention_multiplier=0.2,
-            residual_multiplier=0.6,
-            logits_scaling=2.5,
-            mlp_bias=True,
-        ),
+        shape("granite", mlp_bias=True, **GRANITE_SCALES),
         {name: GEMMA_ADAPTERS[name] for name in ("a", "dora", "tables", "tokens")},
     ),
     "gemma2": Model(
@@ -253,6 +255,29 @@ MODELS = {
     "phi3": Model(shape("phi3", pad_token_id=0, sliding_window=19), PHI_ADAPTERS),
     "smollm3": Model(
         shape("smollm3", pad_token_id=0, num_hidden_layers=5), {"a": lora(3), "b": lora(2, QV)}
+    ),
+    # Its middle layer is dense, and its experts' weights are not renormalised.
+    "qwen3-moe": Model(
+        shape(
+            "qwen3_moe",
+            hidden_size=48,
+            num_hidden_layers=3,
+            num_experts=5,
+            num_experts_per_tok=3,
+            moe_intermediate_size=16,
+            mlp_only_layers=[1],
+        ),
+        ATTENTION_ADAPTERS,
+    ),
+    "mixtral": Model(
+        shape("mixtral", num_local_experts=4, sliding_window=19, **EXPERTS), ATTENTION_ADAPTERS
+    ),
+    # As in granite-3.1-1b-a400m, an expert's gate and up together are a square matrix.
+    "granitemoe": Model(
+        shape("granitemoe", num_local_experts=6, tie_word_embeddings=True, **GRANITE_SCALES)
+        | EXPERTS
+        | {"hidden_size": 32},
+        ATTENTION_ADAPTERS,
     ),
     # Every row of the tests is longer than its original context.
     "phi3-longrope": Model(

@@ -33,7 +33,9 @@ static DType choose_input_dtype(const Backend *backend, const ModelData *data, D
         return DTYPE_F32;
     }
     for (size_t site = 0; site < data->table.site_count; site++) {
-        if (is_projection(&data->table.modules[site]) &&
+        const Module *module = &data->table.modules[site];
+
+        if ((is_projection(module) || is_stack_of_experts(module)) &&
             data->modules[site].weight.dtype != dtype) {
             return DTYPE_F32;
         }
@@ -83,18 +85,17 @@ static size_t padded_weights(const ModelTable *table, Sites sites)
 
 static void note_quantized_weights(const ModelData *data, Rounding rounding, PassLimits *limits)
 {
-
     bool has_codes = rounding.weights;
 
     for (size_t site = 0; site < data->table.site_count; site++) {
         has_codes |= is_quantized(data->modules[site].weight.format);
         limits->has_input_orders |= data->modules[site].input_order != NULL;
-        limits->has_integer_matrices |= is_integer_matrix(&data->modules[site].weight, rounding);
+        limits->has_integer_matrices |= is_integer_matrix(data, site, rounding);
     }
     for (size_t index = 0; has_codes && index < data->table.layer_count; index++) {
         const Layer *layer = &data->table.layers[index];
         Sites products[] = {layer->mixer.inputs, layer->mixer.output, layer->mlp.inputs,
-                            layer->mlp.output};
+                            layer->has_experts ? (Sites){0} : layer->mlp.output};
 
         for (size_t product = 0; product < COUNT_OF(products); product++) {
             limits->quantized_weights =
@@ -163,8 +164,9 @@ static Status apply_options(EngineInfo *info, const Backend *backend, const Mode
         .vocab_size = config->vocab_size,
         .query_heads = config->query_heads,
         .head_size = config->head_size,
-        .input_width = larger(larger(config->hidden_size, config->intermediate_size),
-                              config->query_heads * config->head_size),
+        .input_width =
+            larger(larger(config->hidden_size, config->intermediate_size),
+                   larger(config->query_heads * config->head_size, config->mixture.width)),
         .hidden_size = config->hidden_size,
         .mixture = config->mixture,
     };

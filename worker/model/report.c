@@ -43,12 +43,33 @@ static void add_once(json_t *list, json_t *value)
     json_array_append_new(list, value);
 }
 
+static json_t *describe_experts(const ModelConfig *config)
+{
+    const Mixture *mixture = &config->mixture;
+    size_t layers = 0;
+
+    for (size_t layer = 0; layer < config->layer_count; layer++) {
+        layers += config->has_experts[layer];
+    }
+    if (layers == 0) {
+        return json_null();
+    }
+
+    json_t *experts = json_object();
+    set_size(experts, "layers", layers);
+    set_size(experts, "in_a_layer", mixture->count);
+    set_size(experts, "for_a_token", mixture->chosen);
+    set_size(experts, "intermediate_size", mixture->width);
+    return experts;
+}
+
 static void describe_config(const ModelConfig *config, json_t *report)
 {
     set_string(report, "family", config->family);
     set_size(report, "layers", config->layer_count);
     set_size(report, "hidden_size", config->hidden_size);
     set_size(report, "intermediate_size", config->intermediate_size);
+    json_object_set_new(report, "experts", describe_experts(config));
     set_size(report, "query_heads", config->query_heads);
     set_size(report, "kv_heads", config->kv_heads);
     set_size(report, "head_size", config->head_size);
@@ -103,13 +124,19 @@ static Status describe_weights(ModelFiles *files, json_t *report)
 {
     const ModelData *data = model_files_data(files);
     json_t *dtypes = add_list(report, "dtypes");
+    const Mixture *mixture = &data->config.mixture;
     size_t size = 0;
+    size_t unchosen_size = 0;
     Digest digest;
 
     for (size_t site = 0; site < data->table.site_count; site++) {
         const ModuleData *module = &data->modules[site];
 
         size += memory_of(&module->weight) + memory_of(&module->bias);
+        if (is_stack_of_experts(&data->table.modules[site])) {
+            unchosen_size +=
+                memory_of(&module->weight) / mixture->count * (mixture->count - mixture->chosen);
+        }
         if (is_quantized(module->weight.format)) {
             set_string(report, "quantization", quantization_name(model_files_quantization(files)));
             add_once(dtypes, describe_format(module));
@@ -118,6 +145,9 @@ static Status describe_weights(ModelFiles *files, json_t *report)
         }
     }
     set_size(report, "memory_bytes", size);
+    if (mixture->count > 0) {
+        set_size(report, "active_bytes", size - unchosen_size);
+    }
     json_object_set_new(report, "lm_head", json_boolean(!data->config.lacks_lm_head));
     describe_score_head(data->config.label_count, report);
 

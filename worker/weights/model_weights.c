@@ -10,12 +10,21 @@ typedef struct {
     ModelWeights *weights;
 } Upload;
 
-bool is_integer_matrix(const Tensor *weight, Rounding rounding)
+/*
+ * A score head and a router are too small for rounding to save anything, and it would cost
+ * accuracy: a router's rounding changes which experts a token takes.
+ */
+static bool may_be_rounded(const Module *module)
 {
-    bool has_integers =
-        is_quantized(weight->format) ? weight->format.codes != CODES_FP8 : rounding.weights;
+    return module->kind != MODULE_SCORE && module->kind != MODULE_ROUTER;
+}
 
-    return rounding.activations && has_integers;
+bool is_integer_matrix(const ModelData *data, size_t site, Rounding rounding)
+{
+    WeightFormat format = data->modules[site].weight.format;
+    bool has_integers = is_quantized(format) ? format.codes != CODES_FP8 : rounding.weights;
+
+    return rounding.activations && has_integers && may_be_rounded(&data->table.modules[site]);
 }
 
 static void place_weight(Placer *placer, const ModelData *data, size_t site, ModelWeights *weights)
@@ -29,11 +38,10 @@ static void place_weight(Placer *placer, const ModelData *data, size_t site, Mod
         return;
     }
 
-    /* Rounding a score head would cost accuracy, and it is too small for that to save anything. */
-    Rounding rounding = site == data->table.score ? (Rounding){0} : weights->rounding;
-    Tensor placed =
-        rounding.weights && !is_quantized(weight->format) ? quantize_int8(weight) : *weight;
-    MatrixUse use = is_integer_matrix(weight, rounding) ? MATRIX_INTEGER : MATRIX_PRODUCT;
+    Rounding rounding = weights->rounding;
+    bool is_rounded = rounding.weights && may_be_rounded(module) && !is_quantized(weight->format);
+    Tensor placed = is_rounded ? quantize_int8(weight) : *weight;
+    MatrixUse use = is_integer_matrix(data, site, rounding) ? MATRIX_INTEGER : MATRIX_PRODUCT;
 
     place_matrix(placer, &placed, use, &weights->matrices[site]);
 }

@@ -27,7 +27,7 @@ typedef struct {
 } ModelWeights;
 
 /* Whether a site's matrix will be multiplied in integers. */
-bool is_integer_matrix(const Tensor *weight, Rounding rounding);
+bool is_integer_matrix(const ModelData *data, size_t site, Rounding rounding);
 
 /* Destroy the weights whether or not this succeeds. The back end must outlast them. */
 Status model_weights_create(Backend *backend, const ModelData *data, Rounding rounding,

@@ -88,12 +88,6 @@ def test_every_setting_enters_the_digest(tmp_path, fixture, fields):
 @pytest.mark.parametrize(
     ("fixture", "fields", "code", "words"),
     [
-        (
-            "granite",
-            {"model_type": "granitemoe", "num_local_experts": 8},
-            UNSUPPORTED,
-            ["granitemoe", "mixture of experts"],
-        ),
         ("granite", {"logits_scaling": 0}, INVALID, ["logits_scaling", "positive"]),
         ("granite", {"auto_map": {"a": "b"}}, UNSUPPORTED, ["auto_map"]),
         ("gemma2", {"hidden_activation": "gelu"}, UNSUPPORTED, ["hidden_activation"]),
