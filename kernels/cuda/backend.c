@@ -20,6 +20,7 @@ static size_t lay_out_scratch(Cuda *cuda, void *base)
     cuda->device_plan = scratch_claim(&scratch, device_plan_capacity(&cuda->limits));
     cuda_lay_out_linear(cuda, &scratch);
     cuda->attention = attention_scratch(&cuda->limits, &scratch);
+    cuda->experts = expert_scratch(&cuda->limits, &scratch);
     cuda->sampling = sampling_scratch(&cuda->limits, &scratch);
     return scratch.used;
 }
@@ -103,6 +104,7 @@ static const Backend cuda_table = {
     .rotations = cuda_rotations,
     .norm = cuda_norm,
     .linear = cuda_linear,
+    .experts = cuda_experts,
     .attention = cuda_attention,
     .gather = cuda_gather,
     .scale_logits = cuda_scale_logits,

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "kernels/cuda/backend.h"
+#include "kernels/cuda/experts.h"
 #include "kernels/cuda/graphs.h"
 #include "kernels/cuda/memory.h"
 #include "kernels/cuda/plan.h"
@@ -61,6 +62,7 @@ typedef struct {
     size_t unpacked_size;
     float *shrunk;
     AttentionScratch attention;
+    ExpertScratch experts;
     SamplingScratch sampling;
 
     /* The pass in flight. */
@@ -103,6 +105,17 @@ static inline Queue cuda_queue(const Cuda *cuda)
 static inline RowSites sites_with_extras(const Cuda *cuda, const DeviceBatch *batch)
 {
     return cuda->plan.kind.adaptation == ADAPTATION_EXTRAS ? batch->sites : NULL;
+}
+
+static inline const DeviceBatch *cuda_device_batch(const Cuda *cuda, const Batch *batch)
+{
+    return batch == &cuda->computation.plan->outputs ? &cuda->plan.outputs : &cuda->plan.tokens;
+}
+
+/* `kind` is that of a Linear or of Experts. */
+static inline bool cuda_needs_lora(const Cuda *cuda, const DeviceBatch *batch, uint32_t kind)
+{
+    return batch->tiles.count > 0 && (kind & cuda->plan.kind.untargeted) == 0;
 }
 
 /* errors.c */
@@ -155,6 +168,15 @@ void cuda_linear(Backend *backend, const Linear *linear);
 
 /* Adds the Linear's products to those that will be pinned. */
 void cuda_note_products(Cuda *cuda, const Linear *linear);
+
+/* Joins the parts from `*next` on that lie back to back, as q, k and v or gate and up mostly do. */
+Matrix take_adjacent_parts(const Matrix *parts, size_t count, size_t *next);
+
+/* finishing.c */
+
+/* Launches all that follows a base product. `tiles` is NULL if no row has LoRA there. */
+void cuda_finish_rows(Cuda *cuda, const RowsLaunch *rows, const Tiles *tiles,
+                      bool follows_own_product);
 
 /* unpacking.c */
 

@@ -92,7 +92,8 @@ static Status make_noise(TestPasses *passes)
 {
     Cuda *cuda = passes->cuda;
     DType dtype = cuda->limits.input_dtype;
-    size_t widest = larger(cuda->limits.vocab_size, MAX_LINEAR_PARTS * cuda->limits.input_width);
+    size_t widest_input = larger(cuda->limits.input_width, cuda->limits.mixture.width);
+    size_t widest = larger(cuda->limits.vocab_size, MAX_LINEAR_PARTS * widest_input);
     size_t count = RANK * padded(widest);
     size_t size = count * dtype_size(dtype);
 
@@ -141,14 +142,30 @@ static void survey_linear(Backend *backend, const Linear *linear)
     cuda_linear(backend, linear);
 }
 
+/* All experts share the made-up factors. */
+static void survey_experts(Backend *backend, const Experts *experts)
+{
+    Cuda *cuda = cuda_of(backend);
+
+    for (size_t part = 0; part < EXPERT_PARTS; part++) {
+        Matrix of_one = experts->parts[part];
+
+        of_one.rows /= experts->mixture.count;
+        cuda->surveyed->host_sites[experts->first_site + part] = made_up_site(cuda, &of_one);
+    }
+    cuda_experts(backend, experts);
+}
+
 static Status survey(TestPasses *passes)
 {
     Cuda *cuda = passes->cuda;
 
     cuda->surveyed = passes;
     cuda->table.linear = survey_linear;
+    cuda->table.experts = survey_experts;
     Status status = run_pass(passes, ADAPTATION_NONE, 0, 1);
     cuda->table.linear = cuda_linear;
+    cuda->table.experts = cuda_experts;
     cuda->surveyed = NULL;
     return status;
 }

@@ -9,7 +9,7 @@ enum {
 
 /* Cuts each run of `shortest` to `longest` rows into tiles of up to `size`, and counts them. */
 static uint32_t cut_runs(const AdapterSite *const *sites, uint32_t row_count, uint32_t shortest,
-                         uint32_t longest, uint32_t size, Segment *tiles)
+                         uint32_t longest, uint32_t size, Tile *tiles)
 {
     uint32_t written = 0;
 
@@ -20,13 +20,13 @@ static uint32_t cut_runs(const AdapterSite *const *sites, uint32_t row_count, ui
 
         bool is_wanted = end - first >= shortest && end - first <= longest;
         for (uint32_t row = first; row < end && is_wanted; row += size) {
-            tiles[written++] = (Segment){sites[first], row, (uint32_t)smaller(size, end - row)};
+            tiles[written++] = (Tile){sites[first], row, (uint16_t)smaller(size, end - row)};
         }
     }
     return written;
 }
 
-Tiles tiles_write(const AdapterSite *const *sites, uint32_t row_count, Segment *tiles)
+Tiles tiles_write(const AdapterSite *const *sites, uint32_t row_count, Tile *tiles)
 {
     uint32_t small = cut_runs(sites, row_count, 1, SMALL_TILE_ROWS, SMALL_TILE_ROWS, tiles);
     uint32_t large =
@@ -40,7 +40,7 @@ Tiles tiles_write(const AdapterSite *const *sites, uint32_t row_count, Segment *
  * There are then at most a fifth as many as rows. For example, 128 rows over 4 adapters are 8 large
  * tiles, and over 32 adapters they are 32 small ones.
  */
-Tiles tiles_write_for_graph(const AdapterSite *const *sites, uint32_t row_count, Segment *tiles)
+Tiles tiles_write_for_graph(const AdapterSite *const *sites, uint32_t row_count, Tile *tiles)
 {
     uint32_t large = cut_runs(sites, row_count, 1, row_count, TILE_TOKENS, tiles);
     uint32_t small = cut_runs(sites, row_count, 1, row_count, SMALL_TILE_ROWS, tiles);

@@ -7,7 +7,7 @@
 #include "kernels/cuda/device/linear/launches.h"
 
 typedef struct {
-    const Segment *tiles; /* The small ones come first. A tile without rows ends them early. */
+    const Tile *tiles; /* The small ones come first. A tile without rows ends them early. */
     uint32_t count;
     uint32_t small_count;
     uint32_t most_blocks; /* If there are more tiles than this, a block takes several in turn. */
@@ -18,5 +18,5 @@ typedef struct {
  * room for one for each row. For a graph, the result's numbers follow from `row_count` and from
  * whether the tiles are large, which they all are or none.
  */
-Tiles tiles_write(const AdapterSite *const *sites, uint32_t row_count, Segment *tiles);
-Tiles tiles_write_for_graph(const AdapterSite *const *sites, uint32_t row_count, Segment *tiles);
+Tiles tiles_write(const AdapterSite *const *sites, uint32_t row_count, Tile *tiles);
+Tiles tiles_write_for_graph(const AdapterSite *const *sites, uint32_t row_count, Tile *tiles);

@@ -47,7 +47,7 @@ template <DType TYPE, typename S> class Share
 
     Floats values[S::THREAD_PACKS];
 
-    DEVICE Share(const LoraLaunch &launch, const Segment &rows, uint32_t part_index,
+    DEVICE Share(const LoraLaunch &launch, const Tile &rows, uint32_t part_index,
                  uint32_t first_output, Staging<S> &memory)
         : lora(launch), tile(rows), part(part_index), first(first_output),
           width(part_width(lora.projection, part)), site(lora_site(lora, tile, part)),
@@ -77,11 +77,14 @@ template <DType TYPE, typename S> class Share
         }
 
         Matrix lora_b = site->lora_b;
+        uint32_t start = first_of_lora_b(lora_b, tile, width) + first;
+
         for (uint32_t index = threadIdx.x; index < RANKS * S::LINE_PACKS; index += S::THREADS) {
             uint32_t line = index / S::LINE_PACKS;
             uint32_t offset = index % S::LINE_PACKS * PACK;
             bool is_inside = first_rank + line < lora_b.columns && first + offset < width;
-            size_t element = is_inside ? (first_rank + line) * padded(width) + first + offset : 0;
+            size_t element =
+                is_inside ? (first_rank + line) * padded(lora_b.rows) + start + offset : 0;
 
             copy_async(&staging.factors[line][offset], (const uint16_t *)lora_b.data + element,
                        is_inside);
@@ -144,7 +147,7 @@ template <DType TYPE, typename S> class Share
     using Sums = float[S::WARP_TILES][S::EIGHTS][4];
 
     const LoraLaunch &lora;
-    const Segment &tile;
+    const Tile &tile;
     uint32_t part;
     uint32_t first;
     uint32_t width;
@@ -253,7 +256,7 @@ template <DType TYPE, typename S> class Share
 
 /* The barrier keeps the next tile's factors out of the staging while this one's are being read. */
 template <DType TYPE, typename S>
-DEVICE void expand_tile(const LoraLaunch &lora, const Segment &tile, uint32_t part, uint32_t first,
+DEVICE void expand_tile(const LoraLaunch &lora, const Tile &tile, uint32_t part, uint32_t first,
                         Staging<S> &staging)
 {
     Share<TYPE, S> share(lora, tile, part, first, staging);
@@ -284,13 +287,13 @@ __global__ void __launch_bounds__(S::THREADS, 512 / S::THREADS)
     while (index >= pieces(part_width(lora.projection, part), S::WIDTH)) {
         index -= pieces(part_width(lora.projection, part++), S::WIDTH);
     }
-    for_own_tiles(lora, [&](const Segment &tile) {
+    for_own_tiles(lora, [&](const Tile &tile) {
         expand_tile<TYPE>(lora, tile, part, index * S::WIDTH, staging);
     });
 }
 
 template <DType TYPE, typename S>
-DEVICE void expand_gated_tile(const LoraLaunch &lora, const Segment &tile, Staging<S> (&staging)[2])
+DEVICE void expand_gated_tile(const LoraLaunch &lora, const Tile &tile, Staging<S> (&staging)[2])
 {
     Share<TYPE, S> gate(lora, tile, 0, blockIdx.y * S::WIDTH, staging[0]);
     Share<TYPE, S> up(lora, tile, 1, blockIdx.y * S::WIDTH, staging[1]);
@@ -327,7 +330,7 @@ __global__ void __launch_bounds__(S::THREADS, 512 / S::THREADS)
     __shared__ Staging<S> staging[2];
 
     admit_next_kernel();
-    for_own_tiles(lora, [&](const Segment &tile) { expand_gated_tile<TYPE>(lora, tile, staging); });
+    for_own_tiles(lora, [&](const Tile &tile) { expand_gated_tile<TYPE>(lora, tile, staging); });
 }
 
 template <DType TYPE, typename S> cudaError_t launch_in_type(const LoraLaunch *lora, Queue queue)

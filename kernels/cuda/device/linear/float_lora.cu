@@ -25,7 +25,7 @@ using ShrunkTile = float[TILE_TOKENS][MAX_LORA_RANK + QUAD];
 
 /* One warp's share of a slice. A quad's lanes take four neighbouring packs as their k. */
 template <DType TYPE>
-DEVICE void shrink_slice(const LoraLaunch &lora, const Segment &tile, const Matrix &lora_a,
+DEVICE void shrink_slice(const LoraLaunch &lora, const Tile &tile, const Matrix &lora_a,
                          uint32_t slice, uint32_t first_rank, float (&sums)[2][4])
 {
     const Activations &input = lora.projection.input;
@@ -66,7 +66,7 @@ __global__ void __launch_bounds__(THREADS) float_lora_shrink(ARGUMENTS(LoraLaunc
 
     admit_and_await();
 
-    Segment tile = lora.tiles[blockIdx.x];
+    Tile tile = lora.tiles[blockIdx.x];
     uint32_t part = blockIdx.y;
     uint32_t slice = blockIdx.z;
     const AdapterSite *site = lora_site(lora, tile, part);
@@ -74,7 +74,7 @@ __global__ void __launch_bounds__(THREADS) float_lora_shrink(ARGUMENTS(LoraLaunc
         return;
     }
 
-    Matrix lora_a = site->lora_a;
+    Matrix lora_a = lora_a_of(*site, tile);
     for (uint32_t first_rank = 0; first_rank < lora_a.rows; first_rank += SHRINK_RANKS) {
         float sums[2][4] = {};
 
@@ -136,7 +136,7 @@ DEVICE void expand_outputs(const Matrix &lora_b, const ShrunkTile &shrunk, uint3
     }
 }
 
-DEVICE void add_to_outputs(const Projection &projection, const Segment &tile, uint32_t part,
+DEVICE void add_to_outputs(const Projection &projection, const Tile &tile, uint32_t part,
                            uint32_t first, const float (&sums)[PACK][4])
 {
     UNROLL
@@ -162,7 +162,7 @@ __global__ void __launch_bounds__(THREADS) float_lora_expand(ARGUMENTS(LoraLaunc
 
     admit_and_await();
 
-    Segment tile = lora.tiles[blockIdx.x];
+    Tile tile = lora.tiles[blockIdx.x];
     uint32_t part = blockIdx.y;
     uint32_t first = blockIdx.z * BLOCK_OUTPUTS;
     uint32_t end = min(first + BLOCK_OUTPUTS, part_width(lora.projection, part));
@@ -172,6 +172,7 @@ __global__ void __launch_bounds__(THREADS) float_lora_expand(ARGUMENTS(LoraLaunc
     }
 
     Matrix lora_b = site->lora_b;
+    uint32_t start = first_of_lora_b(lora_b, tile, part_width(lora.projection, part));
     uint32_t row = threadIdx.x / SHRINK_RANKS;
 
     for (uint32_t rank = threadIdx.x % SHRINK_RANKS; rank < padded(lora_b.columns);
@@ -185,8 +186,9 @@ __global__ void __launch_bounds__(THREADS) float_lora_expand(ARGUMENTS(LoraLaunc
     for (first += this_warp() * WARP_OUTPUTS; first < end; first += WARPS * WARP_OUTPUTS) {
         float sums[PACK][4] = {};
 
-        with_dtype(lora_b.dtype,
-                   [&](auto type) { expand_outputs<type.value>(lora_b, shrunk, first, sums); });
+        with_dtype(lora_b.dtype, [&](auto type) {
+            expand_outputs<type.value>(lora_b, shrunk, start + first, sums);
+        });
         add_to_outputs(lora.projection, tile, part, first, sums);
     }
 }

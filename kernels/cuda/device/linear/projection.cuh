@@ -32,8 +32,10 @@ template <typename Visit> DEVICE void for_own_tiles(const LoraLaunch &lora, Visi
 {
     NO_UNROLL
     for (uint32_t index = blockIdx.x; index < lora.tile_count; index += gridDim.x) {
-        Segment tile = lora.tiles[index];
+        uint4 words = load_fresh((const uint4 *)&lora.tiles[index]);
+        Tile tile;
 
+        memcpy(&tile, &words, sizeof tile);
         if (tile.count == 0) {
             break;
         }
@@ -47,7 +49,7 @@ template <typename Visit> DEVICE void for_own_tiles(const LoraLaunch &lora, Visi
 }
 
 /* Returns NULL if the tile has no LoRA factors for that part. */
-DEVICE const AdapterSite *lora_site(const LoraLaunch &lora, const Segment &tile, uint32_t part)
+DEVICE const AdapterSite *lora_site(const LoraLaunch &lora, const Tile &tile, uint32_t part)
 {
     if (tile.sites == nullptr) {
         return nullptr;
@@ -55,6 +57,26 @@ DEVICE const AdapterSite *lora_site(const LoraLaunch &lora, const Segment &tile,
 
     const AdapterSite *site = tile.sites + lora.projection.first_site + part;
     return site->lora_a.data != nullptr ? site : nullptr;
+}
+
+/* Returns the tile's own A. For experts it is cut from a stack: see Experts in operands.h. */
+DEVICE Matrix lora_a_of(const AdapterSite &site, const Tile &tile)
+{
+    Matrix lora_a = site.lora_a;
+    size_t rank = site.lora_b.columns;
+
+    if (lora_a.rows > rank) {
+        lora_a.data = (char *)lora_a.data +
+                      tile.expert * rank * padded(lora_a.columns) * dtype_size(lora_a.dtype);
+    }
+    lora_a.rows = rank;
+    return lora_a;
+}
+
+/* Returns where the tile's `width` outputs start in each line of B. */
+DEVICE uint32_t first_of_lora_b(const Matrix &lora_b, const Tile &tile, uint32_t width)
+{
+    return lora_b.rows > width ? tile.expert * width : 0;
 }
 
 DEVICE float *shrunk_slot(const LoraLaunch &lora, size_t row, uint32_t part, uint32_t slice)

@@ -47,7 +47,7 @@ DEVICE Step copy_step_async(const Ring &ring, const Step &step)
 {
     if (ring.exists(step)) {
         copy_boxes_async(ring, ring.weights, step, step.first_output);
-        copy_boxes_async(ring, ring.input, step, ring.first_row());
+        copy_boxes_async(ring, ring.input, step, ring.first_row);
     }
     commit_copies();
     return ring.after(step);

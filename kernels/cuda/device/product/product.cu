@@ -17,21 +17,46 @@ namespace
 {
 
 struct Job {
-    TensorMaps maps; /* These are set only on a card with a TMA. */
-    Product product;
+    TensorMaps maps;        /* These are set only on a card with a TMA. */
+    GroupedProduct grouped; /* Without `groups`, all rows have the same weights. */
     Ring ring;
 };
 
-/* A block for each [share of the outputs, STREAMED_ROWS rows]. */
+/* A group is known only once the routing has ended, so no weights can be fetched before that. */
+DEVICE Tile group_of_block(const Job &job)
+{
+    const GroupedProduct &grouped = job.grouped;
+    uint32_t first = blockIdx.y * STREAMED_ROWS;
+
+    if (grouped.groups == nullptr) {
+        return {nullptr, first,
+                (uint16_t)min(grouped.product.row_count - first, (uint32_t)STREAMED_ROWS)};
+    }
+    await_earlier_kernels();
+    return grouped.groups[blockIdx.y];
+}
+
+/* A block for each [share of the outputs, group of up to STREAMED_ROWS rows, part]. */
 template <DType TYPE, uint32_t EIGHTS, Codes CODES>
 __global__ void __launch_bounds__((MOST_TILES + 1) * WARP, 2) stream_product(ARGUMENTS(Job) job)
 {
-    TileSums<TYPE, EIGHTS, CODES> tile(job.product, job.ring);
+    Tile group = group_of_block(job);
+    if (group.count == 0) {
+        return;
+    }
 
+    Ring ring = job.ring;
+    ring.first_row = group.first;
+    ring.end_row = group.first + group.count;
+    ring.first_line = first_line_of(&job.grouped, group, blockIdx.z);
+    ring.end_line = ring.first_line + job.grouped.expert_outputs;
+
+    TileSums<TYPE, EIGHTS, CODES> tile(job.grouped.product, ring,
+                                       blockIdx.z * job.grouped.expert_outputs);
     if (has_tma()) {
-        stream_with_tma(job.ring, job.maps, tile);
+        stream_with_tma(ring, job.maps, tile);
     } else {
-        stream_with_async_copies(job.ring, tile);
+        stream_with_async_copies(ring, tile);
     }
 }
 
@@ -42,9 +67,9 @@ struct Shares {
 };
 
 /* With 132 processors, 28,672 outputs are two rounds of 128 blocks with 7 tiles each. */
-Shares shares_of(const Matrix &weights, uint32_t processors)
+Shares shares_of(uint32_t outputs, uint32_t processors)
 {
-    uint32_t all_tiles = pieces((uint32_t)weights.rows, TILE_OUTPUTS);
+    uint32_t all_tiles = pieces(outputs, TILE_OUTPUTS);
     uint32_t rounds = pieces(all_tiles, processors * MOST_TILES);
     uint32_t tiles = pieces(all_tiles, processors * rounds);
 
@@ -75,12 +100,13 @@ Boxes boxes_of(const Matrix &matrix, uint32_t offset, uint32_t height, uint32_t 
     return boxes;
 }
 
-Ring ring_of_depth(const Product &product, uint32_t tiles, uint32_t depth, Queue queue)
+Ring ring_of_depth(const GroupedProduct &grouped, uint32_t tiles, uint32_t depth, Queue queue)
 {
+    const Product &product = grouped.product;
     const Matrix &weights = product.weights;
     Matrix input = {const_cast<void *>(product.input), weights.dtype, MATRIX_PRODUCT,
                     product.row_count, weights.columns};
-    uint32_t rows = input.rows <= 8 ? 8 : input.rows <= 16 ? 16 : STREAMED_ROWS;
+    uint32_t rows = grouped.most_rows <= 8 ? 8 : grouped.most_rows <= 16 ? 16 : STREAMED_ROWS;
     Ring ring = {boxes_of(input, 0, rows, depth)};
 
     ring.weights = boxes_of(weights, ring.input.end(), tiles * TILE_OUTPUTS, depth);
@@ -95,11 +121,12 @@ Ring ring_of_depth(const Product &product, uint32_t tiles, uint32_t depth, Queue
  * Deep stages need fewer waits, but the ring has too few of them if they are also high. Codes are
  * not swizzled, so their depth is odd: most formats' lines then start in different banks.
  */
-Ring ring_of(const Product &product, uint32_t tiles, Queue queue)
+Ring ring_of(const GroupedProduct &grouped, uint32_t tiles, Queue queue)
 {
-    Ring deep = ring_of_depth(product, tiles, is_quantized(product.weights.format) ? 3 : 2, queue);
+    bool is_coded = is_quantized(grouped.product.weights.format);
+    Ring deep = ring_of_depth(grouped, tiles, is_coded ? 3 : 2, queue);
 
-    return deep.stage_count >= 3 ? deep : ring_of_depth(product, tiles, 1, queue);
+    return deep.stage_count >= 3 ? deep : ring_of_depth(grouped, tiles, 1, queue);
 }
 
 using Kernel = void (*)(Job);
@@ -122,7 +149,7 @@ template <DType TYPE, uint32_t EIGHTS> Kernel kernel_for_format(WeightFormat for
 
 template <DType TYPE> Kernel kernel_for(const Job &job)
 {
-    WeightFormat format = job.product.weights.format;
+    WeightFormat format = job.grouped.product.weights.format;
     uint32_t rows = job.ring.input.height;
 
     return rows == 8    ? kernel_for_format<TYPE, 1>(format)
@@ -130,17 +157,17 @@ template <DType TYPE> Kernel kernel_for(const Job &job)
                         : kernel_for_format<TYPE, STREAMED_ROWS / 8>(format);
 }
 
-} // namespace
-
-cudaError_t launch_stream_product(const Product *product, Queue queue)
+/* `processors` is how many blocks should share the outputs of one group and part. */
+cudaError_t launch_groups(const GroupedProduct &grouped, uint32_t processors, Queue queue)
 {
-    Shares shares = shares_of(product->weights, queue.processors);
-    Job job = {{}, *product, ring_of(*product, shares.tiles, queue)};
-    dim3 grid(shares.blocks, pieces(product->row_count, STREAMED_ROWS));
+    Shares shares = shares_of(grouped.expert_outputs, processors);
+    Job job = {{}, grouped, ring_of(grouped, shares.tiles, queue)};
+    dim3 grid(shares.blocks, grouped.group_count, grouped.part_count);
     uint32_t threads = COPYING_THREADS;
 
     if (queue.encode_tensor_map != nullptr) {
-        cudaError_t error = encode_maps(job.ring, queue, &job.maps);
+        cudaError_t error =
+            encode_maps(job.ring, grouped.most_rows > STREAMED_ROWS, queue, &job.maps);
         if (error != cudaSuccess) {
             return error;
         }
@@ -148,7 +175,31 @@ cudaError_t launch_stream_product(const Product *product, Queue queue)
     }
 
     uint32_t shared_size = ring_size(queue) + SWIZZLE_ALIGNMENT - DYNAMIC_SHARED_ALIGNMENT;
-    return launch_in_narrow_type(product->weights.dtype, [&](auto type) {
+    return launch_in_narrow_type(grouped.product.weights.dtype, [&](auto type) {
         return launch(kernel_for<type.value>(job), grid, threads, &job, queue, shared_size);
     });
+}
+
+} // namespace
+
+cudaError_t launch_stream_product(const Product *product, Queue queue)
+{
+    uint32_t rows = product->row_count;
+    auto outputs = (uint32_t)product->weights.rows;
+
+    return launch_groups({*product, nullptr, pieces(rows, STREAMED_ROWS), rows, outputs, 1},
+                         queue.processors, queue);
+}
+
+/*
+ * Few groups fill the processors once between them. Where each gets only a few blocks, it gets
+ * twice as many, so that the last blocks to run leave less of the card idle.
+ */
+cudaError_t launch_stream_groups(const GroupedProduct *grouped, Queue queue)
+{
+    uint32_t products = grouped->group_count * grouped->part_count;
+    uint32_t share = queue.processors / products;
+
+    return launch_groups(*grouped, share >= 4 ? share : pieces(2 * queue.processors, products),
+                         queue);
 }

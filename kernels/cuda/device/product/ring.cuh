@@ -69,8 +69,8 @@ DEVICE uint32_t advance_swizzled(uint32_t offset, uint32_t packs, uint32_t heigh
 
 /* One stage's worth of a block's work. */
 struct Step {
-    uint32_t first_output;
-    uint32_t index; /* The number of earlier steps for the same outputs. */
+    uint32_t first_output; /* This is a line of the weights. */
+    uint32_t index;        /* The number of earlier steps for the same outputs. */
     uint32_t stage;
     uint32_t parity; /* It flips each time that the ring wraps around. */
 };
@@ -83,24 +83,26 @@ struct Ring {
     uint32_t stage_count;
     uint32_t stage_size;
 
+    /* Each block sets these: its rows, and the weights' lines that it shares with its neighbours.
+     */
+    uint32_t first_row;
+    uint32_t end_row;
+    uint32_t first_line;
+    uint32_t end_line;
+
     DEVICE uint32_t tile_count() const
     {
         return weights.height / TILE_OUTPUTS;
     }
 
-    DEVICE uint32_t first_row() const
-    {
-        return blockIdx.y * input.height;
-    }
-
     DEVICE Step first_step() const
     {
-        return {blockIdx.x * weights.height};
+        return {first_line + blockIdx.x * weights.height};
     }
 
     DEVICE bool exists(const Step &step) const
     {
-        return step.first_output < weights.line_count;
+        return step.first_output < end_line;
     }
 
     DEVICE bool completes_outputs(const Step &step) const

@@ -10,8 +10,8 @@
 template <DType TYPE, uint32_t EIGHTS, Codes CODES> class TileSums
 {
   public:
-    DEVICE TileSums(const Product &whole, const Ring &stages)
-        : product(whole), ring(stages),
+    DEVICE TileSums(const Product &whole, const Ring &stages, uint32_t column)
+        : product(whole), ring(stages), first_column(column),
           own_input(ring.input.offset_of<true>(this_lane() % 8, this_lane() / 8)),
           own_weights(ring.weights.offset_of<CODES == CODES_NONE>(
               first_line() + this_lane() % TILE_OUTPUTS, this_lane() / TILE_OUTPUTS)),
@@ -43,17 +43,16 @@ template <DType TYPE, uint32_t EIGHTS, Codes CODES> class TileSums
             return;
         }
 
-        uint32_t row = ring.first_row() + 2 * place_in_quad();
+        uint32_t row = ring.first_row + 2 * place_in_quad();
         uint32_t output = step.first_output + first_line() + this_quad();
         size_t stride = product.output_stride;
-        float *target = product.output + (row * stride + output);
+        float *target = product.output + (row * stride + (first_column + output - ring.first_line));
 
         UNROLL
         for (auto &of_eight : sums) {
             UNROLL
             for (uint32_t index = 0; index < 4; index++) {
-                if (row + index % 2 < product.row_count &&
-                    output + index / 2 * QUADS < ring.weights.line_count) {
+                if (row + index % 2 < ring.end_row && output + index / 2 * QUADS < ring.end_line) {
                     target[index % 2 * stride + size_t{index / 2} * QUADS] = of_eight[index];
                 }
                 of_eight[index] = 0;
@@ -71,6 +70,7 @@ template <DType TYPE, uint32_t EIGHTS, Codes CODES> class TileSums
 
     const Product &product;
     const Ring &ring;
+    uint32_t first_column; /* The column of the output that the ring's first line goes to. */
 
     /* These are the offsets in a stage of the first packs that this lane gives to load_tiles. */
     uint32_t own_input;

@@ -35,12 +35,12 @@ inline cudaError_t encode_map(const Boxes &boxes, Queue queue, CUtensorMap *map)
 }
 
 /* Weights that only one block reads are the first to leave L2, so that they displace nothing. */
-inline cudaError_t encode_maps(const Ring &ring, Queue queue, TensorMaps *maps)
+inline cudaError_t encode_maps(const Ring &ring, bool rereads_weights, Queue queue,
+                               TensorMaps *maps)
 {
     cudaError_t error = encode_map(ring.input, queue, &maps->input);
 
-    maps->weights_eviction =
-        ring.input.line_count <= ring.input.height ? Eviction::FIRST : Eviction::NORMAL;
+    maps->weights_eviction = rereads_weights ? Eviction::NORMAL : Eviction::FIRST;
     return error != cudaSuccess ? error : encode_map(ring.weights, queue, &maps->weights);
 }
 
@@ -72,7 +72,7 @@ class TmaCopier
                 await_phase(&barriers.released[step.stage], step.parity ^ 1);
                 copy_weights(step);
             }
-            copy_boxes(ring.input, maps.input, step, ring.first_row(), Eviction::NORMAL);
+            copy_boxes(ring.input, maps.input, step, ring.first_row, Eviction::NORMAL);
         }
     }
 

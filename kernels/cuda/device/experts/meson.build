@@ -1,0 +1,1 @@
+cuda_kernels += ['experts/float_experts', 'experts/routing']
