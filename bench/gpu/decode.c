@@ -1,4 +1,5 @@
 /* Whole decode steps, with the host's work, in which every row has its own adapter. */
+#include <math.h>
 #include <stdio.h>
 
 #include "bench/gpu/measures.h"
@@ -15,17 +16,33 @@ static const double MOST_SECONDS[] = {5.8e-3, 6.1e-3, 7.4e-3};
 static const double LEAST_SPEEDUP = 20;
 static const double LEAST_SHARE = 0.75;
 
-/* The least that a mixed step reads: all weights but an untied embedding, adapters, and KV. */
+/* Returns the bytes of the experts that `rows` rows leave unused, if each picks its own at random.
+ */
+static double unused_expert_bytes(const ModelConfig *config, size_t rows, size_t values_of_one)
+{
+    const Mixture *mixture = &config->mixture;
+    double share = pow(1 - (double)mixture->chosen / (double)mixture->count, (double)rows);
+
+    return mixture->count > 0 ? share * (double)(config->layer_count * mixture->count *
+                                                 values_of_one * sizeof(uint16_t))
+                              : 0;
+}
+
+/* The least that a mixed step reads: the weights and factors that it uses, and KV. */
 static double step_bytes(const Bench *bench, size_t rows)
 {
     const EngineInfo *info = engine_info(bench->engine);
     const ModelWeights *model = &info->model;
+    const ModelConfig *config = &model->config;
     const Backend *backend = bench->backend;
-    size_t unread =
-        model->config.tied_head ? 0 : backend->matrix_size(&model->matrices[SITE_EMBEDDING]);
+    size_t unread = config->tied_head ? 0 : backend->matrix_size(&model->matrices[SITE_EMBEDDING]);
     size_t kv = backend->page_size(&info->kv) / PAGE_TOKENS * bench->sizes->context;
+    size_t weights = EXPERT_PARTS * config->hidden_size * config->mixture.width;
+    size_t factors = EXPERT_PARTS * (config->hidden_size + config->mixture.width) * RANK;
 
-    return (double)(model->memory.size - unread + rows * (bench->adapter_size + kv));
+    return (double)(model->memory.size - unread + rows * (bench->adapter_size + kv)) -
+           unused_expert_bytes(config, rows, weights) -
+           (double)rows * unused_expert_bytes(config, 1, factors);
 }
 
 static Status report_rows(Bench *bench, size_t rows, double seconds[CONTENDER_COUNT])

@@ -59,7 +59,7 @@ run_all() {
 
     describe_machine
     run_checks || return 1
-    for model in 8b 8b-int8 8b-int4 1b; do
+    for model in 8b 8b-int8 8b-int4 experts 1b; do
         within "$all_seconds" $((all_seconds / 2)) "$build/bench/gpu-decode" "$model"
     done
 

@@ -4,7 +4,7 @@
 #include "tests/harness/random_model.h"
 
 enum {
-    NOISE_COUNT = 1 << 22,
+    NOISE_COUNT = 1 << 23,
     CODED_ROWS = 128,
 };
 
@@ -68,6 +68,15 @@ ModelData noise_model(const ModelConfig *config, WeightFormat format)
     return model;
 }
 
+/* Returns the rows of a module's A, which for experts is a stack. Routers get no LoRA. */
+static size_t rows_of_lora_a(const ModelConfig *config, const Module *module, size_t rank)
+{
+    if (is_stack_of_experts(module)) {
+        return config->mixture.count * rank;
+    }
+    return is_projection(module) && module->kind != MODULE_ROUTER ? rank : 0;
+}
+
 AdapterData noise_adapter(const ModelData *model, size_t rank)
 {
     const uint16_t *noise = model->modules[SITE_EMBEDDING].weight.source;
@@ -76,10 +85,11 @@ AdapterData noise_adapter(const ModelData *model, size_t rank)
 
     for (size_t site = 0; site < count; site++) {
         Shape shape = model->table.modules[site].shape;
+        size_t rows = rows_of_lora_a(&model->config, &model->table.modules[site], rank);
 
-        if (is_projection(&model->table.modules[site])) {
+        if (rows > 0) {
             adapter.updates[site] = (ModuleUpdate){
-                .lora_a = {DTYPE_BF16, rank, shape.columns, somewhere(noise, rank * shape.columns)},
+                .lora_a = {DTYPE_BF16, rows, shape.columns, somewhere(noise, rows * shape.columns)},
                 .lora_b = {DTYPE_BF16, shape.rows, rank, somewhere(noise, shape.rows * rank)},
                 .scale = 2,
             };
@@ -94,11 +104,13 @@ AdapterData noise_adapter(const ModelData *model, size_t rank)
 size_t noise_adapter_size(const ModelConfig *config, size_t rank)
 {
     ModelTable table = table_of(config);
-    size_t widths = 0;
+    size_t count = 0;
 
     for (const Module *module = table.modules; module < table.modules + table.site_count;
          module++) {
-        widths += is_projection(module) ? module->shape.rows + module->shape.columns : 0;
+        size_t rows = rows_of_lora_a(config, module, rank);
+
+        count += rows > 0 ? rows * module->shape.columns + module->shape.rows * rank : 0;
     }
-    return widths * rank * dtype_size(DTYPE_BF16);
+    return count * dtype_size(DTYPE_BF16);
 }

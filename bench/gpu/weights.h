@@ -10,7 +10,7 @@
 /* The projections and an untied head have this format. */
 ModelData noise_model(const ModelConfig *config, WeightFormat format);
 
-/* Returns a random adapter for all seven projections. */
+/* Returns a random adapter for all seven projections, those of every expert included. */
 AdapterData noise_adapter(const ModelData *model, size_t rank);
 
 /* Returns the bytes of that adapter's factors. */

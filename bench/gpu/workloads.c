@@ -1,5 +1,7 @@
 #include "bench/gpu/workloads.h"
 
+#include <string.h>
+
 #include "tests/harness/random_model.h"
 
 /* The first pass captures a graph, and the second sends it to the card. Neither is counted. */
@@ -20,7 +22,7 @@ static const Sizes real_sizes = {
     .idea_turns = 5,
 };
 
-static const Sizes quantized_sizes = {
+static const Sizes decode_sizes = {
     .options = {.kv_tokens = 16384},
     .rows = {1, 8, 16, 32},
     .context = 128,
@@ -65,6 +67,20 @@ static const Dimensions llama_8b = {
     .vocab_size = 128256,
 };
 
+/* A quarter of the model's 48 layers leaves room for 32 adapters on all its experts. */
+static const Dimensions qwen_mixture = {
+    .layers = 12,
+    .hidden_size = 2048,
+    .intermediate_size = 6144,
+    .query_heads = 32,
+    .kv_heads = 4,
+    .head_size = 128,
+    .vocab_size = 151936,
+    .mixture = {128, 8, 768, true},
+};
+
+static const Dimensions tiny_mixture = {1, 64, 128, 2, 1, 64, 128, .mixture = {4, 2, 32, true}};
+
 static const Dimensions tiny = {
     .layers = 1,
     .hidden_size = 64,
@@ -86,11 +102,13 @@ static const Dimensions tiny = {
 
 const Workload workloads[] = {
     {"8b", "Llama-3.1-8B in bf16", &llama_8b, &real_sizes, .has_all_measures = true},
-    {"8b-int8", "Llama-3.1-8B in 8 bits", &llama_8b, &quantized_sizes, INT8, false, 4.2e-3},
-    {"8b-int4", "Llama-3.1-8B in 4 bits", &llama_8b, &quantized_sizes, INT4, false, 3.5e-3},
+    {"8b-int8", "Llama-3.1-8B in 8 bits", &llama_8b, &decode_sizes, INT8, false, 4.2e-3},
+    {"8b-int4", "Llama-3.1-8B in 4 bits", &llama_8b, &decode_sizes, INT4, false, 3.5e-3},
+    {"experts", "12 layers of Qwen3-30B-A3B in bf16", &qwen_mixture, &decode_sizes},
     {"1b", "Llama-3.2-1B in bf16", &llama_1b, &real_sizes},
     {"tiny", "A tiny shape in bf16", &tiny, &tiny_sizes, .has_all_measures = true},
     {"tiny-int4", "A tiny shape in 4 bits", &tiny, &tiny_sizes, INT4, false, 1},
+    {"tiny-experts", "A tiny mixture", &tiny_mixture, &tiny_sizes},
     {0},
 };
 
@@ -104,6 +122,8 @@ ModelConfig workload_config(const Workload *workload)
     config.intermediate_size = model->intermediate_size;
     config.vocab_size = model->vocab_size;
     config.tied_head = model->tied_head;
+    config.mixture = model->mixture;
+    memset(config.has_experts, model->mixture.count > 0, model->layers);
     config.max_context = workload->sizes->options.kv_tokens;
     return config;
 }

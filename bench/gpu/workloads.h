@@ -49,6 +49,7 @@ typedef struct {
     size_t head_size;
     size_t vocab_size;
     bool tied_head;
+    Mixture mixture;
 } Dimensions;
 
 typedef struct {

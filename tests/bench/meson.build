@@ -1,5 +1,5 @@
 decode = executable('gpu-decode-emulated', dependencies: [gpu_decode, emulated_gpu])
-foreach model : ['tiny', 'tiny-int4']
+foreach model : ['tiny', 'tiny-int4', 'tiny-experts']
   test('gpu-decode-' + model, decode, args: model, suite: 'emulated', timeout: 900)
 endforeach
 

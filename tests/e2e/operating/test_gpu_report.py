@@ -32,7 +32,7 @@ def test_a_report_names_the_machine_and_the_commit(tmp_path):
     assert status == 0
     assert re.match(r"Commit: \S+\n", report)
     assert "Some Card, 580.1, 81559 MiB" in report
-    assert "case 0\ncase 1\n8b\n8b-int8\n8b-int4\n1b\n" in report
+    assert "case 0\ncase 1\n8b\n8b-int8\n8b-int4\nexperts\n1b\n" in report
 
 
 def test_it_goes_on_after_a_failure_a_crash_and_a_hang(tmp_path):
