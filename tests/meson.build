@@ -1,7 +1,7 @@
 fixtures = '-DFIXTURES="@0@"'.format(meson.current_source_dir() / 'fixtures')
 
 gpu_check = declare_dependency(
-  sources: files('gpu/check.c', 'gpu/probe.c', 'gpu/script.c'),
+  sources: files('gpu/check.c', 'gpu/probe.c', 'gpu/route_by_token.c', 'gpu/script.c'),
   dependencies: rig,
 )
 test('gpu-check', executable('gpu-check', dependencies: [gpu_check, gpu]), suite: 'gpu', timeout: 900)

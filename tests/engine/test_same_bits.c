@@ -29,6 +29,9 @@ enum {
     BASE_LABELS = 3,
     STEPS = 40,
     CUDA_STEPS = 12,
+
+    /* From this seed on, models have experts. Of the first four, the last two are quantised. */
+    FIRST_MIXTURE = 60,
 };
 
 typedef struct {
@@ -169,10 +172,8 @@ static void record_expected(World *world, bool with_values)
 
 /* CUDA keeps its promise for 16 bits. Heads of 64 and 128 are on tensor cores, and small ones not.
  */
-static void choose_model_for_cuda(World *world, int seed)
+static void choose_model_for_cuda(World *world, ModelConfig config, int seed)
 {
-    ModelConfig config = random_config();
-
     if (seed % 3 < 2) {
         config.head_size = (size_t)64 << seed % 3;
         config.rotary_size = config.head_size;
@@ -185,10 +186,8 @@ static void choose_model_for_cuda(World *world, int seed)
     world->model = random_model(&config, seed % 2 ? DTYPE_F16 : DTYPE_BF16);
 }
 
-static void choose_model_for_cpu(World *world, int seed)
+static void choose_model_for_cpu(World *world, ModelConfig config, int seed)
 {
-    ModelConfig config = random_config();
-
     config.label_count = BASE_LABELS;
     world->kv_dtype = seed % 4 == 1 ? "fp8" : dtype_name((DType)(seed / 2 % 3));
     world->quantize = seed % 5 == 1 || seed % 5 == 3 ? "int8" : "none";
@@ -202,7 +201,9 @@ static World *make_world(int seed, bool with_values)
 
     test_seed((uint64_t)seed);
     world->device = device_name();
-    (device_is_cuda() ? choose_model_for_cuda : choose_model_for_cpu)(world, seed);
+
+    ModelConfig config = seed >= FIRST_MIXTURE ? random_config_with_experts() : random_config();
+    (device_is_cuda() ? choose_model_for_cuda : choose_model_for_cpu)(world, config, seed);
     if (seed % 4 >= 2) {
         quantize_randomly(&world->model);
     }
@@ -546,4 +547,11 @@ void add_tests(TCase *tests)
                         device_is_cuda() ? 1 : (seeds + 1) / 2);
     tcase_add_loop_test(tests, generation_with_drafts_and_without, 0,
                         device_is_cuda() ? 1 : (seeds + 1) / 2);
+
+    int end = FIRST_MIXTURE + 4;
+    int mixtures = device_is_cuda() ? 1 : (seeds + 2) / 3;
+    tcase_add_loop_test(tests, any_schedule_on_any_number_of_threads, end - mixtures, end);
+    if (!device_is_cuda()) {
+        tcase_add_loop_test(tests, generation_with_drafts_and_without, end - 1, end);
+    }
 }

@@ -9,6 +9,7 @@
 
 #include "common/log.h"
 #include "tests/gpu/probe.h"
+#include "tests/gpu/route_by_token.h"
 #include "tests/gpu/script.h"
 #include "tests/harness/random.h"
 #include "tests/harness/random_model.h"
@@ -30,6 +31,7 @@ typedef struct {
     size_t vocab_size; /* Set for the large models. */
     bool is_gemma;     /* It has caps, post-norms and GELU. */
     bool is_quantized;
+    Mixture mixture; /* If it has experts, both layers have them. */
 } Case;
 
 static const Case cases[] = {
@@ -46,6 +48,8 @@ static const Case cases[] = {
     {DTYPE_F16, DTYPE_F16, 700, 1152, 18, 1, 64, 300, 32000},
     {DTYPE_BF16, DTYPE_BF16, 1500, 4096, 32, 8, 128, 0, 32000},
     {DTYPE_BF16, DTYPE_BF16, 200, 576, 9, 3, 64, 0, 128256},
+    {DTYPE_BF16, DTYPE_BF16, 40, 48, 1, 1, 64, .mixture = {5, 2, 32, true}},
+    {DTYPE_BF16, DTYPE_BF16, 700, 1024, 16, 8, 64, 0, 32000, .mixture = {32, 8, 512}},
 };
 
 typedef struct {
@@ -69,6 +73,8 @@ static ModelConfig config_of(const Case *shape)
     config.window = shape->window;
     config.slides[0] = config.has_head_norms = shape->window > 0;
     config.vocab_size = shape->vocab_size > 0 ? shape->vocab_size : config.vocab_size;
+    config.mixture = shape->mixture;
+    config.has_experts[0] = config.has_experts[1] = shape->mixture.count > 0;
 
     if (shape->is_gemma) {
         config.has_post_norms = true;
@@ -267,6 +273,9 @@ static bool check_case(const Case *shape, bool is_tiny)
     if (shape->is_quantized) {
         quantize_randomly(&trial.script.model);
     }
+    if (shape->mixture.count > 0) {
+        route_by_token(&trial.script);
+    }
     Status status = run_trial(&trial);
 
     printf("%-5s %-5s %6zu %3zu/%zu x %-4zu ", dtype_name(shape->dtype),
@@ -275,9 +284,10 @@ static bool check_case(const Case *shape, bool is_tiny)
     if (failed(status)) {
         printf("FAILED: %s\n", status.message);
     } else {
-        printf("%12.1e %10.1e %10.1e %10.1e  %s\n", trial.errors.linear, trial.errors.attention,
+        printf("%12.1e %10.1e %10.1e %10.1e  %s%s\n", trial.errors.linear, trial.errors.attention,
                trial.errors.others, trial.batch_error,
-               promises_bits(shape) ? "same" : "not promised");
+               promises_bits(shape) ? "same" : "not promised",
+               shape->mixture.count > 0 ? ", with experts" : "");
     }
     fflush(stdout);
 

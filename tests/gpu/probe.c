@@ -55,7 +55,7 @@ static Status check_result(Probe *probe, Operation operation, const Result *resu
     const float *expected = (const float *)(probe->record->data + probe->cursor);
     double allowed = probe->allowed.others;
     double *found = &probe->found.others;
-    if (operation.linear != NULL) {
+    if (operation.linear != NULL || operation.experts != NULL) {
         allowed = probe->allowed.linear;
         found = &probe->found.linear;
     } else if (operation.attention != NULL) {
@@ -124,6 +124,13 @@ static void probe_linear(Backend *backend, const Linear *linear)
         result.width /= 2;
     }
     check(backend, (Operation){.linear = linear}, result);
+}
+
+static void probe_experts(Backend *backend, const Experts *experts)
+{
+    check(backend, (Operation){.experts = experts},
+          (Result){"experts at site", experts->first_site, experts->output, experts->batch->count,
+                   experts->parts[EXPERT_GATE].columns});
 }
 
 static void probe_attention(Backend *backend, const Attention *attention)
@@ -205,6 +212,7 @@ Probe probe_start(Backend *inner, Buffer *record, Errors allowed)
         .rotations = probe_rotations,
         .norm = probe_norm,
         .linear = probe_linear,
+        .experts = probe_experts,
         .attention = probe_attention,
         .gather = probe_gather,
         .scale_logits = probe_scale_logits,

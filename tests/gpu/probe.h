@@ -11,7 +11,7 @@
 
 /* The largest relative L2 error of a row, for each kind of operation. */
 typedef struct {
-    double linear;
+    double linear; /* Experts count here too. */
     double attention;
     double others;
 } Errors;

@@ -71,6 +71,22 @@ ModelConfig random_config(void)
     return config;
 }
 
+ModelConfig random_config_with_experts(void)
+{
+    ModelConfig config = random_config();
+    Mixture *mixture = &config.mixture;
+
+    config.hidden_size = round_up(config.hidden_size, EXPERT_WIDTH_UNIT);
+    mixture->count = 3 + random_below(6);
+    mixture->chosen = 2 + random_below(mixture->count / 2);
+    mixture->width = EXPERT_WIDTH_UNIT * (1 + random_below(3));
+    mixture->renormalizes = random_below(2);
+
+    config.has_experts[0] = random_below(2);
+    config.has_experts[1] = !config.has_experts[0] || random_below(2);
+    return config;
+}
+
 ModelConfig plain_config(size_t hidden_size, size_t query_heads, size_t kv_heads, size_t head_size)
 {
     return (ModelConfig){
@@ -142,7 +158,8 @@ void quantize_randomly(ModelData *model)
         *weight =
             random_quantized(random_below(4) == 0 ? random_format() : usual, weight->dtype,
                              weight->rows, weight->columns, 2 / sqrtf((float)weight->columns));
-        if (site != SITE_EMBEDDING && random_below(3) == 0) {
+        if (site != SITE_EMBEDDING && !is_stack_of_experts(&model->table.modules[site]) &&
+            random_below(3) == 0) {
             module->input_order = random_order(weight->columns);
         }
     }
@@ -165,10 +182,13 @@ static ModuleUpdate random_token_rows(DType dtype, Shape shape)
                           .token_ids = {ids, count}};
 }
 
+/* A has more rows than `rank` if it is stacked. */
 static void add_factors(ModuleUpdate *update, DType dtype, size_t outputs, size_t rank,
-                        size_t inputs)
+                        Shape lora_a)
 {
-    update->lora_a = random_tensor(dtype, rank, inputs, 1.5F / sqrtf((float)inputs));
+    size_t inputs = lora_a.columns;
+
+    update->lora_a = random_tensor(dtype, lora_a.rows, inputs, 1.5F / sqrtf((float)inputs));
     update->lora_b = random_tensor(dtype, outputs, rank, 0.6F / sqrtf((float)rank));
     update->scale = 1.5F + random_signed();
 }
@@ -192,11 +212,25 @@ static ModuleUpdate random_update(DType dtype, const Module *module)
         return update;
     }
 
-    add_factors(&update, dtype, outputs, rank, inputs);
+    add_factors(&update, dtype, outputs, rank, (Shape){rank, inputs});
     if (rarely()) {
         update.magnitude = random_tensor(dtype, 1, outputs, 2);
     } else if (!is_embedding && rarely()) {
         update.lora_b_bias = random_tensor(dtype, 1, outputs, 0.2F);
+    }
+    return update;
+}
+
+/* The experts may share either factor. */
+static ModuleUpdate random_experts_update(DType dtype, Shape stack, size_t experts)
+{
+    size_t rank = 1 + random_below(20);
+    size_t outputs = rarely() ? stack.rows / experts : stack.rows;
+    Shape lora_a = {rarely() ? rank : experts * rank, stack.columns};
+    ModuleUpdate update = {0};
+
+    if (!rarely()) {
+        add_factors(&update, dtype, outputs, rank, lora_a);
     }
     return update;
 }
@@ -218,8 +252,13 @@ AdapterData random_adapter(const ModelConfig *config)
     DType dtype = (DType)random_below(3);
 
     for (size_t site = 0; site < adapter.site_count; site++) {
-        if (table.modules[site].shape.rows > 0) {
-            adapter.updates[site] = random_update(dtype, &table.modules[site]);
+        const Module *module = &table.modules[site];
+
+        if (is_stack_of_experts(module)) {
+            adapter.updates[site] =
+                random_experts_update(dtype, module->shape, config->mixture.count);
+        } else if (module->shape.rows > 0) {
+            adapter.updates[site] = random_update(dtype, module);
         }
     }
     return adapter;
@@ -232,9 +271,12 @@ AdapterData random_lora(const ModelConfig *config, size_t rank)
     DType dtype = (DType)random_below(3);
 
     for (size_t site = 0; site < adapter.site_count; site++) {
-        Shape shape = table.modules[site].shape;
-        if (is_projection(&table.modules[site])) {
-            add_factors(&adapter.updates[site], dtype, shape.rows, rank, shape.columns);
+        const Module *module = &table.modules[site];
+        size_t copies = is_stack_of_experts(module) ? config->mixture.count : 1;
+
+        if (is_projection(module) || is_stack_of_experts(module)) {
+            add_factors(&adapter.updates[site], dtype, module->shape.rows, rank,
+                        (Shape){copies * rank, module->shape.columns});
         }
     }
     return adapter;

@@ -7,6 +7,9 @@
 /* Returns a small config whose sizes fit no kernel's tiles. */
 ModelConfig random_config(void);
 
+/* Returns a random config in which one layer has experts, or both have. */
+ModelConfig random_config_with_experts(void);
+
 /* A config with these sizes, and no biases, window or head norms. */
 ModelConfig plain_config(size_t hidden_size, size_t query_heads, size_t kv_heads, size_t head_size);
 
@@ -18,7 +21,7 @@ void quantize_randomly(ModelData *model);
 
 /*
  * random_adapter() draws from every kind of update. random_lora() puts plain LoRA on the
- * projections.
+ * projections and the experts.
  */
 AdapterData random_adapter(const ModelConfig *config);
 AdapterData random_lora(const ModelConfig *config, size_t rank);
