@@ -25,6 +25,8 @@ loader = declare_dependency(
       'adapter/adapter_keys.c',
       'adapter/adapter_targets.c',
       'adapter/adapter_tensors.c',
+      'adapter/expert_factors.c',
+      'adapter/expert_stack.c',
       'adapter/invocation.c',
       'files/adapter_roots.c',
       'files/file.c',

@@ -8,15 +8,14 @@
 #include "common/log.h"
 #include "loader/model/family.h"
 
-#define MERGE_INSTEAD "merge the adapter into its base with PEFT, and serve that model"
-
 /* The lists below hold every field of every PEFT release up to this one. */
 #define NEWEST_PEFT "0.22.0"
 
 static const char applied_fields[] =
     "peft_type task_type r lora_alpha use_rslora use_dora lora_bias bias init_lora_weights "
     "rank_pattern alpha_pattern target_modules exclude_modules layers_to_transform layers_pattern "
-    "modules_to_save trainable_token_indices ensure_weight_tying alora_invocation_tokens";
+    "modules_to_save trainable_token_indices ensure_weight_tying alora_invocation_tokens "
+    "target_parameters";
 
 /* Labels, and settings of training or of PEFT's own plumbing. */
 static const char harmless_fields[] =
@@ -31,7 +30,6 @@ static const struct {
 } refused_fields[] = {
     {"enable_lora", "it is for fused projections, which these models lack; check the base model"},
     {"layer_replication", "it adds layers; " MERGE_INSTEAD},
-    {"target_parameters", "it adapts raw parameters; " MERGE_INSTEAD},
     {"use_qalora", "QA-LoRA is for a quantised base; train a plain LoRA"},
     {"arrow_config", "Arrow routes each token among adapters; load those one by one"},
     {"use_bdlora", "its factors are block-diagonal; " MERGE_INSTEAD},
@@ -127,35 +125,46 @@ static Status check_initialisation(const json_t *object)
 }
 
 /*
- * PEFT writes its version since 0.18, so a config without one is older than that. A development
- * build, such as "0.22.1.dev0@HASH", comes after the release before its number.
+ * Returns a negative number, 0 or a positive one if a version is before, at or after a release. A
+ * development build, such as "0.22.1.dev0@HASH", comes before the release with its number.
  */
-static bool is_from_known_peft(const json_t *object)
+static int compare_version(const char *version, const char *release)
 {
-    const json_t *field = json_field(object, "peft_version");
-    const char *version = json_text(field).data;
-    const char *newest = NEWEST_PEFT;
-
-    if (json_is_unset(field)) {
-        return true;
-    }
-    if (strspn(version, "0123456789") == 0) {
-        return false;
-    }
-
-    while (*newest != '\0') {
+    while (*release != '\0') {
         char *version_end = NULL;
-        char *newest_end = NULL;
+        char *release_end = NULL;
         unsigned long number = strtoul(version, &version_end, 10);
-        unsigned long limit = strtoul(newest, &newest_end, 10);
+        unsigned long limit = strtoul(release, &release_end, 10);
 
         if (number != limit) {
-            return number < limit;
+            return number < limit ? -1 : 1;
         }
         version = version_end + (*version_end == '.');
-        newest = newest_end + (*newest_end == '.');
+        release = release_end + (*release_end == '.');
     }
-    return true;
+    return starts_with(version, "dev") || starts_with(version, "rc") ? -1 : 0;
+}
+
+/* Returns NULL unless "peft_version" starts with a number. */
+static const char *version_of(const json_t *object)
+{
+    const char *version = json_text(json_field(object, "peft_version")).data;
+
+    return strspn(version, "0123456789") > 0 ? version : NULL;
+}
+
+/* PEFT writes its version since 0.18, so a config without one is older than that. */
+static bool is_from_known_peft(const json_t *object)
+{
+    return json_is_unset(json_field(object, "peft_version")) ||
+           (version_of(object) != NULL && compare_version(version_of(object), NEWEST_PEFT) <= 0);
+}
+
+bool adapter_config_is_since(const AdapterConfig *config, const char *release)
+{
+    const char *version = version_of(config->fields);
+
+    return version != NULL && compare_version(version, release) >= 0;
 }
 
 static bool is_unknown(const char *name, const json_t *value)
@@ -183,8 +192,41 @@ static Status check_older_invocation(const json_t *object)
                                   "'alora_invocation_tokens'");
 }
 
+/* Whether an entry of "target_parameters" can name the experts or the router of some family. */
+static bool is_mixture_parameter(const char *entry)
+{
+    const char *dot = strrchr(entry, '.');
+
+    return name_in(dot != NULL ? dot + 1 : entry, "gate_up_proj down_proj") ||
+           ends_with(entry, "put_linear.weight") || ends_with(entry, "gate.weight") ||
+           ends_with(entry, "router.weight") || ends_with(entry, "layer.weight");
+}
+
+static Status check_parameters(const json_t *object)
+{
+    static const char field[] = "target_parameters";
+    const json_t *list = json_field(object, field);
+
+    if (json_is_unset(list)) {
+        return success();
+    }
+    if (!json_is_array(list)) {
+        return json_wrong_field(object, field, "a list of names");
+    }
+
+    for (size_t index = 0; index < json_array_size(list); index++) {
+        if (!is_mixture_parameter(json_text(json_array_get(list, index)).data)) {
+            return json_unsupported_field(
+                object, field,
+                "it may name only the weights of experts and routers; " MERGE_INSTEAD);
+        }
+    }
+    return success();
+}
+
 static Status check_other_fields(json_t *object)
 {
+    TRY(check_parameters(object));
     TRY(check_older_invocation(object));
     for (size_t index = 0; index < COUNT_OF(refused_fields); index++) {
         if (!json_is_unset(json_field(object, refused_fields[index].name))) {

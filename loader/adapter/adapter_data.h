@@ -1,9 +1,9 @@
-/* A validated adapter as plain data. Its tensors are in memory. */
+/* A validated adapter as plain data. Its tensors are in memory, or streamed from there. */
 #pragma once
 
 #include "common/buffer.h"
 #include "common/digest.h"
-#include "common/tensor.h"
+#include "loader/model/model_table.h"
 
 /* What an adapter does to one module. A zeroed update does nothing. */
 typedef struct {
@@ -27,7 +27,26 @@ typedef struct {
     IdList invocation;
 
     Digest digest;
+    struct ExpertStack *stacks; /* What the factors of experts are streamed from, as a list. */
 } AdapterData;
+
+/* At a stack of experts, A has this many rows for each expert. */
+static inline size_t update_rank(const ModuleUpdate *update)
+{
+    return update->lora_b.columns;
+}
+
+/* Whether a site is the experts' up projection, and has the very A of their gate before it. */
+static inline bool shares_gate_a(const AdapterData *adapter, const ModelTable *table, size_t site)
+{
+    if (table->modules[site].kind != MODULE_EXPERT_UP) {
+        return false;
+    }
+
+    const Tensor *gate = &adapter->updates[site - 1].lora_a;
+    const Tensor *up = &adapter->updates[site].lora_a;
+    return up->data == gate->data && up->source == gate->source && up->rows == gate->rows;
+}
 
 /*
  * Returns the digest's first eight bytes as a big-endian number, or 1 in place of 0, which is the

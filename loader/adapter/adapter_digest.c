@@ -7,11 +7,19 @@
 
 #define PART_SIZE (8 * MEBIBYTE)
 
-static Status hash_in_parts(Hash *hash, Text bytes)
+typedef struct {
+    Hash *hash;
+    size_t row_size;
+} RowHasher;
+
+static Status hash_in_parts(void *context, TensorRows rows)
 {
+    const RowHasher *hasher = context;
+    Text bytes = {rows.data, rows.count * hasher->row_size};
+
     for (size_t done = 0; done < bytes.size; done += PART_SIZE) {
         TRY(cancellation_check());
-        hash_bytes(hash, bytes.data + done, smaller(bytes.size - done, PART_SIZE));
+        hash_bytes(hasher->hash, bytes.data + done, smaller(bytes.size - done, PART_SIZE));
     }
     return success();
 }
@@ -25,7 +33,8 @@ static Status hash_update(Hash *hash, const Module *module, ModuleUpdate *update
         }
 
         hash_tensor_header(hash, adapter_key_name(module, role).text, tensor);
-        TRY(hash_in_parts(hash, (Text){tensor->data, tensor_size(tensor)}));
+        RowHasher hasher = {hash, tensor_row_size(tensor)};
+        TRY(tensor_read(tensor, (TensorSink){hash_in_parts, &hasher}));
 
         if (role == ROLE_LORA_B) {
             hash_bytes(hash, &update->scale, sizeof update->scale);

@@ -9,6 +9,7 @@
 #include "common/utf8.h"
 #include "loader/adapter/adapter_digest.h"
 #include "loader/adapter/adapter_tensors.h"
+#include "loader/adapter/expert_stack.h"
 #include "loader/adapter/invocation.h"
 #include "loader/files/hub.h"
 
@@ -265,7 +266,7 @@ static Status parse_contents(const Contents *contents, const AdapterSource *sour
         status = status_within(input.config_name,
                                invocation_read(&config, &files->table, vocab_size, &files->data));
     }
-    if (!failed(status)) {
+    if (!failed(status) && model != NULL) {
         status = adapter_digest(&files->data, &files->table, &files->data.digest);
     }
 
@@ -312,6 +313,7 @@ void adapter_files_free(AdapterFiles *files)
         id_list_free(&files->data.updates[site].token_ids);
     }
     free(files->data.updates);
+    expert_stacks_free(files->data.stacks);
     id_list_free(&files->data.invocation);
     buffer_free(&files->weights);
     model_table_free(&files->table);

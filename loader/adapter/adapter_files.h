@@ -48,7 +48,7 @@ typedef struct {
 /*
  * Reads and checks an adapter. On failure there is nothing to free, and only `base_model` and
  * `base_verdict` are set. With a NULL `model` it makes the checks that need no model, and the
- * result can be inspected but not served.
+ * result has no digest: it can be inspected but not served.
  */
 Status adapter_files_load(const AdapterSource *source, const ModelConfig *model,
                           AdapterFiles *files);

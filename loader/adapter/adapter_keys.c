@@ -5,13 +5,15 @@
 
 #include "common/json/json.h"
 
+#define INNER_WRAPPER ".base_layer"
+
 enum {
     MAX_KEY_SIZE = 512
 };
 
 typedef enum {
     ANY_MODULE,
-    LINEAR,    /* The module is a projection or a head. */
+    LINEAR,    /* The module is a projection, a stack of experts or a head. */
     EMBEDDING, /* The module is the embedding, or the lm_head for token rows. */
 } ModuleFilter;
 
@@ -62,7 +64,8 @@ static bool applies_to(const Spelling *spelling, ModuleKind kind)
 
     switch (spelling->modules) {
     case LINEAR:
-        return role == MODULE_ROLE_PROJECTION || role == MODULE_ROLE_HEAD;
+        return role == MODULE_ROLE_PROJECTION || role == MODULE_ROLE_EXPERTS ||
+               role == MODULE_ROLE_HEAD;
     case EMBEDDING:
         return role == MODULE_ROLE_EMBEDDING ||
                (kind == MODULE_HEAD && spelling->role == ROLE_TOKEN_ROWS);
@@ -137,6 +140,61 @@ static Status refuse(const char *name)
                    reasons[index].reason);
 }
 
+/* Works like module_parse(), for the names of experts in any layout. */
+static const char *parse_experts(const char *name, AdapterKey *key)
+{
+    NamedExperts named;
+    const char *suffix = experts_parse(name, &named);
+    if (suffix == NULL) {
+        return NULL;
+    }
+
+    key->module = named.first;
+    if (named.expert != ALL_EXPERTS) {
+        key->experts = (ExpertKey){LAYOUT_BY_EXPERT, named.expert};
+    } else if (named.stack_count == 0) {
+        bool is_inner = starts_with(suffix, INNER_WRAPPER ".");
+
+        key->module.kind = is_inner ? MODULE_EXPERT_GATE : MODULE_EXPERT_DOWN;
+        key->experts = (ExpertKey){LAYOUT_PARAMETER, .is_outer = !is_inner};
+        return suffix + (is_inner ? strlen(INNER_WRAPPER) : 0);
+    } else if (strstr(name, ".experts.") == NULL) {
+        /* In transformers 4, each of Granite's two parameters has a module of its own. */
+        key->experts.layout = LAYOUT_PARAMETER;
+        return suffix;
+    } else {
+        key->experts.layout = LAYOUT_STACKED;
+    }
+
+    /* Only a parameter holds two projections. No spelling matches an empty suffix. */
+    return named.stack_count == 1 ? suffix : "";
+}
+
+static const char *parse_module(const char *name, AdapterKey *key)
+{
+    if (starts_with(name, TINKER_HEAD ".")) {
+        key->module = (NamedModule){MODULE_HEAD};
+        return name + strlen(TINKER_HEAD);
+    }
+
+    const char *suffix = module_parse(name, &key->module);
+    return suffix != NULL ? suffix : parse_experts(name, key);
+}
+
+static bool parse_suffix(const char *suffix, AdapterKey *key)
+{
+    for (const Spelling *spelling = spellings; spelling < spellings + COUNT_OF(spellings);
+         spelling++) {
+        if (applies_to(spelling, key->module.kind) && matches(spelling, suffix, key)) {
+            key->role = spelling->role;
+            key->is_wrapped = spelling->is_wrapped;
+            key->is_copy = spelling->is_copy;
+            return true;
+        }
+    }
+    return false;
+}
+
 Status adapter_key_parse(const char *name, AdapterKey *key)
 {
     char plain[MAX_KEY_SIZE];
@@ -153,19 +211,29 @@ Status adapter_key_parse(const char *name, AdapterKey *key)
         return success();
     }
 
-    const char *suffix = module_parse(plain + prefix, &key->module);
+    const char *module = plain + prefix;
+    const char *suffix = parse_module(module, key);
+    bool is_known = suffix != NULL && parse_suffix(suffix, key);
+    bool is_factor = is_known && (key->role == ROLE_LORA_A || key->role == ROLE_LORA_B);
 
-    for (size_t index = 0; suffix != NULL && index < COUNT_OF(spellings); index++) {
-        const Spelling *spelling = &spellings[index];
-
-        if (applies_to(spelling, key->module.kind) && matches(spelling, suffix, key)) {
-            key->role = spelling->role;
-            key->is_wrapped = spelling->is_wrapped;
-            key->is_copy = spelling->is_copy;
-            return success();
-        }
+    if (key->experts.layout != LAYOUT_NONE && !is_factor) {
+        return failure(STATUS_UNIMPLEMENTED,
+                       "tensor '%.200s' is not supported: experts may have only LoRA's A and B in "
+                       "a known layout, and no DoRA, bias or whole weight; merge the adapter into "
+                       "its base, and serve that model",
+                       name);
     }
-    return refuse(name);
+    if (!is_known) {
+        return refuse(name);
+    }
+    snprintf(key->name.text, sizeof key->name.text, "%.*s", (int)(suffix - module), module);
+    return success();
+}
+
+Status refuse_repeated(const char *name)
+{
+    return failure(STATUS_INVALID_ARGUMENT,
+                   "tensor '%s' is there twice, in two spellings; remove one", name);
 }
 
 ModuleName adapter_key_name(const Module *module, Role role)

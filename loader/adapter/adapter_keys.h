@@ -6,6 +6,9 @@
 #include "loader/model/module_names.h"
 
 #define PEFT_PREFIX "base_model.model."
+#define TINKER_HEAD                                                              \
+    "model.unembed_tokens" /* Tinker's raw files have this name for the lm_head. \
+                            */
 
 /* What a tensor is for. Digests hash a module's tensors in this order, so it must not change. */
 typedef enum {
@@ -26,8 +29,29 @@ static inline bool is_lora_role(Role role)
     return role == ROLE_LORA_A || role == ROLE_LORA_B || role == ROLE_LORA_B_BIAS;
 }
 
+/* The ways in which trainers save the factors of a layer's experts. */
+typedef enum {
+    LAYOUT_NONE,      /* The tensor is not for experts. */
+    LAYOUT_PARAMETER, /* experts.lora_A: one matrix for all, from PEFT's "target_parameters" */
+    LAYOUT_BY_EXPERT, /* experts.7.up_proj.lora_A: a pair of factors for each expert */
+    LAYOUT_STACKED,   /* experts.w3.lora_A: three dimensions, of which the first is the expert */
+} ExpertLayout;
+
 typedef struct {
-    NamedModule module;
+    ExpertLayout layout;
+    size_t expert; /* Only LAYOUT_BY_EXPERT has this number, which may be out of range. */
+
+    /*
+     * PEFT wraps the experts once for each parameter, and the outer wrapper has their plain name.
+     * It is for the down projection, as the key assumes, unless only the gate and up are adapted.
+     */
+    bool is_outer;
+} ExpertKey;
+
+typedef struct {
+    NamedModule module; /* A parameter with both the experts' gate and up is given as the gate. */
+    ModuleName name;    /* The module's name in the class that was trained. */
+    ExpertKey experts;
     Role role;
     bool is_for_images; /* Such a tensor names no module. */
     bool is_wrapped;    /* The name shows a LoRA or token layer around the module. */
@@ -37,6 +61,9 @@ typedef struct {
 
 /* Parses a tensor's name. An unknown name is refused with the likely reason. */
 Status adapter_key_parse(const char *name, AdapterKey *key);
+
+/* Refuses a tensor whose place another spelling of its name has taken. */
+Status refuse_repeated(const char *name);
 
 /* Returns the name that PEFT gives a tensor, without PEFT_PREFIX. */
 ModuleName adapter_key_name(const Module *module, Role role);

@@ -1,5 +1,6 @@
 #include "loader/adapter/adapter_targets.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
@@ -11,6 +12,8 @@
 
 /* The limit on all of a config's matching. Real configs need a few milliseconds. */
 #define MATCHING_SECONDS 2.0
+
+#define PARAMETERS "target_parameters"
 
 typedef struct {
     json_t *fields;
@@ -81,19 +84,6 @@ static Status check_names(const Selection *selection, const char *field)
     return is_valid ? success() : json_wrong_field(selection->fields, field, "a list of names");
 }
 
-typedef bool (*NameRule)(const char *module, const char *entry);
-
-static bool is_whole_name(const char *module, const char *entry)
-{
-    return strcmp(module, entry) == 0;
-}
-
-static bool is_last_part(const char *module, const char *entry)
-{
-    return ends_with(module, entry) &&
-           (is_whole_name(module, entry) || module[strlen(module) - strlen(entry) - 1] == '.');
-}
-
 /* Whether `entry` ends the module's name, or the name of a module around it. */
 static bool ends_a_name(const char *module, const char *entry, bool from_a_dot)
 {
@@ -109,18 +99,10 @@ static bool ends_a_name(const char *module, const char *entry, bool from_a_dot)
     return false;
 }
 
-static bool is_saved_by(const char *module, const char *entry)
+/* With `from_a_dot` an entry must be whole parts of a name, as it must in today's PEFT. */
+static Status mark_saved(const Selection *selection, bool from_a_dot)
 {
-    return ends_a_name(module, entry, true);
-}
-
-static bool may_be_saved_by(const char *module, const char *entry)
-{
-    return ends_a_name(module, entry, false);
-}
-
-static Status mark_listed(const Selection *selection, const char *field, NameRule rule)
-{
+    static const char field[] = "modules_to_save";
     const json_t *list = json_field(selection->fields, field);
 
     TRY(check_names(selection, field));
@@ -132,9 +114,49 @@ static Status mark_listed(const Selection *selection, const char *field, NameRul
 
         for (size_t site = 0; site < selection->count; site++) {
             Target *target = &selection->targets[site];
-            target->is_matched = target->is_matched || rule(target->name.text, entry);
+            target->is_matched =
+                target->is_matched || ends_a_name(target->name.text, entry, from_a_dot);
         }
     }
+    return success();
+}
+
+/* Makes a set of a field's names, since a list may have one for each expert of each layer. */
+static Status collect_names(const Selection *selection, const char *field, json_t **names)
+{
+    const json_t *list = json_field(selection->fields, field);
+
+    TRY(check_names(selection, field));
+    *names = json_object();
+    for (size_t index = 0; index < json_array_size(list); index++) {
+        json_object_put(names, json_text(json_array_get(list, index)), json_true());
+    }
+    return *names != NULL ? success() : out_of_memory("an adapter's targets");
+}
+
+/* Returns what follows the first dot of a name, or NULL. */
+static const char *later_parts(const char *name)
+{
+    const char *dot = strchr(name, '.');
+
+    return dot != NULL ? dot + 1 : NULL;
+}
+
+/* Marks the sites whose name is listed in a field. Unless `is_whole`, its last parts will do. */
+static Status mark_listed(const Selection *selection, const char *field, bool is_whole)
+{
+    json_t *names = NULL;
+    TRY(collect_names(selection, field, &names));
+
+    for (size_t site = 0; site < selection->count; site++) {
+        const char *parts = selection->targets[site].name.text;
+
+        while (parts != NULL && json_object_get(names, parts) == NULL) {
+            parts = is_whole ? NULL : later_parts(parts);
+        }
+        selection->targets[site].is_matched = parts != NULL;
+    }
+    json_decref(names);
     return success();
 }
 
@@ -144,7 +166,7 @@ static Status mark_named(const Selection *selection, const char *field)
     const char *pattern = json_string_value(json_field(selection->fields, field));
 
     if (pattern == NULL) {
-        return mark_listed(selection, field, is_last_part);
+        return mark_listed(selection, field, false);
     }
     clear_marks(selection);
     return status_within(field, mark_matches(selection, "", pattern, "\\z"));
@@ -205,25 +227,31 @@ static Status filter_layers(const Selection *selection)
                             is_chosen[target->module->layer];
     }
 
-    TRY(mark_listed(selection, "target_modules", is_whole_name));
+    TRY(mark_listed(selection, "target_modules", true));
     for (size_t site = 0; site < selection->count; site++) {
         selection->targets[site].has_lora |= selection->targets[site].is_matched;
     }
     return success();
 }
 
-static Status select_lora(const Selection *selection)
+static Status select_lora(const Selection *selection, const TrainedClass *trained)
 {
     const json_t *field = json_field(selection->fields, "target_modules");
     bool is_all_linear = strcasecmp(json_text(field).data, "all-linear") == 0;
+    bool has_defaults = field == NULL && json_is_unset(json_field(selection->fields, PARAMETERS));
 
     TRY(mark_named(selection, "target_modules"));
     for (size_t site = 0; site < selection->count; site++) {
         Target *target = &selection->targets[site];
         ModuleKind kind = target->module->kind;
+        bool is_linear = is_projection(target->module) || is_stack_of_experts(target->module) ||
+                         (kind == MODULE_HEAD && trained->has_tinker_head);
 
-        target->has_lora = target->is_matched || (is_all_linear && is_projection(target->module)) ||
-                           (field == NULL && (kind == MODULE_QUERY || kind == MODULE_VALUE));
+        target->has_lora = target->is_matched || (is_all_linear && is_linear) ||
+                           (has_defaults && (kind == MODULE_QUERY || kind == MODULE_VALUE));
+
+        /* Trainers differ in whether a router counts as a linear layer. */
+        target->is_optional = is_all_linear && kind == MODULE_ROUTER;
     }
     TRY(filter_layers(selection));
 
@@ -232,18 +260,124 @@ static Status select_lora(const Selection *selection)
         selection->targets[site].has_lora &= !selection->targets[site].is_matched;
     }
 
-    TRY(mark_listed(selection, "modules_to_save", may_be_saved_by));
+    TRY(mark_saved(selection, false));
     for (size_t site = 0; site < selection->count; site++) {
         selection->targets[site].may_be_saved = selection->targets[site].is_matched;
     }
 
-    TRY(mark_listed(selection, "modules_to_save", is_saved_by));
+    TRY(mark_saved(selection, true));
     for (size_t site = 0; site < selection->count; site++) {
         Target *target = &selection->targets[site];
         target->is_saved = target->is_matched;
-        target->has_lora &= !target->is_saved && !is_norm(target->module);
+        target->has_lora &= !target->is_saved && !is_norm(target->module) && !target->is_parameter;
     }
     return success();
+}
+
+/* Replaces the end of a target's name, from the dot at `start` on. */
+static void rename_from(Target *target, const char *start, const char *ending)
+{
+    size_t kept = (size_t)(start - target->name.text);
+
+    snprintf(target->name.text + kept, sizeof target->name.text - kept, "%s", ending);
+}
+
+/* Returns the dot after the layer's number in a name. */
+static const char *inside_layer(const char *name)
+{
+    return strchr(strstr(name, "layers.") + strlen("layers."), '.');
+}
+
+static void name_site(const Module *module, const TrainedClass *trained, Target *target)
+{
+    const char *name = target->name.text;
+    bool is_down = module->kind == MODULE_EXPERT_DOWN;
+
+    target->module = module;
+    target->name = module_name_in(trained->nesting, module, "");
+    target->is_parameter = is_stack_of_experts(module);
+
+    if (module->kind == MODULE_ROUTER && trained->router.text[0] != '\0') {
+        rename_from(target, inside_layer(name), inside_layer(trained->router.text));
+    } else if (target->is_parameter && trained->has_linear_experts) {
+        rename_from(target, inside_layer(name),
+                    is_down ? ".block_sparse_moe.output_linear.weight"
+                            : ".block_sparse_moe.input_linear.weight");
+    } else if (target->is_parameter) {
+        rename_from(target, strrchr(name, '.'), is_down ? ".down_proj" : ".gate_up_proj");
+    }
+}
+
+/* Selects a target if the set `names` has its parameter, and sets each entry that did so to false.
+ */
+static void select_parameter(json_t *names, Target *target)
+{
+    Target selected = *target;
+
+    if (target->module->kind == MODULE_ROUTER) {
+        rename_from(&selected, strchr(selected.name.text, '\0'), ".weight");
+    } else if (!target->is_parameter) {
+        return;
+    }
+    selected.is_parameter = selected.has_lora = true;
+    selected.is_optional = false;
+
+    for (const char *parts = selected.name.text; parts != NULL; parts = later_parts(parts)) {
+        void *entry = json_object_iter_at(names, parts);
+
+        if (entry != NULL) {
+            json_object_iter_set_new(names, entry, json_false());
+            *target = selected;
+        }
+    }
+}
+
+/* PEFT applies neither "exclude_modules" nor "layers_to_transform" to parameters. */
+static Status select_parameters(const Selection *selection)
+{
+    json_t *names = NULL;
+    const char *name = NULL;
+    json_t *is_unused = NULL;
+    Status status = success();
+
+    if (json_is_unset(json_field(selection->fields, PARAMETERS))) {
+        return success();
+    }
+    TRY(collect_names(selection, PARAMETERS, &names));
+    for (size_t site = 0; site < selection->count; site++) {
+        select_parameter(names, &selection->targets[site]);
+    }
+
+    json_object_foreach (names, name, is_unused) {
+        if (json_is_true(is_unused)) {
+            status = failure(STATUS_INVALID_ARGUMENT,
+                             "'" PARAMETERS "' has '%.200s', which names no experts or router "
+                             "here; the adapter was made for another base model, or the config for "
+                             "other weights",
+                             name);
+            break;
+        }
+    }
+    json_decref(names);
+    return status;
+}
+
+/* The experts' kernels have only plain LoRA, and PEFT has no more for any parameter. */
+static Status check_plain_lora(const AdapterConfig *config, const Target *target)
+{
+    bool is_experts = is_stack_of_experts(target->module);
+    const char *field = NULL;
+
+    if (is_experts && target->is_saved) {
+        field = "modules_to_save";
+    } else if ((is_experts || target->is_parameter) && target->has_lora) {
+        field = config->use_dora ? "use_dora" : config->lora_bias ? "lora_bias" : NULL;
+    }
+    return field == NULL
+               ? success()
+               : failure(STATUS_UNIMPLEMENTED,
+                         "'%s' reaches '%s', which may have only plain LoRA; " MERGE_INSTEAD, field,
+                         target->name.text);
 }
 
 static Status set_rank(const json_t *map, const char *key, Target *target)
@@ -340,18 +474,22 @@ static void deselect(Target *target)
 }
 
 Status adapter_targets_select(const AdapterConfig *config, const ModelTable *table,
-                              const TrainedClass *trained, Target *targets)
+                              const TrainedClass *trained, Target *targets, size_t count)
 {
-    Selection selection = {config->fields, targets, table->site_count,
+    Selection selection = {config->fields, targets, count,
                            system_thread_seconds() + MATCHING_SECONDS};
 
-    for (size_t site = 0; site < selection.count; site++) {
-        targets[site].module = &table->modules[site];
-        targets[site].name = module_name_in(trained->nesting, &table->modules[site], "");
-        targets[site].rank = config->rank;
-        targets[site].alpha = config->alpha;
+    for (size_t site = 0; site < table->site_count; site++) {
+        name_site(&table->modules[site], trained, &targets[site]);
     }
-    TRY(select_lora(&selection));
+    TRY(select_lora(&selection, trained));
+    TRY(select_parameters(&selection));
+
+    for (Target *target = targets; target < targets + count; target++) {
+        TRY(check_plain_lora(config, target));
+        target->rank = config->rank;
+        target->alpha = config->alpha;
+    }
 
     if (!trained->has_lm_head) {
         deselect(&targets[SITE_HEAD]);
@@ -375,4 +513,36 @@ Status adapter_targets_select(const AdapterConfig *config, const ModelTable *tab
     TRY(apply_pattern(&selection, "rank_pattern", set_rank));
     TRY(apply_pattern(&selection, "alpha_pattern", set_alpha));
     return select_tokens(&selection);
+}
+
+Status target_scale(const AdapterConfig *config, const Target *target, const char *name,
+                    size_t rank, float *scale)
+{
+    bool is_bare = config->fields == NULL;
+
+    if (rank > MAX_LORA_RANK) {
+        return failure(STATUS_UNIMPLEMENTED,
+                       "tensor '%s' has rank %zu, and the highest is %d; merge the adapter into "
+                       "its base, or train a smaller one",
+                       name, rank, MAX_LORA_RANK);
+    }
+    if (!is_bare && rank != target->rank) {
+        return failure(STATUS_INVALID_ARGUMENT,
+                       "tensor '%s' has rank %zu, but 'r' and 'rank_pattern' give it %zu; use the "
+                       "config that was saved with these weights",
+                       name, rank, target->rank);
+    }
+
+    double alpha = is_bare ? config->alpha : target->alpha;
+    double divisor = config->use_rslora ? sqrt((double)rank) : (double)rank;
+    *scale = is_bare && alpha == 0 ? 1 : (float)(alpha / divisor);
+    return success();
+}
+
+Status refuse_unasked(const char *name, const char *fields)
+{
+    return failure(STATUS_INVALID_ARGUMENT,
+                   "tensor '%s' is not one that the config asks for; check %s, or use the config "
+                   "that was saved with these weights",
+                   name, fields);
 }

@@ -4,11 +4,16 @@
 #include "loader/adapter/adapter_config.h"
 #include "loader/model/module_names.h"
 
-/* What the config says of one site. */
+#define MODULE_FIELDS \
+    "'target_modules', 'exclude_modules', 'layers_to_transform' and 'modules_to_save'"
+
+/* What the config says of one site, or of one expert's projection. */
 typedef struct {
     const Module *module;
     ModuleName name;
+    bool is_parameter; /* The name is a parameter's, which only "target_parameters" selects. */
     bool has_lora;
+    bool is_optional;  /* It has LoRA only if the file has tensors for it. */
     bool is_saved;     /* "modules_to_save" selects the module. */
     bool may_be_saved; /* Older PEFT would select it, as it let "norm" match "input_layernorm". */
     size_t rank;
@@ -30,8 +35,24 @@ typedef struct {
     bool has_lm_head;
     bool has_score;
     bool is_tied; /* The class has an lm_head, which shares the embedding's weight. */
+    bool has_tinker_head;
+
+    ModuleName router; /* The name of one layer's router, or empty if no tensor shows it. */
+    bool
+        has_linear_experts; /* It has Granite's input_linear and output_linear of transformers 4. */
 } TrainedClass;
 
-/* Fills in a zeroed Target for each site of the table. */
+/*
+ * Fills in `count` targets. They start with a zeroed one for each site of the table, where a stack
+ * of experts stands for the parameter that holds it. Any others are modules inside the experts, and
+ * already have their `module` and `name`.
+ */
 Status adapter_targets_select(const AdapterConfig *config, const ModelTable *table,
-                              const TrainedClass *trained, Target *targets);
+                              const TrainedClass *trained, Target *targets, size_t count);
+
+/* Checks the rank of the factor `name` against its target, and gives the scale of the update. */
+Status target_scale(const AdapterConfig *config, const Target *target, const char *name,
+                    size_t rank, float *scale);
+
+/* Refuses a tensor that no target asks for. `fields` are those that would have to. */
+Status refuse_unasked(const char *name, const char *fields);

@@ -1,12 +1,12 @@
 #include "loader/adapter/adapter_tensors.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/cancellation.h"
 #include "loader/adapter/adapter_keys.h"
 #include "loader/adapter/adapter_targets.h"
+#include "loader/adapter/expert_factors.h"
 #include "loader/files/safetensors.h"
 #include "loader/model/model_heads.h"
 
@@ -23,17 +23,23 @@ typedef struct {
     bool knows_model; /* If this is false, `model` is a guess that has no sizes. */
     const ModelTable *table;
     TrainedClass trained;
-    Target *targets;
+    Target *targets; /* One for each site, and then one for each tensor of `experts`. */
     ModuleUpdate *updates;
+    ExpertInput experts;
 } Attachment;
 
 static void widen_guess(const AdapterKey *key, ModelConfig *guess)
 {
     ModuleKind kind = key->module.kind;
+    size_t layer = smaller(key->module.layer, MAX_LAYERS - 1);
 
     if (module_traits(kind)->is_in_layer) {
-        guess->layer_count =
-            larger(guess->layer_count, smaller(key->module.layer, MAX_LAYERS - 1) + 1);
+        guess->layer_count = larger(guess->layer_count, layer + 1);
+    }
+    if (kind == MODULE_ROUTER || key->experts.layout != LAYOUT_NONE) {
+        guess->mixture.count = 1;
+        guess->has_experts[layer] = true;
+        guess->naming = strstr(key->name.text, ".mlp.") != NULL ? NAMING_USUAL : NAMING_GRANITE_MOE;
     }
     guess->has_head_norms |= kind == MODULE_QUERY_NORM || kind == MODULE_KEY_NORM;
     guess->has_post_norms |= kind == MODULE_PRE_MLP_NORM || kind == MODULE_POST_MLP_NORM;
@@ -43,9 +49,26 @@ static void widen_guess(const AdapterKey *key, ModelConfig *guess)
     guess->tied_head |= kind == MODULE_HEAD;
 }
 
-/* Parses every name once, before anything depends on one, and guesses a model that fits them. */
-static Status survey_keys(const Safetensors *index, ModelConfig *guess, TrainedClass *trained)
+static void learn_class(const AdapterKey *key, TrainedClass *trained)
 {
+    if (key->module.nesting != NESTING_NONE) {
+        trained->nesting = key->module.nesting;
+    }
+    if (key->module.kind == MODULE_ROUTER) {
+        trained->router = key->name;
+    }
+    trained->has_lm_head |= key->module.kind == MODULE_HEAD;
+    trained->has_score |= key->module.kind == MODULE_SCORE;
+    trained->has_tinker_head |= strcmp(key->name.text, TINKER_HEAD) == 0;
+    trained->has_linear_experts |=
+        key->experts.layout == LAYOUT_PARAMETER && ends_with(key->name.text, "_linear");
+}
+
+/* Parses every name once, before anything depends on one, and guesses a model that fits them. */
+static Status survey_keys(Attachment *attachment, size_t *expert_tensors)
+{
+    const Safetensors *index = &attachment->index;
+    ModelConfig *guess = &attachment->model;
     AdapterKey named = {0};
 
     if (index->count == 0) {
@@ -75,11 +98,8 @@ static Status survey_keys(const Safetensors *index, ModelConfig *guess, TrainedC
         }
 
         widen_guess(&key, guess);
-        if (key.module.nesting != NESTING_NONE) {
-            trained->nesting = key.module.nesting;
-        }
-        trained->has_lm_head |= key.module.kind == MODULE_HEAD;
-        trained->has_score |= key.module.kind == MODULE_SCORE;
+        learn_class(&key, &attachment->trained);
+        *expert_tensors += key.experts.layout != LAYOUT_NONE;
     }
     return success();
 }
@@ -118,7 +138,7 @@ static const char *unasked_by(const Attachment *attachment, size_t site, const A
 
     bool is_whole = key->role == ROLE_WEIGHT || key->role == ROLE_BIAS;
     if (is_whole ? key->is_wrapped != (target->has_lora || has_tokens) : !target->has_lora) {
-        return "'target_modules', 'exclude_modules', 'layers_to_transform' and 'modules_to_save'";
+        return MODULE_FIELDS;
     }
     if (key->role == ROLE_MAGNITUDE && !attachment->config->use_dora) {
         return "'use_dora'";
@@ -126,25 +146,61 @@ static const char *unasked_by(const Attachment *attachment, size_t site, const A
     return key->role == ROLE_LORA_B_BIAS && !attachment->config->lora_bias ? "'lora_bias'" : NULL;
 }
 
-static Status attach(Attachment *attachment, const SafetensorsEntry *entry)
+static Status find_site(const Attachment *attachment, const SafetensorsEntry *entry,
+                        AdapterKey *key, size_t *site)
 {
     const ModelConfig *model = &attachment->model;
-    AdapterKey key;
 
-    TRY(adapter_key_parse(entry->name, &key));
-    if ((is_multimodal(key.module.nesting) || key.is_for_images) && !model->may_be_multimodal) {
+    TRY(adapter_key_parse(entry->name, key));
+    if ((is_multimodal(key->module.nesting) || key->is_for_images) && !model->may_be_multimodal) {
         return failure(STATUS_UNIMPLEMENTED,
                        "tensor '%s' is not supported: it is for a multimodal model; export the "
                        "language model's adapter",
                        entry->name);
     }
 
-    size_t site = model_table_find(attachment->table, key.module.kind, key.module.layer);
-    if (site == NO_SITE || (key.role == ROLE_BIAS && !attachment->table->modules[site].has_bias)) {
+    *site = model_table_find(attachment->table, key->module.kind, key->module.layer);
+    if (*site == NO_SITE ||
+        (key->role == ROLE_BIAS && !attachment->table->modules[*site].has_bias)) {
         return failure(STATUS_INVALID_ARGUMENT, "tensor '%s' has no place in this model: %s",
                        entry->name, WRONG_BASE);
     }
-    if (key.role == ROLE_UNUSED) {
+    return success();
+}
+
+/* Lists the tensors for experts, and gives each a target, before the config selects among those. */
+static Status list_expert_tensors(Attachment *attachment, size_t count)
+{
+    ExpertInput *experts = &attachment->experts;
+
+    for (const SafetensorsEntry *entry = attachment->index.entries; experts->tensor_count < count;
+         entry++) {
+        AdapterKey key;
+        size_t site = 0;
+
+        TRY(find_site(attachment, entry, &key, &site));
+        if (key.experts.layout != LAYOUT_NONE) {
+            Target *target =
+                &attachment->targets[attachment->table->site_count + experts->tensor_count];
+
+            /* A parameter's tensors use their site's target, so nothing selects this one. */
+            *target = (Target){&attachment->table->modules[site], key.name,
+                               .is_parameter = key.experts.layout == LAYOUT_PARAMETER};
+            experts->tensors[experts->tensor_count++] =
+                (ExpertTensor){entry, key.experts, key.role, site, target};
+        }
+    }
+    return success();
+}
+
+static Status attach(Attachment *attachment, const SafetensorsEntry *entry)
+{
+    const ModelConfig *model = &attachment->model;
+    AdapterKey key;
+    size_t site = 0;
+
+    TRY(find_site(attachment, entry, &key, &site));
+    if (key.role == ROLE_UNUSED || key.experts.layout != LAYOUT_NONE) {
         return success();
     }
     if (site == SITE_HEAD && model->lacks_lm_head) {
@@ -155,16 +211,12 @@ static Status attach(Attachment *attachment, const SafetensorsEntry *entry)
 
     const char *fields = unasked_by(attachment, site, &key);
     if (fields != NULL) {
-        return failure(STATUS_INVALID_ARGUMENT,
-                       "tensor '%s' is not one that the config asks for; check %s, or use the "
-                       "config that was saved with these weights",
-                       entry->name, fields);
+        return refuse_unasked(entry->name, fields);
     }
 
     Tensor *tensor = update_tensor(&attachment->updates[site], key.role);
     if (tensor_exists(tensor)) {
-        return failure(STATUS_INVALID_ARGUMENT,
-                       "tensor '%s' is there twice, in two spellings; remove one", entry->name);
+        return refuse_repeated(entry->name);
     }
     TRY(safetensors_describe(entry, tensor));
     tensor->data = attachment->weights.data + entry->offset;
@@ -174,6 +226,7 @@ static Status attach(Attachment *attachment, const SafetensorsEntry *entry)
         target->is_saved |= key.role == ROLE_WEIGHT && !key.is_wrapped;
     }
     target->has_lora |= is_lora_role(key.role) || key.role == ROLE_MAGNITUDE;
+    target->is_optional = false;
     return check_finite(entry->name, tensor, (TensorRows){tensor->data, 0, tensor->rows});
 }
 
@@ -215,8 +268,9 @@ static Status require(const Attachment *attachment, size_t site, Role role, cons
 static Status require_all(const Attachment *attachment, size_t site)
 {
     const Target *target = &attachment->targets[site];
-    const char *reason =
-        attachment->is_bare ? "its module has LoRA" : "'target_modules' selects its module";
+    const char *reason = attachment->is_bare    ? "its module has LoRA"
+                         : target->is_parameter ? "'target_parameters' selects its weight"
+                                                : "'target_modules' selects its module";
 
     if (target->has_lora) {
         TRY(require(attachment, site, ROLE_LORA_A, reason));
@@ -242,25 +296,8 @@ static Status settle_scale(const Attachment *attachment, size_t site)
     const Target *target = &attachment->targets[site];
     ModuleUpdate *update = &attachment->updates[site];
     ModuleName name = adapter_key_name(&attachment->table->modules[site], ROLE_LORA_A);
-    size_t rank = update->lora_a.rows;
 
-    if (rank > MAX_LORA_RANK) {
-        return failure(STATUS_UNIMPLEMENTED,
-                       "tensor '%s' has rank %zu, and the highest is %d; merge the adapter into "
-                       "its base, or train a smaller one",
-                       name.text, rank, MAX_LORA_RANK);
-    }
-    if (!attachment->is_bare && rank != target->rank) {
-        return failure(STATUS_INVALID_ARGUMENT,
-                       "tensor '%s' has rank %zu, but 'r' and 'rank_pattern' give it %zu; use the "
-                       "config that was saved with these weights",
-                       name.text, rank, target->rank);
-    }
-
-    double alpha = attachment->is_bare ? attachment->config->alpha : target->alpha;
-    double divisor = attachment->config->use_rslora ? sqrt((double)rank) : (double)rank;
-    update->scale = attachment->is_bare && alpha == 0 ? 1 : (float)(alpha / divisor);
-
+    TRY(target_scale(attachment->config, target, name.text, update->lora_a.rows, &update->scale));
     if (tensor_exists(&update->magnitude) && tensor_exists(&update->lora_b_bias)) {
         return failure(STATUS_INVALID_ARGUMENT, "tensor '%s' cannot go with DoRA",
                        adapter_key_name(&attachment->table->modules[site], ROLE_LORA_B_BIAS).text);
@@ -388,10 +425,10 @@ static Status check_score(const Attachment *attachment)
                              attachment->updates[site].weight.rows);
 }
 
-static Status attach_all(Attachment *attachment)
+static Status attach_all(Attachment *attachment, AdapterData *adapter)
 {
     size_t count = attachment->table->site_count;
-    bool is_empty = true;
+    bool is_empty = attachment->experts.tensor_count == 0;
 
     for (size_t entry = 0; entry < attachment->index.count; entry++) {
         TRY(cancellation_check());
@@ -401,9 +438,14 @@ static Status attach_all(Attachment *attachment)
         follow_tied_weight(attachment);
     }
     TRY(check_score(attachment));
+    TRY(expert_factors_attach(&attachment->experts, adapter));
 
     for (size_t site = 0; site < count; site++) {
         const Target *target = &attachment->targets[site];
+        if (is_stack_of_experts(&attachment->table->modules[site]) ||
+            (target->is_optional && !target->is_saved)) {
+            continue;
+        }
 
         TRY(require_all(attachment, site));
         TRY(target->has_lora ? settle_scale(attachment, site) : success());
@@ -422,9 +464,10 @@ static Status attach_all(Attachment *attachment)
 static Status run(const AdapterInput *input, const ModelConfig *model, Attachment *attachment,
                   ModelTable *table, AdapterData *adapter)
 {
+    size_t expert_tensors = 0;
+
     TRY(status_within(input->weights_name, safetensors_parse(input->weights, &attachment->index)));
-    TRY(status_within(input->weights_name,
-                      survey_keys(&attachment->index, &attachment->model, &attachment->trained)));
+    TRY(status_within(input->weights_name, survey_keys(attachment, &expert_tensors)));
     if (model != NULL) {
         attachment->model = *model;
     }
@@ -433,19 +476,27 @@ static Status run(const AdapterInput *input, const ModelConfig *model, Attachmen
     TRY(model_table_build(&attachment->model, table));
 
     size_t count = table->site_count;
-    attachment->targets = calloc(count, sizeof *attachment->targets);
+    attachment->targets = calloc(count + expert_tensors, sizeof *attachment->targets);
     attachment->updates = adapter->updates = calloc(count, sizeof *adapter->updates);
-    if (attachment->targets == NULL || adapter->updates == NULL) {
+    attachment->experts = (ExpertInput){input->config,
+                                        input->weights,
+                                        table,
+                                        model != NULL ? model->mixture.count : 0,
+                                        attachment->targets,
+                                        calloc(expert_tensors + 1, sizeof(ExpertTensor))};
+    if (attachment->targets == NULL || adapter->updates == NULL ||
+        attachment->experts.tensors == NULL) {
         return out_of_memory("an adapter");
     }
     adapter->site_count = count;
 
+    TRY(status_within(input->weights_name, list_expert_tensors(attachment, expert_tensors)));
     if (!attachment->is_bare) {
         TRY(status_within(input->config_name,
                           adapter_targets_select(input->config, table, &attachment->trained,
-                                                 attachment->targets)));
+                                                 attachment->targets, count + expert_tensors)));
     }
-    return status_within(input->weights_name, attach_all(attachment));
+    return status_within(input->weights_name, attach_all(attachment, adapter));
 }
 
 Status adapter_tensors_attach(const AdapterInput *input, const ModelConfig *model,
@@ -462,5 +513,6 @@ Status adapter_tensors_attach(const AdapterInput *input, const ModelConfig *mode
 
     safetensors_free(&attachment.index);
     free(attachment.targets);
+    free(attachment.experts.tensors);
     return status;
 }

@@ -30,6 +30,14 @@ static Status read_tokens(const json_t *fields, size_t vocab_size, IdList *invoc
 
 static Status check_update(const Module *module, ModuleUpdate *update)
 {
+    if ((is_stack_of_experts(module) || module->kind == MODULE_ROUTER) &&
+        tensor_exists(&update->lora_a)) {
+        return failure(STATUS_UNIMPLEMENTED,
+                       "'" FIELD "' cannot go with LoRA on '%s', since PEFT does not activate it "
+                       "on experts or routers; train it on attention alone",
+                       module_name(module, "").text);
+    }
+
     for (Role role = 0; role < ROLE_COUNT; role++) {
         bool is_linear_lora = is_lora_role(role) && module->kind != MODULE_EMBEDDING;
 

@@ -138,6 +138,28 @@ LONGROPE = {
 }
 
 ATTENTION_ADAPTERS = {"attention": lora(3, PROJECTIONS[:4])}
+PARAMETERS = ["experts.gate_up_proj", "experts.down_proj"]
+
+# PEFT rewrites the first one's targets as parameters, and doubles the rank of gate_up_proj.
+QWEN_MOE_ADAPTERS = {
+    "all-linear": lora(2),
+    "down": lora(3, [], target_parameters=["layers.2.mlp.experts.down_proj"], lora_alpha=18),
+}
+MIXTRAL_ADAPTERS = {
+    "rewritten": lora(2, ["w1", "w3", "w2"], use_rslora=True),
+    "saved-router": lora(2, [], target_parameters=PARAMETERS[:1], modules_to_save=["gate"]),
+}
+GRANITE_MOE_ADAPTERS = {
+    "patterns": lora(
+        3,
+        QV,
+        target_parameters=[*reversed(PARAMETERS), "router.weight"],
+        layers_to_transform=[1],  # PEFT does not apply this to parameters.
+        rank_pattern={"down_proj": 5, r"router\.weight": 2},
+        alpha_pattern={r"0\..*gate_up_proj": 2},
+    ),
+    "square": lora(2, None, target_parameters=PARAMETERS[:1]),
+}
 EXPERTS = {"hidden_size": 48, "intermediate_size": 16, "num_experts_per_tok": 2}
 GRANITE_SCALES = {
     "embedding_multiplier": 3.0,
@@ -267,17 +289,18 @@ MODELS = {
             moe_intermediate_size=16,
             mlp_only_layers=[1],
         ),
-        ATTENTION_ADAPTERS,
+        ATTENTION_ADAPTERS | QWEN_MOE_ADAPTERS,
     ),
     "mixtral": Model(
-        shape("mixtral", num_local_experts=4, sliding_window=19, **EXPERTS), ATTENTION_ADAPTERS
+        shape("mixtral", num_local_experts=4, sliding_window=19, **EXPERTS),
+        ATTENTION_ADAPTERS | MIXTRAL_ADAPTERS,
     ),
     # As in granite-3.1-1b-a400m, an expert's gate and up together are a square matrix.
     "granitemoe": Model(
         shape("granitemoe", num_local_experts=6, tie_word_embeddings=True, **GRANITE_SCALES)
         | EXPERTS
         | {"hidden_size": 32},
-        ATTENTION_ADAPTERS,
+        ATTENTION_ADAPTERS | GRANITE_MOE_ADAPTERS,
     ),
     # Every row of the tests is longer than its original context.
     "phi3-longrope": Model(

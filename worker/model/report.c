@@ -222,8 +222,18 @@ static Status report_on_model(const char *name, json_t *report)
     return describe_text_format(folder.text, NULL, report);
 }
 
-static void describe_update(const Module *module, ModuleUpdate *update, json_t *report,
-                            size_t *size)
+/* Returns the last part of a module's name, or the last two for a stack of experts. */
+static const char *short_name(const Module *module, const char *name)
+{
+    const char *dot = strrchr(name, '.');
+
+    if (is_stack_of_experts(module)) {
+        return strstr(name, "experts.");
+    }
+    return dot != NULL ? dot + 1 : name;
+}
+
+static void describe_update(const AdapterFiles *files, size_t site, json_t *report, size_t *size)
 {
     static const char *const features[ROLE_COUNT] = {
         [ROLE_LORA_A] = "lora",
@@ -234,8 +244,9 @@ static void describe_update(const Module *module, ModuleUpdate *update, json_t *
         [ROLE_BIAS] = "own_biases",
         [ROLE_TOKEN_ROWS] = "trainable_tokens",
     };
+    const Module *module = &files->table.modules[site];
+    ModuleUpdate *update = &files->data.updates[site];
     ModuleName name = module_name(module, "");
-    const char *dot = strrchr(name.text, '.');
 
     for (Role role = 0; role < ROLE_COUNT; role++) {
         const Tensor *tensor = update_tensor(update, role);
@@ -243,9 +254,10 @@ static void describe_update(const Module *module, ModuleUpdate *update, json_t *
             continue;
         }
 
-        *size += tensor_size(tensor);
-        add_once(json_object_get(report, "targets"),
-                 json_string(dot != NULL ? dot + 1 : name.text));
+        if (role != ROLE_LORA_A || !shares_gate_a(&files->data, &files->table, site)) {
+            *size += tensor_size(tensor);
+        }
+        add_once(json_object_get(report, "targets"), json_string(short_name(module, name.text)));
         add_once(json_object_get(report, "features"), json_string(features[role]));
         add_once(json_object_get(report, "dtypes"), json_string(dtype_name(tensor->dtype)));
         if (module_traits(module->kind)->is_in_layer) {
@@ -254,7 +266,7 @@ static void describe_update(const Module *module, ModuleUpdate *update, json_t *
     }
 
     if (tensor_exists(&update->lora_a)) {
-        add_once(json_object_get(report, "ranks"), json_integer((json_int_t)update->lora_a.rows));
+        add_once(json_object_get(report, "ranks"), json_integer((json_int_t)update_rank(update)));
         add_once(json_object_get(report, "scales"), json_real(update->scale));
     }
 }
@@ -317,7 +329,7 @@ static Status report_on_adapter(const AdapterSource *source, const char *base, j
         add_list(report, lists[index]);
     }
     for (size_t site = 0; site < files.data.site_count; site++) {
-        describe_update(&files.table.modules[site], &files.data.updates[site], report, &size);
+        describe_update(&files, site, report, &size);
     }
     set_size(report, "memory_bytes", size);
     describe_score_head(files.data.updates[files.table.score].weight.rows, report);

@@ -36,7 +36,11 @@ static Status describe_site(Placer *placer, const Packing *packing, size_t index
     AdapterSite *site = &packing->sites[index];
 
     site->scale = update->scale;
-    place_factor(placer, packing, index, &update->lora_a, MATRIX_SHRINK, &site->lora_a);
+    if (shares_gate_a(packing->data, &model->table, index)) {
+        site->lora_a = packing->sites[index - 1].lora_a;
+    } else {
+        place_factor(placer, packing, index, &update->lora_a, MATRIX_SHRINK, &site->lora_a);
+    }
     place_factor(placer, packing, index, &update->lora_b, MATRIX_EXPAND, &site->lora_b);
 
     if (index == SITE_HEAD && tensor_equals(&derived->weight, own_embedding)) {

@@ -264,7 +264,7 @@ Status adapter_weights_create(AdapterStore *store, const AdapterData *data, Adap
         .weights = weights,
     };
     for (size_t site = 0; site < data->site_count; site++) {
-        content->max_rank = larger(content->max_rank, data->updates[site].lora_a.rows);
+        content->max_rank = larger(content->max_rank, update_rank(&data->updates[site]));
     }
     return success();
 }

@@ -10,10 +10,11 @@
  */
 typedef struct {
     size_t rank;
+    size_t experts; /* It is 1 unless the site is a stack of experts. */
     size_t inputs;
-    size_t outputs;
+    size_t outputs;              /* Those of all experts together. */
     DType dtype;                 /* The narrowest type that holds every part's A. */
-    Buffer lora_a;               /* [rank, inputs] */
+    Buffer lora_a;               /* [rank, experts, inputs] */
     Buffer transposed_b;         /* [rank, outputs] */
     float scales[MAX_LORA_RANK]; /* For each rank: its part's weight times its part's scale. */
     Buffer bias;
@@ -75,10 +76,10 @@ static Status check_site(const Sum *sum, const Module *module, const AdapterSite
     if (site->token_rows.data != NULL) {
         return refuse("it has whole rows ('trainable_token_indices')");
     }
-    if (sum->rank + site->lora_a.rows > MAX_LORA_RANK) {
+    if (sum->rank + site->lora_b.columns > MAX_LORA_RANK) {
         return failure(STATUS_UNIMPLEMENTED,
                        "with it a module's ranks add up to %zu, and the highest rank is %d",
-                       sum->rank + site->lora_a.rows, MAX_LORA_RANK);
+                       sum->rank + site->lora_b.columns, MAX_LORA_RANK);
     }
     return success();
 }
@@ -92,40 +93,60 @@ static Status extend_floats(Buffer *buffer, size_t count, float **added)
     return success();
 }
 
-static Status append_matrix(Backend *backend, const Matrix *matrix, Buffer *buffer)
+/* Reads a matrix in place of what `buffer` held. */
+static Status read_matrix(Backend *backend, const Matrix *matrix, Buffer *buffer)
 {
     float *values = NULL;
 
+    buffer->size = 0;
     TRY(extend_floats(buffer, matrix->rows * matrix->columns, &values));
     return backend->read_matrix(backend, matrix, 0, matrix->rows, values);
 }
 
-/* `scratch` starts empty. */
-static Status add_factors(const Blend *blend, const AdapterSite *site, Sum *sum, Buffer *scratch)
+/* A factor that the experts share is repeated for each, by taking its rows modulo their number. */
+static Status add_factors(const Blend *blend, size_t index, const AdapterSite *site,
+                          Buffer *scratch)
 {
-    size_t rank = site->lora_a.rows;
-    size_t outputs = site->lora_b.rows;
+    const ModelWeights *model = blend->model;
+    const Module *module = &model->table.modules[index];
+    Sum *sum = &blend->sums[index];
+    size_t experts = is_stack_of_experts(module) ? model->config.mixture.count : 1;
+    size_t rank = site->lora_b.columns;
+    size_t inputs = site->lora_a.columns;
+    size_t outputs = experts > 1 ? module->shape.rows : site->lora_b.rows;
     float scale = blend->weight * site->scale;
-    float *columns = NULL;
+    float *added = NULL;
 
     if (!isfinite(scale)) {
         return failure(STATUS_INVALID_ARGUMENT, "its weight times its scale is not finite");
     }
-    TRY(append_matrix(blend->model->backend, &site->lora_a, &sum->lora_a));
-    TRY(append_matrix(blend->model->backend, &site->lora_b, scratch));
-    TRY(extend_floats(&sum->transposed_b, rank * outputs, &columns));
 
-    for (size_t column = 0; column < rank; column++) {
-        for (size_t row = 0; row < outputs; row++) {
-            columns[column * outputs + row] = ((const float *)scratch->data)[row * rank + column];
-        }
-        sum->scales[sum->rank + column] = scale;
+    TRY(read_matrix(model->backend, &site->lora_a, scratch));
+    TRY(extend_floats(&sum->lora_a, rank * experts * inputs, &added));
+    for (size_t row = 0; row < experts * rank; row++) {
+        memcpy(added + (row % rank * experts + row / rank) * inputs,
+               (const float *)scratch->data + row % site->lora_a.rows * inputs,
+               inputs * sizeof *added);
     }
 
+    TRY(read_matrix(model->backend, &site->lora_b, scratch));
+    TRY(extend_floats(&sum->transposed_b, rank * outputs, &added));
+    for (size_t row = 0; row < outputs; row++) {
+        const float *values = (const float *)scratch->data + row % site->lora_b.rows * rank;
+
+        for (size_t column = 0; column < rank; column++) {
+            added[column * outputs + row] = values[column];
+        }
+    }
+
+    for (size_t column = 0; column < rank; column++) {
+        sum->scales[sum->rank + column] = scale;
+    }
     sum->dtype =
         sum->rank == 0 || sum->dtype == site->lora_a.dtype ? site->lora_a.dtype : DTYPE_F32;
     sum->rank += rank;
-    sum->inputs = site->lora_a.columns;
+    sum->experts = experts;
+    sum->inputs = inputs;
     sum->outputs = outputs;
     return success();
 }
@@ -172,7 +193,8 @@ static Status add_site(void *context, size_t index, const AdapterSite *site)
     TRY(cancellation_check());
     TRY(check_site(sum, &blend->model->table.modules[index], site));
 
-    Status status = site->lora_a.data != NULL ? add_factors(blend, site, sum, &scratch) : success();
+    Status status =
+        site->lora_a.data != NULL ? add_factors(blend, index, site, &scratch) : success();
     if (!failed(status) && site->vector != NULL) {
         status = add_bias(blend, index, site->vector, &scratch);
     }
@@ -216,18 +238,24 @@ static Status finish_b(Sum *sum, ModuleUpdate *update)
     return success();
 }
 
-/* Converts A back to the parts' own type, which loses nothing. */
+/* Puts each expert's rows together, and converts A back to the parts' type, which loses nothing. */
 static Status finish_a(Sum *sum, ModuleUpdate *update)
 {
-    size_t count = sum->rank * sum->inputs;
+    size_t rows = sum->experts * sum->rank;
+    size_t row_size = sum->inputs * dtype_size(sum->dtype);
     Buffer stored = {0};
 
-    TRY(buffer_reserve(&stored, count * dtype_size(sum->dtype)));
-    dtype_convert(sum->dtype, stored.data, DTYPE_F32, sum->lora_a.data, count);
+    TRY(buffer_reserve(&stored, rows * row_size));
+    for (size_t row = 0; row < rows; row++) {
+        size_t source = row % sum->rank * sum->experts + row / sum->rank;
+
+        dtype_convert(sum->dtype, stored.data + row * row_size, DTYPE_F32,
+                      (const float *)sum->lora_a.data + source * sum->inputs, sum->inputs);
+    }
     buffer_free(&sum->lora_a);
     sum->lora_a = stored;
 
-    update->lora_a = (Tensor){sum->dtype, sum->rank, sum->inputs, stored.data};
+    update->lora_a = (Tensor){sum->dtype, rows, sum->inputs, stored.data};
     return success();
 }
 

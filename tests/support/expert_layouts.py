@@ -1,0 +1,132 @@
+"""Writes seeded adapters on experts, in each layout that trainers save."""
+
+import json
+from dataclasses import dataclass
+
+import numpy as np
+from safetensors.numpy import save_file
+
+from support.files import ADAPTER_CONFIG, ADAPTER_WEIGHTS
+from support.golden import FIXTURES
+
+RANK = 3
+ALPHA = 5
+PARTS = "gate_proj", "up_proj", "down_proj"
+NUMBERED = dict(zip(PARTS, ("w1", "w3", "w2"), strict=True))
+
+
+@dataclass
+class Mixture:
+    """A fixture's experts, and the name that transformers 5 has for their block."""
+
+    fixture: str
+    block: str
+    layers: tuple
+    count: int
+    hidden: int
+    width: int = 16
+
+    @property
+    def model(self):
+        return FIXTURES / self.fixture / "model"
+
+
+QWEN = Mixture("qwen3-moe", "mlp", (0, 2), 5, 48)
+MIXTRAL = Mixture("mixtral", "mlp", (0, 1), 4, 48)
+GRANITE = Mixture("granitemoe", "block_sparse_moe", (0, 1), 6, 32)  # Its gate_up_proj is square.
+
+
+def random_matrices(seed, *shape):
+    return np.random.default_rng(seed).normal(0, 0.15, shape).astype(np.float32)
+
+
+def random_factors(mixture, parts=PARTS, *, fused=False, shared=False):
+    """By layer and part: A as [experts, rank, inputs], and B as [experts, outputs, rank].
+
+    With `fused` the gate and up have one A. With `shared` the factors that face the hidden state
+    have one matrix for all experts.
+    """
+    factors = {}
+    outer, inner = (1 if shared else mixture.count, mixture.hidden), (mixture.count, mixture.width)
+    for layer in mixture.layers:
+        for part in parts:
+            number = PARTS.index(part)
+            inputs, outputs = (inner, outer) if part == "down_proj" else (outer, inner)
+            a_seed = [layer, 0 if fused and part == "up_proj" else number, 0]
+            factors[layer, part] = (
+                random_matrices(a_seed, inputs[0], RANK, inputs[1]),
+                random_matrices([layer, number, 1], *outputs, RANK),
+            )
+    return factors
+
+
+def pair(module, a, b):
+    return {
+        f"base_model.model.{module}.lora_A.weight": a,
+        f"base_model.model.{module}.lora_B.weight": b,
+    }
+
+
+def as_parameters(mixture, factors, *, transposed=False, linear=False):
+    """PEFT's `target_parameters`. Before 0.19.1 it is `transposed`. `linear` is Granite's older class."""
+    tensors, targets = {}, set()
+    for layer, part in factors:
+        if part == "up_proj":
+            continue
+        a, b = factors[layer, part]
+        name, module = "experts.down_proj", "experts"
+        if part == "gate_proj":
+            b = np.concatenate([b, factors[layer, "up_proj"][1]], axis=1)
+            name = "experts.gate_up_proj"
+            module += ".base_layer" * ((layer, "down_proj") in factors)
+        if linear:
+            module = "input_linear" if part == "gate_proj" else "output_linear"
+            name = f"{module}.weight"
+        if transposed:
+            a, b = b.transpose(0, 2, 1), a.transpose(0, 2, 1)
+
+        targets.add(f"{mixture.block}.{name}")
+        tensors |= pair(
+            f"model.layers.{layer}.{mixture.block}.{module}",
+            a.reshape(-1, a.shape[-1]),
+            b.transpose(1, 2, 0).reshape(b.shape[1], -1),
+        )
+    version = "0.18.1" if transposed else "0.22.0"
+    return tensors, {
+        "target_modules": [],
+        "target_parameters": sorted(targets),
+        "peft_version": version,
+    }
+
+
+def by_expert(mixture, factors, experts=None):
+    """As PEFT saves them under transformers 4, and as Tinker exports them."""
+    block, names = mixture.block, {part: part for part in PARTS}
+    if mixture is MIXTRAL:
+        block, names = "block_sparse_moe", NUMBERED
+
+    tensors = {}
+    for (layer, part), (a, b) in factors.items():
+        for expert in experts or range(mixture.count):
+            module = f"model.layers.{layer}.{block}.experts.{expert}.{names[part]}"
+            tensors |= pair(module, a[expert], b[expert])
+    return tensors, {
+        "target_modules": sorted({names[part] for _, part in factors}),
+        "layers_to_transform": list(mixture.layers),
+    }
+
+
+def stacked(mixture, factors):
+    """Tinker's raw form."""
+    tensors = {}
+    for (layer, part), (a, b) in factors.items():
+        tensors |= pair(f"model.layers.{layer}.{mixture.block}.experts.{NUMBERED[part]}", a, b)
+    return tensors, {"target_modules": sorted({NUMBERED[part] for _, part in factors})}
+
+
+def write_adapter(folder, tensors, config, **fields):
+    folder.mkdir(parents=True)
+    save_file({k: np.ascontiguousarray(v) for k, v in tensors.items()}, folder / ADAPTER_WEIGHTS)
+    config = {"peft_type": "LORA", "r": RANK, "lora_alpha": ALPHA} | config | fields
+    (folder / ADAPTER_CONFIG).write_text(json.dumps(config))
+    return folder
