@@ -81,9 +81,10 @@ size_t room_for_blocks(unsigned percent, size_t shared_size)
     constexpr size_t SIZES[] = {0, 8, 16, 32, 64, 100, 132, 164, 196, 228};
     size_t block_size = shared_size + 1024;
     size_t wanted = std::max(size_t{228} * 1024 * percent / 100, block_size);
+    const size_t *size =
+        std::lower_bound(std::begin(SIZES), std::end(SIZES) - 1, (wanted + 1023) / 1024);
 
-    return *std::lower_bound(std::begin(SIZES), std::end(SIZES), (wanted + 1023) / 1024) * 1024 /
-           block_size;
+    return *size * 1024 / block_size;
 }
 
 void run(const cudaLaunchConfig_t &config, const Kernel &kernel, bool overlaps)

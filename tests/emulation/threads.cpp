@@ -147,7 +147,7 @@ void create(Fiber &fiber)
 /* Runs a warp until some lanes poll, or all are at a barrier or at the end. */
 void run_warp(uint32_t warp)
 {
-    const Fiber *lanes = &fibers[warp * WARP_SIZE];
+    const Fiber *lanes = &fibers[size_t{warp} * WARP_SIZE];
 
     for (;;) {
         lanes_polling = 0;
@@ -168,7 +168,7 @@ void run_warp(uint32_t warp)
         if (stop.collective == nullptr) {
             return;
         }
-        stop.collective(&operands_of[warp * WARP_SIZE]);
+        stop.collective(&operands_of[size_t{warp} * WARP_SIZE]);
         lanes_to_run[warp] = UINT32_MAX;
     }
 }

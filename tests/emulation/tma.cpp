@@ -147,7 +147,7 @@ void init_barrier(uint64_t *barrier, uint32_t arrivals)
 void arrive(uint64_t *barrier)
 {
     Stages released = readers[threadIdx.x].held;
-    Reader *warp = &readers[threadIdx.x / WARP_SIZE * WARP_SIZE];
+    Reader *warp = &readers[threadIdx.x - threadIdx.x % WARP_SIZE];
 
     for (Reader *lane = warp; lane < warp + WARP_SIZE; lane++) {
         require((lane->unfenced & released) == 0, "a stage is released without the fence");

@@ -31,6 +31,7 @@ typedef struct {
     size_t vocab_size; /* Set for the large models. */
     bool is_gemma;     /* It has caps, post-norms and GELU. */
     bool is_quantized;
+    bool has_fp8_kv; /* Its `kv_dtype` is then f16, which the codes widen to. */
     Mixture mixture; /* If it has experts, both layers have them. */
 } Case;
 
@@ -48,6 +49,7 @@ static const Case cases[] = {
     {DTYPE_F16, DTYPE_F16, 700, 1152, 18, 1, 64, 300, 32000},
     {DTYPE_BF16, DTYPE_BF16, 1500, 4096, 32, 8, 128, 0, 32000},
     {DTYPE_BF16, DTYPE_BF16, 200, 576, 9, 3, 64, 0, 128256},
+    {DTYPE_F16, DTYPE_F16, 300, 128, 2, 1, 128, 0, 2000, .has_fp8_kv = true},
     {DTYPE_BF16, DTYPE_BF16, 40, 48, 1, 1, 64, .mixture = {5, 2, 32, true}},
     {DTYPE_BF16, DTYPE_BF16, 700, 1024, 16, 8, 64, 0, 32000, .mixture = {32, 8, 512}},
 };
@@ -61,6 +63,11 @@ typedef struct {
     Errors errors;
     double batch_error;
 } Trial;
+
+static const char *kv_name(const Case *shape)
+{
+    return shape->has_fp8_kv ? "fp8" : dtype_name(shape->kv_dtype);
+}
 
 static ModelConfig config_of(const Case *shape)
 {
@@ -246,8 +253,7 @@ static Status run_batches(Trial *trial, Engine *engine)
 static Status run_on(const char *device, Status (*run)(Trial *, Engine *), Trial *trial)
 {
     Engine *engine = NULL;
-    Status status =
-        script_open(&trial->script, device, dtype_name(trial->shape->kv_dtype), &engine);
+    Status status = script_open(&trial->script, device, kv_name(trial->shape), &engine);
 
     if (!failed(status)) {
         status = run(trial, engine);
@@ -278,9 +284,8 @@ static bool check_case(const Case *shape, bool is_tiny)
     }
     Status status = run_trial(&trial);
 
-    printf("%-5s %-5s %6zu %3zu/%zu x %-4zu ", dtype_name(shape->dtype),
-           dtype_name(shape->kv_dtype), config.hidden_size, config.query_heads, config.kv_heads,
-           config.head_size);
+    printf("%-5s %-5s %6zu %3zu/%zu x %-4zu ", dtype_name(shape->dtype), kv_name(shape),
+           config.hidden_size, config.query_heads, config.kv_heads, config.head_size);
     if (failed(status)) {
         printf("FAILED: %s\n", status.message);
     } else {

@@ -26,8 +26,8 @@ template <DType TYPE, uint32_t EIGHTS, Codes CODES> class TileSums
 
         NO_UNROLL
         for (uint32_t block = 0; block < blocks; block++) {
-            const char *inputs = stage + block * ring.input.block_stride;
-            const char *weights = stage + block * ring.weights.block_stride;
+            const char *inputs = stage + size_t{block * ring.input.block_stride};
+            const char *weights = stage + size_t{block * ring.weights.block_stride};
 
             if (CODES == CODES_NONE || product.weights.format.scale_dtype == TYPE) {
                 add_block<true>(inputs, weights);

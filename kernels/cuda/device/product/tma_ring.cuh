@@ -92,7 +92,7 @@ class TmaCopier
                            uint32_t first_line, Eviction eviction) const
     {
         for (uint32_t box = 0; box < boxes.count; box++) {
-            uint32_t column = (step.index * boxes.count + box) * boxes.width / sizeof(uint16_t);
+            uint32_t column = (step.index * boxes.count + box) * boxes.width / 2;
 
             copy_box(ring.stage_of(step) + boxes.box_offset(box), &map, column, first_line,
                      &barriers.filled[step.stage], eviction);
