@@ -56,7 +56,8 @@ static Status check_result(Probe *probe, Operation operation, const Result *resu
     double allowed = probe->allowed.others;
     double *found = &probe->found.others;
     if (operation.linear != NULL || operation.experts != NULL) {
-        allowed = probe->allowed.linear;
+        /* Experts are two products in a row, and each rounds its inputs and its LoRA factors. */
+        allowed = probe->allowed.linear * (operation.experts != NULL ? 2 : 1);
         found = &probe->found.linear;
     } else if (operation.attention != NULL) {
         allowed = probe->allowed.attention;
