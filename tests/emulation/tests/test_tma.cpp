@@ -12,7 +12,7 @@ constexpr uint32_t LINES = 12;
 constexpr uint32_t COLUMNS = 200;
 constexpr uint32_t BOX_LINES = 16;
 constexpr uint32_t BOX_COLUMNS = 64;
-constexpr uint32_t BOX_SIZE = BOX_LINES * BOX_COLUMNS * sizeof(uint16_t);
+constexpr uint32_t BOX_SIZE = sizeof(uint16_t) * BOX_LINES * BOX_COLUMNS;
 constexpr uint32_t BOXES = pieces(COLUMNS, BOX_COLUMNS);
 
 enum Fault {
@@ -79,7 +79,7 @@ std::vector<uint32_t> stream_boxes(Fault fault)
     CUtensorMap map = counting_matrix(queue);
     auto *results = (uint32_t(*)[WARP][4])allocate<uint32_t>(size_t{BOXES} * WARP * 4);
 
-    auto body = [=] {
+    auto body = [map, results, fault] {
         __shared__ StageBarriers barriers;
         char *stage = Ring{}.stage_of({});
 

@@ -26,13 +26,13 @@ template <DType TYPE, uint32_t EIGHTS, Codes CODES> class TileSums
 
         NO_UNROLL
         for (uint32_t block = 0; block < blocks; block++) {
-            const char *inputs = stage + size_t{block * ring.input.block_stride};
-            const char *weights = stage + size_t{block * ring.weights.block_stride};
+            uint32_t input_offset = block * ring.input.block_stride;
+            uint32_t weight_offset = block * ring.weights.block_stride;
 
             if (CODES == CODES_NONE || product.weights.format.scale_dtype == TYPE) {
-                add_block<true>(inputs, weights);
+                add_block<true>(stage + input_offset, stage + weight_offset);
             } else {
-                add_block<false>(inputs, weights);
+                add_block<false>(stage + input_offset, stage + weight_offset);
             }
         }
     }
