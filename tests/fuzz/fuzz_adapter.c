@@ -1,5 +1,5 @@
 /*
- * Input: a model's config, an adapter's config, and lines of "rows columns name" for its tensors.
+ * Input: a model's config, an adapter's config, and a line for each tensor with its shape and name.
  * An adapter that is accepted is also run, since the kernels trust what the loader passes.
  */
 #include <stdio.h>
@@ -24,13 +24,22 @@ static void write_safetensors(char *lines, Buffer *file)
 
     for (char *line = strtok_r(lines, "\n", &rest); line != NULL;
          line = strtok_r(NULL, "\n", &rest)) {
-        size_t rows = strtoul(line, &line, 10) % LARGEST_SIZE;
-        size_t columns = strtoul(line, &line, 10) % LARGEST_SIZE;
-        size_t end = smaller(size + rows * columns * sizeof(float), sizeof ones);
+        json_t *shape = json_array();
+        size_t bytes = sizeof(float);
 
-        json_object_set_new(header, line + strspn(line, " "),
-                            json_pack("{s:s, s:[i,i], s:[i,i]}", "dtype", "F32", "shape", (int)rows,
-                                      (int)columns, "data_offsets", (int)size, (int)end));
+        /* The experts' gate and up together are twice as wide as any size of the model. */
+        while (json_array_size(shape) < 3 && strspn(line, "0123456789") > 0) {
+            size_t length = strtoul(line, &line, 10) % (2 * (size_t)LARGEST_SIZE);
+
+            json_array_append_new(shape, json_integer((json_int_t)length));
+            bytes *= length;
+            line += strspn(line, " ");
+        }
+        size_t end = smaller(size + bytes, sizeof ones);
+
+        json_object_set_new(header, line,
+                            json_pack("{s:s, s:o, s:[i,i]}", "dtype", "F32", "shape", shape,
+                                      "data_offsets", (int)size, (int)end));
         size = end;
     }
 
@@ -79,7 +88,8 @@ static bool read_small_config(Text text, ModelConfig *config)
     json_decref(object);
     return is_valid && config->layer_count <= 2 &&
            (config->vocab_size | config->hidden_size | config->intermediate_size |
-            config->query_heads | config->head_size) < LARGEST_SIZE;
+            config->query_heads | config->head_size | config->mixture.count |
+            config->mixture.width) < LARGEST_SIZE;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

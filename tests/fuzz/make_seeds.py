@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 from random import Random
 
@@ -11,6 +12,7 @@ import numpy as np
 from safetensors.numpy import load_file, save
 
 from local_worker import ROOT
+from support import expert_layouts as layouts
 from support import frames
 from support.conversations import HISTORIES, WEATHER
 from support.golden import FIXTURES, QUANTIZED
@@ -52,13 +54,38 @@ def small_shapes(path):
     }
 
 
+def shape_lines(shapes):
+    return "".join(f"{' '.join(map(str, shape))} {key}\n" for key, shape in shapes.items()).encode()
+
+
+def expert_seeds():
+    """Each layout, on a mixture whose down_proj is square."""
+    mixture = replace(layouts.MIXTRAL, layers=(0,), count=2, hidden=16)
+    sizes = {"hidden_size": 16, "vocab_size": 12, "num_hidden_layers": 1, "num_local_experts": 2}
+    model = compact(json.loads((mixture.model / "config.json").read_text()) | sizes)
+    fused = layouts.random_factors(mixture, fused=True)
+    router = {"base_model.model.model.layers.0.mlp.gate.lora_A.weight": (layouts.RANK, 16)}
+    router["base_model.model.model.layers.0.mlp.gate.lora_B.weight"] = (2, layouts.RANK)
+
+    for tensors, config in (
+        layouts.as_parameters(mixture, fused),
+        layouts.as_parameters(mixture, fused, transposed=True),
+        layouts.by_expert(mixture, fused, [1]),
+        layouts.stacked(mixture, layouts.random_factors(mixture, shared=True)),
+    ):
+        config["target_parameters"] = [*config.get("target_parameters", []), "gate.weight"]
+        lines = shape_lines({name: tensor.shape for name, tensor in tensors.items()} | router)
+        yield model, compact(config | {"peft_type": "LORA", "r": layouts.RANK}), lines
+        yield model, b"", lines
+
+
 def adapter_seeds():
+    yield from expert_seeds()
     for name in "untied", "tied", "llama-biases", "qwen3":
         model = compact(small_config(FIXTURES / name / "model"))
         for folder in sorted((FIXTURES / name / "adapters").iterdir()):
             config = json.loads((folder / "adapter_config.json").read_text())
-            shapes = small_shapes(folder / "adapter_model.safetensors")
-            lines = "".join(f"{[1, *s][-2]} {s[-1]} {key}\n" for key, s in shapes.items()).encode()
+            lines = shape_lines(small_shapes(folder / "adapter_model.safetensors"))
             yield model, compact(config).replace(b"100", b"11"), lines
             yield model, b"", lines
 

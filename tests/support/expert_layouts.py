@@ -68,7 +68,7 @@ def pair(module, a, b):
 
 
 def as_parameters(mixture, factors, *, transposed=False, linear=False):
-    """PEFT's `target_parameters`. Before 0.19.1 it is `transposed`. `linear` is Granite's older class."""
+    """PEFT's `target_parameters`. `linear` gives the names of Granite in transformers 4."""
     tensors, targets = {}, set()
     for layer, part in factors:
         if part == "up_proj":

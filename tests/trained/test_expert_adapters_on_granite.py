@@ -100,7 +100,7 @@ def worker(folder, trained):
 
 
 def test_the_default_kv_type(worker, trained):
-    """Rounding can change which expert a token takes, so the bound is wider than a dense model's."""
+    """Rounding can change which expert a token takes, so the bound is wider than usual."""
     rows = trained[1]
     errors = [
         relative_error(*pair)
