@@ -28,6 +28,7 @@ loader = declare_dependency(
       'adapter/expert_factors.c',
       'adapter/expert_stack.c',
       'adapter/invocation.c',
+      'adapter/target_matching.c',
       'files/adapter_roots.c',
       'files/file.c',
       'files/file_changes.c',

@@ -6,9 +6,9 @@
 #include "loader/model/module_names.h"
 
 #define PEFT_PREFIX "base_model.model."
-#define TINKER_HEAD                                                              \
-    "model.unembed_tokens" /* Tinker's raw files have this name for the lm_head. \
-                            */
+
+/* Tinker's raw files have this name for the lm_head. */
+#define TINKER_HEAD "model.unembed_tokens"
 
 /* What a tensor is for. Digests hash a module's tensors in this order, so it must not change. */
 typedef enum {

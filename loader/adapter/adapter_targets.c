@@ -5,193 +5,10 @@
 #include <string.h>
 #include <strings.h>
 
-#include "common/cancellation.h"
 #include "common/log.h"
-#include "common/regex.h"
-#include "common/system.h"
-
-/* The limit on all of a config's matching. Real configs need a few milliseconds. */
-#define MATCHING_SECONDS 2.0
+#include "loader/adapter/target_matching.h"
 
 #define PARAMETERS "target_parameters"
-
-typedef struct {
-    json_t *fields;
-    Target *targets;
-    size_t count;
-    double deadline; /* Is measured in this thread's processor time. */
-} Selection;
-
-static Status check_deadline(const Selection *selection)
-{
-    if (system_thread_seconds() > selection->deadline) {
-        return failure(STATUS_INVALID_ARGUMENT,
-                       "matching its patterns takes over %g seconds; simplify them",
-                       MATCHING_SECONDS);
-    }
-    return cancellation_check();
-}
-
-static Status note_match(void *is_matched, size_t start, size_t end)
-{
-    (void)start;
-    (void)end;
-    *(bool *)is_matched = true;
-    return success();
-}
-
-/* Sets `is_matched` on the sites whose name matches `before`, a Python regex, and `after`. */
-static Status mark_matches(const Selection *selection, const char *before, const char *pattern,
-                           const char *after)
-{
-    char whole[MAX_PATTERN_SIZE + 2];
-    Regex *regex = NULL;
-
-    /* Python reads this as a repetition, and PCRE2 as plain text. */
-    if (strstr(pattern, "{,") != NULL) {
-        return failure(STATUS_UNIMPLEMENTED, "in '%.200s', write {0,n} for {,n}", pattern);
-    }
-    snprintf(whole, sizeof whole, "^%s(?:%s)%s", before, pattern, after);
-    TRY(regex_compile(text_of(whole), &regex));
-
-    Status status = check_deadline(selection);
-    for (size_t site = 0; site < selection->count && !failed(status); site++) {
-        Target *target = &selection->targets[site];
-        if (!target->is_matched && !is_norm(target->module)) {
-            status =
-                regex_for_each(regex, text_of(target->name.text), note_match, &target->is_matched);
-        }
-    }
-    regex_destroy(regex);
-    return status;
-}
-
-static void clear_marks(const Selection *selection)
-{
-    for (size_t site = 0; site < selection->count; site++) {
-        selection->targets[site].is_matched = false;
-    }
-}
-
-static Status check_names(const Selection *selection, const char *field)
-{
-    const json_t *list = json_field(selection->fields, field);
-    bool is_valid = list == NULL || json_is_array(list);
-
-    for (size_t index = 0; index < json_array_size(list); index++) {
-        is_valid = is_valid && json_is_string(json_array_get(list, index));
-    }
-    return is_valid ? success() : json_wrong_field(selection->fields, field, "a list of names");
-}
-
-/* Whether `entry` ends the module's name, or the name of a module around it. */
-static bool ends_a_name(const char *module, const char *entry, bool from_a_dot)
-{
-    for (const char *found = strstr(module, entry); found != NULL && entry[0] != '\0';
-         found = strstr(found + 1, entry)) {
-        char after = found[strlen(entry)];
-
-        if ((after == '\0' || after == '.') &&
-            (!from_a_dot || found == module || found[-1] == '.')) {
-            return true;
-        }
-    }
-    return false;
-}
-
-/* With `from_a_dot` an entry must be whole parts of a name, as it must in today's PEFT. */
-static Status mark_saved(const Selection *selection, bool from_a_dot)
-{
-    static const char field[] = "modules_to_save";
-    const json_t *list = json_field(selection->fields, field);
-
-    TRY(check_names(selection, field));
-    clear_marks(selection);
-
-    for (size_t index = 0; index < json_array_size(list); index++) {
-        const char *entry = json_string_value(json_array_get(list, index));
-        TRY(status_within(field, check_deadline(selection)));
-
-        for (size_t site = 0; site < selection->count; site++) {
-            Target *target = &selection->targets[site];
-            target->is_matched =
-                target->is_matched || ends_a_name(target->name.text, entry, from_a_dot);
-        }
-    }
-    return success();
-}
-
-/* Makes a set of a field's names, since a list may have one for each expert of each layer. */
-static Status collect_names(const Selection *selection, const char *field, json_t **names)
-{
-    const json_t *list = json_field(selection->fields, field);
-
-    TRY(check_names(selection, field));
-    *names = json_object();
-    for (size_t index = 0; index < json_array_size(list); index++) {
-        json_object_put(names, json_text(json_array_get(list, index)), json_true());
-    }
-    return *names != NULL ? success() : out_of_memory("an adapter's targets");
-}
-
-/* Returns what follows the first dot of a name, or NULL. */
-static const char *later_parts(const char *name)
-{
-    const char *dot = strchr(name, '.');
-
-    return dot != NULL ? dot + 1 : NULL;
-}
-
-/* Marks the sites whose name is listed in a field. Unless `is_whole`, its last parts will do. */
-static Status mark_listed(const Selection *selection, const char *field, bool is_whole)
-{
-    json_t *names = NULL;
-    TRY(collect_names(selection, field, &names));
-
-    for (size_t site = 0; site < selection->count; site++) {
-        const char *parts = selection->targets[site].name.text;
-
-        while (parts != NULL && json_object_get(names, parts) == NULL) {
-            parts = is_whole ? NULL : later_parts(parts);
-        }
-        selection->targets[site].is_matched = parts != NULL;
-    }
-    json_decref(names);
-    return success();
-}
-
-/* Marks the sites that a field selects. The field is a list of names or one regex. */
-static Status mark_named(const Selection *selection, const char *field)
-{
-    const char *pattern = json_string_value(json_field(selection->fields, field));
-
-    if (pattern == NULL) {
-        return mark_listed(selection, field, false);
-    }
-    clear_marks(selection);
-    return status_within(field, mark_matches(selection, "", pattern, "\\z"));
-}
-
-/* Marks the sites in which a layer's number follows the "layers_pattern". */
-static Status mark_in_layers(const Selection *selection)
-{
-    const json_t *field = json_field(selection->fields, "layers_pattern");
-    bool is_one = !json_is_array(field) || json_is_unset(field);
-
-    if (!json_is_string(field)) {
-        TRY(check_names(selection, "layers_pattern"));
-    }
-    clear_marks(selection);
-
-    for (size_t index = 0; index < (is_one ? 1 : json_array_size(field)); index++) {
-        const char *pattern = json_is_unset(field) ? "layers"
-                              : is_one             ? json_string_value(field)
-                                       : json_string_value(json_array_get(field, index));
-        TRY(status_within("layers_pattern",
-                          mark_matches(selection, "(?:.*\\.)?", pattern, "\\.\\d+\\.")));
-    }
-    return success();
-}
 
 /*
  * Applies "layers_to_transform", which spares a module that "target_modules" gives by its whole
@@ -308,8 +125,7 @@ static void name_site(const Module *module, const TrainedClass *trained, Target 
     }
 }
 
-/* Selects a target if the set `names` has its parameter, and sets each entry that did so to false.
- */
+/* Selects a target if `names` has its parameter. Each entry that matches is set to false. */
 static void select_parameter(json_t *names, Target *target)
 {
     Target selected = *target;
@@ -476,8 +292,7 @@ static void deselect(Target *target)
 Status adapter_targets_select(const AdapterConfig *config, const ModelTable *table,
                               const TrainedClass *trained, Target *targets, size_t count)
 {
-    Selection selection = {config->fields, targets, count,
-                           system_thread_seconds() + MATCHING_SECONDS};
+    Selection selection = selection_start(config->fields, targets, count);
 
     for (size_t site = 0; site < table->site_count; site++) {
         name_site(&table->modules[site], trained, &targets[site]);

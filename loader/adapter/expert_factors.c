@@ -5,8 +5,7 @@
 #include "common/cancellation.h"
 #include "loader/adapter/expert_stack.h"
 
-/* Earlier releases took a parameter of [experts, outputs, inputs] for [experts, inputs, outputs].
- */
+/* Earlier releases took the outputs of the experts' parameters for their inputs. */
 #define FIRST_UPRIGHT_PEFT "0.19.1"
 
 #define OTHER_SHAPE "the adapter was made for another base model, or the config for other weights"
@@ -15,6 +14,8 @@ typedef struct {
     const ExpertInput *input;
     AdapterData *adapter;
     const ExpertTensor **firsts; /* For each site, the first tensor that was placed there. */
+    size_t
+        numbered_experts; /* The model's experts, or without a model those that the names show. */
 
     /* In LAYOUT_PARAMETER, an expert's update is the transpose of the file's B A. */
     bool is_transposed;
@@ -273,7 +274,7 @@ static Status place_matrices(Stacking *stacking, const ExpertTensor *tensor)
     return place(stacking, tensor,
                  (Placement){tensor->site,
                              tensor->role,
-                             is_stacked ? tensor->depth : limit,
+                             is_stacked ? tensor->depth : stacking->numbered_experts,
                              is_stacked ? 0 : tensor->key.expert,
                              tensor->depth,
                              shape,
@@ -329,6 +330,9 @@ static Status stack_all(Stacking *stacking)
     for (ExpertTensor *tensor = input->tensors; tensor < end; tensor++) {
         TRY(cancellation_check());
         TRY(read_tensor(input, tensor));
+        if (input->expert_count == 0 && tensor->key.expert < MAX_EXPERTS) {
+            stacking->numbered_experts = larger(stacking->numbered_experts, tensor->key.expert + 1);
+        }
     }
     TRY(find_orientation(input, &stacking->is_transposed));
 
@@ -345,7 +349,8 @@ static Status stack_all(Stacking *stacking)
 Status expert_factors_attach(const ExpertInput *input, AdapterData *adapter)
 {
     Stacking stacking = {input, adapter,
-                         (const ExpertTensor **)calloc(input->table->site_count, sizeof(void *))};
+                         (const ExpertTensor **)calloc(input->table->site_count, sizeof(void *)),
+                         input->expert_count};
     Status status =
         stacking.firsts != NULL ? stack_all(&stacking) : out_of_memory("an adapter's experts");
 

@@ -78,7 +78,7 @@ def test_an_expert_that_is_left_out_is_zero(report_on):
 
 
 @pytest.mark.parametrize("flags", [[f"--model={QWEN.model}"], []], ids=["model", "alone"])
-@pytest.mark.parametrize("layout", ["parameters", "transposed", "stacked"])
+@pytest.mark.parametrize("layout", LAYOUTS)
 def test_inspect_gives_an_experts_rank_and_counts_a_shared_factor_once(tmp_path, layout, flags):
     tensors, config = LAYOUTS[layout]
     report = inspect(write_adapter(tmp_path / "a", tensors, config), *flags)
