@@ -13,6 +13,7 @@
 #include "common/activation.h"
 #include "common/capacity.h"
 #include "common/mixture.h"
+#include "common/query_growth.h"
 #include "common/weight_format.h"
 
 enum {
@@ -336,6 +337,7 @@ typedef struct {
     size_t window; /* A token sees this many keys, its own included; 0 for all. */
     float scale;   /* A key's score is its product with the query, times this. */
     float cap;     /* Unless it is zero, a score becomes cap * tanh(score / cap). */
+    QueryGrowth query_growth;
     SiteVector query_norm;
     SiteVector key_norm;
     float epsilon;

@@ -61,6 +61,11 @@ static void rotate_and_store(const Job *job, size_t token)
                          attention->rotary_size);
     }
 
+    float factor = query_factor(attention->query_growth, plan->positions[token]);
+    for (size_t index = 0; factor != 1 && index < attention->query_heads * size; index++) {
+        heads[index] *= factor;
+    }
+
     size_t position = plan->positions[token];
     size_t page = plan->pages[plan->page_tables[token] + position / PAGE_TOKENS];
     const float *keys = heads + attention->query_heads * size;

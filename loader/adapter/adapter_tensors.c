@@ -41,6 +41,10 @@ static void widen_guess(const AdapterKey *key, ModelConfig *guess)
         guess->has_experts[layer] = true;
         guess->naming = strstr(key->name.text, ".mlp.") != NULL ? NAMING_USUAL : NAMING_GRANITE_MOE;
     }
+    if (key->module.naming == NAMING_GRANITE_4) {
+        guess->naming = NAMING_GRANITE_4;
+        guess->has_fused_mlp = true;
+    }
     guess->has_head_norms |= kind == MODULE_QUERY_NORM || kind == MODULE_KEY_NORM;
     guess->has_post_norms |= kind == MODULE_PRE_MLP_NORM || kind == MODULE_POST_MLP_NORM;
     guess->is_fused &=

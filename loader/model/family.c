@@ -43,6 +43,20 @@ static const Family families[] = {
         .window = WINDOW_UNLESS_NULL,
     },
     {
+        .name = "ministral3",
+        .defaults = {.kv_heads = 8, .head_size = 128, .context = 262144, .norm_epsilon = 1e-5},
+        .rope_fields =
+            "llama_4_scaling_beta original_max_position_embeddings max_position_embeddings",
+        .window = WINDOW_UNLESS_NULL,
+    },
+    {
+        .name = "mistral3",
+        .defaults = {.tied_head = true},
+        .text_families = {"mistral", "ministral3"},
+        .may_be_multimodal = true,
+        .is_in_text_config = true,
+    },
+    {
         .name = "mixtral",
         .defaults = {.kv_heads = 8,
                      .context = 131072,
@@ -78,6 +92,17 @@ static const Family families[] = {
         .has_head_norms = true,
     },
     {
+        .name = "qwen3_vl",
+        .defaults = {.kv_heads = 32, .head_size = 128, .context = 128000, .rope_theta = 5e5},
+
+        /* These divide RoPE among three axes, on which a token of text has the same position. */
+        .rope_fields = "mrope_section mrope_interleaved",
+        .reads_attention_bias = true,
+        .has_head_norms = true,
+        .may_be_multimodal = true,
+        .is_in_text_config = true,
+    },
+    {
         .name = "granite",
         .defaults = {.context = 2048},
         .own_fields = GRANITE_FIELDS,
@@ -90,6 +115,19 @@ static const Family families[] = {
         .own_fields = GRANITE_FIELDS " " EXPERT_FIELDS,
         .naming = NAMING_GRANITE_MOE,
         .reads_attention_bias = true,
+    },
+    {
+        .name = "granitemoehybrid",
+        .defaults = {.intermediate_size = 1024, .context = 2048},
+        .own_fields = GRANITE_FIELDS
+        " " EXPERT_FIELDS
+        " shared_intermediate_size position_embedding_type normalization_function init_method "
+        "time_step_limit mamba_n_heads mamba_n_groups mamba_d_state mamba_d_head mamba_d_conv "
+        "mamba_expand mamba_chunk_size mamba_conv_bias mamba_proj_bias",
+        .naming = NAMING_GRANITE_4,
+        .reads_attention_bias = true,
+        .has_fused_mlp = true,
+        .is_hybrid = true,
     },
     {
         .name = "gemma2",
@@ -145,6 +183,20 @@ static const Family families[] = {
     },
 };
 
+/* Well-known families that cannot be served, and what they would need. */
+static const struct {
+    const char *names;
+    const char *problem;
+} unserved[] = {
+    {"gpt_oss", "it has attention sinks, and experts with biases and a clamped activation"},
+    {"gemma4 gemma4_text gemma4_unified gemma4_unified_text",
+     "its layers differ in the size of their heads, and may share their keys and values"},
+    {"qwen3_5 qwen3_5_text qwen3_5_moe qwen3_5_moe_text qwen3_next",
+     "it has layers of linear attention"},
+    {"qwen2_moe granitemoeshared", "it has a shared MLP beside its experts"},
+    {"qwen3_vl_moe", "its checkpoints store the experts transposed"},
+};
+
 #define USE_A_DECODER "use a causal decoder, such as Qwen3-Embedding or Qwen3-Reranker"
 
 static bool is_encoder(const char *type)
@@ -184,17 +236,52 @@ static Status refuse_unknown_family(const json_t *config)
     return json_unsupported_field(config, "model_type", remedy);
 }
 
-Status family_find(const json_t *config, const Family **family)
+static const Family *family_named(const char *name)
 {
     for (size_t index = 0; index < COUNT_OF(families); index++) {
-        if (json_field_is(config, "model_type", families[index].name)) {
-            *family = &families[index];
-            return success();
+        if (strcmp(name, families[index].name) == 0) {
+            return &families[index];
         }
     }
-    if (is_encoder(json_text(json_field(config, "model_type")).data)) {
+    return NULL;
+}
+
+Status family_find(const json_t *config, const Family **family)
+{
+    const char *type = json_text(json_field(config, "model_type")).data;
+
+    *family = family_named(type);
+    if (*family != NULL) {
+        return success();
+    }
+    if (is_encoder(type)) {
         return json_unsupported_field(
             config, "model_type", "it is an encoder, with bidirectional attention; " USE_A_DECODER);
     }
+    for (size_t index = 0; index < COUNT_OF(unserved); index++) {
+        if (name_in(type, unserved[index].names)) {
+            return json_unsupported_field(config, "model_type", unserved[index].problem);
+        }
+    }
     return refuse_unknown_family(config);
+}
+
+Status family_find_text(const json_t *text_config, const Family *outer, const Family **family)
+{
+    const char *const *names = outer->text_families;
+    const char *type = names[0];
+    char remedy[128];
+
+    *family = outer;
+    if (type == NULL) {
+        return success();
+    }
+
+    TRY(json_get_string(text_config, "model_type", &type));
+    if (strcmp(type, names[0]) == 0 || strcmp(type, names[1]) == 0) {
+        *family = family_named(type);
+        return success();
+    }
+    snprintf(remedy, sizeof remedy, "it must be %s or %s", names[0], names[1]);
+    return json_unsupported_field(text_config, "model_type", remedy);
 }

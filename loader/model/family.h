@@ -49,7 +49,15 @@ typedef struct {
 
     /* The config fields that this family reads besides the common ones, separated by spaces. */
     const char *own_fields;
+    const char *rope_fields; /* The same for the fields of its RoPE block. */
     const char *activation_field;
+
+    /*
+     * A multimodal family that wraps others names them here, and "text_config" says which one it
+     * has. The first is the default.
+     */
+    const char *text_families[2];
+
     WindowRule window;
     Naming naming;
 
@@ -59,6 +67,8 @@ typedef struct {
     bool has_head_norms;
     bool has_post_norms;
     bool is_fused;
+    bool has_fused_mlp;
+    bool is_hybrid; /* Unless its config says otherwise, it has Mamba layers, and experts too. */
     bool may_be_multimodal;
     bool is_in_text_config;   /* The settings are inside the config's "text_config". */
     bool scales_embedding;    /* The embedding is multiplied by sqrt(hidden_size). */
@@ -72,6 +82,9 @@ typedef struct {
 /* Finds the family for a config's "model_type", or refuses that type by name. */
 Status family_find(const json_t *config, const Family **family);
 
+/* Finds the family whose settings a "text_config" has. That is `outer` unless it wraps others. */
+Status family_find_text(const json_t *text_config, const Family *outer, const Family **family);
+
 /*
  * Returns why a transformers class, such as "LlamaBiModel", cannot be served even though its
  * tensors have a known family's names. It returns NULL for any other class.
@@ -81,4 +94,9 @@ const char *family_class_problem(const char *class_name);
 static inline bool family_reads(const Family *family, const char *field)
 {
     return family->own_fields != NULL && name_in(field, family->own_fields);
+}
+
+static inline bool family_reads_in_rope(const Family *family, const char *field)
+{
+    return family->rope_fields != NULL && name_in(field, family->rope_fields);
 }

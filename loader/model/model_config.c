@@ -76,9 +76,32 @@ static Status check_architectures(const json_t *object)
     return success();
 }
 
+static Status check_hybrid(const json_t *object)
+{
+    const json_t *types = json_field(object, "layer_types");
+    bool has_mamba = types == NULL;
+    size_t experts = 0;
+
+    for (size_t layer = 0; layer < json_array_size(types); layer++) {
+        has_mamba |=
+            name_in(json_text(json_array_get(types, layer)).data, "mamba linear_attention");
+    }
+    if (has_mamba) {
+        return failure(STATUS_UNIMPLEMENTED,
+                       "the model has Mamba layers, which are not supported; use one whose "
+                       "'layer_types' are all attention, such as granite-4.0-micro");
+    }
+    if (!json_as_index(json_field(object, "num_local_experts"), 0, &experts)) {
+        return json_unsupported_field(object, "num_local_experts",
+                                      "it must be 0, since experts cannot run beside a shared MLP");
+    }
+    return check_choice(object, "normalization_function", "rmsnorm", "it must be \"rmsnorm\"");
+}
+
 static Status check_refused_fields(const json_t *object, const Family *family)
 {
     TRY(check_architectures(object));
+    TRY(family->is_hybrid ? check_hybrid(object) : success());
     if (!json_is_unset(json_field(object, "auto_map")) && !family->has_obsolete_code) {
         return json_unsupported_field(
             object, "auto_map",
@@ -179,6 +202,13 @@ static Status parse_rope_layers(const json_t *object, const Family *family, Mode
     const json_t *list = json_field(object, "no_rope_layers");
     size_t period = family->defaults.no_rope_period;
 
+    if (family_reads(family, "position_embedding_type")) {
+        for (size_t layer = 0; layer < config->layer_count; layer++) {
+            config->skips_rope[layer] = !json_field_is(object, "position_embedding_type", "rope");
+        }
+        return check_choice(object, "position_embedding_type", "rope nope",
+                            "it must be \"rope\" or \"nope\"");
+    }
     if (!family_reads(family, "no_rope_layers")) {
         return success();
     }
@@ -210,7 +240,7 @@ static Status parse_layer_types(const json_t *object, ModelConfig *config)
 
         config->slides[layer] = text_equals(type, text_of("sliding_attention"));
         if (config->slides[layer] ? config->window == 0
-                                  : !text_equals(type, text_of("full_attention"))) {
+                                  : !name_in(type.data, "full_attention attention")) {
             return json_unsupported_field(object, "layer_types",
                                           "each must be full_attention or, in a model with a "
                                           "window, sliding_attention");
@@ -360,12 +390,13 @@ static Status parse_scales(const json_t *object, const Family *family, ModelConf
                      &scales->logit_cap);
 }
 
-static ModelConfig default_config(const Family *family)
+/* `outer` is the family of the whole config, and `family` that of its text model. */
+static ModelConfig default_config(const Family *outer, const Family *family)
 {
     const Defaults *defaults = &family->defaults;
 
     return (ModelConfig){
-        .family = family->name,
+        .family = outer->name,
         .vocab_size = defaults->vocab_size,
         .hidden_size = defaults->hidden_size,
         .intermediate_size = defaults->intermediate_size,
@@ -373,11 +404,12 @@ static ModelConfig default_config(const Family *family)
         .query_heads = defaults->query_heads,
         .max_context = defaults->context,
         .activation = defaults->activation,
-        .tied_head = defaults->tied_head,
+        .tied_head = outer->defaults.tied_head,
         .has_head_norms = family->has_head_norms,
         .has_post_norms = family->has_post_norms,
         .is_fused = family->is_fused,
-        .may_be_multimodal = family->may_be_multimodal,
+        .has_fused_mlp = family->has_fused_mlp,
+        .may_be_multimodal = outer->may_be_multimodal,
         .naming = family->naming,
     };
 }
@@ -385,6 +417,9 @@ static ModelConfig default_config(const Family *family)
 static Status parse_settings(json_t *object, const Family *family, ModelConfig *config)
 {
     double epsilon = family->defaults.norm_epsilon > 0 ? family->defaults.norm_epsilon : 1e-6;
+    const char *mlp_field = family_reads(family, "shared_intermediate_size")
+                                ? "shared_intermediate_size"
+                                : "intermediate_size";
 
     TRY(check_refused_fields(object, family));
     TRY(parse_activation(object, family, config));
@@ -392,7 +427,7 @@ static Status parse_settings(json_t *object, const Family *family, ModelConfig *
 
     TRY(require_size(object, "vocab_size", MAX_VOCAB_SIZE, &config->vocab_size));
     TRY(require_size(object, "hidden_size", MAX_WIDTH, &config->hidden_size));
-    TRY(require_size(object, "intermediate_size", MAX_WIDTH, &config->intermediate_size));
+    TRY(require_size(object, mlp_field, MAX_WIDTH, &config->intermediate_size));
     TRY(require_size(object, "num_hidden_layers", MAX_LAYERS, &config->layer_count));
     TRY(json_get_size(object, "max_position_embeddings", MAX_CONTEXT, &config->max_context));
     TRY(mixture_parse(object, family, config));
@@ -412,22 +447,24 @@ static Status parse_settings(json_t *object, const Family *family, ModelConfig *
 
 Status model_config_parse(json_t *object, ModelConfig *config)
 {
+    const Family *outer = NULL;
     const Family *family = NULL;
     json_t *text_config = json_field(object, "text_config");
 
-    TRY(family_find(object, &family));
-    *config = default_config(family);
+    TRY(family_find(object, &outer));
+    TRY(status_within("text_config", family_find_text(text_config, outer, &family)));
+    *config = default_config(outer, family);
     config->names[NAME_FROM_CONFIG] =
         model_name_of(json_text(json_field(object, "_name_or_path")).data);
     TRY(json_get_bool(object, "tie_word_embeddings", &config->tied_head));
 
-    if (!family->is_in_text_config) {
+    if (!outer->is_in_text_config) {
         return parse_settings(object, family, config);
     }
     if (!json_is_object(text_config)) {
         return json_wrong_field(object, "text_config", "an object");
     }
-    TRY(check_refused_fields(object, family));
+    TRY(check_refused_fields(object, outer));
     return status_within("text_config", parse_settings(text_config, family, config));
 }
 

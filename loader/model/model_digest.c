@@ -60,6 +60,10 @@ static void hash_unusual_settings(Hash *hash, const ModelConfig *config)
             hash_size(hash, layer);
         }
     }
+    if (config->query_growth.rate != 0) {
+        hash_string(hash, "query growth");
+        hash_bytes(hash, &config->query_growth, sizeof config->query_growth);
+    }
     if (config->mixture.count > 0) {
         hash_string(hash, "experts");
         hash_size(hash, config->mixture.chosen);

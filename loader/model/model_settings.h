@@ -7,6 +7,7 @@
 #include "common/activation.h"
 #include "common/capacity.h"
 #include "common/mixture.h"
+#include "common/query_growth.h"
 #include "loader/model/module_kinds.h"
 
 enum {
@@ -73,6 +74,7 @@ typedef struct {
     float norm_epsilon;
     Activation activation;
     Scales scales;
+    QueryGrowth query_growth;
 
     size_t label_count;  /* The number of outputs of the base's score head, or 0 if it has none. */
     bool lacks_lm_head;  /* The base was saved without an lm_head, so it cannot give tokens. */
@@ -80,6 +82,7 @@ typedef struct {
     bool has_head_norms; /* Each query head and key head is normalised before RoPE. */
     bool has_post_norms; /* Each block's output is normalised, as well as its input. */
     bool is_fused;       /* Query, key and value are one matrix, and so are gate and up. */
+    bool has_fused_mlp;  /* Gate and up are one matrix, even if `is_fused` is not set. */
     bool may_be_multimodal; /* The tensors may be named as the text part of a larger model. */
     bool has_bias[MODULE_KIND_COUNT];
     Naming naming;

@@ -8,12 +8,14 @@ bool has_module(const ModelConfig *config, ModuleKind kind)
     case MODULE_QUERY:
     case MODULE_KEY:
     case MODULE_VALUE:
-    case MODULE_GATE:
-    case MODULE_UP:
         return !config->is_fused;
     case MODULE_QKV:
-    case MODULE_GATE_UP:
         return config->is_fused;
+    case MODULE_GATE:
+    case MODULE_UP:
+        return !config->is_fused && !config->has_fused_mlp;
+    case MODULE_GATE_UP:
+        return config->is_fused || config->has_fused_mlp;
     case MODULE_QUERY_NORM:
     case MODULE_KEY_NORM:
         return config->has_head_norms;
@@ -109,8 +111,8 @@ static BlockSites mlp_sites(const ModelConfig *config, const size_t *sites)
 {
     BlockSites mlp = {
         .norm = sites[config->has_post_norms ? MODULE_PRE_MLP_NORM : MODULE_POST_ATTENTION_NORM],
-        .inputs =
-            config->is_fused ? (Sites){sites[MODULE_GATE_UP], 1} : (Sites){sites[MODULE_GATE], 2},
+        .inputs = has_module(config, MODULE_GATE_UP) ? (Sites){sites[MODULE_GATE_UP], 1}
+                                                     : (Sites){sites[MODULE_GATE], 2},
         .output = {sites[MODULE_DOWN], 1},
         .post_norm = sites[MODULE_POST_MLP_NORM],
     };

@@ -44,6 +44,8 @@ const char *module_kind_name(ModuleKind kind, Naming naming)
                                 [MODULE_EXPERT_GATE] = "block_sparse_moe.experts.gate_proj",
                                 [MODULE_EXPERT_UP] = "block_sparse_moe.experts.up_proj",
                                 [MODULE_EXPERT_DOWN] = "block_sparse_moe.experts.down_proj"},
+        [NAMING_GRANITE_4] = {[MODULE_GATE_UP] = "shared_mlp.input_linear",
+                              [MODULE_DOWN] = "shared_mlp.output_linear"},
     };
 
     return names[naming][kind] != NULL ? names[naming][kind] : traits[kind].name;

@@ -63,6 +63,7 @@ const ModuleTraits *module_traits(ModuleKind kind);
 typedef enum {
     NAMING_USUAL,
     NAMING_GRANITE_MOE,
+    NAMING_GRANITE_4,
     NAMING_COUNT,
 } Naming;
 

@@ -52,7 +52,8 @@ ModuleName module_name(const Module *module, const char *suffix)
 bool is_for_images(const char *name)
 {
     name += starts_with(name, "model.") ? strlen("model.") : 0;
-    return starts_with(name, "vision_tower.") || starts_with(name, "multi_modal_projector.");
+    return starts_with(name, "vision_tower.") || starts_with(name, "visual.") ||
+           starts_with(name, "multi_modal_projector.");
 }
 
 /* Returns what follows `prefix` in `text`, or NULL if `text` is NULL or starts otherwise. */
@@ -87,7 +88,7 @@ static const char *skip_name(const char *text, const char *name)
 }
 
 /* Skips any family's name for a kind of module. */
-static const char *skip_kind(const char *text, ModuleKind kind)
+static const char *skip_kind(const char *text, ModuleKind kind, Naming *found)
 {
     const char *rest = NULL;
 
@@ -98,6 +99,7 @@ static const char *skip_kind(const char *text, ModuleKind kind)
     }
     for (Naming naming = 0; naming < NAMING_COUNT && rest == NULL; naming++) {
         rest = skip_name(text, module_kind_name(kind, naming));
+        *found = naming;
     }
     return rest;
 }
@@ -109,10 +111,11 @@ const char *module_parse(const char *name, NamedModule *module)
             const ModuleTraits *traits = module_traits(kind);
             const char *rest = skip(name, prefix_of(nesting, traits));
             size_t layer = 0;
+            Naming naming = NAMING_USUAL;
 
-            rest = skip_kind(traits->is_in_layer ? skip_layer(rest, &layer) : rest, kind);
+            rest = skip_kind(traits->is_in_layer ? skip_layer(rest, &layer) : rest, kind, &naming);
             if (rest != NULL && rest[0] == '.' && traits->role != MODULE_ROLE_EXPERTS) {
-                *module = (NamedModule){kind, layer, nesting};
+                *module = (NamedModule){kind, layer, nesting, naming};
                 return rest;
             }
         }

@@ -39,6 +39,7 @@ typedef struct {
     ModuleKind kind;
     size_t layer;
     Nesting nesting;
+    Naming naming; /* The first one in which the module has this name, or else the usual one. */
 } NamedModule;
 
 /*

@@ -252,7 +252,8 @@ static Status check_block_fields(const Rope *rope, const RopeKind *kind)
     json_t *value = NULL;
 
     json_object_foreach (rope->block, name, value) {
-        if (json_is_null(value) || name_in(name, common_fields) || name_in(name, kind->fields)) {
+        if (json_is_null(value) || name_in(name, common_fields) || name_in(name, kind->fields) ||
+            family_reads_in_rope(rope->family, name)) {
             continue;
         }
         if (!is_known_field(name)) {
@@ -308,6 +309,22 @@ static void warn_of_overridden_fields(const json_t *object, const Rope *rope)
     }
 }
 
+static Status parse_query_growth(const Rope *rope, ModelConfig *config)
+{
+    static const char name[] = "llama_4_scaling_beta";
+    double rate = -1;
+
+    if (!family_reads_in_rope(rope->family, name)) {
+        return success();
+    }
+    TRY(json_get_number(rope->block, name, &rate));
+    if (rate < 0 || rate > 1e9) {
+        return json_wrong_field(rope->block, name, "a number from 0 to 1e9");
+    }
+    config->query_growth = (QueryGrowth){(float)rate, (uint32_t)rope->original_context};
+    return success();
+}
+
 static Status parse_block(const json_t *object, Rope *rope, ModelConfig *config)
 {
     const RopeKind *kind = &kinds[0];
@@ -317,6 +334,7 @@ static Status parse_block(const json_t *object, Rope *rope, ModelConfig *config)
     TRY(json_get_size(rope->block, ORIGINAL_CONTEXT, MAX_CONTEXT, &rope->original_context));
     TRY(json_get_size(object, ORIGINAL_CONTEXT, MAX_CONTEXT, &rope->original_context));
     TRY(parse_fraction(rope->block, rope));
+    TRY(parse_query_growth(rope, config));
 
     config->rotary_size = (size_t)((double)config->head_size * rope->fraction);
     if (config->rotary_size == 0 || config->rotary_size % 2 != 0) {

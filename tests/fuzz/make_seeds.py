@@ -25,7 +25,10 @@ SEPARATOR = b"\n=====\n"
 # The fixtures' sizes, made small enough to fuzz quickly. Ranks stay as they are.
 SMALLER = {101: 12, 40: 8, 42: 14, 52: 10, 20: 4, 10: 2, 24: 2, 96: 8, 48: 4}
 
-LATER_FAMILIES = "granite", "gemma2", "gemma3", "phi3-longrope"
+LATER_FAMILIES = (
+    *("granite", "gemma2", "gemma3", "phi3-longrope"),
+    *("qwen3-moe", "granitemoe", "granite4", "mistral3"),
+)
 
 # Whole pieces of syntax, which the parsers' sources spell only in parts.
 JINJA_WORDS = {

@@ -168,6 +168,27 @@ GRANITE_SCALES = {
     "logits_scaling": 2.5,
 }
 
+MINISTRAL_ROPE = {
+    "rope_type": "yarn",
+    "rope_theta": 300.0,
+    "factor": 32.0,
+    "original_max_position_embeddings": 8,
+    "mscale": 1.0,
+    "mscale_all_dim": 1.0,
+    "llama_4_scaling_beta": 0.3,
+}
+THREE_AXES = {"rope_type": "default", "mrope_section": [2, 2, 2], "mrope_interleaved": True}
+QWEN_EYE = {
+    "depth": 1,
+    "hidden_size": 8,
+    "intermediate_size": 8,
+    "num_heads": 1,
+    "patch_size": 2,
+    "out_hidden_size": 40,
+    "num_position_embeddings": 4,
+    "deepstack_visual_indexes": [0],
+}
+
 MODELS = {
     "llama": Model(
         shape(
@@ -301,6 +322,39 @@ MODELS = {
         | EXPERTS
         | {"hidden_size": 32},
         ATTENTION_ADAPTERS | GRANITE_MOE_ADAPTERS,
+    ),
+    "granite4": Model(
+        shape(
+            "granitemoehybrid",
+            layer_types=["attention"] * 2,
+            position_embedding_type="rope",
+            shared_intermediate_size=28,
+            num_local_experts=0,
+            num_experts_per_tok=0,
+            mamba_n_heads=4,
+            tie_word_embeddings=True,
+            **GRANITE_SCALES,
+        ),
+        {"a": lora(3), "mlp": lora(2, ["input_linear", "output_linear"], use_dora=True)},
+    ),
+    # Ministral 3 is published inside this family. Its queries grow at every eighth position here.
+    "mistral3": Model(
+        {
+            "model_type": "mistral3",
+            "text_config": shape(
+                "ministral3", hidden_size=32, head_dim=16, rope_parameters=MINISTRAL_ROPE
+            ),
+            "vision_config": EYE | {"model_type": "pixtral", "image_size": 8, "patch_size": 4},
+        },
+        {"a": lora(3, QV)},
+    ),
+    "qwen3-vl": Model(
+        {
+            "model_type": "qwen3_vl",
+            "text_config": shape("qwen3_vl_text", head_dim=12, rope_parameters=THREE_AXES),
+            "vision_config": QWEN_EYE,
+        },
+        {"a": lora(3, [*QV, "down_proj", "qkv"])},
     ),
     # Every row of the tests is longer than its original context.
     "phi3-longrope": Model(

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from peft import LoraConfig, get_peft_model
 from safetensors.numpy import save_file
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig
 
 from reference import oracle
 from reference.catalogue import MODELS
@@ -25,7 +25,8 @@ from support.golden import BASE, FIXTURES, GOLDEN_POSITIONS
 
 @torch.no_grad()
 def make_model(spec, folder):
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**spec.config))
+    config = AutoConfig.for_model(**spec.config)
+    model = oracle.auto_class(config).from_config(config)
     randomize(model)
 
     model.to(spec.dtype).save_pretrained(folder, max_shard_size=spec.shard_size)

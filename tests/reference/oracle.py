@@ -2,11 +2,21 @@
 
 import torch
 from peft import PeftModel
-from transformers import AutoModelForCausalLM
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    PreTrainedConfig,
+)
+
+
+def auto_class(config: PreTrainedConfig) -> type:
+    return AutoModelForImageTextToText if hasattr(config, "vision_config") else AutoModelForCausalLM
 
 
 def load(model_folder, adapter_folder=None):
-    model = AutoModelForCausalLM.from_pretrained(model_folder, dtype=torch.float32)
+    config = AutoConfig.from_pretrained(model_folder)
+    model = auto_class(config).from_pretrained(model_folder, dtype=torch.float32)
     if adapter_folder is not None:
         model = PeftModel.from_pretrained(model, str(adapter_folder))
     return model.eval()

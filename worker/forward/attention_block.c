@@ -11,6 +11,7 @@ static void attend(const Forward *pass, const Layer *layer)
         .window = layer->window,
         .scale = config->scales.attention,
         .cap = config->scales.attention_cap,
+        .query_growth = config->query_growth,
         .query_norm = block_vector(pass, layer->query_norm),
         .key_norm = block_vector(pass, layer->key_norm),
         .epsilon = config->norm_epsilon,

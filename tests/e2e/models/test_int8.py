@@ -20,7 +20,11 @@ from support.int8 import rounded
 
 def round_matrices(tensors):
     for name, tensor in tensors.items():
-        tensors[name] = rounded(tensor) if tensor.ndim == 2 else tensor.astype(np.float32)
+        is_kept = tensor.ndim == 1 or name.endswith((".gate.weight", ".router.layer.weight"))
+        rows = tensor.reshape(-1, tensor.shape[-1])
+        tensors[name] = (rows.astype(np.float32) if is_kept else rounded(rows)).reshape(
+            tensor.shape
+        )
 
 
 @pytest.mark.parametrize("model", MODELS)

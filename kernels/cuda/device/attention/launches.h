@@ -29,6 +29,7 @@ typedef struct {
     KvLayer kv;
     const uint32_t *pages;
     uint32_t query_heads;
+    QueryGrowth query_growth;
     SiteVector query_norm;
     SiteVector key_norm;
     float epsilon;

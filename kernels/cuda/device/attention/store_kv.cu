@@ -134,16 +134,16 @@ DEVICE void store_key_and_value(const StoreLaunch &store, Slot slot, float *key)
     }
 }
 
-DEVICE void store_query(const StoreLaunch &store, uint32_t head, float *query)
+DEVICE void store_query(const StoreLaunch &store, uint32_t head, float *query, float factor)
 {
     size_t start = ((size_t)blockIdx.x * store.query_heads + head) * store.kv.head_size;
-    float scale = store.score_scale;
+    float scale = store.score_scale * factor;
 
     rotate(store, query, store.query_norm, [&](uint32_t index, float rotated) {
         if (store.narrow_queries != nullptr) {
             store_element(store.kv.dtype, store.narrow_queries, start + index, rotated * scale);
         } else {
-            query[index] = rotated;
+            query[index] = rotated * factor;
         }
     });
 }
@@ -167,7 +167,7 @@ __global__ void __launch_bounds__(WARPS *WARP, 8) rotate_and_store(ARGUMENTS(Sto
     float *values = store.projected + (blockIdx.x * heads + head) * store.kv.head_size;
 
     if (head < store.query_heads) {
-        store_query(store, head, values);
+        store_query(store, head, values, query_factor(store.query_growth, token.position));
     } else {
         uint32_t kv_head = head - store.query_heads;
         Slot slot = {kv_part(&store.kv, page, kv_head, KEYS),
