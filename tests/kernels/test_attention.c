@@ -23,6 +23,7 @@ typedef struct {
     float cap;       /* With one, the scale is not the usual either. */
     bool is_fp8;     /* The pool then has codes, whatever type a test asks for. */
     size_t unturned; /* The dimensions that RoPE leaves alone. */
+    QueryGrowth growth;
 } Heads;
 
 static float scale_of(Heads heads)
@@ -31,17 +32,30 @@ static float scale_of(Heads heads)
 }
 
 static const Heads shapes[] = {
-    {1, 1, 2},         {2, 2, 16},
-    {4, 2, 20},        {9, 3, 64},
-    {4, 1, 128},       {5, 1, 34},
-    {14, 2, 8},        {13, 1, 6},
-    {2, 1, 8, 1},      {3, 1, 64, 15},
-    {2, 2, 8, 16},     {2, 1, 128, 17},
-    {4, 2, 20, 40},    {17, 1, 64},
-    {2, 2, 64, 1},     {1, 1, 128, 70},
-    {1, 1, 258},       {1, 1, 512},
-    {2, 1, 256},       {2, 1, 128, .unturned = 32},
-    {3, 1, 64, 20, 2}, {2, 1, 20, 0, 3, .unturned = 6},
+    {1, 1, 2},
+    {2, 2, 16},
+    {4, 2, 20},
+    {9, 3, 64},
+    {4, 1, 128},
+    {5, 1, 34},
+    {14, 2, 8},
+    {13, 1, 6},
+    {2, 1, 8, 1},
+    {3, 1, 64, 15},
+    {2, 2, 8, 16},
+    {2, 1, 128, 17},
+    {4, 2, 20, 40},
+    {17, 1, 64},
+    {2, 2, 64, 1},
+    {1, 1, 128, 70},
+    {1, 1, 258},
+    {1, 1, 512},
+    {2, 1, 256},
+    {2, 1, 128, .unturned = 32},
+    {3, 1, 64, 20, 2},
+    {2, 1, 20, 0, 3, .unturned = 6},
+    {2, 1, 64, .growth = {0.1F, 16}},
+    {2, 1, 20, .growth = {0.1F, 7}},
 };
 
 /* With contexts and windows that cross the CPU's spans of 256 keys. */
@@ -156,6 +170,7 @@ static void check_head(const Problem *problem, size_t position, size_t head, con
     const double *query = rotated_at(problem, position, head);
     double sums[MAX_HEAD_SIZE] = {0};
     double total = 0;
+    size_t periods = position / larger(heads.growth.period, 1);
 
     size_t first = heads.window > 0 && position >= heads.window ? position - heads.window + 1 : 0;
     for (size_t other = first; other <= position; other++) {
@@ -165,7 +180,7 @@ static void check_head(const Problem *problem, size_t position, size_t head, con
             score += query[index] * key[index];
         }
 
-        score *= scale_of(heads);
+        score *= scale_of(heads) * (1 + heads.growth.rate * log1p((double)periods));
         double weight = exp(heads.cap > 0 ? heads.cap * tanh(score / heads.cap) : score);
         total += weight;
         for (size_t index = 0; index < heads.head_size; index++) {
@@ -199,6 +214,7 @@ static Attention prepare_attention(Backend *backend, const Problem *problem, con
         .window = heads.window,
         .scale = scale_of(heads),
         .cap = heads.cap,
+        .query_growth = heads.growth,
         .rotary_size = rotations.rotary_size,
         .rotations = rotations.output,
         .projected = device_upload(backend, head_at(problem, first, 0), count * problem->width),

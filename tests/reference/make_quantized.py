@@ -17,10 +17,9 @@ from unittest import mock
 import torch
 from safetensors.numpy import save_file as save_arrays
 from safetensors.torch import load_file, save_file
-from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import AutoModelForCausalLM, PreTrainedModel, PreTrainedTokenizerFast
 
-from reference import oracle
-from reference.catalogue import Model, lora, shape
+from reference.catalogue import QV, Model, lora, shape
 from reference.make_fixtures import golden_row, make_adapter, make_model
 from reference.random_models import make_tokenizer, seed_from
 from support.golden import BASE, QUANTIZED
@@ -30,6 +29,23 @@ VOCAB_SIZE = 272
 SIZES = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 1}
 LLAMA = shape("llama", vocab_size=VOCAB_SIZE, tie_word_embeddings=True, **SIZES)
 ADAPTERS = {"a": lora(2), "dora": lora(1, use_dora=True)}
+
+
+def load_with_linear_experts(source: Path, dtype: torch.dtype | str = "auto") -> PreTrainedModel:
+    """Quantisers take only linear layers, so each expert gets its own. This model cannot run."""
+    model = AutoModelForCausalLM.from_pretrained(source, dtype=dtype)
+
+    for block in [module for module in model.modules() if hasattr(module, "experts")]:
+        gates, ups = block.experts.gate_up_proj.chunk(2, dim=1)
+        stacks = {"gate_proj": gates, "up_proj": ups, "down_proj": block.experts.down_proj}
+        block.experts = torch.nn.ModuleList(torch.nn.Module() for _ in gates)
+
+        for name, stack in stacks.items():
+            for expert, weight in zip(block.experts, stack, strict=True):
+                linear = torch.nn.Linear(weight.shape[1], weight.shape[0], bias=False)
+                linear.weight = torch.nn.Parameter(weight.clone())
+                expert.add_module(name, linear)
+    return model
 
 
 def projections_of(model):
@@ -75,7 +91,7 @@ def by_compressed_tensors(source, folder, groups, **settings):
     from compressed_tensors.quantization import QuantizationConfig, apply_quantization_config
     from compressed_tensors.quantization.utils import calculate_qparams
 
-    model = AutoModelForCausalLM.from_pretrained(source)
+    model = load_with_linear_experts(source)
     config_groups = {f"group_{number}": group for number, group in enumerate(groups)}
     apply_quantization_config(
         model, QuantizationConfig(config_groups=config_groups, ignore=["lm_head"], **settings)
@@ -113,7 +129,7 @@ def by_transformers_fp8(source, folder, block):
     from transformers import FineGrainedFP8Config
     from transformers.integrations.finegrained_fp8 import Fp8Dequantize, Fp8Quantize
 
-    model = AutoModelForCausalLM.from_pretrained(source)
+    model = load_with_linear_experts(source)
     quantizer = SimpleNamespace(quantization_config=FineGrainedFP8Config(weight_block_size=block))
     tensors = model.state_dict()
 
@@ -135,7 +151,7 @@ def by_autoawq(source, folder, group_size):
     from awq.quantize.quantizer import AwqQuantizer
     from awq.utils.packing_utils import dequantize_gemm
 
-    model = AutoModelForCausalLM.from_pretrained(source)
+    model = load_with_linear_experts(source)
     settings = SimpleNamespace(group_size=group_size, zero_point=True, w_bit=4)
     projections = projections_of(model)
 
@@ -245,6 +261,14 @@ FP8 = {"type": "float", "num_bits": 8}
 BY_TOKEN = {"num_bits": 8, "strategy": "token", "dynamic": True}
 BF16 = Model(LLAMA)
 F16 = Model(LLAMA, dtype=torch.float16)
+MIXTURE = LLAMA | {
+    "model_type": "qwen3_moe",
+    "num_experts": 3,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 64,
+}
+BF16_MIXTURE = Model(MIXTURE, {"a": lora(2, QV)})
+F16_MIXTURE = Model(MIXTURE, {"a": lora(2, QV)}, torch.float16)
 
 # A folder with several schemes has one for each of these.
 QKV, OUTPUT, GATE_UP, DOWN = (
@@ -310,12 +334,15 @@ FORMATS = {
     "modelopt": (BF16, partial(by_modelopt, recipe="FP8_DEFAULT_CFG")),
     "modelopt-rows": (BF16, partial(by_modelopt, recipe="FP8_PER_CHANNEL_PER_TOKEN_CFG")),
     "compressed-kv": (BF16, compressed(kv_cache_scheme=FP8 | {"strategy": "tensor"})),
+    "experts-fp8": (BF16_MIXTURE, partial(by_transformers_fp8, block=(16, 32))),
+    "experts-int4": (BF16_MIXTURE, compressed(weights(**INT4))),
+    "experts-awq": (F16_MIXTURE, partial(by_autoawq, group_size=32)),
 }
 
 
 @torch.no_grad()
 def save_unpacked(source, quantized, unpacked, folder):
-    model = oracle.load(source)
+    model = load_with_linear_experts(source, torch.float32)
 
     # AWQ moves scales into the norms.
     norms = {name: each for name, each in load_file(quantized / WEIGHTS).items() if "norm" in name}
@@ -339,7 +366,7 @@ def make_fixture(name, scratch):
     save_unpacked(source, folder / "model", quantize(source, folder / "model"), unpacked)
 
     golden = golden_row(BASE, unpacked, None, 37)
-    for adapter, adapter_spec in ADAPTERS.items():
+    for adapter, adapter_spec in (spec.adapters or ADAPTERS).items():
         make_adapter(adapter_spec, unpacked, folder / "adapters" / adapter)
         golden |= golden_row(adapter, unpacked, folder / "adapters" / adapter, 21)
     save_arrays(golden, folder / "golden.safetensors")

@@ -63,6 +63,9 @@ def test_a_way_of_training_leaves_a_plain_lora(tmp_path, field):
         ("qwen2", {"max_window_layers": 0}, {}),
         ("qwen3", {"use_sliding_window": True}, {}),
         ("mistral", {"use_sliding_window": False}, {}),
+        ("granite4", {"position_embedding_type": "nope"}, {}),
+        ("qwen3-moe", {"norm_topk_prob": True}, {}),
+        ("qwen3-moe", {"use_sliding_window": True, "sliding_window": 9}, {}),
         ("smollm3", {"no_rope_layers": [0, 1, 0, 1, 1, 0]}, {}),
         ("smollm3", {"no_rope_layers": None, "no_rope_layer_interval": 2}, {}),
         ("smollm3", {"use_sliding_window": True, "sliding_window": 9, "layer_types": None}, {}),
@@ -73,6 +76,16 @@ def test_of_two_settings_the_same_one_wins(tmp_path, fixture, fields, in_block):
     config = copy_fixture(f"{fixture}/model", tmp_path / "model") / "config.json"
     block = json.loads(config.read_text())["rope_parameters"]
     edit_json(config, rope_parameters=block | in_block, **fields)
+
+    expected = oracle.logits(oracle.load(config.parent), TOKENS)
+    with LocalWorker(config.parent, "--kv-dtype=f32") as worker:
+        assert relative_error(all_logits(worker, TOKENS), expected) < 1e-4
+
+
+def test_mistral_small_3_has_a_plain_mistral_inside(tmp_path):
+    config = copy_fixture("mistral3/model", tmp_path / "model") / "config.json"
+    plain = {"model_type": "mistral", "rope_parameters": {"rope_theta": 1e9}}
+    edit_json(config, text_config=json.loads(config.read_text())["text_config"] | plain)
 
     expected = oracle.logits(oracle.load(config.parent), TOKENS)
     with LocalWorker(config.parent, "--kv-dtype=f32") as worker:

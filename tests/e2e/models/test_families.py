@@ -53,6 +53,7 @@ OLD_PHI = {
             {},
             ["layer_types", "tie_word_embeddings", "hidden_activation", "rope_parameters"],
         ),
+        ("granite4", {"layer_types": ["attention"] * 2, "init_method": "mup"}, []),
         ("gemma3-text", OLD_GEMMA_3, ["layer_types", "rope_parameters"]),
         ("phi3-longrope", OLD_PHI, ["rope_parameters", "rms_norm_eps"]),
         ("smollm3", {}, ["no_rope_layers", "no_rope_layer_interval", "rope_parameters"]),
@@ -79,6 +80,7 @@ def test_older_spellings_give_the_same_model(tmp_path, fixture, fields, without)
         ("gemma2", {"query_pre_attn_scalar": 9}),
         ("phi3", {"rope_parameters": {"partial_rotary_factor": 0.6}}),
         ("smollm3", {"no_rope_layers": [1, 1, 0, 1, 1]}),
+        ("granite4", {"position_embedding_type": "nope"}),
     ],
 )
 def test_every_setting_enters_the_digest(tmp_path, fixture, fields):
@@ -88,6 +90,18 @@ def test_every_setting_enters_the_digest(tmp_path, fixture, fields):
 @pytest.mark.parametrize(
     ("fixture", "fields", "code", "words"),
     [
+        ("granite4", {"layer_types": ["attention", "mamba"]}, UNSUPPORTED, ["Mamba"]),
+        ("granite4", {"layer_types": None}, UNSUPPORTED, ["Mamba"]),
+        ("granite4", {"num_local_experts": 4}, UNSUPPORTED, ["num_local_experts", "shared MLP"]),
+        ("granite4", {"position_embedding_type": "alibi"}, UNSUPPORTED, ["alibi"]),
+        ("mistral3", {"text_config": {"model_type": "mistral4"}}, UNSUPPORTED, ["mistral4"]),
+        ("mistral", {"model_type": "ministral3"}, INVALID, ["llama_4_scaling_beta"]),
+        (
+            "qwen3",
+            {"rope_parameters": {"mrope_section": [4, 4, 4]}},
+            UNSUPPORTED,
+            ["mrope_section"],
+        ),
         ("granite", {"logits_scaling": 0}, INVALID, ["logits_scaling", "positive"]),
         ("granite", {"auto_map": {"a": "b"}}, UNSUPPORTED, ["auto_map"]),
         ("gemma2", {"hidden_activation": "gelu"}, UNSUPPORTED, ["hidden_activation"]),
@@ -117,6 +131,12 @@ def test_every_setting_enters_the_digest(tmp_path, fixture, fields):
 )
 def test_refusals(tmp_path, fixture, fields, code, words):
     assert_refusal(inspect(with_config(tmp_path, fixture, fields)), code, *words)
+
+
+def test_the_growth_of_queries_enters_the_digest(tmp_path):
+    config = json.loads((FIXTURES / "mistral3/model/config.json").read_text())
+    config["text_config"]["rope_parameters"]["llama_4_scaling_beta"] = 0.2
+    assert inspect(with_config(tmp_path, "mistral3", config))["digest"] != digest_of("mistral3")
 
 
 def test_longrope_has_its_original_context_unless_a_longer_one_is_asked_for():

@@ -290,13 +290,22 @@ def test_inspect_names_the_formats_and_what_is_not_done():
     assert report["memory_bytes"] == codes // 2 + codes // 32 * 3 + others
 
     for name in FORMATS:
-        asks = name in ("fp8", "compressed-fp8", "compressed-int8", "modelopt", "modelopt-rows")
+        asks = name.endswith("fp8") or name in ("compressed-int8", "modelopt", "modelopt-rows")
         warnings = warnings_of(QUANTIZED / name / "model")
         has_kv = name in ("compressed-kv", "modelopt", "modelopt-rows")
 
         assert sum("quantised activations" in line for line in warnings) == asks
         assert sum("quantised keys and values" in line for line in warnings) == has_kv
         assert len(warnings) == asks + has_kv
+
+
+def test_experts_cannot_have_act_order(tmp_path):
+    folder = copy_fixture("quantized/experts-int4/model", tmp_path / "model")
+    expert = "model.layers.0.mlp.experts.1.up_proj"
+    groups = ["I32", [64], (np.arange(64, dtype=np.int32) % 2).tobytes()]
+
+    write_raw(folder, read_raw(folder) | {f"{expert}.weight_g_idx": groups})
+    assert_refusal(inspect(folder), UNSUPPORTED, expert, "act-order")
 
 
 def test_int8_rounds_only_what_was_saved_unquantised():
