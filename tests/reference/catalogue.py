@@ -175,7 +175,7 @@ MINISTRAL_ROPE = {
     "original_max_position_embeddings": 8,
     "mscale": 1.0,
     "mscale_all_dim": 1.0,
-    "llama_4_scaling_beta": 0.3,
+    "llama_4_scaling_beta": 0.1,
 }
 THREE_AXES = {"rope_type": "default", "mrope_section": [2, 2, 2], "mrope_interleaved": True}
 QWEN_EYE = {
