@@ -7,15 +7,16 @@ import gc
 import json
 
 import pytest
-import torch
-from peft import LoraConfig, get_peft_model
-from transformers import AutoTokenizer
 
 from local_worker import LocalWorker, download_model
-from reference import oracle
 from support.golden import Expected, check_batch, relative_error, run_batch
 from support.prompting import CHAT, post, result, says
 from support.web import HTTP
+
+torch = pytest.importorskip("torch")
+peft = pytest.importorskip("peft")
+transformers = pytest.importorskip("transformers")
+oracle = pytest.importorskip("reference.oracle")
 
 MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
 STEPS = 3
@@ -49,7 +50,9 @@ def folder():
 
 def train(base, config, tokens):
     torch.manual_seed(0)
-    model = get_peft_model(base, LoraConfig(task_type="CAUSAL_LM", lora_alpha=16, **config))
+    model = peft.get_peft_model(
+        base, peft.LoraConfig(task_type="CAUSAL_LM", lora_alpha=16, **config)
+    )
     optimizer = torch.optim.Adam([p for p in model.parameters() if p.requires_grad], lr=1e-3)
     ids = torch.tensor([tokens])
 
@@ -65,7 +68,7 @@ def train(base, config, tokens):
 @pytest.fixture(scope="module")
 def trained(folder, tmp_path_factory):
     """The flags that load the adapters, and PEFT's logits for each row."""
-    tokenizer = AutoTokenizer.from_pretrained(folder)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     base = oracle.load(folder)
     flags, rows = [], []
 
@@ -100,7 +103,6 @@ def worker(folder, trained):
 
 
 def test_the_default_kv_type(worker, trained):
-    """Rounding can change which expert a token takes, so the bound is wider than usual."""
     rows = trained[1]
     errors = [
         relative_error(*pair)
@@ -108,7 +110,7 @@ def test_the_default_kv_type(worker, trained):
         for pair in zip(logits, row.logits, strict=True)
     ]
     print("largest error:", max(errors), "median:", sorted(errors)[len(errors) // 2])
-    assert all(error < 5e-2 for error in errors)
+    assert all(error < 1e-2 for error in errors)
 
 
 def test_the_model_holds_a_tool_loop(worker):
