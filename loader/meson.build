@@ -23,6 +23,7 @@ loader = declare_dependency(
       'adapter/adapter_digest.c',
       'adapter/adapter_files.c',
       'adapter/adapter_keys.c',
+      'adapter/adapter_survey.c',
       'adapter/adapter_targets.c',
       'adapter/adapter_tensors.c',
       'adapter/expert_factors.c',

@@ -5,7 +5,7 @@
 
 #include "common/cancellation.h"
 #include "loader/adapter/adapter_keys.h"
-#include "loader/adapter/adapter_targets.h"
+#include "loader/adapter/adapter_survey.h"
 #include "loader/adapter/expert_factors.h"
 #include "loader/files/safetensors.h"
 #include "loader/model/model_heads.h"
@@ -19,110 +19,19 @@ typedef struct {
     Text weights;
     Safetensors index;
 
-    ModelConfig model;
-    bool knows_model; /* If this is false, `model` is a guess that has no sizes. */
+    Survey survey;
+    bool knows_model; /* If this is false, the survey's model is a guess. */
     const ModelTable *table;
-    TrainedClass trained;
     Target *targets; /* One for each site, and then one for each tensor of `experts`. */
     ModuleUpdate *updates;
     ExpertInput experts;
 } Attachment;
 
-static void widen_guess(const AdapterKey *key, ModelConfig *guess)
-{
-    ModuleKind kind = key->module.kind;
-    size_t layer = smaller(key->module.layer, MAX_LAYERS - 1);
-
-    if (module_traits(kind)->is_in_layer) {
-        guess->layer_count = larger(guess->layer_count, layer + 1);
-    }
-    if (kind == MODULE_ROUTER || key->experts.layout != LAYOUT_NONE) {
-        guess->mixture.count = 1;
-        guess->has_experts[layer] = true;
-        guess->naming = strstr(key->name.text, ".mlp.") != NULL ? NAMING_USUAL : NAMING_GRANITE_MOE;
-    }
-    if (key->module.naming == NAMING_GRANITE_4) {
-        guess->naming = NAMING_GRANITE_4;
-        guess->has_fused_mlp = true;
-    }
-    guess->has_head_norms |= kind == MODULE_QUERY_NORM || kind == MODULE_KEY_NORM;
-    guess->has_post_norms |= kind == MODULE_PRE_MLP_NORM || kind == MODULE_POST_MLP_NORM;
-    guess->is_fused &=
-        module_traits(kind)->role != MODULE_ROLE_PROJECTION || has_module(guess, kind);
-    guess->has_bias[kind] |= key->role == ROLE_BIAS;
-    guess->tied_head |= kind == MODULE_HEAD;
-}
-
-static void learn_class(const AdapterKey *key, TrainedClass *trained)
-{
-    if (key->module.nesting != NESTING_NONE) {
-        trained->nesting = key->module.nesting;
-    }
-    if (key->module.kind == MODULE_ROUTER) {
-        trained->router = key->name;
-    }
-    trained->has_lm_head |= key->module.kind == MODULE_HEAD;
-    trained->has_score |= key->module.kind == MODULE_SCORE;
-    trained->has_tinker_head |= strcmp(key->name.text, TINKER_HEAD) == 0;
-    trained->has_linear_experts |=
-        key->experts.layout == LAYOUT_PARAMETER && ends_with(key->name.text, "_linear");
-}
-
-/* Parses every name once, before anything depends on one, and guesses a model that fits them. */
-static Status survey_keys(Attachment *attachment, size_t *expert_tensors)
-{
-    const Safetensors *index = &attachment->index;
-    ModelConfig *guess = &attachment->model;
-    AdapterKey named = {0};
-
-    if (index->count == 0) {
-        return failure(STATUS_INVALID_ARGUMENT,
-                       "the file has no tensors; a sharded trainer (ZeRO-3, FSDP) must gather its "
-                       "weights before saving");
-    }
-
-    /*
-     * The guess is fused until a name shows otherwise, since PEFT ignores the targets that a fused
-     * model lacks.
-     */
-    guess->is_fused = true;
-    guess->may_be_multimodal = true;
-
-    for (const SafetensorsEntry *entry = index->entries; entry < index->entries + index->count;
-         entry++) {
-        AdapterKey key;
-        TRY(adapter_key_parse(entry->name, &key));
-
-        if (named.adapter[0] == '\0') {
-            named = key;
-        } else if (key.adapter[0] != '\0' && strcmp(key.adapter, named.adapter) != 0) {
-            return failure(STATUS_UNIMPLEMENTED,
-                           "tensor '%s' is of another adapter than '%s'; save each on its own",
-                           entry->name, named.adapter);
-        }
-
-        widen_guess(&key, guess);
-        learn_class(&key, &attachment->trained);
-        *expert_tensors += key.experts.layout != LAYOUT_NONE;
-    }
-    return success();
-}
-
-/* Adds the heads that the trained class must have had, though no tensor's name shows them. */
-static void infer_heads(const AdapterConfig *config, const ModelConfig *model,
-                        TrainedClass *trained)
-{
-    trained->has_score |= config->is_classifier;
-    trained->has_lm_head |=
-        !trained->has_score && !is_headless(trained->nesting) && !model->lacks_lm_head;
-    trained->is_tied = trained->has_lm_head && model->tied_head;
-}
-
 /* Returns NULL if the config asks for a tensor, and otherwise the fields that would have to. */
 static const char *unasked_by(const Attachment *attachment, size_t site, const AdapterKey *key)
 {
     const Target *target = &attachment->targets[site];
-    bool follows_embedding = site == SITE_HEAD && attachment->trained.is_tied &&
+    bool follows_embedding = site == SITE_HEAD && attachment->survey.trained.is_tied &&
                              attachment->targets[SITE_EMBEDDING].token_indices != NULL;
     bool has_tokens = target->token_indices != NULL || follows_embedding;
 
@@ -153,7 +62,7 @@ static const char *unasked_by(const Attachment *attachment, size_t site, const A
 static Status find_site(const Attachment *attachment, const SafetensorsEntry *entry,
                         AdapterKey *key, size_t *site)
 {
-    const ModelConfig *model = &attachment->model;
+    const ModelConfig *model = &attachment->survey.model;
 
     TRY(adapter_key_parse(entry->name, key));
     if ((is_multimodal(key->module.nesting) || key->is_for_images) && !model->may_be_multimodal) {
@@ -173,8 +82,9 @@ static Status find_site(const Attachment *attachment, const SafetensorsEntry *en
 }
 
 /* Lists the tensors for experts, and gives each a target, before the config selects among those. */
-static Status list_expert_tensors(Attachment *attachment, size_t count)
+static Status list_expert_tensors(Attachment *attachment)
 {
+    size_t count = attachment->survey.expert_tensors;
     ExpertInput *experts = &attachment->experts;
 
     for (const SafetensorsEntry *entry = attachment->index.entries; experts->tensor_count < count;
@@ -199,7 +109,7 @@ static Status list_expert_tensors(Attachment *attachment, size_t count)
 
 static Status attach(Attachment *attachment, const SafetensorsEntry *entry)
 {
-    const ModelConfig *model = &attachment->model;
+    const ModelConfig *model = &attachment->survey.model;
     AdapterKey key;
     size_t site = 0;
 
@@ -313,7 +223,7 @@ static Status read_token_ids(const Attachment *attachment, size_t site)
 {
     const Target *target = &attachment->targets[site];
     IdList *ids = &attachment->updates[site].token_ids;
-    size_t limit = attachment->knows_model ? attachment->model.vocab_size : MAX_VOCAB_SIZE;
+    size_t limit = attachment->knows_model ? attachment->survey.model.vocab_size : MAX_VOCAB_SIZE;
 
     if (target->has_lora || target->is_saved) {
         return failure(STATUS_UNIMPLEMENTED,
@@ -391,7 +301,7 @@ static size_t vocabulary_of(size_t site, const ModuleUpdate *update)
 
 static Status check_shapes(const Attachment *attachment, size_t site)
 {
-    const ModelConfig *model = &attachment->model;
+    const ModelConfig *model = &attachment->survey.model;
     ModuleUpdate *update = &attachment->updates[site];
     size_t vocab_size = vocabulary_of(site, update);
 
@@ -419,9 +329,9 @@ static Status check_shapes(const Attachment *attachment, size_t site)
 static Status check_score(const Attachment *attachment)
 {
     size_t site = attachment->table->score;
-    bool base_lacks_head = attachment->knows_model && attachment->model.label_count == 0;
+    bool base_lacks_head = attachment->knows_model && attachment->survey.model.label_count == 0;
 
-    if (attachment->trained.has_score && base_lacks_head) {
+    if (attachment->survey.trained.has_score && base_lacks_head) {
         TRY(require(attachment, site, ROLE_WEIGHT,
                     "the adapter is a classifier and the base model has no score head"));
     }
@@ -438,7 +348,7 @@ static Status attach_all(Attachment *attachment, AdapterData *adapter)
         TRY(cancellation_check());
         TRY(attach(attachment, &attachment->index.entries[entry]));
     }
-    if (attachment->trained.is_tied) {
+    if (attachment->survey.trained.is_tied) {
         follow_tied_weight(attachment);
     }
     TRY(check_score(attachment));
@@ -468,18 +378,14 @@ static Status attach_all(Attachment *attachment, AdapterData *adapter)
 static Status run(const AdapterInput *input, const ModelConfig *model, Attachment *attachment,
                   ModelTable *table, AdapterData *adapter)
 {
-    size_t expert_tensors = 0;
-
     TRY(status_within(input->weights_name, safetensors_parse(input->weights, &attachment->index)));
-    TRY(status_within(input->weights_name, survey_keys(attachment, &expert_tensors)));
-    if (model != NULL) {
-        attachment->model = *model;
-    }
-    infer_heads(input->config, &attachment->model, &attachment->trained);
-
-    TRY(model_table_build(&attachment->model, table));
+    TRY(status_within(input->weights_name, adapter_survey(&attachment->index, input->config, model,
+                                                          &attachment->survey)));
+    TRY(model_table_build(&attachment->survey.model, table));
 
     size_t count = table->site_count;
+    size_t expert_tensors = attachment->survey.expert_tensors;
+
     attachment->targets = calloc(count + expert_tensors, sizeof *attachment->targets);
     attachment->updates = adapter->updates = calloc(count, sizeof *adapter->updates);
     attachment->experts = (ExpertInput){input->config,
@@ -494,10 +400,10 @@ static Status run(const AdapterInput *input, const ModelConfig *model, Attachmen
     }
     adapter->site_count = count;
 
-    TRY(status_within(input->weights_name, list_expert_tensors(attachment, expert_tensors)));
+    TRY(status_within(input->weights_name, list_expert_tensors(attachment)));
     if (!attachment->is_bare) {
         TRY(status_within(input->config_name,
-                          adapter_targets_select(input->config, table, &attachment->trained,
+                          adapter_targets_select(input->config, table, &attachment->survey.trained,
                                                  attachment->targets, count + expert_tensors)));
     }
     return status_within(input->weights_name, attach_all(attachment, adapter));
