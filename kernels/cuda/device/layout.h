@@ -44,8 +44,9 @@ HOST_AND_DEVICE static inline uint8_t code_at(WeightFormat format, const uint8_t
                                               uint32_t column)
 {
     uint32_t position = code_position(format, column);
+    uint32_t byte = block[position / 8];
 
-    return (uint8_t)(block[position / 8] >> position % 8 & ((1U << code_bits(format)) - 1));
+    return (uint8_t)(byte >> position % 8 & ((1U << code_bits(format)) - 1));
 }
 
 HOST_AND_DEVICE static inline size_t block_scales_offset(WeightFormat format)
