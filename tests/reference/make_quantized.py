@@ -335,7 +335,13 @@ FORMATS = {
     "modelopt-rows": (BF16, partial(by_modelopt, recipe="FP8_PER_CHANNEL_PER_TOKEN_CFG")),
     "compressed-kv": (BF16, compressed(kv_cache_scheme=FP8 | {"strategy": "tensor"})),
     "experts-fp8": (BF16_MIXTURE, partial(by_transformers_fp8, block=(16, 32))),
-    "experts-int4": (BF16_MIXTURE, compressed(weights(**INT4))),
+    # The three stacks differ, and the ups are not quantised at all.
+    "experts-mixed": (
+        BF16_MIXTURE,
+        compressed(
+            weights("re:.*[.]gate_proj", **INT4), weights(DOWN, num_bits=8, strategy="channel")
+        ),
+    ),
     "experts-awq": (F16_MIXTURE, partial(by_autoawq, group_size=32)),
 }
 

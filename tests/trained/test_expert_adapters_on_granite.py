@@ -4,13 +4,12 @@ The model is 2.7 GB, and twice that in float32. The training texts are model-wri
 """
 
 import gc
-import json
 
 import pytest
 
 from local_worker import LocalWorker, download_model
 from support.golden import Expected, check_batch, relative_error, run_batch
-from support.prompting import CHAT, post, result, says
+from support.tool_loop import check_tool_loop
 from support.web import HTTP
 
 torch = pytest.importorskip("torch")
@@ -114,19 +113,4 @@ def test_the_default_kv_type(worker, trained):
 
 
 def test_the_model_holds_a_tool_loop(worker):
-    schema = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
-    function = {"name": "get_weather", "description": "Gives the current weather in a city."}
-    tools = [{"type": "function", "function": function | {"parameters": schema}}]
-
-    def answer(*messages):
-        body = {"messages": messages, "tools": tools, "temperature": 0, "max_tokens": 60}
-        [choice] = post(worker, CHAT, body)["choices"]
-        print(choice["message"])
-        return choice["message"]
-
-    question = says("user", "What is the weather in Oslo?")
-    message = answer(question)
-    [call] = message["tool_calls"]
-    assert call["function"]["name"] == "get_weather"
-    assert json.loads(call["function"]["arguments"]) == {"city": "Oslo"}
-    assert "17" in answer(question, message, result(call["id"], '{"celsius": 17}'))["content"]
+    check_tool_loop(worker)

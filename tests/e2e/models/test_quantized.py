@@ -300,8 +300,8 @@ def test_inspect_names_the_formats_and_what_is_not_done():
 
 
 def test_experts_cannot_have_act_order(tmp_path):
-    folder = copy_fixture("quantized/experts-int4/model", tmp_path / "model")
-    expert = "model.layers.0.mlp.experts.1.up_proj"
+    folder = copy_fixture("quantized/experts-mixed/model", tmp_path / "model")
+    expert = "model.layers.0.mlp.experts.1.gate_proj"
     groups = ["I32", [64], (np.arange(64, dtype=np.int32) % 2).tobytes()]
 
     write_raw(folder, read_raw(folder) | {f"{expert}.weight_g_idx": groups})
