@@ -22,6 +22,8 @@ from reference.make_heads import make_heads
 from reference.random_models import make_tokenizer, perturb, randomize, seed_from
 from support.golden import BASE, FIXTURES, GOLDEN_POSITIONS
 
+LEAST_ROUTING_MARGIN = 0.05
+
 
 @torch.no_grad()
 def make_model(spec, folder):
@@ -49,11 +51,20 @@ def make_adapter(spec, model_folder, folder):
     (folder / "README.md").unlink()
 
 
+def golden_tokens(model: torch.nn.Module, generator: random.Random, length: int) -> list[int]:
+    """Draws again if two experts nearly tie, since 16-bit arithmetic could rightly take either."""
+    vocab_size = model.config.get_text_config().vocab_size
+
+    while True:
+        tokens = [generator.randrange(vocab_size) for _ in range(length)]
+        tokens[1] = 7  # A token that the adapters with trainable tokens change.
+        if oracle.routing_margin(model, tokens, GOLDEN_POSITIONS) >= LEAST_ROUTING_MARGIN:
+            return tokens
+
+
 def golden_row(name, model_folder, adapter_folder, length):
     model = oracle.load(model_folder, adapter_folder)
-    generator = random.Random(name)
-    tokens = [generator.randrange(model.config.get_text_config().vocab_size) for _ in range(length)]
-    tokens[1] = 7  # A token that the adapters with trainable tokens change.
+    tokens = golden_tokens(model, random.Random(name), length)
     return {
         f"{name}.tokens": np.array(tokens, np.uint32),
         f"{name}.logits": oracle.logits(model, tokens)[-GOLDEN_POSITIONS:].copy(),

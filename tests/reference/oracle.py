@@ -28,6 +28,18 @@ def logits(model, tokens):
     return model(torch.tensor([tokens]), use_cache=False).logits[0].float().numpy()
 
 
+@torch.no_grad()
+def routing_margin(model: torch.nn.Module, tokens: list[int], positions: int) -> float:
+    """The least lead of a chosen expert's logit over another's, in the last few positions."""
+    chosen = getattr(model.config, "num_experts_per_tok", 0)
+    if not chosen:
+        return float("inf")
+
+    output = model(torch.tensor([tokens]), use_cache=False, output_router_logits=True)
+    ranked = torch.stack(output.router_logits)[:, -positions:].sort(descending=True).values
+    return float((ranked[..., chosen - 1] - ranked[..., chosen]).min())
+
+
 def greedy(model, tokens, count):
     """The next `count` likeliest tokens, whether or not one is an end token."""
     tokens = list(tokens)
