@@ -1,14 +1,15 @@
 """Granite 4 with its real weights, which are 700 MB. CI does not run this."""
 
 import pytest
-from transformers import AutoTokenizer
 
 from local_worker import LocalWorker, download_model
-from reference import oracle
 from support.calls import all_logits
 from support.golden import relative_error
 from support.tool_loop import check_tool_loop
 from support.web import HTTP
+
+transformers = pytest.importorskip("transformers")
+oracle = pytest.importorskip("reference.oracle")
 
 MODEL = "ibm-granite/granite-4.0-350m"
 CHAT = [{"role": "user", "content": "Why is the sky blue? Answer in one short sentence."}]
@@ -24,7 +25,7 @@ def folder():
 
 @pytest.fixture(scope="module")
 def reference(folder):
-    tokenizer = AutoTokenizer.from_pretrained(folder)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     tokens = tokenizer.apply_chat_template(CHAT, add_generation_prompt=True)["input_ids"]
     return tokens, oracle.logits(oracle.load(folder), tokens)
 
