@@ -143,12 +143,13 @@ Status mark_listed(const Selection *selection, const char *field, bool is_whole)
     TRY(collect_names(selection, field, &names));
 
     for (size_t site = 0; site < selection->count; site++) {
-        const char *parts = selection->targets[site].name.text;
+        Target *target = &selection->targets[site];
+        const char *parts = target->name.text;
 
-        while (parts != NULL && json_object_get(names, parts) == NULL) {
-            parts = is_whole ? NULL : later_parts(parts);
-        }
-        selection->targets[site].is_matched = parts != NULL;
+        do {
+            target->is_matched = json_object_get(names, parts) != NULL;
+            parts = later_parts(parts);
+        } while (!target->is_matched && !is_whole && parts != NULL);
     }
     json_decref(names);
     return success();
