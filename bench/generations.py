@@ -23,7 +23,9 @@ INTEGERS = "--quantize=int8", "--quantize-activations=int8"
 BASE: list[Lora | None] = [None] * ROWS
 
 # Each has its rows, whether they are in 8 bits, and how many times as fast as llama.cpp it must be.
-WORKLOADS: dict[str, tuple[list[Lora | None], bool, float]] = {
+Workloads = dict[str, tuple[list[Lora | None], bool, float]]
+
+WORKLOADS: Workloads = {
     "8 streams, 8 adapters": (DISTINCT, False, 5),
     "8 streams": (BASE, False, 2.3),
     "1 stream, 1 adapter": (DISTINCT[:1], False, 1.8),
@@ -92,11 +94,7 @@ def write_gguf_files(bench: Workbench, program: Path) -> tuple[list[Path], dict[
     for lora, path in adapters.items():
         gguf_files.write_adapter(bench.adapter(lora), bench.shape, path)
 
-    # The level that logs the build would slow a measurement.
-    with llama_cpp.start_server(
-        program, models[0], {}, bench.threads, "--verbosity", "4"
-    ) as server:
-        llama_cpp.check_build(server.start_log, Path("/proc/cpuinfo").read_text())
+    llama_cpp.check_program(program, models[0], bench.threads)
     return models, adapters
 
 
@@ -132,28 +130,39 @@ def start_contenders(
     }
 
 
+def race(
+    title: str,
+    workloads: Workloads,
+    contenders: dict[tuple[str, str], Generator],
+    rounds: int,
+    report: Report,
+) -> None:
+    """Times the contenders in turns, and reports them with their targets."""
+    measures = {key: Measure(": ".join(key), "tokens/s") for key in contenders}
+
+    # The first round is short, and only warms them up.
+    for turn, count in enumerate([2] + rounds * [ANSWER_TOKENS]):
+        for (workload, name), contender in contenders.items():
+            loras = workloads[workload][0]
+            seeds = range(turn * ROWS, turn * ROWS + len(loras))
+            prompts = [random_tokens(seed, PROMPT_TOKENS) for seed in seeds]
+
+            start = time.perf_counter()
+            contender.generate(prompts, loras, count)
+            rate = len(loras) * count / (time.perf_counter() - start)
+            measures[workload, name].samples += [rate] if turn > 0 else []
+
+    report.add_table(title, list(measures.values()))
+    for (workload, name), measure in measures.items():
+        if name == LLAMA:
+            speedup = measures[workload, OURS].ratio_to(measure)
+            bound = workloads[workload][2]
+            report.targets.append(Target(f"{workload}, against {name}", speedup, bound, TIMES))
+
+
 def measure_generations(
     bench: Workbench, llama_server: Path | None, has_peft: bool, rounds: int, report: Report
 ) -> None:
     with ExitStack() as stack:
         contenders = start_contenders(bench, llama_server, has_peft, stack)
-        measures = {key: Measure(": ".join(key), "tokens/s") for key in contenders}
-
-        # The first round is short, and only warms them up.
-        for turn, count in enumerate([2] + rounds * [ANSWER_TOKENS]):
-            for (workload, name), contender in contenders.items():
-                loras = WORKLOADS[workload][0]
-                seeds = range(turn * ROWS, turn * ROWS + len(loras))
-                prompts = [random_tokens(seed, PROMPT_TOKENS) for seed in seeds]
-
-                start = time.perf_counter()
-                contender.generate(prompts, loras, count)
-                rate = len(loras) * count / (time.perf_counter() - start)
-                measures[workload, name].samples += [rate] if turn > 0 else []
-
-    report.add_table(TITLE, list(measures.values()))
-    for (workload, name), measure in measures.items():
-        if name == LLAMA:
-            speedup = measures[workload, OURS].ratio_to(measure)
-            bound = WORKLOADS[workload][2]
-            report.targets.append(Target(f"{workload}, against {name}", speedup, bound, TIMES))
+        race(TITLE, WORKLOADS, contenders, rounds, report)

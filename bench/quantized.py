@@ -58,9 +58,7 @@ def start_peer(
 ) -> llama_cpp.LlamaServer:
     path = bench.folder / "q4_0.gguf"
     gguf_files.write_model(bench.model, bench.shape, "Q4_0", path, tokenizer)
-
-    with llama_cpp.start_server(program, path, {}, bench.threads, "--verbosity", "4") as server:
-        llama_cpp.check_build(server.start_log, Path("/proc/cpuinfo").read_text())
+    llama_cpp.check_program(program, path, bench.threads)
     return stack.enter_context(llama_cpp.start_server(program, path, {}, bench.threads))
 
 

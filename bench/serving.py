@@ -9,6 +9,7 @@ import generations
 from chart import draw_chart
 from conversations import measure_agents
 from embeddings import measure_embeddings
+from experts import measure_experts
 from footprint import measure_footprint
 from local_worker import BUILD, download_model
 from quantized import measure_quantized
@@ -23,6 +24,7 @@ PARTS = [
     "steps",
     "contexts",
     "large",
+    "experts",
     "quantized",
     "speculation",
     "embeddings",
@@ -68,6 +70,8 @@ def measure(bench: Workbench, arguments: argparse.Namespace, report: Report) -> 
         measure_contexts(bench, 8 * rounds, report)
     if "large" in parts:
         measure_large(bench, rounds, report)
+    if "experts" in parts:
+        measure_experts(bench, llama_server, rounds, report)
     if "quantized" in parts:
         measure_quantized(bench, llama_server, rounds, report)
     if "speculation" in parts:

@@ -1,6 +1,8 @@
 """A model's sizes, the least that a step of it can cost, and files of random weights."""
 
 import json
+import math
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -31,7 +33,7 @@ LLAMA_1B = {
 
 @dataclass(frozen=True)
 class Lora:
-    """An adapter on all seven projections."""
+    """An adapter on all seven projections, or on attention and the experts of a mixture."""
 
     seed: int
     rank: int = RANK
@@ -47,6 +49,9 @@ class Cost:
     bytes_read: float
     operations: float
 
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(self.bytes_read + other.bytes_read, self.operations + other.operations)
+
     def __sub__(self, other: "Cost") -> "Cost":
         return Cost(self.bytes_read - other.bytes_read, self.operations - other.operations)
 
@@ -57,6 +62,8 @@ class Cost:
 class Shape:
     """Of a Llama whose head is its embedding, with a 16-bit KV cache."""
 
+    factor_size = 0.03  # The standard deviation of an adapter's values.
+
     def __init__(self, config: dict[str, Any]) -> None:
         self.config = config
         self.layers: int = config["num_hidden_layers"]
@@ -64,19 +71,24 @@ class Shape:
         self.vocabulary: int = config["vocab_size"]
         self.kv: int = self.hidden // config["num_attention_heads"] * config["num_key_value_heads"]
 
-        hidden, inner = self.hidden, config["intermediate_size"]
+        hidden = self.hidden
         self.projections: dict[str, tuple[int, int]] = {
             "self_attn.q_proj": (hidden, hidden),
             "self_attn.k_proj": (self.kv, hidden),
             "self_attn.v_proj": (self.kv, hidden),
             "self_attn.o_proj": (hidden, hidden),
-            "mlp.gate_proj": (inner, hidden),
-            "mlp.up_proj": (inner, hidden),
-            "mlp.down_proj": (hidden, inner),
+            **self.mlp_projections(config["intermediate_size"]),
         }
         self.body = self.layers * sum(rows * columns for rows, columns in self.projections.values())
         self.weights = self.body + self.vocabulary * hidden
         self.kv_token_bytes = self.layers * self.kv * 2 * 2
+
+    def mlp_projections(self, inner: int) -> dict[str, tuple[int, int]]:
+        return {
+            "mlp.gate_proj": (inner, self.hidden),
+            "mlp.up_proj": (inner, self.hidden),
+            "mlp.down_proj": (self.hidden, inner),
+        }
 
     def lora_weights(self, lora: Lora) -> int:
         return self.layers * lora.rank * sum(map(sum, self.projections.values()))
@@ -98,21 +110,34 @@ class Shape:
             2 * (len(rows) * multiplies + new * sum(map(self.lora_weights, loras))),
         )
 
+    def factor_shapes(self, rank: int) -> dict[str, tuple[tuple[int, int], tuple[int, int]]]:
+        """The shapes of A and B, by the name of their module in a layer."""
+        return {
+            module: ((rank, inputs), (outputs, rank))
+            for module, (outputs, inputs) in self.projections.items()
+        }
+
+    def adapter_targets(self) -> dict[str, Any]:
+        return {"target_modules": [module.split(".")[1] for module in self.projections]}
+
+    def weight_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shapes of a layer's weights, but for its norms."""
+        return dict(self.projections)
+
     def write_adapter(self, folder: Path, lora: Lora) -> None:
         generator = np.random.default_rng(lora.seed)
         tensors = {}
 
         for layer in range(self.layers):
-            for module, (outputs, inputs) in self.projections.items():
-                for factor, shape in ("A", (lora.rank, inputs)), ("B", (outputs, lora.rank)):
+            for module, shapes in self.factor_shapes(lora.rank).items():
+                for factor, shape in zip("AB", shapes, strict=True):
                     name = f"base_model.model.model.layers.{layer}.{module}.lora_{factor}.weight"
-                    tensors[name] = generator.normal(0, 0.03, shape).astype(lora.dtype)
+                    tensors[name] = generator.normal(0, self.factor_size, shape).astype(lora.dtype)
 
         folder.mkdir(parents=True)
         save_file(tensors, folder / "adapter_model.safetensors")
         fields = {"peft_type": "LORA", "r": lora.rank, "lora_alpha": 2 * lora.rank}
-        fields["target_modules"] = [module.split(".")[1] for module in self.projections]
-        (folder / "adapter_config.json").write_text(json.dumps(fields))
+        (folder / "adapter_config.json").write_text(json.dumps(fields | self.adapter_targets()))
 
     def write_model(self, folder: Path) -> None:
         noise = np.random.default_rng(0).normal(0, 0.02, 1_000_003).astype(ml_dtypes.bfloat16)
@@ -125,10 +150,72 @@ class Shape:
         for layer in range(self.layers):
             for norm in "input_layernorm", "post_attention_layernorm":
                 tensors[f"model.layers.{layer}.{norm}.weight"] = ones
-            for module, shape in self.projections.items():
+            for module, shape in self.weight_shapes().items():
                 shifted = noise[len(tensors) :]
                 tensors[f"model.layers.{layer}.{module}.weight"] = np.resize(shifted, shape)
 
         folder.mkdir(parents=True)
         save_file(tensors, folder / "model.safetensors")
         (folder / "config.json").write_text(json.dumps(self.config))
+
+
+class MixtureShape(Shape):
+    """Of a Granite with experts. The inherited sizes leave out the routers and the experts."""
+
+    # Larger factors would drown the tokens, and rows would then take the same experts.
+    factor_size = 0.01
+
+    def __init__(self, config: dict[str, Any]) -> None:
+        super().__init__(config)
+        self.experts: int = config["num_local_experts"]
+        self.chosen: int = config["num_experts_per_tok"]
+
+        # One expert's gate and up, which share an A, and its down.
+        inner = config["intermediate_size"]
+        self.gate_up, self.down = (2 * inner, self.hidden), (self.hidden, inner)
+
+    def mlp_projections(self, inner: int) -> dict[str, tuple[int, int]]:
+        return {}
+
+    def experts_read(self, tokens: int) -> float:
+        """The mean number that a layer uses, if each token takes its experts at random."""
+        return self.experts * (1 - (1 - self.chosen / self.experts) ** tokens)
+
+    def cost(self, rows: list[Lora | None], cached: int, new: int, weight_bytes: float = 2) -> Cost:
+        tokens = len(rows) * new
+        router = self.experts * self.hidden
+        expert = math.prod(self.gate_up) + math.prod(self.down)
+        read = 2 * router + self.experts_read(tokens) * expert * weight_bytes
+        multiplies = tokens * (router + self.chosen * expert)
+
+        for lora, count in Counter(filter(None, rows)).items():
+            factors = lora.rank * sum(self.gate_up + self.down)
+            read += self.experts_read(count * new) * factors * np.dtype(lora.dtype).itemsize
+            multiplies += count * new * self.chosen * factors
+
+        mixture = Cost(self.layers * read, 2 * self.layers * multiplies)
+        return super().cost(rows, cached, new, weight_bytes) + mixture
+
+    def factor_shapes(self, rank: int) -> dict[str, tuple[tuple[int, int], tuple[int, int]]]:
+        """PEFT wraps the experts once for each parameter, so the first is in `base_layer`."""
+        ranks = self.experts * rank
+        stacks = {"experts.base_layer": self.gate_up, "experts": self.down}
+        return super().factor_shapes(rank) | {
+            f"block_sparse_moe.{module}": ((ranks, inputs), (outputs, ranks))
+            for module, (outputs, inputs) in stacks.items()
+        }
+
+    def adapter_targets(self) -> dict[str, Any]:
+        parameters = ["experts.gate_up_proj", "experts.down_proj"]
+        return super().adapter_targets() | {"target_parameters": parameters}
+
+    def weight_shapes(self) -> dict[str, tuple[int, ...]]:
+        return super().weight_shapes() | {
+            "block_sparse_moe.router.layer": (self.experts, self.hidden),
+            "block_sparse_moe.input_linear": (self.experts, *self.gate_up),
+            "block_sparse_moe.output_linear": (self.experts, *self.down),
+        }
+
+
+def shape_of(config: dict[str, Any]) -> Shape:
+    return MixtureShape(config) if "num_local_experts" in config else Shape(config)

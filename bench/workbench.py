@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from local_worker import LocalWorker
-from shapes import Lora, Shape
+from shapes import Lora, shape_of
 
 MEGABYTE = 1e6
 ROWS = 8
@@ -25,7 +25,7 @@ class Workbench:
         self.folder = folder
         self.threads = threads
         self.device = device
-        self.shape = Shape(json.loads((model / "config.json").read_text()))
+        self.shape = shape_of(json.loads((model / "config.json").read_text()))
 
     def adapter(self, lora: Lora) -> Path:
         folder = self.folder / lora.name

@@ -1,6 +1,7 @@
 """Writes the benchmark's model and adapters in llama.cpp's format."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load_file
 
-from shapes import Shape
+from shapes import MixtureShape, Shape
+
+
+def architecture(shape: Shape) -> gguf.MODEL_ARCH:
+    return gguf.MODEL_ARCH.GRANITE_MOE if isinstance(shape, MixtureShape) else gguf.MODEL_ARCH.LLAMA
 
 
 def gguf_tensor(shape: Shape, name: str, tensor: NDArray[Any]) -> tuple[str, NDArray[Any]]:
     """llama.cpp's RoPE pairs neighbours, so the rows of each query and key head are interleaved."""
     module, _, suffix = name.removeprefix("base_model.model.").partition(".lora_")
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, shape.layers)
+    names = gguf.get_tensor_name_map(architecture(shape), shape.layers)
     module = module.removesuffix(".weight")
 
     if module.endswith(("q_proj", "k_proj")) and not suffix.startswith("A"):
@@ -45,12 +50,31 @@ def add_tokenizer(writer: gguf.GGUFWriter, model: Path, shape: Shape) -> None:
     writer.add_eos_token_id(shape.config["eos_token_id"])
 
 
+def add_mixture(writer: gguf.GGUFWriter, shape: MixtureShape) -> None:
+    writer.add_expert_count(shape.experts)
+    writer.add_expert_used_count(shape.chosen)
+    writer.add_attention_scale(shape.config["attention_multiplier"])
+    writer.add_embedding_scale(shape.config["embedding_multiplier"])
+    writer.add_residual_scale(shape.config["residual_multiplier"])
+    writer.add_logit_scale(shape.config["logits_scaling"])
+
+
+def read_tensors(model: Path) -> Iterator[tuple[str, NDArray[Any]]]:
+    """Granite has its experts' gates and ups in one tensor, and llama.cpp in two."""
+    for name, tensor in load_file(model / "model.safetensors").items():
+        if "input_linear" in name:
+            for part, half in zip(("w1", "w3"), np.split(tensor, 2, axis=1), strict=True):
+                yield name.replace("input_linear", f"experts.{part}"), half
+        else:
+            yield name, tensor
+
+
 def write_model(
     model: Path, shape: Shape, kind: str, path: Path, tokenizer: Path | None = None
 ) -> None:
-    """`kind` is "F16", "Q8_0" or "Q4_0", which leaves 8 bits to the embedding."""
+    """`kind` is "F16", "BF16", "Q8_0" or "Q4_0", which leaves 8 bits to the embedding."""
     config = shape.config
-    writer = gguf.GGUFWriter(path, "llama")
+    writer = gguf.GGUFWriter(path, gguf.MODEL_ARCH_NAMES[architecture(shape)])
 
     writer.add_block_count(shape.layers)
     writer.add_context_length(config["max_position_embeddings"])
@@ -61,11 +85,13 @@ def write_model(
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
     writer.add_rope_freq_base(config["rope_theta"])
     add_tokenizer(writer, tokenizer or model, shape)
+    if isinstance(shape, MixtureShape):
+        add_mixture(writer, shape)
 
-    for name, tensor in load_file(model / "model.safetensors").items():
+    for name, tensor in read_tensors(model):
         encoding = gguf.GGMLQuantizationType["Q8_0" if kind == "Q4_0" and "embed" in name else kind]
         name, values = gguf_tensor(shape, name, tensor)
-        if values.ndim == 1:
+        if values.ndim == 1 or "ffn_gate_inp" in name:  # Norms and routers stay in float32.
             writer.add_tensor(name, values)
         else:
             writer.add_tensor(name, gguf.quantize(values, encoding), raw_dtype=encoding)

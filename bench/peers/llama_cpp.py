@@ -137,3 +137,9 @@ def start_server(
             yield server
         finally:
             process.kill()
+
+
+def check_program(program: Path, model: Path, threads: int) -> None:
+    """It starts its own server, as the level that logs the build would slow a measurement."""
+    with start_server(program, model, {}, threads, "--verbosity", "4") as server:
+        check_build(server.start_log, Path("/proc/cpuinfo").read_text())

@@ -5,7 +5,7 @@ from safetensors.numpy import load_file
 
 from peers.llama_cpp import check_build
 from report import Target
-from shapes import Lora, Shape
+from shapes import Lora, MixtureShape, Shape
 
 NATIVE = "system_info: n_threads = 2 | CPU : SSE3 = 1 | AVX2 = 1 | F16C = 1 | FMA = 1 | BMI2 = 1 |"
 SMALL = {
@@ -30,7 +30,7 @@ def test_llama_cpp_must_have_this_processors_instructions():
 
 
 def matrix_bytes(path):
-    return sum(tensor.nbytes for tensor in load_file(path).values() if tensor.ndim == 2)
+    return sum(tensor.nbytes for tensor in load_file(path).values() if tensor.ndim >= 2)
 
 
 def test_a_step_reads_the_model_and_each_distinct_adapter_once(tmp_path):
@@ -46,6 +46,26 @@ def test_a_step_reads_the_model_and_each_distinct_adapter_once(tmp_path):
 
     # Two operations for each weight of two bytes, and one key and value in each layer.
     assert shape.cost([lora], 0, 1).operations == model + adapter + 3 * 2 * 2 * 64
+
+
+def test_a_step_reads_only_the_experts_that_its_rows_take(tmp_path):
+    lora = Lora(0)
+    every, half = (
+        MixtureShape(SMALL | {"num_local_experts": 4, "num_experts_per_tok": chosen})
+        for chosen in (4, 2)
+    )
+    every.write_model(tmp_path / "model")
+    every.write_adapter(tmp_path / "adapter", lora)
+    model = matrix_bytes(tmp_path / "model/model.safetensors")
+    adapter = matrix_bytes(tmp_path / "adapter/adapter_model.safetensors")
+    expert = 3 * (3 * 64 * 96 * 2)  # In all three layers.
+
+    assert every.cost([lora, lora, None], 0, 1).bytes_read == model + adapter
+    assert every.cost([lora], 0, 1).operations == model + adapter + 3 * 2 * 2 * 64
+    assert half.cost([None], 0, 1).bytes_read == model - 2 * expert
+
+    # Two rows both pass over an expert a quarter of the time.
+    assert half.cost([None, None], 0, 1).bytes_read == model - expert
 
 
 @pytest.mark.parametrize("is_ceiling", [False, True])
