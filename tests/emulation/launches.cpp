@@ -36,7 +36,7 @@ size_t allowed_shared_size(const void *function)
     return allowed != allowed_shared_sizes.end() ? allowed->second : USUAL_SHARED_SIZE;
 }
 
-/* No count or pair of counts is as large as an address. */
+/* A count is smaller than an address. A pair of counts may not be, but its low half is small. */
 void check_pointers(const void *arguments, size_t size)
 {
     require(size <= 4096, "a kernel's arguments are too large");
@@ -45,7 +45,8 @@ void check_pointers(const void *arguments, size_t size)
         const void *word = nullptr;
 
         memcpy(&word, (const char *)arguments + offset, sizeof word);
-        require((uintptr_t)word >> 44 == 0 || !is_host_memory(word),
+        require((uintptr_t)word >> 44 == 0 || (uint32_t)(uintptr_t)word >> 20 == 0 ||
+                    !is_host_memory(word),
                 "a kernel is given a host pointer");
     }
 }
