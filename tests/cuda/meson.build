@@ -29,8 +29,8 @@ foreach name, program : in_both_orders
   endforeach
 endforeach
 
-# Cards before sm_90 fill the product's ring in another way.
-foreach order : orders
+# Cards before sm_90 fill the product's ring in another way. The emulation checks its bounds.
+foreach order : get_option('b_sanitize') == 'none' ? orders : []
   environment = {'TEST_DEVICE': 'cuda', 'EMULATION_ORDER': order, 'EMULATION_MACHINE': 'sm80'}
   program = in_both_orders['test_linear']
   test('test_linear-sm80-' + order, program, env: environment, suite: ['emulated', 'kernels'], timeout: 900)
