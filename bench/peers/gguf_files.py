@@ -41,13 +41,21 @@ def add_tokenizer(writer: gguf.GGUFWriter, model: Path, shape: Shape) -> None:
     tokenizer = json.loads((model / "tokenizer.json").read_text())["model"]
     merges = [pair if isinstance(pair, str) else " ".join(pair) for pair in tokenizer["merges"]]
     tokens = sorted(tokenizer["vocab"], key=tokenizer["vocab"].get)
+    tokens += [f"<{id_}>" for id_ in range(len(tokens), shape.vocabulary)]
 
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
-    writer.add_token_list(tokens + [f"<{id_}>" for id_ in range(len(tokens), shape.vocabulary)])
+    writer.add_token_list(tokens)
     writer.add_token_merges(merges)
     writer.add_bos_token_id(shape.config["bos_token_id"])
     writer.add_eos_token_id(shape.config["eos_token_id"])
+
+    # Granite answers random tokens with broken UTF-8, for which llama-server fails a request.
+    # An unused token has no text. In this vocabulary "Ġ" is a space, and "Ċ" a newline.
+    if isinstance(shape, MixtureShape):
+        is_plain = (token.replace("Ġ", " ").replace("Ċ", "\n").isascii() for token in tokens)
+        kinds = gguf.TokenType
+        writer.add_token_types([kinds.NORMAL if plain else kinds.UNUSED for plain in is_plain])
 
 
 def add_mixture(writer: gguf.GGUFWriter, shape: MixtureShape) -> None:
