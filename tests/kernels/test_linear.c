@@ -344,9 +344,9 @@ START_TEST(a_product_rounds_each_quantised_weight_as_its_formula_does)
 {
     Backend *backend = open_for_inputs((DType)_i);
 
-    for (uint8_t codes = CODES_INT8; codes <= CODES_FP8; codes++) {
-        for (uint8_t scale_dtype = DTYPE_F32; scale_dtype <= DTYPE_BF16; scale_dtype++) {
-            WeightFormat format = {codes, scale_dtype, SMALLEST_GROUP_SHIFT};
+    for (Codes codes = CODES_INT8; codes <= CODES_FP8; codes++) {
+        for (DType scale_dtype = DTYPE_F32; scale_dtype <= DTYPE_BF16; scale_dtype++) {
+            WeightFormat format = {(uint8_t)codes, (uint8_t)scale_dtype, SMALLEST_GROUP_SHIFT};
 
             /* The second scale makes most weights subnormal in f16. */
             check_unpacking(backend, (DType)_i, format, 3);
