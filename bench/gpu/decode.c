@@ -16,8 +16,7 @@ static const double MOST_SECONDS[] = {5.8e-3, 6.1e-3, 7.4e-3};
 static const double LEAST_SPEEDUP = 20;
 static const double LEAST_SHARE = 0.75;
 
-/* Returns the bytes of the experts that `rows` rows leave unused, if each picks its own at random.
- */
+/* Returns the bytes of the experts that `rows` rows leave unused, if they pick at random. */
 static double unused_expert_bytes(const ModelConfig *config, size_t rows, size_t values_of_one)
 {
     const Mixture *mixture = &config->mixture;

@@ -1,5 +1,4 @@
-/* One row with an adapter and a long context: its prompt, and then a step with and without a draft.
- */
+/* One long row with an adapter: its prompt, and then a step with and without a draft. */
 #include <stdio.h>
 
 #include "bench/gpu/measures.h"

@@ -195,8 +195,7 @@ static void copy_row_to_slots(const Cpu *cpu, const void *operands, size_t row, 
     }
 }
 
-/* Runs the gates and ups of the experts in use if `first_part` is the gate, and else their downs.
- */
+/* Runs the used experts' gates and ups if `first_part` is the gate, and otherwise their downs. */
 static void project(const Cpu *cpu, const Experts *experts, size_t first_part)
 {
     static const float *const no_biases[MAX_LINEAR_PARTS];

@@ -1,5 +1,4 @@
-/* Runs several Linears at once, so that the threads wait for each other no more often than for one.
- */
+/* Runs several Linears at once, with no more waits among the threads than one would need. */
 #pragma once
 
 #include "kernels/cpu/projection.h"

@@ -126,8 +126,7 @@ START_TEST(rows_with_one_adapter_share_a_reading_of_its_factors)
 }
 END_TEST
 
-/* Returns the kernels of a pass of a kind that has no graph yet, and checks that it then gets one.
- */
+/* Counts the kernels of a pass that has no graph yet, and checks that it then gets one. */
 static size_t count_new_kernels(const World *world, size_t first, size_t count)
 {
     EmulationCounts before = emulation_counts();

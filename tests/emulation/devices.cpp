@@ -49,7 +49,9 @@ Card card()
     if (setting_is("EMULATION_MACHINE", "old-gpu")) {
         return {7, 5, 64 << 10};
     }
-    return setting_is("EMULATION_MACHINE", "sm80") ? Card{8, 0, 99 << 10} : Card{9, 0, 227 << 10};
+    return setting_is("EMULATION_MACHINE", "sm80") || setting_is("EMULATION_MACHINE", "noisy")
+               ? Card{8, 0, 99 << 10}
+               : Card{9, 0, 227 << 10};
 }
 
 Call::Call(cudaError_t injected) : lock(mutex), error(sticky_error)

@@ -15,9 +15,9 @@
  *   EMULATION_MACHINE=KIND     instead of sm_90 cards with 227 KiB of shared memory for a block:
  *       sm80                   sm_80 cards with 99 KiB, on which kernels cannot overlap
  *       broken-pdl             cards on which kernels that overlap silently give wrong results
- *       racy                   cards on which they do so once, after 20 passes with crowded
- * processors noisy                  cards on which one kernel in eight is held up no-driver,
- * old-driver, no-gpu, old-gpu
+ *       racy                   cards on which they do so once, after 20 crowded passes
+ *       noisy                  sm_80 cards on which one kernel in eight is held up
+ *       no-driver, old-driver, no-gpu, old-gpu
  */
 #pragma once
 

@@ -44,8 +44,10 @@ namespace emulation
 
 void spend(double kernels)
 {
-    bool is_delayed = setting_is("EMULATION_MACHINE", "noisy") && noise() % 8 == 0;
-    double microseconds = setting_is("EMULATION_MACHINE", "racy") ? 100 : KERNEL_MICROSECONDS;
+    bool is_noisy = setting_is("EMULATION_MACHINE", "noisy");
+    bool is_delayed = is_noisy && noise() % 8 == 0;
+    double microseconds =
+        is_noisy || setting_is("EMULATION_MACHINE", "racy") ? 100 : KERNEL_MICROSECONDS;
 
     now += (kernels + (is_delayed ? 5 : 0)) * microseconds;
 }

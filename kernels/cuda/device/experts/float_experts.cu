@@ -1,5 +1,4 @@
-/* The experts' products in float32. This plain kernel serves accuracy, and is not built for speed.
- */
+/* The experts' products in float32. This plain kernel is for accuracy, and not for speed. */
 #include "kernels/cuda/device/codes.cuh"
 #include "kernels/cuda/device/experts/launches.h"
 

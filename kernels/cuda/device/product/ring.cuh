@@ -83,8 +83,7 @@ struct Ring {
     uint32_t stage_count;
     uint32_t stage_size;
 
-    /* Each block sets these: its rows, and the weights' lines that it shares with its neighbours.
-     */
+    /* Each block sets these: its rows, and the range of weights that it takes a share of. */
     uint32_t first_row;
     uint32_t end_row;
     uint32_t first_line;
