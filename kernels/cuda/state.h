@@ -107,9 +107,14 @@ static inline RowSites sites_with_extras(const Cuda *cuda, const DeviceBatch *ba
     return cuda->plan.kind.adaptation == ADAPTATION_EXTRAS ? batch->sites : NULL;
 }
 
+static inline bool cuda_is_for_outputs(const Cuda *cuda, const Batch *batch)
+{
+    return batch == &cuda->computation.plan->outputs;
+}
+
 static inline const DeviceBatch *cuda_device_batch(const Cuda *cuda, const Batch *batch)
 {
-    return batch == &cuda->computation.plan->outputs ? &cuda->plan.outputs : &cuda->plan.tokens;
+    return cuda_is_for_outputs(cuda, batch) ? &cuda->plan.outputs : &cuda->plan.tokens;
 }
 
 /* `kind` is that of a Linear or of Experts. */

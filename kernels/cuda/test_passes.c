@@ -92,8 +92,7 @@ static Status make_noise(TestPasses *passes)
 {
     Cuda *cuda = passes->cuda;
     DType dtype = cuda->limits.input_dtype;
-    size_t widest_input = larger(cuda->limits.input_width, cuda->limits.mixture.width);
-    size_t widest = larger(cuda->limits.vocab_size, MAX_LINEAR_PARTS * widest_input);
+    size_t widest = larger(cuda->limits.vocab_size, MAX_LINEAR_PARTS * cuda->limits.input_width);
     size_t count = RANK * padded(widest);
     size_t size = count * dtype_size(dtype);
 
@@ -135,7 +134,7 @@ static void survey_linear(Backend *backend, const Linear *linear)
         cuda->surveyed->host_sites[linear->first_site + part] =
             made_up_site(cuda, &linear->parts[part]);
     }
-    if (linear->batch == &cuda->computation.plan->outputs) {
+    if (cuda_is_for_outputs(cuda, linear->batch)) {
         cuda->surveyed->head_kind = linear->kind;
     }
     cuda_note_products(cuda, linear);
