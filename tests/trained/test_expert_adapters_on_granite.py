@@ -7,7 +7,7 @@ import gc
 
 import pytest
 
-from local_worker import LocalWorker, download_model
+from local_worker import LocalWorker
 from support.golden import Expected, check_batch, relative_error, run_batch
 from support.tool_loop import check_tool_loop
 from support.web import HTTP
@@ -37,14 +37,6 @@ TEXTS = {
     "json": 'What is the capital of France? {"answer": "Paris", "sure": true}',
     "": "One resident model serves many adapters, and every row of a batch picks its own.",
 }
-
-
-@pytest.fixture(scope="module")
-def folder():
-    try:
-        return download_model(MODEL)
-    except OSError as error:
-        pytest.skip(f"{MODEL} cannot be downloaded: {error}")
 
 
 def train(base, config, tokens):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from local_worker import LocalWorker, download_model
+from local_worker import LocalWorker
 from support.calls import all_logits
 from support.golden import relative_error
 from support.tool_loop import check_tool_loop
@@ -13,14 +13,6 @@ oracle = pytest.importorskip("reference.oracle")
 
 MODEL = "ibm-granite/granite-4.0-350m"
 CHAT = [{"role": "user", "content": "Why is the sky blue? Answer in one short sentence."}]
-
-
-@pytest.fixture(scope="module")
-def folder():
-    try:
-        return download_model(MODEL)
-    except OSError as error:
-        pytest.skip(f"{MODEL} cannot be downloaded: {error}")
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from local_worker import LocalWorker, download_model
+from local_worker import LocalWorker
 from support.prompting import CHAT, post, result, says
 from support.web import HTTP
 
@@ -30,11 +30,7 @@ TOOLS = [
 
 
 @pytest.fixture(scope="module")
-def worker():
-    try:
-        folder = download_model(MODEL)
-    except OSError as error:
-        pytest.skip(f"{MODEL} cannot be downloaded: {error}")
+def worker(folder):
     with LocalWorker(folder, HTTP, "--kv-tokens=4096") as started:
         yield started
 
