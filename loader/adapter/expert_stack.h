@@ -1,5 +1,5 @@
 /*
- * One LoRA factor of all of a layer's experts, stacked as Experts in kernels/operands.h says. It is
+ * One LoRA factor of all of a layer's experts, stacked as kernels/operands/experts.h says. It is
  * gathered from the adapter's file as it is read, an expert at a time, so it needs no second copy.
  */
 #pragma once

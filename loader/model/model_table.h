@@ -40,7 +40,7 @@ static inline bool is_projection(const Module *module)
     return module_traits(module->kind)->role == MODULE_ROLE_PROJECTION;
 }
 
-/* Its shape is that of all experts together: see Experts in kernels/operands.h. */
+/* Its shape is that of all experts together: see kernels/operands/experts.h. */
 static inline bool is_stack_of_experts(const Module *module)
 {
     return module_traits(module->kind)->role == MODULE_ROLE_EXPERTS;

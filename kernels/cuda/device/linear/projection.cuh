@@ -59,7 +59,7 @@ DEVICE const AdapterSite *lora_site(const LoraLaunch &lora, const Tile &tile, ui
     return site->lora_a.data != nullptr ? site : nullptr;
 }
 
-/* Returns the tile's own A. For experts it is cut from a stack: see Experts in operands.h. */
+/* Returns the tile's own A. For experts it is cut from a stack: see operands/experts.h. */
 DEVICE Matrix lora_a_of(const AdapterSite &site, const Tile &tile)
 {
     Matrix lora_a = site.lora_a;

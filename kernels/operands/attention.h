@@ -1,0 +1,50 @@
+/* The KV pool, and the operands of attention. */
+#pragma once
+
+#include "common/query_growth.h"
+#include "kernels/operands/weights.h"
+
+typedef struct {
+    DeviceMemory memory; /* In the back end's own layout. */
+    DType dtype;
+    size_t layer_count;
+    size_t head_count;
+    size_t head_size;
+    size_t page_count;
+    bool is_fp8; /* The pool holds codes, as in fp8.h. They widen to `dtype`, which is then f16. */
+} KvPool;
+
+/* Returns the name that --kv-dtype has for the pool's type. */
+static inline const char *kv_type_name(const KvPool *pool)
+{
+    return pool->is_fp8 ? "fp8" : dtype_name(pool->dtype);
+}
+
+/*
+ * Normalises each query and key head if there are weights for that, applies RoPE, stores keys and
+ * values in the pool, and attends causally.
+ */
+typedef struct {
+    const KvPool *pool;
+    size_t layer;
+    size_t query_heads;
+    size_t window; /* A token sees this many keys, its own included; 0 for all. */
+    float scale;   /* A key's score is its product with the query, times this. */
+    float cap;     /* Unless it is zero, a score becomes cap * tanh(score / cap). */
+    QueryGrowth query_growth;
+    SiteVector query_norm;
+    SiteVector key_norm;
+    float epsilon;
+    size_t rotary_size;     /* RoPE turns this many of a head's dimensions, the first ones. */
+    const float *rotations; /* device, from Rotations */
+    float *projected;       /* device: queries, keys and values side by side; overwritten */
+    float *output;          /* device */
+} Attention;
+
+/* For each token, the cosines and then the sines of position * frequency, times `amplitude`. */
+typedef struct {
+    const float *frequencies; /* device, rotary_size / 2 of them */
+    size_t rotary_size;
+    float amplitude;
+    float *output; /* device */
+} Rotations;
