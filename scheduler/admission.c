@@ -113,7 +113,7 @@ static Extension extension_of(Stream *stream)
         .adapter = sequence->adapter,
         .position = sequence->length,
         .count = tokens_count(&sequence->tokens) - sequence->length,
-        .output_count = tokens_count(&sequence->tokens) - stream->next_output,
+        .output_count = tokens_count(&sequence->tokens) - stream_first_wanted(stream),
         .scope = sequence->scope,
         .page_keys = stream->state == STREAM_WAITING ? stream->page_keys : NULL,
     };

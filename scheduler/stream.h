@@ -23,6 +23,7 @@ typedef struct {
  * - It has pages unless it is waiting.
  * - It has a token left to compute, and in decode exactly one.
  * - `next_output` is one of the tokens that are left.
+ * - If it wants experts, no token from `next_routed` on has been computed.
  * - It has started if it has pages or holds its adapter.
  */
 typedef struct Stream {
@@ -35,6 +36,11 @@ typedef struct Stream {
     /* This many tokens before the prompt's last one also give output, to be scored or pooled. */
     size_t early_outputs;
     bool pools_outputs; /* A chunk's outputs are combined, so they take one output of the batch. */
+
+    /* The experts of the tokens from `next_routed` on are wanted. The stream's owner advances it.
+     */
+    bool wants_experts;
+    size_t next_routed;
 
     StreamState state;
     size_t next_output;   /* The first position whose output is still to come. */
@@ -77,6 +83,13 @@ typedef struct {
     size_t count;
     size_t output_count; /* This many of the last tokens give output. */
 } Work;
+
+/* The first position that must be computed, even if the prefix cache has it. */
+static inline size_t stream_first_wanted(const Stream *stream)
+{
+    return stream->wants_experts && stream->next_routed < stream->next_output ? stream->next_routed
+                                                                              : stream->next_output;
+}
 
 static inline bool stream_is_running(const Stream *stream)
 {
