@@ -2,177 +2,15 @@
 
 #include <stdlib.h>
 
-#include "common/log.h"
 #include "loader/files/hub.h"
 #include "loader/files/json_file.h"
 #include "loader/files/shards.h"
-#include "loader/model/family.h"
+#include "loader/model/attention_config.h"
+#include "loader/model/config_fields.h"
 #include "loader/model/mixture_config.h"
 #include "loader/model/model_name.h"
 #include "loader/model/rope.h"
-
-enum {
-    MAX_HEADS = 512,
-};
-
-/* Fields that are read here or in rope.c. */
-static const char applied_fields[] =
-    "model_type vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads "
-    "num_key_value_heads head_dim max_position_embeddings rms_norm_eps hidden_act "
-    "tie_word_embeddings eos_token_id attention_bias mlp_bias sliding_window use_sliding_window "
-    "max_window_layers layer_types rope_theta rope_scaling rope_parameters partial_rotary_factor "
-    "original_max_position_embeddings is_causal transformers_weights auto_map "
-    "quantization_config";
-
-/* Labels, training settings and generation defaults. None changes the logits. */
-static const char harmless_fields[] =
-    "_name_or_path architectures transformers_version transformers.js_config is_llama_config "
-    "unsloth_version unsloth_fixed dtype torch_dtype use_cache attention_dropout initializer_range "
-    "pretraining_tp bos_token_id pad_token_id _attn_implementation_autoset return_dict "
-    "chunk_size_feed_forward id2label label2id max_length min_length num_beams num_beam_groups "
-    "diversity_penalty temperature top_k top_p typical_p do_sample repetition_penalty "
-    "length_penalty no_repeat_ngram_size encoder_no_repeat_ngram_size num_return_sequences "
-    "tie_encoder_decoder cache_implementation embd_pdrop resid_pdrop _sliding_window_pattern "
-    "problem_type num_labels sliding_window_size full_attn_mod interpolate_factor "
-    "output_router_logits router_aux_loss_coef router_jitter_noise";
-
-/* Fields that change the model when they are set. */
-static const struct {
-    const char *name;
-    const char *remedy;
-} refused_fields[] = {
-    {"use_bidirectional_attention", "the model must be a causal decoder"},
-    {"attention_chunk_size", "attention must be full or sliding"},
-    {"rope_interleaved", "convert the weights to transformers' RoPE order"},
-    {"per_layer_config", "all layers must have the same settings"},
-    {"configuration_files", "put the file that applies in the place of config.json"},
-    {"pruned_heads", "use the unpruned model"},
-    {"is_encoder_decoder", "the model must be a decoder"},
-    {"add_cross_attention", "the model must be a decoder"},
-};
-
-static Status check_choice(const json_t *object, const char *name, const char *choices,
-                           const char *remedy)
-{
-    const json_t *field = json_field(object, name);
-
-    return field == NULL || name_in(json_text(field).data, choices)
-               ? success()
-               : json_unsupported_field(object, name, remedy);
-}
-
-static Status check_architectures(const json_t *object)
-{
-    const json_t *classes = json_field(object, "architectures");
-
-    for (size_t index = 0; index < json_array_size(classes); index++) {
-        const char *name = json_text(json_array_get(classes, index)).data;
-        const char *problem = family_class_problem(name);
-
-        if (problem != NULL) {
-            return failure(STATUS_UNIMPLEMENTED, "'architectures' has '%.100s': %s", name, problem);
-        }
-    }
-    return success();
-}
-
-static Status check_hybrid(const json_t *object)
-{
-    const json_t *types = json_field(object, "layer_types");
-    bool has_mamba = types == NULL;
-    size_t experts = 0;
-
-    for (size_t layer = 0; layer < json_array_size(types); layer++) {
-        has_mamba |=
-            name_in(json_text(json_array_get(types, layer)).data, "mamba linear_attention");
-    }
-    if (has_mamba) {
-        return failure(STATUS_UNIMPLEMENTED,
-                       "the model has Mamba layers, which are not supported; use one whose "
-                       "'layer_types' are all attention, such as granite-4.0-micro");
-    }
-    if (!json_as_index(json_field(object, "num_local_experts"), 0, &experts)) {
-        return json_unsupported_field(object, "num_local_experts",
-                                      "it must be 0, since experts cannot run beside a shared MLP");
-    }
-    return check_choice(object, "normalization_function", "rmsnorm", "it must be \"rmsnorm\"");
-}
-
-static Status check_refused_fields(const json_t *object, const Family *family)
-{
-    TRY(check_architectures(object));
-    TRY(family->is_hybrid ? check_hybrid(object) : success());
-    if (!json_is_unset(json_field(object, "auto_map")) && !family->has_obsolete_code) {
-        return json_unsupported_field(
-            object, "auto_map",
-            "the model brings its own code; remove the field if it is the standard model");
-    }
-    for (size_t index = 0; index < COUNT_OF(refused_fields); index++) {
-        if (!json_is_unset(json_field(object, refused_fields[index].name))) {
-            return json_unsupported_field(object, refused_fields[index].name,
-                                          refused_fields[index].remedy);
-        }
-    }
-    TRY(check_choice(object, "transformers_weights", SINGLE_SHARD_FILE " " SHARD_INDEX_FILE,
-                     "give the weights their usual name, and remove the field"));
-    if (json_is_false(json_field(object, "is_causal"))) {
-        return json_unsupported_field(object, "is_causal", "the model must be a causal decoder");
-    }
-    return success();
-}
-
-/* Other fields get only a warning, since transformers ignores them and tools leave many behind. */
-static void warn_of_other_fields(json_t *object, const Family *family)
-{
-    const char *name = NULL;
-    json_t *value = NULL;
-
-    json_object_foreach (object, name, value) {
-        if (!json_is_unset(value) && !name_in(name, applied_fields) &&
-            !name_in(name, harmless_fields) && !family_reads(family, name)) {
-            log_warning("config.json: '%.200s' is no setting of this kind of model, so it has "
-                        "no effect",
-                        name);
-        }
-    }
-}
-
-/* On entry `value` holds the family's default, or 0 if the field is required. */
-static Status require_size(const json_t *object, const char *name, size_t most, size_t *value)
-{
-    if (json_field(object, name) == NULL && *value == 0) {
-        return json_wrong_field(object, name, "a whole number");
-    }
-    return json_get_size(object, name, most, value);
-}
-
-static size_t default_if_absent(const json_t *object, const char *name, size_t family_default,
-                                size_t otherwise)
-{
-    return json_object_get(object, name) == NULL && family_default > 0 ? family_default : otherwise;
-}
-
-static Status parse_heads(const json_t *object, const Family *family, ModelConfig *config)
-{
-    TRY(require_size(object, "num_attention_heads", MAX_HEADS, &config->query_heads));
-
-    config->kv_heads = default_if_absent(object, "num_key_value_heads", family->defaults.kv_heads,
-                                         config->query_heads);
-    TRY(json_get_size(object, "num_key_value_heads", MAX_HEADS, &config->kv_heads));
-    if (config->query_heads % config->kv_heads != 0) {
-        return json_wrong_field(object, "num_key_value_heads", "a divisor of num_attention_heads");
-    }
-
-    config->head_size = default_if_absent(object, "head_dim", family->defaults.head_size,
-                                          config->hidden_size / config->query_heads);
-    TRY(json_get_size(object, "head_dim", MAX_WIDTH, &config->head_size));
-    if (config->head_size == 0 || config->head_size % 2 != 0 || config->head_size > MAX_HEAD_SIZE) {
-        return failure(STATUS_UNIMPLEMENTED,
-                       "'head_dim' comes to %zu, but must be even and from 2 to %d",
-                       config->head_size, MAX_HEAD_SIZE);
-    }
-    return success();
-}
+#include "loader/model/scale_config.h"
 
 static Status parse_biases(const json_t *object, const Family *family, ModelConfig *config)
 {
@@ -196,131 +34,6 @@ static Status parse_biases(const json_t *object, const Family *family, ModelConf
     return success();
 }
 
-/* In spite of its name, "no_rope_layers" has a 1 for each layer that has RoPE. */
-static Status parse_rope_layers(const json_t *object, const Family *family, ModelConfig *config)
-{
-    const json_t *list = json_field(object, "no_rope_layers");
-    size_t period = family->defaults.no_rope_period;
-
-    if (family_reads(family, "position_embedding_type")) {
-        for (size_t layer = 0; layer < config->layer_count; layer++) {
-            config->skips_rope[layer] = !json_field_is(object, "position_embedding_type", "rope");
-        }
-        return check_choice(object, "position_embedding_type", "rope nope",
-                            "it must be \"rope\" or \"nope\"");
-    }
-    if (!family_reads(family, "no_rope_layers")) {
-        return success();
-    }
-    if (list == NULL) {
-        TRY(json_get_size(object, "no_rope_layer_interval", UINT32_MAX, &period));
-    }
-
-    for (size_t layer = 0; layer < config->layer_count; layer++) {
-        size_t has_rope = (layer + 1) % period != 0;
-
-        if (list != NULL && !json_as_index(json_array_get(list, layer), 1, &has_rope)) {
-            return json_wrong_field(object, "no_rope_layers", "a list with 0 or 1 for each layer");
-        }
-        config->skips_rope[layer] = has_rope == 0;
-    }
-    return success();
-}
-
-static Status parse_layer_types(const json_t *object, ModelConfig *config)
-{
-    const json_t *types = json_field(object, "layer_types");
-
-    if (json_array_size(types) != config->layer_count) {
-        return json_wrong_field(object, "layer_types", "a list with an entry for each layer");
-    }
-
-    for (size_t layer = 0; layer < config->layer_count; layer++) {
-        Text type = json_text(json_array_get(types, layer));
-
-        config->slides[layer] = text_equals(type, text_of("sliding_attention"));
-        if (config->slides[layer] ? config->window == 0
-                                  : !name_in(type.data, "full_attention attention")) {
-            return json_unsupported_field(object, "layer_types",
-                                          "each must be full_attention or, in a model with a "
-                                          "window, sliding_attention");
-        }
-    }
-    return success();
-}
-
-/*
- * transformers saves what follows from a window's settings beside them. When someone then edits the
- * settings, what was saved wins.
- */
-static void warn_of_lost_window(const json_t *object, const Family *family, const bool *wanted,
-                                const ModelConfig *config)
-{
-    const json_t *wish = json_field(object, "use_sliding_window");
-    bool any_slides = false;
-    bool follows_settings = true;
-
-    for (size_t layer = 0; layer < config->layer_count; layer++) {
-        any_slides |= config->slides[layer];
-        follows_settings &= config->slides[layer] == wanted[layer];
-    }
-
-    if (!follows_settings && (family->window == WINDOW_IF_ASKED || !any_slides)) {
-        log_warning("config.json: 'layer_types' decides which layers slide, and differs from what "
-                    "%s; remove it to use that",
-                    family->window == WINDOW_IF_ASKED
-                        ? "'use_sliding_window' and 'max_window_layers' ask for"
-                        : "'sliding_window' asks for");
-    } else if (json_is_boolean(wish) && json_is_true(wish) != (config->window > 0)) {
-        log_warning("config.json: 'use_sliding_window' has no effect, since 'sliding_window' "
-                    "gives %s window",
-                    config->window > 0 ? "a" : "no");
-    }
-}
-
-static Status parse_window(const json_t *object, const Family *family, ModelConfig *config)
-{
-    bool is_on = family->window == WINDOW_UNLESS_NULL;
-    bool needs_no_rope = family->window == WINDOW_IF_ASKED_WITHOUT_ROPE;
-    size_t first_layer = 0;
-    size_t period = family->defaults.window_period;
-    bool wanted[MAX_LAYERS] = {false};
-
-    if (family->window == WINDOW_NEVER && json_field(object, "sliding_window") != NULL) {
-        return json_unsupported_field(object, "sliding_window", "this family has no window");
-    }
-    if (family->window != WINDOW_NEVER && family->window != WINDOW_UNLESS_NULL) {
-        TRY(json_get_bool(object, "use_sliding_window", &is_on));
-    }
-    if (family->window == WINDOW_IF_ASKED) {
-        const json_t *first = json_field(object, "max_window_layers");
-
-        first_layer = 28;
-        if (first != NULL && !json_as_index(first, UINT32_MAX, &first_layer)) {
-            return json_wrong_field(object, "max_window_layers", "a whole number");
-        }
-    }
-
-    if (is_on) {
-        config->window = default_if_absent(object, "sliding_window", family->defaults.window, 0);
-        TRY(json_get_size(object, "sliding_window", UINT32_MAX, &config->window));
-    }
-    if (family_reads(family, "sliding_window_pattern")) {
-        TRY(json_get_size(object, "sliding_window_pattern", UINT32_MAX, &period));
-    }
-    for (size_t layer = first_layer; layer < config->layer_count; layer++) {
-        config->slides[layer] = wanted[layer] = config->window > 0 &&
-                                                (period == 0 || (layer + 1) % period != 0) &&
-                                                (!needs_no_rope || config->skips_rope[layer]);
-    }
-    if (json_field(object, "layer_types") != NULL) {
-        TRY(parse_layer_types(object, config));
-    }
-
-    warn_of_lost_window(object, family, wanted, config);
-    return success();
-}
-
 static Status parse_activation(const json_t *object, const Family *family, ModelConfig *config)
 {
     const char *field = family->activation_field != NULL ? family->activation_field : "hidden_act";
@@ -329,65 +42,8 @@ static Status parse_activation(const json_t *object, const Family *family, Model
     if (json_field(object, field) != NULL) {
         config->activation = name_in(name, "silu swish") ? ACTIVATION_SILU : ACTIVATION_GELU;
     }
-    return check_choice(object, field, "silu swish gelu_pytorch_tanh gelu_new",
-                        "it must be \"silu\" or \"gelu_pytorch_tanh\"");
-}
-
-/* Leaves `value` as it is if the family has no such field. */
-static Status parse_scale(const json_t *object, const Family *family, const char *name,
-                          double *value)
-{
-    if (!family_reads(family, name) || json_field(object, name) == NULL) {
-        return success();
-    }
-    TRY(json_get_number(object, name, value));
-    return *value >= 1e-9 && *value <= 1e9
-               ? success()
-               : json_wrong_field(object, name, "a positive number from 1e-9 to 1e9");
-}
-
-/* Null turns off a cap that the family has by default. */
-static Status parse_cap(const json_t *object, const Family *family, const char *name,
-                        double family_default, float *cap)
-{
-    double value = json_object_get(object, name) == NULL ? family_default : 0;
-
-    TRY(parse_scale(object, family, name, &value));
-    *cap = (float)value;
-    return success();
-}
-
-static Status parse_scales(const json_t *object, const Family *family, ModelConfig *config)
-{
-    Scales *scales = &config->scales;
-    double embedding = family->scales_embedding ? sqrt((double)config->hidden_size) : 1;
-    double attention = 1;
-    double attention_square = 256; /* Gemma divides scores by the square root of this. */
-    double residual = 1;
-    double logit_divisor = 1;
-
-    TRY(parse_scale(object, family, "embedding_multiplier", &embedding));
-    TRY(parse_scale(object, family, "attention_multiplier", &attention));
-    TRY(parse_scale(object, family, "query_pre_attn_scalar", &attention_square));
-    TRY(parse_scale(object, family, "residual_multiplier", &residual));
-    TRY(parse_scale(object, family, "logits_scaling", &logit_divisor));
-
-    *scales = usual_scales(config->head_size);
-    scales->embedding = (float)embedding;
-    scales->residual = (float)residual;
-    scales->logits = (float)(1 / logit_divisor);
-    scales->norm_offset = family->has_centred_norms ? 1 : 0;
-
-    if (family_reads(family, "attention_multiplier")) {
-        scales->attention = (float)attention;
-    } else if (family_reads(family, "query_pre_attn_scalar")) {
-        scales->attention = (float)(1 / sqrt(attention_square));
-    }
-
-    TRY(parse_cap(object, family, "attn_logit_softcapping", family->defaults.attention_cap,
-                  &scales->attention_cap));
-    return parse_cap(object, family, "final_logit_softcapping", family->defaults.logit_cap,
-                     &scales->logit_cap);
+    return config_check_choice(object, field, "silu swish gelu_pytorch_tanh gelu_new",
+                               "it must be \"silu\" or \"gelu_pytorch_tanh\"");
 }
 
 /* `outer` is the family of the whole config, and `family` that of its text model. */
@@ -421,21 +77,19 @@ static Status parse_settings(json_t *object, const Family *family, ModelConfig *
                                 ? "shared_intermediate_size"
                                 : "intermediate_size";
 
-    TRY(check_refused_fields(object, family));
+    TRY(config_refuse_fields(object, family));
     TRY(parse_activation(object, family, config));
-    warn_of_other_fields(object, family);
+    config_warn_of_other_fields(object, family);
 
-    TRY(require_size(object, "vocab_size", MAX_VOCAB_SIZE, &config->vocab_size));
-    TRY(require_size(object, "hidden_size", MAX_WIDTH, &config->hidden_size));
-    TRY(require_size(object, mlp_field, MAX_WIDTH, &config->intermediate_size));
-    TRY(require_size(object, "num_hidden_layers", MAX_LAYERS, &config->layer_count));
+    TRY(config_require_size(object, "vocab_size", MAX_VOCAB_SIZE, &config->vocab_size));
+    TRY(config_require_size(object, "hidden_size", MAX_WIDTH, &config->hidden_size));
+    TRY(config_require_size(object, mlp_field, MAX_WIDTH, &config->intermediate_size));
+    TRY(config_require_size(object, "num_hidden_layers", MAX_LAYERS, &config->layer_count));
     TRY(json_get_size(object, "max_position_embeddings", MAX_CONTEXT, &config->max_context));
     TRY(mixture_parse(object, family, config));
-    TRY(parse_heads(object, family, config));
+    TRY(attention_parse(object, family, config));
     TRY(parse_biases(object, family, config));
-    TRY(parse_rope_layers(object, family, config));
-    TRY(parse_window(object, family, config));
-    TRY(parse_scales(object, family, config));
+    TRY(scales_parse(object, family, config));
 
     TRY(json_get_number(object, "rms_norm_eps", &epsilon));
     if (epsilon <= 0) {
@@ -464,7 +118,7 @@ Status model_config_parse(json_t *object, ModelConfig *config)
     if (!json_is_object(text_config)) {
         return json_wrong_field(object, "text_config", "an object");
     }
-    TRY(check_refused_fields(object, outer));
+    TRY(config_refuse_fields(object, outer));
     return status_within("text_config", parse_settings(text_config, family, config));
 }
 

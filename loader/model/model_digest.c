@@ -28,9 +28,9 @@ static void hash_quantization(Hash *hash, const ModuleData *module)
     }
 }
 
-static void hash_rope(Hash *hash, const ModelConfig *config, const RopeTable *table)
+static void hash_rope(Hash *hash, const RopeTable *table)
 {
-    hash_bytes(hash, table->frequencies, config->rotary_size / 2 * sizeof(float));
+    hash_bytes(hash, table->frequencies, table->size / 2 * sizeof(float));
     hash_bytes(hash, &table->amplitude, sizeof table->amplitude);
 }
 
@@ -50,9 +50,9 @@ static void hash_unusual_settings(Hash *hash, const ModelConfig *config)
         hash_string(hash, "activation");
         hash_size(hash, config->activation);
     }
-    if (config->rotary_size != config->head_size) {
+    if (config->ropes[ROPE_MAIN].size != config->head_size) {
         hash_string(hash, "rotary size");
-        hash_size(hash, config->rotary_size);
+        hash_size(hash, config->ropes[ROPE_MAIN].size);
     }
     for (size_t layer = 0; layer < config->layer_count; layer++) {
         if (config->skips_rope[layer]) {
@@ -74,7 +74,7 @@ static void hash_unusual_settings(Hash *hash, const ModelConfig *config)
     }
     if (has_rope_table(config, ROPE_SLIDING)) {
         hash_string(hash, "sliding rope");
-        hash_rope(hash, config, &config->ropes[ROPE_SLIDING]);
+        hash_rope(hash, &config->ropes[ROPE_SLIDING]);
     }
 }
 
@@ -86,7 +86,7 @@ static Status hash_model(const ModelData *data, TensorDigester digest_of, Hash *
     hash_string(hash, "polylora model 1");
     hash_size(hash, config->head_size);
     hash_bytes(hash, &config->norm_epsilon, sizeof config->norm_epsilon);
-    hash_rope(hash, config, &config->ropes[ROPE_MAIN]);
+    hash_rope(hash, &config->ropes[ROPE_MAIN]);
     hash_unusual_settings(hash, config);
 
     for (size_t layer = 0; layer < config->layer_count; layer++) {

@@ -31,6 +31,7 @@ enum {
 };
 
 typedef struct {
+    size_t size; /* RoPE rotates the first `size` dimensions of each head. */
     float frequencies[MAX_HEAD_SIZE / 2];
     float amplitude; /* Multiplies the cosines and sines. It is 0 if the model lacks this table. */
 } RopeTable;
@@ -38,7 +39,7 @@ typedef struct {
 /* The RoPE tables that a model can have. */
 typedef enum {
     ROPE_MAIN,
-    ROPE_SLIDING, /* Gemma 3 has a second table for its sliding layers. */
+    ROPE_SLIDING, /* Gemma 3 and 4 have a second table for its sliding layers. */
     ROPE_TABLE_COUNT,
 } RopeIndex;
 
@@ -61,6 +62,11 @@ static inline Scales usual_scales(size_t head_size)
 }
 
 typedef struct {
+    size_t kv_heads;
+    size_t head_size;
+} Heads;
+
+typedef struct {
     ModelName names[MODEL_NAME_COUNT];
     const char *family; /* The config's "model_type", as a static string. */
     size_t vocab_size;
@@ -70,6 +76,8 @@ typedef struct {
     size_t query_heads;
     size_t kv_heads;
     size_t head_size;
+    Heads
+        full_heads; /* Unless they are 0, these replace the last two in layers that do not slide. */
     size_t max_context;
     float norm_epsilon;
     Activation activation;
@@ -88,12 +96,26 @@ typedef struct {
     Naming naming;
 
     Mixture mixture;
-    bool has_experts[MAX_LAYERS]; /* Such a layer has a router and experts, and no dense MLP. */
+    bool has_experts[MAX_LAYERS];
+
+    /* The width of the shared expert, which is an MLP that runs beside the experts, or else 0. */
+    size_t shared_expert_size;
+    bool gates_shared_expert; /* Its output is multiplied by the sigmoid of one more projection. */
+
+    /* The router, the experts and the shared expert have norms of their own, as in Gemma 4. */
+    bool has_expert_norms;
+
+    bool normalizes_values;       /* Each value head passes an RMSNorm that has no weight. */
+    bool full_values_are_keys;    /* Layers that do not slide take their values from `k_proj`. */
+    size_t sharing_layers;        /* This many layers at the end read the keys of earlier ones. */
+    bool doubles_sharing_mlp;     /* The MLP of those layers is twice as wide. */
+    bool has_layer_scalars;       /* Each layer ends by multiplying the residual by a weight. */
+    size_t layer_embedding_size;  /* The width of a token's embedding for one layer, or 0. */
+    size_t layer_embedding_vocab; /* The rows of those embeddings: at least `vocab_size`. */
 
     size_t window; /* In a sliding layer a token sees this many keys, its own included. */
     bool slides[MAX_LAYERS];
 
-    size_t rotary_size; /* RoPE rotates the first `rotary_size` dimensions of each head. */
     RopeTable ropes[ROPE_TABLE_COUNT];
     bool skips_rope[MAX_LAYERS]; /* Such a layer has no positional encoding, and is called NoPE. */
 
@@ -111,4 +133,17 @@ static inline bool has_rope_table(const ModelConfig *config, RopeIndex index)
 static inline size_t layer_window(const ModelConfig *config, size_t layer)
 {
     return config->slides[layer] ? config->window : 0;
+}
+
+static inline Heads layer_heads(const ModelConfig *config, size_t layer)
+{
+    return !config->slides[layer] && config->full_heads.head_size > 0
+               ? config->full_heads
+               : (Heads){config->kv_heads, config->head_size};
+}
+
+/* Whether a layer has no keys and values of its own. */
+static inline bool layer_shares_cache(const ModelConfig *config, size_t layer)
+{
+    return layer + config->sharing_layers >= config->layer_count;
 }

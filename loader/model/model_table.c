@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "common/sizes.h"
+
 bool has_module(const ModelConfig *config, ModuleKind kind)
 {
     switch (kind) {
@@ -27,26 +29,79 @@ bool has_module(const ModelConfig *config, ModuleKind kind)
     case MODULE_EXPERT_UP:
     case MODULE_EXPERT_DOWN:
         return config->mixture.count > 0;
+    case MODULE_SHARED_EXPERT_GATE:
+        return config->gates_shared_expert;
+    case MODULE_ROUTER_NORM:
+    case MODULE_EXPERT_SCALES:
+    case MODULE_PRE_EXPERTS_NORM:
+    case MODULE_POST_EXPERTS_NORM:
+    case MODULE_POST_SHARED_EXPERT_NORM:
+        return config->has_expert_norms;
+    case MODULE_LAYER_EMBEDDINGS:
+    case MODULE_LAYER_EMBEDDINGS_PROJECTION:
+    case MODULE_LAYER_EMBEDDINGS_NORM:
+    case MODULE_LAYER_EMBEDDING_GATE:
+    case MODULE_LAYER_EMBEDDING_OUTPUT:
+    case MODULE_POST_LAYER_EMBEDDING_NORM:
+        return config->layer_embedding_size > 0;
+    case MODULE_LAYER_SCALAR:
+        return config->has_layer_scalars;
     default:
         return true;
     }
 }
 
-static bool is_in_layer(const ModelConfig *config, ModuleKind kind, size_t layer)
+static bool values_are_keys(const ModelConfig *config, size_t layer)
 {
-    bool is_dense =
-        kind == MODULE_GATE || kind == MODULE_UP || kind == MODULE_GATE_UP || kind == MODULE_DOWN;
-    bool is_sparse = kind == MODULE_ROUTER || module_traits(kind)->role == MODULE_ROLE_EXPERTS;
-
-    return module_traits(kind)->is_in_layer && has_module(config, kind) &&
-           !(config->has_experts[layer] ? is_dense : is_sparse);
+    return config->full_values_are_keys && !config->slides[layer] &&
+           !layer_shares_cache(config, layer);
 }
 
-static Shape shape_of(const ModelConfig *config, ModuleKind kind)
+/* Whether a layer has a kind of module that the model has. */
+static bool is_in_layer(const ModelConfig *config, ModuleKind kind, size_t layer)
 {
+    switch (kind) {
+    case MODULE_KEY:
+    case MODULE_KEY_NORM:
+        return !layer_shares_cache(config, layer);
+    case MODULE_VALUE:
+        return !layer_shares_cache(config, layer) && !values_are_keys(config, layer);
+    case MODULE_GATE:
+    case MODULE_UP:
+    case MODULE_GATE_UP:
+    case MODULE_DOWN:
+        return !config->has_experts[layer] || config->shared_expert_size > 0;
+    case MODULE_ROUTER:
+    case MODULE_EXPERT_GATE:
+    case MODULE_EXPERT_UP:
+    case MODULE_EXPERT_DOWN:
+    case MODULE_SHARED_EXPERT_GATE:
+    case MODULE_ROUTER_NORM:
+    case MODULE_EXPERT_SCALES:
+    case MODULE_PRE_EXPERTS_NORM:
+    case MODULE_POST_EXPERTS_NORM:
+    case MODULE_POST_SHARED_EXPERT_NORM:
+        return config->has_experts[layer];
+    default:
+        return module_traits(kind)->is_in_layer;
+    }
+}
+
+static size_t mlp_width(const ModelConfig *config, size_t layer)
+{
+    size_t width =
+        config->has_experts[layer] ? config->shared_expert_size : config->intermediate_size;
+
+    return config->doubles_sharing_mlp && layer_shares_cache(config, layer) ? 2 * width : width;
+}
+
+static Shape shape_of(const ModelConfig *config, ModuleKind kind, size_t layer)
+{
+    Heads heads = layer_heads(config, layer);
     size_t hidden = config->hidden_size;
-    size_t queries = config->query_heads * config->head_size;
-    size_t keys = config->kv_heads * config->head_size;
+    size_t queries = config->query_heads * heads.head_size;
+    size_t keys = heads.kv_heads * heads.head_size;
+    size_t embedding = config->layer_embedding_size;
 
     switch (kind) {
     case MODULE_EMBEDDING:
@@ -66,11 +121,11 @@ static Shape shape_of(const ModelConfig *config, ModuleKind kind)
         return (Shape){hidden, queries};
     case MODULE_GATE:
     case MODULE_UP:
-        return (Shape){config->intermediate_size, hidden};
+        return (Shape){mlp_width(config, layer), hidden};
     case MODULE_GATE_UP:
-        return (Shape){2 * config->intermediate_size, hidden};
+        return (Shape){2 * mlp_width(config, layer), hidden};
     case MODULE_DOWN:
-        return (Shape){hidden, config->intermediate_size};
+        return (Shape){hidden, mlp_width(config, layer)};
     case MODULE_ROUTER:
         return (Shape){config->mixture.count, hidden};
     case MODULE_EXPERT_GATE:
@@ -80,48 +135,97 @@ static Shape shape_of(const ModelConfig *config, ModuleKind kind)
         return (Shape){config->mixture.count * hidden, config->mixture.width};
     case MODULE_QUERY_NORM:
     case MODULE_KEY_NORM:
-        return (Shape){1, config->head_size};
+        return (Shape){1, heads.head_size};
+    case MODULE_EXPERT_SCALES:
+        return (Shape){1, config->mixture.count};
+    case MODULE_LAYER_EMBEDDINGS:
+        return (Shape){config->layer_embedding_vocab, config->layer_count * embedding};
+    case MODULE_LAYER_EMBEDDINGS_PROJECTION:
+        return (Shape){config->layer_count * embedding, hidden};
+    case MODULE_LAYER_EMBEDDINGS_NORM:
+        return (Shape){1, embedding};
+    case MODULE_LAYER_EMBEDDING_GATE:
+        return (Shape){embedding, hidden};
+    case MODULE_LAYER_EMBEDDING_OUTPUT:
+        return (Shape){hidden, embedding};
+    case MODULE_LAYER_SCALAR:
+        return (Shape){1, 1};
     default:
         return (Shape){1, hidden};
     }
 }
 
-/* Returns the module's site. */
+/* Returns the module's site, or NO_SITE if the model has no such module. */
 static size_t add_module(ModelTable *table, const ModelConfig *config, ModuleKind kind,
                          size_t layer)
 {
+    bool is_usual = config->naming == NAMING_SHARED_EXPERT && !config->has_experts[layer];
+
+    if (!has_module(config, kind)) {
+        return NO_SITE;
+    }
     table->modules[table->site_count] =
-        (Module){kind, layer, shape_of(config, kind), config->has_bias[kind], config->naming};
+        (Module){kind, layer, shape_of(config, kind, layer), config->has_bias[kind],
+                 is_usual ? NAMING_USUAL : config->naming};
     return table->site_count++;
 }
 
-/* `sites` holds the layer's site for each kind of module, or NO_SITE. */
-static BlockSites attention_sites(const ModelConfig *config, const size_t *sites)
+/* One layer's site for each kind of module, and its sites for each kind of product. */
+typedef struct {
+    size_t sites[MODULE_KIND_COUNT];
+    Sites products[PRODUCT_KIND_COUNT];
+} LayerSites;
+
+static LayerSites add_layer_modules(ModelTable *table, const ModelConfig *config, size_t layer)
 {
-    return (BlockSites){
-        .norm = sites[MODULE_ATTENTION_NORM],
-        .inputs =
-            config->is_fused ? (Sites){sites[MODULE_QKV], 1} : (Sites){sites[MODULE_QUERY], 3},
-        .output = {sites[MODULE_OUTPUT], 1},
-        .post_norm = config->has_post_norms ? sites[MODULE_POST_ATTENTION_NORM] : NO_SITE,
-    };
+    LayerSites added = {0};
+
+    for (ModuleKind kind = 0; kind < MODULE_KIND_COUNT; kind++) {
+        Sites *product = &added.products[module_traits(kind)->product];
+        size_t site =
+            is_in_layer(config, kind, layer) ? add_module(table, config, kind, layer) : NO_SITE;
+
+        added.sites[kind] = site;
+        if (site != NO_SITE && product->count++ == 0) {
+            product->first = site;
+        }
+    }
+    return added;
 }
 
-static BlockSites mlp_sites(const ModelConfig *config, const size_t *sites)
+static size_t site_or(size_t site, size_t otherwise)
 {
-    BlockSites mlp = {
-        .norm = sites[config->has_post_norms ? MODULE_PRE_MLP_NORM : MODULE_POST_ATTENTION_NORM],
-        .inputs = has_module(config, MODULE_GATE_UP) ? (Sites){sites[MODULE_GATE_UP], 1}
-                                                     : (Sites){sites[MODULE_GATE], 2},
-        .output = {sites[MODULE_DOWN], 1},
-        .post_norm = sites[MODULE_POST_MLP_NORM],
-    };
+    return site != NO_SITE ? site : otherwise;
+}
 
-    if (sites[MODULE_ROUTER] != NO_SITE) {
-        mlp.inputs = (Sites){sites[MODULE_ROUTER], 1};
-        mlp.output = (Sites){sites[MODULE_EXPERT_GATE], 3};
-    }
-    return mlp;
+static void assign_blocks(const ModelConfig *config, const LayerSites *added, Layer *layer)
+{
+    const size_t *sites = added->sites;
+    const Sites *products = added->products;
+    size_t mlp_norm = site_or(sites[MODULE_PRE_MLP_NORM], sites[MODULE_POST_ATTENTION_NORM]);
+
+    layer->mixer =
+        (BlockSites){sites[MODULE_ATTENTION_NORM], products[PRODUCT_MIXER_INPUTS],
+                     products[PRODUCT_MIXER_OUTPUT],
+                     config->has_post_norms ? sites[MODULE_POST_ATTENTION_NORM] : NO_SITE, NO_SITE};
+    layer->mlp = (BlockSites){mlp_norm, products[PRODUCT_MLP_INPUTS], products[PRODUCT_MLP_OUTPUT],
+                              sites[MODULE_POST_MLP_NORM], NO_SITE};
+    layer->experts = (ExpertSites){
+        .router = products[PRODUCT_ROUTER],
+        .stacks = products[PRODUCT_EXPERTS],
+        .router_norm = site_or(sites[MODULE_ROUTER_NORM], mlp_norm),
+        .norm = site_or(sites[MODULE_PRE_EXPERTS_NORM], mlp_norm),
+        .scales = sites[MODULE_EXPERT_SCALES],
+        .post_norm = sites[MODULE_POST_EXPERTS_NORM],
+        .shared_gate = products[PRODUCT_SHARED_EXPERT_GATE],
+        .shared_post_norm = sites[MODULE_POST_SHARED_EXPERT_NORM],
+    };
+    layer->embedding = (BlockSites){NO_SITE, products[PRODUCT_LAYER_EMBEDDING_GATE],
+                                    products[PRODUCT_LAYER_EMBEDDING_OUTPUT],
+                                    sites[MODULE_POST_LAYER_EMBEDDING_NORM], NO_SITE};
+
+    BlockSites *last = layer->embedding.inputs.count > 0 ? &layer->embedding : &layer->mlp;
+    last->scalar = sites[MODULE_LAYER_SCALAR];
 }
 
 static RopeIndex rope_of(const ModelConfig *config, size_t layer)
@@ -129,29 +233,53 @@ static RopeIndex rope_of(const ModelConfig *config, size_t layer)
     return config->slides[layer] && has_rope_table(config, ROPE_SLIDING) ? ROPE_SLIDING : ROPE_MAIN;
 }
 
+/* A layer that shares a cache reads that of the last layer of its type that has one. */
+static size_t assign_cache(ModelTable *table, const ModelConfig *config, size_t layer)
+{
+    if (!layer_shares_cache(config, layer)) {
+        return table->cache_count++;
+    }
+
+    size_t source = table->cache_count - 1;
+    while (source > 0 && config->slides[source] != config->slides[layer]) {
+        source--;
+    }
+    return source;
+}
+
 static void add_layer(ModelTable *table, const ModelConfig *config)
 {
     size_t layer = table->layer_count++;
     size_t first = table->site_count;
-    size_t sites[MODULE_KIND_COUNT];
-
-    for (ModuleKind kind = 0; kind < MODULE_KIND_COUNT; kind++) {
-        sites[kind] =
-            is_in_layer(config, kind, layer) ? add_module(table, config, kind, layer) : NO_SITE;
-    }
+    LayerSites added = add_layer_modules(table, config, layer);
+    Heads heads = layer_heads(config, layer);
+    RopeIndex rope = rope_of(config, layer);
 
     table->layers[layer] = (Layer){
         .modules = {first, table->site_count - first},
-        .mixer = attention_sites(config, sites),
-        .query_norm = sites[MODULE_QUERY_NORM],
-        .key_norm = sites[MODULE_KEY_NORM],
+        .query_norm = added.sites[MODULE_QUERY_NORM],
+        .key_norm = added.sites[MODULE_KEY_NORM],
+        .kv_heads = heads.kv_heads,
+        .head_size = heads.head_size,
         .window = layer_window(config, layer),
-        .rope = rope_of(config, layer),
-        .rotary_size = config->skips_rope[layer] ? 0 : config->rotary_size,
-        .cache = layer,
-        .mlp = mlp_sites(config, sites),
+        .rope = rope,
+        .rotary_size = config->skips_rope[layer] ? 0 : config->ropes[rope].size,
+        .cache = assign_cache(table, config, layer),
+        .shares_cache = layer_shares_cache(config, layer),
+        .values_are_keys = values_are_keys(config, layer),
         .has_experts = config->has_experts[layer],
     };
+    assign_blocks(config, &added, &table->layers[layer]);
+}
+
+static void add_layer_embeddings(ModelTable *table, const ModelConfig *config)
+{
+    LayerEmbeddingSites *sites = &table->layer_embeddings;
+
+    sites->table = add_module(table, config, MODULE_LAYER_EMBEDDINGS, 0);
+    sites->projection.first = add_module(table, config, MODULE_LAYER_EMBEDDINGS_PROJECTION, 0);
+    sites->projection.count = sites->projection.first != NO_SITE;
+    sites->norm = add_module(table, config, MODULE_LAYER_EMBEDDINGS_NORM, 0);
 }
 
 Status model_table_build(const ModelConfig *config, ModelTable *table)
@@ -172,6 +300,7 @@ Status model_table_build(const ModelConfig *config, ModelTable *table)
         add_layer(table, config);
     }
     table->score = add_module(table, config, MODULE_SCORE, 0);
+    add_layer_embeddings(table, config);
     return success();
 }
 
@@ -180,6 +309,33 @@ void model_table_free(ModelTable *table)
     free(table->modules);
     free(table->layers);
     *table = (ModelTable){0};
+}
+
+Extents model_table_extents(const ModelTable *table)
+{
+    Extents most = {0};
+    Extents product = {0};
+
+    for (size_t site = SITE_HEAD + 1; site < table->site_count; site++) {
+        const Module *module = &table->modules[site];
+
+        if (product_bit(table, site) != product_bit(table, site - 1)) {
+            product = (Extents){0};
+        }
+        if (is_projection(module)) {
+            product.outputs += module->shape.rows;
+            product.weights += module->shape.rows * round_up(module->shape.columns, SMALLEST_GROUP);
+        }
+        if (is_projection(module) || is_stack_of_experts(module)) {
+            most.inputs = larger(most.inputs, module->shape.columns);
+        }
+        most.outputs = larger(most.outputs, product.outputs);
+        most.weights = larger(most.weights, product.weights);
+    }
+    for (size_t layer = 0; layer < table->layer_count; layer++) {
+        most.head_size = larger(most.head_size, table->layers[layer].head_size);
+    }
+    return most;
 }
 
 static size_t find_among(const ModelTable *table, Sites sites, ModuleKind kind)
@@ -195,8 +351,10 @@ static size_t find_among(const ModelTable *table, Sites sites, ModuleKind kind)
 size_t model_table_find(const ModelTable *table, ModuleKind kind, size_t layer)
 {
     if (!module_traits(kind)->is_in_layer) {
-        return kind == MODULE_SCORE ? table->score
-                                    : find_among(table, (Sites){0, SITE_HEAD + 1}, kind);
+        Sites last = {table->score, table->site_count - table->score};
+
+        return site_or(find_among(table, (Sites){0, SITE_HEAD + 1}, kind),
+                       find_among(table, last, kind));
     }
     return layer < table->layer_count ? find_among(table, table->layers[layer].modules, kind)
                                       : NO_SITE;

@@ -35,6 +35,21 @@ static inline bool is_norm(const Module *module)
     return module_traits(module->kind)->role == MODULE_ROLE_NORM;
 }
 
+static inline bool is_parameter(const Module *module)
+{
+    return module_traits(module->kind)->role == MODULE_ROLE_PARAMETER;
+}
+
+static inline bool is_vector(const Module *module)
+{
+    return is_norm(module) || is_parameter(module);
+}
+
+static inline bool is_embedding(const Module *module)
+{
+    return module_traits(module->kind)->role == MODULE_ROLE_EMBEDDING;
+}
+
 static inline bool is_projection(const Module *module)
 {
     return module_traits(module->kind)->role == MODULE_ROLE_PROJECTION;
@@ -52,46 +67,93 @@ typedef struct {
     size_t count;
 } Sites;
 
-/* The sites of a residual block, which adds post_norm(output(f(inputs(norm(x))))) to x. */
+/*
+ * The sites of a residual block, which turns x into (x + post_norm(output(f(inputs(norm(x)))))) *
+ * scalar. Here and below, a module that the model lacks is NO_SITE, or a run without sites.
+ */
 typedef struct {
     size_t norm;
     Sites inputs; /* These projections read the same input, and run as one product. */
     Sites output;
-    size_t post_norm; /* NO_SITE if the block's output is not normalised. */
+    size_t post_norm;
+    size_t scalar;
 } BlockSites;
+
+/*
+ * The sites of a layer's experts, which lie inside its MLP's block. With n = norm(x), they give
+ *
+ *   post_norm(experts(n)) + shared_post_norm(mlp(n)) * sigmoid(shared_gate(n))
+ */
+typedef struct {
+    Sites router;
+    Sites stacks;
+    size_t router_norm; /* These two are the block's norm, unless the model has others for them. */
+    size_t norm;
+    size_t scales; /* A factor for each expert's weight. */
+    size_t post_norm;
+    Sites shared_gate;
+    size_t shared_post_norm;
+} ExpertSites;
 
 typedef struct {
     Sites modules; /* All of the layer's sites. */
 
-    BlockSites mixer;  /* The block that mixes tokens, which is attention. */
-    size_t query_norm; /* NO_SITE if attention does not normalise its heads. */
+    BlockSites mixer; /* The block that mixes tokens, which is attention. */
+    size_t query_norm;
     size_t key_norm;
+    size_t kv_heads;
+    size_t head_size;
     size_t window; /* A token sees this many keys, its own included, or all of them if it is 0. */
     RopeIndex rope;
-    size_t rotary_size; /* RoPE rotates this many of a head's dimensions, which may be none. */
-    size_t cache;       /* The layer of the KV pool that holds this layer's keys and values. */
+    size_t rotary_size;   /* RoPE rotates this many of a head's dimensions, which may be none. */
+    size_t cache;         /* The layer of the KV pool that holds this layer's keys and values. */
+    bool shares_cache;    /* An earlier layer fills that cache, and this one has only queries. */
+    bool values_are_keys; /* The layer has no projection for values, and takes that for keys. */
 
-    /* With experts, the MLP's `inputs` are the router, and its `output` the three stacks. */
-    BlockSites mlp;
+    BlockSites mlp; /* Beside experts its projections are the shared expert, if there is one. */
     bool has_experts;
+    ExpertSites experts;
+
+    BlockSites embedding; /* The block that adds the token's embedding for this layer. */
 } Layer;
+
+/* The sites that make each token's embeddings for all layers. */
+typedef struct {
+    size_t table;
+    Sites projection;
+    size_t norm;
+} LayerEmbeddingSites;
 
 typedef struct {
     Module *modules;
     size_t site_count;
     Layer *layers;
     size_t layer_count;
+    size_t cache_count; /* The layers that store keys and values, which are the first ones. */
 
     /* The site of a classifier's head. Every model has one, since an adapter may bring a head. */
     size_t score;
+    LayerEmbeddingSites layer_embeddings; /* These come after the score head. */
 } ModelTable;
 
-/* Returns a bit that stands for a run of projections, and for the same run in every other layer. */
-static inline uint32_t product_kind(const ModelTable *table, Sites sites)
+/* Returns a bit that stands for a site's product, and for its like in every other layer. */
+static inline uint32_t product_bit(const ModelTable *table, size_t site)
 {
-    _Static_assert(MODULE_KIND_COUNT <= 32, "each kind of module needs a bit");
-    return 1U << table->modules[sites.first].kind;
+    _Static_assert(PRODUCT_KIND_COUNT <= 32, "each kind of product needs a bit");
+    ProductKind product = module_traits(table->modules[site].kind)->product;
+
+    return product != PRODUCT_NONE ? 1U << product : 0;
 }
+
+/* The largest sizes anywhere in a model's decoder, by which buffers are sized. */
+typedef struct {
+    size_t head_size;
+    size_t inputs;  /* The inputs of a projection or an expert. */
+    size_t outputs; /* The outputs of a product of projections. */
+    size_t weights; /* The weights of such a product, with each row padded to whole groups. */
+} Extents;
+
+Extents model_table_extents(const ModelTable *table);
 
 /* Whether a model with these settings may have modules of a kind, in at least some layers. */
 bool has_module(const ModelConfig *config, ModuleKind kind);
@@ -107,4 +169,10 @@ size_t model_table_find(const ModelTable *table, ModuleKind kind, size_t layer);
 static inline float vector_offset(const ModelConfig *config, const Module *module)
 {
     return is_norm(module) ? config->scales.norm_offset : 0;
+}
+
+/* Returns what those stored values are multiplied by first. */
+static inline float vector_factor(const ModelConfig *config, const Module *module)
+{
+    return module->kind == MODULE_ROUTER_NORM ? 1 / sqrtf((float)config->hidden_size) : 1;
 }

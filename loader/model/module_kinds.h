@@ -33,11 +33,29 @@ typedef enum {
 
     MODULE_SCORE,
 
-    /* A layer with experts has these in place of its MLP's projections. */
+    /* In a layer that has these, the MLP's projections are those of the shared expert, if any. */
     MODULE_ROUTER,
     MODULE_EXPERT_GATE,
     MODULE_EXPERT_UP,
     MODULE_EXPERT_DOWN,
+    MODULE_SHARED_EXPERT_GATE,
+
+    /* Gemma 4 has these around its experts. */
+    MODULE_ROUTER_NORM,
+    MODULE_EXPERT_SCALES,
+    MODULE_PRE_EXPERTS_NORM,
+    MODULE_POST_EXPERTS_NORM,
+    MODULE_POST_SHARED_EXPERT_NORM,
+
+    /* The first three make a token's embeddings for all layers, and each layer has the others. */
+    MODULE_LAYER_EMBEDDINGS,
+    MODULE_LAYER_EMBEDDINGS_PROJECTION,
+    MODULE_LAYER_EMBEDDINGS_NORM,
+    MODULE_LAYER_EMBEDDING_GATE,
+    MODULE_LAYER_EMBEDDING_OUTPUT,
+    MODULE_POST_LAYER_EMBEDDING_NORM,
+
+    MODULE_LAYER_SCALAR,
 
     MODULE_KIND_COUNT,
 } ModuleKind;
@@ -46,15 +64,34 @@ typedef enum {
 typedef enum {
     MODULE_ROLE_EMBEDDING,  /* A table with a row for each token. */
     MODULE_ROLE_NORM,       /* The weight vector of an RMSNorm. */
-    MODULE_ROLE_PROJECTION, /* A linear layer inside a decoder layer. */
+    MODULE_ROLE_PARAMETER,  /* A vector whose name has no ".weight". No adapter changes it. */
+    MODULE_ROLE_PROJECTION, /* A linear layer inside the decoder. */
     MODULE_ROLE_EXPERTS,    /* One projection of every expert, stacked into one matrix. */
     MODULE_ROLE_HEAD,       /* A linear layer that reads the final hidden state. */
 } ModuleRole;
+
+/* The matrix products of a pass. The neighbouring modules of one kind run together. */
+typedef enum {
+    PRODUCT_NONE,
+    PRODUCT_HEAD,
+    PRODUCT_MIXER_INPUTS,
+    PRODUCT_MIXER_OUTPUT,
+    PRODUCT_MLP_INPUTS,
+    PRODUCT_MLP_OUTPUT,
+    PRODUCT_ROUTER,
+    PRODUCT_EXPERTS,
+    PRODUCT_SHARED_EXPERT_GATE,
+    PRODUCT_LAYER_EMBEDDINGS,
+    PRODUCT_LAYER_EMBEDDING_GATE,
+    PRODUCT_LAYER_EMBEDDING_OUTPUT,
+    PRODUCT_KIND_COUNT,
+} ProductKind;
 
 typedef struct {
     const char *name; /* transformers' name without its prefix, such as "self_attn.q_proj". */
     ModuleRole role;
     bool is_in_layer;
+    ProductKind product;
 } ModuleTraits;
 
 const ModuleTraits *module_traits(ModuleKind kind);
@@ -64,6 +101,8 @@ typedef enum {
     NAMING_USUAL,
     NAMING_GRANITE_MOE,
     NAMING_GRANITE_4,
+    NAMING_SHARED_EXPERT, /* Only the layers with experts have these names. */
+    NAMING_GEMMA_4,
     NAMING_COUNT,
 } Naming;
 

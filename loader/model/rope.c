@@ -24,16 +24,16 @@ typedef struct {
     double theta;
     double fraction; /* The share of a head's dimensions that are rotated. */
     size_t original_context;
-    float *frequencies;
-    float *amplitude;
+    size_t head_size;
+    RopeTable *table;
 } Rope;
 
 /*
  * This rounds to float at the same steps as transformers, since positions magnify any difference.
  */
-static float wavelength_of(const Rope *rope, const ModelConfig *config, size_t pair)
+static float wavelength_of(const Rope *rope, size_t pair)
 {
-    float exponent = (float)(2 * pair) / (float)config->rotary_size;
+    float exponent = (float)(2 * pair) / (float)rope->table->size;
 
     return (float)pow((double)(float)rope->theta, (double)exponent);
 }
@@ -64,17 +64,19 @@ static void stretch(float *frequency, double factor, double share)
 
 static Status scale_linear(const Rope *rope, ModelConfig *config)
 {
+    (void)config;
     double factor = 0;
     TRY(get_positive(rope->block, "factor", &factor));
 
-    for (size_t pair = 0; pair < config->rotary_size / 2; pair++) {
-        stretch(&rope->frequencies[pair], factor, 1);
+    for (size_t pair = 0; pair < rope->table->size / 2; pair++) {
+        stretch(&rope->table->frequencies[pair], factor, 1);
     }
     return success();
 }
 
 static Status scale_llama3(const Rope *rope, ModelConfig *config)
 {
+    (void)config;
     double factor = 0;
     double low = 0;
     double high = 0;
@@ -86,8 +88,8 @@ static Status scale_llama3(const Rope *rope, ModelConfig *config)
         return json_wrong_field(rope->block, "high_freq_factor", "at least low_freq_factor");
     }
 
-    for (size_t pair = 0; pair < config->rotary_size / 2; pair++) {
-        float *frequency = &rope->frequencies[pair];
+    for (size_t pair = 0; pair < rope->table->size / 2; pair++) {
+        float *frequency = &rope->table->frequencies[pair];
         double turns = (double)rope->original_context * *frequency / (2 * M_PI);
         stretch(frequency, factor, 1 - clamp_fraction((turns - low) / (high - low)));
     }
@@ -111,16 +113,16 @@ static Status set_yarn_amplitude(const Rope *rope, double factor)
                            ? yarn_gain(factor, weight) / yarn_gain(factor, all_weight)
                            : yarn_gain(factor, 1);
     TRY(get_positive(rope->block, "attention_factor", &amplitude));
-    *rope->amplitude = (float)amplitude;
+    rope->table->amplitude = (float)amplitude;
     return success();
 }
 
 /*
  * Returns the fractional index of the pair that makes `turns` full turns in the original context.
  */
-static double pair_that_turns(const Rope *rope, const ModelConfig *config, double turns)
+static double pair_that_turns(const Rope *rope, double turns)
 {
-    return (double)config->rotary_size * log((double)rope->original_context / (2 * M_PI * turns)) /
+    return (double)rope->table->size * log((double)rope->original_context / (2 * M_PI * turns)) /
            (2 * log(rope->theta));
 }
 
@@ -136,14 +138,14 @@ static Status scale_yarn(const Rope *rope, ModelConfig *config)
     TRY(get_positive(rope->block, "beta_slow", &slow));
     TRY(json_get_bool(rope->block, "truncate", &truncate));
 
-    double low = pair_that_turns(rope, config, fast);
-    double high = pair_that_turns(rope, config, slow);
+    double low = pair_that_turns(rope, fast);
+    double high = pair_that_turns(rope, slow);
     low = fmax(truncate ? floor(low) : low, 0);
-    high = fmin(truncate ? ceil(high) : high, (double)config->rotary_size - 1);
+    high = fmin(truncate ? ceil(high) : high, (double)rope->table->size - 1);
 
-    for (size_t pair = 0; pair < config->rotary_size / 2; pair++) {
+    for (size_t pair = 0; pair < rope->table->size / 2; pair++) {
         double share = ((double)pair - low) / (high != low ? high - low : 0.001);
-        stretch(&rope->frequencies[pair], factor, clamp_fraction(share));
+        stretch(&rope->table->frequencies[pair], factor, clamp_fraction(share));
     }
 
     /* Qwen's instructions add the block and leave max_position_embeddings as it was. */
@@ -153,18 +155,17 @@ static Status scale_yarn(const Rope *rope, ModelConfig *config)
 }
 
 /* Multiplies each pair's wavelength by its own factor from a list. */
-static Status divide_by_list(const Rope *rope, const ModelConfig *config, const char *name,
-                             float *frequencies)
+static Status divide_by_list(const Rope *rope, const char *name, float *frequencies)
 {
     const json_t *list = json_field(rope->block, name);
-    size_t pairs = config->rotary_size / 2;
+    size_t pairs = rope->table->size / 2;
     bool is_valid = json_array_size(list) == pairs;
 
     for (size_t pair = 0; pair < pairs && is_valid; pair++) {
         double factor = json_number_value(json_array_get(list, pair));
 
         is_valid = factor >= 1e-9 && factor <= 1e9;
-        frequencies[pair] = is_valid ? 1 / ((float)factor * wavelength_of(rope, config, pair)) : 0;
+        frequencies[pair] = is_valid ? 1 / ((float)factor * wavelength_of(rope, pair)) : 0;
     }
     if (!is_valid) {
         return failure(STATUS_INVALID_ARGUMENT, "'%s' must be a list of %zu positive numbers", name,
@@ -186,10 +187,11 @@ static Status scale_longrope(const Rope *rope, ModelConfig *config)
     double amplitude = factor > 1 ? sqrt(1 + log(factor) / log(original)) : 1;
     TRY(get_positive(rope->block, "attention_factor", &amplitude));
 
-    *rope->amplitude = config->short_rope.amplitude = (float)amplitude;
+    rope->table->amplitude = config->short_rope.amplitude = (float)amplitude;
+    config->short_rope.size = rope->table->size;
     config->short_context = rope->original_context;
-    TRY(divide_by_list(rope, config, "short_factor", config->short_rope.frequencies));
-    return divide_by_list(rope, config, "long_factor", rope->frequencies);
+    TRY(divide_by_list(rope, "short_factor", config->short_rope.frequencies));
+    return divide_by_list(rope, "long_factor", rope->table->frequencies);
 }
 
 typedef struct {
@@ -336,22 +338,22 @@ static Status parse_block(const json_t *object, Rope *rope, ModelConfig *config)
     TRY(parse_fraction(rope->block, rope));
     TRY(parse_query_growth(rope, config));
 
-    config->rotary_size = (size_t)((double)config->head_size * rope->fraction);
-    if (config->rotary_size == 0 || config->rotary_size % 2 != 0) {
+    rope->table->size = (size_t)((double)rope->head_size * rope->fraction);
+    if (rope->table->size == 0 || rope->table->size % 2 != 0) {
         return failure(STATUS_UNIMPLEMENTED,
                        "'partial_rotary_factor' leaves %zu dimensions to turn, but they must be "
                        "whole pairs",
-                       config->rotary_size);
+                       rope->table->size);
     }
 
-    for (size_t pair = 0; pair < config->rotary_size / 2; pair++) {
-        rope->frequencies[pair] = 1 / wavelength_of(rope, config, pair);
+    for (size_t pair = 0; pair < rope->table->size / 2; pair++) {
+        rope->table->frequencies[pair] = 1 / wavelength_of(rope, pair);
     }
-    *rope->amplitude = 1;
+    rope->table->amplitude = 1;
     TRY(find_kind(rope, &kind));
     TRY(kind->scale != NULL ? kind->scale(rope, config) : success());
 
-    if (!dtype_all_finite(DTYPE_F32, rope->frequencies, config->rotary_size / 2)) {
+    if (!dtype_all_finite(DTYPE_F32, rope->table->frequencies, rope->table->size / 2)) {
         return failure(STATUS_INVALID_ARGUMENT, "'rope_theta' and 'factor' are too small");
     }
     warn_of_overridden_fields(object, rope);
@@ -409,8 +411,8 @@ static Rope rope_for(const Family *family, const ModelConfig *config, RopeTable 
         .fraction = 1,
         .original_context =
             defaults->original_context > 0 ? defaults->original_context : config->max_context,
-        .frequencies = table->frequencies,
-        .amplitude = &table->amplitude,
+        .head_size = config->head_size,
+        .table = table,
     };
 }
 

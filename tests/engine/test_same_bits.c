@@ -176,7 +176,7 @@ static void choose_model_for_cuda(World *world, ModelConfig config, int seed)
 {
     if (seed % 3 < 2) {
         config.head_size = (size_t)64 << seed % 3;
-        config.rotary_size = config.head_size;
+        config.ropes[ROPE_MAIN].size = config.ropes[ROPE_SLIDING].size = config.head_size;
         config.scales.attention = usual_scales(config.head_size).attention;
         config.query_heads = config.kv_heads * (1 + random_below(3));
     }

@@ -32,10 +32,10 @@ static const Tensor *without_updates(Script *script, size_t site)
 }
 
 /* The last of a block's output sites writes to the residual. Adapters keep their LoRA there. */
-static void spare_reserved_dimensions(Script *script, const BlockSites *block)
+static void spare_reserved_dimensions(Script *script, Sites output)
 {
     const ModelConfig *config = &script->model.config;
-    size_t site = block->output.first + block->output.count - 1;
+    size_t site = output.first + output.count - 1;
 
     clear_rows(&script->model.modules[site].weight, config->mixture.count, config->hidden_size);
     for (size_t index = 0; index < SCRIPT_ADAPTERS; index++) {
@@ -46,11 +46,11 @@ static void spare_reserved_dimensions(Script *script, const BlockSites *block)
     }
 }
 
-static void read_reserved_dimensions(Script *script, const BlockSites *mlp)
+static void read_reserved_dimensions(Script *script, const ExpertSites *experts)
 {
     size_t count = script->model.config.mixture.count;
-    const Tensor *norm = without_updates(script, mlp->norm);
-    const Tensor *router = without_updates(script, mlp->inputs.first);
+    const Tensor *norm = without_updates(script, experts->router_norm);
+    const Tensor *router = without_updates(script, experts->router.first);
     const uint32_t *dimensions = random_order(count);
 
     clear_rows(router, count, count);
@@ -75,10 +75,11 @@ void route_by_token(Script *script)
     }
 
     for (const Layer *layer = table->layers; layer < table->layers + table->layer_count; layer++) {
-        spare_reserved_dimensions(script, &layer->mixer);
-        spare_reserved_dimensions(script, &layer->mlp);
+        spare_reserved_dimensions(script, layer->mixer.output);
+        spare_reserved_dimensions(script,
+                                  layer->has_experts ? layer->experts.stacks : layer->mlp.output);
         if (layer->has_experts) {
-            read_reserved_dimensions(script, &layer->mlp);
+            read_reserved_dimensions(script, &layer->experts);
         }
     }
 }

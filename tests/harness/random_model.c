@@ -11,9 +11,9 @@ static Tensor random_weight(DType dtype, size_t rows, size_t columns)
     return random_tensor(dtype, rows, columns, rows == 1 ? 1.5F : 1.5F / sqrtf((float)columns));
 }
 
-static RopeTable rope_table(float ratio, float amplitude)
+static RopeTable rope_table(size_t size, float ratio, float amplitude)
 {
-    RopeTable table = {.amplitude = amplitude};
+    RopeTable table = {size, .amplitude = amplitude};
 
     for (size_t pair = 0; pair < COUNT_OF(table.frequencies); pair++) {
         table.frequencies[pair] = powf(ratio, (float)pair);
@@ -27,8 +27,9 @@ static void add_variants(ModelConfig *config)
     config->is_fused = random_below(2);
     config->has_post_norms = random_below(2);
     config->activation = random_below(2) == 0 ? ACTIVATION_SILU : ACTIVATION_GELU;
-    config->rotary_size -= 2 * random_below(3);
-    config->ropes[ROPE_SLIDING] = rope_table(0.8F, (float)random_below(2));
+    config->ropes[ROPE_MAIN].size -= 2 * random_below(3);
+    config->ropes[ROPE_SLIDING] =
+        rope_table(config->ropes[ROPE_MAIN].size, 0.8F, (float)random_below(2));
     config->scales = (Scales){
         .embedding = 3,
         .attention = config->scales.attention * 0.8F,
@@ -55,11 +56,10 @@ ModelConfig random_config(void)
         .has_head_norms = random_below(2),
         .window = 5 + random_below(30),
         .slides = {random_below(2), random_below(2)},
-        .ropes = {rope_table(0.6F, 1.1F)},
     };
 
     config.query_heads = config.kv_heads * (1 + random_below(7));
-    config.rotary_size = config.head_size;
+    config.ropes[ROPE_MAIN] = rope_table(config.head_size, 0.6F, 1.1F);
     config.scales = usual_scales(config.head_size);
     if (random_below(2) == 0) {
         add_variants(&config);
@@ -100,8 +100,7 @@ ModelConfig plain_config(size_t hidden_size, size_t query_heads, size_t kv_heads
         .max_context = 4096,
         .norm_epsilon = 1e-5F,
         .scales = usual_scales(head_size),
-        .rotary_size = head_size,
-        .ropes = {rope_table(0.6F, 1)},
+        .ropes = {rope_table(head_size, 0.6F, 1)},
     };
 }
 

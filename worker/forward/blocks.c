@@ -45,7 +45,7 @@ void block_project(const Forward *pass, const Batch *batch, BlockProduct product
         .biases = &model->vectors[sites.first],
         .part_count = sites.count,
         .first_site = sites.first,
-        .kind = product_kind(&model->table, sites),
+        .kind = product_bit(&model->table, sites.first),
         .input = product.input,
         .output = product.output,
         .gated = product.gated,

@@ -13,7 +13,7 @@ Rows embedding_block(const Forward *pass)
     for (RopeIndex rope = 0; rope < ROPE_TABLE_COUNT; rope++) {
         if (has_rope_table(config, rope)) {
             backend->rotations(backend,
-                               &(Rotations){model->rope_frequencies[rope], config->rotary_size,
+                               &(Rotations){model->rope_frequencies[rope], config->ropes[rope].size,
                                             config->ropes[rope].amplitude, work->rotations[rope]});
         }
     }

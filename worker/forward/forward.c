@@ -5,7 +5,7 @@
 #include "worker/weights/placement.h"
 
 typedef struct {
-    const ModelConfig *config;
+    const ModelWeights *model;
     const PassLimits *limits;
     PassBuffers *workspace;
 } Layout;
@@ -13,23 +13,22 @@ typedef struct {
 static Status describe_workspace(Placer *placer, void *context)
 {
     const Layout *layout = context;
-    const ModelConfig *config = layout->config;
+    const ModelConfig *config = &layout->model->config;
     PassBuffers *workspace = layout->workspace;
     size_t tokens = layout->limits->tokens;
     size_t outputs = layout->limits->outputs;
-    size_t queries = config->query_heads * config->head_size;
-    size_t projected = queries + 2 * config->kv_heads * config->head_size;
-    size_t widest = larger(larger(projected, config->mixture.count), 2 * config->intermediate_size);
+    Extents most = model_table_extents(&layout->model->table);
 
     place_scratch(placer, tokens * config->hidden_size, &workspace->residual);
     place_scratch(placer, tokens * config->hidden_size, &workspace->hidden);
     place_scratch(placer, outputs * config->hidden_size, &workspace->output_residual);
     place_scratch(placer, outputs * config->hidden_size, &workspace->output_hidden);
-    place_scratch(placer, larger(tokens * widest, layout->limits->values), &workspace->projected);
-    place_scratch(placer, tokens * larger(queries, config->intermediate_size), &workspace->mixed);
+    place_scratch(placer, larger(tokens * most.outputs, layout->limits->values),
+                  &workspace->projected);
+    place_scratch(placer, tokens * most.inputs, &workspace->mixed);
     for (RopeIndex rope = 0; rope < ROPE_TABLE_COUNT; rope++) {
         if (has_rope_table(config, rope)) {
-            place_scratch(placer, tokens * config->rotary_size, &workspace->rotations[rope]);
+            place_scratch(placer, tokens * config->ropes[rope].size, &workspace->rotations[rope]);
         }
     }
     place_scratch(placer, outputs * config->vocab_size, &workspace->logits);
@@ -39,8 +38,8 @@ static Status describe_workspace(Placer *placer, void *context)
 Status pass_buffers_create(const ModelWeights *model, const PassLimits *limits,
                            PassBuffers *workspace)
 {
-    return place_all(model->backend, 1, describe_workspace,
-                     &(Layout){&model->config, limits, workspace}, &workspace->memory);
+    return place_all(model->backend, 1, describe_workspace, &(Layout){model, limits, workspace},
+                     &workspace->memory);
 }
 
 /* `next` names the projections that will follow, if there are any. */

@@ -125,34 +125,14 @@ static bool any_has_extras(const AdapterSite *sites, const ModelTable *table)
     return false;
 }
 
-static bool any_has_lora(const AdapterSite *sites, Sites run)
-{
-    for (size_t site = run.first; site < run.first + run.count; site++) {
-        if (sites[site].lora_a.data != NULL) {
-            return true;
-        }
-    }
-    return false;
-}
-
 static uint32_t untargeted_kinds(const AdapterSite *sites, const ModelTable *table)
 {
     uint32_t kinds = 0;
     uint32_t targeted = 0;
 
-    for (const Layer *layer = table->layers; layer < table->layers + table->layer_count; layer++) {
-        Sites products[] = {layer->mixer.inputs,
-                            layer->mixer.output,
-                            layer->mlp.inputs,
-                            layer->mlp.output,
-                            {SITE_HEAD, 1}};
-
-        for (size_t index = 0; index < COUNT_OF(products); index++) {
-            uint32_t kind = product_kind(table, products[index]);
-
-            kinds |= kind;
-            targeted |= any_has_lora(sites, products[index]) ? kind : 0;
-        }
+    for (size_t site = 0; site < table->site_count; site++) {
+        kinds |= product_bit(table, site);
+        targeted |= sites[site].lora_a.data != NULL ? product_bit(table, site) : 0;
     }
     return kinds & ~targeted;
 }

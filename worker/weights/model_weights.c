@@ -59,7 +59,8 @@ static Status place_order(Placer *placer, const ModuleData *module, const uint32
 static void place_ropes(Placer *placer, const ModelConfig *config, ModelWeights *weights)
 {
     for (RopeIndex rope = 0; rope < ROPE_TABLE_COUNT; rope++) {
-        Tensor tensor = {DTYPE_F32, 1, config->rotary_size / 2, config->ropes[rope].frequencies};
+        Tensor tensor = {DTYPE_F32, 1, config->ropes[rope].size / 2,
+                         config->ropes[rope].frequencies};
 
         place_vector(placer, &tensor, &weights->rope_frequencies[rope]);
     }
