@@ -44,6 +44,7 @@ typedef struct {
     Plan *plan;              /* The plan that `computation` runs. The back end fills it in. */
     size_t site_count;
     size_t hidden_size;
+    size_t page_count;  /* The pool has at least a page for each table. */
     bool lacks_lm_head; /* If it is set, a plan may have reads but no outputs. */
 } WarmUpPass;
 
@@ -93,7 +94,14 @@ struct Backend {
     void (*release)(Backend *backend, DeviceMemory *memory);
     Status (*free_memory)(Backend *backend, size_t *size);
     size_t (*matrix_size)(const Matrix *matrix);
-    size_t (*page_size)(const KvPool *pool);
+
+    /*
+     * `kv_layer_size` gives the bytes that a layer takes in a page. It looks only at the pool's
+     * type and the layer's heads. `kv_page_size` gives the size of a page that holds `filled`
+     * bytes.
+     */
+    size_t (*kv_layer_size)(const KvPool *pool, const KvLayer *layer);
+    size_t (*kv_page_size)(size_t filled);
 
     /* A matrix's rows must be written in order. */
     Status (*write_matrix)(Backend *backend, const Matrix *matrix, TensorRows rows);

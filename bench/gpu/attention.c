@@ -24,6 +24,13 @@ static size_t pages_of(const Sizes *sizes, size_t rows)
     return rows * divide_up(keys_of(sizes, rows), PAGE_TOKENS);
 }
 
+static size_t layer_size(const Bench *bench)
+{
+    const EngineInfo *info = engine_info(bench->engine);
+
+    return bench->backend->kv_layer_size(&info->kv, &info->kv_layers[0]);
+}
+
 /* Apart from the engine's, whose rows keep their keys. */
 static KvPool pool_of(const Bench *bench)
 {
@@ -31,7 +38,7 @@ static KvPool pool_of(const Bench *bench)
     KvPool pool = engine_info(bench->engine)->kv;
 
     pool.memory = bench->keys;
-    pool.layer_count = POOL_LAYERS;
+    pool.page_size = bench->backend->kv_page_size(POOL_LAYERS * layer_size(bench));
     pool.page_count = larger(pages_of(sizes, 1), pages_of(sizes, sizes->rows[STEP_USUAL]));
     return pool;
 }
@@ -61,7 +68,7 @@ static Status fill_rotations(Bench *bench)
 static Status fill_operands(Bench *bench)
 {
     KvPool pool = pool_of(bench);
-    size_t pool_size = pool.page_count * bench->backend->page_size(&pool);
+    size_t pool_size = pool.page_count * pool.page_size;
     size_t projected = projected_count(bench);
 
     TRY(fill_rotations(bench));
@@ -106,13 +113,15 @@ static Plan attention_plan(const Bench *bench, size_t rows)
 static void attend(Bench *bench, size_t repeat)
 {
     KvPool pool = pool_of(bench);
+    const Dimensions *model = bench->workload->dimensions;
     float *projected = bench->activations.data;
     Attention attention = {
         .pool = &pool,
-        .layer = repeat % POOL_LAYERS,
-        .query_heads = bench->workload->dimensions->query_heads,
-        .scale = usual_scales(pool.head_size).attention,
-        .rotary_size = pool.head_size,
+        .cache = {model->kv_heads, model->head_size,
+                  .offset = repeat % POOL_LAYERS * layer_size(bench)},
+        .query_heads = model->query_heads,
+        .scale = usual_scales(model->head_size).attention,
+        .rotary_size = model->head_size,
         .rotations = bench->rotations.data,
         .projected = projected,
         .output = projected + projected_count(bench),
@@ -138,9 +147,8 @@ static Status report_rows(Bench *bench, size_t rows)
     TRY(time_attention(bench, rows, rounds, &seconds));
     TRY(time_in_turns(&(Contender){read_weights, bench}, 1, rounds, &reading));
 
-    KvPool pool = pool_of(bench);
     size_t keys = keys_of(bench->sizes, rows);
-    size_t bytes = rows * keys * (bench->backend->page_size(&pool) / POOL_LAYERS / PAGE_TOKENS);
+    size_t bytes = rows * keys * (layer_size(bench) / PAGE_TOKENS);
     double least = (double)bytes / bandwidth_of(bench, reading);
     char name[64];
 

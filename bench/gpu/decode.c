@@ -35,7 +35,7 @@ static double step_bytes(const Bench *bench, size_t rows)
     const ModelConfig *config = &model->config;
     const Backend *backend = bench->backend;
     size_t unread = config->tied_head ? 0 : backend->matrix_size(&model->matrices[SITE_EMBEDDING]);
-    size_t kv = backend->page_size(&info->kv) / PAGE_TOKENS * bench->sizes->context;
+    size_t kv = info->kv.page_size / PAGE_TOKENS * bench->sizes->context;
     size_t weights = EXPERT_PARTS * config->hidden_size * config->mixture.width;
     size_t factors = EXPERT_PARTS * (config->hidden_size + config->mixture.width) * RANK;
 

@@ -29,6 +29,7 @@ Plan decode_plan(size_t rows)
         .token_ids = zeros,
         .positions = zeros,
         .page_tables = indices,
+        .table_count = 1,
         .pages = zeros,
         .page_count = rows,
         .outputs.count = rows,

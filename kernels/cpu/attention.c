@@ -22,10 +22,19 @@ typedef struct {
 
 static float *projected_row(const Attention *attention, size_t token)
 {
-    const KvPool *pool = attention->pool;
+    const KvLayer *cache = &attention->cache;
 
     return attention->projected +
-           token * (attention->query_heads + 2 * pool->head_count) * pool->head_size;
+           token * (attention->query_heads + 2 * cache->head_count) * cache->head_size;
+}
+
+/* Returns the page table of a token's sequence, whose entries behind the window are not valid. */
+static const uint32_t *pages_of(const Job *job, size_t token)
+{
+    const Plan *plan = job->cpu->plan;
+
+    return plan->pages +
+           plan->page_tables[job->attention->cache.table * plan->tokens.count + token];
 }
 
 static void normalize_heads(const Job *job, size_t token)
@@ -37,11 +46,11 @@ static void normalize_heads(const Job *job, size_t token)
     Norm norm = {
         .residual = projected_row(attention, token),
         .values = projected_row(attention, token),
-        .width = attention->pool->head_size,
+        .width = attention->cache.head_size,
         .epsilon = attention->epsilon,
     };
 
-    for (size_t head = 0; head < attention->query_heads + attention->pool->head_count; head++) {
+    for (size_t head = 0; head < attention->query_heads + attention->cache.head_count; head++) {
         job->cpu->routines->norm(&norm, head,
                                  head < attention->query_heads ? query_weight : key_weight);
     }
@@ -52,11 +61,11 @@ static void rotate_and_store(const Job *job, size_t token)
     const Attention *attention = job->attention;
     const Routines *routines = job->cpu->routines;
     const Plan *plan = job->cpu->plan;
-    const KvPool *pool = attention->pool;
-    size_t size = pool->head_size;
+    const KvLayer *cache = &attention->cache;
+    size_t size = cache->head_size;
     float *heads = projected_row(attention, token);
 
-    for (size_t head = 0; head < attention->query_heads + pool->head_count; head++) {
+    for (size_t head = 0; head < attention->query_heads + cache->head_count; head++) {
         routines->rotate(heads + head * size, attention->rotations + token * attention->rotary_size,
                          attention->rotary_size);
     }
@@ -67,12 +76,12 @@ static void rotate_and_store(const Job *job, size_t token)
     }
 
     size_t position = plan->positions[token];
-    size_t page = plan->pages[plan->page_tables[token] + position / PAGE_TOKENS];
+    size_t page = pages_of(job, token)[position / PAGE_TOKENS];
     const float *keys = heads + attention->query_heads * size;
-    const float *values = keys + pool->head_count * size;
+    const float *values = keys + cache->head_count * size;
 
-    for (size_t head = 0; head < pool->head_count; head++) {
-        KvHead store = kv_head(pool, attention->layer, head);
+    for (size_t head = 0; head < cache->head_count; head++) {
+        KvHead store = kv_head(attention->pool, cache, head);
         routines->store_kv(&store, page * PAGE_TOKENS + position % PAGE_TOKENS, keys + head * size,
                            values + head * size);
     }
@@ -111,7 +120,7 @@ static Range keys_of(const Job *job, size_t token)
 static Query query_at(const Job *job, size_t kv_head, size_t number)
 {
     const Attention *attention = job->attention;
-    size_t size = attention->pool->head_size;
+    size_t size = attention->cache.head_size;
     size_t token = number / job->group;
     size_t head = kv_head * job->group + number % job->group;
 
@@ -142,8 +151,8 @@ static bool next_bundle(const Job *job, size_t task, size_t *done, Bundle *bundl
     }
 
     bundle->span = (Span){
-        .head = kv_head(job->attention->pool, job->attention->layer, head),
-        .pages = plan->pages + plan->page_tables[run.first],
+        .head = kv_head(job->attention->pool, &job->attention->cache, head),
+        .pages = pages_of(job, run.first),
         .queries = bundle->queries,
         .query_count = count,
         .scale = job->attention->scale,
@@ -160,12 +169,11 @@ static bool next_bundle(const Job *job, size_t task, size_t *done, Bundle *bundl
 /* The next span's keys, or after the last span, those that the next task starts with. */
 static KeyPages keys_after(const Job *job, const Bundle *bundle, size_t span)
 {
-    const Plan *plan = job->cpu->plan;
-    const KvPool *pool = job->attention->pool;
+    const KvLayer *cache = &job->attention->cache;
     bool is_last = span + 1 == bundle->spans.end;
     size_t task = bundle->task + is_last;
 
-    if (task == job->run_count * pool->head_count) {
+    if (task == job->run_count * cache->head_count) {
         return (KeyPages){0};
     }
 
@@ -173,8 +181,8 @@ static KeyPages keys_after(const Job *job, const Bundle *bundle, size_t span)
     size_t first = is_last ? keys_of(job, run.first).first : (span + 1) * SPAN_KEYS;
     size_t end = smaller(keys_of(job, run.end - 1).end, round_up(first + 1, SPAN_KEYS));
 
-    return (KeyPages){kv_head(pool, job->attention->layer, task / job->run_count).keys,
-                      plan->pages + plan->page_tables[run.first] + first / PAGE_TOKENS,
+    return (KeyPages){kv_head(job->attention->pool, cache, task / job->run_count).keys,
+                      pages_of(job, run.first) + first / PAGE_TOKENS,
                       divide_up(end, PAGE_TOKENS) - first / PAGE_TOKENS};
 }
 
@@ -222,7 +230,7 @@ static void attend_task(void *context, size_t task, size_t thread)
 {
     const Job *job = context;
     const Routines *routines = job->cpu->routines;
-    size_t head_size = job->attention->pool->head_size;
+    size_t head_size = job->attention->cache.head_size;
     size_t size = job->partial_size;
     float *scratch = cpu_scratch(job->cpu, thread);
     Bundle bundle;
@@ -254,7 +262,7 @@ static void find_runs(Job *job)
         do {
             run.end++;
         } while (run.end < smaller(run.first + longest, plan->tokens.count) &&
-                 plan->page_tables[run.end] == plan->page_tables[run.first] &&
+                 pages_of(job, run.end) == pages_of(job, run.first) &&
                  plan->positions[run.end] == plan->positions[run.end - 1] + 1);
 
         job->cpu->runs[job->run_count++] = run;
@@ -265,12 +273,12 @@ static void find_runs(Job *job)
 void cpu_attention(Backend *backend, const Attention *attention)
 {
     const Cpu *cpu = cpu_of(backend);
-    const KvPool *pool = attention->pool;
-    Job job = {cpu, attention, attention->query_heads / pool->head_count,
-               partial_size(pool->head_size)};
+    const KvLayer *cache = &attention->cache;
+    Job job = {cpu, attention, attention->query_heads / cache->head_count,
+               partial_size(cache->head_size)};
 
     find_runs(&job);
-    size_t tasks = job.run_count * pool->head_count;
+    size_t tasks = job.run_count * cache->head_count;
     size_t partials = cpu->plan->tokens.count * attention->query_heads * job.span_count;
     job.shares_spans = cpu->thread_count > 1 && job.span_count > 1 &&
                        tasks < cpu->thread_count * TASKS_PER_THREAD &&

@@ -172,18 +172,7 @@ static Status cpu_collect(Backend *backend, Sampled *sampled)
 
 static Status cpu_copy_page(Backend *backend, const KvPool *pool, size_t source, size_t target)
 {
-    (void)backend;
-
-    for (size_t layer = 0; layer < pool->layer_count; layer++) {
-        for (size_t index = 0; index < pool->head_count; index++) {
-            KvHead head = kv_head(pool, layer, index);
-            size_t size = head.block_size;
-
-            memcpy(head.keys + target * size, head.keys + source * size, size);
-            memcpy(head.values + target * size, head.values + source * size, size);
-        }
-    }
-    return success();
+    return cpu_copy(backend, kv_page(pool, target), kv_page(pool, source), pool->page_size);
 }
 
 static Status cpu_health(Backend *backend)
@@ -217,7 +206,8 @@ static const Backend cpu_table = {
     .release = cpu_release,
     .free_memory = cpu_free_memory,
     .matrix_size = layout_matrix_size,
-    .page_size = layout_page_size,
+    .kv_layer_size = layout_kv_layer_size,
+    .kv_page_size = layout_kv_page_size,
     .write_matrix = cpu_write_matrix,
     .read_matrix = cpu_read_matrix,
     .upload = cpu_copy,

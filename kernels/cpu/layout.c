@@ -2,18 +2,37 @@
 
 #include <string.h>
 
-KvHead kv_head(const KvPool *pool, size_t layer, size_t head)
+/* Returns the bytes of one head's keys in one page. Its values take as many. */
+static size_t kv_block_size(const KvPool *pool, const KvLayer *layer)
 {
-    size_t block_size = kv_block_size(pool);
-    size_t half = pool->page_count * block_size;
-    char *keys = (char *)pool->memory.data + (layer * pool->head_count + head) * 2 * half;
-
-    return (KvHead){keys, keys + half, block_size, pool->head_size, pool->dtype, pool->is_fp8};
+    return pool->is_fp8 ? kv_scales_offset(layer->head_size) + line_size(DTYPE_F16)
+                        : round_up(layer->head_size, LANES) * line_size(pool->dtype);
 }
 
-size_t layout_page_size(const KvPool *pool)
+KvHead kv_head(const KvPool *pool, const KvLayer *layer, size_t head)
 {
-    return pool->layer_count * pool->head_count * 2 * kv_block_size(pool);
+    size_t size = kv_block_size(pool, layer);
+    char *keys = kv_page(pool, 0) + layer->offset + head * 2 * size;
+
+    return (KvHead){keys,        keys + size, pool->page_size, layer->head_size,
+                    pool->dtype, pool->is_fp8};
+}
+
+size_t layout_kv_layer_size(const KvPool *pool, const KvLayer *layer)
+{
+    return layer->head_count * 2 * kv_block_size(pool, layer);
+}
+
+/*
+ * Attention reads the same place in many pages. If their size were a multiple of a large power of
+ * two, those places would compete for a few sets of each cache. The first gap spreads them over
+ * the sets of L2, and the second over those of L1.
+ */
+size_t layout_kv_page_size(size_t filled)
+{
+    size_t size = filled % ((size_t)8 * MEMORY_PAGE) == 0 ? filled + MEMORY_PAGE : filled;
+
+    return size % MEMORY_PAGE == 0 ? size + PANEL_GAP : size;
 }
 
 size_t layout_matrix_size(const Matrix *matrix)

@@ -15,6 +15,7 @@
  *                    product. In 4 bits, the high halves of those bytes have the next four. Signed
  *                    codes are stored with 128 added.
  *   MATRIX_SHRINK    each row as lines along its length, so that rank 1 costs one row
+ *   a layer's KV     in each page, the keys and then the values of each head in turn
  *   a page's keys    one panel: lanes are tokens, inputs are the head's dimensions
  *   a page's values  a panel for each LANES dimensions: inputs are tokens
  *   if in FP8        the same in lines of bytes, and then a line of f16 with the tokens' scales
@@ -121,26 +122,20 @@ static inline Matrix matrix_rows(Matrix matrix, size_t first, size_t count)
     return matrix;
 }
 
-/* Returns the bytes of one head's keys in one page. Its values take as many. */
-static inline size_t kv_block_size(const KvPool *pool)
-{
-    return pool->is_fp8 ? kv_scales_offset(pool->head_size) + line_size(DTYPE_F16)
-                        : round_up(pool->head_size, LANES) * line_size(pool->dtype);
-}
-
-/* One head's keys and values for every page: keys of page 0, keys of page 1, ..., then values. */
+/* One head's keys and values in page 0. Those of the other pages follow, `page_size` apart. */
 typedef struct {
     char *keys;
     char *values;
-    size_t block_size;
+    size_t page_size;
     size_t head_size;
     DType dtype;
     bool is_fp8;
 } KvHead;
 
-KvHead kv_head(const KvPool *pool, size_t layer, size_t head);
+KvHead kv_head(const KvPool *pool, const KvLayer *layer, size_t head);
 
-size_t layout_page_size(const KvPool *pool);
+size_t layout_kv_layer_size(const KvPool *pool, const KvLayer *layer);
+size_t layout_kv_page_size(size_t filled);
 size_t layout_matrix_size(const Matrix *matrix);
 void layout_write_rows(const Matrix *matrix, TensorRows rows);
 float layout_read(const Matrix *matrix, size_t row, size_t column);

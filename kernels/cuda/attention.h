@@ -11,7 +11,9 @@ typedef struct {
     Partials partials;
 } AttentionScratch;
 
+/* What the layers of one page table attend to. */
 typedef struct {
+    const Token *tokens;
     const Run *decoded; /* The sequences that have at most MAX_DECODE_TOKENS in this pass. */
     uint32_t decoded_count;
     const Run *prefilled; /* The other sequences, cut into runs. */
@@ -21,8 +23,10 @@ typedef struct {
 
 AttentionScratch attention_scratch(const PassLimits *limits, Scratch *scratch);
 
-/* An upper bound on the bytes that attention_plan_write claims. */
+/* An upper bound on the bytes of one AttentionPlan's arrays. */
 size_t attention_plan_capacity(const PassLimits *limits);
+
+/* `tokens` must be an array that `writer` has claimed. */
 AttentionPlan attention_plan_write(PlanWriter *writer, const Token *tokens, uint32_t count);
 
 void cuda_attention(Backend *backend, const Attention *attention);

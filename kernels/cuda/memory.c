@@ -80,9 +80,14 @@ size_t cuda_matrix_size(const Matrix *matrix)
            matrix_line_size(matrix);
 }
 
-size_t cuda_page_size(const KvPool *pool)
+static size_t cuda_kv_layer_size(const KvPool *pool, const KvLayer *layer)
 {
-    return pool->layer_count * pool->head_count * 2 * kv_part_size(pool);
+    return layer->head_count * 2 * kv_part_size(pool, layer);
+}
+
+static size_t cuda_kv_page_size(size_t filled)
+{
+    return filled;
 }
 
 static Status finish_copy(Cuda *cuda, cudaError_t error)
@@ -120,21 +125,14 @@ static Status cuda_copy(Backend *backend, void *target, const void *source, size
         cuda, cudaMemcpyAsync(target, source, size, cudaMemcpyDeviceToDevice, cuda->copy_stream));
 }
 
-/* One copy for each layer: a layer can be larger than the pitch that a 2D copy allows. */
 static Status cuda_copy_page(Backend *backend, const KvPool *pool, size_t source, size_t target)
 {
     Cuda *cuda = cuda_of(backend);
-    size_t size = cuda_page_size(pool) / pool->layer_count;
-    cudaError_t error = cudaSuccess;
 
     TRY(cuda_enter(cuda));
-    for (size_t layer = 0; layer < pool->layer_count && error == cudaSuccess; layer++) {
-        char *pages = (char *)pool->memory.data + layer * pool->page_count * size;
-
-        error = cudaMemcpyAsync(pages + target * size, pages + source * size, size,
-                                cudaMemcpyDeviceToDevice, cuda->pass_stream);
-    }
-
+    cudaError_t error =
+        cudaMemcpyAsync(kv_page(pool, target), kv_page(pool, source), pool->page_size,
+                        cudaMemcpyDeviceToDevice, cuda->pass_stream);
     cudaError_t waited = cudaStreamSynchronize(cuda->pass_stream);
     return cuda_leave(cuda, cuda_status(error != cudaSuccess ? error : waited, "copying a page"));
 }
@@ -248,7 +246,8 @@ void cuda_set_memory_functions(Backend *table)
     table->release = cuda_release;
     table->free_memory = cuda_free_memory;
     table->matrix_size = cuda_matrix_size;
-    table->page_size = cuda_page_size;
+    table->kv_layer_size = cuda_kv_layer_size;
+    table->kv_page_size = cuda_kv_page_size;
     table->write_matrix = cuda_write_matrix;
     table->read_matrix = cuda_read_matrix;
     table->upload = cuda_upload;

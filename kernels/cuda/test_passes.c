@@ -20,18 +20,26 @@ static Batch batch_of(const TestPasses *passes, Adaptation adaptation, size_t co
     return batch;
 }
 
-/* All tokens share the pool's first pages. The caller sets their positions. */
+/* All tokens share the pool's first pages, which are dealt among the tables. The caller sets their
+ * positions. */
 static void write_plan(TestPasses *passes, Adaptation adaptation, size_t tokens, size_t outputs,
                        size_t run)
 {
+    size_t table_count = passes->cuda->limits.table_count;
+    size_t pages_each = divide_up(passes->length, PAGE_TOKENS);
+
+    for (size_t index = 0; index < table_count * tokens; index++) {
+        passes->page_tables[index] = (uint32_t)(index / tokens * pages_each);
+    }
     passes->last_token = (uint32_t)tokens - 1;
     *passes->pass->plan = (Plan){
         .tokens = batch_of(passes, adaptation, tokens, run, passes->token_segments),
         .token_ids = passes->token_ids,
         .positions = passes->positions,
-        .page_tables = passes->zeros,
+        .page_tables = passes->page_tables,
+        .table_count = table_count,
         .pages = passes->counting,
-        .page_count = divide_up(passes->length, PAGE_TOKENS),
+        .page_count = table_count * pages_each,
         .outputs = batch_of(passes, adaptation, outputs, run, passes->output_segments),
         .output_tokens = outputs == tokens ? passes->counting : &passes->last_token,
         .samplers = passes->greedy,
@@ -173,11 +181,13 @@ Status test_passes_create(Cuda *cuda, const WarmUpPass *pass, TestPasses *passes
 {
     const PassLimits *limits = &cuda->limits;
     size_t sites_size = pass->site_count * sizeof(AdapterSite);
+    size_t room = smaller(pass->page_count, limits->pages) / limits->table_count * PAGE_TOKENS;
 
     *passes = (TestPasses){
         .cuda = cuda,
         .pass = pass,
-        .length = smaller(TEST_PROMPT_TOKENS, smaller(limits->tokens, limits->context)),
+        .length =
+            smaller(smaller(TEST_PROMPT_TOKENS, room), smaller(limits->tokens, limits->context)),
         .width = pass->lacks_lm_head ? pass->hidden_size : limits->vocab_size,
         .host_sites = calloc(1, sites_size),
     };

@@ -24,7 +24,7 @@ struct TestPasses {
     /* The plan of a pass points to these. */
     uint32_t token_ids[MAX_BUCKET];
     uint32_t positions[MAX_BUCKET];
-    uint32_t zeros[MAX_BUCKET];
+    uint32_t page_tables[MAX_PAGE_TABLES * MAX_BUCKET];
     uint32_t counting[MAX_BUCKET];
     uint32_t last_token;
     SamplerSettings greedy[MAX_BUCKET];

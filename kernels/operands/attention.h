@@ -4,15 +4,27 @@
 #include "common/query_growth.h"
 #include "kernels/operands/weights.h"
 
+/* Pages of one size, back to back. Any page may serve any page table, and hold any bytes before. */
 typedef struct {
-    DeviceMemory memory; /* In the back end's own layout. */
+    DeviceMemory memory;
     DType dtype;
-    size_t layer_count;
+    bool is_fp8; /* The pool holds codes, as in fp8.h. They widen to `dtype`, which is then f16. */
+    size_t page_size; /* In bytes: see the back end's `kv_page_size`. */
+    size_t page_count;
+} KvPool;
+
+/* One layer's keys and values. Within a page, they are in the back end's own layout. */
+typedef struct {
     size_t head_count;
     size_t head_size;
-    size_t page_count;
-    bool is_fp8; /* The pool holds codes, as in fp8.h. They widen to `dtype`, which is then f16. */
-} KvPool;
+    size_t table;  /* The index of the page table that lists the layer's pages. */
+    size_t offset; /* The `kv_layer_size` of all the layers before this one in those pages. */
+} KvLayer;
+
+static inline char *kv_page(const KvPool *pool, size_t page)
+{
+    return (char *)pool->memory.data + page * pool->page_size;
+}
 
 /* Returns the name that --kv-dtype has for the pool's type. */
 static inline const char *kv_type_name(const KvPool *pool)
@@ -26,7 +38,7 @@ static inline const char *kv_type_name(const KvPool *pool)
  */
 typedef struct {
     const KvPool *pool;
-    size_t layer;
+    KvLayer cache;
     size_t query_heads;
     size_t window; /* A token sees this many keys, its own included; 0 for all. */
     float scale;   /* A key's score is its product with the query, times this. */

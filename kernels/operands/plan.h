@@ -6,6 +6,7 @@
 
 enum {
     PAGE_TOKENS = 16,
+    MAX_PAGE_TABLES = 12,
     MAX_TOP_LOGPROBS = 20,
     MAX_DECODE_TOKENS = 16, /* The most tokens in a decode row: the newest, and a draft. */
 };
@@ -75,7 +76,14 @@ typedef struct {
     Batch tokens;
     const uint32_t *token_ids;
     const uint32_t *positions;
-    const uint32_t *page_tables; /* For each token, where its sequence starts in `pages`. */
+
+    /*
+     * `page_tables[table * tokens.count + token]` is the index in `pages` that the entry for the
+     * first page of the token's sequence has, or would have. A layer with a window reads no entry
+     * before that of the first key which the row's first token sees, so those may be other rows'.
+     */
+    const uint32_t *page_tables;
+    size_t table_count; /* This is the same in all plans of one model. */
     const uint32_t *pages;
     size_t page_count;
 
@@ -96,6 +104,7 @@ typedef struct {
     size_t tokens;
     size_t outputs; /* This is at least `rows`. */
     size_t context;
+    size_t table_count; /* This is at most MAX_PAGE_TABLES. */
     size_t pages;       /* The entries of all page tables together. */
     size_t adjustments; /* The logit adjustments of all outputs together. */
     size_t values;      /* The floats of all reads together. */

@@ -17,13 +17,15 @@ static double count_reads(size_t count)
 {
     Backend *backend = NULL;
     PassLimits limits = device_limits();
-    KvPool pool = {{0}, DTYPE_BF16, 1, 1, HEAD_SIZE, PAGES};
+    KvPool pool = {.dtype = DTYPE_BF16, .page_count = PAGES};
+    KvLayer cache = {1, HEAD_SIZE};
     uint32_t positions[MOST_TOKENS];
     uint32_t pages[PAGES];
 
     EXPECT_OK(backend_create("cuda", 0, &backend));
     EXPECT_OK(backend->prepare(backend, &limits));
-    pool.memory = device_allocate(backend, PAGES * backend->page_size(&pool));
+    pool.page_size = backend->kv_layer_size(&pool, &cache);
+    pool.memory = device_allocate(backend, PAGES * pool.page_size);
     for (uint32_t token = 0; token < count; token++) {
         positions[token] = OLD_PAGES * PAGE_TOKENS + token;
     }
@@ -35,12 +37,13 @@ static double count_reads(size_t count)
         .tokens.count = count, .positions = positions, .pages = pages, .page_count = PAGES};
     Attention attention = {
         .pool = &pool,
+        .cache = cache,
         .query_heads = GROUP,
         .scale = 1,
         .projected = device_blank(backend, count * (GROUP + 2) * HEAD_SIZE),
         .output = device_blank(backend, count * GROUP * HEAD_SIZE),
     };
-    size_t size = OLD_PAGES * backend->page_size(&pool);
+    size_t size = OLD_PAGES * pool.page_size;
     size_t before = emulation_counts().watched_bytes;
 
     emulation_watch(pool.memory.data, size);

@@ -8,7 +8,7 @@
 
 typedef struct {
     const char *name;
-    size_t site; /* Or layer. */
+    size_t site; /* Or an offset in a KV page. */
     float *values;
     size_t rows;
     size_t width;
@@ -137,8 +137,8 @@ static void probe_experts(Backend *backend, const Experts *experts)
 static void probe_attention(Backend *backend, const Attention *attention)
 {
     check(backend, (Operation){.attention = attention},
-          (Result){"attention in layer", attention->layer, attention->output, token_count(backend),
-                   attention->query_heads * attention->pool->head_size});
+          (Result){"attention at KV offset", attention->cache.offset, attention->output,
+                   token_count(backend), attention->query_heads * attention->cache.head_size});
 }
 
 static void probe_gather(Backend *backend, const Gather *gather)

@@ -48,7 +48,8 @@ PassLimits device_limits(void)
         .tokens = MOST_ROWS,
         .outputs = MOST_ROWS,
         .context = 1024,
-        .pages = 64,
+        .table_count = 2,
+        .pages = 128,
         .adjustments = 100000,
         .vocab_size = 50000,
         .query_heads = 20,
@@ -145,6 +146,7 @@ void device_run(Backend *backend, Plan plan, Operation operation, Sampled *sampl
     for (size_t index = 0; index < COUNT_OF(arrays); index++) {
         *arrays[index] = *arrays[index] != NULL ? *arrays[index] : zeros;
     }
+    plan.table_count = larger(plan.table_count, 1);
     plan.samplers = plan.samplers != NULL ? plan.samplers : greedy;
     EXPECT_OK(run_operation(backend, &plan, operation, sampled));
 }

@@ -11,8 +11,6 @@ enum {
     LONGEST_ROW = 9000,
     PREFILLED = MAX_DECODE_TOKENS + 1, /* The fewest tokens that are no decode row. */
     OWN_PAGES = 2,                     /* The pages that so many tokens reach. */
-
-    LAYERS = 2,
 };
 
 typedef struct {
@@ -193,6 +191,30 @@ static void check_head(const Problem *problem, size_t position, size_t head, con
     }
 }
 
+/* The layer under test has the second page table, and follows a layer of another shape. */
+static KvLayer last_layer(const Backend *backend, const KvPool *pool, Heads heads)
+{
+    return (KvLayer){heads.kv_heads, heads.head_size, 1,
+                     backend->kv_layer_size(pool, &(KvLayer){1, 6})};
+}
+
+/* Puts a table before the plan's own, in which all tokens seem to be of one sequence. */
+static Plan with_two_tables(Plan plan)
+{
+    size_t count = plan.tokens.count;
+    uint32_t *tables = test_allocate(2 * count, sizeof *tables);
+
+    if (plan.page_tables != NULL) {
+        memcpy(tables + count, plan.page_tables, count * sizeof *tables);
+    }
+    for (size_t token = 0; token < count; token++) {
+        tables[token] = 1;
+    }
+    plan.page_tables = tables;
+    plan.table_count = 2;
+    return plan;
+}
+
 /* The plan's tokens are the problem's from `first` on, wherever the plan puts them. */
 static Attention prepare_attention(Backend *backend, const Problem *problem, const KvPool *pool,
                                    Plan plan, size_t first)
@@ -209,7 +231,7 @@ static Attention prepare_attention(Backend *backend, const Problem *problem, con
     device_run(backend, plan, (Operation){.rotations = &rotations}, NULL);
     return (Attention){
         .pool = pool,
-        .layer = LAYERS - 1,
+        .cache = last_layer(backend, pool, heads),
         .query_heads = heads.query_heads,
         .window = heads.window,
         .scale = scale_of(heads),
@@ -227,18 +249,26 @@ static float *attend_plan(Backend *backend, const Problem *problem, const KvPool
 {
     Attention attention = prepare_attention(backend, problem, pool, plan, first);
 
-    device_run(backend, plan, (Operation){.attention = &attention}, NULL);
+    device_run(backend, with_two_tables(plan), (Operation){.attention = &attention}, NULL);
     return device_download(backend, attention.output,
                            plan.tokens.count * output_width(problem->heads));
 }
 
-/* Pages that no token from `position` on sees are replaced with one that is full of NaN. */
+static bool is_behind_window(Heads heads, size_t index, size_t position)
+{
+    return heads.window > 0 && (index + 1) * PAGE_TOKENS + heads.window <= position + 1;
+}
+
+/*
+ * A page that no token from `position` on sees is replaced: with one that is full of NaN, or with
+ * one far outside the pool, which would fault if it were read.
+ */
 static uint32_t page_at(Heads heads, size_t index, size_t position)
 {
-    bool is_before_window =
-        heads.window > 0 && (index + 1) * PAGE_TOKENS + heads.window <= position + 1;
-
-    return is_before_window ? PAGES : (uint32_t)((index * 7 + 4) % PAGES);
+    if (is_behind_window(heads, index, position)) {
+        return (index + position) % 2 == 0 ? PAGES : UINT32_MAX;
+    }
+    return (uint32_t)((index * 7 + 4) % PAGES);
 }
 
 static float *attend(Backend *backend, const Problem *problem, const KvPool *pool, size_t first,
@@ -285,15 +315,15 @@ static Problem make_problem(Heads heads, size_t length)
 /* Its unwritten slots hold NaN, which must never reach an output. */
 static KvPool make_pool(Backend *backend, Heads heads, DType dtype)
 {
-    KvPool pool = {{0},
-                   heads.is_fp8 ? DTYPE_F16 : dtype,
-                   LAYERS,
-                   heads.kv_heads,
-                   heads.head_size,
-                   PAGES + 1 + OWN_PAGES * MOST_ROWS,
-                   heads.is_fp8};
+    KvPool pool = {
+        .dtype = heads.is_fp8 ? DTYPE_F16 : dtype,
+        .is_fp8 = heads.is_fp8,
+        .page_count = PAGES + 1 + OWN_PAGES * MOST_ROWS,
+    };
+    KvLayer cache = last_layer(backend, &pool, heads);
 
-    pool.memory = device_allocate(backend, pool.page_count * backend->page_size(&pool));
+    pool.page_size = backend->kv_page_size(cache.offset + backend->kv_layer_size(&pool, &cache));
+    pool.memory = device_allocate(backend, pool.page_count * pool.page_size);
     return pool;
 }
 
@@ -423,9 +453,10 @@ END_TEST
 START_TEST(a_page_in_fp8_has_a_byte_for_each_number_and_two_for_each_scale)
 {
     Backend *backend = device_open();
-    KvPool pool = make_pool(backend, (Heads){8, 8, 128, .is_fp8 = true}, DTYPE_F16);
+    KvPool pool = {.dtype = DTYPE_F16, .is_fp8 = true};
 
-    ck_assert_uint_eq(backend->page_size(&pool), (size_t)LAYERS * 8 * 2 * PAGE_TOKENS * (128 + 2));
+    ck_assert_uint_eq(backend->kv_layer_size(&pool, &(KvLayer){8, 128}),
+                      (size_t)8 * 2 * PAGE_TOKENS * (128 + 2));
     device_close(backend);
 }
 END_TEST
@@ -502,10 +533,12 @@ static void add_page_table(SharedPrefix *shared, size_t row)
 
     shared->page_tables[row] = (uint32_t)shared->page_count;
     for (size_t index = 0; index + OWN_PAGES <= position / PAGE_TOKENS; index++) {
-        bool is_seen = page_at(heads, index, position + 1 - PREFILLED) != PAGES;
+        size_t first = position + 1 - PREFILLED;
         size_t repeated = (index + index / SHARED_PAGES + row) % SHARED_PAGES;
 
-        shared->pages[shared->page_count++] = is_seen ? page_at(heads, repeated, 0) : PAGES;
+        shared->pages[shared->page_count++] = is_behind_window(heads, index, first)
+                                                  ? page_at(heads, index, first)
+                                                  : page_at(heads, repeated, 0);
     }
     for (size_t index = 0; index < OWN_PAGES; index++) {
         uint32_t own_page = (uint32_t)(PAGES + 1 + OWN_PAGES * row + index);
@@ -649,6 +682,7 @@ START_TEST(a_spare_row_gets_finite_output)
     model.attention.output = device_upload(backend, random_floats(count, 1), count);
     plan.tokens.count = 3;
     plan.is_decode = true;
+    plan = with_two_tables(plan);
     backend->launch(backend, &(Computation){&plan, issue_attention, &model, true});
     EXPECT_OK(backend->collect(backend, NULL));
 

@@ -161,6 +161,7 @@ static Status apply_options(EngineInfo *info, const Backend *backend, const Mode
         .tokens = or_default(options->step_tokens, DEFAULT_STEP_TOKENS),
         .outputs = or_default(options->step_outputs, larger(rows, DEFAULT_STEP_OUTPUTS)),
         .context = info->max_context,
+        .table_count = 1,
         .vocab_size = config->vocab_size,
         .query_heads = config->query_heads,
         .head_size = config->head_size,
@@ -174,12 +175,7 @@ static Status apply_options(EngineInfo *info, const Backend *backend, const Mode
     /* A pooled row reads every token's hidden state, but each row of scores counts as an output. */
     info->limits.values = info->limits.tokens * config->hidden_size +
                           smaller(info->limits.outputs, info->limits.tokens) * MAX_LABELS;
-    info->kv = (KvPool){
-        .layer_count = config->layer_count,
-        .head_count = config->kv_heads,
-        .head_size = config->head_size,
-        .page_count = divide_up(options->kv_tokens, PAGE_TOKENS),
-    };
+    info->kv = (KvPool){.page_count = divide_up(options->kv_tokens, PAGE_TOKENS)};
 
     size_t keys = model_table_find(&data->table, config->is_fused ? MODULE_QKV : MODULE_KEY, 0);
     TRY(choose_kv_dtype(options->kv_dtype, backend, data->modules[keys].weight.dtype, &info->kv));
@@ -198,11 +194,31 @@ static size_t default_page_count(const Backend *backend, size_t affordable)
     return larger(count, 1);
 }
 
+static Status lay_out_pages(EngineInfo *info)
+{
+    const Backend *backend = info->model.backend;
+    const ModelTable *table = &info->model.table;
+    size_t filled = 0;
+
+    info->kv_layers = calloc(table->cache_count, sizeof *info->kv_layers);
+    if (info->kv_layers == NULL) {
+        return out_of_memory("the engine");
+    }
+    for (size_t index = 0; index < table->cache_count; index++) {
+        const Layer *layer = &table->layers[index];
+
+        info->kv_layers[index] = (KvLayer){layer->kv_heads, layer->head_size, .offset = filled};
+        filled += backend->kv_layer_size(&info->kv, &info->kv_layers[index]);
+    }
+    info->kv.page_size = backend->kv_page_size(filled);
+    return success();
+}
+
 static Status create_kv_pool(Engine *engine, HashFunction hash)
 {
     Backend *backend = engine->info.model.backend;
     KvPool *kv = &engine->info.kv;
-    size_t page_size = backend->page_size(kv);
+    size_t page_size = kv->page_size;
     size_t free_size = 0;
 
     TRY(backend->free_memory(backend, &free_size));
@@ -243,10 +259,11 @@ static Status set_up(Engine *engine, Backend *backend, const ModelData *data,
     TRY(check_rounding(backend, rounding, limits));
     TRY(model_weights_create(backend, data, rounding, limits->input_dtype, &info->model));
     TRY(pass_buffers_create(&info->model, limits, &engine->workspace));
+    TRY(lay_out_pages(info));
     TRY(create_kv_pool(engine, options->page_hash));
     TRY(grammar_workers_create(&engine->grammar_workers));
     TRY(backend->prepare(backend, limits));
-    TRY(pass_create(&(Forward){&info->model, &info->kv, &engine->workspace,
+    TRY(pass_create(&(Forward){&info->model, &info->kv, info->kv_layers, &engine->workspace,
                                .last_progress = &engine->last_progress},
                     limits, &engine->pass));
     TRY(pass_warm_up(&engine->pass));
@@ -304,6 +321,7 @@ void engine_destroy(Engine *engine)
     page_pool_destroy(&engine->resources.pages);
     pass_destroy(&engine->pass);
     free(engine->work);
+    free(engine->info.kv_layers);
 
     Backend *backend = engine->info.model.backend;
     if (backend != NULL) {

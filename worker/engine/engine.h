@@ -46,6 +46,7 @@ typedef struct {
 typedef struct {
     ModelWeights model;
     KvPool kv;
+    KvLayer *kv_layers; /* A Layer's `cache` is an index here. */
     PassLimits limits;
 
     /* The context length. `limits.context` is lower if the KV pool is smaller. */

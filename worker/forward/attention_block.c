@@ -6,7 +6,7 @@ static void attend(const Forward *pass, const Layer *layer)
     const PassBuffers *work = pass->work;
     Attention attention = {
         .pool = pass->kv,
-        .layer = layer->cache,
+        .cache = pass->kv_layers[layer->cache],
         .query_heads = config->query_heads,
         .window = layer->window,
         .scale = config->scales.attention,

@@ -23,6 +23,7 @@ Status pass_buffers_create(const ModelWeights *model, const PassLimits *limits,
 typedef struct {
     const ModelWeights *model;
     const KvPool *kv;
+    const KvLayer *kv_layers; /* A Layer's `cache` is an index here. */
     const PassBuffers *work;
     const Plan *plan;
 

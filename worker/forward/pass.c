@@ -37,8 +37,12 @@ void pass_destroy(Pass *pass)
 Status pass_warm_up(Pass *pass)
 {
     const ModelWeights *model = pass->forward.model;
-    WarmUpPass warm_up = {forward_computation(&pass->forward), &pass->plan, model->table.site_count,
-                          model->config.hidden_size, model->config.lacks_lm_head};
+    WarmUpPass warm_up = {forward_computation(&pass->forward),
+                          &pass->plan,
+                          model->table.site_count,
+                          model->config.hidden_size,
+                          pass->forward.kv->page_count,
+                          model->config.lacks_lm_head};
 
     return model->backend->warm_up != NULL ? model->backend->warm_up(model->backend, &warm_up)
                                            : success();

@@ -233,6 +233,7 @@ Plan plan_build(const PlanStorage *storage, const ModelConfig *config, PassRow *
         .plan.token_ids = storage->token_ids,
         .plan.positions = storage->positions,
         .plan.page_tables = storage->page_tables,
+        .plan.table_count = 1,
         .plan.pages = storage->pages,
         .plan.outputs.segments = storage->output_segments,
         .plan.output_tokens = storage->output_tokens,

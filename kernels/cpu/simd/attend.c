@@ -42,18 +42,18 @@ INLINE const char *next_keys(const Rows *rows, size_t index)
     if (index >= rows->next.page_count) {
         return (const char *)rows->scores; /* This is already in cache, so fetching it is free. */
     }
-    return rows->next.blocks + rows->next.pages[index] * rows->head->block_size;
+    return rows->next.blocks + rows->next.pages[index] * rows->head->page_size;
 }
 
 INLINE const char *values_or_later(const Rows *rows, Range pages, size_t page)
 {
-    return page < pages.end ? rows->head->values + rows->pages[page] * rows->head->block_size
+    return page < pages.end ? rows->head->values + rows->pages[page] * rows->head->page_size
                             : next_keys(rows, page - pages.end);
 }
 
 INLINE const char *keys_or_later(const Rows *rows, Range pages, size_t page)
 {
-    return page < pages.end ? rows->head->keys + rows->pages[page] * rows->head->block_size
+    return page < pages.end ? rows->head->keys + rows->pages[page] * rows->head->page_size
                             : values_or_later(rows, pages, page - pages.end + pages.first);
 }
 
@@ -89,7 +89,7 @@ INLINE void score_keys(size_t count, DType dtype, bool is_fp8, Rows *rows)
         UNROLL
         for (size_t panel = 0; panel < shape.panels; panel++) {
             size_t index = smaller(page + panel, pages.end - 1);
-            tile.lines[panel] = head->keys + rows->pages[index] * head->block_size;
+            tile.lines[panel] = head->keys + rows->pages[index] * head->page_size;
         }
         tile_clear(shape, &tile);
 
@@ -160,7 +160,7 @@ INLINE void sum_values(size_t count, DType dtype, bool is_fp8, const Rows *rows,
         tile_load(shape, &tile, sums + first_panel * LANES, rows->partial_size);
 
         for (size_t page = pages.first; page < pages.end; page++) {
-            const char *block = head->values + rows->pages[page] * head->block_size;
+            const char *block = head->values + rows->pages[page] * head->page_size;
             const float *weights = rows->scores + first_row * SCORE_STRIDE + page * PAGE_TOKENS;
             size_t first = page == pages.first ? keys.first % PAGE_TOKENS : 0;
             size_t end = smaller(PAGE_TOKENS, keys.end - page * PAGE_TOKENS);
@@ -211,7 +211,7 @@ static void sum_values_of_rows(const Rows *rows, Range some, Range keys)
 /* `blocks` is the head's FP8 keys, or its values. */
 INLINE const char *scales_of(const Rows *rows, const char *blocks, size_t page)
 {
-    return blocks + rows->pages[page] * rows->head->block_size +
+    return blocks + rows->pages[page] * rows->head->page_size +
            kv_scales_offset(rows->head->head_size);
 }
 

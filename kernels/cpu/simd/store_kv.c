@@ -7,7 +7,7 @@ INLINE void store(DType dtype, const KvHead *head, size_t slot, const float *key
                   const float *value)
 {
     size_t size = dtype_size(dtype);
-    size_t block = slot / PAGE_TOKENS * head->block_size;
+    size_t block = slot / PAGE_TOKENS * head->page_size;
     size_t token = slot % PAGE_TOKENS;
     char *key_lane = head->keys + block + lane_slot(dtype, token) * size;
     char *value_line = head->values + block + token * line_size(dtype);
@@ -107,7 +107,7 @@ void SIMD(store_kv)(const KvHead *head, size_t slot, const float *key, const flo
         return;
     }
 
-    size_t block = slot / PAGE_TOKENS * head->block_size;
+    size_t block = slot / PAGE_TOKENS * head->page_size;
     size_t token = slot % PAGE_TOKENS;
 
     store_fp8(head->keys + block, token, (Strides){1, LANES}, key, head->head_size);

@@ -24,14 +24,14 @@ DEVICE const float *query_of(const AttendAnyLaunch &any, size_t token, size_t he
     return any.projected + (token * heads + head) * any.attend.kv.head_size;
 }
 
-DEVICE uint16_t scale_of(const KvLayer &kv, const char *part, uint32_t token)
+DEVICE uint16_t scale_of(const LayerPages &kv, const char *part, uint32_t token)
 {
     return *(const uint16_t *)(part + scale_offset(kv.head_size, token));
 }
 
 /* `part` has a page's keys, and `token` counts from the start of that page. */
 template <DType TYPE>
-DEVICE Pack<TYPE> load_key(const KvLayer &kv, const char *part, uint32_t token, uint32_t column)
+DEVICE Pack<TYPE> load_key(const LayerPages &kv, const char *part, uint32_t token, uint32_t column)
 {
     if (TYPE == DTYPE_F16 && kv.is_fp8) {
         uint2 codes = *(const uint2 *)(part + code_offset(token, column));
@@ -42,7 +42,7 @@ DEVICE Pack<TYPE> load_key(const KvLayer &kv, const char *part, uint32_t token, 
     return load_pack<TYPE>(part, token * padded(kv.head_size) + column, true);
 }
 
-DEVICE float load_value(const KvLayer &kv, const char *part, uint32_t token, uint32_t dimension)
+DEVICE float load_value(const LayerPages &kv, const char *part, uint32_t token, uint32_t dimension)
 {
     if (kv.is_fp8) {
         uint8_t code = part[code_offset(token, dimension)];
@@ -53,7 +53,7 @@ DEVICE float load_value(const KvLayer &kv, const char *part, uint32_t token, uin
 }
 
 template <DType TYPE>
-DEVICE float score_key(const KvLayer &kv, const char *part, uint32_t token, const float *query)
+DEVICE float score_key(const LayerPages &kv, const char *part, uint32_t token, const float *query)
 {
     float score = 0;
 
@@ -73,7 +73,7 @@ __global__ void __launch_bounds__(THREADS, 4) attend_any(ARGUMENTS(AttendAnyLaun
     admit_and_await();
 
     const Attending &attend = any.attend;
-    const KvLayer &kv = attend.kv;
+    const LayerPages &kv = attend.kv;
     Token token = any.tokens[blockIdx.x];
     const float *query = query_of(any, blockIdx.x, blockIdx.y);
     uint32_t kv_head = blockIdx.y / attend.group;

@@ -26,7 +26,7 @@ typedef struct {
     const Token *tokens;
     uint32_t count;
     RowSites sites;
-    KvLayer kv;
+    LayerPages kv;
     const uint32_t *pages;
     uint32_t query_heads;
     QueryGrowth query_growth;
@@ -42,7 +42,7 @@ typedef struct {
 
 /* The arguments that all attention kernels share. */
 typedef struct {
-    KvLayer kv;
+    LayerPages kv;
     const uint32_t *pages;
     uint32_t query_heads;
     uint32_t group; /* The query heads of one KV head. */
@@ -93,7 +93,7 @@ typedef struct {
 cudaError_t launch_rotate_and_store(const StoreLaunch *store, Queue queue);
 
 /* Heads of 256 need more shared memory than the 99 KiB of sm_86 and sm_89. */
-static inline bool suits_tensor_cores(const KvLayer *kv, uint32_t most_shared)
+static inline bool suits_tensor_cores(const LayerPages *kv, uint32_t most_shared)
 {
     uint32_t size = kv->head_size;
 

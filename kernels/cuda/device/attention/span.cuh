@@ -129,7 +129,7 @@ template <uint32_t SIZE> struct OwnCodes {
 };
 
 /* FP8 widens to f16, so the kernels for bf16 have no code for it. */
-template <DType TYPE> DEVICE bool has_codes(const KvLayer &kv)
+template <DType TYPE> DEVICE bool has_codes(const LayerPages &kv)
 {
     return TYPE == DTYPE_F16 && kv.is_fp8;
 }
@@ -139,7 +139,7 @@ template <DType TYPE> DEVICE bool has_codes(const KvLayer &kv)
  * may hold NaN, which even a weight of zero would let through.
  */
 template <DType TYPE, uint32_t SIZE>
-DEVICE void fetch_page(Tile<SIZE> &tile, const KvLayer &kv, const OwnPage &page, PagePart part,
+DEVICE void fetch_page(Tile<SIZE> &tile, const LayerPages &kv, const OwnPage &page, PagePart part,
                        KeyRange wanted)
 {
     const char *source = kv_part(&kv, page.number, page.kv_head, part);
@@ -157,7 +157,7 @@ DEVICE void fetch_page(Tile<SIZE> &tile, const KvLayer &kv, const OwnPage &page,
  * warp's page is ready for the whole block. Call this exactly once for each fetch.
  */
 template <DType TYPE, int PENDING, uint32_t SIZE>
-DEVICE void await_pages(Tile<SIZE> &own_tile, const KvLayer &kv)
+DEVICE void await_pages(Tile<SIZE> &own_tile, const LayerPages &kv)
 {
     await_copies<PENDING>();
     if (has_codes<TYPE>(kv)) {
@@ -443,7 +443,7 @@ template <uint32_t COLUMNS> class Fold
 };
 
 /* Calls `function` with the pool's type and head size as constants. It needs suits_tensor_cores. */
-template <typename Function> cudaError_t with_kv_shape(const KvLayer &kv, Function function)
+template <typename Function> cudaError_t with_kv_shape(const LayerPages &kv, Function function)
 {
     auto with_size = [&](auto type) {
         if (kv.head_size == 64) {

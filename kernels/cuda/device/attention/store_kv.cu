@@ -70,7 +70,7 @@ struct Slot {
  */
 DEVICE void store_lines(const StoreLaunch &store, Slot slot, const float *key, const float *value)
 {
-    const KvLayer &kv = store.kv;
+    const LayerPages &kv = store.kv;
     size_t line = padded(kv.head_size);
     size_t start = slot.token * line;
     bool is_spoilt = peak_of(value, kv.head_size) > dtype_traits(kv.dtype).largest;
