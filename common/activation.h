@@ -12,3 +12,13 @@ typedef enum {
  */
 #define GELU_LINEAR 1.5957691216F
 #define GELU_CUBIC 0.0713548163F
+
+/*
+ * gpt-oss's clamped SwiGLU, which takes the place of activation(gate) * up if `limit` is positive:
+ *
+ *   g = min(gate, limit)    u = clamp(up, -limit, limit)    g / (1 + e^(-alpha * g)) * (u + 1)
+ */
+typedef struct {
+    float limit;
+    float alpha;
+} Clamp;

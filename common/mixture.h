@@ -4,6 +4,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "common/activation.h"
+
 enum {
     MAX_EXPERTS = 1024,
     MAX_CHOSEN_EXPERTS = 32,
@@ -22,4 +24,5 @@ typedef struct {
     size_t chosen;
     size_t width; /* The outputs of one expert's gate. */
     bool renormalizes;
+    Clamp clamp;
 } Mixture;

@@ -62,6 +62,7 @@ typedef struct {
      */
     float *gated;
     Activation activation;
+    Clamp clamp; /* Only a gate and an up that are two parts may have one. */
 
     /* The CPU prefetches the weights and factors of the batch's next Linear, which these name. */
     const Matrix *next_parts;

@@ -29,6 +29,7 @@ typedef struct {
     Batch batch; /* Its rows are the expert's slots, and its segments start at `first_slot` too. */
     const Segment *last_source; /* The segment of the pass that the batch's last one comes from. */
     Matrix parts[EXPERT_PARTS];
+    const float *biases[EXPERT_PARTS];
 } Expert;
 
 struct ExpertsScratch {
@@ -105,9 +106,18 @@ static void route_row(const Cpu *cpu, const void *operands, size_t row, size_t t
 {
     (void)thread;
     const Experts *experts = operands;
+    const Mixture *mixture = &experts->mixture;
+    Route *route = &cpu->experts->rows[row].route;
 
-    route_choose(&cpu->experts->rows[row].route, &experts->mixture,
-                 experts->router_logits + row * experts->mixture.count);
+    route_choose(route, mixture, experts->router_logits + row * mixture->count);
+
+    for (size_t choice = 0; experts->expert_scales != NULL && choice < route->count; choice++) {
+        route->weights[choice] *= experts->expert_scales[route->experts[choice]];
+    }
+    for (size_t choice = 0; experts->choices != NULL && choice < mixture->chosen; choice++) {
+        experts->choices[row * experts->choices_stride + choice] =
+            (uint16_t)(choice < route->count ? route->experts[choice] : NO_CHOICE);
+    }
 }
 
 /* Gives each expert room for the rows that take it, and an empty batch. */
@@ -128,8 +138,11 @@ static void reserve_slots(ExpertsScratch *scratch, const Experts *experts)
 
         *expert = (Expert){slot, {.segments = scratch->segments + slot}};
         for (size_t part = 0; counts[number] > 0 && part < EXPERT_PARTS; part++) {
-            expert->parts[part] =
-                unstacked(&experts->parts[part], number, outputs_of(experts, part));
+            size_t outputs = outputs_of(experts, part);
+            const float *biases = experts->biases[part];
+
+            expert->parts[part] = unstacked(&experts->parts[part], number, outputs);
+            expert->biases[part] = biases != NULL ? biases + number * outputs : NULL;
         }
     }
 }
@@ -198,7 +211,6 @@ static void copy_row_to_slots(const Cpu *cpu, const void *operands, size_t row, 
 /* Runs the used experts' gates and ups if `first_part` is the gate, and otherwise their downs. */
 static void project(const Cpu *cpu, const Experts *experts, size_t first_part)
 {
-    static const float *const no_biases[MAX_LINEAR_PARTS];
     const ExpertsScratch *scratch = cpu->experts;
     bool is_gated = first_part == EXPERT_GATE;
     size_t count = 0;
@@ -212,13 +224,14 @@ static void project(const Cpu *cpu, const Experts *experts, size_t first_part)
             scratch->linears[count++].linear = (Linear){
                 .batch = &expert->batch,
                 .parts = &expert->parts[first_part],
-                .biases = no_biases,
+                .biases = &expert->biases[first_part],
                 .part_count = is_gated ? 2 : 1,
                 .first_site = first_part,
                 .input = is_gated ? hidden : gated,
                 .output = is_gated ? NULL : hidden,
                 .gated = is_gated ? gated : NULL,
                 .activation = experts->activation,
+                .clamp = experts->mixture.clamp,
             };
         }
     }

@@ -269,11 +269,17 @@ static void gated_task(const Projection *projection, size_t task, size_t thread,
     project(projection, task, 1, block.rows, &ups);
 
     for (size_t row = 0; row < gates.row_count; row++) {
-        float *output = linear->gated + (block.rows.first + row) * gated_width(linear);
+        const Routines *routines = projection->cpu->routines;
+        const float *gate = gates.output + row * GATED_STRIDE;
+        const float *up = ups.output + row * GATED_STRIDE;
+        float *output = linear->gated + (block.rows.first + row) * gated_width(linear) +
+                        gates.first_panel * LANES;
 
-        projection->cpu->routines->gate(linear->activation, gates.output + row * GATED_STRIDE,
-                                        ups.output + row * GATED_STRIDE, product_width(&gates),
-                                        output + gates.first_panel * LANES);
+        if (linear->clamp.limit > 0) {
+            routines->clamped_gate(linear->clamp, gate, up, product_width(&gates), output);
+        } else {
+            routines->gate(linear->activation, gate, up, product_width(&gates), output);
+        }
     }
 }
 

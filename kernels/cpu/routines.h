@@ -179,6 +179,8 @@ typedef struct {
     void (*norm)(const Norm *norm, size_t row, const float *weight);
     void (*gate)(Activation activation, const float *gates, const float *ups, size_t width,
                  float *output);
+    void (*clamped_gate)(Clamp clamp, const float *gates, const float *ups, size_t width,
+                         float *output);
     void (*scale_logits)(const ScaleLogits *scale, size_t row);
     void (*rotate)(float *head, const float *rotation, size_t rotary_size);
 

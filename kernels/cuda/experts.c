@@ -19,6 +19,7 @@ ExpertScratch expert_scratch(const PassLimits *limits, Scratch *scratch)
 
     claimed.lists.choices = scratch_claim(scratch, slots * sizeof(Choice));
     claimed.lists.row_of_slot = scratch_claim(scratch, slots * sizeof(uint32_t));
+    claimed.lists.expert_of_slot = scratch_claim(scratch, slots * sizeof(uint16_t));
     claimed.lists.counts = scratch_claim(scratch, sizeof(RoutingCounts));
     claimed.lists.groups = scratch_claim(scratch, slots * sizeof(Tile));
     claimed.lists.tiles = scratch_claim(scratch, slots * sizeof(Tile));
@@ -53,6 +54,9 @@ static Routing route(Cuda *cuda, const Experts *experts)
     routing.tokens = cuda->plan.kind.bucket > 0 ? cuda->plan.token_list : NULL;
     routing.sites = cuda_needs_lora(cuda, batch, experts->kind) ? batch->sites : NULL;
     routing.logits = experts->router_logits;
+    routing.expert_scales = experts->expert_scales;
+    routing.reported_choices = experts->choices;
+    routing.reported_stride = experts->choices_stride;
     routing.group_count = most_runs(&routing, STREAMED_ROWS);
     routing.tile_rows = slot_count(&routing) > MOST_ROWS_FOR_SMALL_TILES * routing.mixture.count
                             ? TILE_TOKENS
@@ -105,8 +109,9 @@ static void project(Cuda *cuda, const Routing *routing, const Matrix *parts, Pro
 
     /* Only the product's wait lets LoRA's kernels read the tiles before their own. */
     if (!failed(cuda->issued)) {
-        cuda_finish_rows(cuda, &(RowsLaunch){projection, slot_count(routing)},
-                         tiles.count > 0 ? &tiles : NULL, true);
+        RowsLaunch slots = {projection, slot_count(routing), NULL, routing->expert_of_slot};
+
+        cuda_finish_rows(cuda, &slots, tiles.count > 0 ? &tiles : NULL, true);
     }
 }
 
@@ -125,6 +130,8 @@ void cuda_experts(Backend *backend, const Experts *experts)
         .output = scratch->gates_and_ups,
         .gated = slot_inputs(cuda, scratch->gated, width),
         .activation = experts->activation,
+        .clamp = experts->mixture.clamp,
+        .biases = {experts->biases[EXPERT_GATE], experts->biases[EXPERT_UP]},
         .first_site = experts->first_site + EXPERT_GATE,
         .output_width = 2 * width,
         .part_count = 2,
@@ -139,7 +146,8 @@ void cuda_experts(Backend *backend, const Experts *experts)
         .part_count = 1,
         .widest_part = hidden,
     };
-    CombineLaunch combine = {routing, down.output, experts->output, hidden};
+    CombineLaunch combine = {routing, down.output, experts->biases[EXPERT_DOWN], experts->output,
+                             hidden};
 
     /* After a failed launch the lists are unwritten, and must not be followed. */
     if (failed(cuda->issued)) {

@@ -57,6 +57,10 @@ void cuda_norm(Backend *backend, const Norm *norm)
                                      : cuda_projection_input(cuda, norm->values, norm->width),
     };
 
+    /* Lines that were narrowed from this memory earlier are now out of date. */
+    if (norm->keeps_floats && cuda->narrowed.values == norm->values) {
+        cuda->narrowed = (Narrowed){0};
+    }
     cuda_note_launch(cuda, launch_norm(&launch, cuda_queue(cuda)));
 }
 

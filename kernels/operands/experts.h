@@ -1,7 +1,6 @@
 /* The operands of a mixture of experts. */
 #pragma once
 
-#include "common/activation.h"
 #include "common/mixture.h"
 #include "kernels/operands/weights.h"
 
@@ -10,6 +9,8 @@ enum {
     EXPERT_UP,
     EXPERT_DOWN,
     EXPERT_PARTS,
+
+    NO_CHOICE = UINT16_MAX,
 };
 
 /*
@@ -31,6 +32,17 @@ typedef struct {
     Activation activation;
 
     const float *router_logits; /* device: `mixture.count` for each row */
-    const float *input;         /* device: the same that the router's Linear has just read */
-    float *output;              /* device; it may be `input` */
+    const float *input; /* device: what the last Norm wrote, before the router or after it */
+    float *output;      /* device; it may be `input` */
+
+    /* The rest is device memory too, and each of these may be NULL. */
+    const float *biases[EXPERT_PARTS]; /* They are stacked like the rows of their parts. */
+    const float *expert_scales;        /* Each expert's weight is multiplied by its own. */
+
+    /*
+     * This gets the `mixture.chosen` experts of each row, in the order of their choice. A row whose
+     * logits are not all finite gets NO_CHOICE, and a row that only pads a pass is not written.
+     */
+    uint16_t *choices;
+    size_t choices_stride; /* The elements from one row's choices to the next row's. */
 } Experts;

@@ -36,6 +36,8 @@ typedef struct {
     bool is_in_place;
     Tensor weights[EXPERT_PARTS];
     Matrix parts[EXPERT_PARTS];
+    float *biases[EXPERT_PARTS]; /* These and the scales may be NULL. */
+    float *expert_scales;
     Update updates[ADAPTERS + 1][EXPERT_PARTS]; /* The last adapter is the base: it has nothing. */
     AdapterSite sites[ADAPTERS][FIRST_SITE + EXPERT_PARTS];
 
@@ -108,6 +110,7 @@ static void add_part(Problem *problem, size_t part)
 
     problem->parts[part] = device_matrix(problem->backend, &weights, settings->use);
     problem->weights[part] = is_coded ? unpacked(&weights, NULL, settings->input_dtype) : weights;
+    problem->biases[part] = random_below(2) == 0 ? random_floats(rows, 1) : NULL;
 
     for (size_t adapter = 0; adapter < ADAPTERS; adapter++) {
         add_update(problem, adapter, part);
@@ -129,6 +132,10 @@ static Problem *open_problem(Settings settings)
     problem->backend = device_open_with(limits);
     problem->settings = settings;
     problem->activation = random_below(2) == 0 ? ACTIVATION_SILU : ACTIVATION_GELU;
+    if (random_below(3) == 0) {
+        problem->settings.mixture.clamp = (Clamp){0.75F, 1.702F};
+    }
+    problem->expert_scales = random_below(2) == 0 ? random_floats(settings.mixture.count, 1) : NULL;
     problem->is_in_place = random_below(2) == 0;
     for (size_t part = 0; part < EXPERT_PARTS; part++) {
         add_part(problem, part);
@@ -243,6 +250,9 @@ static void add_projection(Estimates sums, double scale, const Problem *problem,
     size_t rank = update->lora_b.columns;
 
     add_product(sums, scale, &problem->weights[part], expert, outputs, inputs.for_base);
+    for (size_t output = 0; problem->biases[part] != NULL && output < outputs; output++) {
+        sums.values[output] += scale * problem->biases[part][expert * outputs + output];
+    }
     if (rank > 0) {
         Estimates shrunk = new_estimates(rank);
 
@@ -254,6 +264,7 @@ static void add_projection(Estimates sums, double scale, const Problem *problem,
 static Inputs expected_gated(const Problem *problem, size_t row, size_t expert, Inputs inputs)
 {
     size_t width = problem->settings.mixture.width;
+    Clamp clamp = problem->settings.mixture.clamp;
     Estimates gates = new_estimates(width);
     Estimates ups = new_estimates(width);
     Estimates gated = new_estimates(width);
@@ -263,9 +274,15 @@ static Inputs expected_gated(const Problem *problem, size_t row, size_t expert, 
 
     for (size_t index = 0; index < width; index++) {
         double gate = activate(problem->activation, gates.values[index]);
+        double up = ups.values[index];
 
-        gated.values[index] = gate * ups.values[index];
-        gated.errors[index] = TOLERANCE / 10 * (fabs(gate) + fabs(ups.values[index]));
+        if (clamp.limit > 0) {
+            gate = fmin(gates.values[index], clamp.limit);
+            gate *= (1 + tanh(clamp.alpha * gate / 2)) / 2;
+            up = fmax(-clamp.limit, fmin(up, clamp.limit)) + 1;
+        }
+        gated.values[index] = gate * up;
+        gated.errors[index] = TOLERANCE / 10 * (fabs(gate) + fabs(up));
     }
     return inputs_from(&problem->settings, gated, width);
 }
@@ -285,36 +302,15 @@ static void check_row(const Problem *problem, size_t row, const float *actual)
     Inputs inputs = inputs_from(&problem->settings, input, width);
     for (size_t expert = 0; expert < mixture->count; expert++) {
         if (place_of(mixture, logits, expert) < mixture->chosen) {
-            add_projection(expected, weight_of(mixture, logits, expert), problem, row, expert,
-                           EXPERT_DOWN, expected_gated(problem, row, expert, inputs));
+            double scale = problem->expert_scales != NULL ? problem->expert_scales[expert] : 1;
+
+            add_projection(expected, scale * weight_of(mixture, logits, expert), problem, row,
+                           expert, EXPERT_DOWN, expected_gated(problem, row, expert, inputs));
         }
     }
     for (size_t column = 0; column < width; column++) {
         expect_close(actual[column], expected.values[column], TOLERANCE + expected.errors[column]);
     }
-}
-
-/* Runs a batch whose rows are the problem's from `first_row` on. */
-static const float *mix(const Problem *problem, const Batch *batch, size_t first_row)
-{
-    Backend *backend = problem->backend;
-    size_t width = problem->settings.hidden_size;
-    size_t count = problem->settings.mixture.count;
-    float *input = device_upload(backend, problem->input + first_row * width, batch->count * width);
-    Experts experts = {
-        .batch = batch,
-        .parts = problem->parts,
-        .first_site = FIRST_SITE,
-        .mixture = problem->settings.mixture,
-        .activation = problem->activation,
-        .router_logits =
-            device_upload(backend, problem->logits + first_row * count, batch->count * count),
-        .input = input,
-        .output = problem->is_in_place ? input : device_blank(backend, batch->count * width),
-    };
-
-    device_run(backend, (Plan){.tokens = *batch}, (Operation){.experts = &experts}, NULL);
-    return device_download(backend, experts.output, batch->count * width);
 }
 
 static bool has_finite_logits(const Problem *problem, size_t row)
@@ -329,12 +325,84 @@ static bool has_finite_logits(const Problem *problem, size_t row)
     return true;
 }
 
+/* Returns the operands for a batch whose rows are the problem's from `first_row` on. */
+static Experts operands_of(const Problem *problem, const Batch *batch, size_t first_row)
+{
+    Backend *backend = problem->backend;
+    const Settings *settings = &problem->settings;
+    size_t width = settings->hidden_size;
+    size_t count = settings->mixture.count;
+    float *input = device_upload(backend, problem->input + first_row * width, batch->count * width);
+    Experts experts = {
+        .batch = batch,
+        .parts = problem->parts,
+        .first_site = FIRST_SITE,
+        .mixture = settings->mixture,
+        .activation = problem->activation,
+        .router_logits =
+            device_upload(backend, problem->logits + first_row * count, batch->count * count),
+        .input = input,
+        .output = problem->is_in_place ? input : device_blank(backend, batch->count * width),
+    };
+
+    for (size_t part = 0; part < EXPERT_PARTS; part++) {
+        if (problem->biases[part] != NULL) {
+            experts.biases[part] =
+                device_upload(backend, problem->biases[part], count * outputs_of(settings, part));
+        }
+    }
+    if (problem->expert_scales != NULL) {
+        experts.expert_scales = device_upload(backend, problem->expert_scales, count);
+    }
+    return experts;
+}
+
+static const float *mix(const Problem *problem, Experts experts)
+{
+    device_run(problem->backend, (Plan){.tokens = *experts.batch}, (Operation){.experts = &experts},
+               NULL);
+    return device_download(problem->backend, experts.output,
+                           experts.batch->count * problem->settings.hidden_size);
+}
+
+static const float *mix_and_check_choices(const Problem *problem)
+{
+    const Mixture *mixture = &problem->settings.mixture;
+    size_t stride = mixture->chosen + 1;
+    size_t count = problem->settings.rows * stride;
+    uint16_t *choices = test_allocate(count, sizeof *choices);
+    Experts experts = operands_of(problem, &problem->batch, 0);
+
+    experts.choices_stride = stride;
+    experts.choices = device_copy(problem->backend, choices, count * sizeof *choices);
+
+    const float *output = mix(problem, experts);
+    EXPECT_OK(problem->backend->download(problem->backend, choices, experts.choices,
+                                         count * sizeof *choices));
+
+    for (size_t index = 0; index < count; index++) {
+        size_t row = index / stride;
+
+        if (index % stride == mixture->chosen) {
+            ck_assert_uint_eq(choices[index], 0);
+        } else if (has_finite_logits(problem, row)) {
+            ck_assert_uint_lt(choices[index], mixture->count);
+            ck_assert_uint_eq(
+                place_of(mixture, problem->logits + row * mixture->count, choices[index]),
+                index % stride);
+        } else {
+            ck_assert_uint_eq(choices[index], NO_CHOICE);
+        }
+    }
+    return output;
+}
+
 /* Checks every row, and that one of them has the same bits alone. */
 static void check_and_close(const Problem *problem)
 {
     const Settings *settings = &problem->settings;
     size_t width = settings->hidden_size;
-    const float *actual = mix(problem, &problem->batch, 0);
+    const float *actual = mix_and_check_choices(problem);
 
     for (size_t row = 0; row < settings->rows; row++) {
         if (has_finite_logits(problem, row)) {
@@ -350,7 +418,8 @@ static void check_and_close(const Problem *problem)
         size_t row = random_below(settings->rows);
         Batch alone = batch_of_row(&problem->batch, row);
 
-        ck_assert_mem_eq(mix(problem, &alone, row), actual + row * width, width * sizeof(float));
+        ck_assert_mem_eq(mix(problem, operands_of(problem, &alone, row)), actual + row * width,
+                         width * sizeof(float));
     }
     device_close(problem->backend);
 }
@@ -502,6 +571,72 @@ START_TEST(one_expert_has_every_row_and_two_have_none)
 }
 END_TEST
 
+/* The operations of a block whose router reads one norm of the stream, and its experts another. */
+typedef struct {
+    Backend *backend;
+    Norm norms[2];
+    Linear router;
+    Experts experts;
+} TwoNorms;
+
+static void issue_two_norms(void *context)
+{
+    TwoNorms *block = context;
+
+    block->backend->norm(block->backend, &block->norms[0]);
+    block->backend->linear(block->backend, &block->router);
+    block->backend->norm(block->backend, &block->norms[1]);
+    block->backend->experts(block->backend, &block->experts);
+}
+
+static void check_two_norms(DType input_dtype, bool keeps_floats)
+{
+    enum {
+        ROWS = 3,
+        WIDTH = 32,
+        EXPERTS = 4
+    };
+    static const float *const no_bias[1];
+    Problem *problem = open_problem((Settings){ROWS, WIDTH, {EXPERTS, 2, 16}, input_dtype});
+    Backend *backend = problem->backend;
+    Tensor weights = random_tensor(input_dtype, EXPERTS, WIDTH, 1);
+    Matrix router = device_matrix(backend, &weights, MATRIX_PRODUCT);
+    float *values = device_blank(backend, (size_t)ROWS * WIDTH);
+    float *logits = device_blank(backend, (size_t)ROWS * EXPERTS);
+    Plan plan = {.tokens = problem->batch};
+    TwoNorms block = {backend, .experts = operands_of(problem, &plan.tokens, 0)};
+
+    for (size_t index = 0; index < 2; index++) {
+        SiteVector weight = {device_upload(backend, random_floats(WIDTH, 1), WIDTH)};
+
+        block.norms[index] = (Norm){(float *)block.experts.input, values, weight, WIDTH, 1e-6F};
+    }
+    block.norms[1].keeps_floats = keeps_floats;
+    block.router = (Linear){&plan.tokens, &router, no_bias, 1, .input = values, .output = logits};
+    block.experts.router_logits = logits;
+    block.experts.input = values;
+
+    plan.token_ids = plan.positions = plan.page_tables = test_allocate(ROWS, sizeof(uint32_t));
+    backend->launch(backend, &(Computation){&plan, issue_two_norms, &block});
+    EXPECT_OK(backend->collect(backend, NULL));
+
+    const float *actual = device_download(backend, block.experts.output, (size_t)ROWS * WIDTH);
+    problem->input = device_download(backend, values, (size_t)ROWS * WIDTH);
+    problem->logits = device_download(backend, logits, (size_t)ROWS * EXPERTS);
+    for (size_t row = 0; row < ROWS; row++) {
+        check_row(problem, row, actual + row * WIDTH);
+    }
+    device_close(backend);
+}
+
+START_TEST(a_norm_may_run_between_the_router_and_the_experts)
+{
+    test_seed((uint64_t)_i);
+    check_two_norms((DType)_i, false);
+    check_two_norms((DType)_i, true);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     int input_dtypes = device_is_cuda() ? DTYPE_BF16 + 1 : DTYPE_F32 + 1;
@@ -515,6 +650,8 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, a_row_with_a_logit_that_is_not_finite_gets_nan_alone, DTYPE_F32,
                         input_dtypes);
     tcase_add_loop_test(tests, one_expert_has_every_row_and_two_have_none, DTYPE_F32, input_dtypes);
+    tcase_add_loop_test(tests, a_norm_may_run_between_the_router_and_the_experts, DTYPE_F32,
+                        input_dtypes);
     if (!device_is_cuda()) {
         tcase_add_test(tests, integer_experts);
     }

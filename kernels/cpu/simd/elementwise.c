@@ -42,16 +42,42 @@ INLINE Vector sigmoid_input(Activation activation, Vector x)
     RETURN_EACH(x.at[index] * (GELU_LINEAR + GELU_CUBIC * x.at[index] * x.at[index]));
 }
 
+/* Returns x / (1 + e^-z). */
+INLINE Vector times_sigmoid(Vector x, Vector z)
+{
+    Vector decay = vector_exponential(vector_subtract(vector_broadcast(0), z));
+
+    return vector_divide(x, vector_add(vector_broadcast(1), decay));
+}
+
 void SIMD(gate)(Activation activation, const float *gates, const float *ups, size_t width,
                 float *output)
 {
     for (size_t column = 0; column < width; column += LANES) {
         Vector x = vector_load_up_to(gates + column, width - column);
         Vector up = vector_load_up_to(ups + column, width - column);
-        Vector decay =
-            vector_exponential(vector_subtract(vector_broadcast(0), sigmoid_input(activation, x)));
-        Vector gate = vector_divide(x, vector_add(vector_broadcast(1), decay));
+        Vector gate = times_sigmoid(x, sigmoid_input(activation, x));
 
+        vector_store_up_to(output + column, width - column, vector_multiply(gate, up));
+    }
+}
+
+/* A NaN stays one. */
+INLINE Vector at_most(Vector x, float limit)
+{
+    RETURN_EACH(register_select((RegisterBits)(x.at[index] > limit), register_broadcast(limit),
+                                x.at[index]));
+}
+
+void SIMD(clamped_gate)(Clamp clamp, const float *gates, const float *ups, size_t width,
+                        float *output)
+{
+    for (size_t column = 0; column < width; column += LANES) {
+        Vector x = at_most(vector_load_up_to(gates + column, width - column), clamp.limit);
+        Vector up = at_most(vector_load_up_to(ups + column, width - column), clamp.limit);
+        Vector gate = times_sigmoid(x, vector_multiply(x, vector_broadcast(clamp.alpha)));
+
+        up = vector_add(vector_maximum(vector_broadcast(-clamp.limit), up), vector_broadcast(1));
         vector_store_up_to(output + column, width - column, vector_multiply(gate, up));
     }
 }

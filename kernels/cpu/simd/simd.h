@@ -13,6 +13,8 @@ void SIMD(shrink)(const Shrink *shrink);
 void SIMD(norm)(const Norm *norm, size_t row, const float *weight);
 void SIMD(gate)(Activation activation, const float *gates, const float *ups, size_t width,
                 float *output);
+void SIMD(clamped_gate)(Clamp clamp, const float *gates, const float *ups, size_t width,
+                        float *output);
 void SIMD(scale_logits)(const ScaleLogits *scale, size_t row);
 void SIMD(rotate)(float *head, const float *rotation, size_t rotary_size);
 void SIMD(store_kv)(const KvHead *head, size_t slot, const float *key, const float *value);

@@ -10,6 +10,7 @@ const Routines SIMD(routines) = {
     .shrink = SIMD(shrink),
     .norm = SIMD(norm),
     .gate = SIMD(gate),
+    .clamped_gate = SIMD(clamped_gate),
     .scale_logits = SIMD(scale_logits),
     .rotate = SIMD(rotate),
     .store_kv = SIMD(store_kv),

@@ -36,9 +36,13 @@ typedef struct {
     const Token *tokens; /* This is NULL unless the batch may have rows that only pad it. */
     RowSites sites;      /* This is NULL if no row has LoRA on the experts. */
     const float *logits;
+    const float *expert_scales; /* These three are as in Experts. */
+    uint16_t *reported_choices;
+    size_t reported_stride;
 
     Choice *choices; /* [row, mixture.chosen] */
     uint32_t *row_of_slot;
+    uint16_t *expert_of_slot;
     RoutingCounts *counts;
 
     Tile *groups; /* Each has up to STREAMED_ROWS slots, and no adapter. */
@@ -49,7 +53,8 @@ typedef struct {
 
 typedef struct {
     Routing routing;
-    const float *slots; /* The experts' outputs. */
+    const float *slots;  /* The experts' outputs. */
+    const float *biases; /* The downs' biases, which the slots do not have yet, or NULL. */
     float *output;
     uint32_t width;
 } CombineLaunch;

@@ -77,8 +77,17 @@ __global__ void __launch_bounds__(WARP) choose_experts(ARGUMENTS(Routing) routin
     if (this_lane() >= routing.mixture.chosen) {
         return;
     }
+    if (routing.reported_choices != nullptr && !only_pads) {
+        routing.reported_choices[row * routing.reported_stride + this_lane()] =
+            choice.weight >= 0 ? (uint16_t)choice.expert : uint16_t{NO_CHOICE};
+    }
+    if (routing.expert_scales != nullptr && !only_pads) {
+        choice.weight *= routing.expert_scales[choice.expert];
+    }
+
     routing.choices[index] = choice;
     routing.row_of_slot[index] = 0;
+    routing.expert_of_slot[index] = 0;
     routing.tiles[index] = {};
     if (index < routing.group_count) {
         routing.groups[index] = {};
@@ -115,6 +124,7 @@ DEVICE uint32_t visit_choices(const Routing &routing, uint32_t first_slot)
 
             routing.choices[index].slot = slot;
             routing.row_of_slot[slot] = index / chosen;
+            routing.expert_of_slot[slot] = (uint16_t)blockIdx.x;
         }
         found += __popc(own_lanes);
     }
@@ -208,6 +218,16 @@ __global__ void __launch_bounds__(THREADS) combine_slots(ARGUMENTS(CombineLaunch
     for (size_t place = 0; place < chosen && choices->expert != NO_EXPERT; place++) {
         Choice choice = choices[place];
         Floats values = load_floats(combine.slots + choice.slot * width, column, combine.width);
+
+        if (combine.biases != nullptr) {
+            Floats biases =
+                load_floats(combine.biases + choice.expert * width, column, combine.width);
+
+            UNROLL
+            for (uint32_t index = 0; index < PACK; index++) {
+                values.at[index] += biases.at[index];
+            }
+        }
 
         UNROLL
         for (uint32_t index = 0; index < PACK; index++) {

@@ -128,7 +128,7 @@ template <DType TYPE, typename S> class Share
                 add_update(place, values[pack]);
             }
             if (place.exists) {
-                extras.apply(values[pack], place.column, width);
+                extras.apply(values[pack], tile.expert, place.column, width);
             }
         }
     }
@@ -314,9 +314,8 @@ DEVICE void expand_gated_tile(const LoraLaunch &lora, const Tile &tile, Staging<
         auto place = gate.place_of(pack);
 
         if (place.exists) {
-            store_activations(
-                lora.projection.gated, tile.first + place.row, place.column,
-                gated(lora.projection.activation, gate.values[pack], up.values[pack]));
+            store_activations(lora.projection.gated, tile.first + place.row, place.column,
+                              gated(lora.projection, gate.values[pack], up.values[pack]));
         }
     }
     __syncthreads();

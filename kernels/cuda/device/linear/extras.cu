@@ -54,8 +54,10 @@ DEVICE Floats finished_pack(const RowsLaunch &rows, uint32_t part, uint32_t colu
     const Projection &projection = rows.projection;
     uint32_t width = part_width(projection, part);
     Floats values = load_floats(output_row(projection, blockIdx.x, part), column, width);
+    uint32_t expert = rows.experts != nullptr ? rows.experts[blockIdx.x] : 0;
 
-    GainAndBias(projection, row_site(rows.sites, blockIdx.x, 0), part).apply(values, column, width);
+    GainAndBias(projection, row_site(rows.sites, blockIdx.x, 0), part)
+        .apply(values, expert, column, width);
     return values;
 }
 
@@ -75,7 +77,7 @@ __global__ void __launch_bounds__(THREADS) finish_rows(ARGUMENTS(RowsLaunch) row
     Floats values = finished_pack(rows, part, column);
     if (is_gated(projection)) {
         store_activations(projection.gated, blockIdx.x, column,
-                          gated(projection.activation, values, finished_pack(rows, 1, column)));
+                          gated(projection, values, finished_pack(rows, 1, column)));
     } else {
         store_floats(output_row(projection, blockIdx.x, part), column, width, values);
     }

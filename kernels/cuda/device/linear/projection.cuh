@@ -123,14 +123,16 @@ struct GainAndBias {
         return gain != nullptr || bias != nullptr;
     }
 
-    DEVICE void apply(Floats &values, uint32_t column, uint32_t width) const
+    /* `expert` is 0 in a dense projection. */
+    DEVICE void apply(Floats &values, uint32_t expert, uint32_t column, uint32_t width) const
     {
         if (!changes_anything()) {
             return;
         }
 
+        uint32_t first = expert * width;
         Floats gains = load_floats(gain, column, gain != nullptr ? width : 0);
-        Floats biases = load_floats(bias, column, bias != nullptr ? width : 0);
+        Floats biases = load_floats(bias, first + column, bias != nullptr ? first + width : 0);
 
         UNROLL
         for (uint32_t index = 0; index < PACK; index++) {
@@ -140,9 +142,28 @@ struct GainAndBias {
     }
 };
 
-/* See activation.h. */
-DEVICE Floats gated(Activation activation, Floats gates, const Floats &ups)
+/* Unlike fminf and fmaxf, these comparisons keep a NaN. */
+DEVICE float clamped_gate(Clamp clamp, float gate, float up)
 {
+    float x = gate > clamp.limit ? clamp.limit : gate;
+
+    up = fabsf(up) > clamp.limit ? copysignf(clamp.limit, up) : up;
+    return x / (1 + expf(-clamp.alpha * x)) * (up + 1);
+}
+
+/* See activation.h. */
+DEVICE Floats gated(const Projection &projection, Floats gates, const Floats &ups)
+{
+    Activation activation = projection.activation;
+
+    if (projection.clamp.limit > 0) {
+        UNROLL
+        for (uint32_t index = 0; index < PACK; index++) {
+            gates.at[index] = clamped_gate(projection.clamp, gates.at[index], ups.at[index]);
+        }
+        return gates;
+    }
+
     UNROLL
     for (uint32_t index = 0; index < PACK; index++) {
         float x = gates.at[index];
