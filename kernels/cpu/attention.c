@@ -4,6 +4,8 @@
  * A task is a run of one sequence's tokens and one KV head. Where that gives too few, each span of
  * keys is a task. Spans are merged in the same order either way, so the bits are the same.
  */
+#include <string.h>
+
 #include "kernels/cpu/cpu.h"
 
 enum {
@@ -22,10 +24,7 @@ typedef struct {
 
 static float *projected_row(const Attention *attention, size_t token)
 {
-    const KvLayer *cache = &attention->cache;
-
-    return attention->projected +
-           token * (attention->query_heads + 2 * cache->head_count) * cache->head_size;
+    return attention->projected + token * projected_width(attention);
 }
 
 /* Returns the page table of a token's sequence, whose entries behind the window are not valid. */
@@ -37,66 +36,95 @@ static const uint32_t *pages_of(const Job *job, size_t token)
            plan->page_tables[job->attention->cache.table * plan->tokens.count + token];
 }
 
-static void normalize_heads(const Job *job, size_t token)
+static void normalize(const Job *job, float *head, const float *weight, float *output)
 {
-    const Attention *attention = job->attention;
-    const Batch *batch = &job->cpu->plan->tokens;
-    const float *query_weight = vector_for_row(attention->query_norm, batch, token);
-    const float *key_weight = vector_for_row(attention->key_norm, batch, token);
     Norm norm = {
-        .residual = projected_row(attention, token),
-        .values = projected_row(attention, token),
-        .width = attention->cache.head_size,
-        .epsilon = attention->epsilon,
+        .residual = head,
+        .values = output,
+        .width = job->attention->cache.head_size,
+        .epsilon = job->attention->epsilon,
     };
 
-    for (size_t head = 0; head < attention->query_heads + attention->cache.head_count; head++) {
-        job->cpu->routines->norm(&norm, head,
-                                 head < attention->query_heads ? query_weight : key_weight);
-    }
+    job->cpu->routines->norm(&norm, 0, weight);
 }
 
-static void rotate_and_store(const Job *job, size_t token)
+/* Gives a query or a key its norm, unless `weight` is NULL, and then RoPE. */
+static void turn_head(const Job *job, size_t token, float *head, const float *weight)
 {
     const Attention *attention = job->attention;
-    const Routines *routines = job->cpu->routines;
-    const Plan *plan = job->cpu->plan;
-    const KvLayer *cache = &attention->cache;
-    size_t size = cache->head_size;
+
+    if (weight != NULL) {
+        normalize(job, head, weight, head);
+    }
+    job->cpu->routines->rotate(head, attention->rotations + token * attention->rotary_size,
+                               attention->rotary_size);
+}
+
+static const float *vector_of(const Job *job, SiteVector vector, size_t token)
+{
+    return vector.base != NULL ? vector_for_row(vector, &job->cpu->plan->tokens, token) : NULL;
+}
+
+static void prepare_queries(const Job *job, size_t token)
+{
+    const Attention *attention = job->attention;
+    const float *weight = vector_of(job, attention->query_norm, token);
+    size_t size = attention->cache.head_size;
     float *heads = projected_row(attention, token);
 
-    for (size_t head = 0; head < attention->query_heads + cache->head_count; head++) {
-        routines->rotate(heads + head * size, attention->rotations + token * attention->rotary_size,
-                         attention->rotary_size);
+    for (size_t head = 0; head < attention->query_heads; head++) {
+        turn_head(job, token, heads + head * size, weight);
     }
 
-    float factor = query_factor(attention->query_growth, plan->positions[token]);
+    float factor = query_factor(attention->query_growth, job->cpu->plan->positions[token]);
     for (size_t index = 0; factor != 1 && index < attention->query_heads * size; index++) {
         heads[index] *= factor;
     }
+}
 
-    size_t position = plan->positions[token];
+/* Returns the value of a key that is not yet turned. It is made in `room` if need be. */
+static const float *value_of(const Job *job, float *key, float *room)
+{
+    const Attention *attention = job->attention;
+    float *value = key + value_distance(attention);
+
+    if (attention->normalizes_values) {
+        for (size_t index = 0; index < attention->cache.head_size; index++) {
+            room[index] = 1;
+        }
+        normalize(job, value, room, room); /* Each weight is read before its place is written. */
+        return room;
+    }
+    return value != key ? value : memcpy(room, key, attention->cache.head_size * sizeof *key);
+}
+
+static void store_heads(const Job *job, size_t token, float *room)
+{
+    const Attention *attention = job->attention;
+    const float *weight = vector_of(job, attention->key_norm, token);
+    size_t size = attention->cache.head_size;
+    size_t position = job->cpu->plan->positions[token];
     size_t page = pages_of(job, token)[position / PAGE_TOKENS];
-    const float *keys = heads + attention->query_heads * size;
-    const float *values = keys + cache->head_count * size;
+    float *keys = projected_row(attention, token) + attention->query_heads * size;
 
-    for (size_t head = 0; head < cache->head_count; head++) {
-        KvHead store = kv_head(attention->pool, cache, head);
-        routines->store_kv(&store, page * PAGE_TOKENS + position % PAGE_TOKENS, keys + head * size,
-                           values + head * size);
+    for (size_t head = 0; head < stored_heads(attention); head++) {
+        KvHead store = kv_head(attention->pool, &attention->cache, head);
+        float *key = keys + head * size;
+        const float *value = value_of(job, key, room);
+
+        turn_head(job, token, key, weight);
+        job->cpu->routines->store_kv(&store, page * PAGE_TOKENS + position % PAGE_TOKENS, key,
+                                     value);
     }
 }
 
 static void store_task(void *context, size_t run, size_t thread)
 {
-    (void)thread;
     const Job *job = context;
 
     for (size_t token = job->cpu->runs[run].first; token < job->cpu->runs[run].end; token++) {
-        if (job->attention->query_norm.base != NULL) {
-            normalize_heads(job, token);
-        }
-        rotate_and_store(job, token);
+        prepare_queries(job, token);
+        store_heads(job, token, cpu_scratch(job->cpu, thread));
     }
 }
 
@@ -226,6 +254,25 @@ static float *partials_of(const Job *job, Bundle *bundle, size_t span, float *ro
     return room;
 }
 
+/* A sink is merged last, as a span with one key whose value is zero. That is made in `room`. */
+static void merge_sinks(const Job *job, const Bundle *bundle, float *merged, float *room)
+{
+    const Attention *attention = job->attention;
+    size_t of_kv_head = job->cpu->plan->tokens.count * job->group;
+    Partial *sink = memset(room, 0, job->partial_size * sizeof *room);
+
+    sink->total = 1;
+    for (size_t index = 0; index < bundle->span.query_count; index++) {
+        size_t query = bundle->first_query + index;
+        const float *sinks = vector_of(job, attention->sinks, query % of_kv_head / job->group);
+
+        sink->largest =
+            sinks[query / of_kv_head * job->group + query % job->group] / attention->scale;
+        job->cpu->routines->merge(partial_at(merged, job->partial_size, index), sink,
+                                  attention->cache.head_size, attention->scale);
+    }
+}
+
 static void attend_task(void *context, size_t task, size_t thread)
 {
     const Job *job = context;
@@ -245,6 +292,9 @@ static void attend_task(void *context, size_t task, size_t thread)
                 routines->merge(partial_at(merged, size, index), partial_at(later, size, index),
                                 head_size, job->attention->scale);
             }
+        }
+        if (job->attention->sinks.base != NULL) {
+            merge_sinks(job, &bundle, merged, scratch + MOST_QUERIES * size);
         }
         for (size_t index = 0; index < bundle.span.query_count; index++) {
             routines->conclude(partial_at(merged, size, index), head_size,

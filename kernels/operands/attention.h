@@ -32,6 +32,13 @@ static inline const char *kv_type_name(const KvPool *pool)
     return pool->is_fp8 ? "fp8" : dtype_name(pool->dtype);
 }
 
+/* What a layer projects for each token. The heads of each kind lie side by side, in this order. */
+typedef enum {
+    PROJECTED_QKV,
+    PROJECTED_QK, /* A value is its key, as that is before its norm and RoPE. */
+    PROJECTED_Q,  /* Nothing is stored. An earlier layer of the same pass has filled the cache. */
+} Projected;
+
 /*
  * Normalises each query and key head if there are weights for that, applies RoPE, stores keys and
  * values in the pool, and attends causally.
@@ -46,12 +53,42 @@ typedef struct {
     QueryGrowth query_growth;
     SiteVector query_norm;
     SiteVector key_norm;
+    bool normalizes_values; /* Each value head gets an RMS norm without weights. */
     float epsilon;
+
+    /*
+     * For each query head, one more score in its softmax, which has no value. Neither `scale` nor
+     * `cap` applies to it.
+     */
+    SiteVector sinks;
+
     size_t rotary_size;     /* RoPE turns this many of a head's dimensions, the first ones. */
     const float *rotations; /* device, from Rotations */
-    float *projected;       /* device: queries, keys and values side by side; overwritten */
-    float *output;          /* device */
+    Projected projects;
+    float *projected; /* device; overwritten */
+    float *output;    /* device */
 } Attention;
+
+/* Returns how many KV heads the layer stores for each token. */
+static inline size_t stored_heads(const Attention *attention)
+{
+    return attention->projects == PROJECTED_Q ? 0 : attention->cache.head_count;
+}
+
+/* Returns how many floats of `projected` lie between the start of a key and that of its value. */
+static inline size_t value_distance(const Attention *attention)
+{
+    const KvLayer *cache = &attention->cache;
+
+    return attention->projects == PROJECTED_QKV ? cache->head_count * cache->head_size : 0;
+}
+
+/* Returns the floats of one token in `projected`. */
+static inline size_t projected_width(const Attention *attention)
+{
+    return (attention->query_heads + stored_heads(attention)) * attention->cache.head_size +
+           value_distance(attention);
+}
 
 /* For each token, the cosines and then the sines of position * frequency, times `amplitude`. */
 typedef struct {

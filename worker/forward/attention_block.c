@@ -1,5 +1,13 @@
 #include "worker/forward/blocks.h"
 
+static Projected projections_of(const Layer *layer)
+{
+    if (layer->shares_cache) {
+        return PROJECTED_Q;
+    }
+    return layer->values_are_keys ? PROJECTED_QK : PROJECTED_QKV;
+}
+
 static void attend(const Forward *pass, const Layer *layer)
 {
     const ModelConfig *config = &pass->model->config;
@@ -14,9 +22,11 @@ static void attend(const Forward *pass, const Layer *layer)
         .query_growth = config->query_growth,
         .query_norm = block_vector(pass, layer->query_norm),
         .key_norm = block_vector(pass, layer->key_norm),
+        .normalizes_values = config->normalizes_values,
         .epsilon = config->norm_epsilon,
         .rotary_size = layer->rotary_size,
         .rotations = work->rotations[layer->rope],
+        .projects = projections_of(layer),
         .projected = work->projected,
         .output = work->mixed,
     };

@@ -19,9 +19,7 @@ DEVICE float softmax_weight(float below, const Attending &attend)
 
 DEVICE const float *query_of(const AttendAnyLaunch &any, size_t token, size_t head)
 {
-    size_t heads = any.attend.query_heads + 2 * any.attend.kv.head_count;
-
-    return any.projected + (token * heads + head) * any.attend.kv.head_size;
+    return any.projected + token * any.projected_width + head * any.attend.kv.head_size;
 }
 
 DEVICE uint16_t scale_of(const LayerPages &kv, const char *part, uint32_t token)
@@ -128,6 +126,7 @@ __global__ void __launch_bounds__(THREADS, 4) attend_any(ARGUMENTS(AttendAnyLaun
             }
         }
     }
+    total = total_with_sink(attend, {blockIdx.x, blockIdx.y}, largest * attend.score_scale, total);
 
     UNROLL
     for (uint32_t own = 0; own < THREAD_DIMENSIONS; own++) {

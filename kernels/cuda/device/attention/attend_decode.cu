@@ -1,14 +1,17 @@
 /*
  * Attention for short rows: one token, or one with a draft. A block goes through its stretch of the
  * list of spans. Each warp scores one page of a span, and then weighs 16 dimensions of all its
- * values, or 32 of 256.
+ * values, or an eighth of a head above 128.
  *
  * If the stretch has all of a tile's spans, the block folds them and writes the output. Otherwise
  * it leaves each span's result for fold_spans.cu.
  *
  * Keys and values have a buffer each, which is refilled as soon as it has been used, and the span
  * after those is on its way to L2. That keeps up to 128 KiB in flight with 76 KiB of shared memory.
+ * With heads of 512 only one buffer fits, and keys and values take turns in it.
  */
+#include <algorithm>
+
 #include "kernels/cuda/device/attention/span.cuh"
 #include "kernels/cuda/device/attention/span_list.cuh"
 
@@ -16,16 +19,29 @@ namespace
 {
 
 template <uint32_t SIZE> struct Staging {
-    Tile<SIZE> keys[SPAN_PAGES];
-    Tile<SIZE> values[SPAN_PAGES];
+    static constexpr bool TAKES_TURNS = SIZE > 256;
+    static constexpr uint32_t FIRST_VALUES = TAKES_TURNS ? 0 : SPAN_PAGES;
+
+    Tile<SIZE> keys_and_values[FIRST_VALUES + SPAN_PAGES];
     Tile<SIZE> queries;
 
     /* What the warps tell each other about their pages. */
     Weights weights[SPAN_PAGES][WARP];
     float2 largest[SPAN_PAGES][QUADS];
+
+    DEVICE Tile<SIZE> *keys()
+    {
+        return keys_and_values;
+    }
+
+    DEVICE Tile<SIZE> *values()
+    {
+        return keys_and_values + FIRST_VALUES;
+    }
 };
 
-static_assert(sizeof(Staging<256>) <= WIDEST_HEADS_SHARED, "the host knows what a card must have");
+static_assert(sizeof(Staging<256>) <= SHARED_FOR_256 && sizeof(Staging<512>) < SHARED_FOR_512,
+              "the host knows what a card must have");
 
 /* An entry of the list, and where its keys are. */
 struct Span {
@@ -43,7 +59,6 @@ template <DType TYPE, uint32_t SIZE> class DecodingBlock
     {
     }
 
-    /* Every await_pages leaves one group pending: keys with queries, or values, in turn. */
     DEVICE void attend_from(const Entry &entry)
     {
         Span span = span_of(entry);
@@ -51,19 +66,19 @@ template <DType TYPE, uint32_t SIZE> class DecodingBlock
 
         start_copies(span, next);
         while (span.entry.index < end) {
-            await_pages<TYPE, 1>(staging.keys[this_warp()], attend.kv);
+            await_pages<TYPE, PENDING>(staging.keys()[this_warp()], attend.kv);
             Sums<PAGE_TOKENS> scores = score_own_page(span);
             __syncthreads();
 
-            fetch_keys(next);
+            TAKES_TURNS ? fetch_values(span) : fetch_keys(next);
             Softmax softmax = weigh_own_page(scores);
-            await_pages<TYPE, 1>(staging.values[this_warp()], attend.kv);
+            await_pages<TYPE, PENDING>(staging.values()[this_warp()], attend.kv);
             if (this_warp() < SIZE / COLUMNS) {
                 weigh_own_columns(span, softmax);
             }
             __syncthreads();
 
-            fetch_values(next);
+            TAKES_TURNS ? fetch_keys(next) : fetch_values(next);
             span = next;
             next = span_after(span);
             prefetch(next);
@@ -71,8 +86,16 @@ template <DType TYPE, uint32_t SIZE> class DecodingBlock
     }
 
   private:
+    static constexpr bool TAKES_TURNS = Staging<SIZE>::TAKES_TURNS;
+
+    /* With two buffers, each wait leaves the other's copies pending: keys with queries, or values.
+     */
+    static constexpr int PENDING = TAKES_TURNS ? 0 : 1;
+
     /* The columns of one warp. */
-    static constexpr uint32_t COLUMNS = SIZE > SPAN_PAGES *STEP ? 2 * STEP : STEP;
+    static constexpr uint32_t COLUMNS = std::max(SIZE / SPAN_PAGES, STEP);
+
+    using Queries = std::conditional_t<TAKES_TURNS, SharedQueries<SIZE>, HeldQueries<SIZE>>;
 
     const DecodeLaunch &decode;
     const Attending &attend;
@@ -117,7 +140,7 @@ template <DType TYPE, uint32_t SIZE> class DecodingBlock
     DEVICE void fetch_keys(const Span &span) const
     {
         if (span.entry.index < end) {
-            fetch_page<TYPE>(staging.keys[this_warp()], attend.kv, span.page, KEYS, span.keys);
+            fetch_page<TYPE>(staging.keys()[this_warp()], attend.kv, span.page, KEYS, span.keys);
             if (span.entry.offset == 0) {
                 fetch_queries<1>(&staging.queries, attend, span.entry.tile);
             }
@@ -128,15 +151,19 @@ template <DType TYPE, uint32_t SIZE> class DecodingBlock
     DEVICE void fetch_values(const Span &span) const
     {
         if (span.entry.index < end) {
-            fetch_page<TYPE>(staging.values[this_warp()], attend.kv, span.page, VALUES, span.keys);
+            fetch_page<TYPE>(staging.values()[this_warp()], attend.kv, span.page, VALUES,
+                             span.keys);
         }
         commit_copies();
     }
 
-    DEVICE void fetch_both(const Span &span) const
+    DEVICE void fill_buffers(const Span &span) const
     {
-        fetch_page<TYPE>(staging.keys[this_warp()], attend.kv, span.page, KEYS, span.keys);
-        fetch_page<TYPE>(staging.values[this_warp()], attend.kv, span.page, VALUES, span.keys);
+        fetch_page<TYPE>(staging.keys()[this_warp()], attend.kv, span.page, KEYS, span.keys);
+        if (!TAKES_TURNS) {
+            fetch_page<TYPE>(staging.values()[this_warp()], attend.kv, span.page, VALUES,
+                             span.keys);
+        }
     }
 
     /* Only the queries, and the pages that this pass stores to, must wait for earlier kernels. */
@@ -148,17 +175,20 @@ template <DType TYPE, uint32_t SIZE> class DecodingBlock
             await_earlier_kernels();
         }
         if (is_old) {
-            fetch_both(span);
-        } else {
+            fill_buffers(span);
+        }
+        if (!is_old || TAKES_TURNS) {
             prefetch(span);
         }
         prefetch(next);
-        prefetch(span_after(next));
+        if (!TAKES_TURNS) {
+            prefetch(span_after(next));
+        }
 
         await_earlier_kernels();
         fetch_queries<1>(&staging.queries, attend, span.entry.tile);
         if (!is_old) {
-            fetch_both(span);
+            fill_buffers(span);
         }
         commit_copies();
         commit_copies();
@@ -172,7 +202,7 @@ template <DType TYPE, uint32_t SIZE> class DecodingBlock
     DEVICE Sums<PAGE_TOKENS> score_own_page(const Span &span) const
     {
         Sums<PAGE_TOKENS> scores =
-            score_keys<TYPE, 1>(HeldQueries<SIZE>(staging.queries), &staging.keys[this_warp()]);
+            score_keys<TYPE, 1>(Queries{staging.queries}, &staging.keys()[this_warp()]);
 
         cap_scores(scores, attend.cap);
 
@@ -214,7 +244,7 @@ template <DType TYPE, uint32_t SIZE> class DecodingBlock
         }
         total_weights<TYPE>(softmax, weights);
         Sums<COLUMNS> sums =
-            weigh_values<TYPE, COLUMNS>(weights, staging.values, this_warp() * COLUMNS);
+            weigh_values<TYPE, COLUMNS>(weights, staging.values(), this_warp() * COLUMNS);
 
         if (first_of_tile >= first && first_of_tile + span.entry.span_count <= end) {
             fold_span(span, softmax, sums);
@@ -239,8 +269,8 @@ template <DType TYPE, uint32_t SIZE> class DecodingBlock
             uint32_t query = own_query(span, side);
 
             if (query < tile.end_query(attend)) {
-                fold.store(side, folded.totals[side], attend.output, tile.token_of(attend, query),
-                           tile.head_of(attend, query) * SIZE + this_warp() * COLUMNS);
+                fold.template store<SIZE>(side, folded, attend, tile.place_of(attend, query),
+                                          this_warp() * COLUMNS);
             }
         }
         folded = {};
@@ -295,8 +325,15 @@ __global__ void __launch_bounds__(SPAN_THREADS, SIZE < 256 ? 2 : 1)
 
 cudaError_t launch_attend_decode(const DecodeLaunch *decode, Queue queue)
 {
-    return with_kv_shape(decode->attend.kv, [&](auto type, auto size) {
+    const LayerPages &kv = decode->attend.kv;
+    auto with_shape = [&](auto type, auto size) {
         return launch(attend_decode<type.value, size.value>, queue.processors, SPAN_THREADS, decode,
                       queue, sizeof(Staging<size.value>));
-    });
+    };
+    auto with_widest = [&](auto type) {
+        return with_shape(type, std::integral_constant<uint32_t, 512>{});
+    };
+
+    return kv.head_size == 512 ? launch_in_narrow_type(kv.dtype, with_widest)
+                               : with_kv_shape(kv, with_shape);
 }

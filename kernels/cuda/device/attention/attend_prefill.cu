@@ -51,8 +51,7 @@ template <uint32_t SIZE, uint32_t TILES> struct Staging {
     }
 };
 
-static_assert(sizeof(Staging<256, 1>) <= WIDEST_HEADS_SHARED,
-              "the host knows what a card must have");
+static_assert(sizeof(Staging<256, 1>) <= SHARED_FOR_256, "the host knows what a card must have");
 
 /* What a tile's scores of a span leave for its values. */
 struct Weighing {
@@ -205,10 +204,9 @@ template <DType TYPE, uint32_t SIZE, uint32_t TILES> class PrefillingBlock
             uint32_t query = own_query(index / 2, index % 2);
 
             if (query < bundle.end_query(attend)) {
-                folds[index / 2].store(index % 2,
-                                       staging.folded[index / 2][threadIdx.x].totals[index % 2],
-                                       attend.output, bundle.token_of(attend, query),
-                                       bundle.head_of(attend, query) * SIZE + first_column());
+                folds[index / 2].template store<SIZE>(
+                    index % 2, staging.folded[index / 2][threadIdx.x], attend,
+                    bundle.place_of(attend, query), first_column());
             }
         }
     }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/cuda/device/attention/launches.h"
-#include "kernels/cuda/device/packs.cuh"
+#include "kernels/cuda/device/sites.cuh"
 
 /* A running maximum starts at this. It is finite, so that a masked score minus it is not NaN. */
 constexpr float NO_SCORE = -1e30F;
@@ -11,6 +11,27 @@ constexpr float NO_SCORE = -1e30F;
 DEVICE float capped(float score, float cap)
 {
     return cap - __fdividef(2 * cap, fast_exp2(score * __fdividef(2 * (float)M_LOG2E, cap)) + 1);
+}
+
+/* One query head of one of the pass's tokens. */
+struct QueryPlace {
+    uint32_t token;
+    uint32_t head;
+};
+
+/*
+ * Adds the weight of the query's sink, if it has one, to the total of all its keys' weights. Those
+ * are relative to the exponent `largest`. If the sum overflows, the output is zero, as it should
+ * be.
+ */
+DEVICE float total_with_sink(const Attending &attend, QueryPlace place, float largest, float total)
+{
+    if (attend.sinks.base == nullptr) {
+        return total;
+    }
+
+    float sink = row_vector(attend.sites, place.token, attend.sinks)[place.head];
+    return total + fast_exp2(fmaf(sink, (float)M_LOG2E, -largest));
 }
 
 /* A range of positions in a sequence. */
@@ -58,6 +79,11 @@ struct Bundle {
     DEVICE uint32_t head_of(const Attending &attend, uint32_t query) const
     {
         return kv_head * attend.group + query % attend.group;
+    }
+
+    DEVICE QueryPlace place_of(const Attending &attend, uint32_t query) const
+    {
+        return {token_of(attend, query), head_of(attend, query)};
     }
 
     /* Queries past the end only fill a tile. They see what the last one sees. */

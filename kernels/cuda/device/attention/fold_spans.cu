@@ -81,9 +81,12 @@ DEVICE void fold_query(const DecodeLaunch &decode, const Entry &entry, uint32_t 
         fold_batch(folded, decode, entry, offset, query);
     }
     if (own_dimension() < attend.kv.head_size) {
-        store_activation(attend.output, entry.tile.token_of(attend, query),
-                         entry.tile.head_of(attend, query) * attend.kv.head_size + own_dimension(),
-                         weighted_mean(folded.sum, folded.total));
+        QueryPlace place = entry.tile.place_of(attend, query);
+        float total = total_with_sink(attend, place, folded.largest, folded.total);
+
+        store_activation(attend.output, place.token,
+                         place.head * attend.kv.head_size + own_dimension(),
+                         weighted_mean(folded.sum, total));
     }
 }
 

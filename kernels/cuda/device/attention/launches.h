@@ -11,7 +11,10 @@ extern "C" {
 enum {
     SPAN_KEYS = 128,  /* The keys that share a softmax. A span starts at a multiple of this. */
     RUN_TOKENS = 256, /* The most tokens in a Run of prefill. */
-    WIDEST_HEADS_SHARED = 146 * 1024,
+
+    /* The shared memory that the kernels for heads of 256 and of 512 need. */
+    SHARED_FOR_256 = 146 * 1024,
+    SHARED_FOR_512 = 152 * 1024,
 };
 
 /* Consecutive tokens of one sequence. */
@@ -32,11 +35,15 @@ typedef struct {
     QueryGrowth query_growth;
     SiteVector query_norm;
     SiteVector key_norm;
+    bool normalizes_values;
     float epsilon;
     float score_scale; /* As in Attending. */
     uint32_t rotary_size;
     const float *rotations;
     float *projected;
+    uint32_t projected_width; /* These three are as in kernels/operands/attention.h. */
+    uint32_t stored_heads;
+    uint32_t value_distance;
     void *narrow_queries; /* If it is NULL, the queries are rotated in place. */
 } StoreLaunch;
 
@@ -51,6 +58,8 @@ typedef struct {
     /* A query's product with a key, times this, is the exponent of 2 in the softmax. */
     float score_scale;
     float cap; /* The soft cap on that exponent, or zero for none. */
+    SiteVector sinks;
+    RowSites sites;
     Activations output;
 
     /*
@@ -64,6 +73,7 @@ typedef struct {
     const Token *tokens;
     uint32_t count;
     const float *projected;
+    uint32_t projected_width;
 } AttendAnyLaunch;
 
 typedef struct {
@@ -83,22 +93,32 @@ typedef struct {
 typedef struct {
     Attending attend;
 
-    /* A row has all of its sequence's tokens in this pass. Rows without tokens may come last. */
+    /* Rows without tokens may come last. */
     const Run *rows;
     uint32_t count;
     Partials partials;
-    bool follows_prefill; /* The pass stores more keys than these rows' own. */
+    bool follows_prefill; /* A row may see keys that another row or run stores in this pass. */
 } DecodeLaunch;
 
 cudaError_t launch_rotate_and_store(const StoreLaunch *store, Queue queue);
 
-/* Heads of 256 need more shared memory than the 99 KiB of sm_86 and sm_89. */
+/* Heads of 256 and 512 need more shared memory than the 99 KiB of sm_86 and sm_89. */
 static inline bool suits_tensor_cores(const LayerPages *kv, uint32_t most_shared)
 {
     uint32_t size = kv->head_size;
 
     return dtype_size(kv->dtype) == 2 && (size == 64 || size == 96 || size == 128 ||
-                                          (size == 256 && most_shared >= WIDEST_HEADS_SHARED));
+                                          (size == 256 && most_shared >= SHARED_FOR_256) ||
+                                          (size == 512 && most_shared >= SHARED_FOR_512));
+}
+
+/*
+ * With heads of 512, prefill's 128 queries and a span of keys do not fit the shared memory
+ * together. The kernel for decode then takes prefill's runs as rows.
+ */
+static inline bool suits_prefill_kernel(const LayerPages *kv)
+{
+    return kv->head_size < 512;
 }
 
 /* These three need suits_tensor_cores. The fold finishes the rows whose keys decode has split. */

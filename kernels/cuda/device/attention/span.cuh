@@ -408,10 +408,14 @@ template <uint32_t COLUMNS> class Fold
     }
 
     /* These heads are whole packs, so the output's lines have no padding. */
-    DEVICE void store(uint32_t side, float total, const Activations &output, size_t row,
-                      uint32_t column) const
+    template <uint32_t SIZE>
+    DEVICE void store(uint32_t side, const Softmax &folded, const Attending &attend,
+                      QueryPlace place, uint32_t first_column) const
     {
-        size_t first_pair = (row * output.width + column) / 2 + place_in_quad();
+        const Activations &output = attend.output;
+        float total = total_with_sink(attend, place, folded.largest[side], folded.totals[side]);
+        uint32_t column = place.head * SIZE + first_column;
+        size_t first_pair = ((size_t)place.token * output.width + column) / 2 + place_in_quad();
 
         if (output.values != nullptr) {
             store_means(side, total, (float2 *)output.values + first_pair, make_float2);
@@ -442,7 +446,7 @@ template <uint32_t COLUMNS> class Fold
     }
 };
 
-/* Calls `function` with the pool's type and head size as constants. It needs suits_tensor_cores. */
+/* Calls `function` with the pool's type and head size as constants. The size is at most 256. */
 template <typename Function> cudaError_t with_kv_shape(const LayerPages &kv, Function function)
 {
     auto with_size = [&](auto type) {

@@ -2,7 +2,6 @@
 #include <cuda_fp8.h>
 
 #include "kernels/cuda/device/attention/attention.cuh"
-#include "kernels/cuda/device/sites.cuh"
 #include "kernels/fp8.h"
 
 namespace
@@ -45,8 +44,19 @@ DEVICE void rotate(const StoreLaunch &store, const float *head, SiteVector norm,
     }
 }
 
+/* A head times a factor. Below, `Head` is either this or a plain pointer. */
+struct ScaledHead {
+    const float *numbers;
+    float factor;
+
+    DEVICE float operator[](uint32_t index) const
+    {
+        return numbers[index] * factor;
+    }
+};
+
 /* Returns the largest magnitude among a head's numbers. NaN counts as infinite. */
-DEVICE float peak_of(const float *numbers, uint32_t size)
+template <typename Head> DEVICE float peak_of(Head numbers, uint32_t size)
 {
     float peak = 0;
 
@@ -68,7 +78,8 @@ struct Slot {
  * that the prefix cache shares. So the token's key is spoilt instead, which affects only the tokens
  * that see it.
  */
-DEVICE void store_lines(const StoreLaunch &store, Slot slot, const float *key, const float *value)
+template <typename Head>
+DEVICE void store_lines(const StoreLaunch &store, Slot slot, const float *key, Head value)
 {
     const LayerPages &kv = store.kv;
     size_t line = padded(kv.head_size);
@@ -86,14 +97,14 @@ DEVICE void store_lines(const StoreLaunch &store, Slot slot, const float *key, c
     }
 }
 
-DEVICE float rounded_scale(const float *numbers, uint32_t size)
+template <typename Head> DEVICE float rounded_scale(Head numbers, uint32_t size)
 {
     return widen(DTYPE_F16, narrow(DTYPE_F16, fp8_scale(peak_of(numbers, size))));
 }
 
 /* Every code widens to a finite number, so with a scale of zero the codes do not matter. */
-DEVICE void store_codes(char *part, uint32_t token, const float *numbers, uint32_t size,
-                        float scale)
+template <typename Head>
+DEVICE void store_codes(char *part, uint32_t token, Head numbers, uint32_t size, float scale)
 {
     for (uint32_t index = this_lane(); index < padded_codes(size); index += WARP) {
         float scaled = index < size ? numbers[index] / scale / FP8_WIDENED_UNIT : 0;
@@ -106,31 +117,47 @@ DEVICE void store_codes(char *part, uint32_t token, const float *numbers, uint32
     }
 }
 
-/* As in store_lines, a value that would widen to infinity spoils its key instead. */
-DEVICE void store_fp8(const StoreLaunch &store, Slot slot, float *key, const float *value)
+/*
+ * As in store_lines, a value that would widen to infinity spoils its key instead. The value goes
+ * first, because it may be the very numbers that are then rotated in place.
+ */
+template <typename Head>
+DEVICE void store_fp8(const StoreLaunch &store, Slot slot, float *key, Head value)
 {
     uint32_t size = store.kv.head_size;
+    float value_scale = rounded_scale(value, size);
+    bool is_spoilt = value_scale * FP8_WIDENED_LARGEST > dtype_traits(DTYPE_F16).largest;
 
+    store_codes(slot.values, slot.token, value, size, is_spoilt ? 0 : value_scale);
+    __syncwarp();
     rotate(store, key, store.key_norm,
            [&](uint32_t index, float rotated) { key[index] = rotated; });
     __syncwarp();
 
     float key_scale = rounded_scale(key, size);
-    float value_scale = rounded_scale(value, size);
-    bool is_spoilt = value_scale * FP8_WIDENED_LARGEST > dtype_traits(DTYPE_F16).largest;
-
     store_codes(slot.keys, slot.token, key, size, is_spoilt ? NAN : key_scale);
-    store_codes(slot.values, slot.token, value, size, is_spoilt ? 0 : value_scale);
 }
 
-DEVICE void store_key_and_value(const StoreLaunch &store, Slot slot, float *key)
+template <typename Head>
+DEVICE void store_key_and_value(const StoreLaunch &store, Slot slot, float *key, Head value)
 {
-    const float *value = key + (size_t)store.kv.head_count * store.kv.head_size;
-
     if (store.kv.is_fp8) {
         store_fp8(store, slot, key, value);
     } else {
         store_lines(store, slot, key, value);
+    }
+}
+
+DEVICE void store_kv_head(const StoreLaunch &store, Slot slot, float *key)
+{
+    const float *value = key + store.value_distance;
+
+    if (store.normalizes_values) {
+        float factor = norm_scale(value, store.kv.head_size, store.epsilon);
+
+        store_key_and_value(store, slot, key, ScaledHead{value, factor});
+    } else {
+        store_key_and_value(store, slot, key, value);
     }
 }
 
@@ -148,14 +175,14 @@ DEVICE void store_query(const StoreLaunch &store, uint32_t head, float *query, f
     });
 }
 
-/* A warp for each query head and each KV head of each token. */
+/* A warp for each query head and each stored KV head of each token. */
 __global__ void __launch_bounds__(WARPS *WARP, 8) rotate_and_store(ARGUMENTS(StoreLaunch) store)
 {
     admit_next_kernel();
 
     Token token = store.tokens[blockIdx.x];
     uint32_t head = blockIdx.y * WARPS + this_warp();
-    bool has_work = token.page_table != NO_PAGES && head < store.query_heads + store.kv.head_count;
+    bool has_work = token.page_table != NO_PAGES && head < store.query_heads + store.stored_heads;
     uint32_t page = has_work ? store.pages[token.page_table + token.position / PAGE_TOKENS] : 0;
 
     await_earlier_kernels();
@@ -163,8 +190,8 @@ __global__ void __launch_bounds__(WARPS *WARP, 8) rotate_and_store(ARGUMENTS(Sto
         return;
     }
 
-    size_t heads = store.query_heads + 2 * store.kv.head_count;
-    float *values = store.projected + (blockIdx.x * heads + head) * store.kv.head_size;
+    float *values = store.projected + (size_t)blockIdx.x * store.projected_width +
+                    (size_t)head * store.kv.head_size;
 
     if (head < store.query_heads) {
         store_query(store, head, values, query_factor(store.query_growth, token.position));
@@ -173,7 +200,7 @@ __global__ void __launch_bounds__(WARPS *WARP, 8) rotate_and_store(ARGUMENTS(Sto
         Slot slot = {kv_part(&store.kv, page, kv_head, KEYS),
                      kv_part(&store.kv, page, kv_head, VALUES), token.position % PAGE_TOKENS};
 
-        store_key_and_value(store, slot, values);
+        store_kv_head(store, slot, values);
     }
 }
 
@@ -181,7 +208,7 @@ __global__ void __launch_bounds__(WARPS *WARP, 8) rotate_and_store(ARGUMENTS(Sto
 
 cudaError_t launch_rotate_and_store(const StoreLaunch *store, Queue queue)
 {
-    dim3 grid(store->count, pieces(store->query_heads + store->kv.head_count, WARPS));
+    dim3 grid(store->count, pieces(store->query_heads + store->stored_heads, WARPS));
 
     return launch(rotate_and_store, grid, WARPS * WARP, store, queue);
 }
