@@ -16,6 +16,7 @@ typedef enum {
     CODES_UINT8, /* The two unsigned kinds have zero points. */
     CODES_UINT4,
     CODES_FP8, /* e4m3 */
+    CODES_FP4, /* e2m1. MXFP4 is this with bf16 scales, which hold its powers of two exactly. */
 } Codes;
 
 enum {
@@ -43,7 +44,7 @@ HOST_AND_DEVICE static inline bool has_zeros(WeightFormat format)
 
 HOST_AND_DEVICE static inline size_t code_bits(WeightFormat format)
 {
-    return format.codes == CODES_UINT4 ? 4 : 8;
+    return format.codes == CODES_UINT4 || format.codes == CODES_FP4 ? 4 : 8;
 }
 
 HOST_AND_DEVICE static inline size_t scale_size(WeightFormat format)
@@ -91,11 +92,18 @@ static inline CodedRow coded_row(WeightFormat format, size_t columns, const void
  * subnormals.
  */
 #define FP8_REBIAS 0x1p120F
+#define FP4_REBIAS 0x1p126F /* The same for an FP4. */
+
+static const float fp4_values[16] = {0,     0.5F,  1,  1.5F,  2,  3,  4,  6,
+                                     -0.0F, -0.5F, -1, -1.5F, -2, -3, -4, -6};
 
 static inline float weight_of_code(WeightFormat format, uint8_t code, uint8_t zero, float scale)
 {
     if (format.codes == CODES_FP8) {
         return float_from_bits((code & 0x80U) << 24 | (code & 0x7FU) << 20) * FP8_REBIAS * scale;
+    }
+    if (format.codes == CODES_FP4) {
+        return fp4_values[code] * scale;
     }
     return (float)(format.codes == CODES_INT8 ? (int8_t)code : code - zero) * scale;
 }

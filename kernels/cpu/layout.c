@@ -189,8 +189,8 @@ static float read_coded(const Matrix *matrix, const char *panel, size_t lane, si
     CodePlace place = code_place(matrix->use == MATRIX_INTEGER ? INTEGER_INPUTS : 1,
                                  code_bits(format), lane, column - first);
     uint8_t byte = (uint8_t)panel[codes_offset(format, first) + place.byte];
-    uint8_t code = (uint8_t)(format.codes == CODES_UINT4 ? byte >> place.shift & 0xF
-                                                         : byte - code_bias(matrix));
+    uint8_t code =
+        (uint8_t)(code_bits(format) == 4 ? byte >> place.shift & 0xF : byte - code_bias(matrix));
     uint8_t zero = has_zeros(format) ? (uint8_t)panel[zeros_offset(format, column) + lane] : 0;
 
     return weight_of_code(

@@ -35,7 +35,7 @@ static void write_span(const Matrix *matrix, CodedRow row, size_t first, char *l
     memcpy(codes, row.codes + first, smaller(SMALLEST_GROUP, matrix->columns - first));
 
     /* Unrolled, the positions are constants for each width of code. */
-    if (format.codes == CODES_UINT4) {
+    if (code_bits(format) == 4) {
         place_codes((WeightFormat){CODES_UINT4}, codes, block + span * SMALLEST_GROUP / 2);
     } else {
         place_codes((WeightFormat){CODES_UINT8}, codes, block + span * SMALLEST_GROUP);

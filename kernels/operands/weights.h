@@ -21,7 +21,7 @@ typedef enum {
     MATRIX_EXPAND,  /* Many short rows: LoRA's B. */
 
     /*
-     * A MATRIX_PRODUCT with integer codes, whose inputs are rounded to 8 bits. Each run of 32
+     * A MATRIX_PRODUCT with any codes but FP8, whose inputs are rounded to 8 bits. Each run of 32
      * inputs shares a scale, which is the largest |x[2i]| + |x[2i + 1]| divided by 127. Only a back
      * end with `multiplies_integers` accepts one.
      */

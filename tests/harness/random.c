@@ -61,7 +61,7 @@ Tensor random_tensor(DType dtype, size_t rows, size_t columns, float scale)
 WeightFormat random_format(void)
 {
     static const uint8_t shifts[] = {5, 5, 6, 7, 8, WHOLE_ROW_SHIFT};
-    WeightFormat format = {.codes = (uint8_t)(CODES_INT8 + random_below(4))};
+    WeightFormat format = {.codes = (uint8_t)(CODES_INT8 + random_below(CODES_FP4))};
 
     format.scale_dtype = (uint8_t)random_below(3);
     format.group_shift = shifts[random_below(COUNT_OF(shifts))];
@@ -120,6 +120,23 @@ static double value_of_fp8(uint8_t code)
     return code >= 128 ? -magnitude : magnitude;
 }
 
+/* Decodes FP4 in the same way: a sign, 2 bits of exponent with a bias of 1, and 1 of fraction. */
+static double value_of_fp4(uint8_t code)
+{
+    int exponent = code >> 1 & 3;
+    double magnitude = exponent == 0 ? (code & 1) / 2.0 : (2 + (code & 1)) * (1 << exponent) / 4.0;
+
+    return code >= 8 ? -magnitude : magnitude;
+}
+
+double value_of_code(WeightFormat format, uint8_t code, const uint8_t *zero)
+{
+    return format.codes == CODES_FP8    ? value_of_fp8(code)
+           : format.codes == CODES_FP4  ? value_of_fp4(code)
+           : format.codes == CODES_INT8 ? (int8_t)code
+                                        : code - *zero;
+}
+
 double tensor_at(const Tensor *tensor, size_t row, size_t column)
 {
     WeightFormat format = tensor->format;
@@ -130,10 +147,7 @@ double tensor_at(const Tensor *tensor, size_t row, size_t column)
 
     CodedRow coded = coded_row(format, tensor->columns, tensor->data, row);
     size_t group = column >> format.group_shift;
-    uint8_t code = coded.codes[column];
-    double steps = format.codes == CODES_FP8    ? value_of_fp8(code)
-                   : format.codes == CODES_INT8 ? (int8_t)code
-                                                : code - coded.zeros[group];
+    double steps = value_of_code(format, coded.codes[column], coded.zeros + group);
 
     return (float)(steps * dtype_load(format.scale_dtype, coded.scales, group));
 }

@@ -23,3 +23,6 @@ Tensor random_quantized(WeightFormat format, DType dtype, size_t rows, size_t co
 uint32_t *random_order(size_t count);
 
 double tensor_at(const Tensor *tensor, size_t row, size_t column);
+
+/* Returns a weight before its scale. `zero` is read only if the format has zero points. */
+double value_of_code(WeightFormat format, uint8_t code, const uint8_t *zero);

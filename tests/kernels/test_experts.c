@@ -463,7 +463,7 @@ static void check_format(DType input_dtype, Codes codes, MatrixUse use)
 
 START_TEST(quantised_experts)
 {
-    for (Codes codes = CODES_INT8; codes <= CODES_FP8; codes++) {
+    for (Codes codes = CODES_INT8; codes <= CODES_FP4; codes++) {
         check_format((DType)_i, codes, MATRIX_PRODUCT);
     }
 }
@@ -474,6 +474,7 @@ START_TEST(integer_experts)
     for (Codes codes = CODES_INT8; codes <= CODES_UINT4; codes++) {
         check_format(DTYPE_F32, codes, MATRIX_INTEGER);
     }
+    check_format(DTYPE_F32, CODES_FP4, MATRIX_INTEGER);
 
     /* These rows are longer than one stretch of rounded inputs. */
     Settings settings = {.format = {CODES_INT8, DTYPE_F32, 5}, .use = MATRIX_INTEGER};
@@ -482,6 +483,16 @@ START_TEST(integer_experts)
     settings.hidden_size = 32;
     settings.mixture = (Mixture){3, 2, 1056};
     check_and_close(open_problem(settings));
+}
+END_TEST
+
+/* gpt-oss has 2,880 inputs, which end in half of one of CUDA's blocks. */
+START_TEST(mxfp4_experts_with_the_inputs_of_gpt_oss)
+{
+    WeightFormat mxfp4 = {CODES_FP4, DTYPE_BF16, SMALLEST_GROUP_SHIFT};
+
+    test_seed((uint64_t)_i);
+    check_and_close(open_problem((Settings){2, 2880, {2, 1, 32}, (DType)_i, mxfp4, .rank = 1}));
 }
 END_TEST
 
@@ -645,6 +656,8 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, random_shapes_and_factors, DTYPE_F32, input_dtypes);
     tcase_add_loop_test(tests, quantised_experts, DTYPE_F32, input_dtypes);
     tcase_add_loop_test(tests, long_rows_and_the_largest_rank, DTYPE_F32, input_dtypes);
+    tcase_add_loop_test(tests, mxfp4_experts_with_the_inputs_of_gpt_oss, input_dtypes - 1,
+                        input_dtypes);
     tcase_add_loop_test(tests, the_most_experts, input_dtypes - 1, input_dtypes);
     tcase_add_loop_test(tests, a_tie_goes_to_the_lower_expert, input_dtypes - 1, input_dtypes);
     tcase_add_loop_test(tests, a_row_with_a_logit_that_is_not_finite_gets_nan_alone, DTYPE_F32,

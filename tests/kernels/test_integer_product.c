@@ -8,8 +8,9 @@
 #include "tests/harness/device.h"
 #include "tests/harness/products.h"
 
+static const Codes kinds[] = {CODES_INT8, CODES_UINT8, CODES_UINT4, CODES_FP4};
 static const size_t row_counts[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 13, 17, 70};
-static const size_t input_widths[] = {1, 7, 31, 32, 33, 200, 1024, 1201, 2100};
+static const size_t input_widths[] = {1, 7, 31, 32, 33, 200, 1024, 1201, 2880};
 static const size_t output_widths[] = {1, 16, 17, 47, 96, 113};
 
 static float expected_output(const Tensor *weights, size_t output, Rounded input)
@@ -21,13 +22,10 @@ static float expected_output(const Tensor *weights, size_t output, Rounded input
 
     for (size_t first = 0; first < weights->columns; first += 32) {
         size_t group = first >> format.group_shift;
-        int dot = 0;
+        double dot = 0;
 
         for (size_t index = first; index < smaller(first + 32, weights->columns); index++) {
-            int weight =
-                has_zeros(format) ? row.codes[index] - row.zeros[group] : (int8_t)row.codes[index];
-
-            dot += weight * input.codes[index];
+            dot += value_of_code(format, row.codes[index], row.zeros + group) * input.codes[index];
         }
 
         float scaled = (float)dot * dtype_load(format.scale_dtype, row.scales, group);
@@ -90,10 +88,10 @@ START_TEST(sizes_below_at_and_above_each_tile)
     Backend *backend = open_for_integers();
 
     for (size_t round = 0; round < 3 * COUNT_OF(row_counts); round++) {
-        test_seed((uint64_t)1000 * (Codes)_i + round);
+        test_seed((uint64_t)1000 * kinds[_i] + round);
         size_t rows = row_counts[round % COUNT_OF(row_counts)];
         size_t inputs = PICK(input_widths);
-        Tensor weights = random_integers((Codes)_i, PICK(output_widths), inputs);
+        Tensor weights = random_integers(kinds[_i], PICK(output_widths), inputs);
 
         check_product(backend, &weights, random_floats(rows * inputs, 3), rows);
     }
@@ -106,9 +104,9 @@ START_TEST(the_largest_codes_overflow_nothing)
 {
     static const float pairs[][2] = {{63.5F, 63.5F}, {-63.5F, -63.5F}, {127, 0},
                                      {0, -127},      {0, 0},           {1e-40F, 0}};
-    static const uint8_t codes[] = {0, 127, 128, 255};
+    static const uint8_t codes[] = {0, 7, 127, 128, 255};
     Backend *backend = open_for_integers();
-    Tensor weights = random_integers((Codes)_i, COUNT_OF(codes), 64);
+    Tensor weights = random_integers(kinds[_i], COUNT_OF(codes), 64);
     float input[COUNT_OF(pairs)][64];
 
     for (size_t output = 0; output < COUNT_OF(codes); output++) {
@@ -130,7 +128,7 @@ START_TEST(an_input_that_is_not_finite_spoils_its_own_row_alone)
         OUTPUTS = 20,
     };
     Backend *backend = open_for_integers();
-    Tensor weights = random_integers((Codes)_i, OUTPUTS, INPUTS);
+    Tensor weights = random_integers(kinds[_i], OUTPUTS, INPUTS);
     float *input = random_floats((size_t)3 * INPUTS, 1);
 
     input[5] = NAN;
@@ -147,8 +145,8 @@ END_TEST
 void add_tests(TCase *tests)
 {
     skip_without_device();
-    tcase_add_loop_test(tests, sizes_below_at_and_above_each_tile, CODES_INT8, CODES_FP8);
-    tcase_add_loop_test(tests, the_largest_codes_overflow_nothing, CODES_INT8, CODES_FP8);
-    tcase_add_loop_test(tests, an_input_that_is_not_finite_spoils_its_own_row_alone, CODES_INT8,
-                        CODES_FP8);
+    tcase_add_loop_test(tests, sizes_below_at_and_above_each_tile, 0, COUNT_OF(kinds));
+    tcase_add_loop_test(tests, the_largest_codes_overflow_nothing, 0, COUNT_OF(kinds));
+    tcase_add_loop_test(tests, an_input_that_is_not_finite_spoils_its_own_row_alone, 0,
+                        COUNT_OF(kinds));
 }

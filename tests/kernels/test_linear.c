@@ -314,14 +314,14 @@ START_TEST(quantised_weights_read_back_exactly)
 }
 END_TEST
 
+enum {
+    OUTPUTS = 19,
+    COLUMNS = 160
+};
+
 /* Each row of the input picks one column, so the product shows every weight as it was unpacked. */
-static void check_unpacking(Backend *backend, DType dtype, WeightFormat format, float scale)
+static void check_unpacking(Backend *backend, DType dtype, Tensor coded)
 {
-    enum {
-        OUTPUTS = 19,
-        COLUMNS = 160
-    };
-    Tensor coded = random_quantized(format, dtype, OUTPUTS, COLUMNS, scale);
     Tensor expected = unpacked(&coded, NULL, dtype);
     float *identity = test_allocate((size_t)COLUMNS * COLUMNS, sizeof *identity);
     Problem *problem = test_allocate(1, sizeof *problem);
@@ -344,15 +344,40 @@ START_TEST(a_product_rounds_each_quantised_weight_as_its_formula_does)
 {
     Backend *backend = open_for_inputs((DType)_i);
 
-    for (Codes codes = CODES_INT8; codes <= CODES_FP8; codes++) {
+    for (Codes codes = CODES_INT8; codes <= CODES_FP4; codes++) {
         for (DType scale_dtype = DTYPE_F32; scale_dtype <= DTYPE_BF16; scale_dtype++) {
             WeightFormat format = {(uint8_t)codes, (uint8_t)scale_dtype, SMALLEST_GROUP_SHIFT};
 
             /* The second scale makes most weights subnormal in f16. */
-            check_unpacking(backend, (DType)_i, format, 3);
-            check_unpacking(backend, (DType)_i, format, 1e-4F);
+            check_unpacking(backend, (DType)_i,
+                            random_quantized(format, (DType)_i, OUTPUTS, COLUMNS, 3));
+            check_unpacking(backend, (DType)_i,
+                            random_quantized(format, (DType)_i, OUTPUTS, COLUMNS, 1e-4F));
         }
     }
+    device_close(backend);
+}
+END_TEST
+
+/* The scales run from MXFP4's smallest, which is subnormal, to the largest that the type allows. */
+START_TEST(mxfp4_keeps_its_weights_over_the_range_of_its_scales)
+{
+    enum {
+        GROUPS = COLUMNS / SMALLEST_GROUP
+    };
+    DType dtype = (DType)_i;
+    Backend *backend = open_for_inputs(dtype);
+    WeightFormat mxfp4 = {CODES_FP4, DTYPE_BF16, SMALLEST_GROUP_SHIFT};
+    Tensor coded = random_quantized(mxfp4, dtype, OUTPUTS, COLUMNS, 1);
+    int exponents = 127 + (dtype == DTYPE_F16 ? 13 : 125);
+
+    for (size_t index = 0; index < (size_t)OUTPUTS * GROUPS; index++) {
+        int exponent = (int)index * exponents / (OUTPUTS * GROUPS - 1) - 127;
+
+        dtype_store(DTYPE_BF16, coded_row(mxfp4, COLUMNS, coded.data, index / GROUPS).scales,
+                    index % GROUPS, ldexpf(1, exponent));
+    }
+    check_unpacking(backend, dtype, coded);
     device_close(backend);
 }
 END_TEST
@@ -365,6 +390,8 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, sizes_below_at_and_above_each_tile, DTYPE_F32, input_dtypes);
     tcase_add_loop_test(tests, sizes_that_cross_blocks_and_slices, DTYPE_F32, input_dtypes);
     tcase_add_loop_test(tests, a_product_rounds_each_quantised_weight_as_its_formula_does,
+                        device_is_cuda() ? DTYPE_F16 : DTYPE_F32, input_dtypes);
+    tcase_add_loop_test(tests, mxfp4_keeps_its_weights_over_the_range_of_its_scales,
                         device_is_cuda() ? DTYPE_F16 : DTYPE_F32, input_dtypes);
     tcase_add_test(tests, quantised_weights_read_back_exactly);
 }

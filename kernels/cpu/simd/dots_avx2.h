@@ -33,7 +33,7 @@ INLINE RegisterIntegers dot_bytes(RegisterIntegers sums, RegisterBits weights, R
                         add_neighbours(_mm256_maddubs_epi16((__m256i)weights, (__m256i)inputs)));
 }
 
-/* Eight pairs of products add up to at most 15,360, so they are added in 16 bits. */
+/* Eight pairs of products add up to at most 24,576, so they are added in 16 bits. */
 INLINE RegisterIntegers dot_nibbles(RegisterIntegers sums, RegisterBits weights,
                                     RegisterBits inputs)
 {

@@ -22,7 +22,7 @@ INLINE RegisterIntegers dot_bytes(RegisterIntegers sums, RegisterBits weights, R
     return sums;
 }
 
-/* dot_bytes for weights below 16. Call `finish_nibbles` on the sums after at most eight calls. */
+/* dot_bytes for weights up to 24. Call `finish_nibbles` on the sums after at most eight calls. */
 INLINE RegisterIntegers dot_nibbles(RegisterIntegers sums, RegisterBits weights,
                                     RegisterBits inputs)
 {

@@ -49,7 +49,7 @@ typedef struct {
 /* Returns by how many 128s the weight that the instructions see exceeds its code. */
 INLINE int32_t code_offset(Codes codes)
 {
-    return codes == CODES_UINT4 ? 0 : (codes == CODES_INT8) - DOTS_TAKE_SIGNED_WEIGHTS;
+    return has_nibbles(codes) ? 0 : (codes == CODES_INT8) - DOTS_TAKE_SIGNED_WEIGHTS;
 }
 
 INLINE RegisterBits broadcast_word(uint32_t word)
@@ -57,11 +57,17 @@ INLINE RegisterBits broadcast_word(uint32_t word)
     return (RegisterBits){0} + word;
 }
 
+/* The instructions see an FP4 of value v as the integer 2 * (v + FP4_OFFSET). */
+#define FP4_OFFSET 6.0F
+static const uint8_t fp4_integers[16] = {12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0};
+
 /* `half` picks one of a turn's two sets of inputs. */
 INLINE RegisterBits load_codes(Codes codes, const char *lines, size_t half)
 {
-    if (codes == CODES_UINT4) {
-        return (RegisterBits)register_load(lines) >> 4 * half & 0x0F0F0F0F;
+    if (has_nibbles(codes)) {
+        RegisterBits nibbles = (RegisterBits)register_load(lines) >> 4 * half & 0x0F0F0F0F;
+
+        return codes == CODES_FP4 ? register_look_up(fp4_integers, nibbles) : nibbles;
     }
 
     RegisterBits bytes = (RegisterBits)register_load(lines + half * INTEGER_LINE_SIZE);
@@ -87,8 +93,8 @@ INLINE void dot_half(TileShape shape, Dots *dots, const Slice *slice, const char
 
         memcpy(&word, inputs + row * STRETCH_GROUPS * sizeof(RoundedGroup) + half * INTEGER_INPUTS,
                sizeof word);
-        *dot = shape.codes == CODES_UINT4 ? dot_nibbles(*dot, weights, broadcast_word(word))
-                                          : dot_bytes(*dot, weights, broadcast_word(word));
+        *dot = has_nibbles(shape.codes) ? dot_nibbles(*dot, weights, broadcast_word(word))
+                                        : dot_bytes(*dot, weights, broadcast_word(word));
     }
 }
 
@@ -154,10 +160,12 @@ INLINE void add_panel(TileShape shape, const Dots *dots, const Slice *slice, Cur
         const RoundedGroup *group = &at.group[row * STRETCH_GROUPS];
         float *sums = slice->sums + row * SUM_STRIDE + panel * LANES + part * REGISTER_LANES;
         RegisterIntegers dot = dots->at[(row * shape.panels + panel) * REGISTERS + part];
-        Register exact =
-            register_of_integers(shape.codes == CODES_UINT4 ? finish_nibbles(dot) : dot);
+        Register exact = register_of_integers(has_nibbles(shape.codes) ? finish_nibbles(dot) : dot);
 
-        if (shape.codes != CODES_INT8) {
+        if (shape.codes == CODES_FP4) {
+            exact = register_multiply_add(exact, register_broadcast(0.5F),
+                                          register_broadcast(group->negated_sum) * FP4_OFFSET);
+        } else if (shape.codes != CODES_INT8) {
             exact = register_multiply_add(
                 register_of_integers(register_load_bytes(zeros + part * REGISTER_LANES) & 0xFF),
                 register_broadcast(group->negated_sum), exact);
@@ -239,6 +247,8 @@ static void multiply_rows(size_t rows, const Slice *slice)
         SPECIALISE_ROWS(multiply_panels, rows, DOT_ROWS, CODES_INT8, *slice);
     } else if (slice->format.codes == CODES_UINT8) {
         SPECIALISE_ROWS(multiply_panels, rows, DOT_ROWS, CODES_UINT8, *slice);
+    } else if (slice->format.codes == CODES_FP4) {
+        SPECIALISE_ROWS(multiply_panels, rows, DOT_ROWS, CODES_FP4, *slice);
     } else {
         SPECIALISE_ROWS(multiply_panels, rows, DOT_ROWS, CODES_UINT4, *slice);
     }

@@ -190,6 +190,9 @@ INLINE void multiply_panels(size_t rows, DType dtype, Codes codes, bool is_widen
     case CODES_UINT8:                                  \
         function(DTYPE_F32, CODES_UINT8, __VA_ARGS__); \
         break;                                         \
+    case CODES_FP4:                                    \
+        function(DTYPE_F32, CODES_FP4, __VA_ARGS__);   \
+        break;                                         \
     case CODES_FP8:                                    \
         function(DTYPE_F32, CODES_FP8, __VA_ARGS__);   \
         break;                                         \

@@ -4,6 +4,8 @@
 #include <immintrin.h>
 #include <stdint.h>
 
+#include "common/weight_format.h"
+
 enum {
     REGISTER_LANES = 8,
 
@@ -39,6 +41,26 @@ static inline Register register_multiply_add(Register first, Register second, Re
 static inline RegisterIntegers register_load_bytes(const void *source)
 {
     return (RegisterIntegers)_mm256_cvtepi8_epi32(_mm_loadl_epi64(source));
+}
+
+/*
+ * A permutation picks one of the eight magnitudes. The code, shifted to the top, then flips the
+ * sign and three more bits, which the table has flipped in advance.
+ */
+static inline Register register_of_fp4(RegisterBits codes)
+{
+    const RegisterBits indices = {0, 1, 2, 3, 4, 5, 6, 7};
+    RegisterBits table = (RegisterBits)_mm256_loadu_ps(fp4_values) ^ indices << 28;
+
+    return (Register)((RegisterBits)_mm256_permutevar8x32_ps((__m256)table, (__m256i)codes) ^
+                      codes << 28);
+}
+
+static inline RegisterBits register_look_up(const uint8_t table[16], RegisterBits indices)
+{
+    __m256i entries = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)table));
+
+    return (RegisterBits)_mm256_shuffle_epi8(entries, (__m256i)indices);
 }
 
 static inline Register register_load_halves(const void *source)

@@ -4,6 +4,8 @@
 #include <immintrin.h>
 #include <stdint.h>
 
+#include "common/weight_format.h"
+
 enum {
     REGISTER_LANES = 16,
 
@@ -43,6 +45,18 @@ static inline Register register_multiply_add(Register first, Register second, Re
 static inline RegisterIntegers register_load_bytes(const void *source)
 {
     return (RegisterIntegers)_mm512_cvtepi8_epi32(_mm_loadu_si128(source));
+}
+
+static inline Register register_of_fp4(RegisterBits codes)
+{
+    return _mm512_permutexvar_ps((__m512i)codes, _mm512_loadu_ps(fp4_values));
+}
+
+static inline RegisterBits register_look_up(const uint8_t table[16], RegisterBits indices)
+{
+    __m512i entries = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)table));
+
+    return (RegisterBits)_mm512_shuffle_epi8(entries, (__m512i)indices);
 }
 
 static inline Register register_load_halves(const void *source)

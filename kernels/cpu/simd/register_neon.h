@@ -5,6 +5,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "common/weight_format.h"
+
 enum {
     REGISTER_LANES = 4,
 
@@ -45,6 +47,22 @@ static inline RegisterIntegers register_load_bytes(const void *source)
     /* Each lane shifts its own byte to the top, and back down with its sign. */
     int32x4_t topped = vshlq_s32((int32x4_t)vdupq_n_u32(word), (int32x4_t){24, 16, 8, 0});
     return vshrq_n_s32(topped, 24);
+}
+
+/* The table has the top two bytes of each of fp4_values. An index of 255 gives a zero byte. */
+static inline Register register_of_fp4(RegisterBits codes)
+{
+    static const uint16_t tops[16] = {0x0000, 0x3F00, 0x3F80, 0x3FC0, 0x4000, 0x4040,
+                                      0x4080, 0x40C0, 0x8000, 0xBF00, 0xBF80, 0xBFC0,
+                                      0xC000, 0xC040, 0xC080, 0xC0C0};
+    uint8x16x2_t table = {{(uint8x16_t)vld1q_u16(tops), (uint8x16_t)vld1q_u16(tops + 8)}};
+
+    return (Register)vqtbl2q_u8(table, (uint8x16_t)((codes & 0xF) * 0x02020000 + 0x0100FFFF));
+}
+
+static inline RegisterBits register_look_up(const uint8_t table[16], RegisterBits indices)
+{
+    return (RegisterBits)vqtbl1q_u8(vld1q_u8(table), (uint8x16_t)indices);
 }
 
 static inline Register register_load_halves(const void *source)

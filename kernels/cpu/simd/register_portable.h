@@ -4,7 +4,7 @@
 #include <stdint.h>
 #include <string.h>
 
-#include "common/dtype.h"
+#include "common/weight_format.h"
 
 enum {
     REGISTER_LANES = 4,
@@ -43,6 +43,26 @@ static inline RegisterIntegers register_load_bytes(const void *source)
     const int8_t *bytes = source;
 
     return (RegisterIntegers){bytes[0], bytes[1], bytes[2], bytes[3]};
+}
+
+/* Decodes the FP4 in the low four bits of each lane. The other bits are ignored. */
+static inline Register register_of_fp4(RegisterBits codes)
+{
+    return (Register){fp4_values[codes[0] % 16], fp4_values[codes[1] % 16],
+                      fp4_values[codes[2] % 16], fp4_values[codes[3] % 16]};
+}
+
+/* Replaces each byte, which is below 16, by that entry of the table. */
+static inline RegisterBits register_look_up(const uint8_t table[16], RegisterBits indices)
+{
+    RegisterBits found = {0};
+
+    for (size_t lane = 0; lane < REGISTER_LANES; lane++) {
+        for (int shift = 0; shift < 32; shift += 8) {
+            found[lane] |= (uint32_t)table[indices[lane] >> shift & 0xFF] << shift;
+        }
+    }
+    return found;
 }
 
 static inline Register register_load_halves(const void *source)

@@ -50,13 +50,18 @@ INLINE void tile_store(TileShape shape, const Tile *tile, float *sums, size_t st
     }
 }
 
+INLINE bool has_nibbles(Codes codes)
+{
+    return code_bits((WeightFormat){(uint8_t)codes}) == 4;
+}
+
 /* Returns the bytes that one input takes in a panel. */
 INLINE size_t tile_line_size(TileShape shape)
 {
     if (shape.codes == CODES_NONE && !shape.is_fp8_kv) {
         return line_size(shape.dtype);
     }
-    return shape.codes == CODES_UINT4 ? LANES / 2 : LANES;
+    return has_nibbles(shape.codes) ? LANES / 2 : LANES;
 }
 
 /* Returns a code minus its zero point, which is exact. */
@@ -72,6 +77,8 @@ INLINE Register decode(Codes codes, RegisterIntegers bytes, size_t step, Registe
         return register_of_integers(bytes & 0xFF) + negated_zero;
     case CODES_FP8:
         return (Register)((RegisterBits)bytes << 20 & 0x87F00000) * FP8_REBIAS;
+    case CODES_FP4:
+        return register_of_fp4((RegisterBits)bytes >> (step % 2 == 0 ? 0 : 4));
     default:
         return register_of_integers(bytes);
     }
@@ -92,7 +99,7 @@ INLINE Register tile_register(TileShape shape, const Tile *tile, size_t panel, s
         return register_of_line(shape.dtype, lines + step * line_size(shape.dtype), index);
     }
 
-    const char *line = lines + (shape.codes == CODES_UINT4 ? step / 2 : step) * LANES;
+    const char *line = lines + (has_nibbles(shape.codes) ? step / 2 : step) * LANES;
     return decode(shape.codes, register_load_bytes(line + index * REGISTER_LANES), step,
                   tile->negated_zeros[panel].at[index]) *
            tile->scales[panel].at[index];

@@ -25,6 +25,9 @@ class CodedSpan
         if (format.codes == CODES_FP8) {
             return __uint_as_float((code & 0x80) << 24 | (code & 0x7F) << 20) * FP8_REBIAS * scale;
         }
+        if (format.codes == CODES_FP4) {
+            return __uint_as_float((code & 8) << 28 | (code & 7) << 22) * FP4_REBIAS * scale;
+        }
         return (float)(format.codes == CODES_INT8 ? (int8_t)code : (int)code - zero) * scale;
     }
 
@@ -43,7 +46,7 @@ class CodedSpan
 template <DType TYPE, Codes CODES, bool HAS_NARROW_SCALES> class NarrowSpan
 {
   public:
-    static constexpr uint32_t BITS = CODES == CODES_UINT4 ? 4 : 8;
+    static constexpr uint32_t BITS = CODES == CODES_UINT4 || CODES == CODES_FP4 ? 4 : 8;
 
     DEVICE NarrowSpan(WeightFormat format, const char *block, uint32_t span)
     {
@@ -69,6 +72,7 @@ template <DType TYPE, Codes CODES, bool HAS_NARROW_SCALES> class NarrowSpan
     DEVICE uint32_t weights_of(uint32_t codes) const
     {
         uint32_t pair = CODES == CODES_FP8               ? from_fp8(codes)
+                        : CODES == CODES_FP4             ? from_fp4(codes)
                         : CODES == CODES_INT8 && IS_BF16 ? biased(codes)
                                                          : subtract(biased(codes), biased(zero));
 
@@ -90,6 +94,7 @@ template <DType TYPE, Codes CODES, bool HAS_NARROW_SCALES> class NarrowSpan
 
     /* These are 2^120 and 2^8. They do for a 16-bit type what FP8_REBIAS does for float32. */
     static constexpr uint32_t FP8_FACTOR = IS_BF16 ? 0x7B80 : 0x5C00;
+    static constexpr uint32_t FP4_FACTOR = IS_BF16 ? 0x7E80 : 0x7400; /* 2^126 and 2^14. */
 
     uint32_t scale; /* It is a pair in TYPE, or else a float32. */
     uint32_t zero = 0;
@@ -128,6 +133,16 @@ template <DType TYPE, Codes CODES, bool HAS_NARROW_SCALES> class NarrowSpan
         uint32_t magnitudes = (codes & twice(0x7F)) << (IS_BF16 ? 4 : 7);
 
         return multiply(mask_and_flip(codes << 8, twice(0x8000), magnitudes), twice(FP8_FACTOR));
+    }
+
+    /* In bf16 one product makes two copies of a code: one for its sign, and one for the rest. */
+    static DEVICE uint32_t from_fp4(uint32_t codes)
+    {
+        uint32_t fields = IS_BF16
+                              ? (codes & twice(0xF)) * (1 << 12 | 1 << 6) & twice(0x81C0)
+                              : mask_and_flip(codes << 12, twice(0x8000), (codes & twice(7)) << 9);
+
+        return multiply(fields, twice(FP4_FACTOR));
     }
 };
 

@@ -142,6 +142,8 @@ template <DType TYPE, uint32_t EIGHTS> Kernel kernel_for_format(WeightFormat for
         return stream_product<TYPE, EIGHTS, CODES_UINT8>;
     case CODES_UINT4:
         return stream_product<TYPE, EIGHTS, CODES_UINT4>;
+    case CODES_FP4:
+        return stream_product<TYPE, EIGHTS, CODES_FP4>;
     default:
         return stream_product<TYPE, EIGHTS, CODES_FP8>;
     }
