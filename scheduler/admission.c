@@ -9,11 +9,10 @@ void admission_preempt(Schedule *schedule, Stream *victim)
 
     *(iterator_has_visited(&schedule->iterator, victim) ? &schedule->pages_ahead
                                                         : &schedule->pages_behind) -=
-        victim->sequence.pages.count;
+        sequence_page_count(&victim->sequence);
     victim->peak_length = larger(victim->peak_length, victim->sequence.length);
     victim->awaited_page = victim->borrowed_pages = 0;
     sequence_truncate(batcher->resources, &victim->sequence, 0);
-    id_list_free(&victim->sequence.pages);
     stream_count_pages(victim);
     queue_set_state(&batcher->queue, victim, STREAM_WAITING);
     batcher->preemptions++;
@@ -129,6 +128,13 @@ static size_t count_borrowed_pages(const PagePool *pool, const IdList *pages)
     return count;
 }
 
+/* Returns the most pages that the stream holds until its tokens are all computed. */
+static size_t peak_pages(const Batcher *batcher, const Stream *stream)
+{
+    return sequence_peak_pages(&batcher->resources->pages, tokens_count(&stream->sequence.tokens),
+                               stream->state == STREAM_DECODE ? 1 : batcher->limits.prompt_tokens);
+}
+
 /*
  * Takes pages for all of the stream's tokens, or returns how many are lacking. A stream never
  * rewinds, so it never has a page to copy.
@@ -144,6 +150,7 @@ static size_t try_to_extend(Batcher *batcher, Stream *stream, size_t spare_pages
     Placement placement;
 
     extension.spare_pages = spare_pages;
+    extension.chunk = batcher->limits.prompt_tokens;
     Status status = sequence_extend(resources, sequence, &extension, &placement);
     stream->deficit = (Deficit){0};
 
@@ -159,7 +166,7 @@ static size_t try_to_extend(Batcher *batcher, Stream *stream, size_t spare_pages
         size_t pages = placement.lacking_pages + page_pool_available(pool) - spare_pages;
 
         stream->deficit = (Deficit){pages, pool->cache.idle_changes, placement.found_pages};
-        id_list_free(&sequence->pages); /* Only a running stream keeps a page table. */
+        sequence_truncate(resources, sequence, 0); /* Only a running stream keeps a page table. */
     }
     return placement.lacking_pages;
 }
@@ -167,11 +174,9 @@ static size_t try_to_extend(Batcher *batcher, Stream *stream, size_t spare_pages
 /* The pages that the stream's share will have, once the stream has pages for all its tokens. */
 static size_t share_pages_with(const Schedule *schedule, const Stream *stream)
 {
-    const PagePool *pool = &schedule->batcher->resources->pages;
+    size_t needed = peak_pages(schedule->batcher, stream);
 
-    size_t needed = page_pool_pages_for(pool, tokens_count(&stream->sequence.tokens));
-
-    return stream->share->pages + needed - smaller(needed, stream->sequence.pages.count);
+    return stream->share->pages + needed - smaller(needed, sequence_page_count(&stream->sequence));
 }
 
 /* Whether the stream fits its share's equal part of the pool. */
@@ -196,7 +201,7 @@ static void wait_for_pages(Schedule *schedule, Stream *stream, size_t lacking, s
 {
     Batcher *batcher = schedule->batcher;
     const PagePool *pool = &batcher->resources->pages;
-    size_t needed = page_pool_pages_for(pool, tokens_count(&stream->sequence.tokens));
+    size_t needed = peak_pages(batcher, stream);
     bool is_starved = lacking > spare_pages + schedule->pages_ahead + schedule->pages_behind;
 
     note_waiting(schedule, stream, is_starved, "KV pages");
@@ -227,8 +232,9 @@ bool admission_take_pages(Schedule *schedule, Stream *stream)
 {
     Resources *resources = schedule->batcher->resources;
 
-    /* A new stream leaves a page for each row ahead of it, or it would be preempted at once. */
-    size_t spare_pages = stream_is_running(stream) ? 0 : schedule->used_rows;
+    /* A new stream leaves each row ahead of it its next pages, or it would be preempted at once. */
+    size_t spare_pages =
+        stream_is_running(stream) ? 0 : schedule->used_rows * page_pool_tables(&resources->pages);
 
     for (;;) {
         size_t lacking = known_lacking_pages(&resources->pages, stream, spare_pages);

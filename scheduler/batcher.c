@@ -8,6 +8,7 @@
 void batcher_init(Batcher *batcher, Resources *resources, BatchLimits limits)
 {
     limits.rows = smaller(limits.rows, limits.tokens);
+    limits.prompt_tokens = smaller(limits.prompt_tokens, limits.tokens);
     *batcher = (Batcher){resources, limits};
     queue_init(&batcher->queue);
 }
@@ -50,7 +51,7 @@ static void begin_schedule(Batcher *batcher, Work *work, Schedule *schedule)
     TAILQ_FOREACH (stream, &batcher->queue.started, started_link) {
         stream_count_pages(stream);
         schedule->decoding += stream->state == STREAM_DECODE;
-        schedule->pages_behind += stream->sequence.pages.count;
+        schedule->pages_behind += sequence_page_count(&stream->sequence);
         schedule->adapter_bytes += stream_adapter_bytes(stream);
     }
 
@@ -91,7 +92,7 @@ static bool has_next_page(const Schedule *schedule, const Stream *stream)
     const Sequence *sequence = &stream->sequence;
 
     return sequence->length <
-           sequence->pages.count * schedule->batcher->resources->pages.page_tokens;
+           sequence->pages.count * schedule->batcher->resources->pages.shape.page_tokens;
 }
 
 static void schedule_by_state(Schedule *schedule, Stream *stream)
@@ -116,9 +117,9 @@ static bool schedule_stream(Schedule *schedule, Stream *stream)
     size_t used_rows = schedule->used_rows;
 
     iterator_mark_visited(&schedule->iterator, stream);
-    schedule->pages_behind -= stream->sequence.pages.count;
+    schedule->pages_behind -= sequence_page_count(&stream->sequence);
     schedule_by_state(schedule, stream);
-    schedule->pages_ahead += stream->sequence.pages.count;
+    schedule->pages_ahead += sequence_page_count(&stream->sequence);
     stream_count_pages(stream);
 
     if (stream_is_running(stream) || stream->sequence.holds_adapter) {

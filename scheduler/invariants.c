@@ -5,23 +5,42 @@
 #include <assert.h>
 #include <search.h>
 
+static void check_used(const PagePool *pool, const IdList *pages, size_t first)
+{
+    assert(first <= pages->count);
+    for (size_t index = first; index < pages->count; index++) {
+        assert(pool->users[pages->items[index]] > 0);
+    }
+}
+
+bool sequence_can_compute(const PagePool *pool, const Sequence *sequence, size_t count)
+{
+    size_t end = page_pool_pages_for(pool, sequence->length + count);
+
+    return sequence_can_resume(pool, sequence, sequence->length) && end <= sequence->pages.count &&
+           end * pool->shape.sliding_tables <= sequence->window.pages.count;
+}
+
 bool sequence_is_sound(const Resources *resources, const Sequence *sequence, size_t *held_pages)
 {
+    const PagePool *pool = &resources->pages;
     const IdList *pages = &sequence->pages;
+    const IdList *window = &sequence->window.pages;
+    size_t filled = page_pool_pages_for(pool, sequence->length);
 
     assert(sequence->length <= tokens_count(&sequence->tokens));
-    assert(pages->count >= page_pool_pages_for(&resources->pages, sequence->length));
+    assert(pages->count >= filled && window->count >= filled * pool->shape.sliding_tables);
+    assert(window->count <= pages->count * pool->shape.sliding_tables);
     assert(sequence->lease == NULL || sequence->lease->sequence == sequence);
 
-    for (size_t index = 0; index < pages->count; index++) {
-        assert(resources->pages.users[pages->items[index]] > 0);
-    }
+    check_used(pool, pages, 0);
+    check_used(pool, window, sequence->window.released);
     if (pages->count > 0 && sequence->adapter != NULL) {
         assert(sequence->holds_adapter && sequence->adapter->holds > 0);
         assert(sequence->adapter->residence == ADAPTER_RESIDENT);
     }
 
-    *held_pages += pages->count;
+    *held_pages += sequence_page_count(sequence);
     return true;
 }
 
@@ -85,7 +104,7 @@ bool batcher_is_sound(const Batcher *batcher, size_t *held_pages)
         assert((stream->state == STREAM_WAITING) == (sequence->pages.count == 0));
         assert(stream->state != STREAM_DECODE ||
                sequence->length + 1 == tokens_count(&sequence->tokens));
-        assert(sequence->length <= stream->next_output);
+        assert(sequence->length <= stream_first_wanted(stream));
         assert(stream->next_output < tokens_count(&sequence->tokens));
 
         assert(stream->has_started || (sequence->pages.count == 0 && !sequence->holds_adapter));

@@ -16,3 +16,6 @@ bool owners_are_sound(const Owners *owners, size_t *held_pages);
 
 /* `held_pages` must be the sum over all sequences, so that a leaked page is detected. */
 bool resources_are_sound(const Resources *resources, size_t held_pages);
+
+/* Whether the sequence has every page that its next `count` tokens read and write. */
+bool sequence_can_compute(const PagePool *pool, const Sequence *sequence, size_t count);

@@ -136,7 +136,7 @@ Status owners_add(Owners *owners, Owner *owner, uint64_t id, OwnedSequence **add
 Status owners_make_room(Owners *owners, size_t tokens, double now)
 {
     const PagePool *pool = &owners->resources->pages;
-    size_t limit = SPARE_KEPT_TOKENS + pool->total * pool->page_tokens;
+    size_t limit = SPARE_KEPT_TOKENS + pool->total * pool->shape.page_tokens;
     bool may_search = now >= owners->next_search;
     OwnedSequence *next = may_search ? TAILQ_FIRST(&owners->by_age) : NULL;
 
@@ -203,7 +203,6 @@ void owners_preempt(Owners *owners, OwnedSequence *owned)
 
     sequence_truncate(owners->resources, sequence, 0);
     sequence_set_adapter(owners->resources, sequence, sequence->adapter);
-    owned->owner->was_preempted = true;
 }
 
 size_t owners_preempt_silent(Owners *owners, double now)

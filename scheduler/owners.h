@@ -42,8 +42,7 @@ typedef struct OwnedSequence {
 struct Owner {
     char *name;
     uint64_t highest_step;
-    double last_heard;  /* When one of the owner's steps was last in progress. */
-    bool was_preempted; /* Some of its sequences may have to be recomputed. */
+    double last_heard; /* When one of the owner's steps was last in progress. */
 
     void *sequences; /* A tree of OwnedSequence. An owner with none is *idle*. */
     TAILQ_ENTRY(Owner) idle_link;

@@ -4,9 +4,9 @@
 
 #include "common/sizes.h"
 
-Status page_pool_create(size_t total, size_t page_tokens, HashFunction hash, PagePool *pool)
+Status page_pool_create(size_t total, CacheShape shape, HashFunction hash, PagePool *pool)
 {
-    *pool = (PagePool){total, page_tokens, .users = calloc(total, sizeof *pool->users)};
+    *pool = (PagePool){total, shape, .users = calloc(total, sizeof *pool->users)};
     if (pool->users == NULL) {
         return out_of_memory("the list of KV pages");
     }
@@ -27,12 +27,14 @@ void page_pool_destroy(PagePool *pool)
 
 size_t page_pool_pages_for(const PagePool *pool, size_t tokens)
 {
-    return divide_up(tokens, pool->page_tokens);
+    return divide_up(tokens, pool->shape.page_tokens);
 }
 
 size_t page_pool_available(const PagePool *pool)
 {
-    return pool->free.count + pool->cache.idle_count;
+    const IdleQueue *idle = pool->cache.idle;
+
+    return pool->free.count + idle[IDLE_RELEASED].count + idle[IDLE_PASSED].count;
 }
 
 uint32_t page_take(PagePool *pool)
@@ -52,16 +54,33 @@ void page_share(PagePool *pool, uint32_t page)
     }
 }
 
-void page_release(PagePool *pool, uint32_t page)
+void page_release(PagePool *pool, uint32_t page, IdleKind kind)
 {
-    if (--pool->users[page] == 0 && !prefix_cache_keep(&pool->cache, page)) {
+    if (--pool->users[page] == 0 && !prefix_cache_keep(&pool->cache, page, kind)) {
         pool->free.items[pool->free.count++] = page;
     }
+}
+
+void pages_take_until(PagePool *pool, IdList *pages, size_t count)
+{
+    while (pages->count < count) {
+        pages->items[pages->count++] = page_take(pool);
+    }
+}
+
+size_t pages_releasable_after(const PagePool *pool, const IdList *pages, size_t count)
+{
+    size_t releasable = 0;
+
+    for (; count < pages->count; count++) {
+        releasable += pool->users[pages->items[count]] == 1;
+    }
+    return releasable;
 }
 
 void pages_release_after(PagePool *pool, IdList *pages, size_t count)
 {
     while (pages->count > count) {
-        page_release(pool, pages->items[--pages->count]);
+        page_release(pool, pages->items[--pages->count], IDLE_RELEASED);
     }
 }

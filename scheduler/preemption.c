@@ -65,7 +65,7 @@ Victims preemption_find_victims(const PageRequest *request)
         if (may_preempt(request, stream)) {
             share->remaining_pages -= smaller(share->remaining_pages, stream->counted_pages);
             victims.pages +=
-                request->is_first ? stream->sequence.pages.count : stream->counted_pages;
+                request->is_first ? sequence_page_count(&stream->sequence) : stream->counted_pages;
             victims.next = is_better_victim(stream, victims.next) ? stream : victims.next;
         } else {
             share->remaining_pages = 0;

@@ -11,7 +11,7 @@ void prefill_begin(Prefill *prefill, const PagePool *pool, size_t budget, size_t
 /* A share's part should be at least a page: a few tokens do not repay reading its adapter. */
 bool prefill_has_room(const Prefill *prefill, const Stream *stream)
 {
-    size_t most_shares = larger(prefill->budget / prefill->pool->page_tokens, 2);
+    size_t most_shares = larger(prefill->budget / prefill->pool->shape.page_tokens, 2);
     size_t wanted = stream->share->wanted_tokens;
 
     return wanted > 0 ? wanted < prefill->budget : prefill->share_count < most_shares;

@@ -11,7 +11,8 @@ Status prefix_cache_create(size_t page_count, HashFunction hash, PrefixCache *ca
         .buckets = calloc(page_count, sizeof *cache->buckets),
         .page_count = page_count,
     };
-    TAILQ_INIT(&cache->idle);
+    TAILQ_INIT(&cache->idle[IDLE_RELEASED].pages);
+    TAILQ_INIT(&cache->idle[IDLE_PASSED].pages);
 
     return cache->pages != NULL && cache->buckets != NULL ? success()
                                                           : out_of_memory("the prefix cache");
@@ -99,7 +100,7 @@ void prefix_cache_forget(PrefixCache *cache, uint32_t page)
     entry->is_listed = false;
 }
 
-bool prefix_cache_keep(PrefixCache *cache, uint32_t page)
+bool prefix_cache_keep(PrefixCache *cache, uint32_t page, IdleKind kind)
 {
     CachedPage *entry = &cache->pages[page];
 
@@ -109,21 +110,26 @@ bool prefix_cache_keep(PrefixCache *cache, uint32_t page)
         return false;
     }
 
-    TAILQ_INSERT_TAIL(&cache->idle, entry, idle_link);
-    cache->idle_count++;
+    entry->idle_kind = kind;
+    TAILQ_INSERT_TAIL(&cache->idle[kind].pages, entry, idle_link);
+    cache->idle[kind].count++;
     cache->idle_changes++;
     return true;
 }
 
 void prefix_cache_revive(PrefixCache *cache, uint32_t page)
 {
-    TAILQ_REMOVE(&cache->idle, &cache->pages[page], idle_link);
-    cache->idle_count--;
+    IdleQueue *queue = &cache->idle[cache->pages[page].idle_kind];
+
+    TAILQ_REMOVE(&queue->pages, &cache->pages[page], idle_link);
+    queue->count--;
 }
 
 uint32_t prefix_cache_evict(PrefixCache *cache)
 {
-    uint32_t page = (uint32_t)(TAILQ_FIRST(&cache->idle) - cache->pages);
+    bool has_more_passed = cache->idle[IDLE_PASSED].count >= cache->idle[IDLE_RELEASED].count;
+    const IdleQueue *queue = &cache->idle[has_more_passed ? IDLE_PASSED : IDLE_RELEASED];
+    uint32_t page = (uint32_t)(TAILQ_FIRST(&queue->pages) - cache->pages);
 
     prefix_cache_revive(cache, page);
     prefix_cache_forget(cache, page);

@@ -10,6 +10,10 @@
  *
  * If several pages have the same key, only one is *listed* in the hash table. A listed page that no
  * sequence uses is *idle*, until it is hit or evicted.
+ *
+ * Most idle pages of a model with sliding layers are ones that a window has passed. They serve only
+ * a sequence that branches off there, and one long prompt would push out every conversation's end.
+ * So they have a queue of their own, and eviction takes from the longer queue.
  */
 #pragma once
 
@@ -26,10 +30,18 @@ enum {
 /* The hash must resist collisions. If it fails, the page is only left out of the cache. */
 typedef bool (*HashFunction)(const void *data, size_t size, Digest *digest);
 
+/* Why a page became idle. */
+typedef enum {
+    IDLE_RELEASED,
+    IDLE_PASSED,
+    IDLE_KIND_COUNT,
+} IdleKind;
+
 typedef struct CachedPage {
     Digest key;
     bool has_key;
     bool is_listed;
+    IdleKind idle_kind;
     LIST_ENTRY(CachedPage) bucket_link;
     TAILQ_ENTRY(CachedPage) idle_link;
 } CachedPage;
@@ -37,13 +49,17 @@ typedef struct CachedPage {
 typedef LIST_HEAD(, CachedPage) CacheBucket;
 
 typedef struct {
+    TAILQ_HEAD(, CachedPage) pages; /* The least recently used page is first. */
+    size_t count;
+} IdleQueue;
+
+typedef struct {
     HashFunction hash; /* NULL turns the cache off. */
     CachedPage *pages;
     CacheBucket *buckets; /* There are `page_count` buckets. */
     size_t page_count;
 
-    TAILQ_HEAD(, CachedPage) idle; /* The least recently used page is first. */
-    size_t idle_count;
+    IdleQueue idle[IDLE_KIND_COUNT];
     size_t idle_changes; /* Goes up whenever a page becomes idle or an idle page is hit. */
 } PrefixCache;
 
@@ -77,11 +93,11 @@ void prefix_cache_forget(PrefixCache *cache, uint32_t page);
  * Offers the cache a page that has lost its last user. Returns true if the page is now idle, and
  * false if the caller should free it.
  */
-bool prefix_cache_keep(PrefixCache *cache, uint32_t page);
+bool prefix_cache_keep(PrefixCache *cache, uint32_t page, IdleKind kind);
 
 /*
  * Both take an idle page back into use. Reviving keeps the given page's content. Evicting forgets
- * the least recently used page, and returns it.
+ * the least recently used page of the longer queue, and returns it.
  */
 void prefix_cache_revive(PrefixCache *cache, uint32_t page);
 uint32_t prefix_cache_evict(PrefixCache *cache);

@@ -58,7 +58,7 @@ void queue_set_state(Queue *queue, Stream *stream, StreamState state);
 /* Brings the page count of the stream's share up to date. */
 static inline void stream_count_pages(Stream *stream)
 {
-    size_t pages = stream->sequence.pages.count - stream->borrowed_pages;
+    size_t pages = sequence_page_count(&stream->sequence) - stream->borrowed_pages;
 
     stream->share->pages += pages - stream->counted_pages;
     stream->counted_pages = pages;

@@ -1,9 +1,10 @@
 /* A run of tokens, and the pages that hold their keys and values. */
 #pragma once
 
+#include "common/capacity.h"
 #include "scheduler/adapter_registry.h"
-#include "scheduler/pages.h"
 #include "scheduler/tokens.h"
+#include "scheduler/window.h"
 
 /* The memory that all sequences share. */
 typedef struct {
@@ -31,13 +32,15 @@ typedef struct {
  * A zeroed sequence is empty and holds nothing. Invariants:
  *
  * - `length` is at most the number of tokens, and there are pages for `length` tokens.
+ * - The window ends between `length` and the end of `pages`.
  * - Each of the sequence's pages counts it as a user.
  * - While the sequence has pages, it holds its adapter, which is resident.
  */
 typedef struct {
     Tokens tokens;
     size_t length; /* How many of the tokens have been computed. */
-    IdList pages;  /* The pages may reach past `length`, for tokens about to be computed. */
+    IdList pages;  /* The main table. It may reach past `length`, for tokens to be computed. */
+    Window window;
 
     AdapterVersion *adapter; /* The sequence retains its adapter. NULL is the base model. */
     bool holds_adapter;
@@ -56,8 +59,8 @@ struct Lease {
 };
 
 /*
- * An extension replaces a sequence's tokens from `position` on, which is at most the sequence's
- * length. A sequence that borrows a prompt is never given new tokens this way.
+ * An extension replaces a sequence's tokens from `position` on, where the sequence must be able to
+ * resume. A sequence that borrows a prompt is never given new tokens this way.
  */
 typedef struct {
     const AdapterVersion *adapter;
@@ -70,6 +73,9 @@ typedef struct {
     size_t spare_pages; /* This many pages must stay available afterwards. */
     Scope scope;        /* This must be the sequence's scope, unless `position` is 0. */
 
+    /* Unless this is 0, no more tokens are computed before the sequence is extended again. */
+    size_t chunk;
+
     /*
      * An optional memo of the keys of the borrowed prompt's first pages, which grows as keys are
      * computed. Extensions from position 0 with the same prompt, adapter and scope may share it.
@@ -78,19 +84,34 @@ typedef struct {
 } Extension;
 
 typedef struct {
+    uint32_t source;
+    uint32_t target;
+} PageCopy;
+
+typedef struct {
     size_t lacking_pages; /* If the pool was full, how many more pages were needed. */
     size_t found_pages;   /* If the pool was full, how many pages were found in the cache. */
 
-    /* If this is set, the caller must copy page `source` to page `copy` before the next pass. */
-    bool must_copy;
-    uint32_t source;
-    uint32_t copy;
+    /* The caller must copy these pages, in this order, before the next pass. */
+    PageCopy copies[MAX_PAGE_TABLES];
+    size_t copy_count;
 } Placement;
+
+static inline size_t sequence_page_count(const Sequence *sequence)
+{
+    return sequence->pages.count + sequence->window.pages.count - sequence->window.released;
+}
+
+/* Returns the most pages that a sequence of `tokens` holds, if it is extended with this `chunk`. */
+size_t sequence_peak_pages(const PagePool *pool, size_t tokens, size_t chunk);
+
+/* Returns the most tokens for which that many pages fit the empty pool. */
+size_t sequence_longest(const PagePool *pool, size_t chunk);
 
 /*
  * Gives the sequence the extension's tokens and pages for them. Pages that are in the prefix cache
- * are shared, and the sequence's length moves past them. A page that it will write is never shared.
- * A failure changes nothing.
+ * are shared, as far as a place whose window is cached too, and the sequence's length moves past
+ * them. A page that it will write is never shared. A failure changes nothing.
  */
 Status sequence_extend(Resources *resources, Sequence *sequence, const Extension *extension,
                        Placement *placement);
@@ -109,14 +130,26 @@ bool sequence_find_uncached(const PagePool *pool, const Sequence *sequence,
  */
 bool sequence_next_key(const PagePool *pool, const Sequence *sequence, Digest *key);
 
-/* Gives the sequence pages for `count` tokens, unless that would leave fewer than `spare_pages`. */
-bool sequence_reserve(Resources *resources, Sequence *sequence, size_t count, size_t spare_pages);
+/*
+ * Gives a sequence that is in decode pages for `count` tokens, unless `spare_rows` other rows could
+ * then not take their next pages.
+ */
+bool sequence_reserve(Resources *resources, Sequence *sequence, size_t count, size_t spare_rows);
 
 /* Records that `count` more tokens have been computed, and caches the pages that they fill. */
 void sequence_advance(Resources *resources, Sequence *sequence, size_t count);
 
 /* Releases the pages past `length` tokens. The tokens stay, and can be computed again. */
 void sequence_truncate(Resources *resources, Sequence *sequence, size_t length);
+
+/* Whether the sequence holds all that a token at `position` reads. */
+bool sequence_can_resume(const PagePool *pool, const Sequence *sequence, size_t position);
+
+/*
+ * Truncates the sequence to the last place, up to `position`, whose window it holds or finds in the
+ * cache. It can then resume there.
+ */
+void sequence_go_back(Resources *resources, Sequence *sequence, size_t position);
 
 /* Releases the previous adapter, and retains this one without holding it. Accepts NULL. */
 void sequence_set_adapter(Resources *resources, Sequence *sequence, AdapterVersion *adapter);

@@ -6,7 +6,6 @@
 
 enum {
     PAGE_TOKENS = 16,
-    MAX_PAGE_TABLES = 12,
     MAX_TOP_LOGPROBS = 20,
     MAX_DECODE_TOKENS = 16, /* The most tokens in a decode row: the newest, and a draft. */
 };

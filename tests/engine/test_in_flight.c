@@ -66,7 +66,7 @@ static void tear_down(void)
 
     EngineLoad load = engine_load(engine);
     ck_assert(engine_is_sound(engine));
-    ck_assert_uint_eq(load.free_pages, engine_info(engine)->kv.page_count);
+    ck_assert_uint_eq(load.free_pages, engine_info(engine)->total_pages);
     ck_assert_uint_eq(load.adapter_bytes, 0);
     rig_close(engine);
 }
@@ -286,7 +286,7 @@ START_TEST(a_drain_that_times_out_fails_the_rows_of_a_step)
     Disturbance drained = disturb(time_out, NULL);
     pthread_join(stepper, NULL);
 
-    ck_assert_uint_lt(drained.after.free_pages, engine_info(engine)->kv.page_count);
+    ck_assert_uint_lt(drained.after.free_pages, engine_info(engine)->total_pages);
     for (size_t index = 0; index < step.row_count; index++) {
         EXPECT_FAILURE(rows[index].status, STATUS_UNAVAILABLE, "during the step");
         ck_assert_uint_eq(rows[index].length, 0);

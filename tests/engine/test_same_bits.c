@@ -76,7 +76,7 @@ static void close_engine(Engine *engine)
     Step release = {"", .release_all = true};
 
     EXPECT_OK(step_run(engine, &release));
-    ck_assert_uint_eq(release.free_pages, engine_info(engine)->kv.page_count);
+    ck_assert_uint_eq(release.free_pages, engine_info(engine)->total_pages);
     rig_close(engine);
 }
 
@@ -294,7 +294,10 @@ static void run_and_compare(const World *world, Engine *engine, Step *step)
                              outputs * vocab_size * sizeof(float));
         }
     }
-    ck_assert(step->sequential || step->forward_passes == has_computed);
+
+    /* A rewind past a window is replayed, as test_windows.c checks. */
+    bool may_replay = engine_info(engine)->limits.table_count > 1;
+    ck_assert(step->sequential || may_replay || step->forward_passes == has_computed);
 }
 
 /* Overwrites the end of a sequence with wrong tokens, which the next step must rewind over. */

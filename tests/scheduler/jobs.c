@@ -47,7 +47,7 @@ static void do_work(Work work)
     EXPECT_OK(job->stream.failure);
     ck_assert(stream_is_running(&job->stream) && job->last_count == 0); /* It has one row. */
     ck_assert(sequence->adapter == NULL || sequence->adapter->content.weights != NULL);
-    ck_assert(sequence->length + work.count <= sequence->pages.count * TOKENS_PER_PAGE);
+    ck_assert(sequence_can_compute(&resources.pages, sequence, work.count));
     batcher_postprocess(&batcher, &job->stream, work.count);
 
     /* Each wanted position gives output once and in order, whatever was cached or preempted. */

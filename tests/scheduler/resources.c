@@ -10,6 +10,7 @@ typedef struct {
 Resources resources;
 size_t live_bytes;
 size_t pool_pages = PAGES;
+CacheShape cache_shape = {TOKENS_PER_PAGE};
 
 static STAILQ_HEAD(, AdapterVersion) reads = STAILQ_HEAD_INITIALIZER(reads);
 
@@ -36,8 +37,8 @@ bool finish_a_read(Status status)
 
 void open_resources(bool has_cache, size_t adapter_budget)
 {
-    EXPECT_OK(page_pool_create(pool_pages, TOKENS_PER_PAGE, has_cache ? hash_once : NULL,
-                               &resources.pages));
+    EXPECT_OK(
+        page_pool_create(pool_pages, cache_shape, has_cache ? hash_once : NULL, &resources.pages));
     adapter_registry_init(&resources.adapters);
     resources.adapters.memory.budget = adapter_budget;
     resources.adapters.memory.start_reading = start_reading;

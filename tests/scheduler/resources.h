@@ -10,8 +10,9 @@ enum {
 };
 
 extern Resources resources;
-extern size_t live_bytes; /* The sizes of all the weights that exist. */
-extern size_t pool_pages; /* PAGES, unless a test sets it before open_resources. */
+extern size_t live_bytes;      /* The sizes of all the weights that exist. */
+extern size_t pool_pages;      /* PAGES, unless a test sets it before open_resources. */
+extern CacheShape cache_shape; /* It has no sliding tables, unless a test gives it some. */
 
 void open_resources(bool has_cache, size_t adapter_budget);
 

@@ -108,13 +108,19 @@ static Status share_memory(Worker *worker)
 static void log_sizes(const Worker *worker)
 {
     const Engine *engine = worker->model.engine;
-    const KvPool *kv = &engine_info(engine)->kv;
+    const EngineInfo *info = engine_info(engine);
+    const KvPool *kv = &info->kv;
     const Budgets *budgets = &worker->budgets;
 
     log_info("device %s, KV pool of %zu tokens in %s (%zu MiB), %zu MiB for adapters",
-             worker->model.backend->name, kv->page_count * PAGE_TOKENS, kv_type_name(kv),
+             worker->model.backend->name, info->total_pages * PAGE_TOKENS, kv_type_name(kv),
              divide_up(kv->memory.size, MEBIBYTE),
              divide_up(engine_load(engine).adapter_budget, MEBIBYTE));
+    if (info->longest_sequence > info->total_pages * PAGE_TOKENS) {
+        log_info("sliding layers keep only their windows, so the pool holds up to %zu tokens of "
+                 "long contexts",
+                 info->longest_sequence);
+    }
     if (backend_stages_adapters(worker->model.backend)) {
         log_info("up to %zu MiB of pinned host memory for adapters' images",
                  divide_up(engine_load(engine).host_image_budget, MEBIBYTE));

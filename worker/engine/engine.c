@@ -5,23 +5,8 @@
 #include <string.h>
 
 #include "common/sizes.h"
+#include "worker/engine/kv_pool.h"
 #include "worker/engine/state.h"
-
-static Status choose_kv_dtype(const char *name, const Backend *backend, DType weights, KvPool *kv)
-{
-    if (name == NULL || strcmp(name, "auto") == 0) {
-        /* f16 has more digits than bf16, which helps only if the activations have them too. */
-        kv->dtype = weights == DTYPE_BF16 && !backend->narrows_activations ? DTYPE_F16 : weights;
-        return success();
-    }
-
-    kv->is_fp8 = strcmp(name, "fp8") == 0;
-    if (dtype_from_name(kv->is_fp8 ? "f16" : name, &kv->dtype)) {
-        return success();
-    }
-    return failure(STATUS_INVALID_ARGUMENT, "unknown KV type '%s'; use auto, f32, f16, bf16 or fp8",
-                   name);
-}
 
 static DType choose_input_dtype(const Backend *backend, const ModelData *data, DType kv_dtype)
 {
@@ -70,19 +55,6 @@ static Status check_rounding(const Backend *backend, Rounding rounding, const Pa
     return success();
 }
 
-/* Counts the weights of one product, with each row padded to whole groups. */
-static size_t padded_weights(const ModelTable *table, Sites sites)
-{
-    size_t count = 0;
-
-    for (size_t site = sites.first; site < sites.first + sites.count; site++) {
-        Shape shape = table->modules[site].shape;
-
-        count += shape.rows * round_up(shape.columns, SMALLEST_GROUP);
-    }
-    return count;
-}
-
 static void note_quantized_weights(const ModelData *data, Rounding rounding, PassLimits *limits)
 {
     bool has_codes = rounding.weights;
@@ -92,16 +64,7 @@ static void note_quantized_weights(const ModelData *data, Rounding rounding, Pas
         limits->has_input_orders |= data->modules[site].input_order != NULL;
         limits->has_integer_matrices |= is_integer_matrix(data, site, rounding);
     }
-    for (size_t index = 0; has_codes && index < data->table.layer_count; index++) {
-        const Layer *layer = &data->table.layers[index];
-        Sites products[] = {layer->mixer.inputs, layer->mixer.output, layer->mlp.inputs,
-                            layer->has_experts ? (Sites){0} : layer->mlp.output};
-
-        for (size_t product = 0; product < COUNT_OF(products); product++) {
-            limits->quantized_weights =
-                larger(limits->quantized_weights, padded_weights(&data->table, products[product]));
-        }
-    }
+    limits->quantized_weights = has_codes ? model_table_extents(&data->table).weights : 0;
 }
 
 static Status check_option(const char *name, size_t value, size_t most)
@@ -149,6 +112,7 @@ static Status apply_options(EngineInfo *info, const Backend *backend, const Mode
                             const EngineOptions *options)
 {
     const ModelConfig *config = &data->config;
+    Extents extents = model_table_extents(&data->table);
     size_t rows = or_default(options->step_rows, DEFAULT_STEP_ROWS);
 
     TRY(check_options(options));
@@ -161,13 +125,10 @@ static Status apply_options(EngineInfo *info, const Backend *backend, const Mode
         .tokens = or_default(options->step_tokens, DEFAULT_STEP_TOKENS),
         .outputs = or_default(options->step_outputs, larger(rows, DEFAULT_STEP_OUTPUTS)),
         .context = info->max_context,
-        .table_count = 1,
         .vocab_size = config->vocab_size,
         .query_heads = config->query_heads,
-        .head_size = config->head_size,
-        .input_width =
-            larger(larger(config->hidden_size, config->intermediate_size),
-                   larger(config->query_heads * config->head_size, config->mixture.width)),
+        .head_size = extents.head_size,
+        .input_width = extents.inputs,
         .hidden_size = config->hidden_size,
         .mixture = config->mixture,
     };
@@ -175,74 +136,15 @@ static Status apply_options(EngineInfo *info, const Backend *backend, const Mode
     /* A pooled row reads every token's hidden state, but each row of scores counts as an output. */
     info->limits.values = info->limits.tokens * config->hidden_size +
                           smaller(info->limits.outputs, info->limits.tokens) * MAX_LABELS;
-    info->kv = (KvPool){.page_count = divide_up(options->kv_tokens, PAGE_TOKENS)};
+    info->limits.adjustments =
+        config->vocab_size + rows * smaller(config->vocab_size, ADJUSTMENTS_PER_ROW);
 
     size_t keys = model_table_find(&data->table, config->is_fused ? MODULE_QKV : MODULE_KEY, 0);
-    TRY(choose_kv_dtype(options->kv_dtype, backend, data->modules[keys].weight.dtype, &info->kv));
+    TRY(kv_pool_choose_type(options->kv_dtype, backend, data->modules[keys].weight.dtype,
+                            &info->kv));
 
     info->limits.input_dtype = choose_input_dtype(backend, data, info->kv.dtype);
     return success();
-}
-
-/* Leaves memory for adapters and scratch space, and on the host for requests too. */
-static size_t default_page_count(const Backend *backend, size_t affordable)
-{
-    size_t count = backend->has_own_memory
-                       ? smaller(MAX_KV_TOKENS / PAGE_TOKENS, affordable / 4 * 3)
-                       : smaller(DEFAULT_KV_TOKENS / PAGE_TOKENS, affordable / 2);
-
-    return larger(count, 1);
-}
-
-static Status lay_out_pages(EngineInfo *info)
-{
-    const Backend *backend = info->model.backend;
-    const ModelTable *table = &info->model.table;
-    size_t filled = 0;
-
-    info->kv_layers = calloc(table->cache_count, sizeof *info->kv_layers);
-    if (info->kv_layers == NULL) {
-        return out_of_memory("the engine");
-    }
-    for (size_t index = 0; index < table->cache_count; index++) {
-        const Layer *layer = &table->layers[index];
-
-        info->kv_layers[index] = (KvLayer){layer->kv_heads, layer->head_size, .offset = filled};
-        filled += backend->kv_layer_size(&info->kv, &info->kv_layers[index]);
-    }
-    info->kv.page_size = backend->kv_page_size(filled);
-    return success();
-}
-
-static Status create_kv_pool(Engine *engine, HashFunction hash)
-{
-    Backend *backend = engine->info.model.backend;
-    KvPool *kv = &engine->info.kv;
-    size_t page_size = kv->page_size;
-    size_t free_size = 0;
-
-    TRY(backend->free_memory(backend, &free_size));
-    size_t affordable = free_size / page_size;
-
-    if (kv->page_count == 0) {
-        kv->page_count = default_page_count(backend, affordable);
-    }
-    if (kv->page_count > affordable) {
-        return failure(STATUS_RESOURCE_EXHAUSTED,
-                       "a KV pool of %zu tokens does not fit the free memory, which holds %zu; "
-                       "lower --kv-tokens",
-                       kv->page_count * PAGE_TOKENS, affordable * PAGE_TOKENS);
-    }
-
-    PassLimits *limits = &engine->info.limits;
-    limits->context = smaller(limits->context, kv->page_count * PAGE_TOKENS);
-    limits->pages = limits->rows * divide_up(limits->context, PAGE_TOKENS);
-    limits->adjustments =
-        limits->vocab_size + limits->rows * smaller(limits->vocab_size, ADJUSTMENTS_PER_ROW);
-
-    TRY(status_within("the KV pool",
-                      backend->allocate(backend, kv->page_count * page_size, &kv->memory)));
-    return page_pool_create(kv->page_count, PAGE_TOKENS, hash, &engine->resources.pages);
 }
 
 static Status set_up(Engine *engine, Backend *backend, const ModelData *data,
@@ -259,8 +161,13 @@ static Status set_up(Engine *engine, Backend *backend, const ModelData *data,
     TRY(check_rounding(backend, rounding, limits));
     TRY(model_weights_create(backend, data, rounding, limits->input_dtype, &info->model));
     TRY(pass_buffers_create(&info->model, limits, &engine->workspace));
-    TRY(lay_out_pages(info));
-    TRY(create_kv_pool(engine, options->page_hash));
+
+    size_t prefill_tokens =
+        or_default(options->prefill_tokens, or_default(backend->prefill_tokens, limits->tokens));
+    batcher_init(&engine->batcher, &engine->resources,
+                 (BatchLimits){limits->rows, limits->tokens, prefill_tokens, limits->outputs});
+
+    TRY(kv_pool_create(engine, options));
     TRY(grammar_workers_create(&engine->grammar_workers));
     TRY(backend->prepare(backend, limits));
     TRY(pass_create(&(Forward){&info->model, &info->kv, info->kv_layers, &engine->workspace,
@@ -270,11 +177,6 @@ static Status set_up(Engine *engine, Backend *backend, const ModelData *data,
 
     /* A draft changes no token only if a row's bits do not depend on its length. */
     info->speculates = !options->never_speculates && backend->numerics[0] != '\0';
-
-    size_t prefill_tokens =
-        or_default(options->prefill_tokens, or_default(backend->prefill_tokens, limits->tokens));
-    batcher_init(&engine->batcher, &engine->resources,
-                 (BatchLimits){limits->rows, limits->tokens, prefill_tokens, limits->outputs});
 
     engine->work = calloc(limits->rows, sizeof *engine->work);
     return engine->work != NULL ? success() : out_of_memory("the engine");
@@ -344,7 +246,7 @@ EngineLoad engine_load(const Engine *engine)
     size_t running = engine->batcher.queue.running_count;
 
     return (EngineLoad){
-        .free_pages = page_pool_available(&engine->resources.pages),
+        .free_pages = page_pool_room(&engine->resources.pages),
         .step_sequences = engine->owners.sequence_count,
         .running_prompts = running,
         .waiting_prompts = engine->batcher.queue.count - running,
@@ -409,7 +311,7 @@ bool engine_schedule_pass(Engine *engine)
         arena_begin_pass(engine->store.arena);
     }
 
-    bool has_rows = pass_schedule(&engine->pass);
+    bool has_rows = pass_schedule(&engine->pass, &engine->resources);
 
     assert(engine_is_sound(engine));
     return has_rows;

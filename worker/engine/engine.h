@@ -49,6 +49,9 @@ typedef struct {
     KvLayer *kv_layers; /* A Layer's `cache` is an index here. */
     PassLimits limits;
 
+    size_t total_pages;      /* The pool's size in the callers' unit: see page_pool_room. */
+    size_t longest_sequence; /* The tokens of a sequence that has the pool to itself. */
+
     /* The context length. `limits.context` is lower if the KV pool is smaller. */
     size_t max_context;
 

@@ -20,7 +20,7 @@ static void check_leases(const Engine *engine, size_t *held_pages)
             sequence = &row->lease.remains;
             sequence_is_sound(&engine->resources, sequence, held_pages);
         }
-        assert(sequence->length + row->token_count <= sequence->pages.count * PAGE_TOKENS);
+        assert(sequence_can_compute(&engine->resources.pages, sequence, row->token_count));
     }
 }
 

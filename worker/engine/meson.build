@@ -22,6 +22,8 @@ engine_library = static_library(
     'generation/shared_prompt.c',
     'generation/tracking.c',
     'invariants.c',
+    'kv_layout.c',
+    'kv_pool.c',
     'loop.c',
     'replay.c',
     'room.c',

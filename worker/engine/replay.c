@@ -4,19 +4,19 @@
 #include "common/system.h"
 #include "worker/engine/room.h"
 #include "worker/engine/state.h"
+#include "worker/engine/step_checks.h"
 
-static size_t missing_tokens(const Sequence *sequence)
-{
-    return tokens_count(&sequence->tokens) - sequence->length;
-}
-
-/* Returns the row's sequence if the row continues it and it must be recomputed, or else NULL. */
-static OwnedSequence *find_preempted(const Step *step, const StepRow *row)
+/* Returns the row's sequence if the row is valid and cannot resume it yet, or else NULL. */
+static OwnedSequence *find_incomplete(const Engine *engine, const Step *step, StepRow *row)
 {
     OwnedSequence *owned = owner_find(step->sequences, row->sequence_id);
-    bool goes_on = owned != NULL && row->position > 0 && !failed(row->status);
 
-    return goes_on && missing_tokens(&owned->sequence) > 0 ? owned : NULL;
+    if (owned == NULL || failed(row->status) ||
+        sequence_can_resume(&engine->resources.pages, &owned->sequence, row->position)) {
+        return NULL;
+    }
+    row->status = step_check_row(engine, step, row, &(AdapterVersion *){NULL});
+    return failed(row->status) ? NULL : owned;
 }
 
 static bool awaits_adapter(const Sequence *sequence)
@@ -24,42 +24,41 @@ static bool awaits_adapter(const Sequence *sequence)
     return sequence->adapter != NULL && sequence->adapter->residence == ADAPTER_SWAPPING_IN;
 }
 
-/* The prefix cache often still has most of the pages. */
-static Status take_room(Engine *engine, Sequence *sequence)
+static Status take_adapter(Engine *engine, Sequence *sequence)
 {
-    Extension extension = {sequence->adapter, sequence->length, .count = missing_tokens(sequence),
-                           .scope = sequence->scope};
-    Placement placement;
+    const AdapterVersion *adapter = sequence->adapter;
 
     TRY(room_hold_adapter(engine, sequence, 0));
-    if (sequence->adapter != NULL && sequence->adapter->residence == ADAPTER_EVICTED) {
-        return sequence->adapter->failure;
-    }
-    return awaits_adapter(sequence) ? success()
-                                    : room_extend(engine, sequence, &extension, &placement);
+    return adapter != NULL && adapter->residence == ADAPTER_EVICTED ? adapter->failure : success();
 }
 
-/* Two rows that name one sequence are refused only by step_admit. */
-static bool is_in_pass(const Pass *pass, const Sequence *sequence)
-{
-    for (size_t index = 0; index < pass->row_count; index++) {
-        if (pass->rows[index].sequence == sequence) {
-            return true;
-        }
-    }
-    return false;
-}
-
-static void add_chunk(Engine *engine, Sequence *sequence, size_t tag)
+/* Adds as much of what the sequence lacks before `position` as the pass has room for. */
+static Status add_chunk(Engine *engine, Sequence *sequence, size_t position, size_t tag)
 {
     Pass *pass = &engine->pass;
-    size_t budget = smaller(engine->batcher.limits.prompt_tokens, pass->limits.tokens);
-    size_t count = smaller(missing_tokens(sequence), budget - pass->token_count);
+    size_t room = engine->batcher.limits.prompt_tokens - pass->token_count;
+    Placement placement;
 
-    if (count > 0) {
-        *pass_next_row(pass) = (PassRow){sequence, count, .tag = tag};
+    if (room == 0) {
+        return success();
+    }
+
+    /* The prefix cache often still has most of the pages. */
+    sequence_go_back(&engine->resources, sequence, position);
+    if (sequence->length < position) {
+        Extension extension = {sequence->adapter, sequence->length,
+                               .count = position - sequence->length, .scope = sequence->scope,
+                               .chunk = room};
+
+        TRY(room_extend(engine, sequence, &extension, &placement));
+        TRY(room_copy_pages(engine, sequence, &placement));
+    }
+    if (sequence->length < position) {
+        *pass_next_row(pass) =
+            (PassRow){sequence, smaller(position - sequence->length, room), .tag = tag};
         pass_add_row(pass);
     }
+    return success();
 }
 
 ReplayState replay_schedule(Engine *engine, Step *step)
@@ -67,8 +66,7 @@ ReplayState replay_schedule(Engine *engine, Step *step)
     bool is_waiting = false;
 
     /* step_admit reports a failure to find the owner. */
-    if (failed(owners_get(&engine->owners, step->owner, &step->sequences)) ||
-        !step->sequences->was_preempted) {
+    if (failed(owners_get(&engine->owners, step->owner, &step->sequences))) {
         return REPLAY_DONE;
     }
     step->sequences->last_heard = system_seconds();
@@ -76,18 +74,19 @@ ReplayState replay_schedule(Engine *engine, Step *step)
     pass_begin(&engine->pass);
     for (size_t index = 0; index < step->row_count; index++) {
         StepRow *row = &step->rows[index];
-        OwnedSequence *owned = find_preempted(step, row);
-        if (owned == NULL || is_in_pass(&engine->pass, &owned->sequence)) {
+        OwnedSequence *owned = find_incomplete(engine, step, row);
+        if (owned == NULL) {
             continue;
         }
 
-        row->status = take_room(engine, &owned->sequence);
+        row->status = take_adapter(engine, &owned->sequence);
+        if (awaits_adapter(&owned->sequence)) {
+            is_waiting |= !failed(row->status);
+        } else if (!failed(row->status)) {
+            row->status = add_chunk(engine, &owned->sequence, row->position, index);
+        }
         if (failed(row->status)) {
             owners_preempt(&engine->owners, owned);
-        } else if (awaits_adapter(&owned->sequence)) {
-            is_waiting = true;
-        } else {
-            add_chunk(engine, &owned->sequence, index);
         }
     }
 

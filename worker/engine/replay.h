@@ -1,9 +1,11 @@
 /*
- * Recomputes Step sequences that were preempted while their owner was silent: see owners.h.
+ * Recomputes what a Step sequence lacks before its row's position. That is everything if it was
+ * preempted while its owner was silent: see owners.h. After a rewind past the window of its sliding
+ * layers, it is all since the last place whose window is still cached.
  *
- * This happens between step_begin and step_admit, for the sequences that the step goes on with, and
- * takes as many passes as their tokens need. A row whose sequence cannot have its pages or its
- * adapter back fails, and the sequence stays as it was.
+ * This happens between step_begin and step_admit, and takes as many passes as the tokens need. A
+ * row whose sequence cannot have its pages or its adapter back fails, and the sequence keeps its
+ * tokens.
  */
 #pragma once
 

@@ -28,6 +28,23 @@ Status room_extend(Engine *engine, Sequence *sequence, const Extension *extensio
     return status;
 }
 
+Status room_copy_pages(Engine *engine, Sequence *sequence, const Placement *placement)
+{
+    Backend *backend = engine->info.model.backend;
+    Status status = success();
+
+    for (size_t index = 0; index < placement->copy_count && !failed(status); index++) {
+        PageCopy copy = placement->copies[index];
+
+        status = backend->copy_page(backend, &engine->info.kv, copy.source, copy.target);
+    }
+    if (failed(status)) {
+        sequence_truncate(&engine->resources, sequence,
+                          sequence->length - sequence->length % PAGE_TOKENS);
+    }
+    return status;
+}
+
 Status room_hold_adapter(Engine *engine, Sequence *sequence, size_t credit)
 {
     Status status = sequence_hold_adapter(&engine->resources, sequence, credit);

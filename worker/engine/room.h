@@ -18,3 +18,6 @@ Status room_hold_adapter(Engine *engine, Sequence *sequence, size_t credit);
 
 /* Fails while a prompt waits for pages because Step sequences hold more than half of the pool. */
 Status room_check_new_sequence(Engine *engine);
+
+/* Makes an extension's copies. If that fails, the sequence is cut back to its last whole page. */
+Status room_copy_pages(Engine *engine, Sequence *sequence, const Placement *placement);

@@ -137,19 +137,6 @@ static void complete_row(Engine *engine, OwnedSequence *owned, StepRow *row, siz
     end_row(engine, owned, row, row->position + row->token_count);
 }
 
-static Status copy_page(Engine *engine, OwnedSequence *owned, StepRow *row,
-                        const Placement *placement)
-{
-    Backend *backend = engine->info.model.backend;
-    Status status =
-        backend->copy_page(backend, &engine->info.kv, placement->source, placement->copy);
-
-    if (failed(status)) {
-        end_row(engine, owned, row, row->position - row->position % PAGE_TOKENS);
-    }
-    return status;
-}
-
 /* Readies a row's sequence for its tokens. It changes nothing until only the device can fail. */
 static Status admit_row(Engine *engine, const Step *step, StepRow *row)
 {
@@ -191,8 +178,10 @@ static Status admit_row(Engine *engine, const Step *step, StepRow *row)
         /* The claim has already made room. */
         sequence_hold_adapter(&engine->resources, &owned->sequence, 0);
     }
-    if (placement.must_copy) {
-        TRY(copy_page(engine, owned, row, &placement));
+    status = room_copy_pages(engine, &owned->sequence, &placement);
+    if (failed(status)) {
+        end_row(engine, owned, row, owned->sequence.length);
+        return status;
     }
 
     /* A chunk needs no pass if it gives no output and the cache has all of it. */
@@ -314,7 +303,7 @@ void step_finish(Engine *engine, Step *step)
         }
         sequence_clear(&engine->resources, &row->claim);
     }
-    step->free_pages = page_pool_available(&engine->resources.pages);
+    step->free_pages = page_pool_room(&engine->resources.pages);
 }
 
 Status step_run(Engine *engine, Step *step)

@@ -102,7 +102,7 @@ bool pass_add_draft_token(Pass *pass, PassRow *row)
     return true;
 }
 
-bool pass_schedule(Pass *pass)
+bool pass_schedule(Pass *pass, const Resources *resources)
 {
     size_t outputs = 0;
 
@@ -110,8 +110,8 @@ bool pass_schedule(Pass *pass)
         return false;
     }
 
-    pass->plan =
-        plan_build(&pass->storage, &pass->forward.model->config, pass->rows, pass->row_count);
+    pass->plan = plan_build(&pass->storage, &pass->forward.model->config, &resources->pages,
+                            pass->rows, pass->row_count);
     pass->first_returned = pass->returned_count = pass->value_count = 0;
 
     for (PassRow *row = pass->rows; row < pass->rows + pass->row_count; row++) {

@@ -22,7 +22,7 @@ Status plan_storage_create(const PassLimits *limits, PlanStorage *storage)
     *storage = (PlanStorage){
         .token_ids = calloc(limits->tokens, sizeof(uint32_t)),
         .positions = calloc(limits->tokens, sizeof(uint32_t)),
-        .page_tables = calloc(limits->tokens, sizeof(uint32_t)),
+        .page_tables = calloc(limits->table_count * limits->tokens, sizeof(uint32_t)),
         .pages = calloc(limits->pages, sizeof(uint32_t)),
         .token_segments = calloc(limits->rows, sizeof(Segment)),
         .output_tokens = calloc(limits->outputs, sizeof(uint32_t)),
@@ -121,13 +121,46 @@ static void add_tokens(Builder *builder, const PassRow *row)
                                         ? tokens_at(&sequence->tokens, sequence->length + index)
                                         : row->draft[index - known].token;
         storage->positions[token] = (uint32_t)(sequence->length + index);
-        storage->page_tables[token] = (uint32_t)plan->page_count;
     }
     extend_batch(&plan->tokens, storage->token_segments, row, row->token_count);
+}
 
-    size_t pages = divide_up(sequence->length + row->token_count, PAGE_TOKENS);
-    memcpy(storage->pages + plan->page_count, sequence->pages.items, pages * sizeof(uint32_t));
-    plan->page_count += pages;
+/* Lists a row's pages of one table, and returns the index that its page 0 has or would have. */
+static size_t add_pages(Builder *builder, const PagePool *pool, const PassRow *row, size_t table)
+{
+    const Sequence *sequence = row->sequence;
+    size_t first = table > 0 ? window_start(pool, sequence->length) : 0;
+    size_t end = page_pool_pages_for(pool, sequence->length + row->token_count);
+    size_t start = builder->plan.page_count - first;
+    uint32_t *pages = builder->storage->pages + start;
+
+    if (table == 0) {
+        memcpy(pages, sequence->pages.items, end * sizeof *pages);
+    } else {
+        for (size_t index = first; index < end; index++) {
+            pages[index] = window_pages_at(pool, &sequence->window, index)[table - 1];
+        }
+    }
+    builder->plan.page_count = start + end;
+    return start;
+}
+
+/* The main table comes first, so that no sliding table would start before the list does. */
+static void add_page_tables(Builder *builder, const PagePool *pool, const PassRow *rows,
+                            size_t count)
+{
+    uint32_t *starts = builder->storage->page_tables;
+
+    builder->plan.table_count = page_pool_tables(pool);
+    for (size_t table = 0; table < builder->plan.table_count; table++) {
+        for (const PassRow *row = rows; row < rows + count; row++) {
+            size_t start = add_pages(builder, pool, row, table);
+
+            for (size_t index = 0; index < row->token_count; index++) {
+                *starts++ = (uint32_t)start;
+            }
+        }
+    }
 }
 
 /* Masks and adjustments are copied, because a request that is cancelled in flight frees them. */
@@ -224,7 +257,8 @@ static void add_reads(Builder *builder, PassRow *row)
     row->value_count = builder->value_count - row->first_value;
 }
 
-Plan plan_build(const PlanStorage *storage, const ModelConfig *config, PassRow *rows, size_t count)
+Plan plan_build(const PlanStorage *storage, const ModelConfig *config, const PagePool *pool,
+                PassRow *rows, size_t count)
 {
     Builder builder = {
         .storage = storage,
@@ -233,7 +267,6 @@ Plan plan_build(const PlanStorage *storage, const ModelConfig *config, PassRow *
         .plan.token_ids = storage->token_ids,
         .plan.positions = storage->positions,
         .plan.page_tables = storage->page_tables,
-        .plan.table_count = 1,
         .plan.pages = storage->pages,
         .plan.outputs.segments = storage->output_segments,
         .plan.output_tokens = storage->output_tokens,
@@ -252,5 +285,6 @@ Plan plan_build(const PlanStorage *storage, const ModelConfig *config, PassRow *
         builder.plan.is_decode &=
             row->token_count <= MAX_DECODE_TOKENS && row->output_count == row->token_count;
     }
+    add_page_tables(&builder, pool, rows, count);
     return builder.plan;
 }

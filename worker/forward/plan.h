@@ -63,4 +63,5 @@ void plan_storage_destroy(PlanStorage *storage);
  * The outputs are in that order. The plan has its own copy of all that it reads on the host, and
  * lasts until `storage` is used again.
  */
-Plan plan_build(const PlanStorage *storage, const ModelConfig *config, PassRow *rows, size_t count);
+Plan plan_build(const PlanStorage *storage, const ModelConfig *config, const PagePool *pool,
+                PassRow *rows, size_t count);

@@ -150,7 +150,7 @@ static Status get_info(pl_model *model, pl_model_info *info)
         .max_rows = engine->limits.rows,
         .max_tokens = engine->limits.tokens,
         .page_tokens = PAGE_TOKENS,
-        .total_pages = engine->kv.page_count,
+        .total_pages = engine->total_pages,
         .free_pages = engine_load(model->model.engine).free_pages,
         .max_outputs = engine->limits.outputs,
         .hidden_size = engine->model.config.hidden_size,

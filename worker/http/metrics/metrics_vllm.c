@@ -78,7 +78,7 @@ static void write_for_routers(FILE *page, const Snapshot *snapshot)
         {"vllm:num_requests_running", "Prompts and Step sequences that hold pages.",
          (double)(load->running_prompts + load->step_sequences)},
         {"vllm:kv_cache_usage_perc", "The share of the KV pool that sequences hold, from 0 to 1.",
-         1 - (double)load->free_pages / (double)info->kv.page_count},
+         1 - (double)load->free_pages / (double)info->total_pages},
     };
     write_figures(page, figures, COUNT_OF(figures), (Label){0});
 
@@ -86,7 +86,7 @@ static void write_for_routers(FILE *page, const Snapshot *snapshot)
     fprintf(page,
             "vllm:cache_config_info{block_size=\"%d\",num_gpu_blocks=\"%zu\","
             "enable_prefix_caching=\"%s\"} 1\n",
-            PAGE_TOKENS, info->kv.page_count, info->has_prefix_cache ? "True" : "False");
+            PAGE_TOKENS, info->total_pages, info->has_prefix_cache ? "True" : "False");
     write_adapters(page, snapshot);
 }
 

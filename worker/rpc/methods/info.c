@@ -81,7 +81,7 @@ static void describe(const Serving *serving, EngineLoad load, Info *described)
     info.max_step_tokens = (uint32_t)fixed->limits.tokens;
     info.max_step_outputs = (uint32_t)fixed->limits.outputs;
     info.page_tokens = PAGE_TOKENS;
-    info.total_pages = (uint32_t)fixed->kv.page_count;
+    info.total_pages = (uint32_t)fixed->total_pages;
     info.free_pages = (uint32_t)load.free_pages;
     info.live_sequences = (uint32_t)(load.step_sequences + load.running_prompts);
     info.model_digest = string_to_wire(described->digest.text);
