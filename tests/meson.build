@@ -100,6 +100,7 @@ if not get_option('engine_only')
     'serving/test_sizing': [serving],
     'serving/test_usage': [serving],
     'text/test_call_formats': [text_output],
+    'text/test_channels': [reply_rig],
     'text/test_reply': [reply_rig],
     'text/test_text_stream': [text_output],
     'text/test_token_limit': [chat],

@@ -17,6 +17,7 @@ typedef enum {
     TEXT_FILE_ADDED_TOKENS,
     TEXT_FILE_TEMPLATE,
     TEXT_FILE_TOOL_TEMPLATE,
+    TEXT_FILE_PROCESSOR_TEMPLATE,
     TEXT_FILE_GENERATION_CONFIG,
     TEXT_FILE_MODEL_CONFIG,
 
@@ -30,10 +31,10 @@ typedef enum {
 } TextFile;
 
 /* The files' names, in the order of TextFile. */
-#define TEXT_FILE_NAMES                                                                        \
-    "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", \
-        "chat_template.jinja", "additional_chat_templates/tool_use.jinja",                     \
-        "generation_config.json", "config.json", "modules.json", "sentence_bert_config.json",  \
+#define TEXT_FILE_NAMES                                                                          \
+    "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",   \
+        "chat_template.jinja", "additional_chat_templates/tool_use.jinja", "chat_template.json", \
+        "generation_config.json", "config.json", "modules.json", "sentence_bert_config.json",    \
         "1_Pooling/config.json", "2_Normalize/config.json", "config_sentence_transformers.json"
 
 /* The contents of one folder's text files. A zeroed struct has no files. */

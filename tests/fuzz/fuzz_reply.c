@@ -3,7 +3,7 @@
 #include "tests/harness/reply_rig.h"
 
 enum {
-    FORMAT_COUNT = 8,
+    FORMAT_COUNT = 9,
     SETTINGS_COUNT = 8,
 };
 

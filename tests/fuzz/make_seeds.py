@@ -1,5 +1,6 @@
 """Write the fuzzers' first inputs and their dictionary: `make_seeds.py FOLDER`."""
 
+import itertools
 import json
 import re
 import sys
@@ -288,13 +289,26 @@ def reply_seeds():
         f"functools[{call}, {call}]",
         f"<|tool_call|>[{call}]",
         '<|tool_call>call:go{any:[{a:1}],path:<|"|>a<|"|>}<tool_call|>',
-        '[TOOL_CALLS]go[ARGS]{"path": "a"}',
+        '[TOOL_CALLS]go[ARGS]{"path": "a"}[TOOL_CALLS]go_on[CALL_ID]a1[ARGS]{}',
         f"[TOOL_CALLS] [{call}]",
         '{"parameters": {"path": "a"}, "type": "function", "name": "go"}',
     )
     for number, text in enumerate(texts):
         for answer in text, f" <think>é{text}</think>\n\n", f"<think>{text}</think>So {text}":
             yield (bytes([number, number % 4 * 2]) + answer.encode(),)
+
+    messages = (
+        "<|channel|>analysis<|message|>é",
+        "<|channel|>commentary<|message|>So",
+        "<|channel|>final <|constrain|>JSON<|message|>{}",
+        "<|channel|>commentary?<|channel|>analysis to=python code<|message|>1",
+        '<|channel|>commentary to=functions.go <|constrain|>json<|message|>{"path": "a"}',
+        " to=functions.go_on<|channel|>analysis json<|message|>{}",
+    )
+    for first, second in itertools.pairwise(messages):
+        spelled = f"{first}<|end|><|start|>assistant{second}".encode()
+        yield (bytes([len(texts), 0]) + spelled,)
+        yield (bytes([len(texts), 1]) + spelled.replace(b"<|", b"\xff<|"),)  # Special tokens.
 
 
 def main(corpus):

@@ -13,10 +13,12 @@ static const char pieces[] =
     "{\"name\": \"go\", \"parameters\"|{\"arguments\": {|\"arguments\": |\"parameters\":|"
     "\"type\": \"function\"|\"id\": \"a1\"|\"path\": \"|\"any\":|\"n\": 1|path|any|go|go_on|"
     "functools[|call:|path:|<function=|<function=go>\n|</function>|<parameter=|<parameter=path>\n|"
-    "<parameter=any>\n|>\n|\n</parameter>\n|</parameter>|True|None|null|1.50|é|\\\"|";
+    "<parameter=any>\n|>\n|\n</parameter>\n|</parameter>|True|None|null|1.50|é|\\\"|"
+    " to=functions.|assistant|analysis|commentary|final|json|";
 static const char markers[] =
     "<tool_call> </tool_call> <|tool_call|> <|/tool_call|> <|tool_call> <tool_call|> <|\"|> "
-    "<|python_tag|> [TOOL_CALLS] [ARGS] <think> </think> ";
+    "<|python_tag|> [TOOL_CALLS] [ARGS] <think> </think> [CALL_ID] "
+    "<|start|> <|channel|> <|constrain|> <|message|> <|end|> ";
 
 /* Adds the words as tokens after the first `count`, and gives the new count. */
 static size_t add_tokens(ReplyRig *rig, size_t count, const char *words, const char *end,
@@ -53,9 +55,14 @@ static void make_vocabulary(ReplyRig *rig, bool has_special_markers)
 
 Status reply_rig_start(ReplyRig *rig, ReplySettings settings)
 {
-    static const uint32_t prompt = '?';
+    char source[] = HARMONY_CHANNEL;
+    ChatFormat format = {.source = {source, settings.format->is_message ? strlen(source) : 0}};
+    Text prompt = text_of(settings.prompt != NULL ? settings.prompt : HARMONY_START HARMONY_ROLE);
 
-    *rig = (ReplyRig){.prompt = {&prompt, 1, .vocabulary = &rig->vocabulary}};
+    *rig = (ReplyRig){.prompt = {rig->prompt_tokens, prompt.size, .vocabulary = &rig->vocabulary}};
+    for (size_t index = 0; index < prompt.size; index++) {
+        rig->prompt_tokens[index] = (uint8_t)prompt.data[index];
+    }
     make_vocabulary(rig, settings.has_special_markers);
     TRY(cache_create(64 * MEBIBYTE, &rig->cache));
 
@@ -65,7 +72,7 @@ Status reply_rig_start(ReplyRig *rig, ReplySettings settings)
     }
 
     Chat chat = {.tools = json_loads(tools, 0, NULL)};
-    RulesRequest request = {&(Rulebook){rig->cache, RIG_TOKENS}, &shape, &chat, &(ChatFormat){0},
+    RulesRequest request = {&(Rulebook){rig->cache, RIG_TOKENS}, &shape, &chat, &format,
                             settings.format};
     Status status = answer_rules_apply(&request, &rig->prompt, &rig->rules);
 
@@ -80,7 +87,7 @@ void reply_rig_free(ReplyRig *rig)
     cache_destroy(rig->cache);
 }
 
-static Status write_delta(Reply *reply, Buffer *parts)
+Status reply_rig_write_deltas(Reply *reply, Buffer *parts)
 {
     for (PartDelta delta; reply_take_delta(reply, &delta);) {
         const Part *part = delta.part;
@@ -104,11 +111,11 @@ static Status push_pieces(Reply *reply, Text rest, size_t piece_size, Buffer *pa
 
         rest = text_after(rest, piece.size);
         TRY(reply_push(reply, piece, &(IdList){0}, false));
-        TRY(write_delta(reply, parts));
+        TRY(reply_rig_write_deltas(reply, parts));
     } while (rest.size > 0);
 
     TRY(reply_push(reply, rest, &(IdList){0}, true));
-    TRY(write_delta(reply, parts));
+    TRY(reply_rig_write_deltas(reply, parts));
     return buffer_append_string(parts, ")");
 }
 

@@ -20,6 +20,9 @@ typedef struct {
     bool is_split;
     ToolChoice choice;
     const char *regex; /* If this is not NULL, an answer without calls matches it. */
+
+    /* For Harmony, this is how the prompt ends. NULL means before a message's header. */
+    const char *prompt;
 } ReplySettings;
 
 /* A rig points into itself, so it must not move once it has started. */
@@ -29,6 +32,7 @@ typedef struct {
     char bytes[2048];
     Vocabulary vocabulary;
 
+    uint32_t prompt_tokens[64];
     Cache *cache;
     AnswerRules *rules;
     Prompt prompt; /* This has the syntax and the constraint. */
@@ -36,6 +40,9 @@ typedef struct {
 
 Status reply_rig_start(ReplyRig *rig, ReplySettings settings);
 void reply_rig_free(ReplyRig *rig);
+
+/* Appends the reply's deltas as reply_rig_parse does, but leaves the last part open. */
+Status reply_rig_write_deltas(Reply *reply, Buffer *parts);
 
 /*
  * Parses a text in pieces of `piece_size` bytes, and appends its parts as they are streamed:

@@ -68,6 +68,7 @@ FITTED = {
         True,
     ),
     "llama3": ([SYSTEM, QUESTION, calling(A), RESULTS[0], calling(B), RESULTS[1]], True),
+    "gpt_oss": ([SYSTEM, QUESTION, calling(A), RESULTS[0], calling(B), RESULTS[1]], True),
     "nemo": ([says("user", "Be brief.\n\nOpen it."), *LOOP[2:]], True),
 }
 
@@ -109,11 +110,30 @@ def test_a_history_that_the_template_takes_is_left_alone(served, name):
 def test_two_system_messages_become_one_where_the_template_takes_one(served, name):
     given = [SYSTEM, says("system", "Rhyme."), QUESTION]
     one = [says("system", "Be brief.\n\nRhyme."), QUESTION]
-    fitted = dict.fromkeys(["smollm3", "qwen3_5", "nemo", "ministral"], one)
+    fitted = dict.fromkeys(["smollm3", "qwen3_5", "nemo", "ministral", "gpt_oss"], one)
     fitted["gemma2"] = [says("user", "Be brief.\n\nRhyme.\n\nOpen it.")]
 
     expected = by_transformers(sample(name), fitted.get(name, given))
     assert prompt_of(served, add_adapter(served, sample(name)), given) == expected
+
+
+THOUGHT = {"type": "thinking", "thinking": "Hm"}
+
+
+@needs_samples
+@pytest.mark.parametrize(
+    ("name", "fields"),
+    [
+        ("gpt_oss", {"thinking": "Hm\n\nWait."}),
+        ("gemma4", {"reasoning": "Hm\n\nWait."}),
+        ("ministral", {"content": [THOUGHT, {"type": "text", "text": "Wait."}]}),
+        ("qwen3", {"content": "Wait.", "reasoning_content": "Hm"}),
+    ],
+)
+def test_a_calls_reasoning_and_text_go_where_the_template_keeps_them(served, name, fields):
+    given = [QUESTION, calling(A, content="Wait.") | {"reasoning": "Hm"}, RESULTS[0]]
+    expected = by_transformers(sample(name), [QUESTION, calling(A) | fields, given[2]], tools=TOOLS)
+    assert prompt_of(served, add_adapter(served, sample(name)), given, tools=TOOLS) == expected
 
 
 @needs_samples

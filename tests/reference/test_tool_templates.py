@@ -24,6 +24,11 @@ CALLS = {
     "llama3_1": '{"name": "now", "parameters": {}}',
     "llama3_2": '{"name": "now", "parameters": {}}',
     "mistral_medium_3_5": "[TOOL_CALLS]now[ARGS]{}",
+    "gptoss": "<|channel|>commentary to=functions.now <|constrain|>json<|message|>{}",
+    "gemma4_v5": "<|tool_call>call:now{}<tool_call|>",
+    "gemma4_v10": "<|tool_call>call:now{}<tool_call|>",
+    "qwen3_vl": HERMES_CALL,
+    "qwen3_thinking_2507": f"Hm</think>{HERMES_CALL}",
 }
 
 # The worker writes the tools and the calls for these templates.

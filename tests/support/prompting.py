@@ -22,6 +22,7 @@ SAMPLE_FILES = {
     "phi3": "microsoft-Phi-3.5-mini-instruct",
     "ministral": "mistralai-Ministral-3-14B-Reasoning-2512",
     "nemo": "mistralai-Mistral-Nemo-Instruct-2407",
+    "gpt_oss": "openai-gpt-oss-120b",
 }
 
 

@@ -66,6 +66,7 @@ static const struct {
      "go_on({})" WENT},
     {"mistral_args", "a[TOOL_CALLS]go_on[ARGS]{}[TOOL_CALLS]go[ARGS]{\"path\": \"a\"}",
      "T(a)go_on({})" WENT},
+    {"mistral_args", "[TOOL_CALLS]go[CALL_ID]a1B2c3D4e[ARGS]{\"path\": \"a\"}", WENT},
 
     /* Without a marker, other JSON stays text. */
     {"llama3_json", "{\"type\": \"function\", \"name\": \"go_on\", \"parameters\": {}}",

@@ -10,6 +10,7 @@
 #include "worker/cli/commands.h"
 #include "worker/cli/startup.h"
 #include "worker/model/prompts.h"
+#include "worker/text/output/reply.h"
 
 static const char summary[] =
     "Usage: polylora generate --model DIR_OR_HUB_NAME [FLAGS] [--use NAME] PROMPT...\n"
@@ -43,6 +44,7 @@ typedef struct {
 /* Answers are printed in order, so each waits here until those before it have finished. */
 typedef struct {
     Buffer text;
+    Reply reply;
     bool is_finished;
 } Answer;
 
@@ -195,11 +197,28 @@ static void print_what_is_due(Printer *printer)
     }
 }
 
+/* Only a constrained answer in Harmony is parsed, so that its text is printed without the rest. */
+static Status take_text(const Prompt *prompt, const Output *output, Answer *answer)
+{
+    if (!prompt_is_parsed(prompt)) {
+        return buffer_append(&answer->text, output->text.data, output->text.size);
+    }
+
+    answer->reply.syntax = prompt->syntax;
+    TRY(reply_push(&answer->reply, output->text, &(IdList){0}, output->finish != FINISH_NONE));
+    for (PartDelta delta; reply_take_delta(&answer->reply, &delta);) {
+        TRY(delta.part->kind == PART_TEXT
+                ? buffer_append(&answer->text, delta.text.data, delta.text.size)
+                : success());
+    }
+    return success();
+}
+
 static bool print_output(void *context, const Output *output)
 {
     Printer *printer = context;
     Answer *answer = &printer->answers[output->index];
-    Status status = buffer_append(&answer->text, output->text.data, output->text.size);
+    Status status = take_text(&printer->prompts->items[output->index], output, answer);
 
     answer->is_finished = output->finish != FINISH_NONE;
     print_what_is_due(printer);
@@ -272,6 +291,7 @@ static Status answer_prompts(const Model *model, const Prompts *prompts)
 
     for (size_t index = 0; index < prompts->count; index++) {
         buffer_free(&printer.answers[index].text);
+        reply_free(&printer.answers[index].reply);
     }
     free(printer.answers);
     return failed(printer.status) ? printer.status : status;

@@ -69,10 +69,11 @@ static Status parse_call_format(const char *value, void *format)
 static Status parse_reasoning(const char *value, void *separates)
 {
     *(bool *)separates = true;
-    return name_in(value, "think qwen3 deepseek_r1 mistral gemma4")
+    return name_in(value, "think qwen3 deepseek_r1 mistral gemma4 openai_gptoss")
                ? success()
                : failure(STATUS_INVALID_ARGUMENT,
-                         "'%s' is not think, qwen3, deepseek_r1, mistral or gemma4", value);
+                         "'%s' is not think, qwen3, deepseek_r1, mistral, gemma4 or openai_gptoss",
+                         value);
 }
 
 /* The two log flags apply as they are parsed, since later flags may have something to log. */
@@ -123,8 +124,8 @@ static Status parse_flags(int count, char **arguments, ServeSettings *settings,
         {"served-model-name", "NAME", "What clients call the base model. Default: --model.",
          parse_string, &settings->model_name},
         {"tool-call-parser", "FORMAT",
-         "hermes, qwen3_xml, phi4_mini_json, granite, gemma4,\nmistral_args, mistral or "
-         "llama3_json.\n"
+         "hermes, qwen3_xml, phi4_mini_json, granite, gemma4,\nmistral_args, mistral, "
+         "llama3_json or harmony.\n"
          "Default: what each chat template writes.",
          parse_call_format, &settings->startup.options.call_format},
         {"reasoning-parser", "think",

@@ -1,131 +1,9 @@
 #include "worker/constraints/answer_frame.h"
 
-#include <ctype.h>
-#include <stdio.h>
 #include <string.h>
 
-enum {
-    /* A regular expression is limited to 16 KiB, of which the tools' names may take this much. */
-    MAX_NAMES_SIZE = 12 * 1024
-};
-
-/* A regular expression that is being written. */
-typedef struct {
-    Workspace *workspace;
-    const ReplySyntax *syntax; /* The syntax supplies the tools' names, if a phrase needs them. */
-    /* When this is false, runs of bytes have no bounds, which keeps a search's automaton small. */
-    bool is_exact;
-    LIST(char) text;
-} Pattern;
-
-static void add_source(Pattern *pattern, const char *source)
-{
-    for (; *source != '\0'; source++) {
-        LIST_PUSH(pattern->workspace, pattern->text, *source);
-    }
-}
-
-static void add_literal(Pattern *pattern, Text text)
-{
-    for (size_t index = 0; index < text.size; index++) {
-        uint8_t byte = (uint8_t)text.data[index];
-        char source[8];
-
-        snprintf(source, sizeof source,
-                 byte >= 0x80 || isalnum(byte) || byte == '_' ? "%c" : "\\x%02x", byte);
-        add_source(pattern, source);
-    }
-}
-
-static void add_run(Pattern *pattern, const Wildcard *run)
-{
-    char bounds[48];
-
-    snprintf(bounds, sizeof bounds, "]{%zu,%zu}", run->least, run->most);
-    add_source(pattern, "[");
-    add_literal(pattern, text_of(run->bytes));
-    add_source(pattern, pattern->is_exact ? bounds : "]*");
-}
-
-/* Adds a choice among the tools' names. If those are too long in all, any name matches instead. */
-static void add_names(Pattern *pattern)
-{
-    const ReplySyntax *syntax = pattern->syntax;
-    size_t start = pattern->text.count;
-
-    for (const char *name = NULL; (name = reply_syntax_next_name(syntax, name)) != NULL;) {
-        add_source(pattern, name == syntax->names.data ? "(?:" : "|");
-        add_literal(pattern, text_of(name));
-    }
-    add_source(pattern, ")");
-
-    if (pattern->text.count - start > MAX_NAMES_SIZE) {
-        pattern->text.count = start;
-        add_source(pattern, "[^\"\\n]+");
-    }
-}
-
-/* NOLINTNEXTLINE(misc-no-recursion): wildcards nest three deep. */
-static void add_phrase(Pattern *pattern, const char *phrase)
-{
-    for (; *phrase != '\0'; phrase++) {
-        const Wildcard *wildcard = wildcard_of(*phrase);
-
-        if (*phrase == ANY_TOOL_NAME[0]) {
-            add_names(pattern);
-        } else if (wildcard == NULL) {
-            add_literal(pattern, (Text){phrase, 1});
-        } else if (wildcard->bytes != NULL) {
-            add_run(pattern, wildcard);
-        } else {
-            for (size_t index = 0; index < wildcard_choice_count(wildcard); index++) {
-                add_source(pattern, index == 0 ? "(?:" : "|");
-                add_phrase(pattern, wildcard->choices[index]);
-            }
-            add_source(pattern, ")");
-        }
-    }
-}
-
-/* Free text has no special tokens, so a phrase that starts with one need not stop it. */
-static void add_stop(Pattern *pattern, const char *prefix, const Phrase *phrase)
-{
-    if (phrase->text[0] != MARKER_ESCAPE) {
-        add_source(pattern, pattern->text.count > 0 ? "|" : "");
-        add_source(pattern, prefix);
-        add_phrase(pattern, phrase->text);
-    }
-}
-
-static Text source_of(const Pattern *pattern)
-{
-    return pattern->text.count > 0 ? (Text){pattern->text.items, pattern->text.count} : text_of("");
-}
-
-/* Builds a frame for the JSON around names and arguments, which has no markers but many forms. */
-static const Frame *frame_of_json_phrase(Workspace *workspace, const char *phrase)
-{
-    Pattern pattern = {workspace, .is_exact = true};
-
-    add_phrase(&pattern, phrase);
-    return frame_constant_pattern(workspace, source_of(&pattern));
-}
-
-/* Builds the frame of a phrase whose only wildcard is ANY_SPACES. */
-static const Frame *frame_of_phrase(Workspace *workspace, const char *phrase)
-{
-    const Frame *parts[sizeof(Phrase)];
-    size_t count = 0;
-
-    while (*phrase != '\0') {
-        size_t size = phrase_fixed_size(phrase);
-
-        parts[count++] =
-            size > 0 ? frame_text(workspace, (Text){phrase, size}) : frame_spaces(workspace);
-        phrase += larger(size, 1);
-    }
-    return frame_sequence(workspace, parts, count);
-}
+#include "worker/constraints/channel_frame.h"
+#include "worker/constraints/phrase_frame.h"
 
 /* The names of the tools that may be called, and the frame of each tool's arguments. */
 typedef struct {
@@ -174,18 +52,45 @@ static const Frame *arguments_then_name(Workspace *workspace, const ToolFrames *
 static const Frame *frame_of_json_call(Workspace *workspace, const ToolFrames *tools)
 {
     const Frame *to_arguments =
-        frame_of_json_phrase(workspace, "\"" JSON_NEXT_KEY ANY_ARGUMENTS_KEY JSON_COLON);
-    const Frame *to_name = frame_of_json_phrase(workspace, JSON_NEXT_KEY JSON_NAME_KEY);
+        frame_of_plain_phrase(workspace, "\"" JSON_NEXT_KEY ANY_ARGUMENTS_KEY JSON_COLON);
+    const Frame *to_name = frame_of_plain_phrase(workspace, JSON_NEXT_KEY JSON_NAME_KEY);
 
     const Frame *name_first = FRAME_SEQUENCE(workspace, frame_of_phrase(workspace, JSON_NAME_KEY),
                                              name_then_arguments(workspace, tools, to_arguments));
     const Frame *name_last = FRAME_SEQUENCE(
-        workspace, frame_of_json_phrase(workspace, ANY_ARGUMENTS_KEY JSON_COLON),
+        workspace, frame_of_plain_phrase(workspace, ANY_ARGUMENTS_KEY JSON_COLON),
         arguments_then_name(workspace, tools, to_name), frame_of_phrase(workspace, "\""));
 
-    return FRAME_SEQUENCE(workspace, frame_of_json_phrase(workspace, JSON_CALL_START),
+    return FRAME_SEQUENCE(workspace, frame_of_plain_phrase(workspace, JSON_CALL_START),
                           FRAME_EITHER(workspace, name_first, name_last),
-                          frame_of_json_phrase(workspace, JSON_CALL_END));
+                          frame_of_plain_phrase(workspace, JSON_CALL_END));
+}
+
+static const Frame *frame_of_call_message(Workspace *workspace, const ReplySyntax *syntax,
+                                          const ToolFrames *tools)
+{
+    const Frame *calls[RECIPIENT_PLACE_COUNT];
+
+    for (RecipientPlace place = 0; place < RECIPIENT_PLACE_COUNT; place++) {
+        CallHeader header = frame_of_call_header(workspace, &syntax->channels, place);
+
+        calls[place] = FRAME_SEQUENCE(workspace, header.before_name,
+                                      name_then_arguments(workspace, tools, header.after_name));
+    }
+    return frame_either(workspace, calls, COUNT_OF(calls));
+}
+
+static const Frame *frame_after_name(Workspace *workspace, const ReplySyntax *syntax)
+{
+    const Frame *end = frame_of_phrase(workspace, syntax->after_name.text);
+
+    if (syntax->format->before_id == NULL) {
+        return end;
+    }
+
+    const Frame *id = FRAME_SEQUENCE(workspace, frame_of_phrase(workspace, syntax->before_id.text),
+                                     frame_of_plain_phrase(workspace, ANY_ID));
+    return FRAME_SEQUENCE(workspace, frame_optional(workspace, id), end);
 }
 
 static const Frame *frame_of_call(Workspace *workspace, const ReplySyntax *syntax,
@@ -201,9 +106,12 @@ static const Frame *frame_of_call(Workspace *workspace, const ReplySyntax *synta
     if (syntax->format->style == CALL_JSON) {
         return frame_of_json_call(workspace, &tools);
     }
+    if (syntax->format->is_message) {
+        return frame_of_call_message(workspace, syntax, &tools);
+    }
     return FRAME_SEQUENCE(
         workspace, frame_of_phrase(workspace, syntax->before_name.text),
-        name_then_arguments(workspace, &tools, frame_of_phrase(workspace, syntax->after_name.text)),
+        name_then_arguments(workspace, &tools, frame_after_name(workspace, syntax)),
         frame_of_phrase(workspace, syntax->format->after_arguments));
 }
 
@@ -217,6 +125,9 @@ const Frame *frame_of_calls(Workspace *workspace, const ReplySyntax *syntax,
     const Frame *call = frame_of_call(workspace, syntax, schemas);
     const Frame *wrapped[MAX_WRAPPINGS];
 
+    if (syntax->format->is_message) {
+        return FRAME_SEQUENCE(workspace, call, frame_spaces(workspace));
+    }
     for (size_t index = 0; index < syntax->wrapping_count; index++) {
         const WrappingPhrases *phrases = &syntax->wrappings[index];
         const Frame *calls =
@@ -236,17 +147,18 @@ const Frame *frame_of_calls(Workspace *workspace, const ReplySyntax *syntax,
 static const Frame *free_text_and_calls(Workspace *workspace, const ReplySyntax *syntax,
                                         const Frame *calls)
 {
-    Pattern stop = {workspace, syntax};
+    TextStop stops[MAX_TRIGGERS + 1];
+    size_t count = 0;
 
     for (size_t index = 0; index < syntax->trigger_count; index++) {
         if (syntax->triggers[index].is_binding) {
-            add_stop(&stop, "", &syntax->triggers[index].phrase);
+            stops[count++] = (TextStop){&syntax->triggers[index].phrase};
         }
     }
     if (syntax->reasoning.mode == REASONING_POSSIBLE) {
-        add_stop(&stop, "^[ \\n\\r\\t]*", &syntax->reasoning.start);
+        stops[count++] = (TextStop){&syntax->reasoning.start, .is_only_at_start = true};
     }
-    return FRAME_SEQUENCE(workspace, frame_free_text(workspace, source_of(&stop)),
+    return FRAME_SEQUENCE(workspace, frame_of_text_without(workspace, syntax, stops, count),
                           frame_optional(workspace, calls));
 }
 
@@ -254,7 +166,6 @@ static const Frame *free_text_and_calls(Workspace *workspace, const ReplySyntax 
 static const Frame *frame_of_thoughts(Workspace *workspace, const ReplySyntax *syntax)
 {
     const Reasoning *reasoning = &syntax->reasoning;
-    Pattern stop = {workspace, syntax};
     LIST(Text) markers = {0};
 
     for (size_t index = 0; index < syntax->marker_count; index++) {
@@ -268,8 +179,7 @@ static const Frame *frame_of_thoughts(Workspace *workspace, const ReplySyntax *s
         }
     }
 
-    add_stop(&stop, "", &reasoning->end);
-    const Frame *text = frame_free_text(workspace, source_of(&stop));
+    const Frame *text = frame_of_text_without(workspace, syntax, &(TextStop){&reasoning->end}, 1);
     return markers.count > 0
                ? frame_repeat(workspace, text,
                               frame_switch(workspace, markers.items, NULL, markers.count))
@@ -327,8 +237,12 @@ const Frame *frame_of_answer(Workspace *workspace, const ReplySyntax *syntax, co
                              const Frame *calls)
 {
     const Reasoning *reasoning = &syntax->reasoning;
-    const Frame *answer = text_or_calls(workspace, syntax, text, calls);
 
+    if (reasoning_has_channels(reasoning)) {
+        return frame_of_messages(workspace, syntax, text, calls);
+    }
+
+    const Frame *answer = text_or_calls(workspace, syntax, text, calls);
     if (reasoning->mode == REASONING_NONE) {
         return answer;
     }

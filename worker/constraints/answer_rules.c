@@ -20,6 +20,7 @@ struct AnswerRules {
     /* The rules keep references to what they were compiled from, to compare later prompts with. */
     OutputFormat format;
     json_t *tools;
+    bool is_constrained;
 
     Workspace workspace;
     Buffer schemas; /* Holds a `const Schema *` for each of the syntax's tools. */
@@ -146,6 +147,7 @@ static AnswerRules *find_same(const AnswerRules *rules)
 
     for (size_t count = 0; other != NULL && count < MAX_COMPARED; count++, other = other->earlier) {
         if (reply_syntax_equals(&rules->syntax, &other->syntax) &&
+            rules->is_constrained == other->is_constrained &&
             rules->format.kind == other->format.kind &&
             is_same_json(rules->format.value, other->format.value) &&
             is_same_json(rules->tools, other->tools)) {
@@ -180,13 +182,14 @@ static Status add_rules(const RulesRequest *request, const Prompt *prompt, Answe
     rules->format = request->shape->format;
     json_incref(rules->format.value);
     rules->tools = request_may_call(request) ? json_incref(request->chat->tools) : NULL;
+    rules->is_constrained = request_is_constrained(request);
     *list = rules;
     return answer_syntax_write(request, prompt, &rules->syntax);
 }
 
 Status answer_rules_apply(const RulesRequest *request, Prompt *prompt, AnswerRules **list)
 {
-    bool is_constrained = request_may_call(request) || request_has_format(request);
+    bool is_constrained = request_is_constrained(request);
 
     if (!is_constrained && request->chat == NULL) {
         return success();

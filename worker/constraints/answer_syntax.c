@@ -11,6 +11,14 @@ bool request_has_format(const RulesRequest *request)
     return request->shape->format.kind != FORMAT_TEXT;
 }
 
+/* Under `tool_choice: "none"`, Harmony's call would otherwise come back as text without its name.
+ */
+bool request_is_constrained(const RulesRequest *request)
+{
+    return request_may_call(request) || request_has_format(request) ||
+           (request->call_format != NULL && request->call_format->is_message);
+}
+
 static TextKind text_kind_of(const RulesRequest *request)
 {
     if (request_may_call(request) && request->shape->tools.choice == TOOLS_REQUIRED) {
@@ -29,6 +37,9 @@ static TextKind text_kind_of(const RulesRequest *request)
  * reasoning is split off if the prompt has already opened it or the caller asks for the split, and
  * is forbidden otherwise. Before required tool calls, reasoning that is not split off is allowed
  * only if the model is known to reason or the prompt has opened it.
+ *
+ * Harmony's headers are no text for a reader, so its reasoning is split off without being asked
+ * for.
  */
 static Reasoning settle_reasoning(const RulesRequest *request, TextKind kind, Reasoning reasoning)
 {
@@ -37,6 +48,10 @@ static Reasoning settle_reasoning(const RulesRequest *request, TextKind kind, Re
     bool is_asked = request->shape->separates_reasoning || request->rulebook->separates_reasoning ||
                     (request->shape->separates_known_reasoning && (reasoning.is_known || is_open));
 
+    if (reasoning_has_channels(&reasoning)) {
+        reasoning.is_split = !request->shape->is_verbatim || is_constrained;
+        return reasoning;
+    }
     reasoning.is_split = !request->shape->is_verbatim && (is_asked || (is_constrained && is_open));
 
     bool may_stay = kind == TEXT_FREE || (kind == TEXT_NONE && (reasoning.is_known || is_open));

@@ -34,7 +34,9 @@ constraint_sources = files(
   'answer_frame.c',
   'answer_rules.c',
   'answer_syntax.c',
+  'channel_frame.c',
   'output_format.c',
+  'phrase_frame.c',
   'tools.c',
 )
 

@@ -30,6 +30,7 @@ TEXT_FILES = (
     "special_tokens_map.json",
     "added_tokens.json",
     "additional_chat_templates/tool_use.jinja",
+    "chat_template.json",
     "generation_config.json",
     "config.json",
     "modules.json",

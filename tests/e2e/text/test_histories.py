@@ -48,6 +48,7 @@ FAMILY_CALLS = {
     "qwen3_coder": f"<tool_call>\n{XML_CALL}\n</tool_call>",
     "qwen3_5": f"<tool_call>\n{XML_CALL}\n</tool_call>",
     "gemma4": '<|tool_call>call:read_file{path:<|"|>a.txt<|"|>}<tool_call|>',
+    "gpt_oss": ' to=functions.read_file<|channel|>commentary json<|message|>{"path": "a.txt"}',
     "granite3": f"<|tool_call|>[{JSON_CALL}]",
     "llama3": JSON_CALL.replace("arguments", "parameters"),
     "ministral": '[TOOL_CALLS]read_file[ARGS]{"path": "a.txt"}',
@@ -89,7 +90,8 @@ def test_a_tool_loop_needs_no_flag(served, name):
     assert json.loads(made["function"]["arguments"]) == {"path": "a.txt"}
 
     messages += [choice["message"], result(made["id"], "Dear Ann")]
-    fields = scripted(served, source_of(name), "A letter.") | settings
+    header = "<|channel|>final<|message|>" if name == "gpt_oss" else ""
+    fields = scripted(served, source_of(name), header + "A letter.") | settings
     response = post(served, CHAT, fields | {"messages": messages})
     assert response["choices"][0]["message"]["content"] == "A letter."
 

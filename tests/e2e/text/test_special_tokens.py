@@ -332,7 +332,7 @@ def test_real_templates(tmp_path, name):
 
     def chat_of(text):
         """The worker rewrites a tool loop for some templates, so transformers is no reference."""
-        is_rewritten = re.search("gemma-2|SmolLM3|Phi-3|granite-3|gpt-oss", name)
+        is_rewritten = re.search("gemma-2|SmolLM3|Phi-3|granite-3", name)
         return {"messages": from_user(text)} if is_rewritten else agent_turns(text)
 
     def special_ids(text):

@@ -66,25 +66,39 @@ static json_t *write_call(const PartDelta *delta, bool streams)
 }
 
 /* vLLM has renamed `reasoning_content`, and clients know one name or the other. */
+static void put_texts(const Parameters *parameters, const JoinedDeltas *joined, json_t **message)
+{
+    const Buffer *reasoning = &joined->texts[PART_REASONING];
+    const Buffer *text = &joined->texts[PART_TEXT];
+
+    if (text->data != NULL || !parameters->streams) {
+        json_object_put(message, text_of("content"),
+                        text->data != NULL ? string_of(text_of_buffer(text)) : json_null());
+    }
+    if (reasoning->data != NULL && !parameters->hides_reasoning) {
+        json_object_put(message, text_of("reasoning"), string_of(text_of_buffer(reasoning)));
+        json_object_put(message, text_of("reasoning_content"),
+                        string_of(text_of_buffer(reasoning)));
+    }
+}
+
 static void put_reply(const Parameters *parameters, Reply *reply, json_t **message)
 {
+    JoinedDeltas joined = {0};
     json_t *calls = json_array();
     bool has_calls = false;
 
-    if (!parameters->streams) {
-        json_object_put(message, text_of("content"), json_null());
-    }
     for (PartDelta delta; reply_take_delta(reply, &delta);) {
         if (delta.part->kind == PART_CALL) {
             json_list_append(&calls, write_call(&delta, parameters->streams));
             has_calls = true;
-        } else if (delta.part->kind == PART_TEXT) {
-            json_object_put(message, text_of("content"), string_of(delta.text));
-        } else if (!parameters->hides_reasoning) {
-            json_object_put(message, text_of("reasoning"), string_of(delta.text));
-            json_object_put(message, text_of("reasoning_content"), string_of(delta.text));
+        } else if (failed(joined_deltas_add(&joined, &delta))) {
+            json_decref(*message);
+            *message = NULL;
         }
     }
+    put_texts(parameters, &joined, message);
+    joined_deltas_free(&joined);
 
     if (has_calls) {
         json_object_put(message, text_of("tool_calls"), json_incref(calls));

@@ -85,7 +85,8 @@ Status chat_format_create(const ChatFormatFiles *files, const ChatFormat *model,
     TRY(fill_in(&format->tokenizer_class, json_field(files->tokenizer_config, "tokenizer_class")));
     TRY(buffer_append(&format->tool_source, files->tool_template.data, files->tool_template.size));
     TRY(buffer_append(&format->source, files->template.data, files->template.size));
-    return status_within("tokenizer_config.json", take_template(files->tokenizer_config, format));
+    TRY(status_within("tokenizer_config.json", take_template(files->tokenizer_config, format)));
+    return status_within("chat_template.json", take_template(files->processor_config, format));
 }
 
 void chat_format_free(ChatFormat *format)

@@ -30,6 +30,9 @@ typedef struct {
 
     const json_t *tokenizer_config; /* The parsed tokenizer_config.json, or NULL. */
     json_t *named_tokens;           /* TokenizerConfig.named, or NULL. */
+
+    /* The parsed chat_template.json, or NULL. It counts only if nothing else has a template. */
+    const json_t *processor_config;
 } ChatFormatFiles;
 
 /* `model` is NULL when making the model's own format. Free `format` even after a failure. */

@@ -1,5 +1,7 @@
 #include "worker/text/chat/end_tokens.h"
 
+#include "worker/text/output/markers.h"
+
 enum {
     MAX_END_TOKENS = 64
 };
@@ -50,4 +52,42 @@ Status end_tokens_read(const TextFiles *files, EndTokens *end_tokens)
 {
     TRY(add_file(files, TEXT_FILE_MODEL_CONFIG, &end_tokens->ids, &(bool){false}));
     return add_file(files, TEXT_FILE_GENERATION_CONFIG, &end_tokens->ids, &end_tokens->is_complete);
+}
+
+static Status add_marker(const char *marker, const Vocabulary *vocabulary, IdList *list)
+{
+    uint32_t token = 0;
+    bool is_token = marker_find_token(text_of(marker), vocabulary, &token);
+
+    return end_tokens_add(list, &token, is_token);
+}
+
+static void remove_marker(const char *marker, const Vocabulary *vocabulary, IdList *list)
+{
+    uint32_t token = 0;
+    bool is_token = marker_find_token(text_of(marker), vocabulary, &token);
+    size_t kept = 0;
+
+    for (size_t index = 0; index < list->count; index++) {
+        if (!is_token || list->items[index] != token) {
+            list->items[kept++] = list->items[index];
+        }
+    }
+    list->count = kept;
+}
+
+Status end_tokens_follow_template(Text source, const Vocabulary *vocabulary, IdList *list)
+{
+    if (template_has_channels(source)) {
+        remove_marker(HARMONY_END, vocabulary, list); /* It ends the reasoning too. */
+        TRY(add_marker("<|return|>", vocabulary, list));
+        return add_marker("<|call|>", vocabulary, list);
+    }
+
+    /* After its calls, Gemma 4 does not end its turn, but opens their results. */
+    if (marker_is_known(text_of("<|tool_response>"), source, NULL)) {
+        TRY(add_marker("<turn|>", vocabulary, list));
+        return add_marker("<|tool_response>", vocabulary, list);
+    }
+    return success();
 }

@@ -3,6 +3,8 @@
 #include "common/cancellation.h"
 #include "worker/text/chat/call_ids.h"
 #include "worker/text/chat/probe.h"
+#include "worker/text/chat/reasoning_fitting.h"
+#include "worker/text/chat/tool_fitting.h"
 #include "worker/text/chat/wording.h"
 
 /* What the next turn needs to know of the last one. */
@@ -393,12 +395,33 @@ static Status keep_system_prompt(Fitting *fitting)
     return success();
 }
 
+/* HTTP has renamed this role already, but gRPC passes any role on. */
+static Status rename_developers(Fitting *fitting, Chat *chat)
+{
+    json_t *messages = json_array();
+
+    for (size_t index = 0; index < json_array_size(chat->messages); index++) {
+        json_t *message = message_at(fitting, index);
+
+        if (has_role(message, "developer") && has_quirk(fitting, DROPS_DEVELOPER)) {
+            message = json_copy_or_empty(message);
+            json_object_put(&message, text_of("role"), json_string("system"));
+        } else {
+            json_incref(message);
+        }
+        json_list_append(&messages, message);
+    }
+    json_decref(chat->messages);
+    chat->messages = messages;
+    return messages != NULL ? success() : out_of_memory("a chat");
+}
+
 static void choose_tool_place(Fitting *fitting, const ChatRequest *request)
 {
     ToolSupport support = probe_tools(&fitting->probe);
 
     fitting->overrides_format =
-        !request->forbids_calls && request->call_format == NULL && support.format == NULL;
+        !request->forbids_calls && fitting->format == NULL && support.format == NULL;
     fitting->probe.place = fitting->overrides_format ? PLACE_NONE : support.place;
 }
 
@@ -406,9 +429,10 @@ Status chat_fit(const ChatRequest *request, FittedChat *fitted)
 {
     const Chat *given = request->chat;
     Chat *chat = &fitted->chat;
+    Text source = chat_format_source(text_format_chat(request->format), given->tools != NULL);
     Fitting fitting = {chat,
                        {request->format, given->variables, PLACE_NONE},
-                       request->call_format,
+                       call_format_settled(source, request->call_format),
                        .turns = &fitted->turns};
     size_t count = 0;
 
@@ -419,12 +443,18 @@ Status chat_fit(const ChatRequest *request, FittedChat *fitted)
     if (json_array_size(given->tools) > 0) {
         choose_tool_place(&fitting, request);
         fitted->call_format = format_of(&fitting);
+    }
+    TRY(rename_developers(&fitting, chat));
+    TRY(reasoning_fit_effort(source, chat));
+    if (json_array_size(given->tools) > 0) {
+        TRY(tools_fit(&fitting.probe, chat));
         TRY(tool_place_apply(fitting.probe.place, chat));
     }
 
     TRY(add_instructions(&fitting, given, &count));
     TRY(add_conversation(&fitting, count));
     TRY(keep_system_prompt(&fitting));
+    TRY(reasoning_fit_turns(&fitting.probe, source, &fitted->turns));
     TRY(fitting.probe.status);
 
     json_decref(chat->messages);

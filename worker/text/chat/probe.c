@@ -20,8 +20,14 @@ enum {
  * raises an error for that chat, or leaves out a message whose letter is a capital:
  *
  *   s  system      a  answer              c  call                r  result
- *   u  user        e  empty answer        p  two calls           n  result without a name
- *   d  a document, and no message         l  from here on, ids are long
+ *   v  developer   e  empty answer        p  two calls           n  result without a name
+ *   u  user        t  call with text      k  call with reasoning b  call with both
+ *
+ * Other letters are no messages:
+ *
+ *   d  a document                         x  the tool has no description
+ *   l  from here on, ids are long         y  the tool has an enum whose default is a number
+ *   o  the messages must keep their order
  */
 static const char *const scripts[QUIRK_COUNT] = {
     [DROPS_DOCUMENTS] = "Du",
@@ -29,6 +35,7 @@ static const char *const scripts[QUIRK_COUNT] = {
     [DROPS_SECOND_SYSTEM] = "SSu",
     [DROPS_LATER_SYSTEM] = "SuaSu",
     [DROPS_SYSTEM_AFTER_RESULTS] = "Sucr",
+    [DROPS_DEVELOPER] = "VVuaVu",
     [REFUSES_TWO_QUESTIONS] = "uu",
     [REFUSES_TWO_ANSWERS] = "uaau",
     [REFUSES_EMPTY_ANSWER] = "ueu",
@@ -39,6 +46,11 @@ static const char *const scripts[QUIRK_COUNT] = {
     [DROPS_RESULTS_WITHOUT_CALLS] = "uaR",
     [REFUSES_LONG_IDS] = "lucr",
     [REFUSES_NAMELESS_RESULTS] = "ucn",
+    [DROPS_REASONING] = "uKr",
+    [REFUSES_TEXT_WITH_REASONING] = "ubr",
+    [DROPS_TEXT_BEFORE_RESULTS] = "ouTR",
+    [REFUSES_UNDESCRIBED_TOOLS] = "xu",
+    [REFUSES_DEFAULTS_OF_CHOICES] = "yu",
 };
 
 /* A made-up chat while it is being built. Every text in it is a word of its own. */
@@ -79,6 +91,22 @@ static json_t *make_calls(Sample *sample, size_t count, bool must_show)
     return json_pack("{ss ss so}", "role", "assistant", "content", "", "tool_calls", calls);
 }
 
+static json_t *make_call_with(Sample *sample, bool has_text, bool has_reasoning, bool must_show)
+{
+    json_t *message = make_calls(sample, 1, false);
+
+    if (has_reasoning) {
+        json_t *word = make_word(sample, must_show);
+
+        json_object_put(&message, text_of("reasoning_content"), json_incref(word));
+        json_object_put(&message, text_of("thinking"), word);
+    }
+    if (has_text) {
+        json_object_put(&message, text_of("content"), make_word(sample, must_show));
+    }
+    return message;
+}
+
 static json_t *make_result(Sample *sample, bool has_name, bool must_show)
 {
     json_t *result =
@@ -97,6 +125,10 @@ static json_t *make_message(Sample *sample, int letter, bool must_show)
     case 'c':
     case 'p':
         return make_calls(sample, letter == 'p' ? 2 : 1, must_show);
+    case 't':
+    case 'k':
+    case 'b':
+        return make_call_with(sample, letter != 'k', letter != 't', must_show);
     case 'r':
     case 'n':
         return make_result(sample, letter == 'r', must_show);
@@ -105,18 +137,27 @@ static json_t *make_message(Sample *sample, int letter, bool must_show)
     default:
         return json_pack("{ss so}", "role",
                          letter == 's'   ? "system"
+                         : letter == 'v' ? "developer"
                          : letter == 'u' ? "user"
                                          : "assistant",
                          "content", make_word(sample, must_show));
     }
 }
 
-static json_t *make_tools(void)
+static json_t *make_tools(const char *script)
 {
-    return json_pack("[{ss s{ss ss s{ss s{s{ss ss}} s[s]}}}]", "type", "function", "function",
-                     "name", TOOL, "description", "A tool.", "parameters", "type", "object",
-                     "properties", "query", "type", "string", "description", "A query.", "required",
-                     "query");
+    json_t *query = strchr(script, 'y') != NULL
+                        ? json_pack("{ss ss s[ii] si}", "type", "integer", "description",
+                                    "A query.", "enum", 1, 2, "default", 1)
+                        : json_pack("{ss ss}", "type", "string", "description", "A query.");
+    json_t *function =
+        json_pack("{ss ss s{ss s{so} s[s]}}", "name", TOOL, "description", "A tool.", "parameters",
+                  "type", "object", "properties", "query", query, "required", "query");
+
+    if (strchr(script, 'x') != NULL) {
+        json_object_del(function, "description");
+    }
+    return json_pack("[{ss so}]", "type", "function", "function", function);
 }
 
 /*
@@ -145,7 +186,7 @@ static Status make_sample(const Probe *probe, const char *script, ToolPlace plac
     Chat *chat = &sample->chat;
     bool is_whole = true;
 
-    *sample = (Sample){{json_array(), make_settings(probe->variables), .tools = make_tools()},
+    *sample = (Sample){{json_array(), make_settings(probe->variables), .tools = make_tools(script)},
                        json_array()};
     for (; *script != '\0'; script++) {
         int letter = tolower(*script);
@@ -156,7 +197,7 @@ static Status make_sample(const Probe *probe, const char *script, ToolPlace plac
             chat->documents = json_pack("[{si ss so}]", "doc_id", 1, "title", "A title", "text",
                                         make_word(sample, true));
             is_whole = chat->documents != NULL;
-        } else {
+        } else if (strchr("oxy", letter) == NULL) {
             json_list_append(&chat->messages, make_message(sample, letter, letter != *script));
         }
     }
@@ -166,9 +207,9 @@ static Status make_sample(const Probe *probe, const char *script, ToolPlace plac
     return is_whole ? tool_place_apply(place, chat) : out_of_memory("a chat");
 }
 
-static bool contains(const Buffer *text, const char *word)
+static const char *find(const Buffer *text, const char *word)
 {
-    return memmem(text_of_buffer(text).data, text->size, word, strlen(word)) != NULL;
+    return memmem(text_of_buffer(text).data, text->size, word, strlen(word));
 }
 
 /* What one rendering showed. */
@@ -178,13 +219,17 @@ typedef struct {
     const CallFormat *format;
 } Trial;
 
-static Trial examine(const Buffer *text, const json_t *expected)
+static Trial examine(const Buffer *text, const json_t *expected, bool is_ordered)
 {
-    Trial trial = {true, contains(text, TOOL),
+    const char *last = text_of_buffer(text).data;
+    Trial trial = {true, find(text, TOOL) != NULL,
                    call_format_of_rendering(text_of_buffer(text), TOOL)};
 
     for (size_t index = 0; index < json_array_size(expected); index++) {
-        trial.is_complete &= contains(text, json_string_value(json_array_get(expected, index)));
+        const char *found = find(text, json_string_value(json_array_get(expected, index)));
+
+        trial.is_complete &= found != NULL && (!is_ordered || found >= last);
+        last = found != NULL ? found : last;
     }
     return trial;
 }
@@ -200,7 +245,7 @@ static Trial run_trial(Probe *probe, const char *script, ToolPlace place)
         status = chat_render(text_format_chat(probe->format), &sample.chat, &text);
     }
     if (!failed(status)) {
-        trial = examine(&text, sample.expected);
+        trial = examine(&text, sample.expected, strchr(script, 'o') != NULL);
     } else if (status.code == STATUS_UNIMPLEMENTED) {
         /*
          * The template needs unsupported Jinja. Report no quirk, so that the real chat gets the

@@ -20,6 +20,7 @@ typedef enum {
     DROPS_SECOND_SYSTEM,        /* A system message directly after the first. */
     DROPS_LATER_SYSTEM,         /* A system message in the middle of the conversation. */
     DROPS_SYSTEM_AFTER_RESULTS, /* The system prompt, when the chat ends with a tool's result. */
+    DROPS_DEVELOPER,            /* A message of that role, in any place. */
     REFUSES_TWO_QUESTIONS,      /* Two user messages in a row. */
     REFUSES_TWO_ANSWERS,
     REFUSES_EMPTY_ANSWER,
@@ -30,6 +31,11 @@ typedef enum {
     DROPS_RESULTS_WITHOUT_CALLS,
     REFUSES_LONG_IDS, /* The template accepts only call ids of nine letters and digits. */
     REFUSES_NAMELESS_RESULTS,
+    DROPS_REASONING, /* The reasoning before a call, even while the call's turn goes on. */
+    REFUSES_TEXT_WITH_REASONING, /* A message that has calls, text and reasoning. */
+    DROPS_TEXT_BEFORE_RESULTS,   /* The text of a message with calls is missing, or comes later. */
+    REFUSES_UNDESCRIBED_TOOLS,
+    REFUSES_DEFAULTS_OF_CHOICES, /* A `default` that is not a string, beside `enum` or `oneOf`. */
     QUIRK_COUNT,
 } Quirk;
 

@@ -37,6 +37,7 @@ struct TextFormat {
 typedef struct {
     TokenizerConfigFiles tokenizer_files;
     TokenizerConfig tokenizer;
+    json_t *processor_template;
     EndTokens end_tokens;
 } Configs;
 
@@ -56,6 +57,7 @@ static void free_configs(Configs *configs)
     json_decref(configs->tokenizer_files.tokenizer_config);
     json_decref(configs->tokenizer_files.special_tokens_map);
     json_decref(configs->tokenizer_files.added_tokens);
+    json_decref(configs->processor_template);
     tokenizer_config_free(&configs->tokenizer);
     id_list_free(&configs->end_tokens.ids);
 }
@@ -87,6 +89,15 @@ static Status build_tokenizer(const TextFiles *files, const Configs *configs, Te
     return status_within(text_file_name(TEXT_FILE_TOKENIZER), status);
 }
 
+static Status end_as_template_does(TextFormat *format)
+{
+    return format->tokenizer != NULL
+               ? end_tokens_follow_template(chat_format_source(&format->chat, true),
+                                            tokenizer_vocabulary(format->tokenizer),
+                                            &format->end_tokens)
+               : success();
+}
+
 static Status gather_end_tokens(const EndTokens *own, TextFormat *format)
 {
     const TextFormat *model = fallback_of(format);
@@ -100,7 +111,8 @@ static Status gather_end_tokens(const EndTokens *own, TextFormat *format)
     bool has_eos_token =
         format->tokenizer != NULL &&
         tokenizer_find_added(format->tokenizer, chat_end_token(&format->chat), &token);
-    return end_tokens_add(&format->end_tokens, &token, has_eos_token);
+    TRY(end_tokens_add(&format->end_tokens, &token, has_eos_token));
+    return end_as_template_does(format);
 }
 
 /* A failed copy leaves an empty file. Another template in its place would give wrong prompts. */
@@ -120,20 +132,35 @@ static Status create_chat(Text template, Text tool_template, const Configs *conf
                           const ChatFormat *model, ChatFormat *chat)
 {
     ChatFormatFiles files = {template, tool_template, configs->tokenizer_files.tokenizer_config,
-                             configs->tokenizer.named};
+                             configs->tokenizer.named, configs->processor_template};
 
     return chat_format_create(&files, model, chat);
 }
 
-static Status build_chat(const TextFiles *files, const Configs *configs, TextFormat *format)
+/* Mistral Small 3.1 has its template only in the file of its processor of images. */
+static Status parse_processor_template(const TextFiles *files, Configs *configs)
+{
+    bool is_needed =
+        !text_files_has(files, TEXT_FILE_TEMPLATE) &&
+        json_is_unset(json_field(configs->tokenizer_files.tokenizer_config, "chat_template"));
+
+    return is_needed
+               ? text_files_parse(files, TEXT_FILE_PROCESSOR_TEMPLATE, &configs->processor_template)
+               : success();
+}
+
+static Status build_chat(const TextFiles *files, Configs *configs, TextFormat *format)
 {
     const TextFormat *model = fallback_of(format);
     ChatFormat *chat = &format->chat;
 
+    Status parsed = parse_processor_template(files, configs);
     Status created = create_chat(text_of_buffer(&files->contents[TEXT_FILE_TEMPLATE]),
                                  text_of_buffer(&files->contents[TEXT_FILE_TOOL_TEMPLATE]), configs,
                                  model != NULL ? &model->chat : NULL, chat);
-    Status status = failed(created) ? created : check_template_files(files);
+    Status status = failed(created)  ? created
+                    : failed(parsed) ? parsed
+                                     : check_template_files(files);
 
     if (model != NULL) {
         TRY(status);
@@ -184,6 +211,7 @@ static Status replace_template(Text template, const Configs *configs, TextFormat
     format->files_digest = (Digest){0};
 
     TRY(create_chat(template, text_of(""), configs, NULL, &format->chat));
+    TRY(end_as_template_does(format));
     return hash_behaviour(format, &format->behaviour);
 }
 

@@ -114,6 +114,14 @@ Status turn_unset(Turn *turn, const char *field)
     return whole_if(turn->message != NULL);
 }
 
+Status turn_clear(Turn *turn)
+{
+    writing_free(&turn->content);
+    turn->content = (Writing){0};
+    turn->has_new_content = false;
+    return turn_set(turn, "content", json_string(""));
+}
+
 Status turn_extend(Turn *turn, const char *separator)
 {
     if (!turn->has_new_content) {
@@ -123,15 +131,21 @@ Status turn_extend(Turn *turn, const char *separator)
     return writing_add(&turn->content, text_of(turn_text(turn).size > 0 ? separator : ""), true);
 }
 
+Status turn_prepend(Turn *turn, Writing *start)
+{
+    TRY(turn_extend(turn, ""));
+    TRY(writing_add_writing(start, &turn->content));
+
+    /* The text is moved, not copied, so that joining many turns takes linear time. */
+    writing_free(&turn->content);
+    turn->content = *start;
+    *start = (Writing){0};
+    return success();
+}
+
 Status turn_join(Turn *first, Turn *second)
 {
-    TRY(turn_extend(second, ""));
     TRY(turn_extend(first, turn_text(second).size > 0 ? "\n\n" : ""));
-    TRY(writing_add_writing(&first->content, &second->content));
-
-    /* The first turn's text is moved, not copied, so that joining many turns takes linear time. */
-    writing_free(&second->content);
-    second->content = first->content;
-    first->content = (Writing){0};
+    TRY(turn_prepend(second, &first->content));
     return whole_if(json_object_update_missing(own_message(second), first->message) == 0);
 }

@@ -47,8 +47,14 @@ Text turn_text(const Turn *turn);
 Status turn_set(Turn *turn, const char *field, json_t *value);
 Status turn_unset(Turn *turn, const char *field);
 
+/* Makes the turn's text empty. */
+Status turn_clear(Turn *turn);
+
 /* Prepares the turn's `content` for appending, and adds the separator if there is text already. */
 Status turn_extend(Turn *turn, const char *separator);
+
+/* Puts `start` before the turn's content, and leaves `start` empty. */
+Status turn_prepend(Turn *turn, Writing *start);
 
 /* Puts the content of `first` before that of `second`, and gives `second` the fields it lacks. */
 Status turn_join(Turn *first, Turn *second);

@@ -43,6 +43,11 @@ Status wording_list_functions(const Chat *chat, Writing *writing)
                   chat, chat->tools, writing);
 }
 
+Status wording_write_json(const Chat *chat, const json_t *value, Writing *writing)
+{
+    return render("{{ value | tojson }}", chat, value, writing);
+}
+
 Status wording_list_documents(const Chat *chat, Writing *writing)
 {
     return render("# Documents\n\n"

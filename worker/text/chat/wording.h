@@ -18,6 +18,8 @@ Status wording_describe_tools(const Chat *chat, const CallFormat *format, Writin
 /* Writes only the chat's tools, as a JSON list of functions. */
 Status wording_list_functions(const Chat *chat, Writing *writing);
 
+Status wording_write_json(const Chat *chat, const json_t *value, Writing *writing);
+
 Status wording_list_documents(const Chat *chat, Writing *writing);
 
 /* Writes a message's `tool_calls` as the model would have written them. */

@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "worker/text/output/channels.h"
+
 #define NEXT_TOOL_CALL "\n</tool_call>\n<tool_call>\n"
 
 /* Where two formats share a marker, the one that has more markers comes first. */
@@ -54,6 +56,7 @@ const CallFormat call_formats[] = {
         .before_name = "[TOOL_CALLS]",
         .after_name = "[ARGS]",
         .after_arguments = "",
+        .before_id = "[CALL_ID]", /* Mistral Small 3.2 has it. */
         .hints = {"[ARGS]"},
     },
     {
@@ -67,6 +70,16 @@ const CallFormat call_formats[] = {
         .wrappings = {{"", NULL, ""}, {"<|python_tag|>~", NULL, ""}},
         .arguments_key = "parameters",
         .hints = {"<|python_tag|>"},
+    },
+    {
+        .name = "harmony",
+        .alias = "openai",
+        .wrappings = {{HARMONY_END HARMONY_START HARMONY_ROLE, NULL, ""}},
+        .style = CALL_NAMED,
+        .before_name = HARMONY_TO HARMONY_FUNCTIONS,
+        .after_name = HARMONY_CHANNEL CHANNEL_OF_CALLS " " HARMONY_CONSTRAIN "json" HARMONY_MESSAGE,
+        .after_arguments = "",
+        .is_message = true,
     },
     {0},
 };
@@ -85,6 +98,19 @@ Status call_format_find(const char *name, const CallFormat **format)
         snprintf(names + size, sizeof names - size, "%s%s", size > 0 ? ", " : "", (*format)->name);
     }
     return failure(STATUS_INVALID_ARGUMENT, "'%s' is not one of %s", name, names);
+}
+
+const CallFormat *call_format_settled(Text source, const CallFormat *wanted)
+{
+    if (!template_has_channels(source)) {
+        return wanted != NULL && !wanted->is_message ? wanted : NULL;
+    }
+
+    const CallFormat *format = call_formats;
+    while (!format->is_message) {
+        format++;
+    }
+    return format;
 }
 
 static bool starts_with_any_spacing(Text text, const char *words)
@@ -132,6 +158,9 @@ static bool shows_call(Text rendering, const char *name, const CallFormat *forma
         snprintf(start, sizeof start, "{~\"name\": \"%s\", \"%s\": {", name, format->arguments_key);
     } else {
         snprintf(start, sizeof start, "%s%s%s", format->before_name, name, format->after_name);
+        if (format->before_id != NULL && !contains_any_spacing(rendering, start)) {
+            snprintf(start, sizeof start, "%s%s%s", format->before_name, name, format->before_id);
+        }
     }
     return contains_any_spacing(rendering, start) &&
            contains_any_spacing(rendering, wrapping->closing);
@@ -143,7 +172,8 @@ const CallFormat *call_format_of_rendering(Text rendering, const char *name)
         for (size_t index = 0; index < MAX_WRAPPINGS; index++) {
             const Wrapping *wrapping = &format->wrappings[index];
 
-            if (wrapping->opening != NULL && shows_call(rendering, name, format, wrapping)) {
+            if (wrapping->opening != NULL && !format->is_message &&
+                shows_call(rendering, name, format, wrapping)) {
                 return format;
             }
         }

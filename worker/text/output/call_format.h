@@ -49,6 +49,15 @@ typedef struct {
     const char *after_name;
     const char *after_arguments;
 
+    /* If this is not NULL, it and an id may stand between NAME and after_name. */
+    const char *before_id;
+
+    /*
+     * A call is one of Harmony's messages, whose header has many forms (see channels.h). The texts
+     * above are only the form that the worker writes.
+     */
+    bool is_message;
+
     /* A template or a vocabulary that contains one of these markers belongs to the family. */
     const char *hints[MAX_HINTS];
 } CallFormat;
@@ -57,6 +66,13 @@ typedef struct {
 extern const CallFormat call_formats[];
 
 Status call_format_find(const char *name, const CallFormat **format);
+
+/*
+ * Returns the format that a template must be used with, or NULL if probing has to find it.
+ * `wanted` is the format from --tool-call-parser, or NULL. Harmony's calls are part of its
+ * channels, so they go with every template that has those, and with no other.
+ */
+const CallFormat *call_format_settled(Text source, const CallFormat *wanted);
 
 /*
  * Returns the format that a rendered chat uses, or NULL. The rendering should contain a call to the

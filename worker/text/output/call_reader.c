@@ -16,13 +16,12 @@ static Status read_between_calls(CallReader *reader, Cursor *cursor)
     return success();
 }
 
-/* The word that was read last is the name of the call's tool. */
-static void accept_name(CallReader *reader)
+static void accept_name(CallReader *reader, Text word)
 {
     const char *name = NULL;
 
     for (size_t tool = 0; (name = reply_syntax_next_name(reader->syntax, name)) != NULL; tool++) {
-        if (reader->name == NULL && text_equals(text_of(name), text_of_buffer(&reader->word))) {
+        if (reader->name == NULL && text_equals(text_of(name), word)) {
             reader->name = name;
             reader->named_count++;
             reader->arguments.tool = tool;
@@ -30,17 +29,28 @@ static void accept_name(CallReader *reader)
     }
 }
 
+void call_reader_start_at_arguments(CallReader *reader, const ReplySyntax *syntax, Text tool)
+{
+    *reader = (CallReader){syntax, .place = IN_ARGUMENTS, .arguments = {syntax}};
+    accept_name(reader, tool);
+}
+
 static Status read_name(CallReader *reader, Cursor *cursor)
 {
     const char *end = reader->syntax->after_name.text;
+    const char *before_id = reader->syntax->before_id.text;
 
     if (*end != '\0' ? cursor_take(cursor, end) : cursor->rest.data[0] == '{') {
-        accept_name(reader);
+        accept_name(reader, text_of_buffer(&reader->word));
         reader->place = reader->name != NULL ? IN_ARGUMENTS : BETWEEN_CALLS;
-        return success();
+    } else if (*before_id != '\0' && cursor_take(cursor, before_id)) {
+        reader->place = IN_ID;
+    } else if (!cursor->must_wait) {
+        char byte = cursor_take_byte(cursor);
+
+        return reader->place == IN_NAME ? buffer_append(&reader->word, &byte, 1) : success();
     }
-    return cursor->must_wait ? success()
-                             : buffer_append(&reader->word, &(char){cursor_take_byte(cursor)}, 1);
+    return success();
 }
 
 static Status read_envelope_string(CallReader *reader, char byte)
@@ -53,7 +63,7 @@ static Status read_envelope_string(CallReader *reader, char byte)
     if (!reader->is_at_value) {
         reader->is_at_name = text_equals(text_of_buffer(&reader->word), text_of("name"));
     } else if (reader->is_at_name) {
-        accept_name(reader);
+        accept_name(reader, text_of_buffer(&reader->word));
     }
     reader->word.size = 0;
     return success();
@@ -89,10 +99,8 @@ static Status read_arguments(CallReader *reader, Cursor *cursor)
 Status call_reader_step(CallReader *reader, Cursor *cursor)
 {
     static Status (*const readers[])(CallReader *, Cursor *) = {
-        [BETWEEN_CALLS] = read_between_calls,
-        [IN_NAME] = read_name,
-        [IN_ENVELOPE] = read_envelope,
-        [IN_ARGUMENTS] = read_arguments,
+        [BETWEEN_CALLS] = read_between_calls, [IN_NAME] = read_name,           [IN_ID] = read_name,
+        [IN_ENVELOPE] = read_envelope,        [IN_ARGUMENTS] = read_arguments,
     };
 
     return readers[reader->place](reader, cursor);

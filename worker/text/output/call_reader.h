@@ -10,6 +10,7 @@
 typedef enum {
     BETWEEN_CALLS,
     IN_NAME,
+    IN_ID,       /* The model's own id for the call is skipped. */
     IN_ENVELOPE, /* The envelope is CALL_JSON's outer object, around the arguments. */
     IN_ARGUMENTS,
 } CallPlace;
@@ -30,6 +31,9 @@ typedef struct {
     bool is_at_name; /* The envelope's last key was "name". */
     ArgumentReader arguments;
 } CallReader;
+
+/* Starts the reader at the arguments of a call to this tool. `name` stays NULL if there is none. */
+void call_reader_start_at_arguments(CallReader *reader, const ReplySyntax *syntax, Text tool);
 
 /* Takes one small step through the text. The cursor must have text left. */
 Status call_reader_step(CallReader *reader, Cursor *cursor);

@@ -5,10 +5,11 @@
 Text marker_at(Text text)
 {
     static const char *const markers[] = {
-        "<tool_call>",  "</tool_call>", "<|tool_call|>", "<|/tool_call|>",
-        "<|tool_call>", "<tool_call|>", "<|\"|>",        "<|python_tag|>",
-        "[TOOL_CALLS]", "[ARGS]",       "<think>",       "</think>",
-        "[THINK]",      "[/THINK]",     "<|channel>",    "<channel|>",
+        "<tool_call>",   "</tool_call>", "<|tool_call|>",  "<|/tool_call|>", "<|tool_call>",
+        "<tool_call|>",  "<|\"|>",       "<|python_tag|>", "[TOOL_CALLS]",   "[ARGS]",
+        "<think>",       "</think>",     "[THINK]",        "[/THINK]",       "<|channel>",
+        "<channel|>",    "[CALL_ID]",    HARMONY_START,    HARMONY_CHANNEL,  HARMONY_CONSTRAIN,
+        HARMONY_MESSAGE, HARMONY_END,
     };
 
     for (size_t index = 0; index < COUNT_OF(markers); index++) {

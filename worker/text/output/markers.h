@@ -3,6 +3,13 @@
 
 #include "worker/text/vocabulary.h"
 
+/* Harmony's markers. See channels.h. */
+#define HARMONY_START "<|start|>"
+#define HARMONY_CHANNEL "<|channel|>"
+#define HARMONY_CONSTRAIN "<|constrain|>"
+#define HARMONY_MESSAGE "<|message|>"
+#define HARMONY_END "<|end|>"
+
 /* Returns the marker that `text` starts with, or an empty text. */
 Text marker_at(Text text);
 
@@ -13,6 +20,12 @@ bool marker_find_token(Text marker, const Vocabulary *vocabulary, uint32_t *toke
  * Whether the marker is in a template's source, or is a token of `vocabulary`, which may be NULL.
  */
 bool marker_is_known(Text marker, Text source, const Vocabulary *vocabulary);
+
+/* Whether a template writes Harmony's channels. The vocabulary alone does not show that. */
+static inline bool template_has_channels(Text source)
+{
+    return marker_is_known(text_of(HARMONY_CHANNEL), source, NULL);
+}
 
 enum {
     /*

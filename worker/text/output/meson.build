@@ -6,6 +6,7 @@ text_output = declare_dependency(
       'call_format.c',
       'call_reader.c',
       'call_writer.c',
+      'channels.c',
       'markers.c',
       'phrase.c',
       'reasoning.c',

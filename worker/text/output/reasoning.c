@@ -2,11 +2,12 @@
 
 #include <string.h>
 
+#include "worker/text/output/channels.h"
 #include "worker/text/output/text_decoder.h"
 
 enum {
     /* The prompt's tail must hold a start marker spelled letter by letter, and some newlines. */
-    TAIL_TOKENS = 24
+    TAIL_TOKENS = 32
 };
 
 /*
@@ -14,9 +15,12 @@ enum {
  */
 static const ReasoningFormat formats[] = {
     {"<think>", "</think>", "\n\n"},
-    {"[THINK]", "[/THINK]", ""},               /* Mistral */
-    {"<|channel>thought\n", "<channel|>", ""}, /* Gemma 4 */
+    {"[THINK]", "[/THINK]", "", .stays_in_history = true},                 /* Mistral */
+    {"<|channel>thought\n", "<channel|>", "", .writes_empty_block = true}, /* Gemma 4 */
 };
+
+static const ReasoningFormat harmony = {HARMONY_CHANNEL CHANNEL_OF_REASONING HARMONY_MESSAGE,
+                                        HARMONY_END, "", .has_channels = true};
 
 static const ReasoningFormat *find_format(Text source, const Vocabulary *vocabulary)
 {
@@ -28,6 +32,11 @@ static const ReasoningFormat *find_format(Text source, const Vocabulary *vocabul
     return NULL;
 }
 
+const ReasoningFormat *reasoning_format_of_template(Text source)
+{
+    return template_has_channels(source) ? &harmony : find_format(source, NULL);
+}
+
 static bool ends_with_words(Text text, const char *words)
 {
     Text end = text_before_spaces(text_of(words));
@@ -36,19 +45,22 @@ static bool ends_with_words(Text text, const char *words)
     return text.size >= end.size && text_equals(text_after(text, text.size - end.size), end);
 }
 
-/* A template turns reasoning off by writing an empty block of it. */
+/* A template turns reasoning off by writing an empty block of it, or by opening another channel. */
 static ReasoningMode mode_after(Text prompt, const ReasoningFormat *format)
 {
-    if (ends_with_words(prompt, format->end)) {
-        return REASONING_NONE;
+    if (ends_with_words(prompt, format->start)) {
+        return REASONING_OPEN;
     }
-    return ends_with_words(prompt, format->start) ? REASONING_OPEN : REASONING_POSSIBLE;
+
+    bool may_start = format->has_channels ? ends_with_words(prompt, HARMONY_START HARMONY_ROLE)
+                                          : !ends_with_words(prompt, format->end);
+    return may_start ? REASONING_POSSIBLE : REASONING_NONE;
 }
 
 Status reasoning_recognize(Text source, const Vocabulary *vocabulary, const uint32_t *prompt,
                            size_t count, Reasoning *reasoning)
 {
-    const ReasoningFormat *format = find_format(source, NULL);
+    const ReasoningFormat *format = reasoning_format_of_template(source);
     size_t tail_count = smaller(count, TAIL_TOKENS);
     Buffer tail = {0};
     Status status =
@@ -67,6 +79,18 @@ static bool take_start(const Reasoning *reasoning, Cursor *cursor)
 {
     Cursor ahead = *cursor;
     bool is_there = cursor_take(&ahead, ANY_SPACES) && cursor_take(&ahead, reasoning->start.text);
+
+    cursor->rest = is_there ? ahead.rest : cursor->rest;
+    cursor->must_wait = ahead.must_wait;
+    return is_there;
+}
+
+bool reasoning_take_empty_block(const Reasoning *reasoning, Cursor *cursor)
+{
+    Cursor ahead = *cursor;
+    bool is_there = reasoning->mode == REASONING_POSSIBLE &&
+                    reasoning->format->writes_empty_block && take_start(reasoning, &ahead) &&
+                    cursor_take(&ahead, reasoning->end.text);
 
     cursor->rest = is_there ? ahead.rest : cursor->rest;
     cursor->must_wait = ahead.must_wait;

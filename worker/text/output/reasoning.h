@@ -8,10 +8,18 @@ typedef struct {
     const char *start;
     const char *end;
     const char *gap; /* The newlines that the family writes before its answer. */
+
+    /* With thinking off, the family still writes an empty block, which is no part of the answer. */
+    bool writes_empty_block;
+
+    /* The family wants earlier reasoning back, but some of its templates read no field for it. */
+    bool stays_in_history;
+
+    bool has_channels; /* Reasoning is any number of Harmony's messages. See channels.h. */
 } ReasoningFormat;
 
 typedef enum {
-    REASONING_NONE,     /* The whole text is the answer. */
+    REASONING_NONE,     /* The text starts with the answer. */
     REASONING_POSSIBLE, /* The text may start with reasoning. */
     REASONING_OPEN,     /* The prompt has already opened the reasoning. */
 } ReasoningMode;
@@ -31,6 +39,14 @@ typedef struct {
     Phrase end;
 } Reasoning;
 
+static inline bool reasoning_has_channels(const Reasoning *reasoning)
+{
+    return reasoning->format != NULL && reasoning->format->has_channels;
+}
+
+/* Returns the format whose markers a template's source has, or NULL. */
+const ReasoningFormat *reasoning_format_of_template(Text source);
+
 /*
  * Finds the format from the template's source or the vocabulary, and the mode from how the prompt
  * ends.
@@ -47,6 +63,10 @@ typedef enum {
 
 /*
  * Moves to a later stage if the text allows, and takes the markup that leads there. Returns false
- * if the cursor must wait for more text, or if its next byte is part of the reasoning.
+ * if the cursor must wait for more text, or if its next byte is part of the reasoning. A format
+ * with channels has channels_advance instead.
  */
 bool reasoning_advance(const Reasoning *reasoning, ReasoningStage *stage, Cursor *cursor);
+
+/* At the answer's start, takes a block of reasoning that is empty, if the family writes those. */
+bool reasoning_take_empty_block(const Reasoning *reasoning, Cursor *cursor);

@@ -201,7 +201,11 @@ static Status parse_reasoning(Reply *reply, Cursor *cursor)
     const Reasoning *reasoning = &reply->syntax->reasoning;
     const char *start = cursor->rest.data;
 
-    if (reasoning_advance(reasoning, &reply->stage, cursor)) {
+    if (reply->stage == BEFORE_REASONING && reasoning_take_empty_block(reasoning, cursor)) {
+        reply->stage = IN_ANSWER;
+        return success();
+    }
+    if (!cursor->must_wait && reasoning_advance(reasoning, &reply->stage, cursor)) {
         Text markup = reasoning->is_split ? text_of("") : taken_since(start, cursor);
 
         return reply->stage == IN_ANSWER ? buffer_append(&reply->pending, markup.data, markup.size)
@@ -216,26 +220,81 @@ static Status parse_reasoning(Reply *reply, Cursor *cursor)
                      take_plain_text(reply, cursor));
 }
 
+/* A newline parts the texts of two messages of one kind. */
+static Status emit_message_text(Reply *reply, Text text)
+{
+    PartKind kind = reply->stage == IN_REASONING ? PART_REASONING : PART_TEXT;
+
+    if (!reply->has_message_text && reply->has_earlier_message[kind]) {
+        TRY(emit(reply, kind, text_of("\n")));
+    }
+    reply->has_message_text = reply->has_earlier_message[kind] = true;
+    return emit_text(reply, kind, text);
+}
+
+/* A message to anyone but the request's tools is reasoning or text. */
+static Status parse_messages(Reply *reply, Cursor *cursor)
+{
+    static const char marker_starts[] = {'<', MARKER_ESCAPE, '\0'};
+    Text function = {0};
+
+    if (channels_advance(&reply->syntax->channels, &reply->stage, cursor, &function)) {
+        reply->has_message_text = false;
+        call_reader_start_at_arguments(&reply->calls, reply->syntax, function);
+        reply->is_in_calls = reply->calls.name != NULL;
+        return emit_call(reply);
+    }
+    return cursor->must_wait ? success()
+                             : emit_message_text(reply, cursor_take_run(cursor, marker_starts));
+}
+
+static Status parse_step(Reply *reply, Cursor *cursor)
+{
+    if (reply->is_in_calls) {
+        return parse_calls(reply, cursor);
+    }
+    if (reasoning_has_channels(&reply->syntax->reasoning)) {
+        return parse_messages(reply, cursor);
+    }
+    return reply->stage == IN_ANSWER ? parse_text(reply, cursor) : parse_reasoning(reply, cursor);
+}
+
+/* Returns how many of the noted tokens, from `first` on, start before the offset `end`. */
+static size_t count_tokens_before(const Reply *reply, size_t first, size_t end)
+{
+    const size_t *starts = (const size_t *)reply->token_starts.data;
+    size_t next = first;
+
+    while (next < reply->token_starts.size / sizeof *starts && starts[next] < end) {
+        next++;
+    }
+    return next - first;
+}
+
+/* A token counts as reasoning if it starts within the reasoning or its markers. */
 static Status parse(Reply *reply, Cursor *cursor)
 {
+    size_t token_count = 0;
+
     while (cursor->rest.size > 0 && !cursor->must_wait) {
         const char *start = cursor->rest.data;
-        bool is_reasoning = reply->stage <= IN_REASONING;
+        bool was_reasoning = reply->stage == IN_REASONING;
 
-        TRY(reply->is_in_calls          ? parse_calls(reply, cursor)
-            : reply->stage == IN_ANSWER ? parse_text(reply, cursor)
-                                        : parse_reasoning(reply, cursor));
+        TRY(parse_step(reply, cursor));
         reply->parsed_size += taken_since(start, cursor).size;
-        reply->reasoning_size = is_reasoning ? reply->parsed_size : reply->reasoning_size;
+
+        size_t count = count_tokens_before(reply, token_count, reply->parsed_size);
+        reply->reasoning_tokens += was_reasoning || reply->stage == IN_REASONING ? count : 0;
+        token_count += count;
     }
+    if (cursor->is_last && reply->stage == IN_REASONING) {
+        reply->reasoning_tokens += count_tokens_before(reply, token_count, SIZE_MAX);
+    }
+    buffer_remove_front(&reply->token_starts, token_count * sizeof(size_t));
     return success();
 }
 
-/*
- * Counts the tokens that start before the reasoning's end. Every token counts until it is known
- * whether the answer has reasoning.
- */
-static void count_reasoning_tokens(Reply *reply, const IdList *tokens)
+static Status note_token_starts(Reply *reply, const IdList *tokens)
 {
     const ReplySyntax *syntax = reply->syntax;
 
@@ -244,26 +303,21 @@ static void count_reasoning_tokens(Reply *reply, const IdList *tokens)
         bool is_marker = ids_contain(syntax->markers, syntax->marker_count, token);
         TokenBytes entry = vocabulary_entry(syntax->vocabulary, token);
 
-        reply->reasoning_tokens +=
-            reply->stage <= IN_REASONING || reply->tokens_size < reply->reasoning_size;
+        TRY(buffer_append(&reply->token_starts, &reply->tokens_size, sizeof(size_t)));
         reply->tokens_size += is_marker ? 1 + entry.special_size : entry.size;
     }
-    if (reply->stage > IN_REASONING && reply->reasoning_size == 0) {
-        reply->reasoning_tokens = 0;
-    }
+    return success();
 }
 
 Status reply_push(Reply *reply, Text text, const IdList *tokens, bool is_last)
 {
     TRY(buffer_append(&reply->held, text.data, text.size));
+    TRY(reply->syntax->reasoning.is_split ? note_token_starts(reply, tokens) : success());
 
     Cursor cursor = {text_of_buffer(&reply->held), is_last};
     TRY(parse(reply, &cursor));
     buffer_remove_front(&reply->held, reply->held.size - cursor.rest.size);
 
-    if (reply->syntax->reasoning.is_split) {
-        count_reasoning_tokens(reply, tokens);
-    }
     if (!is_last) {
         return success();
     }
@@ -311,6 +365,17 @@ bool reply_take_delta(Reply *reply, PartDelta *delta)
     return false;
 }
 
+Status joined_deltas_add(JoinedDeltas *joined, const PartDelta *delta)
+{
+    return buffer_append(&joined->texts[delta->part->kind], delta->text.data, delta->text.size);
+}
+
+void joined_deltas_free(JoinedDeltas *joined)
+{
+    buffer_free(&joined->texts[PART_REASONING]);
+    buffer_free(&joined->texts[PART_TEXT]);
+}
+
 void reply_free(Reply *reply)
 {
     for (size_t index = 0; index < reply_part_count(reply); index++) {
@@ -319,5 +384,6 @@ void reply_free(Reply *reply)
     buffer_free(&reply->parts);
     buffer_free(&reply->held);
     buffer_free(&reply->pending);
+    buffer_free(&reply->token_starts);
     call_reader_free(&reply->calls);
 }

@@ -6,7 +6,7 @@
 
 #include "worker/text/output/call_reader.h"
 
-/* Parts come in this order. Only calls can come more than once. */
+/* Parts come in this order, except that Harmony's reasoning and text may take turns. */
 typedef enum {
     PART_REASONING,
     PART_TEXT,
@@ -39,12 +39,16 @@ typedef struct {
     bool is_in_calls;
     CallReader calls;
 
+    /* Whether an earlier message of Harmony has had reasoning, and whether one has had text. */
+    bool has_earlier_message[PART_CALL];
+    bool has_message_text; /* The current message is not empty. */
+
     Buffer held;    /* Text that cannot be parsed until more has come. */
     Buffer pending; /* Text that is dropped if a call follows: whitespace, and the call's start. */
+    Buffer token_starts; /* Holds a size_t offset for each token that has not been parsed yet. */
 
     /* The remaining fields count bytes of the answer's text. */
     size_t parsed_size;
-    size_t reasoning_size; /* This size includes the reasoning's markers. */
     size_t tokens_size;
     size_t refuted_size;    /* No unconstrained calls can start before this offset. */
     size_t next_check_size; /* Unconstrained calls are checked again at this size of `held`. */
@@ -81,3 +85,12 @@ bool reply_has_delta(const Reply *reply);
 
 /* Takes the delta of the next part that has one. Returns false when none is left. */
 bool reply_take_delta(Reply *reply, PartDelta *delta);
+
+/* Holds the deltas of reasoning and text for an API that has one field for each. Zero it first. */
+typedef struct {
+    Buffer
+        texts[PART_CALL]; /* This is indexed by PartKind. `data` is NULL if there was no delta. */
+} JoinedDeltas;
+
+Status joined_deltas_add(JoinedDeltas *joined, const PartDelta *delta);
+void joined_deltas_free(JoinedDeltas *joined);

@@ -33,9 +33,32 @@ static Phrase phrase_of(ReplySyntax *syntax, const char *words, const char *spac
     return phrase;
 }
 
+static Channels channels_of(ReplySyntax *syntax, ReasoningMode mode)
+{
+    static const ReasoningStage first_stages[] = {
+        [REASONING_NONE] = IN_ANSWER,
+        [REASONING_POSSIBLE] = BEFORE_REASONING,
+        [REASONING_OPEN] = IN_REASONING,
+    };
+    Channels channels = {
+        .first_stage = first_stages[mode],
+        .ends_with_text = syntax->text_kind == TEXT_JSON || syntax->text_kind == TEXT_OTHER,
+    };
+
+    channels.start = phrase_of(syntax, HARMONY_START, "");
+    channels.channel = phrase_of(syntax, HARMONY_CHANNEL, "");
+    channels.constrain = phrase_of(syntax, HARMONY_CONSTRAIN, "");
+    channels.message = phrase_of(syntax, HARMONY_MESSAGE, "");
+    channels.end = phrase_of(syntax, HARMONY_END, "");
+    return channels;
+}
+
 void reply_syntax_add_reasoning(ReplySyntax *syntax, Reasoning reasoning)
 {
-    if (reasoning.mode != REASONING_NONE) {
+    if (reasoning_has_channels(&reasoning)) {
+        syntax->reasoning = reasoning;
+        syntax->channels = channels_of(syntax, reasoning.mode);
+    } else if (reasoning.mode != REASONING_NONE) {
         syntax->reasoning = reasoning;
         syntax->reasoning.start = phrase_of(syntax, reasoning.format->start, "");
         syntax->reasoning.end = phrase_of(syntax, reasoning.format->end, "");
@@ -119,12 +142,9 @@ static void add_wrapping(ReplySyntax *syntax, const Wrapping *wrapping)
     }
 }
 
-/* A name is read up to the text that follows it in a call. */
-static Status check_names(const ReplySyntax *syntax)
+/* `end` is NULL, or a text that follows a name in a call, and up to which the name is read. */
+static Status check_names(const ReplySyntax *syntax, const char *end)
 {
-    const CallFormat *format = syntax->format;
-    const char *end = format->style == CALL_GEMMA ? "{" : format->after_name;
-
     for (const char *name = NULL; end != NULL && (name = reply_syntax_next_name(syntax, name));) {
         if (strstr(name, end) != NULL) {
             return failure(STATUS_INVALID_ARGUMENT,
@@ -142,14 +162,20 @@ Status reply_syntax_add_calls(ReplySyntax *syntax, const CallFormat *format)
     syntax->format = format;
     syntax->before_name = phrase_of(syntax, is_json ? "{" : format->before_name, "");
     syntax->after_name = phrase_of(syntax, is_json ? "" : format->after_name, "");
+    syntax->before_id = phrase_of(syntax, format->before_id != NULL ? format->before_id : "", "");
     syntax->quote = phrase_of(syntax, format->style == CALL_GEMMA ? GEMMA_QUOTE : "", "");
 
+    if (format->is_message) {
+        TRY(check_names(syntax, " "));
+        return check_names(syntax, "<");
+    }
     for (size_t index = 0; index < MAX_WRAPPINGS; index++) {
         if (format->wrappings[index].opening != NULL) {
             add_wrapping(syntax, &format->wrappings[index]);
         }
     }
-    return check_names(syntax);
+    TRY(check_names(syntax, format->before_id));
+    return check_names(syntax, format->style == CALL_GEMMA ? "{" : format->after_name);
 }
 
 const char *reply_syntax_next_name(const ReplySyntax *syntax, const char *name)

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "worker/text/output/call_format.h"
-#include "worker/text/output/reasoning.h"
+#include "worker/text/output/channels.h"
 #include "worker/text/output/text_decoder.h"
 
 enum {
@@ -67,6 +67,7 @@ typedef struct {
     size_t marker_count;
 
     Reasoning reasoning;
+    Channels channels; /* This is set only if the reasoning's format has channels. */
 
     Buffer names;   /* The names of the tools that may be called, each followed by a NUL. */
     bool is_single; /* There is at most one call. */
@@ -78,6 +79,7 @@ typedef struct {
     WrappingPhrases wrappings[MAX_WRAPPINGS];
     size_t wrapping_count;
     Phrase before_name;
+    Phrase before_id;
     Phrase after_name;
     Phrase quote; /* CALL_GEMMA writes this marker around a string. */
 
@@ -86,8 +88,8 @@ typedef struct {
 } ReplySyntax;
 
 /*
- * Set `vocabulary` and `is_verbatim` before calling either function. Set `names`, `is_single` and
- * `text_kind` before adding calls.
+ * Set `vocabulary`, `is_verbatim` and `text_kind` before calling either function. Set `names` and
+ * `is_single` before adding calls.
  */
 void reply_syntax_add_reasoning(ReplySyntax *syntax, Reasoning reasoning);
 Status reply_syntax_add_calls(ReplySyntax *syntax, const CallFormat *format);

@@ -88,10 +88,11 @@ void text_stream_follow(TextStream *stream, const ReplySyntax *syntax)
     stream->decoder.marker_count = syntax->marker_count;
     stream->decoder.is_verbatim = syntax->is_verbatim;
 
-    if (stream->stop_count > 0 && reasoning->mode != REASONING_NONE &&
+    if (stream->stop_count > 0 && reasoning->format != NULL &&
         !is_in_a_stop(stream, marker_at(text_of(reasoning->format->start))) &&
         !is_in_a_stop(stream, text_of(reasoning->format->end))) {
         stream->reasoning = reasoning;
+        stream->channels = reasoning_has_channels(reasoning) ? &syntax->channels : NULL;
     }
 }
 
@@ -150,18 +151,48 @@ static bool is_before_answer(const TextStream *stream)
     return stream->reasoning != NULL && stream->stage != IN_ANSWER;
 }
 
-/* Releases all that is sure to come before the answer. */
-static Status release_reasoning(TextStream *stream, bool is_last)
+/* Takes the text of the current stage, and the markup that ends it. Returns the text's size. */
+static size_t take_stage(const TextStream *stream, ReasoningStage *stage, Cursor *cursor)
 {
-    Cursor cursor = {text_of_buffer(&stream->text), is_last};
+    size_t size = 0;
 
-    while (is_before_answer(stream) && cursor.rest.size > 0 && !cursor.must_wait) {
-        if (!reasoning_advance(stream->reasoning, &stream->stage, &cursor) && !cursor.must_wait) {
-            cursor_take_byte(&cursor);
+    while (cursor->rest.size > 0 &&
+           !(stream->channels != NULL
+                 ? channels_advance(stream->channels, stage, cursor, &(Text){0})
+                 : reasoning_advance(stream->reasoning, stage, cursor)) &&
+           !cursor->must_wait) {
+        cursor_take_byte(cursor);
+        size++;
+    }
+    return size;
+}
+
+/*
+ * Releases all that is sure to come before the text in which a stop string may lie. Sets `size` to
+ * how much of the rest is that text: Harmony's markup may follow it.
+ */
+static Status release_to_answer(TextStream *stream, bool is_last, size_t *size)
+{
+    TRY(mark_new_text(stream, false));
+    while (is_before_answer(stream) || stream->channels != NULL) {
+        Cursor cursor = {text_of_buffer(&stream->text), is_last};
+        ReasoningStage stage = stream->stage;
+        Text text = {cursor.rest.data, take_stage(stream, &stage, &cursor)};
+        bool goes_on = cursor.must_wait || text.size == stream->text.size;
+
+        if (!is_before_answer(stream) &&
+            (goes_on || (!stream->ignores_stops && find_stop(stream, text, &(Span){0})))) {
+            *size = text.size;
+            return success();
+        }
+        stream->stage = stage;
+        TRY(release(stream, stream->text.size - cursor.rest.size));
+        if (goes_on) {
+            break;
         }
     }
-    TRY(mark_new_text(stream, false));
-    return release(stream, stream->text.size - cursor.rest.size);
+    *size = is_before_answer(stream) ? 0 : stream->text.size;
+    return success();
 }
 
 Status text_stream_push(TextStream *stream, const uint32_t *token, bool is_last)
@@ -177,25 +208,24 @@ Status text_stream_push(TextStream *stream, const uint32_t *token, bool is_last)
         TRY(text_decoder_finish(&stream->decoder, text));
     }
 
-    TRY(is_before_answer(stream) ? release_reasoning(stream, is_last) : success());
+    size_t size = 0;
+    TRY(release_to_answer(stream, is_last, &size));
 
     /* The decoder may be holding a stop string back: in Llama 2, a newline is a fallback token. */
     size_t decoded = text->size;
     Text held = text_decoder_peek(&stream->decoder);
     TRY(buffer_append(text, held.data, held.size));
 
+    Text answer = {text_of_buffer(text).data, size < decoded ? size : text->size};
     if (stream->ignores_stops) {
         stream->ignored_size = larger(stream->ignored_size, text->size);
-    } else if (!is_before_answer(stream) && find_stop(stream, text_of_buffer(text), &stop)) {
+    } else if (!is_before_answer(stream) && find_stop(stream, answer, &stop)) {
         return stop_at(stream, stop);
     }
 
     text->size = decoded;
-    TRY(mark_new_text(stream, false));
-    if (is_before_answer(stream)) {
-        return success();
-    }
-    return release(stream, decoded - (is_last ? 0 : unsettled_size(stream, text_of_buffer(text))));
+    answer.size = size;
+    return release(stream, size - (is_last ? 0 : unsettled_size(stream, answer)));
 }
 
 Text text_stream_released(const TextStream *stream)

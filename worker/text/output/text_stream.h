@@ -17,6 +17,7 @@ typedef struct {
 
     /* If this is not NULL, stop strings apply only after the reasoning. */
     const Reasoning *reasoning;
+    const Channels *channels; /* If this is not NULL, they skip all headers and reasoning. */
 
     ReasoningStage stage;
 
