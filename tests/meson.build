@@ -33,7 +33,7 @@ endif
 
 support_library = static_library(
   'support',
-  ['harness/device.c', 'harness/products.c', 'harness/suite.c'],
+  ['harness/attention.c', 'harness/device.c', 'harness/products.c', 'harness/suite.c'],
   dependencies: [check, common],
   kwargs: internal_library,
 )

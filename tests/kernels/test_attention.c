@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "tests/harness/attention.h"
 #include "tests/harness/device.h"
 
 enum {
@@ -11,23 +12,8 @@ enum {
     LONGEST_ROW = 9000,
     PREFILLED = MAX_DECODE_TOKENS + 1, /* The fewest tokens that are no decode row. */
     OWN_PAGES = 2,                     /* The pages that so many tokens reach. */
+    SINKS_SITE = 1,                    /* The norms are at site 0. */
 };
-
-typedef struct {
-    size_t query_heads;
-    size_t kv_heads;
-    size_t head_size;
-    size_t window;
-    float cap;       /* With one, the scale is not the usual either. */
-    bool is_fp8;     /* The pool then has codes, whatever type a test asks for. */
-    size_t unturned; /* The dimensions that RoPE leaves alone. */
-    QueryGrowth growth;
-} Heads;
-
-static float scale_of(Heads heads)
-{
-    return (heads.cap > 0 ? 1.3F : 1) / sqrtf((float)heads.head_size);
-}
 
 static const Heads shapes[] = {
     {1, 1, 2},
@@ -56,140 +42,42 @@ static const Heads shapes[] = {
     {2, 1, 20, .growth = {0.1F, 7}},
 };
 
+/* Each of these runs in every KV type, and with a second layer that shares its cache. */
+static const Heads featured_shapes[] = {
+    {8, 1, 64, 20, .has_sinks = true},
+    {4, 2, 20, 0, 2, .has_sinks = true, .has_norms = true, .projects = PROJECTED_QK},
+    {2, 2, 64, .projects = PROJECTED_QK},
+    {2, 2, 20, 9, .normalizes_values = true},
+    {2, 1, 256, 20, .has_norms = true, .normalizes_values = true},
+    {2, 1, 512, .has_norms = true, .normalizes_values = true, .projects = PROJECTED_QK},
+};
+
 /* With contexts and windows that cross the CPU's spans of 256 keys. */
-static const Heads long_shapes[] = {{3, 1, 64},       {2, 2, 20, 300},
-                                    {7, 1, 8, 256},   {1, 1, 80, 9},
-                                    {2, 1, 24, 0, 2}, {2, 1, 64, 300, .is_fp8 = true}};
+static const Heads long_shapes[] = {{3, 1, 64, .has_sinks = true},
+                                    {2, 2, 20, 300, .has_sinks = true},
+                                    {7, 1, 8, 256},
+                                    {1, 1, 80, 9},
+                                    {2, 1, 24, 0, 2},
+                                    {2, 1, 64, 300, .is_fp8 = true}};
 
 /* For CUDA's spans of 128 keys and tiles of 16 queries. Heads of 20 take the plain kernel. */
 static const Heads span_shapes[] = {{1, 1, 128},
-                                    {6, 2, 64, 130},
+                                    {6, 2, 64, 130, .has_sinks = true},
                                     {7, 1, 96, 5},
                                     {18, 1, 64, 128},
                                     {2, 1, 64, 257},
                                     {2, 1, 256, 140, 2},
                                     {2, 1, 20, 140},
+                                    {1, 1, 512, 260, .has_sinks = true},
                                     {3, 1, 128, 200, .is_fp8 = true},
                                     {1, 1, 96, .is_fp8 = true},
                                     {2, 1, 20, 140, .is_fp8 = true}};
 
 /* How many tokens each pass adds, up to a zero. */
 static const size_t short_chunks[] = {1, 14, 1, 1, 33, 1, 16, 2, 79, 1, 1, 0};
+static const size_t few_chunks[] = {1, 37, 5, 1, 0};
 static const size_t long_chunks[] = {250, 5, 1, 1, 2, 240, 30, 1, 25, 1, 1, 210, 3, 20, 0};
 static const size_t span_chunks[] = {1, 126, 1, 1, 1, 112, 16, 1, 1, 121, 5, 1, 3, 1, 0};
-
-typedef struct {
-    Heads heads;
-    size_t width;
-    float *projected; /* [length, width] */
-    const float *frequencies;
-    double *rotated; /* The same, after RoPE and any rounding to FP8. */
-} Problem;
-
-static size_t output_width(Heads heads)
-{
-    return heads.query_heads * heads.head_size;
-}
-
-/* Heads are numbered across queries, keys and values. */
-static const float *head_at(const Problem *problem, size_t position, size_t head)
-{
-    return problem->projected + position * problem->width + head * problem->heads.head_size;
-}
-
-static double *rotated_at(const Problem *problem, size_t position, size_t head)
-{
-    return problem->rotated + (head_at(problem, position, head) - problem->projected);
-}
-
-static void rotate(const Problem *problem, size_t position, size_t head)
-{
-    const float *values = head_at(problem, position, head);
-    double *rotated = rotated_at(problem, position, head);
-    size_t half = (problem->heads.head_size - problem->heads.unturned) / 2;
-
-    for (size_t pair = 0; pair < half; pair++) {
-        double angle = (double)position * problem->frequencies[pair];
-        rotated[pair] = values[pair] * cos(angle) - values[half + pair] * sin(angle);
-        rotated[half + pair] = values[half + pair] * cos(angle) + values[pair] * sin(angle);
-    }
-}
-
-/* E4M3 has 3 bits of mantissa, no exponent below -6, and no number above 448. */
-static double nearest_e4m3(double number)
-{
-    double step = exp2(fmax(logb(number), -6) - 3);
-
-    return fmin(fmax(rint(number / step) * step, -448), 448);
-}
-
-static void round_to_fp8(double *numbers, size_t count)
-{
-    double peak = 0;
-    uint16_t half = 0;
-
-    for (size_t index = 0; index < count; index++) {
-        peak = fmax(peak, fabs(numbers[index]));
-    }
-    dtype_store(DTYPE_F16, &half, 0, (float)(peak * 256 / 448));
-
-    double scale = dtype_load(DTYPE_F16, &half, 0) / 256.0;
-    for (size_t index = 0; index < count; index++) {
-        numbers[index] = scale > 0 ? nearest_e4m3((float)(numbers[index] / scale)) * scale : 0;
-    }
-}
-
-/*
- * A device's RoPE is less exact than ours, so near a tie it could pick the other code. So the key
- * that it is given is our rounded one, turned back.
- */
-static void round_key(const Problem *problem, size_t position, size_t head)
-{
-    double *rotated = rotated_at(problem, position, head);
-    float *key = problem->projected + (rotated - problem->rotated);
-    size_t half = (problem->heads.head_size - problem->heads.unturned) / 2;
-
-    round_to_fp8(rotated, problem->heads.head_size);
-    for (size_t index = 2 * half; index < problem->heads.head_size; index++) {
-        key[index] = (float)rotated[index];
-    }
-    for (size_t pair = 0; pair < half; pair++) {
-        double angle = (double)position * problem->frequencies[pair];
-        key[pair] = (float)(rotated[pair] * cos(angle) + rotated[half + pair] * sin(angle));
-        key[half + pair] = (float)(rotated[half + pair] * cos(angle) - rotated[pair] * sin(angle));
-    }
-}
-
-static void check_head(const Problem *problem, size_t position, size_t head, const float *actual,
-                       double tolerance)
-{
-    Heads heads = problem->heads;
-    size_t key_head = heads.query_heads + head / (heads.query_heads / heads.kv_heads);
-    const double *query = rotated_at(problem, position, head);
-    double sums[MAX_HEAD_SIZE] = {0};
-    double total = 0;
-    size_t periods = position / larger(heads.growth.period, 1);
-
-    size_t first = heads.window > 0 && position >= heads.window ? position - heads.window + 1 : 0;
-    for (size_t other = first; other <= position; other++) {
-        const double *key = rotated_at(problem, other, key_head);
-        double score = 0;
-        for (size_t index = 0; index < heads.head_size; index++) {
-            score += query[index] * key[index];
-        }
-
-        score *= scale_of(heads) * (1 + heads.growth.rate * log1p((double)periods));
-        double weight = exp(heads.cap > 0 ? heads.cap * tanh(score / heads.cap) : score);
-        total += weight;
-        for (size_t index = 0; index < heads.head_size; index++) {
-            sums[index] += weight * rotated_at(problem, other, key_head + heads.kv_heads)[index];
-        }
-    }
-
-    for (size_t index = 0; index < heads.head_size; index++) {
-        expect_close(actual[index], sums[index] / total, tolerance);
-    }
-}
 
 /* The layer under test has the second page table, and follows a layer of another shape. */
 static KvLayer last_layer(const Backend *backend, const KvPool *pool, Heads heads)
@@ -215,6 +103,11 @@ static Plan with_two_tables(Plan plan)
     return plan;
 }
 
+static const float *upload_any(Backend *backend, const float *values, size_t count)
+{
+    return values != NULL ? device_upload(backend, values, count) : NULL;
+}
+
 /* The plan's tokens are the problem's from `first` on, wherever the plan puts them. */
 static Attention prepare_attention(Backend *backend, const Problem *problem, const KvPool *pool,
                                    Plan plan, size_t first)
@@ -237,9 +130,16 @@ static Attention prepare_attention(Backend *backend, const Problem *problem, con
         .scale = scale_of(heads),
         .cap = heads.cap,
         .query_growth = heads.growth,
+        .query_norm.base = upload_any(backend, problem->query_norm, heads.head_size),
+        .key_norm.base = upload_any(backend, problem->key_norm, heads.head_size),
+        .normalizes_values = heads.normalizes_values,
+        .epsilon = HEAD_NORM_EPSILON,
+        .sinks = {upload_any(backend, problem->sinks, heads.query_heads), SINKS_SITE},
+        .projects = heads.projects,
         .rotary_size = rotations.rotary_size,
         .rotations = rotations.output,
-        .projected = device_upload(backend, head_at(problem, first, 0), count * problem->width),
+        .projected =
+            device_upload(backend, projected_head(problem, first, 0), count * problem->width),
         .output = device_blank(backend, count * output_width(heads)),
     };
 }
@@ -289,29 +189,6 @@ static float *attend(Backend *backend, const Problem *problem, const KvPool *poo
     return attend_plan(backend, problem, pool, plan, first);
 }
 
-static Problem make_problem(Heads heads, size_t length)
-{
-    Problem problem = {heads, (heads.query_heads + 2 * heads.kv_heads) * heads.head_size};
-
-    problem.projected = random_floats(length * problem.width, 2);
-    problem.frequencies = random_floats(heads.head_size / 2, 150.0F / (float)larger(length, 150));
-    problem.rotated = test_allocate(length * problem.width, sizeof(double));
-    for (size_t index = 0; index < length * problem.width; index++) {
-        problem.rotated[index] = problem.projected[index];
-    }
-    for (size_t index = 0; index < length * (heads.query_heads + heads.kv_heads); index++) {
-        rotate(&problem, index % length, index / length);
-    }
-    for (size_t index = 0; heads.is_fp8 && index < length * heads.kv_heads; index++) {
-        size_t key_head = heads.query_heads + index / length;
-
-        round_key(&problem, index % length, key_head);
-        round_to_fp8(rotated_at(&problem, index % length, key_head + heads.kv_heads),
-                     heads.head_size);
-    }
-    return problem;
-}
-
 /* Its unwritten slots hold NaN, which must never reach an output. */
 static KvPool make_pool(Backend *backend, Heads heads, DType dtype)
 {
@@ -325,19 +202,6 @@ static KvPool make_pool(Backend *backend, Heads heads, DType dtype)
     pool.page_size = backend->kv_page_size(cache.offset + backend->kv_layer_size(&pool, &cache));
     pool.memory = device_allocate(backend, pool.page_count * pool.page_size);
     return pool;
-}
-
-static void check_tokens(const Problem *problem, DType dtype, size_t first, size_t count,
-                         const float *actual)
-{
-    static const double tolerances[] = {
-        [DTYPE_F32] = 3e-5, [DTYPE_F16] = 3e-3, [DTYPE_BF16] = 3e-2};
-    Heads heads = problem->heads;
-
-    for (size_t index = 0; index < count * heads.query_heads; index++) {
-        check_head(problem, first + index / heads.query_heads, index % heads.query_heads,
-                   actual + index * heads.head_size, tolerances[heads.is_fp8 ? DTYPE_F16 : dtype]);
-    }
 }
 
 static size_t length_of(const size_t *chunks)
@@ -362,13 +226,23 @@ static void check_sequence(Backend *backend, Heads heads, DType dtype, const siz
     }
 }
 
+/* CUDA's plain kernel is slow to emulate, and is the same code for all shapes. Types take turns. */
+static bool is_worth_running(size_t shape, DType dtype)
+{
+    bool suits_tensor_cores = dtype != DTYPE_F32 && shapes[shape].head_size % 32 == 0;
+
+    return !device_is_cuda() || suits_tensor_cores || (shape + 1) % DTYPE_COUNT == dtype;
+}
+
 START_TEST(prefill_and_decode_over_scattered_pages)
 {
     Backend *backend = device_open();
 
     for (size_t shape = 0; shape < COUNT_OF(shapes); shape++) {
         for (DType dtype = DTYPE_F32; dtype <= DTYPE_BF16; dtype++) {
-            check_sequence(backend, shapes[shape], dtype, short_chunks);
+            if (is_worth_running(shape, dtype)) {
+                check_sequence(backend, shapes[shape], dtype, short_chunks);
+            }
         }
     }
     for (size_t shape = 0; shape < COUNT_OF(shapes); shape += 2) {
@@ -381,12 +255,94 @@ START_TEST(prefill_and_decode_over_scattered_pages)
 }
 END_TEST
 
+static void check_with_shared_cache(Backend *backend, Heads heads, DType dtype)
+{
+    Problem problem = make_problem(heads, length_of(few_chunks));
+    Problem sharing = share_keys_and_values(&problem);
+    KvPool pool = make_pool(backend, heads, dtype);
+    size_t count = pool.page_size / sizeof(float);
+    const size_t *chunk = few_chunks;
+
+    for (size_t first = 0; first < problem.length; first += *chunk++) {
+        check_tokens(&problem, dtype, first, *chunk,
+                     attend(backend, &problem, &pool, first, *chunk));
+
+        const void *page = kv_page(&pool, page_at(heads, first / PAGE_TOKENS, 0));
+        const void *stored = device_download(backend, page, count);
+        check_tokens(&sharing, dtype, first, *chunk,
+                     attend(backend, &sharing, &pool, first, *chunk));
+        ck_assert(memcmp(stored, (void *)device_download(backend, page, count),
+                         count * sizeof(float)) == 0);
+    }
+}
+
+START_TEST(sinks_norms_and_layers_that_project_less)
+{
+    Backend *backend = device_open();
+    Heads heads = featured_shapes[_i];
+
+    for (DType dtype = DTYPE_F32; dtype <= DTYPE_BF16; dtype++) {
+        check_with_shared_cache(backend, heads, dtype);
+    }
+    heads.is_fp8 = true;
+    check_with_shared_cache(backend, heads, DTYPE_F16);
+    device_close(backend);
+}
+END_TEST
+
+/* The base's sinks outweigh all keys by more than a float can hold. Only the first token has them.
+ */
+START_TEST(an_adapter_has_its_own_sinks)
+{
+    static const uint32_t pages[] = {0, 1};
+    static const float huge[] = {200, 200};
+    Backend *backend = device_open();
+    Heads heads = {2, 1, _i < 2 ? 64 : 20, .has_sinks = true};
+    Problem problem = make_problem(heads, _i == 0 ? PREFILLED : 3);
+    KvPool pool = make_pool(backend, heads, DTYPE_F16);
+    AdapterSite sites[] = {[SINKS_SITE] = {.vector = device_upload(backend, problem.sinks, 2)}};
+    Segment segment = {device_copy(backend, sites, sizeof sites), 1, (uint32_t)problem.length - 1,
+                       true};
+    uint32_t positions[PREFILLED];
+    Plan plan = {
+        {problem.length, &segment, 1}, .positions = positions, .pages = pages, .page_count = 2};
+    Problem of_base = problem;
+
+    for (uint32_t token = 0; token < PREFILLED; token++) {
+        positions[token] = token;
+    }
+    of_base.sinks = huge;
+    const float *actual = attend_plan(backend, &of_base, &pool, plan, 0);
+
+    check_tokens(&of_base, DTYPE_F16, 0, 1, actual);
+    check_tokens(&problem, DTYPE_F16, 1, segment.count, actual + output_width(heads));
+    device_close(backend);
+}
+END_TEST
+
+START_TEST(pages_serve_layers_of_different_shapes_in_turn)
+{
+    static const Heads turns[] = {{1, 1, 512}, {2, 2, 256, 8}, {1, 1, 20}};
+    Backend *backend = device_open();
+    KvPool pool = make_pool(backend, turns[0], DTYPE_BF16);
+
+    for (size_t turn = 0; turn < COUNT_OF(turns); turn++) {
+        Problem problem = make_problem(turns[turn], PREFILLED);
+
+        check_tokens(&problem, DTYPE_BF16, 0, PREFILLED,
+                     attend(backend, &problem, &pool, 0, PREFILLED));
+    }
+    device_close(backend);
+}
+END_TEST
+
 START_TEST(long_contexts)
 {
     Backend *backend = device_open();
+    const size_t *chunks = device_is_cuda() ? span_chunks : long_chunks; /* Each has 4 spans. */
 
     for (size_t shape = 0; shape < COUNT_OF(long_shapes); shape++) {
-        check_sequence(backend, long_shapes[shape], (DType)(shape % 3), long_chunks);
+        check_sequence(backend, long_shapes[shape], (DType)(shape % 3), chunks);
     }
     device_close(backend);
 }
@@ -423,7 +379,7 @@ START_TEST(fp8_rounds_to_the_nearest_code_at_any_scale)
     Problem problem = make_problem(heads, 1);
     KvPool pool = make_pool(backend, heads, DTYPE_F16);
     float *value = problem.projected + 2 * heads.head_size;
-    double *expected = rotated_at(&problem, 0, 2);
+    double expected[128];
 
     for (size_t trial = 0; trial < 4 * COUNT_OF(units); trial++) {
         static const double shares_of_step[] = {0, 0.499, 0.5, 0.501};
@@ -504,10 +460,11 @@ typedef struct {
 
 static const Rows batches[] = {
     {{2, 1, 64}, {LONGEST_ROW - 1}},
-    {{4, 2, 128}, {16, 1100, 127, 129, 255, 257, 700, 385, 40}},
+    {{4, 2, 128, .has_sinks = true}, {16, 1100, 127, 129, 255, 257, 700, 385, 40}},
     {{18, 1, 64, 400}, {3000, 130, 511, 513, 399, 1025}},
     {{3, 1, 96}, {900, 2500, 300, 1500, 600}},
     {{2, 1, 256, 0, 2}, {700, 130, 300}},
+    {{2, 1, 512, .is_fp8 = true}, {400, 130}},
     {{4, 1, 64, .is_fp8 = true}, {1100, 130, 385}},
 };
 
@@ -590,7 +547,7 @@ static const float *attend_rows(const SharedPrefix *shared, size_t count, const 
             positions[token] = (uint32_t)(shared->rows->positions[row] + 1 - PREFILLED + index);
             page_tables[token] = shared->page_tables[row];
             memcpy(tokens.projected + token * tokens.width,
-                   head_at(&shared->problem, PREFILLED * row + index, 0),
+                   projected_head(&shared->problem, PREFILLED * row + index, 0),
                    tokens.width * sizeof(float));
         }
     }
@@ -703,6 +660,10 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, fp8_rounds_to_the_nearest_code_at_any_scale, 0, 2);
     tcase_add_test(tests, a_page_in_fp8_has_a_byte_for_each_number_and_two_for_each_scale);
     tcase_add_test(tests, prefill_and_decode_over_scattered_pages);
+    tcase_add_loop_test(tests, sinks_norms_and_layers_that_project_less, 0,
+                        COUNT_OF(featured_shapes));
+    tcase_add_loop_test(tests, an_adapter_has_its_own_sinks, 0, 3);
+    tcase_add_test(tests, pages_serve_layers_of_different_shapes_in_turn);
     tcase_add_loop_test(tests, a_token_has_the_same_bits_in_any_chunk, 0, COUNT_OF(span_shapes));
     tcase_add_loop_test(tests, a_decoded_token_has_the_same_bits_in_any_batch, 0,
                         COUNT_OF(batches));
