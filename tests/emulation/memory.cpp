@@ -133,9 +133,12 @@ DeviceAccess::DeviceAccess()
     require(mprotect(arena, ARENA_SIZE, PROT_READ | PROT_WRITE) == 0, "mprotect failed");
 }
 
+/* The same tests run without ASan too, so only there is the time spent on protecting. */
 DeviceAccess::~DeviceAccess()
 {
+#ifndef __SANITIZE_ADDRESS__
     mprotect(arena, ARENA_SIZE, PROT_NONE);
+#endif
 }
 
 void check_load(const void *address, size_t size)

@@ -18,12 +18,9 @@ emulation_sources = files(
   'launches.cpp',
   'memory.cpp',
   'overlap.cpp',
-  'pairs.cpp',
   'shared.cpp',
   'streams.cpp',
-  'threads.cpp',
   'tma.cpp',
-  'warps.cpp',
 )
 
 # Meson picks a compiler by the file's name, so each kernel is included from a .cpp file.
@@ -66,6 +63,15 @@ emulated_kernel_library = static_library(
   kwargs: emulation_settings,
 )
 
+# A kernel spends much of its time in these, which touch only their own data and its operands.
+emulated_warp_library = static_library(
+  'emulated_warps',
+  ['pairs.cpp', 'threads.cpp', 'warps.cpp'],
+  cpp_args: emulation_flags + ['-fno-sanitize=all'],
+  dependencies: cuda_headers,
+  kwargs: emulation_settings,
+)
+
 # Under cuBLAS's name, the back end's own dlopen finds it. So no shipped line differs.
 emulation_library = shared_library(
   'cublas',
@@ -76,7 +82,7 @@ emulation_library = shared_library(
     dependencies: cuda_headers,
   ),
   cpp_args: emulation_flags,
-  link_whole: emulated_kernel_library,
+  link_whole: [emulated_kernel_library, emulated_warp_library],
   link_args: '-Wl,-Bsymbolic-functions', # Direct calls, of which kernels make a great many.
   dependencies: [cuda_headers, dependency('threads')],
   kwargs: emulation_settings,

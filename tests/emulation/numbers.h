@@ -1,12 +1,12 @@
 /* The arithmetic of the emulated products. */
 #pragma once
 
-#include <cuda_fp16.h>
-
 #include "common/dtype.h"
 
 namespace emulation
 {
+
+extern const float *const widened_halves; /* The value of every f16, by its bits. */
 
 template <DType TYPE> float element(const void *data, size_t index)
 {
@@ -15,19 +15,20 @@ template <DType TYPE> float element(const void *data, size_t index)
 
     memcpy(&bits, (const char *)data + index * size, size);
     if (TYPE == DTYPE_F16) {
-        return __half2float(__ushort_as_half((unsigned short)bits));
+        return widened_halves[bits];
     }
     return float_from_bits(TYPE == DTYPE_BF16 ? bits << 16 : bits);
 }
 
 /* Adds in float32, in eight chains. `count` is a multiple of 8. A Value is one float or several. */
 template <typename Value>
-__attribute__((no_sanitize("address", "undefined"))) inline Value
+__attribute__((no_sanitize("address", "undefined"), always_inline)) inline Value
 dot(const Value *first, const float *second, size_t count)
 {
     Value sums[8] = {};
 
     for (size_t start = 0; start < count; start += 8) {
+#pragma GCC unroll 8
         for (size_t lane = 0; lane < 8; lane++) {
             sums[lane] += first[start + lane] * second[start + lane];
         }

@@ -1,5 +1,6 @@
-/* Arithmetic on the two 16-bit halves of a word. */
+/* Widening f16, and arithmetic on the two 16-bit halves of a word. */
 #include <cuda_bf16.h>
+#include <cuda_fp16.h>
 
 #include "tests/emulation/machine.h"
 #include "tests/emulation/numbers.h"
@@ -25,7 +26,19 @@ template <DType TYPE> uint32_t multiply_add(uint32_t first, uint32_t second, uin
     return pair;
 }
 
+const float *widen_all_halves()
+{
+    static float values[UINT16_MAX + 1];
+
+    for (uint32_t bits = 0; bits <= UINT16_MAX; bits++) {
+        values[bits] = __half2float(__ushort_as_half((unsigned short)bits));
+    }
+    return values;
+}
+
 } // namespace
+
+const float *const widened_halves = widen_all_halves();
 
 uint32_t multiply_add_pairs(DType dtype, uint32_t first, uint32_t second, uint32_t third)
 {

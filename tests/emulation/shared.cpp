@@ -83,6 +83,9 @@ void check_shared(const void *address)
     } else {
         require(!is_in_arena(address) && !is_on_threads_stack(address),
                 "an address is not in shared memory");
+
+        /* ASan knows the bounds of static arrays, but does not watch the loads of warps.cpp. */
+        (void)((const volatile char *)address)[COPY_SIZE - 1];
     }
 }
 

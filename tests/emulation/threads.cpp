@@ -2,9 +2,10 @@
  * Each thread of a block is a fiber. A warp runs as far ahead of the others as barriers let it, and
  * a lane as far ahead of its warp as shuffles and products do. So if a barrier is missing, one of
  * the two orders reads too early. A lane that polls a barrier of the TMA lets the other warps run.
+ *
+ * ASan is not told of the switches. It would only describe a fault in a stack more exactly, and
+ * telling it takes longer than most threads run.
  */
-#include <sanitizer/common_interface_defs.h>
-
 #include <algorithm>
 #include <memory>
 #include <utility>
@@ -42,14 +43,9 @@ struct Stop {
     Collective collective; /* Null at a barrier. */
 };
 
-struct Context {
+struct Fiber {
     void *top;
-    const void *stack;
-    size_t stack_size;
-};
-
-struct Fiber : Context {
-    std::unique_ptr<void *[]> memory;
+    std::unique_ptr<void *[]> stack;
     Stop stop;
 };
 
@@ -61,8 +57,7 @@ uint32_t lanes_to_run[MAX_THREADS / WARP_SIZE];
 uint32_t lanes_polling;
 
 bool has_progressed;
-Context scheduler;
-[[maybe_unused]] bool is_leaving_scheduler;
+void *scheduler_top;
 const Work *current_kernel;
 bool is_reversed;
 uint32_t votes_so_far;
@@ -73,44 +68,18 @@ uint32_t in_order(uint32_t index, uint32_t count)
     return is_reversed ? count - 1 - index : index;
 }
 
-/* Tells ASan that the switch is over, and learns from it where the scheduler's stack is. */
-void finish_switch([[maybe_unused]] void *fake_stack)
-{
-#ifdef __SANITIZE_ADDRESS__
-    Context from = {};
-
-    __sanitizer_finish_switch_fiber(fake_stack, &from.stack, &from.stack_size);
-    if (is_leaving_scheduler) {
-        scheduler.stack = from.stack;
-        scheduler.stack_size = from.stack_size;
-    }
-#endif
-}
-
-void switch_to(Context &from, Context &to)
-{
-    void *fake_stack = nullptr;
-
-#ifdef __SANITIZE_ADDRESS__
-    is_leaving_scheduler = &from == &scheduler;
-    __sanitizer_start_switch_fiber(&fake_stack, to.stack, to.stack_size);
-#endif
-    emulation_switch_stacks(&from.top, to.top);
-    finish_switch(fake_stack);
-}
-
 /* A lane hands over straight to the next, whose returns the processor then predicts. */
-void run_next_lane(Context &from, uint32_t warp)
+void run_next_lane(void **from, uint32_t warp)
 {
     uint32_t &lanes = lanes_to_run[warp];
 
     if (lanes == 0) {
-        switch_to(from, scheduler);
+        emulation_switch_stacks(from, scheduler_top);
         return;
     }
     threadIdx.x = warp * WARP_SIZE + in_order((uint32_t)__builtin_ctz(lanes), WARP_SIZE);
     lanes &= lanes - 1;
-    switch_to(from, fibers[threadIdx.x]);
+    emulation_switch_stacks(from, fibers[threadIdx.x].top);
 }
 
 void stop_at(Stop stop)
@@ -118,13 +87,12 @@ void stop_at(Stop stop)
     Fiber &fiber = fibers[threadIdx.x];
 
     fiber.stop = stop;
-    run_next_lane(fiber, threadIdx.x / WARP_SIZE);
+    run_next_lane(&fiber.top, threadIdx.x / WARP_SIZE);
 }
 
 /* A fiber lasts for good, and runs one thread after another. */
 [[noreturn]] void fiber_main()
 {
-    finish_switch(nullptr);
     for (;;) {
         (*current_kernel)();
         stop_at({});
@@ -133,12 +101,10 @@ void stop_at(Stop stop)
 
 void create(Fiber &fiber)
 {
-    fiber.memory.reset(new void *[STACK_WORDS]);
-    fiber.stack = fiber.memory.get();
-    fiber.stack_size = STACK_WORDS * sizeof(void *);
+    fiber.stack.reset(new void *[STACK_WORDS]);
 
     /* As if it had been called, which leaves the stack a word short of alignment. */
-    void **entry = &fiber.memory[STACK_WORDS - 2];
+    void **entry = &fiber.stack[STACK_WORDS - 2];
     entry[0] = (void *)fiber_main;
     entry[1] = nullptr;
     fiber.top = entry - SAVED_REGISTERS;
@@ -151,7 +117,7 @@ void run_warp(uint32_t warp)
 
     for (;;) {
         lanes_polling = 0;
-        run_next_lane(scheduler, warp);
+        run_next_lane(&scheduler_top, warp);
         if (lanes_polling != 0) {
             lanes_to_run[warp] = lanes_polling;
             return;
@@ -222,7 +188,7 @@ void run_grid(dim3 grid, dim3 block, const Work &kernel)
     blockDim = block;
 
     for (uint32_t thread = 0; thread < block.x; thread++) {
-        if (fibers[thread].memory == nullptr) {
+        if (fibers[thread].stack == nullptr) {
             create(fibers[thread]);
         }
     }
@@ -257,7 +223,7 @@ bool is_on_threads_stack(const void *address)
 {
     const Fiber &fiber = fibers[threadIdx.x];
 
-    return (uintptr_t)address - (uintptr_t)fiber.stack < fiber.stack_size;
+    return (uintptr_t)address - (uintptr_t)fiber.stack.get() < STACK_WORDS * sizeof(void *);
 }
 
 void join_warp(Collective collective, void *operands, int line)

@@ -54,6 +54,7 @@ template <bool TRANSPOSES> void spread_tiles(void *const *operands)
         uint32_t group = lane / 4;
         uint32_t pair = lane % 4 * 2;
 
+#pragma GCC unroll 4
         for (const auto &tile : tiles) {
             uint32_t low = TRANSPOSES ? tile[pair][group] : tile[group][pair];
             uint32_t high = TRANSPOSES ? tile[pair + 1][group] : tile[group][pair + 1];
@@ -62,6 +63,8 @@ template <bool TRANSPOSES> void spread_tiles(void *const *operands)
         }
     }
 }
+
+using Four = float __attribute__((vector_size(4 * sizeof(float))));
 
 struct Fragments {
     float *sums;
@@ -82,18 +85,19 @@ template <DType TYPE> void multiply(void *const *operands)
 {
     constexpr uint32_t PER_WORD = TYPE == DTYPE_F32 ? 1 : 2;
     constexpr uint32_t DEPTH = 8 * PER_WORD;
-    float left[16][DEPTH];
+    Four left[4][DEPTH]; /* The 16 rows, four at a time. */
     float right[8][DEPTH];
 
     for (uint32_t lane = 0; lane < WARP_SIZE; lane++) {
         const auto *own = (const Fragments *)operands[lane];
         uint32_t group = lane / 4;
 
+#pragma GCC unroll 8
         for (uint32_t index = 0; index < 4 * PER_WORD; index++) {
             uint32_t word = index / PER_WORD;
             uint32_t k = lane % 4 * PER_WORD + index % PER_WORD;
 
-            left[group + word % 2 * 8][k + word / 2 * DEPTH / 2] =
+            left[group / 4 + word % 2 * 2][k + word / 2 * DEPTH / 2][group % 4] =
                 element_of<TYPE>(own->left, index);
             if (word < 2) {
                 right[group][k + word * DEPTH / 2] = element_of<TYPE>(own->right, index);
@@ -101,10 +105,17 @@ template <DType TYPE> void multiply(void *const *operands)
         }
     }
 
-    for (uint32_t lane = 0; lane < WARP_SIZE; lane++) {
-        for (uint32_t index = 0; index < 4; index++) {
-            ((const Fragments *)operands[lane])->sums[index] +=
-                dot(left[lane / 4 + index / 2 * 8], right[lane % 4 * 2 + index % 2], DEPTH);
+    for (uint32_t rows = 0; rows < 4; rows++) {
+        for (uint32_t column = 0; column < 8; column++) {
+            Four products = dot(left[rows], right[column], DEPTH);
+
+#pragma GCC unroll 4
+            for (uint32_t row = 0; row < 4; row++) {
+                uint32_t lane = (rows % 2 * 4 + row) * 4 + column / 2;
+
+                ((const Fragments *)operands[lane])->sums[rows / 2 * 2 + column % 2] +=
+                    products[row];
+            }
         }
     }
 }
