@@ -83,6 +83,7 @@ if not get_option('engine_only')
     'engine/test_logits': [engine],
     'engine/test_mask_shares': [engine, declare_dependency(link_args: '-Wl,--wrap=system_thread_seconds')],
     'engine/test_quantize': [engine],
+    'engine/test_windows': [engine, hash, gpu],
     'engine/test_swap_in': [engine, gpu, failing, loader],
     'library/test_library': [libpolylora, chat],
     'library/test_library_constraints': [libpolylora, constraints],
