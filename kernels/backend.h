@@ -36,6 +36,10 @@ typedef struct {
     /* The results of the plan's reads: see `returned_values`. */
     const float *values; /* device */
     size_t value_count;
+
+    /* The ids that Experts have written, if the host will read them: see `returned_experts`. */
+    const uint16_t *routed_experts; /* device */
+    size_t routed_expert_count;
 } Computation;
 
 /* What a back end needs to run test passes of its own. Those may overwrite any KV page. */
@@ -133,9 +137,10 @@ struct Backend {
     Status (*collect)(Backend *backend, Sampled *sampled);
     Status (*copy_page)(Backend *backend, const KvPool *pool, size_t source, size_t target);
 
-    /* Host memory with the collected pass's logits and values. It lasts until the next launch. */
+    /* Host memory with the collected pass's results. It lasts until the next launch. */
     const float *returned_logits;
     const float *returned_values;
+    const uint16_t *returned_experts;
 
     /* Operations. */
     void (*embed)(Backend *backend, const Embed *embed);

@@ -36,14 +36,11 @@ typedef struct Stream {
     /* This many tokens before the prompt's last one also give output, to be scored or pooled. */
     size_t early_outputs;
     bool pools_outputs; /* A chunk's outputs are combined, so they take one output of the batch. */
-
-    /* The experts of the tokens from `next_routed` on are wanted. The stream's owner advances it.
-     */
     bool wants_experts;
-    size_t next_routed;
 
     StreamState state;
     size_t next_output;   /* The first position whose output is still to come. */
+    size_t next_routed;   /* The same for its experts, if it wants them. Its owner keeps this. */
     size_t peak_length;   /* The longest that the sequence has been. */
     size_t cached_tokens; /* The tokens that it got from the prefix cache. */
 

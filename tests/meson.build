@@ -87,6 +87,7 @@ if not get_option('engine_only')
     'engine/test_swap_in': [engine, gpu, failing, loader],
     'library/test_library': [libpolylora, chat],
     'library/test_library_constraints': [libpolylora, constraints],
+    'library/test_library_experts': [libpolylora, chat],
     'library/test_library_heads': [libpolylora, chat],
     'library/test_library_tokens': [libpolylora, chat],
     'loader/test_changes': [loader],

@@ -166,6 +166,7 @@ static Status cpu_collect(Backend *backend, Sampled *sampled)
 
     backend->returned_logits = cpu->computation.logits;
     backend->returned_values = cpu->computation.values;
+    backend->returned_experts = cpu->computation.routed_experts;
     fesetenv(&callers);
     return success();
 }

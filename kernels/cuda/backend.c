@@ -36,8 +36,10 @@ static size_t lay_out_pinned(Cuda *cuda, void *base)
     cuda->host_logits =
         scratch_claim(&pinned, limits->outputs * limits->vocab_size * sizeof(float));
     cuda->host_values = scratch_claim(&pinned, limits->values * sizeof(float));
+    cuda->host_experts = scratch_claim(&pinned, limits->routed_experts * sizeof(uint16_t));
     cuda->table.returned_logits = cuda->host_logits;
     cuda->table.returned_values = cuda->host_values;
+    cuda->table.returned_experts = cuda->host_experts;
     return pinned.used;
 }
 

@@ -113,6 +113,10 @@ static Status download_results(Cuda *cuda)
         TRY(enqueue_download(cuda, cuda->host_values, computation->values,
                              computation->value_count * sizeof(float)));
     }
+    if (computation->routed_expert_count > 0) {
+        TRY(enqueue_download(cuda, cuda->host_experts, computation->routed_experts,
+                             computation->routed_expert_count * sizeof(uint16_t)));
+    }
     return success();
 }
 

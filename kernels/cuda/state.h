@@ -53,6 +53,7 @@ typedef struct {
     Sampled *host_sampled;
     float *host_logits;
     float *host_values;
+    uint16_t *host_experts;
     DeviceMemory scratch; /* The buffers below lie in this allocation. */
     void *blas_workspace;
     void *device_plan;

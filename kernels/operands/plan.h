@@ -103,10 +103,11 @@ typedef struct {
     size_t tokens;
     size_t outputs; /* This is at least `rows`. */
     size_t context;
-    size_t table_count; /* This is at most MAX_PAGE_TABLES. */
-    size_t pages;       /* The entries of all page tables together. */
-    size_t adjustments; /* The logit adjustments of all outputs together. */
-    size_t values;      /* The floats of all reads together. */
+    size_t table_count;    /* This is at most MAX_PAGE_TABLES. */
+    size_t pages;          /* The entries of all page tables together. */
+    size_t adjustments;    /* The logit adjustments of all outputs together. */
+    size_t values;         /* The floats of all reads together. */
+    size_t routed_experts; /* The chosen experts of all tokens in all layers. */
     size_t vocab_size;
     size_t query_heads;
     size_t head_size;

@@ -171,6 +171,37 @@ START_TEST(one_graph_serves_a_bucket_whatever_the_mix)
 }
 END_TEST
 
+START_TEST(routed_experts_cost_a_replayed_graph_one_copy)
+{
+    ModelConfig config = plain_config(64, 2, 1, 64);
+    uint16_t experts[2] = {0};
+
+    config.layer_count = 1;
+    config.mixture = (Mixture){4, COUNT_OF(experts), 16};
+    config.has_experts[0] = true;
+    World world = {random_model(&config, DTYPE_BF16), .options = make_small_world().options};
+    StepRow row = {0, 0, PROMPT, tokens + PROMPT, 1, .experts = {true}, .routed_experts = experts};
+    EXPECT_OK(open_engine(&world, 0));
+
+    /* These assert that a row which does not ask gets no copy. */
+    count_step(&world, "-", 0);
+    count_step(&world, "-", PROMPT);
+
+    EmulationCounts before = emulation_counts();
+    EXPECT_OK(step_run(world.engine, &(Step){"", .rows = &row, .row_count = 1}));
+    EmulationCounts after = emulation_counts();
+
+    ck_assert(!failed(row.status) && experts[0] != experts[1]);
+    ck_assert(after.captures == before.captures && after.kernels == before.kernels);
+    ck_assert_uint_eq(after.graph_launches - before.graph_launches, 1);
+    ck_assert_uint_eq(after.waits - before.waits, 1);
+    ck_assert_uint_eq(after.pinned_downloads - before.pinned_downloads, 2);
+    ck_assert_uint_eq(after.downloaded_bytes - before.downloaded_bytes,
+                      sizeof(Sampled) + sizeof experts);
+    rig_close(world.engine);
+}
+END_TEST
+
 /* Runs a row of each length, up to a zero, in which the last `outputs` tokens or all are outputs.
  */
 static size_t count_replays(const World *world, const size_t *lengths, size_t outputs,
@@ -338,6 +369,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, launches_do_not_depend_on_the_number_of_adapters);
     tcase_add_test(tests, logits_come_back_in_one_pinned_copy);
     tcase_add_test(tests, one_graph_serves_a_bucket_whatever_the_mix);
+    tcase_add_test(tests, routed_experts_cost_a_replayed_graph_one_copy);
     tcase_add_test(tests, drafts_replay_the_graphs_of_plain_decode);
     tcase_add_test(tests, a_token_is_delivered_while_the_next_pass_runs);
     tcase_add_test(tests, any_call_may_fail_once);

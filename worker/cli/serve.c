@@ -64,6 +64,7 @@ static void describe_worker(Worker *worker)
 
     Serving *serving = &worker->serving;
     serving->model = &worker->model;
+    serving->returns_routed_experts = settings->returns_routed_experts;
     serving->epoch = system_random() | 1;
     serving->start_time = time(NULL);
     serving->worker_id = worker->worker_id;
@@ -184,6 +185,10 @@ static Status start_serving(Worker *worker)
     Serving *serving = &worker->serving;
 
     TRY(startup_open_model(&settings->startup, &worker->model));
+    if (settings->returns_routed_experts) {
+        TRY(status_within("--enable-return-routed-experts",
+                          check_has_experts(&engine_info(worker->model.engine)->model.config)));
+    }
     TRY(share_memory(worker));
     TRY(startup_load_adapters(&settings->startup, &worker->model, &serving->catalogue));
     log_sizes(worker);

@@ -16,6 +16,7 @@ typedef struct {
     float grpc_connection_age;
     float http_idle_timeout;
     const char *model_name;
+    bool returns_routed_experts;
     float sequence_ttl;
     float stall_timeout;
     SizingOptions sizing;

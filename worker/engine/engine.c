@@ -133,6 +133,8 @@ static Status apply_options(EngineInfo *info, const Backend *backend, const Mode
         .mixture = config->mixture,
     };
 
+    info->limits.routed_experts = info->limits.tokens * routed_experts_width(config);
+
     /* A pooled row reads every token's hidden state, but each row of scores counts as an output. */
     info->limits.values = info->limits.tokens * config->hidden_size +
                           smaller(info->limits.outputs, info->limits.tokens) * MAX_LABELS;

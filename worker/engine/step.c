@@ -164,7 +164,7 @@ static Status admit_row(Engine *engine, const Step *step, StepRow *row)
                            row->position,
                            row->tokens,
                            row->token_count,
-                           step_row_outputs(row),
+                           larger(step_row_outputs(row), step_row_routed(row)),
                            .scope = row->position == 0 ? row->scope : owned->sequence.scope};
     Status status = room_extend(engine, &owned->sequence, &extension, &placement);
     if (failed(status)) {
@@ -231,6 +231,7 @@ static void add_row(Engine *engine, const Step *step, StepRow *row)
         .scoring = settings,
         .newest = settings,
         .logits = logits_are_wanted(&row->logits) && sampled_count(row) > 0 ? &row->logits : NULL,
+        .wants_experts = step_row_routed(row) > 0,
         .tag = (size_t)(row - step->rows),
     };
     pass_add_row(&engine->pass);
@@ -279,6 +280,12 @@ static void settle_row(Engine *engine, const Step *step, const PassRow *computed
         row->value_count = computed->value_count;
         memcpy(row->values, pass_row_values(&engine->pass, computed),
                row->value_count * sizeof(float));
+    }
+    if (computed->wants_experts) {
+        RoutedExperts experts = routed_experts_after(pass_row_experts(&engine->pass, computed),
+                                                     computed->token_count - step_row_routed(row));
+
+        memcpy(row->routed_experts, experts.ids, routed_experts_size(experts));
     }
     complete_row(engine, owned, row, computed->token_count);
 }

@@ -5,6 +5,7 @@
 #include "worker/engine/engine.h"
 #include "worker/forward/logits.h"
 #include "worker/forward/readout.h"
+#include "worker/forward/routed_experts.h"
 #include "worker/forward/sampling.h"
 
 typedef struct {
@@ -27,6 +28,9 @@ typedef struct {
     /* The caller's room for the row's logits. If the step has `logits`, it sets `f32` itself. */
     LogitsTarget logits;
 
+    ExpertsRequest experts;
+    uint16_t *routed_experts; /* The caller's room for the experts of step_row_routed tokens. */
+
     Scope scope; /* This is used only by a row at position 0. */
     bool has_activation;
 
@@ -48,6 +52,14 @@ typedef struct {
 static inline size_t step_row_outputs(const StepRow *row)
 {
     return row->readout.kind == OUTPUT_NONE ? 0 : row->output_count > 0 ? row->output_count : 1;
+}
+
+/* Returns how many of the row's last tokens give their experts. */
+static inline size_t step_row_routed(const StepRow *row)
+{
+    size_t skipped = row->experts.start - smaller(row->experts.start, row->position);
+
+    return row->experts.is_wanted ? row->token_count - smaller(row->token_count, skipped) : 0;
 }
 
 typedef struct {

@@ -139,6 +139,7 @@ Status step_check_row(const Engine *engine, const Step *step, const StepRow *row
     TRY(engine_check_tokens(engine, row->tokens, row->token_count));
     TRY(check_outputs(row));
     TRY(readout_check(&row->readout, config));
+    TRY(row->experts.is_wanted ? check_has_experts(config) : success());
     TRY(sampling_check(&row->sampling));
     TRY(sampling_check_mask(row->allowed_tokens, engine->info.limits.vocab_size));
 

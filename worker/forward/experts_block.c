@@ -1,4 +1,14 @@
 #include "worker/forward/blocks.h"
+#include "worker/forward/routed_experts.h"
+
+/* The choices are written whether or not they are wanted, so that a recorded pass serves both. */
+static uint16_t *place_of_choices(const Forward *pass, const Layer *layer)
+{
+    const ModelWeights *model = pass->model;
+
+    return pass->work->routed_experts +
+           (size_t)(layer - model->table.layers) * model->config.mixture.chosen;
+}
 
 Rows experts_block(const Forward *pass, Rows rows, const Layer *layer)
 {
@@ -16,6 +26,8 @@ Rows experts_block(const Forward *pass, Rows rows, const Layer *layer)
         .router_logits = work->projected,
         .input = rows.hidden,
         .output = work->hidden,
+        .choices = rows.batch == &pass->plan->tokens ? place_of_choices(pass, layer) : NULL,
+        .choices_stride = routed_experts_width(&model->config),
     };
 
     block_normalize(pass, rows, sites->norm);

@@ -32,6 +32,7 @@ static Status describe_workspace(Placer *placer, void *context)
         }
     }
     place_scratch(placer, outputs * config->vocab_size, &workspace->logits);
+    place_scratch_ids(placer, layout->limits->routed_experts, &workspace->routed_experts);
     return success();
 }
 
@@ -65,10 +66,17 @@ static void issue_operations(void *context)
     /*
      * Every key and value is now stored, so only the tokens that give something need the rest. A
      * pass with reads computes it for all tokens, because a pooled prompt reads all of its own.
+     * So does one that returns experts. In a decode pass, the last two branches issue the same
+     * operations, so one recording serves both.
      */
     if (pass->plan->read_count > 0) {
         rows = feed_forward(pass, rows, last, (Sites){0});
         output_block_with_reads(pass, rows);
+    } else if (pass->returns_experts) {
+        rows = feed_forward(pass, rows, last, (Sites){0});
+        if (pass->plan->outputs.count > 0) {
+            output_block(pass, keep_outputs(pass, rows));
+        }
     } else if (pass->plan->outputs.count > 0) {
         rows = keep_outputs(pass, rows);
         rows = feed_forward(pass, rows, last, (Sites){0});
@@ -85,5 +93,6 @@ Computation forward_computation(Forward *forward)
         .is_whole_model = true,
         .logits = forward->work->logits,
         .values = forward->work->projected,
+        .routed_experts = forward->work->routed_experts,
     };
 }

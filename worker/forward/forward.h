@@ -14,7 +14,8 @@ typedef struct {
         *projected; /* Queries, keys and values; or gate and up; at the end, the reads' results. */
     float *mixed;   /* What attention or the gate makes of those. */
     float *rotations[ROPE_TABLE_COUNT];
-    float *logits; /* A row for each output of the plan. */
+    float *logits;            /* A row for each output of the plan. */
+    uint16_t *routed_experts; /* For each of the plan's tokens, as in RoutedExperts. */
 } PassBuffers;
 
 Status pass_buffers_create(const ModelWeights *model, const PassLimits *limits,
@@ -26,6 +27,7 @@ typedef struct {
     const KvLayer *kv_layers; /* A Layer's `cache` is an index here. */
     const PassBuffers *work;
     const Plan *plan;
+    bool returns_experts; /* Every token must pass every router, even if it gives no output. */
 
     /* Gets the time after each matrix product, by which a long pass is told from a stuck one. */
     _Atomic double *last_progress;

@@ -3,12 +3,24 @@
 #include <assert.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/system.h"
 
 enum {
     PREFETCH_DISTANCE = 8 /* This is a number of rows. */
 };
+
+/* No operation writes the experts of a dense layer, so those keep the zeros that they get here. */
+static Status clear_routed_experts(const Pass *pass)
+{
+    Backend *backend = pass->forward.model->backend;
+    size_t size = pass->limits.routed_experts * sizeof *pass->routed_experts;
+
+    return size > 0 ? backend->upload(backend, pass->forward.work->routed_experts,
+                                      pass->routed_experts, size)
+                    : success();
+}
 
 Status pass_create(const Forward *forward, const PassLimits *limits, Pass *pass)
 {
@@ -17,12 +29,14 @@ Status pass_create(const Forward *forward, const PassLimits *limits, Pass *pass)
         .forward = *forward,
         .rows = calloc(limits->rows, sizeof *pass->rows),
         .outputs = calloc(limits->outputs, sizeof *pass->outputs),
+        .routed_experts = calloc(limits->routed_experts + 1, sizeof *pass->routed_experts),
     };
     pass->forward.plan = &pass->plan;
 
-    if (pass->rows == NULL || pass->outputs == NULL) {
+    if (pass->rows == NULL || pass->outputs == NULL || pass->routed_experts == NULL) {
         return out_of_memory("the forward pass");
     }
+    TRY(clear_routed_experts(pass));
     return plan_storage_create(limits, &pass->storage);
 }
 
@@ -32,6 +46,7 @@ void pass_destroy(Pass *pass)
     plan_storage_destroy(&pass->storage);
     free(pass->rows);
     free(pass->outputs);
+    free(pass->routed_experts);
 }
 
 Status pass_warm_up(Pass *pass)
@@ -104,6 +119,7 @@ bool pass_add_draft_token(Pass *pass, PassRow *row)
 
 bool pass_schedule(Pass *pass, const Resources *resources)
 {
+    size_t tokens = 0;
     size_t outputs = 0;
 
     if (pass->row_count == 0) {
@@ -112,11 +128,14 @@ bool pass_schedule(Pass *pass, const Resources *resources)
 
     pass->plan = plan_build(&pass->storage, &pass->forward.model->config, &resources->pages,
                             pass->rows, pass->row_count);
-    pass->first_returned = pass->returned_count = pass->value_count = 0;
+    pass->first_returned = pass->returned_count = pass->value_count = pass->routed_tokens = 0;
 
     for (PassRow *row = pass->rows; row < pass->rows + pass->row_count; row++) {
         lease_begin(&row->lease, row->sequence);
         row->outputs = pass->outputs + outputs;
+        row->first_token = tokens;
+        tokens += row->token_count;
+        pass->routed_tokens = row->wants_experts ? tokens : pass->routed_tokens;
 
         if (row->logits != NULL) {
             pass->first_returned = pass->returned_count > 0 ? pass->first_returned : outputs;
@@ -125,6 +144,7 @@ bool pass_schedule(Pass *pass, const Resources *resources)
         outputs += row->output_count;
         pass->value_count += row->value_count;
     }
+    pass->forward.returns_experts = pass->routed_tokens > 0;
     pass->state = PASS_SCHEDULED;
     return true;
 }
@@ -137,6 +157,8 @@ void pass_launch(Pass *pass)
     computation.logits += pass->first_returned * pass->limits.vocab_size;
     computation.logit_count = pass->returned_count * pass->limits.vocab_size;
     computation.value_count = pass->value_count;
+    computation.routed_expert_count =
+        pass->routed_tokens * routed_experts_width(&pass->forward.model->config);
 
     assert(pass->state == PASS_SCHEDULED);
     pass->state = PASS_IN_FLIGHT;
@@ -172,10 +194,30 @@ static Status wait_for_results(Pass *pass)
     return success();
 }
 
+RoutedExperts pass_row_experts(const Pass *pass, const PassRow *row)
+{
+    size_t width = routed_experts_width(&pass->forward.model->config);
+
+    return (RoutedExperts){pass->routed_experts + row->first_token * width, row->token_count,
+                           width};
+}
+
+/* The back end's copy lasts only until the next launch, and delivery comes after that. */
+static void keep_routed_experts(Pass *pass)
+{
+    const ModelWeights *model = pass->forward.model;
+
+    memcpy(pass->routed_experts, model->backend->returned_experts,
+           pass->routed_tokens * routed_experts_width(&model->config) * sizeof(uint16_t));
+}
+
 void pass_collect(Pass *pass)
 {
     assert(pass->state == PASS_IN_FLIGHT);
     pass->status = wait_for_results(pass);
+    if (pass->routed_tokens > 0 && !failed(pass->status)) {
+        keep_routed_experts(pass);
+    }
     pass->seconds = system_seconds() - pass->launch_time;
     pass->state = PASS_COLLECTED;
 }
@@ -208,6 +250,18 @@ static Status overflow(const Pass *pass, const char *results)
                    results, may_be_kv ? ", or use --kv-dtype bf16 or f32" : "");
 }
 
+static bool lacks_experts(const Pass *pass, const PassRow *row)
+{
+    RoutedExperts experts = pass_row_experts(pass, row);
+
+    for (size_t index = 0; index < (row->token_count - row->draft_count) * experts.width; index++) {
+        if (experts.ids[index] == NO_CHOICE) {
+            return true;
+        }
+    }
+    return false;
+}
+
 Status pass_row_status(const Pass *pass, const PassRow *row)
 {
     if (failed(pass->status)) {
@@ -216,6 +270,9 @@ Status pass_row_status(const Pass *pass, const PassRow *row)
     if (row->value_count > 0 &&
         !dtype_all_finite(DTYPE_F32, pass_row_values(pass, row), row->value_count)) {
         return overflow(pass, "outputs");
+    }
+    if (row->wants_experts && lacks_experts(pass, row)) {
+        return overflow(pass, "router's logits");
     }
 
     for (size_t index = 0; index < row->output_count - row->draft_count; index++) {

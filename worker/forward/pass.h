@@ -11,6 +11,7 @@
 
 #include "worker/forward/forward.h"
 #include "worker/forward/plan.h"
+#include "worker/forward/routed_experts.h"
 
 typedef enum {
     PASS_IDLE, /* The pass holds no lease. */
@@ -37,10 +38,12 @@ typedef struct {
      */
     size_t first_returned;
     size_t returned_count;
-    size_t value_count; /* The values of all rows together. */
+    size_t value_count;   /* The values of all rows together. */
+    size_t routed_tokens; /* The first tokens, up to the last whose experts are wanted. */
 
     /* The results last until the next pass is collected, so they can be delivered while it runs. */
     Sampled *outputs;
+    uint16_t *routed_experts; /* The experts of the first `routed_tokens`. */
     Status status;
     double launch_time;
     double seconds;
@@ -81,6 +84,9 @@ void pass_release(Pass *pass, Resources *resources);
 
 /* The `value_count` values of a row of the collected pass. They last until the next launch. */
 const float *pass_row_values(const Pass *pass, const PassRow *row);
+
+/* The experts of all tokens of a row that wanted them. They last as the outputs do. */
+RoutedExperts pass_row_experts(const Pass *pass, const PassRow *row);
 
 /* Returns whether a row of the collected pass succeeded. The outputs of its draft do not count. */
 Status pass_row_status(const Pass *pass, const PassRow *row);

@@ -27,11 +27,13 @@ typedef struct {
     size_t draft_count;
 
     const LogitsTarget *logits; /* Where to copy the outputs' logits to, or NULL. */
+    bool wants_experts;
     size_t tag; /* The caller's own label for the row, since the rows get reordered. */
 
     /* The pass fills in these. */
     Lease lease;
     const Sampled *outputs;
+    size_t first_token; /* Where the row's tokens start among those of the pass. */
     size_t first_value; /* Where the row's values start among those of the pass. */
     size_t value_count; /* The values of all its reads together. */
 } PassRow;

@@ -25,6 +25,7 @@ static void destroy(void *argument)
         buffer_free(&completion->choices[index].text);
         buffer_free(&completion->choices[index].sampled);
         buffer_free(&completion->choices[index].scores);
+        buffer_free(&completion->choices[index].experts);
         id_list_free(&completion->choices[index].tokens);
         offsets_free(&completion->choices[index].offsets);
     }
@@ -44,6 +45,7 @@ static Status read_parameters(Completion *completion)
     Prompt *common = &parameters->common;
 
     parameters->long_numbers = completion->request->long_numbers;
+    parameters->returns_experts_by_default = serving->returns_routed_experts;
     TRY(http_certificate(completion->request, &parameters->certificate));
     TRY(completion->dialect->read_parameters(completion->body, parameters));
     common->adapter = parameters->model != NULL ? adapter_of_model(serving, parameters->model) : "";
@@ -118,6 +120,9 @@ static Status accept_event(Completion *completion, size_t index, const OutputEve
     TRY(buffer_append(&choice->text, event->text.data, event->text.size));
     TRY(buffer_append(&choice->sampled, event->sampled.data, event->sampled.size));
     TRY(buffer_append(&choice->scores, event->scores.data, event->scores.size));
+    if (event->experts.size > 0) {
+        TRY(buffer_append(&choice->experts, event->experts.data, event->experts.size));
+    }
     if (completion->parameters.returns_token_ids) {
         TRY(id_list_extend(&choice->tokens, event->tokens.items, event->tokens.count));
     }
@@ -164,7 +169,8 @@ static bool is_light(const Completion *completion)
     const Parameters *parameters = &completion->parameters;
 
     return !parameters->common.wants_logprobs && !parameters->wants_prompt_logprobs &&
-           !parameters->echoes && !parameters->returns_token_ids;
+           !parameters->echoes && !parameters->returns_token_ids &&
+           !parameters->common.experts.is_wanted;
 }
 
 static Status pass_delta_on(Completion *completion)

@@ -21,7 +21,8 @@ typedef struct {
     IdList tokens; /* It stays empty unless `return_token_ids` is set. */
     bool has_delta;
 
-    Buffer scores; /* A prompt's first choice keeps that prompt's scores. */
+    Buffer scores;  /* A prompt's first choice keeps that prompt's scores. */
+    Buffer experts; /* The ids of all its RoutedExperts so far. */
     size_t token_count;
     size_t cached_tokens; /* The prompt's tokens that the prefix cache had. */
     Finish finish;

@@ -1,5 +1,6 @@
 /* A completion's delta, as the events of a stream. */
 #include "worker/http/completion.h"
+#include "worker/http/openai/routed_experts.h"
 #include "worker/http/server/stream.h"
 
 /*
@@ -43,7 +44,8 @@ static Status send_events(Completion *completion)
 Status completion_send_delta(Completion *completion)
 {
     for (size_t index = 0; index < completion->exchange.prompts.count; index++) {
-        if (!completion->choices[index].has_delta || awaits_scores(completion, index)) {
+        if (!completion->choices[index].has_delta || awaits_scores(completion, index) ||
+            completion_awaits_experts(completion, index)) {
             continue;
         }
         TRY(append_delta(completion, index));

@@ -223,6 +223,34 @@ static Status read_scoring(const json_t *body, Parameters *parameters)
     return success();
 }
 
+/* vLLM has only a flag and the first name for the start. SGLang has the other two fields. */
+Status parameters_read_experts(const json_t *body, Parameters *parameters)
+{
+    const char *vllm_name = "routed_experts_prompt_start";
+    const char *sglang_name = "routed_experts_start_len";
+    ExpertsRequest *experts = &parameters->common.experts;
+    double vllm_start = 0;
+    double sglang_start = 0;
+
+    experts->is_wanted = parameters->returns_experts_by_default;
+    TRY(json_get_bool(body, "return_routed_experts", &experts->is_wanted));
+    parameters->returns_sglext = json_is_true(json_field(body, "return_routed_experts"));
+
+    TRY(read_integer(body, vllm_name, 0, UINT32_MAX, &vllm_start));
+    TRY(read_integer(body, sglang_name, 0, UINT32_MAX, &sglang_start));
+    experts->start = (size_t)fmax(vllm_start, sglang_start);
+
+    if (vllm_start > 0 && sglang_start > 0 && vllm_start != sglang_start) {
+        return json_wrong_field(body, sglang_name, "equal to 'routed_experts_prompt_start'");
+    }
+    if (experts->start > 0 && !experts->is_wanted) {
+        return json_unsupported_field(body, vllm_start > 0 ? vllm_name : sglang_name,
+                                      "also set 'return_routed_experts', or start the worker with "
+                                      "--enable-return-routed-experts");
+    }
+    return success();
+}
+
 /* Zero makes sense only where the response says something of the prompt. */
 static Status read_max_tokens(const json_t *body, uint32_t default_count, Parameters *parameters)
 {

@@ -18,8 +18,10 @@ enum {
     "guided_choice guided_grammar "
 
 /* The fields that the dialects with `choices` apply: completions and chats. */
-#define CHOICE_PARAMETERS \
-    COMMON_PARAMETERS "n max_tokens logprobs prompt_logprobs response_format return_token_ids "
+#define CHOICE_PARAMETERS                                                         \
+    COMMON_PARAMETERS                                                             \
+        "n max_tokens logprobs prompt_logprobs response_format return_token_ids " \
+        "return_routed_experts routed_experts_prompt_start routed_experts_start_len "
 
 /* Where a stream gives the request's total usage. It comes once, since clients add up each one. */
 typedef enum {
@@ -48,6 +50,9 @@ typedef struct {
     bool wants_prompt_logprobs;
     size_t prompt_top_count;
 
+    bool returns_experts_by_default; /* The caller sets this before parameters_read_experts. */
+    bool returns_sglext;             /* The experts also come in SGLang's shape. */
+
     AnswerShape shape;
     bool hides_reasoning;
 
@@ -61,6 +66,9 @@ typedef struct {
 /* Reads the shared fields. The dialect must first have set `echoes` and `common.wants_logprobs`. */
 Status parameters_read(const json_t *body, uint32_t default_max_tokens, Parameters *parameters);
 void parameters_free(Parameters *parameters);
+
+/* Reads whether the routed experts are wanted, and from which position. */
+Status parameters_read_experts(const json_t *body, Parameters *parameters);
 
 /* Reads `priority`, and the fields that set the scope: `cache_salt` and the end user's name. */
 Status parameters_read_scheduling(const json_t *body, const Digest *certificate, Prompt *prompt);

@@ -83,6 +83,9 @@ typedef struct {
     size_t max_outputs;
     size_t hidden_size;
     size_t label_count; /* The outputs of the base model's score head, or 0 if it has none. */
+    size_t layer_count;
+    size_t expert_count;      /* The experts of one layer, or 0 in a dense model. */
+    size_t experts_per_token; /* How many of those a token takes. */
 } pl_model_info;
 
 /* `name` is a folder, or a hub name in the Hugging Face cache. `options` may be NULL. */
@@ -189,6 +192,15 @@ typedef struct {
     size_t top_logit_count;
     uint32_t *top_tokens;
     float *top_logits;
+
+    /*
+     * Unless NULL, this receives the experts that the row's tokens took, from the sequence's
+     * position `routed_experts_start` on. The prefix cache does not stand in for those tokens. Each
+     * has `experts_per_token` for each of the `layer_count` layers, from the largest router logit
+     * down. A dense layer has zeros, and a dense model fails the row.
+     */
+    uint16_t *routed_experts;
+    size_t routed_experts_start;
 } pl_row;
 
 /*
@@ -258,6 +270,13 @@ typedef struct {
     const char *grammar; /* In EBNF, or in Lark's syntax. */
     const char *const *choices;
     size_t choice_count;
+
+    /*
+     * Give the experts of each token from position `routed_experts_start` on, but for the answer's
+     * last, which is never computed. That position is at most the prompt's length.
+     */
+    bool return_routed_experts;
+    size_t routed_experts_start;
 } pl_prompt;
 
 typedef enum {
@@ -284,6 +303,10 @@ typedef struct {
     size_t text_size;
     pl_finish finish;
     const pl_status *status;
+
+    /* If the prompt asks, the experts of its next `routed_token_count` tokens, as in pl_row. */
+    const uint16_t *routed_experts;
+    size_t routed_token_count;
 } pl_output;
 
 /*

@@ -45,6 +45,8 @@ static Status read_rows(const pl_model *model, const Request *request, StepRow *
             .sampling = {row.temperature, row.top_k, row.top_p, row.min_p, row.use_seed, row.seed},
             .output_count = row.output_count,
             .logits = {NULL, row.bf16_logits, row.top_logit_count, row.top_tokens, row.top_logits},
+            .experts = {row.routed_experts != NULL, row.routed_experts_start},
+            .routed_experts = row.routed_experts,
             .has_activation = row.has_activation,
             .scope.activation = row.has_activation ? row.activation : 0,
         };

@@ -23,6 +23,8 @@ static bool relay_output(void *context, const Output *output)
         .text_size = output->text.size,
         .finish = (pl_finish)output->finish,
         .status = &status,
+        .routed_experts = output->experts.ids,
+        .routed_token_count = output->experts.token_count,
     };
 
     if (failed(*output->status) && !failed(relay->first_failure)) {
@@ -75,6 +77,7 @@ static Status add_prompt(const pl_model *model, const pl_prompt *given, const pl
         .sampling = {given->temperature, given->top_k, given->top_p, given->min_p, given->use_seed,
                      given->seed},
         .allowed_tokens = {given->allowed_tokens, given->allowed_token_count},
+        .experts = {given->return_routed_experts, given->routed_experts_start},
         .stop = {.max_tokens = given->max_tokens,
                  .min_tokens = given->min_tokens,
                  .ignores_end_tokens = given->ignore_eos,

@@ -155,6 +155,9 @@ static Status get_info(pl_model *model, pl_model_info *info)
         .max_outputs = engine->limits.outputs,
         .hidden_size = engine->model.config.hidden_size,
         .label_count = engine->model.config.label_count,
+        .layer_count = engine->model.config.layer_count,
+        .expert_count = engine->model.config.mixture.count,
+        .experts_per_token = engine->model.config.mixture.chosen,
     };
     unlock_model(model);
 

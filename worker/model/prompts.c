@@ -160,6 +160,11 @@ void prompts_add_choice(Prompts *prompts)
     prompt->is_another_choice = true;
     prompt->scores_prompt = false;
     prompt->sampling.seed++;
+
+    /* Each choice computes the prompt's last token anyway. */
+    if (prompt->experts.is_wanted) {
+        prompt->experts.start = larger(prompt->experts.start, prompt->token_count - 1);
+    }
 }
 
 Status prompts_charge_generation(Prompts *prompts, const Model *model)

@@ -66,7 +66,8 @@ Status prompts_add(Prompts *prompts, const Model *model, const PromptInput *inpu
 
 /*
  * Adds another choice for the prompt added last, and copies none of its tokens. It gets the next
- * seed, so that the first choice is what n = 1 gives. Only the first scores the prompt.
+ * seed, so that the first choice is what n = 1 gives. Only the first scores the prompt, and
+ * the others get no routed experts before the prompt's last token.
  */
 void prompts_add_choice(Prompts *prompts);
 

@@ -24,6 +24,8 @@ typedef struct {
     Loop *loop;
     Catalogue *catalogue;
 
+    bool returns_routed_experts; /* Completions and chats have them unless they decline. */
+
     uint64_t epoch;
     int64_t start_time;    /* In seconds since 1970. */
     const char *worker_id; /* These three are valid UTF-8. */

@@ -171,6 +171,11 @@ void place_scratch(Placer *placer, size_t count, float **scratch)
     *scratch = claim(placer, count * sizeof(float));
 }
 
+void place_scratch_ids(Placer *placer, size_t count, uint16_t **scratch)
+{
+    *scratch = claim(placer, count * sizeof(uint16_t));
+}
+
 static Status run_transfer(void *context, size_t index)
 {
     Transfer *transfer = (Transfer *)context + index;

@@ -52,5 +52,6 @@ Status place_bytes(Placer *placer, const void *data, size_t size, const void **p
 /* Reserves room that the caller writes afterwards. */
 void place_room(Placer *placer, size_t size);
 
-/* Room for floats that the device will write. */
+/* Room for floats, or for ids, that the device will write. */
 void place_scratch(Placer *placer, size_t count, float **scratch);
+void place_scratch_ids(Placer *placer, size_t count, uint16_t **scratch);

@@ -48,6 +48,8 @@ static void start_stream(Stream *stream, const Prompt *prompt)
     stream->sequence.tokens = (Tokens){prompt->tokens, count};
     stream->sequence.scope = prompt->scope;
     stream->priority = prompt->priority;
+    stream->wants_experts = prompt->experts.is_wanted;
+    stream->next_routed = prompt->experts.start;
     stream->pools_outputs = mode != POOLING_LAST;
     stream->early_outputs = stream->pools_outputs   ? count - 1 - skipped
                             : prompt->scores_prompt ? count - 1
@@ -127,6 +129,7 @@ void answer_describe_row(const Work *work, PassRow *row)
     row->readout = &prompt->readout;
     row->draft_count = 0;
     row->logits = NULL;
+    row->wants_experts = prompt->experts.is_wanted;
     row->scoring = greedy;
     row->scoring.top_count = prompt->prompt_top_count;
 
@@ -314,6 +317,16 @@ Status answer_accept_values(Answer *answer, Batcher *batcher, const Pass *pass, 
     return success();
 }
 
+/* A stream that was preempted computes tokens again, whose experts it has already given. */
+void answer_accept_experts(Answer *answer, RoutedExperts of_row, size_t position)
+{
+    Stream *stream = &answer->stream;
+    RoutedExperts kept = routed_experts_before(of_row, stream->sequence.length - position);
+
+    answer->delta.experts = routed_experts_after(kept, stream->next_routed - position);
+    stream->next_routed += answer->delta.experts.token_count;
+}
+
 static Status run_mask_job(MaskJob *job)
 {
     Answer *answer = answer_of_job(job);
@@ -354,6 +367,7 @@ Status answer_tell(Answer *answer, size_t index, Output *output)
     *output = (Output){
         .scores = delta->scores,
         .score_count = index == 0 ? delta->score_count : 0,
+        .experts = index == 0 ? delta->experts : (RoutedExperts){0},
         .sampled = index < delta->token_count ? &delta->tokens[index] : NULL,
         .finish = index + 1 >= delta->token_count ? delta->finish : FINISH_NONE,
         .stop = answer->text.met_stop,

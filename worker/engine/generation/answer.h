@@ -16,6 +16,7 @@ typedef struct {
     size_t score_count;
     const Sampled *tokens; /* There are several if some drafted tokens were right. */
     size_t token_count;
+    RoutedExperts experts;
     Finish finish;
 } Delta;
 
@@ -102,6 +103,12 @@ Status answer_accept(Answer *answer, Batcher *batcher, const EngineInfo *info, c
 
 /* Takes the place of answer_accept for a row that has reads. */
 Status answer_accept_values(Answer *answer, Batcher *batcher, const Pass *pass, const PassRow *row);
+
+/*
+ * Adds to `delta` the experts of the tokens that answer_accept has kept. `position` is that of the
+ * row's first token.
+ */
+void answer_accept_experts(Answer *answer, RoutedExperts of_row, size_t position);
 
 /*
  * Makes the next mask and draft of an answer that has got tokens and is not finished. If the answer

@@ -11,6 +11,10 @@ typedef struct {
     const Sampled *scores;
     size_t score_count;
 
+    /* If the prompt asks, the experts of the tokens that have been computed since the last output.
+     */
+    RoutedExperts experts;
+
     const Sampled *sampled; /* The answer's next token, which may be an end token, or NULL. */
     Text text;
 

@@ -6,7 +6,8 @@
 #include "common/sizes.h"
 
 enum {
-    KEPT_TOKENS = 16
+    KEPT_TOKENS = 16,
+    KEPT_EXPERTS_SIZE = 2048,
 };
 
 /* What one prompt has for the reader. */
@@ -37,6 +38,7 @@ struct Mailbox {
 static void free_event(OutputEvent *event)
 {
     buffer_free(&event->scores);
+    buffer_free(&event->experts);
     id_list_free(&event->tokens);
     buffer_free(&event->sampled);
     buffer_free(&event->text);
@@ -46,9 +48,11 @@ static void free_event(OutputEvent *event)
 /* Keeps the memory for a few tokens, so that posting one allocates nothing. */
 static void clear_event(OutputEvent *event)
 {
-    if (event->tokens.count > KEPT_TOKENS || event->scores.size > 0 || event->values.size > 0) {
+    if (event->tokens.count > KEPT_TOKENS || event->scores.size > 0 || event->values.size > 0 ||
+        event->experts.size > KEPT_EXPERTS_SIZE) {
         free_event(event);
     }
+    event->experts.size = 0;
     event->tokens.count = 0;
     event->sampled.size = 0;
     event->text.size = 0;
@@ -128,6 +132,10 @@ static Status add_to_event(OutputEvent *event, const Output *output, bool keeps_
 {
     if (output->score_count > 0) {
         TRY(buffer_append(&event->scores, output->scores, output->score_count * sizeof(Sampled)));
+    }
+    if (output->experts.token_count > 0) {
+        TRY(buffer_append(&event->experts, output->experts.ids,
+                          routed_experts_size(output->experts)));
     }
     if (output->value_count > 0) {
         TRY(buffer_append(&event->values, output->values, output->value_count * sizeof(float)));
@@ -226,12 +234,14 @@ static Status take_waiting(Mailbox *mailbox, Waiting *waiting, OutputEvent **tak
     if (mailbox->has_lost_output) {
         return out_of_memory("an answer");
     }
-    if (event->scores.size == 0 && event->tokens.count == 0 && event->finish == FINISH_NONE) {
+    if (event->scores.size == 0 && event->experts.size == 0 && event->tokens.count == 0 &&
+        event->finish == FINISH_NONE) {
         return success();
     }
 
     *taken = &mailbox->taken;
     swap_buffers(&event->scores, &mailbox->taken.scores);
+    swap_buffers(&event->experts, &mailbox->taken.experts);
     if (waiting->taken_count > 0 || event->tokens.count > mailbox->tokens_per_event) {
         return take_slice(mailbox, waiting);
     }

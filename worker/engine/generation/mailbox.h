@@ -20,7 +20,8 @@ enum {
 };
 
 typedef struct {
-    Buffer scores; /* An array of Sampled: see Output. */
+    Buffer scores;  /* An array of Sampled: see Output. */
+    Buffer experts; /* The ids of RoutedExperts. Like the scores, they do not come in slices. */
     IdList tokens;
     Buffer sampled; /* A Sampled for each token, if the mailbox keeps logprobs. */
     Buffer text;

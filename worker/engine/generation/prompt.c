@@ -121,6 +121,18 @@ static Status check_readout(const Prompt *prompt, const ModelConfig *config)
     return prompt->scores_prompt ? check_has_lm_head(config) : readout_check(readout, config);
 }
 
+static Status check_experts(const Prompt *prompt, const ModelConfig *config)
+{
+    TRY(check_has_experts(config));
+    if (prompt->experts.start > prompt->token_count) {
+        return failure(STATUS_INVALID_ARGUMENT,
+                       "routed_experts are to start at position %zu, but the prompt has only %zu "
+                       "tokens",
+                       prompt->experts.start, prompt->token_count);
+    }
+    return success();
+}
+
 Status prompt_check(const Engine *engine, const Prompt *prompt)
 {
     const EngineInfo *info = engine_info(engine);
@@ -129,6 +141,7 @@ Status prompt_check(const Engine *engine, const Prompt *prompt)
     TRY(engine_check_tokens(engine, prompt->tokens, prompt->token_count));
     TRY(check_readout(prompt, &info->model.config));
     TRY(check_length(info, prompt));
+    TRY(prompt->experts.is_wanted ? check_experts(prompt, &info->model.config) : success());
     TRY(check_top_counts(info, prompt));
     TRY(sampling_check(&prompt->sampling));
     TRY(penalties_check(&prompt->penalties, vocab_size));

@@ -8,6 +8,7 @@
 #include "worker/engine/generation/constraint.h"
 #include "worker/engine/generation/penalties.h"
 #include "worker/forward/readout.h"
+#include "worker/forward/routed_experts.h"
 #include "worker/forward/sampling.h"
 #include "worker/text/output/reply_syntax.h"
 
@@ -52,7 +53,8 @@ typedef struct {
     int32_t priority;    /* A lower one runs sooner. */
     Scope scope;
 
-    /* This is set if the prompt is a copy of the one before it. Only `sampling` may differ. */
+    /* This is set if the prompt is a copy of the one before it. Only `sampling`, and what it asks
+     * to hear of its own tokens, may differ. */
     bool is_another_choice;
 
     Sampling sampling;
@@ -69,6 +71,7 @@ typedef struct {
 
     bool scores_prompt; /* Give the logprob of each token of the prompt but the first. */
     size_t prompt_top_count;
+    ExpertsRequest experts; /* It may start at the prompt's end, but not later. */
 
     StopRules stop;
     const Vocabulary *vocabulary; /* If this is NULL, the answer has no text. */

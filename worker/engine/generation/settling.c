@@ -38,6 +38,7 @@ static void count_draft(Statistics *statistics, const PassRow *row, const Delta 
 static Status settle_row(Engine *engine, Answer *answer, const PassRow *row, DraftLimits limits)
 {
     const Delta *delta = &answer->delta;
+    size_t position = answer->stream.sequence.length;
 
     TRY(pass_row_status(&engine->pass, row));
     if (answer->usage.queue_seconds == 0) {
@@ -46,7 +47,10 @@ static Status settle_row(Engine *engine, Answer *answer, const PassRow *row, Dra
 
     TRY(row->read_count > 0 ? answer_accept_values(answer, &engine->batcher, &engine->pass, row)
                             : answer_accept(answer, &engine->batcher, &engine->info, row));
-    if (row->output_count == 0 && delta->finish == FINISH_NONE) {
+    if (row->wants_experts) {
+        answer_accept_experts(answer, pass_row_experts(&engine->pass, row), position);
+    }
+    if (row->output_count == 0 && delta->experts.token_count == 0 && delta->finish == FINISH_NONE) {
         return success();
     }
     if (row->draft_count > 0) {

@@ -2,6 +2,7 @@
 #include "worker/http/completion.h"
 #include "worker/http/fields.h"
 #include "worker/http/inputs.h"
+#include "worker/http/openai/routed_experts.h"
 #include "worker/http/shape.h"
 
 #define APPLIED                                                                     \
@@ -23,6 +24,7 @@ static Status read_reasoning(const json_t *body, Parameters *parameters)
 static Status read_parameters(json_t *body, Parameters *parameters)
 {
     TRY(fields_refuse_others(body, APPLIED));
+    TRY(parameters_read_experts(body, parameters));
     TRY(shape_read_tool_use(body, &parameters->shape.tools));
     TRY(read_reasoning(body, parameters));
     TRY(json_get_bool(body, "logprobs", &parameters->common.wants_logprobs));
@@ -126,6 +128,7 @@ static json_t *write_choice(Completion *completion, size_t index, const char *fi
 
     buffer_free(&choice->text);
     buffer_free(&choice->sampled);
+    object = completion_with_experts(completion, index, object);
     return completion_with_token_ids(completion, index, object);
 }
 
@@ -145,6 +148,7 @@ static Status append_whole(Completion *completion, Buffer *body)
 
     json_t *object =
         completion_object(completion, "chat.completion", choices, completion_usage(completion));
+    object = completion_with_sglext(completion, object);
 
     /* A chat has one prompt, so vLLM puts its ids and logprobs here and not in each choice. */
     object = completion_with_prompt_ids(completion, 0, object);

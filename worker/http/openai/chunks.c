@@ -1,5 +1,6 @@
 /* The stream of a completion or a chat: chunks with one choice each, and then [DONE]. */
 #include "worker/http/completion.h"
+#include "worker/http/openai/routed_experts.h"
 
 /* Every chunk starts the same, and to write that for each would double a token's JSON. */
 static Status write_chunk_start(Completion *completion)
@@ -78,14 +79,26 @@ static Status append_openings(Completion *completion, Buffer *events)
     return success();
 }
 
+/* As in SGLang, this chunk has no choice, and follows all that have one. */
+static Status append_sglext(const Completion *completion, Buffer *events)
+{
+    json_t *chunk =
+        completion_object(completion, completion->dialect->chunk_kind, json_array(), json_null());
+
+    return append_event(events, NULL, completion_with_sglext(completion, chunk));
+}
+
 static Status append_delta(Completion *completion, size_t index)
 {
     size_t generated = completion->choices[index].token_count;
 
     TRY(append_openings(completion, &completion->events));
-    return append_chunk(completion,
-                        json_pack("[o]", completion->dialect->write_chunk(completion, index)),
-                        usage_of_chunk(completion, index, generated), &completion->events);
+    TRY(append_chunk(completion,
+                     json_pack("[o]", completion->dialect->write_chunk(completion, index)),
+                     usage_of_chunk(completion, index, generated), &completion->events));
+    return completion->unsent_endings == 0 && completion->parameters.returns_sglext
+               ? append_sglext(completion, &completion->events)
+               : success();
 }
 
 static Status append_end(Completion *completion, Status status)

@@ -3,6 +3,7 @@
 #include "worker/http/completion.h"
 #include "worker/http/fields.h"
 #include "worker/http/inputs.h"
+#include "worker/http/openai/routed_experts.h"
 
 #define APPLIED CHOICE_PARAMETERS "prompt add_special_tokens echo"
 #define KIND "text_completion"
@@ -17,6 +18,7 @@ static Status read_parameters(json_t *body, Parameters *parameters)
     bool adds_special_tokens = true;
 
     TRY(fields_refuse_others(body, APPLIED));
+    TRY(parameters_read_experts(body, parameters));
     TRY(json_get_bool(body, "add_special_tokens", &adds_special_tokens));
     parameters->omits_special_tokens = !adds_special_tokens;
 
@@ -148,6 +150,7 @@ static json_t *write_choice(Completion *completion, size_t index)
         object = completion_with_prompt_ids(completion, index, object);
     }
     object = completion_with_token_ids(completion, index, object);
+    object = completion_with_experts(completion, index, object);
     return completion_with_prompt_logprobs(completion, index, object);
 }
 
@@ -158,8 +161,9 @@ static Status append_whole(Completion *completion, Buffer *body)
     for (size_t index = 0; index < completion->exchange.prompts.count; index++) {
         json_list_append(&choices, write_choice(completion, index));
     }
-    return append_json(body,
-                       completion_object(completion, KIND, choices, completion_usage(completion)));
+
+    json_t *object = completion_object(completion, KIND, choices, completion_usage(completion));
+    return append_json(body, completion_with_sglext(completion, object));
 }
 
 const Dialect text_dialect = {

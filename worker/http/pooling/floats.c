@@ -1,13 +1,10 @@
 #include "worker/http/pooling/floats.h"
 
 #include <math.h>
-#include <openssl/evp.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "common/sizes.h"
-
-_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "floats are sent as they lie in memory");
+#include "worker/http/base64.h"
 
 enum {
     DIGITS = 9,          /* Nine significant digits tell any two floats apart. */
@@ -71,11 +68,7 @@ Status append_float_list(Buffer *buffer, const float *values, size_t count)
 
 Status append_float_base64(Buffer *buffer, const float *values, size_t count)
 {
-    size_t size = count * sizeof *values;
-
     TRY(buffer_append_string(buffer, "\""));
-    TRY(buffer_reserve(buffer, 4 * divide_up(size, 3) + 1));
-    buffer->size += (size_t)EVP_EncodeBlock((unsigned char *)buffer->data + buffer->size,
-                                            (const unsigned char *)values, (int)size);
+    TRY(append_base64(buffer, values, count * sizeof *values));
     return buffer_append_string(buffer, "\"");
 }

@@ -1,7 +1,7 @@
 /*
  * Waking a call's thread for each token costs more than sending the token. So that thread parks,
  * and the output thread sends for it. The output thread hands back whatever would block or take
- * long: a client that is behind, a prompt's scores, and the call's end.
+ * long: a client that is behind, a prompt's scores or experts, and the call's end.
  */
 #include "worker/rpc/methods/answers.h"
 
@@ -9,9 +9,14 @@
 
 #include "worker/rpc/methods/logprobs.h"
 #include "worker/rpc/methods/reply.h"
+#include "worker/rpc/methods/routed_experts.h"
 
 _Static_assert((int)FINISH_ERROR == (int)WIRE__GENERATE_RESPONSE__FINISH__FINISH_ERROR,
                "Finish has the proto's numbers");
+
+enum {
+    ROUTED_TOKENS_PER_MESSAGE = 256 /* With 8 experts in each of 48 layers, they take 192 KiB. */
+};
 
 typedef struct {
     Call *call;
@@ -22,12 +27,22 @@ typedef struct {
     Exchange exchange;
     const OutputEvent *event; /* Taken, and not yet sent; or NULL. */
     size_t index;             /* Of its prompt. */
+    RoutedExperts experts;    /* Those of the event that have not been sent. */
     Status status;            /* Of the output thread's last turn. */
 } Answers;
 
+static const ModelConfig *config_of(const Answers *answers)
+{
+    return &serving_engine_info(answers->exchange.serving)->model.config;
+}
+
 static Status take_event(Answers *answers)
 {
-    return exchange_take(&answers->exchange, &answers->index, &answers->event);
+    TRY(exchange_take(&answers->exchange, &answers->index, &answers->event));
+    if (answers->event != NULL) {
+        answers->experts = routed_experts_in(&answers->event->experts, config_of(answers));
+    }
+    return success();
 }
 
 static const Prompt *prompt_of_event(const Answers *answers)
@@ -64,13 +79,36 @@ static Status start_sending_tokens(const Answers *answers, Wire__GenerateRespons
     return status;
 }
 
-/* All of the event but its scores. */
+static bool has_too_many_experts(const Answers *answers)
+{
+    return answers->experts.token_count > ROUTED_TOKENS_PER_MESSAGE;
+}
+
+/* Sends the event's first experts by themselves, until the rest fit the message of its tokens. */
+static Status send_first_experts(Answers *answers)
+{
+    while (has_too_many_experts(answers)) {
+        Wire__GenerateResponse response = WIRE__GENERATE_RESPONSE__INIT;
+        Wire__RoutedExperts experts = routed_experts_to_wire(
+            routed_experts_before(answers->experts, ROUTED_TOKENS_PER_MESSAGE), config_of(answers));
+
+        response.index = (uint32_t)answers->index;
+        response.routed_experts = &experts;
+        TRY(call_send(answers->call, &response.base));
+        answers->experts = routed_experts_after(answers->experts, ROUTED_TOKENS_PER_MESSAGE);
+    }
+    return success();
+}
+
+/* All of the event but its scores and its first experts. */
 static Status start_sending_event(Answers *answers)
 {
     Wire__GenerateResponse response = WIRE__GENERATE_RESPONSE__INIT;
+    Wire__RoutedExperts experts = routed_experts_to_wire(answers->experts, config_of(answers));
     const OutputEvent *event = answers->event;
     Status status = success();
 
+    response.routed_experts = prompt_of_event(answers)->experts.is_wanted ? &experts : NULL;
     response.text = text_to_wire(text_of_buffer(&event->text));
     if (event->finish != FINISH_NONE) {
         response.finish = (Wire__GenerateResponse__Finish)event->finish;
@@ -81,7 +119,7 @@ static Status start_sending_event(Answers *answers)
         response.message = string_to_wire(event->status.message);
     }
 
-    if (event->tokens.count > 0 || event->finish != FINISH_NONE) {
+    if (event->tokens.count > 0 || experts.tokens > 0 || event->finish != FINISH_NONE) {
         status = start_sending_tokens(answers, response);
     }
     answers->event = NULL;
@@ -96,7 +134,7 @@ static Status send_without_waiting(Answers *answers, bool *has_sent_all)
     while (!atomic_load(&answers->call->is_sending)) {
         TRY(take_event(answers));
         if (answers->event == NULL || answers->event->scores.size > 0 ||
-            mailbox_has_backlog(answers->exchange.mailbox)) {
+            has_too_many_experts(answers) || mailbox_has_backlog(answers->exchange.mailbox)) {
             *has_sent_all =
                 answers->event == NULL && !mailbox_has_backlog(answers->exchange.mailbox);
             break;
@@ -148,6 +186,7 @@ static Status finish_round(Answers *answers)
 
         TRY(logprobs_send_for_prompt(answers->call, answers->index, prompt_of_event(answers),
                                      &answers->event->scores));
+        TRY(send_first_experts(answers));
         TRY(start_sending_event(answers));
     }
 }

@@ -81,6 +81,8 @@ static Prompt settings_from_wire(const Wire__Prompt *wire, const char *adapter)
         .top_count = wire->logprobs,
         .scores_prompt = wire->scoring_case == WIRE__PROMPT__SCORING_PROMPT_LOGPROBS,
         .prompt_top_count = wire->prompt_logprobs,
+        .experts = {wire->routing_case == WIRE__PROMPT__ROUTING_ROUTED_EXPERTS_START,
+                    wire->routed_experts_start},
         .readout.kind = wire->prompt_only ? OUTPUT_NONE : OUTPUT_TOKEN,
         .stop = {.max_tokens = wire->max_tokens,
                  .min_tokens = wire->min_tokens,

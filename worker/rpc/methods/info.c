@@ -76,6 +76,9 @@ static void describe(const Serving *serving, EngineLoad load, Info *described)
     info.vocab_size = (uint32_t)fixed->limits.vocab_size;
     info.hidden_size = (uint32_t)fixed->model.config.hidden_size;
     info.label_count = (uint32_t)fixed->model.config.label_count;
+    info.layer_count = (uint32_t)fixed->model.config.layer_count;
+    info.expert_count = (uint32_t)fixed->model.config.mixture.count;
+    info.experts_per_token = (uint32_t)fixed->model.config.mixture.chosen;
     info.max_context = (uint32_t)fixed->max_context;
     info.max_step_rows = (uint32_t)fixed->limits.rows;
     info.max_step_tokens = (uint32_t)fixed->limits.tokens;

@@ -5,6 +5,7 @@
 #include "worker/model/prompts.h"
 #include "worker/model/step_values.h"
 #include "worker/rpc/methods/methods.h"
+#include "worker/rpc/methods/routed_experts.h"
 #include "worker/rpc/methods/step_logits.h"
 #include "worker/rpc/methods/wire.h"
 
@@ -14,6 +15,7 @@
 /* The most bytes of a response for a row that succeeds, and for an output's token and logprob. */
 #define ROW_RESULT_SIZE 48
 #define OUTPUT_SIZE 9
+#define EXPERTS_HEADER_SIZE 32 /* For all of a RoutedExperts but its ids. */
 
 /* Encodes the response, and does not wait for the client to take it. */
 typedef Status (*Responder)(Call *call, const ProtobufCMessage *response, const Bulk *bulk);
@@ -25,11 +27,13 @@ typedef struct {
     size_t output_count;
     StepLogits logits;
     float *values;        /* The rows' hidden states and scores. */
+    uint16_t *expert_ids; /* The routed experts of all rows. */
     Charge floats_charge; /* For what is copied into the response. */
 
     Wire__RowResult *results;
     Wire__RowResult **result_pointers;
-    uint32_t *tokens; /* Both have a place for each output. */
+    Wire__RoutedExperts *experts; /* One for each row, if any row asks. */
+    uint32_t *tokens;             /* Both have a place for each output. */
     float *next_logprobs;
 } StepCall;
 
@@ -58,6 +62,8 @@ static Status row_from_wire(const Call *call, const Wire__Row *wire, StepRow *ro
         .sampling = sampling_from_wire(wire->sampling),
         .allowed_tokens = text_from_wire(wire->allowed_tokens),
         .output_count = wire->output_count,
+        .experts = {wire->routing_case == WIRE__ROW__ROUTING_ROUTED_EXPERTS_START,
+                    wire->routed_experts_start},
         .has_activation = wire->activating_case == WIRE__ROW__ACTIVATING_ACTIVATION,
         .scope.activation = wire->activation,
     };
@@ -110,22 +116,61 @@ static Status decode_step(const Serving *serving, Call *call, const Wire__StepRe
     return step_count_outputs(serving->model->engine, step, &step_call->output_count);
 }
 
+/* Returns the most bytes that the rows' routed experts take in the response. */
+static size_t size_of_experts(const Step *step, const ModelConfig *config)
+{
+    size_t token_size = routed_experts_width(config) * sizeof(uint16_t);
+    size_t size = 0;
+
+    for (const StepRow *row = step->rows; row < step->rows + step->row_count; row++) {
+        size +=
+            row->experts.is_wanted ? EXPERTS_HEADER_SIZE + step_row_routed(row) * token_size : 0;
+    }
+    return size;
+}
+
+/* Gives each row room for its experts, and a message that points there. */
+static Status place_experts(StepCall *step_call, const ModelConfig *config, size_t size)
+{
+    Step *step = &step_call->step;
+    size_t width = routed_experts_width(config);
+    uint16_t *next = step_call->expert_ids = malloc(size);
+
+    step_call->experts = calloc(step->row_count, sizeof *step_call->experts);
+    if (step_call->expert_ids == NULL || step_call->experts == NULL) {
+        return out_of_memory("a step");
+    }
+
+    for (size_t index = 0; index < step->row_count; index++) {
+        size_t count = step_row_routed(&step->rows[index]);
+
+        step->rows[index].routed_experts = next;
+        step_call->experts[index] =
+            routed_experts_to_wire((RoutedExperts){next, count, width}, config);
+        next += count * width;
+    }
+    return success();
+}
+
 static Status reserve_answer(const Serving *serving, Call *call, StepCall *step_call)
 {
     Step *step = &step_call->step;
+    const ModelConfig *config = &serving_engine_info(serving)->model.config;
     size_t outputs = step_call->output_count;
 
+    size_t experts_size = size_of_experts(step, config);
     size_t values_size = step_value_capacity(serving->model->engine, step) * sizeof(float);
-    size_t copied_size = values_size + step_call->logits.wire.top_tokens.len;
+    size_t copied_size = values_size + experts_size + step_call->logits.wire.top_tokens.len;
     size_t size = step_call->logits.data_size + copied_size;
     if (size > MAX_FLOATS_SIZE) {
         return failure(STATUS_RESOURCE_EXHAUSTED,
                        "the %s of %zu outputs are over the limit of %zu MiB in a message",
-                       size > values_size ? "logits" : "values", outputs,
+                       step_call->logits.data_size > 0 ? "logits" : "values", outputs,
                        MAX_FLOATS_SIZE / MEBIBYTE);
     }
 
-    /* Values and top tokens are held twice: as the pass leaves them, and in the response. */
+    /* Values, experts and top tokens are held twice: as the pass leaves them, and in the response.
+     */
     TRY(charge_cover(&step_call->floats_charge, copied_size));
     TRY(call_reserve(call, size + step->row_count * ROW_RESULT_SIZE + outputs * OUTPUT_SIZE));
 
@@ -142,6 +187,7 @@ static Status reserve_answer(const Serving *serving, Call *call, StepCall *step_
         return out_of_memory("a step");
     }
     step_place_values(serving->model->engine, step, step_call->values);
+    TRY(experts_size > 0 ? place_experts(step_call, config, experts_size) : success());
     return step_logits_place(&step_call->logits, step);
 }
 
@@ -157,6 +203,9 @@ static void row_to_wire(const StepCall *step_call, const StepRow *row, Wire__Row
     result->cached_tokens = (uint32_t)row->cached_tokens;
     result->n_values = row->value_count;
     result->values = row->values;
+    if (row->experts.is_wanted && !failed(row->status)) {
+        result->routed_experts = &step_call->experts[row - step_call->step.rows];
+    }
     if (count == 0 || output_has_values(row->readout.kind)) {
         return;
     }
@@ -224,6 +273,8 @@ static Status serve_step(const Serving *serving, Call *call, const Wire__StepReq
     free(step_call.tokens);
     free(step_call.next_logprobs);
     free(step_call.values);
+    free(step_call.expert_ids);
+    free(step_call.experts);
     charge_release(&step_call.floats_charge);
     return status;
 }
