@@ -149,6 +149,8 @@ struct Backend {
     void (*linear)(Backend *backend, const Linear *linear);
     void (*experts)(Backend *backend, const Experts *experts);
     void (*attention)(Backend *backend, const Attention *attention);
+    void (*gate)(Backend *backend, const Gate *gate);
+    void (*merge)(Backend *backend, const Merge *merge);
     void (*gather)(Backend *backend, const Gather *gather);
     void (*scale_logits)(Backend *backend, const ScaleLogits *scale);
     void (*sample)(Backend *backend, const Sample *sample);

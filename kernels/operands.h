@@ -27,8 +27,8 @@ typedef struct {
  * Ends one block and begins the next:
  *
  *   values = RMSNorm(values) * post_weight, if there is such a weight
- *   residual += values * added_scale, unless that is zero
- *   values = RMSNorm(residual) * weight
+ *   residual = (residual + values * added_scale) * scalar, unless `added_scale` is zero
+ *   values = RMSNorm(residual) * weight, or the residual itself if there is no weight
  */
 typedef struct {
     float *residual; /* device */
@@ -38,6 +38,7 @@ typedef struct {
     float epsilon;
     SiteVector post_weight;
     float added_scale;
+    const float *scalar; /* device: one value, or NULL for 1 */
     bool is_for_outputs; /* The rows are the plan's outputs, and not its tokens. */
     bool keeps_floats;   /* The next operation is not a Linear, so it needs `values` in float32. */
 } Norm;
@@ -74,6 +75,37 @@ static inline size_t gated_width(const Linear *linear)
 {
     return linear->part_count == 1 ? linear->parts[0].rows / 2 : linear->parts[0].rows;
 }
+
+/* output = activation(gates) * factors. Like a Norm's result, it is the next Linear's input. */
+typedef struct {
+    const Batch *batch; /* The plan's tokens, or its outputs. */
+    Activation activation;
+    const float *gates; /* device */
+    float *output;      /* device */
+    size_t width;
+
+    /* device: a row for each of the plan's tokens, even if the batch is its outputs */
+    const float *factors;
+    size_t factor_stride; /* The floats from one of those rows to the next. */
+} Gate;
+
+/* RMSNorm(values) * norm * sigmoid(gate), less the norm or the gate if that is NULL */
+typedef struct {
+    float *values; /* device; overwritten */
+    SiteVector norm;
+    const float *gates; /* device: one for each row */
+} Term;
+
+/* output = (one term + the other) * scale */
+typedef struct {
+    const Batch *batch;
+    Term terms[2];
+    size_t run_count; /* A row is this many runs of `width` values, each normalised on its own. */
+    size_t width;
+    float epsilon;
+    float scale;
+    float *output; /* device; it may be either term's values */
+} Merge;
 
 /* Copies the rows of the plan's output tokens. */
 typedef struct {

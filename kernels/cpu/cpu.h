@@ -122,10 +122,12 @@ void cpu_norm(Backend *backend, const Norm *norm);
 void cpu_linear(Backend *backend, const Linear *linear);
 void cpu_experts(Backend *backend, const Experts *experts);
 void cpu_attention(Backend *backend, const Attention *attention);
+void cpu_gate(Backend *backend, const Gate *gate);
+void cpu_merge(Backend *backend, const Merge *merge);
 void cpu_gather(Backend *backend, const Gather *gather);
 void cpu_scale_logits(Backend *backend, const ScaleLogits *scale);
 void cpu_sample(Backend *backend, const Sample *sample);
 void cpu_read_out(Backend *backend, const ReadOut *read_out);
 
 /* Computes activation(gate) * up for a Linear whose gate and up are the halves of one part. */
-void cpu_gate(const Cpu *cpu, const Linear *linear);
+void cpu_gate_halves(const Cpu *cpu, const Linear *linear);

@@ -108,6 +108,6 @@ void cpu_linear(Backend *backend, const Linear *linear)
         pool_run(cpu->pool, linear->batch->count, token_rows_task, &alone.projection);
     }
     if (linear->gated != NULL && !alone.projection.pairs_parts) {
-        cpu_gate(cpu, linear);
+        cpu_gate_halves(cpu, linear);
     }
 }

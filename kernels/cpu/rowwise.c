@@ -112,6 +112,12 @@ static const Batch *batch_of_norm(const Cpu *cpu, const Norm *norm)
     return norm->is_for_outputs ? &cpu->plan->outputs : &cpu->plan->tokens;
 }
 
+static void normalize_in_place(const Cpu *cpu, float *values, size_t width, float epsilon,
+                               const float *weight)
+{
+    cpu->routines->norm(&(Norm){values, values, .width = width, .epsilon = epsilon}, 0, weight);
+}
+
 static void norm_row(const Cpu *cpu, const void *operands, size_t row, size_t thread)
 {
     (void)thread;
@@ -119,10 +125,8 @@ static void norm_row(const Cpu *cpu, const void *operands, size_t row, size_t th
     const Batch *batch = batch_of_norm(cpu, norm);
 
     if (norm->post_weight.base != NULL) {
-        Norm in_place = {norm->values, norm->values, .width = norm->width,
-                         .epsilon = norm->epsilon};
-
-        cpu->routines->norm(&in_place, row, vector_for_row(norm->post_weight, batch, row));
+        normalize_in_place(cpu, norm->values + row * norm->width, norm->width, norm->epsilon,
+                           vector_for_row(norm->post_weight, batch, row));
     }
     cpu->routines->norm(norm, row, vector_for_row(norm->weight, batch, row));
 }
@@ -134,7 +138,7 @@ void cpu_norm(Backend *backend, const Norm *norm)
     cpu_for_each_row(cpu, batch_of_norm(cpu, norm), norm->width, norm_row, norm);
 }
 
-static void gate_row(const Cpu *cpu, const void *operands, size_t row, size_t thread)
+static void gate_halves_row(const Cpu *cpu, const void *operands, size_t row, size_t thread)
 {
     (void)thread;
     const Linear *linear = operands;
@@ -145,9 +149,57 @@ static void gate_row(const Cpu *cpu, const void *operands, size_t row, size_t th
                         linear->gated + row * width);
 }
 
-void cpu_gate(const Cpu *cpu, const Linear *linear)
+void cpu_gate_halves(const Cpu *cpu, const Linear *linear)
 {
-    cpu_for_each_row(cpu, linear->batch, 2 * gated_width(linear), gate_row, linear);
+    cpu_for_each_row(cpu, linear->batch, 2 * gated_width(linear), gate_halves_row, linear);
+}
+
+static void gate_row(const Cpu *cpu, const void *operands, size_t row, size_t thread)
+{
+    (void)thread;
+    const Gate *gate = operands;
+    size_t token = gate->batch == &cpu->plan->outputs ? cpu->plan->output_tokens[row] : row;
+
+    cpu->routines->gate(gate->activation, gate->gates + row * gate->width,
+                        gate->factors + token * gate->factor_stride, gate->width,
+                        gate->output + row * gate->width);
+}
+
+void cpu_gate(Backend *backend, const Gate *gate)
+{
+    cpu_for_each_row(cpu_of(backend), gate->batch, gate->width, gate_row, gate);
+}
+
+/* Normalises a row of a term where it lies, and returns what it must still be multiplied by. */
+static float prepare_term(const Cpu *cpu, const Merge *merge, const Term *term, size_t row)
+{
+    const float *weight = vector_for_row(term->norm, merge->batch, row);
+
+    for (size_t run = 0; weight != NULL && run < merge->run_count; run++) {
+        normalize_in_place(cpu, term->values + (row * merge->run_count + run) * merge->width,
+                           merge->width, merge->epsilon, weight);
+    }
+    return term->gates != NULL ? (float)(1 / (1 + exp(-(double)term->gates[row]))) : 1;
+}
+
+static void merge_row(const Cpu *cpu, const void *operands, size_t row, size_t thread)
+{
+    (void)thread;
+    const Merge *merge = operands;
+    const Term *terms = merge->terms;
+    size_t width = merge->run_count * merge->width;
+    float first = prepare_term(cpu, merge, &terms[0], row) * merge->scale;
+    float second = prepare_term(cpu, merge, &terms[1], row) * merge->scale;
+
+    for (size_t index = row * width; index < (row + 1) * width; index++) {
+        merge->output[index] = terms[0].values[index] * first + terms[1].values[index] * second;
+    }
+}
+
+void cpu_merge(Backend *backend, const Merge *merge)
+{
+    cpu_for_each_row(cpu_of(backend), merge->batch, merge->run_count * merge->width, merge_row,
+                     merge);
 }
 
 void cpu_gather(Backend *backend, const Gather *gather)

@@ -64,6 +64,29 @@ void cuda_norm(Backend *backend, const Norm *norm)
     cuda_note_launch(cuda, launch_norm(&launch, cuda_queue(cuda)));
 }
 
+void cuda_gate(Backend *backend, const Gate *gate)
+{
+    Cuda *cuda = cuda_of(backend);
+    GateLaunch launch = {
+        .count = cuda_device_batch(cuda, gate->batch)->count,
+        .tokens = cuda_is_for_outputs(cuda, gate->batch) ? cuda->plan.output_tokens : NULL,
+        .gate = *gate,
+        .output = cuda_projection_input(cuda, gate->output, gate->width),
+    };
+
+    cuda_note_launch(cuda, launch_gate(&launch, cuda_queue(cuda)));
+}
+
+void cuda_merge(Backend *backend, const Merge *merge)
+{
+    Cuda *cuda = cuda_of(backend);
+    const DeviceBatch *batch = cuda_device_batch(cuda, merge->batch);
+    MergeLaunch launch = {batch->count, sites_with_extras(cuda, batch), *merge};
+
+    cuda->narrowed = (Narrowed){0};
+    cuda_note_launch(cuda, launch_merge(&launch, cuda_queue(cuda)));
+}
+
 void cuda_gather(Backend *backend, const Gather *gather)
 {
     Cuda *cuda = cuda_of(backend);

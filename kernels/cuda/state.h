@@ -163,6 +163,8 @@ Activations cuda_written_input(const Cuda *cuda, const float *values, size_t wid
 void cuda_embed(Backend *backend, const Embed *embed);
 void cuda_rotations(Backend *backend, const Rotations *rotations);
 void cuda_norm(Backend *backend, const Norm *norm);
+void cuda_gate(Backend *backend, const Gate *gate);
+void cuda_merge(Backend *backend, const Merge *merge);
 void cuda_gather(Backend *backend, const Gather *gather);
 void cuda_scale_logits(Backend *backend, const ScaleLogits *scale);
 void cuda_read_out(Backend *backend, const ReadOut *read_out);

@@ -206,8 +206,8 @@ Status adapter_key_parse(const char *name, AdapterKey *key)
     unwrap(name, plain);
 
     size_t prefix = starts_with(plain, PEFT_PREFIX) ? strlen(PEFT_PREFIX) : 0;
-    if (is_for_images(plain + prefix)) {
-        *key = (AdapterKey){.role = ROLE_UNUSED, .is_for_images = true};
+    if (is_for_media(plain + prefix)) {
+        *key = (AdapterKey){.role = ROLE_UNUSED, .is_for_media = true};
         return success();
     }
 
@@ -222,6 +222,13 @@ Status adapter_key_parse(const char *name, AdapterKey *key)
                        "a known layout, and no DoRA, bias or whole weight; merge the adapter into "
                        "its base, and serve that model",
                        name);
+    }
+    if (suffix != NULL && module_traits(key->module.kind)->role == MODULE_ROLE_PARAMETER) {
+        return failure(
+            STATUS_UNIMPLEMENTED,
+            "tensor '%.200s' is not supported: an adapter cannot replace that parameter; "
+            "merge the adapter into its base, and serve that model",
+            name);
     }
     if (!is_known) {
         return refuse(name);

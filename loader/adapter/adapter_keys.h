@@ -53,10 +53,10 @@ typedef struct {
     ModuleName name;    /* The module's name in the class that was trained. */
     ExpertKey experts;
     Role role;
-    bool is_for_images; /* Such a tensor names no module. */
-    bool is_wrapped;    /* The name shows a LoRA or token layer around the module. */
-    bool is_copy;       /* The name shows that it is from modules_to_save. */
-    char adapter[64];   /* The adapter's name, which only a raw state dict has. */
+    bool is_for_media; /* Such a tensor names no module. */
+    bool is_wrapped;   /* The name shows a LoRA or token layer around the module. */
+    bool is_copy;      /* The name shows that it is from modules_to_save. */
+    char adapter[64];  /* The adapter's name, which only a raw state dict has. */
 } AdapterKey;
 
 /* Parses a tensor's name. An unknown name is refused with the likely reason. */

@@ -4,23 +4,47 @@
 
 #include "loader/adapter/adapter_keys.h"
 
-static void widen_guess(const AdapterKey *key, ModelConfig *guess)
+static void guess_experts(const AdapterKey *key, size_t layer, ModelConfig *guess)
 {
     ModuleKind kind = key->module.kind;
+    Naming naming = key->module.naming;
+    bool is_expert_norm = kind == MODULE_PRE_EXPERTS_NORM || kind == MODULE_POST_EXPERTS_NORM ||
+                          kind == MODULE_POST_SHARED_EXPERT_NORM;
+
+    if (kind == MODULE_ROUTER || key->experts.layout != LAYOUT_NONE || is_expert_norm ||
+        kind == MODULE_SHARED_EXPERT_GATE || naming == NAMING_SHARED_EXPERT) {
+        guess->mixture.count = 1;
+        guess->has_experts[layer] = true;
+    }
+    guess->has_expert_norms |= is_expert_norm;
+    guess->gates_shared_expert |= kind == MODULE_SHARED_EXPERT_GATE;
+
+    /* Granite 4's names include those of Granite's experts. */
+    if (naming != NAMING_USUAL && guess->naming != NAMING_GRANITE_4) {
+        guess->naming = naming;
+    }
+    guess->has_fused_mlp |= naming == NAMING_GRANITE_4;
+}
+
+static bool is_for_layer_embeddings(ModuleKind kind)
+{
+    return kind >= MODULE_LAYER_EMBEDDINGS && kind <= MODULE_POST_LAYER_EMBEDDING_NORM;
+}
+
+/* `has_mlp` says for each layer whether a name so far was of its MLP. */
+static void widen_guess(const AdapterKey *key, bool *has_mlp, ModelConfig *guess)
+{
+    ModuleKind kind = key->module.kind;
+    ProductKind product = module_traits(kind)->product;
     size_t layer = smaller(key->module.layer, MAX_LAYERS - 1);
 
     if (module_traits(kind)->is_in_layer) {
         guess->layer_count = larger(guess->layer_count, layer + 1);
     }
-    if (kind == MODULE_ROUTER || key->experts.layout != LAYOUT_NONE) {
-        guess->mixture.count = 1;
-        guess->has_experts[layer] = true;
-        guess->naming = strstr(key->name.text, ".mlp.") != NULL ? NAMING_USUAL : NAMING_GRANITE_MOE;
-    }
-    if (key->module.naming == NAMING_GRANITE_4) {
-        guess->naming = NAMING_GRANITE_4;
-        guess->has_fused_mlp = true;
-    }
+    guess_experts(key, layer, guess);
+    has_mlp[layer] |= product == PRODUCT_MLP_INPUTS || product == PRODUCT_MLP_OUTPUT;
+    guess->shared_expert_size |= has_mlp[layer] && guess->has_experts[layer];
+    guess->layer_embedding_size |= is_for_layer_embeddings(kind);
     guess->has_head_norms |= kind == MODULE_QUERY_NORM || kind == MODULE_KEY_NORM;
     guess->has_post_norms |= kind == MODULE_PRE_MLP_NORM || kind == MODULE_POST_MLP_NORM;
     guess->is_fused &=
@@ -48,6 +72,7 @@ static Status survey_keys(const Safetensors *index, Survey *survey)
 {
     ModelConfig *guess = &survey->model;
     AdapterKey named = {0};
+    bool has_mlp[MAX_LAYERS] = {false};
 
     if (index->count == 0) {
         return failure(STATUS_INVALID_ARGUMENT,
@@ -75,7 +100,7 @@ static Status survey_keys(const Safetensors *index, Survey *survey)
                            entry->name, named.adapter);
         }
 
-        widen_guess(&key, guess);
+        widen_guess(&key, has_mlp, guess);
         learn_class(&key, &survey->trained);
         survey->expert_tensors += key.experts.layout != LAYOUT_NONE;
     }

@@ -86,7 +86,8 @@ static Status select_lora(const Selection *selection, const TrainedClass *traine
     for (size_t site = 0; site < selection->count; site++) {
         Target *target = &selection->targets[site];
         target->is_saved = target->is_matched;
-        target->has_lora &= !target->is_saved && !is_norm(target->module) && !target->is_parameter;
+        target->has_lora &=
+            !target->is_saved && !is_vector(target->module) && !target->is_parameter;
     }
     return success();
 }

@@ -65,11 +65,16 @@ static Status find_site(const Attachment *attachment, const SafetensorsEntry *en
     const ModelConfig *model = &attachment->survey.model;
 
     TRY(adapter_key_parse(entry->name, key));
-    if ((is_multimodal(key->module.nesting) || key->is_for_images) && !model->may_be_multimodal) {
+    if ((is_multimodal(key->module.nesting) || key->is_for_media) && !model->may_be_multimodal) {
         return failure(STATUS_UNIMPLEMENTED,
                        "tensor '%s' is not supported: it is for a multimodal model; export the "
                        "language model's adapter",
                        entry->name);
+    }
+
+    if (is_leftover_module(model, key->module.kind, key->module.layer)) {
+        key->role = ROLE_UNUSED;
+        return success();
     }
 
     *site = model_table_find(attachment->table, key->module.kind, key->module.layer);
@@ -193,7 +198,8 @@ static Status require_all(const Attachment *attachment, size_t site)
     if (target->has_lora && attachment->config->use_dora) {
         TRY(require(attachment, site, ROLE_MAGNITUDE, "'use_dora' is set"));
     }
-    if (target->has_lora && attachment->config->lora_bias && site != SITE_EMBEDDING) {
+    if (target->has_lora && attachment->config->lora_bias &&
+        !is_embedding(&attachment->table->modules[site])) {
         TRY(require(attachment, site, ROLE_LORA_B_BIAS, "'lora_bias' is set"));
     }
     if (target->is_saved) {
@@ -267,8 +273,8 @@ static Shape expected_shape(const ModelTable *table, size_t site, Role role,
         base.rows = update->weight.rows;
     }
 
-    size_t inputs = site == SITE_EMBEDDING ? base.rows : base.columns;
-    size_t outputs = site == SITE_EMBEDDING ? base.columns : base.rows;
+    size_t inputs = is_embedding(&table->modules[site]) ? base.rows : base.columns;
+    size_t outputs = is_embedding(&table->modules[site]) ? base.columns : base.rows;
 
     switch (role) {
     case ROLE_LORA_A:
@@ -339,6 +345,18 @@ static Status check_score(const Attachment *attachment)
                              attachment->updates[site].weight.rows);
 }
 
+/* A guess cannot know which of Gemma 4's later layers have no projections for keys or values. */
+static bool may_be_absent(const Attachment *attachment, size_t site)
+{
+    const Module *module = &attachment->table->modules[site];
+    const ModuleUpdate *update = &attachment->updates[site];
+
+    return !attachment->knows_model && module->layer > 0 &&
+           (module->kind == MODULE_KEY || module->kind == MODULE_KEY_NORM ||
+            module->kind == MODULE_VALUE) &&
+           !tensor_exists(&update->lora_a) && !tensor_exists(&update->lora_b);
+}
+
 static Status attach_all(Attachment *attachment, AdapterData *adapter)
 {
     size_t count = attachment->table->site_count;
@@ -357,7 +375,7 @@ static Status attach_all(Attachment *attachment, AdapterData *adapter)
     for (size_t site = 0; site < count; site++) {
         const Target *target = &attachment->targets[site];
         if (is_stack_of_experts(&attachment->table->modules[site]) ||
-            (target->is_optional && !target->is_saved)) {
+            (target->is_optional && !target->is_saved) || may_be_absent(attachment, site)) {
             continue;
         }
 

@@ -39,7 +39,7 @@ static Status check_update(const Module *module, ModuleUpdate *update)
     }
 
     for (Role role = 0; role < ROLE_COUNT; role++) {
-        bool is_linear_lora = is_lora_role(role) && module->kind != MODULE_EMBEDDING;
+        bool is_linear_lora = is_lora_role(role) && !is_embedding(module);
 
         if (!is_linear_lora && tensor_exists(update_tensor(update, role))) {
             return failure(STATUS_UNIMPLEMENTED,

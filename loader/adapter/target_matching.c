@@ -55,7 +55,7 @@ Status mark_matches(const Selection *selection, const char *before, const char *
         Target *target = &selection->targets[site];
 
         status = site % NAMES_BETWEEN_CHECKS == 0 ? check_deadline(selection) : success();
-        if (!failed(status) && !target->is_matched && !is_norm(target->module)) {
+        if (!failed(status) && !target->is_matched && !is_vector(target->module)) {
             status =
                 regex_for_each(regex, text_of(target->name.text), note_match, &target->is_matched);
         }

@@ -1,4 +1,4 @@
-/* Parses how each layer attends: its heads, its window, and whether it has RoPE. */
+/* Parses how each layer attends: its heads, its window, whose keys it reads, and if it has RoPE. */
 #pragma once
 
 #include "loader/model/family.h"

@@ -1,5 +1,7 @@
 #include "loader/model/config_fields.h"
 
+#include <stdio.h>
+
 #include "common/log.h"
 #include "loader/files/shards.h"
 
@@ -24,7 +26,7 @@ static const char harmless_fields[] =
     "problem_type num_labels sliding_window_size full_attn_mod interpolate_factor "
     "output_router_logits router_aux_loss_coef router_jitter_noise";
 
-/* Fields that change the model when they are set. */
+/* Fields that change the model when they are set. Only a family that reads one may have it. */
 static const struct {
     const char *name;
     const char *remedy;
@@ -76,7 +78,6 @@ static Status check_hybrid(const json_t *object)
 {
     const json_t *types = json_field(object, "layer_types");
     bool has_mamba = types == NULL;
-    size_t experts = 0;
 
     for (size_t layer = 0; layer < json_array_size(types); layer++) {
         has_mamba |=
@@ -86,10 +87,6 @@ static Status check_hybrid(const json_t *object)
         return failure(STATUS_UNIMPLEMENTED,
                        "the model has Mamba layers, which are not supported; use one whose "
                        "'layer_types' are all attention, such as granite-4.0-micro");
-    }
-    if (!json_as_index(json_field(object, "num_local_experts"), 0, &experts)) {
-        return json_unsupported_field(object, "num_local_experts",
-                                      "it must be 0, since experts cannot run beside a shared MLP");
     }
     return config_check_choice(object, "normalization_function", "rmsnorm",
                                "it must be \"rmsnorm\"");
@@ -105,13 +102,20 @@ Status config_refuse_fields(const json_t *object, const Family *family)
             "the model brings its own code; remove the field if it is the standard model");
     }
     for (size_t index = 0; index < COUNT_OF(refused_fields); index++) {
-        if (!json_is_unset(json_field(object, refused_fields[index].name))) {
+        if (!json_is_unset(json_field(object, refused_fields[index].name)) &&
+            !family_reads(family, refused_fields[index].name)) {
             return json_unsupported_field(object, refused_fields[index].name,
                                           refused_fields[index].remedy);
         }
     }
     TRY(config_check_choice(object, "transformers_weights", SINGLE_SHARD_FILE " " SHARD_INDEX_FILE,
                             "give the weights their usual name, and remove the field"));
+
+    /* With "vision", only the tokens of an image see those after them. */
+    if (family_reads(family, "use_bidirectional_attention")) {
+        TRY(config_check_choice(object, "use_bidirectional_attention", "vision",
+                                "the model must be a causal decoder"));
+    }
     if (json_is_false(json_field(object, "is_causal"))) {
         return json_unsupported_field(object, "is_causal", "the model must be a causal decoder");
     }
@@ -131,4 +135,21 @@ void config_warn_of_other_fields(json_t *object, const Family *family)
                         name);
         }
     }
+}
+
+Status config_get_flag(const json_t *object, const Family *family, const char *name, bool *value)
+{
+    return family_reads(family, name) ? json_get_bool(object, name, value) : success();
+}
+
+Status config_get_count(const json_t *object, const Family *family, const char *name, size_t most,
+                        size_t *value)
+{
+    const json_t *field = family_reads(family, name) ? json_field(object, name) : NULL;
+    char expected[64];
+
+    snprintf(expected, sizeof expected, "a whole number from 0 to %zu", most);
+    return field == NULL || json_as_index(field, most, value)
+               ? success()
+               : json_wrong_field(object, name, expected);
 }

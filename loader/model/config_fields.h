@@ -15,3 +15,8 @@ Status config_check_choice(const json_t *object, const char *name, const char *c
 
 /* On entry `value` holds the family's default, or 0 if the field is required. */
 Status config_require_size(const json_t *object, const char *name, size_t most, size_t *value);
+
+/* These two leave `value` as it is if the field is absent or not the family's. A count may be 0. */
+Status config_get_flag(const json_t *object, const Family *family, const char *name, bool *value);
+Status config_get_count(const json_t *object, const Family *family, const char *name, size_t most,
+                        size_t *value);

@@ -25,10 +25,51 @@
 #define GEMMA_3_FIELDS \
     "hidden_activation query_pre_attn_scalar sliding_window_pattern rope_local_base_freq"
 
+/* Gemma 4's "unified" models differ in these defaults, and lack GEMMA_4_EXTRA_FIELDS. */
+#define GEMMA_4(default_context, default_window, default_embedding_size)                    \
+    .defaults = {.vocab_size = 262144,                                                      \
+                 .hidden_size = 2304,                                                       \
+                 .intermediate_size = 9216,                                                 \
+                 .layer_count = 30,                                                         \
+                 .query_heads = 8,                                                          \
+                 .kv_heads = 4,                                                             \
+                 .head_size = 256,                                                          \
+                 .full_head_size = 512,                                                     \
+                 .layer_embedding_size = (default_embedding_size),                          \
+                 .context = (default_context),                                              \
+                 .window = (default_window),                                                \
+                 .window_period = 6,                                                        \
+                 .rope_theta = 1e6,                                                         \
+                 .rope_proportion = 0.25,                                                   \
+                 .attention_scale = 1,                                                      \
+                 .tied_head = true,                                                         \
+                 .activation = ACTIVATION_GELU,                                             \
+                 .mixture = {.renormalizes = true}},                                        \
+    .activation_field = "hidden_activation", .window = WINDOW_UNLESS_NULL,                  \
+    .naming = NAMING_GEMMA_4, .reads_attention_bias = true, .has_head_norms = true,         \
+    .has_post_norms = true, .has_mlp_beside_experts = true, .has_expert_norms = true,       \
+    .normalizes_values = true, .has_layer_scalars = true, .ends_with_full_attention = true, \
+    .may_be_multimodal = true, .scales_embedding = true, .has_sliding_rope = true
+
+#define GEMMA_4_FIELDS                                                                        \
+    "hidden_activation final_logit_softcapping use_bidirectional_attention per_layer_config " \
+    "global_head_dim num_global_key_value_heads attention_k_eq_v num_kv_shared_layers "       \
+    "use_double_wide_mlp"
+
+#define GEMMA_4_EXTRA_FIELDS                                                                \
+    " hidden_size_per_layer_input vocab_size_per_layer_input enable_moe_block num_experts " \
+    "top_k_experts moe_intermediate_size"
+
 #define GRANITE_FIELDS \
     "embedding_multiplier attention_multiplier residual_multiplier logits_scaling"
 
 #define EXPERT_FIELDS "num_local_experts num_experts_per_tok"
+
+#define QWEN_EXPERT_FIELDS \
+    EXPERT_FIELDS " num_experts moe_intermediate_size decoder_sparse_step mlp_only_layers"
+
+/* These divide RoPE among three axes, on which a token of text has the same position. */
+#define AXES_FIELDS "mrope_section mrope_interleaved"
 
 static const Family families[] = {
     {
@@ -73,6 +114,21 @@ static const Family families[] = {
         .always_has_qkv_bias = true,
     },
     {
+        .name = "qwen2_moe",
+        .defaults = {.kv_heads = 16,
+                     .shared_expert_size = 5632,
+                     .context = 32768,
+                     .window = 4096,
+                     .window_period = 2,
+                     .mixture = {.count = 60, .chosen = 4, .width = 1408}},
+        .own_fields = QWEN_EXPERT_FIELDS " norm_topk_prob shared_expert_intermediate_size qkv_bias",
+        .shared_expert_field = "shared_expert_intermediate_size",
+        .window = WINDOW_IF_ASKED_IN_FIRST_LAYERS,
+        .naming = NAMING_SHARED_EXPERT,
+        .always_has_qkv_bias = true,
+        .gates_shared_expert = true,
+    },
+    {
         .name = "qwen3",
         .defaults = {.kv_heads = 32, .head_size = 128, .context = 32768, .window = 4096},
         .window = WINDOW_IF_ASKED,
@@ -85,8 +141,7 @@ static const Family families[] = {
                      .context = 32768,
                      .window = 4096,
                      .mixture = {.count = 128, .chosen = 8, .width = 768}},
-        .own_fields = EXPERT_FIELDS " num_experts moe_intermediate_size norm_topk_prob "
-                                    "decoder_sparse_step mlp_only_layers",
+        .own_fields = QWEN_EXPERT_FIELDS " norm_topk_prob",
         .window = WINDOW_IF_ASKED_IN_ALL_LAYERS,
         .reads_attention_bias = true,
         .has_head_norms = true,
@@ -94,11 +149,23 @@ static const Family families[] = {
     {
         .name = "qwen3_vl",
         .defaults = {.kv_heads = 32, .head_size = 128, .context = 128000, .rope_theta = 5e5},
-
-        /* These divide RoPE among three axes, on which a token of text has the same position. */
-        .rope_fields = "mrope_section mrope_interleaved",
+        .rope_fields = AXES_FIELDS,
         .reads_attention_bias = true,
         .has_head_norms = true,
+        .may_be_multimodal = true,
+        .is_in_text_config = true,
+    },
+    {
+        .name = "qwen3_vl_moe",
+        .defaults = {.kv_heads = 16,
+                     .context = 128000,
+                     .rope_theta = 5e5,
+                     .mixture = {.count = 60, .chosen = 4, .width = 1408, .renormalizes = true}},
+        .own_fields = QWEN_EXPERT_FIELDS,
+        .rope_fields = AXES_FIELDS,
+        .reads_attention_bias = true,
+        .has_head_norms = true,
+        .may_transpose_experts = true,
         .may_be_multimodal = true,
         .is_in_text_config = true,
     },
@@ -117,8 +184,19 @@ static const Family families[] = {
         .reads_attention_bias = true,
     },
     {
+        .name = "granitemoeshared",
+        .defaults = {.context = 2048, .mixture = {.count = 8, .chosen = 2, .renormalizes = true}},
+        .own_fields = GRANITE_FIELDS " " EXPERT_FIELDS " shared_intermediate_size",
+        .shared_expert_field = "shared_intermediate_size",
+        .naming = NAMING_GRANITE_4,
+        .reads_attention_bias = true,
+        .has_fused_mlp = true,
+    },
+    {
         .name = "granitemoehybrid",
-        .defaults = {.intermediate_size = 1024, .context = 2048},
+        .defaults = {.intermediate_size = 1024,
+                     .context = 2048,
+                     .mixture = {.count = 8, .chosen = 2, .width = 11008, .renormalizes = true}},
         .own_fields = GRANITE_FIELDS
         " " EXPERT_FIELDS
         " shared_intermediate_size position_embedding_type normalization_function init_method "
@@ -128,6 +206,7 @@ static const Family families[] = {
         .reads_attention_bias = true,
         .has_fused_mlp = true,
         .is_hybrid = true,
+        .has_mlp_beside_experts = true,
     },
     {
         .name = "gemma2",
@@ -161,6 +240,28 @@ static const Family families[] = {
         GEMMA_3,
     },
     {
+        .name = "gemma4",
+        .own_fields = GEMMA_4_FIELDS GEMMA_4_EXTRA_FIELDS,
+        .is_in_text_config = true,
+        GEMMA_4(131072, 512, 256),
+    },
+    {
+        .name = "gemma4_text",
+        .own_fields = GEMMA_4_FIELDS GEMMA_4_EXTRA_FIELDS,
+        GEMMA_4(131072, 512, 256),
+    },
+    {
+        .name = "gemma4_unified",
+        .own_fields = GEMMA_4_FIELDS,
+        .is_in_text_config = true,
+        GEMMA_4(262144, 1024, 0),
+    },
+    {
+        .name = "gemma4_unified_text",
+        .own_fields = GEMMA_4_FIELDS,
+        GEMMA_4(262144, 1024, 0),
+    },
+    {
         .name = "phi3",
         .defaults = {.context = 4096, .original_context = 4096, .norm_epsilon = 1e-5},
         .window = WINDOW_UNLESS_NULL,
@@ -189,12 +290,10 @@ static const struct {
     const char *problem;
 } unserved[] = {
     {"gpt_oss", "it has attention sinks, and experts with biases and a clamped activation"},
-    {"gemma4 gemma4_text gemma4_unified gemma4_unified_text",
-     "its layers differ in the size of their heads, and may share their keys and values"},
+    {"gemma4_assistant gemma4_unified_assistant",
+     "it only drafts tokens from another model's keys and values; serve that model"},
     {"qwen3_5 qwen3_5_text qwen3_5_moe qwen3_5_moe_text qwen3_next",
      "it has layers of linear attention"},
-    {"qwen2_moe granitemoeshared", "it has a shared MLP beside its experts"},
-    {"qwen3_vl_moe", "its checkpoints store the experts transposed"},
 };
 
 #define USE_A_DECODER "use a causal decoder, such as Qwen3-Embedding or Qwen3-Reranker"

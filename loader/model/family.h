@@ -12,6 +12,7 @@ typedef enum {
     WINDOW_UNLESS_NULL,
     WINDOW_IF_ASKED, /* "use_sliding_window" turns it on from layer "max_window_layers". */
     WINDOW_IF_ASKED_IN_ALL_LAYERS,
+    WINDOW_IF_ASKED_IN_FIRST_LAYERS, /* It is on before layer "max_window_layers". */
 
     /* "use_sliding_window" turns it on for the layers that skip RoPE. */
     WINDOW_IF_ASKED_WITHOUT_ROPE,
@@ -29,6 +30,9 @@ typedef struct {
     size_t query_heads;
     size_t kv_heads;
     size_t head_size;
+    size_t full_head_size; /* The head size of the layers that do not slide. */
+    size_t layer_embedding_size;
+    size_t shared_expert_size;
     size_t context;
     size_t original_context;
     size_t window;
@@ -36,6 +40,8 @@ typedef struct {
     size_t no_rope_period; /* With 4, every fourth layer skips RoPE. */
     double norm_epsilon;
     double rope_theta;
+    double rope_proportion; /* Unless it is 0, full layers have proportional RoPE. */
+    double attention_scale;
     double attention_cap;
     double logit_cap;
     bool tied_head;
@@ -51,6 +57,7 @@ typedef struct {
     const char *own_fields;
     const char *rope_fields; /* The same for the fields of its RoPE block. */
     const char *activation_field;
+    const char *shared_expert_field; /* The field that has the shared expert's width. */
 
     /*
      * A multimodal family that wraps others names them here, and "text_config" says which one it
@@ -69,6 +76,13 @@ typedef struct {
     bool is_fused;
     bool has_fused_mlp;
     bool is_hybrid; /* Unless its config says otherwise, it has Mamba layers, and experts too. */
+    bool has_mlp_beside_experts; /* Its usual MLP is the shared expert. */
+    bool gates_shared_expert;
+    bool has_expert_norms;
+    bool may_transpose_experts;
+    bool normalizes_values;
+    bool has_layer_scalars;
+    bool ends_with_full_attention; /* Its last layer never slides, whatever the config says. */
     bool may_be_multimodal;
     bool is_in_text_config;   /* The settings are inside the config's "text_config". */
     bool scales_embedding;    /* The embedding is multiplied by sqrt(hidden_size). */

@@ -1,5 +1,7 @@
 #include "loader/model/mixture_config.h"
 
+#include "loader/model/config_fields.h"
+
 /* transformers 5 saves Qwen's "num_experts" as "num_local_experts", and reads either name. */
 static Status parse_count(const json_t *object, const Family *family, size_t *count)
 {
@@ -10,8 +12,9 @@ static Status parse_count(const json_t *object, const Family *family, size_t *co
     if (alias != NULL && field != NULL && !json_equal(alias, field)) {
         return json_wrong_field(object, "num_experts", "the same as 'num_local_experts'");
     }
-    return json_get_size(object, alias != NULL ? "num_experts" : "num_local_experts", MAX_EXPERTS,
-                         count);
+    bool has_alias = alias != NULL || !family_reads(family, "num_local_experts");
+    return config_require_size(object, has_alias ? "num_experts" : "num_local_experts", MAX_EXPERTS,
+                               count);
 }
 
 static Status check_width(const char *name, size_t width)
@@ -30,20 +33,19 @@ static Status parse_shape(const json_t *object, const Family *family, ModelConfi
     const char *width_field = family_reads(family, "moe_intermediate_size")
                                   ? "moe_intermediate_size"
                                   : "intermediate_size";
+    const char *chosen_field =
+        family_reads(family, "top_k_experts") ? "top_k_experts" : "num_experts_per_tok";
 
     *mixture = family->defaults.mixture;
     TRY(parse_count(object, family, &mixture->count));
-    TRY(json_get_size(object, "num_experts_per_tok", MAX_CHOSEN_EXPERTS, &mixture->chosen));
+    TRY(config_require_size(object, chosen_field, MAX_CHOSEN_EXPERTS, &mixture->chosen));
     if (mixture->chosen > mixture->count) {
-        return failure(STATUS_INVALID_ARGUMENT,
-                       "'num_experts_per_tok' is %zu, but a layer has only %zu experts",
-                       mixture->chosen, mixture->count);
+        return failure(STATUS_INVALID_ARGUMENT, "'%s' is %zu, but a layer has only %zu experts",
+                       chosen_field, mixture->chosen, mixture->count);
     }
-    if (family_reads(family, "norm_topk_prob")) {
-        TRY(json_get_bool(object, "norm_topk_prob", &mixture->renormalizes));
-    }
+    TRY(config_get_flag(object, family, "norm_topk_prob", &mixture->renormalizes));
 
-    TRY(json_get_size(object, width_field, MAX_WIDTH, &mixture->width));
+    TRY(config_require_size(object, width_field, MAX_WIDTH, &mixture->width));
     TRY(check_width(width_field, mixture->width));
     return check_width("hidden_size", config->hidden_size);
 }
@@ -68,14 +70,46 @@ static Status parse_dense_layers(const json_t *object, ModelConfig *config)
     return is_valid ? success() : json_wrong_field(object, "mlp_only_layers", "a list of layers");
 }
 
+static Status parse_shared_expert(const json_t *object, const Family *family, ModelConfig *config)
+{
+    const char *field = family->shared_expert_field;
+    size_t *size = &config->shared_expert_size;
+
+    *size = family->has_mlp_beside_experts ? config->intermediate_size
+                                           : family->defaults.shared_expert_size;
+    config->gates_shared_expert = family->gates_shared_expert;
+    config->has_expert_norms = family->has_expert_norms;
+    if (field == NULL) {
+        return success();
+    }
+
+    /* A family whose default is no shared expert may say so with a 0. */
+    return *size > 0 ? json_get_size(object, field, MAX_WIDTH, size)
+                     : config_get_count(object, family, field, MAX_WIDTH, size);
+}
+
+static Status find_whether_sparse(const json_t *object, const Family *family, bool *is_sparse)
+{
+    size_t count = family->defaults.mixture.count;
+
+    if (family->is_hybrid) {
+        TRY(config_get_count(object, family, "num_local_experts", MAX_EXPERTS, &count));
+    }
+    *is_sparse = count > 0;
+    return config_get_flag(object, family, "enable_moe_block", is_sparse);
+}
+
 Status mixture_parse(const json_t *object, const Family *family, ModelConfig *config)
 {
     size_t sparse_layers = 0;
+    bool is_sparse = false;
 
-    if (family->defaults.mixture.count == 0) {
+    TRY(find_whether_sparse(object, family, &is_sparse));
+    if (!is_sparse) {
         return success();
     }
     TRY(parse_shape(object, family, config));
+    TRY(parse_shared_expert(object, family, config));
     TRY(parse_dense_layers(family_reads(family, "mlp_only_layers") ? object : NULL, config));
 
     for (size_t layer = 0; layer < config->layer_count; layer++) {

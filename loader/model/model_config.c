@@ -16,7 +16,9 @@ static Status parse_biases(const json_t *object, const Family *family, ModelConf
 {
     bool attention = false;
     bool mlp = false;
+    bool qkv = family->always_has_qkv_bias;
 
+    TRY(config_get_flag(object, family, "qkv_bias", &qkv));
     TRY(json_get_bool(object, "attention_bias", &attention));
     TRY(json_get_bool(object, "mlp_bias", &mlp));
     if (attention && !family->reads_attention_bias && !family->always_has_qkv_bias) {
@@ -28,7 +30,7 @@ static Status parse_biases(const json_t *object, const Family *family, ModelConf
 
     bool *has_bias = config->has_bias;
     has_bias[MODULE_QUERY] = has_bias[MODULE_KEY] = has_bias[MODULE_VALUE] =
-        attention || family->always_has_qkv_bias;
+        (attention && family->reads_attention_bias) || qkv;
     has_bias[MODULE_OUTPUT] = attention && family->reads_attention_bias;
     has_bias[MODULE_GATE] = has_bias[MODULE_UP] = has_bias[MODULE_DOWN] = mlp;
     return success();
@@ -44,6 +46,28 @@ static Status parse_activation(const json_t *object, const Family *family, Model
     }
     return config_check_choice(object, field, "silu swish gelu_pytorch_tanh gelu_new",
                                "it must be \"silu\" or \"gelu_pytorch_tanh\"");
+}
+
+static Status parse_layer_embeddings(const json_t *object, const Family *family,
+                                     ModelConfig *config)
+{
+    static const char vocab_field[] = "vocab_size_per_layer_input";
+
+    TRY(config_get_count(object, family, "hidden_size_per_layer_input",
+                         MAX_WIDTH / config->layer_count, &config->layer_embedding_size));
+    if (config->layer_embedding_size == 0) {
+        return success();
+    }
+
+    config->layer_embedding_vocab = family->defaults.vocab_size;
+    TRY(json_get_size(object, vocab_field, MAX_VOCAB_SIZE, &config->layer_embedding_vocab));
+    if (config->layer_embedding_vocab < config->vocab_size) {
+        return failure(STATUS_INVALID_ARGUMENT,
+                       "'%s' is %zu, so some of the %zu tokens have no embeddings for the layers; "
+                       "resize both tables",
+                       vocab_field, config->layer_embedding_vocab, config->vocab_size);
+    }
+    return success();
 }
 
 /* `outer` is the family of the whole config, and `family` that of its text model. */
@@ -65,6 +89,10 @@ static ModelConfig default_config(const Family *outer, const Family *family)
         .has_post_norms = family->has_post_norms,
         .is_fused = family->is_fused,
         .has_fused_mlp = family->has_fused_mlp,
+        .may_transpose_experts = family->may_transpose_experts,
+        .normalizes_values = family->normalizes_values,
+        .has_layer_scalars = family->has_layer_scalars,
+        .layer_embedding_size = defaults->layer_embedding_size,
         .may_be_multimodal = outer->may_be_multimodal,
         .naming = family->naming,
     };
@@ -73,9 +101,7 @@ static ModelConfig default_config(const Family *outer, const Family *family)
 static Status parse_settings(json_t *object, const Family *family, ModelConfig *config)
 {
     double epsilon = family->defaults.norm_epsilon > 0 ? family->defaults.norm_epsilon : 1e-6;
-    const char *mlp_field = family_reads(family, "shared_intermediate_size")
-                                ? "shared_intermediate_size"
-                                : "intermediate_size";
+    const char *mlp_field = family->is_hybrid ? "shared_intermediate_size" : "intermediate_size";
 
     TRY(config_refuse_fields(object, family));
     TRY(parse_activation(object, family, config));
@@ -86,6 +112,7 @@ static Status parse_settings(json_t *object, const Family *family, ModelConfig *
     TRY(config_require_size(object, mlp_field, MAX_WIDTH, &config->intermediate_size));
     TRY(config_require_size(object, "num_hidden_layers", MAX_LAYERS, &config->layer_count));
     TRY(json_get_size(object, "max_position_embeddings", MAX_CONTEXT, &config->max_context));
+    TRY(parse_layer_embeddings(object, family, config));
     TRY(mixture_parse(object, family, config));
     TRY(attention_parse(object, family, config));
     TRY(parse_biases(object, family, config));

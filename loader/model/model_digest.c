@@ -78,6 +78,24 @@ static void hash_unusual_settings(Hash *hash, const ModelConfig *config)
     }
 }
 
+/* Which modules a layer has shows in its tensors, so this needs only what they do not show. */
+static void hash_unusual_layers(Hash *hash, const ModelData *data)
+{
+    if (data->config.normalizes_values) {
+        hash_string(hash, "value norm");
+    }
+    for (size_t index = 0; index < data->table.layer_count; index++) {
+        const Layer *layer = &data->table.layers[index];
+
+        if (layer->head_size != data->config.head_size || layer->shares_cache) {
+            hash_string(hash, "layer");
+            hash_size(hash, index);
+            hash_size(hash, layer->head_size);
+            hash_size(hash, layer->cache);
+        }
+    }
+}
+
 static Status hash_model(const ModelData *data, TensorDigester digest_of, Hash *hash)
 {
     const ModelConfig *config = &data->config;
@@ -88,6 +106,7 @@ static Status hash_model(const ModelData *data, TensorDigester digest_of, Hash *
     hash_bytes(hash, &config->norm_epsilon, sizeof config->norm_epsilon);
     hash_rope(hash, &config->ropes[ROPE_MAIN]);
     hash_unusual_settings(hash, config);
+    hash_unusual_layers(hash, data);
 
     for (size_t layer = 0; layer < config->layer_count; layer++) {
         hash_size(hash, data->table.layers[layer].window);

@@ -105,6 +105,8 @@ typedef struct {
     /* The router, the experts and the shared expert have norms of their own, as in Gemma 4. */
     bool has_expert_norms;
 
+    bool may_transpose_experts; /* A tensor of all experts may be [experts, inputs, outputs]. */
+
     bool normalizes_values;       /* Each value head passes an RMSNorm that has no weight. */
     bool full_values_are_keys;    /* Layers that do not slide take their values from `k_proj`. */
     size_t sharing_layers;        /* This many layers at the end read the keys of earlier ones. */

@@ -57,6 +57,12 @@ static bool values_are_keys(const ModelConfig *config, size_t layer)
            !layer_shares_cache(config, layer);
 }
 
+bool is_leftover_module(const ModelConfig *config, ModuleKind kind, size_t layer)
+{
+    return (kind == MODULE_KEY || kind == MODULE_KEY_NORM || kind == MODULE_VALUE) &&
+           layer < config->layer_count && layer_shares_cache(config, layer);
+}
+
 /* Whether a layer has a kind of module that the model has. */
 static bool is_in_layer(const ModelConfig *config, ModuleKind kind, size_t layer)
 {

@@ -158,6 +158,12 @@ Extents model_table_extents(const ModelTable *table);
 /* Whether a model with these settings may have modules of a kind, in at least some layers. */
 bool has_module(const ModelConfig *config, ModuleKind kind);
 
+/*
+ * Whether a module is one for keys or values, in a layer that shares a cache. Earlier releases of
+ * transformers built and saved those, but they have no effect.
+ */
+bool is_leftover_module(const ModelConfig *config, ModuleKind kind, size_t layer);
+
 /* Free the table whether or not this succeeds. */
 Status model_table_build(const ModelConfig *config, ModelTable *table);
 void model_table_free(ModelTable *table);
@@ -165,14 +171,17 @@ void model_table_free(ModelTable *table);
 /* Returns a module's site, or NO_SITE if the model lacks it. It searches only that one layer. */
 size_t model_table_find(const ModelTable *table, ModuleKind kind, size_t layer);
 
-/* Returns what is added to the stored values of a module's vector: a norm's weight, or a bias. */
-static inline float vector_offset(const ModelConfig *config, const Module *module)
-{
-    return is_norm(module) ? config->scales.norm_offset : 0;
-}
+/* A stored value is used as value * factor + offset. */
+typedef struct {
+    float factor;
+    float offset;
+} VectorMapping;
 
-/* Returns what those stored values are multiplied by first. */
-static inline float vector_factor(const ModelConfig *config, const Module *module)
+/* Returns the mapping of a module's vector, which is a norm's weight, a parameter or a bias. */
+static inline VectorMapping vector_mapping(const ModelConfig *config, const Module *module)
 {
-    return module->kind == MODULE_ROUTER_NORM ? 1 / sqrtf((float)config->hidden_size) : 1;
+    return (VectorMapping){
+        module->kind == MODULE_ROUTER_NORM ? 1 / sqrtf((float)config->hidden_size) : 1,
+        is_norm(module) ? config->scales.norm_offset : 0,
+    };
 }

@@ -59,8 +59,7 @@ static Status has_no_place(const SafetensorsEntry *entry)
                    entry->name);
 }
 
-static Status attach_rows(Destination destination, size_t index, Stored stored, DType dtype,
-                          size_t first_row)
+static Status attach_rows(Destination destination, size_t index, Slice rows)
 {
     Slice *slice = slice_of(destination, index);
 
@@ -68,11 +67,10 @@ static Status attach_rows(Destination destination, size_t index, Stored stored, 
         return out_of_memory("the model's tensors");
     }
     if (slice->plain.entry != NULL) {
-        return found_twice(stored.entry->name);
+        return found_twice(rows.plain.entry->name);
     }
-    slice->plain = stored;
-    slice->dtype = dtype;
-    slice->first_row = first_row;
+    rows.packed = slice->packed;
+    *slice = rows;
     return success();
 }
 
@@ -82,7 +80,7 @@ static Status attach_plain(Destination destination, size_t index, Stored stored)
 
     TRY(safetensors_describe(stored.entry, &tensor));
     TRY(check_shape(stored.entry->name, &tensor, destination.slice_shape, WRONG_CONFIG));
-    return attach_rows(destination, index, stored, tensor.dtype, 0);
+    return attach_rows(destination, index, (Slice){stored, tensor.dtype});
 }
 
 static Status attach_part(Slice *slice, PackedPart part, Stored stored)
@@ -111,12 +109,35 @@ static Status attach_to_site(const Checkpoint *checkpoint, size_t site, size_t e
     if (strcmp(suffix, ".bias") == 0 && module->has_bias) {
         return attach_plain(bias_of(checkpoint, site), 0, stored);
     }
-    if (!is_norm(module) &&
+    if (!is_vector(module) &&
         packed_find_part(checkpoint->quantization, suffix, stored.entry, &part)) {
         return attach_part(slice_of(weight, expert), part, stored);
     }
-    return strcmp(suffix, ".weight") == 0 ? attach_plain(weight, expert, stored)
-                                          : has_no_place(stored.entry);
+    return strcmp(suffix, weight_suffix(module)) == 0 ? attach_plain(weight, expert, stored)
+                                                      : has_no_place(stored.entry);
+}
+
+/* `expected` is the shape of one expert's `matrix`, with a row for each output. */
+static Status find_orientation(const ModelConfig *config, const char *name, const Tensor *matrix,
+                               Shape expected, bool *is_transposed)
+{
+    size_t width = config->mixture.width;
+
+    *is_transposed = config->may_transpose_experts && matrix->rows != expected.rows &&
+                     matrix->rows == expected.columns && matrix->columns == expected.rows;
+    if (!*is_transposed) {
+        return check_shape(name, matrix, expected, WRONG_CONFIG);
+    }
+
+    /* transformers would take the square tensor as it lies, which is hardly what was meant. */
+    if (config->hidden_size == width || config->hidden_size == 2 * width) {
+        return failure(
+            STATUS_UNIMPLEMENTED,
+            "tensor '%.200s' is transposed, and the square shape of the experts' other "
+            "tensor does not tell whether that is too; save both as [experts, outputs, inputs]",
+            name);
+    }
+    return success();
 }
 
 /*
@@ -148,11 +169,15 @@ static Status attach_fused(const Checkpoint *checkpoint, size_t site, size_t sta
         return failure(STATUS_INVALID_ARGUMENT, "tensor '%.200s' has %zu experts, not %zu: %s",
                        name, count, first.slice_count, WRONG_CONFIG);
     }
-    TRY(check_shape(name, &matrix, (Shape){stack_count * shape.rows, shape.columns}, WRONG_CONFIG));
+
+    Shape whole = {stack_count * shape.rows, shape.columns};
+    bool is_transposed = false;
+    TRY(find_orientation(&checkpoint->data->config, name, &matrix, whole, &is_transposed));
 
     for (size_t index = 0; index < count * stack_count; index++) {
-        TRY(attach_rows(weight_of(checkpoint, site + index % stack_count), index / stack_count,
-                        stored, matrix.dtype, index * shape.rows));
+        TRY(attach_rows(
+            weight_of(checkpoint, site + index % stack_count), index / stack_count,
+            (Slice){stored, matrix.dtype, index * shape.rows, is_transposed ? whole.rows : 0}));
     }
     return success();
 }
@@ -186,7 +211,7 @@ static bool is_unused(const Checkpoint *checkpoint, const char *name)
 {
     return ends_with(name, "rotary_emb.inv_freq") ||
            packed_is_unused(checkpoint->quantization, name) ||
-           (checkpoint->data->config.may_be_multimodal && is_for_images(name));
+           (checkpoint->data->config.may_be_multimodal && is_for_media(name));
 }
 
 static Status attach_tensor(const Checkpoint *checkpoint, Stored stored)
@@ -202,6 +227,10 @@ static Status attach_tensor(const Checkpoint *checkpoint, Stored stored)
         return attach_to_experts(checkpoint, stored);
     }
 
+    if (is_leftover_module(&checkpoint->data->config, named.kind, named.layer)) {
+        return success();
+    }
+
     size_t site = site_of(checkpoint->data, named);
     return site != NO_SITE ? attach_to_site(checkpoint, site, 0, suffix, stored)
                            : has_no_place(stored.entry);
@@ -212,7 +241,7 @@ static const char *order_problem(const ModelData *data, size_t site)
 {
     const Module *module = &data->table.modules[site];
 
-    if (site == SITE_EMBEDDING || (site == SITE_HEAD && data->config.tied_head)) {
+    if (is_embedding(module) || (site == SITE_HEAD && data->config.tied_head)) {
         return "an embedding";
     }
     return is_stack_of_experts(module) || module->kind == MODULE_ROUTER ? "experts and routers"
@@ -329,7 +358,7 @@ static Status check_complete(const ModelData *data)
         const Module *module = &data->table.modules[site];
 
         if (stores_weight(data, site) && !tensor_exists(&data->modules[site].weight)) {
-            return missing(module, ".weight");
+            return missing(module, weight_suffix(module));
         }
         if (module->has_bias && !tensor_exists(&data->modules[site].bias)) {
             return missing(module, ".bias");

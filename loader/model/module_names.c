@@ -49,11 +49,20 @@ ModuleName module_name(const Module *module, const char *suffix)
     return module_name_in(NESTING_NONE, module, suffix);
 }
 
-bool is_for_images(const char *name)
+bool is_for_media(const char *name)
 {
+    static const char *const parts[] = {
+        "vision_tower.", "visual.",          "multi_modal_projector.",
+        "embed_vision.", "vision_embedder.", "audio_tower.",
+        "embed_audio."};
+
     name += starts_with(name, "model.") ? strlen("model.") : 0;
-    return starts_with(name, "vision_tower.") || starts_with(name, "visual.") ||
-           starts_with(name, "multi_modal_projector.");
+    for (size_t index = 0; index < COUNT_OF(parts); index++) {
+        if (starts_with(name, parts[index])) {
+            return true;
+        }
+    }
+    return false;
 }
 
 /* Returns what follows `prefix` in `text`, or NULL if `text` is NULL or starts otherwise. */
@@ -96,6 +105,7 @@ static const char *skip_kind(const char *text, ModuleKind kind, Naming *found)
     if (kind == MODULE_ROUTER) {
         rest = skip_name(text, "block_sparse_moe.router.layer");
         rest = rest != NULL ? rest : skip_name(text, "block_sparse_moe.gate");
+        *found = NAMING_GRANITE_MOE;
     }
     for (Naming naming = 0; naming < NAMING_COUNT && rest == NULL; naming++) {
         rest = skip_name(text, module_kind_name(kind, naming));
@@ -114,7 +124,8 @@ const char *module_parse(const char *name, NamedModule *module)
             Naming naming = NAMING_USUAL;
 
             rest = skip_kind(traits->is_in_layer ? skip_layer(rest, &layer) : rest, kind, &naming);
-            if (rest != NULL && rest[0] == '.' && traits->role != MODULE_ROLE_EXPERTS) {
+            if (rest != NULL && (rest[0] == '.' || traits->role == MODULE_ROLE_PARAMETER) &&
+                traits->role != MODULE_ROLE_EXPERTS) {
                 *module = (NamedModule){kind, layer, nesting, naming};
                 return rest;
             }
@@ -153,10 +164,18 @@ static const char *skip_stacks(const char *text, NamedExperts *experts)
 /* `text` is what follows the layer's number. */
 static const char *skip_experts(const char *text, NamedExperts *experts)
 {
-    const char *block = skip_name(text, "mlp.experts");
+    static const char *const blocks[NAMING_COUNT] = {[NAMING_USUAL] = "mlp.experts",
+                                                     [NAMING_GRANITE_MOE] =
+                                                         "block_sparse_moe.experts",
+                                                     [NAMING_GEMMA_4] = "experts"};
+    const char *block = NULL;
 
-    block = block != NULL ? block : skip_name(text, "block_sparse_moe.experts");
+    for (Naming naming = 0; naming < NAMING_COUNT && block == NULL; naming++) {
+        block = blocks[naming] != NULL ? skip_name(text, blocks[naming]) : NULL;
+        experts->first.naming = naming;
+    }
     if (block == NULL) {
+        experts->first.naming = NAMING_GRANITE_MOE;
         return skip_stacks(skip(text, "block_sparse_moe."), experts);
     }
 

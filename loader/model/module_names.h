@@ -27,12 +27,18 @@ static inline bool is_headless(Nesting nesting)
     return nesting == NESTING_BARE || nesting == NESTING_BARE_MULTIMODAL;
 }
 
-/* Whether a tensor belongs to a multimodal model's vision parts, which text never goes through. */
-bool is_for_images(const char *name);
+/* Whether a tensor belongs to the parts for images or sound, which text never goes through. */
+bool is_for_media(const char *name);
 
 /* Returns a name such as "model.layers.3.self_attn.q_proj", followed by `suffix`. */
 ModuleName module_name(const Module *module, const char *suffix);
 ModuleName module_name_in(Nesting nesting, const Module *module, const char *suffix);
+
+/* Returns what follows a module's name in that of its weight. */
+static inline const char *weight_suffix(const Module *module)
+{
+    return is_parameter(module) ? "" : ".weight";
+}
 
 /* The module that a tensor's name stands for. model_table_find() says whether a model has it. */
 typedef struct {

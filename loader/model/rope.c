@@ -21,6 +21,7 @@ typedef struct {
     const char *name;
     json_t *block;
     const Family *family;
+    const char *default_kind;
     double theta;
     double fraction; /* The share of a head's dimensions that are rotated. */
     size_t original_context;
@@ -38,12 +39,12 @@ static float wavelength_of(const Rope *rope, size_t pair)
     return (float)pow((double)(float)rope->theta, (double)exponent);
 }
 
-static Status parse_fraction(const json_t *object, Rope *rope)
+static Status parse_fraction(const json_t *object, bool may_be_partial, Rope *rope)
 {
     static const char name[] = "partial_rotary_factor";
 
     TRY(json_get_number(object, name, &rope->fraction));
-    if (rope->fraction != 1 && !rope->family->may_rotate_partly) {
+    if (rope->fraction != 1 && !may_be_partial) {
         return json_unsupported_field(object, name, "it must be 1");
     }
     return rope->fraction > 0 && rope->fraction <= 1
@@ -70,6 +71,21 @@ static Status scale_linear(const Rope *rope, ModelConfig *config)
 
     for (size_t pair = 0; pair < rope->table->size / 2; pair++) {
         stretch(&rope->table->frequencies[pair], factor, 1);
+    }
+    return success();
+}
+
+/* The pairs span the whole head, but only the first of them turn. */
+static Status scale_proportional(const Rope *rope, ModelConfig *config)
+{
+    (void)config;
+    size_t turning = (size_t)(rope->fraction * (double)rope->table->size / 2);
+    double factor = 1;
+    TRY(get_positive(rope->block, "factor", &factor));
+
+    for (size_t pair = 0; pair < rope->table->size / 2; pair++) {
+        float *frequency = &rope->table->frequencies[pair];
+        *frequency = pair < turning ? *frequency / (float)factor : 0;
     }
     return success();
 }
@@ -205,6 +221,7 @@ static const RopeKind kinds[] = {
     /* Dynamic scaling starts only past max_position_embeddings, which no sequence may exceed. */
     {"dynamic", NULL, "factor " ORIGINAL_CONTEXT},
     {"linear", scale_linear, "factor"},
+    {"proportional", scale_proportional, "factor"},
     {"llama3", scale_llama3, "factor low_freq_factor high_freq_factor " ORIGINAL_CONTEXT},
     {"yarn", scale_yarn,
      "factor attention_factor beta_fast beta_slow mscale mscale_all_dim "
@@ -223,7 +240,7 @@ static const char *kind_field(const json_t *block)
 static Status find_kind(const Rope *rope, const RopeKind **kind)
 {
     const json_t *block = rope->block;
-    const char *name = "default";
+    const char *name = rope->default_kind;
 
     TRY(json_get_string(block, kind_field(block), &name));
     name = rope->family->calls_longrope_yarn && name_in(name, "su yarn") ? "longrope" : name;
@@ -234,8 +251,9 @@ static Status find_kind(const Rope *rope, const RopeKind **kind)
             return success();
         }
     }
-    return json_unsupported_field(block, kind_field(block),
-                                  "it must be default, linear, dynamic, llama3, yarn or longrope");
+    return json_unsupported_field(
+        block, kind_field(block),
+        "it must be default, linear, dynamic, proportional, llama3, yarn or longrope");
 }
 
 static bool is_known_field(const char *name)
@@ -335,10 +353,13 @@ static Status parse_block(const json_t *object, Rope *rope, ModelConfig *config)
     TRY(get_positive(rope->block, "rope_theta", &rope->theta));
     TRY(json_get_size(rope->block, ORIGINAL_CONTEXT, MAX_CONTEXT, &rope->original_context));
     TRY(json_get_size(object, ORIGINAL_CONTEXT, MAX_CONTEXT, &rope->original_context));
-    TRY(parse_fraction(rope->block, rope));
+    TRY(find_kind(rope, &kind));
+
+    bool is_proportional = kind->scale == scale_proportional;
+    TRY(parse_fraction(rope->block, is_proportional || rope->family->may_rotate_partly, rope));
     TRY(parse_query_growth(rope, config));
 
-    rope->table->size = (size_t)((double)rope->head_size * rope->fraction);
+    rope->table->size = (size_t)((double)rope->head_size * (is_proportional ? 1 : rope->fraction));
     if (rope->table->size == 0 || rope->table->size % 2 != 0) {
         return failure(STATUS_UNIMPLEMENTED,
                        "'partial_rotary_factor' leaves %zu dimensions to turn, but they must be "
@@ -350,7 +371,6 @@ static Status parse_block(const json_t *object, Rope *rope, ModelConfig *config)
         rope->table->frequencies[pair] = 1 / wavelength_of(rope, pair);
     }
     rope->table->amplitude = 1;
-    TRY(find_kind(rope, &kind));
     TRY(kind->scale != NULL ? kind->scale(rope, config) : success());
 
     if (!dtype_all_finite(DTYPE_F32, rope->table->frequencies, rope->table->size / 2)) {
@@ -407,6 +427,7 @@ static Rope rope_for(const Family *family, const ModelConfig *config, RopeTable 
 
     return (Rope){
         .family = family,
+        .default_kind = "default",
         .theta = defaults->rope_theta > 0 ? defaults->rope_theta : USUAL_THETA,
         .fraction = 1,
         .original_context =
@@ -440,6 +461,21 @@ static Status parse_sliding_table(const json_t *object, const Family *family, Mo
                        config);
 }
 
+/* Gemma 4's full layers have their own head size, and a default block that is not the usual one. */
+static Status prepare_proportional(const json_t *object, Rope *rope, const ModelConfig *config)
+{
+    if (!json_is_unset(json_field(object, "rope_scaling"))) {
+        return json_unsupported_field(
+            object, "rope_scaling", "put the settings for each type of layer in 'rope_parameters'");
+    }
+    if (json_field(json_field(object, "rope_parameters"), "full_attention") == NULL) {
+        rope->default_kind = "proportional";
+        rope->fraction = rope->family->defaults.rope_proportion;
+    }
+    rope->head_size = config->full_heads.head_size;
+    return success();
+}
+
 Status rope_parse(json_t *object, const Family *family, ModelConfig *config)
 {
     Rope rope = rope_for(family, config, &config->ropes[ROPE_MAIN]);
@@ -451,8 +487,10 @@ Status rope_parse(json_t *object, const Family *family, ModelConfig *config)
         parent = json_field(object, name);
         name = "full_attention";
     }
-    TRY(parse_fraction(object, &rope));
+    TRY(parse_fraction(object, family->may_rotate_partly, &rope));
     TRY(get_positive(object, "rope_theta", &rope.theta));
+    TRY(family->defaults.rope_proportion > 0 ? prepare_proportional(object, &rope, config)
+                                             : success());
 
     if (json_is_unset(json_field(object, "rope_scaling"))) {
         return parse_table(object, parent, name, &rope, config);

@@ -28,7 +28,7 @@ Status scales_parse(const json_t *object, const Family *family, ModelConfig *con
 {
     Scales *scales = &config->scales;
     double embedding = family->scales_embedding ? sqrt((double)config->hidden_size) : 1;
-    double attention = 1;
+    double attention = family->defaults.attention_scale > 0 ? family->defaults.attention_scale : 1;
     double attention_square = 256; /* Gemma divides scores by the square root of this. */
     double residual = 1;
     double logit_divisor = 1;
@@ -45,7 +45,7 @@ Status scales_parse(const json_t *object, const Family *family, ModelConfig *con
     scales->logits = (float)(1 / logit_divisor);
     scales->norm_offset = family->has_centred_norms ? 1 : 0;
 
-    if (family_reads(family, "attention_multiplier")) {
+    if (family_reads(family, "attention_multiplier") || family->defaults.attention_scale > 0) {
         scales->attention = (float)attention;
     } else if (family_reads(family, "query_pre_attn_scalar")) {
         scales->attention = (float)(1 / sqrt(attention_square));

@@ -1,6 +1,7 @@
 #include "loader/model/tensor_source.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/hash.h"
 #include "loader/quantized/packed_rows.h"
@@ -64,6 +65,62 @@ static Status handle_piece(void *context, Text piece)
     return pass_rows_on(stream, rows);
 }
 
+/* A slice that is being gathered from the lines of a transposed matrix. */
+typedef struct {
+    const Slice *slice;
+    Shape shape;
+    char *rows;
+    size_t next_column;
+} Transposition;
+
+static Status transpose_piece(void *context, Text piece)
+{
+    Transposition *job = context;
+    size_t size = dtype_size(job->slice->dtype);
+    size_t line_size = job->slice->transposed_rows * size;
+    size_t lines = piece.size / line_size;
+    const char *first = piece.data + job->slice->first_row * size % line_size;
+
+    for (size_t row = 0; row < job->shape.rows; row++) {
+        char *target = job->rows + (row * job->shape.columns + job->next_column) * size;
+
+        for (size_t line = 0; line < lines; line++) {
+            memcpy(target + line * size, first + line * line_size + row * size, size);
+        }
+    }
+    job->next_column += lines;
+    return success();
+}
+
+static Status stream_transposed(Stream *stream)
+{
+    const Tensor *tensor = stream->tensor;
+    const TensorSource *source = tensor->source;
+    const Slice *slice = stream->slice;
+    size_t line_size = slice->transposed_rows * dtype_size(slice->dtype);
+    size_t matrix_size = line_size * tensor->columns;
+    size_t size = tensor_size(tensor) / source->slice_count;
+    Transposition job = {
+        slice, {tensor->rows / source->slice_count, tensor->columns}, malloc(size)};
+    FileRange range = {
+        .file = &slice->plain.shard->file,
+        .offset =
+            slice->plain.entry->offset + slice->first_row / slice->transposed_rows * matrix_size,
+        .size = matrix_size,
+        .piece_size = READER_PIECE_LIMIT / line_size * line_size,
+    };
+
+    if (job.rows == NULL) {
+        return out_of_memory("transposing an expert");
+    }
+    Status status = readers_stream(&source->reader->readers, &range, transpose_piece, &job);
+    if (!failed(status)) {
+        status = handle_piece(stream, (Text){job.rows, size});
+    }
+    free(job.rows);
+    return status;
+}
+
 static Status stream_slice(Stream *stream)
 {
     const Tensor *tensor = stream->tensor;
@@ -73,6 +130,9 @@ static Status stream_slice(Stream *stream)
 
     if (is_quantized(tensor->format)) {
         return packed_read_rows(&slice->packed, (TensorSink){pass_rows_on, stream});
+    }
+    if (slice->transposed_rows > 0) {
+        return stream_transposed(stream);
     }
 
     FileRange range = {

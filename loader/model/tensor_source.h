@@ -25,6 +25,12 @@ typedef struct {
     DType dtype;
     size_t first_row; /* The rows before these in that tensor, if it holds several slices. */
 
+    /*
+     * Unless this is 0, each run of this many rows is stored transposed, and `first_row` counts as
+     * if it were not.
+     */
+    size_t transposed_rows;
+
     Packed packed;
 } Slice;
 

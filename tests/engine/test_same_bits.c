@@ -32,6 +32,12 @@ enum {
 
     /* From this seed on, models have experts. Of the first four, the last two are quantised. */
     FIRST_MIXTURE = 60,
+
+    /* These seeds have a shared expert, or Gemma 4's layers, or both. The last two are quantised.
+     */
+    SHARED_EXPERT = 73,
+    DENSE_GEMMA_4,
+    SPARSE_GEMMA_4,
 };
 
 typedef struct {
@@ -170,6 +176,17 @@ static void record_expected(World *world, bool with_values)
     close_engine(engine);
 }
 
+static void complete_config(ModelConfig *config, int seed)
+{
+    config->label_count = BASE_LABELS;
+    if (seed == SHARED_EXPERT || seed == SPARSE_GEMMA_4) {
+        add_shared_expert(config);
+    }
+    if (seed >= DENSE_GEMMA_4) {
+        add_gemma_4_layers(config);
+    }
+}
+
 /* CUDA keeps its promise for 16 bits. Heads of 64 and 128 are on tensor cores, and small ones not.
  */
 static void choose_model_for_cuda(World *world, ModelConfig config, int seed)
@@ -180,7 +197,7 @@ static void choose_model_for_cuda(World *world, ModelConfig config, int seed)
         config.scales.attention = usual_scales(config.head_size).attention;
         config.query_heads = config.kv_heads * (1 + random_below(3));
     }
-    config.label_count = BASE_LABELS;
+    complete_config(&config, seed);
     world->kv_dtype = dtype_name(random_below(2) ? DTYPE_F16 : DTYPE_BF16);
     world->kv_dtype = seed % 3 == 1 ? "fp8" : world->kv_dtype;
     world->model = random_model(&config, seed % 2 ? DTYPE_F16 : DTYPE_BF16);
@@ -188,7 +205,7 @@ static void choose_model_for_cuda(World *world, ModelConfig config, int seed)
 
 static void choose_model_for_cpu(World *world, ModelConfig config, int seed)
 {
-    config.label_count = BASE_LABELS;
+    complete_config(&config, seed);
     world->kv_dtype = seed % 4 == 1 ? "fp8" : dtype_name((DType)(seed / 2 % 3));
     world->quantize = seed % 5 == 1 || seed % 5 == 3 ? "int8" : "none";
     world->quantize_activations = seed % 2 == 1 ? world->quantize : "none";
@@ -202,7 +219,8 @@ static World *make_world(int seed, bool with_values)
     test_seed((uint64_t)seed);
     world->device = device_name();
 
-    ModelConfig config = seed >= FIRST_MIXTURE ? random_config_with_experts() : random_config();
+    bool has_experts = seed >= FIRST_MIXTURE && seed != DENSE_GEMMA_4;
+    ModelConfig config = has_experts ? random_config_with_experts() : random_config();
     (device_is_cuda() ? choose_model_for_cuda : choose_model_for_cpu)(world, config, seed);
     if (seed % 4 >= 2) {
         quantize_randomly(&world->model);
@@ -556,5 +574,10 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, any_schedule_on_any_number_of_threads, end - mixtures, end);
     if (!device_is_cuda()) {
         tcase_add_loop_test(tests, generation_with_drafts_and_without, end - 1, end);
+        tcase_add_loop_test(tests, generation_in_chunks_and_under_preemption, DENSE_GEMMA_4,
+                            DENSE_GEMMA_4 + 1);
     }
+
+    int first = device_is_cuda() || SEEDS < 12 ? SPARSE_GEMMA_4 : SHARED_EXPERT;
+    tcase_add_loop_test(tests, any_schedule_on_any_number_of_threads, first, SPARSE_GEMMA_4 + 1);
 }

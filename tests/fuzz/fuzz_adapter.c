@@ -89,7 +89,8 @@ static bool read_small_config(Text text, ModelConfig *config)
     return is_valid && config->layer_count <= 2 &&
            (config->vocab_size | config->hidden_size | config->intermediate_size |
             config->query_heads | config->head_size | config->mixture.count |
-            config->mixture.width) < LARGEST_SIZE;
+            config->mixture.width | config->shared_expert_size | config->full_heads.head_size |
+            config->layer_embedding_size | config->layer_embedding_vocab) < LARGEST_SIZE;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -141,6 +141,19 @@ static void probe_attention(Backend *backend, const Attention *attention)
                    token_count(backend), attention->query_heads * attention->cache.head_size});
 }
 
+static void probe_gate(Backend *backend, const Gate *gate)
+{
+    check(backend, (Operation){.gate = gate},
+          (Result){"gate of width", gate->width, gate->output, gate->batch->count, gate->width});
+}
+
+static void probe_merge(Backend *backend, const Merge *merge)
+{
+    check(backend, (Operation){.merge = merge},
+          (Result){"merge of width", merge->width, merge->output, merge->batch->count,
+                   merge->run_count * merge->width});
+}
+
 static void probe_gather(Backend *backend, const Gather *gather)
 {
     check(backend, (Operation){.gather = gather},
@@ -215,6 +228,8 @@ Probe probe_start(Backend *inner, Buffer *record, Errors allowed)
         .linear = probe_linear,
         .experts = probe_experts,
         .attention = probe_attention,
+        .gate = probe_gate,
+        .merge = probe_merge,
         .gather = probe_gather,
         .scale_logits = probe_scale_logits,
         .sample = probe_sample,

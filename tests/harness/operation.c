@@ -22,6 +22,10 @@ static void issue(void *context)
         backend->experts(backend, operation.experts);
     } else if (operation.attention != NULL) {
         backend->attention(backend, operation.attention);
+    } else if (operation.gate != NULL) {
+        backend->gate(backend, operation.gate);
+    } else if (operation.merge != NULL) {
+        backend->merge(backend, operation.merge);
     } else if (operation.gather != NULL) {
         backend->gather(backend, operation.gather);
     } else if (operation.scale_logits != NULL) {

@@ -11,6 +11,8 @@ typedef struct {
     const Linear *linear;
     const Experts *experts;
     const Attention *attention;
+    const Gate *gate;
+    const Merge *merge;
     const Gather *gather;
     const ScaleLogits *scale_logits;
     const Sample *sample;

@@ -87,6 +87,30 @@ ModelConfig random_config_with_experts(void)
     return config;
 }
 
+void add_shared_expert(ModelConfig *config)
+{
+    config->shared_expert_size = 20 + random_below(40);
+    config->gates_shared_expert = true;
+}
+
+void add_gemma_4_layers(ModelConfig *config)
+{
+    config->is_fused = false;
+    config->layer_count = 4;
+    config->slides[0] = config->slides[2] = config->window > 0;
+    config->slides[1] = config->slides[3] = false;
+    config->full_heads = (Heads){1, 2 * config->head_size};
+    config->ropes[ROPE_MAIN] = rope_table(config->full_heads.head_size, 0.7F, 1);
+    config->ropes[ROPE_SLIDING] = rope_table(config->head_size, 0.6F, 1);
+    config->has_head_norms = config->has_post_norms = config->has_layer_scalars = true;
+    config->normalizes_values = config->full_values_are_keys = config->doubles_sharing_mlp = true;
+    config->sharing_layers = 2;
+    config->layer_embedding_size = 5 + random_below(30);
+    config->layer_embedding_vocab = config->vocab_size;
+    config->has_expert_norms = config->shared_expert_size > 0;
+    config->has_experts[3] = config->mixture.count > 0;
+}
+
 ModelConfig plain_config(size_t hidden_size, size_t query_heads, size_t kv_heads, size_t head_size)
 {
     return (ModelConfig){
@@ -150,15 +174,15 @@ void quantize_randomly(ModelData *model)
         ModuleData *module = &model->modules[site];
         Tensor *weight = &module->weight;
 
-        if (!tensor_exists(weight) || is_norm(&model->table.modules[site]) ||
+        if (!tensor_exists(weight) || is_vector(&model->table.modules[site]) ||
             random_below(8) == 0) {
             continue;
         }
         *weight =
             random_quantized(random_below(4) == 0 ? random_format() : usual, weight->dtype,
                              weight->rows, weight->columns, 2 / sqrtf((float)weight->columns));
-        if (site != SITE_EMBEDDING && !is_stack_of_experts(&model->table.modules[site]) &&
-            random_below(3) == 0) {
+        if (!is_embedding(&model->table.modules[site]) &&
+            !is_stack_of_experts(&model->table.modules[site]) && random_below(3) == 0) {
             module->input_order = random_order(weight->columns);
         }
     }
@@ -195,13 +219,12 @@ static void add_factors(ModuleUpdate *update, DType dtype, size_t outputs, size_
 static ModuleUpdate random_update(DType dtype, const Module *module)
 {
     Shape shape = module->shape;
-    bool is_embedding = module->kind == MODULE_EMBEDDING;
-    size_t inputs = is_embedding ? shape.rows : shape.columns;
-    size_t outputs = is_embedding ? shape.columns : shape.rows;
+    size_t inputs = is_embedding(module) ? shape.rows : shape.columns;
+    size_t outputs = is_embedding(module) ? shape.columns : shape.rows;
     size_t rank = 1 + random_below(20);
     ModuleUpdate update = {0};
 
-    if ((is_embedding || module->kind == MODULE_HEAD) && rarely()) {
+    if ((module->kind == MODULE_EMBEDDING || module->kind == MODULE_HEAD) && rarely()) {
         return random_token_rows(dtype, shape);
     }
     if (rarely()) {
@@ -214,7 +237,7 @@ static ModuleUpdate random_update(DType dtype, const Module *module)
     add_factors(&update, dtype, outputs, rank, (Shape){rank, inputs});
     if (rarely()) {
         update.magnitude = random_tensor(dtype, 1, outputs, 2);
-    } else if (!is_embedding && rarely()) {
+    } else if (!is_embedding(module) && rarely()) {
         update.lora_b_bias = random_tensor(dtype, 1, outputs, 0.2F);
     }
     return update;
@@ -256,7 +279,7 @@ AdapterData random_adapter(const ModelConfig *config)
         if (is_stack_of_experts(module)) {
             adapter.updates[site] =
                 random_experts_update(dtype, module->shape, config->mixture.count);
-        } else if (module->shape.rows > 0) {
+        } else if (module->shape.rows > 0 && !is_parameter(module)) {
             adapter.updates[site] = random_update(dtype, module);
         }
     }

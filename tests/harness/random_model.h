@@ -10,6 +10,12 @@ ModelConfig random_config(void);
 /* Returns a random config in which one layer has experts, or both have. */
 ModelConfig random_config_with_experts(void);
 
+/* Gives a config with experts a shared one, which has a gate. */
+void add_shared_expert(ModelConfig *config);
+
+/* Makes a config one of four layers with all that Gemma 4 has. The last two share their caches. */
+void add_gemma_4_layers(ModelConfig *config);
+
 /* A config with these sizes, and no biases, window or head norms. */
 ModelConfig plain_config(size_t hidden_size, size_t query_heads, size_t kv_heads, size_t head_size);
 

@@ -76,6 +76,30 @@ static void check_post_norm(Backend *backend, size_t width)
     }
 }
 
+static void check_scalar_without_norm(Backend *backend, size_t width)
+{
+    static const float scalar = 0.3F;
+    size_t count = ROWS * width;
+    const float *residual = random_floats(count, 3);
+    const float *values = random_floats(count, 1);
+    Norm norm = {
+        .residual = device_upload(backend, residual, count),
+        .values = device_upload(backend, values, count),
+        .width = width,
+        .added_scale = 1,
+        .scalar = device_upload(backend, &scalar, 1),
+    };
+
+    device_run(backend, plan, (Operation){.norm = &norm}, NULL);
+    const float *sums = device_download(backend, norm.residual, count);
+    const float *copies = device_download(backend, norm.values, count);
+
+    for (size_t index = 0; index < count; index++) {
+        expect_close(sums[index], (residual[index] + values[index]) * scalar, 0);
+        expect_close(copies[index], sums[index], 0);
+    }
+}
+
 START_TEST(norm)
 {
     Backend *backend = device_open();
@@ -85,6 +109,7 @@ START_TEST(norm)
         check_norm(backend, widths[index], 1);
         check_norm(backend, widths[index], 0.22F);
         check_post_norm(backend, widths[index]);
+        check_scalar_without_norm(backend, widths[index]);
     }
     device_close(backend);
 }
@@ -135,6 +160,105 @@ START_TEST(gate_over_the_whole_range_of_the_exponential)
     for (size_t index = 0; index < COUNT_OF(widths); index++) {
         check_gate(backend, (Activation)_i, widths[index], 4);
         check_gate(backend, (Activation)_i, widths[index], 200);
+    }
+    device_close(backend);
+}
+END_TEST
+
+START_TEST(gate_takes_the_factors_of_each_rows_token)
+{
+    static const uint32_t kept[] = {4, 0, 3};
+    static const uint32_t zeros[5];
+    static const SamplerSettings greedy[COUNT_OF(kept)];
+    Plan gating = {.tokens.count = COUNT_OF(zeros),
+                   .token_ids = zeros,
+                   .positions = zeros,
+                   .page_tables = zeros,
+                   .table_count = 1,
+                   .outputs.count = COUNT_OF(kept),
+                   .output_tokens = kept,
+                   .samplers = greedy};
+    Backend *backend = device_open();
+    Sampled sampled[COUNT_OF(kept)];
+
+    for (size_t round = 0; round < 2 * COUNT_OF(widths); round++) {
+        size_t width = widths[round / 2];
+        size_t stride = 2 * width + 1;
+        bool is_for_outputs = round % 2;
+        const Batch *batch = is_for_outputs ? &gating.outputs : &gating.tokens;
+        size_t count = batch->count * width;
+        const float *gates = random_floats(count, 4);
+        const float *factors = random_floats(gating.tokens.count * stride, 2);
+        Gate gate = {batch,
+                     (Activation)(round / 2 % 2),
+                     device_upload(backend, gates, count),
+                     device_blank(backend, count),
+                     width,
+                     device_upload(backend, factors, gating.tokens.count * stride) + width,
+                     stride};
+
+        /* A batch is told by its address, so the plan must not be copied. */
+        EXPECT_OK(run_operation(backend, &gating, (Operation){.gate = &gate}, sampled));
+        const float *actual = device_download(backend, gate.output, count);
+
+        for (size_t index = 0; index < count; index++) {
+            size_t token = is_for_outputs ? kept[index / width] : index / width;
+            double factor = factors[token * stride + width + index % width];
+
+            expect_close(actual[index], activate(gate.activation, gates[index]) * factor, 3e-6);
+        }
+    }
+    device_close(backend);
+}
+END_TEST
+
+/* Returns a random term, and adds its share of the result to `expected`. */
+static Term random_term(Backend *backend, const Merge *merge, size_t variant, double *expected)
+{
+    size_t width = merge->width;
+    size_t count = ROWS * merge->run_count * width;
+    const float *values = random_floats(count, 3);
+    const float *weight = variant % 2 ? random_floats(width, 2) : NULL;
+    const float *gates = variant / 2 % 2 ? random_floats(ROWS, variant < 8 ? 3 : 200) : NULL;
+
+    for (size_t first = 0; first < count; first += width) {
+        double squares = 0;
+        for (size_t index = first; index < first + width; index++) {
+            squares += (double)values[index] * values[index];
+        }
+
+        double scale = merge->scale;
+        scale /= weight != NULL ? sqrt(squares / (double)width + merge->epsilon) : 1;
+        scale /= gates != NULL ? 1 + exp(-(double)gates[first / width / merge->run_count]) : 1;
+        for (size_t index = first; index < first + width; index++) {
+            expected[index] += values[index] * scale * (weight != NULL ? weight[index - first] : 1);
+        }
+    }
+    return (Term){device_upload(backend, values, count),
+                  {weight != NULL ? device_upload(backend, weight, width) : NULL},
+                  gates != NULL ? device_upload(backend, gates, ROWS) : NULL};
+}
+
+START_TEST(merge_with_every_mix_of_norms_and_gates)
+{
+    Backend *backend = device_open();
+
+    for (size_t round = 0; round < 16; round++) {
+        size_t width = widths[round * 3 % COUNT_OF(widths)];
+        Merge merge = {&plan.tokens, .run_count = width < 100 ? 1 + round % 3 : 1, .width = width,
+                       .epsilon = 0.01F, .scale = 0.7F};
+        size_t count = ROWS * merge.run_count * width;
+        double *expected = test_allocate(count, sizeof *expected);
+
+        merge.terms[0] = random_term(backend, &merge, round, expected);
+        merge.terms[1] = random_term(backend, &merge, round / 4, expected);
+        merge.output = merge.terms[round % 2].values;
+        device_run(backend, plan, (Operation){.merge = &merge}, NULL);
+
+        const float *actual = device_download(backend, merge.output, count);
+        for (size_t index = 0; index < count; index++) {
+            expect_close(actual[index], expected[index], 3e-6);
+        }
     }
     device_close(backend);
 }
@@ -205,6 +329,8 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, norm);
     tcase_add_loop_test(tests, gate_over_the_whole_range_of_the_exponential, ACTIVATION_SILU,
                         ACTIVATION_GELU + 1);
+    tcase_add_test(tests, gate_takes_the_factors_of_each_rows_token);
+    tcase_add_test(tests, merge_with_every_mix_of_norms_and_gates);
     tcase_add_test(tests, logits_are_scaled_and_capped);
     tcase_add_test(tests, embed_and_gather_copy_exactly);
 }

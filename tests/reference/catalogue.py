@@ -189,6 +189,57 @@ QWEN_EYE = {
     "deepstack_visual_indexes": [0],
 }
 
+GEMMA_4 = shape(
+    "gemma4_text",
+    hidden_size=32,
+    intermediate_size=20,
+    head_dim=8,
+    global_head_dim=24,
+    sliding_window=9,
+    layer_types=["sliding_attention", "full_attention"],
+    final_logit_softcapping=4.0,
+    rope_parameters={
+        "sliding_attention": {"rope_type": "default", "rope_theta": 50.0},
+        "full_attention": {
+            "rope_type": "proportional",
+            "rope_theta": 900.0,
+            "partial_rotary_factor": 0.25,
+        },
+    },
+)
+KEYS_AS_VALUES = {"attention_k_eq_v": True, "num_global_key_value_heads": 1}
+
+# Layers 3 and 4 read the keys and values of layers 2 and 1.
+GEMMA_4_SMALL = GEMMA_4 | {
+    "num_hidden_layers": 5,
+    "layer_types": [f"{kind}_attention" for kind in "sliding full sliding sliding full".split()],
+    "num_kv_shared_layers": 2,
+    "use_double_wide_mlp": True,
+    "hidden_size_per_layer_input": 6,
+    "vocab_size_per_layer_input": 103,
+    "use_bidirectional_attention": "vision",
+}
+GEMMA_4_EYE = EYE | {
+    "num_key_value_heads": 1,
+    "head_dim": 8,
+    "patch_size": 2,
+    "position_embedding_size": 4,
+}
+GEMMA_4_ADAPTERS = {
+    "all-linear": lora(2),
+    "tables": lora(
+        2,
+        r".*language_model\.(embed_tokens.*|per_layer_model_projection)",
+        use_dora=True,
+        modules_to_save=["per_layer_projection_norm", "post_per_layer_input_norm"],
+    ),
+}
+EXPERT_NORMS = [
+    "pre_feedforward_layernorm_2",
+    "post_feedforward_layernorm_1",
+    "post_feedforward_layernorm_2",
+]
+
 MODELS = {
     "llama": Model(
         shape(
@@ -355,6 +406,61 @@ MODELS = {
             "vision_config": QWEN_EYE,
         },
         {"a": lora(3, [*QV, "down_proj", "qkv"])},
+    ),
+    # Like E2B and E4B, it has embeddings for each layer, and layers that share keys and values.
+    "gemma4": Model(
+        {"model_type": "gemma4", "text_config": GEMMA_4_SMALL, "vision_config": GEMMA_4_EYE},
+        GEMMA_4_ADAPTERS,
+    ),
+    # Like the 12B and the 31B, its full layer takes its keys for values.
+    "gemma4-dense": Model(
+        GEMMA_4 | KEYS_AS_VALUES | {"model_type": "gemma4_unified_text"},
+        {"a": lora(2, PROJECTIONS[:4])},
+    ),
+    "gemma4-moe": Model(
+        GEMMA_4
+        | KEYS_AS_VALUES
+        | {"hidden_size_per_layer_input": 0, "enable_moe_block": True}
+        | {"num_experts": 4, "top_k_experts": 2, "moe_intermediate_size": 16},
+        {
+            "all": lora(2, target_parameters=PARAMETERS),
+            "norms": lora(2, ["router.proj"], modules_to_save=EXPERT_NORMS),
+        },
+    ),
+    # Its first layer is dense, and wider than the other's shared expert.
+    "qwen2-moe": Model(
+        shape(
+            "qwen2_moe",
+            hidden_size=32,
+            num_experts=4,
+            num_experts_per_tok=2,
+            moe_intermediate_size=16,
+            shared_expert_intermediate_size=20,
+            decoder_sparse_step=2,
+            **QWEN_WINDOW,
+        ),
+        {
+            "all-linear": lora(2),
+            "shared": lora(
+                3, ["shared_expert_gate"], use_dora=True, modules_to_save=["shared_expert"]
+            ),
+        },
+    ),
+    "granite-shared": Model(
+        shape("granitemoeshared", num_local_experts=3, shared_intermediate_size=28)
+        | GRANITE_SCALES
+        | EXPERTS,
+        {"all": lora(2, ["input_linear", "output_linear"], target_parameters=PARAMETERS)},
+    ),
+    "qwen3-vl-moe": Model(
+        {
+            "model_type": "qwen3_vl_moe",
+            "text_config": shape("qwen3_vl_moe_text", head_dim=12, rope_parameters=THREE_AXES)
+            | EXPERTS
+            | {"num_hidden_layers": 1, "num_experts": 3, "moe_intermediate_size": 16},
+            "vision_config": QWEN_EYE | {"out_hidden_size": 48},
+        },
+        {"a": lora(2, QV, target_parameters=PARAMETERS)},
     ),
     # Every row of the tests is longer than its original context.
     "phi3-longrope": Model(

@@ -19,7 +19,7 @@ from safetensors.numpy import save_file as save_arrays
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, PreTrainedModel, PreTrainedTokenizerFast
 
-from reference.catalogue import QV, Model, lora, shape
+from reference.catalogue import GEMMA_4_SMALL, QV, Model, lora, shape
 from reference.make_fixtures import golden_row, make_adapter, make_model
 from reference.random_models import make_tokenizer, seed_from
 from support.golden import BASE, QUANTIZED
@@ -28,6 +28,13 @@ WEIGHTS = "model.safetensors"
 VOCAB_SIZE = 272
 SIZES = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 1}
 LLAMA = shape("llama", vocab_size=VOCAB_SIZE, tie_word_embeddings=True, **SIZES)
+GEMMA_4 = GEMMA_4_SMALL | {
+    "intermediate_size": 32,
+    "hidden_size_per_layer_input": 32,
+    "num_hidden_layers": 2,
+    "layer_types": ["full_attention"] * 2,
+    "num_kv_shared_layers": 1,
+}
 ADAPTERS = {"a": lora(2), "dora": lora(1, use_dora=True)}
 
 
@@ -307,6 +314,7 @@ FORMATS = {
         Model(LLAMA | {"model_type": "phi3", "pad_token_id": 0}),
         compressed(weights(**INT4)),
     ),
+    "compressed-gemma4": (Model(GEMMA_4), compressed(weights(**INT4))),
     "awq": (
         Model(LLAMA | {"model_type": "qwen2"}, dtype=torch.float16),
         partial(by_autoawq, group_size=32),

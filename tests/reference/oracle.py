@@ -31,12 +31,15 @@ def logits(model, tokens):
 @torch.no_grad()
 def routing_margin(model: torch.nn.Module, tokens: list[int], positions: int) -> float:
     """The least lead of a chosen expert's logit over another's, in the last few positions."""
-    chosen = getattr(model.config, "num_experts_per_tok", 0)
+    config = model.config.get_text_config()
+    is_gemma = getattr(config, "enable_moe_block", False)
+    chosen = config.top_k_experts if is_gemma else getattr(config, "num_experts_per_tok", 0)
     if not chosen:
         return float("inf")
 
     output = model(torch.tensor([tokens]), use_cache=False, output_router_logits=True)
     ranked = torch.stack(output.router_logits)[:, -positions:].sort(descending=True).values
+    ranked = ranked.log() if is_gemma else ranked  # Gemma 4 records probabilities.
     return float((ranked[..., chosen - 1] - ranked[..., chosen]).min())
 
 

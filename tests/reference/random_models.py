@@ -40,6 +40,20 @@ def randomize(model):
         # Far larger than the library's own start, so that attention is sharp and faults show.
         parameter.normal_(norm_mean if "norm" in name else 0, 0.2)
 
+    if model.config.model_type.startswith("gemma4"):
+        randomize_factors(model)
+
+
+def randomize_factors(model):
+    """Gemma 4 multiplies by these as they are, so each is kept far from both 0 and 1."""
+    for name, tensor in model.state_dict().items():
+        if name.endswith("router.scale"):
+            tensor.uniform_(2, 9)
+        elif name.endswith("per_expert_scale"):
+            tensor.uniform_(0.3, 3)
+        elif "norm" in name or name.endswith("layer_scalar"):
+            tensor.uniform_(0.3, 0.8)
+
 
 @torch.no_grad()
 def perturb(model):

@@ -9,12 +9,33 @@ import torch
 
 from local_worker import LocalWorker
 from reference import oracle
+from reference.catalogue import GEMMA_4_EYE, Model, lora, shape
+from reference.make_fixtures import make_adapter, make_model
 from support.calls import all_logits, run_program, warnings_of
 from support.files import ADAPTER_CONFIG, copy_fixture, edit_json
 from support.golden import FIXTURES, relative_error
 
 TOKENS = list(range(3, 43))
 YARN = {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
+PROPORTIONAL = {
+    "rope_type": "proportional",
+    "rope_theta": 40.0,
+    "partial_rotary_factor": 0.45,
+    "factor": 2.0,
+}
+GEMMA_4_EAR = {
+    "hidden_size": 8,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 1,
+    "output_proj_dims": 8,
+}
+UNIFIED_EYE = {"patch_size": 2, "mm_embed_dim": 8, "mm_posemb_size": 4, "output_proj_dims": 8}
+HYBRID = {
+    "model_type": "granitemoehybrid",
+    "layer_types": ["attention"] * 2,
+    "position_embedding_type": "rope",
+    "mamba_n_heads": 4,
+}
 
 
 def test_no_field_of_peft_is_taken_for_a_label(tmp_path):
@@ -64,6 +85,12 @@ def test_a_way_of_training_leaves_a_plain_lora(tmp_path, field):
         ("qwen3", {"use_sliding_window": True}, {}),
         ("mistral", {"use_sliding_window": False}, {}),
         ("granite4", {"position_embedding_type": "nope"}, {}),
+        ("granite-shared", HYBRID, {}),
+        ("gemma4-dense", {"layer_types": ["sliding_attention"] * 2}, {}),
+        ("gemma4-dense", {"global_head_dim": 8}, {}),
+        ("gemma4-dense", {}, {"full_attention": PROPORTIONAL}),
+        ("qwen2-moe", {"layer_types": None, "max_window_layers": 2}, {}),
+        ("qwen2-moe", {"layer_types": None, "max_window_layers": 0, "norm_topk_prob": True}, {}),
         ("qwen3-moe", {"norm_topk_prob": True}, {}),
         ("qwen3-moe", {"use_sliding_window": True, "sliding_window": 9}, {}),
         ("smollm3", {"no_rope_layers": [0, 1, 0, 1, 1, 0]}, {}),
@@ -80,6 +107,26 @@ def test_of_two_settings_the_same_one_wins(tmp_path, fixture, fields, in_block):
     expected = oracle.logits(oracle.load(config.parent), TOKENS)
     with LocalWorker(config.parent, "--kv-dtype=f32") as worker:
         assert relative_error(all_logits(worker, TOKENS), expected) < 1e-4
+
+
+@pytest.mark.parametrize("family", ["gemma4", "gemma4_unified"])
+def test_gemma_4_with_its_default_heads_and_rope_and_all_its_towers(tmp_path, family):
+    text = shape(f"{family}_text", hidden_size=32, num_hidden_layers=7, sliding_window=9)
+    text |= {"num_attention_heads": 2, "num_key_value_heads": 1}
+    if family == "gemma4":
+        text |= {"vocab_size_per_layer_input": 101}
+        towers = {"vision_config": GEMMA_4_EYE, "audio_config": GEMMA_4_EAR}
+    else:
+        towers = {"vision_config": UNIFIED_EYE, "audio_config": {}}
+
+    torch.manual_seed(0)
+    make_model(Model({"model_type": family, "text_config": text, **towers}), tmp_path / "model")
+    make_adapter(lora(2), tmp_path / "model", tmp_path / "adapter")
+    expected = oracle.logits(oracle.load(tmp_path / "model", tmp_path / "adapter"), TOKENS)
+
+    flags = "--kv-dtype=f32", "--kv-tokens=256", f"--adapter=a={tmp_path / 'adapter'}"
+    with LocalWorker(tmp_path / "model", *flags) as worker:
+        assert relative_error(all_logits(worker, TOKENS, worker.handles()["a"]), expected) < 1e-4
 
 
 def test_mistral_small_3_has_a_plain_mistral_inside(tmp_path):

@@ -37,14 +37,14 @@ static void attend(const Forward *pass, const Layer *layer)
 Rows attention_block(const Forward *pass, Rows rows, const Layer *layer)
 {
     const BlockSites *sites = &layer->mixer;
+    Sites next = layer->mlp.inputs.count > 0 ? layer->mlp.inputs : layer->experts.router;
     const PassBuffers *work = pass->work;
 
     block_normalize(pass, rows, sites->norm);
     block_project(pass, rows.batch,
                   (BlockProduct){sites->inputs, sites->output, rows.hidden, work->projected});
     attend(pass, layer);
-    block_project(pass, rows.batch,
-                  (BlockProduct){sites->output, layer->mlp.inputs, work->mixed, rows.hidden});
+    block_project(pass, rows.batch, (BlockProduct){sites->output, next, work->mixed, rows.hidden});
 
     return (Rows){rows.batch, rows.residual, rows.hidden, sites};
 }

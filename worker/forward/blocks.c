@@ -23,6 +23,7 @@ Norm block_norm(const Forward *pass, Rows rows, size_t site)
 
     if (rows.producer != NULL) {
         norm.post_weight = block_vector(pass, rows.producer->post_norm);
+        norm.scalar = block_vector(pass, rows.producer->scalar).base;
         norm.added_scale = config->scales.residual;
     }
     return norm;

@@ -20,10 +20,14 @@ typedef struct {
 /* Embeds the plan's tokens, and computes RoPE's rotations for their positions. */
 Rows embedding_block(const Forward *pass);
 
+/* Fills the workspace's `layer_embeddings`. `rows` are what embedding_block returned. */
+void embed_for_layers(const Forward *pass, Rows rows);
+
 Rows attention_block(const Forward *pass, Rows rows, const Layer *layer);
 
 /* `next` holds the projections that will run after this block, which a back end may prefetch. */
 Rows mlp_block(const Forward *pass, Rows rows, const Layer *layer, Sites next);
+Rows layer_embedding_block(const Forward *pass, Rows rows, const Layer *layer, Sites next);
 Rows experts_block(const Forward *pass, Rows rows, const Layer *layer);
 
 /* Drops the rows of the tokens that give no output. */

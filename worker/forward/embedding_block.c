@@ -6,6 +6,7 @@ Rows embedding_block(const Forward *pass)
     const ModelConfig *config = &model->config;
     const PassBuffers *work = pass->work;
     Backend *backend = model->backend;
+    Rows rows = {&pass->plan->tokens, work->residual, work->hidden};
 
     backend->embed(backend, &(Embed){&model->matrices[SITE_EMBEDDING], work->residual,
                                      SITE_EMBEDDING, config->scales.embedding});
@@ -17,5 +18,9 @@ Rows embedding_block(const Forward *pass)
                                             config->ropes[rope].amplitude, work->rotations[rope]});
         }
     }
-    return (Rows){&pass->plan->tokens, work->residual, work->hidden};
+
+    if (config->layer_embedding_size > 0) {
+        embed_for_layers(pass, rows);
+    }
+    return rows;
 }

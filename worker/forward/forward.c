@@ -26,6 +26,11 @@ static Status describe_workspace(Placer *placer, void *context)
     place_scratch(placer, larger(tokens * most.outputs, layout->limits->values),
                   &workspace->projected);
     place_scratch(placer, tokens * most.inputs, &workspace->mixed);
+    place_scratch(placer, config->shared_expert_size > 0 ? tokens * config->hidden_size : 0,
+                  &workspace->routed);
+    place_scratch(placer, config->gates_shared_expert ? tokens : 0, &workspace->shared_gates);
+    place_scratch(placer, tokens * config->layer_count * config->layer_embedding_size,
+                  &workspace->layer_embeddings);
     for (RopeIndex rope = 0; rope < ROPE_TABLE_COUNT; rope++) {
         if (has_rope_table(config, rope)) {
             place_scratch(placer, tokens * config->ropes[rope].size, &workspace->rotations[rope]);
@@ -46,15 +51,29 @@ Status pass_buffers_create(const ModelWeights *model, const PassLimits *limits,
 /* `next` names the projections that will follow, if there are any. */
 static Rows feed_forward(const Forward *pass, Rows rows, const Layer *layer, Sites next)
 {
-    return layer->has_experts ? experts_block(pass, rows, layer)
-                              : mlp_block(pass, rows, layer, next);
+    bool has_embedding = layer->embedding.inputs.count > 0;
+
+    rows = layer->has_experts
+               ? experts_block(pass, rows, layer)
+               : mlp_block(pass, rows, layer, has_embedding ? layer->embedding.inputs : next);
+    return has_embedding ? layer_embedding_block(pass, rows, layer, next) : rows;
+}
+
+/* A pass that gives nothing has no need of the layers that store no keys and values. */
+static const Layer *last_needed_layer(const Forward *pass)
+{
+    const ModelTable *table = &pass->model->table;
+    bool gives_nothing =
+        pass->plan->read_count == 0 && pass->plan->outputs.count == 0 && !pass->returns_experts;
+
+    return &table->layers[(gives_nothing ? table->cache_count : table->layer_count) - 1];
 }
 
 static void issue_operations(void *context)
 {
     const Forward *pass = context;
     const ModelTable *table = &pass->model->table;
-    const Layer *last = &table->layers[table->layer_count - 1];
+    const Layer *last = last_needed_layer(pass);
     Rows rows = embedding_block(pass);
 
     for (const Layer *layer = table->layers; layer < last; layer++) {

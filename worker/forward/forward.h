@@ -13,6 +13,9 @@ typedef struct {
     float
         *projected; /* Queries, keys and values; or gate and up; at the end, the reads' results. */
     float *mixed;   /* What attention or the gate makes of those. */
+    float *routed;  /* The experts' input and then output, beside a shared expert. */
+    float *shared_gates;     /* A row's logit for the gate of the shared expert. */
+    float *layer_embeddings; /* For each token, its embeddings for all layers. */
     float *rotations[ROPE_TABLE_COUNT];
     float *logits;            /* A row for each output of the plan. */
     uint16_t *routed_experts; /* For each of the plan's tokens, as in RoutedExperts. */

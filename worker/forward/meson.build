@@ -6,6 +6,7 @@ forward_library = static_library(
     'embedding_block.c',
     'experts_block.c',
     'forward.c',
+    'layer_embedding_block.c',
     'logits.c',
     'mlp_block.c',
     'output_block.c',

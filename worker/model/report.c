@@ -60,7 +60,48 @@ static json_t *describe_experts(const ModelConfig *config)
     set_size(experts, "in_a_layer", mixture->count);
     set_size(experts, "for_a_token", mixture->chosen);
     set_size(experts, "intermediate_size", mixture->width);
+    if (config->shared_expert_size > 0) {
+        set_size(experts, "shared_intermediate_size", config->shared_expert_size);
+    }
     return experts;
+}
+
+/* Other families have none of these fields. */
+static void describe_gemma_4(const ModelConfig *config, json_t *report)
+{
+    if (config->full_heads.head_size > 0) {
+        json_t *full = json_object();
+
+        set_size(full, "kv_heads", config->full_heads.kv_heads);
+        set_size(full, "head_size", config->full_heads.head_size);
+        json_object_set_new(report, "full_layers", full);
+    }
+    if (config->sharing_layers > 0) {
+        set_size(report, "kv_sharing_layers", config->sharing_layers);
+    }
+    if (config->layer_embedding_size > 0) {
+        set_size(report, "layer_embedding_size", config->layer_embedding_size);
+    }
+}
+
+static void describe_caches(const ModelConfig *config, json_t *report)
+{
+    size_t window = 0;
+    size_t size = 0;
+    size_t full_size = 0;
+
+    for (size_t layer = 0; layer < config->layer_count - config->sharing_layers; layer++) {
+        Heads heads = layer_heads(config, layer);
+        size_t own = heads.kv_heads * heads.head_size * 2 * sizeof(uint16_t);
+
+        window = larger(window, layer_window(config, layer));
+        size += own;
+        full_size += layer_window(config, layer) == 0 ? own : 0;
+    }
+    json_object_set_new(report, "sliding_window",
+                        window > 0 ? json_integer((json_int_t)window) : json_null());
+    set_size(report, "f16_kv_bytes_a_token", size);
+    set_size(report, "f16_kv_bytes_a_token_past_the_window", full_size);
 }
 
 static void describe_config(const ModelConfig *config, json_t *report)
@@ -76,16 +117,8 @@ static void describe_config(const ModelConfig *config, json_t *report)
     set_size(report, "vocab_size", config->vocab_size);
     set_size(report, "max_context", config->max_context);
     json_object_set_new(report, "tied_head", json_boolean(config->tied_head));
-
-    size_t window = 0;
-    for (size_t layer = 0; layer < config->layer_count; layer++) {
-        window = larger(window, layer_window(config, layer));
-    }
-    json_object_set_new(report, "sliding_window",
-                        window > 0 ? json_integer((json_int_t)window) : json_null());
-
-    set_size(report, "f16_kv_bytes_a_token",
-             config->layer_count * config->kv_heads * config->head_size * 2 * sizeof(uint16_t));
+    describe_gemma_4(config, report);
+    describe_caches(config, report);
 }
 
 /* Returns a text such as "uint4 with f16 scales for each 128 inputs in act-order". */

@@ -22,7 +22,8 @@ static void place_factor(Placer *placer, const Packing *packing, size_t site, co
                          MatrixUse use, Matrix *matrix)
 {
     DType input = packing->model->input_dtype;
-    DType dtype = input != DTYPE_F32 && site != SITE_EMBEDDING ? input : factor->dtype;
+    bool is_looked_up = is_embedding(&packing->model->table.modules[site]);
+    DType dtype = input != DTYPE_F32 && !is_looked_up ? input : factor->dtype;
 
     place_matrix_as(placer, factor, dtype, use, matrix);
 }
@@ -48,8 +49,9 @@ static Status describe_site(Placer *placer, const Packing *packing, size_t index
     } else {
         place_matrix(placer, &derived->weight, MATRIX_PRODUCT, &site->weight);
     }
-    place_vector_plus(placer, &derived->vector,
-                      vector_offset(&model->config, &model->table.modules[index]), &site->vector);
+    place_mapped_vector(placer, &derived->vector,
+                        vector_mapping(&model->config, &model->table.modules[index]),
+                        &site->vector);
     place_vector(placer, &derived->gain, &site->gain);
 
     place_matrix(placer, &update->token_rows, MATRIX_SHRINK, &site->token_rows);

@@ -170,7 +170,8 @@ static Status measure_gain(const ModelWeights *model, size_t site, Lengths *leng
 static Status derive_gain(const ModelWeights *model, size_t site, const ModuleUpdate *update,
                           Derived *derived)
 {
-    Lengths lengths = {update, site == SITE_EMBEDDING, model->table.modules[site].shape.columns};
+    Lengths lengths = {update, is_embedding(&model->table.modules[site]),
+                       model->table.modules[site].shape.columns};
     Status status = out_of_memory("DoRA's norms");
 
     lengths.directions = calloc(update->lora_a.rows * lengths.width, sizeof(float));

@@ -11,12 +11,13 @@ typedef struct {
 } Upload;
 
 /*
- * A score head and a router are too small for rounding to save anything, and it would cost
- * accuracy: a router's rounding changes which experts a token takes.
+ * A score head, a router and a shared expert's gate are too small for rounding to save anything,
+ * and it would cost accuracy: a router's rounding changes which experts a token takes.
  */
 static bool may_be_rounded(const Module *module)
 {
-    return module->kind != MODULE_SCORE && module->kind != MODULE_ROUTER;
+    return module->kind != MODULE_SCORE && module->kind != MODULE_ROUTER &&
+           module->kind != MODULE_SHARED_EXPERT_GATE;
 }
 
 bool is_integer_matrix(const ModelData *data, size_t site, Rounding rounding)
@@ -32,9 +33,9 @@ static void place_weight(Placer *placer, const ModelData *data, size_t site, Mod
     const Tensor *weight = &data->modules[site].weight;
     const Module *module = &data->table.modules[site];
 
-    if (is_norm(module)) {
-        place_vector_plus(placer, weight, vector_offset(&data->config, module),
-                          &weights->vectors[site]);
+    if (is_vector(module)) {
+        place_mapped_vector(placer, weight, vector_mapping(&data->config, module),
+                            &weights->vectors[site]);
         return;
     }
 

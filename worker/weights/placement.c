@@ -13,7 +13,7 @@ typedef struct {
     Status (*write)(void *transfer, TensorRows rows);
     Matrix matrix;
     float *vector;
-    float offset; /* Is added to each value of a vector. */
+    VectorMapping mapping;
 } Transfer;
 
 struct Placer {
@@ -122,6 +122,7 @@ void place_matrix_as(Placer *placer, const Tensor *tensor, DType dtype, MatrixUs
 static Status write_vector(void *context, TensorRows rows)
 {
     const Transfer *transfer = context;
+    VectorMapping mapping = transfer->mapping;
     size_t count = transfer->tensor.columns;
     float *values = calloc(count, sizeof *values);
     if (values == NULL) {
@@ -129,8 +130,8 @@ static Status write_vector(void *context, TensorRows rows)
     }
 
     for (size_t index = 0; index < count; index++) {
-        values[index] = dtype_load(transfer->tensor.dtype, rows.data, index);
-        values[index] = transfer->offset != 0 ? values[index] + transfer->offset : values[index];
+        values[index] = dtype_load(transfer->tensor.dtype, rows.data, index) * mapping.factor;
+        values[index] = mapping.offset != 0 ? values[index] + mapping.offset : values[index];
     }
     Status status = write_bytes(transfer->placer, transfer->vector, values, count * sizeof *values);
     free(values);
@@ -139,10 +140,11 @@ static Status write_vector(void *context, TensorRows rows)
 
 void place_vector(Placer *placer, const Tensor *tensor, const float **vector)
 {
-    place_vector_plus(placer, tensor, 0, vector);
+    place_mapped_vector(placer, tensor, (VectorMapping){1, 0}, vector);
 }
 
-void place_vector_plus(Placer *placer, const Tensor *tensor, float offset, const float **vector)
+void place_mapped_vector(Placer *placer, const Tensor *tensor, VectorMapping mapping,
+                         const float **vector)
 {
     if (!tensor_exists(tensor)) {
         return;
@@ -150,7 +152,7 @@ void place_vector_plus(Placer *placer, const Tensor *tensor, float offset, const
 
     float *placed = claim(placer, tensor->columns * sizeof(float));
     *vector = placed;
-    add_transfer(placer, (Transfer){placer, *tensor, write_vector, .vector = placed, offset});
+    add_transfer(placer, (Transfer){placer, *tensor, write_vector, .vector = placed, mapping});
 }
 
 Status place_bytes(Placer *placer, const void *data, size_t size, const void **placed)

@@ -9,6 +9,7 @@
 
 #include "common/buffer.h"
 #include "kernels/backend.h"
+#include "loader/model/model_table.h"
 
 typedef struct Placer Placer;
 
@@ -42,9 +43,10 @@ void place_matrix(Placer *placer, const Tensor *tensor, MatrixUse use, Matrix *m
 void place_matrix_as(Placer *placer, const Tensor *tensor, DType dtype, MatrixUse use,
                      Matrix *matrix);
 
-/* These two place a vector as float32. The second adds `offset` to each value. */
+/* These two place a vector as float32. */
 void place_vector(Placer *placer, const Tensor *tensor, const float **vector);
-void place_vector_plus(Placer *placer, const Tensor *tensor, float offset, const float **vector);
+void place_mapped_vector(Placer *placer, const Tensor *tensor, VectorMapping mapping,
+                         const float **vector);
 
 /* Places bytes unchanged. A `size` of 0 places nothing. */
 Status place_bytes(Placer *placer, const void *data, size_t size, const void **placed);

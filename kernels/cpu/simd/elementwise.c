@@ -1,5 +1,6 @@
 /* RMSNorm, the gate, the cap on logits and RoPE, for one row. */
 #include <math.h>
+#include <string.h>
 
 #include "kernels/cpu/simd/simd.h"
 #include "kernels/cpu/simd/vector.h"
@@ -10,6 +11,7 @@ void SIMD(norm)(const Norm *norm, size_t row, const float *weight)
     float *residual = norm->residual + row * width;
     float *values = norm->values + row * width;
     Vector added_scale = vector_broadcast(norm->added_scale);
+    Vector scalar = vector_broadcast(norm->scalar != NULL ? *norm->scalar : 1);
     Vector squares = vector_broadcast(0);
 
     for (size_t column = 0; column < width; column += LANES) {
@@ -18,9 +20,14 @@ void SIMD(norm)(const Norm *norm, size_t row, const float *weight)
             sum =
                 vector_add(sum, vector_multiply(vector_load_up_to(values + column, width - column),
                                                 added_scale));
+            sum = vector_multiply(sum, scalar);
             vector_store_up_to(residual + column, width - column, sum);
         }
         squares = vector_multiply_add(sum, sum, squares);
+    }
+    if (weight == NULL) {
+        memcpy(values, residual, width * sizeof *values);
+        return;
     }
 
     float mean = vector_sum(squares) / (float)width;

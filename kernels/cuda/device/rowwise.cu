@@ -80,34 +80,34 @@ __global__ void __launch_bounds__(WARP) compute_rotations(ARGUMENTS(RotationsLau
     }
 }
 
-DEVICE float inverse_rms(float own_squares, const Norm &norm)
+DEVICE float inverse_rms(float own_squares, uint32_t width, float epsilon)
 {
-    return 1 / sqrtf(across_block(own_squares, Add{}) / (float)norm.width + norm.epsilon);
+    return 1 / sqrtf(across_block(own_squares, Add{}) / (float)width + epsilon);
 }
 
-/* Writes `values` times `scale` and the row's weight to `output`. */
-DEVICE void scale_row(const NormLaunch &job, const float *values, float scale, SiteVector vector,
-                      const Activations &output)
+/* Writes `values` to a row of `output`, times `scale` and `weight` if there is a weight. */
+DEVICE void scale_row(const float *values, float scale, const float *weight,
+                      const Activations &output, size_t row)
 {
-    const float *weight = row_vector(job.sites, blockIdx.x, vector);
     uint32_t width = output.width;
 
     for (uint32_t column = threadIdx.x * PACK; column < width; column += blockDim.x * PACK) {
         Floats scaled = load_floats(values, column, width);
-        Floats gains = load_floats(weight, column, width);
 
-        UNROLL
-        for (uint32_t index = 0; index < PACK; index++) {
-            scaled.at[index] = scaled.at[index] * scale * gains.at[index];
+        if (weight != nullptr) {
+            Floats gains = load_floats(weight, column, width);
+
+            UNROLL
+            for (uint32_t index = 0; index < PACK; index++) {
+                scaled.at[index] = scaled.at[index] * scale * gains.at[index];
+            }
         }
-        store_activations(output, blockIdx.x, column, scaled);
+        store_activations(output, row, column, scaled);
     }
 }
 
-DEVICE void apply_post_norm(const NormLaunch &job)
+DEVICE void normalize_in_place(float *values, uint32_t width, float epsilon, const float *weight)
 {
-    uint32_t width = job.output.width;
-    const float *values = job.norm.values + (size_t)blockIdx.x * width;
     float squares = 0;
 
     for (uint32_t column = threadIdx.x * PACK; column < width; column += blockDim.x * PACK) {
@@ -115,8 +115,8 @@ DEVICE void apply_post_norm(const NormLaunch &job)
             squares = fmaf(value, value, squares);
         }
     }
-    scale_row(job, values, inverse_rms(squares, job.norm), job.norm.post_weight,
-              {job.norm.values, nullptr, DTYPE_F32, width});
+    scale_row(values, inverse_rms(squares, width, epsilon), weight,
+              {values, nullptr, DTYPE_F32, width}, 0);
 }
 
 /* A thread reads back only what it wrote itself. */
@@ -128,10 +128,12 @@ __global__ void __launch_bounds__(MAX_BLOCK) add_and_normalize(ARGUMENTS(NormLau
     uint32_t width = job.output.width;
     float *residual = job.norm.residual + row * width;
     float added_scale = job.norm.added_scale;
+    float scalar = job.norm.scalar != nullptr && added_scale != 0 ? *job.norm.scalar : 1;
     float squares = 0;
 
     if (job.norm.post_weight.base != nullptr) {
-        apply_post_norm(job);
+        normalize_in_place(job.norm.values + row * width, width, job.norm.epsilon,
+                           row_vector(job.sites, blockIdx.x, job.norm.post_weight));
     }
 
     for (uint32_t column = threadIdx.x * PACK; column < width; column += blockDim.x * PACK) {
@@ -141,12 +143,65 @@ __global__ void __launch_bounds__(MAX_BLOCK) add_and_normalize(ARGUMENTS(NormLau
 
         UNROLL
         for (uint32_t index = 0; index < PACK; index++) {
-            sum.at[index] += added.at[index] * added_scale;
+            sum.at[index] = (sum.at[index] + added.at[index] * added_scale) * scalar;
             squares = fmaf(sum.at[index], sum.at[index], squares);
         }
         store_floats(residual, column, width, sum);
     }
-    scale_row(job, residual, inverse_rms(squares, job.norm), job.norm.weight, job.output);
+    scale_row(residual, inverse_rms(squares, width, job.norm.epsilon),
+              row_vector(job.sites, blockIdx.x, job.norm.weight), job.output, row);
+}
+
+/* A block for each [row, share of the columns]. */
+__global__ void __launch_bounds__(THREADS) gate_rows(ARGUMENTS(GateLaunch) job)
+{
+    admit_and_await();
+
+    const Gate &gate = job.gate;
+    size_t row = blockIdx.x;
+    uint32_t width = job.output.width;
+    uint32_t column = (blockIdx.y * THREADS + threadIdx.x) * PACK;
+    if (column >= width) {
+        return;
+    }
+
+    size_t token = job.tokens != nullptr ? job.tokens[row] : row;
+    Floats gates = load_floats(gate.gates + row * width, column, width);
+    Floats factors = load_floats(gate.factors + token * gate.factor_stride, column, width);
+    store_activations(job.output, row, column, gated(gate.activation, gates, factors));
+}
+
+/* Normalises the run at `start` where it lies, and returns what it must still be multiplied by. */
+DEVICE float prepare_term(const MergeLaunch &job, const Term &term, size_t start)
+{
+    if (term.norm.base != nullptr) {
+        normalize_in_place(term.values + start, (uint32_t)job.merge.width, job.merge.epsilon,
+                           row_vector(job.sites, blockIdx.x, term.norm));
+    }
+    return job.merge.scale / (term.gates != nullptr ? 1 + expf(-term.gates[blockIdx.x]) : 1);
+}
+
+/* A block for each [row, run]. A thread reads back only what it wrote itself. */
+__global__ void __launch_bounds__(MAX_BLOCK) merge_terms(ARGUMENTS(MergeLaunch) job)
+{
+    admit_and_await();
+
+    const Merge &merge = job.merge;
+    uint32_t width = (uint32_t)merge.width;
+    size_t start = (blockIdx.x * merge.run_count + blockIdx.y) * width;
+    float first_scale = prepare_term(job, merge.terms[0], start);
+    float second_scale = prepare_term(job, merge.terms[1], start);
+
+    for (uint32_t column = threadIdx.x * PACK; column < width; column += blockDim.x * PACK) {
+        Floats first = load_floats(merge.terms[0].values + start, column, width);
+        Floats second = load_floats(merge.terms[1].values + start, column, width);
+
+        UNROLL
+        for (uint32_t index = 0; index < PACK; index++) {
+            first.at[index] = fmaf(first.at[index], first_scale, second.at[index] * second_scale);
+        }
+        store_floats(merge.output + start, column, width, first);
+    }
 }
 
 /* The columns past the row's end are loaded as zeros. */
@@ -227,6 +282,20 @@ cudaError_t launch_rotations(const RotationsLaunch *rotations, Queue queue)
 cudaError_t launch_norm(const NormLaunch *norm, Queue queue)
 {
     return launch(add_and_normalize, norm->count, threads_for(norm->output.width), norm, queue);
+}
+
+cudaError_t launch_gate(const GateLaunch *gate, Queue queue)
+{
+    dim3 grid(gate->count, pieces(gate->output.width, THREADS * PACK));
+
+    return launch(gate_rows, grid, THREADS, gate, queue);
+}
+
+cudaError_t launch_merge(const MergeLaunch *merge, Queue queue)
+{
+    dim3 grid(merge->count, (uint32_t)merge->merge.run_count);
+
+    return launch(merge_terms, grid, threads_for((uint32_t)merge->merge.width), merge, queue);
 }
 
 cudaError_t launch_copy(const CopyLaunch *copy, Queue queue)

@@ -1,5 +1,6 @@
 """How a mixture's config and tensors are read. test_logits.py has their logits."""
 
+import json
 import re
 
 import numpy as np
@@ -55,6 +56,58 @@ def test_either_layout_gives_the_same_model(tmp_path, fixture):
     assert inspect(edited(tmp_path, fixture, as_in_transformers_5))["digest"] == digest_of(fixture)
 
 
+def test_gemma_4_may_have_tensors_for_each_expert(tmp_path):
+    def split(tensors):
+        for name in [name for name in tensors if ".experts." in name]:
+            block, _, stack = name.rpartition(".")
+            parts = ["down_proj"] if stack == "down_proj" else ["gate_proj", "up_proj"]
+            for number, expert in enumerate(tensors.pop(name)):
+                for part, rows in zip(parts, np.split(expert, len(parts)), strict=True):
+                    tensors[f"{block}.{number}.{part}.weight"] = rows
+
+    assert inspect(edited(tmp_path, "gemma4-moe", split))["digest"] == digest_of("gemma4-moe")
+
+
+def transposed(tensors):
+    return {
+        name: np.ascontiguousarray(tensor.swapaxes(1, 2)) if ".experts." in name else tensor
+        for name, tensor in tensors.items()
+    }
+
+
+def test_qwen3_vl_has_its_experts_either_way_round(tmp_path):
+    folder = edited(tmp_path, "qwen3-vl-moe", transposed)
+    assert inspect(folder)["digest"] == digest_of("qwen3-vl-moe")
+
+
+def test_transposed_experts_are_refused_if_a_square_leaves_doubt(tmp_path):
+    def widen(tensors):
+        for name in tensors:
+            if ".experts." in name:
+                tensors[name] = np.ones((3, 48, 96 if "gate_up" in name else 48), np.float32)
+
+    config = json.loads((FIXTURES / "qwen3-vl-moe/model/config.json").read_text())
+    text_config = config["text_config"] | {"moe_intermediate_size": 48}
+    folder = edited(tmp_path, "qwen3-vl-moe", widen, text_config=text_config)
+    assert_refusal(inspect(folder), UNSUPPORTED, "gate_up_proj", "square")
+
+
+def test_granite_4_with_experts_is_the_same_as_the_family_with_a_shared_expert(tmp_path):
+    hybrid = {"layer_types": ["attention"] * 2, "position_embedding_type": "rope"}
+    folder = edited(tmp_path, "granite-shared", model_type="granitemoehybrid", **hybrid)
+    assert inspect(folder)["digest"] == digest_of("granite-shared")
+
+
+@pytest.mark.parametrize(
+    ("fixture", "dense", "shared"),
+    [("qwen2-moe", 52, 20), ("granite-shared", 0, 28), ("gemma4-moe", 0, 20)],
+)
+def test_inspect_gives_the_shared_expert(fixture, dense, shared):
+    report = inspect(FIXTURES / fixture / "model")
+    assert report["intermediate_size"] == dense
+    assert report["experts"]["shared_intermediate_size"] == shared
+
+
 def test_the_count_has_its_older_name_too(tmp_path):
     folder = edited(tmp_path, "qwen3-moe", num_local_experts=ABSENT, num_experts=5)
     assert inspect(folder)["digest"] == digest_of("qwen3-moe")
@@ -95,6 +148,9 @@ def test_which_layers_have_experts(tmp_path, step, dense, sparse):
         ("granitemoe", {"num_local_experts": 5}, INVALID, ["input_linear", "6 experts, not 5"]),
         ("granitemoe", {"intermediate_size": 32}, INVALID, ["input_linear", "not [64, 32]"]),
         ("granitemoe", {"model_type": "granite"}, UNSUPPORTED, ["input_linear", "no place"]),
+        ("granite-shared", {"shared_intermediate_size": 0}, UNSUPPORTED, ["shared_mlp", "place"]),
+        ("gemma4-moe", {"top_k_experts": None}, INVALID, ["top_k_experts"]),
+        ("gemma4-moe", {"num_experts": None}, INVALID, ["'num_experts'"]),
         ("qwen3-moe", {"mlp_only_layers": [0, 1]}, UNSUPPORTED, [EXPERTS, "no place"]),
         ("qwen3-moe", {"mlp_only_layers": [-1]}, INVALID, ["mlp_only_layers"]),
         ("qwen3-moe", {"decoder_sparse_step": 0}, INVALID, ["decoder_sparse_step"]),
@@ -114,6 +170,7 @@ def test_configs_that_are_refused(tmp_path, fixture, fields, code, words):
         ("qwen3-moe", lambda t: t | {f"{EXPERTS}.3.up_proj.bias": t[UP][0]}, UNSUPPORTED, ["bias"]),
         ("qwen3-moe", lambda t: t | as_in_transformers_5(t), INVALID, ["two forms"]),
         ("granitemoe", lambda t: t | {FUSED: t[FUSED][0]}, INVALID, [FUSED, "three dimensions"]),
+        ("gemma4-moe", transposed, INVALID, ["down_proj", "not [32, 16]"]),
         ("granitemoe", lambda t: t.pop(FUSED), INVALID, ["experts.gate_proj", "missing"]),
     ],
 )
@@ -137,7 +194,7 @@ def test_experts_that_are_quantised_as_one_tensor_are_refused(tmp_path):
         ("Qwen3-30B-A3B", [48, 128, 8, 768]),
         ("Qwen3-30B-A3B-FP8", [48, 128, 8, 768]),
         ("Qwen3.5-35B-A3B", "linear attention"),
-        ("gemma-4-26B-A4B", "size of their heads"),
+        ("gemma-4-26B-A4B", [30, 128, 8, 704, 2112]),
         ("gpt-oss-20b", "attention sinks"),
     ],
 )

@@ -92,7 +92,7 @@ def test_every_setting_enters_the_digest(tmp_path, fixture, fields):
     [
         ("granite4", {"layer_types": ["attention", "mamba"]}, UNSUPPORTED, ["Mamba"]),
         ("granite4", {"layer_types": None}, UNSUPPORTED, ["Mamba"]),
-        ("granite4", {"num_local_experts": 4}, UNSUPPORTED, ["num_local_experts", "shared MLP"]),
+        ("granite4", {"num_local_experts": -1}, INVALID, ["num_local_experts", "from 0"]),
         ("granite4", {"position_embedding_type": "alibi"}, UNSUPPORTED, ["alibi"]),
         ("mistral3", {"text_config": {"model_type": "mistral4"}}, UNSUPPORTED, ["mistral4"]),
         ("mistral", {"model_type": "ministral3"}, INVALID, ["llama_4_scaling_beta"]),

@@ -17,10 +17,14 @@ from support.golden import (
 )
 from support.int8 import rounded
 
+ROUTERS_AND_GATES = tuple(
+    f".{name}.weight" for name in ("gate", "router.layer", "router.proj", "shared_expert_gate")
+)
+
 
 def round_matrices(tensors):
     for name, tensor in tensors.items():
-        is_kept = tensor.ndim == 1 or name.endswith((".gate.weight", ".router.layer.weight"))
+        is_kept = tensor.ndim == 1 or name.endswith(ROUTERS_AND_GATES)
         rows = tensor.reshape(-1, tensor.shape[-1])
         tensors[name] = (rows.astype(np.float32) if is_kept else rounded(rows)).reshape(
             tensor.shape

@@ -154,8 +154,6 @@ DEVICE float clamped_gate(Clamp clamp, float gate, float up)
 /* See activation.h. */
 DEVICE Floats gated(const Projection &projection, Floats gates, const Floats &ups)
 {
-    Activation activation = projection.activation;
-
     if (projection.clamp.limit > 0) {
         UNROLL
         for (uint32_t index = 0; index < PACK; index++) {
@@ -163,13 +161,5 @@ DEVICE Floats gated(const Projection &projection, Floats gates, const Floats &up
         }
         return gates;
     }
-
-    UNROLL
-    for (uint32_t index = 0; index < PACK; index++) {
-        float x = gates.at[index];
-        float z = activation == ACTIVATION_GELU ? x * (GELU_LINEAR + GELU_CUBIC * x * x) : x;
-
-        gates.at[index] = x / (1 + expf(-z)) * ups.at[index];
-    }
-    return gates;
+    return gated(projection.activation, gates, ups);
 }
