@@ -1,12 +1,5 @@
 # The CUDA back end on the emulation.
-in_both_orders = {
-  'gpu-check': executable('gpu-check-emulated', dependencies: [gpu_check, emulated_gpu]),
-  'test_same_bits': executable(
-    'test_same_bits-emulated',
-    '../engine/test_same_bits.c',
-    dependencies: [rig, hash, emulated_gpu, support],
-  ),
-}
+in_both_orders = {'gpu-check': executable('gpu-check-emulated', dependencies: [gpu_check, emulated_gpu])}
 foreach name : kernel_suites
   layers = [kernels, emulated_gpu, support]
   in_both_orders += {name: executable(name + '-emulated', '../kernels' / name + '.c', dependencies: layers)}
@@ -25,9 +18,18 @@ foreach name, program : in_both_orders
       env: environment,
       suite: ['emulated'] + (name in kernel_suites ? ['kernels'] : []),
       timeout: 900,
+      priority: name == 'gpu-check' ? 2 : 1,
     )
   endforeach
 endforeach
+
+# The longest tests start first, so that no core is left waiting for one of them at the end.
+same_bits = executable(
+  'test_same_bits-emulated',
+  '../engine/test_same_bits.c',
+  dependencies: [rig, hash, emulated_gpu, support],
+)
+test('test_same_bits-cuda', same_bits, env: {'TEST_DEVICE': 'cuda'}, suite: 'emulated', timeout: 900, priority: 2)
 
 # Cards before sm_90 fill the product's ring in another way. The emulation checks its bounds.
 foreach order : get_option('b_sanitize') == 'none' ? orders : []
@@ -38,7 +40,7 @@ endforeach
 
 foreach name : ['calls', 'key_reads', 'lora_tiles', 'warm_up']
   program = executable('test_cuda_' + name, 'test_' + name + '.c', dependencies: [rig, cuda_headers, emulated_gpu, support])
-  test('test_cuda_' + name, program, suite: 'emulated', timeout: 900)
+  test('test_cuda_' + name, program, suite: 'emulated', timeout: 900, priority: name == 'calls' ? 2 : 0)
 endforeach
 
 output_kinds = executable(

@@ -52,6 +52,7 @@ static const Case cases[] = {
     {DTYPE_F16, DTYPE_F16, 300, 128, 2, 1, 128, 0, 2000, .has_fp8_kv = true},
     {DTYPE_BF16, DTYPE_BF16, 40, 48, 1, 1, 64, .mixture = {5, 2, 32, true}},
     {DTYPE_BF16, DTYPE_BF16, 700, 1024, 16, 8, 64, 0, 32000, .mixture = {32, 8, 512}},
+    {DTYPE_BF16, DTYPE_BF16, 400, 128, 4, 1, 512, 0, 2000},
 };
 
 typedef struct {

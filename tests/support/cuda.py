@@ -37,5 +37,8 @@ CUDA_PROGRAMS = [
     ),
 ]
 
+# For tests whose kernels others already run in both thread orders.
+IN_ONE_ORDER = [CUDA_PROGRAMS[0], CUDA_PROGRAMS[-1]]
+
 # Each back end once.
-PROGRAMS = [pytest.param([PROGRAM], id="cpu"), CUDA_PROGRAMS[0], CUDA_PROGRAMS[-1]]
+PROGRAMS = [pytest.param([PROGRAM], id="cpu"), *IN_ONE_ORDER]

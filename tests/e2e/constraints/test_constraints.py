@@ -7,7 +7,7 @@ import pytest
 
 from polylora import pb
 from support.calls import Code, Finish, generate, refused, run_program
-from support.cuda import CUDA_PROGRAMS
+from support.cuda import IN_ONE_ORDER
 from support.golden import FIXTURES, start_fixture
 from support.scripts import END, refusal, start_roomy
 from support.web import fetch
@@ -106,7 +106,7 @@ def test_each_row_of_a_batch_equals_its_solo_run_also_under_preemption(served):
         assert [answer.tokens for answer in generate(cramped, *prompts)] == alone
 
 
-@pytest.mark.parametrize("program", CUDA_PROGRAMS[::2])
+@pytest.mark.parametrize("program", IN_ONE_ORDER)
 def test_the_same_holds_on_cuda(program):
     prompts = [pb.Prompt(text="Hi", regex=f"[a-z]{{{n}}}!", adapter="a" * (n % 2)) for n in (2, 5)]
 

@@ -7,7 +7,7 @@ import pytest
 
 from polylora import pb
 from support.calls import generate, is_empty
-from support.cuda import CUDA_PROGRAMS
+from support.cuda import IN_ONE_ORDER
 from support.golden import FIXTURES, start_fixture
 from support.scripts import start_roomy
 from support.web import HTTP, events, fetch, metric
@@ -137,7 +137,7 @@ def test_a_full_batch_drafts_nothing(speculating):
     assert counts(speculating) == before
 
 
-@pytest.mark.parametrize("program", CUDA_PROGRAMS[::2])
+@pytest.mark.parametrize("program", IN_ONE_ORDER)
 def test_cuda_speculates_only_where_it_promises_the_same_bits(program):
     prompt = pb.Prompt(tokens={"ids": [70] * 13}, allowed_token_ids=[70], max_tokens=6)
 

@@ -10,20 +10,32 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from local_worker import PROGRAM
 from polylora import pb
 from support.calls import Code, Finish, generate, is_serving, load, prompt, refused, unload
-from support.cuda import CUDA_PROGRAMS, emulated, needs_emulation
+from support.cuda import CUDA_PROGRAMS, IN_ONE_ORDER, emulated, needs_emulation
 from support.files import inline
 from support.golden import FIXTURES, MODELS, check_batch, golden_rows, run_batch, start_fixture
 from support.web import HTTP, metric
 
 Health = health_pb2.HealthCheckResponse
 
+# Models whose names start with one of these run in both thread orders. The others are like them.
+IN_BOTH_ORDERS = "gemma4", "gpt-oss", "heads-", "llama-biases", "qwen3-moe", "untied"
+
 
 def load_inline(worker, name, folder):
     return load(worker, name, files=inline(folder))
 
 
-@pytest.mark.parametrize("program", CUDA_PROGRAMS)
-@pytest.mark.parametrize("model", MODELS)
+def on_each_program(model):
+    programs = CUDA_PROGRAMS if model.startswith(IN_BOTH_ORDERS) else IN_ONE_ORDER
+    return [
+        pytest.param(model, *each.values, id=f"{model}-{each.id}", marks=each.marks)
+        for each in programs
+    ]
+
+
+@pytest.mark.parametrize(
+    ("model", "program"), [case for model in MODELS for case in on_each_program(model)]
+)
 def test_every_adapter_in_one_batch_against_peft(model, program):
     rows = list(golden_rows(model).values())
 

@@ -3,7 +3,7 @@
 import pytest
 
 from local_worker import PROGRAM
-from support.cuda import CUDA_PROGRAMS
+from support.cuda import IN_ONE_ORDER
 from support.golden import check_batch, golden_rows, run_batch, start_fixture
 
 # E4M3 has 4 bits fewer than bf16, with which these logits are about 1e-2 from PEFT's.
@@ -25,6 +25,6 @@ def test_on_the_cpu():
     check_fp8("cpu", [PROGRAM])
 
 
-@pytest.mark.parametrize("program", CUDA_PROGRAMS[::2])
+@pytest.mark.parametrize("program", IN_ONE_ORDER)
 def test_on_cuda(program):
     check_fp8("cuda", program)

@@ -5,7 +5,7 @@ import pytest
 
 from local_worker import LocalWorker
 from support.calls import run_program
-from support.cuda import CUDA_PROGRAMS
+from support.cuda import IN_ONE_ORDER
 from support.golden import (
     FIXTURES,
     MODELS,
@@ -77,7 +77,7 @@ def test_a_model_without_integer_weights_is_refused(model):
     assert "add --quantize int8" in result.stderr
 
 
-@pytest.mark.parametrize("program", CUDA_PROGRAMS[::2])
+@pytest.mark.parametrize("program", IN_ONE_ORDER)
 def test_cuda_refuses_it(program):
     with pytest.raises(RuntimeError, match="--quantize-activations is for the CPU"):
         LocalWorker(FIXTURES / "llama/model", *ROUNDED, "--device=cuda", program=program)

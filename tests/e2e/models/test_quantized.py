@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from support.calls import Code, assert_refusal, inspect, warnings_of
-from support.cuda import CUDA_PROGRAMS
+from support.cuda import IN_ONE_ORDER
 from support.files import ABSENT, copy_fixture, edit_json
 from support.golden import (
     QUANTIZED,
@@ -40,7 +40,7 @@ def test_on_the_cpu(name, device):
         check_same_bits_alone(worker, rows)
 
 
-@pytest.mark.parametrize("program", CUDA_PROGRAMS)
+@pytest.mark.parametrize("program", IN_ONE_ORDER)
 @pytest.mark.parametrize(("kv_dtype", "tolerance"), [("auto", 3e-2), ("f32", 1e-4)])
 @pytest.mark.parametrize("name", FORMATS)
 def test_on_cuda(name, kv_dtype, tolerance, program):
