@@ -242,7 +242,9 @@ START_TEST(in_a_long_token_of_json)
 }
 END_TEST
 
-/* The first template lacks tools and roles. The second takes one call at a time, with a short id.
+/*
+ * The first template lacks tools and roles. The second takes one call at a time, with a short id.
+ * The third refuses what gpt-oss's does.
  */
 static const char *const poor_templates[] = {
     "{% for m in messages %}{{ raise_exception('') if (m.role == 'user') != loop.index is odd }}"
@@ -250,6 +252,11 @@ static const char *const poor_templates[] = {
     "{{ xml_tools }}{% for m in messages %}{{ m.content }}{% if m.tool_calls %}<tool_call>"
     "{{ m.tool_calls[0] | tojson }}</tool_call>"
     "{{ raise_exception('') if m.tool_calls[0].id | length != 9 }}{% endif %};{% endfor %}",
+    "{% for t in tools or [] %}{{ t.function.name + t.function.description }}{{ t.function.most }}"
+    "{% for p in t.function.parameters.properties.values() if p.enum %}{{ '' + p.default }}"
+    "{% endfor %}{% endfor %}{% for m in messages if m.role != 'developer' %}<|channel|>"
+    "{{ raise_exception('') if m.thinking and m.content }}{{ m.thinking }}{{ m.content }}"
+    "{{ m.tool_calls }};{% endfor %}",
 };
 
 static TextFormat *poor_format;
@@ -258,9 +265,11 @@ static Buffer fitted_text;
 static Status read_history(Chat *chat)
 {
     static const char body[] =
-        "{\"tools\": [{\"function\": {\"name\": \"f\", \"most\": 99999999999999999999}}],"
+        "{\"tools\": [{\"function\": {\"name\": \"f\", \"most\": 99999999999999999999,"
+        " \"parameters\": {\"properties\": {\"n\": {\"enum\": [1], \"default\": 1}}}}}],"
         " \"documents\": [{}], \"messages\": [{\"role\": \"system\", \"content\": \"S\"},"
-        " {\"role\": \"user\", \"content\": \"U\"}, {\"role\": \"assistant\", \"tool_calls\": ["
+        " {\"role\": \"user\", \"content\": \"U\"}, {\"role\": \"assistant\", \"content\": \"T\","
+        " \"reasoning_content\": \"R\", \"thinking\": \"R\", \"tool_calls\": ["
         "  {\"id\": \"a\", \"function\": {\"name\": \"f\", \"arguments\": \"{\\\"cut\"}},"
         "  {\"id\": \"b\", \"function\": {\"name\": \"f\"}}]},"
         " {\"role\": \"tool\", \"content\": \"B\", \"tool_call_id\": \"b\"},"
@@ -299,6 +308,8 @@ static Status fit_once(void)
 
 START_TEST(in_fitting_a_chat_to_its_template)
 {
+    static const char *const rewritten[] = {"</tool_call>;<tool_response>\nA\n",
+                                            "</tool_call>;A;<tool_call>", "R\n\nT"};
     TextFiles files = {0};
 
     open_with_adapter();
@@ -309,8 +320,7 @@ START_TEST(in_fitting_a_chat_to_its_template)
 
     /* No failure has left a wrong answer among those that the probe keeps. */
     ck_assert_ptr_nonnull(strstr(fitted_text.data, "99999999999999999999"));
-    ck_assert_ptr_nonnull(strstr(fitted_text.data, _i == 0 ? "</tool_call>;<tool_response>\nA\n"
-                                                           : "</tool_call>;A;<tool_call>"));
+    ck_assert_ptr_nonnull(strstr(fitted_text.data, rewritten[_i]));
 
     buffer_free(&fitted_text);
     text_format_release(poor_format);

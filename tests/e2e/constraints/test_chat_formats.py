@@ -172,6 +172,11 @@ def test_harmony_is_split_unasked_even_if_reasoning_and_text_take_turns(served):
     assert chat_answer(served, **fields) == ("a\nc", "b\nd", [], "stop")
     assert over_grpc(served, fields["model"]) == ("a\nc", "b\nd", [])
 
+    body = {"model": fields.pop("model"), "input": "Hi", "extra_body": fields}
+    with openai_client(served).responses.stream(**body) as stream:
+        items = stream.get_final_response().output
+    assert [item.content[0].text for item in items] == ["a", "b", "\nc", "\nd"]
+
 
 def test_harmony_cannot_call_under_tool_choice_none(served):
     pieces = HARMONY[2].removeprefix(NEXT), FINAL + "No"
@@ -258,6 +263,16 @@ def test_a_developers_messages_reach_harmony_over_grpc(served, name):
     text = render(served, messages, add_adapter(served, source_of(name))).text
 
     assert in_order(text, "Be brief.", "Rhyme.", "Done.", "Shout.", "Open it.")
+
+
+@over("GEMMA", "gemma4")
+def test_gemmas_thought_comes_back_alike_whether_or_not_it_was_split_off(served, name):
+    model = add_adapter(served, source_of(name))
+    answers = calling(A, content=GEMMA[0]), calling(A) | {"reasoning": "Hm"}
+    kept, split = (prompt_of(served, model, [QUESTION, a, result("call_a", "1")]) for a in answers)
+
+    assert kept == split
+    assert "Hm" in kept
 
 
 @over("GEMMA", "gemma4")

@@ -1,5 +1,7 @@
 #include "worker/text/chat/reasoning_fitting.h"
 
+#include <string.h>
+
 #include "common/cancellation.h"
 #include "worker/text/output/reasoning.h"
 
@@ -8,15 +10,33 @@ static Text reasoning_of(const Turn *turn)
     return json_text(json_field(turn->message, "reasoning_content"));
 }
 
+/* If the text starts with reasoning that was not split off, takes that and returns it bare. */
+static Text take_block(const ReasoningFormat *format, Text *text)
+{
+    if (format == NULL || !text_starts_with(*text, text_of(format->start))) {
+        return text_of("");
+    }
+
+    Text rest = text_after(*text, strlen(format->start));
+    const char *end = memmem(rest.data, rest.size, format->end, strlen(format->end));
+    if (end == NULL) {
+        return text_of("");
+    }
+
+    Text block = {rest.data, (size_t)(end - rest.data)};
+    *text = text_after(rest, block.size + strlen(format->end));
+    return block;
+}
+
 /* Makes the turn's text the last paragraph of its reasoning, under each name that templates read.
  */
-static Status move_text_to_reasoning(Turn *turn)
+static Status move_text_to_reasoning(const ReasoningFormat *format, Turn *turn)
 {
     static const char *const names[] = {"reasoning_content", "thinking", "reasoning"};
-    Text reasoning = reasoning_of(turn);
     Text text = turn_text(turn);
-    json_t *joined = json_pack("s%++%", reasoning.data, reasoning.size,
-                               reasoning.size > 0 ? "\n\n" : "", text.data, text.size);
+    Text reasoning = reasoning_of(turn).size > 0 ? reasoning_of(turn) : take_block(format, &text);
+    const char *gap = reasoning.size > 0 && text.size > 0 ? "\n\n" : "";
+    json_t *joined = json_pack("s%++%", reasoning.data, reasoning.size, gap, text.data, text.size);
     Status status = turn_clear(turn);
 
     for (size_t index = 0; index < COUNT_OF(names) && !failed(status); index++) {
@@ -76,7 +96,7 @@ Status reasoning_fit_turns(Probe *probe, Text source, Turns *turns)
             continue;
         }
         if (must_move_text(probe, turn, is_under_way)) {
-            TRY(move_text_to_reasoning(turn));
+            TRY(move_text_to_reasoning(format, turn));
         } else if (format != NULL && format->stays_in_history && reasoning_of(turn).size > 0 &&
                    probe_finds(probe, DROPS_REASONING)) {
             TRY(move_reasoning_to_text(format, turn));

@@ -41,6 +41,12 @@ typedef struct {
 
     CallStyle style;
 
+    /*
+     * A call is one of Harmony's messages, whose header has many forms (see channels.h). Its texts
+     * here are only the form that the worker writes.
+     */
+    bool is_message;
+
     /* CALL_JSON writes this key, but parses both "arguments" and "parameters". */
     const char *arguments_key;
 
@@ -51,12 +57,6 @@ typedef struct {
 
     /* If this is not NULL, it and an id may stand between NAME and after_name. */
     const char *before_id;
-
-    /*
-     * A call is one of Harmony's messages, whose header has many forms (see channels.h). The texts
-     * above are only the form that the worker writes.
-     */
-    bool is_message;
 
     /* A template or a vocabulary that contains one of these markers belongs to the family. */
     const char *hints[MAX_HINTS];
