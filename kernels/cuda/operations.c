@@ -74,6 +74,7 @@ void cuda_gate(Backend *backend, const Gate *gate)
         .output = cuda_projection_input(cuda, gate->output, gate->width),
     };
 
+    launch.gate.batch = NULL; /* A kernel must be given no host pointer. */
     cuda_note_launch(cuda, launch_gate(&launch, cuda_queue(cuda)));
 }
 
@@ -83,6 +84,7 @@ void cuda_merge(Backend *backend, const Merge *merge)
     const DeviceBatch *batch = cuda_device_batch(cuda, merge->batch);
     MergeLaunch launch = {batch->count, sites_with_extras(cuda, batch), *merge};
 
+    launch.merge.batch = NULL;
     cuda->narrowed = (Narrowed){0};
     cuda_note_launch(cuda, launch_merge(&launch, cuda_queue(cuda)));
 }
