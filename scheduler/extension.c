@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "common/sizes.h"
+#include "scheduler/checkpoints.h"
 #include "scheduler/page_keys.h"
 
 /* What an extension will do. Every index and count is of the pages of one table. */
@@ -24,7 +25,10 @@ typedef struct {
     /* The cached pages that follow the kept ones. They wait past the ends of their lists. */
     IdList found;
     IdList found_window;
-    size_t matched; /* The cached pages of the main table, whether or not they have a window. */
+    IdList found_checkpoint;
+    size_t matched; /* The cached pages of the main table, with or without their companions. */
+
+    NextRow row;
 } Change;
 
 static void share_cached(Change *change)
@@ -62,10 +66,11 @@ static size_t first_cached_in_window(const Change *change, size_t end)
 static void share_cached_window(Change *change, uint32_t *room)
 {
     PagePool *pool = change->pool;
+    size_t tables = pool->shape.sliding_tables;
     size_t end = change->kept + change->found.count;
 
     for (size_t index = end; index > first_cached_in_window(change, end); index--) {
-        if (!window_is_cached(pool, key_of_found(change, index - 1))) {
+        if (!companions_are_cached(pool, key_of_found(change, index - 1), tables)) {
             end = index - 1;
         }
     }
@@ -73,8 +78,28 @@ static void share_cached_window(Change *change, uint32_t *room)
 
     change->found_window = (IdList){room};
     for (size_t index = first_cached_in_window(change, end); index < end; index++) {
-        window_share(pool, key_of_found(change, index), room + change->found_window.count);
-        change->found_window.count += pool->shape.sliding_tables;
+        companions_share(pool, key_of_found(change, index), room + change->found_window.count,
+                         tables);
+        change->found_window.count += tables;
+    }
+}
+
+/* Gives back the found pages after the last one that has a checkpoint, and shares that. */
+static void share_cached_checkpoint(Change *change, uint32_t *room)
+{
+    PagePool *pool = change->pool;
+    size_t size = pool->shape.state_pages;
+    size_t end = change->kept + change->found.count;
+
+    while (end > change->kept &&
+           !companions_are_cached(pool, key_of_found(change, end - 1), size)) {
+        end--;
+    }
+    pages_release_after(pool, &change->found, end - change->kept);
+
+    if (end > change->kept) {
+        companions_share(pool, key_of_found(change, end - 1), room, size);
+        change->found_checkpoint = (IdList){room, size};
     }
 }
 
@@ -116,6 +141,7 @@ static size_t count_needed(const Change *change)
     size_t filled = change->kept + change->found.count;
     size_t needed = change->end - filled +
                     (change->window_end - filled) * pool->shape.sliding_tables +
+                    states_needed(pool, &change->sequence->states, &change->row) +
                     change->extension->spare_pages;
 
     for (size_t table = 0; change->ends_in_page && table < page_pool_tables(pool); table++) {
@@ -133,7 +159,8 @@ static size_t count_available(const Change *change)
 
     return page_pool_available(pool) +
            pages_releasable_after(pool, &sequence->pages, change->kept) +
-           window_releasable(pool, &sequence->window, change->window_first, change->kept);
+           window_releasable(pool, &sequence->window, change->window_first, change->kept) +
+           states_releasable(pool, &sequence->states, &change->row);
 }
 
 /*
@@ -171,6 +198,7 @@ static void change_pages(const Change *change, bool has_room, Placement *placeme
     window_truncate(pool, window, change->kept);
     window_slide(pool, window, change->window_first);
     pages_release_after(pool, pages, change->kept);
+    states_release_unused(pool, &change->sequence->states, &change->row);
     for (size_t table = 0; change->ends_in_page && table < page_pool_tables(pool); table++) {
         make_writable(pool, last_kept_page(change, table), has_room, placement);
     }
@@ -179,6 +207,9 @@ static void change_pages(const Change *change, bool has_room, Placement *placeme
     append_found(&window->pages, &change->found_window);
     pages_take_until(pool, pages, change->end);
     window_grow(pool, window, change->window_end);
+    if (has_states(pool)) {
+        states_take(pool, &change->sequence->states, &change->row);
+    }
 }
 
 static void change_tokens(const Change *change)
@@ -193,6 +224,26 @@ static void change_tokens(const Change *change)
     }
     sequence->scope = extension->scope;
     sequence->length = change->length;
+}
+
+static void change_marks(const Change *change)
+{
+    const Extension *extension = change->extension;
+    Marks *marks = &change->sequence->marks;
+    size_t page_tokens = change->pool->shape.page_tokens;
+
+    marks_truncate(marks, extension->position);
+    if (change->matched > 0) {
+        marks->branch = (extension->position / page_tokens + change->matched) * page_tokens;
+    }
+    if (change->row.keeps_start) {
+        marks->prompt_end = extension->position + extension->count;
+        marks->answer_checkpoint = 0;
+    } else if (extension->tokens == NULL) {
+        marks->prompt_end = larger(marks->prompt_end, change->sequence->tokens.prompt_count);
+    } else {
+        marks->prompt_end = smaller(marks->prompt_end, extension->position);
+    }
 }
 
 /* Makes room in the sequence's lists, shares what the cache has, and sets the rest of `change`. */
@@ -214,12 +265,23 @@ static Status prepare(Change *change)
                                   : success());
     TRY(id_list_reserve(&sequence->pages, larger(change->end, sequence->pages.count + findable)));
     TRY(id_list_reserve(window, window_size + smaller(findable, window_span(pool, 0)) * tables));
+    TRY(states_reserve(pool, &sequence->states));
 
-    share_cached(change);
+    /* A short row of new tokens waits beside its state, so it must not skip past that state. */
+    bool is_long = extension->count > pool->shape.waiting_tokens;
+    if (is_long || extension->tokens == NULL) {
+        share_cached(change);
+    }
     if (tables > 0) {
         share_cached_window(change, window->items + window_size);
     }
+    if (has_states(pool)) {
+        share_cached_checkpoint(change, sequence->states.checkpoints[0].pages);
+    }
+
     find_bounds(change);
+    change->row = (NextRow){extension->position, is_long && extension->tokens != NULL,
+                            &change->found_checkpoint, change->length};
     return success();
 }
 
@@ -241,9 +303,11 @@ Status sequence_extend(Resources *resources, Sequence *sequence, const Extension
     if (needed <= available) {
         change_pages(&change, needed < available, placement);
         change_tokens(&change);
+        change_marks(&change);
         return success();
     }
 
+    pages_release_after(pool, &change.found_checkpoint, 0);
     pages_release_after(pool, &change.found_window, 0);
     pages_release_after(pool, &change.found, 0);
     pool->cache.idle_changes = idle_changes; /* Every page is as it was. */

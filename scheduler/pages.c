@@ -84,3 +84,60 @@ void pages_release_after(PagePool *pool, IdList *pages, size_t count)
         page_release(pool, pages->items[--pages->count], IDLE_RELEASED);
     }
 }
+
+static Digest companion_key(const Digest *key, size_t number)
+{
+    Digest changed = *key;
+
+    for (size_t byte = 0; byte < sizeof(uint32_t); byte++) {
+        changed.bytes[byte] ^= (uint8_t)((number + 1) >> 8 * byte);
+    }
+    return changed;
+}
+
+static bool find_companion(const PagePool *pool, const Digest *key, size_t number, uint32_t *page)
+{
+    Digest own_key = companion_key(key, number);
+
+    return prefix_cache_find(&pool->cache, &own_key, page);
+}
+
+void companions_cache(PagePool *pool, const Digest *key, const uint32_t *pages, size_t count)
+{
+    for (size_t number = 0; number < count; number++) {
+        Digest own_key = companion_key(key, number);
+
+        prefix_cache_add(&pool->cache, pages[number], &own_key);
+    }
+}
+
+bool companions_are_cached(const PagePool *pool, const Digest *key, size_t count)
+{
+    for (size_t number = 0; number < count; number++) {
+        if (key == NULL || !find_companion(pool, key, number, &(uint32_t){0})) {
+            return false;
+        }
+    }
+    return true;
+}
+
+void companions_share(PagePool *pool, const Digest *key, uint32_t *pages, size_t count)
+{
+    for (size_t number = 0; number < count; number++) {
+        find_companion(pool, key, number, &pages[number]);
+        page_share(pool, pages[number]);
+    }
+}
+
+void companions_discard(PagePool *pool, const Digest *key, size_t count)
+{
+    uint32_t page = 0;
+
+    for (size_t number = count; number > 0; number--) {
+        if (find_companion(pool, key, number - 1, &page) && pool->users[page] == 0) {
+            page_share(pool, page);
+            prefix_cache_forget(&pool->cache, page);
+            page_release(pool, page, IDLE_RELEASED);
+        }
+    }
+}

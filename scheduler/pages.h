@@ -9,6 +9,11 @@ typedef struct {
     size_t page_tokens;
     size_t sliding_tables; /* The tables besides the main one: see window.h. */
     size_t window;         /* A token sees this many keys in those, its own included. */
+
+    /* These are 0 without recurrent layers, and with them no table slides: see states.h. */
+    size_t state_pages;
+    size_t input_pages;
+    size_t waiting_tokens; /* The tokens whose inputs those pages hold. */
 } CacheShape;
 
 /* Invariant: the pages without users are the free ones and the cache's idle ones. */
@@ -64,3 +69,18 @@ size_t pages_releasable_after(const PagePool *pool, const IdList *pages, size_t 
  * evicts the end of a prefix before its start.
  */
 void pages_release_after(PagePool *pool, IdList *pages, size_t count);
+
+/*
+ * A page's companions are other pages that belong to the same prefix: those of the sliding tables,
+ * or of a checkpoint. Each is cached under that page's key, changed by the companion's number.
+ */
+void companions_cache(PagePool *pool, const Digest *key, const uint32_t *pages, size_t count);
+
+/* Whether the prefix cache has all `count` companions. `key` may be NULL. */
+bool companions_are_cached(const PagePool *pool, const Digest *key, size_t count);
+
+/* Shares the companions, which the cache must have, and stores them in `pages`. */
+void companions_share(PagePool *pool, const Digest *key, uint32_t *pages, size_t count);
+
+/* Frees the companions that are idle. */
+void companions_discard(PagePool *pool, const Digest *key, size_t count);

@@ -96,8 +96,14 @@ void prefix_cache_forget(PrefixCache *cache, uint32_t page)
     if (entry->is_listed) {
         LIST_REMOVE(entry, bucket_link);
     }
-    entry->has_key = false;
-    entry->is_listed = false;
+    cache->checkpoint_count -= entry->starts_checkpoint;
+    entry->has_key = entry->is_listed = entry->starts_checkpoint = false;
+}
+
+void prefix_cache_mark_checkpoint(PrefixCache *cache, uint32_t page)
+{
+    cache->pages[page].starts_checkpoint = cache->pages[page].is_listed;
+    cache->checkpoint_count += cache->pages[page].is_listed;
 }
 
 bool prefix_cache_keep(PrefixCache *cache, uint32_t page, IdleKind kind)

@@ -41,6 +41,7 @@ typedef struct CachedPage {
     Digest key;
     bool has_key;
     bool is_listed;
+    bool starts_checkpoint;
     IdleKind idle_kind;
     LIST_ENTRY(CachedPage) bucket_link;
     TAILQ_ENTRY(CachedPage) idle_link;
@@ -61,6 +62,7 @@ typedef struct {
 
     IdleQueue idle[IDLE_KIND_COUNT];
     size_t idle_changes; /* Goes up whenever a page becomes idle or an idle page is hit. */
+    size_t checkpoint_count;
 } PrefixCache;
 
 /* The caller destroys the cache even if this fails. The cache allocates nothing afterwards. */
@@ -88,6 +90,9 @@ bool prefix_cache_find(const PrefixCache *cache, const Digest *key, uint32_t *pa
 /* For pages in use: add a page once it is full, and forget it before it is overwritten. */
 void prefix_cache_add(PrefixCache *cache, uint32_t page, const Digest *key);
 void prefix_cache_forget(PrefixCache *cache, uint32_t page);
+
+/* Counts a page that has just been added as one checkpoint, until it is forgotten. */
+void prefix_cache_mark_checkpoint(PrefixCache *cache, uint32_t page);
 
 /*
  * Offers the cache a page that has lost its last user. Returns true if the page is now idle, and

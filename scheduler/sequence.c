@@ -3,21 +3,30 @@
 #include <assert.h>
 
 #include "common/sizes.h"
+#include "scheduler/checkpoints.h"
 #include "scheduler/page_keys.h"
+
+/* A stream holds its own state, its waiting inputs, and for one pass the checkpoint that it found.
+ */
+static size_t peak_state_pages(const PagePool *pool)
+{
+    return pool->shape.input_pages + (pool->cache.hash != NULL ? 2 : 1) * pool->shape.state_pages;
+}
 
 size_t sequence_peak_pages(const PagePool *pool, size_t tokens, size_t chunk)
 {
     size_t pages = page_pool_pages_for(pool, tokens);
 
-    return pages + pool->shape.sliding_tables * smaller(pages, window_span(pool, chunk));
+    return pages + pool->shape.sliding_tables * smaller(pages, window_span(pool, chunk)) +
+           peak_state_pages(pool);
 }
 
 size_t sequence_longest(const PagePool *pool, size_t chunk)
 {
-    size_t windows = smaller(pool->total, pool->shape.sliding_tables * window_span(pool, chunk));
+    size_t room = pool->total - smaller(pool->total, peak_state_pages(pool));
+    size_t windows = smaller(room, pool->shape.sliding_tables * window_span(pool, chunk));
 
-    return larger(pool->total / page_pool_tables(pool), pool->total - windows) *
-           pool->shape.page_tokens;
+    return larger(room / page_pool_tables(pool), room - windows) * pool->shape.page_tokens;
 }
 
 bool sequence_reserve(Resources *resources, Sequence *sequence, size_t count, size_t spare_rows)
@@ -50,10 +59,19 @@ void sequence_advance(Resources *resources, Sequence *sequence, size_t count)
     Digest key;
 
     for (sequence->length += count; index < sequence->length / pool->shape.page_tokens; index++) {
-        if (key_of_own_page(pool, sequence, index, &key)) {
-            prefix_cache_add(&pool->cache, sequence->pages.items[index], &key);
-            window_cache(pool, &sequence->window, index, &key);
+        if (!key_of_own_page(pool, sequence, index, &key)) {
+            continue;
         }
+        prefix_cache_add(&pool->cache, sequence->pages.items[index], &key);
+        if (pool->shape.sliding_tables > 0) {
+            companions_cache(pool, &key, window_pages_at(pool, &sequence->window, index),
+                             pool->shape.sliding_tables);
+        }
+    }
+
+    sequence->states.waiting += sequence->states.row_waits ? count : 0;
+    if (sequence->states.is_in_pass) {
+        checkpoints_settle(pool, sequence);
     }
 }
 
@@ -64,6 +82,8 @@ void sequence_truncate(Resources *resources, Sequence *sequence, size_t length)
 
     assert(sequence->lease == NULL);
     sequence->length = length;
+    marks_truncate(&sequence->marks, length);
+    states_truncate(pool, &sequence->states, length);
     window_truncate(pool, &sequence->window, end);
     pages_release_after(pool, &sequence->pages, end);
 
@@ -75,20 +95,23 @@ void sequence_truncate(Resources *resources, Sequence *sequence, size_t length)
 
 bool sequence_can_resume(const PagePool *pool, const Sequence *sequence, size_t position)
 {
-    return position == 0 || (position <= sequence->length &&
-                             window_start(pool, position) >= window_first(pool, &sequence->window));
+    if (position == 0 || position > sequence->length) {
+        return position == 0;
+    }
+    return has_states(pool) ? states_last_start(&sequence->states, position) == position
+                            : window_start(pool, position) >= window_first(pool, &sequence->window);
 }
 
-void sequence_go_back(Resources *resources, Sequence *sequence, size_t position)
+static void go_back_to_window(Resources *resources, Sequence *sequence, size_t position)
 {
     PagePool *pool = &resources->pages;
     Window *window = &sequence->window;
     const uint32_t *pages = sequence->pages.items;
 
-    position = smaller(position, sequence->length);
     for (size_t index = smaller(page_pool_pages_for(pool, position), window_first(pool, window));
          index > window_start(pool, position); index--) {
-        if (!window_is_cached(pool, prefix_cache_key_of(&pool->cache, pages[index - 1]))) {
+        if (!companions_are_cached(pool, prefix_cache_key_of(&pool->cache, pages[index - 1]),
+                                   pool->shape.sliding_tables)) {
             position = (index - 1) * pool->shape.page_tokens;
         }
     }
@@ -97,6 +120,31 @@ void sequence_go_back(Resources *resources, Sequence *sequence, size_t position)
     for (size_t index = window_first(pool, window); index > window_start(pool, position); index--) {
         window_prepend(pool, window, prefix_cache_key_of(&pool->cache, pages[index - 1]));
     }
+}
+
+static void go_back_to_state(Resources *resources, Sequence *sequence, size_t position)
+{
+    PagePool *pool = &resources->pages;
+    size_t held = states_last_start(&sequence->states, position);
+
+    for (size_t boundary = position - position % pool->shape.page_tokens; boundary > held;
+         boundary -= pool->shape.page_tokens) {
+        const Digest *key = checkpoint_key(pool, sequence, boundary);
+
+        if (companions_are_cached(pool, key, pool->shape.state_pages)) {
+            sequence_truncate(resources, sequence, boundary);
+            states_start_from(pool, &sequence->states, key, boundary);
+            return;
+        }
+    }
+    sequence_truncate(resources, sequence, held);
+}
+
+void sequence_go_back(Resources *resources, Sequence *sequence, size_t position)
+{
+    position = smaller(position, sequence->length);
+    (has_states(&resources->pages) ? go_back_to_state : go_back_to_window)(resources, sequence,
+                                                                           position);
 }
 
 void sequence_set_adapter(Resources *resources, Sequence *sequence, AdapterVersion *adapter)

@@ -1,8 +1,8 @@
 /* A run of tokens, and the pages that hold their keys and values. */
 #pragma once
 
-#include "common/capacity.h"
 #include "scheduler/adapter_registry.h"
+#include "scheduler/states.h"
 #include "scheduler/tokens.h"
 #include "scheduler/window.h"
 
@@ -28,6 +28,14 @@ typedef struct {
     size_t shared_tokens;
 } Scope;
 
+/* The positions by which checkpoints.h chooses where to save a sequence's state. */
+typedef struct {
+    size_t prompt_end; /* For a Step sequence, the end of its last long row. */
+    size_t branch;     /* The end of the cached pages that it last found. */
+    size_t considered; /* No checkpoint is wanted up to here any more. */
+    size_t answer_checkpoint;
+} Marks;
+
 /*
  * A zeroed sequence is empty and holds nothing. Invariants:
  *
@@ -46,6 +54,9 @@ typedef struct {
     bool holds_adapter;
     Lease *lease; /* Set while a pass reads the sequence. Only sequence_clear may change it then. */
     Scope scope;
+
+    States states;
+    Marks marks;
 } Sequence;
 
 /*
@@ -99,7 +110,8 @@ typedef struct {
 
 static inline size_t sequence_page_count(const Sequence *sequence)
 {
-    return sequence->pages.count + sequence->window.pages.count - sequence->window.released;
+    return sequence->pages.count + sequence->window.pages.count - sequence->window.released +
+           sequence->states.page_count;
 }
 
 /* Returns the most pages that a sequence of `tokens` holds, if it is extended with this `chunk`. */
@@ -110,8 +122,8 @@ size_t sequence_longest(const PagePool *pool, size_t chunk);
 
 /*
  * Gives the sequence the extension's tokens and pages for them. Pages that are in the prefix cache
- * are shared, as far as a place whose window is cached too, and the sequence's length moves past
- * them. A page that it will write is never shared. A failure changes nothing.
+ * are shared, as far as a place whose window or checkpoint is cached too, and the sequence's length
+ * moves past them. A page that it will write is never shared. A failure changes nothing.
  */
 Status sequence_extend(Resources *resources, Sequence *sequence, const Extension *extension,
                        Placement *placement);
@@ -136,6 +148,13 @@ bool sequence_next_key(const PagePool *pool, const Sequence *sequence, Digest *k
  */
 bool sequence_reserve(Resources *resources, Sequence *sequence, size_t count, size_t spare_rows);
 
+/*
+ * With recurrent layers, call this for each row of a pass. Its last `draft_count` tokens are
+ * guesses. After the pass, the sequence must be advanced, or else truncated.
+ */
+RowStates sequence_begin_row(Resources *resources, Sequence *sequence, size_t count,
+                             size_t draft_count);
+
 /* Records that `count` more tokens have been computed, and caches the pages that they fill. */
 void sequence_advance(Resources *resources, Sequence *sequence, size_t count);
 
@@ -146,8 +165,8 @@ void sequence_truncate(Resources *resources, Sequence *sequence, size_t length);
 bool sequence_can_resume(const PagePool *pool, const Sequence *sequence, size_t position);
 
 /*
- * Truncates the sequence to the last place, up to `position`, whose window it holds or finds in the
- * cache. It can then resume there.
+ * Truncates the sequence to the last place, up to `position`, whose window or state it holds or
+ * finds in the cache. It can then resume there.
  */
 void sequence_go_back(Resources *resources, Sequence *sequence, size_t position);
 

@@ -58,50 +58,8 @@ void window_grow(PagePool *pool, Window *window, size_t end)
     pages_take_until(pool, &window->pages, end * pool->shape.sliding_tables);
 }
 
-static Digest key_in_table(const Digest *key, size_t table)
-{
-    Digest changed = *key;
-
-    changed.bytes[0] ^= (uint8_t)(table + 1);
-    return changed;
-}
-
-void window_cache(PagePool *pool, const Window *window, size_t index, const Digest *key)
-{
-    for (size_t table = 0; table < pool->shape.sliding_tables; table++) {
-        Digest own_key = key_in_table(key, table);
-
-        prefix_cache_add(&pool->cache, window_pages_at(pool, window, index)[table], &own_key);
-    }
-}
-
-static bool find_page(const PagePool *pool, const Digest *key, size_t table, uint32_t *page)
-{
-    Digest own_key = key_in_table(key, table);
-
-    return prefix_cache_find(&pool->cache, &own_key, page);
-}
-
-bool window_is_cached(const PagePool *pool, const Digest *key)
-{
-    for (size_t table = 0; table < pool->shape.sliding_tables; table++) {
-        if (key == NULL || !find_page(pool, key, table, &(uint32_t){0})) {
-            return false;
-        }
-    }
-    return true;
-}
-
-void window_share(PagePool *pool, const Digest *key, uint32_t *pages)
-{
-    for (size_t table = 0; table < pool->shape.sliding_tables; table++) {
-        find_page(pool, key, table, &pages[table]);
-        page_share(pool, pages[table]);
-    }
-}
-
 void window_prepend(PagePool *pool, Window *window, const Digest *key)
 {
     window->released -= pool->shape.sliding_tables;
-    window_share(pool, key, window->pages.items + window->released);
+    companions_share(pool, key, window->pages.items + window->released, pool->shape.sliding_tables);
 }

@@ -6,8 +6,7 @@
  * layers, and there are 6 sliding tables. A sequence of 32,000 tokens has 2,000 pages in its main
  * table and about 33 in each other one, where keeping everything would take 14,000.
  *
- * A sliding page's key is that of the main table's page for the same tokens, changed by the table's
- * number. The functions here take that main key.
+ * In the prefix cache, the sliding tables' pages are companions of the main table's: see pages.h.
  */
 #pragma once
 
@@ -37,7 +36,7 @@ size_t window_first_held(const PagePool *pool, size_t position);
 /* Returns the most pages of one sliding table that a pass over `chunk` tokens makes a row hold. */
 size_t window_span(const PagePool *pool, size_t chunk);
 
-/* Returns the pages of all sliding tables for one index. */
+/* Returns the pages of all sliding tables for one index. There must be such tables. */
 static inline uint32_t *window_pages_at(const PagePool *pool, const Window *window, size_t index)
 {
     return window->pages.items + index * pool->shape.sliding_tables;
@@ -55,14 +54,5 @@ void window_truncate(PagePool *pool, Window *window, size_t end);
 /* Takes pages up to index `end`. They must be available, and the list must have room for them. */
 void window_grow(PagePool *pool, Window *window, size_t end);
 
-/* Adds the pages at `index`, which are now full, to the prefix cache. */
-void window_cache(PagePool *pool, const Window *window, size_t index, const Digest *key);
-
-/* Whether the prefix cache has a page of every sliding table for a key, which may be NULL. */
-bool window_is_cached(const PagePool *pool, const Digest *key);
-
-/* Shares those pages, which the cache must have, and stores them in `pages`. */
-void window_share(PagePool *pool, const Digest *key, uint32_t *pages);
-
-/* Shares them as the pages just before the window's first. */
+/* Shares the companions of `key`, which must be cached, as the pages just before the first. */
 void window_prepend(PagePool *pool, Window *window, const Digest *key);

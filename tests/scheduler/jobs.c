@@ -48,6 +48,9 @@ static void do_work(Work work)
     ck_assert(stream_is_running(&job->stream) && job->last_count == 0); /* It has one row. */
     ck_assert(sequence->adapter == NULL || sequence->adapter->content.weights != NULL);
     ck_assert(sequence_can_compute(&resources.pages, sequence, work.count));
+    if (has_states(&resources.pages)) {
+        sequence_begin_row(&resources, sequence, work.count, 0);
+    }
     batcher_postprocess(&batcher, &job->stream, work.count);
 
     /* Each wanted position gives output once and in order, whatever was cached or preempted. */

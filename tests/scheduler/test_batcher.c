@@ -10,8 +10,13 @@ START_TEST(every_stream_finishes_within_a_small_pool_and_budget)
     pool_pages = PAGES * (1 + random_below(3));
     cache_shape = (CacheShape){TOKENS_PER_PAGE, (size_t)_i / 2 % 3, 1 + random_below(12)};
 
+    if (_i % 12 >= 6 && cache_shape.sliding_tables == 0) {
+        cache_shape = (CacheShape){TOKENS_PER_PAGE, .state_pages = 3, 1, 2};
+    }
+
     /* Where there is one pool's worth of pages, the longest stream just fits. */
-    pool_pages += sequence_peak_pages(&(PagePool){.shape = cache_shape}, LONGEST, BUDGET) - PAGES;
+    PagePool pool = {.shape = cache_shape, .cache.hash = _i % 2 ? hash_once : NULL};
+    pool_pages += sequence_peak_pages(&pool, LONGEST, BUDGET) - PAGES;
     open_batcher(_i % 2, 1 + random_below(ROWS), 7);
     batcher.limits.tokens = batcher.limits.rows + random_below(4);
     for (size_t index = 1; index < COUNT_OF(names); index++) {

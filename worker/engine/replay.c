@@ -107,10 +107,15 @@ void replay_settle(Engine *engine, Step *step)
         StepRow *row = &step->rows[chunk->tag];
 
         /* If the sequence was freed meanwhile, step_admit finds that. */
-        if (chunk->sequence != NULL) {
-            row->status = pass_row_status(pass, chunk);
-            sequence_advance(&engine->resources, chunk->sequence,
-                             failed(row->status) ? 0 : chunk->token_count);
+        if (chunk->sequence == NULL) {
+            continue;
+        }
+
+        row->status = pass_row_status(pass, chunk);
+        if (failed(row->status)) {
+            sequence_truncate(&engine->resources, chunk->sequence, chunk->sequence->length);
+        } else {
+            sequence_advance(&engine->resources, chunk->sequence, chunk->token_count);
         }
     }
 }
