@@ -151,6 +151,7 @@ struct Backend {
     void (*attention)(Backend *backend, const Attention *attention);
     void (*gate)(Backend *backend, const Gate *gate);
     void (*merge)(Backend *backend, const Merge *merge);
+    void (*recurrence)(Backend *backend, const Recurrence *recurrence);
     void (*gather)(Backend *backend, const Gather *gather);
     void (*scale_logits)(Backend *backend, const ScaleLogits *scale);
     void (*sample)(Backend *backend, const Sample *sample);

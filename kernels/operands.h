@@ -10,6 +10,7 @@
 #include "kernels/operands/attention.h"
 #include "kernels/operands/experts.h"
 #include "kernels/operands/plan.h"
+#include "kernels/operands/recurrence.h"
 
 enum {
     MAX_LINEAR_PARTS = 3

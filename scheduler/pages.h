@@ -16,6 +16,12 @@ typedef struct {
     size_t waiting_tokens; /* The tokens whose inputs those pages hold. */
 } CacheShape;
 
+/* Returns the pages that a sequence holds for its recurrent layers while it decodes. */
+static inline size_t pages_of_a_state(const CacheShape *shape)
+{
+    return shape->state_pages + shape->input_pages;
+}
+
 /* Invariant: the pages without users are the free ones and the cache's idle ones. */
 typedef struct {
     size_t total;

@@ -96,6 +96,7 @@ if not get_option('engine_only')
     'scheduler/test_registry': [scheduler_resources],
     'scheduler/test_sequences': [scheduler_resources],
     'scheduler/test_shares': [jobs],
+    'scheduler/test_states': [scheduler_resources],
     'serving/test_cancellation': [serving, gpu],
     'serving/test_failures': [serving, gpu, failing],
     'serving/test_secrets': [serving],

@@ -1,6 +1,7 @@
 /* The plan of one forward pass, and the limits of all plans. */
 #pragma once
 
+#include "common/delta_net.h"
 #include "common/mixture.h"
 #include "kernels/operands/weights.h"
 
@@ -70,6 +71,30 @@ typedef struct {
     uint32_t no_token;
 } Read;
 
+#define NO_STATE UINT32_MAX
+
+typedef struct {
+    uint32_t after; /* The state is saved once it has taken this many of the row's steps. */
+    uint32_t state;
+} StateSave;
+
+/*
+ * What the recurrent layers do for one row. Its steps are the first `confirmed` tokens that wait in
+ * `inputs`, and then its own. States and inputs are named by where their pages start in the plan's
+ * `pages`. A state changes only by a save, which may overwrite `source`. Other rows may read the
+ * same source, but then no row saves to it.
+ */
+typedef struct {
+    uint32_t first_token;
+    uint32_t token_count;
+    uint32_t source; /* NO_STATE stands for zeros. */
+    uint32_t confirmed;
+    uint32_t inputs;
+    bool stores_inputs; /* The row has at most MAX_DECODE_TOKENS, which replace those that wait. */
+    uint32_t save_count;
+    StateSave saves[1 + MAX_ROW_CHECKPOINTS]; /* These are in no order, and `after` may repeat. */
+} StateRow;
+
 /* One forward pass, in host memory. It is built once and serves every layer. */
 typedef struct {
     Batch tokens;
@@ -85,6 +110,9 @@ typedef struct {
     size_t table_count; /* This is the same in all plans of one model. */
     const uint32_t *pages;
     size_t page_count;
+
+    const StateRow *state_rows; /* With recurrent layers, these cover all tokens in order. */
+    size_t state_row_count;
 
     Batch outputs;                 /* The tokens whose logits are computed. */
     const uint32_t *output_tokens; /* The index of each output among `tokens`. */
@@ -104,7 +132,7 @@ typedef struct {
     size_t outputs; /* This is at least `rows`. */
     size_t context;
     size_t table_count;    /* This is at most MAX_PAGE_TABLES. */
-    size_t pages;          /* The entries of all page tables together. */
+    size_t pages;          /* The entries of all page tables and states together. */
     size_t adjustments;    /* The logit adjustments of all outputs together. */
     size_t values;         /* The floats of all reads together. */
     size_t routed_experts; /* The chosen experts of all tokens in all layers. */
@@ -114,6 +142,7 @@ typedef struct {
     size_t input_width; /* The widest input of any projection. */
     size_t hidden_size;
     Mixture mixture;
+    DeltaNet delta_net;
 
     /*
      * Projections take their inputs in this type. If it has 16 bits, so do all their weights and

@@ -6,6 +6,7 @@
 
 #include "common/activation.h"
 #include "common/capacity.h"
+#include "common/delta_net.h"
 #include "common/mixture.h"
 #include "common/query_growth.h"
 #include "loader/model/module_kinds.h"
@@ -94,6 +95,8 @@ typedef struct {
     bool may_be_multimodal; /* The tensors may be named as the text part of a larger model. */
     bool has_bias[MODULE_KIND_COUNT];
     Naming naming;
+
+    DeltaNet delta_net;
 
     Mixture mixture;
     bool has_experts[MAX_LAYERS];

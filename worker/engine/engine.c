@@ -131,6 +131,7 @@ static Status apply_options(EngineInfo *info, const Backend *backend, const Mode
         .input_width = extents.inputs,
         .hidden_size = config->hidden_size,
         .mixture = config->mixture,
+        .delta_net = config->delta_net,
     };
 
     info->limits.routed_experts = info->limits.tokens * routed_experts_width(config);
@@ -249,6 +250,7 @@ EngineLoad engine_load(const Engine *engine)
 
     return (EngineLoad){
         .free_pages = page_pool_room(&engine->resources.pages),
+        .checkpoints = engine->resources.pages.cache.checkpoint_count,
         .step_sequences = engine->owners.sequence_count,
         .running_prompts = running,
         .waiting_prompts = engine->batcher.queue.count - running,

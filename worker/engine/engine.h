@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "scheduler/pages.h"
 #include "scheduler/prefix_cache.h"
 #include "worker/engine/statistics.h"
 #include "worker/weights/model_weights.h"
@@ -16,6 +17,7 @@ enum {
     DEFAULT_STEP_OUTPUTS = 256,
     DEFAULT_PROMPTS = 2048, /* OpenAI's clients send this many inputs in one request to embed. */
     DEFAULT_KV_TOKENS = 65536,
+    DEFAULT_STATES = 64, /* With recurrent layers, the default pool also has room for this many. */
 
     MAX_STEP_ROWS = 4096,
     MAX_STEP_TOKENS = 1 << 20,
@@ -47,6 +49,7 @@ typedef struct {
     ModelWeights model;
     KvPool kv;
     KvLayer *kv_layers; /* A Layer's `cache` is an index here. */
+    CacheShape cache_shape;
     PassLimits limits;
 
     size_t total_pages;      /* The pool's size in the callers' unit: see page_pool_room. */
@@ -63,6 +66,7 @@ typedef struct {
 /* A snapshot of what the engine holds. */
 typedef struct {
     size_t free_pages; /* This includes the pages that only the prefix cache holds. */
+    size_t checkpoints;
     size_t step_sequences;
     size_t running_prompts;
     size_t waiting_prompts;

@@ -1,5 +1,7 @@
 #include "worker/engine/kv_layout.h"
 
+#include <assert.h>
+
 #include "common/sizes.h"
 
 /* One layer's keys and values, as they are packed into pages. */
@@ -67,17 +69,32 @@ CacheShape kv_layout(const Backend *backend, const ModelTable *table, size_t con
     Cache caches[MAX_LAYERS];
     size_t window = 0;
 
-    for (size_t index = 0; index < table->cache_count; index++) {
-        const Layer *layer = &table->layers[index];
-        KvLayer *place = &layers[index];
+    for (const Layer *layer = table->layers; layer < table->layers + table->layer_count; layer++) {
+        if (layer->kv_heads == 0) {
+            continue;
+        }
+
+        KvLayer *place = &layers[layer->cache];
         bool slides = layer->window > 0 && layer->window < context;
 
         *place = (KvLayer){layer->kv_heads, layer->head_size};
-        caches[index] = (Cache){place, backend->kv_layer_size(pool, place), slides};
+        caches[layer->cache] = (Cache){place, backend->kv_layer_size(pool, place), slides};
         window = larger(window, slides ? layer->window : 0);
     }
 
     Packing packing = pack_smallest(caches, table->cache_count);
     pool->page_size = backend->kv_page_size(packing.fullest);
     return (CacheShape){PAGE_TOKENS, packing.tables - 1, window};
+}
+
+void kv_layout_add_states(const Backend *backend, const DeltaNet *net, KvPool *pool,
+                          CacheShape *shape)
+{
+    assert(shape->sliding_tables == 0); /* No family has both kinds of layer. */
+    if (pool->page_size < state_piece_size(net)) {
+        pool->page_size = backend->kv_page_size(state_piece_size(net));
+    }
+    shape->state_pages = state_page_count(net, pool->page_size);
+    shape->input_pages = input_page_count(net, pool->page_size);
+    shape->waiting_tokens = MAX_DECODE_TOKENS;
 }

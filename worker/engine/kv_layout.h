@@ -24,3 +24,7 @@
  */
 CacheShape kv_layout(const Backend *backend, const ModelTable *table, size_t context, KvPool *pool,
                      KvLayer *layers);
+
+/* Then, for a model with recurrent layers, this makes the pages hold their states too. */
+void kv_layout_add_states(const Backend *backend, const DeltaNet *net, KvPool *pool,
+                          CacheShape *shape);

@@ -24,32 +24,51 @@ Status kv_pool_choose_type(const char *name, const Backend *backend, DType weigh
 }
 
 /* Leaves memory for adapters and scratch space, and on the host for requests too. */
-static size_t default_page_count(const Backend *backend, size_t affordable)
+static size_t default_page_count(const EngineInfo *info, size_t affordable)
 {
-    size_t count = backend->has_own_memory
+    size_t wanted =
+        DEFAULT_KV_TOKENS / PAGE_TOKENS + DEFAULT_STATES * pages_of_a_state(&info->cache_shape);
+    size_t count = info->model.backend->has_own_memory
                        ? smaller(MAX_KV_TOKENS / PAGE_TOKENS, affordable / 4 * 3)
-                       : smaller(DEFAULT_KV_TOKENS / PAGE_TOKENS, affordable / 2);
+                       : smaller(wanted, affordable / 2);
 
     return larger(count, 1);
 }
 
-static Status allocate_pages(EngineInfo *info, size_t tokens, size_t tables)
+/* A sequence's first long row holds its own state, a second one and a checkpoint. */
+static Status check_room_for_states(const EngineInfo *info)
+{
+    const CacheShape *shape = &info->cache_shape;
+    size_t least = pages_of_a_state(shape) + 2 * shape->state_pages + 1;
+
+    if (info->total_pages < least) {
+        return failure(STATUS_RESOURCE_EXHAUSTED,
+                       "a KV pool of %zu tokens cannot hold one sequence's recurrent states; "
+                       "--kv-tokens must be at least %zu",
+                       info->total_pages * PAGE_TOKENS, least * PAGE_TOKENS);
+    }
+    return success();
+}
+
+static Status allocate_pages(EngineInfo *info, size_t tokens)
 {
     Backend *backend = info->model.backend;
     KvPool *kv = &info->kv;
+    size_t tables = 1 + info->cache_shape.sliding_tables;
     size_t free_size = 0;
 
     TRY(backend->free_memory(backend, &free_size));
     size_t affordable = free_size / (tables * kv->page_size);
 
     info->total_pages =
-        tokens > 0 ? divide_up(tokens, PAGE_TOKENS) : default_page_count(backend, affordable);
+        tokens > 0 ? divide_up(tokens, PAGE_TOKENS) : default_page_count(info, affordable);
     if (info->total_pages > affordable) {
         return failure(STATUS_RESOURCE_EXHAUSTED,
                        "a KV pool of %zu tokens does not fit the free memory, which holds %zu; "
                        "lower --kv-tokens",
                        info->total_pages * PAGE_TOKENS, affordable * PAGE_TOKENS);
     }
+    TRY(check_room_for_states(info));
 
     kv->page_count = info->total_pages * tables;
     return status_within("the KV pool",
@@ -68,6 +87,10 @@ static void set_limits(EngineInfo *info, const PagePool *pool, size_t chunk)
     size_t whole = limits->rows * divide_up(limits->context, PAGE_TOKENS);
     size_t windows = limits->rows * window_span(pool, 0) + divide_up(limits->tokens, PAGE_TOKENS);
     limits->pages = whole + pool->shape.sliding_tables * smaller(whole, windows);
+
+    /* A row lists its waiting inputs, the state that it starts from, and those that it saves. */
+    limits->pages += limits->rows * (pages_of_a_state(&pool->shape) +
+                                     (1 + MAX_ROW_CHECKPOINTS) * pool->shape.state_pages);
 }
 
 Status kv_pool_create(Engine *engine, const EngineOptions *options)
@@ -81,10 +104,14 @@ Status kv_pool_create(Engine *engine, const EngineOptions *options)
         return out_of_memory("the KV pool");
     }
 
-    CacheShape shape =
-        kv_layout(info->model.backend, table, info->max_context, &info->kv, info->kv_layers);
-    TRY(allocate_pages(info, options->kv_tokens, 1 + shape.sliding_tables));
-    TRY(page_pool_create(info->kv.page_count, shape, options->page_hash, pool));
+    CacheShape *shape = &info->cache_shape;
+    *shape = kv_layout(info->model.backend, table, info->max_context, &info->kv, info->kv_layers);
+    if (info->limits.delta_net.layer_count > 0) {
+        kv_layout_add_states(info->model.backend, &info->limits.delta_net, &info->kv, shape);
+    }
+
+    TRY(allocate_pages(info, options->kv_tokens));
+    TRY(page_pool_create(info->kv.page_count, *shape, options->page_hash, pool));
     set_limits(info, pool, engine->batcher.limits.prompt_tokens);
     return success();
 }

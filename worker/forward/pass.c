@@ -117,7 +117,7 @@ bool pass_add_draft_token(Pass *pass, PassRow *row)
     return true;
 }
 
-bool pass_schedule(Pass *pass, const Resources *resources)
+bool pass_schedule(Pass *pass, Resources *resources)
 {
     size_t tokens = 0;
     size_t outputs = 0;
@@ -126,8 +126,8 @@ bool pass_schedule(Pass *pass, const Resources *resources)
         return false;
     }
 
-    pass->plan = plan_build(&pass->storage, &pass->forward.model->config, &resources->pages,
-                            pass->rows, pass->row_count);
+    pass->plan = plan_build(&pass->storage, &pass->forward.model->config, resources, pass->rows,
+                            pass->row_count);
     pass->first_returned = pass->returned_count = pass->value_count = pass->routed_tokens = 0;
 
     for (PassRow *row = pass->rows; row < pass->rows + pass->row_count; row++) {

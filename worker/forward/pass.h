@@ -74,7 +74,7 @@ bool pass_add_row(Pass *pass);
 bool pass_add_draft_token(Pass *pass, PassRow *row);
 
 /* Builds the plan and takes the leases. Returns false if there is no row to launch. */
-bool pass_schedule(Pass *pass, const Resources *resources);
+bool pass_schedule(Pass *pass, Resources *resources);
 
 void pass_launch(Pass *pass);
 void pass_collect(Pass *pass);

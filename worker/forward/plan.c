@@ -24,6 +24,7 @@ Status plan_storage_create(const PassLimits *limits, PlanStorage *storage)
         .positions = calloc(limits->tokens, sizeof(uint32_t)),
         .page_tables = calloc(limits->table_count * limits->tokens, sizeof(uint32_t)),
         .pages = calloc(limits->pages, sizeof(uint32_t)),
+        .state_rows = calloc(limits->rows, sizeof(StateRow)),
         .token_segments = calloc(limits->rows, sizeof(Segment)),
         .output_tokens = calloc(limits->outputs, sizeof(uint32_t)),
         .output_segments = calloc(limits->rows, sizeof(Segment)),
@@ -38,7 +39,7 @@ Status plan_storage_create(const PassLimits *limits, PlanStorage *storage)
         storage->pages == NULL || storage->token_segments == NULL ||
         storage->output_tokens == NULL || storage->output_segments == NULL ||
         storage->samplers == NULL || storage->adjustments == NULL || storage->masks == NULL ||
-        storage->reads == NULL) {
+        storage->reads == NULL || storage->state_rows == NULL) {
         return out_of_memory("the step plan");
     }
     return success();
@@ -50,6 +51,7 @@ void plan_storage_destroy(PlanStorage *storage)
     free(storage->positions);
     free(storage->page_tables);
     free(storage->pages);
+    free(storage->state_rows);
     free(storage->output_tokens);
     free(storage->token_segments);
     free(storage->output_segments);
@@ -163,6 +165,55 @@ static void add_page_tables(Builder *builder, const PagePool *pool, const PassRo
     }
 }
 
+static uint32_t list_pages(Builder *builder, const uint32_t *pages, size_t count)
+{
+    size_t start = builder->plan.page_count;
+
+    memcpy(builder->storage->pages + start, pages, count * sizeof *pages);
+    builder->plan.page_count += count;
+    return (uint32_t)start;
+}
+
+static StateRow list_states(Builder *builder, const CacheShape *shape, const RowStates *states)
+{
+    StateRow row = {
+        .source = NO_STATE,
+        .confirmed = (uint32_t)states->confirmed,
+        .inputs = list_pages(builder, states->inputs, shape->input_pages),
+        .stores_inputs = states->stores_inputs,
+        .save_count = (uint32_t)states->save_count,
+    };
+
+    if (states->source != NULL) {
+        row.source = list_pages(builder, states->source, shape->state_pages);
+    }
+    for (size_t index = 0; index < states->save_count; index++) {
+        const uint32_t *pages = states->saves[index].pages;
+
+        row.saves[index] = (StateSave){
+            (uint32_t)states->saves[index].after,
+            pages == states->source ? row.source : list_pages(builder, pages, shape->state_pages)};
+    }
+    return row;
+}
+
+static void add_state_rows(Builder *builder, Resources *resources, const PassRow *rows,
+                           size_t count)
+{
+    uint32_t first_token = 0;
+
+    for (const PassRow *row = rows; row < rows + count; row++) {
+        RowStates states =
+            sequence_begin_row(resources, row->sequence, row->token_count, row->draft_count);
+        StateRow *added = &builder->storage->state_rows[builder->plan.state_row_count++];
+
+        *added = list_states(builder, &resources->pages.shape, &states);
+        added->first_token = first_token;
+        added->token_count = (uint32_t)row->token_count;
+        first_token += added->token_count;
+    }
+}
+
 /* Masks and adjustments are copied, because a request that is cancelled in flight frees them. */
 static void copy_mask(const Builder *builder, size_t output, Text mask, SamplerSettings *sampler)
 {
@@ -257,7 +308,7 @@ static void add_reads(Builder *builder, PassRow *row)
     row->value_count = builder->value_count - row->first_value;
 }
 
-Plan plan_build(const PlanStorage *storage, const ModelConfig *config, const PagePool *pool,
+Plan plan_build(const PlanStorage *storage, const ModelConfig *config, Resources *resources,
                 PassRow *rows, size_t count)
 {
     Builder builder = {
@@ -268,6 +319,7 @@ Plan plan_build(const PlanStorage *storage, const ModelConfig *config, const Pag
         .plan.positions = storage->positions,
         .plan.page_tables = storage->page_tables,
         .plan.pages = storage->pages,
+        .plan.state_rows = storage->state_rows,
         .plan.outputs.segments = storage->output_segments,
         .plan.output_tokens = storage->output_tokens,
         .plan.samplers = storage->samplers,
@@ -285,6 +337,9 @@ Plan plan_build(const PlanStorage *storage, const ModelConfig *config, const Pag
         builder.plan.is_decode &=
             row->token_count <= MAX_DECODE_TOKENS && row->output_count == row->token_count;
     }
-    add_page_tables(&builder, pool, rows, count);
+    add_page_tables(&builder, &resources->pages, rows, count);
+    if (has_states(&resources->pages)) {
+        add_state_rows(&builder, resources, rows, count);
+    }
     return builder.plan;
 }

@@ -44,6 +44,7 @@ typedef struct {
     uint32_t *positions;
     uint32_t *page_tables;
     uint32_t *pages;
+    StateRow *state_rows;
     Segment *token_segments;
 
     uint32_t *output_tokens;
@@ -63,7 +64,7 @@ void plan_storage_destroy(PlanStorage *storage);
 /*
  * Sorts the rows so that each adapter becomes one segment, or more if it is activated within a row.
  * The outputs are in that order. The plan has its own copy of all that it reads on the host, and
- * lasts until `storage` is used again.
+ * lasts until `storage` is used again. With recurrent layers, it calls sequence_begin_row.
  */
-Plan plan_build(const PlanStorage *storage, const ModelConfig *config, const PagePool *pool,
+Plan plan_build(const PlanStorage *storage, const ModelConfig *config, Resources *resources,
                 PassRow *rows, size_t count);

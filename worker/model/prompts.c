@@ -94,15 +94,16 @@ static void truncate_prompt(const Model *model, size_t truncation, Prompt *promp
 
 /*
  * Counts the tokens whose pages other callers may share. Prompts without a caller share all their
- * pages with each other.
+ * pages with each other, but a recurrent model takes a checkpoint there.
  */
 static Status count_shared_tokens(const Model *model, const PromptInput *input,
                                   const IdList *tokens, Prompt *prompt)
 {
     bool has_caller = !digests_equal(&prompt->scope.user, &(Digest){0});
     bool is_whole = prompt->token_count == tokens->count;
+    bool has_checkpoints = engine_info(model->engine)->cache_shape.state_pages > 0;
 
-    if (input->chat == NULL || !has_caller || !is_whole) {
+    if (input->chat == NULL || !(has_caller || has_checkpoints) || !is_whole) {
         return success();
     }
 
