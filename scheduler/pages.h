@@ -30,6 +30,7 @@ typedef struct {
     uint32_t *users; /* For each page, the number of sequences that use it. */
     IdList free;     /* A stack, so that a lightly used pool keeps to the same memory. */
     PrefixCache cache;
+    size_t state_pages; /* The sum of all sequences' `States.page_count`. */
 } PagePool;
 
 /* The caller destroys the pool even if this fails. A NULL `hash` turns the prefix cache off. */

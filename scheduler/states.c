@@ -39,10 +39,16 @@ size_t states_last_start(const States *states, size_t position)
                               position_up_to(&states->origin, position)));
 }
 
+static void count_held(PagePool *pool, States *states, size_t count)
+{
+    states->page_count += count;
+    pool->state_pages += count;
+}
+
 static void take_pages(PagePool *pool, States *states, uint32_t *pages, size_t count)
 {
     pages_take_until(pool, &(IdList){pages}, count);
-    states->page_count += count;
+    count_held(pool, states, count);
 }
 
 static void release_pages(PagePool *pool, States *states, const uint32_t *pages, size_t count,
@@ -52,6 +58,7 @@ static void release_pages(PagePool *pool, States *states, const uint32_t *pages,
         page_release(pool, pages[index], kind);
     }
     states->page_count -= count;
+    pool->state_pages -= count;
 }
 
 static void take_state(PagePool *pool, States *states, State *state)
@@ -122,7 +129,7 @@ void states_release_unused(PagePool *pool, States *states, const NextRow *row)
         memcpy(states->origin.pages, row->checkpoint->items,
                row->checkpoint->count * sizeof(uint32_t));
         states->origin = (State){states->origin.pages, true, row->checkpoint_position};
-        states->page_count += row->checkpoint->count;
+        count_held(pool, states, row->checkpoint->count);
     }
 }
 
@@ -142,7 +149,7 @@ void states_start_from(PagePool *pool, States *states, const Digest *key, size_t
     states_release(pool, states, &states->origin, IDLE_RELEASED);
     companions_share(pool, key, states->origin.pages, pool->shape.state_pages);
     states->origin = (State){states->origin.pages, true, position};
-    states->page_count += pool->shape.state_pages;
+    count_held(pool, states, pool->shape.state_pages);
 }
 
 static void add_save(RowStates *row, size_t steps, State *state, size_t position)

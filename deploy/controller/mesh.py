@@ -58,7 +58,8 @@ class Peer:
 
     def pages_for(self, job: Job) -> int:
         length = min(len(job.prompt) + job.max_tokens, self.info.max_context)
-        return math.ceil(length / self.info.page_tokens)
+        states = self.info.state_pages + 2 * self.info.checkpoint_pages
+        return math.ceil(length / self.info.page_tokens) + states
 
     def spare_pages(self) -> int:
         """Each job is promised its whole length. Other callers show only in the free pages."""

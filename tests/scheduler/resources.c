@@ -54,6 +54,7 @@ void close_resources(void)
     ck_assert_uint_eq(live_bytes + memory->used + memory->pinned + memory->idle_size, 0);
     ck_assert_ptr_null(resources.adapters.by_handle);
     ck_assert_uint_eq(page_pool_available(&resources.pages), pool_pages);
+    ck_assert_uint_eq(resources.pages.state_pages, 0);
     page_pool_destroy(&resources.pages);
 }
 

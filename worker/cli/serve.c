@@ -122,6 +122,14 @@ static void log_sizes(const Worker *worker)
                  "long contexts",
                  info->longest_sequence);
     }
+    if (info->cache_shape.state_pages > 0) {
+        size_t pages = pages_of_a_state(&info->cache_shape);
+
+        log_info("each sequence's recurrent state takes %zu tokens of the pool (%zu MiB), and each "
+                 "cached checkpoint %zu",
+                 pages * PAGE_TOKENS, divide_up(pages * kv->page_size, MEBIBYTE),
+                 info->cache_shape.state_pages * PAGE_TOKENS);
+    }
     if (backend_stages_adapters(worker->model.backend)) {
         log_info("up to %zu MiB of pinned host memory for adapters' images",
                  divide_up(engine_load(engine).host_image_budget, MEBIBYTE));

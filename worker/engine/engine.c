@@ -250,6 +250,7 @@ EngineLoad engine_load(const Engine *engine)
 
     return (EngineLoad){
         .free_pages = page_pool_room(&engine->resources.pages),
+        .state_pages = engine->resources.pages.state_pages,
         .checkpoints = engine->resources.pages.cache.checkpoint_count,
         .step_sequences = engine->owners.sequence_count,
         .running_prompts = running,

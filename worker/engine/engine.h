@@ -65,7 +65,8 @@ typedef struct {
 
 /* A snapshot of what the engine holds. */
 typedef struct {
-    size_t free_pages; /* This includes the pages that only the prefix cache holds. */
+    size_t free_pages;  /* This includes the pages that only the prefix cache holds. */
+    size_t state_pages; /* A checkpoint that several sequences start from counts for each. */
     size_t checkpoints;
     size_t step_sequences;
     size_t running_prompts;

@@ -86,6 +86,13 @@ typedef struct {
     size_t layer_count;
     size_t expert_count;      /* The experts of one layer, or 0 in a dense model. */
     size_t experts_per_token; /* How many of those a token takes. */
+
+    /*
+     * With recurrent layers, each sequence holds `state_pages` besides the pages of its tokens. A
+     * row of more than 16 tokens needs up to two times `checkpoint_pages` more, until the next row.
+     */
+    size_t state_pages;
+    size_t checkpoint_pages;
 } pl_model_info;
 
 /* `name` is a folder, or a hub name in the Hugging Face cache. `options` may be NULL. */

@@ -158,6 +158,8 @@ static Status get_info(pl_model *model, pl_model_info *info)
         .layer_count = engine->model.config.layer_count,
         .expert_count = engine->model.config.mixture.count,
         .experts_per_token = engine->model.config.mixture.chosen,
+        .state_pages = pages_of_a_state(&engine->cache_shape),
+        .checkpoint_pages = engine->cache_shape.state_pages,
     };
     unlock_model(model);
 

@@ -86,6 +86,9 @@ static void describe(const Serving *serving, EngineLoad load, Info *described)
     info.page_tokens = PAGE_TOKENS;
     info.total_pages = (uint32_t)fixed->total_pages;
     info.free_pages = (uint32_t)load.free_pages;
+    info.state_pages = (uint32_t)pages_of_a_state(&fixed->cache_shape);
+    info.checkpoint_pages = (uint32_t)fixed->cache_shape.state_pages;
+    info.checkpoints = (uint32_t)load.checkpoints;
     info.live_sequences = (uint32_t)(load.step_sequences + load.running_prompts);
     info.model_digest = string_to_wire(described->digest.text);
     info.numerics_id = string_to_wire(described->numerics);
