@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import re
 
 import numpy as np
 import pytest
@@ -16,10 +17,24 @@ from reference.make_fixtures import make_model
 from reference.random_models import seed_from
 from support.calls import prompt
 from support.cuda import PROGRAMS
-from support.golden import FIXTURES, golden_rows, start_fixture
+from support.golden import FIXTURES, MODELS, golden_rows, start_fixture
 from support.web import HTTP, fetch
 
-MIXTURES = ["granitemoe", "mixtral", "qwen3-moe"]
+MIXTURES = [
+    name
+    for name in MODELS
+    if re.search(
+        r'"num_(local_)?experts": [1-9]', (FIXTURES / name / "model/config.json").read_text()
+    )
+]
+
+# Emulation is slow. In turn, these have a dense layer, an adapted router and a shared expert.
+CASES = [
+    pytest.param(name, *program.values, id=f"{name}-{program.id}", marks=program.marks)
+    for name in MIXTURES
+    for program in PROGRAMS
+    if program.id != "emulated" or name in ("qwen3-moe", "granitemoe", "gemma4-moe")
+]
 
 
 @torch.no_grad()
@@ -27,28 +42,24 @@ def chosen_experts(model, tokens):
     """[len(tokens), layers, chosen], with the largest logit first, and zeros for a dense layer."""
     config = model.config.get_text_config()
     dense = getattr(config, "mlp_only_layers", [])
-    layers = [layer for layer in range(config.num_hidden_layers) if layer not in dense]
+    step = getattr(config, "decoder_sparse_step", 1)
+    layers = [at for at in range(step - 1, config.num_hidden_layers, step) if at not in dense]
     output = model(torch.tensor([tokens]), use_cache=False, output_router_logits=True)
 
-    chosen = np.zeros((len(tokens), config.num_hidden_layers, config.num_experts_per_tok), int)
+    count = getattr(config, "top_k_experts", None) or config.num_experts_per_tok
+    chosen = np.zeros((len(tokens), config.num_hidden_layers, count), int)
     for layer, logits in zip(layers, output.router_logits, strict=True):
-        chosen[:, layer] = logits.topk(config.num_experts_per_tok).indices
+        chosen[:, layer] = logits.topk(count).indices
     return chosen
 
 
-@pytest.fixture(scope="module", params=MIXTURES)
-def mixture(request):
-    """A fixture's name, and each of its rows with the reference for its adapter."""
-    folder = FIXTURES / request.param
-    return request.param, [
-        (row, oracle.load(folder / "model", folder / "adapters" / name if name else None))
-        for name, row in golden_rows(request.param).items()
+@pytest.mark.parametrize(("name", "program"), CASES)
+def test_every_adapter_in_one_batch(name, program):
+    folder = FIXTURES / name
+    cases = [
+        (row, oracle.load(folder / "model", folder / "adapters" / adapter if adapter else None))
+        for adapter, row in golden_rows(name).items()
     ]
-
-
-@pytest.mark.parametrize("program", PROGRAMS)
-def test_every_adapter_in_one_batch(mixture, program):
-    name, cases = mixture
     options = {"max_tokens": 4, "ignore_eos": True, "routed_experts_start": 0}
 
     with start_fixture(name, "--kv-dtype=f32", program=program) as worker:
