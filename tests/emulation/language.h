@@ -13,12 +13,10 @@
 #include "tests/emulation/machine.h"
 
 #undef __forceinline__
-#undef __global__
 #undef __grid_constant__
 #undef __launch_bounds__
 #undef __shared__
 #define __forceinline__ inline
-#define __global__ __attribute__((flatten)) /* Loads of its arguments then need no checks. */
 #define __grid_constant__
 #define __launch_bounds__(...)
 #define __shared__ [[maybe_unused]] static /* Blocks run one after another. */

@@ -212,7 +212,7 @@ static void check_head(const Problem *problem, size_t position, size_t head, con
     size_t periods = position / larger(heads.growth.period, 1);
     double scale = scale_of(heads) * (1 + heads.growth.rate * log1p((double)periods));
     double sums[MAX_HEAD_SIZE] = {0};
-    double total = problem->sinks != NULL ? exp(problem->sinks[head]) : 0;
+    double total = problem->sinks != NULL ? exp((double)problem->sinks[head]) : 0;
 
     size_t first = heads.window > 0 && position >= heads.window ? position - heads.window + 1 : 0;
     for (size_t other = first; other <= position; other++) {
