@@ -24,6 +24,7 @@ bool packed_find_part(const Quantization *quantization, const char *suffix,
         [METHOD_AWQ] = {".qweight", ".scales", ".qzeros"},
         [METHOD_GPTQ] = {".qweight", ".scales", ".qzeros", ".g_idx", ".bias"},
         [METHOD_MODELOPT] = {".weight", ".weight_scale"},
+        [METHOD_MXFP4] = {"_blocks", "_scales"},
     };
 
     if (strcmp(suffix, ".weight") == 0 && has_type(entry, "F32 F16 BF16")) {
@@ -59,13 +60,43 @@ const char *packed_name(const Packed *packed)
     return NULL;
 }
 
-Status stored_read(Stored stored, uint8_t **data)
+static size_t part_size(const Packed *packed, PackedPart part)
 {
-    *data = malloc(larger(stored.entry->size, 1));
+    return packed->parts[part].entry->size / larger(packed->place.expert_count, 1);
+}
 
+size_t packed_stored_size(const Packed *packed)
+{
+    return part_size(packed, PART_CODES) / packed->place.row_step;
+}
+
+Status packed_read_part(const Packed *packed, PackedPart part, uint8_t **data)
+{
+    Stored stored = packed->parts[part];
+    size_t size = part_size(packed, part);
+
+    *data = malloc(larger(size, 1));
     return *data != NULL
-               ? file_read(&stored.shard->file, stored.entry->offset, stored.entry->size, *data)
+               ? file_read(&stored.shard->file, stored.entry->offset + packed->place.expert * size,
+                           size, *data)
                : out_of_memory("a quantised matrix");
+}
+
+static Status check_type(const SafetensorsEntry *entry, const char *types)
+{
+    return has_type(entry, types)
+               ? success()
+               : failure(STATUS_UNIMPLEMENTED, "tensor '%.200s' has type %.20s, and not one of: %s",
+                         entry->name, entry->dtype, types);
+}
+
+static Status check_size(const SafetensorsEntry *entry, size_t size)
+{
+    return entry->size == size
+               ? success()
+               : failure(STATUS_INVALID_ARGUMENT,
+                         "tensor '%.200s' has %zu bytes, which does not fit its shape and type",
+                         entry->name, entry->size);
 }
 
 /* A scalar, and a vector of `expected.rows`, count as one column. */
@@ -76,22 +107,34 @@ static Status check_stored(const SafetensorsEntry *entry, const char *types, siz
     size_t count = json_array_size(entry->shape);
     bool is_valid = count <= COUNT_OF(sizes);
 
-    if (!has_type(entry, types)) {
-        return failure(STATUS_UNIMPLEMENTED, "tensor '%.200s' has type %.20s, and not one of: %s",
-                       entry->name, entry->dtype, types);
-    }
+    TRY(check_type(entry, types));
     for (size_t index = 0; index < count && is_valid; index++) {
         is_valid = json_as_index(json_array_get(entry->shape, index), UINT32_MAX, &sizes[index]);
     }
     TRY(check_shape(entry->name, &(Tensor){.rows = is_valid ? sizes[0] : 0, .columns = sizes[1]},
                     expected, WRONG_CONFIG));
+    return check_size(entry, expected.rows * expected.columns * element_size);
+}
 
-    if (entry->size != expected.rows * expected.columns * element_size) {
-        return failure(STATUS_INVALID_ARGUMENT,
-                       "tensor '%.200s' has %zu bytes, which does not fit its shape and type",
-                       entry->name, entry->size);
+/* Checks a tensor with `group_size` bytes for each [expert, row, group]. */
+static Status check_stacked(const Packed *packed, PackedPart part, size_t group_size)
+{
+    const SafetensorsEntry *entry = packed->parts[part].entry;
+    size_t sizes[] = {packed->place.expert_count, packed->scale_shape.rows,
+                      packed->scale_shape.columns, group_size};
+    bool fits = json_array_size(entry->shape) == COUNT_OF(sizes) - (group_size == 1);
+
+    TRY(check_type(entry, "U8"));
+    for (size_t index = 0; fits && index < json_array_size(entry->shape); index++) {
+        fits = json_number_value(json_array_get(entry->shape, index)) == (double)sizes[index];
     }
-    return success();
+    if (!fits) {
+        return failure(STATUS_INVALID_ARGUMENT,
+                       "tensor '%.200s' does not have the shape of %zu experts with %zu rows of "
+                       "%zu blocks: %s",
+                       entry->name, sizes[0], sizes[1], sizes[2], WRONG_CONFIG);
+    }
+    return check_size(entry, sizes[0] * sizes[1] * sizes[2] * group_size);
 }
 
 static Status check_grid(const SafetensorsEntry *entry, const BitGrid *grid, const char *byte_type)
@@ -164,11 +207,36 @@ static void lay_out_signed(Packed *packed, const Scheme *scheme)
                         : (BitGrid){8, 8, .offset = half_range};
 }
 
+/* MXFP4 has two codes in a byte, the first low, and a byte with the exponent of each scale. */
+static Status fit_mxfp4(Packed *packed, Shape shape)
+{
+    packed->format = (WeightFormat){CODES_FP4, DTYPE_BF16, SMALLEST_GROUP_SHIFT};
+    packed->codes = (BitGrid){8, 4, .shape = shape};
+    packed->group_rows = 1;
+    packed->scale_shape = (Shape){shape.rows, shape.columns / SMALLEST_GROUP};
+
+    if (shape.columns % SMALLEST_GROUP != 0) {
+        return failure(
+            STATUS_INVALID_ARGUMENT,
+            "tensor '%.200s' is in MXFP4, whose blocks of 32 do not make up %zu inputs: %s",
+            packed_name(packed), shape.columns, WRONG_CONFIG);
+    }
+    if (packed->place.expert_count > 0) {
+        TRY(check_stacked(packed, PART_CODES, SMALLEST_GROUP / 2));
+        return check_stacked(packed, PART_SCALES, 1);
+    }
+    TRY(check_grid(packed->parts[PART_CODES].entry, &packed->codes, "U8"));
+    return check_stored(packed->parts[PART_SCALES].entry, "U8", 1, packed->scale_shape);
+}
+
 static Status fit_scheme(Packed *packed, const Quantization *quantization, const Scheme *scheme,
                          Shape shape)
 {
     const SafetensorsEntry *zeros = packed->parts[PART_ZEROS].entry;
 
+    if (scheme->is_float && scheme->bits == 4) {
+        return fit_mxfp4(packed, shape);
+    }
     if (has_qweight(quantization)) {
         lay_out_qweight(packed, scheme, quantization->method == METHOD_AWQ);
     } else {
@@ -254,19 +322,20 @@ static Status settle_order(Packed *packed)
     TRY(check_stored(stored.entry, "I32", sizeof(uint32_t),
                      (Shape){packed->codes.shape.columns, 1}));
 
-    Status status = stored_read(stored, &groups);
+    Status status = packed_read_part(packed, PART_GROUPS, &groups);
     status = failed(status) ? status : use_groups(packed, groups);
     free(groups);
     return status;
 }
 
-static Status check_bias_is_empty(Stored stored, size_t rows)
+static Status check_bias_is_empty(const Packed *packed, size_t rows)
 {
+    Stored stored = packed->parts[PART_EMPTY_BIAS];
     uint8_t *bias = NULL;
 
     TRY(check_stored(stored.entry, "F16 BF16", sizeof(uint16_t), (Shape){rows, 1}));
 
-    Status status = stored_read(stored, &bias);
+    Status status = packed_read_part(packed, PART_EMPTY_BIAS, &bias);
     if (!failed(status) && !has_only(bias, stored.entry->size, 0)) {
         status =
             failure(STATUS_INVALID_ARGUMENT,
@@ -305,10 +374,10 @@ Status packed_settle(Packed *packed, const Quantization *quantization, Shape sha
     packed->zeros_lack_one = quantization->zeros_lack_one;
     packed->divides_by_scales = quantization->divides_by_scales;
     packed->has_transposed_scales = has_qweight(quantization);
+    packed->place.row_step = larger(packed->place.row_step, 1);
+    shape.rows *= packed->place.row_step;
     TRY(fit_any_scheme(packed, quantization, shape));
-    TRY(parts[PART_EMPTY_BIAS].entry != NULL
-            ? check_bias_is_empty(parts[PART_EMPTY_BIAS], shape.rows)
-            : success());
+    TRY(parts[PART_EMPTY_BIAS].entry != NULL ? check_bias_is_empty(packed, shape.rows) : success());
     return parts[PART_GROUPS].entry != NULL ? settle_order(packed) : success();
 }
 

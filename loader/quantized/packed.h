@@ -22,12 +22,24 @@ typedef struct {
     const SafetensorsEntry *entry; /* NULL if there is no such tensor. */
 } Stored;
 
+/*
+ * The place of a matrix in tensors that hold all of a layer's experts, as gpt-oss's do. Its rows
+ * are every `row_step`th of its expert's, from `first_row` on.
+ */
+typedef struct {
+    size_t expert_count; /* It is 0 if the tensors hold just the one matrix. */
+    size_t expert;
+    size_t first_row;
+    size_t row_step;
+} StackPlace;
+
 typedef struct {
     Stored parts[PART_COUNT];
+    StackPlace place;
 
     /* packed_settle() sets the fields below. */
     WeightFormat format;
-    BitGrid codes;
+    BitGrid codes; /* In a stack, this and the scales' shape cover all of the expert's rows. */
     BitGrid zeros;
     bool zeros_lack_one;
     bool has_transposed_scales;
@@ -58,5 +70,11 @@ const char *packed_name(const Packed *packed);
 Status packed_settle(Packed *packed, const Quantization *quantization, Shape shape);
 void packed_free(Packed *packed);
 
-/* Reads a whole tensor into memory. The caller frees `data` whether or not this succeeds. */
-Status stored_read(Stored stored, uint8_t **data);
+/* Returns the bytes that a settled matrix's codes take in its file. */
+size_t packed_stored_size(const Packed *packed);
+
+/*
+ * Reads a part into memory, or in a stack its expert's share. The caller frees `data` whether or
+ * not this succeeds.
+ */
+Status packed_read_part(const Packed *packed, PackedPart part, uint8_t **data);

@@ -6,6 +6,9 @@ enum {
     ROWS_AT_ONCE = 64,
     TILE_COLUMNS = 64,  /* Whichever way the codes are stored, a tile of them stays in cache. */
     SYMMETRIC_ZERO = 8, /* In 4 bits. */
+
+    /* An MXFP4 scale is 2^(exponent - 127). 255 is NaN, and 6 * 2^126 is beyond float32. */
+    LARGEST_EXPONENT = 252,
 };
 
 typedef struct {
@@ -73,16 +76,46 @@ static Status invert_scales(Reading *reading)
                          packed->parts[PART_SCALES].entry->name);
 }
 
+/* Replaces MXFP4's exponents by their powers of two in bf16, where the smallest is subnormal. */
+static Status raise_exponents(Reading *reading)
+{
+    const Packed *packed = reading->packed;
+    size_t count = packed->scale_shape.rows * packed->scale_shape.columns;
+    uint16_t *powers = calloc(count, sizeof *powers);
+    bool is_finite = true;
+
+    if (powers == NULL) {
+        return out_of_memory("a quantised matrix");
+    }
+    for (size_t index = 0; index < count; index++) {
+        uint8_t exponent = reading->scales[index];
+
+        powers[index] = (uint16_t)(exponent > 0 ? exponent << 7 : 1 << 6);
+        is_finite &= exponent <= LARGEST_EXPONENT;
+    }
+    free(reading->scales);
+    reading->scales = (uint8_t *)powers;
+
+    return is_finite ? success()
+                     : failure(STATUS_INVALID_ARGUMENT,
+                               "tensor '%.200s' holds NaN, or a scale with which weights overflow; "
+                               "quantise the model again",
+                               packed->parts[PART_SCALES].entry->name);
+}
+
 static Status read_parts(Reading *reading)
 {
     const Packed *packed = reading->packed;
     Stored codes = packed->parts[PART_CODES];
 
-    TRY(stored_read(codes, &reading->codes));
-    TRY(stored_read(packed->parts[PART_SCALES], &reading->scales));
+    TRY(packed_read_part(packed, PART_CODES, &reading->codes));
+    TRY(packed_read_part(packed, PART_SCALES, &reading->scales));
+    if (packed->format.codes == CODES_FP4) {
+        return status_within(codes.shard->file.path, raise_exponents(reading));
+    }
 
     if (has_zeros(packed->format) && packed->parts[PART_ZEROS].entry != NULL) {
-        TRY(stored_read(packed->parts[PART_ZEROS], &reading->zeros));
+        TRY(packed_read_part(packed, PART_ZEROS, &reading->zeros));
         if (packed->zeros_lack_one) {
             add_one_to_zeros(packed, reading->zeros);
         }
@@ -117,6 +150,7 @@ static void fill_groups(const Reading *reading, size_t row, CodedRow coded)
 static void fill_rows(const Reading *reading, size_t first_row, size_t count)
 {
     BitGrid grid = reading->packed->codes;
+    StackPlace place = reading->packed->place;
     size_t columns = grid.shape.columns;
     const uint8_t *stored = reading->codes;
     const size_t *column_bits = reading->column_bits;
@@ -124,9 +158,11 @@ static void fill_rows(const Reading *reading, size_t first_row, size_t count)
     CodedRow rows[ROWS_AT_ONCE];
 
     for (size_t index = 0; index < count; index++) {
-        row_bits[index] = grid_row_bit(&grid, first_row + index);
+        size_t row = place.first_row + (first_row + index) * place.row_step;
+
+        row_bits[index] = grid_row_bit(&grid, row);
         rows[index] = coded_row(reading->packed->format, columns, reading->rows, index);
-        fill_groups(reading, first_row + index, rows[index]);
+        fill_groups(reading, row, rows[index]);
     }
 
     for (size_t first = 0; first < columns; first += TILE_COLUMNS) {
@@ -144,7 +180,7 @@ static void fill_rows(const Reading *reading, size_t first_row, size_t count)
 static Status read_rows(Reading *reading, TensorSink sink)
 {
     const Packed *packed = reading->packed;
-    Shape shape = packed->codes.shape;
+    Shape shape = {packed->codes.shape.rows / packed->place.row_step, packed->codes.shape.columns};
 
     reading->column_bits = calloc(shape.columns, sizeof *reading->column_bits);
     reading->rows = calloc(ROWS_AT_ONCE, coded_row_size(packed->format, shape.columns));

@@ -7,17 +7,23 @@
 #include "common/weight_format.h"
 #include "loader/quantized/quantization_fields.h"
 
-#define REMEDY "use the unquantised model, or one in fp8, compressed-tensors, modelopt, awq or gptq"
+#define REMEDY \
+    "use the unquantised model, or one in fp8, compressed-tensors, modelopt, awq, gptq or mxfp4"
 
 static Status check_bits(const json_t *object, const char *name, Scheme *scheme)
 {
     TRY(json_get_size(object, name, 64, &scheme->bits));
 
-    if (scheme->bits == 8 || (scheme->bits == 4 && !scheme->is_float)) {
+    bool is_mxfp4 = json_number_value(json_field(object, "group_size")) == SMALLEST_GROUP &&
+                    json_field_is(object, "strategy", "group");
+
+    if (scheme->bits == 8 || (scheme->bits == 4 && (!scheme->is_float || is_mxfp4))) {
         return success();
     }
-    return json_unsupported_field(
-        object, name, scheme->is_float ? "floats must have 8 bits" : "it must be 4 or 8");
+    return json_unsupported_field(object, name,
+                                  scheme->is_float
+                                      ? "floats must have 8 bits, or be MXFP4, with groups of 32"
+                                      : "it must be 4 or 8");
 }
 
 /*
@@ -165,6 +171,14 @@ static Status parse_fp8(const json_t *object, Quantization *quantization)
     return success();
 }
 
+static Status parse_mxfp4(const json_t *object, Quantization *quantization)
+{
+    (void)object;
+    quantization->schemes[quantization->scheme_count++] = (Scheme){
+        .is_float = true, .bits = 4, .is_symmetric = true, .group_columns = SMALLEST_GROUP};
+    return success();
+}
+
 static Status parse_modelopt(const json_t *object, Quantization *quantization)
 {
     TRY(check_word(object, "quant_algo", "fp8 fp8_per_channel_per_token",
@@ -262,8 +276,9 @@ static Status check_format(const json_t *object)
 {
     return check_word(
         object, "format",
-        "pack-quantized int-quantized float-quantized naive-quantized mixed-precision",
-        "it must be pack-quantized, int-quantized or float-quantized");
+        "pack-quantized int-quantized float-quantized naive-quantized mixed-precision "
+        "mxfp4-pack-quantized",
+        "it must be pack-quantized, int-quantized, float-quantized or mxfp4-pack-quantized");
 }
 
 /*
@@ -321,6 +336,7 @@ static const struct {
     [METHOD_AWQ] = {"awq", parse_awq, GPTQ_AND_AWQ_FIELDS},
     [METHOD_GPTQ] = {"gptq", parse_gptq, GPTQ_AND_AWQ_FIELDS},
     [METHOD_MODELOPT] = {"modelopt", parse_modelopt, MODELOPT_FIELDS},
+    [METHOD_MXFP4] = {"mxfp4", parse_mxfp4, MXFP4_FIELDS},
 };
 
 static Status parse_as(QuantizationMethod method, json_t *object, Quantization *quantization)

@@ -12,11 +12,12 @@ typedef enum {
     METHOD_AWQ,
     METHOD_GPTQ,
     METHOD_MODELOPT,
+    METHOD_MXFP4,
 } QuantizationMethod;
 
 /* One way of quantising a matrix. A checkpoint may use several. */
 typedef struct {
-    bool is_float;
+    bool is_float; /* Floats of 4 bits are MXFP4. */
     size_t bits;
     bool is_symmetric;
 

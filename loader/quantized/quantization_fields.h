@@ -59,3 +59,5 @@
 #define MODELOPT_FIELDS                                                         \
     FIELDS_OF_EVERY_METHOD "quant_algo quant_library config_groups group_size " \
                            "kv_cache_scheme kv_cache_quant_algo"
+
+#define MXFP4_FIELDS FIELDS_OF_EVERY_METHOD
