@@ -30,6 +30,7 @@ loader = declare_dependency(
       'adapter/expert_stack.c',
       'adapter/invocation.c',
       'adapter/target_matching.c',
+    'adapter/unsloth_layout.c',
       'files/adapter_roots.c',
       'files/file.c',
       'files/file_changes.c',

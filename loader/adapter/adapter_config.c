@@ -6,6 +6,7 @@
 #include <strings.h>
 
 #include "common/log.h"
+#include "loader/adapter/unsloth_layout.h"
 #include "loader/model/family.h"
 
 /* The lists below hold every field of every PEFT release up to this one. */
@@ -15,7 +16,7 @@ static const char applied_fields[] =
     "peft_type task_type r lora_alpha use_rslora use_dora lora_bias bias init_lora_weights "
     "rank_pattern alpha_pattern target_modules exclude_modules layers_to_transform layers_pattern "
     "modules_to_save trainable_token_indices ensure_weight_tying alora_invocation_tokens "
-    "target_parameters";
+    "target_parameters " UNSLOTH_ORDER_FIELD " " UNSLOTH_DETAIL_FIELD;
 
 /* Labels, and settings of training or of PEFT's own plumbing. */
 static const char harmless_fields[] =

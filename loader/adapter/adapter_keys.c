@@ -114,6 +114,17 @@ static void unwrap(const char *name, char plain[MAX_KEY_SIZE])
     *plain = '\0';
 }
 
+/* Tinker's raw files have OpenAI's name for gpt-oss's attention. `name` must have room to grow. */
+static void rename_attention(char *name)
+{
+    char *block = strstr(name, ".attn.");
+
+    if (block != NULL) {
+        memmove(block + strlen(".self_"), block + 1, strlen(block));
+        memcpy(block, ".self_", strlen(".self_")); /* NOLINT(bugprone-not-null-terminated-result) */
+    }
+}
+
 static Status refuse(const char *name)
 {
     static const struct {
@@ -150,6 +161,10 @@ static const char *parse_experts(const char *name, AdapterKey *key)
     }
 
     key->module = named.first;
+    if (named.is_listed) {
+        key->experts = (ExpertKey){LAYOUT_LISTED, named.expert};
+        return suffix;
+    }
     if (named.expert != ALL_EXPERTS) {
         key->experts = (ExpertKey){LAYOUT_BY_EXPERT, named.expert};
     } else if (named.stack_count == 0) {
@@ -197,13 +212,14 @@ static bool parse_suffix(const char *suffix, AdapterKey *key)
 
 Status adapter_key_parse(const char *name, AdapterKey *key)
 {
-    char plain[MAX_KEY_SIZE];
+    char plain[MAX_KEY_SIZE + sizeof "self_"];
 
     *key = (AdapterKey){0};
-    if (strlen(name) >= sizeof plain) {
+    if (strlen(name) >= MAX_KEY_SIZE) {
         return refuse(name);
     }
     unwrap(name, plain);
+    rename_attention(plain);
 
     size_t prefix = starts_with(plain, PEFT_PREFIX) ? strlen(PEFT_PREFIX) : 0;
     if (is_for_media(plain + prefix)) {

@@ -35,11 +35,13 @@ typedef enum {
     LAYOUT_PARAMETER, /* experts.lora_A: one matrix for all, from PEFT's "target_parameters" */
     LAYOUT_BY_EXPERT, /* experts.7.up_proj.lora_A: a pair of factors for each expert */
     LAYOUT_STACKED,   /* experts.w3.lora_A: three dimensions, of which the first is the expert */
+    LAYOUT_LISTED,    /* experts.gate_up_projs.7.lora_A: a pair for each of Unsloth's 4-bit gpt-oss
+                         experts */
 } ExpertLayout;
 
 typedef struct {
     ExpertLayout layout;
-    size_t expert; /* Only LAYOUT_BY_EXPERT has this number, which may be out of range. */
+    size_t expert; /* It may be out of range, and is 0 if the name has no number. */
 
     /*
      * PEFT wraps the experts once for each parameter, and the outer wrapper has their plain name.

@@ -406,12 +406,14 @@ static Status run(const AdapterInput *input, const ModelConfig *model, Attachmen
 
     attachment->targets = calloc(count + expert_tensors, sizeof *attachment->targets);
     attachment->updates = adapter->updates = calloc(count, sizeof *adapter->updates);
-    attachment->experts = (ExpertInput){input->config,
-                                        input->weights,
-                                        table,
-                                        model != NULL ? model->mixture.count : 0,
-                                        attachment->targets,
-                                        calloc(expert_tensors + 1, sizeof(ExpertTensor))};
+    attachment->experts =
+        (ExpertInput){input->config,
+                      input->weights,
+                      table,
+                      model != NULL ? model->mixture.count : 0,
+                      attachment->targets,
+                      calloc(expert_tensors + 1, sizeof(ExpertTensor)),
+                      .interleaves_experts = attachment->survey.model.interleaves_experts};
     if (attachment->targets == NULL || adapter->updates == NULL ||
         attachment->experts.tensors == NULL) {
         return out_of_memory("an adapter");

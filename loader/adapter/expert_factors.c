@@ -4,8 +4,9 @@
 
 #include "common/cancellation.h"
 #include "loader/adapter/expert_stack.h"
+#include "loader/adapter/unsloth_layout.h"
 
-/* Earlier releases took the outputs of the experts' parameters for their inputs. */
+/* Earlier releases took every parameter for [experts, inputs, outputs], as only gpt-oss's are. */
 #define FIRST_UPRIGHT_PEFT "0.19.1"
 
 #define OTHER_SHAPE "the adapter was made for another base model, or the config for other weights"
@@ -32,10 +33,10 @@ static size_t width_of(const ExpertTensor *tensor)
     return tensor->role == ROLE_LORA_A ? tensor->values.columns : tensor->values.rows;
 }
 
-/* Whether the tensor adapts a parameter that has each expert's gate rows and then its up rows. */
+/* Whether the tensor adapts a matrix that has both the gate's rows and the up's. */
 static bool is_fused(const ExpertInput *input, const ExpertTensor *tensor)
 {
-    return tensor->key.layout == LAYOUT_PARAMETER &&
+    return (tensor->key.layout == LAYOUT_PARAMETER || tensor->key.layout == LAYOUT_LISTED) &&
            input->table->modules[tensor->site].kind == MODULE_EXPERT_GATE;
 }
 
@@ -92,10 +93,35 @@ static Status read_tensor(const ExpertInput *input, ExpertTensor *tensor)
 }
 
 /*
- * Any parameter that is not square shows how the file is oriented. Otherwise only a recent
- * 'peft_version' does. An older one proves nothing, since transformers corrected those releases
- * while it ran them, and PEFT keeps the old value when it saves an adapter again.
+ * For most families only a recent 'peft_version' shows that a square parameter is upright. An older
+ * one proves nothing, since transformers corrected those releases while it ran them, and PEFT keeps
+ * the old value when it saves an adapter again. For gpt-oss it is the other way round: a recent
+ * PEFT knows its order only if transformers 5 tells it.
  */
+static Status check_square_is_upright(const ExpertInput *input, const char *name)
+{
+    bool is_recent = adapter_config_is_since(input->config, FIRST_UPRIGHT_PEFT);
+
+    if (is_recent != input->interleaves_experts) {
+        return success();
+    }
+    if (is_recent) {
+        return failure(STATUS_UNIMPLEMENTED,
+                       "tensor '%s' may be transposed, as PEFT writes it for gpt-oss under "
+                       "transformers 4, and its square shape does not tell; "
+                       "if transformers 5 trained it, remove 'peft_version' from the config, or "
+                       "else merge it into its base with the releases that did",
+                       name);
+    }
+    return failure(STATUS_UNIMPLEMENTED,
+                   "tensor '%s' may be transposed, as PEFT wrote it before " FIRST_UPRIGHT_PEFT
+                   ", and neither its square shape nor 'peft_version' tells; if a later PEFT "
+                   "trained it, put that version in 'peft_version', or else merge it into its base "
+                   "with the PEFT that did",
+                   name);
+}
+
+/* Any parameter that is not square shows how the file is oriented. */
 static Status find_orientation(const ExpertInput *input, bool *is_transposed)
 {
     const ExpertTensor *square = NULL;
@@ -116,15 +142,7 @@ static Status find_orientation(const ExpertInput *input, bool *is_transposed)
     }
 
     *is_transposed = false;
-    if (square == NULL || adapter_config_is_since(input->config, FIRST_UPRIGHT_PEFT)) {
-        return success();
-    }
-    return failure(STATUS_UNIMPLEMENTED,
-                   "tensor '%s' may be transposed, as PEFT wrote it before " FIRST_UPRIGHT_PEFT
-                   ", and neither its square shape nor 'peft_version' tells; if a later PEFT "
-                   "trained it, put that version in 'peft_version', or else merge it into its base "
-                   "with the PEFT that did",
-                   square->entry->name);
+    return square != NULL ? check_square_is_upright(input, square->entry->name) : success();
 }
 
 /* One factor, and the experts of a site that it is for. */
@@ -173,10 +191,10 @@ static Status check_agreement(const Stacking *stacking, const ExpertTensor *tens
     return success();
 }
 
-static Status place(Stacking *stacking, const ExpertTensor *tensor, Placement placement)
+/* Checks a placement against those before it at its site, and settles that site's scale. */
+static Status admit(Stacking *stacking, const ExpertTensor *tensor, Placement placement)
 {
     ModuleUpdate *update = &stacking->adapter->updates[placement.site];
-    Tensor *factor = update_tensor(update, placement.role);
     size_t rank = placement.role == ROLE_LORA_A ? placement.shape.rows : placement.shape.columns;
     float scale = 0;
 
@@ -186,7 +204,14 @@ static Status place(Stacking *stacking, const ExpertTensor *tensor, Placement pl
         stacking->firsts[placement.site] = tensor;
         update->scale = scale;
     }
+    return success();
+}
 
+static Status place_at_site(Stacking *stacking, const ExpertTensor *tensor, Placement placement)
+{
+    Tensor *factor = update_tensor(&stacking->adapter->updates[placement.site], placement.role);
+
+    TRY(admit(stacking, tensor, placement));
     if (factor->source == NULL) {
         TRY(expert_stack_create(&stacking->adapter->stacks, placement.stack_count, placement.shape,
                                 tensor->values.dtype, factor));
@@ -200,9 +225,39 @@ static Status place(Stacking *stacking, const ExpertTensor *tensor, Placement pl
     return success();
 }
 
+/* A fused tensor also goes to the up's site, which shares the gate's A and has half of B's rows. */
+static Status place(Stacking *stacking, const ExpertTensor *tensor, Placement gate)
+{
+    ModuleUpdate *updates = stacking->adapter->updates;
+    bool alternates = stacking->input->interleaves_experts;
+    size_t row_size = gate.matrix.row_step * dtype_size(gate.matrix.dtype);
+    size_t up_row = alternates ? 1 : gate.shape.rows / 2;
+
+    if (!is_fused(stacking->input, tensor)) {
+        return place_at_site(stacking, tensor, gate);
+    }
+    if (gate.role == ROLE_LORA_B) {
+        gate.shape.rows = divide_up(gate.shape.rows, 2);
+        gate.matrix.row_step *= alternates ? 2 : 1;
+    }
+
+    Placement up = gate;
+    up.site++;
+
+    if (gate.role == ROLE_LORA_A) {
+        TRY(admit(stacking, tensor, up));
+        TRY(place_at_site(stacking, tensor, gate));
+        updates[up.site].lora_a = updates[gate.site].lora_a;
+        return success();
+    }
+    up.matrix.data += up_row * row_size;
+    TRY(place_at_site(stacking, tensor, gate));
+    return place_at_site(stacking, tensor, up);
+}
+
 /*
  * With E experts of rank r, PEFT's A is [E * r, width] and its B is [width, r * E]. Expert e has
- * A's rows from e * r on, but B's columns e, e + E, e + 2E and so on.
+ * A's rows from e * r on, but B's columns e, e + E, e + 2E and so on, or see unsloth_layout.h.
  */
 static Status place_parameter(Stacking *stacking, const ExpertTensor *tensor)
 {
@@ -221,7 +276,13 @@ static Status place_parameter(Stacking *stacking, const ExpertTensor *tensor)
                     is_a ? (Shape){count * rank, width} : (Shape){width, rank * count},
                     OTHER_SHAPE));
 
-    size_t rank_step = is_a ? width : count;
+    bool is_grouped = false;
+    if (!is_a && rank > 1) {
+        TRY(unsloth_groups_columns(
+            input->config, is_fused(input, tensor) ? "gate_up_proj" : "down_proj", &is_grouped));
+    }
+
+    size_t rank_step = is_a ? width : is_grouped ? 1 : count;
     size_t width_step = is_a ? 1 : rank * count;
     Placement placement = {tensor->site,
                            role,
@@ -229,24 +290,14 @@ static Status place_parameter(Stacking *stacking, const ExpertTensor *tensor)
                            .count = count,
                            .shape = {rank, width},
                            .matrix = {values->data, values->dtype, rank_step, width_step},
-                           .expert_step = is_a ? rank * width : 1};
+                           .expert_step = is_a         ? rank * width
+                                          : is_grouped ? rank
+                                                       : 1};
 
     if (role == ROLE_LORA_B) {
-        placement.shape = (Shape){is_fused(input, tensor) ? divide_up(width, 2) : width, rank};
+        placement.shape = (Shape){width, rank};
         placement.matrix = (ExpertMatrix){values->data, values->dtype, width_step, rank_step};
     }
-    TRY(place(stacking, tensor, placement));
-    if (!is_fused(input, tensor)) {
-        return success();
-    }
-
-    /* The up projection is the next site. It shares the gate's A, and has the other half of B. */
-    ModuleUpdate *gate = &stacking->adapter->updates[placement.site++];
-    if (role == ROLE_LORA_A) {
-        gate[1].lora_a = gate->lora_a;
-        return success();
-    }
-    placement.matrix.data += width / 2 * width_step * dtype_size(values->dtype);
     return place(stacking, tensor, placement);
 }
 
@@ -287,7 +338,7 @@ static Status check_pair(const Stacking *stacking, const ExpertTensor *tensor)
     const ModuleUpdate *update = &stacking->adapter->updates[tensor->site];
     const ExpertStack *lora_a = update->lora_a.source;
     const ExpertStack *lora_b = update->lora_b.source;
-    size_t expert = tensor->key.layout == LAYOUT_BY_EXPERT ? tensor->key.expert : 0;
+    size_t expert = tensor->key.expert;
 
     if (lora_a == NULL || lora_b == NULL || lora_a->matrices[expert].data == NULL ||
         lora_b->matrices[expert].data == NULL) {

@@ -31,6 +31,8 @@ typedef struct {
 
     ExpertTensor *tensors; /* The caller fills in each up to its `target`. */
     size_t tensor_count;
+
+    bool interleaves_experts; /* As in ModelConfig. */
 } ExpertInput;
 
 /* Fills in the updates at the experts' sites. Without a model their values must not be read. */

@@ -2,14 +2,7 @@
 
 #include <stdlib.h>
 
-/* The size is a constant in each call, so that a copy compiles to one move. */
-static inline void copy_spaced(char *target, const char *source, size_t count, size_t step,
-                               size_t size)
-{
-    for (size_t index = 0; index < count; index++) {
-        memcpy(target + index * size, source + index * step * size, size);
-    }
-}
+#include "common/gather.h"
 
 static void gather_row(const ExpertMatrix *matrix, size_t row, const Tensor *tensor, char *values)
 {
@@ -21,12 +14,8 @@ static void gather_row(const ExpertMatrix *matrix, size_t row, const Tensor *ten
             dtype_store(tensor->dtype, values, column,
                         dtype_load(matrix->dtype, source, column * matrix->column_step));
         }
-    } else if (matrix->column_step == 1) {
-        memcpy(values, source, tensor->columns * size);
-    } else if (size == sizeof(float)) {
-        copy_spaced(values, source, tensor->columns, matrix->column_step, sizeof(float));
     } else {
-        copy_spaced(values, source, tensor->columns, matrix->column_step, sizeof(uint16_t));
+        gather_elements(matrix->dtype, values, source, tensor->columns, matrix->column_step);
     }
 }
 

@@ -262,6 +262,30 @@ static const Family families[] = {
         GEMMA_4(262144, 1024, 0),
     },
     {
+        .name = "gpt_oss",
+        .defaults =
+            {.kv_heads = 8,
+             .head_size = 64,
+             .context = 131072,
+             .window = 128,
+             .window_period = 2,
+             .norm_epsilon = 1e-5,
+             .rope_theta = 150000,
+             .attention_bias = true,
+             .mixture = {.count = 128, .chosen = 4, .renormalizes = true, .clamp = {7, 1.702F}}},
+
+        /* The last two repeat other fields under OpenAI's names, and transformers ignores them. */
+        .own_fields = EXPERT_FIELDS
+        " num_experts swiglu_limit swiglu_alpha experts_per_token initial_context_length",
+        .window = WINDOW_UNLESS_NULL,
+        .naming = NAMING_GPT_OSS,
+        .reads_attention_bias = true,
+        .interleaves_experts = true,
+        .has_expert_biases = true,
+        .has_sinks = true,
+        .needs_rope_block = true,
+    },
+    {
         .name = "phi3",
         .defaults = {.context = 4096, .original_context = 4096, .norm_epsilon = 1e-5},
         .window = WINDOW_UNLESS_NULL,
@@ -289,7 +313,6 @@ static const struct {
     const char *names;
     const char *problem;
 } unserved[] = {
-    {"gpt_oss", "it has attention sinks, and experts with biases and a clamped activation"},
     {"gemma4_assistant gemma4_unified_assistant",
      "it only drafts tokens from another model's keys and values; serve that model"},
     {"qwen3_5 qwen3_5_text qwen3_5_moe qwen3_5_moe_text qwen3_next",

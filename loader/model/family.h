@@ -45,6 +45,7 @@ typedef struct {
     double attention_cap;
     double logit_cap;
     bool tied_head;
+    bool attention_bias;
     Activation activation;
     Mixture mixture; /* Its count is 0 in a family without experts. */
 } Defaults;
@@ -80,6 +81,10 @@ typedef struct {
     bool gates_shared_expert;
     bool has_expert_norms;
     bool may_transpose_experts;
+    bool interleaves_experts;
+    bool has_expert_biases; /* Its router has one too. */
+    bool has_sinks;
+    bool needs_rope_block; /* transformers would make up a scaled RoPE for a config without one. */
     bool normalizes_values;
     bool has_layer_scalars;
     bool ends_with_full_attention; /* Its last layer never slides, whatever the config says. */

@@ -1,5 +1,7 @@
 #include "loader/model/mixture_config.h"
 
+#include <float.h>
+
 #include "loader/model/config_fields.h"
 
 /* transformers 5 saves Qwen's "num_experts" as "num_local_experts", and reads either name. */
@@ -48,6 +50,23 @@ static Status parse_shape(const json_t *object, const Family *family, ModelConfi
     TRY(config_require_size(object, width_field, MAX_WIDTH, &mixture->width));
     TRY(check_width(width_field, mixture->width));
     return check_width("hidden_size", config->hidden_size);
+}
+
+/* Reads over the default that is in `value`, if the family has the field. */
+static Status parse_clamp_field(const json_t *object, const Family *family, const char *name,
+                                float *value)
+{
+    double number = *value;
+
+    if (!family_reads(family, name)) {
+        return success();
+    }
+    TRY(json_get_number(object, name, &number));
+    if (number < FLT_MIN || number > FLT_MAX) {
+        return json_wrong_field(object, name, "a positive float32");
+    }
+    *value = (float)number;
+    return success();
 }
 
 static Status parse_dense_layers(const json_t *object, ModelConfig *config)
@@ -109,6 +128,8 @@ Status mixture_parse(const json_t *object, const Family *family, ModelConfig *co
         return success();
     }
     TRY(parse_shape(object, family, config));
+    TRY(parse_clamp_field(object, family, "swiglu_limit", &config->mixture.clamp.limit));
+    TRY(parse_clamp_field(object, family, "swiglu_alpha", &config->mixture.clamp.alpha));
     TRY(parse_shared_expert(object, family, config));
     TRY(parse_dense_layers(family_reads(family, "mlp_only_layers") ? object : NULL, config));
 

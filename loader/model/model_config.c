@@ -14,7 +14,7 @@
 
 static Status parse_biases(const json_t *object, const Family *family, ModelConfig *config)
 {
-    bool attention = false;
+    bool attention = family->defaults.attention_bias;
     bool mlp = false;
     bool qkv = family->always_has_qkv_bias;
 
@@ -33,6 +33,8 @@ static Status parse_biases(const json_t *object, const Family *family, ModelConf
         (attention && family->reads_attention_bias) || qkv;
     has_bias[MODULE_OUTPUT] = attention && family->reads_attention_bias;
     has_bias[MODULE_GATE] = has_bias[MODULE_UP] = has_bias[MODULE_DOWN] = mlp;
+    has_bias[MODULE_ROUTER] = has_bias[MODULE_EXPERT_GATE] = has_bias[MODULE_EXPERT_UP] =
+        has_bias[MODULE_EXPERT_DOWN] = family->has_expert_biases;
     return success();
 }
 
@@ -90,6 +92,8 @@ static ModelConfig default_config(const Family *outer, const Family *family)
         .is_fused = family->is_fused,
         .has_fused_mlp = family->has_fused_mlp,
         .may_transpose_experts = family->may_transpose_experts,
+        .interleaves_experts = family->interleaves_experts,
+        .has_sinks = family->has_sinks,
         .normalizes_values = family->normalizes_values,
         .has_layer_scalars = family->has_layer_scalars,
         .layer_embedding_size = defaults->layer_embedding_size,

@@ -69,6 +69,10 @@ static void hash_unusual_settings(Hash *hash, const ModelConfig *config)
         hash_size(hash, config->mixture.chosen);
         hash_size(hash, config->mixture.renormalizes);
     }
+    if (config->mixture.clamp.limit > 0) {
+        hash_string(hash, "clamp");
+        hash_bytes(hash, &config->mixture.clamp, sizeof config->mixture.clamp);
+    }
     if (config->lacks_lm_head) {
         hash_string(hash, "no lm_head"); /* The tensors alone would be those of a tied model. */
     }

@@ -89,8 +89,9 @@ typedef struct {
     bool tied_head;      /* The lm_head has no weight of its own and uses the embedding. */
     bool has_head_norms; /* Each query head and key head is normalised before RoPE. */
     bool has_post_norms; /* Each block's output is normalised, as well as its input. */
-    bool is_fused;       /* Query, key and value are one matrix, and so are gate and up. */
-    bool has_fused_mlp;  /* Gate and up are one matrix, even if `is_fused` is not set. */
+    bool has_sinks;
+    bool is_fused;          /* Query, key and value are one matrix, and so are gate and up. */
+    bool has_fused_mlp;     /* Gate and up are one matrix, even if `is_fused` is not set. */
     bool may_be_multimodal; /* The tensors may be named as the text part of a larger model. */
     bool has_bias[MODULE_KIND_COUNT];
     Naming naming;
@@ -106,6 +107,9 @@ typedef struct {
     bool has_expert_norms;
 
     bool may_transpose_experts; /* A tensor of all experts may be [experts, inputs, outputs]. */
+
+    /* Such a tensor always is, and the gate's outputs alternate with the up's, as in gpt-oss. */
+    bool interleaves_experts;
 
     bool normalizes_values;       /* Each value head passes an RMSNorm that has no weight. */
     bool full_values_are_keys;    /* Layers that do not slide take their values from `k_proj`. */

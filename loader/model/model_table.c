@@ -46,6 +46,8 @@ bool has_module(const ModelConfig *config, ModuleKind kind)
         return config->layer_embedding_size > 0;
     case MODULE_LAYER_SCALAR:
         return config->has_layer_scalars;
+    case MODULE_SINKS:
+        return config->has_sinks;
     default:
         return true;
     }
@@ -156,6 +158,8 @@ static Shape shape_of(const ModelConfig *config, ModuleKind kind, size_t layer)
         return (Shape){hidden, embedding};
     case MODULE_LAYER_SCALAR:
         return (Shape){1, 1};
+    case MODULE_SINKS:
+        return (Shape){1, config->query_heads};
     default:
         return (Shape){1, hidden};
     }
@@ -265,6 +269,7 @@ static void add_layer(ModelTable *table, const ModelConfig *config)
         .modules = {first, table->site_count - first},
         .query_norm = added.sites[MODULE_QUERY_NORM],
         .key_norm = added.sites[MODULE_KEY_NORM],
+        .sinks = added.sites[MODULE_SINKS],
         .kv_heads = heads.kv_heads,
         .head_size = heads.head_size,
         .window = layer_window(config, layer),

@@ -101,6 +101,7 @@ typedef struct {
     BlockSites mixer; /* The block that mixes tokens, which is attention. */
     size_t query_norm;
     size_t key_norm;
+    size_t sinks;
     size_t kv_heads;
     size_t head_size;
     size_t window; /* A token sees this many keys, its own included, or all of them if it is 0. */

@@ -106,7 +106,7 @@ static Status attach_to_site(const Checkpoint *checkpoint, size_t site, size_t e
     if (expert >= weight.slice_count) {
         return has_no_place(stored.entry);
     }
-    if (strcmp(suffix, ".bias") == 0 && module->has_bias) {
+    if (strcmp(suffix, ".bias") == 0 && module->has_bias && !is_stack_of_experts(module)) {
         return attach_plain(bias_of(checkpoint, site), 0, stored);
     }
     if (!is_vector(module) &&
@@ -117,11 +117,56 @@ static Status attach_to_site(const Checkpoint *checkpoint, size_t site, size_t e
                                                       : has_no_place(stored.entry);
 }
 
+/*
+ * Attaches the biases of all experts, which are [experts, outputs]. Those of two stacks alternate,
+ * so they are the transpose of a matrix with a row for each stack.
+ */
+static Status attach_fused_biases(const Checkpoint *checkpoint, size_t site, size_t stack_count,
+                                  Stored stored)
+{
+    Destination first = weight_of(checkpoint, site);
+    Tensor biases = {0};
+
+    TRY(safetensors_describe(stored.entry, &biases));
+    TRY(check_shape(stored.entry->name, &biases,
+                    (Shape){first.slice_count, stack_count * first.slice_shape.rows},
+                    WRONG_CONFIG));
+
+    for (size_t stack = 0; stack < stack_count; stack++) {
+        TRY(attach_rows(bias_of(checkpoint, site + stack), 0,
+                        (Slice){stored, biases.dtype, stack, stack_count}));
+    }
+    return success();
+}
+
+/* Attaches gpt-oss's blocks or scales, where the rows of two stacks alternate. */
+static Status attach_fused_part(const Checkpoint *checkpoint, size_t site, size_t stack_count,
+                                PackedPart part, Stored stored)
+{
+    size_t count = checkpoint->data->config.mixture.count;
+
+    for (size_t index = 0; index < count * stack_count; index++) {
+        StackPlace place = {count, index / stack_count, index % stack_count, stack_count};
+        Slice *slice = slice_of(weight_of(checkpoint, site + place.first_row), place.expert);
+
+        if (slice != NULL) {
+            slice->packed.place = place;
+        }
+        TRY(attach_part(slice, part, stored));
+    }
+    return success();
+}
+
 /* `expected` is the shape of one expert's `matrix`, with a row for each output. */
 static Status find_orientation(const ModelConfig *config, const char *name, const Tensor *matrix,
                                Shape expected, bool *is_transposed)
 {
     size_t width = config->mixture.width;
+
+    if (config->interleaves_experts) {
+        *is_transposed = true;
+        return check_shape(name, matrix, (Shape){expected.columns, expected.rows}, WRONG_CONFIG);
+    }
 
     *is_transposed = config->may_transpose_experts && matrix->rows != expected.rows &&
                      matrix->rows == expected.columns && matrix->columns == expected.rows;
@@ -171,13 +216,18 @@ static Status attach_fused(const Checkpoint *checkpoint, size_t site, size_t sta
     }
 
     Shape whole = {stack_count * shape.rows, shape.columns};
+    bool alternates = checkpoint->data->config.interleaves_experts && stack_count == 2;
     bool is_transposed = false;
     TRY(find_orientation(&checkpoint->data->config, name, &matrix, whole, &is_transposed));
 
     for (size_t index = 0; index < count * stack_count; index++) {
-        TRY(attach_rows(
-            weight_of(checkpoint, site + index % stack_count), index / stack_count,
-            (Slice){stored, matrix.dtype, index * shape.rows, is_transposed ? whole.rows : 0}));
+        size_t expert = index / stack_count;
+        size_t stack = index % stack_count;
+        Slice slice = {stored, matrix.dtype,
+                       expert * whole.rows + stack * (alternates ? 1 : shape.rows),
+                       is_transposed ? whole.rows : 0, alternates};
+
+        TRY(attach_rows(weight_of(checkpoint, site + stack), expert, slice));
     }
     return success();
 }
@@ -197,13 +247,24 @@ static Status attach_to_experts(const Checkpoint *checkpoint, Stored stored)
     NamedExperts named;
     const char *suffix = experts_parse(stored.entry->name, &named);
     size_t site = suffix != NULL ? site_of(checkpoint->data, named.first) : NO_SITE;
+    PackedPart part = 0;
 
-    if (site != NO_SITE && named.expert == ALL_EXPERTS && named.stack_count > 0) {
-        return attach_fused(checkpoint, site, named.stack_count, suffix, stored);
+    if (site == NO_SITE || named.stack_count == 0 || named.is_listed) {
+        return has_no_place(stored.entry);
     }
-    return site != NO_SITE && named.stack_count == 1
-               ? attach_to_site(checkpoint, site, named.expert, suffix, stored)
-               : has_no_place(stored.entry);
+    if (named.expert != ALL_EXPERTS) {
+        return named.stack_count == 1 && suffix[0] != '_'
+                   ? attach_to_site(checkpoint, site, named.expert, suffix, stored)
+                   : has_no_place(stored.entry);
+    }
+    if (strcmp(suffix, "_bias") == 0 && checkpoint->data->table.modules[site].has_bias) {
+        return attach_fused_biases(checkpoint, site, named.stack_count, stored);
+    }
+    if (suffix[0] == '_' && checkpoint->data->config.interleaves_experts &&
+        packed_find_part(checkpoint->quantization, suffix, stored.entry, &part)) {
+        return attach_fused_part(checkpoint, site, named.stack_count, part, stored);
+    }
+    return attach_fused(checkpoint, site, named.stack_count, suffix, stored);
 }
 
 /* Old checkpoints saved RoPE's frequencies, which follow from the config. */
@@ -361,7 +422,7 @@ static Status check_complete(const ModelData *data)
             return missing(module, weight_suffix(module));
         }
         if (module->has_bias && !tensor_exists(&data->modules[site].bias)) {
-            return missing(module, ".bias");
+            return missing(module, is_stack_of_experts(module) ? "_bias" : ".bias");
         }
     }
     return success();

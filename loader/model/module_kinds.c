@@ -49,6 +49,7 @@ static const ModuleTraits traits[MODULE_KIND_COUNT] = {
                                        PRODUCT_LAYER_EMBEDDING_OUTPUT},
     [MODULE_POST_LAYER_EMBEDDING_NORM] = {"post_per_layer_input_norm", MODULE_ROLE_NORM, true},
 
+    [MODULE_SINKS] = {"self_attn.sinks", MODULE_ROLE_PARAMETER, true},
     [MODULE_LAYER_SCALAR] = {"layer_scalar", MODULE_ROLE_PARAMETER, true},
 };
 
@@ -73,6 +74,7 @@ const char *module_kind_name(ModuleKind kind, Naming naming)
         [NAMING_SHARED_EXPERT] = {[MODULE_GATE] = "mlp.shared_expert.gate_proj",
                                   [MODULE_UP] = "mlp.shared_expert.up_proj",
                                   [MODULE_DOWN] = "mlp.shared_expert.down_proj"},
+        [NAMING_GPT_OSS] = {[MODULE_ROUTER] = "mlp.router"},
         [NAMING_GEMMA_4] = {[MODULE_ROUTER] = "router.proj",
                             [MODULE_EXPERT_GATE] = "experts.gate_proj",
                             [MODULE_EXPERT_UP] = "experts.up_proj",

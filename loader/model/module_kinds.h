@@ -57,6 +57,8 @@ typedef enum {
 
     MODULE_LAYER_SCALAR,
 
+    MODULE_SINKS, /* One more score in the softmax of each query head. */
+
     MODULE_KIND_COUNT,
 } ModuleKind;
 
@@ -103,6 +105,7 @@ typedef enum {
     NAMING_GRANITE_4,
     NAMING_SHARED_EXPERT, /* Only the layers with experts have these names. */
     NAMING_GEMMA_4,
+    NAMING_GPT_OSS,
     NAMING_COUNT,
 } Naming;
 

@@ -107,6 +107,11 @@ static const char *skip_kind(const char *text, ModuleKind kind, Naming *found)
         rest = rest != NULL ? rest : skip_name(text, "block_sparse_moe.gate");
         *found = NAMING_GRANITE_MOE;
     }
+    /* Unsloth gives gpt-oss's router a linear layer of its own. */
+    if (kind == MODULE_ROUTER && rest == NULL) {
+        rest = skip_name(text, "mlp.router.linear");
+        *found = NAMING_GPT_OSS;
+    }
     for (Naming naming = 0; naming < NAMING_COUNT && rest == NULL; naming++) {
         rest = skip_name(text, module_kind_name(kind, naming));
         *found = naming;
@@ -150,15 +155,31 @@ static const char *skip_stacks(const char *text, NamedExperts *experts)
     };
 
     for (size_t index = 0; index < COUNT_OF(stacks); index++) {
-        const char *rest = skip_name(text, stacks[index].name);
+        const char *rest = skip(text, stacks[index].name);
 
-        if (rest != NULL) {
+        if (rest != NULL && (rest[0] == '.' || rest[0] == '\0' || rest[0] == '_')) {
             experts->first.kind = stacks[index].first;
             experts->stack_count = stacks[index].count;
             return rest;
         }
     }
     return NULL;
+}
+
+/* Skips "gate_up_projs.7" or "down_projs.7". */
+static const char *skip_listed(const char *text, NamedExperts *experts)
+{
+    const char *down = skip(text, "down_projs.");
+    const char *rest =
+        skip_number(down != NULL ? down : skip(text, "gate_up_projs."), &experts->expert);
+
+    if (rest == NULL) {
+        return NULL;
+    }
+    experts->first.kind = down != NULL ? MODULE_EXPERT_DOWN : MODULE_EXPERT_GATE;
+    experts->stack_count = down != NULL ? 1 : 2;
+    experts->is_listed = true;
+    return rest - strlen(".");
 }
 
 /* `text` is what follows the layer's number. */
@@ -182,6 +203,11 @@ static const char *skip_experts(const char *text, NamedExperts *experts)
     const char *numbered = skip_number(skip(block, "."), &experts->expert);
     if (numbered != NULL) {
         return skip_stacks(numbered, experts);
+    }
+
+    const char *listed = skip_listed(skip(block, "."), experts);
+    if (listed != NULL) {
+        return listed;
     }
 
     experts->expert = ALL_EXPERTS;

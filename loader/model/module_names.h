@@ -61,13 +61,15 @@ const char *module_parse(const char *name, NamedModule *module);
  *
  *   mlp.experts.7.up_proj, block_sparse_moe.experts.7.w3      expert 7 of one stack
  *   mlp.experts.gate_up_proj, block_sparse_moe.input_linear   all experts of two stacks
+ *   mlp.experts.gate_up_projs.7                               expert 7 of two stacks, in a list
  *   mlp.experts                                               all experts, and no stack is named
  */
 typedef struct {
     NamedModule first; /* The first of the stacks. */
     size_t stack_count;
     size_t expert; /* Its number, which may be out of range, or ALL_EXPERTS. */
+    bool is_listed;
 } NamedExperts;
 
-/* Works like module_parse(), but what follows the name may be empty. */
+/* Works like module_parse(), but what follows the name may be empty, or such as "_blocks". */
 const char *experts_parse(const char *name, NamedExperts *experts);

@@ -493,6 +493,9 @@ Status rope_parse(json_t *object, const Family *family, ModelConfig *config)
                                              : success());
 
     if (json_is_unset(json_field(object, "rope_scaling"))) {
+        if (family->needs_rope_block && json_field(parent, name) == NULL) {
+            return json_wrong_field(parent, name, "an object, unless there is a 'rope_scaling'");
+        }
         return parse_table(object, parent, name, &rope, config);
     }
     TRY(parse_table(object, object, "rope_scaling", &rope, config));

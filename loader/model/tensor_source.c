@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/gather.h"
 #include "common/hash.h"
 #include "loader/quantized/packed_rows.h"
 
@@ -83,10 +84,9 @@ static Status transpose_piece(void *context, Text piece)
 
     for (size_t row = 0; row < job->shape.rows; row++) {
         char *target = job->rows + (row * job->shape.columns + job->next_column) * size;
+        const char *source = first + row * (job->slice->skips_rows ? 2 : 1) * size;
 
-        for (size_t line = 0; line < lines; line++) {
-            memcpy(target + line * size, first + line * line_size + row * size, size);
-        }
+        gather_elements(job->slice->dtype, target, source, lines, job->slice->transposed_rows);
     }
     job->next_column += lines;
     return success();
@@ -163,10 +163,9 @@ static Status stream_tensor(const Tensor *tensor, TensorSink sink)
 void source_connect(TensorSource *source, ModelReader *reader, Tensor *tensor)
 {
     source->reader = reader;
-    source->stored_size =
-        is_quantized(tensor->format)
-            ? source->slice_count * source->slices[0].packed.parts[PART_CODES].entry->size
-            : tensor_size(tensor);
+    source->stored_size = is_quantized(tensor->format)
+                              ? source->slice_count * packed_stored_size(&source->slices[0].packed)
+                              : tensor_size(tensor);
     reader->bytes_total += source->stored_size;
 
     tensor->stream = stream_tensor;

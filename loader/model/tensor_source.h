@@ -30,6 +30,7 @@ typedef struct {
      * if it were not.
      */
     size_t transposed_rows;
+    bool skips_rows; /* The slice has every second of those transposed rows. */
 
     Packed packed;
 } Slice;

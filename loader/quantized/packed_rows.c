@@ -131,7 +131,7 @@ static void fill_groups(const Reading *reading, size_t row, CodedRow coded)
     Shape shape = packed->scale_shape;
     size_t size = scale_size(packed->format);
     size_t scale_row = row / packed->group_rows;
-    size_t row_bit = grid_row_bit(&packed->zeros, scale_row);
+    size_t row_bit = reading->zeros != NULL ? grid_row_bit(&packed->zeros, scale_row) : 0;
 
     for (size_t group = 0; group < shape.columns; group++) {
         size_t index = packed->has_transposed_scales ? group * shape.rows + scale_row

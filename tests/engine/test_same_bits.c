@@ -33,6 +33,9 @@ enum {
     /* From this seed on, models have experts. Of the first four, the last two are quantised. */
     FIRST_MIXTURE = 60,
 
+    GPT_OSS_IN_MXFP4 = 71,
+    GPT_OSS,
+
     /* These seeds have a shared expert, or Gemma 4's layers, or both. The last two are quantised.
      */
     SHARED_EXPERT = 73,
@@ -182,6 +185,9 @@ static void complete_config(ModelConfig *config, int seed)
     if (seed == SHARED_EXPERT || seed == SPARSE_GEMMA_4) {
         add_shared_expert(config);
     }
+    if (seed == GPT_OSS || seed == GPT_OSS_IN_MXFP4) {
+        add_gpt_oss_layers(config);
+    }
     if (seed >= DENSE_GEMMA_4) {
         add_gemma_4_layers(config);
     }
@@ -223,7 +229,7 @@ static World *make_world(int seed, bool with_values)
     ModelConfig config = has_experts ? random_config_with_experts() : random_config();
     (device_is_cuda() ? choose_model_for_cuda : choose_model_for_cpu)(world, config, seed);
     if (seed % 4 >= 2) {
-        quantize_randomly(&world->model);
+        quantize_randomly(&world->model, seed == GPT_OSS_IN_MXFP4 ? MXFP4 : random_format());
     }
     for (size_t index = 0; index < ADAPTERS; index++) {
         world->adapters[index] = random_adapter(&world->model.config);
@@ -580,4 +586,6 @@ void add_tests(TCase *tests)
 
     int first = device_is_cuda() || SEEDS < 12 ? SPARSE_GEMMA_4 : SHARED_EXPERT;
     tcase_add_loop_test(tests, any_schedule_on_any_number_of_threads, first, SPARSE_GEMMA_4 + 1);
+    tcase_add_loop_test(tests, any_schedule_on_any_number_of_threads, GPT_OSS_IN_MXFP4,
+                        device_is_cuda() || SEEDS < 12 ? GPT_OSS : GPT_OSS + 1);
 }

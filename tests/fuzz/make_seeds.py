@@ -28,7 +28,7 @@ SMALLER = {101: 12, 40: 8, 42: 14, 52: 10, 20: 4, 10: 2, 24: 2, 96: 8, 48: 4}
 
 LATER_FAMILIES = (
     *("granite", "gemma2", "gemma3", "phi3-longrope"),
-    *("qwen3-moe", "granitemoe", "granite4", "mistral3"),
+    *("qwen3-moe", "granitemoe", "gpt-oss", "granite4", "mistral3"),
 )
 
 # Whole pieces of syntax, which the parsers' sources spell only in parts.

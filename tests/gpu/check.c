@@ -278,7 +278,7 @@ static bool check_case(const Case *shape, bool is_tiny)
     Trial trial = {shape, is_tiny, script_make(&config, shape->dtype, shape->longest)};
 
     if (shape->is_quantized) {
-        quantize_randomly(&trial.script.model);
+        quantize_randomly(&trial.script.model, random_format());
     }
     if (shape->mixture.count > 0) {
         route_by_token(&trial.script);

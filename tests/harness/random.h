@@ -16,6 +16,8 @@ float *random_floats(size_t count, float scale);
 Tensor random_tensor(DType dtype, size_t rows, size_t columns, float scale);
 
 /* These two make a random quantised format, and random codes for weights of about `scale`. */
+#define MXFP4 ((WeightFormat){CODES_FP4, DTYPE_BF16, SMALLEST_GROUP_SHIFT})
+
 WeightFormat random_format(void);
 Tensor random_quantized(WeightFormat format, DType dtype, size_t rows, size_t columns, float scale);
 

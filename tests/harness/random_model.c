@@ -87,6 +87,15 @@ ModelConfig random_config_with_experts(void)
     return config;
 }
 
+void add_gpt_oss_layers(ModelConfig *config)
+{
+    config->has_sinks = true;
+    config->mixture.clamp = (Clamp){1, 1.702F};
+    for (ModuleKind kind = MODULE_ROUTER; kind <= MODULE_EXPERT_DOWN; kind++) {
+        config->has_bias[kind] = true;
+    }
+}
+
 void add_shared_expert(ModelConfig *config)
 {
     config->shared_expert_size = 20 + random_below(40);
@@ -166,10 +175,8 @@ ModelData random_model(const ModelConfig *config, DType dtype)
     return model;
 }
 
-void quantize_randomly(ModelData *model)
+void quantize_randomly(ModelData *model, WeightFormat usual)
 {
-    WeightFormat usual = random_format();
-
     for (size_t site = 0; site < model->table.site_count; site++) {
         ModuleData *module = &model->modules[site];
         Tensor *weight = &module->weight;

@@ -13,6 +13,9 @@ ModelConfig random_config_with_experts(void);
 /* Gives a config with experts a shared one, which has a gate. */
 void add_shared_expert(ModelConfig *config);
 
+/* Gives a config with experts the sinks, the biases and the clamp of gpt-oss. */
+void add_gpt_oss_layers(ModelConfig *config);
+
 /* Makes a config one of four layers with all that Gemma 4 has. The last two share their caches. */
 void add_gemma_4_layers(ModelConfig *config);
 
@@ -23,7 +26,7 @@ ModelTable table_of(const ModelConfig *config);
 ModelData random_model(const ModelConfig *config, DType dtype);
 
 /* Replaces most matrices with quantised ones, of several formats and some in act-order. */
-void quantize_randomly(ModelData *model);
+void quantize_randomly(ModelData *model, WeightFormat usual);
 
 /*
  * random_adapter() draws from every kind of update. random_lora() puts plain LoRA on the

@@ -489,10 +489,8 @@ END_TEST
 /* gpt-oss has 2,880 inputs, which end in half of one of CUDA's blocks. */
 START_TEST(mxfp4_experts_with_the_inputs_of_gpt_oss)
 {
-    WeightFormat mxfp4 = {CODES_FP4, DTYPE_BF16, SMALLEST_GROUP_SHIFT};
-
     test_seed((uint64_t)_i);
-    check_and_close(open_problem((Settings){2, 2880, {2, 1, 32}, (DType)_i, mxfp4, .rank = 1}));
+    check_and_close(open_problem((Settings){2, 2880, {2, 1, 32}, (DType)_i, MXFP4, .rank = 1}));
 }
 END_TEST
 

@@ -367,14 +367,13 @@ START_TEST(mxfp4_keeps_its_weights_over_the_range_of_its_scales)
     };
     DType dtype = (DType)_i;
     Backend *backend = open_for_inputs(dtype);
-    WeightFormat mxfp4 = {CODES_FP4, DTYPE_BF16, SMALLEST_GROUP_SHIFT};
-    Tensor coded = random_quantized(mxfp4, dtype, OUTPUTS, COLUMNS, 1);
+    Tensor coded = random_quantized(MXFP4, dtype, OUTPUTS, COLUMNS, 1);
     int exponents = 127 + (dtype == DTYPE_F16 ? 13 : 125);
 
     for (size_t index = 0; index < (size_t)OUTPUTS * GROUPS; index++) {
         int exponent = (int)index * exponents / (OUTPUTS * GROUPS - 1) - 127;
 
-        dtype_store(DTYPE_BF16, coded_row(mxfp4, COLUMNS, coded.data, index / GROUPS).scales,
+        dtype_store(DTYPE_BF16, coded_row(MXFP4, COLUMNS, coded.data, index / GROUPS).scales,
                     index % GROUPS, ldexpf(1, exponent));
     }
     check_unpacking(backend, dtype, coded);

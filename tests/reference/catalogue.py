@@ -240,6 +240,26 @@ EXPERT_NORMS = [
     "post_feedforward_layernorm_2",
 ]
 
+# As in the real model, an expert's down projection is square. A third of the ups reach the limit.
+GPT_OSS = shape(
+    "gpt_oss",
+    hidden_size=32,
+    intermediate_size=32,
+    head_dim=12,
+    sliding_window=9,
+    num_local_experts=4,
+    num_experts_per_tok=2,
+    swiglu_limit=1.25,
+    rope_parameters={"rope_type": "yarn", "rope_theta": 300.0, "factor": 8.0, "truncate": False}
+    | SHORT,
+)
+GPT_OSS_ADAPTERS = {
+    "all": lora(2, target_parameters=[*PARAMETERS, "router.weight"]),
+    "saved-router": lora(
+        2, QV, target_parameters=[f"1.mlp.{PARAMETERS[0]}"], modules_to_save=["router"]
+    ),
+}
+
 MODELS = {
     "llama": Model(
         shape(
@@ -462,6 +482,7 @@ MODELS = {
         },
         {"a": lora(2, QV, target_parameters=PARAMETERS)},
     ),
+    "gpt-oss": Model(GPT_OSS, GPT_OSS_ADAPTERS),
     # Every row of the tests is longer than its original context.
     "phi3-longrope": Model(
         shape(

@@ -19,9 +19,10 @@ from safetensors.numpy import save_file as save_arrays
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, PreTrainedModel, PreTrainedTokenizerFast
 
-from reference.catalogue import GEMMA_4_SMALL, QV, Model, lora, shape
+from reference.catalogue import GEMMA_4_SMALL, GPT_OSS, GPT_OSS_ADAPTERS, QV, Model, lora, shape
 from reference.make_fixtures import golden_row, make_adapter, make_model
 from reference.random_models import make_tokenizer, seed_from
+from support.files import edit_json
 from support.golden import BASE, QUANTIZED
 
 WEIGHTS = "model.safetensors"
@@ -66,7 +67,9 @@ def projections_of(model):
 def tensors_of(folder, module):
     """As they were saved, but with the scales in float32."""
     return {
-        name.removeprefix(f"{module}."): tensor.float() if "scale" in name else tensor
+        name.removeprefix(f"{module}."): tensor.float()
+        if "scale" in name and tensor.is_floating_point()
+        else tensor
         for name, tensor in load_file(folder / WEIGHTS).items()
         if name.startswith(f"{module}.") and not name.endswith(".bias")
     }
@@ -127,7 +130,7 @@ def by_compressed_tensors(source, folder, groups, **settings):
 
     def unpack(name, scheme):
         unpacker = BaseCompressor.get_value_from_registry(scheme.format)
-        return unpacker.decompress(tensors_of(folder, name), scheme)["weight"]
+        return unpacker.decompress(tensors_of(folder, name), scheme)["weight"].float()
 
     return {name: unpack(name, module.quantization_scheme) for name, module in modules.items()}
 
@@ -255,6 +258,37 @@ def by_modelopt(source, folder, recipe):
     return {name: unpack(tensors_of(folder, name)) for name in names}
 
 
+def gpt_oss_in_mxfp4(source, folder, unpacked):
+    """Its quantiser needs a GPU, so the codes are random, and transformers unpacks them."""
+    from transformers.integrations.mxfp4 import convert_moe_packed_tensors
+
+    plain = load_file(source / WEIGHTS)
+    packed = dict(plain)
+
+    for name in [name for name in plain if name.endswith(("gate_up_proj", "down_proj"))]:
+        experts, inputs, outputs = packed.pop(name).shape
+        blocks = torch.randint(256, (experts, outputs, inputs // 32, 16), dtype=torch.uint8)
+        scales = torch.randint(120, 124, blocks.shape[:-1], dtype=torch.uint8)
+        scales[:, 5, 0] = 0
+        packed |= {f"{name}_blocks": blocks, f"{name}_scales": scales}
+        plain[name] = convert_moe_packed_tensors(blocks, scales)
+
+    for target, tensors in (folder, packed), (unpacked, plain):
+        shutil.copytree(source, target)
+        save_file(tensors, target / WEIGHTS)
+
+    left_out = [
+        "model.layers.*.self_attn",
+        "model.layers.*.mlp.router",
+        "model.embed_tokens",
+        "lm_head",
+    ]
+    edit_json(
+        folder / "config.json",
+        quantization_config={"quant_method": "mxfp4", "modules_to_not_convert": left_out},
+    )
+
+
 def weights(targets="Linear", inputs=None, **arguments):
     return {"targets": [targets], "weights": arguments, "input_activations": inputs}
 
@@ -310,6 +344,10 @@ FORMATS = {
             weights(DOWN, symmetric=False, **INT4 | {"group_size": 64}),
         ),
     ),
+    "compressed-mxfp4": (
+        BF16,
+        compressed(weights(type="float", scale_dtype=torch.uint8, zp_dtype=torch.uint8, **INT4)),
+    ),
     "compressed-phi3": (
         Model(LLAMA | {"model_type": "phi3", "pad_token_id": 0}),
         compressed(weights(**INT4)),
@@ -351,6 +389,12 @@ FORMATS = {
         ),
     ),
     "experts-awq": (F16_MIXTURE, partial(by_autoawq, group_size=32)),
+    "experts-mxfp4": (
+        Model(
+            GPT_OSS | {"hidden_size": 96, "num_hidden_layers": 1}, {"all": GPT_OSS_ADAPTERS["all"]}
+        ),
+        gpt_oss_in_mxfp4,
+    ),
 }
 
 
@@ -377,7 +421,10 @@ def make_fixture(name, scratch):
     shutil.rmtree(folder, ignore_errors=True)
     seed_from(name)
     make_model(spec, source)
-    save_unpacked(source, folder / "model", quantize(source, folder / "model"), unpacked)
+    if quantize is gpt_oss_in_mxfp4:
+        quantize(source, folder / "model", unpacked)
+    else:
+        save_unpacked(source, folder / "model", quantize(source, folder / "model"), unpacked)
 
     golden = golden_row(BASE, unpacked, None, 37)
     for adapter, adapter_spec in (spec.adapters or ADAPTERS).items():

@@ -38,7 +38,7 @@ def randomize(model):
     norm_mean = 0 if model.config.model_type.startswith("gemma") else 1  # Gemma adds the 1.
     for name, parameter in model.named_parameters():
         # Far larger than the library's own start, so that attention is sharp and faults show.
-        parameter.normal_(norm_mean if "norm" in name else 0, 0.2)
+        parameter.normal_(norm_mean if "norm" in name else 0, 2 if "sinks" in name else 0.2)
 
     if model.config.model_type.startswith("gemma4"):
         randomize_factors(model)

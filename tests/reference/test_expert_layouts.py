@@ -11,6 +11,7 @@ from reference import oracle
 from support.calls import load
 from support.expert_layouts import (
     ALPHA,
+    GPT_OSS,
     GRANITE,
     MIXTRAL,
     PARTS,
@@ -18,6 +19,7 @@ from support.expert_layouts import (
     RANK,
     as_parameters,
     by_expert,
+    listed,
     pair,
     random_factors,
     random_matrices,
@@ -34,8 +36,12 @@ SCALE = ALPHA / RANK
 def merge(model, mixture, factors, scale=SCALE, experts=None):
     for (layer, part), (a, b) in factors.items():
         module = model.get_submodule(f"model.layers.{layer}.{mixture.block}.experts")
-        gate, up = module.gate_up_proj.split(mixture.width, dim=1)
-        weight = dict(zip(PARTS, (gate, up, module.down_proj), strict=True))[part]
+        gate_up, down = module.gate_up_proj, module.down_proj
+        if mixture.is_interleaved:
+            weights = gate_up[..., ::2].mT, gate_up[..., 1::2].mT, down.mT
+        else:
+            weights = *gate_up.split(mixture.width, dim=1), down
+        weight = weights[PARTS.index(part)]
         for expert in experts or range(mixture.count):
             weight[expert] += torch.from_numpy(scale * (b @ a)[expert])
     return model
@@ -95,6 +101,36 @@ def test_every_layout_and_a_blend_of_them(mixture, tmp_path):
     blend = merge(blend, mixture, up, 2 * SCALE)
     parts = {"transposed": 0.7, "shared": -0.5, "up-alone": 2}
     check(mixture, tmp_path, adapters, [(parts, blend)])
+
+
+def test_gpt_oss_as_peft_tinker_and_unsloth_save_it(tmp_path):
+    def merged(factors):
+        return merge(oracle.load(GPT_OSS.model), GPT_OSS, factors)
+
+    fused, shared = random_factors(GPT_OSS, fused=True), random_factors(GPT_OSS, shared=True)
+    grouped, grouped_config = as_parameters(GPT_OSS, fused, grouped=PARTS)
+    raw, raw_model = stacked(GPT_OSS, shared)[0], merged(shared)
+    lists, lists_model = listed(GPT_OSS, fused)[0], merged(fused)
+
+    for name, _ in raw_model.named_modules():
+        if name.endswith("_proj"):
+            raw |= add_linear(raw_model, name, name.replace("self_attn", "attn"))
+        if name.endswith("router"):
+            lists |= add_linear(lists_model, name, f"{name}.linear")
+
+    own = random_factors(GPT_OSS)
+    adapters = {
+        "parameters": (as_parameters(GPT_OSS, fused), merged(fused)),
+        "transposed": (as_parameters(GPT_OSS, fused, transposed=True), merged(fused)),
+        "tinker-raw": ((raw, {"target_modules": "all-linear"}), raw_model),
+        "tinker-export": (by_expert(GPT_OSS, own), merged(own)),
+        "unsloth": (
+            (grouped, grouped_config | {"lora_B_layout": "grouped_by_expert"}),
+            merged(fused),
+        ),
+        "unsloth-lists": ((lists, {"target_modules": r".*(_projs\.\d+|linear)"}), lists_model),
+    }
+    check(GPT_OSS, tmp_path, adapters)
 
 
 def test_mixtral_as_peft_saves_it_under_transformers_4(tmp_path):

@@ -21,6 +21,11 @@ WEIGHTS = "model.safetensors"
 VARIABLES = """HF_HUB_OFFLINE TRANSFORMERS_OFFLINE HF_HUB_CACHE HUGGINGFACE_HUB_CACHE HF_TOKEN
     HUGGING_FACE_HUB_TOKEN HF_TOKEN_PATH HF_HUB_DISABLE_IMPLICIT_TOKEN"""
 CLUTTER = {"README.md": b"a", "pytorch_model.bin": b"b", "consolidated.safetensors": b"c"}
+CLUTTER |= {
+    "original/model.safetensors": b"d",
+    "original/config.json": b"e",
+    "metal/model.bin": b"f",
+}
 
 
 def files_of(fixture):

@@ -25,6 +25,7 @@ class Mixture:
     count: int
     hidden: int
     width: int = 16
+    is_interleaved: bool = False
 
     @property
     def model(self):
@@ -34,6 +35,7 @@ class Mixture:
 QWEN = Mixture("qwen3-moe", "mlp", (0, 2), 5, 48)
 MIXTRAL = Mixture("mixtral", "mlp", (0, 1), 4, 48)
 GRANITE = Mixture("granitemoe", "block_sparse_moe", (0, 1), 6, 32)  # Its gate_up_proj is square.
+GPT_OSS = Mixture("gpt-oss", "mlp", (0, 1), 4, 32, 32, is_interleaved=True)  # Its down_proj is.
 
 
 def random_matrices(seed, *shape):
@@ -67,8 +69,17 @@ def pair(module, a, b):
     }
 
 
-def as_parameters(mixture, factors, *, transposed=False, linear=False):
-    """PEFT's `target_parameters`. `linear` gives the names of Granite in transformers 4."""
+def fused_b(mixture, factors, layer):
+    gate, up = (factors[layer, part][1] for part in PARTS[:2])
+    joined = np.stack([gate, up], axis=2 if mixture.is_interleaved else 1)
+    return joined.reshape(mixture.count, -1, RANK)
+
+
+def as_parameters(mixture, factors, *, transposed=False, linear=False, grouped=()):
+    """PEFT's `target_parameters`. `linear` gives the names of Granite in transformers 4.
+
+    The parts in `grouped` have each expert's columns of B together, as Unsloth had them.
+    """
     tensors, targets = {}, set()
     for layer, part in factors:
         if part == "up_proj":
@@ -76,7 +87,7 @@ def as_parameters(mixture, factors, *, transposed=False, linear=False):
         a, b = factors[layer, part]
         name, module = "experts.down_proj", "experts"
         if part == "gate_proj":
-            b = np.concatenate([b, factors[layer, "up_proj"][1]], axis=1)
+            b = fused_b(mixture, factors, layer)
             name = "experts.gate_up_proj"
             module += ".base_layer" * ((layer, "down_proj") in factors)
         if linear:
@@ -89,7 +100,7 @@ def as_parameters(mixture, factors, *, transposed=False, linear=False):
         tensors |= pair(
             f"model.layers.{layer}.{mixture.block}.{module}",
             a.reshape(-1, a.shape[-1]),
-            b.transpose(1, 2, 0).reshape(b.shape[1], -1),
+            b.transpose((1, 0, 2) if part in grouped else (1, 2, 0)).reshape(b.shape[1], -1),
         )
     version = "0.18.1" if transposed else "0.22.0"
     return tensors, {
@@ -114,6 +125,18 @@ def by_expert(mixture, factors, experts=None):
         "target_modules": sorted({names[part] for _, part in factors}),
         "layers_to_transform": list(mixture.layers),
     }
+
+
+def listed(mixture, factors):
+    """As PEFT saves them for Unsloth's 4-bit gpt-oss, whose experts are lists of linear layers."""
+    tensors = {}
+    for layer in mixture.layers:
+        gate_up = factors[layer, "gate_proj"][0], fused_b(mixture, factors, layer)
+        for name, (a, b) in ("gate_up_projs", gate_up), ("down_projs", factors[layer, "down_proj"]):
+            for expert in range(mixture.count):
+                module = f"model.layers.{layer}.mlp.experts.{name}.{expert}"
+                tensors |= pair(module, a[expert], b[expert])
+    return tensors, {"target_modules": r".*_projs\.\d+"}
 
 
 def stacked(mixture, factors):

@@ -23,6 +23,7 @@ static void attend(const Forward *pass, const Layer *layer)
         .query_norm = block_vector(pass, layer->query_norm),
         .key_norm = block_vector(pass, layer->key_norm),
         .normalizes_values = config->normalizes_values,
+        .sinks = block_vector(pass, layer->sinks),
         .epsilon = config->norm_epsilon,
         .rotary_size = layer->rotary_size,
         .rotations = work->rotations[layer->rope],

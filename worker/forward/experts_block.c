@@ -20,6 +20,8 @@ static void run_experts(const Forward *pass, Rows rows, const Layer *layer, floa
         .batch = rows.batch,
         .parts = &model->matrices[stacks],
         .first_site = stacks,
+        .biases = {model->vectors[stacks + EXPERT_GATE], model->vectors[stacks + EXPERT_UP],
+                   model->vectors[stacks + EXPERT_DOWN]},
         .kind = product_bit(&model->table, stacks),
         .mixture = model->config.mixture,
         .activation = model->config.activation,

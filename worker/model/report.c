@@ -127,7 +127,8 @@ static json_t *describe_format(const ModuleData *module)
     static const char *const codes[] = {[CODES_INT8] = "int8",
                                         [CODES_UINT8] = "uint8",
                                         [CODES_UINT4] = "uint4",
-                                        [CODES_FP8] = "fp8"};
+                                        [CODES_FP8] = "fp8",
+                                        [CODES_FP4] = "fp4"};
     WeightFormat format = module->weight.format;
     char group[32] = "row";
 
@@ -142,7 +143,7 @@ static json_t *describe_format(const ModuleData *module)
 /* Returns a tensor's size on the device, where two 4-bit codes share a byte. */
 static size_t memory_of(const Tensor *tensor)
 {
-    bool has_half_bytes = tensor->format.codes == CODES_UINT4;
+    bool has_half_bytes = code_bits(tensor->format) == 4;
 
     return tensor_size(tensor) - (has_half_bytes ? tensor->rows * tensor->columns / 2 : 0);
 }
@@ -167,8 +168,8 @@ static Status describe_weights(ModelFiles *files, json_t *report)
 
         size += memory_of(&module->weight) + memory_of(&module->bias);
         if (is_stack_of_experts(&data->table.modules[site])) {
-            unchosen_size +=
-                memory_of(&module->weight) / mixture->count * (mixture->count - mixture->chosen);
+            unchosen_size += (memory_of(&module->weight) + memory_of(&module->bias)) /
+                             mixture->count * (mixture->count - mixture->chosen);
         }
         if (is_quantized(module->weight.format)) {
             set_string(report, "quantization", quantization_name(model_files_quantization(files)));

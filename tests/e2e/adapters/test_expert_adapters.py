@@ -13,6 +13,7 @@ from support.calls import Code, assert_refusal, inspect, last_logits, load
 from support.cuda import PROGRAMS
 from support.expert_layouts import (
     ALPHA,
+    GPT_OSS,
     GRANITE,
     MIXTRAL,
     PARTS,
@@ -20,6 +21,7 @@ from support.expert_layouts import (
     RANK,
     as_parameters,
     by_expert,
+    listed,
     pair,
     random_factors,
     stacked,
@@ -135,6 +137,71 @@ def test_the_down_projection_tells_a_square_parameters_orientation(report_on, tr
     files = as_parameters(GRANITE, factors, transposed=transposed)
     report = report_on(GRANITE, files, peft_version=version)
     assert report["digest"] == report_on(GRANITE, stacked(GRANITE, factors))["digest"]
+
+
+def test_gpt_oss_has_one_digest_in_every_layout(report_on):
+    factors = random_factors(GPT_OSS, fused=True)
+    reports = [
+        report_on(GPT_OSS, layout(GPT_OSS, factors))
+        for layout in (as_parameters, by_expert, listed, stacked)
+    ]
+    assert len({report["digest"] for report in reports}) == 1
+
+
+def test_a_square_parameter_of_gpt_oss_is_upright_only_if_peft_is_older(report_on):
+    factors = random_factors(GPT_OSS, ["down_proj"])
+    files = as_parameters(GPT_OSS, factors)
+    digest = report_on(GPT_OSS, stacked(GPT_OSS, factors))["digest"]
+
+    assert report_on(GPT_OSS, files, peft_version="0.18.1")["digest"] == digest
+    assert report_on(GPT_OSS, files, peft_version=None)["digest"] == digest
+    assert_refusal(report_on(GPT_OSS, files), UNSUPPORTED, "may be transposed", "transformers 4")
+
+
+def test_listed_experts_mix_with_no_other_layout(report_on):
+    tensors, _ = listed(GPT_OSS, random_factors(GPT_OSS, fused=True))
+    ups, _ = stacked(GPT_OSS, random_factors(GPT_OSS, ["up_proj"]))
+    report = report_on(GPT_OSS, (tensors | ups, {"target_modules": r".*(_projs.*|w3)"}))
+    assert_refusal(report, INVALID, "two layouts")
+
+
+GROUPED, RANK_MAJOR = ({"lora_B_layout": name} for name in ("grouped_by_expert", "rank_major"))
+FROM_UNSLOTH = {"auto_mapping": {"unsloth_fixed": True}}
+
+
+def unsloths_detail(gate_up, down, **fields):
+    parameters = {"gate_up_proj": gate_up, "down_proj": down}
+    return {"unsloth_fused_expert_lora": {"parameters": parameters} | fields}
+
+
+@pytest.mark.parametrize(
+    ("grouped", "fields"),
+    [
+        (PARTS, GROUPED),
+        (PARTS, {"auto_mapping": GROUPED}),
+        ((), FROM_UNSLOTH | RANK_MAJOR),
+        (["down_proj"], FROM_UNSLOTH | unsloths_detail(RANK_MAJOR, GROUPED)),
+    ],
+)
+@pytest.mark.parametrize("transposed", [False, True])
+def test_unsloths_record_gives_the_order_of_b(report_on, grouped, fields, transposed):
+    files = as_parameters(QWEN, FACTORS, grouped=grouped, transposed=transposed)
+    assert (
+        report_on(QWEN, files, **fields)["digest"] == report_on(QWEN, LAYOUTS["stacked"])["digest"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("fields", "word"),
+    [
+        (FROM_UNSLOTH, "two orders"),
+        (unsloths_detail(GROUPED, {"lora_B_layout": "mixed"}), "mixed"),
+        (unsloths_detail(GROUPED, GROUPED, lora_A_layout="rank_major"), "lora_A_layout"),
+    ],
+)
+def test_an_unknown_order_of_b_is_refused(report_on, fields, word):
+    assert_refusal(report_on(QWEN, LAYOUTS["parameters"], **fields), UNSUPPORTED, word)
+    assert report_on(QWEN, LAYOUTS["by-expert"], **fields)["accepted"]
 
 
 def ones(*shape):

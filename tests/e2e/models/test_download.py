@@ -287,7 +287,7 @@ def test_the_older_variable_for_offline(hub, monkeypatch, newer, is_offline):
 
 
 def test_what_cannot_be_served_is_not_fetched(hub):
-    experts = b'{"model_type": "gpt_oss", "num_local_experts": 8}'
+    experts = b'{"model_type": "qwen3_next", "num_experts": 8}'
     hub.publish("some-one/experts", FILES | {"config.json": experts})
     hub.publish("some-one/pickled", {"config.json": FILES["config.json"], **CLUTTER})
     hub.publish(
@@ -299,7 +299,7 @@ def test_what_cannot_be_served_is_not_fetched(hub):
     )
 
     assert_fails(run(model="no-one/nothing"), "no-one/nothing", "check the name", "HF_TOKEN")
-    assert_fails(run(model="some-one/experts"), "attention sinks")
+    assert_fails(run(model="some-one/experts"), "linear attention")
     assert_fails(run(model="some-one/pickled"), "safetensors")
     assert_fails(run(model="some-one/sly"), "a file in this folder")
     assert WEIGHTS not in hub.fetched()

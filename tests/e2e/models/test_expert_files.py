@@ -195,7 +195,7 @@ def test_experts_that_are_quantised_as_one_tensor_are_refused(tmp_path):
         ("Qwen3-30B-A3B-FP8", [48, 128, 8, 768]),
         ("Qwen3.5-35B-A3B", "linear attention"),
         ("gemma-4-26B-A4B", [30, 128, 8, 704, 2112]),
-        ("gpt-oss-20b", "attention sinks"),
+        ("gpt-oss-20b", [24, 32, 4, 2880]),
     ],
 )
 def test_published_configs(sample, expected):

@@ -18,12 +18,20 @@ from support.golden import (
 from support.int8 import rounded
 
 ROUTERS_AND_GATES = tuple(
-    f".{name}.weight" for name in ("gate", "router.layer", "router.proj", "shared_expert_gate")
+    f".{name}.weight"
+    for name in ("gate", "router", "router.layer", "router.proj", "shared_expert_gate")
 )
 
 
 def round_matrices(tensors):
+    has_inputs_first = any(name.endswith("gate_up_proj_bias") for name in tensors)  # gpt-oss
+
     for name, tensor in tensors.items():
+        if has_inputs_first and ".experts." in name:
+            if tensor.ndim == 3:
+                tensors[name] = np.stack([rounded(each.T).T.copy() for each in tensor])
+            continue
+
         is_kept = tensor.ndim == 1 or name.endswith(ROUTERS_AND_GATES)
         rows = tensor.reshape(-1, tensor.shape[-1])
         tensors[name] = (rows.astype(np.float32) if is_kept else rounded(rows)).reshape(

@@ -44,7 +44,8 @@ def test_every_family_and_adapter_stays_near_peft(model):
 
 
 @pytest.mark.parametrize(
-    "name", ["awq", "gptq-8", "gptq-act-order", "compressed-int4", "compressed-int8"]
+    "name",
+    ["awq", "gptq-8", "gptq-act-order", "compressed-int4", "compressed-int8", "experts-mxfp4"],
 )
 def test_a_checkpoint_with_integer_codes_needs_no_other_flag(name):
     rows = list(golden_rows(f"quantized/{name}").values())
