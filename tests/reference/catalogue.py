@@ -215,7 +215,7 @@ GEMMA_4_SMALL = GEMMA_4 | {
     "layer_types": [f"{kind}_attention" for kind in "sliding full sliding sliding full".split()],
     "num_kv_shared_layers": 2,
     "use_double_wide_mlp": True,
-    "hidden_size_per_layer_input": 6,
+    "hidden_size_per_layer_input": 14,
     "vocab_size_per_layer_input": 103,
     "use_bidirectional_attention": "vision",
 }

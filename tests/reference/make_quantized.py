@@ -32,8 +32,8 @@ LLAMA = shape("llama", vocab_size=VOCAB_SIZE, tie_word_embeddings=True, **SIZES)
 GEMMA_4 = GEMMA_4_SMALL | {
     "intermediate_size": 32,
     "hidden_size_per_layer_input": 32,
-    "num_hidden_layers": 2,
-    "layer_types": ["full_attention"] * 2,
+    "num_hidden_layers": 3,
+    "layer_types": ["sliding_attention", "full_attention", "full_attention"],
     "num_kv_shared_layers": 1,
 }
 ADAPTERS = {"a": lora(2), "dora": lora(1, use_dora=True)}

@@ -51,6 +51,9 @@ def randomize_factors(model):
             tensor.uniform_(2, 9)
         elif name.endswith("per_expert_scale"):
             tensor.uniform_(0.3, 3)
+        elif name.endswith("k_norm.weight"):
+            # Nothing else scales the scores, and large ones would magnify float32's own rounding.
+            tensor.uniform_(0.3, 0.8).mul_(2 / len(tensor) ** 0.5)
         elif "norm" in name or name.endswith("layer_scalar"):
             tensor.uniform_(0.3, 0.8)
 

@@ -121,7 +121,7 @@ def test_inspect_gives_the_sizes():
     assert report["f16_kv_bytes_a_token"] == 2 * (8 + 24 + 8) * 2 * 2
     assert report["f16_kv_bytes_a_token_past_the_window"] == 2 * 24 * 2 * 2
     assert report["full_layers"] == {"kv_heads": 2, "head_size": 24}
-    assert (report["kv_sharing_layers"], report["layer_embedding_size"]) == (2, 6)
+    assert (report["kv_sharing_layers"], report["layer_embedding_size"]) == (2, 14)
 
 
 @needs_samples
