@@ -240,7 +240,7 @@ EXPERT_NORMS = [
     "post_feedforward_layernorm_2",
 ]
 
-# As in the real model, an expert's down projection is square. A third of the ups reach the limit.
+# As in the real model, the down projections are square. The gates and ups often reach the limit.
 GPT_OSS = shape(
     "gpt_oss",
     hidden_size=32,
