@@ -215,7 +215,7 @@ GEMMA_4_SMALL = GEMMA_4 | {
     "layer_types": [f"{kind}_attention" for kind in "sliding full sliding sliding full".split()],
     "num_kv_shared_layers": 2,
     "use_double_wide_mlp": True,
-    "hidden_size_per_layer_input": 6,
+    "hidden_size_per_layer_input": 14,
     "vocab_size_per_layer_input": 103,
     "use_bidirectional_attention": "vision",
 }
@@ -239,6 +239,26 @@ EXPERT_NORMS = [
     "post_feedforward_layernorm_1",
     "post_feedforward_layernorm_2",
 ]
+
+# As in the real model, the down projections are square. The gates and ups often reach the limit.
+GPT_OSS = shape(
+    "gpt_oss",
+    hidden_size=32,
+    intermediate_size=32,
+    head_dim=12,
+    sliding_window=9,
+    num_local_experts=4,
+    num_experts_per_tok=2,
+    swiglu_limit=1.25,
+    rope_parameters={"rope_type": "yarn", "rope_theta": 300.0, "factor": 8.0, "truncate": False}
+    | SHORT,
+)
+GPT_OSS_ADAPTERS = {
+    "all": lora(2, target_parameters=[*PARAMETERS, "router.weight"]),
+    "saved-router": lora(
+        2, QV, target_parameters=[f"1.mlp.{PARAMETERS[0]}"], modules_to_save=["router"]
+    ),
+}
 
 MODELS = {
     "llama": Model(
@@ -462,6 +482,7 @@ MODELS = {
         },
         {"a": lora(2, QV, target_parameters=PARAMETERS)},
     ),
+    "gpt-oss": Model(GPT_OSS, GPT_OSS_ADAPTERS),
     # Every row of the tests is longer than its original context.
     "phi3-longrope": Model(
         shape(

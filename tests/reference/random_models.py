@@ -38,7 +38,7 @@ def randomize(model):
     norm_mean = 0 if model.config.model_type.startswith("gemma") else 1  # Gemma adds the 1.
     for name, parameter in model.named_parameters():
         # Far larger than the library's own start, so that attention is sharp and faults show.
-        parameter.normal_(norm_mean if "norm" in name else 0, 0.2)
+        parameter.normal_(norm_mean if "norm" in name else 0, 2 if "sinks" in name else 0.2)
 
     if model.config.model_type.startswith("gemma4"):
         randomize_factors(model)
@@ -51,6 +51,9 @@ def randomize_factors(model):
             tensor.uniform_(2, 9)
         elif name.endswith("per_expert_scale"):
             tensor.uniform_(0.3, 3)
+        elif name.endswith("k_norm.weight"):
+            # Nothing else scales the scores, and large ones would magnify float32's own rounding.
+            tensor.uniform_(0.3, 0.8).mul_(2 / len(tensor) ** 0.5)
         elif "norm" in name or name.endswith("layer_scalar"):
             tensor.uniform_(0.3, 0.8)
 
