@@ -22,9 +22,11 @@ typedef struct {
     bool shares_spans;
 } Job;
 
-static float *projected_row(const Attention *attention, size_t token)
+/* Returns one of a token's queries. The token's keys start where one more query would. */
+static float *projected_query(const Attention *attention, size_t token, size_t head)
 {
-    return attention->projected + token * projected_width(attention);
+    return attention->projected + token * projected_width(attention) +
+           head * query_stride(attention);
 }
 
 /* Returns the page table of a token's sequence, whose entries behind the window are not valid. */
@@ -69,16 +71,15 @@ static void prepare_queries(const Job *job, size_t token)
 {
     const Attention *attention = job->attention;
     const float *weight = vector_of(job, attention->query_norm, token);
-    size_t size = attention->cache.head_size;
-    float *heads = projected_row(attention, token);
+    float factor = query_factor(attention->query_growth, job->cpu->plan->positions[token]);
 
     for (size_t head = 0; head < attention->query_heads; head++) {
-        turn_head(job, token, heads + head * size, weight);
-    }
+        float *query = projected_query(attention, token, head);
 
-    float factor = query_factor(attention->query_growth, job->cpu->plan->positions[token]);
-    for (size_t index = 0; factor != 1 && index < attention->query_heads * size; index++) {
-        heads[index] *= factor;
+        turn_head(job, token, query, weight);
+        for (size_t index = 0; factor != 1 && index < attention->cache.head_size; index++) {
+            query[index] *= factor;
+        }
     }
 }
 
@@ -105,7 +106,7 @@ static void store_heads(const Job *job, size_t token, float *room)
     size_t size = attention->cache.head_size;
     size_t position = job->cpu->plan->positions[token];
     size_t page = pages_of(job, token)[position / PAGE_TOKENS];
-    float *keys = projected_row(attention, token) + attention->query_heads * size;
+    float *keys = projected_query(attention, token, attention->query_heads);
 
     for (size_t head = 0; head < stored_heads(attention); head++) {
         KvHead store = kv_head(attention->pool, &attention->cache, head);
@@ -153,7 +154,7 @@ static Query query_at(const Job *job, size_t kv_head, size_t number)
     size_t head = kv_head * job->group + number % job->group;
 
     return (Query){
-        .values = projected_row(attention, token) + head * size,
+        .values = projected_query(attention, token, head),
         .keys = keys_of(job, token),
         .output = attention->output + (token * attention->query_heads + head) * size,
     };
@@ -297,8 +298,12 @@ static void attend_task(void *context, size_t task, size_t thread)
             merge_sinks(job, &bundle, merged, scratch + MOST_QUERIES * size);
         }
         for (size_t index = 0; index < bundle.span.query_count; index++) {
-            routines->conclude(partial_at(merged, size, index), head_size,
-                               bundle.queries[index].output);
+            const Query *query = &bundle.queries[index];
+
+            routines->conclude(partial_at(merged, size, index), head_size, query->output);
+            if (job->attention->has_gates) {
+                routines->sigmoid_gate(query->values + head_size, head_size, query->output);
+            }
         }
     }
 }

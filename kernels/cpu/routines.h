@@ -181,6 +181,7 @@ typedef struct {
                  float *output);
     void (*clamped_gate)(Clamp clamp, const float *gates, const float *ups, size_t width,
                          float *output);
+    void (*sigmoid_gate)(const float *gates, size_t width, float *values);
     void (*scale_logits)(const ScaleLogits *scale, size_t row);
     void (*rotate)(float *head, const float *rotation, size_t rotary_size);
 

@@ -65,6 +65,9 @@ typedef struct {
     size_t rotary_size;     /* RoPE turns this many of a head's dimensions, the first ones. */
     const float *rotations; /* device, from Rotations */
     Projected projects;
+
+    /* In `projected`, a gate follows each query head. Its sigmoid multiplies the head's output. */
+    bool has_gates;
     float *projected; /* device; overwritten */
     float *output;    /* device */
 } Attention;
@@ -73,6 +76,12 @@ typedef struct {
 static inline size_t stored_heads(const Attention *attention)
 {
     return attention->projects == PROJECTED_Q ? 0 : attention->cache.head_count;
+}
+
+/* Returns how many floats of `projected` lie between the start of a query and that of the next. */
+static inline size_t query_stride(const Attention *attention)
+{
+    return (attention->has_gates ? 2 : 1) * attention->cache.head_size;
 }
 
 /* Returns how many floats of `projected` lie between the start of a key and that of its value. */
@@ -86,8 +95,8 @@ static inline size_t value_distance(const Attention *attention)
 /* Returns the floats of one token in `projected`. */
 static inline size_t projected_width(const Attention *attention)
 {
-    return (attention->query_heads + stored_heads(attention)) * attention->cache.head_size +
-           value_distance(attention);
+    return attention->query_heads * query_stride(attention) +
+           stored_heads(attention) * attention->cache.head_size + value_distance(attention);
 }
 
 /* For each token, the cosines and then the sines of position * frequency, times `amplitude`. */

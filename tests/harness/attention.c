@@ -10,9 +10,21 @@ float scale_of(Heads heads)
     return (heads.cap > 0 ? 1.3F : 1) / sqrtf((float)heads.head_size);
 }
 
+/* Returns the floats that the gates of the heads before `head` take up. */
+static size_t gates_before(Heads heads, size_t head)
+{
+    return heads.has_gates ? smaller(head, heads.query_heads) * heads.head_size : 0;
+}
+
 float *projected_head(const Problem *problem, size_t position, size_t head)
 {
-    return problem->projected + position * problem->width + head * problem->heads.head_size;
+    return problem->projected + position * problem->width + head * problem->heads.head_size +
+           gates_before(problem->heads, head);
+}
+
+static float *gate_of(const Problem *problem, size_t position, size_t head)
+{
+    return projected_head(problem, position, head) + problem->heads.head_size;
 }
 
 static double *prepared_head(const Problem *problem, size_t position, size_t head)
@@ -122,10 +134,22 @@ static void turn_head(const Problem *problem, size_t position, double *head, con
     rotate(problem, position, head);
 }
 
+/* A gate's first number is so far from zero that its exponential is no normal float. */
+static void draw_gate(float *gate, size_t size)
+{
+    gate[0] = copysignf(200, random_signed());
+    for (size_t index = 1; index < size; index++) {
+        gate[index] = 4 * random_signed();
+    }
+}
+
 static void draw_queries(const Problem *problem, size_t position)
 {
     for (size_t head = 0; head < problem->heads.query_heads; head++) {
         turn_head(problem, position, draw_head(problem, position, head), problem->query_norm);
+        if (problem->heads.has_gates) {
+            draw_gate(gate_of(problem, position, head), problem->heads.head_size);
+        }
     }
 }
 
@@ -161,7 +185,8 @@ Problem make_problem(Heads heads, size_t length)
     size_t keys_width = heads.kv_heads * heads.head_size;
     size_t full_width = output_width(heads) + 2 * keys_width;
     Problem problem = {heads, length,
-                       full_width - (heads.projects == PROJECTED_QK ? keys_width : 0)};
+                       full_width + gates_before(heads, heads.query_heads) -
+                           (heads.projects == PROJECTED_QK ? keys_width : 0)};
 
     problem.projected = test_allocate(length * problem.width, sizeof(float));
     problem.prepared = test_allocate(length * full_width, sizeof(double));
@@ -191,7 +216,8 @@ Problem share_keys_and_values(const Problem *stored)
     size_t count = (size_t)(prepared_head(stored, stored->length, 0) - stored->prepared);
 
     problem.heads.projects = PROJECTED_Q;
-    problem.width = output_width(problem.heads);
+    problem.width =
+        output_width(problem.heads) + gates_before(problem.heads, problem.heads.query_heads);
     problem.projected = test_allocate(problem.length * problem.width, sizeof(float));
     problem.prepared =
         memcpy(test_allocate(count, sizeof(double)), stored->prepared, count * sizeof(double));
@@ -233,7 +259,9 @@ static void check_head(const Problem *problem, size_t position, size_t head, con
     }
 
     for (size_t index = 0; index < heads.head_size; index++) {
-        expect_close(actual[index], sums[index] / total, tolerance);
+        double gate = heads.has_gates ? gate_of(problem, position, head)[index] : INFINITY;
+
+        expect_close(actual[index], sums[index] / total / (1 + exp(-gate)), tolerance);
     }
 }
 

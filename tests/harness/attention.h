@@ -18,6 +18,7 @@ typedef struct {
     bool has_norms; /* Queries and keys have them. */
     bool normalizes_values;
     Projected projects;
+    bool has_gates;
 } Heads;
 
 typedef struct {

@@ -50,6 +50,8 @@ static const Heads featured_shapes[] = {
     {2, 2, 20, 9, .normalizes_values = true},
     {2, 1, 256, 20, .has_norms = true, .normalizes_values = true},
     {2, 1, 512, .has_norms = true, .normalizes_values = true, .projects = PROJECTED_QK},
+    {4, 2, 20, .growth = {0.1F, 7}, .has_gates = true},
+    {2, 1, 256, .unturned = 192, .has_norms = true, .has_gates = true},
 };
 
 /* With contexts and windows that cross the CPU's spans of 256 keys. */
@@ -65,7 +67,7 @@ static const Heads span_shapes[] = {{1, 1, 128},
                                     {6, 2, 64, 130, .has_sinks = true},
                                     {7, 1, 96, 5},
                                     {18, 1, 64, 128},
-                                    {2, 1, 64, 257},
+                                    {2, 1, 64, 257, .has_gates = true},
                                     {2, 1, 256, 140, 2},
                                     {2, 1, 20, 140},
                                     {1, 1, 512, 260, .has_sinks = true},
@@ -136,6 +138,7 @@ static Attention prepare_attention(Backend *backend, const Problem *problem, con
         .epsilon = HEAD_NORM_EPSILON,
         .sinks = {upload_any(backend, problem->sinks, heads.query_heads), SINKS_SITE},
         .projects = heads.projects,
+        .has_gates = heads.has_gates,
         .rotary_size = rotations.rotary_size,
         .rotations = rotations.output,
         .projected =
@@ -276,7 +279,7 @@ static void check_with_shared_cache(Backend *backend, Heads heads, DType dtype)
     }
 }
 
-START_TEST(sinks_norms_and_layers_that_project_less)
+START_TEST(sinks_norms_gates_and_layers_that_project_less)
 {
     Backend *backend = device_open();
     Heads heads = featured_shapes[_i];
@@ -660,7 +663,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, fp8_rounds_to_the_nearest_code_at_any_scale, 0, 2);
     tcase_add_test(tests, a_page_in_fp8_has_a_byte_for_each_number_and_two_for_each_scale);
     tcase_add_test(tests, prefill_and_decode_over_scattered_pages);
-    tcase_add_loop_test(tests, sinks_norms_and_layers_that_project_less, 0,
+    tcase_add_loop_test(tests, sinks_norms_gates_and_layers_that_project_less, 0,
                         COUNT_OF(featured_shapes));
     tcase_add_loop_test(tests, an_adapter_has_its_own_sinks, 0, 3);
     tcase_add_test(tests, pages_serve_layers_of_different_shapes_in_turn);

@@ -69,6 +69,16 @@ void SIMD(gate)(Activation activation, const float *gates, const float *ups, siz
     }
 }
 
+void SIMD(sigmoid_gate)(const float *gates, size_t width, float *values)
+{
+    for (size_t column = 0; column < width; column += LANES) {
+        Vector gate = vector_load_up_to(gates + column, width - column);
+        Vector value = vector_load_up_to(values + column, width - column);
+
+        vector_store_up_to(values + column, width - column, times_sigmoid(value, gate));
+    }
+}
+
 /* A NaN stays one. */
 INLINE Vector at_most(Vector x, float limit)
 {

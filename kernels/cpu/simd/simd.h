@@ -15,6 +15,7 @@ void SIMD(gate)(Activation activation, const float *gates, const float *ups, siz
                 float *output);
 void SIMD(clamped_gate)(Clamp clamp, const float *gates, const float *ups, size_t width,
                         float *output);
+void SIMD(sigmoid_gate)(const float *gates, size_t width, float *values);
 void SIMD(scale_logits)(const ScaleLogits *scale, size_t row);
 void SIMD(rotate)(float *head, const float *rotation, size_t rotary_size);
 void SIMD(store_kv)(const KvHead *head, size_t slot, const float *key, const float *value);

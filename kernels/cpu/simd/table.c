@@ -11,6 +11,7 @@ const Routines SIMD(routines) = {
     .norm = SIMD(norm),
     .gate = SIMD(gate),
     .clamped_gate = SIMD(clamped_gate),
+    .sigmoid_gate = SIMD(sigmoid_gate),
     .scale_logits = SIMD(scale_logits),
     .rotate = SIMD(rotate),
     .store_kv = SIMD(store_kv),

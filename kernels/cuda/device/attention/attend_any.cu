@@ -19,7 +19,7 @@ DEVICE float softmax_weight(float below, const Attending &attend)
 
 DEVICE const float *query_of(const AttendAnyLaunch &any, size_t token, size_t head)
 {
-    return any.projected + token * any.projected_width + head * any.attend.kv.head_size;
+    return any.projected + token * any.projected_width + head * any.query_stride;
 }
 
 DEVICE uint16_t scale_of(const LayerPages &kv, const char *part, uint32_t token)

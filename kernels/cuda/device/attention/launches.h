@@ -41,7 +41,8 @@ typedef struct {
     uint32_t rotary_size;
     const float *rotations;
     float *projected;
-    uint32_t projected_width; /* These three are as in kernels/operands/attention.h. */
+    uint32_t projected_width; /* These four are as in kernels/operands/attention.h. */
+    uint32_t query_stride;
     uint32_t stored_heads;
     uint32_t value_distance;
     void *narrow_queries; /* If it is NULL, the queries are rotated in place. */
@@ -74,7 +75,17 @@ typedef struct {
     uint32_t count;
     const float *projected;
     uint32_t projected_width;
+    uint32_t query_stride;
 } AttendAnyLaunch;
+
+typedef struct {
+    uint32_t count;
+    uint32_t head_size;
+    const float *projected;
+    uint32_t projected_width;
+    const float *ungated; /* It may be the floats of `output`. */
+    Activations output;
+} GateHeadsLaunch;
 
 typedef struct {
     Attending attend;
@@ -127,6 +138,7 @@ cudaError_t launch_attend_decode(const DecodeLaunch *decode, Queue queue);
 cudaError_t launch_fold_spans(const DecodeLaunch *decode, Queue queue);
 
 cudaError_t launch_attend_any(const AttendAnyLaunch *any, Queue queue);
+cudaError_t launch_gate_heads(const GateHeadsLaunch *gate, Queue queue);
 
 #ifdef __cplusplus
 }

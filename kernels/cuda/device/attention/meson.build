@@ -3,5 +3,6 @@ cuda_kernels += [
   'attention/attend_decode',
   'attention/attend_prefill',
   'attention/fold_spans',
+  'attention/gate_heads',
   'attention/store_kv',
 ]

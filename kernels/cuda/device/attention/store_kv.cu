@@ -191,7 +191,7 @@ __global__ void __launch_bounds__(WARPS *WARP, 8) rotate_and_store(ARGUMENTS(Sto
     }
 
     float *values = store.projected + (size_t)blockIdx.x * store.projected_width +
-                    (size_t)head * store.kv.head_size;
+                    (size_t)min(head, store.query_heads) * store.query_stride;
 
     if (head < store.query_heads) {
         store_query(store, head, values, query_factor(store.query_growth, token.position));
@@ -200,7 +200,7 @@ __global__ void __launch_bounds__(WARPS *WARP, 8) rotate_and_store(ARGUMENTS(Sto
         Slot slot = {kv_part(&store.kv, page, kv_head, KEYS),
                      kv_part(&store.kv, page, kv_head, VALUES), token.position % PAGE_TOKENS};
 
-        store_kv_head(store, slot, values);
+        store_kv_head(store, slot, values + (size_t)kv_head * store.kv.head_size);
     }
 }
 
