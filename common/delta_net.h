@@ -3,6 +3,14 @@
 
 #include <stddef.h>
 
+/* The loader enforces these limits, and the kernels rely on them. */
+enum {
+    DELTA_SIZE_STEP = 16, /* The sizes of keys and values are multiples of this. */
+    MAX_DELTA_SIZE = 128,
+    MAX_DELTA_HEADS = 128,
+    MAX_CONV_WIDTH = 4,
+};
+
 typedef struct {
     size_t layer_count; /* It is 0 for a model without recurrent layers. */
     size_t key_heads;   /* Value head h uses query and key head h / (value_heads / key_heads). */

@@ -265,7 +265,7 @@ static Status parse_window(const json_t *object, const Family *family, ModelConf
                                                 (period == 0 || (layer + 1) % period != 0) &&
                                                 (!needs_no_rope || config->skips_rope[layer]);
     }
-    if (json_field(object, "layer_types") != NULL) {
+    if (json_field(object, "layer_types") != NULL && !family_has_recurrence(family)) {
         TRY(parse_layer_types(object, config));
     }
 

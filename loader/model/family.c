@@ -71,6 +71,41 @@
 /* These divide RoPE among three axes, on which a token of text has the same position. */
 #define AXES_FIELDS "mrope_section mrope_interleaved"
 
+/* The arguments are the defaults in which the dense models differ from those with experts. */
+#define QWEN_3_5(...)                                                                 \
+    .defaults = {.vocab_size = 248320,                                                \
+                 .intermediate_size = 12288,                                          \
+                 .query_heads = 16,                                                   \
+                 .head_size = 256,                                                    \
+                 .context = 32768,                                                    \
+                 .rotary_fraction = 0.25,                                             \
+                 .delta_net = {.key_heads = 16,                                       \
+                               .value_heads = 32,                                     \
+                               .key_size = 128,                                       \
+                               .value_size = 128,                                     \
+                               .conv_width = 4},                                      \
+                 __VA_ARGS__},                                                        \
+    .rope_fields = AXES_FIELDS, .reads_attention_bias = true, .has_head_norms = true, \
+    .gates_attention = true, .may_be_multimodal = true, .has_centred_norms = true,    \
+    .may_rotate_partly = true
+
+/* transformers ignores the last three. The state is float32, and the "mtp" layers only draft. */
+#define QWEN_3_5_FIELDS                                                                        \
+    "full_attention_interval linear_num_key_heads linear_num_value_heads linear_key_head_dim " \
+    "linear_value_head_dim linear_conv_kernel_dim attn_output_gate output_gate_type "          \
+    "mamba_ssm_dtype mtp_num_hidden_layers mtp_use_dedicated_embeddings"
+
+#define QWEN_3_5_DENSE \
+    QWEN_3_5(.hidden_size = 4096, .layer_count = 32, .kv_heads = 4), .own_fields = QWEN_3_5_FIELDS
+
+#define QWEN_3_5_MOE                                                                              \
+    QWEN_3_5(.hidden_size = 2048, .layer_count = 40, .kv_heads = 2, .shared_expert_size = 512,    \
+             .mixture = {.count = 256, .chosen = 8, .width = 512, .renormalizes = true}),         \
+        .own_fields = QWEN_3_5_FIELDS                                                             \
+        " num_experts num_experts_per_tok moe_intermediate_size shared_expert_intermediate_size", \
+        .shared_expert_field = "shared_expert_intermediate_size", .naming = NAMING_SHARED_EXPERT, \
+        .gates_shared_expert = true
+
 static const Family families[] = {
     {
         .name = "llama",
@@ -169,6 +204,10 @@ static const Family families[] = {
         .may_be_multimodal = true,
         .is_in_text_config = true,
     },
+    {.name = "qwen3_5", .is_in_text_config = true, QWEN_3_5_DENSE},
+    {.name = "qwen3_5_text", QWEN_3_5_DENSE},
+    {.name = "qwen3_5_moe", .is_in_text_config = true, QWEN_3_5_MOE},
+    {.name = "qwen3_5_moe_text", QWEN_3_5_MOE},
     {
         .name = "granite",
         .defaults = {.context = 2048},
@@ -315,8 +354,8 @@ static const struct {
 } unserved[] = {
     {"gemma4_assistant gemma4_unified_assistant",
      "it only drafts tokens from another model's keys and values; serve that model"},
-    {"qwen3_5 qwen3_5_text qwen3_5_moe qwen3_5_moe_text qwen3_next",
-     "it has layers of linear attention"},
+    {"qwen3_next", "its recurrent layers store their projections interleaved by head, in "
+                   "'in_proj_qkvz' and 'in_proj_ba'; Qwen3.5 and later are supported"},
 };
 
 #define USE_A_DECODER "use a causal decoder, such as Qwen3-Embedding or Qwen3-Reranker"

@@ -41,13 +41,15 @@ typedef struct {
     double norm_epsilon;
     double rope_theta;
     double rope_proportion; /* Unless it is 0, full layers have proportional RoPE. */
+    double rotary_fraction; /* The share of a head that RoPE turns. */
     double attention_scale;
     double attention_cap;
     double logit_cap;
     bool tied_head;
     bool attention_bias;
     Activation activation;
-    Mixture mixture; /* Its count is 0 in a family without experts. */
+    Mixture mixture;    /* Its count is 0 in a family without experts. */
+    DeltaNet delta_net; /* Its sizes are 0 in a family without recurrent layers. */
 } Defaults;
 
 typedef struct {
@@ -84,6 +86,7 @@ typedef struct {
     bool interleaves_experts;
     bool has_expert_biases; /* Its router has one too. */
     bool has_sinks;
+    bool gates_attention;
     bool needs_rope_block; /* transformers would make up a scaled RoPE for a config without one. */
     bool normalizes_values;
     bool has_layer_scalars;
@@ -109,6 +112,11 @@ Status family_find_text(const json_t *text_config, const Family *outer, const Fa
  * tensors have a known family's names. It returns NULL for any other class.
  */
 const char *family_class_problem(const char *class_name);
+
+static inline bool family_has_recurrence(const Family *family)
+{
+    return family->defaults.delta_net.value_heads > 0;
+}
 
 static inline bool family_reads(const Family *family, const char *field)
 {

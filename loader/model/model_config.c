@@ -7,6 +7,7 @@
 #include "loader/files/shards.h"
 #include "loader/model/attention_config.h"
 #include "loader/model/config_fields.h"
+#include "loader/model/delta_net_config.h"
 #include "loader/model/mixture_config.h"
 #include "loader/model/model_name.h"
 #include "loader/model/rope.h"
@@ -93,6 +94,7 @@ static ModelConfig default_config(const Family *outer, const Family *family)
         .has_fused_mlp = family->has_fused_mlp,
         .may_transpose_experts = family->may_transpose_experts,
         .interleaves_experts = family->interleaves_experts,
+        .gates_attention = family->gates_attention,
         .has_sinks = family->has_sinks,
         .normalizes_values = family->normalizes_values,
         .has_layer_scalars = family->has_layer_scalars,
@@ -118,6 +120,7 @@ static Status parse_settings(json_t *object, const Family *family, ModelConfig *
     TRY(json_get_size(object, "max_position_embeddings", MAX_CONTEXT, &config->max_context));
     TRY(parse_layer_embeddings(object, family, config));
     TRY(mixture_parse(object, family, config));
+    TRY(delta_net_parse(object, family, config));
     TRY(attention_parse(object, family, config));
     TRY(parse_biases(object, family, config));
     TRY(scales_parse(object, family, config));

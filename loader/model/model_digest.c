@@ -73,6 +73,13 @@ static void hash_unusual_settings(Hash *hash, const ModelConfig *config)
         hash_string(hash, "clamp");
         hash_bytes(hash, &config->mixture.clamp, sizeof config->mixture.clamp);
     }
+    if (config->gates_attention) {
+        hash_string(hash, "attention gate");
+    }
+    if (config->delta_net.layer_count > 0) {
+        hash_string(hash, "delta net");
+        hash_bytes(hash, &config->delta_net, sizeof config->delta_net);
+    }
     if (config->lacks_lm_head) {
         hash_string(hash, "no lm_head"); /* The tensors alone would be those of a tied model. */
     }

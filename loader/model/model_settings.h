@@ -91,6 +91,7 @@ typedef struct {
     bool has_head_norms; /* Each query head and key head is normalised before RoPE. */
     bool has_post_norms; /* Each block's output is normalised, as well as its input. */
     bool has_sinks;
+    bool gates_attention;   /* `q_proj` gives each head's query, and then a gate for its output. */
     bool is_fused;          /* Query, key and value are one matrix, and so are gate and up. */
     bool has_fused_mlp;     /* Gate and up are one matrix, even if `is_fused` is not set. */
     bool may_be_multimodal; /* The tensors may be named as the text part of a larger model. */
@@ -98,6 +99,7 @@ typedef struct {
     Naming naming;
 
     DeltaNet delta_net;
+    bool is_recurrent[MAX_LAYERS]; /* Such a layer has a gated delta net in place of attention. */
 
     Mixture mixture;
     bool has_experts[MAX_LAYERS];
@@ -144,8 +146,12 @@ static inline size_t layer_window(const ModelConfig *config, size_t layer)
     return config->slides[layer] ? config->window : 0;
 }
 
+/* A recurrent layer has no heads of attention. */
 static inline Heads layer_heads(const ModelConfig *config, size_t layer)
 {
+    if (config->is_recurrent[layer]) {
+        return (Heads){0};
+    }
     return !config->slides[layer] && config->full_heads.head_size > 0
                ? config->full_heads
                : (Heads){config->kv_heads, config->head_size};

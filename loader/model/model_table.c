@@ -49,7 +49,7 @@ bool has_module(const ModelConfig *config, ModuleKind kind)
     case MODULE_SINKS:
         return config->has_sinks;
     default:
-        return true;
+        return !is_delta_net_kind(kind) || config->delta_net.layer_count > 0;
     }
 }
 
@@ -68,6 +68,10 @@ bool is_leftover_module(const ModelConfig *config, ModuleKind kind, size_t layer
 /* Whether a layer has a kind of module that the model has. */
 static bool is_in_layer(const ModelConfig *config, ModuleKind kind, size_t layer)
 {
+    if (config->is_recurrent[layer] ? is_attention_kind(kind) : is_delta_net_kind(kind)) {
+        return false;
+    }
+
     switch (kind) {
     case MODULE_KEY:
     case MODULE_KEY_NORM:
@@ -103,6 +107,29 @@ static size_t mlp_width(const ModelConfig *config, size_t layer)
     return config->doubles_sharing_mlp && layer_shares_cache(config, layer) ? 2 * width : width;
 }
 
+static Shape delta_net_shape(const DeltaNet *net, ModuleKind kind, size_t hidden)
+{
+    size_t values = net->value_heads * net->value_size;
+
+    switch (kind) {
+    case MODULE_DELTA_QKV:
+        return (Shape){conv_channels(net), hidden};
+    case MODULE_DELTA_Z:
+        return (Shape){values, hidden};
+    case MODULE_DELTA_B:
+    case MODULE_DELTA_A:
+        return (Shape){net->value_heads, hidden};
+    case MODULE_DELTA_OUTPUT:
+        return (Shape){hidden, values};
+    case MODULE_DELTA_CONV:
+        return (Shape){net->conv_width, conv_channels(net)};
+    case MODULE_DELTA_NORM:
+        return (Shape){1, net->value_size};
+    default:
+        return (Shape){1, net->value_heads};
+    }
+}
+
 static Shape shape_of(const ModelConfig *config, ModuleKind kind, size_t layer)
 {
     Heads heads = layer_heads(config, layer);
@@ -119,7 +146,7 @@ static Shape shape_of(const ModelConfig *config, ModuleKind kind, size_t layer)
     case MODULE_SCORE:
         return (Shape){config->label_count, hidden};
     case MODULE_QUERY:
-        return (Shape){queries, hidden};
+        return (Shape){config->gates_attention ? 2 * queries : queries, hidden};
     case MODULE_KEY:
     case MODULE_VALUE:
         return (Shape){keys, hidden};
@@ -161,7 +188,8 @@ static Shape shape_of(const ModelConfig *config, ModuleKind kind, size_t layer)
     case MODULE_SINKS:
         return (Shape){1, config->query_heads};
     default:
-        return (Shape){1, hidden};
+        return is_delta_net_kind(kind) ? delta_net_shape(&config->delta_net, kind, hidden)
+                                       : (Shape){1, hidden};
     }
 }
 
@@ -218,6 +246,13 @@ static void assign_blocks(const ModelConfig *config, const LayerSites *added, La
         (BlockSites){sites[MODULE_ATTENTION_NORM], products[PRODUCT_MIXER_INPUTS],
                      products[PRODUCT_MIXER_OUTPUT],
                      config->has_post_norms ? sites[MODULE_POST_ATTENTION_NORM] : NO_SITE, NO_SITE};
+    if (layer->is_recurrent) {
+        layer->mixer.inputs = products[PRODUCT_DELTA_INPUTS];
+        layer->mixer.output = products[PRODUCT_DELTA_OUTPUT];
+    }
+    layer->delta_net = (DeltaNetSites){products[PRODUCT_DELTA_GATES], sites[MODULE_DELTA_CONV],
+                                       sites[MODULE_DELTA_A_LOG], sites[MODULE_DELTA_DT_BIAS],
+                                       sites[MODULE_DELTA_NORM]};
     layer->mlp = (BlockSites){mlp_norm, products[PRODUCT_MLP_INPUTS], products[PRODUCT_MLP_OUTPUT],
                               sites[MODULE_POST_MLP_NORM], NO_SITE};
     layer->experts = (ExpertSites){
@@ -264,9 +299,12 @@ static void add_layer(ModelTable *table, const ModelConfig *config)
     LayerSites added = add_layer_modules(table, config, layer);
     Heads heads = layer_heads(config, layer);
     RopeIndex rope = rope_of(config, layer);
+    bool is_recurrent = config->is_recurrent[layer];
 
     table->layers[layer] = (Layer){
         .modules = {first, table->site_count - first},
+        .is_recurrent = is_recurrent,
+        .state = is_recurrent ? table->state_count++ : 0,
         .query_norm = added.sites[MODULE_QUERY_NORM],
         .key_norm = added.sites[MODULE_KEY_NORM],
         .sinks = added.sites[MODULE_SINKS],
@@ -275,7 +313,7 @@ static void add_layer(ModelTable *table, const ModelConfig *config)
         .window = layer_window(config, layer),
         .rope = rope,
         .rotary_size = config->skips_rope[layer] ? 0 : config->ropes[rope].size,
-        .cache = assign_cache(table, config, layer),
+        .cache = is_recurrent ? 0 : assign_cache(table, config, layer),
         .shares_cache = layer_shares_cache(config, layer),
         .values_are_keys = values_are_keys(config, layer),
         .has_experts = config->has_experts[layer],

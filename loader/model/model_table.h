@@ -95,14 +95,29 @@ typedef struct {
     size_t shared_post_norm;
 } ExpertSites;
 
+/* The sites of a gated delta net, besides the projections of its block. */
+typedef struct {
+    Sites gates; /* The projections for `b` and `a`, which read the block's input too. */
+    size_t conv;
+    size_t a_log;
+    size_t dt_bias;
+    size_t norm;
+} DeltaNetSites;
+
 typedef struct {
     Sites modules; /* All of the layer's sites. */
 
-    BlockSites mixer; /* The block that mixes tokens, which is attention. */
+    BlockSites mixer; /* The block that mixes tokens, which is attention or a recurrence. */
+
+    bool is_recurrent;
+    DeltaNetSites delta_net;
+    size_t state; /* A recurrent layer's index among those. */
+
     size_t query_norm;
     size_t key_norm;
     size_t sinks;
-    size_t kv_heads;
+    size_t
+        kv_heads; /* It is 0 in a recurrent layer, which has no use for the fields up to `mlp`. */
     size_t head_size;
     size_t window; /* A token sees this many keys, its own included, or all of them if it is 0. */
     RopeIndex rope;
@@ -130,7 +145,8 @@ typedef struct {
     size_t site_count;
     Layer *layers;
     size_t layer_count;
-    size_t cache_count; /* The layers that store keys and values, which are the first ones. */
+    size_t cache_count; /* The layers that store keys and values. */
+    size_t state_count; /* The recurrent layers. */
 
     /* The site of a classifier's head. Every model has one, since an adapter may bring a head. */
     size_t score;
@@ -181,8 +197,11 @@ typedef struct {
 /* Returns the mapping of a module's vector, which is a norm's weight, a parameter or a bias. */
 static inline VectorMapping vector_mapping(const ModelConfig *config, const Module *module)
 {
+    /* A delta net's own norm is never centred. */
+    bool has_offset = is_norm(module) && module->kind != MODULE_DELTA_NORM;
+
     return (VectorMapping){
         module->kind == MODULE_ROUTER_NORM ? 1 / sqrtf((float)config->hidden_size) : 1,
-        is_norm(module) ? config->scales.norm_offset : 0,
+        has_offset ? config->scales.norm_offset : 0,
     };
 }

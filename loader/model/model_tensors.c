@@ -95,6 +95,24 @@ static Status attach_part(Slice *slice, PackedPart part, Stored stored)
     return success();
 }
 
+/* A convolution is stored as [channels, 1, width], and read as [width, channels]. */
+static Status attach_convolution(Destination destination, Stored stored)
+{
+    Shape shape = destination.slice_shape;
+    Tensor filter = {0};
+    size_t channels = 0;
+
+    if (json_array_size(stored.entry->shape) == 3) {
+        TRY(safetensors_describe_stack(stored.entry, &channels, &filter));
+    }
+    if (channels != shape.columns || filter.rows != 1 || filter.columns != shape.rows) {
+        return failure(STATUS_INVALID_ARGUMENT, "tensor '%.200s' must have shape [%zu, 1, %zu]: %s",
+                       stored.entry->name, shape.columns, shape.rows, WRONG_CONFIG);
+    }
+    return attach_rows(destination, 0,
+                       (Slice){stored, filter.dtype, .transposed_rows = shape.rows});
+}
+
 /* `suffix` is what follows the module's name in the tensor's. `expert` is 0 for other modules. */
 static Status attach_to_site(const Checkpoint *checkpoint, size_t site, size_t expert,
                              const char *suffix, Stored stored)
@@ -113,8 +131,11 @@ static Status attach_to_site(const Checkpoint *checkpoint, size_t site, size_t e
         packed_find_part(checkpoint->quantization, suffix, stored.entry, &part)) {
         return attach_part(slice_of(weight, expert), part, stored);
     }
-    return strcmp(suffix, weight_suffix(module)) == 0 ? attach_plain(weight, expert, stored)
-                                                      : has_no_place(stored.entry);
+    if (strcmp(suffix, weight_suffix(module)) != 0) {
+        return has_no_place(stored.entry);
+    }
+    return module->kind == MODULE_DELTA_CONV ? attach_convolution(weight, stored)
+                                             : attach_plain(weight, expert, stored);
 }
 
 /*

@@ -51,6 +51,19 @@ static const ModuleTraits traits[MODULE_KIND_COUNT] = {
 
     [MODULE_SINKS] = {"self_attn.sinks", MODULE_ROLE_PARAMETER, true},
     [MODULE_LAYER_SCALAR] = {"layer_scalar", MODULE_ROLE_PARAMETER, true},
+
+    [MODULE_DELTA_QKV] = {"linear_attn.in_proj_qkv", MODULE_ROLE_PROJECTION, true,
+                          PRODUCT_DELTA_INPUTS},
+    [MODULE_DELTA_Z] = {"linear_attn.in_proj_z", MODULE_ROLE_PROJECTION, true,
+                        PRODUCT_DELTA_INPUTS},
+    [MODULE_DELTA_B] = {"linear_attn.in_proj_b", MODULE_ROLE_PROJECTION, true, PRODUCT_DELTA_GATES},
+    [MODULE_DELTA_A] = {"linear_attn.in_proj_a", MODULE_ROLE_PROJECTION, true, PRODUCT_DELTA_GATES},
+    [MODULE_DELTA_OUTPUT] = {"linear_attn.out_proj", MODULE_ROLE_PROJECTION, true,
+                             PRODUCT_DELTA_OUTPUT},
+    [MODULE_DELTA_CONV] = {"linear_attn.conv1d.weight", MODULE_ROLE_PARAMETER, true},
+    [MODULE_DELTA_A_LOG] = {"linear_attn.A_log", MODULE_ROLE_PARAMETER, true},
+    [MODULE_DELTA_DT_BIAS] = {"linear_attn.dt_bias", MODULE_ROLE_PARAMETER, true},
+    [MODULE_DELTA_NORM] = {"linear_attn.norm", MODULE_ROLE_NORM, true},
 };
 
 const ModuleTraits *module_traits(ModuleKind kind)

@@ -59,14 +59,36 @@ typedef enum {
 
     MODULE_SINKS, /* One more score in the softmax of each query head. */
 
+    /* A recurrent layer has these in place of attention's: see kernels/operands/recurrence.h. */
+    MODULE_DELTA_QKV,
+    MODULE_DELTA_Z,
+    MODULE_DELTA_B,
+    MODULE_DELTA_A,
+    MODULE_DELTA_OUTPUT,
+    MODULE_DELTA_CONV,
+    MODULE_DELTA_A_LOG,
+    MODULE_DELTA_DT_BIAS,
+    MODULE_DELTA_NORM,
+
     MODULE_KIND_COUNT,
 } ModuleKind;
+
+static inline bool is_attention_kind(ModuleKind kind)
+{
+    return (kind >= MODULE_QUERY && kind <= MODULE_OUTPUT) || kind == MODULE_QKV ||
+           kind == MODULE_QUERY_NORM || kind == MODULE_KEY_NORM || kind == MODULE_SINKS;
+}
+
+static inline bool is_delta_net_kind(ModuleKind kind)
+{
+    return kind >= MODULE_DELTA_QKV && kind <= MODULE_DELTA_NORM;
+}
 
 /* How a module's weight is used, which decides how it is loaded and what an adapter may change. */
 typedef enum {
     MODULE_ROLE_EMBEDDING,  /* A table with a row for each token. */
     MODULE_ROLE_NORM,       /* The weight vector of an RMSNorm. */
-    MODULE_ROLE_PARAMETER,  /* A vector whose name has no ".weight". No adapter changes it. */
+    MODULE_ROLE_PARAMETER,  /* Floats, whose name is their tensor's. No adapter changes them. */
     MODULE_ROLE_PROJECTION, /* A linear layer inside the decoder. */
     MODULE_ROLE_EXPERTS,    /* One projection of every expert, stacked into one matrix. */
     MODULE_ROLE_HEAD,       /* A linear layer that reads the final hidden state. */
@@ -86,6 +108,9 @@ typedef enum {
     PRODUCT_LAYER_EMBEDDINGS,
     PRODUCT_LAYER_EMBEDDING_GATE,
     PRODUCT_LAYER_EMBEDDING_OUTPUT,
+    PRODUCT_DELTA_INPUTS,
+    PRODUCT_DELTA_GATES,
+    PRODUCT_DELTA_OUTPUT,
     PRODUCT_KIND_COUNT,
 } ProductKind;
 

@@ -52,9 +52,8 @@ ModuleName module_name(const Module *module, const char *suffix)
 bool is_for_media(const char *name)
 {
     static const char *const parts[] = {
-        "vision_tower.", "visual.",          "multi_modal_projector.",
-        "embed_vision.", "vision_embedder.", "audio_tower.",
-        "embed_audio."};
+        "vision_tower.",    "visual.",      "multi_modal_projector.", "embed_vision.",
+        "vision_embedder.", "audio_tower.", "embed_audio.",           "mtp."};
 
     name += starts_with(name, "model.") ? strlen("model.") : 0;
     for (size_t index = 0; index < COUNT_OF(parts); index++) {

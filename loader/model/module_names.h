@@ -27,7 +27,10 @@ static inline bool is_headless(Nesting nesting)
     return nesting == NESTING_BARE || nesting == NESTING_BARE_MULTIMODAL;
 }
 
-/* Whether a tensor belongs to the parts for images or sound, which text never goes through. */
+/*
+ * Whether a tensor belongs to a part that no logit depends on: one for images or sound, or
+ * Qwen3.5's layer for drafts.
+ */
 bool is_for_media(const char *name);
 
 /* Returns a name such as "model.layers.3.self_attn.q_proj", followed by `suffix`. */

@@ -429,7 +429,7 @@ static Rope rope_for(const Family *family, const ModelConfig *config, RopeTable 
         .family = family,
         .default_kind = "default",
         .theta = defaults->rope_theta > 0 ? defaults->rope_theta : USUAL_THETA,
-        .fraction = 1,
+        .fraction = defaults->rotary_fraction > 0 ? defaults->rotary_fraction : 1,
         .original_context =
             defaults->original_context > 0 ? defaults->original_context : config->max_context,
         .head_size = config->head_size,

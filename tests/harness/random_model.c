@@ -87,6 +87,28 @@ ModelConfig random_config_with_experts(void)
     return config;
 }
 
+ModelConfig random_config_with_recurrence(void)
+{
+    ModelConfig config = random_config();
+    DeltaNet *net = &config.delta_net;
+    size_t full_layer = random_below(3);
+
+    config.layer_count = 3;
+    config.window = 0;
+    config.is_fused = false;
+    config.gates_attention = true;
+    for (size_t layer = 0; layer < config.layer_count; layer++) {
+        config.slides[layer] = false;
+        config.is_recurrent[layer] = layer != full_layer;
+    }
+
+    *net = (DeltaNet){.layer_count = 2, .key_heads = 1 + random_below(2), .conv_width = 4};
+    net->value_heads = net->key_heads * (1 + random_below(2));
+    net->key_size = 16 * (1 + random_below(2));
+    net->value_size = 16 * (1 + random_below(2));
+    return config;
+}
+
 void add_gpt_oss_layers(ModelConfig *config)
 {
     config->has_sinks = true;
@@ -157,6 +179,18 @@ ModelTable table_of(const ModelConfig *config)
     return table;
 }
 
+/* A delta net's decays are so spread that some heads forget at once, and others remember. */
+static Tensor random_base_weight(DType dtype, const Module *module)
+{
+    Shape shape = module->shape;
+
+    if (module->kind == MODULE_DELTA_CONV || module->kind == MODULE_DELTA_A_LOG) {
+        return random_tensor(dtype, shape.rows, shape.columns,
+                             module->kind == MODULE_DELTA_CONV ? 1 : 5);
+    }
+    return random_weight(dtype, shape.rows, shape.columns);
+}
+
 ModelData random_model(const ModelConfig *config, DType dtype)
 {
     ModelData model = {*config, table_of(config)};
@@ -169,7 +203,7 @@ ModelData random_model(const ModelConfig *config, DType dtype)
             model.modules[site].bias = random_tensor(dtype, 1, shape.rows, 0.3F);
         }
         if (stores_weight(&model, site)) {
-            model.modules[site].weight = random_weight(dtype, shape.rows, shape.columns);
+            model.modules[site].weight = random_base_weight(dtype, &model.table.modules[site]);
         }
     }
     return model;

@@ -10,6 +10,9 @@ ModelConfig random_config(void);
 /* Returns a random config in which one layer has experts, or both have. */
 ModelConfig random_config_with_experts(void);
 
+/* Returns a random config of three layers as in Qwen3.5. Two are recurrent, and one attends. */
+ModelConfig random_config_with_recurrence(void);
+
 /* Gives a config with experts a shared one, which has a gate. */
 void add_shared_expert(ModelConfig *config);
 

@@ -108,6 +108,18 @@ static Status check_context(size_t context, const ModelConfig *config)
     return success();
 }
 
+/* Returns the type of the first weight that makes keys. Every model has one. */
+static DType key_weight_dtype(const ModelData *data)
+{
+    ModuleKind kind = data->config.is_fused ? MODULE_QKV : MODULE_KEY;
+    size_t site = 0;
+
+    while (data->table.modules[site].kind != kind) {
+        site++;
+    }
+    return data->modules[site].weight.dtype;
+}
+
 static Status apply_options(EngineInfo *info, const Backend *backend, const ModelData *data,
                             const EngineOptions *options)
 {
@@ -142,9 +154,7 @@ static Status apply_options(EngineInfo *info, const Backend *backend, const Mode
     info->limits.adjustments =
         config->vocab_size + rows * smaller(config->vocab_size, ADJUSTMENTS_PER_ROW);
 
-    size_t keys = model_table_find(&data->table, config->is_fused ? MODULE_QKV : MODULE_KEY, 0);
-    TRY(kv_pool_choose_type(options->kv_dtype, backend, data->modules[keys].weight.dtype,
-                            &info->kv));
+    TRY(kv_pool_choose_type(options->kv_dtype, backend, key_weight_dtype(data), &info->kv));
 
     info->limits.input_dtype = choose_input_dtype(backend, data, info->kv.dtype);
     return success();

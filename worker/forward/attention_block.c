@@ -28,6 +28,7 @@ static void attend(const Forward *pass, const Layer *layer)
         .rotary_size = layer->rotary_size,
         .rotations = work->rotations[layer->rope],
         .projects = projections_of(layer),
+        .has_gates = config->gates_attention,
         .projected = work->projected,
         .output = work->mixed,
     };
@@ -38,14 +39,11 @@ static void attend(const Forward *pass, const Layer *layer)
 Rows attention_block(const Forward *pass, Rows rows, const Layer *layer)
 {
     const BlockSites *sites = &layer->mixer;
-    Sites next = layer->mlp.inputs.count > 0 ? layer->mlp.inputs : layer->experts.router;
     const PassBuffers *work = pass->work;
 
     block_normalize(pass, rows, sites->norm);
     block_project(pass, rows.batch,
                   (BlockProduct){sites->inputs, sites->output, rows.hidden, work->projected});
     attend(pass, layer);
-    block_project(pass, rows.batch, (BlockProduct){sites->output, next, work->mixed, rows.hidden});
-
-    return (Rows){rows.batch, rows.residual, rows.hidden, sites};
+    return block_finish_mixer(pass, rows, layer);
 }

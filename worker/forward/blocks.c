@@ -62,3 +62,13 @@ void block_project(const Forward *pass, const Batch *batch, BlockProduct product
     model->backend->linear(model->backend, &linear);
     atomic_store_explicit(pass->last_progress, system_seconds(), memory_order_relaxed);
 }
+
+Rows block_finish_mixer(const Forward *pass, Rows rows, const Layer *layer)
+{
+    const BlockSites *sites = &layer->mixer;
+    Sites next = layer->mlp.inputs.count > 0 ? layer->mlp.inputs : layer->experts.router;
+
+    block_project(pass, rows.batch,
+                  (BlockProduct){sites->output, next, pass->work->mixed, rows.hidden});
+    return (Rows){rows.batch, rows.residual, rows.hidden, sites};
+}

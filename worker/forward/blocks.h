@@ -23,7 +23,9 @@ Rows embedding_block(const Forward *pass);
 /* Fills the workspace's `layer_embeddings`. `rows` are what embedding_block returned. */
 void embed_for_layers(const Forward *pass, Rows rows);
 
+/* A layer mixes its tokens with one of these two. */
 Rows attention_block(const Forward *pass, Rows rows, const Layer *layer);
+Rows recurrent_block(const Forward *pass, Rows rows, const Layer *layer);
 
 /* `next` holds the projections that will run after this block, which a back end may prefetch. */
 Rows mlp_block(const Forward *pass, Rows rows, const Layer *layer, Sites next);
@@ -58,3 +60,6 @@ typedef struct {
 } BlockProduct;
 
 void block_project(const Forward *pass, const Batch *batch, BlockProduct product);
+
+/* Ends a layer's mixer by projecting the workspace's `mixed`. */
+Rows block_finish_mixer(const Forward *pass, Rows rows, const Layer *layer);

@@ -29,6 +29,7 @@ static Status describe_workspace(Placer *placer, void *context)
     place_scratch(placer, config->shared_expert_size > 0 ? tokens * config->hidden_size : 0,
                   &workspace->routed);
     place_scratch(placer, config->gates_shared_expert ? tokens : 0, &workspace->shared_gates);
+    place_scratch(placer, tokens * 2 * config->delta_net.value_heads, &workspace->delta_gates);
     place_scratch(placer, tokens * config->layer_count * config->layer_embedding_size,
                   &workspace->layer_embeddings);
     for (RopeIndex rope = 0; rope < ROPE_TABLE_COUNT; rope++) {
@@ -48,6 +49,12 @@ Status pass_buffers_create(const ModelWeights *model, const PassLimits *limits,
                      &workspace->memory);
 }
 
+static Rows mix(const Forward *pass, Rows rows, const Layer *layer)
+{
+    return layer->is_recurrent ? recurrent_block(pass, rows, layer)
+                               : attention_block(pass, rows, layer);
+}
+
 /* `next` names the projections that will follow, if there are any. */
 static Rows feed_forward(const Forward *pass, Rows rows, const Layer *layer, Sites next)
 {
@@ -59,14 +66,15 @@ static Rows feed_forward(const Forward *pass, Rows rows, const Layer *layer, Sit
     return has_embedding ? layer_embedding_block(pass, rows, layer, next) : rows;
 }
 
-/* A pass that gives nothing has no need of the layers that store no keys and values. */
+/* A pass that gives nothing has no need of the last layers, if they store nothing. */
 static const Layer *last_needed_layer(const Forward *pass)
 {
     const ModelTable *table = &pass->model->table;
     bool gives_nothing =
         pass->plan->read_count == 0 && pass->plan->outputs.count == 0 && !pass->returns_experts;
+    size_t storing = table->cache_count + table->state_count;
 
-    return &table->layers[(gives_nothing ? table->cache_count : table->layer_count) - 1];
+    return &table->layers[(gives_nothing ? storing : table->layer_count) - 1];
 }
 
 static void issue_operations(void *context)
@@ -77,15 +85,15 @@ static void issue_operations(void *context)
     Rows rows = embedding_block(pass);
 
     for (const Layer *layer = table->layers; layer < last; layer++) {
-        rows = attention_block(pass, rows, layer);
+        rows = mix(pass, rows, layer);
         rows = feed_forward(pass, rows, layer, layer[1].mixer.inputs);
     }
-    rows = attention_block(pass, rows, last);
+    rows = mix(pass, rows, last);
 
     /*
-     * Every key and value is now stored, so only the tokens that give something need the rest. A
-     * pass with reads computes it for all tokens, because a pooled prompt reads all of its own.
-     * So does one that returns experts. In a decode pass, the last two branches issue the same
+     * Every key, value and state is now stored, so only the tokens that give something need the
+     * rest. A pass with reads computes it for all tokens, because a pooled prompt reads all of its
+     * own. So does one that returns experts. In a decode pass, the last two branches issue the same
      * operations, so one recording serves both.
      */
     if (pass->plan->read_count > 0) {

@@ -15,6 +15,7 @@ typedef struct {
     float *mixed;   /* What attention or the gate makes of those. */
     float *routed;  /* The experts' input and then output, beside a shared expert. */
     float *shared_gates;     /* A row's logit for the gate of the shared expert. */
+    float *delta_gates;      /* A row's `b` and then its `a`, as in Recurrence. */
     float *layer_embeddings; /* For each token, its embeddings for all layers. */
     float *rotations[ROPE_TABLE_COUNT];
     float *logits;            /* A row for each output of the plan. */

@@ -13,6 +13,7 @@ forward_library = static_library(
     'pass.c',
     'plan.c',
     'readout.c',
+    'recurrent_block.c',
     'sampling.c',
   ],
   dependencies: weights,

@@ -84,6 +84,27 @@ static void describe_gemma_4(const ModelConfig *config, json_t *report)
     }
 }
 
+/* A state is each value head's matrix and the convolution's last inputs, in float32. */
+static void describe_recurrence(const DeltaNet *net, json_t *report)
+{
+    if (net->layer_count == 0) {
+        return;
+    }
+
+    size_t matrices = net->value_heads * net->key_size * net->value_size;
+    size_t inputs = (net->conv_width - 1) * conv_channels(net);
+    json_t *layers = json_object();
+
+    set_size(layers, "layers", net->layer_count);
+    set_size(layers, "key_heads", net->key_heads);
+    set_size(layers, "value_heads", net->value_heads);
+    set_size(layers, "key_size", net->key_size);
+    set_size(layers, "value_size", net->value_size);
+    json_object_set_new(report, "recurrent", layers);
+    set_size(report, "state_bytes_a_sequence",
+             net->layer_count * (matrices + inputs) * sizeof(float));
+}
+
 static void describe_caches(const ModelConfig *config, json_t *report)
 {
     size_t window = 0;
@@ -118,6 +139,7 @@ static void describe_config(const ModelConfig *config, json_t *report)
     set_size(report, "max_context", config->max_context);
     json_object_set_new(report, "tied_head", json_boolean(config->tied_head));
     describe_gemma_4(config, report);
+    describe_recurrence(&config->delta_net, report);
     describe_caches(config, report);
 }
 

@@ -11,13 +11,15 @@ typedef struct {
 } Upload;
 
 /*
- * A score head, a router and a shared expert's gate are too small for rounding to save anything,
- * and it would cost accuracy: a router's rounding changes which experts a token takes.
+ * A score head, a router and the gates of a shared expert or a delta net are too small for rounding
+ * to save anything, and it would cost accuracy. A router's rounding changes which experts a token
+ * takes, and a decay's compounds over the tokens.
  */
 static bool may_be_rounded(const Module *module)
 {
     return module->kind != MODULE_SCORE && module->kind != MODULE_ROUTER &&
-           module->kind != MODULE_SHARED_EXPERT_GATE;
+           module->kind != MODULE_SHARED_EXPERT_GATE &&
+           module_traits(module->kind)->product != PRODUCT_DELTA_GATES;
 }
 
 bool is_integer_matrix(const ModelData *data, size_t site, Rounding rounding)

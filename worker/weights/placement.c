@@ -123,7 +123,8 @@ static Status write_vector(void *context, TensorRows rows)
 {
     const Transfer *transfer = context;
     VectorMapping mapping = transfer->mapping;
-    size_t count = transfer->tensor.columns;
+    size_t count = rows.count * transfer->tensor.columns;
+    float *target = transfer->vector + rows.first * transfer->tensor.columns;
     float *values = calloc(count, sizeof *values);
     if (values == NULL) {
         return out_of_memory("a vector");
@@ -133,7 +134,7 @@ static Status write_vector(void *context, TensorRows rows)
         values[index] = dtype_load(transfer->tensor.dtype, rows.data, index) * mapping.factor;
         values[index] = mapping.offset != 0 ? values[index] + mapping.offset : values[index];
     }
-    Status status = write_bytes(transfer->placer, transfer->vector, values, count * sizeof *values);
+    Status status = write_bytes(transfer->placer, target, values, count * sizeof *values);
     free(values);
     return status;
 }
@@ -150,7 +151,7 @@ void place_mapped_vector(Placer *placer, const Tensor *tensor, VectorMapping map
         return;
     }
 
-    float *placed = claim(placer, tensor->columns * sizeof(float));
+    float *placed = claim(placer, tensor->rows * tensor->columns * sizeof(float));
     *vector = placed;
     add_transfer(placer, (Transfer){placer, *tensor, write_vector, .vector = placed, mapping});
 }

@@ -43,7 +43,7 @@ void place_matrix(Placer *placer, const Tensor *tensor, MatrixUse use, Matrix *m
 void place_matrix_as(Placer *placer, const Tensor *tensor, DType dtype, MatrixUse use,
                      Matrix *matrix);
 
-/* These two place a vector as float32. */
+/* These two place a vector, or a small matrix row by row, as float32. */
 void place_vector(Placer *placer, const Tensor *tensor, const float **vector);
 void place_mapped_vector(Placer *placer, const Tensor *tensor, VectorMapping mapping,
                          const float **vector);

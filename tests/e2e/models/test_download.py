@@ -299,7 +299,7 @@ def test_what_cannot_be_served_is_not_fetched(hub):
     )
 
     assert_fails(run(model="no-one/nothing"), "no-one/nothing", "check the name", "HF_TOKEN")
-    assert_fails(run(model="some-one/experts"), "linear attention")
+    assert_fails(run(model="some-one/experts"), "in_proj_qkvz")
     assert_fails(run(model="some-one/pickled"), "safetensors")
     assert_fails(run(model="some-one/sly"), "a file in this folder")
     assert WEIGHTS not in hub.fetched()

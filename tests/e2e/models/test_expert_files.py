@@ -193,7 +193,7 @@ def test_experts_that_are_quantised_as_one_tensor_are_refused(tmp_path):
         ("Mixtral-8x7B-v0.1", [32, 8, 2, 14336]),
         ("Qwen3-30B-A3B", [48, 128, 8, 768]),
         ("Qwen3-30B-A3B-FP8", [48, 128, 8, 768]),
-        ("Qwen3.5-35B-A3B", "linear attention"),
+        ("Qwen3.5-35B-A3B", [40, 256, 8, 512, 512]),
         ("gemma-4-26B-A4B", [30, 128, 8, 704, 2112]),
         ("gpt-oss-20b", [24, 32, 4, 2880]),
     ],
@@ -201,7 +201,4 @@ def test_experts_that_are_quantised_as_one_tensor_are_refused(tmp_path):
 def test_published_configs(sample, expected):
     report = inspect(SAMPLES / f"newer_configs/{sample}.json")
 
-    if isinstance(expected, str):
-        assert_refusal(report, UNSUPPORTED, expected)
-    else:
-        assert (report["accepted"], list(report["experts"].values())) == (True, expected)
+    assert (report["accepted"], list(report["experts"].values())) == (True, expected)
