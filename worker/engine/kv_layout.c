@@ -70,7 +70,9 @@ CacheShape kv_layout(const Backend *backend, const ModelTable *table, size_t con
     for (size_t index = 0; index < table->cache_count; index++) {
         const Layer *layer = &table->layers[index];
         KvLayer *place = &layers[index];
-        bool slides = layer->window > 0 && layer->window < context;
+
+        /* With a window of 1, two rows could get the same start in a sliding table. */
+        bool slides = layer->window > 1 && layer->window < context;
 
         *place = (KvLayer){layer->kv_heads, layer->head_size};
         caches[index] = (Cache){place, backend->kv_layer_size(pool, place), slides};
