@@ -30,6 +30,7 @@ typedef struct {
     size_t window;
     size_t vocab_size; /* Set for the large models. */
     bool is_gemma;     /* It has caps, post-norms and GELU. */
+    bool is_gemma_4;
     bool is_quantized;
     bool has_fp8_kv; /* Its `kv_dtype` is then f16, which the codes widen to. */
     Mixture mixture; /* If it has experts, both layers have them. */
@@ -53,6 +54,7 @@ static const Case cases[] = {
     {DTYPE_BF16, DTYPE_BF16, 40, 48, 1, 1, 64, .mixture = {5, 2, 32, true}},
     {DTYPE_BF16, DTYPE_BF16, 700, 1024, 16, 8, 64, 0, 32000, .mixture = {32, 8, 512}},
     {DTYPE_BF16, DTYPE_BF16, 400, 128, 4, 1, 512, 0, 2000},
+    {DTYPE_BF16, DTYPE_BF16, 70, 128, 2, 1, 256, 37, 500, .is_gemma_4 = true},
 };
 
 typedef struct {
@@ -89,6 +91,13 @@ static ModelConfig config_of(const Case *shape)
         config.activation = ACTIVATION_GELU;
         config.scales.attention_cap = 5;
         config.scales.logit_cap = 10;
+    }
+    if (shape->is_gemma_4) {
+        add_gemma_4_layers(&config);
+
+        /* Rounding adds up with depth, and the allowed errors are those of a few blocks. */
+        config.layer_count = 3;
+        config.sharing_layers = 1;
     }
     return config;
 }

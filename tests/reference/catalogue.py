@@ -212,7 +212,9 @@ KEYS_AS_VALUES = {"attention_k_eq_v": True, "num_global_key_value_heads": 1}
 # Layers 3 and 4 read the keys and values of layers 2 and 1.
 GEMMA_4_SMALL = GEMMA_4 | {
     "num_hidden_layers": 5,
-    "layer_types": [f"{kind}_attention" for kind in "sliding full sliding sliding full".split()],
+    "layer_types": [
+        f"{kind}_attention" for kind in ["sliding", "full", "sliding", "sliding", "full"]
+    ],
     "num_kv_shared_layers": 2,
     "use_double_wide_mlp": True,
     "hidden_size_per_layer_input": 14,

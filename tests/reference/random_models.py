@@ -44,7 +44,7 @@ def randomize(model):
         randomize_factors(model)
 
 
-def randomize_factors(model):
+def randomize_factors(model: torch.nn.Module) -> None:
     """Gemma 4 multiplies by these as they are, so each is kept far from both 0 and 1."""
     for name, tensor in model.state_dict().items():
         if name.endswith("router.scale"):
