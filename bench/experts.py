@@ -67,7 +67,8 @@ def measure_expert_generations(
 
         servers: dict[str, Generator] = {OURS: ours, LLAMA: peer}
         contenders = {(work, name): servers[name] for work in WORKLOADS for name in servers}
-        race("Whole generations of Granite 3.1 1B-A400M", WORKLOADS, contenders, rounds, report)
+        measures = race(WORKLOADS, contenders, rounds, report)
+        report.add_table("Whole generations of Granite 3.1 1B-A400M", measures)
 
 
 def measure_experts(

@@ -8,7 +8,7 @@ from polylora import pb
 from report import Measure, Report, Target
 from shapes import Lora
 from turns import random_tokens
-from workbench import DISTINCT, MEGABYTE, PROMPT_TOKENS, ROWS, Workbench, describe_machine
+from workbench import DISTINCT, MEGABYTE, PROMPT_TOKENS, ROWS, Workbench
 
 KV_TOKENS = 2048
 IDLE_SECONDS = 5
@@ -36,7 +36,6 @@ def model_memory(bench: Workbench, *flags: str) -> float:
 
 def measure_footprint(bench: Workbench, report: Report) -> None:
     with bench.start_worker(DISTINCT, f"--kv-tokens={KV_TOKENS}") as worker:
-        report.machine = f"{describe_machine(worker)}, {bench.threads} threads"
         prefill(worker, KV_TOKENS)  # The largest step.
         peak = worker.memory("VmHWM") / MEGABYTE
 
@@ -51,7 +50,7 @@ def measure_footprint(bench: Workbench, report: Report) -> None:
         Measure("With the model alone", "MB", [plain]),
         Measure("With the model alone, int8", "MB", [int8]),
     ]
-    report.add_table(f"Memory on {report.machine}", measures)
+    report.add_table("Memory", measures)
 
     shape = bench.shape
     beside = ROWS * shape.lora_bytes(Lora(0)) + KV_TOKENS * shape.kv_token_bytes + 100 * MEGABYTE

@@ -42,6 +42,7 @@ CHECKED_TOKENS = 10
 class Polylora:
     def __init__(self, worker: LocalWorker) -> None:
         self.worker = worker
+        self.computed: dict[int, list[int]] = {}  # For each agent and turn, the uncached tokens.
 
     def generate(self, prompts: list[list[int]], loras: list[Lora | None], count: int) -> None:
         def answer(tokens: list[int], lora: Lora | None) -> None:
@@ -64,6 +65,7 @@ class Polylora:
             if response.code != 0:
                 raise RuntimeError(f"agent {agent} failed: {response.message}")
             yield list(response.tokens)
+        self.computed.setdefault(agent, []).append(len(prompt) - response.cached_tokens)
 
     def check(self, name: str, peer: Peer, loras: list[Lora | None], tolerance: float) -> None:
         """The peer's logprobs must be near ours, and nearest for the adapter that it was given."""
@@ -131,13 +133,12 @@ def start_contenders(
 
 
 def race(
-    title: str,
     workloads: Workloads,
     contenders: dict[tuple[str, str], Generator],
     rounds: int,
     report: Report,
-) -> None:
-    """Times the contenders in turns, and reports them with their targets."""
+) -> list[Measure]:
+    """Times the contenders in turns, and reports their targets."""
     measures = {key: Measure(": ".join(key), "tokens/s") for key in contenders}
 
     # The first round is short, and only warms them up.
@@ -152,12 +153,12 @@ def race(
             rate = len(loras) * count / (time.perf_counter() - start)
             measures[workload, name].samples += [rate] if turn > 0 else []
 
-    report.add_table(title, list(measures.values()))
     for (workload, name), measure in measures.items():
         if name == LLAMA:
             speedup = measures[workload, OURS].ratio_to(measure)
             bound = workloads[workload][2]
             report.targets.append(Target(f"{workload}, against {name}", speedup, bound, TIMES))
+    return list(measures.values())
 
 
 def measure_generations(
@@ -165,4 +166,4 @@ def measure_generations(
 ) -> None:
     with ExitStack() as stack:
         contenders = start_contenders(bench, llama_server, has_peft, stack)
-        race(TITLE, WORKLOADS, contenders, rounds, report)
+        report.add_table(TITLE, race(WORKLOADS, contenders, rounds, report))

@@ -13,18 +13,21 @@ from experts import measure_experts
 from footprint import measure_footprint
 from local_worker import BUILD, download_model
 from quantized import measure_quantized
+from recurrent import measure_recurrent
 from report import Report
 from speculation import measure_speculation
 from steps import measure_contexts, measure_large, measure_steps
-from workbench import Workbench, conclude
+from workbench import Workbench, conclude, describe_machine
 
 PARTS = [
+    "memory",
     "generations",
     "agents",
     "steps",
     "contexts",
     "large",
     "experts",
+    "recurrent",
     "quantized",
     "speculation",
     "embeddings",
@@ -57,7 +60,12 @@ def measure(bench: Workbench, arguments: argparse.Namespace, report: Report) -> 
     parts, rounds = arguments.parts or PARTS, arguments.rounds
     llama_server = arguments.llama_server and arguments.llama_server.resolve()
 
-    measure_footprint(bench, report)
+    with bench.start_worker([]) as worker:
+        report.machine = f"{describe_machine(worker)}, {bench.threads} threads"
+    print(report.machine)
+
+    if "memory" in parts:
+        measure_footprint(bench, report)
     if "generations" in parts:
         generations.measure_generations(bench, llama_server, arguments.peft, rounds, report)
         chart = arguments.output / "generations.svg"
@@ -72,6 +80,9 @@ def measure(bench: Workbench, arguments: argparse.Namespace, report: Report) -> 
         measure_large(bench, rounds, report)
     if "experts" in parts:
         measure_experts(bench, llama_server, rounds, report)
+    if "recurrent" in parts:
+        folder = arguments.output.resolve() / "recurrent"
+        measure_recurrent(bench, folder, llama_server, (rounds + 1) // 2, report)
     if "quantized" in parts:
         measure_quantized(bench, llama_server, rounds, report)
     if "speculation" in parts:

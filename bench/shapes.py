@@ -9,6 +9,7 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
+from numpy.typing import NDArray
 from safetensors.numpy import save_file
 
 RANK = 16
@@ -30,10 +31,37 @@ LLAMA_1B = {
     "eos_token_id": 2,
 }
 
+QWEN_0_8B = {
+    "architectures": ["Qwen3_5ForCausalLM"],
+    "model_type": "qwen3_5_text",
+    "hidden_size": 1024,
+    "intermediate_size": 3584,
+    "num_hidden_layers": 24,
+    "full_attention_interval": 4,
+    "num_attention_heads": 8,
+    "num_key_value_heads": 2,
+    "head_dim": 256,
+    "linear_num_key_heads": 16,
+    "linear_num_value_heads": 16,
+    "linear_key_head_dim": 128,
+    "linear_value_head_dim": 128,
+    "linear_conv_kernel_dim": 4,
+    "vocab_size": 248320,
+    "max_position_embeddings": 8192,
+    "tie_word_embeddings": True,
+    "rms_norm_eps": 1e-6,
+    "rope_theta": 1e7,
+    "partial_rotary_factor": 0.25,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+}
+
+Factors = dict[str, tuple[tuple[int, int], tuple[int, int]]]
+
 
 @dataclass(frozen=True)
 class Lora:
-    """An adapter on all seven projections, or on attention and the experts of a mixture."""
+    """An adapter on all projections, or on attention and the experts of a mixture."""
 
     seed: int
     rank: int = RANK
@@ -63,6 +91,7 @@ class Shape:
     """Of a Llama whose head is its embedding, with a 16-bit KV cache."""
 
     factor_size = 0.03  # The standard deviation of an adapter's values.
+    norm_weight = 1  # With this, a norm scales by one.
 
     def __init__(self, config: dict[str, Any]) -> None:
         self.config = config
@@ -110,26 +139,35 @@ class Shape:
             2 * (len(rows) * multiplies + new * sum(map(self.lora_weights, loras))),
         )
 
-    def factor_shapes(self, rank: int) -> dict[str, tuple[tuple[int, int], tuple[int, int]]]:
+    def layer_projections(self, layer: int) -> dict[str, tuple[int, int]]:
+        return self.projections
+
+    def factor_shapes(self, layer: int, rank: int) -> Factors:
         """The shapes of A and B, by the name of their module in a layer."""
         return {
             module: ((rank, inputs), (outputs, rank))
-            for module, (outputs, inputs) in self.projections.items()
+            for module, (outputs, inputs) in self.layer_projections(layer).items()
         }
 
     def adapter_targets(self) -> dict[str, Any]:
-        return {"target_modules": [module.split(".")[1] for module in self.projections]}
+        modules = [name for layer in range(self.layers) for name in self.layer_projections(layer)]
+        return {"target_modules": sorted({module.split(".")[1] for module in modules})}
 
-    def weight_shapes(self) -> dict[str, tuple[int, ...]]:
-        """The shapes of a layer's weights, but for its norms."""
-        return dict(self.projections)
+    def weight_shapes(self, layer: int) -> dict[str, tuple[int, ...]]:
+        """The shapes of a layer's matrices."""
+        return dict(self.layer_projections(layer))
+
+    def small_tensors(self, layer: int) -> dict[str, NDArray[Any]]:
+        """The rest of a layer's tensors."""
+        norm = np.full(self.hidden, self.norm_weight)
+        return {"input_layernorm.weight": norm, "post_attention_layernorm.weight": norm}
 
     def write_adapter(self, folder: Path, lora: Lora) -> None:
         generator = np.random.default_rng(lora.seed)
         tensors = {}
 
         for layer in range(self.layers):
-            for module, shapes in self.factor_shapes(lora.rank).items():
+            for module, shapes in self.factor_shapes(layer, lora.rank).items():
                 for factor, shape in zip("AB", shapes, strict=True):
                     name = f"base_model.model.model.layers.{layer}.{module}.lora_{factor}.weight"
                     tensors[name] = generator.normal(0, self.factor_size, shape).astype(lora.dtype)
@@ -141,16 +179,15 @@ class Shape:
 
     def write_model(self, folder: Path) -> None:
         noise = np.random.default_rng(0).normal(0, 0.02, 1_000_003).astype(ml_dtypes.bfloat16)
-        ones = np.ones(self.hidden, ml_dtypes.bfloat16)
         tensors = {
             "model.embed_tokens.weight": np.resize(noise, (self.vocabulary, self.hidden)),
-            "model.norm.weight": ones,
+            "model.norm.weight": np.full(self.hidden, self.norm_weight, ml_dtypes.bfloat16),
         }
 
         for layer in range(self.layers):
-            for norm in "input_layernorm", "post_attention_layernorm":
-                tensors[f"model.layers.{layer}.{norm}.weight"] = ones
-            for module, shape in self.weight_shapes().items():
+            for name, tensor in self.small_tensors(layer).items():
+                tensors[f"model.layers.{layer}.{name}"] = tensor.astype(ml_dtypes.bfloat16)
+            for module, shape in self.weight_shapes(layer).items():
                 shifted = noise[len(tensors) :]
                 tensors[f"model.layers.{layer}.{module}.weight"] = np.resize(shifted, shape)
 
@@ -196,11 +233,11 @@ class MixtureShape(Shape):
         mixture = Cost(self.layers * read, 2 * self.layers * multiplies)
         return super().cost(rows, cached, new, weight_bytes) + mixture
 
-    def factor_shapes(self, rank: int) -> dict[str, tuple[tuple[int, int], tuple[int, int]]]:
+    def factor_shapes(self, layer: int, rank: int) -> Factors:
         """PEFT wraps the experts once for each parameter, so the first is in `base_layer`."""
         ranks = self.experts * rank
         stacks = {"experts.base_layer": self.gate_up, "experts": self.down}
-        return super().factor_shapes(rank) | {
+        return super().factor_shapes(layer, rank) | {
             f"block_sparse_moe.{module}": ((ranks, inputs), (outputs, ranks))
             for module, (outputs, inputs) in stacks.items()
         }
@@ -209,13 +246,69 @@ class MixtureShape(Shape):
         parameters = ["experts.gate_up_proj", "experts.down_proj"]
         return super().adapter_targets() | {"target_parameters": parameters}
 
-    def weight_shapes(self) -> dict[str, tuple[int, ...]]:
-        return super().weight_shapes() | {
+    def weight_shapes(self, layer: int) -> dict[str, tuple[int, ...]]:
+        return super().weight_shapes(layer) | {
             "block_sparse_moe.router.layer": (self.experts, self.hidden),
             "block_sparse_moe.input_linear": (self.experts, *self.gate_up),
             "block_sparse_moe.output_linear": (self.experts, *self.down),
         }
 
 
+class RecurrentShape(Shape):
+    """Of a Qwen3.5 whose linear heads are all alike. It writes files, and has no floors."""
+
+    norm_weight = 0
+
+    def __init__(self, config: dict[str, Any]) -> None:
+        super().__init__(config)
+        self.linear_heads: int = config["linear_num_value_heads"]
+        self.linear_width: int = self.linear_heads * config["linear_value_head_dim"]
+
+    def cost(self, rows: list[Lora | None], cached: int, new: int, weight_bytes: float = 2) -> Cost:
+        raise NotImplementedError("the inherited sizes are a Llama's")
+
+    def is_linear(self, layer: int) -> bool:
+        return bool((layer + 1) % self.config["full_attention_interval"])
+
+    def layer_projections(self, layer: int) -> dict[str, tuple[int, int]]:
+        config, hidden = self.config, self.hidden
+        mlp = self.mlp_projections(config["intermediate_size"])
+        if self.is_linear(layer):
+            return mlp | {
+                "linear_attn.in_proj_qkv": (3 * self.linear_width, hidden),
+                "linear_attn.in_proj_z": (self.linear_width, hidden),
+                "linear_attn.in_proj_a": (self.linear_heads, hidden),
+                "linear_attn.in_proj_b": (self.linear_heads, hidden),
+                "linear_attn.out_proj": (hidden, self.linear_width),
+            }
+
+        queries = config["num_attention_heads"] * config["head_dim"]
+        keys = config["num_key_value_heads"] * config["head_dim"]
+        return mlp | {
+            "self_attn.q_proj": (2 * queries, hidden),
+            "self_attn.k_proj": (keys, hidden),
+            "self_attn.v_proj": (keys, hidden),
+            "self_attn.o_proj": (hidden, queries),
+        }
+
+    def small_tensors(self, layer: int) -> dict[str, NDArray[Any]]:
+        norms = super().small_tensors(layer)
+        if not self.is_linear(layer):
+            norm = np.zeros(self.config["head_dim"])
+            return norms | {"self_attn.q_norm.weight": norm, "self_attn.k_norm.weight": norm}
+
+        # Some heads forget within a token or two, and others remember for hundreds.
+        generator = np.random.default_rng(layer)
+        taps = (3 * self.linear_width, 1, self.config["linear_conv_kernel_dim"])
+        return norms | {
+            "linear_attn.conv1d.weight": generator.normal(0, 0.5, taps),
+            "linear_attn.A_log": generator.uniform(0, 2.5, self.linear_heads),
+            "linear_attn.dt_bias": generator.uniform(-7, -2, self.linear_heads),
+            "linear_attn.norm.weight": np.ones(self.config["linear_value_head_dim"]),
+        }
+
+
 def shape_of(config: dict[str, Any]) -> Shape:
+    if "linear_num_value_heads" in config:
+        return RecurrentShape(config)
     return MixtureShape(config) if "num_local_experts" in config else Shape(config)

@@ -23,7 +23,7 @@ from soak_loads import (
     send_too_much_over_grpc,
     send_too_much_over_http,
 )
-from tiny import TINY, make_model, widen_vocabulary
+from tiny import TINY, make_model, make_recurrent_fixture, widen_vocabulary
 from workbench import MEGABYTE, conclude
 
 RESIDENT = 12
@@ -125,22 +125,23 @@ async def soak_with_heavy_callers(worker: LocalWorker, seconds: float) -> Verdic
     ]
 
 
-def start_cramped(flags: Sequence[str], streams: int) -> LocalWorker:
-    with LocalWorker(TINY / "model", *flags) as worker:
+def start_cramped(model: Path, flags: Sequence[str], streams: int) -> LocalWorker:
+    with LocalWorker(model, *flags) as worker:
         size = worker.client.load_adapter("0", "0").size_bytes
+        info = worker.info()
 
+    row_tokens = TOKENS_PER_ROW + info.state_pages * info.page_tokens
     return LocalWorker(
-        TINY / "model",
+        model,
         *flags,
         f"--adapter-memory={(RESIDENT + 0.5) * size / 2**20}",
-        f"--kv-tokens={ROWS * TOKENS_PER_ROW // 10}",
+        f"--kv-tokens={ROWS * row_tokens // 10}",
         f"--max-prompts={streams}",
     )
 
 
-def soak_roomy_worker(flags: Sequence[str], folder: Path, seconds: float) -> Verdicts:
+def soak_roomy_worker(model: Path, flags: Sequence[str], seconds: float) -> Verdicts:
     """Long prompts, full batches, costly masks and large logits need a larger pool and model."""
-    model = make_model(folder)
     widen_vocabulary(model, 32_000)
     (model / "chat_template.jinja").write_text("{% for m in messages %}{{ m.content }}{% endfor %}")
     limits = "--kv-tokens=65536", "--request-memory=256", "--sequence-ttl=25"
@@ -153,19 +154,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev soak", description=__doc__)
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--streams", type=int, default=2000)
+    parser.add_argument("--recurrent", action="store_true", help="use a tiny Qwen3.5")
     arguments = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as name:
+        tiny = make_recurrent_fixture(Path(name, "qwen")) if arguments.recurrent else TINY
         folder = Path(name, "adapters")
-        write_variants(shutil.copytree(TINY / "adapters/a", folder / "source"), folder, range(200))
+        write_variants(shutil.copytree(tiny / "adapters/a", folder / "source"), folder, range(200))
         flags = [f"--adapter-dir={folder}", "--device=cpu", "--threads=1", "--http=127.0.0.1:0"]
         flags.append(f"--max-step-rows={ROWS}")
         seconds = arguments.minutes * 60
 
         # The many streams keep their event loop too busy for a second set of clients.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            heavy = pool.submit(soak_roomy_worker, flags, Path(name), seconds)
-            with start_cramped(flags, arguments.streams) as worker:
+            heavy = pool.submit(soak_roomy_worker, make_model(Path(name), tiny), flags, seconds)
+            with start_cramped(tiny / "model", flags, arguments.streams) as worker:
                 results = asyncio.run(soak_with_many_streams(worker, arguments.streams, seconds))
             results += heavy.result()
     conclude(results)

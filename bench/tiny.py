@@ -10,8 +10,24 @@ import numpy as np
 from safetensors.numpy import load_file, save_file
 
 from local_worker import ROOT
+from shapes import QWEN_0_8B, Lora, RecurrentShape
 
 TINY = ROOT / "tests/fixtures/llama"
+
+TINY_QWEN = QWEN_0_8B | {
+    "hidden_size": 48,
+    "intermediate_size": 104,
+    "num_hidden_layers": 3,
+    "full_attention_interval": 2,
+    "num_attention_heads": 4,
+    "head_dim": 32,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 2,
+    "linear_key_head_dim": 16,
+    "linear_value_head_dim": 16,
+    "vocab_size": 331,
+    "max_position_embeddings": 256,
+}
 
 
 def edit_config(model: Path, **fields: int) -> None:
@@ -19,9 +35,18 @@ def edit_config(model: Path, **fields: int) -> None:
     (model / "config.json").write_text(json.dumps(config | fields))
 
 
-def make_model(folder: Path) -> Path:
+def make_recurrent_fixture(folder: Path) -> Path:
+    """A Qwen3.5 with the tiny model's tokenizer, in a folder that is laid out like TINY."""
+    shape = RecurrentShape(TINY_QWEN)
+    shape.write_model(folder / "model")
+    shape.write_adapter(folder / "adapters/a", Lora(0))
+    shutil.copy(TINY / "model/tokenizer.json", folder / "model")
+    return folder
+
+
+def make_model(folder: Path, fixture: Path = TINY) -> Path:
     """The tiny model, with a long context."""
-    model = shutil.copytree(TINY / "model", folder / "model")
+    model = shutil.copytree(fixture / "model", folder / "model")
     edit_config(model, max_position_embeddings=65536)
     return model
 

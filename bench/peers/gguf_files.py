@@ -10,24 +10,26 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load_file
 
-from shapes import MixtureShape, Shape
+from shapes import MixtureShape, RecurrentShape, Shape
 
 
 def architecture(shape: Shape) -> gguf.MODEL_ARCH:
+    if isinstance(shape, RecurrentShape):
+        return gguf.MODEL_ARCH.QWEN35
     return gguf.MODEL_ARCH.GRANITE_MOE if isinstance(shape, MixtureShape) else gguf.MODEL_ARCH.LLAMA
 
 
 def gguf_tensor(shape: Shape, name: str, tensor: NDArray[Any]) -> tuple[str, NDArray[Any]]:
-    """llama.cpp's RoPE pairs neighbours, so the rows of each query and key head are interleaved."""
+    """Except in Qwen, llama.cpp's RoPE pairs neighbours, so each head's rows are interleaved."""
     module, _, suffix = name.removeprefix("base_model.model.").partition(".lora_")
     names = gguf.get_tensor_name_map(architecture(shape), shape.layers)
-    module = module.removesuffix(".weight")
+    is_turned = "q_proj" in module or "k_proj" in module
 
-    if module.endswith(("q_proj", "k_proj")) and not suffix.startswith("A"):
+    if is_turned and not suffix.startswith("A") and not isinstance(shape, RecurrentShape):
         half = shape.hidden // shape.config["num_attention_heads"] // 2
         tensor = tensor.reshape(-1, 2, half, tensor.shape[1]).swapaxes(1, 2).reshape(tensor.shape)
-    factor = f".lora_{suffix[0].lower()}" if suffix else ""
-    return f"{names.get_name(module)}.weight{factor}", tensor.astype(np.float32)
+    factor = f".weight.lora_{suffix[0].lower()}" if suffix else ""
+    return f"{names.get_name(module, ('.weight', '.bias'))}{factor}", tensor.astype(np.float32)
 
 
 def finish(writer: gguf.GGUFWriter) -> None:
@@ -50,9 +52,9 @@ def add_tokenizer(writer: gguf.GGUFWriter, model: Path, shape: Shape) -> None:
     writer.add_bos_token_id(shape.config["bos_token_id"])
     writer.add_eos_token_id(shape.config["eos_token_id"])
 
-    # Granite answers random tokens with broken UTF-8, for which llama-server fails a request.
+    # These models answer random tokens with broken UTF-8, for which llama-server fails a request.
     # An unused token has no text. In this vocabulary "Ġ" is a space, and "Ċ" a newline.
-    if isinstance(shape, MixtureShape):
+    if isinstance(shape, MixtureShape | RecurrentShape):
         is_plain = (token.replace("Ġ", " ").replace("Ċ", "\n").isascii() for token in tokens)
         kinds = gguf.TokenType
         writer.add_token_types([kinds.NORMAL if plain else kinds.UNUSED for plain in is_plain])
@@ -67,14 +69,38 @@ def add_mixture(writer: gguf.GGUFWriter, shape: MixtureShape) -> None:
     writer.add_logit_scale(shape.config["logits_scaling"])
 
 
-def read_tensors(model: Path) -> Iterator[tuple[str, NDArray[Any]]]:
+def add_recurrence(writer: gguf.GGUFWriter, shape: RecurrentShape) -> None:
+    config = shape.config
+
+    writer.add_key_length(config["head_dim"])
+    writer.add_value_length(config["head_dim"])
+    writer.add_rope_dimension_count(int(config["head_dim"] * config["partial_rotary_factor"]))
+    writer.add_rope_dimension_sections([11, 11, 10, 0])  # The pairs of each axis of an image.
+    writer.add_full_attention_interval(config["full_attention_interval"])
+    writer.add_ssm_conv_kernel(config["linear_conv_kernel_dim"])
+    writer.add_ssm_state_size(config["linear_key_head_dim"])
+    writer.add_ssm_group_count(config["linear_num_key_heads"])
+    writer.add_ssm_time_step_rank(shape.linear_heads)
+    writer.add_ssm_inner_size(shape.linear_width)
+
+
+def qwen_tensor(name: str, tensor: NDArray[Any]) -> tuple[str, NDArray[Any]]:
+    """llama.cpp's files have the rates of decay themselves, and norms with their one added."""
+    if name.endswith("A_log"):
+        return name, -np.exp(tensor.astype(np.float32))
+    if name.endswith("norm.weight") and "linear_attn" not in name:
+        return name, tensor.astype(np.float32) + 1
+    return name.replace("dt_bias", "dt_proj.bias"), tensor.squeeze()
+
+
+def read_tensors(model: Path, shape: Shape) -> Iterator[tuple[str, NDArray[Any]]]:
     """Granite has its experts' gates and ups in one tensor, and llama.cpp in two."""
     for name, tensor in load_file(model / "model.safetensors").items():
         if "input_linear" in name:
             for part, half in zip(("w1", "w3"), np.split(tensor, 2, axis=1), strict=True):
                 yield name.replace("input_linear", f"experts.{part}"), half
         else:
-            yield name, tensor
+            yield qwen_tensor(name, tensor) if isinstance(shape, RecurrentShape) else (name, tensor)
 
 
 def write_model(
@@ -95,11 +121,15 @@ def write_model(
     add_tokenizer(writer, tokenizer or model, shape)
     if isinstance(shape, MixtureShape):
         add_mixture(writer, shape)
+    if isinstance(shape, RecurrentShape):
+        add_recurrence(writer, shape)
 
-    for name, tensor in read_tensors(model):
+    for name, tensor in read_tensors(model, shape):
         encoding = gguf.GGMLQuantizationType["Q8_0" if kind == "Q4_0" and "embed" in name else kind]
         name, values = gguf_tensor(shape, name, tensor)
-        if values.ndim == 1 or "ffn_gate_inp" in name:  # Norms and routers stay in float32.
+
+        # Vectors, routers and convolutions stay in float32.
+        if values.ndim == 1 or "ffn_gate_inp" in name or "conv1d" in name:
             writer.add_tensor(name, values)
         else:
             writer.add_tensor(name, gguf.quantize(values, encoding), raw_dtype=encoding)
@@ -108,7 +138,7 @@ def write_model(
 
 def write_adapter(adapter: Path, shape: Shape, path: Path) -> None:
     config = json.loads((adapter / "adapter_config.json").read_text())
-    writer = gguf.GGUFWriter(path, "llama")
+    writer = gguf.GGUFWriter(path, gguf.MODEL_ARCH_NAMES[architecture(shape)])
 
     writer.add_type(gguf.GGUFType.ADAPTER)
     writer.add_string(gguf.Keys.Adapter.TYPE, "lora")
