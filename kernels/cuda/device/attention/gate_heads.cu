@@ -21,7 +21,8 @@ __global__ void __launch_bounds__(THREADS) gate_heads(ARGUMENTS(GateHeadsLaunch)
     float gate = job.projected[token * job.projected_width + (head + 1) * job.head_size + column];
     float value = job.ungated[token * job.output.width + column];
 
-    store_activation(job.output, token, column, value / (1 + expf(-gate)));
+    /* A spare row sees no keys. Its zeros must stay finite, even if its gates are NaN. */
+    store_activation(job.output, token, column, value == 0 ? value : value / (1 + expf(-gate)));
 }
 
 } // namespace
