@@ -1,7 +1,6 @@
 """An agent's turns with Qwen3.5's template, which opens the reasoning and writes calls in XML."""
 
 import json
-from os.path import commonprefix
 
 import pytest
 
@@ -104,6 +103,11 @@ def over_grpc(worker, script, thinks):
     return reasoning, text, json.loads(arguments), last.prompt_tokens
 
 
+def common_start(first, second):
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((index for index, (a, b) in pairs if a != b), min(len(first), len(second)))
+
+
 def history(reasoning):
     made = calling(call("a", json.dumps(ARGUMENTS)), content="Wait.") | {"reasoning": reasoning}
     return [SYSTEM, QUESTION, made, result("a", LETTER)]
@@ -136,7 +140,7 @@ def test_the_preamble_reaches_the_first_question(served, tools):
         usage = post(served, CHAT, chat | {"user": user, "max_tokens": 1})["usage"]
 
     other = tokens_of(served, model, [system, QUESTION], tools=tools)
-    preamble = len(commonprefix([tokens_of(served, **chat), other]))
+    preamble = common_start(tokens_of(served, **chat), other)
     shared = usage["prompt_tokens_details"]["cached_tokens"]
     assert preamble - served.info().page_tokens < shared <= preamble
 
@@ -152,4 +156,4 @@ def test_a_next_turn_leaves_an_earlier_prompt_within_its_last_page(served, think
 
     # A new question drops all reasoning since the last one, so it too branches from `first`.
     for later in second, third:
-        assert len(first) - len(commonprefix([first, later])) <= served.info().page_tokens
+        assert len(first) - common_start(first, later) <= served.info().page_tokens
