@@ -11,6 +11,7 @@
 #include "kernels/cpu/blocks.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/experts.h"
+#include "kernels/cpu/recurrence.h"
 
 /* Raise this whenever a kernel's arithmetic changes: it is part of `numerics_id`. */
 enum {
@@ -115,7 +116,8 @@ static Status cpu_prepare(Backend *backend, const PassLimits *limits)
     size_t for_attention = (size_t)2 * MOST_QUERIES * partial_size(MAX_HEAD_SIZE);
     size_t for_sampling = 2 * round_up(limits->vocab_size, LANES);
 
-    cpu->scratch_count = larger(BLOCK_SCRATCH, larger(for_attention, for_sampling));
+    cpu->scratch_count =
+        larger(larger(BLOCK_SCRATCH, RECURRENCE_SCRATCH), larger(for_attention, for_sampling));
     cpu->partials_count = SHARING_TOKENS * limits->query_heads *
                           divide_up(limits->context, SPAN_KEYS) * partial_size(limits->head_size);
 
@@ -225,6 +227,7 @@ static const Backend cpu_table = {
     .attention = cpu_attention,
     .gate = cpu_gate,
     .merge = cpu_merge,
+    .recurrence = cpu_recurrence,
     .gather = cpu_gather,
     .scale_logits = cpu_scale_logits,
     .sample = cpu_sample,

@@ -124,6 +124,7 @@ void cpu_experts(Backend *backend, const Experts *experts);
 void cpu_attention(Backend *backend, const Attention *attention);
 void cpu_gate(Backend *backend, const Gate *gate);
 void cpu_merge(Backend *backend, const Merge *merge);
+void cpu_recurrence(Backend *backend, const Recurrence *recurrence);
 void cpu_gather(Backend *backend, const Gather *gather);
 void cpu_scale_logits(Backend *backend, const ScaleLogits *scale);
 void cpu_sample(Backend *backend, const Sample *sample);

@@ -169,6 +169,8 @@ static inline Partial *partial_at(float *partials, size_t size, size_t index)
     return (Partial *)(partials + index * size);
 }
 
+typedef struct HeadRecurrence HeadRecurrence;
+
 typedef struct {
     const char *name;
 
@@ -195,6 +197,8 @@ typedef struct {
     void (*attend)(const Span *span, float *partials);
     void (*merge)(Partial *earlier, const Partial *later, size_t head_size, float scale);
     void (*conclude)(const Partial *partial, size_t head_size, float *output);
+
+    void (*recur)(const HeadRecurrence *head);
 
     /* `scratch` has 2 * round_up(vocab_size, LANES) floats. */
     Sampled (*sample)(const float *logits, size_t vocab_size, const SamplerSettings *sampler,

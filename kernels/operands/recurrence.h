@@ -5,32 +5,56 @@
 #include "kernels/operands/attention.h"
 #include "kernels/operands/plan.h"
 
-/* Returns the bytes of the longest run that must lie within one page, which is a head's state. */
+/*
+ * A head's matrix has a row for each element of a key. It is stored in strips of neighbouring
+ * columns, and within a strip in the back end's own order. All of it is float32.
+ *
+ *   a state          [layer, value head, strip], then the histories as [layer, token, channel]
+ *   waiting inputs   [layer, token], each with its channels, then its `b`, then its `a`
+ *
+ * A history is the convolution's last conv_width - 1 inputs. Each page is filled with as many
+ * floats as make whole strips. kernels/state_pages.h finds things in this layout.
+ */
+enum {
+    STRIP_COLUMNS = DELTA_SIZE_STEP
+};
+
+/* Returns the bytes of the longest run that must lie within one page, which is a strip. */
 static inline size_t state_piece_size(const DeltaNet *net)
 {
-    return net->key_size * net->value_size * sizeof(float);
+    return net->key_size * STRIP_COLUMNS * sizeof(float);
 }
 
-static inline size_t pages_for_floats(const DeltaNet *net, size_t page_size, size_t count)
+static inline size_t floats_in_page(const DeltaNet *net, size_t page_size)
 {
-    return divide_up(count * sizeof(float), page_size - page_size % state_piece_size(net));
+    return (page_size - page_size % state_piece_size(net)) / sizeof(float);
 }
 
-/* A state has, for each layer, every value head's matrix and the convolution's last inputs. */
+/* These three give the floats that one layer takes. */
+static inline size_t matrix_floats(const DeltaNet *net)
+{
+    return net->value_heads * net->key_size * net->value_size;
+}
+
+static inline size_t history_floats(const DeltaNet *net)
+{
+    return (net->conv_width - 1) * conv_channels(net);
+}
+
+static inline size_t input_floats(const DeltaNet *net)
+{
+    return MAX_DECODE_TOKENS * round_up(conv_channels(net) + 2 * net->value_heads, STRIP_COLUMNS);
+}
+
 static inline size_t state_page_count(const DeltaNet *net, size_t page_size)
 {
-    size_t matrices = net->value_heads * net->key_size * net->value_size;
-
-    return pages_for_floats(
-        net, page_size, net->layer_count * (matrices + (net->conv_width - 1) * conv_channels(net)));
+    return divide_up(net->layer_count * (matrix_floats(net) + history_floats(net)),
+                     floats_in_page(net, page_size));
 }
 
-/* The waiting inputs of a token are, for each layer, its channels and its `b` and `a`. */
 static inline size_t input_page_count(const DeltaNet *net, size_t page_size)
 {
-    return pages_for_floats(net, page_size,
-                            net->layer_count * MAX_DECODE_TOKENS *
-                                (conv_channels(net) + 2 * net->value_heads));
+    return divide_up(net->layer_count * input_floats(net), floats_in_page(net, page_size));
 }
 
 /* Some neighbouring columns of a buffer that has a row for each token. */

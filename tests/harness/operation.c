@@ -26,6 +26,8 @@ static void issue(void *context)
         backend->gate(backend, operation.gate);
     } else if (operation.merge != NULL) {
         backend->merge(backend, operation.merge);
+    } else if (operation.recurrence != NULL) {
+        backend->recurrence(backend, operation.recurrence);
     } else if (operation.gather != NULL) {
         backend->gather(backend, operation.gather);
     } else if (operation.scale_logits != NULL) {

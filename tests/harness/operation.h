@@ -13,6 +13,7 @@ typedef struct {
     const Attention *attention;
     const Gate *gate;
     const Merge *merge;
+    const Recurrence *recurrence;
     const Gather *gather;
     const ScaleLogits *scale_logits;
     const Sample *sample;

@@ -49,14 +49,6 @@ INLINE Vector sigmoid_input(Activation activation, Vector x)
     RETURN_EACH(x.at[index] * (GELU_LINEAR + GELU_CUBIC * x.at[index] * x.at[index]));
 }
 
-/* Returns x / (1 + e^-z). */
-INLINE Vector times_sigmoid(Vector x, Vector z)
-{
-    Vector decay = vector_exponential(vector_subtract(vector_broadcast(0), z));
-
-    return vector_divide(x, vector_add(vector_broadcast(1), decay));
-}
-
 void SIMD(gate)(Activation activation, const float *gates, const float *ups, size_t width,
                 float *output)
 {

@@ -22,6 +22,7 @@ void SIMD(store_kv)(const KvHead *head, size_t slot, const float *key, const flo
 void SIMD(attend)(const Span *span, float *partials);
 void SIMD(merge)(Partial *earlier, const Partial *later, size_t head_size, float scale);
 void SIMD(conclude)(const Partial *partial, size_t head_size, float *output);
+void SIMD(recur)(const HeadRecurrence *head);
 Sampled SIMD(sample)(const float *logits, size_t vocab_size, const SamplerSettings *sampler,
                      float *scratch);
 

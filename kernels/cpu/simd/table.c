@@ -18,5 +18,6 @@ const Routines SIMD(routines) = {
     .attend = SIMD(attend),
     .merge = SIMD(merge),
     .conclude = SIMD(conclude),
+    .recur = SIMD(recur),
     .sample = SIMD(sample),
 };

@@ -321,6 +321,14 @@ INLINE Vector vector_exponential(Vector x)
     RETURN_EACH(register_exponential(x.at[index]));
 }
 
+/* Returns x / (1 + e^-z). */
+INLINE Vector times_sigmoid(Vector x, Vector z)
+{
+    Vector decay = vector_exponential(vector_subtract(vector_broadcast(0), z));
+
+    return vector_divide(x, vector_add(vector_broadcast(1), decay));
+}
+
 /* cap * tanh(x / cap), where tanh(y) = 1 - 2 / (e^2y + 1). */
 INLINE Vector vector_cap(Vector x, float cap)
 {
