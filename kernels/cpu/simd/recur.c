@@ -21,37 +21,61 @@ typedef struct {
 
 static const float empty_strip[MAX_DELTA_SIZE * LANES];
 
-/* The next chunk's inputs are prefetched, since each token's lie in another page of memory. */
+static uint32_t part_size(const LayerStates *layer, HeadPart part)
+{
+    return part == HEAD_VALUE ? layer->value_size : layer->key_size;
+}
+
+static uint32_t step_count(const StateRow *row)
+{
+    return row->confirmed + row->token_count;
+}
+
+/*
+ * Each token's inputs lie in another page of memory, where the processor would not look ahead. So
+ * this fetches those of the next chunk, or after the last chunk those of the next head's first.
+ */
+INLINE void prefetch_inputs(const HeadRecurrence *head, Chunk chunk, HeadPart part)
+{
+    const LayerStates *layer = head->layer;
+    uint32_t next_head = head->index + chunk.is_last;
+    uint32_t first = chunk.is_last ? 0 : chunk.first + chunk.count;
+    size_t end = smaller(first + CHUNK_STEPS, step_count(head->row)) + layer->history_length;
+    uint32_t channel = head_channel(layer, next_head, part);
+
+    for (uint32_t place = first; next_head < layer->value_heads && place < end; place++) {
+        const float *input = conv_input(layer, head->row, place, channel);
+
+        for (size_t column = 0; input != NULL && column < part_size(layer, part); column += LANES) {
+            prefetch_later(input + column);
+        }
+    }
+}
+
 static void gather_inputs(const HeadRecurrence *head, Chunk chunk, uint32_t channel, uint32_t size)
 {
     const LayerStates *layer = head->layer;
-    const StateRow *row = head->row;
 
     for (uint32_t index = 0; index < layer->history_length + chunk.count; index++) {
         for (uint32_t column = 0; column < size; column += LANES) {
-            const float *input = conv_input(layer, row, chunk.first + index, channel + column);
+            const float *input =
+                conv_input(layer, head->row, chunk.first + index, channel + column);
 
             vector_store(&head->scratch->inputs[index][column],
                          input != NULL ? vector_load(input) : vector_broadcast(0));
         }
     }
-
-    uint32_t end =
-        (uint32_t)smaller(chunk.first + 2 * CHUNK_STEPS, row->confirmed + row->token_count);
-    for (uint32_t step = chunk.first + CHUNK_STEPS; step < end; step++) {
-        for (uint32_t column = 0; column < size; column += LANES) {
-            prefetch_later(step_input(layer, row, step, channel + column));
-        }
-    }
 }
 
-static void convolve(const HeadRecurrence *head, Chunk chunk, HeadPart part, uint32_t size)
+static void convolve(const HeadRecurrence *head, Chunk chunk, HeadPart part)
 {
     const LayerStates *layer = head->layer;
+    uint32_t size = part_size(layer, part);
     uint32_t channel = head_channel(layer, head->index, part);
     const float *weights = head->operands->conv + channel;
 
     gather_inputs(head, chunk, channel, size);
+    prefetch_inputs(head, chunk, part);
     for (size_t step = 0; step < chunk.count; step++) {
         for (size_t column = 0; column < size; column += LANES) {
             Vector sum = vector_broadcast(0);
@@ -95,10 +119,9 @@ static void prepare_steps(const HeadRecurrence *head, Chunk chunk)
     /* Doubles hide the libm's quirks. */
     double speed = exp((double)head->operands->a_log[head->index]);
 
-    convolve(head, chunk, HEAD_QUERY, layer->key_size);
-    convolve(head, chunk, HEAD_KEY, layer->key_size);
-    convolve(head, chunk, HEAD_VALUE, layer->value_size);
-
+    for (HeadPart part = HEAD_QUERY; part < HEAD_PARTS; part++) {
+        convolve(head, chunk, part);
+    }
     for (uint32_t index = 0; index < chunk.count; index++) {
         uint32_t step = chunk.first + index;
         double b = *step_input(layer, head->row, step, index_of_b);
@@ -249,7 +272,7 @@ static void write_output(const HeadRecurrence *head, size_t token, const float *
 void SIMD(recur)(const HeadRecurrence *head)
 {
     const StateRow *row = head->row;
-    uint32_t steps = row->confirmed + row->token_count;
+    uint32_t steps = step_count(row);
 
     for (uint32_t first = 0; first < steps; first += CHUNK_STEPS) {
         uint32_t end = (uint32_t)smaller(first + CHUNK_STEPS, steps);
