@@ -44,7 +44,15 @@ hash = declare_dependency(
   dependencies: dependency('libcrypto', required: false, disabler: true),
 )
 
-kernel_suites = ['test_attention', 'test_experts', 'test_linear', 'test_read_out', 'test_rowwise', 'test_sample']
+kernel_suites = [
+  'test_attention',
+  'test_experts',
+  'test_linear',
+  'test_read_out',
+  'test_recurrence',
+  'test_rowwise',
+  'test_sample',
+]
 
 # Each suite names only the layer that it tests.
 suites = {

@@ -110,6 +110,7 @@ static const Backend cuda_table = {
     .attention = cuda_attention,
     .gate = cuda_gate,
     .merge = cuda_merge,
+    .recurrence = cuda_recurrence,
     .gather = cuda_gather,
     .scale_logits = cuda_scale_logits,
     .sample = cuda_sample,

@@ -180,6 +180,10 @@ void cuda_note_products(Cuda *cuda, const Linear *linear);
 /* Joins the parts from `*next` on that lie back to back, as q, k and v or gate and up mostly do. */
 Matrix take_adjacent_parts(const Matrix *parts, size_t count, size_t *next);
 
+/* recurrence.c */
+
+void cuda_recurrence(Backend *backend, const Recurrence *recurrence);
+
 /* finishing.c */
 
 /* Launches all that follows a base product. `tiles` is NULL if no row has LoRA there. */

@@ -20,17 +20,46 @@ static Batch batch_of(const TestPasses *passes, Adaptation adaptation, size_t co
     return batch;
 }
 
-/* All tokens share the pool's first pages, which are dealt among the tables. The caller sets their
- * positions. */
+/*
+ * A long row saves the state two tokens before the prompt's end. Those two then come as decode rows
+ * do: the first waits, and the second confirms it and overwrites the state.
+ */
+static StateRow state_row_of(const TestPasses *passes, uint32_t first, uint32_t count)
+{
+    StateRow row = {0, count, NO_STATE, .inputs = (uint32_t)passes->state_pages};
+
+    /* The survey has yet to find out how many pages a state takes. */
+    if (passes->state_pages == 0) {
+        return row;
+    }
+    if (count > 1) {
+        row.saves[row.save_count++].after = count - 2;
+        return row;
+    }
+
+    row.stores_inputs = true;
+    row.source = first > 0 ? 0 : NO_STATE;
+    if (first > 0 && first + 1 == passes->length) {
+        row.confirmed = row.saves[row.save_count++].after = 1;
+    }
+    return row;
+}
+
+/*
+ * All tokens share the first pages that no state takes, which are dealt among the tables. The
+ * caller sets their positions.
+ */
 static void write_plan(TestPasses *passes, Adaptation adaptation, size_t tokens, size_t outputs,
                        size_t run)
 {
     size_t table_count = passes->cuda->limits.table_count;
     size_t pages_each = divide_up(passes->length, PAGE_TOKENS);
+    size_t first_page = passes->state_pages + passes->input_pages;
 
     for (size_t index = 0; index < table_count * tokens; index++) {
-        passes->page_tables[index] = (uint32_t)(index / tokens * pages_each);
+        passes->page_tables[index] = (uint32_t)(first_page + index / tokens * pages_each);
     }
+    passes->state_row = state_row_of(passes, passes->positions[0], (uint32_t)tokens);
     passes->last_token = (uint32_t)tokens - 1;
     *passes->pass->plan = (Plan){
         .tokens = batch_of(passes, adaptation, tokens, run, passes->token_segments),
@@ -39,7 +68,9 @@ static void write_plan(TestPasses *passes, Adaptation adaptation, size_t tokens,
         .page_tables = passes->page_tables,
         .table_count = table_count,
         .pages = passes->counting,
-        .page_count = table_count * pages_each,
+        .page_count = first_page + table_count * pages_each,
+        .state_rows = &passes->state_row,
+        .state_row_count = passes->cuda->limits.delta_net.layer_count > 0,
         .outputs = batch_of(passes, adaptation, outputs, run, passes->output_segments),
         .output_tokens = outputs == tokens ? passes->counting : &passes->last_token,
         .samplers = passes->greedy,
@@ -88,6 +119,9 @@ Status test_passes_run(TestPasses *passes, Adaptation adaptation, size_t count, 
 {
     const Backend *backend = &passes->cuda->table;
 
+    if (passes->state_pages > 0 && count == 1 && passes->length > 1) {
+        TRY(run_pass(passes, adaptation, passes->length - 2, 1));
+    }
     TRY(run_pass(passes, adaptation, passes->length - count, count));
     memcpy(result,
            passes->pass->lacks_lm_head ? backend->returned_values : backend->returned_logits,
@@ -163,6 +197,15 @@ static void survey_experts(Backend *backend, const Experts *experts)
     cuda_experts(backend, experts);
 }
 
+static void survey_recurrence(Backend *backend, const Recurrence *recurrence)
+{
+    TestPasses *passes = cuda_of(backend)->surveyed;
+
+    passes->state_pages = state_page_count(&recurrence->net, recurrence->pool->page_size);
+    passes->input_pages = input_page_count(&recurrence->net, recurrence->pool->page_size);
+    cuda_recurrence(backend, recurrence);
+}
+
 static Status survey(TestPasses *passes)
 {
     Cuda *cuda = passes->cuda;
@@ -170,36 +213,49 @@ static Status survey(TestPasses *passes)
     cuda->surveyed = passes;
     cuda->table.linear = survey_linear;
     cuda->table.experts = survey_experts;
+    cuda->table.recurrence = survey_recurrence;
     Status status = run_pass(passes, ADAPTATION_NONE, 0, 1);
     cuda->table.linear = cuda_linear;
     cuda->table.experts = cuda_experts;
+    cuda->table.recurrence = cuda_recurrence;
     cuda->surveyed = NULL;
     return status;
+}
+
+static size_t prompt_length(const TestPasses *passes)
+{
+    const PassLimits *limits = &passes->cuda->limits;
+    size_t pages = smaller(passes->pass->page_count, limits->pages) - passes->state_pages -
+                   passes->input_pages;
+    size_t room = pages / limits->table_count * PAGE_TOKENS;
+
+    return smaller(smaller(TEST_PROMPT_TOKENS, room), smaller(limits->tokens, limits->context));
 }
 
 Status test_passes_create(Cuda *cuda, const WarmUpPass *pass, TestPasses *passes)
 {
     const PassLimits *limits = &cuda->limits;
     size_t sites_size = pass->site_count * sizeof(AdapterSite);
-    size_t room = smaller(pass->page_count, limits->pages) / limits->table_count * PAGE_TOKENS;
+    size_t numbers = larger(MAX_BUCKET, limits->pages);
 
     *passes = (TestPasses){
         .cuda = cuda,
         .pass = pass,
-        .length =
-            smaller(smaller(TEST_PROMPT_TOKENS, room), smaller(limits->tokens, limits->context)),
+        .length = 1, /* The survey needs no more. */
         .width = pass->lacks_lm_head ? pass->hidden_size : limits->vocab_size,
         .host_sites = calloc(1, sites_size),
+        .counting = calloc(numbers, sizeof(uint32_t)),
     };
-    if (passes->host_sites == NULL) {
+    if (passes->host_sites == NULL || passes->counting == NULL) {
         return out_of_memory("the warm-up");
     }
-    for (uint32_t index = 0; index < MAX_BUCKET; index++) {
+    for (uint32_t index = 0; index < numbers; index++) {
         passes->counting[index] = index;
     }
 
     TRY(limits->quantized_weights > 0 ? make_noise(passes) : success());
     TRY(survey(passes));
+    passes->length = prompt_length(passes);
     TRY(cuda_allocate(&cuda->table, sites_size, &passes->sites));
     return cuda_upload(&cuda->table, passes->sites.data, passes->host_sites, sites_size);
 }
@@ -210,6 +266,7 @@ void test_passes_destroy(TestPasses *passes)
     cuda_release(&passes->cuda->table, &passes->sites);
     cuda_release(&passes->cuda->table, &passes->noise);
     free(passes->host_sites);
+    free(passes->counting);
 }
 
 static void capture_graph(TestPasses *passes, Adaptation adaptation, size_t rows, size_t run)

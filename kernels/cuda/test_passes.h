@@ -16,6 +16,10 @@ struct TestPasses {
     /* A pass's result is this many logits, or a hidden state if the model has no lm_head. */
     size_t width;
 
+    /* With recurrent layers, the pool's first pages hold one state and then its waiting inputs. */
+    size_t state_pages;
+    size_t input_pages;
+
     AdapterSite *host_sites; /* The sites of the adapter. */
     DeviceMemory sites;
     DeviceMemory noise; /* Its factors for quantised projections, whose own bytes are not floats. */
@@ -25,7 +29,8 @@ struct TestPasses {
     uint32_t token_ids[MAX_BUCKET];
     uint32_t positions[MAX_BUCKET];
     uint32_t page_tables[MAX_PAGE_TABLES * MAX_BUCKET];
-    uint32_t counting[MAX_BUCKET];
+    uint32_t *counting; /* It goes up to the limit on pages, and at least to MAX_BUCKET. */
+    StateRow state_row;
     uint32_t last_token;
     SamplerSettings greedy[MAX_BUCKET];
     Segment token_segments[MAX_BUCKET];
@@ -35,7 +40,8 @@ struct TestPasses {
 
 /*
  * The back end knows the model only by its operations, so this watches those of one pass. It notes
- * the products that are to be pinned, and makes the adapter. Destroy `passes` even if this fails.
+ * the products that are to be pinned and the size of a state, and makes the adapter. Destroy
+ * `passes` even if this fails.
  */
 Status test_passes_create(Cuda *cuda, const WarmUpPass *pass, TestPasses *passes);
 void test_passes_destroy(TestPasses *passes);
@@ -43,6 +49,8 @@ void test_passes_destroy(TestPasses *passes);
 /*
  * Runs the prompt's last `count` tokens, and gives the last one's result. Each adaptation has a
  * different prompt, so that a kernel which reads too early does not find the right keys left over.
+ * With recurrent layers, a run of several tokens starts from an empty state, and one of a single
+ * token must follow such a run.
  */
 Status test_passes_run(TestPasses *passes, Adaptation adaptation, size_t count, float *result);
 

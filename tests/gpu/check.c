@@ -32,8 +32,9 @@ typedef struct {
     bool is_gemma;     /* It has caps, post-norms and GELU. */
     bool is_gemma_4;
     bool is_quantized;
-    bool has_fp8_kv; /* Its `kv_dtype` is then f16, which the codes widen to. */
-    Mixture mixture; /* If it has experts, both layers have them. */
+    bool has_fp8_kv;    /* Its `kv_dtype` is then f16, which the codes widen to. */
+    Mixture mixture;    /* If it has experts, both layers have them. */
+    DeltaNet delta_net; /* If it has a layer, that is the first. */
 } Case;
 
 static const Case cases[] = {
@@ -55,6 +56,10 @@ static const Case cases[] = {
     {DTYPE_BF16, DTYPE_BF16, 700, 1024, 16, 8, 64, 0, 32000, .mixture = {32, 8, 512}},
     {DTYPE_BF16, DTYPE_BF16, 400, 128, 4, 1, 512, 0, 2000},
     {DTYPE_BF16, DTYPE_BF16, 70, 128, 2, 1, 256, 37, 500, .is_gemma_4 = true},
+
+    /* In bf16, rounding alone takes the logits of the first of these just past their bound. */
+    {DTYPE_F16, DTYPE_F16, 40, 48, 1, 1, 64, .delta_net = {1, 2, 6, 16, 16, 4}},
+    {DTYPE_F16, DTYPE_F16, 700, 1024, 8, 2, 256, 0, 32000, .delta_net = {1, 16, 32, 128, 128, 4}},
 };
 
 typedef struct {
@@ -85,6 +90,8 @@ static ModelConfig config_of(const Case *shape)
     config.vocab_size = shape->vocab_size > 0 ? shape->vocab_size : config.vocab_size;
     config.mixture = shape->mixture;
     config.has_experts[0] = config.has_experts[1] = shape->mixture.count > 0;
+    config.delta_net = shape->delta_net;
+    config.is_recurrent[0] = config.gates_attention = shape->delta_net.layer_count > 0;
 
     if (shape->is_gemma) {
         config.has_post_norms = true;
@@ -302,7 +309,9 @@ static bool check_case(const Case *shape, bool is_tiny)
         printf("%12.1e %10.1e %10.1e %10.1e  %s%s\n", trial.errors.linear, trial.errors.attention,
                trial.errors.others, trial.batch_error,
                promises_bits(shape) ? "same" : "not promised",
-               shape->mixture.count > 0 ? ", with experts" : "");
+               shape->mixture.count > 0           ? ", with experts"
+               : shape->delta_net.layer_count > 0 ? ", with a recurrent layer"
+                                                  : "");
     }
     fflush(stdout);
 

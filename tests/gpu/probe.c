@@ -154,6 +154,13 @@ static void probe_merge(Backend *backend, const Merge *merge)
                    merge->run_count * merge->width});
 }
 
+static void probe_recurrence(Backend *backend, const Recurrence *recurrence)
+{
+    check(backend, (Operation){.recurrence = recurrence},
+          (Result){"recurrent layer", recurrence->layer, recurrence->output, token_count(backend),
+                   recurrence->net.value_heads * recurrence->net.value_size});
+}
+
 static void probe_gather(Backend *backend, const Gather *gather)
 {
     check(backend, (Operation){.gather = gather},
@@ -230,6 +237,7 @@ Probe probe_start(Backend *inner, Buffer *record, Errors allowed)
         .attention = probe_attention,
         .gate = probe_gate,
         .merge = probe_merge,
+        .recurrence = probe_recurrence,
         .gather = probe_gather,
         .scale_logits = probe_scale_logits,
         .sample = probe_sample,

@@ -108,13 +108,26 @@ static size_t prompt_size(size_t step, size_t sequence, size_t longest)
     return sequence == LONG_SEQUENCE ? longest : 7 + 6 * sequence;
 }
 
+/* Returns the KV tokens that each sequence's states take, in pages of one layer in 16 bits. */
+static size_t state_tokens(const ModelConfig *config)
+{
+    const DeltaNet *net = &config->delta_net;
+    size_t filled = 2 * config->kv_heads * config->head_size * PAGE_TOKENS * sizeof(uint16_t);
+    size_t page_size = larger(filled, state_piece_size(net));
+
+    if (net->layer_count == 0) {
+        return 0;
+    }
+    return (3 * state_page_count(net, page_size) + input_page_count(net, page_size)) * PAGE_TOKENS;
+}
+
 Script script_make(const ModelConfig *config, DType dtype, size_t longest)
 {
     static const size_t ranks[PLAIN_ADAPTERS] = {16, 3, 40};
     Script script = {random_model(config, dtype)};
     size_t lengths[SCRIPT_SEQUENCES] = {0};
 
-    script.kv_tokens = longest + (size_t)SCRIPT_SEQUENCES * MOST_OTHER_TOKENS;
+    script.kv_tokens = longest + SCRIPT_SEQUENCES * (MOST_OTHER_TOKENS + state_tokens(config));
     script.step_tokens = longest + MOST_OTHERS_IN_STEP;
     for (size_t index = 0; index < SCRIPT_ADAPTERS; index++) {
         script.adapters[index] =

@@ -1,0 +1,1 @@
+cuda_kernels += ['recurrence/finish', 'recurrence/recur']
