@@ -255,6 +255,31 @@ START_TEST(no_decode_pass_pays_for_a_capture)
 }
 END_TEST
 
+/* The pool is the smallest that the engine accepts. Short passes shorten the test prompt. */
+START_TEST(recurrent_layers_keep_the_promise_in_the_smallest_pool)
+{
+    static const size_t step_tokens[] = {1, 2, 40};
+    ModelConfig config = plain_config(16, 1, 1, 64);
+    size_t page_size = (size_t)2 * PAGE_TOKENS * 64 * sizeof(uint16_t);
+
+    config.delta_net = (DeltaNet){1, 1, 2, 16, 16, 4};
+    config.is_recurrent[0] = true;
+    size_t pages = 3 * state_page_count(&config.delta_net, page_size) +
+                   input_page_count(&config.delta_net, page_size) + 1;
+    EngineOptions options = {NULL, pages * PAGE_TOKENS, .step_rows = 1,
+                             .step_tokens = step_tokens[_i]};
+    ModelData model = random_model(&config, DTYPE_BF16);
+    Engine *engine = NULL;
+
+    EXPECT_OK(rig_open("cuda", 0, &model, &options, &engine));
+    Backend *backend = engine_info(engine)->model.backend;
+    ck_assert_uint_eq(engine_info(engine)->kv.page_size, page_size);
+    ck_assert_str_eq(backend->numerics, "cuda-sm90-v1");
+    ck_assert(cuda_of(backend)->can_overlap);
+    rig_close(engine);
+}
+END_TEST
+
 START_TEST(a_full_cache_gives_up_the_graph_that_was_used_longest_ago)
 {
     Graphs *graphs = test_allocate(1, sizeof *graphs);
@@ -285,4 +310,5 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, no_idea_changes_a_bit);
     tcase_add_test(tests, float32_promises_nothing);
     tcase_add_test(tests, no_decode_pass_pays_for_a_capture);
+    tcase_add_loop_test(tests, recurrent_layers_keep_the_promise_in_the_smallest_pool, 0, 3);
 }

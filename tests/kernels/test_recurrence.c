@@ -134,13 +134,14 @@ static Plan plan_of(const Net *net, const Row *rows, size_t count)
     return plan;
 }
 
-static const float *run_layer(const Net *net, size_t layer, const Row *rows, Plan plan)
+static const float *run_layer(const Net *net, size_t layer, const Row *rows, size_t count,
+                              Plan plan)
 {
     size_t stride = net->stride;
     float *inputs = test_allocate(plan.tokens.count * stride, sizeof(float));
     Recurrence recurrence = net->layers[layer];
 
-    for (size_t index = 0; index < plan.state_row_count; index++) {
+    for (size_t index = 0; index < count; index++) {
         memcpy(inputs + plan.state_rows[index].first_token * stride,
                rows[index].text->inputs[layer] + rows[index].states.first_token * stride,
                rows[index].states.token_count * stride * sizeof(float));
@@ -162,7 +163,7 @@ static void check_pass(const Net *net, const Row *rows, size_t count)
     Plan plan = plan_of(net, rows, count);
 
     for (size_t layer = 0; layer < LAYERS; layer++) {
-        const float *actual = run_layer(net, layer, rows, plan);
+        const float *actual = run_layer(net, layer, rows, count, plan);
 
         for (const Row *row = rows; row < rows + count; row++) {
             const float *expected = row->text->outputs[layer];
@@ -195,7 +196,7 @@ static Sequence known_text(const Net *net)
     Row whole = {&text, {.token_count = (uint32_t)net->tokens, .source = NO_STATE}};
 
     for (size_t layer = 0; layer < LAYERS; layer++) {
-        text.outputs[layer] = run_layer(net, layer, &whole, plan_of(net, &whole, 1));
+        text.outputs[layer] = run_layer(net, layer, &whole, 1, plan_of(net, &whole, 1));
     }
     return text;
 }
@@ -231,9 +232,9 @@ static void reference_step(const Net *net, const Weights *weights, const float *
     const float *b = inputs + token * net->stride + conv_channels(shape) + net->width + head;
     double a = (double)b[shape->value_heads] + weights->dt_bias[head];
     double decay = exp(-exp((double)weights->a_log[head]) * log1p(exp(a)));
-    double query[MAX_DELTA_SIZE];
-    double key[MAX_DELTA_SIZE];
-    double value[MAX_DELTA_SIZE];
+    double query[MAX_DELTA_SIZE] = {0};
+    double key[MAX_DELTA_SIZE] = {0};
+    double value[MAX_DELTA_SIZE] = {0};
     double query_length = convolve(net, weights, inputs, token, first, size, query);
     double key_length = convolve(net, weights, inputs, token, keys + first, size, key);
 
@@ -386,7 +387,7 @@ START_TEST(an_adapter_may_replace_the_norm)
     Plan plan = plan_of(net, rows, COUNT_OF(rows));
 
     plan.tokens = (Batch){plan.tokens.count, &segment, 1};
-    const float *actual = run_layer(net, 0, rows, plan);
+    const float *actual = run_layer(net, 0, rows, COUNT_OF(rows), plan);
     for (size_t index = 0, split = 2 * net->width; index < 5 * net->width; index++) {
         expect_close(actual[index],
                      index < split ? text.outputs[0][index] : 2 * text.outputs[0][index - split],

@@ -146,7 +146,7 @@ DEVICE void convolve(const Work &work, Steps steps, uint32_t channel, float *out
             for (uint32_t tap = 0; tap < MAX_CONV_WIDTH; tap++) {
                 sum = fmaf(weights[tap], tap >= missing ? inputs[step + tap] : 0, sum);
             }
-            output[step * output_stride] = sum / (1 + expf(-sum));
+            output[(size_t)step * output_stride] = sum / (1 + expf(-sum));
         }
     }
 }
