@@ -17,6 +17,9 @@ LONG_PROMPT_TOKENS = 1024
 UNCACHED_TURNS = 2  # Without the cache, each turn takes as long as the first.
 POOL = "--kv-tokens=131072"  # A state takes as much room as about 1,600 tokens.
 
+# llama.cpp's BF16 is up to 0.09 off in a logprob, and the wrong adapter is more than 2 off.
+TOLERANCE = 0.25
+
 # Its checkpoints would cost llama.cpp time, and no prompt here could use them.
 LLAMA_FLAGS = "--ctx-size", "4096", "--ctx-checkpoints", "0"
 
@@ -71,7 +74,7 @@ def time_generations(
 
         if llama_server is not None:
             servers[LLAMA] = peer = start_peer(bench, llama_server, stack)
-            ours.check(LLAMA, peer, [None, *DISTINCT], 0.1)
+            ours.check(LLAMA, peer, [None, *DISTINCT], TOLERANCE)
 
         contenders = {(work, name): servers[name] for work in WORKLOADS for name in servers}
         return race(WORKLOADS, contenders, rounds, report) + time_prompts(servers, rounds)
