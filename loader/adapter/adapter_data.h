@@ -27,7 +27,8 @@ typedef struct {
     IdList invocation;
 
     Digest digest;
-    struct ExpertStack *stacks; /* What the factors of experts are streamed from, as a list. */
+    struct ExpertStack *stacks;   /* What the factors of experts are streamed from, as a list. */
+    struct JoinedFactors *joined; /* The factors that split_qkv.h has made, as a list. */
 } AdapterData;
 
 /* At a stack of experts, A has this many rows for each expert. */

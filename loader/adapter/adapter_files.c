@@ -11,6 +11,7 @@
 #include "loader/adapter/adapter_tensors.h"
 #include "loader/adapter/expert_stack.h"
 #include "loader/adapter/invocation.h"
+#include "loader/adapter/split_qkv.h"
 #include "loader/files/hub.h"
 
 #define MAX_WEIGHTS_SIZE (16384 * MEBIBYTE)
@@ -314,6 +315,7 @@ void adapter_files_free(AdapterFiles *files)
     }
     free(files->data.updates);
     expert_stacks_free(files->data.stacks);
+    joined_factors_free(files->data.joined);
     id_list_free(&files->data.invocation);
     buffer_free(&files->weights);
     model_table_free(&files->table);

@@ -125,12 +125,29 @@ static void rename_attention(char *name)
     }
 }
 
+/* Renames a part such as "in_proj_k" to "in_proj_qkv". `name` must have room to grow. */
+static void rename_qkv_part(char *name, AdapterKey *key)
+{
+    static const char start[] = ".linear_attn.in_proj_";
+    char *found = strstr(name, start);
+    char *letter = found != NULL ? found + strlen(start) : NULL;
+
+    if (letter != NULL && strspn(letter, QKV_PARTS) == 1 && letter[1] == '.') {
+        key->is_qkv_part = true;
+        key->qkv_part = strcspn(QKV_PARTS, (char[]){letter[0], '\0'});
+        memmove(letter + QKV_PART_COUNT, letter + 1, strlen(letter));
+        memcpy(letter, QKV_PARTS, QKV_PART_COUNT);
+    }
+}
+
 static Status refuse(const char *name)
 {
     static const struct {
         const char *clue;
         const char *reason;
     } reasons[] = {
+        {".conv1d.", "an adapter cannot change a recurrent layer's convolution; train without "
+                     "'conv1d', or merge the adapter into its base"},
         {"language_model.", "it is for a multimodal model; export the language model's adapter"},
         {"encoder.", "it is for an encoder such as BERT; use an adapter for a causal decoder"},
         {"score.", "a classifier's head must be one linear layer, named 'score'"},
@@ -193,6 +210,12 @@ static const char *parse_module(const char *name, AdapterKey *key)
     }
 
     const char *suffix = module_parse(name, &key->module);
+
+    /* A LoRA on the embedding itself has "lora_embedding_A" and "lora_embedding_B". */
+    if (starts_with(name, TINKER_TIED_HEAD ".lora_A.") ||
+        starts_with(name, TINKER_TIED_HEAD ".lora_B.")) {
+        key->module.kind = MODULE_HEAD;
+    }
     return suffix != NULL ? suffix : parse_experts(name, key);
 }
 
@@ -212,7 +235,7 @@ static bool parse_suffix(const char *suffix, AdapterKey *key)
 
 Status adapter_key_parse(const char *name, AdapterKey *key)
 {
-    char plain[MAX_KEY_SIZE + sizeof "self_"];
+    char plain[MAX_KEY_SIZE + sizeof "self_" + sizeof QKV_PARTS];
 
     *key = (AdapterKey){0};
     if (strlen(name) >= MAX_KEY_SIZE) {
@@ -220,6 +243,7 @@ Status adapter_key_parse(const char *name, AdapterKey *key)
     }
     unwrap(name, plain);
     rename_attention(plain);
+    rename_qkv_part(plain, key);
 
     size_t prefix = starts_with(plain, PEFT_PREFIX) ? strlen(PEFT_PREFIX) : 0;
     if (is_for_media(plain + prefix)) {
@@ -239,6 +263,12 @@ Status adapter_key_parse(const char *name, AdapterKey *key)
                        "its base, and serve that model",
                        name);
     }
+    if (key->is_qkv_part && is_known && !is_factor) {
+        return failure(STATUS_UNIMPLEMENTED,
+                       "tensor '%.200s' is not supported: a part of 'in_proj_qkv' may have only "
+                       "LoRA's A and B; merge the adapter into its base, and serve that model",
+                       name);
+    }
     if (suffix != NULL && module_traits(key->module.kind)->role == MODULE_ROLE_PARAMETER) {
         return failure(
             STATUS_UNIMPLEMENTED,
@@ -246,7 +276,7 @@ Status adapter_key_parse(const char *name, AdapterKey *key)
             "merge the adapter into its base, and serve that model",
             name);
     }
-    if (!is_known) {
+    if (!is_known || (key->is_qkv_part && key->module.kind != MODULE_DELTA_QKV)) {
         return refuse(name);
     }
     snprintf(key->name.text, sizeof key->name.text, "%.*s", (int)(suffix - module), module);
@@ -257,6 +287,14 @@ Status refuse_repeated(const char *name)
 {
     return failure(STATUS_INVALID_ARGUMENT,
                    "tensor '%s' is there twice, in two spellings; remove one", name);
+}
+
+Status refuse_missing(const char *name, const char *reason)
+{
+    return failure(STATUS_INVALID_ARGUMENT,
+                   "tensor '" PEFT_PREFIX "%s' is missing, though %s; the file is incomplete, "
+                   "or belongs to another config or base model",
+                   name, reason);
 }
 
 ModuleName adapter_key_name(const Module *module, Role role)

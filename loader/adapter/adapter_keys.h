@@ -6,9 +6,20 @@
 #include "loader/model/module_names.h"
 
 #define PEFT_PREFIX "base_model.model."
+#define WRONG_BASE "the adapter was made for another base model; serve it with that one"
 
 /* Tinker's raw files have this name for the lm_head. */
 #define TINKER_HEAD "model.unembed_tokens"
+
+/* Tinker's export has this name for the lm_head of a tied Qwen3.5. */
+#define TINKER_TIED_HEAD "model.language_model.embed_tokens"
+
+/* The last letters of the names of the parts of `in_proj_qkv`: see split_qkv.h. */
+#define QKV_PARTS "qkv"
+
+enum {
+    QKV_PART_COUNT = sizeof QKV_PARTS - 1
+};
 
 /* What a tensor is for. Digests hash a module's tensors in this order, so it must not change. */
 typedef enum {
@@ -54,6 +65,8 @@ typedef struct {
     NamedModule module; /* A parameter with both the experts' gate and up is given as the gate. */
     ModuleName name;    /* The module's name in the class that was trained. */
     ExpertKey experts;
+    bool is_qkv_part; /* The tensor is for only one part of its module, which is `in_proj_qkv`. */
+    size_t qkv_part;
     Role role;
     bool is_for_media; /* Such a tensor names no module. */
     bool is_wrapped;   /* The name shows a LoRA or token layer around the module. */
@@ -66,6 +79,9 @@ Status adapter_key_parse(const char *name, AdapterKey *key);
 
 /* Refuses a tensor whose place another spelling of its name has taken. */
 Status refuse_repeated(const char *name);
+
+/* Refuses a file that lacks a tensor. `name` has no PEFT_PREFIX. */
+Status refuse_missing(const char *name, const char *reason);
 
 /* Returns the name that PEFT gives a tensor, without PEFT_PREFIX. */
 ModuleName adapter_key_name(const Module *module, Role role);

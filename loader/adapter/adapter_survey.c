@@ -42,6 +42,8 @@ static void widen_guess(const AdapterKey *key, bool *has_mlp, ModelConfig *guess
         guess->layer_count = larger(guess->layer_count, layer + 1);
     }
     guess_experts(key, layer, guess);
+    guess->is_recurrent[layer] |= is_delta_net_kind(kind);
+    guess->delta_net.layer_count |= is_delta_net_kind(kind);
     has_mlp[layer] |= product == PRODUCT_MLP_INPUTS || product == PRODUCT_MLP_OUTPUT;
     guess->shared_expert_size |= has_mlp[layer] && guess->has_experts[layer];
     guess->layer_embedding_size |= is_for_layer_embeddings(kind);
@@ -64,6 +66,9 @@ static void learn_class(const AdapterKey *key, TrainedClass *trained)
     trained->has_lm_head |= key->module.kind == MODULE_HEAD;
     trained->has_score |= key->module.kind == MODULE_SCORE;
     trained->has_tinker_head |= strcmp(key->name.text, TINKER_HEAD) == 0;
+    trained->calls_head_embedding |=
+        key->module.kind == MODULE_HEAD && strcmp(key->name.text, TINKER_TIED_HEAD) == 0;
+    trained->splits_qkv |= key->is_qkv_part;
     trained->has_linear_experts |=
         key->experts.layout == LAYOUT_PARAMETER && ends_with(key->name.text, "_linear");
 }

@@ -6,6 +6,7 @@
 #include <strings.h>
 
 #include "common/log.h"
+#include "loader/adapter/adapter_keys.h"
 #include "loader/adapter/target_matching.h"
 
 #define PARAMETERS "target_parameters"
@@ -51,6 +52,18 @@ static Status filter_layers(const Selection *selection)
     return success();
 }
 
+/*
+ * Trainers differ in whether a router counts as a linear layer. The one that splits `in_proj_qkv`
+ * need not train every part, nor the narrow gates.
+ */
+static bool may_not_count_as_linear(ModuleKind kind, const TrainedClass *trained)
+{
+    bool is_gate =
+        module_traits(kind)->product == PRODUCT_DELTA_GATES || kind == MODULE_SHARED_EXPERT_GATE;
+
+    return kind == MODULE_ROUTER || (trained->splits_qkv && (kind == MODULE_DELTA_QKV || is_gate));
+}
+
 static Status select_lora(const Selection *selection, const TrainedClass *trained)
 {
     const json_t *field = json_field(selection->fields, "target_modules");
@@ -66,9 +79,7 @@ static Status select_lora(const Selection *selection, const TrainedClass *traine
 
         target->has_lora = target->is_matched || (is_all_linear && is_linear) ||
                            (has_defaults && (kind == MODULE_QUERY || kind == MODULE_VALUE));
-
-        /* Trainers differ in whether a router counts as a linear layer. */
-        target->is_optional = is_all_linear && kind == MODULE_ROUTER;
+        target->is_optional = is_all_linear && may_not_count_as_linear(kind, trained);
     }
     TRY(filter_layers(selection));
 
@@ -115,7 +126,9 @@ static void name_site(const Module *module, const TrainedClass *trained, Target 
     target->name = module_name_in(trained->nesting, module, "");
     target->is_parameter = is_stack_of_experts(module);
 
-    if (module->kind == MODULE_ROUTER && trained->router.text[0] != '\0') {
+    if (module->kind == MODULE_HEAD && trained->calls_head_embedding) {
+        target->name = (ModuleName){TINKER_TIED_HEAD};
+    } else if (module->kind == MODULE_ROUTER && trained->router.text[0] != '\0') {
         rename_from(target, inside_layer(name), inside_layer(trained->router.text));
     } else if (target->is_parameter && trained->has_linear_experts) {
         rename_from(target, inside_layer(name),
@@ -187,7 +200,7 @@ static Status check_plain_lora(const AdapterConfig *config, const Target *target
 
     if (is_experts && target->is_saved) {
         field = "modules_to_save";
-    } else if ((is_experts || target->is_parameter) && target->has_lora) {
+    } else if ((is_experts || target->is_parameter || target->is_qkv_part) && target->has_lora) {
         field = config->use_dora ? "use_dora" : config->lora_bias ? "lora_bias" : NULL;
     }
     return field == NULL
@@ -309,6 +322,9 @@ Status adapter_targets_select(const AdapterConfig *config, const ModelTable *tab
 
     if (!trained->has_lm_head) {
         deselect(&targets[SITE_HEAD]);
+    }
+    if (trained->calls_head_embedding) {
+        deselect(&targets[SITE_EMBEDDING]);
     }
     if (!trained->has_score) {
         deselect(&targets[table->score]);

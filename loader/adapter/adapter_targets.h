@@ -12,6 +12,7 @@ typedef struct {
     const Module *module;
     ModuleName name;
     bool is_parameter; /* The name is a parameter's, which only "target_parameters" selects. */
+    bool is_qkv_part;  /* The name is that of a part of `in_proj_qkv`: see split_qkv.h. */
     bool has_lora;
     bool is_optional;  /* It has LoRA only if the file has tensors for it. */
     bool is_saved;     /* "modules_to_save" selects the module. */
@@ -36,6 +37,8 @@ typedef struct {
     bool has_score;
     bool is_tied; /* The class has an lm_head, which shares the embedding's weight. */
     bool has_tinker_head;
+    bool calls_head_embedding; /* The lm_head goes by TINKER_TIED_HEAD. */
+    bool splits_qkv;
 
     ModuleName router; /* The name of one layer's router, or empty if no tensor shows it. */
     bool
@@ -44,8 +47,8 @@ typedef struct {
 
 /*
  * Fills in `count` targets. They start with a zeroed one for each site of the table, where a stack
- * of experts stands for the parameter that holds it. Any others are modules inside the experts, and
- * already have their `module` and `name`.
+ * of experts stands for the parameter that holds it. Any others are modules inside the experts or
+ * parts of `in_proj_qkv`, and already have their `module` and `name`.
  */
 Status adapter_targets_select(const AdapterConfig *config, const ModelTable *table,
                               const TrainedClass *trained, Target *targets, size_t count);

@@ -7,10 +7,10 @@
 #include "loader/adapter/adapter_keys.h"
 #include "loader/adapter/adapter_survey.h"
 #include "loader/adapter/expert_factors.h"
+#include "loader/adapter/split_qkv.h"
 #include "loader/files/safetensors.h"
 #include "loader/model/model_heads.h"
 
-#define WRONG_BASE "the adapter was made for another base model; serve it with that one"
 #define RESIZE_REMEDY "serve a copy of the base model with the adapter's resized embeddings"
 
 typedef struct {
@@ -22,15 +22,16 @@ typedef struct {
     Survey survey;
     bool knows_model; /* If this is false, the survey's model is a guess. */
     const ModelTable *table;
-    Target *targets; /* One for each site, and then one for each tensor of `experts`. */
+    Target *targets; /* One for each site, then one for each tensor of `experts`, then `split`'s. */
     ModuleUpdate *updates;
     ExpertInput experts;
+    SplitQkv split; /* It has no parts unless the file has. */
 } Attachment;
 
 /* Returns NULL if the config asks for a tensor, and otherwise the fields that would have to. */
-static const char *unasked_by(const Attachment *attachment, size_t site, const AdapterKey *key)
+static const char *unasked_by(const Attachment *attachment, size_t site, const Target *target,
+                              const AdapterKey *key)
 {
-    const Target *target = &attachment->targets[site];
     bool follows_embedding = site == SITE_HEAD && attachment->survey.trained.is_tied &&
                              attachment->targets[SITE_EMBEDDING].token_indices != NULL;
     bool has_tokens = target->token_indices != NULL || follows_embedding;
@@ -79,6 +80,8 @@ static Status find_site(const Attachment *attachment, const SafetensorsEntry *en
 
     *site = model_table_find(attachment->table, key->module.kind, key->module.layer);
     if (*site == NO_SITE ||
+        (*site == SITE_HEAD && attachment->survey.trained.calls_head_embedding &&
+         !model->tied_head) ||
         (key->role == ROLE_BIAS && !attachment->table->modules[*site].has_bias)) {
         return failure(STATUS_INVALID_ARGUMENT, "tensor '%s' has no place in this model: %s",
                        entry->name, WRONG_BASE);
@@ -128,19 +131,25 @@ static Status attach(Attachment *attachment, const SafetensorsEntry *entry)
                        entry->name, WRONG_BASE);
     }
 
-    const char *fields = unasked_by(attachment, site, &key);
+    Target *target = &attachment->targets[site];
+    ModuleUpdate *update = &attachment->updates[site];
+    if (key.is_qkv_part) {
+        target = &attachment->split.targets[split_qkv_index(&attachment->split, &key)];
+        update = &attachment->split.parts[split_qkv_index(&attachment->split, &key)];
+    }
+
+    const char *fields = unasked_by(attachment, site, target, &key);
     if (fields != NULL) {
         return refuse_unasked(entry->name, fields);
     }
 
-    Tensor *tensor = update_tensor(&attachment->updates[site], key.role);
+    Tensor *tensor = update_tensor(update, key.role);
     if (tensor_exists(tensor)) {
         return refuse_repeated(entry->name);
     }
     TRY(safetensors_describe(entry, tensor));
     tensor->data = attachment->weights.data + entry->offset;
 
-    Target *target = &attachment->targets[site];
     if (attachment->is_bare || target->may_be_saved) {
         target->is_saved |= key.role == ROLE_WEIGHT && !key.is_wrapped;
     }
@@ -176,10 +185,8 @@ static void follow_tied_weight(const Attachment *attachment)
 static Status require(const Attachment *attachment, size_t site, Role role, const char *reason)
 {
     if (!tensor_exists(update_tensor(&attachment->updates[site], role))) {
-        return failure(STATUS_INVALID_ARGUMENT,
-                       "tensor '" PEFT_PREFIX "%s' is missing, though %s; the file is incomplete, "
-                       "or belongs to another config or base model",
-                       adapter_key_name(&attachment->table->modules[site], role).text, reason);
+        return refuse_missing(adapter_key_name(&attachment->table->modules[site], role).text,
+                              reason);
     }
     return success();
 }
@@ -345,22 +352,65 @@ static Status check_score(const Attachment *attachment)
                              attachment->updates[site].weight.rows);
 }
 
-/* A guess cannot know which of Gemma 4's later layers have no projections for keys or values. */
+static bool has_factor(const ModuleUpdate *update)
+{
+    return tensor_exists(&update->lora_a) || tensor_exists(&update->lora_b);
+}
+
+static bool has_factor_in_attention(const Attachment *attachment, size_t layer)
+{
+    Sites sites = attachment->table->layers[layer].modules;
+
+    for (size_t site = sites.first; site < sites.first + sites.count; site++) {
+        if (is_attention_kind(attachment->table->modules[site].kind) &&
+            has_factor(&attachment->updates[site])) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/*
+ * A guess cannot know which of Gemma 4's later layers have no projections for keys or values, nor
+ * whether a layer that has no LoRA on attention is recurrent.
+ */
 static bool may_be_absent(const Attachment *attachment, size_t site)
 {
     const Module *module = &attachment->table->modules[site];
-    const ModuleUpdate *update = &attachment->updates[site];
+    bool may_be_shared =
+        module->layer > 0 && (module->kind == MODULE_KEY || module->kind == MODULE_KEY_NORM ||
+                              module->kind == MODULE_VALUE);
 
-    return !attachment->knows_model && module->layer > 0 &&
-           (module->kind == MODULE_KEY || module->kind == MODULE_KEY_NORM ||
-            module->kind == MODULE_VALUE) &&
-           !tensor_exists(&update->lora_a) && !tensor_exists(&update->lora_b);
+    return !attachment->knows_model && is_attention_kind(module->kind) &&
+           !has_factor(&attachment->updates[site]) &&
+           (may_be_shared || !has_factor_in_attention(attachment, module->layer));
+}
+
+/* Checks a site's tensors against the config and the model. Sets `has_lora` if they are a LoRA. */
+static Status settle_site(const Attachment *attachment, size_t site, AdapterData *adapter,
+                          bool *has_lora)
+{
+    const Target *target = &attachment->targets[site];
+    const Module *module = &attachment->table->modules[site];
+
+    if (!is_stack_of_experts(module) && (!target->is_optional || target->is_saved) &&
+        !may_be_absent(attachment, site)) {
+        TRY(require_all(attachment, site));
+        TRY(target->has_lora ? settle_scale(attachment, site) : success());
+        TRY(target->token_indices != NULL ? read_token_ids(attachment, site) : success());
+        TRY(attachment->knows_model ? check_shapes(attachment, site) : success());
+    }
+    if (module->kind == MODULE_DELTA_QKV && attachment->survey.trained.splits_qkv) {
+        TRY(split_qkv_join(&attachment->split, site, adapter));
+    }
+    *has_lora |= has_factor(&attachment->updates[site]);
+    return success();
 }
 
 static Status attach_all(Attachment *attachment, AdapterData *adapter)
 {
     size_t count = attachment->table->site_count;
-    bool is_empty = attachment->experts.tensor_count == 0;
+    bool has_lora = attachment->experts.tensor_count > 0;
 
     for (size_t entry = 0; entry < attachment->index.count; entry++) {
         TRY(cancellation_check());
@@ -373,20 +423,10 @@ static Status attach_all(Attachment *attachment, AdapterData *adapter)
     TRY(expert_factors_attach(&attachment->experts, adapter));
 
     for (size_t site = 0; site < count; site++) {
-        const Target *target = &attachment->targets[site];
-        if (is_stack_of_experts(&attachment->table->modules[site]) ||
-            (target->is_optional && !target->is_saved) || may_be_absent(attachment, site)) {
-            continue;
-        }
-
-        TRY(require_all(attachment, site));
-        TRY(target->has_lora ? settle_scale(attachment, site) : success());
-        TRY(target->token_indices != NULL ? read_token_ids(attachment, site) : success());
-        TRY(attachment->knows_model ? check_shapes(attachment, site) : success());
-        is_empty = is_empty && !target->has_lora;
+        TRY(settle_site(attachment, site, adapter, &has_lora));
     }
 
-    if (is_empty) {
+    if (!has_lora) {
         return failure(STATUS_INVALID_ARGUMENT,
                        "the file has no LoRA tensors; name an adapter that PEFT saved");
     }
@@ -403,8 +443,10 @@ static Status run(const AdapterInput *input, const ModelConfig *model, Attachmen
 
     size_t count = table->site_count;
     size_t expert_tensors = attachment->survey.expert_tensors;
+    size_t parts = attachment->survey.trained.splits_qkv ? QKV_PART_COUNT * table->state_count : 0;
+    size_t target_count = count + expert_tensors + parts;
 
-    attachment->targets = calloc(count + expert_tensors, sizeof *attachment->targets);
+    attachment->targets = calloc(target_count, sizeof *attachment->targets);
     attachment->updates = adapter->updates = calloc(count, sizeof *adapter->updates);
     attachment->experts =
         (ExpertInput){input->config,
@@ -414,17 +456,23 @@ static Status run(const AdapterInput *input, const ModelConfig *model, Attachmen
                       attachment->targets,
                       calloc(expert_tensors + 1, sizeof(ExpertTensor)),
                       .interleaves_experts = attachment->survey.model.interleaves_experts};
-    if (attachment->targets == NULL || adapter->updates == NULL ||
-        attachment->experts.tensors == NULL) {
+    attachment->split = (SplitQkv){input->config, table, model != NULL ? &model->delta_net : NULL,
+                                   .parts = calloc(parts + 1, sizeof(ModuleUpdate))};
+    if (attachment->split.parts == NULL || attachment->targets == NULL ||
+        adapter->updates == NULL || attachment->experts.tensors == NULL) {
         return out_of_memory("an adapter");
     }
     adapter->site_count = count;
+    attachment->split.targets = attachment->targets + count + expert_tensors;
+    if (parts > 0) {
+        split_qkv_name_targets(&attachment->split, attachment->survey.trained.nesting);
+    }
 
     TRY(status_within(input->weights_name, list_expert_tensors(attachment)));
     if (!attachment->is_bare) {
         TRY(status_within(input->config_name,
                           adapter_targets_select(input->config, table, &attachment->survey.trained,
-                                                 attachment->targets, count + expert_tensors)));
+                                                 attachment->targets, target_count)));
     }
     return status_within(input->weights_name, attach_all(attachment, adapter));
 }
@@ -444,5 +492,6 @@ Status adapter_tensors_attach(const AdapterInput *input, const ModelConfig *mode
     safetensors_free(&attachment.index);
     free(attachment.targets);
     free(attachment.experts.tensors);
+    free(attachment.split.parts);
     return status;
 }
