@@ -18,6 +18,7 @@ from support import frames
 from support.conversations import HISTORIES, WEATHER
 from support.golden import FIXTURES, QUANTIZED
 from support.schemas import random_schema
+from support.split_qkv import split_tensors
 from support.templates import MESSAGES, TEMPLATES
 from support.texts import hard_strings
 
@@ -28,7 +29,7 @@ SMALLER = {101: 12, 40: 8, 42: 14, 52: 10, 20: 4, 10: 2, 24: 2, 96: 8, 48: 4}
 
 LATER_FAMILIES = (
     *("granite", "gemma2", "gemma3", "phi3-longrope"),
-    *("qwen3-moe", "granitemoe", "gpt-oss", "granite4", "mistral3"),
+    *("qwen3-moe", "granitemoe", "gpt-oss", "granite4", "mistral3", "qwen3_5-moe"),
 )
 
 # Whole pieces of syntax, which the parsers' sources spell only in parts.
@@ -83,8 +84,16 @@ def expert_seeds():
         yield model, b"", lines
 
 
+def split_qkv_seed() -> tuple[bytes, bytes, bytes]:
+    model = compact(json.loads((FIXTURES / "qwen3_5/model/config.json").read_text()))
+    config = {"peft_type": "LORA", "r": layouts.RANK, "target_modules": ".*in_proj_[qv]"}
+    shapes = {name: tensor.shape for name, tensor in split_tensors("qv").items()}
+    return model, compact(config), shape_lines(shapes)
+
+
 def adapter_seeds():
     yield from expert_seeds()
+    yield split_qkv_seed()
     for name in "untied", "tied", "llama-biases", "qwen3":
         model = compact(small_config(FIXTURES / name / "model"))
         for folder in sorted((FIXTURES / name / "adapters").iterdir()):

@@ -262,6 +262,33 @@ GPT_OSS_ADAPTERS = {
     ),
 }
 
+# Each value head's keys are shared with another. RoPE turns a quarter of a head, by default.
+QWEN_3_5 = shape(
+    "qwen3_5_text",
+    hidden_size=32,
+    intermediate_size=20,
+    num_hidden_layers=3,
+    layer_types=["linear_attention", "full_attention", "linear_attention"],
+    head_dim=16,
+    linear_num_key_heads=2,
+    linear_num_value_heads=4,
+    linear_key_head_dim=32,
+    linear_value_head_dim=16,
+    max_position_embeddings=2048,
+    rope_parameters=THREE_AXES | {"mrope_section": [1, 1, 0], "rope_theta": 300.0},
+)
+QWEN_3_5_MOE = QWEN_3_5 | {
+    "model_type": "qwen3_5_moe_text",
+    "num_hidden_layers": 2,
+    "layer_types": ["linear_attention", "full_attention"],
+    "linear_key_head_dim": 16,
+    "num_experts": 4,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 16,
+    "shared_expert_intermediate_size": 20,
+}
+del QWEN_3_5_MOE["intermediate_size"]
+
 MODELS = {
     "llama": Model(
         shape(
@@ -484,6 +511,21 @@ MODELS = {
         },
         {"a": lora(2, QV, target_parameters=PARAMETERS)},
     ),
+    "qwen3_5": Model(
+        {
+            "model_type": "qwen3_5",
+            "text_config": QWEN_3_5,
+            "vision_config": QWEN_EYE | {"out_hidden_size": 32},
+            "tie_word_embeddings": True,
+        },
+        {
+            "a": lora(2),
+            "b": lora(3, ["in_proj_qkv", "in_proj_a", "out_proj", "q_proj"]),
+            "dora": lora(2, r".*\.(q_proj|in_proj_\w+|out_proj)", use_dora=True),
+            "saved": lora(2, QV, modules_to_save=["linear_attn.norm", "q_norm", "in_proj_b"]),
+        },
+    ),
+    "qwen3_5-moe": Model(QWEN_3_5_MOE, {"all": lora(2, target_parameters=PARAMETERS)}),
     "gpt-oss": Model(GPT_OSS, GPT_OSS_ADAPTERS),
     # Every row of the tests is longer than its original context.
     "phi3-longrope": Model(

@@ -19,13 +19,23 @@ from safetensors.numpy import save_file as save_arrays
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, PreTrainedModel, PreTrainedTokenizerFast
 
-from reference.catalogue import GEMMA_4_SMALL, GPT_OSS, GPT_OSS_ADAPTERS, QV, Model, lora, shape
+from reference.catalogue import (
+    GEMMA_4_SMALL,
+    GPT_OSS,
+    GPT_OSS_ADAPTERS,
+    QV,
+    QWEN_3_5_MOE,
+    Model,
+    lora,
+    shape,
+)
 from reference.make_fixtures import golden_row, make_adapter, make_model
 from reference.random_models import make_tokenizer, seed_from
 from support.files import edit_json
 from support.golden import BASE, QUANTIZED
 
 WEIGHTS = "model.safetensors"
+UNQUANTIZED = "lm_head", "in_proj_a", "in_proj_b", "shared_expert_gate"
 VOCAB_SIZE = 272
 SIZES = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 1}
 LLAMA = shape("llama", vocab_size=VOCAB_SIZE, tie_word_embeddings=True, **SIZES)
@@ -60,7 +70,7 @@ def projections_of(model):
     return {
         name: module
         for name, module in model.named_modules()
-        if isinstance(module, torch.nn.Linear) and name != "lm_head"
+        if isinstance(module, torch.nn.Linear) and not name.endswith(UNQUANTIZED)
     }
 
 
@@ -389,6 +399,18 @@ FORMATS = {
         ),
     ),
     "experts-awq": (F16_MIXTURE, partial(by_autoawq, group_size=32)),
+    "qwen3_5-fp8": (
+        Model(
+            QWEN_3_5_MOE
+            | {
+                "shared_expert_intermediate_size": 32,
+                "moe_intermediate_size": 32,
+                "tie_word_embeddings": True,
+            },
+            {"dora": lora(1, r".*_attn\..*proj.*", use_dora=True)},
+        ),
+        partial(by_transformers_fp8, block=(16, 32)),
+    ),
     "experts-mxfp4": (
         Model(
             GPT_OSS | {"hidden_size": 96, "num_hidden_layers": 1}, {"all": GPT_OSS_ADAPTERS["all"]}

@@ -35,13 +35,32 @@ def seed_from(name):
 
 @torch.no_grad()
 def randomize(model):
-    norm_mean = 0 if model.config.model_type.startswith("gemma") else 1  # Gemma adds the 1.
+    norm_mean = 0 if model.config.model_type.startswith(("gemma", "qwen3_5")) else 1  # They add 1.
     for name, parameter in model.named_parameters():
         # Far larger than the library's own start, so that attention is sharp and faults show.
         parameter.normal_(norm_mean if "norm" in name else 0, 2 if "sinks" in name else 0.2)
 
     if model.config.model_type.startswith("gemma4"):
         randomize_factors(model)
+    for name, module in model.named_modules():
+        if name.endswith("linear_attn"):
+            randomize_delta_net(module)
+
+
+def randomize_delta_net(net: torch.nn.Module) -> None:
+    """As after training, the first head remembers for hundreds of tokens and the last for none."""
+    heads = len(net.A_log)
+    net.A_log.copy_(torch.linspace(-3.5, 3, heads))
+    net.dt_bias.copy_(torch.linspace(-4, 2, heads))
+    net.in_proj_b.weight.mul_(2)
+    net.conv1d.weight.mul_(2)
+    net.norm.weight.add_(1)
+    net.out_proj.weight.mul_(0.2)
+
+    # A head that forgets gives the sign of q·k, which 16 bits cannot tell if the two are unrelated.
+    for weight in net.in_proj_qkv.weight, net.conv1d.weight:
+        queries, keys = weight[: 2 * net.key_dim].chunk(2)
+        keys.mul_(0.5).add_(queries)
 
 
 def randomize_factors(model: torch.nn.Module) -> None:

@@ -42,6 +42,7 @@ def largest_error(actual, expected):
         ("llama", {"rslora": -1.5, "half": 2, "rank-17": 0, "a": -0.25}, "f32"),
         ("untied", {"tables": 0.5, "patterns": -0.8, "embedding": 1}, "f32"),
         ("llama-biases", {"lora-bias": -0.6, "a": 0.5}, "f32"),
+        ("qwen3_5", {"a": -0.6, "b": 0.8}, "f32"),
         ("heads-64", {"a": 0.6, "b": -1}, "auto"),
         ("llama-f16", {"a": -0.6, "b": 1}, "auto"),
     ],
@@ -78,7 +79,12 @@ def test_a_blend_is_pefts_concatenation(model, weights, kv_dtype, program):
 @pytest.mark.parametrize("program", PROGRAMS)
 @pytest.mark.parametrize(
     ("model", "adapter", "kv_dtype"),
-    [("llama", "a", "f32"), ("untied", "lora-bias", "f32"), ("heads-64", "a", "auto")],
+    [
+        ("llama", "a", "f32"),
+        ("untied", "lora-bias", "f32"),
+        ("qwen3_5", "b", "f32"),
+        ("heads-64", "a", "auto"),
+    ],
 )
 def test_activated_rows_in_a_mixed_batch(model, adapter, kv_dtype, program, tmp_path):
     folder = make_activated(f"{model}/adapters/{adapter}", tmp_path / "judge", INVOCATION)

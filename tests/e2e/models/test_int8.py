@@ -21,6 +21,7 @@ ROUTERS_AND_GATES = tuple(
     f".{name}.weight"
     for name in ("gate", "router", "router.layer", "router.proj", "shared_expert_gate")
 )
+DELTA_NET = "in_proj_a.weight", "in_proj_b.weight", "conv1d.weight"
 
 
 def round_matrices(tensors):
@@ -32,7 +33,7 @@ def round_matrices(tensors):
                 tensors[name] = np.stack([rounded(each.T).T.copy() for each in tensor])
             continue
 
-        is_kept = tensor.ndim == 1 or name.endswith(ROUTERS_AND_GATES)
+        is_kept = tensor.ndim == 1 or name.endswith(ROUTERS_AND_GATES + DELTA_NET)
         rows = tensor.reshape(-1, tensor.shape[-1])
         tensors[name] = (rows.astype(np.float32) if is_kept else rounded(rows)).reshape(
             tensor.shape
