@@ -146,8 +146,6 @@ static Status refuse(const char *name)
         const char *clue;
         const char *reason;
     } reasons[] = {
-        {".conv1d.", "an adapter cannot change a recurrent layer's convolution; train without "
-                     "'conv1d', or merge the adapter into its base"},
         {"language_model.", "it is for a multimodal model; export the language model's adapter"},
         {"encoder.", "it is for an encoder such as BERT; use an adapter for a causal decoder"},
         {"score.", "a classifier's head must be one linear layer, named 'score'"},
@@ -233,6 +231,41 @@ static bool parse_suffix(const char *suffix, AdapterKey *key)
     return false;
 }
 
+/* Refuses a tensor for what an adapter cannot change, or cannot change in that way. */
+static Status check_changeable(const char *name, const AdapterKey *key, bool knows_module,
+                               bool knows_role)
+{
+    bool is_factor = knows_role && (key->role == ROLE_LORA_A || key->role == ROLE_LORA_B);
+
+    if (key->experts.layout != LAYOUT_NONE && !is_factor) {
+        return failure(STATUS_UNIMPLEMENTED,
+                       "tensor '%.200s' is not supported: experts may have only LoRA's A and B in "
+                       "a known layout, and no DoRA, bias or whole weight; merge the adapter into "
+                       "its base, and serve that model",
+                       name);
+    }
+    if (key->is_qkv_part && knows_role && !is_factor) {
+        return failure(STATUS_UNIMPLEMENTED,
+                       "tensor '%.200s' is not supported: a part of 'in_proj_qkv' may have only "
+                       "LoRA's A and B; merge the adapter into its base, and serve that model",
+                       name);
+    }
+    if (strstr(name, ".linear_attn.conv1d.") != NULL) {
+        return failure(STATUS_UNIMPLEMENTED,
+                       "tensor '%.200s' is not supported: an adapter cannot change the "
+                       "convolution; merge the adapter into its base, and serve that model",
+                       name);
+    }
+    if (knows_module && module_traits(key->module.kind)->role == MODULE_ROLE_PARAMETER) {
+        return failure(
+            STATUS_UNIMPLEMENTED,
+            "tensor '%.200s' is not supported: an adapter cannot replace that parameter; "
+            "merge the adapter into its base, and serve that model",
+            name);
+    }
+    return success();
+}
+
 Status adapter_key_parse(const char *name, AdapterKey *key)
 {
     char plain[MAX_KEY_SIZE + sizeof "self_" + sizeof QKV_PARTS];
@@ -254,28 +287,8 @@ Status adapter_key_parse(const char *name, AdapterKey *key)
     const char *module = plain + prefix;
     const char *suffix = parse_module(module, key);
     bool is_known = suffix != NULL && parse_suffix(suffix, key);
-    bool is_factor = is_known && (key->role == ROLE_LORA_A || key->role == ROLE_LORA_B);
 
-    if (key->experts.layout != LAYOUT_NONE && !is_factor) {
-        return failure(STATUS_UNIMPLEMENTED,
-                       "tensor '%.200s' is not supported: experts may have only LoRA's A and B in "
-                       "a known layout, and no DoRA, bias or whole weight; merge the adapter into "
-                       "its base, and serve that model",
-                       name);
-    }
-    if (key->is_qkv_part && is_known && !is_factor) {
-        return failure(STATUS_UNIMPLEMENTED,
-                       "tensor '%.200s' is not supported: a part of 'in_proj_qkv' may have only "
-                       "LoRA's A and B; merge the adapter into its base, and serve that model",
-                       name);
-    }
-    if (suffix != NULL && module_traits(key->module.kind)->role == MODULE_ROLE_PARAMETER) {
-        return failure(
-            STATUS_UNIMPLEMENTED,
-            "tensor '%.200s' is not supported: an adapter cannot replace that parameter; "
-            "merge the adapter into its base, and serve that model",
-            name);
-    }
+    TRY(check_changeable(name, key, suffix != NULL, is_known));
     if (!is_known || (key->is_qkv_part && key->module.kind != MODULE_DELTA_QKV)) {
         return refuse(name);
     }

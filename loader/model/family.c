@@ -355,7 +355,9 @@ static const struct {
     {"gemma4_assistant gemma4_unified_assistant",
      "it only drafts tokens from another model's keys and values; serve that model"},
     {"qwen3_next", "its recurrent layers store their projections interleaved by head, in "
-                   "'in_proj_qkvz' and 'in_proj_ba'; Qwen3.5 and later are supported"},
+                   "'in_proj_qkvz' and 'in_proj_ba'; use a Qwen3.5"},
+    {"qwen4_exp qwen4_exp_text",
+     "it has several residual streams, sparse attention, and embeddings of n-grams"},
 };
 
 #define USE_A_DECODER "use a causal decoder, such as Qwen3-Embedding or Qwen3-Reranker"
