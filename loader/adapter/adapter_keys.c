@@ -253,7 +253,7 @@ static Status check_changeable(const char *name, const AdapterKey *key, bool kno
     if (strstr(name, ".linear_attn.conv1d.") != NULL) {
         return failure(STATUS_UNIMPLEMENTED,
                        "tensor '%.200s' is not supported: an adapter cannot change the "
-                       "convolution; merge the adapter into its base, and serve that model",
+                       "convolution; train it without 'conv1d'",
                        name);
     }
     if (knows_module && module_traits(key->module.kind)->role == MODULE_ROLE_PARAMETER) {

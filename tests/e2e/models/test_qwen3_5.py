@@ -102,6 +102,10 @@ def test_published_configs(sample, layers, value_heads, kv_bytes):
     assert warnings_of(path) == []
 
 
+def test_end_tokens_may_be_named_only_for_the_text_part():
+    assert inspect(WHOLE / "model/config.json")["end_tokens"] == [2]
+
+
 @pytest.mark.parametrize(
     ("fields", "code", "words"),
     [

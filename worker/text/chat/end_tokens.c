@@ -16,7 +16,7 @@ Status end_tokens_add(IdList *list, const uint32_t *ids, size_t count)
     return success();
 }
 
-Status end_tokens_parse(const json_t *config, IdList *list)
+static Status parse_ids(const json_t *config, IdList *list)
 {
     const json_t *field = json_field(config, "eos_token_id");
     size_t count = json_is_array(field) ? json_array_size(field) : field != NULL;
@@ -34,6 +34,14 @@ Status end_tokens_parse(const json_t *config, IdList *list)
         }
     }
     return success();
+}
+
+/* A multimodal model's config, such as Qwen3.5's, may name them only for its text part. */
+Status end_tokens_parse(const json_t *config, IdList *list)
+{
+    bool has_own = json_field(config, "eos_token_id") != NULL;
+
+    return parse_ids(has_own ? config : json_field(config, "text_config"), list);
 }
 
 static Status add_file(const TextFiles *files, TextFile file, IdList *list, bool *names_some)
