@@ -11,6 +11,7 @@
 #include "tests/harness/random_model.h"
 #include "tests/harness/rig.h"
 #include "worker/engine/generation/generation.h"
+#include "worker/engine/state.h"
 #include "worker/engine/step.h"
 
 /* Sanitizers and emulators slow the kernels down fifty times. */
@@ -41,6 +42,8 @@ enum {
     SHARED_EXPERT = 73,
     DENSE_GEMMA_4,
     SPARSE_GEMMA_4,
+
+    FIRST_RECURRENT = 84,
 };
 
 typedef struct {
@@ -50,6 +53,7 @@ typedef struct {
     const char *quantize_activations;
     ModelData model;
     AdapterData adapters[ADAPTERS];
+    size_t state_tokens; /* The most of a pool that one sequence's recurrent states take. */
 
     uint32_t tokens[SEQUENCES][LENGTH];
     uint64_t handles[SEQUENCES];
@@ -74,7 +78,8 @@ static Engine *open_engine(const World *world, size_t threads, EngineOptions opt
     options.quantize_activations = world->quantize_activations;
     options.step_rows = SEQUENCES;
     options.step_tokens = larger(options.step_tokens, (size_t)SEQUENCES * LENGTH);
-    options.kv_tokens = options.kv_tokens > 0 ? options.kv_tokens : (size_t)SEQUENCES * 64;
+    options.kv_tokens = options.kv_tokens > 0 ? options.kv_tokens + 2 * world->state_tokens
+                                              : SEQUENCES * (64 + world->state_tokens);
     EXPECT_OK(rig_open(world->device, threads, &world->model, &options, &engine));
     ck_assert_str_ne(engine_info(engine)->model.backend->numerics, "");
     return engine;
@@ -157,8 +162,12 @@ static void record_expected(World *world, bool with_values)
 {
     size_t row_size = world->model.config.vocab_size * sizeof(float);
     float *unadapted = test_allocate(1, row_size);
-    Engine *engine = open_engine(world, 1, (EngineOptions){0});
+    bool is_recurrent = world->model.config.delta_net.layer_count > 0;
+    Engine *engine =
+        open_engine(world, 1, (EngineOptions){.kv_tokens = is_recurrent ? 1 << 15 : 0});
+    const CacheShape *shape = &engine_info(engine)->cache_shape;
 
+    world->state_tokens = (3 * shape->state_pages + shape->input_pages) * PAGE_TOKENS;
     world->expected = test_allocate((size_t)SEQUENCES * LENGTH, row_size);
     for (size_t sequence = 0; sequence < SEQUENCES; sequence++) {
         const uint32_t *tokens = world->tokens[sequence];
@@ -188,7 +197,7 @@ static void complete_config(ModelConfig *config, int seed)
     if (seed == GPT_OSS || seed == GPT_OSS_IN_MXFP4) {
         add_gpt_oss_layers(config);
     }
-    if (seed >= DENSE_GEMMA_4) {
+    if (seed == DENSE_GEMMA_4 || seed == SPARSE_GEMMA_4) {
         add_gemma_4_layers(config);
     }
 }
@@ -226,7 +235,9 @@ static World *make_world(int seed, bool with_values)
     world->device = device_name();
 
     bool has_experts = seed >= FIRST_MIXTURE && seed != DENSE_GEMMA_4;
-    ModelConfig config = has_experts ? random_config_with_experts() : random_config();
+    ModelConfig config = seed >= FIRST_RECURRENT ? random_config_with_recurrence()
+                         : has_experts           ? random_config_with_experts()
+                                                 : random_config();
     (device_is_cuda() ? choose_model_for_cuda : choose_model_for_cpu)(world, config, seed);
     if (seed % 4 >= 2) {
         quantize_randomly(&world->model, seed == GPT_OSS_IN_MXFP4 ? MXFP4 : random_format());
@@ -292,6 +303,14 @@ static size_t random_rows(const World *world, const size_t *lengths, StepRow *ro
     return count;
 }
 
+/* A rewind past a window or a state is replayed: see test_windows.c and test_states.c. */
+static bool may_replay(const Engine *engine)
+{
+    const CacheShape *shape = &engine_info(engine)->cache_shape;
+
+    return shape->sliding_tables > 0 || shape->state_pages > 0;
+}
+
 static void run_and_compare(const World *world, Engine *engine, Step *step)
 {
     size_t vocab_size = world->model.config.vocab_size;
@@ -318,10 +337,7 @@ static void run_and_compare(const World *world, Engine *engine, Step *step)
                              outputs * vocab_size * sizeof(float));
         }
     }
-
-    /* A rewind past a window is replayed, as test_windows.c checks. */
-    bool may_replay = engine_info(engine)->limits.table_count > 1;
-    ck_assert(step->sequential || may_replay || step->forward_passes == has_computed);
+    ck_assert(step->sequential || may_replay(engine) || step->forward_passes == has_computed);
 }
 
 /* Overwrites the end of a sequence with wrong tokens, which the next step must rewind over. */
@@ -350,6 +366,9 @@ static void run_random_schedule(const World *world, size_t threads, HashFunction
         Step step = {"", .rows = rows, .row_count = random_rows(world, lengths, rows),
                      .sequential = random_below(4) == 0, .logits = logits};
 
+        if (may_replay(engine) && !TAILQ_EMPTY(&engine->owners.by_age) && random_below(6) == 0) {
+            owners_preempt(&engine->owners, TAILQ_FIRST(&engine->owners.by_age));
+        }
         if (step.row_count > 0 && random_below(3) == 0) {
             speculate(engine, rows[0]);
         }
@@ -542,8 +561,12 @@ static Transcript *answer_in_pairs(const World *world, bool never_speculates, fl
         run_alone(engine, world->handles[index], tokens, LENGTH,
                   logits + index * world->model.config.vocab_size);
     }
-    ck_assert_uint_eq(engine_statistics(engine).cached_tokens - done.cached_tokens,
-                      count * (LENGTH - LENGTH % PAGE_TOKENS));
+
+    /* An answer that ends with accepted guesses may have its last checkpoint a page earlier. */
+    size_t cached = engine_statistics(engine).cached_tokens - done.cached_tokens;
+    size_t missed = count * (LENGTH - LENGTH % PAGE_TOKENS) - cached;
+    ck_assert_uint_le(missed,
+                      world->state_tokens > 0 && !never_speculates ? count * PAGE_TOKENS : 0);
     close_engine(engine);
     return transcript;
 }
@@ -588,4 +611,11 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, any_schedule_on_any_number_of_threads, first, SPARSE_GEMMA_4 + 1);
     tcase_add_loop_test(tests, any_schedule_on_any_number_of_threads, GPT_OSS_IN_MXFP4,
                         device_is_cuda() || SEEDS < 12 ? GPT_OSS : GPT_OSS + 1);
+
+    end = FIRST_RECURRENT + (device_is_cuda() ? 1 : (seeds + 1) / 2);
+    tcase_add_loop_test(tests, any_schedule_on_any_number_of_threads, FIRST_RECURRENT, end);
+    tcase_add_loop_test(tests, generation_with_drafts_and_without, FIRST_RECURRENT, end);
+    if (!device_is_cuda()) {
+        tcase_add_loop_test(tests, generation_in_chunks_and_under_preemption, FIRST_RECURRENT, end);
+    }
 }
