@@ -18,10 +18,10 @@ enum {
     "guided_choice guided_grammar "
 
 /* The fields that the dialects with `choices` apply: completions and chats. */
-#define CHOICE_PARAMETERS                                                         \
-    COMMON_PARAMETERS                                                             \
-        "n max_tokens logprobs prompt_logprobs response_format return_token_ids " \
-        "return_routed_experts routed_experts_prompt_start routed_experts_start_len "
+#define CHOICE_PARAMETERS                                                     \
+    COMMON_PARAMETERS                                                         \
+    "n max_tokens logprobs prompt_logprobs response_format return_token_ids " \
+    "return_routed_experts routed_experts_prompt_start routed_experts_start_len "
 
 /* Where a stream gives the request's total usage. It comes once, since clients add up each one. */
 typedef enum {

@@ -1,21 +1,28 @@
 """What recurrent states take of the pool, and what their checkpoints save an agent."""
 
+import json
 import random
+import shutil
 
 import grpc
+import numpy as np
 import pytest
 
+from local_worker import LocalWorker
 from polylora import pb
 from support.calls import code_of, generate, is_empty, prompt, run_program
+from support.files import copy_fixture, edit_json, edit_tensors
 from support.golden import FIXTURES, start_fixture
-from support.web import metric, openai_client
+from support.scripts import PLAIN
+from support.token_folders import BASE_TOKENIZER, FIRST_SPARE
+from support.web import HTTP, metric, openai_client
 
 MODEL = "qwen3_5"
 
 
 @pytest.fixture(scope="module")
 def warm():
-    with start_fixture(MODEL, "--http=127.0.0.1:0", kv_tokens=1 << 16) as worker:
+    with start_fixture(MODEL, HTTP, kv_tokens=1 << 16) as worker:
         yield worker
 
 
@@ -26,7 +33,7 @@ def cold():
 
 
 def draw(seed, count):
-    return random.Random(seed).choices(range(3, 200), k=count)
+    return random.Random(seed).choices(range(3, 100), k=count)
 
 
 def ask(tokens, **fields):
@@ -43,18 +50,36 @@ def test_each_turn_computes_at_most_two_pages_that_are_not_new(warm, cold, keeps
 
         # A template that drops the reasoning also drops the prompt's last few tokens.
         kept = tokens + answer.tokens if keeps_answer else tokens[:-5]
-        tokens, common = kept + [200] + draw(turn, 20 + 7 * turn), len(kept)
+        tokens, common = [*kept, 100, *draw(turn, 20 + 7 * turn)], len(kept)
 
     assert is_empty(warm)
     assert warm.info().checkpoints == metric(warm, "polylora_checkpoints") > 0
 
 
-def test_two_agents_share_their_system_prompt_at_once(warm):
-    client = openai_client(warm)
+@pytest.fixture
+def chatting(tmp_path):
+    """The model with a vocabulary that is large enough for the tests' tokenizer."""
+    folder = copy_fixture(f"{MODEL}/model", tmp_path / "model")
+    text_config = json.loads((folder / "config.json").read_text())["text_config"]
+
+    def widen(tensors):
+        for name, table in tensors.items():
+            if "embed_tokens" in name or "lm_head" in name:
+                tensors[name] = np.resize(table, (FIRST_SPARE, table.shape[1]))
+
+    edit_tensors(folder / "model.safetensors", widen)
+    edit_json(folder / "config.json", text_config=text_config | {"vocab_size": FIRST_SPARE})
+    shutil.copy(BASE_TOKENIZER, folder)
+    (folder / "chat_template.jinja").write_text(PLAIN)
+    with LocalWorker(folder, HTTP, "--served-model-name=base") as worker:
+        yield openai_client(worker)
+
+
+def test_a_second_agent_finds_the_system_prompt_of_the_first(chatting):
     system = {"role": "system", "content": "Be brief. " * 30}
 
     def usage(*messages):
-        answer = client.chat.completions.create(model="a", messages=messages, max_tokens=1)
+        answer = chatting.chat.completions.create(model="base", messages=messages, max_tokens=1)
         return answer.usage.prompt_tokens, answer.usage.prompt_tokens_details.cached_tokens
 
     usage(system, {"role": "user", "content": "One question. " * 30})
