@@ -24,7 +24,7 @@ typedef struct {
 /* Returns the index of the first page that the window has. */
 static inline size_t window_first(const PagePool *pool, const Window *window)
 {
-    return window->released > 0 ? window->released / pool->shape.sliding_tables : 0;
+    return pool->shape.sliding_tables > 0 ? window->released / pool->shape.sliding_tables : 0;
 }
 
 /* Returns the index of the first page that a sliding layer's token at `position` reads. */

@@ -17,8 +17,8 @@ typedef struct {
     bool has_sinks;
     bool has_norms; /* Queries and keys have them. */
     bool normalizes_values;
-    Projected projects;
     bool has_gates;
+    Projected projects;
 } Heads;
 
 typedef struct {

@@ -66,7 +66,7 @@ static Packing pack_smallest(const Cache *caches, size_t count)
 CacheShape kv_layout(const Backend *backend, const ModelTable *table, size_t context, KvPool *pool,
                      KvLayer *layers)
 {
-    Cache caches[MAX_LAYERS];
+    Cache caches[MAX_LAYERS] = {0};
     size_t window = 0;
 
     for (const Layer *layer = table->layers; layer < table->layers + table->layer_count; layer++) {

@@ -17,7 +17,7 @@ __global__ void __launch_bounds__(THREADS) gate_heads(ARGUMENTS(GateHeadsLaunch)
         return;
     }
 
-    uint32_t head = column / job.head_size;
+    size_t head = column / job.head_size;
     float gate = job.projected[token * job.projected_width + (head + 1) * job.head_size + column];
     float value = job.ungated[token * job.output.width + column];
 
