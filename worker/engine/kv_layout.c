@@ -66,25 +66,26 @@ static Packing pack_smallest(const Cache *caches, size_t count)
 CacheShape kv_layout(const Backend *backend, const ModelTable *table, size_t context, KvPool *pool,
                      KvLayer *layers)
 {
-    Cache caches[MAX_LAYERS] = {0};
+    Cache caches[MAX_LAYERS];
+    size_t count = 0;
     size_t window = 0;
 
     for (const Layer *layer = table->layers; layer < table->layers + table->layer_count; layer++) {
-        if (layer->kv_heads == 0) {
+        if (layer->is_recurrent || layer->shares_cache) {
             continue;
         }
 
-        KvLayer *place = &layers[layer->cache];
+        KvLayer *place = &layers[count];
 
         /* With a window of 1, two rows could get the same start in a sliding table. */
         bool slides = layer->window > 1 && layer->window < context;
 
         *place = (KvLayer){layer->kv_heads, layer->head_size};
-        caches[layer->cache] = (Cache){place, backend->kv_layer_size(pool, place), slides};
+        caches[count++] = (Cache){place, backend->kv_layer_size(pool, place), slides};
         window = larger(window, slides ? layer->window : 0);
     }
 
-    Packing packing = pack_smallest(caches, table->cache_count);
+    Packing packing = pack_smallest(caches, count);
     pool->page_size = backend->kv_page_size(packing.fullest);
     return (CacheShape){PAGE_TOKENS, packing.tables - 1, window};
 }
