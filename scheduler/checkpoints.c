@@ -1,5 +1,7 @@
 #include "scheduler/checkpoints.h"
 
+#include <assert.h>
+
 #include "common/sizes.h"
 #include "scheduler/page_keys.h"
 
@@ -39,6 +41,8 @@ RowStates sequence_begin_row(Resources *resources, Sequence *sequence, size_t co
                              size_t draft_count)
 {
     PagePool *pool = &resources->pages;
+
+    assert(sequence->states.own.is_held && sequence_can_resume(pool, sequence, sequence->length));
     RowStates row = states_begin_row(pool, &sequence->states, sequence->length, count);
     size_t start = sequence->length - row.confirmed;
     size_t passed = boundary_before(pool, larger(start, sequence->marks.considered));

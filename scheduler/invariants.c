@@ -17,7 +17,11 @@ bool sequence_can_compute(const PagePool *pool, const Sequence *sequence, size_t
 {
     size_t end = page_pool_pages_for(pool, sequence->length + count);
 
-    return sequence_can_resume(pool, sequence, sequence->length) && end <= sequence->pages.count &&
+    /* sequence_begin_row checks the states itself, and then moves them to where the pass ends. */
+    bool has_start =
+        sequence->states.is_in_pass || sequence_can_resume(pool, sequence, sequence->length);
+
+    return has_start && end <= sequence->pages.count &&
            end * pool->shape.sliding_tables <= sequence->window.pages.count;
 }
 
